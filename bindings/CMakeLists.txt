@@ -1,0 +1,23 @@
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_C NB_DOMAIN tensorgrove NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+tensorgrove_torch_library(torch_python torch_python_library)
+target_include_directories(_C PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_include_directories(_C SYSTEM PRIVATE "${Python_NumPy_INCLUDE_DIRS}")
+target_link_libraries(_C PRIVATE tensorgrove "${torch_python_library}")
+tensorgrove_target(_C <nanobind/nanobind.h> <ATen/core/Tensor.h> <algorithm> <variant>)
+
+# torch's libraries need no search path: the package imports torch first.
+set_target_properties(_C PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+
+# The package compares this with the torch that it finds, before it loads the extension.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.version('torch'))"
+  OUTPUT_VARIABLE torch_version OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+file(CONFIGURE OUTPUT _built_with.py CONTENT "TORCH = \"${torch_version}\"\n")
+
+install(TARGETS _C tensorgrove LIBRARY DESTINATION tensorgrove)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_built_with.py" DESTINATION tensorgrove)

@@ -1,0 +1,99 @@
+#include "api/api.h"
+#include "api/spec_types.h"
+
+namespace tensorgrove::python {
+namespace {
+
+using Self = const Ref<Composite>&;
+
+/// A spec, None, or a mapping of those as a Composite like `parent`.
+Ref<Spec> as_entry(const Composite& parent, nb::handle object, size_t depth = 0) {
+  if (object.is_none()) return {};
+  if (spec_type.holds(object) || !is_mapping(object)) return as_spec(object);
+  if (depth > kMaxDepth)
+    fail(ErrorKind::Value, "the specs nest deeper than the limit of ", kMaxDepth,
+         " levels, or contain themselves");
+  const Ref<Composite> child = make_ref<Composite>(parent.shape(), parent.device());
+  for (const nb::handle item : object.attr("items")())
+    child->set(as_path(item[0]), as_entry(parent, item[1], depth + 1));
+  return child;
+}
+
+Ref<Composite> set_entry(Self self, const Path& key, nb::handle spec) {
+  self->set(key, as_entry(*self, spec));
+  return self;
+}
+
+Any list_items(Self self, bool nested, bool leaves_only, bool children_first) {
+  nb::list list;
+  const WalkOrder order = children_first ? WalkOrder::ChildrenFirst : WalkOrder::ParentsFirst;
+  for (const SpecItem& item :
+       self->items({.nested = nested, .leaves_only = leaves_only, .order = order})) {
+    list.append(nb::make_tuple(to_python(item.path), wrap_spec(item.spec)));
+  }
+  return {std::move(list)};
+}
+
+Ref<Composite> with_lock(Self self, bool locked) {
+  self->set_locked(locked);
+  return self;
+}
+
+}  // namespace
+
+void bind_composite(nb::module_& module) {
+  const auto get_shape = [](Self self) { return self->shape(); };
+  const auto set_shape = [](Self self, const c10::DimVector& shape) { self->set_shape(shape); };
+  const auto is_locked = [](Self self) { return self->locked(); };
+  Type(module, "CompositeBase", "The compiled methods of Composite.", &spec_type)
+      .def(
+          "_initialise",
+          [](nb::handle self, const c10::DimVector& shape, std::optional<at::Device> device) {
+            initialise_spec(self, make_ref<Composite>(shape, device));
+          },
+          "shape"_a, "device"_a.none())
+      .def("_list_items", &list_items, "include_nested"_a, "leaves_only"_a, "children_first"_a)
+      .property("shape", "The batch size of a value.", get_shape, set_shape)
+      .property("batch_size", "The batch size of a value.", get_shape, set_shape)
+      .def("set", &set_entry, "name"_a, "spec"_a.none(),
+           "Stores a spec, whose shape must start with this one's.")
+      .def(
+          "__setitem__",
+          [](Self self, const Path& key, nb::handle spec) { set_entry(self, key, spec); }, "key"_a,
+          "spec"_a.none())
+      .def(
+          "__delitem__", [](Self self, const Path& key) { self->pop(key); }, "key"_a)
+      .def(
+          "get",
+          [](Self self, const Path& key, nb::handle fallback) {
+            const Ref<Spec>* found = self->find(key);
+            return Any{found != nullptr ? wrap_spec(*found) : nb::borrow(fallback)};
+          },
+          "item"_a, "default"_a = nb::none(), "The spec under a key, or `default`.")
+      .def(
+          "_has", [](Self self, const Path& key) { return self->find(key) != nullptr; }, "key"_a)
+      .def(
+          "update",
+          [](Self self, nb::handle specs) {
+            const Ref<Spec> given = as_entry(*self, specs);
+            if (as_composite(given) == nullptr)
+              fail(ErrorKind::Type, "update: expected a Composite or a dict, got ", type_of(specs));
+            self->update(*as_composite(given));
+            return self;
+          },
+          "dict_or_spec"_a, "Sets every given entry, merging nested Composites.")
+      .def(
+          "is_empty",
+          [](Self self, bool recurse) { return recurse ? self->leaves().empty() : self->empty(); },
+          "recurse"_a = false, "Whether there is no entry; with `recurse`, no leaf at any level.")
+      .property("locked", "Whether the keys are frozen.", is_locked)
+      .property("is_locked", "Whether the keys are frozen.", is_locked)
+      .def(
+          "lock_", [](Self self, nb::handle /*recurse*/) { return with_lock(self, true); },
+          "recurse"_a = nb::none(), "Freezes the keys at every level.")
+      .def(
+          "unlock_", [](Self self, nb::handle /*recurse*/) { return with_lock(self, false); },
+          "recurse"_a = nb::none(), "Undoes `lock_`.");
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,176 @@
+#include "api/api.h"
+#include "tensorgrove/core/lock.h"
+#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+
+namespace tensorgrove::python {
+namespace {
+
+Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
+                  std::optional<at::Device> device, nb::handle names) {
+  if (self->locked() || self->locked_parents() > 0)
+    fail(ErrorKind::Runtime, "a locked tensordict cannot be initialised again");
+  Header header{.batch = batch.value_or(Shape()), .device = device, .tag = self->header.tag};
+  check_sizes("batch_size", header.batch);
+  if (names.is_none()) return header;
+  std::vector<Name> list = as_names(names);
+  if (list.size() != header.batch.size())
+    fail(ErrorKind::Value, "names: got ", list.size(), " names for the batch size ",
+         ShapeRef(header.batch));
+  header.names = Names(std::move(list));
+  return header;
+}
+
+void initialise(const TensorDict& self, nb::handle source, const std::optional<Shape>& batch,
+                std::optional<at::Device> device, nb::handle names) {
+  if (self->kind() != Node::Kind::Dense)
+    fail(ErrorKind::Type, "non-tensor data cannot hold entries");
+  if (!source.is_none() && !is_container(source) && !is_mapping(source)) {
+    fail(ErrorKind::Value, "TensorDict: the source must be a mapping or a tensordict, got ",
+         type_of(source));
+  }
+  Header header = new_header(self, batch, device, names);
+  const TensorDict built =
+      source.is_none() ? make_node(std::move(header)) : from_mapping(source, std::move(header));
+  self->header = std::move(built->header);
+  self->replace(built->replace({}));
+}
+
+void initialise_non_tensor(const TensorDict& self, nb::handle data,
+                           const std::optional<Shape>& batch, std::optional<at::Device> device,
+                           nb::handle names) {
+  NonTensorNode& leaf = as_non_tensor(self);
+  const Object value = as_object(data);
+  leaf.header = new_header(self, batch, device, names);
+  leaf.set_array(ObjectArray(value, concrete(leaf.header.batch).value_or(c10::IntArrayRef())));
+}
+
+TensorDict unlock(const TensorDict& self) {
+  // The lock may come from a parent that is garbage and not yet collected.
+  if (!can_unlock(self)) nb::module_::import_("gc").attr("collect")();
+  return unlock_(self);
+}
+
+void assign_names(const TensorDict& self, nb::handle names) {
+  set_names(self, names.is_none() ? std::vector<Name>(self.dim()) : as_names(names));
+}
+
+/// The names in a call such as `refine_names(..., "time")`, where an ellipsis keeps the others.
+std::vector<Name> spread_names(const TensorDict& self, const nb::args& args) {
+  const nb::list given(args);
+  nb::list names;
+  for (const nb::handle name : given) {
+    if (!name.is(nb::ellipsis())) {
+      names.append(name);
+      continue;
+    }
+    for (size_t kept = given.size() - 1; kept < self.dim(); ++kept) {
+      const Name own = self->header.names[names.size()];
+      names.append(own ? to_python(*own) : nb::none());
+    }
+  }
+  return as_names(names);
+}
+
+TensorDict refine_names(const TensorDict& self, const nb::args& args) {
+  std::vector<Name> names = spread_names(self, args);
+  for (size_t dim = 0; dim < names.size(); ++dim) {
+    if (const Name old = self->header.names[dim]; old && old != names[dim]) {
+      fail(ErrorKind::Runtime, "refine_names: dimension ", dim, " is already named \"", *old,
+           "\"; use rename_()");
+    }
+  }
+  set_names(self, std::move(names));
+  return self;
+}
+
+TensorDict rename(const TensorDict& self, const nb::args& args, const nb::kwargs& mapping) {
+  if (args.size() > 0 && mapping.size() > 0)
+    fail(ErrorKind::Value, "rename: pass names or a mapping of names, not both");
+  const std::vector<Name> old = self->header.names.list(self.dim());
+  std::vector<Name> names = args.size() == 0 ? old : spread_names(self, args);
+  if (args.size() == 1 && args[0].is_none()) names.assign(self.dim(), Name());
+  for (const auto [from, to] : mapping) {
+    const auto at = std::ranges::find(old, Name(as_string(from)));
+    if (at == old.end())
+      fail(ErrorKind::Value, "rename: no dimension is named \"", as_string(from), "\"");
+    names[at - old.begin()] = to.is_none() ? Name() : as_string(to);
+  }
+  set_names(self, std::move(names));
+  return self;
+}
+
+void bind_batch_size(const Type& type) {
+  const auto get_batch = [](const TensorDict& self) { return self.batch_size(); };
+  const auto set_batch = [](const TensorDict& self, const Shape& batch) {
+    set_batch_size(self, batch);
+  };
+  const auto rank = [](const TensorDict& self) { return self.dim(); };
+  type.property("batch_size", "The leading dimensions that all entries share.", get_batch,
+                set_batch)
+      .property("shape", "The batch size.", get_batch, set_batch)
+      .property("batch_dims", "The number of batch dimensions.", rank)
+      .property("ndim", "The number of batch dimensions.", rank)
+      .def("dim", rank, "The number of batch dimensions.")
+      .def("ndimension", rank, "The number of batch dimensions.")
+      .def(
+          "numel", [](const TensorDict& self) { return numel(self.batch_size()); },
+          "The number of elements in the batch.")
+      .def(
+          "size",
+          [](const TensorDict& self, std::optional<int64_t> dim) {
+            return Any{dim ? to_python(self.batch_size()[wrap_dim("size", *dim, self.dim())])
+                           : to_python(self.batch_size())};
+          },
+          "dim"_a = nb::none(), "The batch size, or its size along `dim`.")
+      .def(
+          "auto_batch_size_",
+          [](const TensorDict& self, std::optional<size_t> most) {
+            return auto_batch_size_(self, most.value_or(SIZE_MAX));
+          },
+          "batch_dims"_a = nb::none(),
+          "Sets the batch size to the longest shape that all entries start with.");
+}
+
+}  // namespace
+
+void bind_header(const Type& type) {
+  type.def("_initialise", &initialise, "source"_a.none(), "batch_size"_a.none(), "device"_a.none(),
+           "names"_a.none())
+      .def("_initialise_non_tensor", &initialise_non_tensor, "data"_a.none(), "batch_size"_a.none(),
+           "device"_a.none(), "names"_a.none());
+  bind_batch_size(type);
+  type.property(
+          "names", "The name of each batch dimension, or None.",
+          [](const TensorDict& self) { return self->header.names.list(self.dim()); }, &assign_names,
+          "names"_a.none())
+      .def("refine_names", &refine_names, "names"_a,
+           "Names unnamed dimensions in place. An ellipsis keeps the others.")
+      .def("rename_", &rename, "names"_a, "rename_map"_a,
+           "Renames dimensions in place, by position or by old name.")
+      .def(
+          "rename",
+          [](const TensorDict& self, const nb::args& names, const nb::kwargs& mapping) {
+            return rename(copy(self), names, mapping);
+          },
+          "names"_a, "rename_map"_a, "A shallow copy with renamed dimensions.")
+      .property("device",
+                "Where entries are moved as they come in. With None they may be anywhere.",
+                [](const TensorDict& self) { return self->header.device; })
+      .def(
+          "clear_device_", [](const TensorDict& self) { return clear_device_(self); },
+          "Sets the device to None, at every level.")
+      .property("dtype", "The dtype that all tensors share, or None.", &common_dtype)
+      .property("requires_grad", "Whether any tensor requires a gradient.", &requires_grad)
+      .property(
+          "is_locked", "Whether entries cannot be added, replaced or removed.",
+          [](const TensorDict& self) { return self->locked(); },
+          [](const TensorDict& self, bool locked) { locked ? lock_(self) : unlock(self); })
+      .def(
+          "lock_", [](const TensorDict& self) { return lock_(self); },
+          "Freezes the keys at every level. Values can still be written in place.")
+      .def("unlock_", &unlock, "Undoes `lock_`. Fails for a part of another locked tensordict.");
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,26 @@
+#include "api/api.h"
+#include "runtime/errors.h"
+#include "runtime/numpy_api.h"
+
+NB_MODULE(_C, module) {
+  using namespace tensorgrove::python;
+  module.doc() = "The compiled core of tensorgrove. Private: use the package's own names.";
+  import_numpy();
+  install_errors(module);
+  install_host();
+  install_container(module);
+
+  bind_runtime(module);
+  bind_header(container_type);
+  bind_brackets(module, container_type);
+  bind_entries(container_type);
+  bind_keys(container_type);
+  bind_shapes(container_type);
+  bind_leaves(container_type);
+  bind_exports(container_type);
+  bind_specs(module);
+  bind_composite(module);
+  bind_env(module);
+  bind_rollout(module);
+  bind_gym(module);
+}

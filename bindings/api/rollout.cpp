@@ -1,0 +1,124 @@
+#include "tensorgrove/env/rollout.h"
+
+#include "api/api.h"
+#include "api/python_env.h"
+#include "tensorgrove/env/check.h"
+#include "tensorgrove/env/step_mdp.h"
+#include "tensorgrove/nn/key_routing.h"
+#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/merge.h"
+
+namespace tensorgrove::python {
+namespace {
+
+using Input = const std::optional<TensorDict>&;
+using Device = std::optional<at::Device>;
+
+TensorDict call_policy(nb::handle policy, const TensorDict& input) {
+  const nb::object result = policy(to_python(input));
+  if (result.is_none()) return input;
+  if (!is_container(result) && !is_mapping(result)) {
+    fail(ErrorKind::Type, "rollout: a policy that takes a tensordict must return one, got ",
+         type_of(result));
+  }
+  return as_source("rollout", result);
+}
+
+/// `routing` is None, or the (function, in_keys, out_keys) that `policy` amounts to.
+Policy as_policy(nb::handle policy, nb::handle routing) {
+  if (policy.is_none()) return {};
+  if (routing.is_none())
+    return [policy](const TensorDict& input) { return call_policy(policy, input); };
+  return [policy, function = nb::object(routing[0]), in_keys = load<std::vector<Path>>(routing[1]),
+          out_keys = load<std::vector<Path>>(routing[2])](const TensorDict& input) {
+    const std::vector<Value> values = nn::read_inputs(input, in_keys);
+    // The policy itself knows what to do about a missing input.
+    if (!std::ranges::all_of(values, &Value::defined)) return call_policy(policy, input);
+    const nb::object args = own(PyTuple_New(std::ssize(values)));
+    for (Py_ssize_t i = 0; i < std::ssize(values); ++i)
+      PyTuple_SET_ITEM(args.ptr(), i, unwrapped(values[i]).release().ptr());
+    write_result(input, out_keys, own(PyObject_Call(function.ptr(), args.ptr(), nullptr)));
+    return input;
+  };
+}
+
+std::function<Value()> as_action_source(nb::handle actions) {
+  if (actions.is_none()) return {};
+  return [iterator = own(PyObject_GetIter(actions.ptr()))] {
+    const nb::object action = nb::steal(PyIter_Next(iterator.ptr()));
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    return action.is_valid() ? as_value(action) : Value();
+  };
+}
+
+WhenDone when_done(std::optional<bool> any, std::optional<bool> all) {
+  if (any.value_or(false) && all.value_or(false))
+    fail(ErrorKind::Type,
+         "rollout: break_when_any_done and break_when_all_done cannot both be true");
+  if (all.value_or(false)) return WhenDone::StopAtLast;
+  return any.value_or(true) ? WhenDone::StopAtFirst : WhenDone::Reset;
+}
+
+TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb::handle routing,
+                       nb::handle callback, nb::handle actions, std::optional<bool> any,
+                       std::optional<bool> all, bool auto_reset, Input start,
+                       nb::handle reset_arguments, bool set_truncated, Device policy_device,
+                       Device storing_device, Input out) {
+  RolloutOptions options{.policy = as_policy(policy, routing),
+                         .next_action = as_action_source(actions),
+                         .when_done = when_done(any, all),
+                         .auto_reset = auto_reset,
+                         .start = start.value_or(TensorDict()),
+                         .reset = {.arguments = as_object(reset_arguments)},
+                         .set_truncated = set_truncated,
+                         .policy_device = policy_device,
+                         .storing_device = storing_device};
+  if (!callback.is_none())
+    options.callback = [=](const TensorDict& data) { callback(self, to_python(data)); };
+  const TensorDict trajectory = rollout(*load<Ref<PythonEnv>>(self), max_steps, options);
+  if (!out) return trajectory;
+  write_out("rollout", *out, trajectory);
+  set_names(*out, trajectory->header.names.list(trajectory.dim()));
+  return *out;
+}
+
+TensorDict next_input(const TensorDict& transition, Input into, bool keep_other,
+                      bool exclude_reward, bool exclude_done, bool exclude_action,
+                      nb::handle reward_keys, nb::handle done_keys, nb::handle action_keys) {
+  const TensorDict next = step_mdp(transition, {.keep_other = keep_other,
+                                                .exclude_reward = exclude_reward,
+                                                .exclude_done = exclude_done,
+                                                .exclude_action = exclude_action,
+                                                .reward_keys = as_paths(reward_keys),
+                                                .done_keys = as_paths(done_keys),
+                                                .action_keys = as_paths(action_keys)});
+  return into ? update(*into, next) : next;
+}
+
+}  // namespace
+
+void bind_rollout(nb::module_& module) {
+  env_type
+      .def("_rollout", &run_rollout, "max_steps"_a, "policy"_a.none(), "routing"_a.none(),
+           "callback"_a.none(), "actions"_a.none(), "break_when_any_done"_a.none(),
+           "break_when_all_done"_a.none(), "auto_reset"_a, "start"_a.none(),
+           "reset_arguments"_a.none(), "set_truncated"_a, "policy_device"_a.none(),
+           "storing_device"_a.none(), "out"_a.none())
+      .def(
+          "_check_specs",
+          [](const Ref<PythonEnv>& self, bool check_dtype, bool stops, Input start) {
+            check_env_specs(*self, {.check_dtype = check_dtype,
+                                    .when_done = when_done(stops, false),
+                                    .start = start.value_or(TensorDict())});
+          },
+          "check_dtype"_a, "break_when_any_done"_a, "start"_a.none());
+  module.def("step_mdp", &next_input, "tensordict"_a, "next_tensordict"_a = nb::none(),
+             "keep_other"_a = true, "exclude_reward"_a = true, "exclude_done"_a = false,
+             "exclude_action"_a = true, "reward_keys"_a = "reward", "done_keys"_a = "done",
+             "action_keys"_a = "action",
+             "The input of the next step: the \"next\" entries lifted to the root, in "
+             "`next_tensordict` if one is given.");
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,253 @@
+#include "api/api.h"
+#include "api/spec_types.h"
+#include "runtime/numpy_api.h"
+#include "tensorgrove/specs/box.h"
+#include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/specs/non_tensor_spec.h"
+#include "tensorgrove/specs/transform.h"
+
+namespace tensorgrove::python {
+namespace {
+
+using Self = const Ref<Spec>&;
+using Sizes = const std::optional<c10::DimVector>&;
+using Device = std::optional<at::Device>;
+using Dtype = std::optional<at::ScalarType>;
+
+std::optional<c10::IntArrayRef> as_ref(Sizes sizes) {
+  return sizes ? std::optional<c10::IntArrayRef>(*sizes) : std::nullopt;
+}
+
+c10::IntArrayRef or_none(Sizes sizes) { return as_ref(sizes).value_or(c10::IntArrayRef()); }
+
+/// A tensor with all the precision that `object` has. `as_value` would round floats to float32.
+Tensor exact_tensor(nb::handle object) {
+  if (is_tensor(object)) return as_tensor(object);
+  const nb::object array = numpy_module().attr("array")(object);
+  if (!is_numeric_array(array)) fail(ErrorKind::Type, "expected numbers, got ", type_of(object));
+  return array_to_tensor(array);
+}
+
+/// `object` as a value for `spec`, which decides whether it is a tensor.
+Value value_for(const Spec& spec, nb::handle object) {
+  if (is_container(object) || (is_tensor(object) && spec.class_name() != "NonTensor"))
+    return as_value(object);
+  if (spec.class_name() == "NonTensor") return non_tensor(as_object(object));
+  const auto* composite = dynamic_cast<const Composite*>(&spec);
+  if (composite == nullptr) return exact_tensor(object);
+  if (!is_mapping(object)) return as_value(object);
+  nb::dict entries;
+  for (const nb::handle item : object.attr("items")()) {
+    const Ref<Spec>* found = composite->find(as_path(item[0]));
+    entries[item[0]] = found != nullptr && *found
+                           ? to_python(value_for(*Ref<Spec>(*found), item[1]))
+                           : nb::object(item[1]);
+  }
+  return from_mapping(entries);
+}
+
+Any to_numpy(Self self, nb::handle value, nb::handle safe) {
+  const Value given = value_for(*self, value);
+  if (nb::bool_(safe) && !self->is_in(given))
+    fail(ErrorKind::Assertion, "to_numpy: the value is not in the spec");
+  const Value raw = self->decode(given);
+  if (raw.is_tensor()) return {to_python(raw.tensor().detach().cpu()).attr("numpy")()};
+  return {raw.is_nested() ? to_python(raw).attr("to_dict")("convert_tensors"_a = "numpy")
+                          : unwrapped(raw)};
+}
+
+void bind_values(const Type& type) {
+  for (const char* name : {"rand", "sample"}) {
+    type.def(
+        name, [](Self self, Sizes shape) { return self->rand(or_none(shape)); },
+        "shape"_a = nb::none(), "A random value, with `shape` in front of the spec's own.");
+  }
+  for (const auto& [name, fill] : {std::pair("zero", 0), {"zeros", 0}, {"one", 1}, {"ones", 1}}) {
+    type.def(
+        name, [fill](Self self, Sizes shape) { return self->full(or_none(shape), fill); },
+        "shape"_a = nb::none(), "A constant value, with `shape` in front of the spec's own.");
+  }
+  for (const char* name : {"is_in", "contains", "__contains__"}) {
+    type.def(
+        name, [](Self self, nb::handle value) { return self->is_in(value_for(*self, value)); },
+        "val"_a.none(), "Whether a value has the spec's dtype and shape, and lies in its range.");
+  }
+  type.def(
+          "assert_is_in",
+          [](Self self, nb::handle value) {
+            if (!self->is_in(value_for(*self, value)))
+              fail(ErrorKind::Assertion, "the value is not in the spec\n", self->repr());
+          },
+          "value"_a.none(), "Raises unless `is_in(value)`.")
+      .def(
+          "project",
+          [](Self self, nb::handle value) { return self->project(value_for(*self, value)); },
+          "val"_a.none(), "The nearest value that is in the spec.")
+      .def(
+          "encode",
+          [](Self self, nb::handle value, bool /*ignore_device*/) {
+            return self->encode(value_for(*self, value));
+          },
+          "val"_a.none(), nb::kw_only(), "ignore_device"_a = false,
+          "A simulator's raw value in the spec's form. One-hot specs take positions.")
+      .def("to_numpy", &to_numpy, "val"_a.none(), "safe"_a = nb::none(),
+           "The reverse of `encode`.");
+}
+
+void bind_common(const Type& type) {
+  type.property("shape", "The shape of a value.", [](Self self) { return self->shape(); })
+      .property("ndim", "The number of dimensions of a value.",
+                [](Self self) { return self->shape().size(); })
+      .def("ndimension", [](Self self) { return self->shape().size(); })
+      .property("device", "Where values are made.", [](Self self) { return self->device(); })
+      .property("dtype", "The dtype of a value.", [](Self self) { return self->dtype(); })
+      .def(
+          "clone", [](Self self) { return clone(self); }, "A deep copy, unlocked.")
+      .def(
+          "to",
+          [](Self self, const nb::args& args, const nb::kwargs& kwargs) {
+            return to(self, as_destination(args, kwargs));
+          },
+          "args"_a, "kwargs"_a, "The spec on another device or with another dtype.")
+      .def("cpu", [](Self self) { return to(self, {.device = at::kCPU}); })
+      .def(
+          "__getitem__",
+          [](Self self, nb::handle key) {
+            const Composite* composite = as_composite(self);
+            return Any{wrap_spec(composite != nullptr && is_path(key)
+                                     ? composite->at(as_path(key))
+                                     : index(self, as_index(key)))};
+          },
+          "key"_a.none(),
+          "The spec of a part of a value; for a Composite, also the spec under a key.")
+      .def(
+          "expand",
+          [](Self self, const nb::args& shape) { return expand(self, shape_from_args(shape)); },
+          "shape"_a, "The spec of an expanded value.")
+      .def(
+          "reshape",
+          [](Self self, const nb::args& shape) { return reshape(self, shape_from_args(shape)); },
+          "shape"_a, "The spec of a reshaped value.")
+      .def(
+          "squeeze", [](Self self, std::optional<int64_t> dim) { return squeeze(self, dim); },
+          "dim"_a = nb::none())
+      .def(
+          "unsqueeze", [](Self self, int64_t dim) { return unsqueeze(self, dim); }, "dim"_a)
+      .def(
+          "unbind", [](Self self, int64_t dim) { return Tuple<Ref<Spec>>{unbind(self, dim)}; },
+          "dim"_a = 0)
+      .def(
+          "__eq__",
+          [](Self self, nb::handle other) {
+            return spec_type.holds(other) && self->equals(*as_spec(other));
+          },
+          "other"_a.none())
+      .def("__repr__", [](Self self) { return self->repr(); });
+  nb::setattr(type.handle(), "__hash__", nb::none());
+}
+
+void bind_box(const Type& type) {
+  using Box = const Ref<BoxSpec>&;
+  type.def(
+          "_initialise_bounded",
+          [](nb::handle self, nb::handle low, nb::handle high, Sizes shape, Device device,
+             Dtype dtype) {
+            initialise_spec(self, bounded(exact_tensor(low), exact_tensor(high), as_ref(shape),
+                                          {.dtype = dtype, .device = device}));
+          },
+          "low"_a.none(), "high"_a.none(), "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
+      .def(
+          "_initialise_unbounded",
+          [](nb::handle self, const c10::DimVector& shape, Device device, Dtype dtype) {
+            initialise_spec(self, unbounded(shape, {.dtype = dtype, .device = device}));
+          },
+          "shape"_a, "device"_a.none(), "dtype"_a.none())
+      .property(
+          "domain", "\"continuous\" or \"discrete\".",
+          [](Box self) { return std::string(self->is_continuous() ? "continuous" : "discrete"); })
+      .property(
+          "low", "The least value of each element.", [](Box self) { return self->low(); },
+          [](Box self, nb::handle low) { self->set_bounds(exact_tensor(low), {}); })
+      .property(
+          "high", "The greatest value of each element.", [](Box self) { return self->high(); },
+          [](Box self, nb::handle high) { self->set_bounds({}, exact_tensor(high)); });
+}
+
+Ref<DiscreteSpec> make_discrete(const std::string& form, const Tensor& counts, Sizes shape,
+                                const SpecOptions& options) {
+  if (counts.is_floating_point())
+    fail(ErrorKind::Type, form, ": the number of options must be an integer");
+  if (form == "MultiCategorical") return multi_categorical(counts, as_ref(shape), options);
+  if (form == "MultiOneHot")
+    return multi_one_hot(as_sizes(to_python(counts)), as_ref(shape), options);
+  if (form == "OneHot") return one_hot(counts.item<int64_t>(), as_ref(shape), options);
+  return form == "Binary" ? binary(or_none(shape), options)
+                          : categorical(counts.item<int64_t>(), or_none(shape), options);
+}
+
+void bind_discrete(const Type& type) {
+  using Discrete = const Ref<DiscreteSpec>&;
+  const auto update_mask = [](Discrete self, const std::optional<Tensor>& mask) {
+    self->update_mask(mask.value_or(Tensor()));
+  };
+  type.def(
+          "_initialise",
+          [](nb::handle self, const std::string& form, nb::handle counts, Sizes shape,
+             Device device, Dtype dtype) {
+            initialise_spec(self, make_discrete(form, exact_tensor(counts), shape,
+                                                {.dtype = dtype, .device = device}));
+          },
+          "form"_a, "counts"_a, "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
+      .property("_counts", "The number of options of each choice.",
+                [](Discrete self) { return c10::DimVector(self->counts()); })
+      .property("_nvec", "The same for each element.", [](Discrete self) { return self->nvec(); })
+      .property(
+          "mask", "Which options are allowed, or None.",
+          [](Discrete self) {
+            return self->mask().defined() ? std::optional(self->mask()) : std::nullopt;
+          },
+          update_mask, "mask"_a.none())
+      .def("update_mask", update_mask, "mask"_a.none(),
+           "Sets which options are allowed, side by side in the last dimension. None allows all.")
+      .def(
+          "to_categorical_spec", [](Discrete self) { return self->to_categorical_spec(); },
+          "The same choices as positions.")
+      .def(
+          "to_one_hot_spec", [](Discrete self) { return self->to_one_hot_spec(); },
+          "The same choices, one-hot.")
+      .def(
+          "to_categorical", [](Discrete self, const Tensor& value) { return self->decode(value); },
+          "val"_a, "A value of this spec as positions.")
+      .def(
+          "to_one_hot",
+          [](Discrete self, const Tensor& value) {
+            return self->is_one_hot() ? Value(value) : self->to_one_hot_spec()->encode(value);
+          },
+          "val"_a, "A value of this spec, one-hot.");
+}
+
+}  // namespace
+
+void bind_specs(nb::module_& module) {
+  spec_type = Type(module, "TensorSpec",
+                   "What values an entry may take: their shape, dtype, device and range.");
+  bind_common(spec_type);
+  bind_values(spec_type);
+  bind_box(Type(module, "BoxBase", "The compiled methods of Bounded and Unbounded.", &spec_type));
+  bind_discrete(
+      Type(module, "DiscreteBase", "The compiled methods of the specs of choices.", &spec_type));
+  Type(module, "NonTensorBase", "The compiled methods of NonTensor.", &spec_type)
+      .def(
+          "_initialise",
+          [](nb::handle self, const c10::DimVector& shape, Device device, Dtype dtype,
+             nb::handle example) {
+            initialise_spec(self,
+                            make_ref<NonTensorSpec>(shape, as_object(example),
+                                                    SpecOptions{.dtype = dtype, .device = device}));
+          },
+          "shape"_a, "device"_a.none(), "dtype"_a.none(), "example"_a.none())
+      .property("example_data", "What samples hold.",
+                [](const Ref<NonTensorSpec>& self) { return Any{to_python(self->example())}; });
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/torch_api.h"
+#include "tensorgrove/core/key.h"
+
+/// Keys, shapes and indices, from Python and back. Each `as_` function throws a clear error.
+namespace tensorgrove::python {
+
+/// The key for a str. The reference lasts until the next conversion.
+const Key& as_key(nb::handle text);
+nb::object to_python(const Key& key);
+
+/// Whether `object` is meant as a key: a str, or a tuple that starts with one at any depth.
+bool is_path(nb::handle object);
+/// A str, or tuples of them nested in any way.
+Path as_path(nb::handle object);
+/// A str for one part, else a tuple.
+nb::object to_python(const Path& path);
+/// A list of keys, or one key.
+std::vector<Path> as_paths(nb::handle object);
+
+/// One size, or a sequence of them.
+Shape as_shape(nb::handle object);
+c10::DimVector as_sizes(nb::handle object);
+/// The shape in a call such as `reshape(2, 3)` or `reshape((2, 3))`.
+Shape shape_from_args(const nb::args& args);
+
+std::vector<Name> as_names(nb::handle names);
+nb::object to_python(const std::vector<Name>& names);
+
+/// Whatever a tensor takes between brackets.
+Index as_index(nb::handle object);
+
+/// A Python or NumPy number, or nothing.
+std::optional<at::Scalar> as_number(nb::handle object);
+
+std::string as_string(nb::handle text);
+nb::object to_python(const std::string& text);
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/torch_api.h"
+#include "tensorgrove/core/object.h"
+
+namespace tensorgrove::python {
+
+/// Fills in the core's host hooks.
+void install_host();
+
+/// Any Python object as a non-tensor value. None becomes the empty Object.
+Object as_object(nb::handle object);
+nb::object to_python(const Object& object);
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,88 @@
+#include "runtime/torch_api.h"
+
+#include <torch/csrc/Device.h>
+#include <torch/csrc/Dtype.h>
+#include <torch/csrc/DynamicTypes.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Size.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/python_symnode.h>
+
+namespace tensorgrove::python {
+
+nb::handle torch_module() {
+  static const nb::handle module = nb::module_::import_("torch").release();
+  return module;
+}
+
+bool is_tensor(nb::handle object) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(THPVariableClass)) != 0;
+}
+
+bool is_tensor_subclass(nb::handle tensor) { return !THPVariable_CheckExact(tensor.ptr()); }
+
+const Tensor& as_tensor(nb::handle object) {
+  if (!is_tensor(object)) fail(ErrorKind::Type, "expected a tensor, got ", type_of(object));
+  return THPVariable_Unpack(object.ptr());
+}
+
+nb::object to_python(const Tensor& tensor) { return own(THPVariable_Wrap(tensor)); }
+
+bool is_dtype(nb::handle object) { return THPDtype_Check(object.ptr()); }
+
+at::ScalarType as_dtype(nb::handle object) {
+  if (!is_dtype(object))
+    fail(ErrorKind::Type, "expected a torch.dtype, got ", nb::repr(object).c_str());
+  return reinterpret_cast<THPDtype*>(object.ptr())->scalar_type;
+}
+
+nb::object to_python(at::ScalarType dtype) {
+  return nb::borrow(reinterpret_cast<PyObject*>(torch::getTHPDtype(dtype)));
+}
+
+at::Device as_device(nb::handle object) {
+  const nb::object parsed =
+      THPDevice_Check(object.ptr()) ? nb::borrow(object) : torch_module().attr("device")(object);
+  const at::Device device = reinterpret_cast<THPDevice*>(parsed.ptr())->device;
+  if (device.is_cpu() || device.is_meta()) return device.type();
+  if (device.has_index()) return device;
+  return as_tensor(torch_module().attr("empty")(0, nb::arg("device") = parsed)).device();
+}
+
+nb::object to_python(at::Device device) { return own(THPDevice_New(device)); }
+
+bool is_symbolic_int(nb::handle object) { return torch::is_symint(object.ptr()); }
+
+SymInt as_size(nb::handle object) {
+  if (!PyLong_Check(object.ptr()) && is_symbolic_int(object))
+    return pybind11::handle(object.ptr()).cast<SymInt>();
+  const Py_ssize_t size = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (size == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  // Clamped, as slice bounds are in Python. SymInt keeps the most negative values for pointers.
+  constexpr int64_t kLimit = int64_t{1} << 61U;
+  return std::clamp<int64_t>(size, -kLimit, kLimit);
+}
+
+nb::object to_python(const SymInt& size) {
+  if (const auto known = size.maybe_as_int()) return nb::int_(*known);
+  return own(pybind11::cast(size).release().ptr());
+}
+
+nb::object to_python(ShapeRef shape) {
+  nb::object size = own(THPSizeType.tp_alloc(&THPSizeType, std::ssize(shape)));
+  for (Py_ssize_t i = 0; i < std::ssize(shape); ++i)
+    PyTuple_SET_ITEM(size.ptr(), i, to_python(shape[i]).release().ptr());
+  return size;
+}
+
+void raise_torch_error(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (pybind11::error_already_set& python_error) {
+    python_error.restore();
+  } catch (...) {
+    torch::translate_exception_to_python(error);
+  }
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <exception>
+
+#include "tensorgrove/core/index.h"
+#include "tensorgrove/core/shape.h"
+
+namespace nb = nanobind;
+
+/// torch's Python types. Its Python headers are slow to compile, so only torch_api.cpp sees them.
+namespace tensorgrove::python {
+
+/// Takes over the new reference that a CPython call returned, or throws its error.
+inline nb::object own(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// The name of an object's class, for messages.
+inline const char* type_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+nb::handle torch_module();
+
+bool is_tensor(nb::handle object);
+/// Whether the class is neither Tensor nor Parameter.
+bool is_tensor_subclass(nb::handle tensor);
+const Tensor& as_tensor(nb::handle object);
+nb::object to_python(const Tensor& tensor);
+
+bool is_dtype(nb::handle object);
+at::ScalarType as_dtype(nb::handle object);
+nb::object to_python(at::ScalarType dtype);
+
+/// Takes what `torch.device` takes. "cuda" becomes the current CUDA device.
+at::Device as_device(nb::handle object);
+nb::object to_python(at::Device device);
+
+bool is_symbolic_int(nb::handle object);
+/// Takes a symbolic integer, or anything with `__index__`.
+SymInt as_size(nb::handle object);
+nb::object to_python(const SymInt& size);
+/// A `torch.Size`.
+nb::object to_python(ShapeRef shape);
+
+/// Sets the Python exception that torch would for one of its own C++ exceptions.
+void raise_torch_error(const std::exception_ptr& error);
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,154 @@
+#include "runtime/values.h"
+
+#include <ATen/ops/scalar_tensor.h>
+#include <c10/core/DefaultDtype.h>
+
+#include <algorithm>
+
+#include "runtime/container.h"
+#include "runtime/convert.h"
+#include "runtime/host.h"
+#include "runtime/numpy_api.h"
+#include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/merge.h"
+
+namespace tensorgrove::python {
+namespace {
+
+Value convert(nb::handle object, size_t depth);
+
+void check_depth(size_t depth) {
+  if (depth > kMaxDepth)
+    fail(ErrorKind::Value, "the value nests deeper than the limit of ", kMaxDepth,
+         " levels, or contains itself");
+}
+
+bool is_plain_number(nb::handle object) {
+  return PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
+}
+
+bool is_sequence(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+TensorDict convert_mapping(nb::handle mapping, Header header, size_t depth) {
+  c10::SmallVector<Item, 8> entries;
+  if (PyDict_CheckExact(mapping.ptr())) {
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t at = 0; PyDict_Next(mapping.ptr(), &at, &key, &value) != 0;) {
+      const nb::object held = nb::borrow(value);
+      entries.push_back({.path = as_path(nb::borrow(key)), .value = convert(held, depth + 1)});
+    }
+  } else {
+    for (const nb::handle item : mapping.attr("items")())
+      entries.push_back({.path = as_path(item[0]), .value = convert(item[1], depth + 1)});
+  }
+  return make_tensordict(entries, std::move(header));
+}
+
+Value convert_array(nb::handle array, size_t depth) {
+  if (is_numeric_array(array)) return array_to_tensor(array);
+  const nb::object fields = array.attr("dtype").attr("names");
+  if (fields.is_none()) return non_tensor(as_object(array));
+  nb::dict columns;
+  for (const nb::handle name : fields) columns[name] = array[name];
+  return convert_mapping(columns, {.batch = as_shape(array.attr("shape"))}, depth);
+}
+
+/// Nested sequences as the items below their largest rectangular part, with its shape.
+struct Grid {
+  c10::DimVector sizes;
+  std::vector<nb::object> items;
+};
+
+Grid as_grid(nb::handle sequence, bool (*is_row)(nb::handle)) {
+  Grid grid{.items = {nb::borrow(sequence)}};
+  while (!grid.items.empty() && std::ranges::all_of(grid.items, is_row)) {
+    check_depth(grid.sizes.size());
+    const size_t length = nb::len(grid.items.front());
+    std::vector<nb::object> below;
+    for (const nb::object& row : grid.items) {
+      const nb::tuple items(row);
+      if (items.size() != length) return grid;
+      for (const nb::handle item : items) below.push_back(nb::borrow(item));
+    }
+    grid.sizes.push_back(static_cast<int64_t>(length));
+    grid.items = std::move(below);
+  }
+  return grid;
+}
+
+Value convert_sequence(nb::handle sequence, size_t depth) {
+  const bool is_list = PyList_Check(sequence.ptr());
+  const Grid grid = as_grid(sequence, is_sequence);
+  const auto all_are = [&](auto test) { return std::ranges::all_of(grid.items, test); };
+  if (all_are(is_plain_number)) {
+    // As in tensordict, a tuple goes through NumPy, so its floats stay double.
+    return as_tensor(torch_module().attr("tensor")(
+        is_list ? nb::borrow(sequence) : numpy_module().attr("asarray")(sequence)));
+  }
+  if (all_are([](nb::handle item) {
+        return is_tensor(item) || is_numeric_array(item) || is_numpy_number(item) ||
+               is_plain_number(item);
+      })) {
+    std::vector<Tensor> parts;
+    for (const nb::object& item : grid.items) parts.push_back(convert(item, depth + 1).tensor());
+    return leaf::join(leaf::Router(), parts, 0, leaf::Joining::Stack).unflatten(0, grid.sizes);
+  }
+  if (!is_list) return non_tensor(as_object(sequence));
+  if (all_are(is_container)) {
+    std::vector<TensorDict> parts;
+    for (const nb::handle item : nb::tuple(sequence))
+      parts.push_back(convert(item, depth + 1).node());
+    return stack(parts);
+  }
+  // Only lists are dimensions here: a tuple among non-tensor values is one value.
+  const Grid cells = as_grid(sequence, [](nb::handle row) { return PyList_Check(row.ptr()) != 0; });
+  std::vector<Object> objects;
+  for (const nb::object& item : cells.items) objects.push_back(as_object(item));
+  return non_tensor(ObjectArray(std::move(objects), cells.sizes));
+}
+
+Value convert(nb::handle object, size_t depth) {
+  if (is_tensor(object)) return as_tensor(object);
+  if (is_container(object)) return as_container(object);
+  check_depth(depth);
+  if (PyDict_Check(object.ptr())) return convert_mapping(object, {}, depth);
+  if (PyUnicode_Check(object.ptr()) || object.is_none()) return non_tensor(as_object(object));
+  if (is_array(object)) return convert_array(object, depth);
+  if (is_numpy_number(object)) return array_to_tensor(numpy_module().attr("asarray")(object));
+  if (is_plain_number(object)) {
+    const at::Scalar number = as_number(object).value_or(0);
+    return at::scalar_tensor(
+        number, number.isFloatingPoint() ? c10::get_default_dtype_as_scalartype() : number.type());
+  }
+  if (is_sequence(object)) return convert_sequence(object, depth);
+  if (is_mapping(object)) return convert_mapping(object, {}, depth);
+  return non_tensor(as_object(object));
+}
+
+}  // namespace
+
+bool is_mapping(nb::handle object) {
+  if (PyDict_Check(object.ptr())) return true;
+  static const nb::handle mapping =
+      nb::object(nb::module_::import_("collections.abc").attr("Mapping")).release();
+  return !is_container(object) && nb::isinstance(object, mapping);
+}
+
+Value as_value(nb::handle object) { return convert(object, 0); }
+
+TensorDict from_mapping(nb::handle mapping, Header header) {
+  return convert_mapping(mapping, std::move(header), 0);
+}
+
+TensorDict as_source(const char* op, nb::handle object) {
+  if (is_container(object)) return as_container(object);
+  if (!is_mapping(object))
+    fail(ErrorKind::Type, op, ": expected a tensordict or a dict, got ", type_of(object));
+  return from_mapping(object);
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "runtime/torch_api.h"
+#include "tensorgrove/core/shared.h"
+
+/// The Python objects that own containers, specs and environments.
+///
+/// These are raw heap types, not nanobind classes, because torch.compile needs a type with no
+/// `tp_new` of its own, a `__dict__`, and instances that are valid when zero-filled; and because
+/// they are combined with other bases and metaclasses.
+namespace tensorgrove::python {
+
+struct Wrapper {
+  PyObject ob_base;
+  /// Null until first used.
+  Shared* target;
+  PyObject* dict;
+  PyObject* weak_references;
+};
+
+inline Wrapper& as_wrapper(nb::handle object) { return *reinterpret_cast<Wrapper*>(object.ptr()); }
+
+/// A class of the extension module, with the means to add methods to it.
+class Type {
+ public:
+  Type() = default;
+  /// With no `base`, a new root. `state` lists its raw attributes, and must stay alive.
+  Type(nb::module_& module, const char* name, const char* doc, const Type* base = nullptr,
+       c10::ArrayRef<PyGetSetDef> state = {});
+
+  nb::handle handle() const { return reinterpret_cast<PyObject*>(type_); }
+  PyTypeObject* get() const { return type_; }
+  bool holds(nb::handle object) const { return PyObject_TypeCheck(object.ptr(), type_) != 0; }
+
+  /// Never name a method `__init__` or `__setstate__`: nanobind would take `self` for one of its
+  /// own.
+  template <class Function, class... Extra>
+  const Type& def(const char* name, Function function, const Extra&... extra) const {
+    nb::cpp_function_def(std::move(function), nb::scope(handle()), nb::name(name), nb::is_method(),
+                         extra...);
+    return *this;
+  }
+
+  template <class Getter>
+  const Type& property(const char* name, const char* doc, Getter getter) const {
+    return add_property(name, nb::cpp_function(std::move(getter), nb::is_method(), doc),
+                        nb::none());
+  }
+
+  template <class Getter, class Setter, class... Extra>
+  const Type& property(const char* name, const char* doc, Getter getter, Setter setter,
+                       const Extra&... extra) const {
+    return add_property(name, nb::cpp_function(std::move(getter), nb::is_method(), doc),
+                        nb::cpp_function(std::move(setter), nb::is_method(), extra...));
+  }
+
+ private:
+  const Type& add_property(const char* name, nb::handle getter, nb::handle setter) const;
+
+  PyTypeObject* type_ = nullptr;
+};
+
+/// Makes `self`, which has no target yet, the owner of `target`, which has no wrapper yet.
+void attach(nb::handle self, const Shared& target);
+
+/// A new instance of `type` that owns `target`. Its `__init__` does not run.
+nb::object new_wrapper(nb::handle type, const Shared& target);
+
+/// The Python package defines the public classes, and tells the extension of them by name.
+void register_class(const std::string& name, nb::handle type);
+nb::handle registered_class(std::string_view name);
+
+}  // namespace tensorgrove::python

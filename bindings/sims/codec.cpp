@@ -1,0 +1,212 @@
+#include "sims/codec.h"
+
+#include <ATen/Dispatch.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/casters.h"
+#include "runtime/numpy_api.h"
+#include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/direct.h"
+
+namespace tensorgrove::python {
+namespace {
+
+/// `tensor` as contiguous CPU memory that can be read.
+Tensor in_memory(const Tensor& tensor) {
+  if (leaf::is_cpu_memory(tensor) && tensor.is_contiguous()) return tensor;
+  Tensor copy = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
+  if (!leaf::is_cpu_memory(copy))
+    fail(ErrorKind::Runtime,
+         "a simulator needs the values of its action, and this tensor has none");
+  return copy;
+}
+
+}  // namespace
+
+Codec::Codec(const char* what, nb::handle leaves, nb::handle root) : what_(what) {
+  for (const nb::handle leaf : leaves) {
+    leaves_.push_back({.key = as_path(leaf[0]),
+                       .shape = as_sizes(leaf[1]),
+                       .dtype = load<std::optional<at::ScalarType>>(leaf[2])});
+  }
+  root_ = parse(root, 0);
+}
+
+Codec::Part Codec::parse(nb::handle description, size_t depth) {
+  if (depth > kMaxDepth)
+    fail(ErrorKind::Value, "the ", what_, " space nests deeper than ", kMaxDepth, " levels");
+  const std::string kind = as_string(description.attr("kind"));
+  Part part;
+  if (kind == "dict" || kind == "tuple") {
+    part.kind = kind == "dict" ? Kind::Dict : Kind::Tuple;
+    for (const nb::handle name : description.attr("names")) part.names.push_back(as_key(name));
+    for (const nb::handle child : description.attr("children"))
+      part.children.push_back(parse(child, depth + 1));
+    TORCH_INTERNAL_ASSERT(part.names.size() == part.children.size());
+    return part;
+  }
+  part.leaf = load<size_t>(description.attr("leaf"));
+  Leaf& leaf = leaves_.at(part.leaf);
+  TORCH_INTERNAL_ASSERT(leaf.dtype.has_value() == (kind != "object"));
+  if (kind == "object") return part;
+
+  part.kind = kind == "array" ? Kind::Array : Kind::Choices;
+  part.offset = load<int64_t>(description.attr("offset"));
+  part.shape = as_sizes(description.attr("shape"));
+  part.dtype = as_dtype(description.attr("dtype"));
+  part.counts = as_sizes(description.attr("counts"));
+  part.starts = as_sizes(description.attr("starts"));
+  part.one_hot = load<bool>(description.attr("one_hot"));
+  leaf.starts_zeroed = leaf.starts_zeroed || part.one_hot;
+  const int64_t elements = c10::multiply_integers(part.shape);
+  const int64_t extent = part.one_hot ? c10::sum_integers(part.counts) : elements;
+  TORCH_INTERNAL_ASSERT(part.offset >= 0 &&
+                        part.offset + extent <= c10::multiply_integers(leaf.shape));
+  TORCH_INTERNAL_ASSERT(part.kind == Kind::Array
+                            ? leaf.dtype == part.dtype
+                            : leaf.dtype == at::kLong && std::ssize(part.counts) == elements &&
+                                  std::ssize(part.starts) == elements);
+  return part;
+}
+
+void Codec::refuse(const Part& part, const std::string& problem) const {
+  if (part.kind == Kind::Dict || part.kind == Kind::Tuple)
+    fail(ErrorKind::Runtime, "the ", what_, " ", problem);
+  fail(ErrorKind::Runtime, "the ", what_, " ", leaves_[part.leaf].key, " ", problem);
+}
+
+void Codec::read(nb::handle raw, c10::SmallVectorImpl<Value>& values) const {
+  const size_t first = values.size();
+  for (const Leaf& leaf : leaves_) {
+    const Tensor& tensor =
+        values.emplace_back(leaf.dtype ? leaf::allocate(leaf.shape, *leaf.dtype) : Tensor())
+            .tensor();
+    if (leaf.starts_zeroed && tensor.numel() > 0)
+      std::memset(leaf::mutable_bytes(tensor), 0, tensor.nbytes());
+  }
+  read_part(root_, raw, values.data() + first);
+}
+
+void Codec::read_part(const Part& part, nb::handle raw, Value* values) const {
+  switch (part.kind) {
+    case Kind::Array: {
+      const Tensor& tensor = values[part.leaf].tensor();
+      std::byte* out = leaf::mutable_bytes(tensor) + (part.offset * tensor.element_size());
+      if (const auto problem = read_array(raw, part.shape, part.dtype, out)) refuse(part, *problem);
+      return;
+    }
+    case Kind::Choices:
+      return read_choices(part, raw,
+                          values[part.leaf].tensor().mutable_data_ptr<int64_t>() + part.offset);
+    case Kind::Object:
+      values[part.leaf] = non_tensor(as_object(raw).deep_copy());
+      return;
+    case Kind::Dict:
+      if (!is_mapping(raw)) refuse(part, c10::str("should be a dict, got ", type_of(raw)));
+      for (size_t i = 0; i < part.children.size(); ++i) {
+        const nb::object name = to_python(part.names[i]);
+        if (PySequence_Contains(raw.ptr(), name.ptr()) != 1)
+          refuse(part, c10::str("lacks the key ", Path(part.names[i])));
+        read_part(part.children[i], raw[name], values);
+      }
+      return;
+    case Kind::Tuple:
+      if (PySequence_Check(raw.ptr()) == 0 || nb::len(raw) != part.children.size()) {
+        refuse(part, c10::str("should be a tuple of ", part.children.size(), ", got ",
+                              nb::repr(raw).c_str()));
+      }
+      for (size_t i = 0; i < part.children.size(); ++i) read_part(part.children[i], raw[i], values);
+  }
+}
+
+void Codec::read_choices(const Part& part, nb::handle raw, int64_t* out) const {
+  c10::DimVector given(part.counts.size());
+  if (given.size() != 1 || !PyLong_CheckExact(raw.ptr()) || !nb::try_cast(raw, given[0])) {
+    if (const auto problem =
+            read_array(raw, part.shape, at::kLong, reinterpret_cast<std::byte*>(given.data())))
+      refuse(part, *problem);
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    const int64_t last = part.starts[i] + part.counts[i] - 1;
+    if (given[i] < part.starts[i] || given[i] > last)
+      refuse(part,
+             c10::str("is ", given[i], ", outside its space's ", part.starts[i], " to ", last));
+    const int64_t position = given[i] - part.starts[i];
+    if (part.one_hot) {
+      out[position] = 1;
+      out += part.counts[i];
+    } else {
+      *out++ = position;
+    }
+  }
+}
+
+Value Codec::checked_leaf(const Leaf& leaf, const TensorDict& td) const {
+  if (!leaf.dtype) return td.at(leaf.key, "step");
+  const Tensor tensor = td.tensor(leaf.key, "step");
+  const c10::IntArrayRef expected = leaf.shape;
+  const auto is_scalar = [](c10::IntArrayRef sizes) { return sizes.empty() || sizes.equals({1}); };
+  if (tensor.sizes() != expected &&
+      (leaf.starts_zeroed || !is_scalar(expected) || !is_scalar(tensor.sizes()))) {
+    fail(ErrorKind::Runtime, "the ", what_, " ", leaf.key, " has shape ", tensor.sizes(),
+         ", but its spec has ", expected,
+         leaf.starts_zeroed
+             ? ". It is one-hot: to give integers, pass categorical_action_encoding=True."
+             : "");
+  }
+  return in_memory(tensor);
+}
+
+nb::object Codec::write(const TensorDict& td) const {
+  c10::SmallVector<Value, 4> values;
+  for (const Leaf& leaf : leaves_) values.push_back(checked_leaf(leaf, td));
+  return write_part(root_, values.data());
+}
+
+nb::object Codec::write_part(const Part& part, const Value* values) const {
+  if (part.kind == Kind::Object) return unwrapped(values[part.leaf]);
+  if (part.kind == Kind::Choices) return write_choices(part, values[part.leaf].tensor());
+  if (part.kind == Kind::Array) {
+    const Tensor& given = values[part.leaf].tensor();
+    const Tensor tensor =
+        given.scalar_type() == part.dtype ? given : in_memory(given.detach().to(part.dtype));
+    return new_array(leaf::bytes(tensor) + (part.offset * tensor.element_size()), part.shape,
+                     part.dtype);
+  }
+  nb::dict items;
+  for (size_t i = 0; i < part.children.size(); ++i)
+    items[to_python(part.names[i])] = write_part(part.children[i], values);
+  return part.kind == Kind::Dict ? nb::object(std::move(items)) : nb::tuple(items.values());
+}
+
+nb::object Codec::write_choices(const Part& part, const Tensor& tensor) const {
+  c10::DimVector chosen(part.counts.size());
+  AT_DISPATCH_ALL_TYPES_AND3(
+      at::kBool, at::kHalf, at::kBFloat16, tensor.scalar_type(), "step", [&] {
+        const scalar_t* given = tensor.const_data_ptr<scalar_t>() + part.offset;
+        for (size_t i = 0; i < chosen.size(); ++i) {
+          const int64_t width = part.one_hot ? part.counts[i] : 1;
+          if (std::any_of(given, given + width,
+                          [](scalar_t score) { return std::isnan(static_cast<double>(score)); }))
+            refuse(part, "holds NaN");
+          const double position =
+              part.one_hot ? static_cast<double>(std::max_element(given, given + width) - given)
+                           : static_cast<double>(*given);
+          if (position < 0 || position >= static_cast<double>(part.counts[i]) ||
+              position != std::floor(position)) {
+            refuse(part, c10::str("is ", position, ", but must be a whole number from 0 to ",
+                                  part.counts[i] - 1));
+          }
+          chosen[i] = static_cast<int64_t>(position) + part.starts[i];
+          given += width;
+        }
+      });
+  if (part.shape.empty()) return nb::int_(chosen.front());
+  nb::object array =
+      new_array(reinterpret_cast<const std::byte*>(chosen.data()), part.shape, at::kLong);
+  return part.dtype == at::kLong ? array : array.attr("astype")(dtype_name(part.dtype).c_str());
+}
+
+}  // namespace tensorgrove::python

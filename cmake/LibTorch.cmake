@@ -1,0 +1,32 @@
+# Defines tensorgrove::libtorch, from TORCH_ROOT or else from the torch that Python imports.
+#
+# torch's own CMake package demands a CUDA toolkit whenever torch was built with one. Linking c10
+# and torch_cpu directly needs none, and CUDA tensors still work: they go through the dispatcher.
+set(TORCH_ROOT "" CACHE PATH "The folder that holds LibTorch's include/ and lib/")
+
+set(TENSORGROVE_TORCH "${TORCH_ROOT}")
+if(NOT TENSORGROVE_TORCH)
+  if(NOT Python_EXECUTABLE)
+    find_package(Python REQUIRED COMPONENTS Interpreter)
+  endif()
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+      "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE TENSORGROVE_TORCH OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+if(NOT EXISTS "${TENSORGROVE_TORCH}/include/ATen/core/Tensor.h")
+  message(FATAL_ERROR "LibTorch was not found. Install torch, or pass -DTORCH_ROOT=<folder>.")
+endif()
+
+function(tensorgrove_torch_library name result)
+  set(${result}
+    "${TENSORGROVE_TORCH}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}${name}${CMAKE_SHARED_LIBRARY_SUFFIX}"
+    PARENT_SCOPE)
+endfunction()
+
+tensorgrove_torch_library(c10 c10_library)
+tensorgrove_torch_library(torch_cpu torch_cpu_library)
+add_library(tensorgrove::libtorch INTERFACE IMPORTED GLOBAL)
+target_include_directories(tensorgrove::libtorch INTERFACE
+  "${TENSORGROVE_TORCH}/include" "${TENSORGROVE_TORCH}/include/torch/csrc/api/include")
+target_link_libraries(tensorgrove::libtorch INTERFACE "${c10_library}" "${torch_cpu_library}")

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "tensorgrove/core/node.h"
+
+namespace tensorgrove {
+
+/// Freezes the structure of `td` and of all containers in it. Values can still be written in place.
+const TensorDict& lock_(const TensorDict& td);
+
+/// Whether `unlock_` would succeed: no locked container outside `td` holds a part of it.
+bool can_unlock(const TensorDict& td);
+
+/// Undoes `lock_`. Throws, and changes nothing, unless `can_unlock`.
+const TensorDict& unlock_(const TensorDict& td);
+
+/// Locks `result` if `source` is locked, and returns it.
+inline TensorDict inherit_lock(TensorDict result, const TensorDict& source) {
+  if (source->locked()) lock_(result);
+  return result;
+}
+
+/// Throws the error for a change of the entry at `path`, in a node that refuses changes.
+[[noreturn]] void fail_frozen(const char* op, const Node& node, const Path& path);
+
+/// Throws unless the entry of `node` that `trail` leads to may be added, replaced or removed.
+inline void check_mutable(const char* op, const Node& node, const Trail& trail) {
+  if (node.locked() || node.kind() != Node::Kind::Dense) fail_frozen(op, node, trail.path());
+}
+
+}  // namespace tensorgrove

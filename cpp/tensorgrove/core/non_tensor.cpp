@@ -1,0 +1,116 @@
+#include "tensorgrove/core/non_tensor.h"
+
+#include <ATen/ops/arange.h>
+
+namespace tensorgrove {
+
+ObjectArray::ObjectArray(Object fill, c10::IntArrayRef sizes)
+    : cells_(std::make_shared<Cells>()), layout_(Layout::contiguous(sizes)) {
+  cells_->count = layout_.numel();
+  cells_->uniform = true;
+  cells_->items.push_back(std::move(fill));
+}
+
+ObjectArray::ObjectArray(std::vector<Object> items, c10::IntArrayRef sizes)
+    : cells_(std::make_shared<Cells>()), layout_(Layout::contiguous(sizes)) {
+  check_sizes("non-tensor data", to_shape(sizes));
+  cells_->count = layout_.numel();
+  if (std::cmp_not_equal(items.size(), cells_->count)) {
+    fail(ErrorKind::Value, items.size(), " non-tensor values cannot fill the shape ", sizes);
+  }
+  cells_->items = std::move(items);
+}
+
+Object ObjectArray::front() const {
+  if (is_uniform()) return cells_->items.front();
+  return layout_.numel() > 0 ? cells_->items.at(layout_.offset) : Object();
+}
+
+std::vector<int64_t> ObjectArray::positions() const {
+  std::vector<int64_t> positions{layout_.offset};
+  for (size_t dim = 0; dim < layout_.sizes.size(); ++dim) {
+    std::vector<int64_t> finer;
+    finer.reserve(positions.size() * layout_.sizes[dim]);
+    for (const int64_t start : positions) {
+      for (int64_t i = 0; i < layout_.sizes[dim]; ++i)
+        finer.push_back(start + (i * layout_.strides[dim]));
+    }
+    positions = std::move(finer);
+  }
+  return positions;
+}
+
+Tensor ObjectArray::position_tensor() const {
+  // Kept, so that sampling a few rows of a large buffer does not cost its whole length each time.
+  if (!cells_->iota.defined()) cells_->iota = at::arange(cells_->count, at::kLong);
+  return cells_->iota.as_strided(layout_.sizes, layout_.strides, layout_.offset);
+}
+
+std::vector<Object> ObjectArray::read(c10::IntArrayRef positions) const {
+  std::vector<Object> items;
+  items.reserve(positions.size());
+  for (const int64_t at : positions) items.push_back(cells_->items.at(is_uniform() ? 0 : at));
+  return items;
+}
+
+void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items) const {
+  if (positions.empty()) return;
+  std::vector<Object> replaced;  // released last, when the array is whole again
+  replaced.reserve(positions.size());
+  if (is_uniform()) {
+    const Object fill = front();
+    if (items.size() == 1 && items.front().is(fill)) return;
+    cells_->items.assign(cells_->count, fill);
+    cells_->uniform = false;
+    replaced.push_back(fill);
+  }
+  for (size_t i = 0; i < positions.size(); ++i) {
+    replaced.push_back(
+        std::exchange(cells_->items.at(positions[i]), items[items.size() == 1 ? 0 : i]));
+  }
+}
+
+void ObjectArray::fill(const Object& value) const {
+  if (layout_.numel() != cells_->count || layout_.overlaps_itself())
+    return write(positions(), value);
+  const std::vector<Object> replaced = std::exchange(cells_->items, {value});
+  cells_->uniform = true;
+}
+
+void ObjectArray::visit(Visitor visitor) const {
+  if (cells_.use_count() > 1) return;  // as in Shared::visit_as_child
+  for (const Object& item : cells_->items) item.visit(visitor);
+}
+
+ObjectArray NonTensorNode::array() const {
+  return has_layout() ? array_ : ObjectArray(front(), pinned(header.batch));
+}
+
+void NonTensorNode::visit(Visitor visitor) const {
+  Node::visit(visitor);
+  array_.visit(visitor);
+}
+
+void NonTensorNode::clear() {
+  Node::clear();
+  set_array(ObjectArray(Object(), {}));
+}
+
+TensorDict non_tensor(Object value, Header header) {
+  ObjectArray array(std::move(value), concrete(header.batch).value_or(c10::IntArrayRef()));
+  return TensorDict(make_ref<NonTensorNode>(std::move(header), std::move(array)));
+}
+
+TensorDict non_tensor(ObjectArray array, Header header) {
+  header.batch = to_shape(array.layout().sizes);
+  return TensorDict(make_ref<NonTensorNode>(std::move(header), std::move(array)));
+}
+
+NonTensorNode& as_non_tensor(const TensorDict& td) {
+  if (td->kind() != Node::Kind::NonTensor) {
+    fail(ErrorKind::Type, "expected non-tensor data, got a tensordict");
+  }
+  return static_cast<NonTensorNode&>(*td);
+}
+
+}  // namespace tensorgrove

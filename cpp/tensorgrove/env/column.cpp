@@ -1,0 +1,81 @@
+#include "tensorgrove/env/column.h"
+
+#include <algorithm>
+
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/view.h"
+
+namespace tensorgrove {
+
+Column::Column(const Tensor& first, size_t time_dim, Duration duration)
+    : sizes_(first.sizes()), dtype_(first.scalar_type()), time_dim_(time_dim), duration_(duration) {
+  TORCH_CHECK(time_dim <= sizes_.size(), "the tensor was resized and lost batch dimensions");
+  rows_ = c10::multiply_integers(sizes().slice(0, time_dim));
+  run_ = c10::multiply_integers(sizes().slice(time_dim)) * first.element_size();
+}
+
+void Column::open_chunk() {
+  // `max_steps` may be far more than will ever run, so no chunk trusts it without limit.
+  constexpr int64_t kLargestChunk = int64_t{1} << 30U;
+  constexpr int64_t kFewestSteps = 64;
+  const int64_t wanted = duration_.is_known ? duration_.max_steps : std::max(kFewestSteps, steps_);
+  capacity_ = std::max<int64_t>(1, std::min({wanted, duration_.max_steps - steps_,
+                                             kLargestChunk / std::max<int64_t>(rows_ * run_, 1)}));
+  c10::DimVector sizes = sizes_;
+  sizes.insert(sizes.begin() + time_dim_, capacity_);
+  chunk_ = leaf::allocate(sizes, dtype_);
+  leaf::prefer_huge_pages(chunk_);
+  cursor_ = leaf::mutable_bytes(chunk_);
+}
+
+void Column::close_chunk(const leaf::Router& router) {
+  if (!chunk_.defined()) return;
+  if (filled_ < capacity_) {
+    leaf::BatchView used(chunk_.sym_sizes().slice(0, time_dim_ + 1));
+    used.keep(0, time_dim_ + 1);
+    used.dims.back().size = filled_;
+    used.dims.back().sliced = true;
+    chunk_ = leaf::view(router, chunk_, used);
+  }
+  pieces_.push_back(std::exchange(chunk_, {}));
+  capacity_ = filled_ = 0;
+}
+
+void Column::stack_kept(const leaf::Router& router) {
+  if (!kept_.empty())
+    pieces_.push_back(
+        leaf::join(router, std::exchange(kept_, {}), time_dim_, leaf::Joining::Stack));
+}
+
+void Column::append(const leaf::Router& router, const Tensor& tensor) {
+  keeps_ = keeps_ || !router.direct(tensor) || tensor.scalar_type() != dtype_;
+  if (keeps_) {
+    constexpr size_t kMostKept = 1024;
+    close_chunk(router);
+    kept_.push_back(leaf::clone(router, tensor));
+    if (kept_.size() == kMostKept) stack_kept(router);
+  } else {
+    if (filled_ == capacity_) {
+      close_chunk(router);
+      open_chunk();
+    }
+    const leaf::Rows rows{
+        .count = rows_, .size = run_, .to_stride = capacity_ * run_, .from_stride = run_};
+    leaf::copy_rows(cursor_, leaf::bytes(*tensor.expect_contiguous()), rows);
+    cursor_ += rows_ > 0 ? run_ : 0;
+    ++filled_;
+  }
+  ++steps_;
+}
+
+Tensor Column::finish() {
+  const leaf::Router router;
+  const bool has_spare_room = filled_ < capacity_;
+  close_chunk(router);
+  stack_kept(router);
+  const std::vector<Tensor> pieces = std::exchange(pieces_, {});
+  if (pieces.size() == 1 && !has_spare_room) return pieces.front();
+  return leaf::join(router, pieces, time_dim_, leaf::Joining::Cat);
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,217 @@
+#include "tensorgrove/env/done.h"
+
+#include <algorithm>
+
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rekey.h"
+
+namespace tensorgrove {
+namespace {
+
+using leaf::Quantifier;
+
+/// The container at `prefix`, or an undefined one.
+TensorDict level(const TensorDict& data, PathRef prefix) {
+  if (prefix.empty()) return data;
+  const Value* value = data.find(prefix);
+  return value != nullptr && value->is_nested() ? value->node() : TensorDict();
+}
+
+bool holds(const Tensor& flags, Quantifier quantifier) {
+  return leaf::holds(leaf::Router(), flags, quantifier);
+}
+
+/// Calls `action` on each flag of `group` that `data` has.
+template <class Action>
+void for_each_flag(const DoneGroup& group, const TensorDict& data, Action action) {
+  const TensorDict node = level(data, group.prefix);
+  if (!node.defined()) return;
+  for (const SpecItem& flag : group.flags) {
+    const Value* value = node->entries().find(flag.path.front());
+    if (value != nullptr && value->is_tensor()) action(flag, value->tensor());
+  }
+}
+
+/// Where any flag of the group is set; undefined if `data` has none.
+Tensor union_of_flags(const DoneGroup& group, const TensorDict& data) {
+  c10::SmallVector<Tensor, 3> flags;
+  for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) { flags.push_back(flag); });
+  Tensor result;
+  for (const Tensor& flag : flags) {
+    if (result.defined() && !holds(flag, Quantifier::Any)) continue;
+    result = !result.defined() || holds(flag, Quantifier::All) ? flag : result.logical_or(flag);
+  }
+  return result.defined() ? leaf::to(leaf::Router(), result, {.dtype = at::kBool}) : result;
+}
+
+void derive_missing_flags(const DoneGroup& group, c10::IntArrayRef lead, const TensorDict& node) {
+  const StepKeys& keys = step_keys();
+  const Tensor done = node.get(keys.done).tensor();
+  const Tensor terminated = node.get(keys.terminated).tensor();
+  const Tensor truncated = node.get(keys.truncated).tensor();
+  if (done.defined() && !terminated.defined()) {
+    if (truncated.defined()) {
+      fail(ErrorKind::Runtime, "the environment gave ", group.prefix / keys.done,
+           " and \"truncated\" but no \"terminated\", which cannot be derived from them");
+    }
+    set(node, keys.terminated, done);
+  } else if (!done.defined() && terminated.defined()) {
+    set(node, keys.done, truncated.defined() ? terminated.logical_or(truncated) : terminated);
+  } else if (!done.defined() && truncated.defined()) {
+    set(node, keys.done, truncated);
+  }
+  for (const SpecItem& flag : group.flags) {
+    if (!node.contains(flag.path)) set(node, flag.path, flag.spec->zero(lead));
+  }
+}
+
+/// A reset mask, with the level that it governs.
+struct ResetMask {
+  const DoneGroup* group;
+  Tensor mask;
+};
+
+c10::SmallVector<ResetMask, 2> governing_masks(const StepPlan& plan, const TensorDict& input) {
+  c10::SmallVector<ResetMask, 2> masks;
+  for (const DoneGroup& group : plan.groups) {
+    const auto overrides = [&](const ResetMask& outer) {
+      return is_under(group.prefix, outer.group->prefix);
+    };
+    if (input.contains(group.reset_key) && std::ranges::none_of(masks, overrides)) {
+      masks.push_back({.group = &group, .mask = input.tensor(group.reset_key, "reset")});
+    }
+  }
+  return masks;
+}
+
+}  // namespace
+
+void fit_to_spec(const char* op, const TensorDict& data, const SpecItem& entry,
+                 c10::IntArrayRef lead) {
+  const Tensor tensor = data.tensor(entry.path, op);
+  c10::DimVector shape(lead);
+  shape.append(entry.spec->shape());
+  if (tensor.sizes() == c10::IntArrayRef(shape)) return;
+  if (tensor.numel() != c10::multiply_integers(shape)) {
+    fail(ErrorKind::Runtime, op, ": entry ", entry.path, " has shape ", tensor.sizes(),
+         ", but its spec asks for ", c10::IntArrayRef(shape));
+  }
+  set(data, entry.path, tensor.reshape(shape));
+}
+
+void complete_done(const StepPlan& plan, c10::IntArrayRef lead, const TensorDict& data) {
+  for (const DoneGroup& group : plan.groups) {
+    const TensorDict node = level(data, group.prefix);
+    if (!node.defined()) continue;
+    bool is_complete = true;
+    for (const SpecItem& flag : group.flags) {
+      if (node.contains(flag.path)) {
+        fit_to_spec("done flag", node, flag, lead);
+      } else {
+        is_complete = false;
+      }
+    }
+    if (!is_complete) derive_missing_flags(group, lead, node);
+  }
+}
+
+bool any_done(const StepPlan& plan, const TensorDict& data) {
+  const leaf::Router router;
+  bool found = false;
+  for (const DoneGroup& group : plan.groups) {
+    if (!group.outermost) continue;
+    for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) {
+      found = found || leaf::holds(router, Tensor(flag), Quantifier::Any);
+    });
+  }
+  return found;
+}
+
+Tensor row_mask(const Path& key, const Tensor& mask, ShapeRef batch) {
+  if (mask.scalar_type() != at::kBool || !starts_with(mask.sym_sizes(), batch)) {
+    fail(ErrorKind::Runtime, "the mask ", key, " must be boolean and start with the batch size ",
+         batch, ", got ", dtype_name(mask.scalar_type()), " of shape ", mask.sym_sizes());
+  }
+  return std::cmp_equal(mask.dim(), batch.size()) ? mask : mask.flatten(std::ssize(batch)).any(-1);
+}
+
+Tensor done_rows(const StepPlan& plan, const TensorDict& data) {
+  Tensor rows;
+  for (const DoneGroup& group : plan.groups) {
+    const Tensor flags = group.outermost ? union_of_flags(group, data) : Tensor();
+    if (!flags.defined()) continue;
+    const Tensor own = row_mask(group.prefix / step_keys().done, flags, data.batch_size());
+    rows = rows.defined() ? rows.logical_or(own) : own;
+  }
+  return rows.defined() ? rows
+                        : leaf::zeros(leaf::Router(), pinned(data.batch_size()), at::kBool,
+                                      data->header.device);
+}
+
+void write_reset_masks(const StepPlan& plan, const TensorDict& data) {
+  for (const DoneGroup& group : plan.groups) {
+    const Tensor flags = union_of_flags(group, data);
+    if (flags.defined()) set(data, group.reset_key, leaf::clone(leaf::Router(), flags));
+  }
+}
+
+void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh) {
+  const auto masks =
+      input.defined() ? governing_masks(plan, input) : c10::SmallVector<ResetMask, 2>();
+  for (const DoneGroup& group : plan.groups) {
+    if (!group.outermost) continue;
+    for_each_flag(group, fresh, [&](const SpecItem& spec, const Tensor& flag) {
+      if (!holds(flag, Quantifier::Any)) return;
+      const ResetMask* mask = std::ranges::find(masks, &group, &ResetMask::group);
+      const Shape batch = level(fresh, group.prefix).batch_size();
+      if (mask != masks.end() && !holds(row_mask(group.reset_key, mask->mask, batch)
+                                            .logical_and(row_mask(spec.path, flag, batch)),
+                                        Quantifier::Any))
+        return;
+      fail(ErrorKind::Runtime, "reset: the flag ", group.prefix / spec.path,
+           " is set right after a reset. If that is intended, pass allow_done_after_reset=True.");
+    });
+  }
+}
+
+TensorDict blend_rows(const Tensor& rows, const TensorDict& fresh, const TensorDict& old) {
+  if (holds(rows, Quantifier::All)) return fresh;
+  const IndexItem inside = rows;
+  const IndexItem outside = rows.logical_not();
+  // Shapes and dtypes are those of `fresh`, even where `old` has the entry in another form.
+  TensorDict blended = empty(fresh, /*recurse=*/true);
+  assign(blended, inside, index(fresh, inside));
+  std::vector<Path> keys;
+  for (Item& item : leaves(fresh)) keys.push_back(std::move(item.path));
+  if (old.defined()) assign(blended, outside, index(select(old, keys, IfMissing::Skip), outside));
+  return blended;
+}
+
+void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh) {
+  const auto masks = governing_masks(plan, input);
+  TensorDict result = fresh;
+  if (std::ranges::any_of(masks,
+                          [](const ResetMask& own) { return !holds(own.mask, Quantifier::All); })) {
+    result = copy(fresh);
+    // Entries outside all masked levels follow the rows in which anything is reset.
+    Tensor rows;
+    for (const auto& [group, mask] : masks) {
+      const Tensor own = row_mask(group->reset_key, mask, input.batch_size());
+      rows = rows.defined() ? rows.logical_or(own) : own;
+      const TensorDict node = group->prefix.empty() ? TensorDict() : level(fresh, group->prefix);
+      if (!node.defined()) continue;
+      set(result, group->prefix,
+          blend_rows(row_mask(group->reset_key, mask, node.batch_size()), node,
+                     level(input, group->prefix)));
+    }
+    result = blend_rows(rows, result, input);
+  }
+  update(input, result);
+  for (const Path& key : plan.reset_keys) {
+    if (input.contains(key)) pop(input, key);
+  }
+}
+
+}  // namespace tensorgrove

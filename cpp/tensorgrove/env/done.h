@@ -1,0 +1,40 @@
+#pragma once
+
+#include "tensorgrove/env/env_specs.h"
+
+/// Done flags and reset masks. All environments share this one treatment of them.
+namespace tensorgrove {
+
+/// Gives the flags in `data` their specs' shapes and derives the missing ones: "done" is
+/// "terminated" or "truncated", and a lone "done" means terminated. Throws for "done" and
+/// "truncated" without "terminated", which cannot be told.
+void complete_done(const StepPlan& plan, c10::IntArrayRef lead, const TensorDict& data);
+
+/// Whether an episode has ended anywhere in the batch.
+bool any_done(const StepPlan& plan, const TensorDict& data);
+
+/// Which elements of the batch have ended.
+Tensor done_rows(const StepPlan& plan, const TensorDict& data);
+
+/// Sets each group's reset mask from its flags.
+void write_reset_masks(const StepPlan& plan, const TensorDict& data);
+
+/// Throws if `fresh` is done in a row that `input`, which may be undefined, asked to reset.
+void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
+
+/// Updates `input` with the rows of `fresh` that its reset masks pick, and removes the masks. The
+/// other rows keep their values, or are zero where `input` lacks the entry. No tensor of `input`
+/// is written to. An outer mask overrides those inside it.
+void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
+
+/// `mask`, which may have trailing dimensions, as one flag for each element of `batch`.
+Tensor row_mask(const Path& key, const Tensor& mask, ShapeRef batch);
+
+/// The entries of `fresh`, with the rows outside `rows` taken from `old`, or zero.
+TensorDict blend_rows(const Tensor& rows, const TensorDict& fresh, const TensorDict& old);
+
+/// The tensor at `key` in the shape `lead + spec.shape()`. Throws if its size is another.
+void fit_to_spec(const char* op, const TensorDict& data, const SpecItem& entry,
+                 c10::IntArrayRef lead);
+
+}  // namespace tensorgrove

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <utility>
+
+#include "tensorgrove/env/env_specs.h"
+
+namespace tensorgrove {
+
+struct EnvOptions {
+  c10::DimVector batch_size;
+  std::optional<at::Device> device;
+};
+
+/// Checks that an environment makes on what its subclass returns.
+struct EnvChecks {
+  /// Compare the dtype of every output with its spec's.
+  bool run_type_checks = false;
+  bool allow_done_after_reset = false;
+};
+
+struct ResetOptions {
+  /// Show `on_reset` only the reset masks, so that it cannot take the old state for a wanted one.
+  bool select_reset_only = false;
+  /// Passed on to `on_reset` untouched. From Python, the keyword arguments.
+  Object arguments;
+};
+
+/// An environment: a subclass sets the specs and supplies `on_reset`, `on_step` and `on_seed`.
+/// Everything else, such as done flags, partial resets and rollouts, is done here, once.
+///
+/// Use one environment from one thread at a time.
+class Env : public Shared {
+ public:
+  explicit Env(const EnvOptions& options = {}) : specs_(options.batch_size, options.device) {}
+
+  EnvSpecs& specs() { return specs_; }
+  const c10::DimVector& batch_size() const { return specs_.batch_size(); }
+
+  /// Starts an episode, and returns its observations and flags. With an `input` they are merged
+  /// into that, in the rows that its "_reset" masks pick.
+  virtual TensorDict reset(const TensorDict& input = {}, const ResetOptions& options = {});
+  /// Acts on `input`, stores the outcome under its "next" key and returns it. A "_step" mask picks
+  /// the rows to step.
+  virtual TensorDict step(const TensorDict& input);
+  /// Adds a sample of the action spec to `input`, or returns it alone.
+  virtual TensorDict rand_action(const TensorDict& input = {});
+  /// The transition, and the next input with its finished rows already reset.
+  virtual std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input);
+
+  TensorDict rand_step(const TensorDict& input = {}) { return step(rand_action(input)); }
+  /// Resets the rows of `input` that are done.
+  TensorDict maybe_reset(const TensorDict& input);
+  /// The input that follows `transition`: "next" lifted to the root, without rewards.
+  TensorDict step_mdp(const TensorDict& transition);
+  /// Seeds the dynamics, not random actions, and returns the seed for the next environment.
+  uint64_t set_seed(uint64_t seed);
+  /// Zeros in the layout of a transition.
+  TensorDict fake_tensordict();
+
+  /// Whether inputs must have exactly the environment's batch size. One with no batch size of its
+  /// own and no state may say no, and is then stepped on a batch of any shape.
+  virtual bool batch_locked() const { return true; }
+  virtual void close() { is_closed = true; }
+
+  /// While one of these lives, the environment's outputs are copied as they arrive, unless it
+  /// `returns_fresh_tensors`. A rollout holds one, so that a reused buffer cannot change its past.
+  class Isolation {
+   public:
+    explicit Isolation(Env& env) : env_(env) { ++env_.isolations_; }
+    Isolation(const Isolation&) = delete;
+    Isolation& operator=(const Isolation&) = delete;
+    ~Isolation() { --env_.isolations_; }
+
+   private:
+    Env& env_;
+  };
+
+  void visit(Visitor visitor) const override { specs_.visit(visitor); }
+
+  EnvChecks checks;
+  bool is_closed = false;
+
+ protected:
+  /// A new container of first observations. `input` may be undefined. Missing flags are false.
+  virtual TensorDict on_reset(const TensorDict& input, const ResetOptions& options) = 0;
+  /// A new container of observations, reward and flags, for the action in `input`.
+  virtual TensorDict on_step(const TensorDict& input) = 0;
+  virtual void on_seed(uint64_t seed) = 0;
+  /// Whether the environment promises never to write to a tensor that it has returned.
+  virtual bool returns_fresh_tensors() const { return false; }
+
+ private:
+  /// The dimensions that `input` has before the environment's own. Throws if it may have none.
+  c10::DimVector lead_of(const char* op, const TensorDict& input) const;
+  TensorDict accept(const char* op, TensorDict output, const TensorDict& input) const;
+  TensorDict next_of(const StepPlan& plan, const TensorDict& input);
+  TensorDict next_of_some(const StepPlan& plan, const TensorDict& input);
+
+  EnvSpecs specs_;
+  int isolations_ = 0;
+};
+
+}  // namespace tensorgrove

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "tensorgrove/env/column.h"
+
+namespace tensorgrove {
+
+/// Copies one container after another into trajectory storage of shape `[*batch, time]`, and keeps
+/// none of them. The layout is learnt from the first, since policies add entries that no spec
+/// lists.
+class Recorder {
+ public:
+  explicit Recorder(Duration duration) : duration_(duration) {}
+
+  /// Throws if the keys or shapes of `step` are not those of the first.
+  void record(const TensorDict& step);
+  int64_t steps() const { return steps_; }
+  /// The trajectory. Gradients reach the steps' tensors. Call it once, after at least one step.
+  TensorDict finish();
+
+ private:
+  /// One entry over time: a tensor's column, a container's tracks, or non-tensor data.
+  struct Track {
+    std::optional<Column> column;
+    bool is_nested = false;
+    Header header;
+    Entries keys;
+    std::vector<Track> children;
+    std::vector<ObjectArray> objects;
+  };
+
+  Track learn(const Value& value, const Trail& trail) const;
+  void append(Track& track, const Value& value, const leaf::Router& router,
+              const Trail& trail) const;
+  Value join(Track& track) const;
+  [[noreturn]] void fail_changed(const Trail& trail, const std::string& change) const;
+
+  Duration duration_;
+  int64_t steps_ = 0;
+  size_t time_dim_ = 0;
+  Track root_;
+};
+
+}  // namespace tensorgrove

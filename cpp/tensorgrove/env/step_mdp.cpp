@@ -1,0 +1,71 @@
+#include "tensorgrove/env/step_mdp.h"
+
+#include <algorithm>
+
+#include "tensorgrove/env/env_specs.h"
+#include "tensorgrove/ops/rekey.h"
+
+namespace tensorgrove {
+namespace {
+
+bool is_at(const Trail& trail, const Path& path) {
+  return path.size() == trail.depth() && path.back() == trail.key() &&
+         (path.size() == 1 || path == trail.path());
+}
+
+/// `root` overlaid with `next`. Either may be undefined.
+TensorDict overlay(const TensorDict& root, const TensorDict& next, c10::ArrayRef<Path> dropped,
+                   const Trail& trail) {
+  Entries entries;
+  const auto add = [&](const Key& key, const Value* old, const Value* fresh) {
+    const Trail here(trail, key);
+    if (std::ranges::any_of(dropped, [&](const Path& path) { return is_at(here, path); })) return;
+    const Value& value = fresh != nullptr ? *fresh : *old;
+    if (!value.is_nested()) return entries.append(key, value);
+    entries.append(key, overlay(old != nullptr && old->is_nested() ? old->node() : TensorDict(),
+                                fresh != nullptr ? fresh->node() : TensorDict(), dropped, here));
+  };
+  const Entries none;
+  const Entries& olds = root.defined() ? root->entries() : none;
+  const Entries& news = next.defined() ? next->entries() : none;
+  size_t replaced = 0;
+  for (size_t i = 0; i < olds.size(); ++i) {
+    if (trail.depth() == 0 && olds.key(i) == step_keys().next) continue;
+    const Value* fresh = news.find(olds.key(i));
+    replaced += fresh != nullptr ? 1 : 0;
+    add(olds.key(i), &olds.value(i), fresh);
+  }
+  for (size_t i = 0; i < news.size() && replaced < news.size(); ++i) {
+    if (olds.find(news.key(i)) == nullptr) add(news.key(i), nullptr, &news.value(i));
+  }
+  const bool root_leads = root.defined() && (!next.defined() || root.dim() <= next.dim());
+  return make_node((root_leads ? root : next)->header, std::move(entries));
+}
+
+}  // namespace
+
+TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped) {
+  const Value* next = transition->entries().find(step_keys().next);
+  return overlay(transition,
+                 next != nullptr && next->is_nested()
+                     ? next->node()
+                     : transition.child(step_keys().next, "step_mdp"),
+                 dropped, Trail());
+}
+
+TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options) {
+  std::vector<Path> dropped;
+  const auto drop = [&](const std::vector<Path>& keys) {
+    dropped.insert(dropped.end(), keys.begin(), keys.end());
+  };
+  if (options.exclude_reward) drop(options.reward_keys);
+  if (options.exclude_done) drop(options.done_keys);
+  if (options.exclude_action) drop(options.action_keys);
+  if (options.keep_other) return lift_next(transition, dropped);
+  std::vector<Path> kept = options.exclude_action ? std::vector<Path>() : options.action_keys;
+  kept.emplace_back(step_keys().next);
+  transition.child(step_keys().next, "step_mdp");
+  return lift_next(select(transition, kept, IfMissing::Skip), dropped);
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorgrove/core/node.h"
+
+namespace tensorgrove {
+
+struct StepMdpOptions {
+  /// Keep the root entries that are no action, reward or flag and that "next" does not replace.
+  bool keep_other = true;
+  bool exclude_reward = true;
+  bool exclude_done = false;
+  bool exclude_action = true;
+  std::vector<Path> reward_keys = {Path("reward")};
+  std::vector<Path> done_keys = {Path("done")};
+  std::vector<Path> action_keys = {Path("action")};
+};
+
+/// The input of the step after `transition`: its "next" entries lifted to the root. The result has
+/// containers of its own and shares the leaves.
+TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options = {});
+
+/// The root of `transition` overlaid with its "next" entries, less `dropped` on both sides.
+TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped);
+
+}  // namespace tensorgrove

@@ -1,0 +1,193 @@
+#include "tensorgrove/leaf/direct.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/GradMode.h>
+#include <sys/mman.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <cstdlib>
+#include <cstring>
+
+namespace tensorgrove::leaf {
+namespace {
+
+namespace autograd = torch::autograd;
+
+/// The keys of an ordinary CPU tensor, with those that autograd and autocast add to all.
+const c10::DispatchKeySet kPlainKeys =
+    c10::DispatchKeySet(c10::DispatchKey::CPU) |
+    c10::getAutogradRelatedKeySetFromBackend(c10::BackendComponent::CPUBit) |
+    c10::getAutocastRelatedKeySetFromBackend(c10::BackendComponent::CPUBit);
+const c10::DispatchKeySet kInferenceKeys =
+    kPlainKeys - c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+
+autograd::AutogradMeta* autograd_meta(const Tensor& tensor) {
+  return static_cast<autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
+}
+
+autograd::DifferentiableViewMeta* view_meta(const Tensor& tensor) {
+  autograd::AutogradMeta* meta = autograd_meta(tensor);
+  if (meta == nullptr || !meta->is_view_) return nullptr;
+  return static_cast<autograd::DifferentiableViewMeta*>(meta);
+}
+
+bool has_gradient_state(const autograd::AutogradMeta* meta) {
+  return meta != nullptr && (meta->requires_grad_ || meta->grad_fn_ || meta->fw_grad_);
+}
+
+/// Sharded training frees a tensor's storage and leaves its shape.
+bool has_bytes(const c10::TensorImpl& impl) {
+  return impl.has_storage() &&
+         (impl.is_empty() || impl.unsafe_storage().unsafeGetStorageImpl()->nbytes() > 0);
+}
+
+template <class Copy>
+void with_row_size(int64_t size, Copy copy) {
+  // A constant size turns memcpy into one move, which matters for flags, rewards and labels.
+  switch (size) {
+    case 0:
+      return;
+    case 1:
+      return copy(std::integral_constant<size_t, 1>());
+    case 4:
+      return copy(std::integral_constant<size_t, 4>());
+    case 8:
+      return copy(std::integral_constant<size_t, 8>());
+    case 16:
+      return copy(std::integral_constant<size_t, 16>());
+    default:
+      return copy(static_cast<size_t>(size));
+  }
+}
+
+}  // namespace
+
+void* wrapper_of(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
+}
+
+bool is_cpu_memory(const Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return (impl.key_set() == kPlainKeys || impl.key_set() == kInferenceKeys) && has_bytes(impl);
+}
+
+bool is_plain(const Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (impl.key_set() != kPlainKeys || !has_bytes(impl)) return false;
+  if (has_gradient_state(autograd_meta(tensor))) return false;
+  const autograd::DifferentiableViewMeta* view = view_meta(tensor);
+  if (view == nullptr) return true;
+  return view->shared_view_info() && !view->get_backward_view().has_view_fn() &&
+         !has_gradient_state(autograd_meta(view->get_backward_view().base_));
+}
+
+Layout layout_of(const Tensor& tensor) {
+  return {.sizes = c10::DimVector(tensor.sizes()),
+          .strides = c10::DimVector(tensor.strides()),
+          .offset = tensor.storage_offset()};
+}
+
+Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype) {
+  // torch aligns to 64 bytes, which bypasses malloc's thread cache and costs more than a small
+  // tensor is worth. Kernels need no more than malloc's 16.
+  constexpr size_t kSmall = 1024;
+  const caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(dtype);
+  const size_t size = at::detail::computeStorageNbytesContiguous(sizes, type.itemsize());
+  if (size == 0 || size > kSmall) return at::detail::empty_cpu(sizes, dtype);
+
+  void* data = ::operator new(size);
+  c10::DataPtr owner(data, data, [](void* block) { ::operator delete(block); }, at::kCPU);
+  c10::Storage storage(c10::make_intrusive<c10::StorageImpl>(
+      c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(size), std::move(owner),
+      c10::GetCPUAllocator(), /*resizable=*/true));
+  auto impl = c10::make_intrusive<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), type);
+  impl->set_sizes_contiguous(sizes);
+  return Tensor(std::move(impl));
+}
+
+Tensor make_view(const Tensor& base, const Layout& layout) {
+  auto impl = c10::make_intrusive<c10::TensorImpl>(
+      c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(), base.dtype());
+  impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), layout.strides, layout.offset);
+
+  auto creation = c10::GradMode::is_enabled() ? autograd::CreationMeta::DEFAULT
+                                              : autograd::CreationMeta::NO_GRAD_MODE;
+  const Tensor* root = &base;
+  if (const autograd::DifferentiableViewMeta* parent = view_meta(base)) {
+    creation = autograd::propagate_creation_meta(parent->get_creation_meta(), creation);
+    root = &parent->get_backward_view().base_;
+  }
+  impl->set_autograd_meta(std::make_unique<autograd::DifferentiableViewMeta>(
+      impl.get(), autograd::ViewInfo(*root, nullptr, nullptr), std::nullopt,
+      /*shared_view_info=*/true, creation));
+  return Tensor(std::move(impl));
+}
+
+const std::byte* storage_bytes(const Tensor& tensor) {
+  return static_cast<const std::byte*>(tensor.storage().data());
+}
+
+std::byte* written_storage_bytes(const Tensor& tensor) {
+  tensor.unsafeGetTensorImpl()->bump_version();
+  return static_cast<std::byte*>(tensor.storage().mutable_data());
+}
+
+bool worth_copying_directly(size_t byte_count) {
+  constexpr size_t kOneThreadsWorth = size_t{1} << 20U;
+  return byte_count <= kOneThreadsWorth || at::get_num_threads() == 1;
+}
+
+void copy_rows(std::byte* to, const std::byte* from, const Rows& rows) {
+  with_row_size(rows.size, [=](auto size) {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      std::memcpy(to + (i * rows.to_stride), from + (i * rows.from_stride), size);
+    }
+  });
+}
+
+void gather_rows(std::byte* to, const std::byte* from, const Rows& rows, const int64_t* picks) {
+  with_row_size(rows.size, [=](auto size) {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      std::memcpy(to + (i * rows.to_stride), from + (picks[i] * rows.from_stride), size);
+    }
+  });
+}
+
+void scatter_rows(std::byte* to, const std::byte* from, const Rows& rows, const int64_t* picks) {
+  with_row_size(rows.size, [=](auto size) {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      std::memcpy(to + (picks[i] * rows.to_stride), from + (i * rows.from_stride), size);
+    }
+  });
+}
+
+void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
+  TORCH_CHECK(!target.is_inference() || c10::InferenceMode::is_enabled(),
+              "an inference tensor cannot be written in place outside inference mode");
+  if (!c10::GradMode::is_enabled() || !(target.requires_grad() || source.requires_grad())) return;
+  const Tensor* root = &target;
+  if (autograd::DifferentiableViewMeta* view = view_meta(target);
+      view != nullptr && view->has_bw_view()) {
+    autograd::handle_view_on_rebase(view);
+    root = &view->get_backward_view().base_;
+  }
+  TORCH_CHECK(
+      !(root->requires_grad() && root->is_leaf()) && !(target.requires_grad() && target.is_leaf()),
+      "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
+}
+
+void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20U;
+  void* start = tensor.mutable_data_ptr();
+  size_t size = tensor.nbytes();
+  if (std::align(kHugePage, kHugePage, start, size) != nullptr) {
+    madvise(start, size - (size % kHugePage), MADV_HUGEPAGE);
+  }
+#endif
+}
+
+}  // namespace tensorgrove::leaf

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "tensorgrove/core/host.h"
+#include "tensorgrove/core/key.h"
+
+namespace tensorgrove {
+
+/// Turns the direct route on or off for the process, and returns the previous setting. It starts
+/// on, unless the environment variable TENSORGROVE_DIRECT is 0. Results are the same either way.
+bool set_direct_route(bool enabled);
+bool direct_route();
+
+namespace leaf {
+
+/// The three ways to operate on a tensor.
+enum class Route : uint8_t {
+  /// Build views and copy bytes by hand. Only for plain CPU data that nothing is watching.
+  Direct,
+  /// Call the ATen operator.
+  ATen,
+  /// Call through the host language, where a subclass or a function mode may step in.
+  Host,
+};
+
+/// The one eligibility check. Make one per operation: it reads the thread's modes once.
+class Router {
+ public:
+  Router();
+
+  Route route(const Tensor& tensor) const;
+  bool direct(const Tensor& tensor) const { return direct_ && route(tensor) == Route::Direct; }
+  bool hosted(const Tensor& tensor) const;
+  /// Whether plain CPU tensors may be made by hand.
+  bool can_allocate() const { return direct_; }
+  /// Whether the tensor's values may be read from memory, whatever the switch says.
+  bool readable(const Tensor& tensor) const;
+
+ private:
+  bool function_mode_;
+  bool watched_;
+  bool direct_;
+};
+
+/// Runs an operation that returns one tensor on the host.
+Tensor call_host(const char* name, c10::ArrayRef<HostArg> args);
+
+/// Runs `action`. If ATen throws, adds the operation and the key to its message.
+template <class Action>
+decltype(auto) naming_entry(const char* op, const Trail& trail, Action&& action) {
+  try {
+    return action();
+  } catch (c10::Error& error) {
+    error.add_context(c10::str(op, ": at entry ", trail));
+    throw;
+  }
+}
+
+}  // namespace leaf
+}  // namespace tensorgrove

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "tensorgrove/leaf/batch_view.h"
+#include "tensorgrove/leaf/route.h"
+
+namespace tensorgrove::leaf {
+
+/// How many dimensions the items of `index` stand for, not counting an ellipsis.
+size_t dims_taken(IndexRef index);
+
+/// An index, checked and resolved against a batch size once for all leaves. As in torch, its
+/// integers and slices make a view, which its tensors then index.
+class Selection {
+ public:
+  /// Throws if the index does not fit `batch`. CPU positions are bounds-checked here, so that a
+  /// write cannot fail halfway.
+  Selection(const Router& router, ShapeRef batch, IndexRef index);
+
+  const BatchView& view() const { return view_; }
+  /// Whether no tensor takes part, so that the result is a view.
+  bool is_basic() const { return tensors_.empty(); }
+  /// Positions for the leading dimensions of the view; undefined where one is kept whole.
+  c10::ArrayRef<Tensor> tensors() const { return tensors_; }
+  /// Non-negative positions, if only the view's first dimension is indexed and they could be read.
+  const int64_t* rows() const {
+    return has_rows_ ? tensors_.front().const_data_ptr<int64_t>() : nullptr;
+  }
+  const Shape& batch() const { return batch_; }
+  Names names(const Names& source_names) const;
+
+ private:
+  void add_position(size_t dim, const SymInt& position);
+  void add_slice(size_t dim, const Slice& slice);
+  void add_positions(const Router& router, size_t dim, const Tensor& positions);
+  void add_mask(const Router& router, size_t dim, const Tensor& mask);
+  void place_tensor(Tensor positions);
+  void resolve_batch();
+
+  BatchView view_;
+  c10::SmallVector<Tensor, 2> tensors_;
+  Shape batch_;
+  /// For each result dimension, the view's dimension whose name it keeps, or kNew.
+  c10::SmallVector<int64_t, 5> origins_;
+  bool has_rows_ = false;
+};
+
+}  // namespace tensorgrove::leaf

@@ -1,0 +1,224 @@
+#include "tensorgrove/leaf/view.h"
+
+#include <ATen/TensorUtils.h>
+#include <ATen/core/List.h>
+
+#include <algorithm>
+
+#include "tensorgrove/leaf/direct.h"
+
+namespace tensorgrove::leaf {
+namespace {
+
+/// Applies one view operator after another, through ATen or through the host.
+class ViewChain {
+ public:
+  ViewChain(Tensor tensor, bool hosted) : tensor_(std::move(tensor)), hosted_(hosted) {}
+
+  void select(int64_t dim, const SymInt& position) {
+    tensor_ = hosted_ ? item_at(dim, position) : tensor_.select_symint(dim, position);
+  }
+  void slice(int64_t dim, const Slice& range) {
+    tensor_ = hosted_ ? item_at(dim, range)
+                      : tensor_.slice_symint(dim, range.start, range.stop, range.step);
+  }
+  void unsqueeze(int64_t dim) {
+    tensor_ = hosted_ ? item_at(dim, NewAxis()) : tensor_.unsqueeze(dim);
+  }
+  void permute(c10::DimVector order) {
+    while (std::cmp_less(order.size(), tensor_.dim()))
+      order.push_back(static_cast<int64_t>(order.size()));
+    tensor_ = hosted_ ? call_host("permute", {tensor_, c10::fromIntArrayRefSlow(order)})
+                      : tensor_.permute(order);
+  }
+  void expand(Shape sizes) {
+    sizes.resize(tensor_.dim(), SymInt(-1));
+    tensor_ =
+        hosted_ ? call_host("expand", {tensor_, ShapeRef(sizes)}) : tensor_.expand_symint(sizes);
+  }
+  Tensor result() && { return std::move(tensor_); }
+
+ private:
+  Tensor item_at(int64_t dim, IndexItem item) const {
+    Index index(dim, Slice());
+    index.push_back(std::move(item));
+    return call_host("__getitem__", {tensor_, IndexRef(index)});
+  }
+
+  Tensor tensor_;
+  bool hosted_;
+};
+
+Tensor view_by_operators(ViewChain chain, const BatchView& view) {
+  using Dim = BatchView::Dim;
+  for (auto source = static_cast<int64_t>(view.source.size()); source-- > 0;) {
+    const Dim* dim = std::ranges::find(view.dims, source, &Dim::source);
+    const SymInt& start = view.starts[source];
+    if (dim == view.dims.end()) {
+      chain.select(source, start);
+    } else if (dim->sliced) {
+      chain.slice(source,
+                  {.start = start, .stop = start + (dim->size * dim->step), .step = dim->step});
+    }
+  }
+  c10::DimVector order;
+  for (const Dim& dim : view.dims) {
+    if (dim.source == BatchView::kNew) continue;
+    order.push_back(std::ranges::count_if(view.dims, [&](const Dim& other) {
+      return other.source != BatchView::kNew && other.source < dim.source;
+    }));
+  }
+  if (!std::ranges::is_sorted(order)) chain.permute(order);
+  for (size_t at = 0; at < view.dims.size(); ++at) {
+    if (view.dims[at].source == BatchView::kNew) chain.unsqueeze(static_cast<int64_t>(at));
+  }
+  if (std::ranges::count(view.dims, 0, &Dim::step) > 0) chain.expand(view.batch());
+  return std::move(chain).result();
+}
+
+bool layout_through(const BatchView& view, const Tensor& tensor, Layout& layout) {
+  return view.apply(tensor.sizes(), tensor.strides(), tensor.storage_offset(), layout);
+}
+
+/// The picked rows of `tensor`, or an undefined tensor if they are not runs of memory.
+Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
+  Layout layout;
+  if (!layout_through(selection.view(), tensor, layout) || !layout.is_contiguous(1)) return {};
+  const Tensor& picks = selection.tensors().front();
+  const int64_t item = tensor.element_size();
+  const int64_t row = layout.numel(1) * item;
+  if (!worth_copying_directly(row * picks.numel())) return {};
+  c10::DimVector sizes(picks.sizes());
+  sizes.append(layout.sizes.begin() + 1, layout.sizes.end());
+  Tensor result = allocate(sizes, tensor.scalar_type());
+  if (result.numel() == 0) return result;
+  gather_rows(mutable_bytes(result), storage_bytes(tensor) + (layout.offset * item),
+              {.count = picks.numel(),
+               .size = row,
+               .to_stride = row,
+               .from_stride = layout.strides[0] * item},
+              selection.rows());
+  return result;
+}
+
+}  // namespace
+
+Tensor view(const Router& router, const Tensor& tensor, const BatchView& batch_view) {
+  const Route route = router.route(tensor);
+  if (Layout layout; route == Route::Direct && layout_through(batch_view, tensor, layout)) {
+    return make_view(tensor, layout);
+  }
+  return view_by_operators({tensor, route == Route::Host}, batch_view);
+}
+
+ObjectArray view(const ObjectArray& array, const BatchView& batch_view) {
+  const Layout& whole = array.layout();
+  Layout layout;
+  if (!batch_view.apply(whole.sizes, whole.strides, whole.offset, layout)) {
+    fail(ErrorKind::Runtime, "non-tensor data of shape ", c10::IntArrayRef(whole.sizes),
+         " does not start with the batch size ", ShapeRef(batch_view.source));
+  }
+  return array.view(std::move(layout));
+}
+
+c10::List<std::optional<Tensor>> aten_indices(const Selection& selection) {
+  c10::List<std::optional<Tensor>> indices;
+  for (const Tensor& tensor : selection.tensors()) {
+    indices.push_back(tensor.defined() ? std::optional(tensor) : std::nullopt);
+  }
+  return indices;
+}
+
+Index host_indices(const Selection& selection) {
+  Index index;
+  for (const Tensor& tensor : selection.tensors()) {
+    index.push_back(tensor.defined() ? IndexItem(tensor) : IndexItem(Slice()));
+  }
+  return index;
+}
+
+Tensor take(const Router& router, const Tensor& tensor, const Selection& selection) {
+  if (selection.is_basic()) return view(router, tensor, selection.view());
+  const Route route = router.route(tensor);
+  if (route == Route::Direct && selection.rows() != nullptr) {
+    if (Tensor rows = gather_directly(tensor, selection); rows.defined()) return rows;
+  }
+  const Tensor viewed = view_by_operators({tensor, route == Route::Host}, selection.view());
+  if (route == Route::Host)
+    return call_host("__getitem__", {viewed, IndexRef(host_indices(selection))});
+  return viewed.index(aten_indices(selection));
+}
+
+Tensor positions(const ObjectArray& array, const Selection& selection) {
+  const ObjectArray viewed = view(array, selection.view());
+  c10::List<std::optional<Tensor>> indices;
+  for (const Tensor& tensor : selection.tensors()) {
+    indices.push_back(tensor.defined() ? std::optional(tensor.cpu()) : std::nullopt);
+  }
+  const Tensor all = viewed.position_tensor();
+  Tensor picked = (selection.is_basic() ? all : all.index(indices)).contiguous();
+  if (!is_cpu_memory(picked)) {
+    fail(ErrorKind::Runtime,
+         "non-tensor data cannot be indexed by a tensor whose values are unknown");
+  }
+  return picked;
+}
+
+ObjectArray take(const ObjectArray& array, const Selection& selection) {
+  if (selection.is_basic()) return view(array, selection.view());
+  if (array.is_uniform()) {
+    c10::DimVector sizes = pinned(selection.batch());
+    const c10::DimVector& whole = array.layout().sizes;
+    sizes.append(whole.begin() + selection.view().source.size(), whole.end());
+    return {array.front(), sizes};
+  }
+  const Tensor cells = positions(array, selection);
+  return {array.read({cells.const_data_ptr<int64_t>(), static_cast<size_t>(cells.numel())}),
+          cells.sizes()};
+}
+
+Tensor reshape(const Router& router, const Tensor& tensor, size_t rank, ShapeRef batch,
+               Copying copying) {
+  TORCH_CHECK(std::cmp_greater_equal(tensor.dim(), rank),
+              "the tensor was resized and lost batch dimensions");
+  const Shape shape = concat(batch, tensor.sym_sizes().slice(rank));
+  const Route route = router.route(tensor);
+  if (route == Route::Host) {
+    return call_host(copying == Copying::Never ? "view" : "reshape", {tensor, ShapeRef(shape)});
+  }
+  if (const auto sizes = concrete(shape);
+      sizes && route == Route::Direct && tensor.is_contiguous()) {
+    Layout layout = Layout::contiguous(*sizes);
+    layout.offset = tensor.storage_offset();
+    if (layout.numel() == tensor.numel()) return make_view(tensor, layout);
+  }
+  return copying == Copying::Never ? tensor.view_symint(shape) : tensor.reshape_symint(shape);
+}
+
+ObjectArray reshape(const ObjectArray& array, size_t rank, ShapeRef batch) {
+  const Layout& old = array.layout();
+  c10::DimVector sizes = pinned(batch);
+  sizes.append(old.sizes.begin() + rank, old.sizes.end());
+  if (auto strides = at::detail::computeStride(old.sizes, old.strides, sizes)) {
+    return array.view({.sizes = sizes, .strides = std::move(*strides), .offset = old.offset});
+  }
+  if (array.is_uniform()) return {array.front(), sizes};
+  return {array.items(), sizes};
+}
+
+std::vector<Tensor> cut(const Router& router, const Tensor& tensor, size_t dim,
+                        c10::ArrayRef<BatchView> pieces) {
+  if (!pieces.empty() && tensor.requires_grad() && !router.hosted(tensor)) {
+    const auto along = static_cast<int64_t>(dim);
+    if (pieces[0].dims.size() < pieces[0].source.size()) return tensor.unbind(along);
+    Shape sizes;
+    for (const BatchView& piece : pieces) sizes.push_back(piece.dims[dim].size);
+    return tensor.split_with_sizes_symint(sizes, along);
+  }
+  std::vector<Tensor> views;
+  views.reserve(pieces.size());
+  for (const BatchView& piece : pieces) views.push_back(view(router, tensor, piece));
+  return views;
+}
+
+}  // namespace tensorgrove::leaf

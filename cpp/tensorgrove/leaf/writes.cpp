@@ -1,0 +1,212 @@
+#include "tensorgrove/leaf/writes.h"
+
+#include <ATen/core/List.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/view.h"
+
+namespace tensorgrove::leaf {
+namespace {
+
+/// The addresses that a tensor's storage covers. Where those are unknown, its identity stands in.
+struct Extent {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+};
+
+Extent extent_of(const Tensor& tensor) {
+  if (!tensor.has_storage()) return {};
+  if (is_cpu_memory(tensor)) {
+    const auto begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
+    return {.begin = begin, .end = begin + tensor.storage().nbytes()};
+  }
+  const auto identity = reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
+  return {.begin = identity, .end = identity + 1};
+}
+
+bool has_known_strides(const Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested() &&
+         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+std::vector<int64_t> to_vector(const Tensor& positions) {
+  const auto* first = positions.const_data_ptr<int64_t>();
+  return {first, first + positions.numel()};
+}
+
+}  // namespace
+
+Shape Writes::written_shape(const Trail& trail, ShapeRef target) const {
+  if (selection_ == nullptr) return to_shape(target);
+  const Shape& batch = selection_->view().source;
+  if (!starts_with(target, batch)) {
+    fail(ErrorKind::Runtime, op_, ": entry ", trail, " has shape ", target,
+         ", which does not start with the batch size ", ShapeRef(batch));
+  }
+  return concat(selection_->batch(), target.slice(batch.size()));
+}
+
+void Writes::check_no_overlap(const Trail& trail, const Layout& target) const {
+  Layout written = target;
+  if (selection_ != nullptr) selection_->view().apply(target.sizes, target.strides, 0, written);
+  if (written.overlaps_itself()) {
+    fail(ErrorKind::Runtime, op_, ": entry ", trail,
+         " is expanded, so several of its elements share one place. Call clone() before writing to "
+         "it.");
+  }
+}
+
+void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source) {
+  const Shape shape = written_shape(trail, target.sym_sizes());
+  if (!broadcasts_to(source.sym_sizes(), shape)) {
+    fail(selection_ == nullptr ? ErrorKind::InPlace : ErrorKind::Runtime, op_, ": entry ", trail,
+         " takes shape ", ShapeRef(shape), ", but the value has shape ", source.sym_sizes());
+  }
+  if (selection_ == nullptr && target.is_same(source)) return;
+  if (has_known_strides(target) && !target.is_contiguous())
+    check_no_overlap(trail, layout_of(target));
+  if (router_.direct(target) && router_.direct(source) && target.dtype() == source.dtype()) {
+    tensors_.push_back({.target = target, .source = source, .direct = true});
+    return;
+  }
+  naming_entry(op_, trail, [&] {
+    check_autograd_allows_write(target, source);
+    TORCH_CHECK(target.layout() == source.layout(), "cannot write a ", source.layout(),
+                " tensor into a ", target.layout(), " one");
+    TORCH_CHECK(selection_ == nullptr || !target.is_sparse(),
+                "cannot write into part of a sparse tensor");
+    Tensor cast = to(router_, source, {.device = target.device(), .dtype = target.scalar_type()});
+    tensors_.push_back({.target = target, .source = std::move(cast), .direct = false});
+  });
+}
+
+void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar& value) {
+  const Tensor source = naming_entry(op_, trail, [&] {
+    return at::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
+  });
+  if (selection_ != nullptr || !has_known_strides(target) || !layout_of(target).overlaps_itself()) {
+    return add(trail, target, source);
+  }
+  // One value fits an expanded tensor: write it once to each place.
+  Layout places = layout_of(target);
+  for (size_t dim = 0; dim < places.sizes.size(); ++dim) {
+    if (places.strides[dim] == 0) places.sizes[dim] = 1;
+  }
+  add(trail, target.as_strided(places.sizes, places.strides), source);
+}
+
+void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArray& source) {
+  const Shape shape = written_shape(trail, to_shape(target.layout().sizes));
+  ObjectWrite write{.target = target, .items = {source.front()}};
+  if (!source.is_uniform()) {
+    // A source with fewer dimensions is a batch of values, as a tensor would be.
+    const Shape given = to_shape(source.layout().sizes);
+    if (!broadcasts_to(given, shape)) {
+      fail(ErrorKind::Runtime, op_, ": entry ", trail, " takes ", ShapeRef(shape),
+           " non-tensor values, but got ", ShapeRef(given));
+    }
+    Tensor cells = source.position_tensor();
+    while (std::cmp_greater(cells.dim(), shape.size())) cells = cells.squeeze(0);
+    write.items = source.read(to_vector(cells.expand_symint(shape).contiguous()));
+    write.cells = target.positions();
+  }
+  if (selection_ != nullptr) {
+    write.cells = selection_->is_basic() ? view(target, selection_->view()).positions()
+                                         : to_vector(positions(target, *selection_));
+  }
+  if (write.cells) check_no_overlap(trail, target.layout());
+  // Rewriting a shared value with an equal one must not turn it into a value per element.
+  if (target.is_uniform() && source.is_uniform() && selection_ != nullptr &&
+      target.front().equals(source.front()))
+    return;
+  objects_.push_back(std::move(write));
+}
+
+void Writes::detach_aliased_sources() {
+  c10::SmallVector<Extent, 8> targets;
+  for (const TensorWrite& write : tensors_) targets.push_back(extent_of(write.target));
+  std::ranges::sort(targets, {}, &Extent::begin);
+  for (size_t i = 1; i < targets.size(); ++i)
+    targets[i].end = std::max(targets[i].end, targets[i - 1].end);
+  for (TensorWrite& write : tensors_) {
+    const Extent source = extent_of(write.source);
+    const Extent* past = std::ranges::lower_bound(targets, source.end, {}, &Extent::begin);
+    if (past != targets.begin() && (past - 1)->end > source.begin)
+      write.source = clone(router_, write.source);
+  }
+}
+
+bool Writes::write_directly(const TensorWrite& write) const {
+  const Tensor& target = write.target;
+  const Tensor& source = write.source;
+  // An earlier write may have given a base that the target shares a gradient.
+  if (!write.direct || !is_plain(target) || !source.is_contiguous()) return false;
+  if (!worth_copying_directly(source.nbytes())) return false;
+  Layout layout;
+  if (selection_ == nullptr) {
+    layout = layout_of(target);
+  } else if (!selection_->view().apply(target.sizes(), target.strides(), target.storage_offset(),
+                                       layout)) {
+    return false;
+  }
+  const int64_t item = target.element_size();
+  const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
+  const bool basic = selection_ == nullptr || selection_->is_basic();
+  if (source.numel() == 0) return false;
+  if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
+    std::memcpy(first_byte(), bytes(source), source.nbytes());
+    return true;
+  }
+  if (layout.sizes.empty() || !layout.is_contiguous(1) || (!basic && selection_->rows() == nullptr))
+    return false;
+  const int64_t count = basic ? layout.sizes[0] : selection_->tensors().front().numel();
+  if (count * layout.numel(1) != source.numel()) return false;
+  const int64_t row = layout.numel(1) * item;
+  const Rows rows{
+      .count = count, .size = row, .to_stride = layout.strides[0] * item, .from_stride = row};
+  if (basic) {
+    copy_rows(first_byte(), bytes(source), rows);
+  } else {
+    scatter_rows(first_byte(), bytes(source), rows, selection_->rows());
+  }
+  return true;
+}
+
+void Writes::write_by_operators(const TensorWrite& write) const {
+  const Tensor target =
+      selection_ == nullptr ? write.target : view(router_, write.target, selection_->view());
+  const bool basic = selection_ == nullptr || selection_->is_basic();
+  Tensor source = write.source;
+  const auto rank = static_cast<size_t>(target.dim()) + (basic ? 0 : selection_->batch().size()) -
+                    (basic ? 0 : selection_->view().dims.size());
+  while (std::cmp_greater(source.dim(), rank)) source = source.squeeze(0);
+  if (router_.hosted(target) || router_.hosted(source)) {
+    const Index index = basic ? Index{Ellipsis()} : host_indices(*selection_);
+    host.call("__setitem__", {target, IndexRef(index), source});
+  } else if (basic) {
+    target.copy_(source);
+  } else {
+    target.index_put_(aten_indices(*selection_), source);
+  }
+}
+
+void Writes::commit() {
+  if (!tensors_.empty()) detach_aliased_sources();
+  for (const TensorWrite& write : tensors_) {
+    if (!write_directly(write)) write_by_operators(write);
+  }
+  for (const ObjectWrite& write : objects_) {
+    if (write.cells) {
+      write.target.write(*write.cells, write.items);
+    } else {
+      write.target.fill(write.items.front());
+    }
+  }
+}
+
+}  // namespace tensorgrove::leaf

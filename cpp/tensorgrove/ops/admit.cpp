@@ -1,0 +1,218 @@
+#include "tensorgrove/ops/admit.h"
+
+#include <algorithm>
+
+#include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/ops/map.h"
+
+namespace tensorgrove {
+namespace {
+
+[[noreturn]] void fail_shape(const char* op, const Trail& trail, ShapeRef shape, ShapeRef batch) {
+  fail(ErrorKind::Runtime, op, ": entry ", trail, " has shape ", shape,
+       ", which does not start with the batch size ", batch);
+}
+
+void check_tensor(const char* op, const Trail& trail, const Tensor& tensor, ShapeRef batch) {
+  if (!batch.empty() && !starts_with(tensor.sym_sizes(), batch))
+    fail_shape(op, trail, tensor.sym_sizes(), batch);
+}
+
+bool needs_names(const Header& parent, const Header& child) {
+  return !parent.names.empty() && !parent.names.agrees(child.names, parent.batch.size());
+}
+
+Header fitted_header(const Header& parent, Header header) {
+  const size_t rank = parent.batch.size();
+  if (!starts_with(header.batch, parent.batch)) {
+    if (!starts_with(parent.batch, header.batch)) header.names = {};
+    header.batch = parent.batch;
+  }
+  if (needs_names(parent, header)) header.names = header.names.with_head(rank, parent.names, rank);
+  if (parent.device) header.device = parent.device;
+  return header;
+}
+
+TensorDict fit_non_tensor(const char* op, const Header& parent, const Trail& trail,
+                          const TensorDict& child) {
+  const NonTensorNode& leaf = as_non_tensor(child);
+  Header header = fitted_header(parent, leaf.header);
+  if (same_shape(header.batch, leaf.header.batch) && leaf.has_layout())
+    return non_tensor(leaf.array(), std::move(header));
+  if (leaf.is_stack()) fail_shape(op, trail, leaf.header.batch, parent.batch);
+  return non_tensor(leaf.front(), std::move(header));
+}
+
+Value fit(const char* op, const Header& parent, const Trail& trail, Value value) {
+  if (value.is_tensor()) {
+    const Tensor& tensor = value.tensor();
+    check_tensor(op, trail, tensor, parent.batch);
+    if (!parent.device || tensor.device() == *parent.device) return value;
+    return leaf::naming_entry(
+        op, trail, [&] { return leaf::to(leaf::Router(), tensor, {.device = parent.device}); });
+  }
+  const TensorDict& child = value.node();
+  const Header& own = child->header;
+  if (starts_with(own.batch, parent.batch) && !needs_names(parent, own) &&
+      (!parent.device || own.device == parent.device)) {
+    return value;
+  }
+  if (value.is_non_tensor()) return fit_non_tensor(op, parent, trail, child);
+
+  // A container that only we hold, such as one just made from a dict, is reused.
+  const bool reused = child->unique() && !child->locked();
+  Header header = fitted_header(parent, own);
+  Entries entries = reused ? child->replace({}) : child->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    entries.value(i) = fit(op, header, Trail(trail, entries.key(i)), std::move(entries.value(i)));
+  }
+  if (!reused) return make_node(std::move(header), std::move(entries));
+  child->header = std::move(header);
+  child->replace(std::move(entries));
+  return value;
+}
+
+/// A header to be installed once every change is known to be valid.
+using Changes = std::vector<std::pair<TensorDict, Header>>;
+
+void apply_changes(Changes& changes) {
+  for (auto& [td, header] : changes) {
+    td->header = std::move(header);
+    if (td->kind() != Node::Kind::NonTensor || !concrete(td.batch_size())) continue;
+    NonTensorNode& leaf = as_non_tensor(td);
+    leaf.set_array(leaf.array());
+  }
+}
+
+void plan_batch_size(const TensorDict& td, ShapeRef batch, const Trail& trail, Changes& changes) {
+  if (td->kind() == Node::Kind::NonTensor && as_non_tensor(td).is_stack()) {
+    fail_shape("batch_size", trail, td.batch_size(), batch);
+  }
+  Header header = td->header;
+  header.batch = to_shape(batch);
+  header.names = Names(header.names.list(batch.size()));
+  changes.emplace_back(td, std::move(header));
+  const Entries entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Trail here(trail, entries.key(i));
+    const Value& value = entries.value(i);
+    if (value.is_tensor()) {
+      check_tensor("batch_size", here, value.tensor(), batch);
+    } else if (!starts_with(value.shape(), batch)) {
+      plan_batch_size(value.node(), batch, here, changes);
+    }
+  }
+}
+
+/// Plans `change` to the header of every node.
+void plan_for_all(const TensorDict& td, c10::function_ref<void(Header&)> change, const Trail& trail,
+                  Changes& changes) {
+  change(changes.emplace_back(td, td->header).second);
+  const Entries& entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (entries.value(i).is_node())
+      plan_for_all(entries.value(i).node(), change, Trail(trail, entries.key(i)), changes);
+  }
+}
+
+void change_all(const TensorDict& td, c10::function_ref<void(Header&)> change) {
+  Changes changes;
+  plan_for_all(td, change, Trail(), changes);
+  apply_changes(changes);
+}
+
+/// The longest shape that all entries start with, or nothing if no entry constrains it.
+std::optional<Shape> common_prefix(const TensorDict& td, const Trail& trail) {
+  std::optional<Shape> prefix;
+  const Entries& entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Value& value = entries.value(i);
+    std::optional<Shape> own;
+    if (value.is_nested()) {
+      own = common_prefix(value.node(), Trail(trail, entries.key(i)));
+    } else if (value.is_tensor() || as_non_tensor(value.node()).is_stack()) {
+      own = to_shape(value.shape());
+    }
+    if (!own) continue;
+    if (!prefix) prefix = own;
+    prefix->erase(std::ranges::mismatch(*prefix, *own).in1, prefix->end());
+  }
+  return prefix;
+}
+
+void grow_batch_sizes(const TensorDict& td, size_t max_dims, const Trail& trail) {
+  if (std::optional<Shape> batch = common_prefix(td, trail)) {
+    batch->resize(std::min(batch->size(), max_dims));
+    set_batch_size(td, *batch);
+  }
+  const Entries entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (entries.value(i).is_nested())
+      grow_batch_sizes(entries.value(i).node(), max_dims, Trail(trail, entries.key(i)));
+  }
+}
+
+}  // namespace
+
+void check_nesting(const char* op, const Node& parent, const Trail& trail, const Node& child) {
+  // Level by level and without repeats, so that shared children cannot make it exponential.
+  c10::SmallVector<const Node*, 8> level{&child};
+  for (size_t depth = trail.depth(); !level.empty(); ++depth) {
+    c10::SmallVector<const Node*, 8> below;
+    for (const Node* node : level) {
+      if (node == &parent)
+        fail(ErrorKind::Value, op, ": entry ", trail, " would make the tensordict contain itself");
+      if (depth >= kMaxDepth && !node->entries().empty()) trail.too_deep();
+      for (const Value& value : node->entries().values()) {
+        if (value.is_nested()) below.push_back(&*value.node());
+      }
+    }
+    std::ranges::sort(below);
+    below.erase(std::unique(below.begin(), below.end()), below.end());
+    level = std::move(below);
+  }
+}
+
+Value admit(const char* op, const Node& parent, const Trail& trail, Value value) {
+  if (!value.defined())
+    fail(ErrorKind::Value, op, ": the value for entry ", trail, " is undefined");
+  if (value.is_nested()) check_nesting(op, parent, trail, *value.node());
+  return fit(op, parent.header, trail, std::move(value));
+}
+
+void adopt_names(const TensorDict& parent, const Value& child) {
+  if (!child.is_nested() || child.node()->header.names.empty() || !parent->header.names.empty())
+    return;
+  std::vector<Name> names = child.node()->header.names.list(parent.dim());
+  if (!Names(names).empty()) set_names(parent, std::move(names));
+}
+
+void set_batch_size(const TensorDict& td, ShapeRef batch) {
+  check_sizes("batch_size", batch);
+  if (same_shape(td.batch_size(), batch)) return;
+  Changes changes;
+  plan_batch_size(td, batch, Trail(), changes);
+  apply_changes(changes);
+}
+
+const TensorDict& auto_batch_size_(const TensorDict& td, size_t max_dims) {
+  grow_batch_sizes(td, max_dims, Trail());
+  return td;
+}
+
+void set_names(const TensorDict& td, std::vector<Name> names) {
+  const size_t rank = td.dim();
+  if (names.size() != rank) {
+    fail(ErrorKind::Value, "names: got ", names.size(), " names for the batch size ",
+         ShapeRef(td.batch_size()));
+  }
+  const Names head(std::move(names));
+  change_all(td, [&](Header& header) { header.names = header.names.with_head(rank, head, rank); });
+}
+
+const TensorDict& clear_device_(const TensorDict& td) {
+  change_all(td, [](Header& header) { header.device.reset(); });
+  return td;
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "tensorgrove/core/node.h"
+
+/// The rules that tie entries to their container's batch size, names and device.
+namespace tensorgrove {
+
+/// What `parent` would store for `value` at `trail`. That is the value itself where it fits; a
+/// container with another batch size or other names is shallow-copied, and anything on another
+/// device is moved. Throws if a shape does not start with the batch size, or if the result would
+/// contain itself or nest too deep. Changes nothing that anyone else can see.
+Value admit(const char* op, const Node& parent, const Trail& trail, Value value);
+
+/// The part of `admit` that refuses cycles and nesting past kMaxDepth.
+void check_nesting(const char* op, const Node& parent, const Trail& trail, const Node& child);
+
+/// Gives an unnamed `parent` the names of a `child` that it has just stored.
+void adopt_names(const TensorDict& parent, const Value& child);
+
+/// Changes the batch size in place, and that of nested containers that no longer start with it.
+/// Throws, and changes nothing, if a tensor does not fit.
+void set_batch_size(const TensorDict& td, ShapeRef batch);
+
+/// Sets the batch size to the longest shape, of at most `max_dims`, that all entries start with.
+const TensorDict& auto_batch_size_(const TensorDict& td, size_t max_dims = SIZE_MAX);
+
+/// Names the batch dimensions in place, in nested containers too. Takes one item for each.
+void set_names(const TensorDict& td, std::vector<Name> names);
+
+/// Forgets the device in place, in nested containers too, so that entries may be anywhere.
+const TensorDict& clear_device_(const TensorDict& td);
+
+}  // namespace tensorgrove

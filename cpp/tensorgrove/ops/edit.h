@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "tensorgrove/core/node.h"
+#include "tensorgrove/leaf/writes.h"
+
+namespace tensorgrove {
+
+/// A change to containers that happens whole or not at all.
+///
+/// Entries are added and removed at once, and put back if the Edit dies uncommitted. Values are
+/// written in place only by `commit`, when nothing can fail any more.
+class Edit {
+ public:
+  /// `router` and `selection` must outlive the Edit. In-place writes go to the selection, if any.
+  Edit(const char* op, const leaf::Router& router, const leaf::Selection* selection = nullptr)
+      : op_(op), writes_(op, router, selection) {}
+  Edit(const Edit&) = delete;
+  Edit& operator=(const Edit&) = delete;
+  ~Edit();
+
+  const char* op() const { return op_; }
+  leaf::Writes& writes() { return writes_; }
+
+  /// Admits `value` as the entry of `parent` that `trail` leads to, and returns what was stored.
+  Value put(const TensorDict& parent, const Trail& trail, Value value);
+  void erase(const TensorDict& parent, const Trail& trail);
+  /// Plans to write the leaf `source` into the leaf `target`.
+  void write(const Trail& trail, const Value& target, const Value& source);
+
+  using AtEntry = c10::function_ref<void(const TensorDict& parent, const Trail& trail)>;
+  /// Calls `action` at the end of `path`, creating the containers on the way.
+  void reach(const TensorDict& root, PathRef path, AtEntry action, const Trail& above = {});
+
+  void commit();
+
+ private:
+  struct Undo {
+    TensorDict parent;
+    Key key;
+    Value old;
+    /// Set for a removal, whose place in the order must come back too.
+    std::unique_ptr<Entries> entries;
+  };
+
+  const char* op_;
+  leaf::Writes writes_;
+  c10::SmallVector<Undo, 8> undos_;
+  bool committed_ = false;
+};
+
+}  // namespace tensorgrove

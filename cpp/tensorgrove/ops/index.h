@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorgrove/core/node.h"
+
+/// Reading and writing along batch dimensions, by the rules of torch's indexing.
+namespace tensorgrove {
+
+/// `td[where]`: views for integers and slices, copies once a tensor takes part. An index that
+/// selects everything returns `td` itself.
+TensorDict index(const TensorDict& td, IndexRef where);
+
+/// `td[where] = source`, whole or not at all. The leaves of a container go to the entries with the
+/// same keys, which are created at full size, as zeros or none, if they are missing. A tensor goes
+/// to every tensor. Sources are broadcast and cast.
+void assign(const TensorDict& td, IndexRef where, const Value& source);
+void assign(const TensorDict& td, IndexRef where, const at::Scalar& source);
+
+/// A view for each position along `dim`, without that dimension.
+std::vector<TensorDict> unbind(const TensorDict& td, int64_t dim);
+
+/// Views of consecutive pieces along `dim`, each `size` long but perhaps the last.
+std::vector<TensorDict> split(const TensorDict& td, const SymInt& size, int64_t dim = 0);
+/// Views of consecutive pieces of the given sizes, which must add up.
+std::vector<TensorDict> split_with_sizes(const TensorDict& td, ShapeRef sizes, int64_t dim = 0);
+/// At most `count` pieces of equal size, but perhaps the last.
+std::vector<TensorDict> chunk(const TensorDict& td, int64_t count, int64_t dim = 0);
+
+}  // namespace tensorgrove

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "tensorgrove/core/node.h"
+
+/// Joining containers that have the same keys. Leaves are paired by key, and copied.
+namespace tensorgrove {
+
+/// `parts`, which have one batch size, along a new batch dimension.
+TensorDict stack(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
+
+/// `parts` along an existing batch dimension.
+TensorDict cat(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
+
+/// Delivers `result` in a caller's `out`: entries that it has are written in place, and the others
+/// are added. Throws, and changes nothing, if the batch sizes differ.
+const TensorDict& write_out(const char* op, const TensorDict& out, const TensorDict& result);
+
+}  // namespace tensorgrove

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+
+#include "tensorgrove/core/node.h"
+#include "tensorgrove/ops/walk.h"
+
+/// Putting values into containers. Each of these changes everything it was asked to, or throws
+/// and changes nothing.
+namespace tensorgrove {
+
+/// A container that takes the values of `entries`, which must start with the header's batch size.
+TensorDict make_tensordict(std::span<Item> entries, Header header = {});
+
+/// The short form: `make_tensordict({{"a", x}, {{"next", "b"}, y}}, {4})`.
+TensorDict make_tensordict(std::initializer_list<Item> entries,
+                           std::initializer_list<SymInt> batch);
+
+/// Stores `value` itself under `path`, creating containers on the way. Returns `td`.
+const TensorDict& set(const TensorDict& td, const Path& path, Value value);
+
+/// Copies `value` into the entry at `path`, which must exist. Works on a locked container.
+const TensorDict& set_(const TensorDict& td, const Path& path, const Value& value);
+
+/// `set_` if the entry exists, else `set`.
+const TensorDict& set_or_write(const TensorDict& td, const Path& path, const Value& value);
+
+/// Removes the entry at `path` and returns it. Throws if there is none.
+Value pop(const TensorDict& td, const Path& path);
+
+struct UpdateOptions {
+  /// Store clones, not the source's own tensors.
+  bool clone = false;
+  /// Copy into the entries that exist.
+  bool inplace = false;
+  /// Where batch sizes differ, take the source's.
+  bool update_batch_size = false;
+};
+
+/// Sets every entry of `source` in `td`, merging nested containers. Returns `td`.
+const TensorDict& update(const TensorDict& td, const TensorDict& source,
+                         const UpdateOptions& options = {});
+
+/// Copies the leaves of `source` into those that `td` has too. Throws if there are none.
+const TensorDict& update_(const TensorDict& td, const TensorDict& source);
+
+}  // namespace tensorgrove

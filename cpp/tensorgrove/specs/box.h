@@ -1,0 +1,50 @@
+#pragma once
+
+#include "tensorgrove/specs/spec.h"
+
+namespace tensorgrove {
+
+/// Numbers between two bounds, both included, or with no bounds. Make one with `bounded` or
+/// `unbounded`.
+class BoxSpec final : public Spec {
+ public:
+  /// The bounds are broadcast to `shape` and cast. Both are undefined for an unbounded spec.
+  BoxSpec(const Tensor& low, const Tensor& high, c10::IntArrayRef shape,
+          const SpecOptions& options);
+
+  bool is_bounded() const { return low_.defined(); }
+  bool is_continuous() const;
+  /// For an unbounded spec these are the extremes of the dtype.
+  Tensor low() const;
+  Tensor high() const;
+  /// Replaces the bounds of a bounded spec. An undefined one stays.
+  void set_bounds(const Tensor& low, const Tensor& high);
+
+  std::string_view class_name() const override;
+  /// Uniform between finite bounds. As in Gymnasium, exponential from a single finite bound, and
+  /// normal with none.
+  Value rand(c10::IntArrayRef lead = {}) const override;
+  bool is_in(const Value& value) const override;
+  Value project(const Value& value) const override;
+  TensorDict parameters() const override;
+  Ref<Spec> rebuilt(const TensorDict& parameters,
+                    const leaf::Destination& destination) const override;
+  std::string repr() const override;
+
+ private:
+  Tensor as_bound(const char* name, const Tensor& bound) const;
+  Tensor rand_real(c10::IntArrayRef sizes) const;
+  Tensor rand_integer(c10::IntArrayRef sizes) const;
+
+  Tensor low_;
+  Tensor high_;
+};
+
+/// With no shape, that of the bounds. The dtype defaults to torch's default.
+Ref<BoxSpec> bounded(const Tensor& low, const Tensor& high,
+                     std::optional<c10::IntArrayRef> shape = {}, const SpecOptions& options = {});
+Ref<BoxSpec> bounded(double low, double high, c10::IntArrayRef shape,
+                     const SpecOptions& options = {});
+Ref<BoxSpec> unbounded(c10::IntArrayRef shape, const SpecOptions& options = {});
+
+}  // namespace tensorgrove

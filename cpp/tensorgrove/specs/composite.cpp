@@ -1,0 +1,215 @@
+#include "tensorgrove/specs/composite.h"
+
+#include <algorithm>
+
+#include "tensorgrove/specs/transform.h"
+
+namespace tensorgrove {
+namespace {
+
+std::atomic<uint64_t> changes_of_watched_specs = 0;
+
+bool has_prefix(c10::IntArrayRef shape, c10::IntArrayRef prefix) {
+  return shape.size() >= prefix.size() && shape.slice(0, prefix.size()) == prefix;
+}
+
+/// Counts how deep this thread is inside Composites.
+class Nesting {
+ public:
+  Nesting() {
+    if (depth > kMaxDepth)
+      fail(ErrorKind::Value, "the Composite nests deeper than the limit of ", kMaxDepth, " levels");
+    ++depth;
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth; }
+
+ private:
+  static inline thread_local size_t depth = 0;
+};
+
+}  // namespace
+
+void Composite::for_each(c10::function_ref<void(const Key&, const Ref<Spec>&)> action) const {
+  const Nesting nesting;
+  for (const auto& [key, spec] : c10::SmallVector<Entry, 4>(entries_.begin(), entries_.end()))
+    action(key, spec);
+}
+
+const Ref<Spec>* Composite::find(PathRef path) const {
+  const Composite* parent = this;
+  const Ref<Spec>* found = nullptr;
+  for (const Key& key : path) {
+    if (parent == nullptr) return nullptr;
+    const auto entry = std::ranges::find(parent->entries_, key, &Entry::first);
+    if (entry == parent->entries_.end()) return nullptr;
+    found = &entry->second;
+    parent = as_composite(*found);
+  }
+  return found;
+}
+
+Ref<Spec> Composite::at(const Path& path) const {
+  if (const Ref<Spec>* found = find(path)) return *found;
+  const Composite* parent = this;
+  for (const Key& key : path) {
+    const Ref<Spec>* next = parent->find(key);
+    if (next != nullptr && as_composite(*next) != nullptr) {
+      parent = as_composite(*next);
+      continue;
+    }
+    std::vector<Key> keys;
+    for (const Entry& entry : parent->entries_) keys.push_back(entry.first);
+    fail(ErrorKind::Key, "Composite: key ", path, " not found. ",
+         next == nullptr ? suggest(key, keys) : "");
+  }
+  fail(ErrorKind::Key, "Composite: a key needs at least one part");
+}
+
+std::vector<SpecItem> Composite::items(const WalkOptions& options) const {
+  std::vector<SpecItem> found;
+  for_each([&](const Key& key, const Ref<Spec>& spec) {
+    const Composite* child = as_composite(spec);
+    const bool is_listed = child == nullptr || !options.leaves_only;
+    const bool comes_last = options.order == WalkOrder::ChildrenFirst;
+    if (is_listed && !comes_last) found.push_back({.path = key, .spec = spec});
+    if (child != nullptr && options.nested) {
+      for (SpecItem& item : child->items(options))
+        found.push_back({.path = Path(key) / item.path, .spec = std::move(item.spec)});
+    }
+    if (is_listed && comes_last) found.push_back({.path = key, .spec = spec});
+  });
+  return found;
+}
+
+Ref<Spec> Composite::fitted(const Key& key, Ref<Spec> spec) const {
+  if (!spec) return spec;
+  if (const Composite* child = as_composite(spec)) {
+    const auto is_this = [&](const SpecItem& item) { return item.spec.get() == this; };
+    if (child == this || std::ranges::any_of(child->items({.nested = true}), is_this)) {
+      fail(ErrorKind::Value, "Composite: entry ", Path(key), " would make the spec contain itself");
+    }
+    if (child->shape_.size() < shape_.size() && has_prefix(shape_, child->shape_)) {
+      spec = clone(spec);
+      as_composite(spec)->set_shape(shape_);
+    }
+  }
+  if (!has_prefix(spec->shape(), shape_)) {
+    fail(ErrorKind::Value, "Composite: entry ", Path(key), " has shape ",
+         c10::IntArrayRef(spec->shape()), ", which does not start with ", c10::IntArrayRef(shape_));
+  }
+  return to(spec, {.device = device_});
+}
+
+void Composite::prepare_change(const Path& path) const {
+  if (locked_)
+    fail(ErrorKind::Runtime, "Composite: cannot change entry ", path,
+         " of a locked spec. Call unlock_() first.");
+  if (watched_) ++changes_of_watched_specs;
+}
+
+void Composite::put(const Key& key, Ref<Spec> spec) {
+  const auto entry = std::ranges::find(entries_, key, &Entry::first);
+  if (entry == entries_.end()) {
+    entries_.emplace_back(key, std::move(spec));
+  } else {
+    std::swap(entry->second, spec);
+  }
+}
+
+void Composite::set(const Path& path, Ref<Spec> spec) {
+  if (path.empty() || path.size() > kMaxDepth)
+    fail(ErrorKind::Key, "Composite: a key needs 1 to ", kMaxDepth, " parts");
+  if (path.size() > 1) {
+    const Ref<Spec>* found = find(path.front());
+    const Ref<Spec> child =
+        found != nullptr && *found ? *found : make_ref<Composite>(shape_, device_);
+    if (as_composite(child) == nullptr) {
+      fail(ErrorKind::Value, "Composite: there can be no entry ", path, ", because ",
+           Path(path.front()), " is a leaf");
+    }
+    const bool is_new = found == nullptr || !*found;
+    as_composite(child)->set(Path(PathRef(path).slice(1)), std::move(spec));
+    if (!is_new) return;
+    spec = child;
+  }
+  prepare_change(path);
+  put(path.front(), fitted(path.front(), std::move(spec)));
+}
+
+Ref<Spec> Composite::pop(const Path& path) {
+  Ref<Spec> removed = at(path);
+  Composite* parent = path.size() == 1 ? this : as_composite(*find(path.parent()));
+  parent->prepare_change(path);
+  parent->entries_.erase(std::ranges::find(parent->entries_, path.back(), &Entry::first));
+  return removed;
+}
+
+void Composite::plan_update(const Composite& other,
+                            std::vector<std::pair<Ref<Composite>, Entry>>& plan) {
+  other.for_each([&](const Key& key, const Ref<Spec>& spec) {
+    const Ref<Spec>* own = find(key);
+    if (own != nullptr && as_composite(*own) != nullptr && as_composite(spec) != nullptr) {
+      return as_composite(*own)->plan_update(*as_composite(spec), plan);
+    }
+    prepare_change(key);
+    plan.emplace_back(Ref(this), Entry(key, fitted(key, spec)));
+  });
+}
+
+void Composite::update(const Composite& other) {
+  std::vector<std::pair<Ref<Composite>, Entry>> plan;
+  plan_update(other, plan);
+  for (auto& [parent, entry] : plan) parent->put(entry.first, std::move(entry.second));
+}
+
+void Composite::set_shape(c10::IntArrayRef shape) {
+  check_sizes("Composite", to_shape(shape));
+  if (locked_)
+    fail(ErrorKind::Runtime,
+         "Composite: cannot change the shape of a locked spec. Call unlock_() first.");
+  const Ref<Composite> resized = make_ref<Composite>(shape, device_);
+  for_each([&](const Key& key, const Ref<Spec>& spec) {
+    const bool is_hollow = as_composite(spec) != nullptr && as_composite(spec)->leaves().empty();
+    Ref<Spec> entry = is_hollow && !has_prefix(spec->shape(), shape) ? clone(spec) : spec;
+    if (entry != spec) as_composite(entry)->set_shape(shape);
+    resized->set(key, std::move(entry));
+  });
+  if (watched_) ++changes_of_watched_specs;
+  shape_ = resized->shape_;
+  std::swap(entries_, resized->entries_);
+}
+
+void Composite::set_locked(bool locked) {
+  for_each([&](const Key&, const Ref<Spec>& spec) {
+    if (Composite* child = as_composite(spec)) child->set_locked(locked);
+  });
+  locked_ = locked;
+}
+
+void Composite::watch() {
+  for_each([](const Key&, const Ref<Spec>& spec) {
+    if (Composite* child = as_composite(spec)) child->watch();
+  });
+  watched_ = true;
+}
+
+uint64_t Composite::epoch() { return changes_of_watched_specs.load(std::memory_order_relaxed); }
+
+void Composite::visit(Visitor visitor) const {
+  for (const Entry& entry : entries_) {
+    if (entry.second) entry.second->visit_as_child(visitor);
+  }
+}
+
+void Composite::clear() { const std::vector<Entry> dropped = std::exchange(entries_, {}); }
+
+Ref<Composite> composite(c10::ArrayRef<SpecItem> entries, c10::IntArrayRef shape,
+                         std::optional<at::Device> device) {
+  Ref<Composite> result = make_ref<Composite>(shape, device);
+  for (const SpecItem& entry : entries) result->set(entry.path, entry.spec);
+  return result;
+}
+
+}  // namespace tensorgrove

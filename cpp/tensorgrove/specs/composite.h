@@ -1,0 +1,98 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorgrove/ops/walk.h"
+#include "tensorgrove/specs/spec.h"
+
+namespace tensorgrove {
+
+/// A spec with its full key. The spec may be null, which stands for "no constraint, no value".
+struct SpecItem {
+  Path path;
+  Ref<Spec> spec;
+};
+
+/// The spec of a TensorDict: named specs whose shapes start with its own.
+class Composite final : public Spec {
+ public:
+  explicit Composite(c10::IntArrayRef shape = {}, std::optional<at::Device> device = {})
+      : Spec(shape, device, {}) {}
+
+  bool empty() const { return entries_.empty(); }
+  /// The entry at `path`, or null if there is none. Valid until the spec changes.
+  const Ref<Spec>* find(PathRef path) const;
+  /// Throws if there is no such entry, suggesting the nearest key.
+  Ref<Spec> at(const Path& path) const;
+  /// A snapshot of the entries. The options' leaf test is not used.
+  std::vector<SpecItem> items(const WalkOptions& options = {}) const;
+  std::vector<SpecItem> leaves() const { return items({.nested = true, .leaves_only = true}); }
+
+  /// Stores `spec`, moved to this one's device, creating Composites on the way. Throws, and
+  /// changes nothing, if its shape does not start with this one's or if this one is locked.
+  void set(const Path& path, Ref<Spec> spec);
+  Ref<Spec> pop(const Path& path);
+  /// Sets every entry of `other`, merging nested Composites; whole or not at all.
+  void update(const Composite& other);
+  /// Throws unless the shapes of all entries can start with `shape`.
+  void set_shape(c10::IntArrayRef shape);
+
+  bool locked() const { return locked_; }
+  /// Locks or unlocks the keys, at every level.
+  void set_locked(bool locked);
+
+  /// Marks this Composite and those in it, so that `epoch` moves whenever one of them changes.
+  /// That lets what is derived from specs be cached.
+  void watch();
+  static uint64_t epoch();
+
+  /// The dtype that all leaves share, if there is one.
+  std::optional<at::ScalarType> dtype() const override;
+  std::string_view class_name() const override { return "Composite"; }
+  Value rand(c10::IntArrayRef lead = {}) const override;
+  Value full(c10::IntArrayRef lead, int64_t fill) const override;
+  /// Entries that the spec does not name are ignored.
+  bool is_in(const Value& value) const override;
+  Value project(const Value& value) const override;
+  Value encode(const Value& raw) const override;
+  Value decode(const Value& value) const override;
+  TensorDict parameters() const override;
+  Ref<Spec> rebuilt(const TensorDict& parameters,
+                    const leaf::Destination& destination) const override;
+  bool equals(const Spec& other) const override;
+  std::string repr() const override;
+
+  void visit(Visitor visitor) const override;
+  void clear() override;
+
+ private:
+  using Entry = std::pair<Key, Ref<Spec>>;
+
+  /// Calls `action` on a snapshot of the entries. All recursion passes here, and is limited here.
+  void for_each(c10::function_ref<void(const Key&, const Ref<Spec>&)> action) const;
+  /// A container with `make`'s value for each entry that is not null.
+  TensorDict build(c10::IntArrayRef lead,
+                   c10::function_ref<Value(const Key&, const Spec&)> make) const;
+  /// `value` with `convert` applied to each entry that has a spec.
+  TensorDict converted(const char* op, const Value& value,
+                       Value (Spec::*convert)(const Value&) const) const;
+  Ref<Spec> fitted(const Key& key, Ref<Spec> spec) const;
+  void prepare_change(const Path& path) const;
+  void put(const Key& key, Ref<Spec> spec);
+  void plan_update(const Composite& other, std::vector<std::pair<Ref<Composite>, Entry>>& plan);
+
+  std::vector<Entry> entries_;
+  bool locked_ = false;
+  bool watched_ = false;
+};
+
+/// A Composite of the given entries: `composite({{"observation", unbounded({4})}})`.
+Ref<Composite> composite(c10::ArrayRef<SpecItem> entries, c10::IntArrayRef shape = {},
+                         std::optional<at::Device> device = {});
+
+/// `spec` as a Composite, or null if it is a leaf or null.
+inline Composite* as_composite(const Ref<Spec>& spec) {
+  return dynamic_cast<Composite*>(spec.get());
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,169 @@
+#include <ATen/Dispatch.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/where.h>
+
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/specs/draw.h"
+
+namespace tensorgrove {
+namespace {
+
+/// Where each choice's options start in a mask or a one-hot vector.
+Tensor starts_of(c10::IntArrayRef counts, at::Device device) {
+  const Tensor sizes = at::tensor(counts);
+  return sizes.cumsum(0).sub(sizes).to(device);
+}
+
+Tensor with_last_size(const Tensor& tensor, c10::IntArrayRef like) {
+  c10::DimVector sizes(like);
+  sizes.back() = tensor.size(-1);
+  return tensor.expand(sizes);
+}
+
+}  // namespace
+
+Tensor DiscreteSpec::limits(at::Device device) const {
+  return (nvec_.defined() ? nvec_ : at::tensor(counts())).to(device);
+}
+
+Tensor DiscreteSpec::to_positions(const Tensor& value) const {
+  if (!is_one_hot()) return (is_multi() ? value : value.unsqueeze(-1)).to(at::kLong);
+  if (value.dim() == 0 || value.size(-1) != shape_.back()) {
+    fail(ErrorKind::Runtime, "a one-hot value must end in a dimension of size ", shape_.back(),
+         ", got shape ", value.sizes());
+  }
+  std::vector<Tensor> choices = (value.scalar_type() == at::kBool ? value.to(at::kByte) : value)
+                                    .split_with_sizes(counts_, -1);
+  for (Tensor& choice : choices) choice = choice.argmax(-1);
+  return at::stack(choices, -1);
+}
+
+Tensor DiscreteSpec::from_positions(const Tensor& positions) const {
+  if (!is_one_hot()) return (is_multi() ? positions : positions.squeeze(-1)).to(scalar_type());
+  c10::DimVector sizes(positions.sizes());
+  sizes.back() = shape_.back();
+  return positions.new_zeros(sizes, scalar_type())
+      .scatter_(-1, positions.add(starts_of(counts_, positions.device())), 1);
+}
+
+Tensor DiscreteSpec::allowed(const Tensor& positions) const {
+  const at::Device device = positions.device();
+  return with_last_size(mask_.to(device), positions.sizes())
+      .gather(-1, positions.add(starts_of(counts_, device)));
+}
+
+Tensor DiscreteSpec::rand_positions(c10::IntArrayRef sizes) const {
+  const at::TensorOptions as_long = options().dtype(at::kLong);
+  std::vector<Tensor> choices;
+  if (mask_.defined()) {
+    for (const Tensor& part : mask_.split_with_sizes(counts_, -1)) {
+      if (!part.any(-1).all().is_nonzero())
+        fail(ErrorKind::Runtime, "rand: the mask allows no option of some choice");
+      c10::DimVector full(sizes);
+      full.push_back(part.size(-1));
+      choices.push_back(part.expand(full)
+                            .reshape({-1, full.back()})
+                            .to(at::kFloat)
+                            .multinomial(1)
+                            .reshape(sizes));
+    }
+  } else if (nvec_.defined()) {
+    c10::DimVector full(sizes);
+    full.push_back(shape_.back());
+    return at::rand(full, options().dtype(at::kDouble)).mul(nvec_).to(at::kLong);
+  } else {
+    for (const int64_t count : counts_) choices.push_back(at::randint(count, sizes, as_long));
+  }
+  return at::stack(choices, -1);
+}
+
+Tensor DiscreteSpec::rand_directly(c10::IntArrayRef lead) const {
+  Tensor sample = leaf::allocate(shape_after(lead), scalar_type());
+  const int64_t width = is_one_hot() ? counts_.front() : 1;
+  c10::SmallVector<int64_t, 16> positions(sample.numel() / width);
+  draw::integers(counts_.front(), positions);
+  AT_DISPATCH_ALL_TYPES_AND(at::kBool, scalar_type(), "rand", [&] {
+    auto* out = sample.mutable_data_ptr<scalar_t>();
+    for (const int64_t position : positions) {
+      if (is_one_hot()) {
+        std::fill_n(out, width, scalar_t{0});
+        out[position] = 1;
+      } else {
+        *out = static_cast<scalar_t>(position);
+      }
+      out += width;
+    }
+  });
+  return sample;
+}
+
+Value DiscreteSpec::rand(c10::IntArrayRef lead) const {
+  const at::ScalarType type = scalar_type();
+  const bool is_simple = type == at::kLong || type == at::kBool || type == at::kChar ||
+                         type == at::kInt || type == at::kFloat;
+  if (is_simple && !is_multi() && !mask_.defined() && device_ == at::Device(at::kCPU) &&
+      leaf::Router().can_allocate()) {
+    return rand_directly(lead);
+  }
+  c10::DimVector sizes = shape_after(lead);
+  sizes.resize(lead.size() + rows().size());
+  return from_positions(rand_positions(sizes));
+}
+
+bool DiscreteSpec::is_in(const Value& value) const {
+  if (!has_form(value) || (rows().size() < shape_.size() && value.shape().back() != shape_.back()))
+    return false;
+  const Tensor positions = to_positions(value.tensor());
+  const bool in_range =
+      positions.ge(0).logical_and(positions.lt(limits(positions.device()))).all().is_nonzero();
+  return in_range && from_positions(positions).equal(value.tensor()) &&
+         (!mask_.defined() || allowed(positions).all().is_nonzero());
+}
+
+Value DiscreteSpec::project(const Value& value) const {
+  Tensor tensor = fitting_tensor("project", value).detach();
+  const at::Device device = tensor.device();
+  if (is_one_hot()) {
+    if (mask_.defined())
+      tensor = tensor.to(at::kDouble).masked_fill(mask_.to(device).logical_not(), -INFINITY);
+  } else if (tensor.is_floating_point()) {
+    tensor = tensor.to(at::kDouble).nan_to_num().round().clamp(-1, 0x1p62);
+  }
+  Tensor positions = to_positions(tensor).clamp_min(0).minimum(limits(device).sub(1));
+  if (mask_.defined()) {
+    const Tensor kept = allowed(positions);
+    if (!kept.all().is_nonzero()) {
+      positions =
+          at::where(kept, positions,
+                    rand_positions(positions.sizes().slice(0, positions.dim() - 1)).to(device));
+    }
+  }
+  return from_positions(positions);
+}
+
+Value DiscreteSpec::encode(const Value& raw) const {
+  if (!is_one_hot()) return Spec::encode(raw);
+  const Tensor& given = as_tensor("encode", raw);
+  const Tensor positions =
+      (is_multi() ? given : given.unsqueeze(-1)).to(options().dtype(at::kLong));
+  if (positions.dim() == 0 || positions.size(-1) != std::ssize(counts_)) {
+    fail(ErrorKind::Runtime, "encode: expected ", counts_.size(),
+         " positions in the last dimension, got shape ", given.sizes());
+  }
+  if (positions.lt(0).logical_or(positions.ge(limits(positions.device()))).any().is_nonzero()) {
+    fail(ErrorKind::Assertion, "encode: a position lies outside the spec's ", counts(), " options");
+  }
+  return from_positions(positions);
+}
+
+Value DiscreteSpec::decode(const Value& value) const {
+  if (!is_one_hot()) return value;
+  const Tensor positions = to_positions(as_tensor("decode", value));
+  return is_multi() ? positions : positions.squeeze(-1);
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "tensorgrove/specs/spec.h"
+
+namespace tensorgrove {
+
+/// Any value that is no tensor. Samples and zeros are the example.
+class NonTensorSpec final : public Spec {
+ public:
+  explicit NonTensorSpec(c10::IntArrayRef shape, Object example = {},
+                         const SpecOptions& options = {})
+      : Spec(shape, options.device, options.dtype), example_(std::move(example)) {}
+
+  const Object& example() const { return example_; }
+
+  std::string_view class_name() const override { return "NonTensor"; }
+  Value rand(c10::IntArrayRef lead = {}) const override { return zero(lead); }
+  Value full(c10::IntArrayRef lead, int64_t fill) const override;
+  bool is_in(const Value& value) const override { return value.is_non_tensor(); }
+  Value project(const Value& value) const override { return value; }
+  Value encode(const Value& raw) const override;
+  TensorDict parameters() const override { return make_node({.batch = to_shape(shape_)}); }
+  Ref<Spec> rebuilt(const TensorDict& parameters,
+                    const leaf::Destination& destination) const override;
+  std::string repr() const override {
+    return describe("None", "None,\nexample_data=" + example_.text());
+  }
+
+  void visit(Visitor visitor) const override { example_.visit(visitor); }
+  void clear() override { example_ = {}; }
+
+ private:
+  Object example_;
+};
+
+}  // namespace tensorgrove

@@ -1,0 +1,92 @@
+#include "tensorgrove/specs/spec.h"
+
+#include "tensorgrove/ops/compare.h"
+#include "tensorgrove/ops/reduce.h"
+
+namespace tensorgrove {
+namespace {
+
+bool covers(c10::IntArrayRef spec, ShapeRef value) {
+  return spec.size() <= value.size() && broadcasts_to(to_shape(spec), value);
+}
+
+}  // namespace
+
+Spec::Spec(c10::IntArrayRef shape, std::optional<at::Device> device,
+           std::optional<at::ScalarType> dtype)
+    : shape_(shape), device_(device), dtype_(dtype) {
+  check_sizes("spec", to_shape(shape));
+}
+
+c10::DimVector Spec::shape_after(c10::IntArrayRef lead) const {
+  c10::DimVector sizes(lead);
+  sizes.append(shape_);
+  if (!lead.empty()) check_sizes("spec", to_shape(sizes));
+  return sizes;
+}
+
+Value Spec::full(c10::IntArrayRef lead, int64_t fill) const {
+  const Tensor zeros = leaf::zeros(leaf::Router(), shape_after(lead), scalar_type(), device_);
+  return fill == 0 ? zeros : zeros.fill_(fill);
+}
+
+bool Spec::has_form(const Value& value) const {
+  return value.is_tensor() && value.tensor().scalar_type() == dtype_ &&
+         covers(shape_, value.shape());
+}
+
+const Tensor& Spec::as_tensor(const char* op, const Value& value) const {
+  if (!value.is_tensor())
+    fail(ErrorKind::Type, op, ": a ", class_name(), " spec takes a tensor, got ",
+         value.description());
+  return value.tensor();
+}
+
+const Tensor& Spec::fitting_tensor(const char* op, const Value& value) const {
+  if (!covers(shape_, as_tensor(op, value).sym_sizes())) {
+    fail(ErrorKind::Runtime, op, ": the value's shape ", value.shape(),
+         " does not end in the spec's, ", c10::IntArrayRef(shape_));
+  }
+  return value.tensor();
+}
+
+Value Spec::encode(const Value& raw) const {
+  Tensor tensor = as_tensor("encode", raw).to(options());
+  const c10::IntArrayRef sizes = tensor.sizes();
+  if (sizes.size() >= shape_.size() &&
+      sizes.slice(sizes.size() - shape_.size()) == c10::IntArrayRef(shape_))
+    return tensor;
+  if (tensor.numel() == c10::multiply_integers(shape_)) return tensor.reshape(shape_);
+  if (c10::IntArrayRef(shape_).equals({1})) return tensor.unsqueeze(-1);
+  fail(ErrorKind::Runtime, "encode: the value's shape ", sizes, " does not fit the spec's, ",
+       c10::IntArrayRef(shape_));
+}
+
+bool Spec::equals(const Spec& other) const {
+  if (class_name() != other.class_name() || shape_ != other.shape_ || device_ != other.device_ ||
+      dtype_ != other.dtype_) {
+    return false;
+  }
+  const TensorDict mine = parameters();
+  const TensorDict theirs = other.parameters();
+  return mine->entries().keys() == theirs->entries().keys() &&
+         all(compare(mine, theirs, Comparison::Equal));
+}
+
+std::string Spec::describe(const std::string& space, const std::string& domain) const {
+  return indented(c10::str(class_name(), "(\nshape=torch.Size(", c10::IntArrayRef(shape_),
+                           "),\nspace=", space, ",\ndevice=", device_ ? device_->str() : "None",
+                           ",\ndtype=", dtype_ ? "torch." + dtype_name(*dtype_) : "None",
+                           ",\ndomain=", domain, ")"));
+}
+
+std::string indented(const std::string& text) {
+  std::string result;
+  for (const char letter : text) {
+    result += letter;
+    if (letter == '\n') result += "    ";
+  }
+  return result;
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "tensorgrove/specs/spec.h"
+
+/// New specs from old ones. Shapes are a spec's whole shape, as for the values that it describes;
+/// the last dimension of a one-hot spec cannot change.
+namespace tensorgrove {
+
+/// A deep copy, unlocked.
+Ref<Spec> clone(const Ref<Spec>& spec);
+/// `spec` itself if it is there already.
+Ref<Spec> to(const Ref<Spec>& spec, const leaf::Destination& destination);
+
+Ref<Spec> index(const Ref<Spec>& spec, IndexRef where);
+Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape);
+Ref<Spec> reshape(const Ref<Spec>& spec, ShapeRef shape);
+Ref<Spec> squeeze(const Ref<Spec>& spec, std::optional<int64_t> dim = std::nullopt);
+Ref<Spec> unsqueeze(const Ref<Spec>& spec, int64_t dim);
+std::vector<Ref<Spec>> unbind(const Ref<Spec>& spec, int64_t dim);
+
+}  // namespace tensorgrove

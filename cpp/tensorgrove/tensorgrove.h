@@ -1,0 +1,25 @@
+#pragma once
+
+// The whole public interface. Including single headers compiles faster.
+
+#include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/env/check.h"
+#include "tensorgrove/env/rollout.h"
+#include "tensorgrove/env/step_mdp.h"
+#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/compare.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rebatch.h"
+#include "tensorgrove/ops/reduce.h"
+#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/repr.h"
+#include "tensorgrove/ops/table.h"
+#include "tensorgrove/specs/box.h"
+#include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/specs/non_tensor_spec.h"
+#include "tensorgrove/specs/transform.h"

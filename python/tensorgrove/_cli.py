@@ -1,0 +1,119 @@
+"""The `tensorgrove` command."""
+
+import argparse
+import runpy
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from tensorgrove import __version__, compat
+from tensorgrove._optional import require
+
+_INTERRUPTED = 130
+
+
+def _whole_number(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not least <= int(text) < 2**63:
+            raise argparse.ArgumentTypeError(
+                f"must be at least {least} and below 2**63, got {text}"
+            )
+        return int(text)
+
+    return whole_number
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tensorgrove")
+    parser.add_argument("--version", action="version", version=f"tensorgrove {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser(
+        "run", help="run a program written for tensordict or TorchRL's environments"
+    )
+    run.add_argument("-m", dest="is_module", action="store_true", help="PROGRAM is a module name")
+    run.add_argument("--no-envs", action="store_true", help="stand in for tensordict alone")
+    run.add_argument("program", metavar="PROGRAM")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
+    run.set_defaults(command=_run)
+
+    rollout = commands.add_parser("rollout", help="print a random rollout as a table")
+    rollout.add_argument("env", metavar="ENV", help="a Gymnasium id, such as CartPole-v1")
+    rollout.add_argument(
+        "--steps", type=_whole_number(1), default=1000, metavar="N", help="default: 1000"
+    )
+    rollout.add_argument(
+        "--seed", type=_whole_number(0), metavar="S", help="seeds the simulator and the actions"
+    )
+    rollout.add_argument(
+        "--frame-skip", type=_whole_number(1), default=1, metavar="K", help="default: 1"
+    )
+    rollout.set_defaults(command=_rollout)
+    return parser
+
+
+def _refuse(problem: object) -> int:
+    print(f"tensorgrove: {problem}", file=sys.stderr)
+    return 2
+
+
+def _run(options: argparse.Namespace) -> int:
+    program = Path(options.program)
+    if not options.is_module and not program.exists():
+        return _refuse(f"no such file: {program}")
+    compat.install(envs=not options.no_envs)
+    sys.argv = [options.program, *options.arguments]
+    # The program finds its own modules where it would under `python`.
+    sys.path[0] = str(Path.cwd() if options.is_module else program.resolve().parent)
+    if options.is_module:
+        runpy.run_module(options.program, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(options.program, run_name="__main__")
+    return 0
+
+
+def _rollout(options: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from tensorgrove.envs import GymEnv
+
+    try:
+        require("pandas", feature="tensorgrove rollout")
+        unknown_environment = require("gymnasium", feature="tensorgrove rollout").error.Error
+    except ImportError as error:
+        return _refuse(error)
+    try:
+        env = GymEnv(options.env, frame_skip=options.frame_skip)
+    except (ImportError, unknown_environment) as error:
+        return _refuse(error)
+    if options.seed is not None:
+        env.set_seed(options.seed)
+        torch.manual_seed(options.seed)
+
+    try:
+        # `disable=None` shows the bar on a terminal only.
+        with tqdm(total=options.steps, unit="step", leave=False, disable=None) as bar:
+            started = time.perf_counter()
+            advance = None if bar.disable else lambda *_: bar.update()
+            data = env.rollout(options.steps, callback=advance, break_when_any_done=False)
+            seconds = time.perf_counter() - started
+    except KeyboardInterrupt:
+        print("tensorgrove: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    finally:
+        env.close()
+    print(data.to_pandas(expand=True))
+    print(
+        f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {options.steps / seconds:,.0f} steps per second"
+    )
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command line, and returns the exit status."""
+    options = _parser().parse_args(arguments)
+    status: int = options.command(options)
+    return status

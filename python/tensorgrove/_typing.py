@@ -1,0 +1,12 @@
+"""Type aliases of the public signatures."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+NestedKey: TypeAlias = str | tuple[Any, ...]
+"""A string, or a tuple of keys: `"reward"` or `("next", "reward")`."""
+
+ShapeLike: TypeAlias = int | Sequence[int]
+DeviceLike: TypeAlias = torch.device | str | int

@@ -1,0 +1,97 @@
+"""Works out how a rollout should call the policy that it was given."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.modules import module as torch_module
+
+from tensorgrove import _C, NestedKey, TensorDictBase, is_tensor_collection
+from tensorgrove.nn import TensorDictModule
+
+Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
+"""A function with its in_keys and out_keys, which the compiled loop can call by itself."""
+
+
+def _has_hooks(module: torch.nn.Module) -> bool:
+    return any(
+        getattr(module, f"_{kind}_hooks") or getattr(torch_module, f"_global_{kind}_hooks")
+        for kind in ("forward", "forward_pre", "backward", "backward_pre")
+    )
+
+
+def _routing_of(policy: Any) -> Routing | None:
+    """What a TensorDictModule amounts to, if skipping its `__call__` would change nothing."""
+    is_plain = (
+        isinstance(policy, TensorDictModule)
+        and getattr(policy.forward, "__func__", None) is TensorDictModule.forward
+        and type(policy).__call__ is TensorDictModule.__call__
+        and policy._compiled_call_impl is None
+        and not _has_hooks(policy)
+    )
+    return (policy.module, policy.in_keys, policy.out_keys) if is_plain else None
+
+
+def _parameters(policy: Any) -> list[inspect.Parameter] | None:
+    # torch.compile wraps a module in another, whose signature says nothing.
+    policy = getattr(policy, "_orig_mod", policy)
+    try:
+        return list(inspect.signature(getattr(policy, "forward", policy)).parameters.values())
+    except (TypeError, ValueError):
+        return None
+
+
+def _names_tensordict(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    by_type = (
+        "TensorDict" in annotation
+        if isinstance(annotation, str)
+        else is_tensor_collection(annotation)
+    )
+    return by_type or parameter.name in ("td", "tensordict")
+
+
+class _EitherWay:
+    """A function of one argument whose name does not tell what it takes.
+
+    TorchRL would pass the observation, so that is tried first. If the first call then fails as
+    tensordict code does on a tensor, the function gets the tensordict from there on.
+    """
+
+    def __init__(self, function: Callable[..., Any], on_observations: TensorDictModule) -> None:
+        self._candidates = [on_observations, function]
+
+    def __call__(self, td: TensorDictBase) -> Any:
+        if len(self._candidates) == 1:
+            return self._candidates[0](td)
+        try:
+            result = self._candidates[0](td)
+        except (AttributeError, IndexError, TypeError):
+            del self._candidates[0]
+            return self._candidates[0](td)
+        del self._candidates[1]
+        return result
+
+
+def adapt_policy(policy: Any, env: _C.Env) -> tuple[Callable[..., Any] | None, Routing | None]:
+    """A function of a tensordict that does what `policy` means, and its routing if it has one."""
+    if policy is None:
+        return None, None
+    if not callable(policy):
+        raise TypeError(f"rollout: the policy must be callable, got {type(policy).__name__}")
+    if hasattr(policy, "in_keys"):
+        return policy, _routing_of(policy)
+    parameters = _parameters(policy)
+    if not parameters or _names_tensordict(parameters[0]):
+        return policy, None
+    wrapped = TensorDictModule(policy, list(env.full_observation_spec.keys()), env.action_keys)
+    if sum(parameter.default is parameter.empty for parameter in parameters) <= 1:
+        return _EitherWay(policy, wrapped), None
+    return wrapped, _routing_of(wrapped)
+
+
+def device_of(policy: Any) -> torch.device | None:
+    """Where the policy's parameters are, if it has any."""
+    parameters = policy.parameters() if isinstance(policy, torch.nn.Module) else ()
+    return next((parameter.device for parameter in parameters), None)

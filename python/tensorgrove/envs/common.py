@@ -1,0 +1,210 @@
+"""The base class of environments. The loop is compiled; here is its torch.nn.Module shell."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+
+from tensorgrove import _C, TensorDict, TensorDictBase
+from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.envs._policies import adapt_policy, device_of
+from tensorgrove.specs import Composite
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# What the compiled engine holds, in the order in which it is restored.
+_ENGINE_STATE = (
+    *("batch_size", "device", "input_spec", "output_spec"),
+    *("run_type_checks", "_allow_done_after_reset", "is_closed"),
+)
+
+
+class _EnvMeta(abc.ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        env = super().__call__(*args, **kwargs)
+        # Only now has the subclass set all its specs.
+        env._finish_specs(env._spec_locked)
+        return env
+
+
+class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
+    """An environment. A subclass sets its specs and supplies `_reset`, `_step` and `_set_seed`.
+
+    Args:
+        device: where outputs are put. By default they stay where the subclass made them.
+        batch_size: the shape that all specs, inputs and outputs start with.
+        run_type_checks: compare the dtypes of each step's outputs with the specs.
+        allow_done_after_reset: accept an episode that is over as soon as it starts.
+        spec_locked: once constructed, let specs be replaced only through the environment.
+    """
+
+    _batch_locked = True
+    _spec_locked = True
+    _supports_set_state = False
+
+    def __init__(
+        self,
+        *,
+        device: DeviceLike | None = None,
+        batch_size: ShapeLike | None = None,
+        run_type_checks: bool = False,
+        allow_done_after_reset: bool = False,
+        spec_locked: bool = True,
+    ) -> None:
+        super().__init__()
+        if batch_size is not None:
+            self.batch_size = batch_size
+        if device is not None:
+            self.device = device
+        self.run_type_checks = run_type_checks
+        self._allow_done_after_reset = allow_done_after_reset
+        self._spec_locked = spec_locked
+
+    @abc.abstractmethod
+    def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
+        """A new tensordict of first observations. Flags that it lacks are false."""
+
+    @abc.abstractmethod
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """A new tensordict of observations, reward and flags, for the action in `tensordict`."""
+
+    @abc.abstractmethod
+    def _set_seed(self, seed: int | None) -> None:
+        """Seeds the dynamics."""
+
+    @property
+    def batch_locked(self) -> bool:
+        """Whether inputs must have exactly this batch size. A stateless subclass may say no."""
+        return self._batch_locked
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.batch_size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.batch_size)
+
+    @property
+    def specs(self) -> Composite:
+        """`output_spec` and `input_spec` together."""
+        return Composite(
+            output_spec=self.output_spec, input_spec=self.input_spec, shape=self.batch_size
+        )
+
+    def set_spec_lock_(self, mode: bool = True) -> Self:
+        """Locks or unlocks the specs."""
+        self._finish_specs(mode)
+        return self
+
+    def rollout(
+        self,
+        max_steps: int,
+        policy: Callable[..., Any] | None = None,
+        callback: Callable[[Self, TensorDict], Any] | None = None,
+        *,
+        actions: Iterable[Any] | None = None,
+        auto_reset: bool = True,
+        auto_cast_to_device: bool = False,
+        break_when_any_done: bool | None = None,
+        break_when_all_done: bool | None = None,
+        return_contiguous: bool | None = False,
+        tensordict: TensorDictBase | None = None,
+        set_truncated: bool = False,
+        out: TensorDictBase | None = None,
+        trust_policy: bool = False,
+        storing_device: DeviceLike | None = None,
+        set_state: bool | None = None,
+    ) -> TensorDict:
+        """Runs up to `max_steps` steps, and returns them with batch size `[*batch_size, time]`.
+
+        Args:
+            policy: a function of a tensordict, or of the observations. The default is random.
+            callback: gets the environment and a tensordict between steps.
+            actions: actions to play in turn, in place of a policy.
+            auto_reset: begin with a reset. If false, `tensordict` is the first input.
+            auto_cast_to_device: move each input to the device of the policy's parameters.
+            break_when_any_done: stop at the first done, which is the default. If false, reset
+                what is done and go on.
+            break_when_all_done: stop once every row has been done. Finished rows repeat their
+                last step.
+            return_contiguous: accepted for compatibility. The result is always contiguous.
+            set_truncated: flag the last step as truncated and done.
+            out: a tensordict of the result's batch size to write it into.
+            trust_policy: pass the tensordict to `policy` without looking at its signature.
+            storing_device: where the result is kept.
+            set_state: passed to the first reset.
+        """
+        function, routing = (policy, None) if trust_policy else adapt_policy(policy, self)
+        passes_state = set_state is not None and self._accepts_set_state(set_state)
+        return self._rollout(
+            max_steps,
+            function,
+            routing,
+            callback,
+            actions,
+            break_when_any_done,
+            break_when_all_done,
+            auto_reset,
+            tensordict,
+            {"set_state": set_state} if passes_state else None,
+            set_truncated,
+            device_of(policy) if auto_cast_to_device else None,
+            storing_device,
+            out,
+        )
+
+    def check_env_specs(
+        self,
+        return_contiguous: bool | None = None,
+        check_dtype: bool = True,
+        seed: int | None = None,
+        tensordict: TensorDictBase | None = None,
+        break_when_any_done: bool | Literal["both"] | None = None,
+    ) -> None:
+        """Takes a few random steps, and raises an AssertionError if they disagree with the specs.
+
+        With a `seed`, the environment is seeded and torch's generator is left as it was.
+        """
+        with torch.random.fork_rng(devices=[], enabled=seed is not None):
+            if seed is not None:
+                torch.default_generator.manual_seed(seed)
+                self.set_seed(seed)
+            modes = (True, False) if break_when_any_done == "both" else (bool(break_when_any_done),)
+            for stops in modes:
+                self._check_specs(check_dtype, stops, tensordict)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        """Releases what the environment holds. Closing twice is harmless."""
+        self.is_closed = True
+
+    def to(self, device: DeviceLike | None) -> Self:  # type: ignore[override]
+        """Moves the specs, the outputs and the module's own tensors to `device`."""
+        if device is not None:
+            self.device = device
+            super().to(device)
+        return self
+
+    def _accepts_set_state(self, set_state: bool) -> bool:
+        if set_state and not self._supports_set_state:
+            raise NotImplementedError(f"{type(self).__name__} cannot restore a state on reset")
+        return self._supports_set_state
+
+    def __getstate__(self) -> dict[str, Any]:
+        engine = {name: getattr(self, name) for name in _ENGINE_STATE}
+        return {**vars(self), "_engine": engine, "_spec_locked": self.is_spec_locked}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes = dict(state)
+        engine = attributes.pop("_engine")
+        super().__setstate__(attributes)  # type: ignore[no-untyped-call]
+        for name in _ENGINE_STATE:
+            setattr(self, name, engine[name])
+        self._finish_specs(self._spec_locked)
+
+    def extra_repr(self) -> str:
+        return f"batch_size={self.batch_size}, device={self.device}"

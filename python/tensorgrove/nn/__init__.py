@@ -1,0 +1,5 @@
+"""Modules that read from and write to tensordicts."""
+
+from tensorgrove.nn._module import TensorDictModule, TensorDictModuleBase
+
+__all__ = ["TensorDictModule", "TensorDictModuleBase"]

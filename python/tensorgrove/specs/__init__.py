@@ -1,0 +1,42 @@
+"""Specs: what values an entry may take. `tensorgrove.envs` exports them too."""
+
+from tensorgrove import _C
+from tensorgrove._C import TensorSpec
+from tensorgrove.specs._composite import Composite
+from tensorgrove.specs._leaves import (
+    Binary,
+    Bounded,
+    BoundedContinuous,
+    BoundedDiscrete,
+    Categorical,
+    MultiCategorical,
+    MultiOneHot,
+    NonTensor,
+    OneHot,
+    Unbounded,
+    UnboundedContinuous,
+    UnboundedDiscrete,
+)
+
+__all__ = [
+    "Binary",
+    "Bounded",
+    "BoundedContinuous",
+    "BoundedDiscrete",
+    "Categorical",
+    "Composite",
+    "MultiCategorical",
+    "MultiOneHot",
+    "NonTensor",
+    "OneHot",
+    "TensorSpec",
+    "Unbounded",
+    "UnboundedContinuous",
+    "UnboundedDiscrete",
+]
+
+for _name in __all__:
+    if _name != "TensorSpec":
+        # Pickles name a class by its module, which must not depend on how we split files.
+        globals()[_name].__module__ = __name__
+        _C.register_class(_name, globals()[_name])

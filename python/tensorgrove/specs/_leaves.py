@@ -1,0 +1,236 @@
+"""The specs of single entries. Their behaviour is compiled; here are their constructors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+
+from tensorgrove import _C
+from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.specs._pickling import Picklable
+
+_COMMON = ("shape", "device", "dtype")
+
+
+class ContinuousBox:
+    """The bounds of a spec, which can be set through it."""
+
+    def __init__(self, spec: _C.BoxBase) -> None:
+        self._spec = spec
+
+    low = property(lambda box: box._spec.low, lambda box, low: setattr(box._spec, "low", low))
+    high = property(lambda box: box._spec.high, lambda box, high: setattr(box._spec, "high", high))
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter((self.low, self.high))
+
+
+@dataclass(frozen=True)
+class CategoricalBox:
+    """The number of options of one choice."""
+
+    n: int
+
+
+class _Box(Picklable, _C.BoxBase):
+    @property
+    def space(self) -> ContinuousBox:
+        return ContinuousBox(self)
+
+    def _specialise(self, general: type, continuous: type, discrete: type) -> None:
+        if type(self) is general:
+            self.__class__ = continuous if self.domain == "continuous" else discrete
+
+
+class Bounded(_Box):
+    """Numbers from `low` to `high`, both included. The shape defaults to that of the bounds.
+
+    The instance is a BoundedContinuous or a BoundedDiscrete, by its dtype.
+    """
+
+    _ARGUMENTS = ("low", "high", *_COMMON)
+
+    def __init__(
+        self,
+        low: Any,
+        high: Any,
+        shape: ShapeLike | None = None,
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        domain: str | None = None,
+    ) -> None:
+        self._initialise_bounded(low, high, shape, device, dtype)
+        self._specialise(Bounded, BoundedContinuous, BoundedDiscrete)
+
+
+class BoundedContinuous(Bounded):
+    """A Bounded spec of real numbers."""
+
+
+class BoundedDiscrete(Bounded):
+    """A Bounded spec of integers."""
+
+
+class Unbounded(_Box):
+    """Any numbers. The instance is an UnboundedContinuous or an UnboundedDiscrete, by its dtype."""
+
+    _ARGUMENTS = _COMMON
+    _DEFAULT_DTYPE: ClassVar[torch.dtype | None] = None
+
+    def __init__(
+        self,
+        shape: ShapeLike | None = (1,),
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        domain: str | None = None,
+    ) -> None:
+        self._initialise_unbounded(
+            () if shape is None else shape, device, dtype or self._DEFAULT_DTYPE
+        )
+        self._specialise(Unbounded, UnboundedContinuous, UnboundedDiscrete)
+
+
+class UnboundedContinuous(Unbounded):
+    """An Unbounded spec of real numbers."""
+
+
+class UnboundedDiscrete(Unbounded):
+    """An Unbounded spec of integers."""
+
+    _DEFAULT_DTYPE = torch.int64
+
+
+class _Discrete(Picklable, _C.DiscreteBase):
+    domain = "discrete"
+
+    @property
+    def n(self) -> int:
+        """The number of options."""
+        return self._counts[0]
+
+    @property
+    def space(self) -> Any:
+        boxes = [CategoricalBox(count) for count in self._counts]
+        return boxes if isinstance(self, (MultiCategorical, MultiOneHot)) else boxes[0]
+
+
+class Categorical(_Discrete):
+    """Positions from 0 to `n - 1`. A boolean `mask` of shape `[*shape, n]` says which are allowed."""
+
+    _ARGUMENTS: ClassVar[tuple[str, ...]] = ("n", *_COMMON, "mask")
+
+    def __init__(
+        self,
+        n: int,
+        shape: ShapeLike | None = None,
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = torch.int64,
+        mask: torch.Tensor | None = None,
+    ) -> None:
+        self._initialise("Categorical", n, shape, device, dtype)
+        self.update_mask(mask)
+
+
+class MultiCategorical(Categorical):
+    """Several positions, each below its element of `nvec`."""
+
+    _ARGUMENTS = ("nvec", *_COMMON, "mask")
+
+    def __init__(
+        self,
+        nvec: Any,
+        shape: ShapeLike | None = None,
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = torch.int64,
+        mask: torch.Tensor | None = None,
+        remove_singleton: bool = True,
+    ) -> None:
+        self._initialise("MultiCategorical", nvec, shape, device, dtype)
+        self.update_mask(mask)
+
+    @property
+    def nvec(self) -> torch.Tensor:
+        """The number of options of each element."""
+        return self._nvec
+
+
+class Binary(Categorical):
+    """Zeros and ones: `n` of them, or an array of the given shape."""
+
+    _ARGUMENTS = _COMMON
+
+    def __init__(
+        self,
+        n: int | None = None,
+        shape: ShapeLike | None = None,
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = torch.int8,
+    ) -> None:
+        if shape is None and n is None:
+            raise TypeError("Binary needs n or a shape")
+        self._initialise("Binary", 2, n if shape is None else shape, device, dtype)
+        if n is not None and self.shape and self.shape[-1] != n:
+            raise ValueError(f"Binary: the shape {list(self.shape)} must end in n, which is {n}")
+
+
+class OneHot(_Discrete):
+    """A vector of length `n` with a single one. A boolean `mask` says where it may be."""
+
+    _ARGUMENTS: ClassVar[tuple[str, ...]] = ("n", *_COMMON, "mask")
+
+    def __init__(
+        self,
+        n: int,
+        shape: ShapeLike | None = None,
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = torch.bool,
+        *,
+        mask: torch.Tensor | None = None,
+    ) -> None:
+        self._initialise("OneHot", n, shape, device, dtype)
+        self.update_mask(mask)
+
+
+class MultiOneHot(OneHot):
+    """One-hot vectors of the lengths in `nvec`, side by side."""
+
+    _ARGUMENTS = ("nvec", *_COMMON, "mask")
+
+    def __init__(
+        self,
+        nvec: Any,
+        shape: ShapeLike | None = None,
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = torch.bool,
+        *,
+        mask: torch.Tensor | None = None,
+    ) -> None:
+        self._initialise("MultiOneHot", nvec, shape, device, dtype)
+        self.update_mask(mask)
+
+    @property
+    def nvec(self) -> list[int]:
+        """The length of each vector."""
+        return list(self._counts)
+
+
+class NonTensor(Picklable, _C.NonTensorBase):
+    """Any Python object. Samples and zeros hold `example_data`."""
+
+    _ARGUMENTS = (*_COMMON, "example_data")
+    domain = None
+    space = None
+
+    def __init__(
+        self,
+        shape: ShapeLike = (1,),
+        device: DeviceLike | None = None,
+        dtype: torch.dtype | None = None,
+        example_data: Any = None,
+    ) -> None:
+        self._initialise(shape, device, dtype, example_data)

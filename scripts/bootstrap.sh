@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Gets the system packages that development needs, and creates .venv with an installer in it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+has_header() { echo "#include <$1>" | c++ -x c++ -std=c++20 -E - >/dev/null 2>&1; }
+
+missing=()
+command -v c++ >/dev/null || missing+=(g++)
+has_header gtest/gtest.h || missing+=(libgtest-dev)
+command -v ccache >/dev/null || missing+=(ccache)
+if ((${#missing[@]})); then
+  as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  if command -v apt-get >/dev/null; then
+    echo "Installing ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -y -qq "${missing[@]}" >/dev/null
+  elif [[ ${missing[*]} != ccache ]]; then
+    echo "Install these, or your system's equivalents, and try again: ${missing[*]}" >&2
+    exit 1
+  fi
+fi
+
+# 3.12 or later where there is one: method calls are faster there. PYTHON overrides the choice.
+find_python() {
+  local minor candidate
+  for minor in 13 12 14 11 10; do
+    for candidate in "python3.$minor" "${PYENV_ROOT:-$HOME/.pyenv}/versions/3.$minor".*/bin/python; do
+      if "$candidate" -c 'import ensurepip, venv' 2>/dev/null; then
+        echo "$candidate"
+        return
+      fi
+    done
+  done
+  echo "tensorgrove needs Python 3.10 or later, with its venv module." >&2
+  return 1
+}
+
+if [[ ! -x .venv/bin/uv ]]; then
+  python=${PYTHON:-$(find_python)}
+  "$python" -m venv .venv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
+fi
