@@ -4,25 +4,28 @@
 namespace tensorgrove::python {
 namespace {
 
-[[maybe_unused]] PyObject* call_closure_cell(PyObject* function, PyObject* const* args,
-                                             size_t count, PyObject* keywords) {
-  return PyObject_Vectorcall(PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(function), 0)),
-                             args, count, keywords);
+/// The attribute of a Python function that holds the callable behind it.
+PyObject* target_attribute = nullptr;
+
+[[maybe_unused]] PyObject* call_target(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
+  PyObject* attributes = reinterpret_cast<PyFunctionObject*>(function)->func_dict;
+  const nb::object target = nb::borrow(PyDict_GetItem(attributes, target_attribute));
+  if (!target.is_valid()) return PyErr_Format(PyExc_TypeError, "%R has lost its target", function);
+  return PyObject_Vectorcall(target.ptr(), args, count, keywords);
 }
 
-void bypass_bytecode(nb::handle function) {
-  PyObject* closure =
-      PyFunction_Check(function.ptr()) ? PyFunction_GET_CLOSURE(function.ptr()) : nullptr;
-  if (closure == nullptr || PyCell_GET(PyTuple_GET_ITEM(closure, 0)) == nullptr)
-    fail(ErrorKind::Type, "expected a function with a closure");
+void bypass_bytecode(nb::handle function, nb::handle target) {
+  if (!PyFunction_Check(function.ptr())) fail(ErrorKind::Type, "expected a Python function");
+  nb::setattr(function, target_attribute, target);
 #if PY_VERSION_HEX >= 0x030C0000
-  PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(function.ptr()), call_closure_cell);
+  PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(function.ptr()), call_target);
 #endif
 }
 
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
+  target_attribute = own(PyUnicode_InternFromString("_compiled")).release().ptr();
   module.attr("MAX_DEPTH") = kMaxDepth;
   module.def("set_direct_route", &set_direct_route, "enabled"_a,
              "Turns the direct route on or off, and returns the previous setting. Results are the "
@@ -36,9 +39,7 @@ void bind_runtime(nb::module_& module) {
       "register_class",
       [](const std::string& name, const nb::type_object& type) { register_class(name, type); },
       "name"_a, "cls"_a);
-  module.def("bypass_bytecode", &bypass_bytecode, "function"_a,
-             "Makes calls of a Python function go straight to its first closure variable, on "
-             "Python 3.12 and later.");
+  module.def("bypass_bytecode", &bypass_bytecode, "function"_a, "target"_a, "Makes calls of a Python function go straight to `target`, on Python 3.12 and later.");
 }
 
 }  // namespace tensorgrove::python

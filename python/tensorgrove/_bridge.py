@@ -97,7 +97,7 @@ def _read(plan: Plan, scope: _Scope) -> Any:
     if kind == "object":
         return scope.objects[content] if scope.objects else _StandIn(content)
     if kind == "container":
-        td = object.__new__(_class_of(content))
+        td = object.__new__(getattr(_Classes, content))
         scope.containers.append(td)
         _read_state(td, plan[2], scope)
         return td
@@ -114,19 +114,19 @@ class _StandIn:
         self.position = position
 
 
-_classes: list[type] = []
+class _Classes:
+    """Container classes by token. Dynamo reads attributes afresh, where it would cache a dict."""
+
+
 _answers: list[Plan] = []
 _tokens: dict[str, int] = {}
 
 
 @torch.compiler.assume_constant_result
-def _class_token(cls: type) -> int:
-    return _classes.index(cls) if cls in _classes else _add(_classes, cls)
-
-
-@torch.compiler.assume_constant_result
-def _class_of(token: int) -> type:
-    return _classes[token]
+def _class_token(cls: type) -> str:
+    token = f"class_{id(cls)}"
+    setattr(_Classes, token, cls)
+    return token
 
 
 @torch.compiler.assume_constant_result

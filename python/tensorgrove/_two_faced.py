@@ -24,15 +24,15 @@ _SLOTS = {
 
 
 def _two_faced(name: str, compiled: Callable[..., Any]) -> Callable[..., Any]:
-    # `compiled` must sort before `name`: closure variables are in alphabetical order, and the
-    # extension calls the first. Without `*args`, CPython would inline this in place of a slot.
+    # Without `*args`, CPython would inline this in place of a slot. It does not close over
+    # `compiled`, which Dynamo could not represent.
     def face(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             # Dynamo really runs this import, which keeps it out of `import tensorgrove`.
             from tensorgrove import _traced
 
             return _traced.call(name, self, *args, **kwargs)
-        return compiled(self, *args, **kwargs)
+        return COMPILED[name](self, *args, **kwargs)
 
     COMPILED[name] = compiled
     face.__name__ = name
@@ -40,7 +40,7 @@ def _two_faced(name: str, compiled: Callable[..., Any]) -> Callable[..., Any]:
     face.__doc__ = compiled.__doc__
     # Dynamo caches by code object, so the methods must not share one.
     face.__code__ = face.__code__.replace(co_name=name)
-    _C.bypass_bytecode(face)
+    _C.bypass_bytecode(face, compiled)
     return face
 
 

@@ -3,7 +3,7 @@ import torch
 from torch._dynamo.testing import CompileCounter
 
 from support.containers import as_lists
-from tensorgrove import _C, TensorDict
+from tensorgrove import _C, TensorDict, _two_faced
 from tensorgrove.nn import TensorDictModule
 
 pytestmark = pytest.mark.one_route
@@ -34,7 +34,7 @@ def rearrange(td):
     td.rename_key_("a", ("n", "a"))
     del td["n", "b"]
     td[0] = td[1]
-    return torch.cat([td.clone(), torch.stack(td.unbind(0))]).reshape(2, -1).lock_()
+    return torch.cat([td.clone(), torch.stack([*td.unbind(0)])]).reshape(2, -1).lock_()
 
 
 def walk(td):
@@ -102,8 +102,8 @@ def test_brackets_run_no_python_code(monkeypatch):
     containers = [TensorDict(a=1), Subclass(a=1)]
     # A slot that went through the class's dictionary would now call this.
     for name in ("__getitem__", "__setitem__", "__contains__", "__len__"):
-        (cell, _) = getattr(TensorDict, name).__closure__
-        monkeypatch.setattr(cell, "cell_contents", None)
+        monkeypatch.setattr(getattr(TensorDict, name), "_compiled", None)
+        monkeypatch.setitem(_two_faced.COMPILED, name, None)
     for td in containers:
         td["b"] = td["a"]
         assert ("b" in td, len(td)) == (True, 0)

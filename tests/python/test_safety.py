@@ -72,7 +72,8 @@ def test_repeated_work_allocates_no_python_objects_for_good():
         gc.collect()
         return sys.getallocatedblocks()
 
-    before = blocks_after_work()
+    for _ in range(3):  # fills the caches, which are bounded
+        before = blocks_after_work()
     assert blocks_after_work() - before < 100
 
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorgrove/core/error.h"
 #include "tensorgrove/core/host.h"
 #include "tensorgrove/core/key.h"
 
@@ -52,6 +53,11 @@ decltype(auto) naming_entry(const char* op, const Trail& trail, Action&& action)
   } catch (c10::Error& error) {
     error.add_context(c10::str(op, ": at entry ", trail));
     throw;
+  } catch (const Error&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    // ATen throws a few of these too, such as for a number that overflows a dtype.
+    fail(ErrorKind::Runtime, error.what(), " (", op, ": at entry ", trail, ")");
   }
 }
 

@@ -61,7 +61,7 @@ struct Field {
 Field describe_container(std::string head, const TensorDict& td, ClassNamer class_name,
                          const Trail& trail) {
   Field field{.head = std::move(head), .is_container = true};
-  for (const auto& [path, value] : items(td, {.order = WalkOrder::Sorted})) {
+  for (const auto& [path, value] : items(td)) {
     std::string text = path.front().text() + ": ";
     const ShapeRef features = value.shape().slice(std::min(td.dim(), value.shape().size()));
     if (value.is_nested()) {
@@ -81,6 +81,7 @@ Field describe_container(std::string head, const TensorDict& td, ClassNamer clas
     }
     field.children.push_back({.head = std::move(text)});
   }
+  std::ranges::sort(field.children, {}, &Field::head);
   return field;
 }
 

@@ -33,13 +33,13 @@ def _routing_of(policy: Any) -> Routing | None:
     return (policy.module, policy.in_keys, policy.out_keys) if is_plain else None
 
 
-def _parameters(policy: Any) -> list[inspect.Parameter] | None:
+def _parameters(policy: Any) -> list[inspect.Parameter]:
     # torch.compile wraps a module in another, whose signature says nothing.
     policy = getattr(policy, "_orig_mod", policy)
     try:
         return list(inspect.signature(getattr(policy, "forward", policy)).parameters.values())
-    except (TypeError, ValueError):
-        return None
+    except (TypeError, ValueError):  # compiled functions may have no signature
+        return []
 
 
 def _names_tensordict(parameter: inspect.Parameter) -> bool:
@@ -83,7 +83,7 @@ def adapt_policy(policy: Any, env: _C.Env) -> tuple[Callable[..., Any] | None, R
     if hasattr(policy, "in_keys"):
         return policy, _routing_of(policy)
     parameters = _parameters(policy)
-    if not parameters or _names_tensordict(parameters[0]):
+    if parameters and _names_tensordict(parameters[0]):
         return policy, None
     wrapped = TensorDictModule(policy, list(env.full_observation_spec.keys()), env.action_keys)
     if sum(parameter.default is parameter.empty for parameter in parameters) <= 1:

@@ -1,0 +1,38 @@
+"""The examples in the documentation run, and print what they say."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+from support.processes import python
+
+pytestmark = pytest.mark.one_route
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```pycon" in page.read_text()], ids=lambda page: page.name
+)
+def test_examples(page):
+    text = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
+    examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+    failed, attempted = doctest.DocTestRunner(
+        optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    ).run(examples)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_demo():
+    output = python("-m", "tensorgrove", "run", ROOT / "examples/python/half_cheetah.py").stdout
+    assert "[200 rows x 47 columns]" in output
+    assert "steps per second" in output

@@ -1,0 +1,300 @@
+import copy
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from support.envs import Echo, box, ints
+from tensorgrove import TensorDict
+from tensorgrove.envs import (
+    GymEnv,
+    GymWrapper,
+    Unbounded,
+    check_env_specs,
+    default_info_dict_reader,
+)
+
+
+@pytest.mark.parametrize("frame_skip", [1, 4])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "CartPole-v1",
+        "MountainCarContinuous-v0",
+        "FrozenLake-v1",
+        "Blackjack-v1",
+        "Pendulum-v1",
+        "HalfCheetah-v4",
+    ],
+)
+def test_a_seeded_rollout_equals_a_replay_in_gymnasium(name, frame_skip):
+    env = GymEnv(
+        name, frame_skip=frame_skip, categorical_action_encoding=True, max_episode_steps=30
+    )
+    check_env_specs(env)
+    env.set_seed(3)
+    data = env.rollout(80, break_when_any_done=False)
+    assert data["next", "done"].sum() >= 2
+
+    raw = gymnasium.make(name, max_episode_steps=30)
+    raw.reset(seed=3)
+    observation, _ = raw.reset()
+    for step in data:
+        assert np.array_equal(step["observation"], observation)
+        total, action = 0.0, step["action"].numpy()
+        for _ in range(frame_skip):
+            observation, reward, terminated, truncated, _ = raw.step(
+                action if action.ndim else int(action)
+            )
+            total += float(reward)
+            if terminated or truncated:
+                break
+        assert np.array_equal(step["next", "observation"], observation)
+        outcome = [
+            step["next", key].item() for key in ("reward", "terminated", "truncated", "done")
+        ]
+        assert outcome == [np.float32(total), terminated, truncated, terminated or truncated]
+        if terminated or truncated:
+            observation, _ = raw.reset()
+
+
+SPACES = {
+    "scalar": box(),
+    "integers": box(2, 3, dtype=np.int16),
+    "double": spaces.Box(-np.inf, np.inf, (2,), np.float64),
+    "offset": spaces.Discrete(3, start=-1),
+    "one option": spaces.Discrete(1),
+    "multi": spaces.MultiDiscrete([2, 5], start=[1, -2], dtype=np.int8),
+    "multi equal": spaces.MultiDiscrete([[3, 3], [3, 3]]),
+    "multi grid": spaces.MultiDiscrete([[2, 3], [4, 5]]),
+    "binary": spaces.MultiBinary([2, 2]),
+    "text": spaces.Text(4),
+    "sequence": spaces.Sequence(spaces.Discrete(2)),
+    "tuple of choices": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(4, start=3)]),
+    "tuple of boxes": spaces.Tuple([box(2), spaces.Box(20, 30, (2,))]),
+    "mixed tuple": spaces.Tuple([box(2), spaces.Discrete(3), spaces.Dict(x=box(1))]),
+    "dict": spaces.Dict(arm=spaces.Dict(angle=box(2), grip=spaces.Discrete(2))),
+}
+
+
+@pytest.mark.parametrize("categorical", [True, False])
+@pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
+def test_every_space_carries_values_both_ways(space, categorical):
+    raw = Echo(space)
+    env = GymWrapper(raw, categorical_action_encoding=categorical)
+    check_env_specs(env)
+    data = env.rollout(20)
+    assert all(space.contains(action) for action in raw.seen)
+    for action, observation in zip(env.action_keys, env.observation_keys, strict=True):
+        assert (data.get(action) == data.get(("next", observation))).all()
+
+
+def test_an_offset_is_hidden_from_the_policy():
+    raw = Echo(spaces.Discrete(3, start=-1))
+    data = GymWrapper(raw, categorical_action_encoding=True).rollout(3, actions=[0, 1, 2])
+    assert (raw.seen, data["next", "observation"].tolist()) == ([-1, 0, 1], [0, 1, 2])
+
+
+def test_key_names():
+    def keys(space):
+        raw = Echo(box(1))
+        raw.observation_space = space
+        return GymWrapper(raw).observation_keys
+
+    assert keys(spaces.Dict(state=box(1), goal=box(1))) == ["goal", "observation"]
+    assert keys(spaces.Dict(state=box(1), observation=box(1))) == ["observation", "state"]
+    assert keys(spaces.Box(0, 255, (4, 4, 3), np.uint8)) == ["pixels"]
+    assert keys(SPACES["mixed tuple"]) == [
+        ("observation", "0"),
+        ("observation", "1"),
+        ("observation", "2", "x"),
+    ]
+    with pytest.raises(ValueError, match='"reward" is already taken'):
+        keys(spaces.Dict(reward=box(1)))
+
+
+def test_a_simulator_that_reuses_its_buffer_or_edits_its_action_is_recorded_rightly():
+    buffer = np.zeros(2, np.float32)
+
+    def observe(action):
+        buffer[:] += action
+        action[:] = 0
+        return buffer
+
+    data = GymWrapper(Echo(box(2), observe), frame_skip=2).rollout(3, actions=torch.ones(3, 2))
+    assert data["next", "observation"][:, 0].tolist() == [2, 4, 6]
+    assert data["action"].all()
+
+
+@pytest.mark.parametrize(
+    "observation",
+    [
+        [1, 2],
+        (1.0, 2.0),
+        torch.tensor([1.0, 2.0]),
+        np.array([2.0, 1.0])[::-1],
+        np.array([1, 2], ">f4"),
+    ],
+)
+def test_observations_in_other_forms_are_converted(observation):
+    step = GymWrapper(Echo(box(2), lambda _: observation, reward=np.array([3]))).rand_step()["next"]
+    assert (step["observation"].tolist(), step["reward"].tolist()) == ([1, 2], [3])
+
+
+@pytest.mark.parametrize(
+    ("simulator", "words"),
+    [
+        (Echo(box(3), lambda _: np.zeros(1)), r'"observation" has shape \[1\], not \[3\]'),
+        (Echo(box(2, 3), lambda _: np.zeros((3, 2))), r"has shape \[3, 2\], not \[2, 3\]"),
+        (Echo(box(1), lambda _: None), "holds no numbers: got NoneType"),
+        (Echo(box(1, dtype=np.int8), lambda _: np.array([300])), "do not fit int8"),
+        (Echo(spaces.Discrete(3), lambda _: 3), "is 3, outside its space's 0 to 2"),
+        (Echo(spaces.Discrete(3), lambda _: 0.5), "do not fit int64"),
+        (Echo(SPACES["dict"], lambda _: {"arm": {}}), 'lacks the key "angle"'),
+        (Echo(SPACES["tuple of choices"], lambda _: (1,)), "tuple of 2"),
+        (Echo(box(1), reward=[1, 2]), r"reward has shape \[2\]"),
+    ],
+)
+def test_a_simulator_that_breaks_its_spaces_is_an_error(simulator, words):
+    with pytest.raises(RuntimeError, match=words):
+        GymWrapper(simulator).rollout(2)
+
+
+@pytest.mark.parametrize(
+    ("space", "categorical", "action", "words"),
+    [
+        (
+            spaces.Discrete(2),
+            False,
+            1,
+            "It is one-hot: to give integers, pass categorical_action_encoding",
+        ),
+        (spaces.Discrete(2), False, [1], r"has shape \[1\], but its spec has \[2\]"),
+        (spaces.Discrete(2), False, [float("nan"), 1], "NaN"),
+        (spaces.Discrete(2), True, 2, "from 0 to 1"),
+        (spaces.Discrete(2), True, 0.5, "whole number"),
+        (spaces.Discrete(2), True, [0, 1], r"has shape \[2\]"),
+        (box(2), True, [1.0], r'"action" has shape \[1\], but its spec has \[2\]'),
+    ],
+)
+def test_a_bad_action_is_refused_and_not_played(space, categorical, action, words):
+    raw = Echo(space)
+    with pytest.raises(RuntimeError, match=words):
+        GymWrapper(raw, categorical_action_encoding=categorical).step(TensorDict(action=action))
+    assert raw.seen == []
+
+
+def test_scores_and_gradients_in_an_action_are_accepted():
+    raw = Echo(spaces.Discrete(3))
+    GymWrapper(raw).step(TensorDict(action=torch.tensor([0.1, 0.7, 0.2], requires_grad=True)))
+    assert raw.seen == [1]
+
+
+def test_pixels():
+    env = GymEnv("CartPole-v1", from_pixels=True, pixels_only=False)
+    check_env_specs(env)
+    data = env.rollout(2)
+    assert np.array_equal(data["next", "pixels"][-1], env.render())
+    assert env.observation_keys == ["observation", "pixels"]
+    assert GymEnv("CartPole-v1", from_pixels=True).observation_keys == ["pixels"]
+    with pytest.raises(ValueError, match="rgb_array"):
+        GymWrapper(gymnasium.make("CartPole-v1"), from_pixels=True)
+
+
+def rich_info(step):
+    return {
+        "fuel": step / 2,
+        "at": np.array([step, 0]),
+        "note": f"step {step}",
+        "deep": {"n": step},
+        "_own": 1,
+    }
+
+
+def test_an_info_reader_finds_shapes_and_dtypes():
+    raw = Echo(box(1), info=rich_info)
+    env = GymWrapper(raw).auto_register_info_dict()
+    check_env_specs(env)
+    raw.seen.clear()
+    data = env.rollout(2).select("next", "fuel")
+    assert data["fuel"].tolist() == [0, 0.5]
+    assert data["next"].select("at", "note", "deep").to_dict(convert_tensors=True) == {
+        "at": [[1, 0], [2, 0]],
+        "note": ["step 1", "step 2"],
+        "deep": {"n": [1, 2]},
+    }
+    assert ("next", "_own") not in data
+
+
+def test_an_info_reader_with_specs_does_not_touch_the_simulator_and_checks_values():
+    raw = Echo(box(1), info=rich_info)
+    env = GymWrapper(raw).set_info_dict_reader(
+        default_info_dict_reader(["fuel"], [Unbounded(dtype=torch.int64)])
+    )
+    assert raw.seen == []
+    with pytest.raises(RuntimeError, match="'fuel' is 0.5, which does not fit torch.int64"):
+        env.rollout(2)
+    with pytest.raises(ValueError, match="would overwrite"):
+        env.set_info_dict_reader(default_info_dict_reader(spec={"reward": Unbounded()}))
+
+
+def test_any_function_is_an_info_reader_and_may_share_a_buffer():
+    buffer = np.zeros(1)
+    raw = Echo(box(1), info=lambda step: np.add(buffer, 1, out=buffer))
+    env = GymWrapper(raw).set_info_dict_reader(lambda info, td: td.set("count", buffer))
+    assert ints(env.rollout(3)["count"]) == [0, 1, 2]
+
+
+def test_a_subclass_can_wrap_the_hooks():
+    class Penalised(GymWrapper):
+        def _step(self, tensordict):
+            outcome = super()._step(tensordict)
+            return outcome.set("reward", outcome["reward"] - 3)
+
+    assert ints(Penalised(Echo(box(1))).rollout(2)["next", "reward"]) == [-2, -2]
+
+
+def test_reset_keywords_attributes_device_and_close():
+    env = GymWrapper(Echo(box(1)), device="cpu")
+    assert (
+        env.reset(options={"level": 2}).device
+        == env.rollout(2)["next"].device
+        == torch.device("cpu")
+    )
+    env.reset(options={"level": 2})
+    assert env.options == {"level": 2}
+    assert GymEnv("Pendulum-v1", g=1.5).g == 1.5
+    with pytest.raises(AttributeError, match="'absent'"):
+        _ = env.absent
+    env.close()
+    env.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        env.reset()
+
+
+def test_a_copy_continues_where_the_original_is():
+    env = GymEnv("CartPole-v1")
+    td = env.rand_action(env.reset())
+    assert (copy.deepcopy(env).step(td.clone()) == env.step(td)).all()
+
+
+def test_an_unknown_environment_is_named():
+    assert "CartPole-v1" in GymEnv.available_envs
+    with pytest.raises(gymnasium.error.NameNotFound, match="CartPol.*Did you mean"):
+        GymEnv("CartPol-v1")
+    with pytest.raises(TypeError, match="use GymEnv"):
+        GymWrapper("CartPole-v1")
+
+
+def test_a_missing_package_gives_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(ImportError, match=r"pip install .gymnasium\[mujoco\]"):
+        GymEnv("HalfCheetah-v4")
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    with pytest.raises(ImportError, match="pip install gymnasium"):
+        GymEnv("CartPole-v1")

@@ -1,0 +1,95 @@
+"""Each folder uses only those below it."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.one_route
+
+ROOT = Path(__file__).parents[2]
+
+# A folder may include what is listed, and whatever that may.
+CPP_USES = {
+    "core": [],
+    "leaf": ["core"],
+    "ops": ["leaf"],
+    "nn": ["ops"],
+    "specs": ["ops"],
+    "env": ["specs"],
+    "runtime": ["ops"],
+    "api": ["runtime", "env", "nn"],
+    "sims": ["api"],
+}
+PYTHON_USES = {
+    "": ["io"],
+    "io": [""],
+    "specs": [""],
+    "nn": [""],
+    "envs": ["specs", "nn"],
+    "compat": ["envs"],
+    "_cli": ["compat"],
+    "__main__": ["_cli"],
+}
+
+
+def reachable(uses, start):
+    found, pending = set(), [start]
+    while pending:
+        found.add(folder := pending.pop())
+        pending += set(uses[folder]) - found
+    return found
+
+
+def cpp_includes():
+    files = [*ROOT.glob("cpp/tensorgrove/*/*"), *ROOT.glob("bindings/*/*")]
+    assert len(files) > 50
+    return {
+        path: re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.MULTILINE)
+        for path in files
+    }
+
+
+def test_cpp_folders_point_one_way():
+    for path, includes in cpp_includes().items():
+        used = {
+            Path(name).parent.name
+            for name in includes
+            if re.match("tensorgrove/|runtime/|api/|sims/", name)
+        }
+        assert used <= reachable(CPP_USES, path.parent.name), path
+
+
+def test_slow_and_python_headers_stay_where_they_belong():
+    def users(pattern):
+        return {
+            path
+            for path, includes in cpp_includes().items()
+            if any(re.match(pattern, name) for name in includes)
+        }
+
+    assert not users(r"ATen/ATen\.h|ATen/Functions\.h|torch/torch\.h|torch/extension\.h")
+    assert all("bindings" in path.parts for path in users(r"Python\.h|nanobind/|numpy/"))
+    assert {path.name for path in users("torch/csrc/")} == {"direct.cpp", "torch_api.cpp"}
+
+
+def python_imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_python_packages_point_one_way_and_never_at_the_peers():
+    package = ROOT / "python/tensorgrove"
+
+    def layer(name):
+        return name if name in PYTHON_USES else ""
+
+    for path in package.rglob("*.py"):
+        allowed = reachable(PYTHON_USES, layer(path.relative_to(package).with_suffix("").parts[0]))
+        for top, *rest in (name.split(".") for name in python_imports(path)):
+            assert top not in ("tensordict", "torchrl"), path
+            assert top != "tensorgrove" or layer("".join(rest[:1])) in allowed, (path, rest)

@@ -1,0 +1,244 @@
+import os
+import signal
+import threading
+
+import pytest
+import torch
+
+from support.envs import Clocks, Echo, box, ints
+from support.processes import run_code
+from tensorgrove import TensorDict
+from tensorgrove.envs import GymWrapper
+from tensorgrove.nn import TensorDictModule
+
+
+def test_stops_at_the_first_done_however_large_the_limit():
+    data = Clocks([3, 5]).rollout(10**15)
+    assert (data.batch_size, data.names, data["next"].names) == (
+        (2, 3),
+        [None, "time"],
+        [None, "time"],
+    )
+    assert ints(data["time"]) == [[0, 1, 2]] * 2
+    assert data["next", "time"].is_contiguous()
+
+
+def test_resets_finished_rows_and_goes_on():
+    data = Clocks([2, 3]).rollout(5, break_when_any_done=False)
+    assert ints(data["time"]) == [[0, 1, 0, 1, 0], [0, 1, 2, 0, 1]]
+    assert ints(data["next", "time"]) == [[1, 2, 1, 2, 1], [1, 2, 3, 1, 2]]
+    assert not data["done"].any()
+
+
+def test_finished_rows_repeat_until_all_are_done():
+    data = Clocks([2, 4]).rollout(9, break_when_all_done=True)
+    assert ints(data["next", "time"]) == [[1, 2, 2, 2], [1, 2, 3, 4]]
+    assert "_step" not in data
+
+
+def test_a_long_episode_comes_out_in_order_and_owns_no_spare_memory():
+    time = Clocks([1500, 2000]).rollout(5000)["time"]
+    assert ints(time) == [list(range(1500))] * 2
+    assert time.untyped_storage().nbytes() == time.nbytes
+
+
+def test_continues_from_an_earlier_rollout():
+    env = Clocks(9)
+    later = env.rollout(2, auto_reset=False, tensordict=env.rollout(3)[-1]["next"])
+    assert ints(later["time"]) == [3, 4]
+
+
+def test_given_actions_are_played_until_they_run_out():
+    for actions in (torch.tensor([[1.0], [2.0]]), ({"action": [float(n)]} for n in (1, 2))):
+        assert ints(Clocks(9).rollout(5, actions=actions)["next", "reward"]) == [1, 2]
+
+
+def test_set_truncated_flags_the_last_step_alone():
+    outcome = GymWrapper(Echo(box(1))).rollout(3, set_truncated=True)["next"]
+    assert [ints(outcome[name]) for name in ("truncated", "done", "terminated")] == [
+        [0, 0, 1],
+        [0, 0, 1],
+        [0, 0, 0],
+    ]
+
+
+def test_out_and_storing_device():
+    env = Clocks(9)
+    out = env.fake_tensordict().expand(3).clone()
+    time = out["time"]
+    assert env.rollout(3, out=out) is out
+    assert (ints(time), out.names) == ([0, 1, 2], ["time"])
+    assert env.rollout(2, storing_device="meta")["next", "time"].is_meta
+
+
+def test_the_callback_runs_between_steps():
+    seen, env = [], Clocks(9)
+    env.rollout(
+        3, callback=lambda given, td: seen.append((given is env, td["time"].item(), "next" in td))
+    )
+    assert seen == [(True, 1, False), (True, 2, False)]
+    data = env.rollout(
+        3, callback=lambda _, td: td["next", "time"].neg_(), break_when_any_done=False
+    )
+    assert ints(data["next", "time"])[0] == -1
+
+
+class Negator(torch.nn.Module):
+    def forward(self, observation):
+        return -observation
+
+
+def in_place(td):
+    td["action"] = -td["time"]
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        in_place,
+        lambda td: td.set("action", -td["time"]),
+        lambda tensordict: TensorDict(action=-tensordict["time"]),
+        lambda data: data.set("action", -data["time"]),
+        lambda x: -x,
+        torch.neg,
+        Negator(),
+        TensorDictModule(Negator(), ["time"], ["action"]),
+        TensorDictModule(lambda time: (time, -time), "time", ["_", "action"]),
+        TensorDictModule(lambda time: {"action": -time}, ["time"], ["action"], inplace=False),
+    ],
+)
+def test_every_form_of_policy(policy):
+    assert ints(Clocks(9).rollout(3, policy)["action"]) == [0, -1, -2]
+
+
+def test_a_modules_hooks_and_overrides_run():
+    class Doubling(TensorDictModule):
+        def forward(self, td):
+            return super().forward(td).set("action", td["action"] * 2)
+
+    hooked = TensorDictModule(Negator(), ["time"], ["action"])
+    hooked.register_forward_hook(lambda module, args, td: td.set("action", td["action"] * 3))
+    assert ints(Clocks(9).rollout(2, hooked)["action"]) == [0, -3]
+    assert ints(Clocks(9).rollout(2, Doubling(Negator(), ["time"], ["action"]))["action"]) == [
+        0,
+        -2,
+    ]
+
+
+def test_auto_cast_shows_the_policy_its_own_device():
+    class Spy(torch.nn.Linear):
+        def forward(self, td):
+            self.saw = td["time"].device
+            return TensorDict(action=[1.0])
+
+    policy = Spy(1, 1, device="meta")
+    assert Clocks(9).rollout(2, policy, auto_cast_to_device=True)["time"].is_cpu
+    assert policy.saw.type == "meta"
+
+
+def test_what_a_policy_adds_is_recorded_as_it_was_at_the_time():
+    buffer, kept = torch.zeros(1), []
+
+    def policy(td):
+        kept.append(td["time"])
+        return td.update({"action": buffer.add_(1), ("notes", "text"): f"step {len(kept)}"})
+
+    data = Clocks(9).rollout(3, policy)
+    for tensor in kept:
+        tensor.fill_(-1)
+    assert (ints(data["action"]), ints(data["time"])) == ([1, 2, 3], [0, 1, 2])
+    assert data["notes", "text"] == ["step 1", "step 2", "step 3"]
+
+
+def test_gradients_reach_the_policy_even_if_they_start_late():
+    gain = torch.ones(1, requires_grad=True)
+    data = Clocks(9).rollout(
+        4, lambda td: td.set("action", td["time"] * (gain if td["time"] > 1 else 1))
+    )
+    data["next", "reward"].sum().backward()
+    assert (ints(data["action"]), gain.grad.item()) == ([0, 1, 2, 3], 5)
+
+
+def test_a_dtype_that_changes_is_promoted():
+    actions = [torch.tensor([1]), torch.tensor([0.5])]
+    assert Clocks(9).rollout(2, actions=actions)["action"].tolist() == [[1], [0.5]]
+
+
+@pytest.mark.parametrize("name", ["step", "reset", "rand_action", "step_and_maybe_reset", "_step"])
+def test_overrides_and_patches_are_honoured(name):
+    calls = []
+
+    def override(self, *args, **kwargs):
+        calls.append(name)
+        return getattr(super(subclass, self), name)(*args, **kwargs)
+
+    subclass = type("Subclass", (Clocks,), {name: override})
+    patched = Clocks(2)
+    setattr(
+        patched,
+        name,
+        lambda *a, method=getattr(patched, name), **k: calls.append(name) or method(*a, **k),
+    )  # noqa: B008
+    for env in (subclass(2), patched):
+        calls.clear()
+        assert ints(env.rollout(4, break_when_any_done=False)["time"]) == [0, 1, 0, 1]
+        assert len(calls) == {"reset": 2, "step_and_maybe_reset": 3}.get(name, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"max_steps": 0}, RuntimeError, "at least 1"),
+        ({"break_when_any_done": True, "break_when_all_done": True}, TypeError, "cannot both"),
+        ({"auto_reset": False}, RuntimeError, "to start from"),
+        ({"set_truncated": True}, RuntimeError, '"truncated"'),
+        ({"policy": in_place, "actions": []}, ValueError, "not both"),
+        ({"policy": 3}, TypeError, "callable"),
+        ({"policy": lambda td: td["time"]}, TypeError, "must return one, got Tensor"),
+        (
+            {"policy": TensorDictModule(torch.neg, ["tiem"], ["action"])},
+            KeyError,
+            'Did you mean "time"',
+        ),
+        ({"out": TensorDict({}, [7])}, RuntimeError, r"`out` has \[7\]"),
+        (
+            {"policy": lambda td: td.update(action=[0.0], grows=torch.ones(int(td["time"])))},
+            RuntimeError,
+            r'step 1, entry "grows" has shape \[1\], not \[0\]',
+        ),
+        (
+            {"policy": lambda td: td.update(action=[0.0], next={"memory": 1})},
+            RuntimeError,
+            'step 1, entry "memory" is new',
+        ),
+    ],
+)
+def test_bad_arguments_are_named(options, error, words):
+    with pytest.raises(error, match=words):
+        Clocks(9).rollout(**{"max_steps": 3, **options})
+
+
+def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
+    env = GymWrapper(Echo(box(1)))
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        env.rollout(10**12, break_when_any_done=False)
+    assert len(env.rollout(3)) == 3
+
+
+@pytest.mark.one_route
+def test_a_long_rollout_holds_little_more_than_its_result():
+    run_code(
+        """
+        import resource
+        from tensorgrove.envs import GymEnv
+
+        env = GymEnv("FrozenLake-v1")
+        env.rollout(100, break_when_any_done=False)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        data = env.rollout(100_000, break_when_any_done=False)
+        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+        assert grown < 2 * sum(leaf.nbytes for leaf in data.values(True, True)), grown
+    """,
+        env={**os.environ, "TENSORGROVE_DIRECT": "1"},
+    )
