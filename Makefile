@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
 
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:

@@ -1,6 +1,10 @@
-"""Rollouts beside TorchRL and beside a bare Gymnasium loop that records nothing."""
+"""Rollouts beside TorchRL and beside a bare Gymnasium loop that records nothing.
 
-import itertools
+A simulator's cost depends on its state, so every side plays the same seeded trajectory.
+"""
+
+import time
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -10,53 +14,65 @@ import torchrl.envs
 
 import tensorgrove.envs
 import tensorgrove.nn
-from timing import Work, best_microseconds, print_header, print_row
+from timing import print_header, print_row
 
 RANDOM = ("CartPole-v1", "MountainCarContinuous-v0", "FrozenLake-v1", "HalfCheetah-v4")
+STEPS = 500
+ROUNDS = 100
+# TorchRL is slow enough to be timed well in fewer rounds.
+PEER_EVERY = 10
+
+Lap = Callable[[], float]
+"""Seeds its environment, and returns the seconds that STEPS steps then take."""
 
 
-def raw_loop(name: str) -> Work:
+def rollout(env: Any, policy: Any) -> tuple[float, Any]:
+    env.set_seed(0)
+    torch.manual_seed(0)
+    started = time.perf_counter()
+    data = env.rollout(STEPS, policy, break_when_any_done=False)
+    return time.perf_counter() - started, data
+
+
+def raw_loop(name: str, data: Any, network: torch.nn.Module | None) -> Lap:
+    """Replays the actions in `data`. A `network` is called on ready tensors, for nothing."""
     env: Any = gymnasium.make(name, disable_env_checker=True)
-    drawn = [env.action_space.sample() for _ in range(4096)]
+    is_discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
     # Python integers are what a Discrete space checks fastest.
-    actions = itertools.cycle([action if action.shape else int(action) for action in drawn])
+    actions = data["action"].argmax(-1).tolist() if is_discrete else list(data["action"].numpy())
+    steps = list(zip(data["observation"].clone(), actions, strict=True))
 
-    def run(steps: int) -> None:
+    def lap() -> float:
+        env.reset(seed=0)
+        started = time.perf_counter()
         env.reset()
-        for action in itertools.islice(actions, steps):
+        for observation, action in steps:
+            if network is not None:
+                network(observation)
             _, _, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 env.reset()
+        return time.perf_counter() - started
 
-    return run
-
-
-def rollout(envs: Any, name: str, policy: Any = None) -> Work:
-    env = envs.GymEnv(name)
-    return lambda steps: env.rollout(steps, policy, break_when_any_done=False)
+    return lap
 
 
-def report(label: str, raw: Work, theirs: Work, ours: Work) -> None:
-    floor, peer, own = best_microseconds([raw, theirs, ours], rounds=25, seconds=0.03)
-    times = (f"{value:.1f}" for value in (floor, peer, own, own - floor))
-    print_row(label, *times, f"{own / floor:.2f}", f"{peer / own:.1f}")
-
-
-def report_policy() -> None:
-    name, nn = "Pendulum-v1", torch.nn
-    network = nn.Sequential(nn.Linear(3, 64), nn.Tanh(), nn.Linear(64, 1))
-    observation, simulate = torch.zeros(3), raw_loop(name)
-
-    def raw(steps: int) -> None:
-        simulate(steps)
-        for _ in range(steps):
-            network(observation)
-
-    theirs, ours = (
-        rollout(envs, name, modules.TensorDictModule(network, ["observation"], ["action"]))
-        for envs, modules in ((torchrl.envs, tensordict.nn), (tensorgrove.envs, tensorgrove.nn))
+def report(name: str, network: torch.nn.Module | None = None) -> None:
+    ours, theirs = (
+        (envs.GymEnv(name), network and nn.TensorDictModule(network, ["observation"], ["action"]))
+        for envs, nn in ((tensorgrove.envs, tensorgrove.nn), (torchrl.envs, tensordict.nn))
     )
-    report(f"{name}, MLP policy", raw, theirs, ours)
+    raw = raw_loop(name, rollout(*ours)[1], network)
+    laps: tuple[list[float], ...] = ([], [], [])
+    for turn in range(ROUNDS):
+        laps[0].append(raw())
+        laps[1].append(rollout(*ours)[0])
+        if turn % PEER_EVERY == 0:
+            laps[2].append(rollout(*theirs)[0])
+    floor, own, peer = (min(seconds) / STEPS * 1e6 for seconds in laps)
+    times = (f"{value:.1f}" for value in (floor, peer, own, own - floor))
+    label = name if network is None else f"{name}, MLP policy"
+    print_row(label, *times, f"{own / floor:.2f}", f"{peer / own:.1f}")
 
 
 @torch.no_grad()
@@ -66,8 +82,9 @@ def main() -> None:
     columns = ("Raw loop", "TorchRL", "tensorgrove", "Over raw", "Times raw", "Speed-up")
     print_header(title, "Work", *columns)
     for name in RANDOM:
-        report(name, raw_loop(name), rollout(torchrl.envs, name), rollout(tensorgrove.envs, name))
-    report_policy()
+        report(name)
+    nn = torch.nn
+    report("Pendulum-v1", nn.Sequential(nn.Linear(3, 64), nn.Tanh(), nn.Linear(64, 1)))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ def _seconds(work: Work, count: int) -> float:
 
 def _count_lasting(work: Work, seconds: float) -> int:
     count = 1
-    work(count)
-    while _seconds(work, count) < seconds:
+    # The best of three, or one pause of the collector would end the search early.
+    while min(_seconds(work, count) for _ in range(3)) < seconds:
         count *= 2
     return count
 

@@ -29,7 +29,7 @@ LeafTest as_leaf_test(nb::handle is_leaf);
 /// The device and dtype in the arguments of a `to` method.
 leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs);
 
-/// Stores what a module returned, which may be one value, a tuple or a mapping, under `out_keys`.
-void write_result(const TensorDict& td, c10::ArrayRef<Path> out_keys, nb::handle result);
+/// What a module returned, which may be one value, a tuple or a mapping, as a value for each key.
+std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result);
 
 }  // namespace tensorgrove::python

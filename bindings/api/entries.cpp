@@ -19,10 +19,14 @@ TensorDict gather_source(const char* op, nb::handle source, const nb::kwargs& mo
 }
 
 TensorDict update_from(const TensorDict& self, nb::handle source, bool clone, bool inplace,
-                       bool /*non_blocking*/, const Keys& keys, bool update_batch_size,
-                       const nb::kwargs& more) {
+                       bool /*non_blocking*/, const Keys& keys, nb::handle is_leaf,
+                       bool update_batch_size, bool ignore_lock, const nb::kwargs& more) {
   return update(self, gather_source("update", source, more, keys),
-                {.clone = clone, .inplace = inplace, .update_batch_size = update_batch_size});
+                {.clone = clone,
+                 .inplace = inplace,
+                 .update_batch_size = update_batch_size,
+                 .ignore_lock = ignore_lock,
+                 .is_leaf = as_leaf_test(is_leaf)});
 }
 
 Any pop_entry(const TensorDict& self, const Path& key, const nb::args& fallback,
@@ -104,8 +108,8 @@ void bind_single_entries(const Type& type) {
 
 }  // namespace
 
-void write_result(const TensorDict& td, c10::ArrayRef<Path> out_keys, nb::handle result) {
-  c10::SmallVector<Value, 4> outputs;
+std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result) {
+  std::vector<Value> outputs;
   if (PyTuple_Check(result.ptr())) {
     for (const nb::handle item : nb::borrow<nb::tuple>(result)) outputs.push_back(as_value(item));
   } else if (!out_keys.empty() || !result.is_none()) {
@@ -117,14 +121,15 @@ void write_result(const TensorDict& td, c10::ArrayRef<Path> out_keys, nb::handle
       for (const Path& key : out_keys) outputs.push_back(named.at(key));
     }
   }
-  nn::write_outputs(td, out_keys, outputs);
+  return outputs;
 }
 
 void bind_entries(const Type& type) {
   bind_single_entries(type);
   type.def("update", &update_from, "input_dict_or_td"_a = nb::none(), "clone"_a = false,
            "inplace"_a = false, nb::kw_only(), "non_blocking"_a = false,
-           "keys_to_update"_a = nb::none(), "update_batch_size"_a = false, "kwargs"_a,
+           "keys_to_update"_a = nb::none(), "is_leaf"_a = nb::none(), "update_batch_size"_a = false,
+           "ignore_lock"_a = false, "kwargs"_a,
            "Sets every given entry, merging nested tensordicts. If one fails, nothing changes.")
       .def(
           "update_",
@@ -152,7 +157,7 @@ void bind_entries(const Type& type) {
       .def(
           "_write_outputs",
           [](const TensorDict& self, const std::vector<Path>& keys, nb::handle result) {
-            write_result(self, keys, result);
+            nn::write_outputs(self, keys, as_outputs(keys, result));
           },
           "keys"_a, "result"_a.none());
 }

@@ -79,9 +79,7 @@ TensorDict apply_function(const TensorDict& self, nb::handle function, const nb:
       args.push_back(call.nested_keys ? to_python(trail.path()) : to_python(trail.key()));
     for (const Value& value : values)
       args.push_back(value.defined() ? to_python(value) : nb::borrow(call.fallback));
-    static_assert(sizeof(nb::object) == sizeof(PyObject*));
-    const nb::object result = own(PyObject_Vectorcall(
-        function.ptr(), reinterpret_cast<PyObject* const*>(args.data()), args.size(), nullptr));
+    const nb::object result = call_with(function, args);
     return result.is_none() ? Value() : as_value(result);
   };
   const TensorDict result =

@@ -4,7 +4,6 @@
 #include "api/python_env.h"
 #include "tensorgrove/env/check.h"
 #include "tensorgrove/env/step_mdp.h"
-#include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
@@ -25,22 +24,22 @@ TensorDict call_policy(nb::handle policy, const TensorDict& input) {
   return as_source("rollout", result);
 }
 
-/// `routing` is None, or the (function, in_keys, out_keys) that `policy` amounts to.
-Policy as_policy(nb::handle policy, nb::handle routing) {
+Policy as_policy(nb::handle policy) {
   if (policy.is_none()) return {};
-  if (routing.is_none())
-    return [policy](const TensorDict& input) { return call_policy(policy, input); };
-  return [policy, function = nb::object(routing[0]), in_keys = load<std::vector<Path>>(routing[1]),
-          out_keys = load<std::vector<Path>>(routing[2])](const TensorDict& input) {
-    const std::vector<Value> values = nn::read_inputs(input, in_keys);
-    // The policy itself knows what to do about a missing input.
-    if (!std::ranges::all_of(values, &Value::defined)) return call_policy(policy, input);
-    const nb::object args = own(PyTuple_New(std::ssize(values)));
-    for (Py_ssize_t i = 0; i < std::ssize(values); ++i)
-      PyTuple_SET_ITEM(args.ptr(), i, unwrapped(values[i]).release().ptr());
-    write_result(input, out_keys, own(PyObject_Call(function.ptr(), args.ptr(), nullptr)));
-    return input;
+  return [policy](const TensorDict& input) { return call_policy(policy, input); };
+}
+
+/// From None, or from (function, in_keys, out_keys).
+std::optional<PolicyRouting> as_routing(nb::handle routing) {
+  if (routing.is_none()) return std::nullopt;
+  const auto out_keys = load<std::vector<Path>>(routing[2]);
+  const auto call = [function = nb::object(routing[0]), out_keys](c10::ArrayRef<Value> values) {
+    c10::SmallVector<nb::object, 4> args;
+    for (const Value& value : values) args.push_back(unwrapped(value));
+    return as_outputs(out_keys, call_with(function, args));
   };
+  return PolicyRouting{
+      .in_keys = load<std::vector<Path>>(routing[1]), .out_keys = out_keys, .function = call};
 }
 
 std::function<Value()> as_action_source(nb::handle actions) {
@@ -65,7 +64,8 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                        std::optional<bool> all, bool auto_reset, Input start,
                        nb::handle reset_arguments, bool set_truncated, Device policy_device,
                        Device storing_device, Input out) {
-  RolloutOptions options{.policy = as_policy(policy, routing),
+  RolloutOptions options{.policy = as_policy(policy),
+                         .routing = as_routing(routing),
                          .next_action = as_action_source(actions),
                          .when_done = when_done(any, all),
                          .auto_reset = auto_reset,

@@ -7,7 +7,8 @@ namespace {
 /// The attribute of a Python function that holds the callable behind it.
 PyObject* target_attribute = nullptr;
 
-[[maybe_unused]] PyObject* call_target(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
+[[maybe_unused]] PyObject* call_target(PyObject* function, PyObject* const* args, size_t count,
+                                       PyObject* keywords) {
   PyObject* attributes = reinterpret_cast<PyFunctionObject*>(function)->func_dict;
   const nb::object target = nb::borrow(PyDict_GetItem(attributes, target_attribute));
   if (!target.is_valid()) return PyErr_Format(PyExc_TypeError, "%R has lost its target", function);
@@ -39,7 +40,8 @@ void bind_runtime(nb::module_& module) {
       "register_class",
       [](const std::string& name, const nb::type_object& type) { register_class(name, type); },
       "name"_a, "cls"_a);
-  module.def("bypass_bytecode", &bypass_bytecode, "function"_a, "target"_a, "Makes calls of a Python function go straight to `target`, on Python 3.12 and later.");
+  module.def("bypass_bytecode", &bypass_bytecode, "function"_a, "target"_a,
+             "Makes calls of a Python function go straight to `target`, on Python 3.12 and later.");
 }
 
 }  // namespace tensorgrove::python

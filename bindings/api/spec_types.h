@@ -23,8 +23,7 @@ struct Conversion<Ref<Kind>> {
     const Ref<Spec> spec = as_spec(object);
     const std::string_view found = spec->class_name();
     auto* kind = dynamic_cast<Kind*>(spec.get());
-    if (kind == nullptr)
-      fail(ErrorKind::Type, "expected another kind of spec than ", found);
+    if (kind == nullptr) fail(ErrorKind::Type, "expected another kind of spec than ", found);
     return Ref(kind);
   }
   static nb::object dump(const Ref<Kind>& spec) { return wrap_spec(spec); }

@@ -18,6 +18,12 @@ inline nb::object own(PyObject* result) {
   return nb::steal(result);
 }
 
+inline nb::object call_with(nb::handle function, c10::ArrayRef<nb::object> args) {
+  static_assert(sizeof(nb::object) == sizeof(PyObject*));
+  return own(PyObject_Vectorcall(function.ptr(), reinterpret_cast<PyObject* const*>(args.data()),
+                                 args.size(), nullptr));
+}
+
 /// The name of an object's class, for messages.
 inline const char* type_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 

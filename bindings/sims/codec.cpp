@@ -1,9 +1,9 @@
 #include "sims/codec.h"
 
 #include <ATen/Dispatch.h>
+#include <ATen/ops/from_blob.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "runtime/casters.h"
 #include "runtime/numpy_api.h"
@@ -59,7 +59,7 @@ Codec::Part Codec::parse(nb::handle description, size_t depth) {
   part.counts = as_sizes(description.attr("counts"));
   part.starts = as_sizes(description.attr("starts"));
   part.one_hot = load<bool>(description.attr("one_hot"));
-  leaf.starts_zeroed = leaf.starts_zeroed || part.one_hot;
+  leaf.is_one_hot = leaf.is_one_hot || part.one_hot;
   const int64_t elements = c10::multiply_integers(part.shape);
   const int64_t extent = part.one_hot ? c10::sum_integers(part.counts) : elements;
   TORCH_INTERNAL_ASSERT(part.offset >= 0 &&
@@ -77,31 +77,33 @@ void Codec::refuse(const Part& part, const std::string& problem) const {
   fail(ErrorKind::Runtime, "the ", what_, " ", leaves_[part.leaf].key, " ", problem);
 }
 
-void Codec::read(nb::handle raw, c10::SmallVectorImpl<Value>& values) const {
-  const size_t first = values.size();
-  for (const Leaf& leaf : leaves_) {
-    const Tensor& tensor =
-        values.emplace_back(leaf.dtype ? leaf::allocate(leaf.shape, *leaf.dtype) : Tensor())
-            .tensor();
-    if (leaf.starts_zeroed && tensor.numel() > 0)
-      std::memset(leaf::mutable_bytes(tensor), 0, tensor.nbytes());
+void Codec::Buffers::link() {
+  for (Value& value : values) {
+    const Tensor& tensor = value.tensor();
+    // Actions are only read, and asking to write would copy a storage that is copy-on-write.
+    slots.push_back(value.is_tensor() ? Slot{.data = const_cast<std::byte*>(leaf::bytes(tensor)),
+                                             .dtype = tensor.scalar_type()}
+                                      : Slot{.object = &value});
   }
-  read_part(root_, raw, values.data() + first);
 }
 
-void Codec::read_part(const Part& part, nb::handle raw, Value* values) const {
+void Codec::allocate(Buffers& buffers) const {
+  for (const Leaf& leaf : leaves_)
+    buffers.values.emplace_back(leaf.dtype ? leaf::allocate(leaf.shape, *leaf.dtype) : Tensor());
+}
+
+void Codec::read_part(const Part& part, nb::handle raw, const Slot* slots) const {
   switch (part.kind) {
     case Kind::Array: {
-      const Tensor& tensor = values[part.leaf].tensor();
-      std::byte* out = leaf::mutable_bytes(tensor) + (part.offset * tensor.element_size());
+      std::byte* out = slots[part.leaf].data + (part.offset * c10::elementSize(part.dtype));
       if (const auto problem = read_array(raw, part.shape, part.dtype, out)) refuse(part, *problem);
       return;
     }
     case Kind::Choices:
       return read_choices(part, raw,
-                          values[part.leaf].tensor().mutable_data_ptr<int64_t>() + part.offset);
+                          reinterpret_cast<int64_t*>(slots[part.leaf].data) + part.offset);
     case Kind::Object:
-      values[part.leaf] = non_tensor(as_object(raw).deep_copy());
+      *slots[part.leaf].object = non_tensor(as_object(raw).deep_copy());
       return;
     case Kind::Dict:
       if (!is_mapping(raw)) refuse(part, c10::str("should be a dict, got ", type_of(raw)));
@@ -109,7 +111,7 @@ void Codec::read_part(const Part& part, nb::handle raw, Value* values) const {
         const nb::object name = to_python(part.names[i]);
         if (PySequence_Contains(raw.ptr(), name.ptr()) != 1)
           refuse(part, c10::str("lacks the key ", Path(part.names[i])));
-        read_part(part.children[i], raw[name], values);
+        read_part(part.children[i], raw[name], slots);
       }
       return;
     case Kind::Tuple:
@@ -117,7 +119,7 @@ void Codec::read_part(const Part& part, nb::handle raw, Value* values) const {
         refuse(part, c10::str("should be a tuple of ", part.children.size(), ", got ",
                               nb::repr(raw).c_str()));
       }
-      for (size_t i = 0; i < part.children.size(); ++i) read_part(part.children[i], raw[i], values);
+      for (size_t i = 0; i < part.children.size(); ++i) read_part(part.children[i], raw[i], slots);
   }
 }
 
@@ -135,6 +137,7 @@ void Codec::read_choices(const Part& part, nb::handle raw, int64_t* out) const {
              c10::str("is ", given[i], ", outside its space's ", part.starts[i], " to ", last));
     const int64_t position = given[i] - part.starts[i];
     if (part.one_hot) {
+      std::fill_n(out, part.counts[i], 0);
       out[position] = 1;
       out += part.counts[i];
     } else {
@@ -144,65 +147,66 @@ void Codec::read_choices(const Part& part, nb::handle raw, int64_t* out) const {
 }
 
 Value Codec::checked_leaf(const Leaf& leaf, const TensorDict& td) const {
-  if (!leaf.dtype) return td.at(leaf.key, "step");
+  if (!leaf.dtype) {
+    const Value value = td.at(leaf.key, "step");
+    return value.is_node() ? value : non_tensor(as_object(to_python(value)));
+  }
   const Tensor tensor = td.tensor(leaf.key, "step");
   const c10::IntArrayRef expected = leaf.shape;
   const auto is_scalar = [](c10::IntArrayRef sizes) { return sizes.empty() || sizes.equals({1}); };
   if (tensor.sizes() != expected &&
-      (leaf.starts_zeroed || !is_scalar(expected) || !is_scalar(tensor.sizes()))) {
+      (leaf.is_one_hot || !is_scalar(expected) || !is_scalar(tensor.sizes()))) {
     fail(ErrorKind::Runtime, "the ", what_, " ", leaf.key, " has shape ", tensor.sizes(),
          ", but its spec has ", expected,
-         leaf.starts_zeroed
+         leaf.is_one_hot
              ? ". It is one-hot: to give integers, pass categorical_action_encoding=True."
              : "");
   }
   return in_memory(tensor);
 }
 
-nb::object Codec::write(const TensorDict& td) const {
-  c10::SmallVector<Value, 4> values;
-  for (const Leaf& leaf : leaves_) values.push_back(checked_leaf(leaf, td));
-  return write_part(root_, values.data());
+void Codec::gather(const TensorDict& td, Buffers& buffers) const {
+  for (const Leaf& leaf : leaves_) buffers.values.push_back(checked_leaf(leaf, td));
 }
 
-nb::object Codec::write_part(const Part& part, const Value* values) const {
-  if (part.kind == Kind::Object) return unwrapped(values[part.leaf]);
-  if (part.kind == Kind::Choices) return write_choices(part, values[part.leaf].tensor());
+nb::object Codec::write_part(const Part& part, const Slot* slots) const {
+  if (part.kind == Kind::Object) return unwrapped(*slots[part.leaf].object);
+  if (part.kind == Kind::Choices) return write_choices(part, slots[part.leaf]);
   if (part.kind == Kind::Array) {
-    const Tensor& given = values[part.leaf].tensor();
-    const Tensor tensor =
-        given.scalar_type() == part.dtype ? given : in_memory(given.detach().to(part.dtype));
-    return new_array(leaf::bytes(tensor) + (part.offset * tensor.element_size()), part.shape,
-                     part.dtype);
+    const Slot& slot = slots[part.leaf];
+    const std::byte* first = slot.data + (part.offset * c10::elementSize(slot.dtype));
+    if (slot.dtype == part.dtype) return new_array(first, part.shape, part.dtype);
+    const Tensor cast =
+        at::from_blob(const_cast<std::byte*>(first), part.shape, slot.dtype).to(part.dtype);
+    return new_array(leaf::bytes(in_memory(cast)), part.shape, part.dtype);
   }
   nb::dict items;
   for (size_t i = 0; i < part.children.size(); ++i)
-    items[to_python(part.names[i])] = write_part(part.children[i], values);
+    items[to_python(part.names[i])] = write_part(part.children[i], slots);
   return part.kind == Kind::Dict ? nb::object(std::move(items)) : nb::tuple(items.values());
 }
 
-nb::object Codec::write_choices(const Part& part, const Tensor& tensor) const {
+nb::object Codec::write_choices(const Part& part, const Slot& slot) const {
   c10::DimVector chosen(part.counts.size());
-  AT_DISPATCH_ALL_TYPES_AND3(
-      at::kBool, at::kHalf, at::kBFloat16, tensor.scalar_type(), "step", [&] {
-        const scalar_t* given = tensor.const_data_ptr<scalar_t>() + part.offset;
-        for (size_t i = 0; i < chosen.size(); ++i) {
-          const int64_t width = part.one_hot ? part.counts[i] : 1;
-          if (std::any_of(given, given + width,
-                          [](scalar_t score) { return std::isnan(static_cast<double>(score)); }))
-            refuse(part, "holds NaN");
-          const double position =
-              part.one_hot ? static_cast<double>(std::max_element(given, given + width) - given)
-                           : static_cast<double>(*given);
-          if (position < 0 || position >= static_cast<double>(part.counts[i]) ||
-              position != std::floor(position)) {
-            refuse(part, c10::str("is ", position, ", but must be a whole number from 0 to ",
-                                  part.counts[i] - 1));
-          }
-          chosen[i] = static_cast<int64_t>(position) + part.starts[i];
-          given += width;
-        }
-      });
+  AT_DISPATCH_ALL_TYPES_AND3(at::kBool, at::kHalf, at::kBFloat16, slot.dtype, "step", [&] {
+    const scalar_t* given = reinterpret_cast<const scalar_t*>(slot.data) + part.offset;
+    for (size_t i = 0; i < chosen.size(); ++i) {
+      const int64_t width = part.one_hot ? part.counts[i] : 1;
+      if (std::any_of(given, given + width,
+                      [](scalar_t score) { return std::isnan(static_cast<double>(score)); }))
+        refuse(part, "holds NaN");
+      const double position =
+          part.one_hot ? static_cast<double>(std::max_element(given, given + width) - given)
+                       : static_cast<double>(*given);
+      if (position < 0 || position >= static_cast<double>(part.counts[i]) ||
+          position != std::floor(position)) {
+        refuse(part, c10::str("is ", position, ", but must be a whole number from 0 to ",
+                              part.counts[i] - 1));
+      }
+      chosen[i] = static_cast<int64_t>(position) + part.starts[i];
+      given += width;
+    }
+  });
   if (part.shape.empty()) return nb::int_(chosen.front());
   nb::object array =
       new_array(reinterpret_cast<const std::byte*>(chosen.data()), part.shape, at::kLong);

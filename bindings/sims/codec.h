@@ -4,6 +4,7 @@
 
 #include "runtime/torch_api.h"
 #include "tensorgrove/core/node.h"
+#include "tensorgrove/env/slots.h"
 
 namespace tensorgrove::python {
 
@@ -16,8 +17,19 @@ class Codec {
     Path key;
     c10::DimVector shape;
     std::optional<at::ScalarType> dtype;
-    /// Whether it has one-hot parts, which set single elements.
-    bool starts_zeroed = false;
+    bool is_one_hot = false;
+  };
+
+  /// Leaves with the slots that point into them. It must stay where it is.
+  struct Buffers {
+    c10::SmallVector<Value, 8> values;
+    c10::SmallVector<Slot, 8> slots;
+
+    Buffers() = default;
+    Buffers(const Buffers&) = delete;
+    Buffers& operator=(const Buffers&) = delete;
+    /// Points the slots at the values.
+    void link();
   };
 
   /// `leaves` holds (key, shape, dtype) and `root` the outermost part. `what` names the value in
@@ -25,10 +37,15 @@ class Codec {
   Codec(const char* what, nb::handle leaves, nb::handle root);
 
   c10::ArrayRef<Leaf> leaves() const { return leaves_; }
-  /// Appends a new value for each leaf. Nothing is shared with `raw`, which may be reused.
-  void read(nb::handle raw, c10::SmallVectorImpl<Value>& values) const;
-  /// A new Python value from the leaves in `td`. Throws if one does not have its shape.
-  nb::object write(const TensorDict& td) const;
+  /// Appends a new, unfilled value for each leaf.
+  void allocate(Buffers& buffers) const;
+  /// The leaves in `td`. Throws if one does not have its shape.
+  void gather(const TensorDict& td, Buffers& buffers) const;
+
+  /// Copies the simulator's value into a slot for each leaf.
+  void read(nb::handle raw, const Slot* slots) const { read_part(root_, raw, slots); }
+  /// A new value for the simulator, from a slot for each leaf.
+  nb::object write(const Slot* slots) const { return write_part(root_, slots); }
 
  private:
   enum class Kind : uint8_t { Array, Choices, Object, Dict, Tuple };
@@ -51,11 +68,11 @@ class Codec {
   };
 
   Part parse(nb::handle description, size_t depth);
-  void read_part(const Part& part, nb::handle raw, Value* values) const;
+  void read_part(const Part& part, nb::handle raw, const Slot* slots) const;
   void read_choices(const Part& part, nb::handle raw, int64_t* out) const;
   Value checked_leaf(const Leaf& leaf, const TensorDict& td) const;
-  nb::object write_part(const Part& part, const Value* values) const;
-  nb::object write_choices(const Part& part, const Tensor& tensor) const;
+  nb::object write_part(const Part& part, const Slot* slots) const;
+  nb::object write_choices(const Part& part, const Slot& slot) const;
   [[noreturn]] void refuse(const Part& part, const std::string& problem) const;
 
   const char* what_;

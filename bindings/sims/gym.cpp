@@ -1,32 +1,17 @@
 #include "api/api.h"
 #include "api/python_env.h"
-#include "runtime/numpy_api.h"
-#include "sims/codec.h"
+#include "sims/gym_dynamics.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
 namespace {
 
-/// How a simulator's values map to entries. Immutable, so a step can hold it across Python calls.
-struct Mapping {
-  Codec action;
-  /// Absent when only pixels are wanted.
-  std::optional<Codec> observation;
-  std::optional<Codec> pixels;
-  c10::DimVector reward_shape;
-  int64_t frame_skip = 1;
-};
-
 /// The keys of an output, in the order of its values. Flat ones share one key list for all outputs.
 class OutputKeys {
  public:
-  OutputKeys() = default;
-  OutputKeys(const Mapping& mapping, std::initializer_list<Key> more) {
-    for (const std::optional<Codec>* codec : {&mapping.observation, &mapping.pixels}) {
-      for (const Codec::Leaf& leaf : *codec ? (*codec)->leaves() : c10::ArrayRef<Codec::Leaf>())
-        paths_.push_back(leaf.key);
-    }
+  OutputKeys(const GymMapping& mapping, std::initializer_list<Key> more) {
+    for (const Codec::Leaf& leaf : mapping.observed()) paths_.push_back(leaf.key);
     paths_.insert(paths_.end(), more.begin(), more.end());
     for (const Path& path : paths_) {
       if (std::ranges::count(paths_, path) > 1)
@@ -59,85 +44,97 @@ Tensor flag(bool value) {
   return tensor;
 }
 
-bool is_true(nb::handle object) {
-  const int truth = PyObject_IsTrue(object.ptr());
-  if (truth < 0) throw nb::python_error();
-  return truth != 0;
-}
+/// All that an engine knows of its simulator. Immutable, so a step can hold it across Python calls.
+struct Link {
+  explicit Link(GymMapping given, const StepKeys& keys = step_keys())
+      : mapping(std::move(given)),
+        after_reset(mapping, {keys.done, keys.terminated, keys.truncated}),
+        after_step(mapping, {keys.reward, keys.done, keys.terminated, keys.truncated}) {}
 
-nb::tuple as_result(const char* method, const nb::object& result, size_t size) {
-  const bool is_sequence = PyTuple_Check(result.ptr()) || PyList_Check(result.ptr());
-  if (!is_sequence || nb::len(result) != size) {
-    fail(ErrorKind::Runtime, "the simulator's ", method, "() must return ", size,
-         " values, as in Gymnasium; got ",
-         is_sequence ? std::to_string(nb::len(result)) : type_of(result));
+  void allocate_observations(Codec::Buffers& buffers) const {
+    if (mapping.observation) mapping.observation->allocate(buffers);
+    if (mapping.pixels) mapping.pixels->allocate(buffers);
+    buffers.link();
   }
-  return PyTuple_Check(result.ptr()) ? nb::borrow<nb::tuple>(result) : nb::tuple(result);
-}
+
+  GymMapping mapping;
+  OutputKeys after_reset;
+  OutputKeys after_step;
+};
+
+class GymSlots final : public SlotDynamics {
+ public:
+  GymSlots(nb::object simulator, std::shared_ptr<const Link> link)
+      : simulator_(std::move(simulator)), link_(std::move(link)) {
+    for (const Codec::Leaf& leaf : link_->mapping.action.leaves()) action_keys.push_back(leaf.key);
+    for (const Codec::Leaf& leaf : link_->mapping.observed()) observation_keys.push_back(leaf.key);
+  }
+
+  void reset(Slots observations) override {
+    reset_gym(simulator_, link_->mapping, {}, observations);
+  }
+
+  Outcome step(Slots actions, Slots observations, float* reward) override {
+    nb::object info;
+    return step_gym(simulator_, link_->mapping, actions, observations, reward, info);
+  }
+
+ private:
+  nb::object simulator_;
+  std::shared_ptr<const Link> link_;
+};
 
 /// Drives a simulator with Gymnasium's interface, which the Python object holds as `_env`.
 class GymEngine final : public PythonEnv {
  public:
-  void connect(Mapping mapping) {
-    const StepKeys& keys = step_keys();
-    OutputKeys after_reset(mapping, {keys.done, keys.terminated, keys.truncated});
-    OutputKeys after_step(mapping, {keys.reward, keys.done, keys.terminated, keys.truncated});
-    link_ = std::make_shared<const Link>(Link{.mapping = std::move(mapping),
-                                              .after_reset = std::move(after_reset),
-                                              .after_step = std::move(after_step)});
-  }
+  void connect(GymMapping mapping) { link_ = std::make_shared<const Link>(std::move(mapping)); }
 
   TensorDict reset_simulator(nb::handle arguments) {
-    static const Method method("reset");
     const auto link = connected();
-    const nb::object bound = simulator().attr(method.name());
-    const nb::tuple result = as_result(
-        "reset", own(PyObject_VectorcallDict(bound.ptr(), nullptr, 0, arguments.ptr())), 2);
+    Codec::Buffers output;
+    link->allocate_observations(output);
+    const nb::object info = reset_gym(simulator(), link->mapping, arguments, output.slots);
     has_been_reset = true;
-    Values values = observe(link->mapping, result[0]);
-    for (int i = 0; i < 3; ++i) values.emplace_back(flag(false));
-    return with_info(link->after_reset.fill(values, header()), result[1]);
+    for (int i = 0; i < 3; ++i) output.values.emplace_back(flag(false));
+    return with_info(link->after_reset.fill(output.values, header()), info);
   }
 
   TensorDict step_simulator(const TensorDict& input) {
-    static const Method method("step");
     const auto link = connected();
-    const Mapping& mapping = link->mapping;
     if (!has_been_reset) reset_simulator({});
-    const nb::object sim = simulator();
-    c10::SmallVector<double, 4> total(c10::multiply_integers(mapping.reward_shape));
-    nb::tuple result;
-    bool terminated = false;
-    bool truncated = false;
-    for (int64_t frame = 0; frame < mapping.frame_skip && !terminated && !truncated; ++frame) {
-      // Made anew for each frame: a simulator may keep its action, or clip it in place.
-      const nb::object action = mapping.action.write(input);
-      result = as_result(
-          "step", own(PyObject_CallMethodOneArg(sim.ptr(), method.name().ptr(), action.ptr())), 5);
-      add_reward(mapping, result[1], total);
-      terminated = is_true(result[2]);
-      truncated = is_true(result[3]);
-    }
-    Values values = observe(mapping, result[0]);
-    const Tensor& reward =
-        values.emplace_back(leaf::allocate(mapping.reward_shape, at::kFloat)).tensor();
-    std::ranges::transform(total, reward.mutable_data_ptr<float>(),
-                           [](double sum) { return static_cast<float>(sum); });
+    Codec::Buffers action;
+    link->mapping.action.gather(input, action);
+    action.link();
+    Codec::Buffers output;
+    link->allocate_observations(output);
+    Tensor reward = leaf::allocate(link->mapping.reward_shape, at::kFloat);
+    nb::object info;
+    const auto [terminated, truncated] =
+        step_gym(simulator(), link->mapping, action.slots, output.slots,
+                 reward.mutable_data_ptr<float>(), info);
+    output.values.emplace_back(std::move(reward));
     for (const bool value : {terminated || truncated, terminated, truncated})
-      values.emplace_back(flag(value));
-    return with_info(link->after_step.fill(values, header()), result[4]);
+      output.values.emplace_back(flag(value));
+    return with_info(link->after_step.fill(output.values, header()), info);
+  }
+
+  std::shared_ptr<SlotDynamics> slot_dynamics() override {
+    static const std::array methods{Method("_reset"),      Method("_step"),
+                                    Method("reset"),       Method("step"),
+                                    Method("rand_action"), Method("step_and_maybe_reset")};
+    const auto link = link_;
+    if (!link) return nullptr;
+    const bool has_objects = std::ranges::any_of(
+        link->mapping.action.leaves(), [](const Codec::Leaf& leaf) { return !leaf.dtype; });
+    if (has_objects || nb::bool_(readers()) ||
+        std::ranges::any_of(methods, [&](const Method& method) { return is_overridden(method); }))
+      return nullptr;
+    return std::make_shared<GymSlots>(simulator(), link);
   }
 
   bool has_been_reset = false;
 
  private:
-  using Values = c10::SmallVector<Value, 8>;
-  struct Link {
-    Mapping mapping;
-    OutputKeys after_reset;
-    OutputKeys after_step;
-  };
-
   TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override {
     static const Method method("_reset");
     is_untouched_ = !is_overridden(method);
@@ -170,30 +167,16 @@ class GymEngine final : public PythonEnv {
     return {.device = device && device->is_cpu() ? device : std::nullopt};
   }
 
-  Values observe(const Mapping& mapping, nb::handle raw) const {
-    Values values;
-    if (mapping.observation) mapping.observation->read(raw, values);
-    if (mapping.pixels) mapping.pixels->read(simulator().attr("render")(), values);
-    return values;
-  }
-
-  static void add_reward(const Mapping& mapping, nb::handle raw, std::span<double> total) {
-    c10::SmallVector<double, 4> reward(total.size());
-    if (total.size() == 1 && (PyFloat_Check(raw.ptr()) || PyLong_Check(raw.ptr()))) {
-      reward[0] = load<double>(raw);
-    } else if (const auto problem = read_array(raw, mapping.reward_shape, at::kDouble,
-                                               reinterpret_cast<std::byte*>(reward.data()))) {
-      fail(ErrorKind::Runtime, "the simulator's reward ", *problem);
-    }
-    for (size_t i = 0; i < total.size(); ++i) total[i] += reward[i];
+  nb::object readers() const {
+    static const Method attribute("info_dict_reader");
+    return self().attr(attribute.name());
   }
 
   TensorDict with_info(TensorDict output, nb::handle info) {
-    static const Method attribute("info_dict_reader");
-    const nb::object readers = self().attr(attribute.name());
-    if (!is_true(readers)) return output;
+    const nb::object all = readers();
+    if (!nb::bool_(all)) return output;
     is_untouched_ = false;
-    for (const nb::handle reader : readers) {
+    for (const nb::handle reader : all) {
       const nb::object result = reader(info, to_python(output));
       if (!result.is_none()) output = as_container(result);
     }

@@ -92,6 +92,12 @@ def test_update_merges_nested_containers(td):
     assert "y" not in td.update({"x": [1, 1], "y": [2, 2]}, keys_to_update=["x"])
 
 
+def test_update_can_replace_containers_and_pass_a_lock(td):
+    td.lock_().update({"n": {"z": [0, 0]}}, is_leaf=lambda cls: True, ignore_lock=True)
+    assert list(td.keys(True, True)) == ["a", ("n", "z")]
+    assert not td.unlock_().is_locked
+
+
 def test_update_can_take_the_batch_size():
     td = TensorDict(a=torch.ones(2), batch_size=[2])
     td.update(TensorDict(a=torch.ones(5), batch_size=[5]), update_batch_size=True)

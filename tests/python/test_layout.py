@@ -17,9 +17,9 @@ CPP_USES = {
     "ops": ["leaf"],
     "nn": ["ops"],
     "specs": ["ops"],
-    "env": ["specs"],
+    "env": ["specs", "nn"],
     "runtime": ["ops"],
-    "api": ["runtime", "env", "nn"],
+    "api": ["runtime", "env"],
     "sims": ["api"],
 }
 PYTHON_USES = {

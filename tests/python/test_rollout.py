@@ -1,14 +1,16 @@
+import functools
 import os
 import signal
 import threading
 
 import pytest
 import torch
+from gymnasium import spaces
 
 from support.envs import Clocks, Echo, box, ints
 from support.processes import run_code
 from tensorgrove import TensorDict
-from tensorgrove.envs import GymWrapper
+from tensorgrove.envs import GymEnv, GymWrapper
 from tensorgrove.nn import TensorDictModule
 
 
@@ -178,7 +180,7 @@ def test_overrides_and_patches_are_honoured(name):
         patched,
         name,
         lambda *a, method=getattr(patched, name), **k: calls.append(name) or method(*a, **k),
-    )  # noqa: B008
+    )
     for env in (subclass(2), patched):
         calls.clear()
         assert ints(env.rollout(4, break_when_any_done=False)["time"]) == [0, 1, 0, 1]
@@ -242,3 +244,51 @@ def test_a_long_rollout_holds_little_more_than_its_result():
     """,
         env={**os.environ, "TENSORGROVE_DIRECT": "1"},
     )
+
+
+def late_double(observation, calls):
+    calls.append(None)
+    return observation[:1].double() if len(calls) > 5 else observation[:1]
+
+
+@pytest.mark.parametrize("stops", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (GymEnv("CartPole-v1", frame_skip=2), None),
+        lambda: (GymEnv("Blackjack-v1"), None),
+        lambda: (GymEnv("FrozenLake-v1", categorical_action_encoding=True, device="cpu"), None),
+        lambda: (
+            GymWrapper(Echo(spaces.Dict(b=spaces.MultiDiscrete([2, 3]), a=spaces.Dict(x=box(2))))),
+            None,
+        ),
+        lambda: (
+            GymEnv("Pendulum-v1", max_episode_steps=9),
+            TensorDictModule(
+                lambda x, old: (x[:1], x.mul_(2) + old), ["observation", "mine"], ["action", "mine"]
+            ),
+        ),
+        lambda: (
+            GymEnv("Pendulum-v1", max_episode_steps=9),
+            TensorDictModule(functools.partial(late_double, calls=[]), ["observation"], ["action"]),
+        ),
+    ],
+)
+def test_stepping_on_raw_memory_equals_stepping_on_containers(make, stops):
+    results = []
+    # A callback sees every step's container, so the loop has to make them.
+    for callback in (None, lambda *_: None):
+        env, policy = make()
+        env.observation_space.seed(0)
+        torch.manual_seed(env.set_seed(0))
+        start = TensorDict(mine=torch.ones(3))
+        data = env.rollout(70, policy, callback, tensordict=start, break_when_any_done=stops)
+        results.append((data.to_dict(), torch.rand(1), env.np_random.random()))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_module_may_keep_its_inputs():
+    kept = []
+    policy = TensorDictModule(lambda x: kept.append(x) or x[:1], ["observation"], ["action"])
+    data = GymEnv("Pendulum-v1").rollout(5, policy)
+    assert torch.stack(kept).equal(data["observation"])

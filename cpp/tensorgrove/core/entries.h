@@ -5,6 +5,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "tensorgrove/core/pooled.h"
 #include "tensorgrove/core/value.h"
 
 namespace tensorgrove {
@@ -60,7 +61,8 @@ class Entries {
  private:
   static constexpr size_t kMostScanned = 16;
 
-  struct Keys : c10::intrusive_ptr_target {
+  struct Keys : c10::intrusive_ptr_target, Pooled<Keys> {
+    Keys() {}  // NOLINT(modernize-use-equals-default): the default would zero the inline list first
     c10::SmallVector<Key, 8> list;
     /// Present exactly when the list is too long to scan.
     std::unique_ptr<std::unordered_map<const void*, size_t>> slots;

@@ -2,6 +2,7 @@
 
 #include "tensorgrove/core/entries.h"
 #include "tensorgrove/core/object.h"
+#include "tensorgrove/core/pooled.h"
 
 namespace tensorgrove {
 
@@ -20,11 +21,11 @@ struct Header {
 ///
 /// Its mutators validate nothing: they only keep the lock counts right. They return what they
 /// replace, because destroying a value can run host code, which must find the node consistent.
-class Node : public Shared {
+class Node : public Shared, public Pooled<Node> {
  public:
   enum class Kind : uint8_t { Dense, NonTensor };
 
-  explicit Node(Header header = {}, Entries entries = {})
+  Node(Header&& header, Entries&& entries)
       : header(std::move(header)), entries_(std::move(entries)) {}
   ~Node() override { set_locked(false); }
 
@@ -60,7 +61,7 @@ class Node : public Shared {
 };
 
 /// A new container. Nothing is validated.
-inline TensorDict make_node(Header header, Entries entries = {}) {
+inline TensorDict make_node(Header header, Entries&& entries = {}) {
   return TensorDict(make_ref<Node>(std::move(header), std::move(entries)));
 }
 

@@ -47,24 +47,26 @@ void Column::stack_kept(const leaf::Router& router) {
         leaf::join(router, std::exchange(kept_, {}), time_dim_, leaf::Joining::Stack));
 }
 
+void Column::append_bytes(const std::byte* step) {
+  if (filled_ == capacity_) {
+    close_chunk(leaf::Router());
+    open_chunk();
+  }
+  leaf::copy_rows(
+      cursor_, step,
+      {.count = rows_, .size = run_, .to_stride = capacity_ * run_, .from_stride = run_});
+  cursor_ += rows_ > 0 ? run_ : 0;
+  ++filled_;
+  ++steps_;
+}
+
 void Column::append(const leaf::Router& router, const Tensor& tensor) {
   keeps_ = keeps_ || !router.direct(tensor) || tensor.scalar_type() != dtype_;
-  if (keeps_) {
-    constexpr size_t kMostKept = 1024;
-    close_chunk(router);
-    kept_.push_back(leaf::clone(router, tensor));
-    if (kept_.size() == kMostKept) stack_kept(router);
-  } else {
-    if (filled_ == capacity_) {
-      close_chunk(router);
-      open_chunk();
-    }
-    const leaf::Rows rows{
-        .count = rows_, .size = run_, .to_stride = capacity_ * run_, .from_stride = run_};
-    leaf::copy_rows(cursor_, leaf::bytes(*tensor.expect_contiguous()), rows);
-    cursor_ += rows_ > 0 ? run_ : 0;
-    ++filled_;
-  }
+  if (!keeps_) return append_bytes(leaf::bytes(*tensor.expect_contiguous()));
+  constexpr size_t kMostKept = 1024;
+  close_chunk(router);
+  kept_.push_back(leaf::clone(router, tensor));
+  if (kept_.size() == kMostKept) stack_kept(router);
   ++steps_;
 }
 

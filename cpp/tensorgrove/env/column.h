@@ -23,6 +23,11 @@ class Column {
   c10::IntArrayRef sizes() const { return sizes_; }
   /// Stores a snapshot of `tensor`.
   void append(const leaf::Router& router, const Tensor& tensor);
+  /// Whether `append_bytes` can take the memory of a plain contiguous tensor like this one.
+  bool takes_bytes_of(const Tensor& tensor) const {
+    return !keeps_ && tensor.scalar_type() == dtype_ && tensor.sizes() == sizes();
+  }
+  void append_bytes(const std::byte* step);
   Tensor finish();
 
  private:

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tensorgrove/env/env_specs.h"
+#include "tensorgrove/env/slots.h"
 
 namespace tensorgrove {
 
@@ -60,6 +61,9 @@ class Env : public Shared {
   /// Whether inputs must have exactly the environment's batch size. One with no batch size of its
   /// own and no state may say no, and is then stepped on a batch of any shape.
   virtual bool batch_locked() const { return true; }
+  /// The same dynamics over raw memory, or null. Offer them only while stepping on them cannot be
+  /// told from calling the methods above.
+  virtual std::shared_ptr<SlotDynamics> slot_dynamics() { return nullptr; }
   virtual void close() { is_closed = true; }
 
   /// While one of these lives, the environment's outputs are copied as they arrive, unless it

@@ -184,6 +184,8 @@ std::shared_ptr<const StepPlan> EnvSpecs::plan() {
     plan->leaves.at(at) = sorted_leaves(*full(role));
     for (const SpecItem& leaf : plan->leaves.at(at)) plan->keys.at(at).push_back(leaf.path);
   }
+  plan->sampled = full(Role::Action)->leaves();
+  std::erase_if(plan->sampled, [](const SpecItem& leaf) { return !leaf.spec; });
   plan->groups = group_flags(plan->leaves_of(Role::Done));
   for (const DoneGroup& group : plan->groups) plan->reset_keys.push_back(group.reset_key);
   plan->epoch = Composite::epoch();

@@ -26,6 +26,8 @@ struct DoneGroup {
 struct StepPlan {
   std::array<std::vector<SpecItem>, 5> leaves;
   std::array<std::vector<Path>, 5> keys;
+  /// The action leaves in the order of their spec, which is the order of sampling.
+  std::vector<SpecItem> sampled;
   /// Outermost first.
   std::vector<DoneGroup> groups;
   std::vector<Path> reset_keys;

@@ -1,5 +1,7 @@
 #include "tensorgrove/env/recorder.h"
 
+#include "tensorgrove/leaf/direct.h"
+
 namespace tensorgrove {
 
 Recorder::Track Recorder::learn(const Value& value, const Trail& trail) const {
@@ -53,6 +55,31 @@ void Recorder::record(const TensorDict& step) {
     root_ = learn(value, Trail());
   }
   append(root_, value, leaf::Router(), Trail());
+  ++steps_;
+}
+
+bool Recorder::bind(Track& track, const Value& value) {
+  if (track.column) {
+    if (!value.is_tensor() || !track.column->takes_bytes_of(value.tensor())) return false;
+    bound_.emplace_back(&*track.column, leaf::bytes(value.tensor()));
+    return true;
+  }
+  if (!track.is_nested || !value.is_nested() || value.node()->entries().size() != track.keys.size())
+    return false;
+  for (size_t i = 0; i < track.children.size(); ++i) {
+    const Value* child = value.node()->entries().find_matching(track.keys, i);
+    if (child == nullptr || !bind(track.children[i], *child)) return false;
+  }
+  return true;
+}
+
+bool Recorder::bind(const TensorDict& frame) {
+  bound_.clear();
+  return bind(root_, frame);
+}
+
+void Recorder::record_bound() {
+  for (const auto& [column, memory] : bound_) column->append_bytes(memory);
   ++steps_;
 }
 

@@ -13,6 +13,10 @@ class Recorder {
 
   /// Throws if the keys or shapes of `step` are not those of the first.
   void record(const TensorDict& step);
+  /// Prepares `record_bound`, which records whatever the tensors of `frame` then hold. They must be
+  /// plain and contiguous, and stay where they are. Returns false if `frame` is unlike the steps.
+  bool bind(const TensorDict& frame);
+  void record_bound();
   int64_t steps() const { return steps_; }
   /// The trajectory. Gradients reach the steps' tensors. Call it once, after at least one step.
   TensorDict finish();
@@ -31,6 +35,7 @@ class Recorder {
   Track learn(const Value& value, const Trail& trail) const;
   void append(Track& track, const Value& value, const leaf::Router& router,
               const Trail& trail) const;
+  bool bind(Track& track, const Value& value);
   Value join(Track& track) const;
   [[noreturn]] void fail_changed(const Trail& trail, const std::string& change) const;
 
@@ -38,6 +43,7 @@ class Recorder {
   int64_t steps_ = 0;
   size_t time_dim_ = 0;
   Track root_;
+  std::vector<std::pair<Column*, const std::byte*>> bound_;
 };
 
 }  // namespace tensorgrove

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "tensorgrove/env/done.h"
-#include "tensorgrove/env/recorder.h"
+#include "tensorgrove/env/slot_loop.h"
+#include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -37,11 +38,18 @@ class Rollout {
         recorder_({.max_steps = max_steps, .is_known = options.when_done == WhenDone::Reset}) {}
 
   TensorDict run() {
-    TensorDict input = first_input();
-    while (input.defined()) {
+    Resumption next{.input = first_input()};
+    while (next.input.defined()) {
       if (host.check_interrupt != nullptr) host.check_interrupt();
-      if (!choose_action(input)) break;
-      input = options_.when_done == WhenDone::Reset ? step_through(input) : step_until_done(input);
+      const TensorDict input = next.input;
+      if (!next.has_action && !choose_action(input)) break;
+      next = {.input = options_.when_done == WhenDone::Reset ? step_through(input)
+                                                             : step_until_done(input)};
+      // The first step has checked the environment and the policy, and shown the layout.
+      if (const Value outcome = recorder_.steps() == 1 ? input.get(step_keys().next) : Value();
+          outcome.is_nested() && next.input.defined()) {
+        next = run_on_slots(env_, max_steps_, options_, recorder_, next.input, outcome.node());
+      }
     }
     return recorder_.finish();
   }
@@ -72,11 +80,22 @@ class Rollout {
       chosen = env_.rand_action(input);
     } else {
       const TensorDict shown = to(input, {.device = options_.policy_device});
-      chosen = options_.policy(shown);
+      chosen = call_policy(shown);
       if (!chosen.defined()) chosen = shown;
     }
     if (!chosen.is(input)) update(input, chosen);
     return true;
+  }
+
+  TensorDict call_policy(const TensorDict& input) const {
+    if (const std::optional<PolicyRouting>& routing = options_.routing) {
+      const std::vector<Value> values = nn::read_inputs(input, routing->in_keys);
+      if (std::ranges::all_of(values, &Value::defined)) {
+        nn::write_outputs(input, routing->out_keys, routing->function(values));
+        return input;
+      }
+    }
+    return options_.policy(input);
   }
 
   bool replay_action(const TensorDict& input) {

@@ -9,6 +9,13 @@ namespace tensorgrove {
 /// Chooses actions. It may write them into its argument, or return a container to be merged in.
 using Policy = std::function<TensorDict(const TensorDict&)>;
 
+/// A policy seen as a function from the entries at `in_keys` to those at `out_keys`.
+struct PolicyRouting {
+  std::vector<Path> in_keys;
+  std::vector<Path> out_keys;
+  std::function<std::vector<Value>(c10::ArrayRef<Value>)> function;
+};
+
 /// What a rollout does when an episode ends.
 enum class WhenDone : uint8_t {
   /// Stop as soon as any element of the batch is done.
@@ -22,6 +29,8 @@ enum class WhenDone : uint8_t {
 struct RolloutOptions {
   /// With neither a policy nor `next_action`, actions are random.
   Policy policy;
+  /// What `policy` amounts to, if that is known. It is called instead whenever its inputs exist.
+  std::optional<PolicyRouting> routing;
   /// Gives each action in turn, and an undefined value to end the rollout.
   std::function<Value()> next_action;
   /// Runs between steps, on the next input; with WhenDone::Reset, on the finished transition.

@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tensorgrove/core/pooled.h"
+
 namespace tensorgrove::leaf {
 namespace {
 
@@ -22,6 +24,40 @@ const c10::DispatchKeySet kPlainKeys =
     c10::getAutocastRelatedKeySetFromBackend(c10::BackendComponent::CPUBit);
 const c10::DispatchKeySet kInferenceKeys =
     kPlainKeys - c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+
+// torch deletes these through virtual destructors, so a subclass can choose their memory.
+struct PooledImpl final : c10::TensorImpl, Pooled<PooledImpl> {
+  using TensorImpl::TensorImpl;
+};
+
+struct PooledStorage final : c10::StorageImpl, Pooled<PooledStorage> {
+  using StorageImpl::StorageImpl;
+};
+
+struct PooledViewMeta final : autograd::DifferentiableViewMeta, Pooled<PooledViewMeta> {
+  using DifferentiableViewMeta::DifferentiableViewMeta;
+};
+
+template <class... Args>
+c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> make_impl(Args&&... args) {
+  return c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::unsafe_steal_from_new(
+      new PooledImpl(std::forward<Args>(args)...));
+}
+
+/// Memory aligned as torch's is, since BLAS may round differently at another alignment. It is cut
+/// from a plain block, which malloc serves from its cache, and the byte before it holds the offset.
+c10::DataPtr small_block(size_t size) {
+  constexpr size_t kAlignment = 64;
+  auto* block = static_cast<uint8_t*>(::operator new(size + kAlignment));
+  const size_t offset = kAlignment - (reinterpret_cast<uintptr_t>(block) % kAlignment);
+  uint8_t* data = block + offset;
+  data[-1] = offset;
+  const auto release = [](void* start) {
+    auto* first = static_cast<uint8_t*>(start);
+    ::operator delete(first - first[-1]);
+  };
+  return {data, data, release, at::kCPU};
+}
 
 autograd::AutogradMeta* autograd_meta(const Tensor& tensor) {
   return static_cast<autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
@@ -39,8 +75,8 @@ bool has_gradient_state(const autograd::AutogradMeta* meta) {
 
 /// Sharded training frees a tensor's storage and leaves its shape.
 bool has_bytes(const c10::TensorImpl& impl) {
-  return impl.has_storage() &&
-         (impl.is_empty() || impl.unsafe_storage().unsafeGetStorageImpl()->nbytes() > 0);
+  const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
+  return storage != nullptr && (storage->nbytes() > 0 || impl.is_empty());
 }
 
 template <class Copy>
@@ -90,27 +126,23 @@ Layout layout_of(const Tensor& tensor) {
 }
 
 Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype) {
-  // torch aligns to 64 bytes, which bypasses malloc's thread cache and costs more than a small
-  // tensor is worth. Kernels need no more than malloc's 16.
-  constexpr size_t kSmall = 1024;
+  // Below this, torch's allocator costs more than filling the tensor.
+  constexpr size_t kSmall = size_t{64} << 10U;
   const caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(dtype);
   const size_t size = at::detail::computeStorageNbytesContiguous(sizes, type.itemsize());
   if (size == 0 || size > kSmall) return at::detail::empty_cpu(sizes, dtype);
 
-  void* data = ::operator new(size);
-  c10::DataPtr owner(data, data, [](void* block) { ::operator delete(block); }, at::kCPU);
-  c10::Storage storage(c10::make_intrusive<c10::StorageImpl>(
-      c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(size), std::move(owner),
-      c10::GetCPUAllocator(), /*resizable=*/true));
-  auto impl = c10::make_intrusive<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), type);
+  c10::Storage storage(c10::intrusive_ptr<c10::StorageImpl>::unsafe_steal_from_new(
+      new PooledStorage(c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(size),
+                        small_block(size), c10::GetCPUAllocator(), /*resizable=*/true)));
+  auto impl = make_impl(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), type);
   impl->set_sizes_contiguous(sizes);
   return Tensor(std::move(impl));
 }
 
 Tensor make_view(const Tensor& base, const Layout& layout) {
-  auto impl = c10::make_intrusive<c10::TensorImpl>(
-      c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(), base.dtype());
+  auto impl =
+      make_impl(c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(), base.dtype());
   impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), layout.strides, layout.offset);
 
   auto creation = c10::GradMode::is_enabled() ? autograd::CreationMeta::DEFAULT
@@ -120,7 +152,7 @@ Tensor make_view(const Tensor& base, const Layout& layout) {
     creation = autograd::propagate_creation_meta(parent->get_creation_meta(), creation);
     root = &parent->get_backward_view().base_;
   }
-  impl->set_autograd_meta(std::make_unique<autograd::DifferentiableViewMeta>(
+  impl->set_autograd_meta(std::make_unique<PooledViewMeta>(
       impl.get(), autograd::ViewInfo(*root, nullptr, nullptr), std::nullopt,
       /*shared_view_info=*/true, creation));
   return Tensor(std::move(impl));

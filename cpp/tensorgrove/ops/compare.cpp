@@ -39,6 +39,7 @@ class Comparer {
     check_has_keys(entries, others, trail);
     check_has_keys(others, entries, trail);
     Header header = td->header;
+    header.names = {};
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));
       Value result = compare(entries.value(i), *others.find_matching(entries, i), here);

@@ -20,7 +20,7 @@ Edit::~Edit() {
 }
 
 Value Edit::put(const TensorDict& parent, const Trail& trail, Value value) {
-  check_mutable(op_, *parent, trail);
+  if (respects_locks_ || parent->kind() != Node::Kind::Dense) check_mutable(op_, *parent, trail);
   Value admitted = admit(op_, *parent, trail, std::move(value));
   undos_.push_back(
       {.parent = parent, .key = trail.key(), .old = parent->put(trail.key(), admitted)});

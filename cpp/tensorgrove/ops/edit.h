@@ -21,6 +21,7 @@ class Edit {
   ~Edit();
 
   const char* op() const { return op_; }
+  void ignore_locks() { respects_locks_ = false; }
   leaf::Writes& writes() { return writes_; }
 
   /// Admits `value` as the entry of `parent` that `trail` leads to, and returns what was stored.
@@ -47,6 +48,7 @@ class Edit {
   const char* op_;
   leaf::Writes writes_;
   c10::SmallVector<Undo, 8> undos_;
+  bool respects_locks_ = true;
   bool committed_ = false;
 };
 

@@ -79,7 +79,7 @@ class Cutter {
 TensorDict index(const TensorDict& td, IndexRef where) {
   const leaf::Router router;
   const leaf::Selection selection(router, td.batch_size(), where);
-  if (std::ranges::all_of(where, selects_everything)) return td;
+  if (where.empty() || (where.size() == 1 && selects_everything(where.front()))) return td;
   return rebuild(
       td, {.op = "index",
            .tensor = [&](const Tensor& tensor) { return leaf::take(router, tensor, selection); },

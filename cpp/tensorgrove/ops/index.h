@@ -7,8 +7,8 @@
 /// Reading and writing along batch dimensions, by the rules of torch's indexing.
 namespace tensorgrove {
 
-/// `td[where]`: views for integers and slices, copies once a tensor takes part. An index that
-/// selects everything returns `td` itself.
+/// `td[where]`: views for integers and slices, copies once a tensor takes part. A lone whole
+/// slice or ellipsis returns `td` itself.
 TensorDict index(const TensorDict& td, IndexRef where);
 
 /// `td[where] = source`, whole or not at all. The leaves of a container go to the entries with the

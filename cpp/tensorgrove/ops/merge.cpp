@@ -15,7 +15,7 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
                  const UpdateOptions& options) {
   const Value* found = parent->entries().find(trail.key());
   const Value target = found != nullptr ? *found : Value();
-  if (target.is_nested() && value.is_nested() &&
+  if (target.is_nested() && value.is_nested() && !(options.is_leaf && options.is_leaf(value)) &&
       (!options.update_batch_size || starts_with(target.shape(), value.shape()))) {
     merge(edit, target.node(), value.node(), options, trail);
   } else if (target.defined() && options.inplace) {
@@ -154,6 +154,7 @@ const TensorDict& update(const TensorDict& td, const TensorDict& source,
   }
   const leaf::Router router;
   Edit edit("update", router);
+  if (options.ignore_lock) edit.ignore_locks();
   merge(edit, td, given, options, Trail());
   edit.commit();
   return td;

@@ -35,6 +35,10 @@ struct UpdateOptions {
   bool inplace = false;
   /// Where batch sizes differ, take the source's.
   bool update_batch_size = false;
+  /// Change locked containers too.
+  bool ignore_lock = false;
+  /// Containers that pass this replace their counterparts, where the default merges them.
+  LeafTest is_leaf;
 };
 
 /// Sets every entry of `source` in `td`, merging nested containers. Returns `td`.

@@ -29,7 +29,6 @@ TensorDict viewed(const char* op, const TensorDict& td, const BatchView& batch_v
 
 TensorDict reshaped(const char* op, const TensorDict& td, const Shape& batch, Names names,
                     Copying copying) {
-  if (same_shape(batch, td.batch_size())) return td;
   const leaf::Router router;
   const size_t rank = td.dim();
   return inherit_lock(
@@ -81,12 +80,14 @@ TensorDict respan(const char* op, const TensorDict& td, size_t first, size_t las
 }  // namespace
 
 TensorDict reshape(const TensorDict& td, ShapeRef shape) {
-  return reshaped("reshape", td, infer_shape("reshape", shape, td.batch_size()), {},
-                  Copying::IfNeeded);
+  const Shape batch = infer_shape("reshape", shape, td.batch_size());
+  return same_shape(batch, td.batch_size()) ? td
+                                            : reshaped("reshape", td, batch, {}, Copying::IfNeeded);
 }
 
 TensorDict view(const TensorDict& td, ShapeRef shape) {
-  return reshaped("view", td, infer_shape("view", shape, td.batch_size()), {}, Copying::Never);
+  const Shape batch = infer_shape("view", shape, td.batch_size());
+  return same_shape(batch, td.batch_size()) ? td : reshaped("view", td, batch, {}, Copying::Never);
 }
 
 TensorDict flatten(const TensorDict& td, int64_t start_dim, int64_t end_dim) {

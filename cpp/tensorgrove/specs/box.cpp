@@ -38,17 +38,16 @@ Tensor comparable(const Tensor& tensor) {
   return tensor.to(tensor.scalar_type() == at::kUInt64 ? at::kDouble : at::kLong);
 }
 
-/// A sample, or an undefined tensor if some interval is not finite.
+/// Returns false if some interval is not finite.
 template <class Real>
-Tensor uniform_directly(const Tensor& low, const Tensor& high, c10::IntArrayRef sizes) {
-  const auto* from = low.const_data_ptr<Real>();
-  const auto* to = high.const_data_ptr<Real>();
+bool uniform_into(std::byte* out, int64_t samples, const Tensor& low, const Tensor& high) {
+  const auto* from = reinterpret_cast<const Real*>(leaf::bytes(low));
+  const auto* to = reinterpret_cast<const Real*>(leaf::bytes(high));
   const auto count = static_cast<size_t>(low.numel());
   for (size_t i = 0; i < count; ++i) {
-    if (!std::isfinite(to[i] - from[i])) return {};
+    if (!std::isfinite(to[i] - from[i])) return false;
   }
-  Tensor sample = leaf::allocate(sizes, low.scalar_type());
-  const std::span<Real> values(sample.mutable_data_ptr<Real>(), sample.numel());
+  const std::span<Real> values(reinterpret_cast<Real*>(out), samples * count);
   draw::uniform(values);
   for (size_t start = 0; start < values.size(); start += count) {
     for (size_t i = 0; i < count; ++i) {
@@ -56,7 +55,7 @@ Tensor uniform_directly(const Tensor& low, const Tensor& high, c10::IntArrayRef 
       value = std::min((value * (to[i] - from[i])) + from[i], to[i]);
     }
   }
-  return sample;
+  return true;
 }
 
 }  // namespace
@@ -113,24 +112,26 @@ std::string_view BoxSpec::class_name() const {
   return is_continuous() ? "UnboundedContinuous" : "UnboundedDiscrete";
 }
 
+bool BoxSpec::rand_into(std::byte* out, int64_t count) const {
+  // The bounds are handed out, so they may have been changed in place in any way.
+  const auto is_usable = [&](const Tensor& bound) {
+    return bound.defined() && leaf::is_cpu_memory(bound) && bound.is_contiguous() &&
+           bound.scalar_type() == scalar_type() && bound.numel() == c10::multiply_integers(shape_);
+  };
+  if (!is_usable(low_) || !is_usable(high_)) return false;
+  if (scalar_type() == at::kFloat) return uniform_into<float>(out, count, low_, high_);
+  return scalar_type() == at::kDouble && uniform_into<double>(out, count, low_, high_);
+}
+
 Value BoxSpec::rand(c10::IntArrayRef lead) const {
   const c10::DimVector sizes = shape_after(lead);
   if (!is_continuous()) return rand_integer(sizes);
-  return is_bounded() ? rand_real(sizes) : at::randn(sizes, options());
+  if (!is_bounded()) return at::randn(sizes, options());
+  const Tensor sample = rand_directly(lead);
+  return sample.defined() ? sample : rand_real(sizes);
 }
 
 Tensor BoxSpec::rand_real(c10::IntArrayRef sizes) const {
-  const leaf::Router router;
-  const auto is_usable = [&](const Tensor& bound) {
-    return router.direct(bound) && bound.is_contiguous() &&
-           bound.sizes() == c10::IntArrayRef(shape_);
-  };
-  if (is_usable(low_) && is_usable(high_)) {
-    Tensor sample;
-    if (scalar_type() == at::kFloat) sample = uniform_directly<float>(low_, high_, sizes);
-    if (scalar_type() == at::kDouble) sample = uniform_directly<double>(low_, high_, sizes);
-    if (sample.defined()) return sample;
-  }
   const Tensor unit = at::rand(sizes, options());
   const Tensor width = high_.sub(low_);
   Tensor sample = unit.mul(width).add(low_).minimum(high_);

@@ -24,6 +24,7 @@ class BoxSpec final : public Spec {
   /// Uniform between finite bounds. As in Gymnasium, exponential from a single finite bound, and
   /// normal with none.
   Value rand(c10::IntArrayRef lead = {}) const override;
+  bool rand_into(std::byte* out, int64_t count) const override;
   bool is_in(const Value& value) const override;
   Value project(const Value& value) const override;
   TensorDict parameters() const override;

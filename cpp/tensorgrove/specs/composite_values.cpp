@@ -49,7 +49,7 @@ TensorDict Composite::converted(const char* op, const Value& value,
                                 Value (Spec::*convert)(const Value&) const) const {
   if (!value.is_nested())
     fail(ErrorKind::Type, op, ": a Composite takes a tensordict, got ", value.description());
-  TensorDict result = make_node(value.node()->header, value.node()->entries());
+  TensorDict result = make_node(value.node()->header, Entries(value.node()->entries()));
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     if (const Value entry = result.get(key); spec && entry.defined())
       tensorgrove::set(result, key, ((*spec).*convert)(entry));

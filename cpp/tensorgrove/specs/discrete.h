@@ -33,6 +33,7 @@ class DiscreteSpec final : public Spec {
 
   std::string_view class_name() const override;
   Value rand(c10::IntArrayRef lead = {}) const override;
+  bool rand_into(std::byte* out, int64_t count) const override;
   bool is_in(const Value& value) const override;
   /// A position that the mask forbids becomes a random allowed one.
   Value project(const Value& value) const override;
@@ -52,7 +53,6 @@ class DiscreteSpec final : public Spec {
   c10::IntArrayRef rows() const;
   Tensor limits(at::Device device) const;
   Tensor rand_positions(c10::IntArrayRef sizes) const;
-  Tensor rand_directly(c10::IntArrayRef lead) const;
   /// Whether the mask allows each of `positions`, which are in range.
   Tensor allowed(const Tensor& positions) const;
   void check_same_counts_in_all_rows(const char* op) const;

@@ -5,7 +5,6 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
 
-#include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
 
@@ -81,34 +80,31 @@ Tensor DiscreteSpec::rand_positions(c10::IntArrayRef sizes) const {
   return at::stack(choices, -1);
 }
 
-Tensor DiscreteSpec::rand_directly(c10::IntArrayRef lead) const {
-  Tensor sample = leaf::allocate(shape_after(lead), scalar_type());
-  const int64_t width = is_one_hot() ? counts_.front() : 1;
-  c10::SmallVector<int64_t, 16> positions(sample.numel() / width);
-  draw::integers(counts_.front(), positions);
-  AT_DISPATCH_ALL_TYPES_AND(at::kBool, scalar_type(), "rand", [&] {
-    auto* out = sample.mutable_data_ptr<scalar_t>();
-    for (const int64_t position : positions) {
-      if (is_one_hot()) {
-        std::fill_n(out, width, scalar_t{0});
-        out[position] = 1;
-      } else {
-        *out = static_cast<scalar_t>(position);
-      }
-      out += width;
-    }
-  });
-  return sample;
-}
-
-Value DiscreteSpec::rand(c10::IntArrayRef lead) const {
+bool DiscreteSpec::rand_into(std::byte* out, int64_t count) const {
   const at::ScalarType type = scalar_type();
   const bool is_simple = type == at::kLong || type == at::kBool || type == at::kChar ||
                          type == at::kInt || type == at::kFloat;
-  if (is_simple && !is_multi() && !mask_.defined() && device_ == at::Device(at::kCPU) &&
-      leaf::Router().can_allocate()) {
-    return rand_directly(lead);
-  }
+  if (!is_simple || is_multi() || mask_.defined()) return false;
+  const int64_t width = is_one_hot() ? counts_.front() : 1;
+  c10::SmallVector<int64_t, 16> positions(count * c10::multiply_integers(rows()));
+  draw::integers(counts_.front(), positions);
+  AT_DISPATCH_ALL_TYPES_AND(at::kBool, type, "rand", [&] {
+    auto* choice = reinterpret_cast<scalar_t*>(out);
+    for (const int64_t position : positions) {
+      if (is_one_hot()) {
+        std::fill_n(choice, width, scalar_t{0});
+        choice[position] = 1;
+      } else {
+        *choice = static_cast<scalar_t>(position);
+      }
+      choice += width;
+    }
+  });
+  return true;
+}
+
+Value DiscreteSpec::rand(c10::IntArrayRef lead) const {
+  if (Tensor sample = rand_directly(lead); sample.defined()) return sample;
   c10::DimVector sizes = shape_after(lead);
   sizes.resize(lead.size() + rows().size());
   return from_positions(rand_positions(sizes));

@@ -1,5 +1,6 @@
 #include "tensorgrove/specs/spec.h"
 
+#include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/reduce.h"
 
@@ -23,6 +24,12 @@ c10::DimVector Spec::shape_after(c10::IntArrayRef lead) const {
   sizes.append(shape_);
   if (!lead.empty()) check_sizes("spec", to_shape(sizes));
   return sizes;
+}
+
+Tensor Spec::rand_directly(c10::IntArrayRef lead) const {
+  if (device_ != at::Device(at::kCPU) || !leaf::Router().can_allocate()) return {};
+  const Tensor sample = leaf::allocate(shape_after(lead), scalar_type());
+  return rand_into(leaf::mutable_bytes(sample), c10::multiply_integers(lead)) ? sample : Tensor();
 }
 
 Value Spec::full(c10::IntArrayRef lead, int64_t fill) const {

@@ -18,6 +18,9 @@ class Spec : public Shared {
 
   /// A sample of shape `lead + shape()`, drawn from torch's default generator.
   virtual Value rand(c10::IntArrayRef lead = {}) const = 0;
+  /// The direct route of `rand`: writes `count` samples to contiguous CPU memory. Returns false,
+  /// having drawn nothing, if this spec has no such route.
+  virtual bool rand_into(std::byte* /*out*/, int64_t /*count*/) const { return false; }
   /// Zeros of shape `lead + shape()`. They need not be in the spec.
   Value zero(c10::IntArrayRef lead = {}) const { return full(lead, 0); }
   virtual Value full(c10::IntArrayRef lead, int64_t fill) const;
@@ -46,6 +49,8 @@ class Spec : public Shared {
   /// The dtype and device of a spec that describes a tensor.
   at::TensorOptions options() const { return at::TensorOptions().dtype(dtype_).device(device_); }
   at::ScalarType scalar_type() const { return dtype_.value_or(at::kFloat); }
+  /// A sample made by `rand_into`, or an undefined tensor.
+  Tensor rand_directly(c10::IntArrayRef lead) const;
   c10::DimVector shape_after(c10::IntArrayRef lead) const;
   /// Whether `value` is a tensor of the spec's dtype whose shape the spec's broadcasts to.
   bool has_form(const Value& value) const;

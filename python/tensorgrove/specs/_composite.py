@@ -26,8 +26,12 @@ class Composite(Picklable, _C.CompositeBase):
         shape: ShapeLike | None = None,
         batch_size: ShapeLike | None = None,
         device: DeviceLike | None = None,
+        data_cls: None = None,
+        names: None = None,
         **entries: Any,
     ) -> None:
+        if data_cls is not None or names is not None:
+            raise NotImplementedError("Composite does not support data_cls or names")
         if shape is not None and batch_size is not None:
             raise TypeError("Composite takes a shape or a batch_size, not both")
         sizes = batch_size if shape is None else shape
