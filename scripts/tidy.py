@@ -34,7 +34,8 @@ def clang_flags(command: str) -> list[str]:
     for position, word in enumerate(words):
         if word == "-isystem":
             flags += words[position : position + 2]
-    return flags
+    # libstdc++ 12's stable_sort calls a function that it has itself deprecated.
+    return [*flags, "-Wno-deprecated-declarations"]
 
 
 def fingerprint(source: Path, flags: list[str]) -> str:

@@ -14,7 +14,7 @@ using Keys = std::optional<std::vector<Path>>;
 TensorDict gather_source(const char* op, nb::handle source, const nb::kwargs& more,
                          const Keys& keys) {
   TensorDict given = as_source(op, source.is_none() ? nb::handle(more) : source);
-  if (!source.is_none() && more.size() > 0) given = update(copy(given), from_mapping(more));
+  if (!source.is_none() && !more.empty()) given = update(copy(given), from_mapping(more));
   return keys ? select(given, *keys, IfMissing::Skip) : given;
 }
 
@@ -35,7 +35,7 @@ Any pop_entry(const TensorDict& self, const Path& key, const nb::args& fallback,
     fail(ErrorKind::Type, "pop takes a key and at most one default");
   }
   if (self.contains(key) || fallback.size() + named.size() == 0) return {to_python(pop(self, key))};
-  return {fallback.size() > 0 ? nb::borrow(fallback[0]) : nb::object(named["default"])};
+  return {!fallback.empty() ? nb::borrow(fallback[0]) : nb::object(named["default"])};
 }
 
 void bind_single_entries(const Type& type) {
@@ -49,9 +49,9 @@ void bind_single_entries(const Type& type) {
           "The entry under `key`, or `default`. Non-tensor data stays in its wrapper.")
       .def(
           "set",
-          [](const TensorDict& self, const Path& key, Value item, bool inplace,
+          [](const TensorDict& self, const Path& key, const Value& item, bool inplace,
              bool /*non_blocking*/) {
-            return inplace ? set_or_write(self, key, item) : set(self, key, std::move(item));
+            return inplace ? set_or_write(self, key, item) : tensorgrove::set(self, key, item);
           },
           "key"_a, "item"_a.none(), "inplace"_a = false, nb::kw_only(), "non_blocking"_a = false,
           "Stores `item` under `key`. With `inplace`, an existing entry is written into.")

@@ -100,7 +100,7 @@ TensorDict reset(Self self, Input input, nb::handle set_state, bool select_reset
   }
   return self->Env::reset(input.value_or(TensorDict()),
                           {.select_reset_only = select_reset_only,
-                           .arguments = arguments.size() > 0 ? as_object(arguments) : Object()});
+                           .arguments = !arguments.empty() ? as_object(arguments) : Object()});
 }
 
 Any set_seed(Self self, nb::handle seed, bool static_seed) {

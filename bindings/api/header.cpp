@@ -86,10 +86,10 @@ TensorDict refine_names(const TensorDict& self, const nb::args& args) {
 }
 
 TensorDict rename(const TensorDict& self, const nb::args& args, const nb::kwargs& mapping) {
-  if (args.size() > 0 && mapping.size() > 0)
+  if (!args.empty() && !mapping.empty())
     fail(ErrorKind::Value, "rename: pass names or a mapping of names, not both");
   const std::vector<Name> old = self->header.names.list(self.dim());
-  std::vector<Name> names = args.size() == 0 ? old : spread_names(self, args);
+  std::vector<Name> names = args.empty() ? old : spread_names(self, args);
   if (args.size() == 1 && args[0].is_none()) names.assign(self.dim(), Name());
   for (const auto [from, to] : mapping) {
     const auto at = std::ranges::find(old, Name(as_string(from)));

@@ -76,7 +76,7 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                          .storing_device = storing_device};
   if (!callback.is_none())
     options.callback = [=](const TensorDict& data) { callback(self, to_python(data)); };
-  const TensorDict trajectory = rollout(*load<Ref<PythonEnv>>(self), max_steps, options);
+  TensorDict trajectory = rollout(*load<Ref<PythonEnv>>(self), max_steps, options);
   if (!out) return trajectory;
   write_out("rollout", *out, trajectory);
   set_names(*out, trajectory->header.names.list(trajectory.dim()));

@@ -17,8 +17,11 @@ void initialise_spec(nb::handle self, const Ref<Spec>& spec);
 
 template <std::derived_from<Spec> Kind>
 struct Conversion<Ref<Kind>> {
-  static constexpr auto name = nb::detail::const_name<std::same_as<Kind, Composite>>(
-      io_name("CompositeBase", "tensorgrove.specs.Composite"), const_name("TensorSpec"));
+  // Methods that return a plain Spec return one of their own kind.
+  static constexpr auto name = const_name<std::same_as<Kind, Composite>>(
+      io_name("CompositeBase", "tensorgrove.specs.Composite"),
+      const_name<std::same_as<Kind, Spec>>(io_name("TensorSpec", "typing_extensions.Self"),
+                                           const_name("TensorSpec")));
   static Ref<Kind> load(nb::handle object) {
     const Ref<Spec> spec = as_spec(object);
     const std::string_view found = spec->class_name();

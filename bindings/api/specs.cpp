@@ -163,7 +163,7 @@ void bind_box(const Type& type) {
           },
           "shape"_a, "device"_a.none(), "dtype"_a.none())
       .property(
-          "domain", "\"continuous\" or \"discrete\".",
+          "domain", "Whether the values are continuous or discrete.",
           [](Box self) { return std::string(self->is_continuous() ? "continuous" : "discrete"); })
       .property(
           "low", "The least value of each element.", [](Box self) { return self->low(); },

@@ -59,7 +59,7 @@ SymInt as_size(nb::handle object) {
   const Py_ssize_t size = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (size == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
   // Clamped, as slice bounds are in Python. SymInt keeps the most negative values for pointers.
-  constexpr int64_t kLimit = int64_t{1} << 61U;
+  constexpr auto kLimit = static_cast<int64_t>(uint64_t{1} << 61U);
   return std::clamp<int64_t>(size, -kLimit, kLimit);
 }
 

@@ -64,6 +64,10 @@ struct Grid {
 };
 
 Grid as_grid(nb::handle sequence, bool (*is_row)(nb::handle)) {
+  // The depth is checked down one edge first: a list that holds itself twice doubles at each level.
+  size_t depth = 0;
+  for (nb::object row = nb::borrow(sequence); is_row(row) && nb::len(row) > 0; row = row[0])
+    check_depth(++depth);
   Grid grid{.items = {nb::borrow(sequence)}};
   while (!grid.items.empty() && std::ranges::all_of(grid.items, is_row)) {
     check_depth(grid.sizes.size());
@@ -94,6 +98,7 @@ Value convert_sequence(nb::handle sequence, size_t depth) {
                is_plain_number(item);
       })) {
     std::vector<Tensor> parts;
+    parts.reserve(grid.items.size());
     for (const nb::object& item : grid.items) parts.push_back(convert(item, depth + 1).tensor());
     return leaf::join(leaf::Router(), parts, 0, leaf::Joining::Stack).unflatten(0, grid.sizes);
   }
@@ -107,6 +112,7 @@ Value convert_sequence(nb::handle sequence, size_t depth) {
   // Only lists are dimensions here: a tuple among non-tensor values is one value.
   const Grid cells = as_grid(sequence, [](nb::handle row) { return PyList_Check(row.ptr()) != 0; });
   std::vector<Object> objects;
+  objects.reserve(cells.items.size());
   for (const nb::object& item : cells.items) objects.push_back(as_object(item));
   return non_tensor(ObjectArray(std::move(objects), cells.sizes));
 }

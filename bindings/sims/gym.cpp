@@ -11,7 +11,7 @@ namespace {
 class OutputKeys {
  public:
   OutputKeys(const GymMapping& mapping, std::initializer_list<Key> more) {
-    for (const Codec::Leaf& leaf : mapping.observed()) paths_.push_back(leaf.key);
+    std::ranges::transform(mapping.observed(), std::back_inserter(paths_), &Codec::Leaf::key);
     paths_.insert(paths_.end(), more.begin(), more.end());
     for (const Path& path : paths_) {
       if (std::ranges::count(paths_, path) > 1)

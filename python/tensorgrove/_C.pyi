@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from typing_extensions import Self
 
 import tensorgrove
 import tensorgrove._typing
@@ -19,17 +20,17 @@ class InPlaceError(ValueError, RuntimeError):
 class Container:
     """The compiled methods of every tensor collection."""
 
-    _entries: getset_descriptor = ...
+    _entries: Any = ...
 
-    _batch: getset_descriptor = ...
+    _batch: Any = ...
 
-    _names: getset_descriptor = ...
+    _names: Any = ...
 
-    _device: getset_descriptor = ...
+    _device: Any = ...
 
-    _locked: getset_descriptor = ...
+    _locked: Any = ...
 
-    _payload: getset_descriptor = ...
+    _payload: Any = ...
 
     def _initialise(self, source: object | None, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, names: object | None) -> None: ...
 
@@ -168,7 +169,7 @@ class Container:
     def set_at_(self, key: tensorgrove._typing.NestedKey, value: object | None, index: object | None) -> tensorgrove.TensorDict:
         """Writes `value` into part of the entry under `key`."""
 
-    def update(self, input_dict_or_td: object | None = None, clone: bool = False, inplace: bool = False, *, non_blocking: bool = False, keys_to_update: Iterable[tensorgrove._typing.NestedKey] | None = None, update_batch_size: bool = False, **kwargs) -> tensorgrove.TensorDict:
+    def update(self, input_dict_or_td: object | None = None, clone: bool = False, inplace: bool = False, *, non_blocking: bool = False, keys_to_update: Iterable[tensorgrove._typing.NestedKey] | None = None, is_leaf: object | None = None, update_batch_size: bool = False, ignore_lock: bool = False, **kwargs) -> tensorgrove.TensorDict:
         """
         Sets every given entry, merging nested tensordicts. If one fails, nothing changes.
         """
@@ -378,30 +379,30 @@ class TensorSpec:
     def dtype(self) -> torch.dtype | None:
         """The dtype of a value."""
 
-    def clone(self) -> TensorSpec:
+    def clone(self) -> Self:
         """A deep copy, unlocked."""
 
-    def to(self, *args, **kwargs) -> TensorSpec:
+    def to(self, *args, **kwargs) -> Self:
         """The spec on another device or with another dtype."""
 
-    def cpu(self) -> TensorSpec: ...
+    def cpu(self) -> Self: ...
 
     def __getitem__(self, key: object | None) -> Any:
         """
         The spec of a part of a value; for a Composite, also the spec under a key.
         """
 
-    def expand(self, *shape) -> TensorSpec:
+    def expand(self, *shape) -> Self:
         """The spec of an expanded value."""
 
-    def reshape(self, *shape) -> TensorSpec:
+    def reshape(self, *shape) -> Self:
         """The spec of a reshaped value."""
 
-    def squeeze(self, dim: int | None = None) -> TensorSpec: ...
+    def squeeze(self, dim: int | None = None) -> Self: ...
 
-    def unsqueeze(self, dim: int) -> TensorSpec: ...
+    def unsqueeze(self, dim: int) -> Self: ...
 
-    def unbind(self, dim: int = 0) -> tuple[TensorSpec, ...]: ...
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]: ...
 
     def __eq__(self, other: object | None) -> bool: ...
 
@@ -459,7 +460,7 @@ class BoxBase(TensorSpec):
 
     @property
     def domain(self) -> str:
-        """"continuous" or "discrete"."""
+        """Whether the values are continuous or discrete."""
 
     @property
     def low(self) -> torch.Tensor:

@@ -106,9 +106,8 @@ def _rollout(options: argparse.Namespace) -> int:
     finally:
         env.close()
     print(data.to_pandas(expand=True))
-    print(
-        f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {options.steps / seconds:,.0f} steps per second"
-    )
+    rate = f"{options.steps / seconds:,.0f} steps per second"
+    print(f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {rate}")
     return 0
 
 

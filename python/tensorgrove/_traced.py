@@ -1,8 +1,8 @@
 """What Dynamo traces in place of a compiled container method.
 
 Most calls cross the bridge, where the real C++ runs. The few here read the raw state directly:
-either they are so common that a graph node for each would slow compilation, or they take a callback,
-which cannot cross. Each handles the plain case only, and leaves conversions and errors to C++.
+either they are so common that a graph node for each would slow compilation, or they take a
+callback, which cannot cross. Each handles the plain case, and leaves conversions and errors to C++.
 """
 
 from collections.abc import Callable

@@ -48,7 +48,8 @@ def test_the_peers_names_resolve_to_ours():
         from torchrl.envs.libs.gym import GymEnv
 
         assert TensorDict is tensordict.TensorDict is tensorgrove.TensorDict
-        assert (GymEnv, BoundedTensorSpec, CompositeSpec) == (envs.GymEnv, envs.Bounded, envs.Composite)
+        assert GymEnv is envs.GymEnv
+        assert (BoundedTensorSpec, CompositeSpec) == (envs.Bounded, envs.Composite)
         assert tensordict.nn.TensorDictModule and torchrl.envs.utils.step_mdp
         assert tensordict.__version__ == importlib.metadata.version("tensordict") == "0.15.0"
         pytest.raises(AttributeError, getattr, tensordict, "absent").match("is tensorgrove here")
@@ -82,7 +83,8 @@ def test_run_passes_arguments_and_status_and_reaches_children(tmp_path):
 
         if __name__ == "__main__":
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(pool.apply(double, [TensorDict(x=2)])["x"].item(), sys.argv[1:], GymEnv.__module__)
+                doubled = pool.apply(double, [TensorDict(x=2)])
+            print(doubled["x"].item(), sys.argv[1:], GymEnv.__module__)
             light = "import sys; assert customised and 'torch' not in sys.modules"
             subprocess.run([sys.executable, "-c", light], check=True)
             sys.exit(7)

@@ -176,11 +176,8 @@ def test_overrides_and_patches_are_honoured(name):
 
     subclass = type("Subclass", (Clocks,), {name: override})
     patched = Clocks(2)
-    setattr(
-        patched,
-        name,
-        lambda *a, method=getattr(patched, name), **k: calls.append(name) or method(*a, **k),
-    )
+    method = getattr(patched, name)
+    setattr(patched, name, lambda *args, **kwargs: calls.append(name) or method(*args, **kwargs))
     for env in (subclass(2), patched):
         calls.clear()
         assert ints(env.rollout(4, break_when_any_done=False)["time"]) == [0, 1, 0, 1]

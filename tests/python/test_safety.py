@@ -146,7 +146,7 @@ def test_a_destructor_may_change_the_container_that_drops_it():
 def test_cycles_of_containers_are_refused():
     td, looped, listed = TensorDict(n={"m": {}}), {}, []
     looped["self"] = looped
-    listed.append(listed)
+    listed += [listed, listed]
     for attempt in (lambda: td.set("self", td), lambda: td["n", "m"].update({"up": {"top": td}})):
         with pytest.raises(ValueError, match="contain itself"):
             attempt()

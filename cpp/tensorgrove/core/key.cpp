@@ -101,7 +101,7 @@ std::ostream& operator<<(std::ostream& out, const Path& path) {
 Path Trail::path() const {
   Path path;
   for (const Trail* at = this; at->parent_ != nullptr; at = at->parent_) path.push_back(*at->key_);
-  std::reverse(path.begin(), path.end());
+  std::ranges::reverse(path);
   return path;
 }
 

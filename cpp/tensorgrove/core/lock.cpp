@@ -36,14 +36,14 @@ bool held_only_from_inside(const EdgeCounts& edges) {
 
 }  // namespace
 
-const TensorDict& lock_(const TensorDict& td) {
+TensorDict lock_(const TensorDict& td) {
   for (const auto& edge : nodes_of(td)) edge.first->set_locked(true);
   return td;
 }
 
 bool can_unlock(const TensorDict& td) { return held_only_from_inside(nodes_of(td)); }
 
-const TensorDict& unlock_(const TensorDict& td) {
+TensorDict unlock_(const TensorDict& td) {
   const EdgeCounts edges = nodes_of(td);
   if (!held_only_from_inside(edges)) {
     fail(ErrorKind::Runtime,

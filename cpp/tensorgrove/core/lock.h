@@ -5,13 +5,13 @@
 namespace tensorgrove {
 
 /// Freezes the structure of `td` and of all containers in it. Values can still be written in place.
-const TensorDict& lock_(const TensorDict& td);
+TensorDict lock_(const TensorDict& td);
 
 /// Whether `unlock_` would succeed: no locked container outside `td` holds a part of it.
 bool can_unlock(const TensorDict& td);
 
 /// Undoes `lock_`. Throws, and changes nothing, unless `can_unlock`.
-const TensorDict& unlock_(const TensorDict& td);
+TensorDict unlock_(const TensorDict& td);
 
 /// Locks `result` if `source` is locked, and returns it.
 inline TensorDict inherit_lock(TensorDict result, const TensorDict& source) {

@@ -27,6 +27,7 @@ class Node : public Shared, public Pooled<Node> {
 
   Node(Header&& header, Entries&& entries)
       : header(std::move(header)), entries_(std::move(entries)) {}
+  // NOLINTNEXTLINE(bugprone-exception-escape): only an undefined handle throws, and none is stored
   ~Node() override { set_locked(false); }
 
   Kind kind() const { return kind_; }

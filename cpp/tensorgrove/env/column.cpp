@@ -16,7 +16,7 @@ Column::Column(const Tensor& first, size_t time_dim, Duration duration)
 
 void Column::open_chunk() {
   // `max_steps` may be far more than will ever run, so no chunk trusts it without limit.
-  constexpr int64_t kLargestChunk = int64_t{1} << 30U;
+  constexpr int64_t kLargestChunk = int64_t{1024} * 1024 * 1024;
   constexpr int64_t kFewestSteps = 64;
   const int64_t wanted = duration_.is_known ? duration_.max_steps : std::max(kFewestSteps, steps_);
   capacity_ = std::max<int64_t>(1, std::min({wanted, duration_.max_steps - steps_,

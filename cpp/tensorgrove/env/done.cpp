@@ -54,7 +54,7 @@ void derive_missing_flags(const DoneGroup& group, c10::IntArrayRef lead, const T
   if (done.defined() && !terminated.defined()) {
     if (truncated.defined()) {
       fail(ErrorKind::Runtime, "the environment gave ", group.prefix / keys.done,
-           " and \"truncated\" but no \"terminated\", which cannot be derived from them");
+           R"( and "truncated" but no "terminated", which cannot be derived from them)");
     }
     set(node, keys.terminated, done);
   } else if (!done.defined() && terminated.defined()) {

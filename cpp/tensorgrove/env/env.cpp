@@ -90,7 +90,7 @@ TensorDict Env::next_of_some(const StepPlan& plan, const TensorDict& input) {
   // A batch-locked environment is shown the mask, and decides itself what to skip.
   if (steps_any && batch_locked()) return next_of(plan, input);
 
-  const TensorDict skipped = specs_.full(Role::Observation)->zero(lead).node();
+  TensorDict skipped = specs_.full(Role::Observation)->zero(lead).node();
   update(skipped, specs_.full(Role::Reward)->zero(lead).node());
   update(skipped, specs_.full(Role::Done)->zero(lead).node());
   for (const Role role : {Role::Observation, Role::Done})

@@ -168,7 +168,7 @@ void check_nesting(const char* op, const Node& parent, const Trail& trail, const
       }
     }
     std::ranges::sort(below);
-    below.erase(std::unique(below.begin(), below.end()), below.end());
+    below.erase(std::ranges::unique(below).begin(), below.end());
     level = std::move(below);
   }
 }
@@ -195,7 +195,7 @@ void set_batch_size(const TensorDict& td, ShapeRef batch) {
   apply_changes(changes);
 }
 
-const TensorDict& auto_batch_size_(const TensorDict& td, size_t max_dims) {
+TensorDict auto_batch_size_(const TensorDict& td, size_t max_dims) {
   grow_batch_sizes(td, max_dims, Trail());
   return td;
 }
@@ -210,7 +210,7 @@ void set_names(const TensorDict& td, std::vector<Name> names) {
   change_all(td, [&](Header& header) { header.names = header.names.with_head(rank, head, rank); });
 }
 
-const TensorDict& clear_device_(const TensorDict& td) {
+TensorDict clear_device_(const TensorDict& td) {
   change_all(td, [](Header& header) { header.device.reset(); });
   return td;
 }

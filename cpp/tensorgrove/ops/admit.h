@@ -22,12 +22,12 @@ void adopt_names(const TensorDict& parent, const Value& child);
 void set_batch_size(const TensorDict& td, ShapeRef batch);
 
 /// Sets the batch size to the longest shape, of at most `max_dims`, that all entries start with.
-const TensorDict& auto_batch_size_(const TensorDict& td, size_t max_dims = SIZE_MAX);
+TensorDict auto_batch_size_(const TensorDict& td, size_t max_dims = SIZE_MAX);
 
 /// Names the batch dimensions in place, in nested containers too. Takes one item for each.
 void set_names(const TensorDict& td, std::vector<Name> names);
 
 /// Forgets the device in place, in nested containers too, so that entries may be anywhere.
-const TensorDict& clear_device_(const TensorDict& td);
+TensorDict clear_device_(const TensorDict& td);
 
 }  // namespace tensorgrove

@@ -5,6 +5,7 @@
 
 namespace tensorgrove {
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only an undefined handle throws, and none is logged
 Edit::~Edit() {
   if (committed_) return;
   for (size_t i = undos_.size(); i-- > 0;) {

@@ -115,7 +115,7 @@ TensorDict cat(c10::ArrayRef<TensorDict> parts, int64_t dim) {
       .join(parts, Trail());
 }
 
-const TensorDict& write_out(const char* op, const TensorDict& out, const TensorDict& result) {
+TensorDict write_out(const char* op, const TensorDict& out, const TensorDict& result) {
   if (!same_shape(out.batch_size(), result.batch_size())) {
     fail(ErrorKind::Runtime, op, ": the result has batch size ", ShapeRef(result.batch_size()),
          ", but `out` has ", ShapeRef(out.batch_size()));

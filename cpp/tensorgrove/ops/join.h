@@ -13,6 +13,6 @@ TensorDict cat(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
 
 /// Delivers `result` in a caller's `out`: entries that it has are written in place, and the others
 /// are added. Throws, and changes nothing, if the batch sizes differ.
-const TensorDict& write_out(const char* op, const TensorDict& out, const TensorDict& result);
+TensorDict write_out(const char* op, const TensorDict& out, const TensorDict& result);
 
 }  // namespace tensorgrove

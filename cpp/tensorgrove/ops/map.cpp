@@ -76,7 +76,7 @@ void fill_(const Value& value, const at::Scalar& scalar) {
   writes.commit();
 }
 
-const TensorDict& zero_(const TensorDict& td) {
+TensorDict zero_(const TensorDict& td) {
   fill_(td, 0);
   return td;
 }

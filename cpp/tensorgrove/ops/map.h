@@ -30,6 +30,6 @@ TensorDict empty(const TensorDict& td, bool recurse = false);
 void fill_(const Value& value, const at::Scalar& scalar);
 
 /// Zeroes every tensor in place, and returns `td`.
-const TensorDict& zero_(const TensorDict& td);
+TensorDict zero_(const TensorDict& td);
 
 }  // namespace tensorgrove

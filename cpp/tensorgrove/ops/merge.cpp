@@ -95,8 +95,7 @@ void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
   edit.commit();
 }
 
-const TensorDict& merge_at(const char* op, const TensorDict& td, const Path& path,
-                           const Value& value) {
+TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, const Value& value) {
   const leaf::Router router;
   Edit edit(op, router);
   edit.reach(td, path, [&](const TensorDict& parent, const Trail& trail) {
@@ -122,17 +121,17 @@ TensorDict make_tensordict(std::initializer_list<Item> entries,
   return make_tensordict(owned, Header{.batch = batch});
 }
 
-const TensorDict& set(const TensorDict& td, const Path& path, Value value) {
+TensorDict set(const TensorDict& td, const Path& path, Value value) {
   set_below("set", td, path, std::move(value), Trail());
   return td;
 }
 
-const TensorDict& set_(const TensorDict& td, const Path& path, const Value& value) {
+TensorDict set_(const TensorDict& td, const Path& path, const Value& value) {
   td.at(path, "set_");
   return merge_at("set_", td, path, value);
 }
 
-const TensorDict& set_or_write(const TensorDict& td, const Path& path, const Value& value) {
+TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& value) {
   return merge_at("set", td, path, value);
 }
 
@@ -143,8 +142,7 @@ Value pop(const TensorDict& td, const Path& path) {
   return parent->erase(path.back());
 }
 
-const TensorDict& update(const TensorDict& td, const TensorDict& source,
-                         const UpdateOptions& options) {
+TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOptions& options) {
   if (!Value(source).is_nested())
     fail(ErrorKind::Type, "update: expected a tensordict, got non-tensor data");
   const TensorDict given = options.clone ? clone(source) : source;
@@ -160,7 +158,7 @@ const TensorDict& update(const TensorDict& td, const TensorDict& source,
   return td;
 }
 
-const TensorDict& update_(const TensorDict& td, const TensorDict& source) {
+TensorDict update_(const TensorDict& td, const TensorDict& source) {
   const leaf::Router router;
   Edit edit("update_", router);
   if (write_existing(edit, td, source, Trail()) == 0) {

@@ -17,13 +17,13 @@ TensorDict make_tensordict(std::initializer_list<Item> entries,
                            std::initializer_list<SymInt> batch);
 
 /// Stores `value` itself under `path`, creating containers on the way. Returns `td`.
-const TensorDict& set(const TensorDict& td, const Path& path, Value value);
+TensorDict set(const TensorDict& td, const Path& path, Value value);
 
 /// Copies `value` into the entry at `path`, which must exist. Works on a locked container.
-const TensorDict& set_(const TensorDict& td, const Path& path, const Value& value);
+TensorDict set_(const TensorDict& td, const Path& path, const Value& value);
 
 /// `set_` if the entry exists, else `set`.
-const TensorDict& set_or_write(const TensorDict& td, const Path& path, const Value& value);
+TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& value);
 
 /// Removes the entry at `path` and returns it. Throws if there is none.
 Value pop(const TensorDict& td, const Path& path);
@@ -42,10 +42,10 @@ struct UpdateOptions {
 };
 
 /// Sets every entry of `source` in `td`, merging nested containers. Returns `td`.
-const TensorDict& update(const TensorDict& td, const TensorDict& source,
-                         const UpdateOptions& options = {});
+TensorDict update(const TensorDict& td, const TensorDict& source,
+                  const UpdateOptions& options = {});
 
 /// Copies the leaves of `source` into those that `td` has too. Throws if there are none.
-const TensorDict& update_(const TensorDict& td, const TensorDict& source);
+TensorDict update_(const TensorDict& td, const TensorDict& source);
 
 }  // namespace tensorgrove

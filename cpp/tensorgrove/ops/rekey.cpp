@@ -143,15 +143,14 @@ TensorDict unflatten_keys(const TensorDict& td, std::string_view separator) {
   return result;
 }
 
-const TensorDict& become(const char* op, const TensorDict& td, const TensorDict& result) {
+TensorDict become(const char* op, const TensorDict& td, const TensorDict& result) {
   Replacements plan;
   plan_become(op, td, result, Trail(), plan);
   for (auto& [node, entries] : plan) entries = node->replace(std::move(entries));
   return td;
 }
 
-const TensorDict& rename_key_(const TensorDict& td, const Path& from, const Path& to,
-                              IfTaken if_taken) {
+TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to, IfTaken if_taken) {
   Value value = td.at(from, "rename_key_");
   if (from == to) return td;
   if (if_taken == IfTaken::Throw && td.contains(to))

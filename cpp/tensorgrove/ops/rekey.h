@@ -24,12 +24,12 @@ TensorDict unflatten_keys(const TensorDict& td, std::string_view separator = "."
 
 /// Makes `td` hold the entries of `result`, which one of the above made from it. Nested containers
 /// keep their identity. Throws, and changes nothing, if a container to be changed is locked.
-const TensorDict& become(const char* op, const TensorDict& td, const TensorDict& result);
+TensorDict become(const char* op, const TensorDict& td, const TensorDict& result);
 
 enum class IfTaken : uint8_t { Overwrite, Throw };
 
 /// Moves an entry to another key, in place. Returns `td`.
-const TensorDict& rename_key_(const TensorDict& td, const Path& from, const Path& to,
-                              IfTaken if_taken = IfTaken::Overwrite);
+TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to,
+                       IfTaken if_taken = IfTaken::Overwrite);
 
 }  // namespace tensorgrove

@@ -60,7 +60,7 @@ Ref<Spec> Composite::at(const Path& path) const {
       continue;
     }
     std::vector<Key> keys;
-    for (const Entry& entry : parent->entries_) keys.push_back(entry.first);
+    std::ranges::transform(parent->entries_, std::back_inserter(keys), &Entry::first);
     fail(ErrorKind::Key, "Composite: key ", path, " not found. ",
          next == nullptr ? suggest(key, keys) : "");
   }

@@ -60,7 +60,7 @@ class _EitherWay:
     """
 
     def __init__(self, function: Callable[..., Any], on_observations: TensorDictModule) -> None:
-        self._candidates = [on_observations, function]
+        self._candidates: list[Callable[..., Any]] = [on_observations, function]
 
     def __call__(self, td: TensorDictBase) -> Any:
         if len(self._candidates) == 1:

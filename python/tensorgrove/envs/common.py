@@ -201,7 +201,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes = dict(state)
         engine = attributes.pop("_engine")
-        super().__setstate__(attributes)  # type: ignore[no-untyped-call]
+        super().__setstate__(attributes)
         for name in _ENGINE_STATE:
             setattr(self, name, engine[name])
         self._finish_specs(self._spec_locked)

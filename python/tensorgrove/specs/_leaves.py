@@ -120,7 +120,7 @@ class _Discrete(Picklable, _C.DiscreteBase):
 
 
 class Categorical(_Discrete):
-    """Positions from 0 to `n - 1`. A boolean `mask` of shape `[*shape, n]` says which are allowed."""
+    """Positions from 0 to `n - 1`. A boolean `mask` of shape `[*shape, n]` limits them."""
 
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("n", *_COMMON, "mask")
 

@@ -107,7 +107,7 @@ class GymWrapper(_C.GymBase, EnvBase):
         )
 
     def _observation_layouts(self, one_hot: bool) -> tuple[Layout | None, Layout | None]:
-        """The layouts of the simulator's observation and of its rendering, where they are wanted."""
+        """The layouts of the simulator's observation and of its rendering, if wanted."""
         space = self._env.observation_space
         if _is_image(space):
             self.from_pixels = True
