@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(tensorgrove LANGUAGES CXX)
 
-option(TENSORGROVE_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORGROVE_PYTHON "Build the Python extension" OFF)
 option(TENSORGROVE_TESTS "Build the C++ tests and examples" OFF)
 option(TENSORGROVE_WERROR "Treat compiler warnings as errors" OFF)
 option(TENSORGROVE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)

@@ -2,7 +2,7 @@ find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let clones in other folders share the cache; the rest admits precompiled headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
-    "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1
+    "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1 CCACHE_PCH_EXTSUM=1
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
     "${CCACHE_PROGRAM}")
 endif()
@@ -26,5 +26,9 @@ function(tensorgrove_target target)
   endif()
   if(ARGN)
     target_precompile_headers(${target} PRIVATE ${ARGN})
+    # No two precompiled headers have the same bytes, so ccache goes by what this one was made from.
+    file(SHA256 "${TENSORGROVE_TORCH}/include/torch/headeronly/version.h" torch_release)
+    file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/cmake_pch.hxx.gch.sum"
+      "${ARGN} ${torch_release} ${nanobind_VERSION} ${GTest_VERSION}")
   endif()
 endfunction()

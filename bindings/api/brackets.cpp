@@ -28,9 +28,7 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   }
   const Index where = as_index(key);
   if (td->kind() == Node::Kind::NonTensor)
-    return assign(td, where,
-                  is_container(value) || PyList_Check(value.ptr()) ? as_value(value)
-                                                                   : non_tensor(as_object(value)));
+    return assign(td, where, is_container(value) ? as_value(value) : as_objects(value));
   const std::optional<at::Scalar> number = is_container(value) ? std::nullopt : as_number(value);
   number ? assign(td, where, *number) : assign(td, where, as_value(value));
 }

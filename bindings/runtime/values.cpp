@@ -109,12 +109,7 @@ Value convert_sequence(nb::handle sequence, size_t depth) {
       parts.push_back(convert(item, depth + 1).node());
     return stack(parts);
   }
-  // Only lists are dimensions here: a tuple among non-tensor values is one value.
-  const Grid cells = as_grid(sequence, [](nb::handle row) { return PyList_Check(row.ptr()) != 0; });
-  std::vector<Object> objects;
-  objects.reserve(cells.items.size());
-  for (const nb::object& item : cells.items) objects.push_back(as_object(item));
-  return non_tensor(ObjectArray(std::move(objects), cells.sizes));
+  return as_objects(sequence);
 }
 
 Value convert(nb::handle object, size_t depth) {
@@ -142,6 +137,16 @@ bool is_mapping(nb::handle object) {
   static const nb::handle mapping =
       nb::object(nb::module_::import_("collections.abc").attr("Mapping")).release();
   return !is_container(object) && nb::isinstance(object, mapping);
+}
+
+TensorDict as_objects(nb::handle object) {
+  if (!PyList_Check(object.ptr())) return non_tensor(as_object(object));
+  // Only lists are dimensions here: a tuple among non-tensor values is one value.
+  const Grid cells = as_grid(object, [](nb::handle row) { return PyList_Check(row.ptr()) != 0; });
+  std::vector<Object> objects;
+  objects.reserve(cells.items.size());
+  for (const nb::object& item : cells.items) objects.push_back(as_object(item));
+  return non_tensor(ObjectArray(std::move(objects), cells.sizes));
 }
 
 Value as_value(nb::handle object) { return convert(object, 0); }

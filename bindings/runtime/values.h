@@ -16,6 +16,9 @@ bool is_mapping(nb::handle object);
 /// - other lists as a non-tensor value for each item, and all else as one non-tensor value.
 Value as_value(nb::handle object);
 
+/// Non-tensor data, whatever `object` is: a value for each item of nested lists, or else one value.
+TensorDict as_objects(nb::handle object);
+
 /// A container with `header` and the items of `mapping`.
 TensorDict from_mapping(nb::handle mapping, Header header = {});
 

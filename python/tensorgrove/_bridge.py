@@ -8,6 +8,7 @@ the containers that changed, or the exception. Traced code then replays the answ
 
 from typing import Any
 
+import numpy
 import torch
 
 from tensorgrove import _C
@@ -50,6 +51,8 @@ def _write(item: Any, scope: _Scope) -> Plan:
     """`item` as a plan. Traced code writes the arguments with it, and the node its answer."""
     if isinstance(item, _CONSTANTS):
         return ("constant", item)
+    if isinstance(item, numpy.ndarray):
+        item = torch.as_tensor(item)
     if isinstance(item, (torch.Tensor, int, torch.SymInt)):
         known = _position(scope.values, item) if isinstance(item, torch.Tensor) else -1
         return ("value", known if known >= 0 else _add(scope.values, item))

@@ -9,19 +9,21 @@ from tensorgrove import _C
 
 
 def first_of(name: str, parts: Sequence[Any]) -> _C.Container:
-    if not parts:
+    if len(parts) == 0:
         raise RuntimeError(f"{name}: needs at least one tensordict")
     if not isinstance(parts[0], _C.Container):
         raise TypeError(f"{name}: expected tensordicts, got {type(parts[0]).__name__}")
     return parts[0]
 
 
-def _stack(tensors: Sequence[Any], dim: int = 0, *, out: Any = None) -> Any:
-    return first_of("stack", tensors)._stack(tensors, dim, out)
+def _stack(
+    tensors: Sequence[Any], dim: int = 0, *, axis: int | None = None, out: Any = None
+) -> Any:
+    return first_of("stack", tensors)._stack(tensors, dim if axis is None else axis, out)
 
 
-def _cat(tensors: Sequence[Any], dim: int = 0, *, out: Any = None) -> Any:
-    return first_of("cat", tensors)._cat(tensors, dim, out)
+def _cat(tensors: Sequence[Any], dim: int = 0, *, axis: int | None = None, out: Any = None) -> Any:
+    return first_of("cat", tensors)._cat(tensors, dim if axis is None else axis, out)
 
 
 def _method(name: str) -> Callable[..., Any]:

@@ -8,7 +8,6 @@ callback, which cannot cross. Each handles the plain case, and leaves conversion
 from collections.abc import Callable
 from typing import Any
 
-import numpy
 import torch
 
 from tensorgrove import _C, _bridge
@@ -131,7 +130,7 @@ def _needs_eager(name: str, arguments: tuple[Any, ...]) -> bool:
     """Whether the call reads the values in tensors, or has an argument that cannot cross."""
     if name == "_columns" or (name in ("all", "any") and all(arg is None for arg in arguments)):
         return True
-    return any(callable(arg) or isinstance(arg, (numpy.ndarray, range)) for arg in arguments)
+    return any(callable(arg) or isinstance(arg, range) for arg in arguments)
 
 
 def call(name: str, td: Any, /, *args: Any, **kwargs: Any) -> Any:

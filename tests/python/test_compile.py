@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
@@ -7,6 +8,10 @@ from tensorgrove import _C, TensorDict, _two_faced
 from tensorgrove.nn import TensorDictModule
 
 pytestmark = pytest.mark.one_route
+
+
+class Note:
+    pass
 
 
 def sample(rows=4):
@@ -43,6 +48,13 @@ def walk(td):
     return td.apply(lambda x, y: x + y + total + len(keys) + len(td), td).select("a", "text")
 
 
+def convert(td):
+    note = Note()
+    built = TensorDict({"array": np.ones((4, 2)), "numbers": [1, 2, 3, 4], "note": note}, [4])
+    assert built["note"] is note
+    return built.exclude("note").update(td)[np.array([3, 0])]
+
+
 def recover(td):
     try:
         return td.select("absent")
@@ -50,7 +62,7 @@ def recover(td):
         return td.exclude("a")
 
 
-@pytest.mark.parametrize("function", [read_set_build_and_slice, rearrange, walk, recover])
+@pytest.mark.parametrize("function", [read_set_build_and_slice, rearrange, walk, convert, recover])
 def test_one_graph_gives_the_eager_result_and_the_eager_changes(function):
     ours, eager = sample(), sample()
     child = ours["n"]

@@ -287,6 +287,8 @@ def test_an_unknown_environment_is_named():
         GymEnv("CartPol-v1")
     with pytest.raises(TypeError, match="use GymEnv"):
         GymWrapper("CartPole-v1")
+    with pytest.raises(TypeError, match="Try GymWrapper"):
+        GymEnv(Echo(box(1)))
 
 
 def test_a_missing_package_gives_its_install_command(monkeypatch):

@@ -127,6 +127,10 @@ def test_non_tensor_leaves_on_their_own():
     mixed[3] = None
     assert mixed.tolist() == ["cyan", ("a", "tuple"), "red", None]
     assert mixed[0].data == "cyan"
+    mixed[:2] = [1, 2]
+    assert mixed[:3].tolist() == [1, 2, "red"]
+    with pytest.raises(TypeError, match="non-tensor data into part of a tensordict"):
+        TensorDict({}, [1])[0] = "text"
     assert repr(red) == "NonTensorData(data=red, batch_size=torch.Size([2]), device=None)"
 
 

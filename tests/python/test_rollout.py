@@ -113,6 +113,11 @@ def test_every_form_of_policy(policy):
     assert ints(Clocks(9).rollout(3, policy)["action"]) == [0, -1, -2]
 
 
+def test_the_environments_own_rand_action_is_a_policy():
+    env = Clocks(9)
+    assert env.rollout(3, env.rand_action)["action"].unique().numel() == 3
+
+
 def test_a_modules_hooks_and_overrides_run():
     class Doubling(TensorDictModule):
         def forward(self, td):
@@ -187,6 +192,7 @@ def test_overrides_and_patches_are_honoured(name):
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
+        ({"max_steps": 2.5}, TypeError, "cannot be interpreted as an integer"),
         ({"max_steps": 0}, RuntimeError, "at least 1"),
         ({"break_when_any_done": True, "break_when_all_done": True}, TypeError, "cannot both"),
         ({"auto_reset": False}, RuntimeError, "to start from"),

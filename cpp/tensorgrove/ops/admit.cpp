@@ -14,6 +14,10 @@ namespace {
 }
 
 void check_tensor(const char* op, const Trail& trail, const Tensor& tensor, ShapeRef batch) {
+  if (tensor.is_nested() && tensor.layout() == at::kStrided) {
+    fail(ErrorKind::Type, op, ": entry ", trail,
+         " is a nested tensor with no shape; use layout=torch.jagged");
+  }
   if (!batch.empty() && !starts_with(tensor.sym_sizes(), batch))
     fail_shape(op, trail, tensor.sym_sizes(), batch);
 }

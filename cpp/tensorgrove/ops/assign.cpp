@@ -12,6 +12,10 @@ class Assignment {
       : selection_(router_, td.batch_size(), where), edit_("assign", router_, &selection_) {}
 
   void write_container(const TensorDict& td, const TensorDict& source) {
+    if (td->kind() != source->kind()) {
+      fail(ErrorKind::Type, "assign: cannot write ", Value(source).description(), " into part of ",
+           Value(td).description());
+    }
     const ShapeRef given = source.batch_size();
     const ShapeRef selected = selection_.batch();
     const bool broadcasts = given.size() <= selected.size() && broadcasts_to(given, selected);
@@ -26,6 +30,8 @@ class Assignment {
   }
 
   void write_to_all(const TensorDict& td, const leaf::Operand& source) {
+    if (!Value(td).is_nested())
+      fail(ErrorKind::Type, "assign: cannot write numbers into non-tensor data");
     write_to_tensors(td, source, Trail());
     edit_.commit();
   }

@@ -52,6 +52,11 @@ def _names_tensordict(parameter: inspect.Parameter) -> bool:
     return by_type or parameter.name in ("td", "tensordict")
 
 
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic
+
+
 class _EitherWay:
     """A function of one argument whose name does not tell what it takes.
 
@@ -86,7 +91,7 @@ def adapt_policy(policy: Any, env: _C.Env) -> tuple[Callable[..., Any] | None, R
     if parameters and _names_tensordict(parameters[0]):
         return policy, None
     wrapped = TensorDictModule(policy, list(env.full_observation_spec.keys()), env.action_keys)
-    if sum(parameter.default is parameter.empty for parameter in parameters) <= 1:
+    if sum(map(_is_required, parameters)) <= 1:
         return _EitherWay(policy, wrapped), None
     return wrapped, _routing_of(wrapped)
 

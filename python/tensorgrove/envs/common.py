@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -142,7 +143,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         function, routing = (policy, None) if trust_policy else adapt_policy(policy, self)
         passes_state = set_state is not None and self._accepts_set_state(set_state)
         return self._rollout(
-            max_steps,
+            operator.index(max_steps),
             function,
             routing,
             callback,

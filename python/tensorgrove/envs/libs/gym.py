@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -90,7 +91,7 @@ class GymWrapper(_C.GymBase, EnvBase):
         reward_shape = getattr(
             getattr(getattr(env, "unwrapped", env), "reward_space", None), "shape", None
         ) or (1,)
-        self._link = (action, observation, pixels, reward_shape, frame_skip)
+        self._link = (action, observation, pixels, reward_shape, operator.index(frame_skip))
         self._connect(*self._link)
 
         observations = Composite()
@@ -211,6 +212,8 @@ class GymEnv(GymWrapper):
         spec_locked: bool = True,
         **make_kwargs: Any,
     ) -> None:
+        if not isinstance(env_name, str):
+            raise TypeError(f"GymEnv needs a name, got {type(env_name).__name__}. Try GymWrapper.")
         gymnasium = _gymnasium()
         if env_name.startswith("ALE/"):
             require("ale_py", feature=env_name, package="ale-py")
