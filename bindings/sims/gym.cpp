@@ -28,6 +28,7 @@ class OutputKeys {
       return make_node(std::move(header), std::move(entries));
     }
     std::vector<Item> entries;
+    entries.reserve(values.size());
     for (size_t i = 0; i < values.size(); ++i)
       entries.push_back({.path = paths_[i], .value = std::move(values[i])});
     return make_tensordict(entries, std::move(header));
