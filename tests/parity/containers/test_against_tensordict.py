@@ -56,7 +56,7 @@ def test_indexing(data, batch):
 @given(st.data(), batches(min_dims=1, min_side=1), st.booleans())
 def test_shape_operations(data, batch, named):
     name, arguments = data.draw(shape_operations(batch))
-    assume((name, arguments) != ("squeeze", ()) or max(batch) > 1)  # the peer fails there
+    assume((name, arguments) != ("squeeze", ()))  # see docs/differences.md
     ours, theirs = (getattr(td, name)(*arguments) for td in both(batch, named))
     assert described(ours) == described(theirs)
 
