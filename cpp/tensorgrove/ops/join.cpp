@@ -89,8 +89,9 @@ class Joiner {
   /// Throws for a key that item `having` has and item `lacking` has not.
   [[noreturn]] void refuse_keys(const Entries& more, const Entries& fewer, size_t having,
                                 size_t lacking, const Trail& trail) const {
-    const Key& key = *std::ranges::find_if(
-        more.keys(), [&](const Key& own) { return fewer.find(own) == nullptr; });
+    const c10::ArrayRef<Key> keys = more.keys();
+    const Key& key =
+        *std::ranges::find_if(keys, [&](const Key& own) { return fewer.find(own) == nullptr; });
     fail(joining_ == Joining::Stack ? ErrorKind::Runtime : ErrorKind::Key, op_, ": item ", having,
          " has the key ", Trail(trail, key), ", but item ", lacking, " has not");
   }
