@@ -10,10 +10,15 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, _bridge
+from tensorgrove import _C, _bridge, _dynamo_state
 from tensorgrove._two_faced import COMPILED
 
-_UNHANDLED = object()
+_dynamo_state.allow_writes()
+
+# A constant that no method returns. torch 2.11 cannot compare a plain object with a symbolic size.
+_UNHANDLED = NotImplemented
+
+_DATA = (dict, list, tuple, slice, int, torch.SymInt, torch.Tensor, _C.Container)
 
 
 def _parts(key: Any) -> tuple[str, ...]:
@@ -130,7 +135,9 @@ def _needs_eager(name: str, arguments: tuple[Any, ...]) -> bool:
     """Whether the call reads the values in tensors, or has an argument that cannot cross."""
     if name == "_columns" or (name in ("all", "any") and all(arg is None for arg in arguments)):
         return True
-    return any(callable(arg) or isinstance(arg, range) for arg in arguments)
+    # The containers are ruled out first: torch 2.11 cannot trace `callable` of one.
+    others = [arg for arg in arguments if not isinstance(arg, _DATA)]
+    return any(isinstance(arg, range) or callable(arg) for arg in others)
 
 
 def call(name: str, td: Any, /, *args: Any, **kwargs: Any) -> Any:
