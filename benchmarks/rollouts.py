@@ -26,11 +26,11 @@ Lap = Callable[[], float]
 """Seeds its environment, and returns the seconds that STEPS steps then take."""
 
 
-def rollout(env: Any, policy: Any) -> tuple[float, Any]:
+def rollout(env: Any, policy: Any, callback: Any = None) -> tuple[float, Any]:
     env.set_seed(0)
     torch.manual_seed(0)
     started = time.perf_counter()
-    data = env.rollout(STEPS, policy, break_when_any_done=False)
+    data = env.rollout(STEPS, policy, callback, break_when_any_done=False)
     return time.perf_counter() - started, data
 
 
@@ -57,7 +57,9 @@ def raw_loop(name: str, data: Any, network: torch.nn.Module | None) -> Lap:
     return lap
 
 
-def report(name: str, network: torch.nn.Module | None = None) -> None:
+def report(
+    label: str, name: str, network: torch.nn.Module | None = None, callback: Any = None
+) -> None:
     ours, theirs = (
         (envs.GymEnv(name), network and nn.TensorDictModule(network, ["observation"], ["action"]))
         for envs, nn in ((tensorgrove.envs, tensorgrove.nn), (torchrl.envs, tensordict.nn))
@@ -66,12 +68,11 @@ def report(name: str, network: torch.nn.Module | None = None) -> None:
     laps: tuple[list[float], ...] = ([], [], [])
     for turn in range(ROUNDS):
         laps[0].append(raw())
-        laps[1].append(rollout(*ours)[0])
+        laps[1].append(rollout(*ours, callback)[0])
         if turn % PEER_EVERY == 0:
-            laps[2].append(rollout(*theirs)[0])
+            laps[2].append(rollout(*theirs, callback)[0])
     floor, own, peer = (min(seconds) / STEPS * 1e6 for seconds in laps)
     times = (f"{value:.1f}" for value in (floor, peer, own, own - floor))
-    label = name if network is None else f"{name}, MLP policy"
     print_row(label, *times, f"{own / floor:.2f}", f"{peer / own:.1f}")
 
 
@@ -82,9 +83,11 @@ def main() -> None:
     columns = ("Raw loop", "TorchRL", "tensorgrove", "Over raw", "Times raw", "Speed-up")
     print_header(title, "Work", *columns)
     for name in RANDOM:
-        report(name)
+        report(name, name)
     nn = torch.nn
-    report("Pendulum-v1", nn.Sequential(nn.Linear(3, 64), nn.Tanh(), nn.Linear(64, 1)))
+    network = nn.Sequential(nn.Linear(3, 64), nn.Tanh(), nn.Linear(64, 1))
+    report("Pendulum-v1, MLP policy", "Pendulum-v1", network)
+    report("CartPole-v1, empty callback", "CartPole-v1", callback=lambda *_: None)
 
 
 if __name__ == "__main__":
