@@ -223,11 +223,20 @@ def test_bad_arguments_are_named(options, error, words):
         Clocks(9).rollout(**{"max_steps": 3, **options})
 
 
+@pytest.fixture
+def interruptible():
+    # A process that a shell starts in the background inherits an ignored SIGINT.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
     env = GymWrapper(Echo(box(1)))
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        env.rollout(10**12, break_when_any_done=False)
+        env.rollout(5_000_000, break_when_any_done=False)
     assert len(env.rollout(3)) == 3
 
 
