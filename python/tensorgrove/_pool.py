@@ -1,0 +1,130 @@
+"""A function applied to the chunks of a container, in other processes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any
+
+import torch
+
+import tensorgrove
+from tensorgrove import _C, _workers
+
+Results = Generator[Any, None, None]
+
+
+def _require_positive(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise ValueError(f"map: {name} must be at least 1, not {count}")
+
+
+class Job:
+    """One call of `map` or `map_iter`, with its arguments checked."""
+
+    def __init__(
+        self,
+        td: Any,
+        fn: Callable[[Any], Any],
+        dim: int,
+        num_workers: int | None,
+        *,
+        chunksize: int | None,
+        num_chunks: int | None,
+        pool: Any,
+        generator: torch.Generator | None,
+        max_tasks_per_child: int | None,
+        worker_threads: int,
+        pbar: bool,
+        mp_start_method: str | None,
+    ) -> None:
+        batch = td._batch
+        if not -len(batch) <= dim < len(batch):
+            raise IndexError(f"map: the batch size {list(batch)} has no dimension {dim}")
+        if chunksize is not None and num_chunks is not None:
+            raise ValueError("map takes chunksize or num_chunks, but not both")
+        if chunksize is not None and chunksize < 0:
+            raise ValueError(f"map: chunksize must be at least 0, not {chunksize}")
+        _require_positive(
+            num_workers=num_workers,
+            num_chunks=num_chunks,
+            max_tasks_per_child=max_tasks_per_child,
+            worker_threads=worker_threads,
+        )
+        self.td, self.fn, self.pool, self.pbar = td, fn, pool, pbar
+        self.dim = dim % len(batch)
+        self.length = batch[dim]
+        count = getattr(pool, "_processes", num_workers) or os.cpu_count() or 1
+        self.unbinds = chunksize == 0
+        if chunksize is None:
+            chunksize = -(-self.length // (num_chunks or count))
+        self.step = max(chunksize, 1)
+        # A dimension of size zero still gives one chunk, from which the result gets its keys.
+        self.starts = range(0, self.length or int(not self.unbinds), self.step)
+        seed = torch.empty((), dtype=torch.int64).random_(generator=generator or torch.Generator())
+        self.settings = _workers.Settings(
+            count, int(seed), worker_threads, max_tasks_per_child, mp_start_method
+        )
+
+    def _index(self, start: int, size: int, order: torch.Tensor | None = None) -> tuple[Any, ...]:
+        rows: Any = start if self.unbinds else slice(start, start + size)
+        if order is not None:
+            rows = order[rows].item() if self.unbinds else order[rows]
+        return (*[slice(None)] * self.dim, rows)
+
+    def results(self, order: torch.Tensor | None = None) -> Results:
+        """The result for each chunk. The rows are taken in `order`, if there is one."""
+        chunks = (self.td[self._index(start, self.step, order)] for start in self.starts)
+        with contextlib.ExitStack() as cleanup:
+            results: Iterator[Any]
+            if self.pool is None:
+                running = _workers.run(self.fn, chunks, self.settings)
+                results = cleanup.enter_context(contextlib.closing(running))
+            else:
+                results = self.pool.imap(self.fn, chunks)
+            if self.pbar:
+                from tqdm import tqdm
+
+                results = cleanup.enter_context(tqdm(results, total=len(self.starts)))
+            yield from results
+
+    def joined(self) -> Any:
+        """The results put together, or None if there are none."""
+        with contextlib.closing(self.results()) as results:
+            # Each tensor received keeps a file open, and its copy does not.
+            parts = [_copied(result) for result in results if result is not None]
+        if not parts:
+            return None
+        if not self.unbinds:
+            return torch.cat(parts, self.dim)
+        return _stacked(parts, self.dim)
+
+    def write_to(self, out: Any) -> Any:
+        """Copies the results into `out`, one after another."""
+        written = 0
+        with contextlib.closing(self.results()) as results:
+            for result in results:
+                size = self.step if result is None or self.unbinds else result._batch[self.dim]
+                if result is not None:
+                    _C.Container.update_at_(out, _checked(result), self._index(written, size))
+                written += size
+        return out
+
+
+def _checked(result: Any) -> Any:
+    if not isinstance(result, (_C.Container, torch.Tensor)):
+        raise TypeError(f"map: fn must return a tensordict or None, not {type(result).__name__}")
+    return result
+
+
+def _copied(result: Any) -> Any:
+    is_tensor = isinstance(_checked(result), torch.Tensor)
+    return result.clone() if is_tensor else _C.Container.clone(result)
+
+
+def _stacked(parts: Sequence[Any], dim: int) -> Any:
+    if isinstance(parts[0], torch.Tensor):
+        return torch.stack(list(parts), dim)
+    return tensorgrove.maybe_dense_stack(parts, dim)

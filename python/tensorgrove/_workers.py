@@ -1,0 +1,157 @@
+"""A short-lived pool of processes that notices when one of them dies.
+
+`multiprocessing.Pool` waits for ever for the result of a dead worker. It also retires workers whose
+results are still on their way, and a tensor can only be received from a live process.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import multiprocessing
+import pickle
+import random
+import traceback
+from collections.abc import Callable, Generator, Iterable
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import numpy
+import torch
+
+# How long a worker with nothing to do gets to flush its output and leave.
+_EXIT_SECONDS = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    count: int
+    seed: int
+    threads: int
+    max_tasks: int | None
+    start_method: str | None
+
+
+def _failure(error: Exception) -> tuple[Exception, str]:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    return error, trace
+
+
+def _serve(pipe: Connection, fn: Callable[[Any], Any], seed: int, threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+    random.seed(seed)
+    numpy.random.seed(numpy.random.SeedSequence(seed).generate_state(4))
+    parent: Any = multiprocessing.parent_process()
+    # Ctrl-C reaches the parent too, which reports it.
+    with contextlib.suppress(KeyboardInterrupt):
+        while parent.sentinel not in wait([pipe, parent.sentinel]):
+            try:
+                if (task := pipe.recv()) is None:
+                    return
+                pipe.send((fn(task), None))
+            except Exception as error:
+                pipe.send((None, _failure(error)))
+
+
+class _Worker:
+    def __init__(self, fn: Callable[[Any], Any], settings: Settings, number: int) -> None:
+        context: Any = multiprocessing.get_context(settings.start_method)
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(
+            target=_serve, args=(theirs, fn, settings.seed + number, settings.threads), daemon=True
+        )
+        self.position: int | None = None
+        self.finished = 0
+        with theirs:
+            self.process.start()
+
+    def give(self, position: int, task: Any) -> None:
+        self.position = position
+        # `take` reports a worker that is gone.
+        with contextlib.suppress(ConnectionError):
+            self.pipe.send(task)
+
+    def take(self) -> Any:
+        try:
+            if not self.pipe.poll():
+                raise EOFError
+            result, failure = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.process.join(_EXIT_SECONDS)
+            raise RuntimeError(
+                f"the worker for chunk {self.position} died with exit code {self.process.exitcode}"
+            ) from None
+        self.position = None
+        self.finished += 1
+        if failure is not None:
+            raise failure[0] from RuntimeError(f"in a worker process:\n{failure[1]}")
+        return result
+
+    def stop(self) -> None:
+        if self.position is None:
+            with contextlib.suppress(ConnectionError):
+                self.pipe.send(None)
+        else:
+            self.process.kill()
+
+    def join(self) -> None:
+        self.process.join(_EXIT_SECONDS)
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+
+def run(
+    fn: Callable[[Any], Any], tasks: Iterable[Any], settings: Settings
+) -> Generator[Any, None, None]:
+    """`fn` of each task, in order. Workers start when needed, and end with the generator."""
+    workers: list[_Worker] = []
+    numbers = itertools.count()
+    waiting = enumerate(tasks)
+    results: dict[int, Any] = {}
+
+    def hand_out() -> None:
+        # Results that wait for an earlier one hold memory, so workers run only so far ahead.
+        while len(results) < 2 * settings.count:
+            idle = [worker for worker in workers if worker.position is None]
+            is_full = not idle and len(workers) == settings.count
+            if is_full or (task := next(waiting, None)) is None:
+                return
+            if not idle:
+                workers.append(_Worker(fn, settings, next(numbers)))
+            (idle[0] if idle else workers[-1]).give(*task)
+
+    def collect(busy: list[_Worker]) -> None:
+        ready = wait([end for worker in busy for end in (worker.pipe, worker.process.sentinel)])
+        for worker in busy:
+            if (position := worker.position) is not None and (
+                worker.pipe in ready or worker.process.sentinel in ready
+            ):
+                results[position] = worker.take()
+                if worker.finished == settings.max_tasks:
+                    worker.stop()
+                    worker.join()
+                    workers.remove(worker)
+
+    try:
+        hand_out()
+        for position in itertools.count():
+            while position not in results:
+                if not (busy := [worker for worker in workers if worker.position is not None]):
+                    return
+                collect(busy)
+                hand_out()
+            result = results.pop(position)
+            hand_out()
+            yield result
+    finally:
+        for worker in workers:
+            worker.stop()
+        for worker in workers:
+            worker.join()
