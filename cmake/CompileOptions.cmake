@@ -13,7 +13,7 @@ function(tensorgrove_target target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers
     # The direct route must round as ATen's separate operators do.
-    -ffp-contract=off
+    -ffp-contract=off -fopenmp-simd
     $<$<CONFIG:Release>:-O2>
     $<$<BOOL:${TENSORGROVE_WERROR}>:-Werror>
     # GCC reports these falsely inside inlined standard containers.

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "runtime/casters.h"
-#include "tensorgrove/leaf/compute.h"
-#include "tensorgrove/ops/walk.h"
+#include "api/arguments.h"
+#include "tensorgrove/ops/pad.h"
 
 /// One function for each topic. A binding converts arguments, makes a call and converts the result.
 namespace tensorgrove::python {
@@ -16,18 +15,26 @@ void bind_entries(const Type& type);
 void bind_keys(const Type& type);
 void bind_shapes(const Type& type);
 void bind_leaves(const Type& type);
-void bind_exports(const Type& type);
+void bind_apply(const Type& type);
+void bind_casts(const Type& type);
+void bind_arithmetic(const Type& type);
+void bind_reductions(const Type& type);
+void bind_stacks(nb::module_& module, const Type& type);
+void bind_facts(const Type& type);
+void bind_fields(nb::module_& module, const Type& type);
+void bind_exports(nb::module_& module, const Type& type);
 void bind_specs(nb::module_& module);
 void bind_composite(nb::module_& module);
 void bind_env(nb::module_& module);
 void bind_rollout(nb::module_& module);
 void bind_gym(nb::module_& module);
 
-/// The test for an `is_leaf` argument, which takes a class. Empty for None.
-LeafTest as_leaf_test(nb::handle is_leaf);
+/// The header that a constructor's arguments give `self`. Throws if that is locked.
+Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
+                  std::optional<at::Device> device, nb::handle names);
 
-/// The device and dtype in the arguments of a `to` method.
-leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs);
+Side as_side(nb::handle side);
+Tensor get_nested_as(const TensorDict& self, const Path& key, nb::handle layout);
 
 /// What a module returned, which may be one value, a tuple or a mapping, as a value for each key.
 std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result);

@@ -1,6 +1,8 @@
 #include "api/api.h"
 #include "runtime/errors.h"
+#include "runtime/fields.h"
 #include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
@@ -9,21 +11,32 @@ namespace {
 /// The entry under a plain str, found without touching a reference count. Else null.
 const Value* find_plain(nb::handle self, nb::handle key) {
   const auto* node = static_cast<const Node*>(as_wrapper(self).target);
-  return node != nullptr && PyUnicode_CheckExact(key.ptr()) ? node->entries().find(as_key(key))
-                                                            : nullptr;
+  return node != nullptr && !node->is_lazy() && !node->header.tag && PyUnicode_CheckExact(key.ptr())
+             ? node->entries().find(as_key(key))
+             : nullptr;
+}
+
+/// The key between brackets. A tensorclass has its entries as attributes instead.
+Path bracketed_path(const TensorDict& td, nb::handle key) {
+  Path path = as_path(key);
+  if (tensorclass_of(td->header.tag) != nullptr)
+    fail(ErrorKind::Value, "a tensorclass is indexed by position. For the key ", path,
+         " use an attribute, get() or set().");
+  return path;
 }
 
 nb::object get_item(nb::handle self, nb::handle key) {
   if (const Value* value = find_plain(self, key); value != nullptr && value->is_tensor())
     return to_python(value->tensor());
   const TensorDict td = as_container(self);
-  return is_path(key) ? unwrapped(td.at(as_path(key))) : to_python(index(td, as_index(key)));
+  return is_path(key) ? unwrapped(td.at(bracketed_path(td, key)))
+                      : to_python(index(td, as_index(key)));
 }
 
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
   const TensorDict td = as_container(self);
   if (is_path(key)) {
-    set(td, as_path(key), as_value(value));
+    store(td, bracketed_path(td, key), value);
     return;
   }
   const Index where = as_index(key);
@@ -33,10 +46,15 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   number ? assign(td, where, *number) : assign(td, where, as_value(value));
 }
 
-void delete_item(nb::handle self, nb::handle key) { pop(as_container(self), as_path(key)); }
+void delete_item(nb::handle self, nb::handle key) { del_(as_container(self), as_path(key)); }
 
 bool contains(nb::handle self, nb::handle key) {
   if (find_plain(self, key) != nullptr) return true;
+  if (is_container(key) && as_container(self)->is_lazy()) {
+    const Lazy lazy(as_container(self));
+    return std::ranges::any_of(
+        lazy.members(), [&](const TensorDict& member) { return member->wrapper() == key.ptr(); });
+  }
   if (!is_path(key))
     fail(ErrorKind::Runtime, "`in` tests for a key, which is a string or a tuple of strings; got ",
          type_of(key));
@@ -45,7 +63,7 @@ bool contains(nb::handle self, nb::handle key) {
 
 int64_t length(nb::handle self) {
   const TensorDict td = as_container(self);
-  return td.dim() == 0 ? 0 : td.batch_size().front().guard_int(__FILE__, __LINE__);
+  return td.dim() == 0 ? 0 : length_of("len", td, 0);
 }
 
 /// Points the slot of one special method of `cls` at C++. Putting a function in the class's
@@ -95,7 +113,7 @@ void bind_brackets(nb::module_& module, const Type& type) {
           "key"_a.none(), "value"_a.none(),
           "Sets the entry under a key, or writes into the part of the batch that an index selects.")
       .def(
-          "__delitem__", [](const TensorDict& self, const Path& key) { pop(self, key); }, "key"_a)
+          "__delitem__", [](const TensorDict& self, const Path& key) { del_(self, key); }, "key"_a)
       .def(
           "__contains__",
           [](const TensorDict& self, nb::handle key) { return contains(checked(self), key); },

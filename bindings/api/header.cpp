@@ -1,18 +1,20 @@
 #include "api/api.h"
+#include "runtime/scope.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
-namespace {
 
 Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
                   std::optional<at::Device> device, nb::handle names) {
   if (self->locked() || self->locked_parents() > 0)
     fail(ErrorKind::Runtime, "a locked tensordict cannot be initialised again");
   Header header{.batch = batch.value_or(Shape()), .device = device, .tag = self->header.tag};
-  check_sizes("batch_size", header.batch);
+  if (!is_ragged(header.batch) || self->kind() != Node::Kind::Dense)
+    check_sizes("batch_size", header.batch);
   if (names.is_none()) return header;
   std::vector<Name> list = as_names(names);
   if (list.size() != header.batch.size())
@@ -22,18 +24,20 @@ Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
   return header;
 }
 
+namespace {
+
 void initialise(const TensorDict& self, nb::handle source, const std::optional<Shape>& batch,
                 std::optional<at::Device> device, nb::handle names) {
   if (self->kind() != Node::Kind::Dense)
-    fail(ErrorKind::Type, "non-tensor data cannot hold entries");
+    fail(ErrorKind::Type, "only a dense tensordict can be given entries");
   if (!source.is_none() && !is_container(source) && !is_mapping(source)) {
     fail(ErrorKind::Value, "TensorDict: the source must be a mapping or a tensordict, got ",
          type_of(source));
   }
   Header header = new_header(self, batch, device, names);
-  const TensorDict built =
-      source.is_none() ? make_node(std::move(header)) : from_mapping(source, std::move(header));
-  self->header = std::move(built->header);
+  const TensorDict built = source.is_none() ? make_tensordict(std::span<Item>(), std::move(header))
+                                            : from_mapping(source, std::move(header));
+  self->set_header(built->header);
   self->replace(built->replace({}));
 }
 
@@ -41,7 +45,8 @@ void initialise_non_tensor(const TensorDict& self, nb::handle data,
                            const std::optional<Shape>& batch, std::optional<at::Device> device,
                            nb::handle names) {
   NonTensorNode& leaf = as_non_tensor(self);
-  const Object value = as_object(data);
+  const bool is_wrapped = is_container(data) && Value(as_container(data)).is_non_tensor();
+  const Object value = as_object(is_wrapped ? plain_objects(as_container(data)) : nb::borrow(data));
   leaf.header = new_header(self, batch, device, names);
   leaf.set_array(ObjectArray(value, concrete(leaf.header.batch).value_or(c10::IntArrayRef())));
 }
@@ -50,6 +55,14 @@ TensorDict unlock(const TensorDict& self) {
   // The lock may come from a parent that is garbage and not yet collected.
   if (!can_unlock(self)) nb::module_::import_("gc").attr("collect")();
   return unlock_(self);
+}
+
+/// `self` locked or unlocked, until the end of a `with` block if one follows.
+Scoped with_lock(const TensorDict& self, bool locked) {
+  const bool was_locked = is_locked(self);
+  return restoring(locked ? lock_(self) : unlock(self), [=](const TensorDict& td) {
+    if (was_locked != locked) was_locked ? lock_(td) : unlock(td);
+  });
 }
 
 void assign_names(const TensorDict& self, nb::handle names) {
@@ -126,10 +139,10 @@ void bind_batch_size(const Type& type) {
           "dim"_a = nb::none(), "The batch size, or its size along `dim`.")
       .def(
           "auto_batch_size_",
-          [](const TensorDict& self, std::optional<size_t> most) {
-            return auto_batch_size_(self, most.value_or(SIZE_MAX));
+          [](const TensorDict& self, std::optional<size_t> most, bool keeps_long) {
+            return auto_batch_size_(self, most.value_or(SIZE_MAX), keeps_long);
           },
-          "batch_dims"_a = nb::none(),
+          "batch_dims"_a = nb::none(), "keep_compliant_size"_a = false,
           "Sets the batch size to the longest shape that all entries start with.");
 }
 
@@ -155,22 +168,44 @@ void bind_header(const Type& type) {
             return rename(copy(self), names, mapping);
           },
           "names"_a, "rename_map"_a, "A shallow copy with renamed dimensions.")
-      .property("device",
-                "Where entries are moved as they come in. With None they may be anywhere.",
-                [](const TensorDict& self) { return self->header.device; })
+      .property(
+          "device", "Where entries are moved as they come in. With None they may be anywhere.",
+          [](const TensorDict& self) { return self->header.device; },
+          [](const TensorDict&, nb::handle) {
+            fail(
+                ErrorKind::Runtime,
+                "the device cannot be assigned, since entries would have to move. Use to(device).");
+          },
+          "device"_a.none())
+      .def("auto_device_", &auto_device_, "Sets the device to that of the tensors, if they agree.")
       .def(
           "clear_device_", [](const TensorDict& self) { return clear_device_(self); },
           "Sets the device to None, at every level.")
       .property("dtype", "The dtype that all tensors share, or None.", &common_dtype)
       .property("requires_grad", "Whether any tensor requires a gradient.", &requires_grad)
-      .property(
-          "is_locked", "Whether entries cannot be added, replaced or removed.",
-          [](const TensorDict& self) { return self->locked(); },
-          [](const TensorDict& self, bool locked) { locked ? lock_(self) : unlock(self); })
+      .property("is_locked", "Whether entries cannot be added, replaced or removed.", &is_locked,
+                [](const TensorDict& self, bool locked) { locked ? lock_(self) : unlock(self); })
       .def(
-          "lock_", [](const TensorDict& self) { return lock_(self); },
+          "lock_", [](const TensorDict& self) { return with_lock(self, true); },
           "Freezes the keys at every level. Values can still be written in place.")
-      .def("unlock_", &unlock, "Undoes `lock_`. Fails for a part of another locked tensordict.");
+      .def("__enter__",
+           [](const TensorDict& self) {
+             enter_scope(self);
+             return self;
+           })
+      .def(
+          "__exit__",
+          [](const TensorDict& self, nb::handle error_type, nb::handle, nb::handle) {
+            leave_scope(self, error_type.is_none());
+          },
+          "exc_type"_a.none(), "exc_val"_a.none(), "exc_tb"_a.none(),
+          "Writes the result of a shape operation back to its source, or restores the lock.")
+      .def(
+          "clear_refs_for_compile_", [](const TensorDict& self) { return restoring(self, {}); },
+          "Forgets the source that a `with` block would write back to.")
+      .def(
+          "unlock_", [](const TensorDict& self) { return with_lock(self, false); },
+          "Undoes `lock_`. Fails for a part of another locked tensordict.");
 }
 
 }  // namespace tensorgrove::python

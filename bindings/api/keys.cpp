@@ -1,19 +1,13 @@
 #include "api/api.h"
+#include "runtime/scope.h"
+#include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/partition.h"
 #include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove::python {
 namespace {
-
-c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys) {
-  c10::SmallVector<Path, 4> paths;
-  for (const nb::handle key : keys) paths.push_back(as_path(key));
-  return paths;
-}
-
-TensorDict delivered(const char* op, const TensorDict& self, const TensorDict& result,
-                     bool inplace) {
-  return inplace ? become(op, self, result) : result;
-}
 
 /// Binds a method that lists `convert` of each entry.
 void bind_listing(const Type& type, const char* name, WalkOrder order,
@@ -25,21 +19,112 @@ void bind_listing(const Type& type, const char* name, WalkOrder order,
         const WalkOptions options{.nested = nested,
                                   .leaves_only = leaves_only,
                                   .is_leaf = as_leaf_test(is_leaf),
-                                  .order = sort ? WalkOrder::Sorted : order};
+                                  .order = sort ? WalkOrder::Sorted : order,
+                                  .outline = order == WalkOrder::ChildrenFirst};
         for (const Item& item : items(self, options)) list.append(convert(item));
         return Any{std::move(list)};
       },
       "include_nested"_a, "leaves_only"_a, "is_leaf"_a.none(), "sort"_a);
 }
 
-}  // namespace
-
-LeafTest as_leaf_test(nb::handle is_leaf) {
-  if (is_leaf.is_none()) return {};
-  return [is_leaf](const Value& value) {
-    return static_cast<bool>(nb::bool_(is_leaf(class_of(value))));
-  };
+std::vector<Renaming> as_renamings(nb::handle keys) {
+  std::vector<Renaming> renamings;
+  for (const nb::handle key : nb::list(keys))
+    renamings.emplace_back(as_path(key), as_path(is_mapping(keys) ? keys[key] : nb::borrow(key)));
+  return renamings;
 }
+
+KeySet as_key_set(nb::handle keys) {
+  if (PyCallable_Check(keys.ptr()) == 0)
+    return {.keys = as_renamings(PyUnicode_Check(keys.ptr()) ? nb::make_tuple(keys)
+                                                             : nb::borrow(keys))};
+  return {.test = [keys](const Path& path, const Tensor& tensor) {
+    return is_true(keys(as_tuple(path), tensor));
+  }};
+}
+
+Tuple<TensorDict> split_by_keys(const TensorDict& self, const nb::args& key_sets, bool inplace,
+                                nb::handle fallback, bool strict, bool keep_structure) {
+  std::vector<KeySet> sets;
+  for (const nb::handle keys : key_sets) sets.push_back(as_key_set(keys));
+  std::vector<TensorDict> parts =
+      split_keys(self, sets,
+                 {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
+                  .fallback = fallback.is_none() ? Value() : as_value(fallback),
+                  .keep_structure = keep_structure});
+  parts.back() = delivered("split_keys", self, parts.back(), inplace);
+  return {std::move(parts)};
+}
+
+TensorDict separate(const TensorDict& self, const nb::args& keys, const nb::kwargs& kwargs) {
+  Options options("separates", kwargs);
+  const nb::handle fallback = options.take("default");
+  const bool strict = options.flag("strict", true) && !fallback.is_valid();
+  const bool filter_empty = options.flag("filter_empty", true);
+  options.finish();
+  const std::vector<TensorDict> parts =
+      split_keys(self, KeySet{.keys = as_renamings(keys)},
+                 {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
+                  .fallback = fallback.is_valid() ? as_value(fallback) : Value()});
+  become("separates", self, filter_empty ? parts.back() : exclude(self, paths_from_args(keys)));
+  return parts.front();
+}
+
+void bind_partitions(const Type& type) {
+  type.def("split_keys", &split_by_keys, "key_sets"_a, "inplace"_a = false,
+           "default"_a = nb::none(), "strict"_a = true, "reproduce_struct"_a = false,
+           "A tensordict for each set of keys, and one with the rest. A set is a list, a dict that "
+           "renames, or a test of key and tensor.")
+      .def("separates", &separate, "keys"_a, "options"_a,
+           "Removes entries, and returns them in a tensordict of their own.")
+      .def(
+          "rename_keys",
+          [](const TensorDict& self, nb::handle mapping, bool strict) {
+            if (!is_mapping(mapping))
+              fail(ErrorKind::Type, "rename_keys: expected a mapping, got ", type_of(mapping));
+            return rename_keys(self, as_renamings(mapping),
+                               strict ? IfMissing::Throw : IfMissing::Skip);
+          },
+          "mapping"_a, nb::kw_only(), "strict"_a = true,
+          "A shallow copy with several entries moved at once.")
+      .def(
+          "filter_empty_",
+          [](const TensorDict& self) { return become("filter_empty_", self, without_empty(self)); },
+          "Removes the nested tensordicts that hold no leaf.")
+      .def("filter_non_tensor_data", &filter_non_tensor_data,
+           "The same tensors, without the non-tensor data.")
+      .def(
+          "clear", [](const TensorDict& self) { return become("clear", self, empty(self)); },
+          "Removes every entry.");
+}
+
+void bind_flattening(const Type& type) {
+  type.def(
+          "flatten_keys",
+          [](const TensorDict& self, const std::string& separator, bool inplace,
+             nb::handle is_leaf) {
+            const TensorDict flat = flatten_keys(
+                self, separator, is_leaf.is_none() ? is_any_leaf : as_leaf_test(is_leaf));
+            return writing_back(delivered("flatten_keys", self, flat, inplace), self,
+                                [=](const TensorDict& result, const TensorDict&) {
+                                  return unflatten_keys(result, separator);
+                                });
+          },
+          "separator"_a = ".", "inplace"_a = false, "is_leaf"_a = nb::none(),
+          "One level of leaves, under their joined keys.")
+      .def(
+          "unflatten_keys",
+          [](const TensorDict& self, const std::string& separator, bool inplace) {
+            return writing_back(
+                delivered("unflatten_keys", self, unflatten_keys(self, separator), inplace), self,
+                [=](const TensorDict& result, const TensorDict&) {
+                  return flatten_keys(result, separator);
+                });
+          },
+          "separator"_a = ".", "inplace"_a = false, "Keys split at `separator` into nested ones.");
+}
+
+}  // namespace
 
 void bind_keys(const Type& type) {
   bind_listing(type, "_list_keys", WalkOrder::ChildrenFirst,
@@ -59,17 +144,26 @@ void bind_keys(const Type& type) {
           },
           "key"_a, "include_nested"_a, "leaves_only"_a, "is_leaf"_a.none())
       .def(
-          "is_empty", [](const TensorDict& self) { return leaves(self).empty(); },
+          "is_empty", [](const TensorDict& self) { return is_empty(self); },
           "Whether there is no leaf at any level.")
       .def(
           "select",
-          [](const TensorDict& self, const nb::args& keys, bool inplace, bool strict) {
-            return delivered(
-                "select", self,
-                select(self, paths_from_args(keys), strict ? IfMissing::Throw : IfMissing::Skip),
+          [](const TensorDict& self, const nb::args& keys, bool inplace, bool strict,
+             bool as_tensordict) {
+            auto paths = paths_from_args(keys);
+            // A field that is None has no entry, but is no mistake.
+            const Schema* schema = tensorclass_of(self->header.tag);
+            const auto is_none = [&](const Path& path) {
+              return path.size() == 1 && schema->has(path.front()) && !self.contains(path);
+            };
+            if (schema != nullptr)
+              paths.erase(std::remove_if(paths.begin(), paths.end(), is_none), paths.end());
+            const TensorDict result = delivered(
+                "select", self, select(self, paths, strict ? IfMissing::Throw : IfMissing::Skip),
                 inplace);
+            return as_tensordict ? linked_as(result, {}) : result;
           },
-          "keys"_a, "inplace"_a = false, "strict"_a = true,
+          "keys"_a, "inplace"_a = false, "strict"_a = true, "as_tensordict"_a = false,
           "Only the given entries, shared. Unless `strict`, missing keys are skipped.")
       .def(
           "exclude",
@@ -83,24 +177,9 @@ void bind_keys(const Type& type) {
             return rename_key_(self, from, to, safe ? IfTaken::Throw : IfTaken::Overwrite);
           },
           "old_key"_a, "new_key"_a, "safe"_a = false,
-          "Moves an entry to another key. If `safe`, that key must be free.")
-      .def(
-          "flatten_keys",
-          [](const TensorDict& self, const std::string& separator, bool inplace,
-             nb::handle is_leaf) {
-            return delivered("flatten_keys", self,
-                             flatten_keys(self, separator,
-                                          is_leaf.is_none() ? is_any_leaf : as_leaf_test(is_leaf)),
-                             inplace);
-          },
-          "separator"_a = ".", "inplace"_a = false, "is_leaf"_a = nb::none(),
-          "One level of leaves, under their joined keys.")
-      .def(
-          "unflatten_keys",
-          [](const TensorDict& self, const std::string& separator, bool inplace) {
-            return delivered("unflatten_keys", self, unflatten_keys(self, separator), inplace);
-          },
-          "separator"_a = ".", "inplace"_a = false, "Keys split at `separator` into nested ones.");
+          "Moves an entry to another key. If `safe`, that key must be free.");
+  bind_flattening(type);
+  bind_partitions(type);
 }
 
 }  // namespace tensorgrove::python

@@ -1,158 +1,228 @@
 #include "api/api.h"
-#include "runtime/numpy_api.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/admit.h"
-#include "tensorgrove/ops/apply.h"
-#include "tensorgrove/ops/compare.h"
+#include "tensorgrove/ops/buffer.h"
+#include "tensorgrove/ops/create.h"
+#include "tensorgrove/ops/gradient.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/reduce.h"
+#include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove::python {
 namespace {
 
-void add_target(Destination& destination, nb::handle target) {
-  if (target.is_none()) return;
-  if (is_dtype(target)) {
-    destination.dtype = as_dtype(target);
-  } else if (is_tensor(target)) {
-    destination.device = as_tensor(target).device();
-    destination.dtype = as_tensor(target).scalar_type();
-  } else if (is_container(target)) {
-    destination.device = as_container(target)->header.device;
-    destination.dtype = common_dtype(as_container(target));
-  } else if (PyBool_Check(target.ptr())) {
-    destination.non_blocking = target.ptr() == Py_True;
-  } else {
-    destination.device = as_device(target);
-  }
-}
-
-/// The keyword options of `apply`, which take part only when they are given.
-struct ApplyCall {
-  ApplyOptions options;
-  nb::handle fallback;
-  TensorDict out;
-  bool inplace = false;
-  bool propagate_lock = false;
-  bool nested_keys = false;
-
-  void read(const std::string& name, nb::handle value) {
-    const auto is_set = [&] { return static_cast<bool>(nb::bool_(value)); };
-    if (name == "batch_size") {
-      options.batch = load<std::optional<Shape>>(value);
-    } else if (name == "device") {
-      options.device = load<std::optional<at::Device>>(value);
-    } else if (name == "names") {
-      options.names = value.is_none() ? Names() : Names(as_names(value));
-    } else if (name == "default") {
-      options.allow_missing = true;
-      fallback = value;
-    } else if (name == "filter_empty") {
-      if (!value.is_none()) options.drop_empty = is_set() ? DropEmpty::Always : DropEmpty::Never;
-    } else if (name == "call_on_nested") {
-      options.call_on_nested = is_set();
-    } else if (name == "is_leaf") {
-      options.is_leaf = as_leaf_test(value);
-    } else if (name == "out") {
-      out = load<std::optional<TensorDict>>(value).value_or(TensorDict());
-    } else if (name == "inplace") {
-      inplace = is_set();
-    } else if (name == "propagate_lock") {
-      propagate_lock = is_set();
-    } else if (name == "nested_keys") {
-      nested_keys = is_set();
-    } else {
-      fail(ErrorKind::Type, "apply: unexpected keyword argument \"", name, "\"");
-    }
-  }
-};
-
-enum class Passing : uint8_t { Values, KeyAndValues };
-
-TensorDict apply_function(const TensorDict& self, nb::handle function, const nb::args& others,
-                          ApplyCall call, const nb::kwargs& kwargs, Passing passing) {
-  for (const auto [name, value] : kwargs) call.read(as_string(name), value);
-  const auto on_leaf = [&](const Trail& trail, c10::ArrayRef<Value> values) {
-    c10::SmallVector<nb::object, 4> args;
-    if (passing == Passing::KeyAndValues)
-      args.push_back(call.nested_keys ? to_python(trail.path()) : to_python(trail.key()));
-    for (const Value& value : values)
-      args.push_back(value.defined() ? to_python(value) : nb::borrow(call.fallback));
-    const nb::object result = call_with(function, args);
-    return result.is_none() ? Value() : as_value(result);
-  };
-  const TensorDict result =
-      apply(self, load<std::vector<TensorDict>>(others), on_leaf, call.options);
-  const TensorDict target = call.inplace ? self : call.out;
-  if (target.defined())
-    return result.defined() ? update(target, result, {.inplace = call.inplace}) : target;
-  return call.propagate_lock && result.defined() ? inherit_lock(result, self) : result;
-}
-
-void bind_apply(const Type& type, const char* name, bool inplace, Passing passing,
-                const char* doc) {
-  type.def(
-      name,
-      [=](const TensorDict& self, const nb::callable& function, const nb::args& others,
-          const nb::kwargs& options) {
-        return apply_function(self, function, others, {.inplace = inplace}, options, passing);
-      },
-      "fn"_a, "others"_a, "options"_a, doc);
-}
-
-void bind_comparison(const Type& type, const char* name, Comparison comparison) {
-  type.def(
-      name,
-      [=](const TensorDict& self, nb::handle other) -> Any {
-        if (self->kind() == Node::Kind::NonTensor) {
-          const TensorDict operand =
-              is_container(other) ? as_container(other) : non_tensor(as_object(other));
-          return {to_python(compare(set(make_node({}), "data", self),
-                                    set(make_node({}), "data", operand), comparison)
-                                .at("data"))};
-        }
-        if (const std::optional<at::Scalar> number = as_number(other))
-          return {to_python(compare(self, *number, comparison))};
-        const bool is_comparable =
-            is_tensor(other) || is_container(other) || is_numeric_array(other) || is_mapping(other);
-        if (!is_comparable) return {nb::bool_(comparison == Comparison::NotEqual)};
-        return {to_python(compare(self, as_value(other), comparison))};
-      },
-      "other"_a.none(),
-      "Boolean leaves, from comparing with a number, a tensor or the same keys of a tensordict.");
-}
-
-TensorDict emptied(const TensorDict& self, bool recurse, const std::optional<Shape>& batch,
-                   const nb::kwargs& changes) {
+TensorDict emptied(const TensorDict& self, bool recurse, const nb::kwargs& kwargs) {
+  Options options("empty", kwargs);
   TensorDict result = empty(self, recurse);
-  if (batch) set_batch_size(result, *batch);
-  for (const auto [name, value] : changes) {
-    if (as_string(name) == "device") {
-      result = value.is_none() ? clear_device_(result) : to(result, {.device = as_device(value)});
-    } else if (as_string(name) == "names") {
-      set_names(result, value.is_none() ? std::vector<Name>(result.dim()) : as_names(value));
-    } else {
-      fail(ErrorKind::Type, "empty: unexpected keyword argument \"", as_string(name), "\"");
-    }
+  if (const auto batch = options.get<Shape>("batch_size");
+      batch && !same_shape(*batch, result.batch_size())) {
+    result = dense(result);
+    set_batch_size(result, *batch);
   }
+  if (const nb::handle device = options.take("device"))
+    result = device.is_none() ? clear_device_(result) : to(result, {.device = as_device(device)});
+  if (const nb::handle names = options.take("names"))
+    set_names(result, names.is_none() ? std::vector<Name>(result.dim()) : as_names(names));
+  options.finish();
   return result;
 }
 
-}  // namespace
-
-Destination as_destination(const nb::args& args, const nb::kwargs& kwargs) {
-  Destination destination;
-  for (const nb::handle target : args) add_target(destination, target);
-  for (const auto [key, value] : kwargs) {
-    const std::string name = as_string(key);
-    if (name != "device" && name != "dtype" && name != "other" && name != "non_blocking") {
-      fail(ErrorKind::Type, "to: unexpected keyword argument \"", name, "\"");
-    }
-    add_target(destination, value);
-  }
-  return destination;
+Creation as_creation(const char* op, const nb::kwargs& kwargs, nb::handle fill = {}) {
+  Options options(op, kwargs);
+  Creation creation{.dtype = options.get<at::ScalarType>("dtype"),
+                    .device = options.get<at::Device>("device"),
+                    .requires_grad = options.flag("requires_grad"),
+                    .empty_lazy = options.flag("empty_lazy")};
+  if (fill.is_valid() && !fill.is_none()) creation.fill = as_scalar(fill);
+  if (const nb::handle layout = options.given("layout"))
+    creation.keywords.push_back({.name = "layout", .value = as_layout(layout)});
+  if (const nb::handle format = options.given("memory_format"))
+    creation.keywords.push_back({.name = "memory_format", .value = as_memory_format(format)});
+  if (options.flag("pin_memory"))
+    creation.keywords.push_back({.name = "pin_memory", .value = true});
+  options.finish();
+  return creation;
 }
+
+void bind_creation(const Type& type) {
+  for (const char* op : {"new_zeros", "new_ones", "new_empty"}) {
+    type.def(
+        op,
+        [=](const TensorDict& self, const nb::args& sizes, nb::handle size,
+            const nb::kwargs& kwargs) {
+          return create(op, self, size.is_none() ? shape_from_args(sizes) : as_shape(size),
+                        as_creation(op, kwargs));
+        },
+        "sizes"_a, "size"_a = nb::none(), "options"_a,
+        "New tensors with the same keys, dtypes and features, and another batch size.");
+  }
+  for (const char* op :
+       {"zeros_like", "ones_like", "empty_like", "full_like", "rand_like", "randn_like"}) {
+    type.def(
+        c10::str("_", op).c_str(),
+        [=](const TensorDict& self, nb::handle fill, const nb::kwargs& kwargs) {
+          return create_like(op, self, as_creation(op, kwargs, fill));
+        },
+        "fill_value"_a = nb::none(), "options"_a);
+  }
+  type.def(
+          "new_full",
+          [](const TensorDict& self, const Shape& size, nb::handle fill, const nb::kwargs& kwargs) {
+            return create("new_full", self, size, as_creation("new_full", kwargs, fill));
+          },
+          "size"_a, "fill_value"_a, "options"_a, "Like `new_zeros`, with another value.")
+      .def(
+          "new_tensor",
+          [](const TensorDict& self, const Value& data, const nb::kwargs& kwargs) {
+            return new_tensor(self, data, as_creation("new_tensor", kwargs));
+          },
+          "data"_a, "options"_a, "A copy of `data` in the dtype and on the device of each tensor.")
+      .def("empty", &emptied, "recurse"_a = false, "options"_a,
+           "A tensordict like this one with no leaves. `batch_size`, `device` and `names` can be "
+           "changed.");
+}
+
+void backward(const TensorDict& self, nb::handle gradient, nb::handle retain_graph,
+              nb::handle create_graph, nb::handle inputs) {
+  const BackwardArguments arguments =
+      backward_arguments(self, gradient.is_none() ? TensorDict() : as_container(gradient));
+  // Through Python, which lets go of the GIL and keeps torch's hooks.
+  torch_module()
+      .attr("autograd")
+      .attr("backward")(
+          arguments.tensors, gradient.is_none() ? nb::none() : nb::cast(arguments.gradients),
+          retain_graph, create_graph,
+          "inputs"_a = is_container(inputs) ? nb::cast(tensors_of(as_container(inputs)))
+                                            : nb::borrow(inputs));
+}
+
+void bind_gradients(const Type& type) {
+  type.def(
+          "detach", [](const TensorDict& self) { return detach(self); },
+          "The same data, cut off from the autograd graph.")
+      .def(
+          "detach_",
+          [](const TensorDict& self) {
+            for (const Tensor& tensor : tensors_of(self)) {
+              if (tensor.requires_grad() && tensor.is_view())
+                fail(ErrorKind::Runtime,
+                     "detach_: a view cannot be detached in place; use detach()");
+            }
+            for (const Tensor& tensor : tensors_of(self)) {
+              if (tensor.requires_grad()) tensor.detach_();
+            }
+            return self;
+          },
+          "Cuts every tensor off from the autograd graph, in place.")
+      .property("data", "The same memory, unknown to autograd.", &data,
+                [](const TensorDict& self, nb::handle source) {
+                  update_(data(self), data(as_source("data", source)));
+                })
+      .property(
+          "grad", "The gradient of each tensor that has one.", &grad,
+          [](const TensorDict& self, const std::optional<TensorDict>& gradients) {
+            set_grad(self, gradients.value_or(TensorDict()));
+          },
+          "gradients"_a.none())
+      .def("requires_grad_", &requires_grad_, "requires_grad"_a = true,
+           "Sets whether every tensor requires a gradient.")
+      .def("zero_grad", &zero_grad, "set_to_none"_a = true,
+           "Removes every tensor's gradient, or zeroes it.")
+      .def("backward", &backward, "gradient"_a = nb::none(), "retain_graph"_a = nb::none(),
+           "create_graph"_a = false, "inputs"_a = nb::none(),
+           "One backward pass from all tensors that require a gradient. `gradient` has the same "
+           "keys.")
+      .def("_backward_arguments", [](const TensorDict& self, const std::optional<TensorDict>& gradient) {
+            const BackwardArguments arguments = backward_arguments(self, gradient.value_or(TensorDict()));
+            return Any{nb::make_tuple(arguments.tensors, arguments.gradients)};
+          }, "gradient"_a.none())
+      .def("_tensors", &tensors_of)
+      .def(
+          "_with_tensors",
+          [](const TensorDict& self, const std::vector<std::optional<Tensor>>& given) {
+            std::vector<Tensor> tensors;
+            tensors.reserve(given.size());
+            for (const std::optional<Tensor>& tensor : given)
+              tensors.push_back(tensor.value_or(Tensor()));
+            return with_tensors(self, tensors);
+          },
+          "tensors"_a);
+}
+
+/// The wrapper of a copy, with no class hearing of it or of its parts.
+nb::object wrapped_whole(const TensorDict& td) {
+  for (const TensorDict& node : nodes_of(td)) wrapped(node);
+  return wrapped(td);
+}
+
+TensorDict shared(const TensorDict& self) {
+  return share_memory_(self,
+                       [](const Tensor& tensor) { to_python(tensor).attr("share_memory_")(); });
+}
+
+TensorDict consolidated(const TensorDict& self, const std::optional<at::Device>& device,
+                        bool non_blocking, bool inplace, bool share, bool pin) {
+  if (is_consolidated(self) && !device && !share && !pin) return self;
+  TensorDict result =
+      consolidate(self, {.device = device, .pin_memory = pin, .non_blocking = non_blocking});
+  if (inplace) {
+    const Placement placement = result->placement();
+    result = lock_(become("consolidate", self, unlock_(result)));
+    result->placement() = placement;
+  }
+  return share ? shared(result) : result;
+}
+
+void bind_placement(const Type& type) {
+  type.def("_consolidate", &consolidated, "device"_a.none(), "non_blocking"_a, "inplace"_a,
+           "share_memory"_a, "pin_memory"_a)
+      .def("is_consolidated", &is_consolidated,
+           "Whether all tensors are views of one buffer, as `consolidate` makes them.")
+      .def("_buffer_and_outline", [](const TensorDict& self) {
+            if (!is_consolidated(self)) return Any{nb::make_tuple(nb::none(), self)};
+            return Any{nb::make_tuple(self->placement().buffer, wrapped_whole(without_data(self)))};
+          })
+      .def("_twin", [](const TensorDict& self) {
+            const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
+            twin->placement() = self->placement();
+            return Any{wrapped_whole(twin)};
+          })
+      .def(
+          "_view_buffer",
+          [](const TensorDict& self, const Tensor& buffer) {
+            const TensorDict views = view_buffer(self, buffer);
+            const bool was_shared = self->placement().is_shared;
+            become("consolidate", self, unlock_(views));
+            (was_shared ? lock_as_shared : lock_)(self)->placement().buffer = buffer;
+          },
+          "buffer"_a)
+      .def("share_memory_", &shared, "Moves every tensor to shared memory, and locks.")
+      .def("is_shared", &is_shared,
+           "Whether other processes that get this tensordict see its writes.")
+      .def(
+          "pin_memory",
+          [](const TensorDict& self, nb::handle /*num_threads*/, bool inplace) {
+            return delivered("pin_memory", self, pin_memory(self), inplace);
+          },
+          "num_threads"_a = nb::none(), "inplace"_a = false, "Every tensor in page-locked memory.")
+      .def(
+          "pin_memory_",
+          [](const TensorDict& self, nb::handle /*num_threads*/) {
+            return become("pin_memory_", self, pin_memory(self));
+          },
+          "num_threads"_a.none() = 0, "The same in place.")
+      .def(
+          "record_stream",
+          [](const TensorDict& self, nb::handle stream) {
+            for (const Tensor& tensor : tensors_of(self))
+              to_python(tensor).attr("record_stream")(stream);
+            return self;
+          },
+          "stream"_a, "Marks every tensor as in use by a CUDA stream.");
+}
+
+}  // namespace
 
 void bind_leaves(const Type& type) {
   type.def(
@@ -164,53 +234,25 @@ void bind_leaves(const Type& type) {
           "copy", [](const TensorDict& self) { return copy(self); },
           "New tensordicts at every level, holding the same leaves.")
       .def(
-          "detach", [](const TensorDict& self) { return detach(self); },
-          "The same data, cut off from the autograd graph.")
-      .def(
-          "contiguous", [](const TensorDict& self) { return contiguous(self); },
-          "Every tensor made contiguous.")
-      .def(
-          "to",
-          [](const TensorDict& self, const nb::args& args, const nb::kwargs& kwargs) {
-            return to(self, as_destination(args, kwargs));
+          "contiguous",
+          [](const TensorDict& self, bool canonical, bool inplace) {
+            return delivered("contiguous", self, contiguous(self, canonical), inplace);
           },
-          "args"_a, "kwargs"_a,
-          "Every tensor moved to a device or cast to a dtype, with the arguments of `Tensor.to`.")
+          nb::kw_only(), "canonical"_a = false, "inplace"_a = false,
+          "Every tensor made contiguous, and every lazy stack dense.")
       .def(
-          "cpu", [](const TensorDict& self) { return to(self, {.device = at::kCPU}); },
-          "The same as `to(\"cpu\")`.")
+          "to_tensordict",
+          [](const TensorDict& self, nb::handle retain_none) {
+            return to_tensordict(self, is_true(retain_none));
+          },
+          nb::kw_only(), "retain_none"_a = nb::none(),
+          "A deep copy that is a plain, dense TensorDict at every level.")
       .def(
           "zero_", [](const TensorDict& self) { return zero_(self); },
-          "Zeroes every tensor in place.")
-      .def("empty", &emptied, "recurse"_a = false, nb::kw_only(), "batch_size"_a = nb::none(),
-           "changes"_a,
-           "A tensordict like this one with no leaves. `device` and `names` can be changed too.")
-      .def(
-          "all",
-          [](const TensorDict& self, std::optional<int64_t> dim) {
-            return Any{dim ? to_python(all(self, *dim)) : nb::bool_(all(self))};
-          },
-          "dim"_a = nb::none(),
-          "Whether all elements are non-zero; with `dim`, for each leaf along that dimension.")
-      .def(
-          "any",
-          [](const TensorDict& self, std::optional<int64_t> dim) {
-            return Any{dim ? to_python(any(self, *dim)) : nb::bool_(any(self))};
-          },
-          "dim"_a = nb::none(),
-          "Whether any element is non-zero; with `dim`, for each leaf along that dimension.");
-  bind_comparison(type, "__eq__", Comparison::Equal);
-  bind_comparison(type, "__ne__", Comparison::NotEqual);
-  nb::setattr(type.handle(), "__hash__", nb::none());
-  bind_apply(type, "apply", false, Passing::Values,
-             "A tensordict of `fn(leaf, *the same entry of others)`. A result of None leaves the "
-             "entry out.\n\n"
-             "Options: batch_size, device, names, inplace, default, filter_empty, propagate_lock, "
-             "call_on_nested, is_leaf, out.");
-  bind_apply(type, "apply_", true, Passing::Values,
-             "Like `apply`, but copies the results into the entries.");
-  bind_apply(type, "named_apply", false, Passing::KeyAndValues,
-             "Like `apply`, with the key as first argument; with `nested_keys`, the full key.");
+          "Zeroes every tensor in place.");
+  bind_creation(type);
+  bind_gradients(type);
+  bind_placement(type);
 }
 
 }  // namespace tensorgrove::python

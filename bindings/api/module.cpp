@@ -1,13 +1,17 @@
 #include "api/api.h"
 #include "runtime/errors.h"
+#include "runtime/fields.h"
 #include "runtime/numpy_api.h"
 
 NB_MODULE(_C, module) {
   using namespace tensorgrove::python;
   module.doc() = "The compiled core of tensorgrove. Private: use the package's own names.";
+  // Our classes live as long as the process, and so do their methods and schemas.
+  nb::set_leak_warnings(false);
   import_numpy();
   install_errors(module);
   install_host();
+  install_schema(module);
   install_container(module);
 
   bind_runtime(module);
@@ -17,7 +21,14 @@ NB_MODULE(_C, module) {
   bind_keys(container_type);
   bind_shapes(container_type);
   bind_leaves(container_type);
-  bind_exports(container_type);
+  bind_apply(container_type);
+  bind_casts(container_type);
+  bind_arithmetic(container_type);
+  bind_reductions(container_type);
+  bind_stacks(module, container_type);
+  bind_facts(container_type);
+  bind_fields(module, container_type);
+  bind_exports(module, container_type);
   bind_specs(module);
   bind_composite(module);
   bind_env(module);

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/route.h"
 
 namespace tensorgrove::python {
@@ -32,6 +33,22 @@ void bind_runtime(nb::module_& module) {
              "Turns the direct route on or off, and returns the previous setting. Results are the "
              "same either way.");
   module.def("direct_route", &direct_route, "Whether plain CPU tensors skip torch's dispatcher.");
+  module.def("set_unbatched_class", &set_unbatched_class, "cls"_a);
+  module.def(
+      "set_switch",
+      [](const std::string& name, bool value) {
+        if (name == "capture_non_tensor_stack")
+          settings.capture_non_tensor_stack = value;
+        else if (name == "list_to_stack")
+          settings.list_to_stack = value;
+        else if (name == "lazy_legacy")
+          settings.lazy_legacy = value;
+        else if (name == "get_defaults_to_none")
+          settings.get_defaults_to_none = value;
+        else
+          fail(ErrorKind::Value, "there is no switch ", name);
+      },
+      "name"_a, "value"_a);
   module.def("live_key_count", &Key::live_count);
   module.def(
       "unravel_key", [](const Path& key) { return key; }, "key"_a,

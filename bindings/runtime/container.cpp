@@ -4,6 +4,7 @@
 
 #include "runtime/convert.h"
 #include "runtime/errors.h"
+#include "runtime/fields.h"
 #include "runtime/host.h"
 #include "tensorgrove/core/non_tensor.h"
 
@@ -15,6 +16,9 @@ namespace {
 
 struct Classes {
   nb::handle dense = registered_class("TensorDict");
+  nb::handle lazy = registered_class("LazyStackedTensorDict");
+  nb::handle non_tensor = registered_class("NonTensorLeaf");
+  nb::handle linked_list = registered_class("LinkedList");
   nb::handle shared_value = registered_class("NonTensorData");
   nb::handle stack = registered_class("NonTensorStack");
 };
@@ -32,19 +36,46 @@ bool derives(nb::handle type, nb::handle base) {
 /// Gives a node to an instance that `object.__new__` made.
 void create_node(nb::handle self) {
   const nb::handle type = self.type();
-  const Classes& known = classes();
-  const bool is_builtin =
-      type.is(known.dense) || type.is(known.shared_value) || type.is(known.stack);
-  Header header{.tag = is_builtin ? Object() : as_object(type)};
-  const bool is_leaf =
-      !type.is(known.dense) && (derives(type, known.shared_value) || derives(type, known.stack));
+  Header header{.tag = as_tag(type)};
+  const bool is_leaf = !type.is(classes().dense) && derives(type, classes().non_tensor);
   attach(self, *(is_leaf ? non_tensor(Object(), std::move(header)) : make_node(std::move(header))));
 }
 
 nb::handle class_of_node(const TensorDict& td) {
-  if (void* tag = td->header.tag.hosted()) return static_cast<PyObject*>(tag);
-  if (td->kind() == Node::Kind::Dense) return classes().dense;
-  return as_non_tensor(td).is_stack() ? classes().stack : classes().shared_value;
+  const nb::handle tag = static_cast<PyObject*>(td->header.tag.hosted());
+  if (td->kind() != Node::Kind::NonTensor) {
+    if (tag.is_valid()) return tag;
+    return td->is_lazy() ? classes().lazy : classes().dense;
+  }
+  const bool is_stack = as_non_tensor(td).is_stack();
+  if (tag.is_valid() && derives(tag, classes().stack) == is_stack) return tag;
+  return is_stack ? classes().stack : classes().shared_value;
+}
+
+bool reruns(const TensorDict& td) {
+  const ClassSchema* schema = td->kind() == Node::Kind::Dense ? schema_of(td->header.tag) : nullptr;
+  return schema != nullptr && schema->reruns && !td->entries().empty();
+}
+
+/// Lists the nodes in `td` that Python has not seen, and whose classes want to hear of them.
+void find_rebuilt(const TensorDict& td, std::vector<TensorDict>& found, size_t depth) {
+  td->for_each_child([&](const TensorDict& child) {
+    if (child->wrapper() != nullptr || depth > 2 * kMaxDepth) return;
+    find_rebuilt(child, found, depth + 1);
+    if (reruns(child)) found.push_back(child);
+  });
+}
+
+/// The wrapper of a new result, after tensorclasses in it have run their `__post_init__`.
+nb::object wrap_result(const TensorDict& td) {
+  nb::object self = wrapped(td);
+  std::vector<TensorDict> rebuilt;
+  find_rebuilt(td, rebuilt, 0);
+  for (const TensorDict& child : rebuilt) {
+    if (child->wrapper() == nullptr) wrapped(child).attr("_after_rebuild")();
+  }
+  if (reruns(td)) self.attr("_after_rebuild")();
+  return self;
 }
 
 nb::object nested_lists(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
@@ -61,7 +92,7 @@ nb::object nested_lists(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
 // is being traced, Dynamo would read the stale real value.
 
 nb::object get_entries(const TensorDict& td) {
-  const Entries entries = td->entries();
+  const Entries entries = td->is_lazy() ? Entries() : td->entries();
   nb::dict dict;
   for (size_t i = 0; i < entries.size(); ++i)
     dict[to_python(entries.key(i))] = to_python(entries.value(i));
@@ -82,9 +113,12 @@ nb::object get_batch(const TensorDict& td) {
 }
 
 void set_batch(const TensorDict& td, nb::handle batch) {
-  Shape sizes = as_shape(batch);
-  check_sizes("batch_size", sizes);
-  td->header.batch = std::move(sizes);
+  Header header = td->header;
+  Shape known = header.batch = as_shape(batch);
+  if (td->kind() != Node::Kind::NonTensor)
+    std::ranges::replace_if(known, [](const SymInt& size) { return is_ragged(size); }, SymInt(1));
+  check_sizes("batch_size", known);
+  td->set_header(header);
   if (td->kind() == Node::Kind::NonTensor && concrete(td.batch_size()))
     as_non_tensor(td).set_array(as_non_tensor(td).array());
 }
@@ -95,7 +129,9 @@ nb::object get_names(const TensorDict& td) {
 }
 
 void set_names(const TensorDict& td, nb::handle names) {
-  td->header.names = names.is_none() ? Names() : Names(as_names(names));
+  Header header = td->header;
+  header.names = names.is_none() ? Names() : Names(as_names(names));
+  td->set_header(header);
 }
 
 nb::object get_device(const TensorDict& td) {
@@ -104,13 +140,38 @@ nb::object get_device(const TensorDict& td) {
 }
 
 void set_device(const TensorDict& td, nb::handle device) {
-  td->header.device = device.is_none() ? std::nullopt : std::optional(as_device(device));
+  Header header = td->header;
+  header.device = device.is_none() ? std::nullopt : std::optional(as_device(device));
+  td->set_header(header);
 }
 
 nb::object get_locked(const TensorDict& td) { return nb::bool_(td->locked()); }
 
 void set_locked(const TensorDict& td, nb::handle locked) {
   td->set_locked(locked.is(nb::bool_(true)));
+}
+
+nb::object get_shared(const TensorDict& td) { return nb::bool_(td->placement().is_shared); }
+
+void set_shared(const TensorDict& td, nb::handle shared) {
+  td->placement().is_shared = shared.is(nb::bool_(true));
+}
+
+/// None, or the dimension and the members of a lazy stack.
+nb::object get_stack(const TensorDict& td) {
+  const auto members = td->members();
+  if (!members) return nb::none();
+  nb::list list;
+  for (const TensorDict& member : members->list) list.append(to_python(member));
+  return nb::make_tuple(members->dim, nb::tuple(list));
+}
+
+void set_stack(const TensorDict& td, nb::handle state) {
+  if (state.is_none()) return;
+  Members members{.dim = nb::cast<size_t>(state[0])};
+  for (const nb::handle member : nb::tuple(nb::object(state[1])))
+    members.list.push_back(as_container(member));
+  td->set_members(std::move(members));
 }
 
 /// None for a container; else a tuple of the one shared value, or a list of all in row-major order.
@@ -160,6 +221,8 @@ void install_container(nb::module_& module) {
       raw_attribute<get_names, set_names>("_names"),
       raw_attribute<get_device, set_device>("_device"),
       raw_attribute<get_locked, set_locked>("_locked"),
+      raw_attribute<get_shared, set_shared>("_shared"),
+      raw_attribute<get_stack, set_stack>("_stack_state"),
       raw_attribute<get_payload, set_payload>("_payload"),
   };
   container_type =
@@ -172,10 +235,24 @@ TensorDict as_container(nb::handle object) {
   return TensorDict(Ref(static_cast<Node*>(as_wrapper(object).target)));
 }
 
+Object as_tag(nb::handle cls) {
+  if (cls.is_none()) return {};
+  if (!PyType_Check(cls.ptr()) || !derives(cls, container_type.handle()))
+    fail(ErrorKind::Type, "expected a container class, got ", nb::repr(cls).c_str());
+  const Classes& known = classes();
+  const bool is_builtin = cls.is(known.dense) || cls.is(known.lazy) || cls.is(known.shared_value) ||
+                          cls.is(known.stack);
+  return is_builtin ? Object() : as_object(cls);
+}
+
+nb::object wrapped(const TensorDict& td) {
+  return td->wrapper() != nullptr ? to_python(td) : new_wrapper(class_of_node(td), *TensorDict(td));
+}
+
 nb::object to_python(const TensorDict& td) {
   if (!td.defined()) return nb::none();
   void* wrapper = td->wrapper();
-  if (wrapper == nullptr) return new_wrapper(class_of_node(td), *TensorDict(td));
+  if (wrapper == nullptr) return wrap_result(td);
   nb::object self = nb::borrow(static_cast<PyObject*>(wrapper));
   // A write to one row turns a shared value into a stack.
   if (td->kind() == Node::Kind::NonTensor && !self.type().is(class_of_node(td)))
@@ -189,7 +266,13 @@ nb::object to_python(const Value& value) {
 
 nb::object unwrapped(const Value& value) {
   if (!value.is_non_tensor()) return to_python(value);
-  const NonTensorNode& leaf = as_non_tensor(value.node());
+  const bool is_stack = as_non_tensor(value.node()).is_stack();
+  return is_stack ? classes().linked_list.attr("_of")(to_python(value))
+                  : plain_objects(value.node());
+}
+
+nb::object plain_objects(const TensorDict& td) {
+  const NonTensorNode& leaf = as_non_tensor(td);
   return leaf.is_stack() ? to_lists(leaf.array()) : to_python(leaf.front());
 }
 

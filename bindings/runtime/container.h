@@ -13,12 +13,19 @@ inline bool is_container(nb::handle object) { return container_type.holds(object
 /// Throws unless `is_container`.
 TensorDict as_container(nb::handle object);
 
+/// The tag for a container class. None for None, and for the classes that need no tag.
+Object as_tag(nb::handle cls);
+
 /// The one wrapper of `td`, or None if it is undefined.
 nb::object to_python(const TensorDict& td);
+/// The same, but no class hears of it as of the result of an operation.
+nb::object wrapped(const TensorDict& td);
 /// A tensor or a container; None if undefined.
 nb::object to_python(const Value& value);
-/// The same, but non-tensor data gives its object, or nested lists of them.
+/// The same, but non-tensor data gives its object, or nested lists of them that write back.
 nb::object unwrapped(const Value& value);
+/// The object of non-tensor data, or plain nested lists of them.
+nb::object plain_objects(const TensorDict& td);
 nb::object to_lists(const ObjectArray& array);
 /// The class that `to_python` would give `value`.
 nb::object class_of(const Value& value);

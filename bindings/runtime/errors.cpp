@@ -19,6 +19,10 @@ PyObject* exception_type(ErrorKind kind) {
       return in_place_error;
     case ErrorKind::Assertion:
       return PyExc_AssertionError;
+    case ErrorKind::Attribute:
+      return PyExc_AttributeError;
+    case ErrorKind::NotImplemented:
+      return PyExc_NotImplementedError;
     case ErrorKind::Runtime:
       break;
   }

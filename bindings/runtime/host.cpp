@@ -1,5 +1,7 @@
 #include "runtime/host.h"
 
+#include "runtime/fields.h"
+
 namespace tensorgrove::python {
 namespace {
 
@@ -59,6 +61,8 @@ constexpr Object::Ops kPythonOps{
     .text = [](void* object) { return as_text(nb::str(as_handle(object))); },
     .type_name =
         [](void* object) { return as_text(nb::str(as_handle(object).type().attr("__name__"))); },
+    .class_name = [](void* cls) { return as_text(nb::str(as_handle(cls).attr("__name__"))); },
+    .schema = [](void* cls) -> const Schema* { return schema_of(as_handle(cls)); },
     .hosted = true,
 };
 
@@ -78,13 +82,8 @@ struct Converter {
     return own(
         PySlice_New(bound(slice.start).ptr(), bound(slice.stop).ptr(), nb::int_(slice.step).ptr()));
   }
-  nb::object operator()(const at::Scalar& value) const {
-    if (value.isBoolean()) return nb::bool_(value.toBool());
-    if (value.isComplex())
-      return own(
-          PyComplex_FromDoubles(value.toComplexDouble().real(), value.toComplexDouble().imag()));
-    return value.isFloatingPoint() ? nb::float_(value.toDouble()) : to_python(value.toSymInt());
-  }
+  nb::object operator()(std::monostate /*value*/) const { return nb::none(); }
+  nb::object operator()(std::string_view text) const { return nb::str(text.data(), text.size()); }
   nb::object operator()(at::TensorList tensors) const {
     nb::list list;
     for (const Tensor& tensor : tensors) list.append(to_python(tensor));
@@ -97,16 +96,48 @@ struct Converter {
   }
 };
 
-Tensor call(const char* name, c10::ArrayRef<HostArg> args) {
+/// The callable that `name` stands for, and whether it is a method of `first`.
+std::pair<nb::object, bool> resolve(std::string_view name, nb::handle first) {
+  constexpr std::string_view kPrefix = "torch.";
+  if (name.starts_with(kPrefix)) {
+    name.remove_prefix(kPrefix.size());
+  } else if (is_tensor(first)) {
+    if (nb::object method = nb::getattr(first, std::string(name).c_str(), nb::none());
+        !method.is_none())
+      return {method, true};
+  }
+  nb::object owner = nb::borrow(torch_module());
+  for (size_t dot = 0; dot != std::string_view::npos; name.remove_prefix(dot + 1)) {
+    dot = name.find('.');
+    owner = owner.attr(std::string(name.substr(0, dot)).c_str());
+  }
+  return {owner, false};
+}
+
+Tensors call(const char* name, c10::ArrayRef<HostArg> args, c10::ArrayRef<Keyword> keywords) {
   const nb::gil_scoped_acquire gil;
-  const bool is_method = std::holds_alternative<Tensor>(args.front());
-  const nb::object owner =
-      is_method ? std::visit(Converter(), args.front()) : nb::borrow(torch_module());
-  nb::list rest;
-  for (const HostArg& arg : args.slice(is_method ? 1 : 0))
-    rest.append(std::visit(Converter(), arg));
-  const nb::object result = owner.attr(name)(*rest);
-  return is_tensor(result) ? as_tensor(result) : Tensor();
+  const nb::object first = std::visit(Converter(), args.front());
+  const auto [function, is_method] = resolve(name, first);
+  nb::list positional;
+  if (!is_method) positional.append(first);
+  for (const HostArg& arg : args.slice(1)) positional.append(std::visit(Converter(), arg));
+  nb::dict named;
+  for (const Keyword& keyword : keywords)
+    named[keyword.name] = std::visit(Converter(), keyword.value);
+  const nb::object result = function(*positional, **named);
+  Tensors tensors;
+  const bool is_several = PyTuple_Check(result.ptr()) || PyList_Check(result.ptr());
+  for (const nb::handle item : is_several ? nb::tuple(result) : nb::make_tuple(result)) {
+    if (is_tensor(item)) tensors.push_back(as_tensor(item));
+  }
+  return tensors;
+}
+
+PyTypeObject* unbatched_class = nullptr;
+
+bool is_unbatched(void* tensor) noexcept {
+  return unbatched_class != nullptr && is_tensor_subclass(as_handle(tensor)) &&
+         PyObject_TypeCheck(static_cast<PyObject*>(tensor), unbatched_class) != 0;
 }
 
 }  // namespace
@@ -116,12 +147,17 @@ void install_host() {
       .retain = retain,
       .release = release,
       .is_subclass = [](void* tensor) noexcept { return is_tensor_subclass(as_handle(tensor)); },
+      .is_unbatched = is_unbatched,
       .call = call,
       .check_interrupt =
           [] {
             if (PyGILState_Check() != 0 && PyErr_CheckSignals() != 0) throw nb::python_error();
           },
   };
+}
+
+void set_unbatched_class(const nb::type_object& cls) {
+  unbatched_class = reinterpret_cast<PyTypeObject*>(cls.inc_ref().ptr());
 }
 
 Object as_object(nb::handle object) {

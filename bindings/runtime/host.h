@@ -7,6 +7,7 @@ namespace tensorgrove::python {
 
 /// Fills in the core's host hooks.
 void install_host();
+void set_unbatched_class(const nb::type_object& cls);
 
 /// Any Python object as a non-tensor value. None becomes the empty Object.
 Object as_object(nb::handle object);

@@ -4,6 +4,8 @@
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Layout.h>
+#include <torch/csrc/MemoryFormat.h>
 #include <torch/csrc/Size.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/python_symnode.h>
@@ -44,12 +46,45 @@ at::Device as_device(nb::handle object) {
   const nb::object parsed =
       THPDevice_Check(object.ptr()) ? nb::borrow(object) : torch_module().attr("device")(object);
   const at::Device device = reinterpret_cast<THPDevice*>(parsed.ptr())->device;
-  if (device.is_cpu() || device.is_meta()) return device.type();
+  if (device.is_meta() || (device.is_cpu() && device.index() <= 0)) return device.type();
   if (device.has_index()) return device;
   return as_tensor(torch_module().attr("empty")(0, nb::arg("device") = parsed)).device();
 }
 
 nb::object to_python(at::Device device) { return own(THPDevice_New(device)); }
+
+at::Layout as_layout(nb::handle object) {
+  if (!object.type().is(torch_module().attr("layout")))
+    fail(ErrorKind::Type, "expected a torch.layout, got ", type_of(object));
+  return reinterpret_cast<THPLayout*>(object.ptr())->layout;
+}
+
+nb::object to_python(at::Layout layout) {
+  return nb::borrow(reinterpret_cast<PyObject*>(torch::getTHPLayout(layout)));
+}
+
+at::MemoryFormat as_memory_format(nb::handle object) {
+  if (!object.type().is(torch_module().attr("memory_format")))
+    fail(ErrorKind::Type, "expected a torch.memory_format, got ", type_of(object));
+  return reinterpret_cast<THPMemoryFormat*>(object.ptr())->memory_format;
+}
+
+nb::object to_python(at::MemoryFormat format) {
+  for (const char* name : {"contiguous_format", "channels_last", "channels_last_3d"}) {
+    nb::object known = torch_module().attr(name);
+    if (as_memory_format(known) == format) return known;
+  }
+  return torch_module().attr("preserve_format");
+}
+
+nb::object to_python(const at::Scalar& number) {
+  if (number.isBoolean()) return nb::bool_(number.toBool());
+  if (number.isComplex())
+    return own(
+        PyComplex_FromDoubles(number.toComplexDouble().real(), number.toComplexDouble().imag()));
+  if (number.isFloatingPoint()) return nb::float_(number.toDouble());
+  return number.isSymbolic() ? to_python(number.toSymInt()) : nb::int_(number.toLong());
+}
 
 bool is_symbolic_int(nb::handle object) { return torch::is_symint(object.ptr()); }
 

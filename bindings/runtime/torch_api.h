@@ -43,6 +43,13 @@ nb::object to_python(at::ScalarType dtype);
 at::Device as_device(nb::handle object);
 nb::object to_python(at::Device device);
 
+at::Layout as_layout(nb::handle object);
+nb::object to_python(at::Layout layout);
+at::MemoryFormat as_memory_format(nb::handle object);
+nb::object to_python(at::MemoryFormat format);
+
+nb::object to_python(const at::Scalar& number);
+
 bool is_symbolic_int(nb::handle object);
 /// Takes a symbolic integer, or anything with `__index__`.
 SymInt as_size(nb::handle object);

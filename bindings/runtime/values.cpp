@@ -9,8 +9,10 @@
 #include "runtime/convert.h"
 #include "runtime/host.h"
 #include "runtime/numpy_api.h"
+#include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
@@ -41,6 +43,10 @@ TensorDict convert_mapping(nb::handle mapping, Header header, size_t depth) {
       const nb::object held = nb::borrow(value);
       entries.push_back({.path = as_path(nb::borrow(key)), .value = convert(held, depth + 1)});
     }
+  } else if (is_container(mapping)) {
+    const Entries own = entries_of("TensorDict", as_container(mapping));
+    for (size_t i = 0; i < own.size(); ++i)
+      entries.push_back({.path = own.key(i), .value = own.value(i)});
   } else {
     for (const nb::handle item : mapping.attr("items")())
       entries.push_back({.path = as_path(item[0]), .value = convert(item[1], depth + 1)});
@@ -102,12 +108,12 @@ Value convert_sequence(nb::handle sequence, size_t depth) {
     for (const nb::object& item : grid.items) parts.push_back(convert(item, depth + 1).tensor());
     return leaf::join(leaf::Router(), parts, 0, leaf::Joining::Stack).unflatten(0, grid.sizes);
   }
-  if (!is_list) return non_tensor(as_object(sequence));
+  if (!is_list || !settings.list_to_stack) return non_tensor(as_object(sequence));
   if (all_are(is_container)) {
     std::vector<TensorDict> parts;
     for (const nb::handle item : nb::tuple(sequence))
       parts.push_back(convert(item, depth + 1).node());
-    return stack(parts);
+    return maybe_dense_stack(parts);
   }
   return as_objects(sequence);
 }
@@ -145,7 +151,10 @@ TensorDict as_objects(nb::handle object) {
   const Grid cells = as_grid(object, [](nb::handle row) { return PyList_Check(row.ptr()) != 0; });
   std::vector<Object> objects;
   objects.reserve(cells.items.size());
-  for (const nb::object& item : cells.items) objects.push_back(as_object(item));
+  for (const nb::object& item : cells.items) {
+    const bool is_wrapped = is_container(item) && Value(as_container(item)).is_non_tensor();
+    objects.push_back(as_object(is_wrapped ? plain_objects(as_container(item)) : item));
+  }
   return non_tensor(ObjectArray(std::move(objects), cells.sizes));
 }
 

@@ -35,6 +35,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (wrapper.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_CLEAR(wrapper.dict);
+  delete std::exchange(wrapper.attachment, nullptr);
   if (wrapper.target != nullptr) Shared::destroy(std::exchange(wrapper.target, nullptr));
   type->tp_free(self);
   Py_DECREF(type);

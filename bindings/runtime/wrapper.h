@@ -10,12 +10,21 @@
 /// they are combined with other bases and metaclasses.
 namespace tensorgrove::python {
 
+/// Something that a wrapper owns beside its target. It holds no object that can be in a cycle.
+struct Attachment {
+  Attachment() = default;
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  virtual ~Attachment() = default;
+};
+
 struct Wrapper {
   PyObject ob_base;
   /// Null until first used.
   Shared* target;
   PyObject* dict;
   PyObject* weak_references;
+  Attachment* attachment;
 };
 
 inline Wrapper& as_wrapper(nb::handle object) { return *reinterpret_cast<Wrapper*>(object.ptr()); }

@@ -4,35 +4,149 @@ from tensorgrove._loading import check_torch_version
 
 check_torch_version()
 
+from tensorgrove import _collate
 from tensorgrove._C import direct_route, set_direct_route, unravel_key
-from tensorgrove._collection import TensorCollection, TensorDict, TensorDictBase
+from tensorgrove._classes import (
+    TensorAttrs,
+    TensorClass,
+    TypedTensorDict,
+    from_dataclass,
+    is_tensorclass,
+    tensorclass,
+)
+from tensorgrove._collate import collate
+from tensorgrove._collection import (
+    LazyStackedTensorDict,
+    TensorCollection,
+    TensorDict,
+    TensorDictBase,
+)
+from tensorgrove._constructors import (
+    from_any,
+    from_dict,
+    from_list,
+    from_namedtuple,
+    from_pytree,
+    from_struct_array,
+    from_tuple,
+    fromkeys,
+    make_tensordict,
+)
 from tensorgrove._functions import (
-    cat,
+    default_is_leaf,
+    group_by,
     is_leaf_nontensor,
     is_non_tensor,
     is_tensor_collection,
-    stack,
+    pad,
+    unpad_sequence,
     unravel_key_list,
 )
-from tensorgrove._non_tensor import NonTensorData, NonTensorStack
+from tensorgrove._joining import (
+    cat,
+    dense_stack_tds,
+    lazy_stack,
+    maybe_dense_stack,
+    merge_tensordicts,
+    pad_sequence,
+    stack,
+)
+from tensorgrove._non_tensor import MetaData, NonTensorData, NonTensorDataBase, NonTensorStack
+from tensorgrove._non_tensor import _new_typed_metadata as _new_typed_metadata  # named in pickles
+from tensorgrove._packing import PackLayout
+from tensorgrove._switches import (
+    capture_non_tensor_stack,
+    get_defaults_to_none,
+    get_printoptions,
+    lazy_legacy,
+    list_to_stack,
+    set_capture_non_tensor_stack,
+    set_get_defaults_to_none,
+    set_lazy_legacy,
+    set_list_to_stack,
+    set_printoptions,
+)
 from tensorgrove._typing import NestedKey
+from tensorgrove._unbatched import UnbatchedTensor
+from tensorgrove.utils import (
+    KEY_SEPARATOR,
+    assert_allclose_td,
+    assert_close,
+    is_bool,
+    is_floating,
+    is_inexact,
+    is_integer,
+    parse_tensor_dict_string,
+    unravel_key_to_tuple,
+)
+
+_collate.register()
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "KEY_SEPARATOR",
+    "LazyStackedTensorDict",
+    "MetaData",
     "NestedKey",
     "NonTensorData",
+    "NonTensorDataBase",
     "NonTensorStack",
+    "PackLayout",
+    "TensorAttrs",
+    "TensorClass",
     "TensorCollection",
     "TensorDict",
     "TensorDictBase",
+    "TypedTensorDict",
+    "UnbatchedTensor",
+    "assert_allclose_td",
+    "assert_close",
+    "capture_non_tensor_stack",
     "cat",
+    "collate",
+    "default_is_leaf",
+    "dense_stack_tds",
     "direct_route",
+    "from_any",
+    "from_dataclass",
+    "from_dict",
+    "from_list",
+    "from_namedtuple",
+    "from_pytree",
+    "from_struct_array",
+    "from_tuple",
+    "fromkeys",
+    "get_defaults_to_none",
+    "get_printoptions",
+    "group_by",
+    "is_bool",
+    "is_floating",
+    "is_inexact",
+    "is_integer",
     "is_leaf_nontensor",
     "is_non_tensor",
     "is_tensor_collection",
+    "is_tensorclass",
+    "lazy_legacy",
+    "lazy_stack",
+    "list_to_stack",
+    "make_tensordict",
+    "maybe_dense_stack",
+    "merge_tensordicts",
+    "pad",
+    "pad_sequence",
+    "parse_tensor_dict_string",
+    "set_capture_non_tensor_stack",
     "set_direct_route",
+    "set_get_defaults_to_none",
+    "set_lazy_legacy",
+    "set_list_to_stack",
+    "set_printoptions",
     "stack",
+    "tensorclass",
+    "unpad_sequence",
     "unravel_key",
     "unravel_key_list",
+    "unravel_key_to_tuple",
 ]

@@ -16,8 +16,20 @@ from tensorgrove._two_faced import COMPILED
 
 Plan = tuple[Any, ...]
 
-_CONSTANTS = (str, bytes, bool, float, type(None), type(...), torch.dtype, torch.device)
-_ERRORS = (KeyError, IndexError, ValueError, TypeError, RuntimeError)
+_CONSTANTS = (
+    str,
+    bytes,
+    bool,
+    float,
+    type(None),
+    type(...),
+    torch.dtype,
+    torch.device,
+    type(NotImplemented),
+    torch.layout,
+    torch.memory_format,
+)
+_ERRORS = (KeyError, IndexError, ValueError, TypeError, AttributeError, RuntimeError)
 
 
 class _Scope:
@@ -44,7 +56,13 @@ def _add(items: list[Any], item: Any) -> int:
 def _write_state(td: Any, scope: _Scope) -> Plan:
     entries = tuple([(key, _write(value, scope)) for key, value in td._entries.items()])
     batch, payload = _write(td._batch, scope), _write(td._payload, scope)
-    return (entries, batch, td._names, td._device, td._locked, payload)
+    stack = None if td._stack_state is None else _write_stack(td, scope)
+    return (entries, batch, td._names, td._device, td._locked, payload, stack)
+
+
+def _write_stack(td: Any, scope: _Scope) -> Plan:
+    dim, members = td._stack_state
+    return (dim, tuple([_write(member, scope) for member in members]))
 
 
 def _write(item: Any, scope: _Scope) -> Plan:
@@ -80,13 +98,14 @@ def _write(item: Any, scope: _Scope) -> Plan:
 
 
 def _read_state(td: Any, state: Plan, scope: _Scope) -> None:
-    entries, batch, names, device, locked, payload = state
+    entries, batch, names, device, locked, payload, stack = state
     td._entries = {key: _read(value, scope) for key, value in entries}
     td._batch = _read(batch, scope)
     td._names = names
     td._device = device
     td._locked = locked
     td._payload = _read(payload, scope)
+    td._stack_state = stack and (stack[0], tuple([_read(member, scope) for member in stack[1]]))
 
 
 def _read(plan: Plan, scope: _Scope) -> Any:
@@ -139,6 +158,7 @@ def _answer_of(token: int) -> Plan:
 
 def _fingerprint(td: Any) -> tuple[Any, ...]:
     entries = [(key, id(value)) for key, value in td._entries.items()]
+    entries += [("", id(member)) for member in (td._stack_state or (0, ()))[1]]
     return (entries, str(td._batch), td._names, td._device, td._locked, str(td._payload))
 
 

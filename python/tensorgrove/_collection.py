@@ -2,41 +2,48 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
-from tensorgrove import _C, _two_faced
+import torch
+
+from tensorgrove import _C, _pickling, _pytree, _switches, _two_faced
+from tensorgrove._conversions import Conversions, StackConversions
+from tensorgrove._describe import Description
+from tensorgrove._joining import Joining
 from tensorgrove._keys_view import KeysView
+from tensorgrove._packing import PackLayout
 from tensorgrove._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
 
 if TYPE_CHECKING:
     import pandas
+    from typing_extensions import Self
 
 _two_faced.install()
-
-_PICKLE_VERSION = 1
-# In the order in which they are restored: a payload needs its batch size.
-_PICKLED = ("entries", "batch", "names", "device", "payload", "locked")
 
 LeafTest = Callable[[type], bool]
 
 
-class TensorCollection(_C.Container):
-    """The abstract base class of everything that has a batch size and can be nested."""
+class Collection(Conversions, Joining):
+    """What every container has beside its compiled methods."""
 
     __slots__ = ()
 
     # Makes NumPy leave `array == td` to us, and not iterate over the batch.
     __array_ufunc__ = None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if type(self) in (TensorCollection, TensorDictBase):
-            raise TypeError(f"{type(self).__name__} is abstract; use TensorDict")
+    __getstate__ = _pickling.get_state
+    __setstate__ = _pickling.set_state
+    __copy__ = _pickling.shallow_copy
+    __deepcopy__ = _pickling.deep_copy
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         _two_faced.restore_slots(cls)
+        _pytree.register(cls)
 
     @classmethod
     def __torch_function__(
@@ -61,19 +68,10 @@ class TensorCollection(_C.Container):
             )
         return (self[row] for row in range(len(self)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: getattr(self, f"_{name}") for name in _PICKLED}
-        return {"version": _PICKLE_VERSION, **state, "attributes": vars(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") != _PICKLE_VERSION:
-            raise ValueError(
-                f"this {type(self).__name__} was pickled in format {state.get('version')}, but "
-                f"this release of tensorgrove reads format {_PICKLE_VERSION}"
-            )
-        for name in _PICKLED:
-            setattr(self, f"_{name}", state[name])
-        vars(self).update(state["attributes"])
+    def __getitems__(self, rows: Sequence[int]) -> Self:
+        """A DataLoader's whole batch, in one index."""
+        batch: Self = self[rows]
+        return batch
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Protocols 0 and 1 would try to pickle the compiled base class on its own.
@@ -116,6 +114,60 @@ class TensorCollection(_C.Container):
         )
         return iter(items) if include_nested or leaves_only else items
 
+    def consolidate(
+        self,
+        filename: None = None,
+        *,
+        num_threads: int | None = 0,
+        device: DeviceLike | None = None,
+        non_blocking: bool = False,
+        inplace: bool = False,
+        return_early: bool = False,
+        use_buffer: bool = False,
+        share_memory: bool = False,
+        pin_memory: bool = False,
+        metadata: bool = False,
+    ) -> Any:
+        """A locked copy whose tensors are views of one buffer, which moves and pickles as a whole.
+
+        The copy is done when this returns. With `return_early` it comes wrapped as a future.
+        """
+        if filename is not None:
+            raise NotImplementedError("consolidate: the buffer can only be in memory")
+        result = self._consolidate(device, non_blocking, inplace, share_memory, pin_memory)
+        if return_early:
+            from tensorgrove.utils import TensorDictFuture
+
+            return TensorDictFuture([], result)
+        return result
+
+    def as_tensor(self) -> Self:
+        """The same leaves in new tensordicts. Those in memory are plain tensors already."""
+        return self.copy()
+
+    def is_memmap(self) -> bool:
+        """Whether the leaves are mapped from files, which those of these containers never are."""
+        return False
+
+    def pack(
+        self, dim: int = -1, *, layout: PackLayout | None = None
+    ) -> tuple[torch.Tensor, PackLayout]:
+        """All features side by side along `dim` of one tensor, and the layout that unpacks it.
+
+        Leaves come in the order of their keys, or in that of `layout`.
+        """
+        own = PackLayout(*self._pack_layout(dim))
+        if layout is not None and layout.dim != own.dim:
+            raise ValueError(f"pack: the layout is for dimension {layout.dim}, not {own.dim}")
+        return self._pack(layout or own), layout or own
+
+    def describe(self) -> Description:
+        """The shape, dtype, size, range, mean and NaN count of each leaf, as a table."""
+        return Description(*self._summaries())
+
+    def _repr_html_(self) -> str | None:
+        return self._html() if _switches.get_printoptions()["html"] else None
+
     def to_pandas(self, *, separator: str | None = None, expand: bool = False) -> pandas.DataFrame:
         """A DataFrame with a copy of each leaf as a column.
 
@@ -134,10 +186,23 @@ class TensorCollection(_C.Container):
         return to_frame(self, separator=separator, expand=expand)
 
 
+class TensorCollection(Collection):
+    """The abstract base class of tensordicts and of the subclasses of `TensorClass`."""
+
+    __slots__ = ()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if type(self) in (TensorCollection, TensorDictBase):
+            raise TypeError(f"{type(self).__name__} is abstract; use TensorDict")
+
+
 class TensorDictBase(TensorCollection):
     """The abstract base class of the collections that are indexed by key."""
 
     __slots__ = ()
+
+    def __class_getitem__(cls, parameters: Any) -> Any:
+        return GenericAlias(cls, parameters)
 
 
 class TensorDict(TensorDictBase):
@@ -172,30 +237,75 @@ class TensorDict(TensorDictBase):
         if lock:
             self.lock_()
 
-    @classmethod
-    def from_dict(
-        cls,
-        input_dict: Mapping[Any, Any],
-        *,
-        auto_batch_size: bool | None = None,
+
+class LazyStackedTensorDict(StackConversions, TensorDictBase):
+    """Tensordicts lined up along a batch dimension without being copied.
+
+    The members may differ in keys, shapes and batch sizes. Reading a key stacks a copy of their
+    entries; setting one gives each member its part.
+
+    Args:
+        tensordicts: the members.
+        stack_dim: where the new dimension stands.
+        batch_size, device: those of the members to come, if there are none yet.
+        names, stack_dim_name: for all dimensions, or for the new one.
+        strict_shape: refuse members with different batch sizes, where the default shows -1.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        *tensordicts: Collection,
+        stack_dim: int = 0,
         batch_size: ShapeLike | None = None,
         device: DeviceLike | None = None,
-        batch_dims: int | None = None,
         names: Sequence[str | None] | None = None,
-    ) -> TensorDict:
-        """Like the constructor, but can find a batch size of at most `batch_dims` dimensions."""
-        if batch_size is not None and batch_dims is not None:
-            raise ValueError("from_dict takes batch_size or batch_dims, not both")
-        td = cls(input_dict, batch_size, device)
-        if batch_size is None and (auto_batch_size or batch_dims is not None):
-            td.auto_batch_size_(batch_dims)
+        stack_dim_name: str | None = None,
+        strict_shape: bool = False,
+    ) -> None:
+        self._initialise_lazy(
+            tensordicts, stack_dim, batch_size, device, stack_dim_name, strict_shape
+        )
         if names is not None:
-            td.names = names
-        return td
+            self.names = list(names)
+
+    @property
+    def stack_dim(self) -> int:
+        """The batch dimension that runs over the members."""
+        return int(self._stack_state[0]) if self._stack_state else 0
+
+    @property
+    def tensordicts(self) -> list[Any]:
+        """The members, in a new list."""
+        return list(self.unbind(self.stack_dim))
+
+    def insert(self, index: int, tensordict: Collection) -> None:
+        """Adds a member before position `index`."""
+        self._insert(index, [tensordict])
+
+    def append(self, tensordict: Collection) -> None:
+        """Adds a member at the end."""
+        self._insert(sys.maxsize, [tensordict])
+
+    def extend(self, tensordict: Collection | Iterable[Collection]) -> None:
+        """Appends each of several tensordicts, or the parts of one along the stack dimension."""
+        is_batch = isinstance(tensordict, Collection)
+        self._insert(sys.maxsize, tensordict.unbind(self.stack_dim) if is_batch else tensordict)  # type: ignore[union-attr]
+
+    def get_nestedtensor(
+        self, key: NestedKey, default: Any = ..., *, layout: torch.layout | None = None
+    ) -> Any:
+        """The members' tensors under `key`, as one nested tensor."""
+        return self._get_nested(key, layout) if default is ... or key in self else default
+
+    valid_keys = Collection.keys
 
 
-for _cls in (TensorCollection, TensorDictBase, TensorDict):
+for _cls in (TensorCollection, TensorDictBase, TensorDict, LazyStackedTensorDict):
     # Pickles name a class by its module, which must not depend on how we split files.
     _cls.__module__ = "tensorgrove"
 MutableMapping.register(TensorDictBase)
 _C.register_class("TensorDict", TensorDict)
+_C.register_class("LazyStackedTensorDict", LazyStackedTensorDict)
+torch.serialization.add_safe_globals([TensorDict, LazyStackedTensorDict])

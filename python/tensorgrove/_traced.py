@@ -18,6 +18,20 @@ _dynamo_state.allow_writes()
 # A constant that no method returns. torch 2.11 cannot compare a plain object with a symbolic size.
 _UNHANDLED = NotImplemented
 
+# These read the values in tensors, act on their memory, or leave state that is not raw state.
+_EAGER = (
+    *(
+        "_columns",
+        "_summaries",
+        "_consolidate",
+        "_group_by",
+        "_remove_duplicates",
+        "_unpad_sequence",
+    ),
+    *("__enter__", "__exit__", "backward", "data_ptr", "is_consolidated", "is_shared", "numpy"),
+    *("grad", "grad=", "record_stream", "requires_grad_", "share_memory_", "zero_grad"),
+)
+
 _DATA = (dict, list, tuple, slice, int, torch.SymInt, torch.Tensor, _C.Container)
 
 
@@ -30,7 +44,10 @@ def _parts(key: Any) -> tuple[str, ...]:
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, _C.Container) and value._payload is None
+    """Whether it is a container with entries of its own, which a lazy stack has not."""
+    if not isinstance(value, _C.Container):
+        return False
+    return value._payload is None and value._stack_state is None
 
 
 def _find(td: Any, parts: tuple[str, ...]) -> Any:
@@ -41,18 +58,15 @@ def _find(td: Any, parts: tuple[str, ...]) -> Any:
     return td
 
 
-def _get(td: Any, key: Any, default: Any = None) -> Any:
+def _get(td: Any, key: Any, *_: Any, **__: Any) -> Any:
     found = _find(td, _parts(key)) if _parts(key) else None
-    return _UNHANDLED if found is None else found
-
-
-def _getitem(td: Any, key: Any) -> Any:
-    found = _get(td, key)
     return found if isinstance(found, torch.Tensor) or _is_nested(found) else _UNHANDLED
 
 
 def _contains(td: Any, key: Any) -> Any:
-    return _find(td, _parts(key)) is not None if _parts(key) else _UNHANDLED
+    parts = _parts(key)
+    parent = _find(td, parts[:-1])
+    return parts[-1] in parent._entries if parts and _is_nested(parent) else _UNHANDLED
 
 
 def _set(td: Any, key: Any, item: Any, inplace: bool = False, **_: Any) -> Any:
@@ -61,6 +75,8 @@ def _set(td: Any, key: Any, item: Any, inplace: bool = False, **_: Any) -> Any:
     if inplace or not parts or not isinstance(item, torch.Tensor) or not _is_nested(parent):
         return _UNHANDLED
     fits = tuple(item.shape[: len(parent._batch)]) == parent._batch
+    if hasattr(type(parent), "__tensorgrove_schema__"):
+        return _UNHANDLED
     if parent._locked or not fits or parent._device not in (None, item.device):
         return _UNHANDLED
     parent._entries = {**parent._entries, parts[-1]: item}
@@ -79,6 +95,7 @@ def _blank(td: Any, payload: Any) -> None:
     td._device = None
     td._locked = False
     td._payload = payload
+    td._stack_state = None
 
 
 def _initialise(td: Any, *_: Any) -> Any:
@@ -91,12 +108,19 @@ def _initialise_non_tensor(td: Any, *_: Any) -> Any:
     return _UNHANDLED
 
 
+def _holds_lazy(td: Any) -> bool:
+    nodes = [value for value in td._entries.values() if isinstance(value, _C.Container)]
+    return td._stack_state is not None or any(_holds_lazy(node) for node in nodes)
+
+
 def _apply(td: Any, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
     """Calls `fn` on each leaf here, and has C++ put the results together."""
     if "is_leaf" in options or options.get("call_on_nested") or "default" in options:
         return _UNHANDLED
+    if _holds_lazy(td):
+        return _UNHANDLED
     keys = td._list_keys(True, True, None, False)
-    results = [fn(td.get(key), *[other[key] for other in others]) for key in keys]
+    results = [fn(td.get(key), *[other.get(key) for other in others]) for key in keys]
     return _bridge.call("_apply_results", td, results, **options)
 
 
@@ -105,17 +129,18 @@ def _apply_in_place(td: Any, fn: Callable[..., Any], *others: Any, **options: An
 
 
 def _read_inputs(td: Any, keys: Any) -> Any:
-    inputs = [_getitem(td, key) for key in keys]
+    inputs = [_get(td, key) for key in keys]
     return _UNHANDLED if any(value is _UNHANDLED for value in inputs) else inputs
 
 
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
-    "__getitem__": _getitem,
+    "__getitem__": _get,
     "__setitem__": _setitem,
     "__contains__": _contains,
     # The slot would turn a symbolic size into a plain integer.
     "__len__": lambda td: td._batch[0] if td._batch else 0,
     "get": _get,
+    "_get_field": _get,
     "set": _set,
     "apply": _apply,
     "apply_": _apply_in_place,
@@ -126,6 +151,8 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "dim": lambda td: len(td._batch),
     "device": lambda td: td._device,
     "_initialise": _initialise,
+    "_initialise_fields": _initialise,
+    "_initialise_lazy": _initialise,
     "_initialise_non_tensor": _initialise_non_tensor,
     "_read_inputs": _read_inputs,
 }
@@ -133,7 +160,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
 
 def _needs_eager(name: str, arguments: tuple[Any, ...]) -> bool:
     """Whether the call reads the values in tensors, or has an argument that cannot cross."""
-    if name == "_columns" or (name in ("all", "any") and all(arg is None for arg in arguments)):
+    if name in _EAGER or (name in ("all", "any") and all(arg is None for arg in arguments)):
         return True
     # The containers are ruled out first: torch 2.11 cannot trace `callable` of one.
     others = [arg for arg in arguments if not isinstance(arg, _DATA)]

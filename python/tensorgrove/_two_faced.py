@@ -44,6 +44,19 @@ def _two_faced(name: str, compiled: Callable[..., Any]) -> Callable[..., Any]:
     return face
 
 
+def field(name: str, required: bool) -> property:
+    """A property for the entry `name`. If that is absent it gives None, unless it is required."""
+
+    def get(self: Any, /, *_: Any) -> Any:
+        return self._get_field(name, required)
+
+    def set(self: Any, value: Any) -> None:
+        self._set_field(name, value)
+
+    _C.bypass_bytecode(get, _C.field_getter(name, required))
+    return property(get, set, doc=f"The field `{name}`.")
+
+
 def restore_slots(cls: type) -> None:
     """Makes the special methods that `cls` does not override skip the dictionary."""
     for slot, methods in _SLOTS.items():

@@ -69,7 +69,7 @@ TEST(Nesting, CyclesAreRefused) {
   const TensorDict td = sample();
   EXPECT_TRUE(
       fails(ErrorKind::Value, "contain itself", [&] { set(td.child("n"), {"x", "y"}, td); }));
-  EXPECT_EQ(keys_of(td), (Texts{"a", "n.b"}));
+  EXPECT_EQ(key_texts(td), (Texts{"a", "n.b"}));
   EXPECT_FALSE(td.contains({"n", "x"}));
 }
 

@@ -76,7 +76,7 @@ TEST(Update, AFailureLeavesEveryEntryInItsPlace) {
       {{"a", at::ones({4, 3})}, {"c", at::ones({4, 3})}, {"bad", at::ones({5})}}, {});
   EXPECT_TRUE(fails(ErrorKind::Runtime, R"("bad" has shape [5])", [&] { update(td, source); }));
   EXPECT_TRUE(td.tensor("a").is_same(a));
-  EXPECT_EQ(keys_of(td), (Texts{"a", "n.b"}));
+  EXPECT_EQ(key_texts(td), (Texts{"a", "n.b"}));
 }
 
 TEST(Rebatch, ActsOnBatchDimensionsAlone) {
@@ -106,9 +106,9 @@ TEST(Rekey, MovesLeavesWithoutCopying) {
   const TensorDict td = sample();
   const TensorDict flat = flatten_keys(td, "/");
   EXPECT_TRUE(flat.tensor("n/b").is_same(td.tensor({"n", "b"})));
-  EXPECT_EQ(keys_of(unflatten_keys(flat, "/")), keys_of(td));
-  EXPECT_EQ(keys_of(exclude(td, Path{"n", "b"})), Texts{"a"});
-  EXPECT_EQ(keys_of(rename_key_(td, "n", {"n", "inner"})), (Texts{"a", "n.inner.b"}));
+  EXPECT_EQ(key_texts(unflatten_keys(flat, "/")), keys_of(td));
+  EXPECT_EQ(key_texts(exclude(td, Path{"n", "b"})), Texts{"a"});
+  EXPECT_EQ(key_texts(rename_key_(td, "n", {"n", "inner"})), (Texts{"a", "n.inner.b"}));
 }
 
 TEST(Apply, TheFunctionMayEmptyTheContainer) {

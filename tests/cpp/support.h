@@ -22,7 +22,7 @@ inline std::vector<int64_t> batch_of(const TensorDict& td) {
   return {sizes.begin(), sizes.end()};
 }
 
-inline std::vector<std::string> keys_of(const TensorDict& td) {
+inline std::vector<std::string> key_texts(const TensorDict& td) {
   std::vector<std::string> keys;
   for (const Item& item : leaves(td)) keys.push_back(item.path.join("."));
   return keys;

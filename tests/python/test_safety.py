@@ -13,7 +13,7 @@ import torch
 
 from support.containers import numbered, traceable
 from support.envs import Clocks, Echo, box
-from tensorgrove import _C, NonTensorData, TensorDict
+from tensorgrove import _C, LazyStackedTensorDict, NonTensorData, TensorDict
 from tensorgrove.envs import Composite, GymWrapper, NonTensor, OneHot, Unbounded
 
 
@@ -171,7 +171,7 @@ def test_a_chain_grown_from_the_bottom_overflows_nothing(make):
     for _ in range(50_000):
         last["n"] = make()
         last = last["n"]
-    for walk in (root.clone, root.lock_, root.__repr__, lambda: list(root.keys(True))):
+    for walk in (root.clone, root.__repr__, lambda: list(root.keys(True))):
         with pytest.raises(ValueError, match="limit of 100"):
             walk()
     gc.collect()
@@ -247,7 +247,9 @@ def odd_arguments():
     [
         lambda: traceable(numbered((2, 2))),
         lambda: traceable(numbered((2, 2))).get("text"),
+        lambda: traceable(numbered((2, 2))).to_lazystack(1),
         lambda: object.__new__(TensorDict),
+        lambda: object.__new__(LazyStackedTensorDict),
         lambda: OneHot(2, (2, 2)),
         lambda: object.__new__(OneHot),
         lambda: Composite(a=Unbounded(2)),

@@ -10,7 +10,17 @@ namespace tensorgrove {
 
 /// What went wrong. The bindings raise the Python exception of the same name; `InPlace` is both a
 /// ValueError and a RuntimeError.
-enum class ErrorKind : uint8_t { Runtime, Key, Value, Index, Type, InPlace, Assertion };
+enum class ErrorKind : uint8_t {
+  Runtime,
+  Key,
+  Value,
+  Index,
+  Type,
+  InPlace,
+  Assertion,
+  Attribute,
+  NotImplemented
+};
 
 /// Every error that tensorgrove itself raises. Errors from ATen pass through as `c10::Error`.
 class Error : public std::runtime_error {

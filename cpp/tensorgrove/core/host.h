@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <variant>
 
 #include "tensorgrove/core/index.h"
@@ -7,8 +8,17 @@
 namespace tensorgrove {
 
 /// An argument of a tensor operation that the host language runs.
-using HostArg = std::variant<Tensor, at::TensorList, c10::SymInt, c10::SymIntArrayRef, IndexRef,
-                             at::Scalar, at::ScalarType, at::Device, bool>;
+using HostArg = std::variant<std::monostate, Tensor, at::TensorList, c10::SymInt,
+                             c10::SymIntArrayRef, IndexRef, at::Scalar, at::ScalarType, at::Device,
+                             at::Layout, at::MemoryFormat, bool, std::string_view>;
+
+struct Keyword {
+  const char* name;
+  HostArg value;
+};
+
+/// All the tensors that an operation returns.
+using Tensors = c10::SmallVector<Tensor, 2>;
 
 /// What the core asks of a language that embeds it. All null in a plain C++ program.
 struct Host {
@@ -16,9 +26,12 @@ struct Host {
   void (*release)(void* wrapper) noexcept = nullptr;
   /// Whether a tensor's wrapper has a class that may override tensor operations.
   bool (*is_subclass)(void* tensor_wrapper) noexcept = nullptr;
-  /// Calls the method `name` of `args[0]`, or the torch function `name` if that is no tensor.
-  /// The result is undefined unless the call returns a tensor.
-  Tensor (*call)(const char* name, c10::ArrayRef<HostArg> args) = nullptr;
+  /// Whether it is of the class whose instances have no batch dimensions.
+  bool (*is_unbatched)(void* tensor_wrapper) noexcept = nullptr;
+  /// Calls the method `name` of `args[0]`. If there is none, or the name starts with "torch.", it
+  /// calls torch's function.
+  Tensors (*call)(const char* name, c10::ArrayRef<HostArg> args,
+                  c10::ArrayRef<Keyword> keywords) = nullptr;
   /// Throws if the user has asked the program to stop.
   void (*check_interrupt)() = nullptr;
 };

@@ -9,20 +9,17 @@ namespace {
 /// Each node of a tree, with the number of entries of the tree's locked nodes that hold it.
 using EdgeCounts = std::unordered_map<Node*, size_t>;
 
-void count_edges(const Node& node, const Trail& trail, EdgeCounts& edges) {
-  const Entries& entries = node.entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (!entries.value(i).is_node()) continue;
-    Node& child = *entries.value(i).node();
-    const auto [count, first_visit] = edges.try_emplace(&child, 0);
-    if (node.locked()) ++count->second;
-    if (first_visit) count_edges(child, Trail(trail, entries.key(i)), edges);
+EdgeCounts count_edges(const TensorDict& td) {
+  EdgeCounts edges{{&td->body(), 0}};
+  c10::SmallVector<const Node*, 8> pending{&td->body()};
+  while (!pending.empty()) {
+    const Node* node = pending.pop_back_val();
+    node->for_each_child([&](const TensorDict& child) {
+      const auto [count, first_visit] = edges.try_emplace(&child->body(), 0);
+      if (node->locked()) ++count->second;
+      if (first_visit) pending.push_back(count->first);
+    });
   }
-}
-
-EdgeCounts nodes_of(const TensorDict& td) {
-  EdgeCounts edges{{&*td, 0}};
-  count_edges(*td, Trail(), edges);
   return edges;
 }
 
@@ -37,20 +34,32 @@ bool held_only_from_inside(const EdgeCounts& edges) {
 }  // namespace
 
 TensorDict lock_(const TensorDict& td) {
-  for (const auto& edge : nodes_of(td)) edge.first->set_locked(true);
+  for (const auto& edge : count_edges(td)) edge.first->set_locked(true);
   return td;
 }
 
-bool can_unlock(const TensorDict& td) { return held_only_from_inside(nodes_of(td)); }
+TensorDict lock_as_shared(const TensorDict& td) {
+  for (const auto& edge : count_edges(td)) {
+    edge.first->set_locked(true);
+    edge.first->placement().is_shared = true;
+  }
+  return td;
+}
+
+bool can_unlock(const TensorDict& td) { return held_only_from_inside(count_edges(td)); }
 
 TensorDict unlock_(const TensorDict& td) {
-  const EdgeCounts edges = nodes_of(td);
+  const EdgeCounts edges = count_edges(td);
   if (!held_only_from_inside(edges)) {
     fail(ErrorKind::Runtime,
          "unlock_: this tensordict is part of a locked one, or shares an entry with it. Unlock "
          "that one first.");
   }
-  for (const auto& edge : edges) edge.first->set_locked(false);
+  std::vector<Placement> forgotten;  // released last, since that can run host code
+  for (const auto& edge : edges) {
+    if (edge.first->placement().buffer.defined()) forgotten.push_back(edge.first->placement());
+    edge.first->set_locked(false);
+  }
   return td;
 }
 

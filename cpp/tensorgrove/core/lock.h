@@ -13,10 +13,19 @@ bool can_unlock(const TensorDict& td);
 /// Undoes `lock_`. Throws, and changes nothing, unless `can_unlock`.
 TensorDict unlock_(const TensorDict& td);
 
+/// `lock_`, with a note on every node that its leaves are in shared memory.
+TensorDict lock_as_shared(const TensorDict& td);
+
 /// Locks `result` if `source` is locked, and returns it.
 inline TensorDict inherit_lock(TensorDict result, const TensorDict& source) {
   if (source->locked()) lock_(result);
   return result;
+}
+
+/// Marks `view` as shared, and so locks it, if `source` is. Returns it.
+inline TensorDict inherit_sharing(TensorDict view, const TensorDict& source) {
+  if (source->placement().is_shared) lock_as_shared(view);
+  return view;
 }
 
 /// Throws the error for a change of the entry at `path`, in a node that refuses changes.

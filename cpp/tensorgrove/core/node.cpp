@@ -2,52 +2,136 @@
 
 namespace tensorgrove {
 
-void Node::count_edge(const Value& value, int change) const {
-  if (locked_ && value.is_node()) value.node()->locked_parents_ += change;
+Node::Node(Node& source, Object tag)
+    : header(source.header),
+      body_(source.body_),
+      owned_body_(source.body_),
+      next_face_(source.next_face_),
+      previous_face_(&source) {
+  header.tag = std::move(tag);
+  next_face_->previous_face_ = this;
+  source.next_face_ = this;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): as declared
+Node::~Node() {
+  if (body_ == this) count_edges(-1);
+  leave_faces();
+}
+
+void Node::leave_faces() {
+  next_face_->previous_face_ = previous_face_;
+  previous_face_->next_face_ = next_face_;
+  next_face_ = previous_face_ = body_ = this;
+  owned_body_ = {};
+}
+
+void Node::fail_lazy() {
+  fail(ErrorKind::Runtime,
+       "this needs a dense tensordict, but got a lazy stack. Call contiguous().");
+}
+
+void Node::count_edge(const TensorDict& child, int change) const {
+  if (locked() && child.defined()) child->body_->locked_parents_ += change;
+}
+
+void Node::count_edges(int change) const {
+  if (locked()) for_each_child([&](const TensorDict& child) { count_edge(child, change); });
+}
+
+void Node::for_each_child(c10::function_ref<void(const TensorDict&)> action) const {
+  for (const Value& value : body_->entries_.values()) {
+    if (value.is_node()) action(value.node());
+  }
+  if (!members_) return;
+  for (const TensorDict& member : members_->list) action(member);
 }
 
 Value Node::put(const Key& key, Value value) {
-  count_edge(value, +1);
-  Value old = entries_.put(key, std::move(value));
-  count_edge(old, -1);
+  if (is_lazy()) fail_lazy();
+  count_edge(value.node(), +1);
+  Value old = body_->entries_.put(key, std::move(value));
+  count_edge(old.node(), -1);
   return old;
 }
 
 Value Node::erase(const Key& key) {
-  Value old = entries_.erase(key);
-  count_edge(old, -1);
+  Value old = body_->entries_.erase(key);
+  count_edge(old.node(), -1);
   return old;
 }
 
 Entries Node::replace(Entries entries) {
-  const bool was_locked = locked_;
-  set_locked(false);
-  std::swap(entries, entries_);
-  set_locked(was_locked);
+  if (is_lazy() && !entries.empty()) fail_lazy();
+  count_edges(-1);
+  std::swap(entries, body_->entries_);
+  count_edges(+1);
   return entries;
 }
 
+void Node::set_members(Members members) {
+  if (kind_ == Kind::NonTensor || next_face_ != this)
+    fail(ErrorKind::Type, "this tensordict cannot become a lazy stack");
+  const Entries old_entries = replace({});
+  count_edges(-1);
+  const auto old_members = std::exchange(members_, std::make_shared<Members>(std::move(members)));
+  kind_ = Kind::Lazy;
+  count_edges(+1);
+}
+
+void Node::insert_member(size_t position, TensorDict member) {
+  if (members_.use_count() > 1) members_ = std::make_shared<Members>(*members_);
+  count_edge(member, +1);
+  members_->list.insert(members_->list.begin() + position, std::move(member));
+}
+
+void Node::set_header(const Header& changed) {
+  Node* face = this;
+  do {
+    face->header.batch = changed.batch;
+    face->header.names = changed.names;
+    face->header.device = changed.device;
+    face = face->next_face_;
+  } while (face != this);
+}
+
 void Node::set_locked(bool locked) {
-  if (locked == locked_) return;
-  locked_ = true;
-  for (const Value& value : entries_.values()) count_edge(value, locked ? +1 : -1);
-  locked_ = locked;
+  if (locked == this->locked()) return;
+  count_edges(-1);
+  body_->locked_ = locked;
+  count_edges(+1);
+  if (!locked) placement() = {};
 }
 
 void Node::visit(Visitor visitor) const {
   header.tag.visit(visitor);
-  for (const Value& value : entries_.values()) {
-    if (value.is_node()) value.node()->visit_as_child(visitor);
-  }
+  if (owned_body_) return owned_body_->visit_as_child(visitor);
+  if (members_.use_count() > 1) return;  // as in Shared::visit_as_child
+  for_each_child([&](const TensorDict& child) { child->visit_as_child(visitor); });
 }
 
 void Node::clear() {
-  replace({});
+  if (owned_body_) {
+    leave_faces();
+  } else if (is_lazy()) {
+    set_members({.dim = members_->dim});
+  } else {
+    replace({});
+  }
   header.tag = {};
 }
 
 void fail_missing(const char* op, const Path& path, const Entries& entries) {
   fail(ErrorKind::Key, op, ": key ", path, " not found. ", suggest(path.back(), entries.keys()));
+}
+
+int64_t length_of(const char* op, const TensorDict& td, size_t dim) {
+  const int64_t length = td.batch_size()[dim].guard_int(__FILE__, __LINE__);
+  if (length < 0) {
+    fail(ErrorKind::Runtime, op, ": dimension ", dim, " of the batch size ",
+         ShapeRef(td.batch_size()), " has no one length");
+  }
+  return length;
 }
 
 const Value* TensorDict::find(PathRef path) const {
@@ -60,54 +144,6 @@ const Value* TensorDict::find(PathRef path) const {
     parent = &value->node();
   }
   return value;
-}
-
-namespace {
-
-/// Explains why `path` was not found. Returns only if a key is absent and that is allowed.
-void explain_miss(const TensorDict& root, const Path& path, const char* op, bool required) {
-  if (path.empty()) fail(ErrorKind::Key, op, ": a key needs at least one part");
-  const Node* node = &*root;
-  for (size_t i = 0; i < path.size(); ++i) {
-    const Value* value = node->entries().find(path[i]);
-    if (value == nullptr) {
-      if (!required) return;
-      fail(ErrorKind::Key, op, ": key ", path, " not found. ",
-           suggest(path[i], node->entries().keys()));
-    }
-    if (!value->is_nested()) {
-      fail(ErrorKind::Value, op, ": there is no entry ", path, ", because ",
-           Path(PathRef(path).slice(0, i + 1)), " is ", value->description());
-    }
-    node = &*value->node();
-  }
-}
-
-}  // namespace
-
-Value TensorDict::get(const Path& path) const {
-  if (const Value* value = find(path)) return *value;
-  explain_miss(*this, path, "get", false);
-  return {};
-}
-
-Value TensorDict::at(const Path& path, const char* op) const {
-  if (const Value* value = find(path)) return *value;
-  explain_miss(*this, path, op, true);
-  return {};
-}
-
-Tensor TensorDict::tensor(const Path& path, const char* op) const {
-  const Value* value = find(path);
-  if (value != nullptr && value->is_tensor()) return value->tensor();
-  fail(ErrorKind::Type, op, ": entry ", path, " is ", at(path, op).description(), ", not a tensor");
-}
-
-TensorDict TensorDict::child(const Path& path, const char* op) const {
-  const Value value = at(path, op);
-  if (!value.is_node())
-    fail(ErrorKind::Type, op, ": entry ", path, " is a tensor, not a tensordict");
-  return value.node();
 }
 
 const char* Value::description() const {

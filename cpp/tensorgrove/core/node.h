@@ -1,48 +1,82 @@
 #pragma once
 
 #include "tensorgrove/core/entries.h"
-#include "tensorgrove/core/object.h"
 #include "tensorgrove/core/pooled.h"
+#include "tensorgrove/core/schema.h"
 
 namespace tensorgrove {
 
 /// What a node says about its entries.
 struct Header {
-  /// The leading dimensions that all entries share.
+  /// The leading dimensions that all entries share. One along which they differ is kRagged.
   Shape batch;
   Names names;
   /// With a device, entries are moved there as they come in. Without one they may be anywhere.
   std::optional<at::Device> device;
-  /// The host's class for this node and for results made from it. None for the default class.
+  /// The class of this node and of results made from it. None for the default class.
   Object tag;
 };
 
-/// The container behind a TensorDict handle.
+/// The containers that a lazy stack lines up along one batch dimension.
+struct Members {
+  std::vector<TensorDict> list;
+  size_t dim = 0;
+};
+
+/// Where the leaves of a locked node were put. Unlocking forgets it, since they may then go.
+struct Placement {
+  bool is_shared = false;
+  /// The bytes that all leaves are views of.
+  Tensor buffer;
+};
+
+/// The container behind a TensorDict handle: entries, or the members of a lazy stack.
 ///
 /// Its mutators validate nothing: they only keep the lock counts right. They return what they
 /// replace, because destroying a value can run host code, which must find the node consistent.
 class Node : public Shared, public Pooled<Node> {
  public:
-  enum class Kind : uint8_t { Dense, NonTensor };
+  enum class Kind : uint8_t { Dense, Lazy, NonTensor };
 
   Node(Header&& header, Entries&& entries)
       : header(std::move(header)), entries_(std::move(entries)) {}
+  /// Another face of the dense node `source`: the same entries, lock and header, with its own tag.
+  Node(Node& source, Object tag);
   // NOLINTNEXTLINE(bugprone-exception-escape): only an undefined handle throws, and none is stored
-  ~Node() override { set_locked(false); }
+  ~Node() override;
 
   Kind kind() const { return kind_; }
-  /// Take a copy before running anything that may call user code, which may change the node.
-  const Entries& entries() const { return entries_; }
+  bool is_lazy() const { return kind_ == Kind::Lazy; }
+  /// The node that holds the entries and the lock: this one, unless it is another's face.
+  Node& body() const { return *body_; }
 
+  /// Take a copy before running anything that may call user code, which may change the node.
+  /// Throws for a lazy stack, which has none of its own, so that nothing takes it for empty.
+  const Entries& entries() const {
+    if (is_lazy()) fail_lazy();
+    return body_->entries_;
+  }
   Value put(const Key& key, Value value);
   Value erase(const Key& key);
   Entries replace(Entries entries);
 
-  bool locked() const { return locked_; }
+  /// Null unless this is a lazy stack. What it points to never changes while it is held.
+  std::shared_ptr<const Members> members() const { return members_; }
+  /// Makes this a lazy stack of `members`, and drops its entries.
+  void set_members(Members members);
+  void insert_member(size_t position, TensorDict member);
+  /// Calls `action` on each member and each entry that is a node. It must not change this node.
+  void for_each_child(c10::function_ref<void(const TensorDict&)> action) const;
+
+  /// Sets the header, but for the tag, here and on all other faces.
+  void set_header(const Header& changed);
+
+  bool locked() const { return body_->locked_; }
   /// How many entries of locked nodes hold this one. Nodes have no pointers to their parents.
-  size_t locked_parents() const { return locked_parents_; }
+  size_t locked_parents() const { return body_->locked_parents_; }
   /// Sets the flag of this node alone.
   void set_locked(bool locked);
+  Placement& placement() const { return body_->placement_; }
 
   void visit(Visitor visitor) const override;
   void clear() override;
@@ -53,9 +87,19 @@ class Node : public Shared, public Pooled<Node> {
   Node(Kind kind, Header header) : header(std::move(header)), kind_(kind) {}
 
  private:
-  void count_edge(const Value& value, int change) const;
+  [[noreturn]] static void fail_lazy();
+  void count_edge(const TensorDict& child, int change) const;
+  void count_edges(int change) const;
+  void leave_faces();
 
   Entries entries_;
+  std::shared_ptr<Members> members_;
+  Placement placement_;
+  Node* body_ = this;
+  Ref<Node> owned_body_;
+  /// The ring of the faces of one body.
+  Node* next_face_ = this;
+  Node* previous_face_ = this;
   std::atomic<int> locked_parents_ = 0;
   Kind kind_ = Kind::Dense;
   bool locked_ = false;
@@ -69,6 +113,9 @@ inline TensorDict make_node(Header header, Entries&& entries = {}) {
 /// Throws the error for a `path` whose last part is not among the keys of `entries`.
 [[noreturn]] void fail_missing(const char* op, const Path& path, const Entries& entries);
 
+/// The size of batch dimension `dim` as a plain integer. Throws if it is ragged.
+int64_t length_of(const char* op, const TensorDict& td, size_t dim);
+
 inline Node& TensorDict::operator*() const {
   if (!node_) fail(ErrorKind::Runtime, "this TensorDict handle is undefined");
   return *node_;
@@ -76,7 +123,9 @@ inline Node& TensorDict::operator*() const {
 
 inline const Shape& TensorDict::batch_size() const { return (*this)->header.batch; }
 
-inline bool Value::is_nested() const { return is_node() && node_->kind() == Node::Kind::Dense; }
+inline bool Value::is_nested() const { return is_node() && node_->kind() != Node::Kind::NonTensor; }
+
+inline bool Value::is_lazy() const { return is_node() && node_->is_lazy(); }
 
 inline bool Value::is_non_tensor() const {
   return is_node() && node_->kind() == Node::Kind::NonTensor;

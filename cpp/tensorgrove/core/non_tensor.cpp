@@ -6,13 +6,16 @@ namespace tensorgrove {
 
 ObjectArray::ObjectArray(Object fill, c10::IntArrayRef sizes)
     : cells_(std::make_shared<Cells>()), layout_(Layout::contiguous(sizes)) {
+  check_sizes("non-tensor data", to_shape(sizes));
   cells_->count = layout_.numel();
   cells_->uniform = true;
   cells_->items.push_back(std::move(fill));
 }
 
 ObjectArray::ObjectArray(std::vector<Object> items, c10::IntArrayRef sizes)
-    : cells_(std::make_shared<Cells>()), layout_(Layout::contiguous(sizes)) {
+    : cells_(std::make_shared<Cells>()),
+      layout_(Layout::contiguous(sizes)),
+      listed_(DimSet::first(sizes.size())) {
   check_sizes("non-tensor data", to_shape(sizes));
   cells_->count = layout_.numel();
   if (std::cmp_not_equal(items.size(), cells_->count)) {
@@ -64,6 +67,7 @@ void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items)
     cells_->uniform = false;
     replaced.push_back(fill);
   }
+  cells_->written = true;
   for (size_t i = 0; i < positions.size(); ++i) {
     replaced.push_back(
         std::exchange(cells_->items.at(positions[i]), items[items.size() == 1 ? 0 : i]));
@@ -75,6 +79,7 @@ void ObjectArray::fill(const Object& value) const {
     return write(positions(), value);
   const std::vector<Object> replaced = std::exchange(cells_->items, {value});
   cells_->uniform = true;
+  cells_->written = false;
 }
 
 void ObjectArray::visit(Visitor visitor) const {

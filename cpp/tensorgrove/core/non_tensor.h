@@ -7,6 +7,30 @@
 
 namespace tensorgrove {
 
+/// A set of dimensions. Those past the 64th, which no tensor has, count as one.
+class DimSet {
+ public:
+  DimSet() = default;
+  /// The first `rank` dimensions.
+  static DimSet first(size_t rank) { return DimSet(rank < 64 ? bit(rank) - 1 : UINT64_MAX); }
+
+  bool empty() const { return bits_ == 0; }
+  bool has(size_t dim) const { return (bits_ & bit(dim)) != 0; }
+  bool meets(DimSet other) const { return (bits_ & other.bits_) != 0; }
+  DimSet operator|(DimSet other) const { return DimSet(bits_ | other.bits_); }
+  void add(size_t dim) { bits_ |= bit(dim); }
+  /// The dimensions from `from` on, renumbered to start at `to`.
+  DimSet moved(size_t from, size_t to) const {
+    return from < 64 && to < 64 ? DimSet((bits_ >> from) << to) : *this;
+  }
+  DimSet below(size_t dim) const { return DimSet(bits_ & first(dim).bits_); }
+
+ private:
+  explicit DimSet(uint64_t bits) : bits_(bits) {}
+  static uint64_t bit(size_t dim) { return uint64_t{1} << std::min<size_t>(dim, 63); }
+  uint64_t bits_ = 0;
+};
+
 /// A strided array of objects. It follows the rules of a tensor: views share cells and see each
 /// other's writes. That is what keeps a row's text with its row through every operation.
 class ObjectArray {
@@ -18,7 +42,13 @@ class ObjectArray {
 
   const Layout& layout() const { return layout_; }
   /// The same cells seen through `layout`, which must be derived from this array's.
-  ObjectArray view(Layout layout) const { return {cells_, std::move(layout)}; }
+  ObjectArray view(Layout layout, DimSet listed) const {
+    return {cells_, std::move(layout), listed};
+  }
+  /// The dimensions along which elements may differ. With none, the array reads as one value. So
+  /// a row of stacked containers gives back the one value that its container had.
+  DimSet listed() const { return cells_->written ? DimSet::first(layout_.sizes.size()) : listed_; }
+  ObjectArray listing(DimSet listed) const { return view(layout_, listed); }
   /// Whether one object stands for all elements.
   bool is_uniform() const { return cells_->uniform; }
   /// The first element, or the object that stands for all.
@@ -41,14 +71,16 @@ class ObjectArray {
   struct Cells {
     int64_t count = 0;
     bool uniform = false;
+    bool written = false;
     std::vector<Object> items;
     Tensor iota;
   };
-  ObjectArray(std::shared_ptr<Cells> cells, Layout layout)
-      : cells_(std::move(cells)), layout_(std::move(layout)) {}
+  ObjectArray(std::shared_ptr<Cells> cells, Layout layout, DimSet listed)
+      : cells_(std::move(cells)), layout_(std::move(layout)), listed_(listed) {}
 
   std::shared_ptr<Cells> cells_;
   Layout layout_;
+  DimSet listed_;
 };
 
 /// A leaf that holds one object for each element of its batch. It is a node, so that it has a
@@ -59,7 +91,7 @@ class NonTensorNode final : public Node {
       : Node(Kind::NonTensor, std::move(header)), array_(std::move(array)) {}
 
   /// Whether elements may differ, as opposed to one object standing for the whole batch.
-  bool is_stack() const { return !array_.is_uniform() && !header.batch.empty(); }
+  bool is_stack() const { return !array_.listed().empty() && !header.batch.empty(); }
   /// Whether the array has the batch's shape. It has not while the batch size is symbolic.
   bool has_layout() const {
     return concrete(header.batch) == c10::IntArrayRef(array_.layout().sizes);

@@ -1,11 +1,16 @@
 #include "tensorgrove/core/object.h"
 
+#include "tensorgrove/core/schema.h"
+
 namespace tensorgrove {
 namespace {
 
 struct Text : Shared {
-  explicit Text(std::string value) : value(std::move(value)) {}
+  explicit Text(std::string value, std::unique_ptr<const Schema> schema = nullptr)
+      : value(std::move(value)), schema(std::move(schema)) {}
   const std::string value;
+  /// Set if the text is the name of a tensorclass.
+  const std::unique_ptr<const Schema> schema;
 };
 
 Text* as_text(void* pointer) { return static_cast<Text*>(pointer); }
@@ -17,12 +22,19 @@ constexpr Object::Ops kTextOps{
     .copy = [](void* self) -> void* { return new Text(as_text(self)->value); },
     .text = [](void* self) { return as_text(self)->value; },
     .type_name = [](void*) { return std::string("str"); },
+    .class_name = [](void* self) { return as_text(self)->value; },
+    .schema = [](void* self) { return as_text(self)->schema.get(); },
     .hosted = false,
 };
 
 }  // namespace
 
 Object::Object(std::string text) : pointer_(new Text(std::move(text))), ops_(&kTextOps) {}
+
+Object make_tensorclass(std::string name, std::vector<Key> fields) {
+  auto schema = std::make_unique<const Schema>(Schema{.fields = std::move(fields), .closed = true});
+  return {new Text(std::move(name), std::move(schema)), &kTextOps};
+}
 
 bool Object::equals(const Object& other) const {
   if (is(other)) return true;

@@ -9,6 +9,8 @@
 
 namespace tensorgrove {
 
+struct Schema;
+
 /// An owning reference to a value that is no tensor: text from C++, or any object of the host
 /// language. The default is "none".
 class Object {
@@ -22,6 +24,9 @@ class Object {
     void* (*copy)(void*);
     std::string (*text)(void*);
     std::string (*type_name)(void*);
+    /// For a class: its name, and its schema or null.
+    std::string (*class_name)(void*);
+    const Schema* (*schema)(void*);
     /// Whether the pointers are host objects, which its cycle collector must hear of.
     bool hosted;
   };
@@ -54,6 +59,9 @@ class Object {
   /// The value as Python's `str` would print it.
   std::string text() const;
   std::string type_name() const;
+  /// The name of the class that this is.
+  std::string class_name() const { return ops_ != nullptr ? ops_->class_name(pointer_) : ""; }
+  const Schema* schema() const { return ops_ != nullptr ? ops_->schema(pointer_) : nullptr; }
 
   void visit(Visitor visitor) const {
     if (void* pointer = hosted()) visitor(pointer);

@@ -86,6 +86,20 @@ Names Names::with_head(size_t old_rank, const Names& head, size_t new_rank) cons
   return Names(std::move(names));
 }
 
+Names Names::with_dim(size_t dim, Name name) const {
+  if (empty() && !name) return {};
+  std::vector<Name> names = list(std::max(dim, empty() ? 0 : names_->size()));
+  names.insert(names.begin() + dim, std::move(name));
+  return Names(std::move(names));
+}
+
+Names Names::without_dim(size_t dim) const {
+  if (empty() || dim >= names_->size()) return *this;
+  std::vector<Name> names = *names_;
+  names.erase(names.begin() + dim);
+  return Names(std::move(names));
+}
+
 bool Names::agrees(const Names& other, size_t rank) const {
   return names_ == other.names_ || list(rank) == other.list(rank);
 }

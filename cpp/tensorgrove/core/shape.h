@@ -4,6 +4,7 @@
 #include <c10/core/ScalarType.h>
 #include <c10/core/SymIntArrayRef.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,6 +19,14 @@ using c10::SymInt;
 /// A batch size. Its sizes are symbolic while torch traces a program.
 using Shape = c10::SymDimVector;
 using ShapeRef = c10::SymIntArrayRef;
+
+/// The size of a dimension along which the members of a lazy stack, or jagged rows, differ.
+inline constexpr int64_t kRagged = -1;
+
+inline bool is_ragged(const SymInt& size) { return size.maybe_as_int() == kRagged; }
+inline bool is_ragged(ShapeRef shape) {
+  return std::ranges::any_of(shape, [](const SymInt& size) { return is_ragged(size); });
+}
 
 inline bool starts_with(ShapeRef shape, ShapeRef prefix) {
   if (shape.size() < prefix.size()) return false;
@@ -37,6 +46,11 @@ inline Shape concat(ShapeRef head, ShapeRef tail) {
   Shape shape = to_shape(head);
   shape.append(tail.begin(), tail.end());
   return shape;
+}
+
+/// `shape` without its dimension `dim`.
+inline Shape without_dim(ShapeRef shape, size_t dim) {
+  return concat(shape.slice(0, dim), shape.slice(dim + 1));
 }
 
 /// The sizes as plain integers, or nothing if one is symbolic.
@@ -78,6 +92,9 @@ class Names {
   std::vector<Name> list(size_t rank) const;
   /// These names with the first `old_rank` replaced by the `new_rank` names of `head`.
   Names with_head(size_t old_rank, const Names& head, size_t new_rank) const;
+  /// These names with a dimension added before `dim`, or with that one removed.
+  Names with_dim(size_t dim, Name name) const;
+  Names without_dim(size_t dim) const;
   /// Whether the first `rank` names are those of `other`.
   bool agrees(const Names& other, size_t rank) const;
 

@@ -28,9 +28,13 @@ class TensorDict {
   /// The number of batch dimensions.
   size_t dim() const { return batch_size().size(); }
 
-  /// The entry at `path`, or null. The pointer is valid until the container changes.
+  /// The entry at `path`, or null. The pointer is valid until the container changes. Throws if the
+  /// path runs through a lazy stack, whose entries exist only when they are read.
   const Value* find(PathRef path) const;
-  bool contains(const Path& path) const { return find(path) != nullptr; }
+
+  // These read through lazy stacks, and so are defined in ops/lookup.cpp.
+
+  bool contains(const Path& path) const;
   /// The entry at `path`, undefined if there is none. Throws if the path runs through a leaf.
   Value get(const Path& path) const;
   /// The entry at `path`. Throws if there is none, suggesting the nearest key.
@@ -57,6 +61,7 @@ class Value {
   bool is_node() const { return node_.defined(); }
   /// Whether it is a nested container.
   bool is_nested() const;
+  bool is_lazy() const;
   bool is_non_tensor() const;
   bool is(const Value& other) const {
     return tensor_.is_same(other.tensor_) && node_.is(other.node_);

@@ -34,6 +34,8 @@ struct BatchView {
   /// with the source's sizes, which happens when it was resized in place.
   bool apply(c10::IntArrayRef sizes, c10::IntArrayRef strides, int64_t offset, Layout& view) const;
 
+  /// Whether non-tensor data comes to list a value for each position of a new dimension.
+  bool lists_new_dims = false;
   Shape source;
   Shape starts;
   c10::SmallVector<Dim, 5> dims;

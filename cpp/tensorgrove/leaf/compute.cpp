@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/jagged.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -90,7 +91,19 @@ Tensor detach(const Router& router, const Tensor& tensor) {
 Tensor to(const Router& router, const Tensor& tensor, const Destination& destination) {
   const at::Device device = destination.device.value_or(tensor.device());
   const at::ScalarType dtype = destination.dtype.value_or(tensor.scalar_type());
-  if (device == tensor.device() && dtype == tensor.scalar_type()) return tensor;
+  if (const auto format = destination.memory_format) {
+    const bool applies = tensor.dim() == (format == at::MemoryFormat::ChannelsLast3d ? 5 : 4) ||
+                         (format == at::MemoryFormat::Contiguous && tensor.dim() == 5);
+    const Tensor moved =
+        to(router, tensor,
+           {.device = device, .dtype = dtype, .non_blocking = destination.non_blocking});
+    if (!applies || format == at::MemoryFormat::Preserve) return moved;
+    return router.hosted(moved) ? call_host("contiguous", {moved}, {{"memory_format", *format}})
+                                : moved.contiguous(*format);
+  }
+  // A container may say "cpu:1", but a tensor never does.
+  const bool stays = device == tensor.device() || (device.is_cpu() && tensor.is_cpu());
+  if (stays && dtype == tensor.scalar_type()) return tensor;
   if (router.hosted(tensor))
     return call_host("to", {tensor, device, dtype, destination.non_blocking});
   return tensor.to(device, dtype, destination.non_blocking);
@@ -111,19 +124,23 @@ Tensor zeros(const Router& router, c10::IntArrayRef sizes, at::ScalarType dtype,
 }
 
 ObjectArray copy(const ObjectArray& array) {
-  if (array.is_uniform()) return {array.front(), array.layout().sizes};
-  return {array.items(), array.layout().sizes};
+  const c10::IntArrayRef sizes = array.layout().sizes;
+  if (array.is_uniform() || array.listed().empty())
+    return ObjectArray(array.front(), sizes).listing(array.listed());
+  return ObjectArray(array.items(), sizes).listing(array.listed());
 }
 
 ObjectArray clone(const ObjectArray& array) {
-  if (array.is_uniform()) return {array.front().deep_copy(), array.layout().sizes};
+  const c10::IntArrayRef sizes = array.layout().sizes;
+  if (array.listed().empty()) return {array.front().deep_copy(), sizes};
   std::vector<Object> items = array.items();
   for (Object& item : items) item = item.deep_copy();
-  return {std::move(items), array.layout().sizes};
+  return ObjectArray(std::move(items), sizes).listing(array.listed());
 }
 
 Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining joining) {
   if (joins_directly(router, parts, dim, joining)) return join_directly(parts, dim, joining);
+  if (joining == Joining::Cat && dim == 0 && parts.front().is_nested()) return cat_rows(parts);
   const auto along = static_cast<int64_t>(dim);
   if (std::ranges::any_of(parts, [&](const Tensor& part) { return router.hosted(part); })) {
     return call_host(joining == Joining::Stack ? "stack" : "cat", {parts, SymInt(along)});
@@ -135,12 +152,11 @@ ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining) 
   const Joined joined = joined_shape(parts, dim, joining, [](const ObjectArray& part) {
     return c10::IntArrayRef(part.layout().sizes);
   });
-  const Object first = parts.front().front();
-  const auto repeats_first = [&](const ObjectArray& part) {
-    return part.is_uniform() && part.front().equals(first);
-  };
-  if (joining == Joining::Cat && std::ranges::all_of(parts, repeats_first))
-    return {first, joined.sizes};
+  if (joining == Joining::Cat && are_one_value(parts)) return {parts.front().front(), joined.sizes};
+  DimSet listed;
+  for (const ObjectArray& part : parts) listed = listed | part.listed();
+  if (joining == Joining::Stack) listed = listed.below(dim) | listed.moved(dim, dim + 1);
+  listed.add(dim);
 
   std::vector<std::vector<Object>> sources;
   sources.reserve(parts.size());
@@ -153,21 +169,14 @@ ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining) 
                 std::back_inserter(items));
     }
   }
-  return {std::move(items), joined.sizes};
+  return ObjectArray(std::move(items), joined.sizes).listing(listed);
 }
 
-Tensor compare(const Router& router, const Tensor& tensor, const Operand& other,
-               Comparison comparison) {
-  const auto* other_tensor = std::get_if<Tensor>(&other);
-  const bool hosted =
-      router.hosted(tensor) || (other_tensor != nullptr && router.hosted(*other_tensor));
-  const bool equal = comparison == Comparison::Equal;
-  return std::visit(
-      [&](const auto& operand) {
-        if (hosted) return call_host(equal ? "eq" : "ne", {tensor, operand});
-        return equal ? tensor.eq(operand) : tensor.ne(operand);
-      },
-      other);
+bool are_one_value(c10::ArrayRef<ObjectArray> arrays) {
+  const Object first = arrays.front().front();
+  return std::ranges::all_of(arrays, [&](const ObjectArray& array) {
+    return array.listed().empty() && array.front().equals(first);
+  });
 }
 
 Tensor compare(const ObjectArray& array, const ObjectArray& other, Comparison comparison) {
@@ -196,13 +205,6 @@ bool holds(const Router& router, const Tensor& tensor, Quantifier quantifier) {
   const auto is_set = [](std::byte flag) { return flag != std::byte{0}; };
   return all ? std::all_of(flags, flags + tensor.numel(), is_set)
              : std::any_of(flags, flags + tensor.numel(), is_set);
-}
-
-Tensor holds(const Router& router, const Tensor& tensor, size_t dim, Quantifier quantifier) {
-  const bool all = quantifier == Quantifier::All;
-  const auto along = static_cast<int64_t>(dim);
-  if (router.hosted(tensor)) return call_host(all ? "all" : "any", {tensor, SymInt(along)});
-  return all ? tensor.all(along) : tensor.any(along);
 }
 
 }  // namespace tensorgrove::leaf

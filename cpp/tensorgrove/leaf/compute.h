@@ -1,7 +1,5 @@
 #pragma once
 
-#include <variant>
-
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/leaf/route.h"
 
@@ -13,6 +11,8 @@ struct Destination {
   std::optional<at::Device> device;
   std::optional<at::ScalarType> dtype;
   bool non_blocking = false;
+  /// For tensors that have the rank which the format is for.
+  std::optional<at::MemoryFormat> memory_format;
 };
 
 Tensor clone(const Router& router, const Tensor& tensor);
@@ -37,12 +37,11 @@ enum class Joining : uint8_t { Stack, Cat };
 Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining joining);
 /// The same for arrays whose shapes are known to agree.
 ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining);
+/// Whether each array is one value, and those are equal.
+bool are_one_value(c10::ArrayRef<ObjectArray> arrays);
 
 enum class Comparison : uint8_t { Equal, NotEqual };
-using Operand = std::variant<Tensor, at::Scalar>;
 
-Tensor compare(const Router& router, const Tensor& tensor, const Operand& other,
-               Comparison comparison);
 /// Compares element by element. `other` has the same shape, or is uniform.
 Tensor compare(const ObjectArray& array, const ObjectArray& other, Comparison comparison);
 
@@ -50,7 +49,5 @@ enum class Quantifier : uint8_t { All, Any };
 
 /// Whether all, or any, of the elements are non-zero.
 bool holds(const Router& router, const Tensor& tensor, Quantifier quantifier);
-/// The same along one dimension.
-Tensor holds(const Router& router, const Tensor& tensor, size_t dim, Quantifier quantifier);
 
 }  // namespace tensorgrove::leaf

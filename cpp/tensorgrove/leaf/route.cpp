@@ -1,6 +1,7 @@
 #include "tensorgrove/leaf/route.h"
 
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <atomic>
@@ -50,10 +51,27 @@ Route Router::route(const Tensor& tensor) const {
 
 bool Router::readable(const Tensor& tensor) const { return !watched_ && is_cpu_memory(tensor); }
 
-Tensor call_host(const char* name, c10::ArrayRef<HostArg> args) {
-  Tensor result = host.call(name, args);
-  if (!result.defined()) fail(ErrorKind::Type, name, ": a tensor subclass did not return a tensor");
-  return result;
+bool Router::fuses(const Tensor& tensor) const {
+  // One autograd node for all leaves would tie their backward passes together.
+  const bool is_recorded = tensor.requires_grad() && c10::GradMode::is_enabled();
+  if (watched_ || is_recorded || hosted(tensor) || tensor.is_nested()) return false;
+  return tensor.layout() == at::kStrided && !tensor._fw_grad(0).defined() &&
+         (tensor.is_cuda() || (!direct_route() && is_cpu_memory(tensor) && !c10::isReducedFloatingType(tensor.scalar_type())));
+}
+
+Tensor call_host(const char* name, c10::ArrayRef<HostArg> args, c10::ArrayRef<Keyword> keywords) {
+  Tensors results = host.call(name, args, keywords);
+  if (results.empty()) fail(ErrorKind::Type, name, ": a tensor subclass did not return a tensor");
+  return std::move(results.front());
+}
+
+bool is_unbatched(const Tensor& tensor) {
+  void* wrapper = wrapper_of(tensor);
+  return wrapper != nullptr && host.is_unbatched != nullptr && host.is_unbatched(wrapper);
+}
+
+Tensor standing_for(const Tensor& tensor, ShapeRef batch) {
+  return is_unbatched(tensor) ? call_host("_with_batch_size", {tensor, batch}) : tensor;
 }
 
 }  // namespace leaf

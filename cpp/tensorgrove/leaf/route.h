@@ -3,6 +3,7 @@
 #include "tensorgrove/core/error.h"
 #include "tensorgrove/core/host.h"
 #include "tensorgrove/core/key.h"
+#include "tensorgrove/core/shape.h"
 
 namespace tensorgrove {
 
@@ -31,6 +32,9 @@ class Router {
   Route route(const Tensor& tensor) const;
   bool direct(const Tensor& tensor) const { return direct_ && route(tensor) == Route::Direct; }
   bool hosted(const Tensor& tensor) const;
+  /// Whether many such tensors should share one fused operator. That pays on an accelerator. With
+  /// the direct route off it is done on the CPU too, so that it is tested everywhere.
+  bool fuses(const Tensor& tensor) const;
   /// Whether plain CPU tensors may be made by hand.
   bool can_allocate() const { return direct_; }
   /// Whether the tensor's values may be read from memory, whatever the switch says.
@@ -43,7 +47,13 @@ class Router {
 };
 
 /// Runs an operation that returns one tensor on the host.
-Tensor call_host(const char* name, c10::ArrayRef<HostArg> args);
+Tensor call_host(const char* name, c10::ArrayRef<HostArg> args,
+                 c10::ArrayRef<Keyword> keywords = {});
+
+/// Whether the tensor is one value for a whole batch, which shape operations pass over.
+bool is_unbatched(const Tensor& tensor);
+/// The same data, knowing that it stands for a batch of size `batch`. Other tensors are unchanged.
+Tensor standing_for(const Tensor& tensor, ShapeRef batch);
 
 /// Runs `action`. If ATen throws, adds the operation and the key to its message.
 template <class Action>

@@ -11,10 +11,6 @@
 namespace tensorgrove::leaf {
 namespace {
 
-bool is_mask(const Tensor& tensor) {
-  return tensor.scalar_type() == at::kBool || tensor.scalar_type() == at::kByte;
-}
-
 size_t dims_of(const IndexItem& item) {
   if (const auto* tensor = std::get_if<Tensor>(&item)) {
     if (!tensor->defined() || !c10::isIntegralType(tensor->scalar_type(), /*includeBool=*/true)) {
@@ -57,6 +53,20 @@ size_t dims_taken(IndexRef index) {
   return taken;
 }
 
+Index spelled_out(ShapeRef batch, IndexRef index) {
+  size_t spare = spare_dims(batch, index);
+  Index items;
+  for (const IndexItem& item : index) {
+    if (std::holds_alternative<Ellipsis>(item)) {
+      items.append(std::exchange(spare, 0), Slice());
+    } else {
+      items.push_back(item);
+    }
+  }
+  items.append(spare, Slice());
+  return items;
+}
+
 Selection::Selection(const Router& router, ShapeRef batch, IndexRef index) : view_(batch) {
   size_t spare = spare_dims(batch, index);
   size_t dim = 0;
@@ -94,6 +104,8 @@ void Selection::add_slice(size_t dim, const Slice& slice) {
   if (slice.step <= 0) fail(ErrorKind::Value, "a slice's step must be positive, got ", slice.step);
   if (!slice.start && !slice.stop && slice.step == 1) return view_.keep(dim, dim + 1);
   const SymInt& size = view_.source[dim];
+  if (is_ragged(size))
+    fail(ErrorKind::Index, "dimension ", dim, " is ragged, and cannot be sliced");
   const SymInt start = slice.start ? clamp_bound(*slice.start, size) : 0;
   const SymInt stop = slice.stop ? clamp_bound(*slice.stop, size) : size;
   SymInt length = stop > start ? stop - start : 0;

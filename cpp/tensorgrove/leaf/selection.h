@@ -8,6 +8,13 @@ namespace tensorgrove::leaf {
 /// How many dimensions the items of `index` stand for, not counting an ellipsis.
 size_t dims_taken(IndexRef index);
 
+inline bool is_mask(const Tensor& tensor) {
+  return tensor.scalar_type() == at::kBool || tensor.scalar_type() == at::kByte;
+}
+
+/// `index` with one item for each dimension of `batch`, and so no ellipsis.
+Index spelled_out(ShapeRef batch, IndexRef index);
+
 /// An index, checked and resolved against a batch size once for all leaves. As in torch, its
 /// integers and slices make a view, which its tensors then index.
 class Selection {
@@ -26,6 +33,8 @@ class Selection {
     return has_rows_ ? tensors_.front().const_data_ptr<int64_t>() : nullptr;
   }
   const Shape& batch() const { return batch_; }
+  /// For each dimension of the result, the view's dimension that it runs along, or kNew.
+  c10::IntArrayRef origins() const { return origins_; }
   Names names(const Names& source_names) const;
 
  private:
@@ -39,7 +48,6 @@ class Selection {
   BatchView view_;
   c10::SmallVector<Tensor, 2> tensors_;
   Shape batch_;
-  /// For each result dimension, the view's dimension whose name it keeps, or kNew.
   c10::SmallVector<int64_t, 5> origins_;
   bool has_rows_ = false;
 };

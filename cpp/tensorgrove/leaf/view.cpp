@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/jagged.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -16,9 +17,17 @@ class ViewChain {
   ViewChain(Tensor tensor, bool hosted) : tensor_(std::move(tensor)), hosted_(hosted) {}
 
   void select(int64_t dim, const SymInt& position) {
+    if (dim == 0 && tensor_.is_nested() && hosted_) {
+      tensor_ = jagged_row(tensor_, position.guard_int(__FILE__, __LINE__));
+      return;
+    }
     tensor_ = hosted_ ? item_at(dim, position) : tensor_.select_symint(dim, position);
   }
   void slice(int64_t dim, const Slice& range) {
+    if (dim == 0 && tensor_.is_nested()) {
+      tensor_ = slice_rows(tensor_, range);
+      return;
+    }
     tensor_ = hosted_ ? item_at(dim, range)
                       : tensor_.slice_symint(dim, range.start, range.stop, range.step);
   }
@@ -101,6 +110,28 @@ Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
   return result;
 }
 
+c10::DimVector taken_sizes(const ObjectArray& array, const Selection& selection) {
+  c10::DimVector sizes = pinned(selection.batch());
+  const c10::DimVector& whole = array.layout().sizes;
+  sizes.append(whole.begin() + selection.view().source.size(), whole.end());
+  return sizes;
+}
+
+/// The listed dimensions once the selection's tensors have indexed a view that lists `viewed`.
+DimSet listed_after(DimSet viewed, const Selection& selection) {
+  DimSet indexed;
+  for (size_t at = 0; at < selection.tensors().size(); ++at) {
+    if (selection.tensors()[at].defined()) indexed.add(at);
+  }
+  const c10::IntArrayRef origins = selection.origins();
+  DimSet listed = viewed.moved(selection.view().dims.size(), origins.size());
+  for (size_t at = 0; at < origins.size(); ++at) {
+    if (origins[at] == BatchView::kNew ? viewed.meets(indexed) : viewed.has(origins[at]))
+      listed.add(at);
+  }
+  return listed;
+}
+
 }  // namespace
 
 Tensor view(const Router& router, const Tensor& tensor, const BatchView& batch_view) {
@@ -118,7 +149,16 @@ ObjectArray view(const ObjectArray& array, const BatchView& batch_view) {
     fail(ErrorKind::Runtime, "non-tensor data of shape ", c10::IntArrayRef(whole.sizes),
          " does not start with the batch size ", ShapeRef(batch_view.source));
   }
-  return array.view(std::move(layout));
+  const DimSet before = array.listed();
+  DimSet listed = before.moved(batch_view.source.size(), batch_view.dims.size());
+  for (size_t at = 0; at < batch_view.dims.size(); ++at) {
+    const BatchView::Dim& dim = batch_view.dims[at];
+    const bool is_new = dim.source == BatchView::kNew;
+    if ((!is_new && before.has(dim.source)) ||
+        ((is_new || dim.step == 0) && batch_view.lists_new_dims))
+      listed.add(at);
+  }
+  return array.view(std::move(layout), listed);
 }
 
 c10::List<std::optional<Tensor>> aten_indices(const Selection& selection) {
@@ -144,6 +184,8 @@ Tensor take(const Router& router, const Tensor& tensor, const Selection& selecti
     if (Tensor rows = gather_directly(tensor, selection); rows.defined()) return rows;
   }
   const Tensor viewed = view_by_operators({tensor, route == Route::Host}, selection.view());
+  if (viewed.is_nested() && selection.tensors().size() == 1 && selection.tensors()[0].dim() == 1)
+    return take_rows(viewed, selection.tensors()[0]);
   if (route == Route::Host)
     return call_host("__getitem__", {viewed, IndexRef(host_indices(selection))});
   return viewed.index(aten_indices(selection));
@@ -166,15 +208,13 @@ Tensor positions(const ObjectArray& array, const Selection& selection) {
 
 ObjectArray take(const ObjectArray& array, const Selection& selection) {
   if (selection.is_basic()) return view(array, selection.view());
-  if (array.is_uniform()) {
-    c10::DimVector sizes = pinned(selection.batch());
-    const c10::DimVector& whole = array.layout().sizes;
-    sizes.append(whole.begin() + selection.view().source.size(), whole.end());
-    return {array.front(), sizes};
-  }
+  if (array.listed().empty()) return {array.front(), taken_sizes(array, selection)};
+  const DimSet listed = listed_after(view(array, selection.view()).listed(), selection);
+  if (array.is_uniform())
+    return ObjectArray(array.front(), taken_sizes(array, selection)).listing(listed);
   const Tensor cells = positions(array, selection);
-  return {array.read({cells.const_data_ptr<int64_t>(), static_cast<size_t>(cells.numel())}),
-          cells.sizes()};
+  const c10::IntArrayRef picked(cells.const_data_ptr<int64_t>(), cells.numel());
+  return ObjectArray(array.read(picked), cells.sizes()).listing(listed);
 }
 
 Tensor reshape(const Router& router, const Tensor& tensor, size_t rank, ShapeRef batch,
@@ -199,16 +239,20 @@ ObjectArray reshape(const ObjectArray& array, size_t rank, ShapeRef batch) {
   const Layout& old = array.layout();
   c10::DimVector sizes = pinned(batch);
   sizes.append(old.sizes.begin() + rank, old.sizes.end());
+  DimSet listed = array.listed().moved(rank, batch.size());
+  if (!array.listed().below(rank).empty()) listed = listed | DimSet::first(batch.size());
   if (auto strides = at::detail::computeStride(old.sizes, old.strides, sizes)) {
-    return array.view({.sizes = sizes, .strides = std::move(*strides), .offset = old.offset});
+    return array.view({.sizes = sizes, .strides = std::move(*strides), .offset = old.offset},
+                      listed);
   }
-  if (array.is_uniform()) return {array.front(), sizes};
-  return {array.items(), sizes};
+  return (array.is_uniform() ? ObjectArray(array.front(), sizes)
+                             : ObjectArray(array.items(), sizes))
+      .listing(listed);
 }
 
 std::vector<Tensor> cut(const Router& router, const Tensor& tensor, size_t dim,
                         c10::ArrayRef<BatchView> pieces) {
-  if (!pieces.empty() && tensor.requires_grad() && !router.hosted(tensor)) {
+  if (!pieces.empty() && tensor.requires_grad() && !router.hosted(tensor) && !tensor.is_nested()) {
     const auto along = static_cast<int64_t>(dim);
     if (pieces[0].dims.size() < pieces[0].source.size()) return tensor.unbind(along);
     Shape sizes;
@@ -219,6 +263,30 @@ std::vector<Tensor> cut(const Router& router, const Tensor& tensor, size_t dim,
   views.reserve(pieces.size());
   for (const BatchView& piece : pieces) views.push_back(view(router, tensor, piece));
   return views;
+}
+
+std::vector<BatchView> positions_along(ShapeRef batch, size_t dim) {
+  if (is_ragged(batch[dim]))
+    fail(ErrorKind::Runtime, "dimension ", dim, " of ", batch, " has no one length");
+  BatchView first(batch);
+  first.keep(0, dim);
+  first.keep(dim + 1, batch.size());
+  std::vector<BatchView> pieces(batch[dim].guard_int(__FILE__, __LINE__), first);
+  for (size_t at = 0; at < pieces.size(); ++at) pieces[at].starts[dim] = static_cast<int64_t>(at);
+  return pieces;
+}
+
+std::vector<Tensor> unbind(const Router& router, const Tensor& tensor, size_t dim) {
+  return cut(router, tensor, dim,
+             positions_along(ShapeRef(shape_of(tensor)).slice(0, dim + 1), dim));
+}
+
+Tensor aligned(const Router& router, const Tensor& tensor, int64_t rank) {
+  if (tensor.dim() >= rank) return tensor;
+  BatchView longer(tensor.sym_sizes());
+  longer.keep(0, tensor.dim());
+  longer.dims.resize(rank, {.size = 1});
+  return view(router, tensor, longer);
 }
 
 }  // namespace tensorgrove::leaf

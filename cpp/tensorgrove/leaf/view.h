@@ -29,6 +29,15 @@ ObjectArray reshape(const ObjectArray& array, size_t rank, ShapeRef batch);
 std::vector<Tensor> cut(const Router& router, const Tensor& tensor, size_t dim,
                         c10::ArrayRef<BatchView> pieces);
 
+/// A view for each position along `dim`.
+std::vector<Tensor> unbind(const Router& router, const Tensor& tensor, size_t dim);
+
+/// The pieces that `unbind` cuts a batch of size `batch` into.
+std::vector<BatchView> positions_along(ShapeRef batch, size_t dim);
+
+/// `tensor` with trailing dimensions of size one, so that it lines up with a leaf of rank `rank`.
+Tensor aligned(const Router& router, const Tensor& tensor, int64_t rank);
+
 /// The selection's tensors in the form that ATen takes, and that the host takes.
 c10::List<std::optional<Tensor>> aten_indices(const Selection& selection);
 Index host_indices(const Selection& selection);

@@ -1,6 +1,7 @@
 #include "tensorgrove/leaf/writes.h"
 
 #include <ATen/core/List.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
@@ -8,26 +9,11 @@
 
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
 
 namespace tensorgrove::leaf {
 namespace {
-
-/// The addresses that a tensor's storage covers. Where those are unknown, its identity stands in.
-struct Extent {
-  uintptr_t begin = 0;
-  uintptr_t end = 0;
-};
-
-Extent extent_of(const Tensor& tensor) {
-  if (!tensor.has_storage()) return {};
-  if (is_cpu_memory(tensor)) {
-    const auto begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
-    return {.begin = begin, .end = begin + tensor.storage().nbytes()};
-  }
-  const auto identity = reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
-  return {.begin = identity, .end = identity + 1};
-}
 
 bool has_known_strides(const Tensor& tensor) {
   return tensor.layout() == at::kStrided && !tensor.is_nested() &&
@@ -40,6 +26,47 @@ std::vector<int64_t> to_vector(const Tensor& positions) {
 }
 
 }  // namespace
+
+Footprint::Extent Footprint::extent_of(const Tensor& tensor) {
+  if (!tensor.has_storage()) return {};
+  if (is_cpu_memory(tensor)) {
+    const auto begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
+    return {.begin = begin, .end = begin + tensor.storage().nbytes()};
+  }
+  const auto identity = reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
+  return {.begin = identity, .end = identity + 1};
+}
+
+void Footprint::add(const Tensor& tensor) { extents_.push_back(extent_of(tensor)); }
+
+bool Footprint::touches(const Tensor& tensor) {
+  if (!std::exchange(is_sorted_, true)) {
+    std::ranges::sort(extents_, {}, &Extent::begin);
+    for (size_t i = 1; i < extents_.size(); ++i)
+      extents_[i].end = std::max(extents_[i].end, extents_[i - 1].end);
+  }
+  const Extent own = extent_of(tensor);
+  const Extent* past = std::ranges::lower_bound(extents_, own.end, {}, &Extent::begin);
+  return past != extents_.begin() && (past - 1)->end > own.begin;
+}
+
+bool is_same_view(const Tensor& a, const Tensor& b) {
+  if (a.is_same(b)) return true;
+  if (a.is_nested() || b.is_nested() || !a.has_storage() || !b.has_storage() || !a.is_alias_of(b))
+    return false;
+  if (a.dtype() != b.dtype() || a.sym_storage_offset() != b.sym_storage_offset() ||
+      !same_shape(a.sym_sizes(), b.sym_sizes()))
+    return false;
+  for (int64_t dim = 0; dim < a.dim(); ++dim) {
+    if (a.sym_size(dim) != 1 && a.sym_stride(dim) != b.sym_stride(dim)) return false;
+  }
+  return true;
+}
+
+bool overlaps_itself(const Tensor& tensor) {
+  return has_known_strides(tensor) && !tensor.is_contiguous() &&
+         layout_of(tensor).overlaps_itself();
+}
 
 Shape Writes::written_shape(const Trail& trail, ShapeRef target) const {
   if (selection_ == nullptr) return to_shape(target);
@@ -62,6 +89,7 @@ void Writes::check_no_overlap(const Trail& trail, const Layout& target) const {
 }
 
 void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source) {
+  if (target.is_nested()) return add_rows(trail, target, source);
   const Shape shape = written_shape(trail, target.sym_sizes());
   if (!broadcasts_to(source.sym_sizes(), shape)) {
     fail(selection_ == nullptr ? ErrorKind::InPlace : ErrorKind::Runtime, op_, ": entry ", trail,
@@ -71,7 +99,8 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
   if (has_known_strides(target) && !target.is_contiguous())
     check_no_overlap(trail, layout_of(target));
   if (router_.direct(target) && router_.direct(source) && target.dtype() == source.dtype()) {
-    tensors_.push_back({.target = target, .source = source, .direct = true});
+    tensors_.push_back(
+        {.target = target, .source = source, .selection = selection_, .direct = true});
     return;
   }
   naming_entry(op_, trail, [&] {
@@ -81,7 +110,8 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
     TORCH_CHECK(selection_ == nullptr || !target.is_sparse(),
                 "cannot write into part of a sparse tensor");
     Tensor cast = to(router_, source, {.device = target.device(), .dtype = target.scalar_type()});
-    tensors_.push_back({.target = target, .source = std::move(cast), .direct = false});
+    tensors_.push_back(
+        {.target = target, .source = std::move(cast), .selection = selection_, .direct = false});
   });
 }
 
@@ -89,7 +119,7 @@ void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar
   const Tensor source = naming_entry(op_, trail, [&] {
     return at::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
   });
-  if (selection_ != nullptr || !has_known_strides(target) || !layout_of(target).overlaps_itself()) {
+  if (selection_ != nullptr || !overlaps_itself(target)) {
     return add(trail, target, source);
   }
   // One value fits an expanded tensor: write it once to each place.
@@ -103,7 +133,8 @@ void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar
 void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArray& source) {
   const Shape shape = written_shape(trail, to_shape(target.layout().sizes));
   ObjectWrite write{.target = target, .items = {source.front()}};
-  if (!source.is_uniform()) {
+  const bool is_one_value = source.listed().empty();
+  if (!is_one_value) {
     // A source with fewer dimensions is a batch of values, as a tensor would be.
     const Shape given = to_shape(source.layout().sizes);
     if (!broadcasts_to(given, shape)) {
@@ -121,50 +152,67 @@ void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArra
   }
   if (write.cells) check_no_overlap(trail, target.layout());
   // Rewriting a shared value with an equal one must not turn it into a value per element.
-  if (target.is_uniform() && source.is_uniform() && selection_ != nullptr &&
+  if (target.listed().empty() && selection_ != nullptr && is_one_value &&
       target.front().equals(source.front()))
     return;
   objects_.push_back(std::move(write));
 }
 
+void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& source) {
+  std::vector<Tensor> rows = rows_of(target);
+  Tensor picks = at::arange(std::ssize(rows));
+  if (selection_ != nullptr) {
+    if (selection_->view().source.size() != 1)
+      fail(ErrorKind::Runtime, op_, ": entry ", trail,
+           " is jagged, so only whole rows can be written");
+    picks = take(router_, picks, *selection_);
+  }
+  const bool is_one_value = picks.dim() == 0 || source.dim() == 0;
+  const std::vector<Tensor> given =
+      is_one_value ? std::vector(picks.numel(), source) : rows_of(source);
+  if (picks.dim() > 1 || std::ssize(given) != picks.numel()) {
+    fail(ErrorKind::Runtime, op_, ": entry ", trail, " takes ", picks.sizes(),
+         " rows, but the value has ", given.size());
+  }
+  const Selection* const selection = select(nullptr);
+  size_t next = 0;
+  for (const int64_t row : to_vector(picks.contiguous())) add(trail, rows[row], given[next++]);
+  select(selection);
+}
+
 void Writes::detach_aliased_sources() {
-  c10::SmallVector<Extent, 8> targets;
-  for (const TensorWrite& write : tensors_) targets.push_back(extent_of(write.target));
-  std::ranges::sort(targets, {}, &Extent::begin);
-  for (size_t i = 1; i < targets.size(); ++i)
-    targets[i].end = std::max(targets[i].end, targets[i - 1].end);
+  Footprint targets;
+  for (const TensorWrite& write : tensors_) targets.add(write.target);
   for (TensorWrite& write : tensors_) {
-    const Extent source = extent_of(write.source);
-    const Extent* past = std::ranges::lower_bound(targets, source.end, {}, &Extent::begin);
-    if (past != targets.begin() && (past - 1)->end > source.begin)
-      write.source = clone(router_, write.source);
+    if (targets.touches(write.source)) write.source = clone(router_, write.source);
   }
 }
 
 bool Writes::write_directly(const TensorWrite& write) const {
+  const Selection* selection = write.selection;
   const Tensor& target = write.target;
   const Tensor& source = write.source;
   // An earlier write may have given a base that the target shares a gradient.
   if (!write.direct || !is_plain(target) || !source.is_contiguous()) return false;
   if (!worth_copying_directly(source.nbytes())) return false;
   Layout layout;
-  if (selection_ == nullptr) {
+  if (selection == nullptr) {
     layout = layout_of(target);
-  } else if (!selection_->view().apply(target.sizes(), target.strides(), target.storage_offset(),
-                                       layout)) {
+  } else if (!selection->view().apply(target.sizes(), target.strides(), target.storage_offset(),
+                                      layout)) {
     return false;
   }
   const int64_t item = target.element_size();
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
-  const bool basic = selection_ == nullptr || selection_->is_basic();
+  const bool basic = selection == nullptr || selection->is_basic();
   if (source.numel() == 0) return false;
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
     std::memcpy(first_byte(), bytes(source), source.nbytes());
     return true;
   }
-  if (layout.sizes.empty() || !layout.is_contiguous(1) || (!basic && selection_->rows() == nullptr))
+  if (layout.sizes.empty() || !layout.is_contiguous(1) || (!basic && selection->rows() == nullptr))
     return false;
-  const int64_t count = basic ? layout.sizes[0] : selection_->tensors().front().numel();
+  const int64_t count = basic ? layout.sizes[0] : selection->tensors().front().numel();
   if (count * layout.numel(1) != source.numel()) return false;
   const int64_t row = layout.numel(1) * item;
   const Rows rows{
@@ -172,26 +220,27 @@ bool Writes::write_directly(const TensorWrite& write) const {
   if (basic) {
     copy_rows(first_byte(), bytes(source), rows);
   } else {
-    scatter_rows(first_byte(), bytes(source), rows, selection_->rows());
+    scatter_rows(first_byte(), bytes(source), rows, selection->rows());
   }
   return true;
 }
 
 void Writes::write_by_operators(const TensorWrite& write) const {
+  const Selection* selection = write.selection;
   const Tensor target =
-      selection_ == nullptr ? write.target : view(router_, write.target, selection_->view());
-  const bool basic = selection_ == nullptr || selection_->is_basic();
+      selection == nullptr ? write.target : view(router_, write.target, selection->view());
+  const bool basic = selection == nullptr || selection->is_basic();
   Tensor source = write.source;
-  const auto rank = static_cast<size_t>(target.dim()) + (basic ? 0 : selection_->batch().size()) -
-                    (basic ? 0 : selection_->view().dims.size());
+  const auto rank = static_cast<size_t>(target.dim()) + (basic ? 0 : selection->batch().size()) -
+                    (basic ? 0 : selection->view().dims.size());
   while (std::cmp_greater(source.dim(), rank)) source = source.squeeze(0);
   if (router_.hosted(target) || router_.hosted(source)) {
-    const Index index = basic ? Index{Ellipsis()} : host_indices(*selection_);
-    host.call("__setitem__", {target, IndexRef(index), source});
+    const Index index = basic ? Index{Ellipsis()} : host_indices(*selection);
+    host.call("__setitem__", {target, IndexRef(index), source}, {});
   } else if (basic) {
     target.copy_(source);
   } else {
-    target.index_put_(aten_indices(*selection_), source);
+    target.index_put_(aten_indices(*selection), source);
   }
 }
 

@@ -5,15 +5,44 @@
 
 namespace tensorgrove::leaf {
 
+/// The memory that some tensors cover.
+class Footprint {
+ public:
+  void add(const Tensor& tensor);
+  /// Whether `tensor` shares a storage with one of them. Call it after the last `add`.
+  bool touches(const Tensor& tensor);
+
+ private:
+  /// The addresses that a storage covers. Where those are unknown, its identity stands in.
+  struct Extent {
+    uintptr_t begin = 0;
+    uintptr_t end = 0;
+  };
+  static Extent extent_of(const Tensor& tensor);
+
+  c10::SmallVector<Extent, 8> extents_;
+  bool is_sorted_ = false;
+};
+
+/// Whether two tensors are the same elements of the same memory.
+bool is_same_view(const Tensor& a, const Tensor& b);
+
+/// Whether `tensor` is expanded, so that it cannot be written element by element.
+bool overlaps_itself(const Tensor& tensor);
+
 /// In-place writes that happen all together or not at all. `add` checks whatever could make a
 /// write fail and touches nothing; `commit` then does them all.
 ///
 /// Every source is read as it was before the first write, even if it shares memory with a target.
 class Writes {
  public:
-  /// With a selection, which must outlive this, each write goes to that part of its target.
-  Writes(const char* op, const Router& router, const Selection* selection = nullptr)
-      : op_(op), router_(router), selection_(selection) {}
+  Writes(const char* op, const Router& router) : op_(op), router_(router) {}
+
+  /// Sends the writes that follow to that part of their targets; with null, to all of them. The
+  /// selection must last until `commit`. Returns the previous one.
+  const Selection* select(const Selection* selection) {
+    return std::exchange(selection_, selection);
+  }
 
   /// Plans `target[selection] = source`, broadcasting and casting the source.
   void add(const Trail& trail, const Tensor& target, const Tensor& source);
@@ -27,6 +56,7 @@ class Writes {
   struct TensorWrite {
     Tensor target;
     Tensor source;
+    const Selection* selection;
     /// Whether both sides are plain memory of one dtype.
     bool direct;
   };
@@ -39,13 +69,14 @@ class Writes {
 
   Shape written_shape(const Trail& trail, ShapeRef target) const;
   void check_no_overlap(const Trail& trail, const Layout& target) const;
+  void add_rows(const Trail& trail, const Tensor& target, const Tensor& source);
   void detach_aliased_sources();
   bool write_directly(const TensorWrite& write) const;
   void write_by_operators(const TensorWrite& write) const;
 
   const char* op_;
   const Router& router_;
-  const Selection* selection_;
+  const Selection* selection_ = nullptr;
   c10::SmallVector<TensorWrite, 8> tensors_;
   std::vector<ObjectWrite> objects_;
 };

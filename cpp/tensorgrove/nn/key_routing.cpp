@@ -22,9 +22,7 @@ void write_outputs(const TensorDict& td, c10::ArrayRef<Path> out_keys,
   Edit edit("module output", router);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (out_keys[i] == discard) continue;
-    edit.reach(td, out_keys[i], [&](const TensorDict& parent, const Trail& trail) {
-      edit.put(parent, trail, outputs[i]);
-    });
+    edit.set(td, out_keys[i], outputs[i]);
   }
   edit.commit();
 }

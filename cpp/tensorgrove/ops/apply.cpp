@@ -2,6 +2,7 @@
 
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 
 namespace tensorgrove {
@@ -11,89 +12,183 @@ using Values = c10::SmallVector<Value, 3>;
 
 class Applier {
  public:
-  Applier(LeafFunction function, const ApplyOptions& options)
-      : function_(function), options_(options) {}
+  Applier(LeafFunction function, const ApplyOptions& options, c10::ArrayRef<Value> operands)
+      : function_(function), options_(options) {
+    for (const Value& operand : operands) is_paired_.push_back(!operand.is_tensor());
+  }
 
-  /// `nodes` holds the container and then its counterparts, which may be undefined.
-  TensorDict map_entries(const Values& nodes, const Trail& trail) const {
-    const TensorDict& td = nodes.front().node();
-    Entries entries = td->entries();
-    const bool was_empty = entries.empty();
-    TensorDict result = make_node(result_header(td->header, trail));
+  /// `nodes` holds a container or an undefined value for each paired operand.
+  TensorDict map_node(const Values& nodes, const Trail& trail, bool may_drop = true) const {
+    const TensorDict& model = first_of(nodes).node();
+    TensorDict result = model->is_lazy() && !options_.batch ? map_members(model, nodes, trail)
+                                                            : map_entries(model, nodes, trail);
+    const DropEmpty drop = may_drop ? options_.drop_empty : DropEmpty::Never;
+    const bool is_dropped = drop != DropEmpty::Never && has_no_entries(result) &&
+                            (drop == DropEmpty::Always || !has_no_entries(model));
+    return is_dropped ? TensorDict() : result;
+  }
+
+ private:
+  const Value& first_of(const Values& values) const {
+    size_t at = 0;
+    while (!is_paired_[at] || !values[at].defined()) ++at;
+    return values[at];
+  }
+
+  static bool has_no_entries(const TensorDict& td) {
+    return td->is_lazy() ? std::ranges::all_of(Lazy(td).members(), has_no_entries)
+                         : td->entries().empty();
+  }
+
+  TensorDict map_members(const TensorDict& model, const Values& nodes, const Trail& trail) const {
+    const Lazy lazy(model);
+    std::vector<Values> parts(lazy.size());
+    for (const Value& node : nodes) {
+      const bool is_whole =
+          node.is_tensor() && std::cmp_less_equal(node.tensor().dim(), lazy.dim());
+      const std::vector<Value> pieces =
+          is_whole ? std::vector(lazy.size(), node) : lazy.split(options_.op, trail, node);
+      for (size_t at = 0; at < parts.size(); ++at) parts[at].push_back(pieces[at]);
+    }
+    std::vector<TensorDict> members;
+    members.reserve(parts.size());
+    const Applier unnamed(*this, /*names=*/false);
+    for (const Values& part : parts)
+      members.push_back(unnamed.map_node(part, trail, /*may_drop=*/false));
+    TensorDict result = lazy.with(std::move(members));
+    if (options_.names && sets_names_ && trail.depth() == 0)
+      set_names(result, options_.names->list(result.dim()));
+    return result;
+  }
+
+  TensorDict map_entries(const TensorDict& model, const Values& nodes, const Trail& trail) const {
+    const Header header = model->header;
+    c10::SmallVector<Entries, 2> sides(nodes.size());
+    for (size_t at = 0; at < nodes.size(); ++at) {
+      if (!is_paired_[at] || !nodes[at].defined()) continue;
+      if (!nodes[at].is_nested()) fail_kinds(trail, nodes[at]);
+      sides[at] = entries_of(options_.op, nodes[at].node(), trail);
+    }
+    Entries entries = keys_to_visit(sides, trail);
+    TensorDict result = make_node(result_header(header, model->is_lazy(), trail));
+    Values values(nodes.size());
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));
-      Value mapped = map_value(counterparts(nodes, entries, i, here), here);
-      entries.value(i) =
-          mapped.defined() ? admit("apply", *result, here, std::move(mapped)) : Value();
+      bool is_complete = true;
+      for (size_t at = 0; at < nodes.size(); ++at) {
+        const Value* found = is_paired_[at] ? sides[at].find_matching(entries, i) : &nodes[at];
+        values[at] = found != nullptr ? *found : Value();
+        if (found == nullptr && at > 0 && is_required(values[0]))
+          fail_missing(options_.op, here.path(), sides[at]);
+        is_complete = is_complete && found != nullptr;
+      }
+      if (!is_complete && options_.pairing == Pairing::Intersection) continue;
+      Value mapped = map_value({.trail = here, .header = header}, values);
+      if (mapped.is_tensor() && values[0].is_tensor() && leaf::is_unbatched(values[0].tensor()))
+        mapped = leaf::is_unbatched(mapped.tensor()) ? mapped : leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
+      if (mapped.defined())
+        entries.value(i) = fit(options_.op, result->header, here, std::move(mapped));
+      if (entries.value(i).is_nested())
+        check_nesting(options_.op, *result, here, *entries.value(i).node());
     }
     entries.compact();
-    if (entries.empty() && (options_.drop_empty == DropEmpty::Always ||
-                            (options_.drop_empty == DropEmpty::IfEmptied && !was_empty))) {
-      return {};
-    }
     result->replace(std::move(entries));
     return result;
   }
 
- private:
-  Value map_value(const Values& values, const Trail& trail) const {
-    const Value& value = values.front();
-    const bool is_leaf = value.is_tensor() || (options_.is_leaf && options_.is_leaf(value));
-    if (is_leaf || (options_.call_on_nested && trail.depth() == 1)) return function_(trail, values);
-    if (value.is_nested()) return map_entries(values, trail);
+  Entries keys_to_visit(c10::ArrayRef<Entries> sides, const Trail& trail) const {
+    Entries entries = sides.front().blank();
+    if (options_.pairing != Pairing::Same && options_.pairing != Pairing::Union) return entries;
+    for (const Entries& side : sides.slice(1)) {
+      for (size_t i = 0; i < side.size(); ++i) {
+        if (entries.find_matching(side, i) != nullptr) continue;
+        if (options_.pairing == Pairing::Union)
+          entries.append(side.key(i), {});
+        else if (is_required(side.value(i)))
+          fail_missing(options_.op, Trail(trail, side.key(i)).path(), entries);
+      }
+    }
+    return entries;
+  }
+
+  bool is_leaf(const Value& value) const {
+    return value.is_tensor() || (options_.is_leaf && options_.is_leaf(value));
+  }
+
+  /// Whether every container must have this entry. What is only carried over need not be paired.
+  bool is_required(const Value& value) const {
+    if (options_.pairing != Pairing::First && options_.pairing != Pairing::Same) return false;
+    if (!value.is_non_tensor() || options_.call_on_nested) return true;
+    // A tensorclass has no entry for what is none.
+    return is_leaf(value) && (options_.pairing == Pairing::First || !is_none(value));
+  }
+
+  [[noreturn]] void fail_kinds(const Trail& trail, const Value& odd) const {
+    fail(ErrorKind::Value, options_.op, ": ",
+         trail.depth() > 0 ? c10::str("entry ", trail) : "an operand", " is ", odd.description(),
+         " in one place and a tensordict in another");
+  }
+
+  Value map_value(const Site& site, const Values& values) const {
+    const Value& value = first_of(values);
+    if (is_leaf(value) || (options_.call_on_nested && site.trail.depth() == 1))
+      return function_(site, values);
+    if (value.is_nested()) return map_node(values, site.trail);
     const NonTensorNode& leaf = as_non_tensor(value.node());
-    Header header = result_header(leaf.header, trail);
+    Header header = result_header(leaf.header, false, site.trail);
     if (!leaf.is_stack()) return non_tensor(leaf.front(), std::move(header));
     return non_tensor(leaf::copy(leaf.array()), std::move(header));
   }
 
-  Values counterparts(const Values& nodes, const Entries& entries, size_t slot,
-                      const Trail& trail) const {
-    Values values{entries.value(slot)};
-    for (const Value& other : c10::ArrayRef<Value>(nodes).slice(1)) {
-      if (other.defined() && !other.is_nested()) {
-        fail(ErrorKind::Value, "apply: another tensordict has ", other.description(),
-             " in place of the one that holds ", trail);
-      }
-      const Value* found =
-          other.defined() ? other.node()->entries().find_matching(entries, slot) : nullptr;
-      if (found == nullptr && !options_.allow_missing)
-        fail_missing("apply", trail.path(), other.node()->entries());
-      values.push_back(found != nullptr ? *found : Value());
-    }
-    return values;
-  }
-
-  Header result_header(Header header, const Trail& trail) const {
+  Header result_header(Header header, bool was_lazy, const Trail& trail) const {
+    if (was_lazy && header.tag.schema() == nullptr) header.tag = {};
     if (options_.batch) {
       header.batch = *options_.batch;
       header.names = {};
     }
     if (options_.device) header.device = *options_.device;
-    if (options_.names) header.names = trail.depth() == 0 ? *options_.names : Names();
+    if (options_.names)
+      header.names = trail.depth() == 0 && sets_names_ ? *options_.names : Names();
     return header;
   }
 
+  Applier(Applier other, bool names) : Applier(std::move(other)) { sets_names_ = names; }
+
   LeafFunction function_;
   const ApplyOptions& options_;
+  /// For each operand, whether it is a container.
+  c10::SmallVector<bool, 4> is_paired_;
+  /// Off for the members of a lazy stack, which is named as a whole.
+  bool sets_names_ = true;
 };
 
 }  // namespace
 
-TensorDict apply(const TensorDict& td, c10::ArrayRef<TensorDict> others, LeafFunction function,
+TensorDict apply(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction function,
                  const ApplyOptions& options) {
   if (td->kind() == Node::Kind::NonTensor) return copy(td);
-  if (options.batch) check_sizes("apply", *options.batch);
+  if (options.batch) check_sizes(options.op, *options.batch);
   Values nodes{td};
   nodes.append(others.begin(), others.end());
-  return Applier(function, options).map_entries(nodes, Trail());
+  return Applier(function, options, nodes).map_node(nodes, Trail());
 }
 
-TensorDict apply(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function) {
-  return apply(
-      td, {},
-      [&](const Trail&, c10::ArrayRef<Value> values) { return function(values[0].tensor()); },
-      {.drop_empty = DropEmpty::Never});
+TensorDict apply(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
+                 const char* op) {
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    return leaf::naming_entry(op, site.trail, [&] { return function(values[0].tensor()); });
+  };
+  return apply(td, {}, on_leaf, {.op = op, .drop_empty = DropEmpty::Never});
+}
+
+TensorDict filter(const TensorDict& td, c10::function_ref<bool(const Site&, const Value&)> keep,
+                  DropEmpty drop_empty) {
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) {
+    return keep(site, values[0]) ? values[0] : Value();
+  };
+  TensorDict kept =
+      apply(td, {}, on_leaf, {.op = "filter", .drop_empty = drop_empty, .is_leaf = is_any_leaf});
+  return kept.defined() ? kept : empty(td);
 }
 
 }  // namespace tensorgrove

@@ -1,73 +1,213 @@
+#include <list>
+
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/view.h"
+#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/edit.h"
 #include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy_index.h"
+#include "tensorgrove/ops/ragged.h"
+#include "tensorgrove/ops/rebatch.h"
 
 namespace tensorgrove {
 namespace {
 
-/// One indexed write of a container, a tensor or a number into a container.
-class Assignment {
- public:
-  Assignment(const TensorDict& td, IndexRef where)
-      : selection_(router_, td.batch_size(), where), edit_("assign", router_, &selection_) {}
+/// What goes to every tensor.
+using Filler = std::variant<Tensor, at::Scalar>;
 
-  void write_container(const TensorDict& td, const TensorDict& source) {
-    if (td->kind() != source->kind()) {
-      fail(ErrorKind::Type, "assign: cannot write ", Value(source).description(), " into part of ",
-           Value(td).description());
-    }
+/// How the batch size of a source lines up with the selected one.
+struct Alignment {
+  Alignment(ShapeRef selected, const TensorDict& source) : rank(source.dim()) {
     const ShapeRef given = source.batch_size();
-    const ShapeRef selected = selection_.batch();
     const bool broadcasts = given.size() <= selected.size() && broadcasts_to(given, selected);
     if (!broadcasts && !starts_with(given, selected) && !starts_with(selected, given)) {
       fail(ErrorKind::Runtime, "assign: the index selects a batch of size ", selected,
            ", but the value has batch size ", given);
     }
-    given_rank_ = given.size();
-    is_broadcast_ = broadcasts && !given.empty();
-    write(td, source, Trail());
-    edit_.commit();
+    is_broadcast = broadcasts && !given.empty();
   }
 
-  void write_to_all(const TensorDict& td, const leaf::Operand& source) {
-    if (!Value(td).is_nested())
-      fail(ErrorKind::Type, "assign: cannot write numbers into non-tensor data");
-    write_to_tensors(td, source, Trail());
-    edit_.commit();
+  size_t rank;
+  bool is_broadcast;
+};
+
+/// One indexed write of a container, a tensor or a number into a container.
+class Assignment {
+ public:
+  void write_container(const TensorDict& td, IndexRef where, const TensorDict& source,
+                       const Trail& trail) {
+    if (Value(td).is_nested() != Value(source).is_nested()) {
+      fail(ErrorKind::Type, "assign: cannot write ", Value(source).description(), " into part of ",
+           Value(td).description());
+    }
+    if (td->is_lazy()) return write_members(td, where, source, trail);
+    within(td, where, [&](const Part& part) {
+      write(part, Alignment(part.selection.batch(), source), td, source, trail);
+    });
   }
+
+  void write_to_all(const TensorDict& td, IndexRef where, const Filler& source,
+                    const Trail& trail) {
+    if (!td->is_lazy())
+      return within(td, where, [&](const Part& part) { fill(part, td, source, trail); });
+    const Lazy lazy(td);
+    if (const auto* tensor = std::get_if<Tensor>(&source); tensor != nullptr && tensor->dim() > 0)
+      return write_members(td, where, for_each_key(td, *tensor, trail), trail);
+    for (const Distribution::Share& share : Distribution(lazy, where).shares)
+      write_to_all(share.member, share.where, source, trail);
+  }
+
+  void commit() { edit_.commit(); }
 
  private:
-  void write(const Value& target, const Value& source, const Trail& trail) {
+  /// An index, resolved against the container that it was given for.
+  struct Part {
+    const leaf::Selection& selection;
+    IndexRef where;
+
+    /// The index for a nested lazy stack, which may have more batch dimensions.
+    Index nested() const { return leaf::spelled_out(selection.view().source, where); }
+  };
+
+  void within(const TensorDict& td, IndexRef where, c10::function_ref<void(const Part&)> action) {
+    const leaf::Selection& selection =
+        first_selection_ ? more_selections_.emplace_back(router_, td.batch_size(), where)
+                         : first_selection_.emplace(router_, td.batch_size(), where);
+    const leaf::Selection* outer = edit_.writes().select(&selection);
+    action({.selection = selection, .where = where});
+    edit_.writes().select(outer);
+  }
+
+  void write(const Part& part, const Alignment& alignment, const Value& target, const Value& source,
+             const Trail& trail) {
+    if (target.is_tensor() && leaf::is_unbatched(target.tensor())) return write_whole(target, source, trail);
     if (!target.is_nested() || !source.is_nested()) return edit_.write(trail, target, source);
     const TensorDict& parent = target.node();
-    const Entries entries = source.node()->entries();
+    if (parent->is_lazy()) return write_members(parent, part.nested(), source.node(), trail);
+    check_same_fields(parent, source.node());
+    const Entries entries = entries_of("assign", source.node(), trail);
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));
       const Value& value = entries.value(i);
       const Value* found = parent->entries().find_matching(entries, i);
-      write(found != nullptr ? *found : edit_.put(parent, here, blank_like(value)), value, here);
+      const Value entry =
+          found != nullptr ? *found : edit_.put(parent, here, blank_like(part, alignment, value));
+      write(part, alignment, entry, value, here);
+    }
+  }
+
+  /// For a leaf that has no rows.
+  void write_whole(const Value& target, const Value& source, const Trail& trail) {
+    if (source.is_tensor() && leaf::is_same_view(target.tensor(), source.tensor())) return;
+    const leaf::Selection* selection = edit_.writes().select(nullptr);
+    edit_.write(trail, target, source);
+    edit_.writes().select(selection);
+  }
+
+  static void check_same_fields(const TensorDict& td, const TensorDict& source) {
+    if (td->header.tag.is(source->header.tag)) return;
+    const Schema* own = tensorclass_of(td->header.tag);
+    const Schema* given = tensorclass_of(source->header.tag);
+    if (own != nullptr && given != nullptr &&
+        !std::ranges::is_permutation(own->fields, given->fields)) {
+      fail(ErrorKind::Value, "assign: ", source->header.tag.class_name(), " has other fields than ",
+           td->header.tag.class_name());
     }
   }
 
   /// A full-size entry with room for rows like `value`.
-  Value blank_like(const Value& value) const {
+  Value blank_like(const Part& part, const Alignment& alignment, const Value& value) const {
+    if (value.is_tensor() && leaf::is_unbatched(value.tensor())) return leaf::clone(router_, value.tensor());
     const ShapeRef shape = value.shape();
-    const bool spans_selection = !is_broadcast_ && starts_with(shape, selection_.batch());
-    const size_t rank =
-        spans_selection ? selection_.batch().size() : std::min(given_rank_, shape.size());
-    Shape full = concat(selection_.view().source, shape.slice(rank));
+    const ShapeRef selected = part.selection.batch();
+    const bool spans_selection = !alignment.is_broadcast && starts_with(shape, selected);
+    const size_t rank = spans_selection ? selected.size() : std::min(alignment.rank, shape.size());
+    Shape full = concat(part.selection.view().source, shape.slice(rank));
     if (value.is_tensor()) return leaf::new_zeros(router_, value.tensor(), full);
-    if (value.is_non_tensor()) return non_tensor(Object(), {.batch = std::move(full)});
-    return make_node({.batch = std::move(full), .tag = value.node()->header.tag});
+    const Header& own = value.node()->header;
+    if (value.is_non_tensor()) {
+      const Object fill = is_metadata(own.tag) ? as_non_tensor(value.node()).front() : Object();
+      return non_tensor(
+          fill, {.batch = std::move(full), .tag = is_metadata(own.tag) ? own.tag : Object()});
+    }
+    const bool keeps_class = !value.is_lazy() || own.tag.schema() != nullptr;
+    const Names names = own.names.with_head(rank, {}, part.selection.view().source.size());
+    return make_node(
+        {.batch = std::move(full), .names = names, .tag = keeps_class ? own.tag : Object()});
   }
 
-  void write_to_tensors(const TensorDict& td, const leaf::Operand& source, const Trail& trail) {
+  void write_members(const TensorDict& td, IndexRef where, const TensorDict& source,
+                     const Trail& trail) {
+    const Lazy lazy(td);
+    const Distribution distribution(lazy, where);
+    const bool is_cut = !distribution.grid.empty() && !is_ragged(td.batch_size());
+    const TensorDict whole =
+        is_cut
+            ? conformed(td, leaf::Selection(router_, td.batch_size(), where).batch(), source, trail)
+            : source;
+    for (size_t at = 0; at < distribution.shares.size(); ++at) {
+      const Distribution::Share& share = distribution.shares[at];
+      write_container(share.member, share.where, index(whole, distribution.part(at)), trail);
+    }
+  }
+
+  /// `source` broadcast to the batch size `selected`, so that it can be cut into members' parts.
+  TensorDict conformed(const TensorDict& td, const Shape& selected, const TensorDict& source,
+                       const Trail& trail) const {
+    const Alignment alignment(selected, source);
+    if (starts_with(source.batch_size(), selected) && (source.dim() > 0 || selected.empty()))
+      return source;
+    if (alignment.is_broadcast) return expand(source, selected);
+    return widened(td, selected, source, {}, trail).node();
+  }
+
+  /// The same for a source that does not say which dimensions of its leaves are the batch.
+  Value widened(const TensorDict& td, const Shape& selected, const Value& value, const Path& path,
+                const Trail& trail) const {
+    if (value.is_tensor() && !leaf::is_unbatched(value.tensor())) {
+      const ShapeRef shape = value.shape();
+      const size_t own =
+          starts_with(shape, selected) ? shape.size() - selected.size() : shape.size();
+      const size_t features = td.contains(path) ? item_shape(td, path).size() - td.dim() : own;
+      Shape full = selected;
+      full.append(features - std::min(features, shape.size()), SymInt(1));
+      full = concat(full, shape.slice(shape.size() - std::min(features, shape.size())));
+      return leaf::naming_entry("assign", trail,
+                                [&] { return value.tensor().expand_symint(full); });
+    }
+    if (!value.is_nested() || value.is_lazy())
+      return fit("assign", {.batch = selected}, trail, value);
+    Entries entries = value.node()->entries();
+    for (size_t i = 0; i < entries.size(); ++i)
+      entries.value(i) = widened(td, selected, entries.value(i), path / entries.key(i),
+                                 Trail(trail, entries.key(i)));
+    return make_node({.batch = selected, .tag = value.node()->header.tag}, std::move(entries));
+  }
+
+  /// A container with `tensor` in place of each tensor of `td`.
+  static TensorDict for_each_key(const TensorDict& td, const Tensor& tensor, const Trail& trail) {
+    Entries entries;
+    for (const Key& key : keys_of(td)) {
+      const Trail here(trail, key);
+      const Value value = outline_entry(td, here);
+      if (value.is_nested())
+        entries.append(key, for_each_key(value.node(), tensor, here));
+      else if (value.is_tensor())
+        entries.append(key, tensor);
+    }
+    return make_node({}, std::move(entries));
+  }
+
+  void fill(const Part& part, const TensorDict& td, const Filler& source, const Trail& trail) {
+    if (td->is_lazy()) return write_to_all(td, part.nested(), source, trail);
     const Entries entries = td->entries();
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));
       const Value& value = entries.value(i);
       if (value.is_node()) {
-        write_to_tensors(value.node(), source, here);
+        fill(part, value.node(), source, here);
+      } else if (leaf::is_unbatched(value.tensor())) {
+        continue;
       } else if (const auto* tensor = std::get_if<Tensor>(&source)) {
         edit_.writes().add(here, value.tensor(), *tensor);
       } else {
@@ -77,25 +217,31 @@ class Assignment {
   }
 
   leaf::Router router_;
-  leaf::Selection selection_;
-  Edit edit_;
-  size_t given_rank_ = 0;
-  bool is_broadcast_ = false;
+  std::optional<leaf::Selection> first_selection_;
+  /// Those of the members of lazy stacks.
+  std::list<leaf::Selection> more_selections_;
+  Edit edit_{"assign", router_};
 };
+
+void assign_to_all(const TensorDict& td, IndexRef where, const Filler& source) {
+  if (!Value(td).is_nested())
+    fail(ErrorKind::Type, "assign: cannot write numbers into non-tensor data");
+  Assignment assignment;
+  assignment.write_to_all(td, where, source, Trail());
+  assignment.commit();
+}
 
 }  // namespace
 
 void assign(const TensorDict& td, IndexRef where, const Value& source) {
-  Assignment assignment(td, where);
-  if (source.is_tensor()) {
-    assignment.write_to_all(td, source.tensor());
-  } else {
-    assignment.write_container(td, source.node());
-  }
+  if (source.is_tensor()) return assign_to_all(td, where, source.tensor());
+  Assignment assignment;
+  assignment.write_container(td, where, source.node(), Trail());
+  assignment.commit();
 }
 
 void assign(const TensorDict& td, IndexRef where, const at::Scalar& source) {
-  Assignment(td, where).write_to_all(td, source);
+  assign_to_all(td, where, source);
 }
 
 }  // namespace tensorgrove

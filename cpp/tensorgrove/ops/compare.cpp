@@ -1,114 +1,162 @@
 #include "tensorgrove/ops/compare.h"
 
+#include <ATen/ops/scalar_tensor.h>
+
+#include "tensorgrove/leaf/view.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/merge.h"
+
 namespace tensorgrove {
 namespace {
 
-/// One comparison of two trees, or of a tree with one operand for all its leaves.
-class Comparer {
- public:
-  explicit Comparer(Comparison comparison, leaf::Operand common = {}, bool spans_batch = false)
-      : comparison_(comparison), common_(std::move(common)), spans_batch_(spans_batch) {}
+/// The result for things that cannot be equal.
+Tensor unequal(ShapeRef shape, Comparison comparison) {
+  return leaf::zeros(leaf::Router(), pinned(shape), at::kBool, {})
+      .fill_(comparison == Comparison::NotEqual);
+}
 
-  /// `other` is undefined when there is a common operand.
-  Value compare(const Value& value, const Value& other, const Trail& trail) const {
-    if (value.is_nested()) return compare_entries(value.node(), other, trail);
-    if (other.defined() && (other.is_nested() || value.is_tensor() != other.is_tensor())) {
-      return filled(value.shape());
-    }
-    if (value.is_tensor()) {
-      return leaf::naming_entry("compare", trail, [&] {
-        return leaf::compare(router_, value.tensor(),
-                             other.defined() ? other.tensor() : common_for(value), comparison_);
-      });
-    }
-    if (!other.defined()) return filled(value.shape());
-    const ObjectArray right = as_non_tensor(other.node()).array();
-    if (!right.is_uniform() && !same_shape(value.shape(), other.shape()))
-      return filled(value.shape());
-    return leaf::compare(as_non_tensor(value.node()).array(), right, comparison_);
+/// `mask` expanded over the leading batch dimensions that it stands for.
+Tensor over_batch(const char* op, const Tensor& mask, const TensorDict& td) {
+  if (mask.scalar_type() != at::kBool)
+    fail(ErrorKind::Runtime, op, ": the mask must be boolean, got ",
+         dtype_name(mask.scalar_type()));
+  Shape shape = to_shape(mask.sym_sizes());
+  for (size_t dim = 0; dim < std::min(shape.size(), td.dim()); ++dim) {
+    const SymInt& size = td.batch_size()[dim];
+    if (shape[dim] != size && (shape[dim] != 1 || is_ragged(size)))
+      fail(ErrorKind::Runtime, op, ": a mask of shape ", mask.sym_sizes(),
+           " does not fit the batch size ", ShapeRef(td.batch_size()));
+    shape[dim] = size;
   }
+  return same_shape(shape, mask.sym_sizes()) ? mask : mask.expand_symint(shape);
+}
 
- private:
-  TensorDict compare_entries(const TensorDict& td, const Value& other, const Trail& trail) const {
-    if (other.defined() && !other.is_nested()) {
-      fail(ErrorKind::Type, "compare: entry ", trail, " is a tensordict on one side and ",
-           other.description(), " on the other");
-    }
-    Entries entries = td->entries();
-    const Entries others = other.defined() ? other.node()->entries() : entries.blank();
-    check_has_keys(entries, others, trail);
-    check_has_keys(others, entries, trail);
-    Header header = td->header;
-    header.names = {};
-    for (size_t i = 0; i < entries.size(); ++i) {
-      const Trail here(trail, entries.key(i));
-      Value result = compare(entries.value(i), *others.find_matching(entries, i), here);
-      if (!starts_with(result.shape(), header.batch)) {
-        fail(ErrorKind::Runtime, "compare: entry ", here, " gives shape ", result.shape(),
-             ", which does not start with the batch size ", ShapeRef(header.batch));
-      }
-      if (result.is_tensor())
-        result = leaf::to(router_, result.tensor(), {.device = header.device});
-      entries.value(i) = std::move(result);
-    }
-    return make_node(std::move(header), std::move(entries));
+/// Non-tensor data that takes each element from `first` or from `second`, which may be undefined.
+TensorDict choose_objects(const Tensor& condition, const Value& first, const Value& second,
+                          const Trail& trail) {
+  const Header& header = (first.defined() ? first : second).node()->header;
+  std::vector<ObjectArray> sides;
+  for (const Value* side : {&second, &first}) {
+    if (side->defined() && !side->is_non_tensor())
+      fail(ErrorKind::Type, "where: entry ", trail, " is non-tensor data on one side only");
+    const bool is_listed = side->defined() && as_non_tensor(side->node()).is_stack();
+    if (is_listed && !same_shape(side->shape(), header.batch))
+      fail(ErrorKind::Runtime, "where: entry ", trail, " has shapes ", side->shape(), " and ",
+           ShapeRef(header.batch));
+    sides.push_back(
+        is_listed ? as_non_tensor(side->node()).array()
+                  : ObjectArray(side->defined() ? as_non_tensor(side->node()).front() : Object(),
+                                pinned(header.batch)));
   }
-
-  static void check_has_keys(const Entries& entries, const Entries& wanted, const Trail& trail) {
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      if (entries.find_matching(wanted, i) == nullptr) {
-        fail(ErrorKind::Key, "compare: key ", Trail(trail, wanted.key(i)),
-             " is in only one of the tensordicts");
-      }
-    }
+  if (leaf::are_one_value(sides)) return non_tensor(sides.front().front(), header);
+  const c10::DimVector sizes = pinned(header.batch);
+  Tensor flags = leaf::aligned(leaf::Router(), condition.cpu(), std::ssize(sizes));
+  while (flags.dim() > std::ssize(sizes) && flags.size(-1) == 1) flags = flags.squeeze(-1);
+  flags = flags.expand(sizes).contiguous();
+  std::vector<Object> items = sides[0].items();
+  const std::vector<Object> chosen = sides[1].items();
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (flags.const_data_ptr<bool>()[i]) items[i] = chosen[i];
   }
-
-  /// The common operand, with trailing dimensions added so that it lines up with the batch.
-  leaf::Operand common_for(const Value& value) const {
-    const auto* tensor = std::get_if<Tensor>(&common_);
-    if (tensor == nullptr || !spans_batch_) return common_;
-    Shape shape = to_shape(tensor->sym_sizes());
-    shape.resize(value.shape().size(), SymInt(1));
-    return tensor->reshape_symint(shape);
-  }
-
-  /// The result for things that cannot be equal.
-  Tensor filled(ShapeRef shape) const {
-    return leaf::zeros(router_, pinned(shape), at::kBool, {})
-        .fill_(comparison_ == Comparison::NotEqual);
-  }
-
-  leaf::Router router_;
-  Comparison comparison_;
-  leaf::Operand common_;
-  bool spans_batch_;
-};
-
-TensorDict compare_root(const Comparer& comparer, const TensorDict& td, const Value& other) {
-  if (!Value(td).is_nested())
-    fail(ErrorKind::Type, "compare: expected a tensordict, got non-tensor data");
-  return comparer.compare(td, other, Trail()).node();
+  return non_tensor(ObjectArray(std::move(items), sizes), header);
 }
 
 }  // namespace
 
-TensorDict compare(const TensorDict& td, const Value& other, Comparison comparison) {
-  if (!other.is_tensor()) return compare_root(Comparer(comparison), td, other);
-  Tensor operand = other.tensor();
-  const bool spans_batch = operand.dim() > 0 && td.dim() > 0;
-  if (spans_batch) {
-    if (std::cmp_greater(operand.dim(), td.dim()) ||
-        !broadcasts_to(operand.sym_sizes(), td.batch_size())) {
-      fail(ErrorKind::Runtime, "compare: a tensor of shape ", operand.sym_sizes(),
-           " does not broadcast to the batch size ", ShapeRef(td.batch_size()));
-    }
-    operand = operand.expand_symint(td.batch_size());
-  }
-  return compare_root(Comparer(comparison, operand, spans_batch), td, {});
+Tensor compare_objects(const TensorDict& left, const TensorDict& right, Comparison comparison) {
+  const ObjectArray other = as_non_tensor(right).array();
+  if (as_non_tensor(right).is_stack() && !same_shape(left.batch_size(), right.batch_size()))
+    return unequal(left.batch_size(), comparison);
+  const bool is_one_value = !as_non_tensor(right).is_stack();
+  return leaf::compare(as_non_tensor(left).array(),
+                       is_one_value ? ObjectArray(other.front(), {}) : other, comparison);
 }
 
-TensorDict compare(const TensorDict& td, const at::Scalar& other, Comparison comparison) {
-  return compare_root(Comparer(comparison, other), td, {});
+TensorDict compare(const TensorDict& td, const Operand& other, Comparison comparison) {
+  const Broadcast broadcast("compare", td, other);
+  const leaf::Router router;
+  const leaf::Operator operation(comparison == Comparison::Equal ? "eq" : "ne");
+  const bool is_paired = other.value().is_node();
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    if (is_paired && !values[1].defined()) return values[0];
+    if (is_paired && !(values[0].is_tensor() && values[1].is_tensor())) {
+      if (values[0].is_non_tensor() && values[1].is_non_tensor())
+        return compare_objects(values[0].node(), values[1].node(), comparison);
+      return unequal(values[0].shape(), comparison);
+    }
+    return leaf::naming_entry("compare", site.trail, [&] {
+      return operation(router, broadcast.arguments(router, site, values));
+    });
+  };
+  return apply(broadcast.td(), broadcast.others(), on_leaf,
+               {.op = "compare",
+                .pairing = Pairing::Same,
+                .drop_empty = DropEmpty::Never,
+                .is_leaf = is_paired ? is_any_leaf : LeafTest()});
+}
+
+TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& other,
+                 const std::optional<at::Scalar>& pad) {
+  const Tensor mask = over_batch("where", condition, td);
+  const Value& given = other.value();
+  if (!Value(td).is_nested()) return choose_objects(mask, td, given, Trail());
+  const leaf::Router router;
+  const leaf::Operator operation("torch.where");
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    const Value second = given.is_node() ? values[2] : Value();
+    const Value& model = values[0].defined() ? values[0] : second;
+    if (model.is_non_tensor())
+      return choose_objects(values[1].tensor(), values[0], second, site.trail);
+    if (second.is_node())
+      fail(ErrorKind::Type, "where: entry ", site.trail, " is a tensor on one side only");
+    if (leaf::is_unbatched(model.tensor())) return model;
+    return leaf::naming_entry("where", site.trail, [&] {
+      const auto side = [&](const Value& value) {
+        return value.defined()
+                   ? value.tensor()
+                   : at::scalar_tensor(
+                         pad.value_or(0),
+                         at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
+      };
+      const Tensor flags = leaf::aligned(router, values[1].tensor(), model.tensor().dim())
+                               .to(model.tensor().device());
+      return operation(router, {flags, side(values[0]),
+                                given.is_node() ? HostArg(side(second)) : other.constant()});
+    });
+  };
+  c10::SmallVector<Value, 2> others{mask};
+  if (given.is_node()) others.push_back(given);
+  // A tensor lines up with whole leaves, which a lazy stack does not have.
+  const bool needs_whole_leaves = given.is_tensor() && given.tensor().dim() > 0;
+  return apply(needs_whole_leaves ? dense(td) : td, others, on_leaf,
+               {.op = "where",
+                .pairing = pad ? Pairing::Union : Pairing::Same,
+                .drop_empty = DropEmpty::Never,
+                .is_leaf = given.is_node() ? is_any_leaf : LeafTest()});
+}
+
+TensorDict masked_fill(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
+  const leaf::Router router;
+  const leaf::Operator operation("masked_fill");
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    const Tensor& tensor = values[0].tensor();
+    if (leaf::is_unbatched(tensor)) return tensor;
+    return leaf::naming_entry("masked_fill", site.trail, [&] {
+      return operation(
+          router,
+          {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),
+           value});
+    });
+  };
+  return apply(td, Value(over_batch("masked_fill", mask, td)), on_leaf,
+               {.op = "masked_fill", .drop_empty = DropEmpty::Never});
+}
+
+TensorDict masked_fill_(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
+  if (std::cmp_greater(mask.dim(), td.dim())) return update_(td, masked_fill(td, mask, value));
+  assign(td, IndexItem(over_batch("masked_fill_", mask, td)), value);
+  return td;
 }
 
 }  // namespace tensorgrove

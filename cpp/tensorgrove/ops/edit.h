@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "tensorgrove/core/node.h"
 #include "tensorgrove/leaf/writes.h"
 
@@ -13,9 +11,8 @@ namespace tensorgrove {
 /// written in place only by `commit`, when nothing can fail any more.
 class Edit {
  public:
-  /// `router` and `selection` must outlive the Edit. In-place writes go to the selection, if any.
-  Edit(const char* op, const leaf::Router& router, const leaf::Selection* selection = nullptr)
-      : op_(op), writes_(op, router, selection) {}
+  /// `router` must outlive the Edit.
+  Edit(const char* op, const leaf::Router& router) : op_(op), writes_(op, router) {}
   Edit(const Edit&) = delete;
   Edit& operator=(const Edit&) = delete;
   ~Edit();
@@ -27,12 +24,20 @@ class Edit {
   /// Admits `value` as the entry of `parent` that `trail` leads to, and returns what was stored.
   Value put(const TensorDict& parent, const Trail& trail, Value value);
   void erase(const TensorDict& parent, const Trail& trail);
+  /// Removes the entry at `path`, from all members that have it. Returns whether there was one.
+  bool erase_at(const TensorDict& root, PathRef path, const Trail& above = {});
   /// Plans to write the leaf `source` into the leaf `target`.
   void write(const Trail& trail, const Value& target, const Value& source);
 
-  using AtEntry = c10::function_ref<void(const TensorDict& parent, const Trail& trail)>;
-  /// Calls `action` at the end of `path`, creating the containers on the way.
-  void reach(const TensorDict& root, PathRef path, AtEntry action, const Trail& above = {});
+  using AtEntry =
+      c10::function_ref<void(const TensorDict& parent, const Trail& trail, const Value& value)>;
+  /// Calls `action` at the end of `path`, creating the containers on the way. Past a lazy stack it
+  /// is called for each member, with that member's part of `value`.
+  void reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
+             const Trail& above = {});
+
+  /// `put` at the end of `path`.
+  void set(const TensorDict& root, PathRef path, const Value& value, const Trail& above = {});
 
   void commit();
 
@@ -42,7 +47,7 @@ class Edit {
     Key key;
     Value old;
     /// Set for a removal, whose place in the order must come back too.
-    std::unique_ptr<Entries> entries;
+    std::optional<size_t> slot;
   };
 
   const char* op_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
+#include "tensorgrove/ops/lazy_index.h"
 #include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
@@ -28,6 +30,7 @@ class Cutter {
   std::vector<TensorDict> cut(const TensorDict& td, const Trail& trail = {}) const {
     std::vector<TensorDict> results;
     results.reserve(pieces_.size());
+    if (td->is_lazy()) return cut_lazy(td);
     if (td->kind() == Node::Kind::NonTensor) {
       for (const BatchView& piece : pieces_) results.push_back(cut_non_tensor(td, piece));
       return results;
@@ -42,22 +45,40 @@ class Cutter {
       const Value& value = entries.value(i);
       if (value.is_node()) {
         distribute(i, cut(value.node(), here));
+      } else if (leaf::is_unbatched(value.tensor())) {
+        for (size_t at = 0; at < parts.size(); ++at)
+          parts[at].value(i) = leaf::standing_for(value.tensor(), header_of(td, pieces_[at]).batch);
       } else {
         distribute(i, leaf::naming_entry(op_, here, [&] {
                      return leaf::cut(router_, value.tensor(), dim_, pieces_);
                    }));
       }
     }
-    for (size_t at = 0; at < parts.size(); ++at) {
-      const BatchView& piece = pieces_[at];
-      results.push_back(
-          make_node(with_batch(td->header, piece.source.size(), piece.batch(), names_),
-                    std::move(parts[at])));
-    }
+    for (size_t at = 0; at < parts.size(); ++at)
+      results.push_back(make_node(header_of(td, pieces_[at]), std::move(parts[at])));
     return results;
   }
 
  private:
+  Header header_of(const TensorDict& td, const BatchView& piece) const {
+    return with_batch(td->header, piece.source.size(), piece.batch(), names_);
+  }
+
+  std::vector<TensorDict> cut_lazy(const TensorDict& td) const {
+    if (pieces_.empty()) return {};
+    if (pieces_[0].dims.size() < pieces_[0].source.size())
+      return unbind(td, static_cast<int64_t>(dim_));
+    std::vector<TensorDict> results;
+    results.reserve(pieces_.size());
+    Index where(dim_ + 1, Slice());
+    for (const BatchView& piece : pieces_) {
+      where.back() =
+          Slice{.start = piece.starts[dim_], .stop = piece.starts[dim_] + piece.dims[dim_].size};
+      results.push_back(index_lazy(td, where));
+    }
+    return results;
+  }
+
   TensorDict cut_non_tensor(const TensorDict& td, const BatchView& piece) const {
     return rebuild(td,
                    {.op = op_,
@@ -74,29 +95,67 @@ class Cutter {
   Names names_;
 };
 
+std::vector<TensorDict> unbind_lazy(const TensorDict& td, size_t dim) {
+  const Lazy lazy(td);
+  if (dim == lazy.dim()) return lazy.members();
+  std::vector<std::vector<TensorDict>> columns(length_of("unbind", td, dim));
+  for (const TensorDict& member : lazy.members()) {
+    std::vector<TensorDict> parts =
+        unbind(member, static_cast<int64_t>(dim < lazy.dim() ? dim : dim - 1));
+    if (parts.size() != columns.size())
+      fail(ErrorKind::Runtime, "unbind: a member's batch size has changed since it was stacked");
+    for (size_t at = 0; at < parts.size(); ++at) columns[at].push_back(std::move(parts[at]));
+  }
+  Header header = lazy.header();
+  header.batch = without_dim(header.batch, dim);
+  header.names = header.names.without_dim(dim);
+  std::vector<TensorDict> results;
+  results.reserve(columns.size());
+  for (std::vector<TensorDict>& column : columns)
+    results.push_back(make_lazy(std::move(column), dim < lazy.dim() ? lazy.dim() - 1 : lazy.dim(),
+                                header, lazy.name()));
+  return results;
+}
+
 }  // namespace
 
 TensorDict index(const TensorDict& td, IndexRef where) {
+  if (std::ranges::all_of(where, selects_everything)) {
+    leaf::spelled_out(td.batch_size(), where);
+    return td;
+  }
+  if (td->is_lazy()) return index_lazy(td, where);
   const leaf::Router router;
   const leaf::Selection selection(router, td.batch_size(), where);
-  if (where.empty() || (where.size() == 1 && selects_everything(where.front()))) return td;
-  return rebuild(
+  TensorDict result = rebuild(
       td, {.op = "index",
            .tensor = [&](const Tensor& tensor) { return leaf::take(router, tensor, selection); },
            .objects = [&](const ObjectArray& array) { return leaf::take(array, selection); },
+           .lazy =
+               [&](const TensorDict& child) {
+                 return index_lazy(child, leaf::spelled_out(td.batch_size(), where));
+               },
            .rank = td.dim(),
            .batch = selection.batch(),
            .names = selection.names(td->header.names)});
+  return selection.is_basic() ? inherit_sharing(std::move(result), td) : result;
+}
+
+Value get_at(const TensorDict& td, const Path& path, IndexRef where) {
+  const Value value = td.at(path, "get_at");
+  if (value.is_node()) return index(value.node(), where);
+  const leaf::Router router;
+  return leaf::take(router, value.tensor(),
+                    leaf::Selection(router, leaf::shape_of(value.tensor()), where));
 }
 
 std::vector<TensorDict> unbind(const TensorDict& td, int64_t dim) {
   const size_t along = wrap_dim("unbind", dim, td.dim());
-  BatchView first(td.batch_size());
-  first.keep(0, along);
-  first.keep(along + 1, td.dim());
-  std::vector<BatchView> pieces(td.batch_size()[along].guard_int(__FILE__, __LINE__), first);
-  for (size_t at = 0; at < pieces.size(); ++at) pieces[at].starts[along] = static_cast<int64_t>(at);
-  return Cutter("unbind", td, along, std::move(pieces)).cut(td);
+  if (td->is_lazy()) return unbind_lazy(td, along);
+  std::vector<TensorDict> results =
+      Cutter("unbind", td, along, leaf::positions_along(td.batch_size(), along)).cut(td);
+  for (const TensorDict& result : results) inherit_sharing(result, td);
+  return results;
 }
 
 std::vector<TensorDict> split_with_sizes(const TensorDict& td, ShapeRef sizes, int64_t dim) {
@@ -118,14 +177,15 @@ std::vector<TensorDict> split_with_sizes(const TensorDict& td, ShapeRef sizes, i
   }
   if (piece.starts[along] != length) refuse();
   std::vector<TensorDict> results = Cutter("split", td, along, std::move(pieces)).cut(td);
-  for (const TensorDict& result : results) inherit_lock(result, td);
+  if (td->is_lazy()) return results;
+  for (const TensorDict& result : results) inherit_sharing(inherit_lock(result, td), td);
   return results;
 }
 
 std::vector<TensorDict> split(const TensorDict& td, const SymInt& size, int64_t dim) {
   SymInt rest = td.batch_size()[wrap_dim("split", dim, td.dim())];
   if (size < 0 || (size == 0 && rest != 0))
-    fail(ErrorKind::Runtime, "split: the size must be positive, got ", size);
+    fail(ErrorKind::Value, "split: the size must be positive, got ", size);
   std::vector<SymInt> sizes;
   for (; rest > size; rest = rest - size) sizes.push_back(size);
   sizes.push_back(rest);
@@ -138,6 +198,41 @@ std::vector<TensorDict> chunk(const TensorDict& td, int64_t count, int64_t dim) 
   const SymInt length = td.batch_size()[wrap_dim("chunk", dim, td.dim())];
   if (length == 0) return split_with_sizes(td, std::vector<SymInt>(count, 0), dim);
   return split(td, ((length - 1) / count) + 1, dim);
+}
+
+std::vector<TensorDict> tensor_split(const TensorDict& td, int64_t count, int64_t dim) {
+  if (count < 1)
+    fail(ErrorKind::Runtime, "tensor_split: the number of pieces must be positive, got ", count);
+  const int64_t length = length_of("tensor_split", td, wrap_dim("tensor_split", dim, td.dim()));
+  std::vector<SymInt> sizes(count, length / count);
+  std::fill_n(sizes.begin(), length % count, (length / count) + 1);
+  return split_with_sizes(td, sizes, dim);
+}
+
+std::vector<TensorDict> tensor_split(const TensorDict& td, ShapeRef bounds, int64_t dim) {
+  Index where(wrap_dim("tensor_split", dim, td.dim()) + 1, Slice());
+  std::vector<TensorDict> pieces;
+  pieces.reserve(bounds.size() + 1);
+  for (size_t at = 0; at <= bounds.size(); ++at) {
+    where.back() = Slice{.start = at > 0 ? bounds[at - 1] : SymInt(0),
+                         .stop = at < bounds.size() ? std::optional(bounds[at]) : std::nullopt};
+    pieces.push_back(index(td, where));
+  }
+  return pieces;
+}
+
+TensorDict narrow(const TensorDict& td, int64_t dim, const SymInt& start, const SymInt& length) {
+  const size_t along = wrap_dim("narrow", dim, td.dim());
+  const SymInt& size = td.batch_size()[along];
+  const SymInt first = start < 0 ? start + size : start;
+  if (first < 0 || first > size)
+    fail(ErrorKind::Index, "narrow: start ", start, " is out of range for a size of ", size);
+  if (length < 0 || length > size - first)
+    fail(ErrorKind::Runtime, "narrow: ", length, " elements from ", start,
+         " on do not fit a size of ", size);
+  Index where(along, Slice());
+  where.emplace_back(Slice{.start = first, .stop = first + length});
+  return index(td, where);
 }
 
 }  // namespace tensorgrove

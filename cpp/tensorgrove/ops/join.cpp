@@ -1,7 +1,13 @@
 #include "tensorgrove/ops/join.h"
 
+#include <c10/util/Exception.h>
+
+#include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {
@@ -10,29 +16,128 @@ using leaf::Joining;
 
 class Joiner {
  public:
-  Joiner(size_t dim, Joining joining)
-      : op_(joining == Joining::Stack ? "stack" : "cat"), dim_(dim), joining_(joining) {}
+  /// With `may_be_lazy`, containers that cannot be stacked are stacked lazily.
+  Joiner(size_t dim, Joining joining, bool may_be_lazy = false)
+      : op_(joining == Joining::Stack ? "stack" : "cat"),
+        dim_(dim),
+        joining_(joining),
+        may_be_lazy_(may_be_lazy) {}
 
   TensorDict join(c10::ArrayRef<TensorDict> parts, const Trail& trail) const {
+    check_classes(parts);
+    if (may_be_lazy_ && !are_alike(parts)) return lazy_stack(parts, static_cast<int64_t>(dim_));
+    const auto* lazy =
+        std::ranges::find_if(parts, [](const TensorDict& part) { return part->is_lazy(); });
+    if (lazy != parts.end()) return join_members(Lazy(*lazy), parts, trail);
     Header header = joined_header(parts, trail);
-    if (parts.front()->kind() == Node::Kind::NonTensor) {
-      std::vector<ObjectArray> arrays;
-      for (const TensorDict& part : parts) arrays.push_back(as_non_tensor(part).array());
-      return non_tensor(leaf::join(arrays, dim_, joining_), std::move(header));
-    }
+    if (parts.front()->kind() == Node::Kind::NonTensor)
+      return join_objects(parts, std::move(header));
     const Entries first = parts.front()->entries();
     for (size_t at = 1; at < parts.size(); ++at) {
       if (parts[at]->entries().size() > first.size())
         refuse_keys(parts[at]->entries(), first, at, 0, trail);
     }
     Entries entries = first.blank();
-    for (size_t i = 0; i < first.size(); ++i) entries.value(i) = join_entry(parts, first, i, trail);
+    for (size_t i = 0; i < first.size(); ++i)
+      entries.value(i) = join_entry(parts, header, first, i, trail);
     return make_node(std::move(header), std::move(entries));
   }
 
  private:
-  Value join_entry(c10::ArrayRef<TensorDict> parts, const Entries& first, size_t slot,
-                   const Trail& above) const {
+  void check_classes(c10::ArrayRef<TensorDict> parts) const {
+    const Object& tag = parts.front()->header.tag;
+    if (tensorclass_of(tag) == nullptr) return;
+    for (const TensorDict& part : parts) {
+      const Object& own = part->header.tag;
+      if (!own.is(tag) && tensorclass_of(own) != nullptr)
+        fail(ErrorKind::Type, op_, ": cannot join a ", tag.class_name(), " with a ",
+             own.class_name());
+    }
+  }
+
+  /// Whether the parts agree in their own batch sizes, keys and leaf shapes.
+  static bool are_alike(c10::ArrayRef<TensorDict> parts) {
+    const TensorDict& first = parts.front();
+    const auto same_kind = [](const Value& a, const Value* b) {
+      if (b == nullptr || a.is_tensor() != b->is_tensor() || a.is_nested() != b->is_nested())
+        return false;
+      if (a.is_tensor())
+        return !a.tensor().is_nested() && !b->tensor().is_nested() &&
+               same_shape(a.shape(), b->shape());
+      return a.is_nested() ? a.shape().size() == b->shape().size()
+                           : same_shape(a.shape(), b->shape());
+    };
+    return std::ranges::all_of(parts, [&](const TensorDict& part) {
+      if (!same_shape(part.batch_size(), first.batch_size()) || part->kind() != first->kind())
+        return false;
+      if (first->is_lazy()) return part->members()->dim == first->members()->dim;
+      const Entries& wanted = first->entries();
+      bool fits = part->entries().size() == wanted.size();
+      for (size_t i = 0; fits && i < wanted.size(); ++i)
+        fits = same_kind(wanted.value(i), part->entries().find_matching(wanted, i));
+      return fits;
+    });
+  }
+
+  /// A stack like `lazy`, which is among the parts.
+  TensorDict join_members(const Lazy& lazy, c10::ArrayRef<TensorDict> parts,
+                          const Trail& trail) const {
+    const bool adds_members = joining_ == Joining::Cat && dim_ == lazy.dim();
+    Header header = lazy.header();
+    if (!std::ranges::any_of(parts,
+                             [](const TensorDict& part) { return is_ragged(part.batch_size()); }))
+      header.batch = joined_header(parts, trail).batch;
+    std::vector<TensorDict> members;
+    if (adds_members) {
+      for (const TensorDict& part : parts) {
+        for (const TensorDict& member : unbind(part, static_cast<int64_t>(dim_)))
+          members.push_back(copied(member));
+      }
+      return make_lazy(std::move(members), dim_, std::move(header), lazy.name());
+    }
+    std::vector<std::vector<TensorDict>> columns(lazy.size());
+    for (const TensorDict& part : parts) {
+      const std::vector<Value> pieces = lazy.split(op_, trail, part);
+      for (size_t at = 0; at < pieces.size(); ++at) columns[at].push_back(pieces[at].node());
+    }
+    const bool comes_after = dim_ > lazy.dim();
+    const Joiner inner(comes_after ? dim_ - 1 : dim_, joining_, may_be_lazy_);
+    members.reserve(columns.size());
+    for (const std::vector<TensorDict>& column : columns)
+      members.push_back(inner.join(column, trail));
+    const size_t dim = lazy.dim() + (joining_ == Joining::Stack && !comes_after ? 1 : 0);
+    return make_lazy(std::move(members), dim, std::move(header), lazy.name());
+  }
+
+  TensorDict copied(const TensorDict& td) const {
+    return rebuild(td,
+                   {.op = op_,
+                    .tensor = [&](const Tensor& tensor) { return leaf::clone(router_, tensor); },
+                    .objects = leaf::copy});
+  }
+
+  TensorDict join_objects(c10::ArrayRef<TensorDict> parts, Header header) const {
+    std::vector<ObjectArray> arrays;
+    arrays.reserve(parts.size());
+    for (const TensorDict& part : parts) arrays.push_back(as_non_tensor(part).array());
+    if ((is_metadata(header.tag) || settings.capture_non_tensor_stack) &&
+        leaf::are_one_value(arrays))
+      return non_tensor(arrays.front().front(), std::move(header));
+    return non_tensor(leaf::join(arrays, dim_, joining_), std::move(header));
+  }
+
+  Tensor first_unbatched(at::TensorList tensors, const Header& header, const Trail& trail) const {
+    const Tensor& first = tensors.front();
+    const auto is_same = [&](const Tensor& other) {
+      return other.is_alias_of(first) || other.equal(first);
+    };
+    if (!std::ranges::all_of(tensors, is_same))
+      TORCH_WARN(op_, ": the unbatched tensors at ", trail, " differ, and only the first is kept");
+    return leaf::standing_for(first, header.batch);
+  }
+
+  Value join_entry(c10::ArrayRef<TensorDict> parts, const Header& header, const Entries& first,
+                   size_t slot, const Trail& above) const {
     const Trail trail(above, first.key(slot));
     const Value& model = first.value(slot);
     c10::SmallVector<Tensor, 16> tensors;
@@ -48,6 +153,7 @@ class Joiner {
       model.is_tensor() ? tensors.push_back(value->tensor()) : nodes.push_back(value->node());
     }
     if (model.is_node()) return join(nodes, trail);
+    if (leaf::is_unbatched(model.tensor())) return first_unbatched(tensors, header, trail);
     return leaf::naming_entry(op_, trail,
                               [&] { return leaf::join(router_, tensors, dim_, joining_); });
   }
@@ -57,7 +163,8 @@ class Joiner {
     Header header = first;
     for (size_t at = 1; at < parts.size(); ++at) {
       const Header& own = parts[at]->header;
-      if (!batches_fit(first.batch, own.batch) || parts[at]->kind() != parts.front()->kind()) {
+      if (!batches_fit(first.batch, own.batch) ||
+          Value(parts[at]).is_nested() != Value(parts.front()).is_nested()) {
         fail(ErrorKind::Runtime, op_, ": ",
              trail.depth() > 0 ? c10::str("entry ", trail, " of ") : "", "item ", at, " is ",
              Value(parts[at]).description(), " of batch size ", ShapeRef(own.batch),
@@ -72,8 +179,7 @@ class Joiner {
            " has fewer batch dimensions than its parent");
     if (joining_ == Joining::Stack) {
       header.batch.insert(header.batch.begin() + dim_, static_cast<int64_t>(parts.size()));
-      if (!header.names.empty())
-        header.names = header.names.with_head(dim_, Names(header.names.list(dim_)), dim_ + 1);
+      header.names = header.names.with_dim(dim_, {});
     }
     return header;
   }
@@ -100,6 +206,7 @@ class Joiner {
   const char* op_;
   size_t dim_;
   Joining joining_;
+  bool may_be_lazy_;
 };
 
 }  // namespace
@@ -107,6 +214,13 @@ class Joiner {
 TensorDict stack(c10::ArrayRef<TensorDict> parts, int64_t dim) {
   if (parts.empty()) fail(ErrorKind::Runtime, "stack: needs at least one tensordict");
   return Joiner(wrap_dim("stack", dim, parts.front().dim() + 1), Joining::Stack)
+      .join(parts, Trail());
+}
+
+TensorDict maybe_dense_stack(c10::ArrayRef<TensorDict> parts, int64_t dim) {
+  if (parts.empty()) fail(ErrorKind::Runtime, "maybe_dense_stack: needs at least one tensordict");
+  return Joiner(wrap_dim("stack", dim, parts.front().dim() + 1), Joining::Stack,
+                /*may_be_lazy=*/true)
       .join(parts, Trail());
 }
 

@@ -2,11 +2,15 @@
 
 #include "tensorgrove/core/node.h"
 
-/// Joining containers that have the same keys. Leaves are paired by key, and copied.
+/// Joining containers that have the same keys. Leaves are paired by key, and copied. With a lazy
+/// stack among the parts, the result is one too.
 namespace tensorgrove {
 
 /// `parts`, which have one batch size, along a new batch dimension.
 TensorDict stack(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
+
+/// Like `stack`, but lazy at each level where keys or shapes differ.
+TensorDict maybe_dense_stack(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
 
 /// `parts` along an existing batch dimension.
 TensorDict cat(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);

@@ -1,7 +1,11 @@
 #include "tensorgrove/ops/map.h"
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/writes.h"
+#include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/buffer.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
@@ -10,6 +14,8 @@ namespace {
 ObjectArray share(const ObjectArray& array) { return array; }
 
 TensorDict empty_below(const TensorDict& td, const Trail& trail) {
+  if (td->is_lazy())
+    return Lazy(td).map([&](const TensorDict& member) { return empty_below(member, trail); });
   Entries entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     Value& value = entries.value(i);
@@ -19,13 +25,21 @@ TensorDict empty_below(const TensorDict& td, const Trail& trail) {
   return make_node(td->header, std::move(entries));
 }
 
-void plan_fill(leaf::Writes& writes, const Value& value, const at::Scalar& scalar,
-               const Trail& trail) {
-  if (value.is_tensor()) return writes.add_fill(trail, value.tensor(), scalar);
-  const Entries entries = value.node()->entries();
+TensorDict untagged(const TensorDict& td, bool retain_none, const Trail& trail) {
+  const Schema* schema = retain_none ? tensorclass_of(td->header.tag) : nullptr;
+  const std::vector<Key> fields = schema != nullptr ? schema->fields : std::vector<Key>();
+  Header header = td->header;
+  header.tag = {};
+  Entries entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
-    plan_fill(writes, entries.value(i), scalar, Trail(trail, entries.key(i)));
+    Value& value = entries.value(i);
+    if (value.is_nested())
+      value = untagged(value.node(), retain_none, Trail(trail, entries.key(i)));
   }
+  for (const Key& field : fields) {
+    if (entries.find(field) == nullptr) entries.append(field, non_tensor(Object(), header));
+  }
+  return make_node(std::move(header), std::move(entries));
 }
 
 }  // namespace
@@ -48,15 +62,49 @@ TensorDict detach(const TensorDict& td) {
   return inherit_lock(rebuild(td, {.op = "detach", .tensor = cut_off, .objects = share}), td);
 }
 
-TensorDict contiguous(const TensorDict& td) {
+TensorDict contiguous(const TensorDict& td, bool canonical) {
+  if (!Value(td).is_nested()) return td;
   const leaf::Router router;
-  const auto pack = [&](const Tensor& tensor) { return leaf::contiguous(router, tensor); };
-  return rebuild(td, {.op = "contiguous", .tensor = pack, .objects = leaf::copy});
+  const auto pack = [&](const Tensor& tensor) {
+    Tensor packed = leaf::contiguous(router, tensor);
+    if (!canonical || packed.is_nested() ||
+        packed.strides() == c10::IntArrayRef(Layout::contiguous(packed.sizes()).strides))
+      return packed;
+    return leaf::Operator("clone")(router, {packed},
+                                   {{"memory_format", at::MemoryFormat::Contiguous}});
+  };
+  return rebuild(dense(td), {.op = "contiguous", .tensor = pack, .objects = leaf::copy});
+}
+
+TensorDict to_tensordict(const TensorDict& td, bool retain_none) {
+  return Value(td).is_nested() ? untagged(clone(dense(td)), retain_none, Trail()) : clone(td);
+}
+
+TensorDict pin_memory(const TensorDict& td) {
+  const leaf::Router router;
+  const leaf::Operator pin("pin_memory");
+  return apply(td, [&](const Tensor& tensor) { return pin(router, {tensor}); }, "pin_memory");
+}
+
+TensorDict view(const TensorDict& td, at::ScalarType dtype, const std::optional<Shape>& batch) {
+  const leaf::Router router;
+  const leaf::Operator reinterpret("view");
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    return leaf::naming_entry("view", site.trail,
+                              [&] { return reinterpret(router, {values[0].tensor(), dtype}); });
+  };
+  return apply(td, {}, on_leaf, {.op = "view", .batch = batch, .drop_empty = DropEmpty::Never});
+}
+
+TensorDict filter_non_tensor_data(const TensorDict& td) {
+  return filter(
+      td, [](const Site&, const Value& value) { return value.is_tensor(); }, DropEmpty::IfEmptied);
 }
 
 TensorDict to(const TensorDict& td, const Destination& destination) {
-  if (!destination.dtype && (!destination.device || destination.device == td->header.device))
-    return td;
+  const bool only_moves = !destination.dtype && !destination.memory_format;
+  if (only_moves && (!destination.device || destination.device == td->header.device)) return td;
+  if (only_moves && is_consolidated(td)) return move_consolidated(td, destination);
   const leaf::Router router;
   const auto move = [&](const Tensor& tensor) { return leaf::to(router, tensor, destination); };
   return inherit_lock(
@@ -65,14 +113,35 @@ TensorDict to(const TensorDict& td, const Destination& destination) {
       td);
 }
 
+TensorDict to(const TensorDict& td,
+              c10::function_ref<Destination(const Trail&, const Tensor&)> destination_of,
+              std::optional<at::Device> device) {
+  const leaf::Router router;
+  const auto move = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    const Destination destination = destination_of(site.trail, values[0].tensor());
+    return leaf::naming_entry("to", site.trail,
+                              [&] { return leaf::to(router, values[0].tensor(), destination); });
+  };
+  return inherit_lock(
+      apply(td, {}, move,
+            {.op = "to", .device = std::make_optional(device), .drop_empty = DropEmpty::Never}),
+      td);
+}
+
 TensorDict empty(const TensorDict& td, bool recurse) {
-  return recurse ? empty_below(td, Trail()) : make_node(td->header);
+  if (!Value(td).is_nested()) return copy(td);
+  if (recurse) return empty_below(td, Trail());
+  return td->is_lazy() ? Lazy(td).map([](const TensorDict& member) { return empty(member); })
+                       : make_node(td->header);
 }
 
 void fill_(const Value& value, const at::Scalar& scalar) {
   const leaf::Router router;
   leaf::Writes writes("fill_", router);
-  plan_fill(writes, value, scalar, Trail());
+  const auto plan = [&](const Trail& trail, const Value& leaf) {
+    if (leaf.is_tensor()) writes.add_fill(trail, leaf.tensor(), scalar);
+  };
+  value.is_node() ? for_each_stored(value.node(), plan) : plan(Trail(), value);
   writes.commit();
 }
 

@@ -17,11 +17,30 @@ TensorDict copy(const TensorDict& td);
 /// The same data, cut off from the autograd graph.
 TensorDict detach(const TensorDict& td);
 
-/// Every tensor made contiguous. Those that are already are shared.
-TensorDict contiguous(const TensorDict& td);
+/// Every tensor made contiguous. Those that are already are shared, and lazy stacks are stacked.
+/// With `canonical`, dimensions of size one get their usual strides too.
+TensorDict contiguous(const TensorDict& td, bool canonical = false);
+
+/// A dense deep copy in which no container has a class. With `retain_none`, the fields of a
+/// tensorclass that are none get entries.
+TensorDict to_tensordict(const TensorDict& td, bool retain_none = false);
+
+/// Every tensor in page-locked memory.
+TensorDict pin_memory(const TensorDict& td);
+
+/// Every tensor's bytes seen as `dtype`. The last dimension changes, so `batch` may have to.
+TensorDict view(const TensorDict& td, at::ScalarType dtype, const std::optional<Shape>& batch = {});
+
+/// `td` without its non-tensor data.
+TensorDict filter_non_tensor_data(const TensorDict& td);
 
 /// Every tensor moved or cast. Returns `td` itself if only its own device is asked for.
+/// A consolidated container changes device in one transfer.
 TensorDict to(const TensorDict& td, const Destination& destination);
+/// The same with a destination for each tensor. Containers get `device`.
+TensorDict to(const TensorDict& td,
+              c10::function_ref<Destination(const Trail&, const Tensor&)> destination_of,
+              std::optional<at::Device> device);
 
 /// A container like `td` with no leaves. With `recurse` it keeps the nested containers, emptied.
 TensorDict empty(const TensorDict& td, bool recurse = false);

@@ -2,8 +2,12 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove {
 namespace {
@@ -15,8 +19,16 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
                  const UpdateOptions& options) {
   const Value* found = parent->entries().find(trail.key());
   const Value target = found != nullptr ? *found : Value();
-  if (target.is_nested() && value.is_nested() && !(options.is_leaf && options.is_leaf(value)) &&
-      (!options.update_batch_size || starts_with(target.shape(), value.shape()))) {
+  const bool merges =
+      target.is_nested() && value.is_nested() && !(options.is_leaf && options.is_leaf(value));
+  if (merges && value.is_lazy() && !target.is_lazy() && !options.inplace &&
+      starts_with(value.shape(), target.shape()) && value.node()->members()->dim < target.shape().size()) {
+    // Members that differ fit only in another lazy stack.
+    const TensorDict members =
+        to_lazystack(target.node(), static_cast<int64_t>(value.node()->members()->dim));
+    merge(edit, members, value.node(), options, trail);
+    edit.put(parent, trail, members);
+  } else if (merges) {
     merge(edit, target.node(), value.node(), options, trail);
   } else if (target.defined() && options.inplace) {
     edit.write(trail, target, admit(edit.op(), *parent, trail, value));
@@ -28,7 +40,14 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
 void merge(Edit& edit, const TensorDict& td, const TensorDict& source, const UpdateOptions& options,
            const Trail& trail) {
   if (td.is(source)) return;
-  const Entries entries = source->entries();
+  if (td->is_lazy()) {
+    const Lazy lazy(td);
+    const std::vector<Value> parts = lazy.split(edit.op(), trail, source);
+    for (size_t at = 0; at < parts.size(); ++at)
+      merge(edit, lazy[at], parts[at].node(), options, trail);
+    return;
+  }
+  const Entries entries = entries_of(edit.op(), source, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
     merge_entry(edit, td, Trail(trail, entries.key(i)), entries.value(i), options);
   }
@@ -41,7 +60,14 @@ size_t write_existing(Edit& edit, const Value& target, const Value& source, cons
     return 1;
   }
   size_t matched = 0;
-  const Entries entries = source.node()->entries();
+  if (target.is_lazy()) {
+    const Lazy lazy(target.node());
+    const std::vector<Value> parts = lazy.split(edit.op(), trail, source);
+    for (size_t at = 0; at < parts.size(); ++at)
+      matched += write_existing(edit, lazy[at], parts[at], trail);
+    return matched;
+  }
+  const Entries entries = entries_of(edit.op(), source.node(), trail);
   for (size_t i = 0; i < entries.size(); ++i) {
     if (const Value* found = target.node()->entries().find_matching(entries, i)) {
       matched +=
@@ -51,21 +77,35 @@ size_t write_existing(Edit& edit, const Value& target, const Value& source, cons
   return matched;
 }
 
-/// `td` takes the batch size of `source`, and keeps those of its own entries that `source` lacks.
-void update_and_resize(const TensorDict& td, const TensorDict& source) {
-  std::vector<Item> entries = items(td);
-  std::erase_if(entries, [&](const Item& item) { return source.contains(item.path); });
-  std::ranges::move(items(source), std::back_inserter(entries));
-  const TensorDict resized = make_tensordict(
-      entries, {.batch = source.batch_size(), .device = td->header.device, .tag = td->header.tag});
-  for (const Item& item : items(resized)) {
-    const Trail root;
-    const Trail trail(root, item.path.front());
-    check_mutable("update", *td, trail);
-    if (item.value.is_nested()) check_nesting("update", *td, trail, *item.value.node());
+/// A shallow copy of `td` in which each container has the batch size of its counterpart in `source`
+/// where they disagree. It then keeps only the entries that `source` lacks.
+TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Trail& trail) {
+  const bool agree =
+      starts_with(td.batch_size(), source.batch_size()) && !is_ragged(td.batch_size());
+  if (td->is_lazy()) {
+    if (agree) return copy(td);
+    return copy(source->is_lazy() ? source
+                                  : to_lazystack(source, static_cast<int64_t>(td->members()->dim)));
   }
-  td->header = resized->header;
-  td->replace(resized->entries());
+  Header header = td->header;
+  if (!agree)
+    header = {.batch = source.batch_size(),
+              .names = source->header.names,
+              .device = header.device,
+              .tag = header.tag};
+  Entries entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Trail here(trail, entries.key(i));
+    Value& value = entries.value(i);
+    const Value given = outline_entry(source, here);
+    if (value.is_nested() && given.is_nested())
+      value = resized_for(value.node(), given.node(), here);
+    else if (!agree && given.defined())
+      value = {};
+    if (value.defined()) value = fit("update", header, here, std::move(value));
+  }
+  entries.compact();
+  return make_node(std::move(header), std::move(entries));
 }
 
 /// The common case, with nothing to undo: one key, in a container that exists.
@@ -73,33 +113,31 @@ void set_here(const char* op, const TensorDict& parent, const Trail& trail, Valu
   check_mutable(op, *parent, trail);
   value = admit(op, *parent, trail, std::move(value));
   adopt_names(parent, value);
-  parent->put(trail.key(), std::move(value));
+  clears_field(*parent, value) ? parent->erase(trail.key())
+                               : parent->put(trail.key(), std::move(value));
 }
 
 void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
                const Trail& above) {
-  if (path.size() == 1) return set_here(op, td, Trail(above, path.front()), std::move(value));
-  if (const Value* child = path.empty() ? nullptr : td->entries().find(path.front());
+  if (path.size() == 1 && !td->is_lazy())
+    return set_here(op, td, Trail(above, path.front()), std::move(value));
+  if (const Value* child =
+          path.empty() || td->is_lazy() ? nullptr : td->entries().find(path.front());
       child != nullptr && child->is_nested()) {
     return set_below(op, TensorDict(child->node()), path.slice(1), std::move(value),
                      Trail(above, path.front()));
   }
   const leaf::Router router;
   Edit edit(op, router);
-  edit.reach(
-      td, path,
-      [&](const TensorDict& parent, const Trail& trail) {
-        edit.put(parent, trail, std::move(value));
-      },
-      above);
+  edit.set(td, path, value, above);
   edit.commit();
 }
 
 TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, const Value& value) {
   const leaf::Router router;
   Edit edit(op, router);
-  edit.reach(td, path, [&](const TensorDict& parent, const Trail& trail) {
-    merge_entry(edit, parent, trail, value, {.inplace = true});
+  edit.reach(td, path, value, [&](const TensorDict& parent, const Trail& trail, const Value& part) {
+    merge_entry(edit, parent, trail, part, {.inplace = true});
   });
   edit.commit();
   return td;
@@ -108,7 +146,11 @@ TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, cons
 }  // namespace
 
 TensorDict make_tensordict(std::span<Item> entries, Header header) {
-  check_sizes("TensorDict", header.batch);
+  // Entries must start with the batch size, so they can vouch for a ragged dimension.
+  Shape known = header.batch;
+  if (!entries.empty())
+    std::ranges::replace_if(known, [](const SymInt& size) { return is_ragged(size); }, SymInt(1));
+  check_sizes("TensorDict", known);
   TensorDict td = make_node(std::move(header));
   for (Item& entry : entries)
     set_below("TensorDict", td, entry.path, std::move(entry.value), Trail());
@@ -127,7 +169,7 @@ TensorDict set(const TensorDict& td, const Path& path, Value value) {
 }
 
 TensorDict set_(const TensorDict& td, const Path& path, const Value& value) {
-  td.at(path, "set_");
+  if (!td.contains(path)) td.at(path, "set_");
   return merge_at("set_", td, path, value);
 }
 
@@ -136,19 +178,45 @@ TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& val
 }
 
 Value pop(const TensorDict& td, const Path& path) {
-  td.at(path, "remove");
-  const TensorDict parent = path.size() == 1 ? td : td.find(path.parent())->node();
-  if (parent->locked()) fail_frozen("remove", *parent, path);
-  return parent->erase(path.back());
+  Value value = td.at(path, "remove");
+  del_(td, path);
+  return value;
+}
+
+TensorDict del_(const TensorDict& td, const Path& path) {
+  const leaf::Router router;
+  Edit edit("remove", router);
+  if (!edit.erase_at(td, path)) td.at(path, "remove");
+  edit.commit();
+  return td;
+}
+
+TensorDict create_nested(const TensorDict& td, const Path& path) {
+  const leaf::Router router;
+  Edit edit("create_nested", router);
+  edit.reach(td, path, {}, [&](const TensorDict& parent, const Trail& trail, const Value&) {
+    edit.put(parent, trail, make_node({.batch = parent.batch_size()}));
+  });
+  edit.commit();
+  return td;
 }
 
 TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOptions& options) {
+  if (!Value(td).is_nested() && !Value(source).is_nested()) return update_(td, source);
   if (!Value(source).is_nested())
     fail(ErrorKind::Type, "update: expected a tensordict, got non-tensor data");
   const TensorDict given = options.clone ? clone(source) : source;
-  if (options.update_batch_size && !starts_with(td.batch_size(), given.batch_size())) {
-    update_and_resize(td, given);
-    return td;
+  if (options.update_batch_size) {
+    if (options.inplace)
+      fail(ErrorKind::Runtime, "update: the batch size cannot change when writing in place");
+    return become("update", td,
+                  update(resized_for(td, given, Trail()), given, {.is_leaf = options.is_leaf}));
+  }
+  const size_t rank = std::min(td.dim(), given.dim());
+  if (!same_shape(ShapeRef(td.batch_size()).slice(0, rank),
+                  ShapeRef(given.batch_size()).slice(0, rank))) {
+    fail(ErrorKind::Runtime, "update: the source has batch size ", ShapeRef(given.batch_size()),
+         ", not ", ShapeRef(td.batch_size()), ". Pass update_batch_size=True to take it.");
   }
   const leaf::Router router;
   Edit edit("update", router);
@@ -162,11 +230,43 @@ TensorDict update_(const TensorDict& td, const TensorDict& source) {
   const leaf::Router router;
   Edit edit("update_", router);
   if (write_existing(edit, td, source, Trail()) == 0) {
-    if (const std::vector<Item> given = leaves(source); !given.empty())
-      td.at(given.front().path, "update_");
+    for_each_stored(source,
+                    [&](const Trail& trail, const Value&) { td.at(trail.path(), "update_"); });
   }
   edit.commit();
   return td;
+}
+
+TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where) {
+  // The entry alone, with as many batch dimensions as the index needs.
+  const Path key = path.empty() ? path : Path(path.back());
+  TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent()), "set_at_") : td, key);
+  const Value entry = part->is_lazy() ? Value() : part.at(key);
+  if (entry.is_tensor() && !entry.tensor().is_nested())
+    part = make_node({.batch = to_shape(entry.shape())}, Entries(part->entries()));
+  else if (entry.is_node()) {
+    assign(entry.node(), where, value);
+    return td;
+  }
+  assign(part, where, set(make_node({}), key, value));
+  return td;
+}
+
+TensorDict write_back(const TensorDict& td, const TensorDict& changed) {
+  if (!Value(td).is_nested()) return update_(td, changed);
+  const auto if_changed = [](const Site&, c10::ArrayRef<Value> values) {
+    const bool is_same =
+        values[1].is_tensor() && leaf::is_same_view(values[0].tensor(), values[1].tensor());
+    return is_same ? Value() : values[0];
+  };
+  const TensorDict changes =
+      apply(changed, Value(td), if_changed,
+            {.op = "with", .pairing = Pairing::FirstOrMissing, .drop_empty = DropEmpty::Never});
+  return update(td, changes, {.inplace = is_locked(td)});
+}
+
+TensorDict replace(const TensorDict& td, const TensorDict& source) {
+  return update(copy(td), source);
 }
 
 }  // namespace tensorgrove

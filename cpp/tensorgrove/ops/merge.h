@@ -27,6 +27,11 @@ TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& val
 
 /// Removes the entry at `path` and returns it. Throws if there is none.
 Value pop(const TensorDict& td, const Path& path);
+/// The same without reading it. Of a lazy stack, one member with the entry is enough.
+TensorDict del_(const TensorDict& td, const Path& path);
+
+/// Stores an empty container like `td` under `path`.
+TensorDict create_nested(const TensorDict& td, const Path& path);
 
 struct UpdateOptions {
   /// Store clones, not the source's own tensors.
@@ -47,5 +52,15 @@ TensorDict update(const TensorDict& td, const TensorDict& source,
 
 /// Copies the leaves of `source` into those that `td` has too. Throws if there are none.
 TensorDict update_(const TensorDict& td, const TensorDict& source);
+
+/// `td[path][where] = value`, where the index may reach past the batch dimensions.
+TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where);
+
+/// Updates `td` with a changed form of it, in place if it is locked. Tensors that are still views
+/// of its own are left alone, and so keep their identity.
+TensorDict write_back(const TensorDict& td, const TensorDict& changed);
+
+/// A shallow copy of `td`, updated with `source`.
+TensorDict replace(const TensorDict& td, const TensorDict& source);
 
 }  // namespace tensorgrove

@@ -4,7 +4,13 @@
 #include <numeric>
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/view.h"
+#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy_index.h"
+#include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
@@ -13,25 +19,126 @@ namespace {
 using leaf::BatchView;
 using leaf::Copying;
 
-TensorDict viewed(const char* op, const TensorDict& td, const BatchView& batch_view) {
-  const leaf::Router router;
-  return inherit_lock(
-      rebuild(
-          td,
-          {.op = op,
-           .tensor = [&](const Tensor& tensor) { return leaf::view(router, tensor, batch_view); },
-           .objects = [&](const ObjectArray& array) { return leaf::view(array, batch_view); },
-           .rank = td.dim(),
-           .batch = batch_view.batch(),
-           .names = batch_view.names(td->header.names)}),
-      td);
+TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_view);
+
+/// What `batch_view`, which slices nothing, does to a member that lacks its dimension `dim`.
+BatchView member_view(const BatchView& batch_view, size_t dim, const TensorDict& member) {
+  const size_t rank = batch_view.source.size() - (dim < batch_view.source.size() ? 1 : 0);
+  if (member.dim() < rank)
+    fail(ErrorKind::Runtime, "a member's batch size has changed since it was stacked");
+  BatchView view(ShapeRef(member.batch_size()).slice(0, rank));
+  view.lists_new_dims = batch_view.lists_new_dims;
+  for (BatchView::Dim own : batch_view.dims) {
+    if (std::cmp_equal(own.source, dim)) continue;
+    if (std::cmp_greater(own.source, dim)) --own.source;
+    if (own.source != BatchView::kNew && own.step == 1) own.size = view.source[own.source];
+    view.dims.push_back(own);
+  }
+  return view;
 }
 
-TensorDict reshaped(const char* op, const TensorDict& td, const Shape& batch, Names names,
+bool is_identity(const BatchView& view) {
+  int64_t next = 0;
+  return view.dims.size() == view.source.size() &&
+         std::ranges::all_of(view.dims, [&](const BatchView::Dim& dim) {
+           return dim.source == next++ && dim.step == 1;
+         });
+}
+
+TensorDict view_lazy(const char* op, const TensorDict& td, const BatchView& batch_view) {
+  const Lazy lazy(td);
+  const auto view_member = [&](const TensorDict& member) {
+    const BatchView view = member_view(batch_view, lazy.dim(), member);
+    return is_identity(view) ? member : view_of(op, member, view);
+  };
+  const size_t rank = batch_view.source.size();
+  const auto* own =
+      std::ranges::find(batch_view.dims, static_cast<int64_t>(lazy.dim()), &BatchView::Dim::source);
+  if (lazy.dim() < rank && own == batch_view.dims.end()) return view_member(lazy.members().at(0));
+  const bool repeats = lazy.dim() < rank && own->step == 0;
+  std::vector<TensorDict> members(repeats ? own->size.guard_int(__FILE__, __LINE__) : lazy.size());
+  for (size_t at = 0; at < members.size(); ++at)
+    members[at] = view_member(lazy.members().at(repeats ? 0 : at));
+  const size_t dim = lazy.dim() < rank ? own - batch_view.dims.begin()
+                                       : lazy.dim() - rank + batch_view.dims.size();
+  return make_lazy(
+      std::move(members), dim,
+      with_batch(lazy.header(), rank, batch_view.batch(), batch_view.names(lazy.header().names)),
+      lazy.name());
+}
+
+TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_view) {
+  const leaf::Router router;
+  return rebuild(
+      td, {.op = op,
+           .tensor = [&](const Tensor& tensor) { return leaf::view(router, tensor, batch_view); },
+           .objects = [&](const ObjectArray& array) { return leaf::view(array, batch_view); },
+           .lazy = [&](const TensorDict& lazy) { return view_lazy(op, lazy, batch_view); },
+           .rank = batch_view.source.size(),
+           .batch = batch_view.batch(),
+           .names = batch_view.names(td->header.names)});
+}
+
+/// `result` with the lock of `td`, unless it holds members of `td`, which it would keep locked.
+TensorDict locked_like(TensorDict result, const TensorDict& td) {
+  if (!is_locked(td)) return result;
+  const auto has_lock = [](const TensorDict& node) { return node->locked(); };
+  if (std::ranges::any_of(nodes_of(result), has_lock)) return result;
+  return inherit_sharing(lock_(result), td);
+}
+
+TensorDict viewed(const char* op, const TensorDict& td, const BatchView& batch_view) {
+  return locked_like(view_of(op, td, batch_view), td);
+}
+
+/// Only the dimensions that change are touched. If the stack's is among them, they all become
+/// dimensions of stacks.
+TensorDict reshape_lazy(const char* op, const TensorDict& td, const Shape& batch, Copying copying) {
+  const Lazy lazy(td);
+  const Shape& old = lazy.header().batch;
+  if (is_ragged(old))
+    fail(ErrorKind::Runtime, op, ": cannot reshape the ragged batch size ", ShapeRef(old));
+  size_t first = 0;
+  size_t tail = 0;
+  const size_t common = std::min(old.size(), batch.size());
+  while (first < common && old[first] == batch[first]) ++first;
+  while (first + tail < common && old[old.size() - 1 - tail] == batch[batch.size() - 1 - tail])
+    ++tail;
+  Header header{.batch = batch, .device = lazy.header().device, .tag = lazy.header().tag};
+  if (numel(old) == 0)
+    return make_lazy({}, std::ranges::find(batch, SymInt(0)) - batch.begin(), std::move(header));
+  if (lazy.dim() < first || lazy.dim() >= old.size() - tail) {
+    const size_t dim = lazy.dim() < first ? lazy.dim() : lazy.dim() + batch.size() - old.size();
+    std::vector<TensorDict> members = lazy.members();
+    for (TensorDict& member : members)
+      member = copying == Copying::Never ? view(member, without_dim(batch, dim))
+                                         : reshape(member, without_dim(batch, dim));
+    return make_lazy(std::move(members), dim, std::move(header));
+  }
+  std::vector<TensorDict> cells{td};
+  for (size_t dim = first; dim < old.size() - tail; ++dim) {
+    std::vector<TensorDict> finer;
+    for (const TensorDict& cell : cells)
+      std::ranges::move(unbind(cell, static_cast<int64_t>(first)), std::back_inserter(finer));
+    cells = std::move(finer);
+  }
+  return stack_grid(cells, pinned(ShapeRef(batch).slice(first, batch.size() - tail - first)), first,
+                    header.tag);
+}
+
+TensorDict reshaped(const char* op, const TensorDict& td, const Shape& batch, const Names& names,
                     Copying copying) {
   const leaf::Router router;
   const size_t rank = td.dim();
-  return inherit_lock(
+  const auto on_lazy = [&](const TensorDict& lazy) {
+    const Header header = with_batch(lazy->header, rank, batch, names);
+    TensorDict result = reshape_lazy(op, lazy, header.batch, copying);
+    if (header.names.agrees(result->header.names, result.dim())) return result;
+    result = copy(result);
+    set_names(result, header.names.list(result.dim()));
+    return result;
+  };
+  return locked_like(
       rebuild(td, {.op = op,
                    .tensor =
                        [&](const Tensor& tensor) {
@@ -39,9 +146,10 @@ TensorDict reshaped(const char* op, const TensorDict& td, const Shape& batch, Na
                        },
                    .objects =
                        [&](const ObjectArray& array) { return leaf::reshape(array, rank, batch); },
+                   .lazy = on_lazy,
                    .rank = rank,
                    .batch = batch,
-                   .names = std::move(names)}),
+                   .names = names}),
       td);
 }
 
@@ -119,6 +227,7 @@ TensorDict squeeze(const TensorDict& td, std::optional<int64_t> dim) {
 TensorDict unsqueeze(const TensorDict& td, int64_t dim) {
   const size_t at = wrap_dim("unsqueeze", dim, td.dim() + 1, ErrorKind::Runtime);
   BatchView batch_view(td.batch_size());
+  batch_view.lists_new_dims = true;
   batch_view.keep(0, at);
   batch_view.dims.push_back({.size = 1});
   batch_view.keep(at, td.dim());
@@ -133,6 +242,7 @@ TensorDict expand(const TensorDict& td, ShapeRef shape) {
   if (shape.size() < old.size()) refuse();
   const size_t lead = shape.size() - old.size();
   BatchView batch_view(old);
+  batch_view.lists_new_dims = true;
   for (size_t at = 0; at < lead; ++at) batch_view.dims.push_back({.size = shape[at], .step = 0});
   for (size_t at = 0; at < old.size(); ++at) {
     const SymInt& size = shape[lead + at];
@@ -142,7 +252,10 @@ TensorDict expand(const TensorDict& td, ShapeRef shape) {
     batch_view.dims.back().size = size;
     batch_view.dims.back().step = 0;
   }
-  check_sizes("expand", batch_view.batch());
+  for (const BatchView::Dim& dim : batch_view.dims) {
+    if (dim.step == 0) check_sizes("expand", dim.size);
+  }
+  if (!is_ragged(old)) check_sizes("expand", batch_view.batch());
   return viewed("expand", td, batch_view);
 }
 
@@ -167,6 +280,42 @@ TensorDict transpose(const TensorDict& td, int64_t dim0, int64_t dim1) {
   const size_t first = wrap_dim("transpose", dim0, td.dim(), ErrorKind::Value);
   std::swap(dims[first], dims[wrap_dim("transpose", dim1, td.dim(), ErrorKind::Value)]);
   return permute(td, dims);
+}
+
+TensorDict movedim(const TensorDict& td, c10::IntArrayRef source, c10::IntArrayRef destination) {
+  if (source.size() != destination.size())
+    fail(ErrorKind::Value, "movedim: the dimensions ", source, " and ", destination,
+         " differ in number");
+  c10::DimVector order(td.dim(), -1);
+  for (size_t i = 0; i < source.size(); ++i) {
+    const auto from = static_cast<int64_t>(wrap_dim("movedim", source[i], td.dim()));
+    int64_t& place = order[wrap_dim("movedim", destination[i], td.dim())];
+    if (place != -1 || std::ranges::count(order, from) > 0)
+      fail(ErrorKind::Runtime, "movedim: a dimension is repeated in ", source, " or ", destination);
+    place = from;
+  }
+  for (int64_t dim = 0; std::cmp_less(dim, td.dim()); ++dim) {
+    if (std::ranges::count(order, dim) == 0) *std::ranges::find(order, -1) = dim;
+  }
+  return std::ranges::is_sorted(order) ? td : permute(td, order);
+}
+
+TensorDict atleast(const TensorDict& td, size_t rank) {
+  return td.dim() >= rank ? td : atleast(unsqueeze(td, 0), rank);
+}
+
+TensorDict expand_as(const TensorDict& td, const TensorDict& other) {
+  const leaf::Router router;
+  const leaf::Operator operation("expand");
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    if (!values[1].is_tensor()) return values[0];
+    return leaf::naming_entry("expand_as", site.trail, [&] {
+      return operation(router, {values[0].tensor(), values[1].shape()});
+    });
+  };
+  return apply(
+      expand(td, other.batch_size()), Value(other), on_leaf,
+      {.op = "expand_as", .pairing = Pairing::FirstOrMissing, .drop_empty = DropEmpty::Never});
 }
 
 }  // namespace tensorgrove

@@ -20,5 +20,10 @@ TensorDict expand(const TensorDict& td, ShapeRef shape);
 /// Dimensions after those that `dims` permutes stay in place.
 TensorDict permute(const TensorDict& td, c10::IntArrayRef dims);
 TensorDict transpose(const TensorDict& td, int64_t dim0, int64_t dim1);
+TensorDict movedim(const TensorDict& td, c10::IntArrayRef source, c10::IntArrayRef destination);
+/// `td` with leading dimensions of size one added until it has `rank`.
+TensorDict atleast(const TensorDict& td, size_t rank);
+/// `td` with the batch size of `other`, and each tensor with the shape of its counterpart there.
+TensorDict expand_as(const TensorDict& td, const TensorDict& other);
 
 }  // namespace tensorgrove

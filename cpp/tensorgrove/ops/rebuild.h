@@ -10,7 +10,11 @@ struct Rebuild {
   const char* op;
   c10::function_ref<Tensor(const Tensor&)> tensor;
   c10::function_ref<ObjectArray(const ObjectArray&)> objects;
-  /// The first `rank` batch dimensions of every node become `batch`, named `names`.
+  /// The same operation on a lazy stack. By default it is done to each member, which is right
+  /// only if the batch size stays.
+  c10::function_ref<TensorDict(const TensorDict&)> lazy;
+  /// The first `rank` batch dimensions of every node become `batch`, named `names`. With either,
+  /// unbatched tensors are passed over.
   size_t rank = 0;
   ShapeRef batch;
   Names names;
@@ -23,5 +27,8 @@ Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names
 
 /// An unlocked container made by `plan`. The leaf functions are trusted to keep to its batch size.
 TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail = {});
+
+/// Non-tensor data with the elements of `array` and the class of `source`, as far as that fits.
+TensorDict non_tensor_like(const NonTensorNode& source, ObjectArray array, Header header);
 
 }  // namespace tensorgrove

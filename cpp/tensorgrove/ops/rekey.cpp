@@ -1,39 +1,97 @@
 #include "tensorgrove/ops/rekey.h"
 
+#include <unordered_set>
+
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove {
 namespace {
 
-/// Adds the entry of `td` at `path` to `result`, and returns whether there was one.
-bool select_into(const TensorDict& result, const TensorDict& td, PathRef path) {
-  const Node* source = &*td;
-  Node* target = &*result;
-  for (size_t i = 0; i < path.size(); ++i) {
-    const Value* value = source->entries().find(path[i]);
-    if (value == nullptr) return false;
-    if (i + 1 == path.size()) {
-      target->put(path[i], *value);
-      return true;
+/// The entries of `td` at `paths`, which may be missing.
+TensorDict select_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, const Trail& trail) {
+  if (td->is_lazy())
+    return Lazy(td).map(
+        [&](const TensorDict& member) { return select_below(member, paths, trail); });
+  Entries entries;
+  c10::SmallVector<c10::SmallVector<PathRef, 2>, 4> rests;
+  c10::SmallVector<bool, 8> is_whole;
+  for (const PathRef path : paths) {
+    const Value* value = path.empty() ? nullptr : td->entries().find(path.front());
+    if (value == nullptr || (path.size() > 1 && !value->is_nested())) continue;
+    size_t slot = entries.slot(path.front());
+    if (slot == Entries::kAbsent) {
+      slot = entries.size();
+      entries.append(path.front(), *value);
+      is_whole.push_back(false);
     }
-    if (!value->is_nested()) return false;
-    const Value* selected = target->entries().find(path[i]);
-    if (selected == nullptr) {
-      target->put(path[i], make_node(value->node()->header));
-      selected = &target->entries().values().back();
-    } else if (selected->is(*value)) {
-      return value->node().find(path.slice(i + 1)) != nullptr;
+    if (path.size() == 1) {
+      is_whole[slot] = true;
+    } else {
+      rests.resize(std::max(rests.size(), slot + 1));
+      rests[slot].push_back(path.slice(1));
     }
-    source = &*value->node();
-    target = &*selected->node();
   }
-  return false;
+  for (size_t i = 0; i < rests.size(); ++i) {
+    if (!is_whole[i])
+      entries.value(i) =
+          select_below(entries.value(i).node(), rests[i], Trail(trail, entries.key(i)));
+  }
+  return make_node(td->header, std::move(entries));
+}
+
+/// A container like `td` with other keys. It loses the class of a tensorclass that lacks them.
+TensorDict rekeyed(const TensorDict& td, Entries entries) {
+  Header header = td->header;
+  const Schema* schema = tensorclass_of(header.tag);
+  if (schema != nullptr &&
+      !std::ranges::all_of(entries.keys(), [&](const Key& key) { return schema->has(key); }))
+    header.tag = {};
+  return make_node(std::move(header), std::move(entries));
+}
+
+/// `function` of each member, for a function that may drop the class of a tensorclass.
+TensorDict map_rekeyed(const TensorDict& td,
+                       c10::function_ref<TensorDict(const TensorDict&)> function) {
+  TensorDict result = Lazy(td).map(function);
+  const auto has_class = [&](const TensorDict& member) {
+    return member->header.tag.is(td->header.tag);
+  };
+  if (tensorclass_of(td->header.tag) != nullptr &&
+      !std::ranges::all_of(Lazy(result).members(), has_class))
+    result->header.tag = {};
+  return result;
+}
+
+void flatten_into(Entries& flat, const TensorDict& td, std::string& prefix,
+                  std::string_view separator, const LeafTest& is_leaf, const Trail& trail) {
+  const Entries entries = entries_of("flatten_keys", td, trail);
+  const size_t length = prefix.size();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Value& value = entries.value(i);
+    prefix.resize(length);
+    prefix += entries.key(i).text();
+    if (is_leaf(value)) {
+      const Key key = trail.depth() == 0 ? entries.key(i) : Key(prefix);
+      if (flat.find(key) != nullptr)
+        fail(ErrorKind::Key, "flatten_keys: two entries would both become ", Path(key),
+             ". Choose another separator.");
+      flat.append(key, value);
+    } else if (value.is_nested()) {
+      prefix += separator;
+      flatten_into(flat, value.node(), prefix, separator, is_leaf, Trail(trail, entries.key(i)));
+    }
+  }
 }
 
 TensorDict exclude_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, const Trail& trail) {
+  if (td->is_lazy())
+    return Lazy(td).map(
+        [&](const TensorDict& member) { return exclude_below(member, paths, trail); });
   Entries entries = td->entries();
   c10::SmallVector<std::pair<size_t, PathRef>, 4> deeper;
   for (const PathRef path : paths) {
@@ -70,34 +128,91 @@ Path split_key(const Key& key, std::string_view separator) {
   return path;
 }
 
-using Replacements = std::vector<std::pair<TensorDict, Entries>>;
+void move_entry(Edit& edit, const TensorDict& td, const Path& from, const Path& to) {
+  if (td->is_lazy()) {
+    const Lazy lazy(td);
+    for (const TensorDict& member : lazy.members()) {
+      if (member.contains(from)) move_entry(edit, member, from, to);
+    }
+    return;
+  }
+  const Value value = td.at(from);
+  edit.erase_at(td, from);
+  edit.set(td, to, value);
+}
+
+struct Replacement {
+  TensorDict td;
+  Header header;
+  Entries entries;
+  std::optional<Members> members;
+  std::optional<ObjectArray> objects;
+};
+
+struct Plan {
+  /// A node that the result holds, or that stands in two places, must stay as it is.
+  bool can_change(const TensorDict& td) { return taken.insert(&td->body()).second; }
+
+  std::vector<Replacement> replacements;
+  std::unordered_set<const Node*> taken;
+};
+
+/// Whether `td` can be changed to be `result`, and so keep its identity.
+bool can_become(const Value& td, const Value& result) {
+  return td.is_nested() && result.is_nested() && td.is_lazy() == result.is_lazy();
+}
 
 void plan_become(const char* op, const TensorDict& td, const TensorDict& result, const Trail& trail,
-                 Replacements& plan) {
-  Entries entries = result->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Value* old = td->entries().find(entries.key(i));
-    Value& value = entries.value(i);
-    if (old == nullptr || !old->is_nested() || !value.is_nested() || old->is(value)) continue;
-    plan_become(op, old->node(), value.node(), Trail(trail, entries.key(i)), plan);
-    value = *old;
-  }
+                 Plan& plan) {
+  if (td.is(result)) return;
+  if (td->kind() != result->kind())
+    fail(ErrorKind::NotImplemented, op,
+         ": cannot work in place, since that would turn a lazy stack dense or the reverse");
   if (td->locked()) {
     if (trail.depth() > 0) fail_frozen(op, *td, trail.path());
     fail(ErrorKind::Runtime, op,
          ": cannot work in place on a locked tensordict. Call unlock_() first.");
   }
-  plan.emplace_back(td, std::move(entries));
+  Replacement replacement{.td = td, .header = result->header};
+  if (td->is_lazy()) {
+    const Lazy old(td);
+    Members members = *result->members();
+    for (size_t at = 0;
+         members.dim == old.dim() && members.list.size() == old.size() && at < old.size(); ++at) {
+      if (!can_become(old[at], members.list[at]) || !plan.can_change(old[at])) continue;
+      plan_become(op, old[at], members.list[at], trail, plan);
+      members.list[at] = old[at];
+    }
+    replacement.members = std::move(members);
+  } else if (Value(td).is_non_tensor()) {
+    replacement.objects = as_non_tensor(result).array();
+  } else {
+    Entries& entries = replacement.entries = result->entries();
+    for (size_t i = 0; i < entries.size(); ++i) {
+      const Trail here(trail, entries.key(i));
+      const Value old = read_entry(td, here);
+      Value& value = entries.value(i);
+      if (const Schema* schema = tensorclass_of(td->header.tag);
+          schema != nullptr && !schema->has(here.key()))
+        fail(ErrorKind::Attribute, op, ": ", here, " is no field of ", td->header.tag.class_name());
+      if (can_become(old, value) && plan.can_change(old.node())) {
+        plan_become(op, old.node(), value.node(), here, plan);
+        value = old;
+      } else if (value.is_nested()) {
+        check_nesting(op, *td, here, *value.node());
+      }
+    }
+  }
+  plan.replacements.push_back(std::move(replacement));
 }
 
 }  // namespace
 
 TensorDict select(const TensorDict& td, c10::ArrayRef<Path> paths, IfMissing if_missing) {
-  TensorDict result = make_node(td->header);
   for (const Path& path : paths) {
-    if (!select_into(result, td, path) && if_missing == IfMissing::Throw) td.at(path, "select");
+    if (if_missing == IfMissing::Throw && !td.contains(path)) td.at(path, "select");
   }
-  return result;
+  return select_below(td, c10::SmallVector<PathRef, 8>(paths.begin(), paths.end()), Trail());
 }
 
 TensorDict exclude(const TensorDict& td, c10::ArrayRef<Path> paths) {
@@ -105,20 +220,20 @@ TensorDict exclude(const TensorDict& td, c10::ArrayRef<Path> paths) {
 }
 
 TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const LeafTest& is_leaf) {
+  if (td->is_lazy())
+    return map_rekeyed(
+        td, [&](const TensorDict& member) { return flatten_keys(member, separator, is_leaf); });
   Entries entries;
-  for (Item& item : items(td, {.nested = true, .leaves_only = true, .is_leaf = is_leaf})) {
-    const Key key = item.path.size() == 1 ? item.path.front() : Key(item.path.join(separator));
-    if (entries.find(key) != nullptr) {
-      fail(ErrorKind::Key, "flatten_keys: two entries would both become ", Path(key),
-           ". Choose another separator.");
-    }
-    entries.append(key, std::move(item.value));
-  }
-  return make_node(td->header, std::move(entries));
+  std::string prefix;
+  flatten_into(entries, td, prefix, separator, is_leaf, Trail());
+  return rekeyed(td, std::move(entries));
 }
 
 TensorDict unflatten_keys(const TensorDict& td, std::string_view separator) {
   if (separator.empty()) fail(ErrorKind::Value, "unflatten_keys: the separator is empty");
+  if (td->is_lazy())
+    return map_rekeyed(td,
+                       [&](const TensorDict& member) { return unflatten_keys(member, separator); });
   Entries kept = copy(td)->entries();
   std::vector<Item> moved;
   for (size_t i = 0; i < kept.size(); ++i) {
@@ -127,40 +242,52 @@ TensorDict unflatten_keys(const TensorDict& td, std::string_view separator) {
       moved.push_back({.path = std::move(path), .value = std::exchange(kept.value(i), {})});
   }
   kept.compact();
-  TensorDict result = make_node(td->header, std::move(kept));
+  Header header = td->header;
+  header.tag = {};
+  const TensorDict result = make_node(std::move(header), std::move(kept));
   for (Item& item : moved) {
     for (size_t length = 1; length <= item.path.size(); ++length) {
-      const PathRef head = PathRef(item.path).slice(0, length);
-      const Value* taken = result.find(head);
-      if (taken == nullptr) break;
-      if (length == item.path.size() || !taken->is_nested()) {
+      const Path head(PathRef(item.path).slice(0, length));
+      if (!result.contains(head)) break;
+      if (length == item.path.size() || !result.at(head).is_nested()) {
         fail(ErrorKind::Key, "unflatten_keys: ", Path(item.path.join(separator)),
-             " would overwrite the entry ", Path(head));
+             " would overwrite the entry ", head);
       }
     }
     set(result, item.path, std::move(item.value));
   }
-  return result;
+  return rekeyed(td, result->replace({}));
 }
 
 TensorDict become(const char* op, const TensorDict& td, const TensorDict& result) {
-  Replacements plan;
+  Plan plan;
+  for (const TensorDict& node : nodes_of(result)) plan.taken.insert(&node->body());
   plan_become(op, td, result, Trail(), plan);
-  for (auto& [node, entries] : plan) entries = node->replace(std::move(entries));
+  // What is replaced stays in the plan, so that nothing is released until all is done.
+  for (Replacement& replacement : plan.replacements) {
+    Node& node = *replacement.td;
+    if (replacement.members) {
+      Members old = *node.members();
+      node.set_members(std::exchange(*replacement.members, std::move(old)));
+    } else if (replacement.objects) {
+      NonTensorNode& leaf = as_non_tensor(replacement.td);
+      leaf.set_array(std::exchange(*replacement.objects, leaf.array()));
+    } else {
+      replacement.entries = node.replace(std::move(replacement.entries));
+    }
+    node.set_header(replacement.header);
+  }
   return td;
 }
 
 TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to, IfTaken if_taken) {
-  Value value = td.at(from, "rename_key_");
+  if (!td.contains(from)) td.at(from, "rename_key_");
   if (from == to) return td;
-  if (if_taken == IfTaken::Throw && td.contains(to))
+  if (if_taken == IfTaken::Throw && !is_locked(td) && td.contains(to))
     fail(ErrorKind::Key, "rename_key_: there is already an entry ", to);
   const leaf::Router router;
   Edit edit("rename_key_", router);
-  edit.reach(td, from,
-             [&](const TensorDict& parent, const Trail& trail) { edit.erase(parent, trail); });
-  edit.reach(td, to,
-             [&](const TensorDict& parent, const Trail& trail) { edit.put(parent, trail, value); });
+  move_entry(edit, td, from, to);
   edit.commit();
   return td;
 }

@@ -22,8 +22,9 @@ TensorDict flatten_keys(const TensorDict& td, std::string_view separator = ".",
 /// Top-level keys split at `separator` into nested ones. Throws if an entry would be overwritten.
 TensorDict unflatten_keys(const TensorDict& td, std::string_view separator = ".");
 
-/// Makes `td` hold the entries of `result`, which one of the above made from it. Nested containers
-/// keep their identity. Throws, and changes nothing, if a container to be changed is locked.
+/// Makes `td` hold the header and entries of `result`, which an operation made from it. Nested
+/// containers keep their identity. Throws, and changes nothing, if a container to be changed is
+/// locked.
 TensorDict become(const char* op, const TensorDict& td, const TensorDict& result);
 
 enum class IfTaken : uint8_t { Overwrite, Throw };

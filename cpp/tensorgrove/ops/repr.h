@@ -7,12 +7,34 @@
 
 namespace tensorgrove {
 
-/// Gives the name of the class that a tag stands for.
-using ClassNamer = c10::function_ref<std::string(const Object& tag)>;
+struct PrintOptions {
+  /// Each leaf as its dtype and the dimensions after the batch, and not as a line of its own.
+  bool compact = true;
+  /// Keys as they were inserted, and not sorted.
+  bool in_order = false;
+  bool show_batch_size = true;
+  bool show_device = true;
+  bool show_dtype = true;
 
-/// A summary that reads no data: each leaf as its dtype and the dimensions after the batch, as in
+  // These count only if not compact.
+  bool show_is_shared = true;
+  bool show_shape = true;
+  bool show_field_device = true;
+  bool show_field_is_shared = true;
+  bool show_grad = false;
+  bool show_is_contiguous = false;
+  bool show_is_view = false;
+  bool show_storage_size = false;
+  /// The mean and standard deviation, which reads the data.
+  bool plain = false;
+};
+
+/// By default a summary that reads no data, such as
 /// `TensorDict(batch_size=[4], fields={a: f32[3], next: {done: bool[1]}})`.
-std::string repr(const TensorDict& td, ClassNamer class_name = {});
+std::string repr(const TensorDict& td, const PrintOptions& options = {});
+
+/// The one value of non-tensor data, or a list of its first few, cut short if long.
+std::string preview(const TensorDict& non_tensor);
 
 std::ostream& operator<<(std::ostream& out, const TensorDict& td);
 

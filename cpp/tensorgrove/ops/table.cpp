@@ -3,6 +3,8 @@
 #include <unordered_set>
 
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove {
@@ -45,13 +47,21 @@ bool is_shared_value(const Value& value) {
   return value.is_non_tensor() && !as_non_tensor(value.node()).is_stack();
 }
 
+/// Whether a nested container is a tensorclass that becomes one column, of its rows.
+bool is_object_column(const TensorDict& td, const TableOptions& options) {
+  if (options.expand || tensorclass_of(td->header.tag) == nullptr) return false;
+  const std::vector<Item> found = leaves(td);
+  const auto has_matrix = [](const Item& item) { return item.value.shape().size() > 1; };
+  return !options.separator || found.empty() || std::ranges::any_of(found, has_matrix);
+}
+
 /// The number of rows when nothing is expanded. With no batch size, the leaves' common length.
 int64_t count_rows(const TensorDict& td, const std::vector<Item>& found) {
   std::optional<int64_t> rows;
   if (td.dim() > 0) rows = pinned(td.batch_size()).front();
   for (const auto& [path, value] : found) {
     const c10::DimVector shape = pinned(value.shape());
-    if (shape.size() > 1 && !(is_shared_value(value) && td.dim() <= 1)) {
+    if (shape.size() > 1 && !value.is_nested() && !(is_shared_value(value) && td.dim() <= 1)) {
       fail(ErrorKind::Value, "to_pandas: entry ", path, " has shape ", value.shape(),
            ", but a column needs one value for each row. Pass expand=True for a column for each "
            "element.");
@@ -83,20 +93,30 @@ void check_unique_names(const Table& table) {
 
 }  // namespace
 
-Table to_table(const TensorDict& td, const TableOptions& options) {
+Table to_table(const TensorDict& given, const TableOptions& options) {
+  const TensorDict td = dense(given);
+  const LeafTest is_column = [&](const Value& value) {
+    return !value.is_nested() || is_object_column(value.node(), options);
+  };
   for (const auto& [path, value] : items(td)) {
-    if (value.is_nested() && !options.separator && !options.expand) {
+    if (!is_column(value) && !options.separator && !options.expand) {
       fail(ErrorKind::Value, "to_pandas: entry ", path,
            " is a nested tensordict. Pass a separator, such as separator=\".\", to name its "
            "columns.");
     }
   }
-  const std::vector<Item> found = leaves(td);
+  const std::vector<Item> found =
+      items(td, {.nested = true, .leaves_only = true, .is_leaf = is_column});
   Table table{.rows =
                   options.expand ? pinned(numel(td.batch_size())).front() : count_rows(td, found)};
   for (const auto& [path, value] : found) {
     std::string name = path.join(options.separator.value_or("."));
-    if (is_shared_value(value)) {
+    if (value.is_nested()) {
+      table.columns.push_back({.name = std::move(name),
+                               .records = value.shape().empty()
+                                              ? std::vector(table.rows, value.node())
+                                              : unbind(value.node(), 0)});
+    } else if (is_shared_value(value)) {
       table.columns.push_back(
           {.name = std::move(name),
            .objects = std::vector(table.rows, as_non_tensor(value.node()).front())});

@@ -16,11 +16,13 @@ struct TableOptions {
   bool expand = false;
 };
 
-/// One value for each row: a detached one-dimensional CPU tensor, or else objects.
+/// One value for each row: a detached one-dimensional CPU tensor, objects, or records.
 struct Column {
   std::string name;
   Tensor numbers;
   std::vector<Object> objects;
+  /// The rows of a tensorclass that could not be spread over columns.
+  std::vector<TensorDict> records;
 };
 
 struct Table {

@@ -1,6 +1,9 @@
 #include "tensorgrove/ops/walk.h"
 
 #include <algorithm>
+#include <unordered_set>
+
+#include "tensorgrove/ops/lazy.h"
 
 namespace tensorgrove {
 namespace {
@@ -9,9 +12,25 @@ bool counts_as_leaf(const Value& value, const WalkOptions& options) {
   return options.is_leaf ? options.is_leaf(value) : value.is_tensor();
 }
 
+Entries listed_entries(const TensorDict& td, const WalkOptions& options, const Trail& trail) {
+  if (!td->is_lazy()) return td->entries();
+  Entries entries;
+  for (const Key& key : keys_of(td))
+    entries.append(key, (options.outline ? outline_entry : read_entry)(td, Trail(trail, key)));
+  entries.compact();
+  return entries;
+}
+
+Value outline_at(const TensorDict& td, PathRef path, const Trail& above) {
+  const Trail trail(above, path.front());
+  Value value = outline_entry(td, trail);
+  return path.size() == 1 || !value.defined() ? value
+                                              : outline_at(value.node(), path.slice(1), trail);
+}
+
 void collect(const TensorDict& td, const WalkOptions& options, const Trail& trail,
              std::vector<Item>& found) {
-  const Entries entries = td->entries();
+  const Entries entries = listed_entries(td, options, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
     const Trail here(trail, entries.key(i));
     const Value& value = entries.value(i);
@@ -29,7 +48,7 @@ void collect(const TensorDict& td, const WalkOptions& options, const Trail& trai
 
 std::vector<Item> items(const TensorDict& td, const WalkOptions& options) {
   std::vector<Item> found;
-  found.reserve(td->entries().size());
+  if (!td->is_lazy()) found.reserve(td->entries().size());
   collect(td, options, Trail(), found);
   if (options.order == WalkOrder::Sorted) {
     std::ranges::stable_sort(found, {}, [](const Item& item) { return item.path.join("."); });
@@ -37,25 +56,77 @@ std::vector<Item> items(const TensorDict& td, const WalkOptions& options) {
   return found;
 }
 
+void for_each_stored(const TensorDict& td, LeafVisitor visit, const Trail& trail) {
+  if (td->is_lazy()) {
+    const Lazy lazy(td);
+    for (const TensorDict& member : lazy.members()) for_each_stored(member, visit, trail);
+    return;
+  }
+  const Entries entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Trail here(trail, entries.key(i));
+    const Value& value = entries.value(i);
+    value.is_nested() ? for_each_stored(value.node(), visit, here) : visit(here, value);
+  }
+}
+
+std::vector<Tensor> tensors_of(const TensorDict& td) {
+  std::vector<Tensor> tensors;
+  for_each_stored(td, [&](const Trail&, const Value& leaf) {
+    if (leaf.is_tensor()) tensors.push_back(leaf.tensor());
+  });
+  return tensors;
+}
+
+Tensor first_tensor(const TensorDict& td, const Trail& trail) {
+  if (td->is_lazy()) {
+    const Lazy lazy(td);
+    return lazy.size() > 0 ? first_tensor(lazy[0], trail) : Tensor();
+  }
+  const Entries& entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Value& value = entries.value(i);
+    Tensor found = value.is_tensor() ? value.tensor()
+                                     : first_tensor(value.node(), Trail(trail, entries.key(i)));
+    if (found.defined()) return found;
+  }
+  return {};
+}
+
+std::vector<TensorDict> nodes_of(const TensorDict& td) {
+  std::vector<TensorDict> nodes{td};
+  std::unordered_set<const Node*> seen{&*td};
+  for (size_t at = 0; at < nodes.size(); ++at) {
+    TensorDict(nodes[at])->for_each_child([&](const TensorDict& child) {
+      if (seen.insert(&*child).second) nodes.push_back(child);
+    });
+  }
+  return nodes;
+}
+
+bool is_empty(const TensorDict& td) {
+  bool has_leaf = td->kind() == Node::Kind::NonTensor;
+  for_each_stored(td, [&](const Trail&, const Value&) { has_leaf = true; });
+  return !has_leaf;
+}
+
 bool lists(const TensorDict& td, const Path& path, const WalkOptions& options) {
-  const Value* value = td.find(path);
-  if (value == nullptr || (path.size() > 1 && !options.nested)) return false;
-  return !options.leaves_only || counts_as_leaf(Value(*value), options);
+  if (!td.contains(path) || (path.size() > 1 && !options.nested)) return false;
+  return !options.leaves_only || counts_as_leaf(outline_at(td, path, Trail()), options);
 }
 
 std::optional<at::ScalarType> common_dtype(const TensorDict& td) {
   std::optional<at::ScalarType> dtype;
-  for (const Item& item : items(td, {.nested = true, .leaves_only = true})) {
-    const at::ScalarType own = item.value.tensor().scalar_type();
-    if (dtype.value_or(own) != own) return std::nullopt;
-    dtype = own;
+  for (const Tensor& tensor : tensors_of(td)) {
+    if (dtype.value_or(tensor.scalar_type()) != tensor.scalar_type()) return std::nullopt;
+    dtype = tensor.scalar_type();
   }
   return dtype;
 }
 
 bool requires_grad(const TensorDict& td) {
-  return std::ranges::any_of(items(td, {.nested = true, .leaves_only = true}),
-                             [](const Item& item) { return item.value.tensor().requires_grad(); });
+  return std::ranges::any_of(tensors_of(td),
+                             [](const Tensor& tensor) { return tensor.requires_grad(); });
 }
 
 }  // namespace tensorgrove

@@ -27,15 +27,30 @@ struct WalkOptions {
   /// By default only tensors are leaves.
   LeafTest is_leaf;
   WalkOrder order = WalkOrder::ParentsFirst;
+  /// Only keys are wanted, so the leaves of a lazy stack need not be stacked.
+  bool outline = false;
 };
 
-/// A snapshot of the entries, in insertion order.
+/// A snapshot of the entries, in insertion order. A lazy stack gives those that all members have.
 std::vector<Item> items(const TensorDict& td, const WalkOptions& options = {});
 
 /// Every tensor and all non-tensor data, at any depth.
 inline std::vector<Item> leaves(const TensorDict& td) {
   return items(td, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf});
 }
+
+using LeafVisitor = c10::function_ref<void(const Trail& trail, const Value& leaf)>;
+
+/// Visits the leaves where they are stored, and so those of each member of a lazy stack.
+void for_each_stored(const TensorDict& td, LeafVisitor visit, const Trail& trail = {});
+/// The tensors that `for_each_stored` visits, and the first of them, or an undefined one.
+std::vector<Tensor> tensors_of(const TensorDict& td);
+Tensor first_tensor(const TensorDict& td, const Trail& trail = {});
+/// `td` and every node in it, each once.
+std::vector<TensorDict> nodes_of(const TensorDict& td);
+
+/// Whether there is no leaf at any level.
+bool is_empty(const TensorDict& td);
 
 /// Whether `items` would list `path`.
 bool lists(const TensorDict& td, const Path& path, const WalkOptions& options);

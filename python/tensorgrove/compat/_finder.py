@@ -54,7 +54,12 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 return importlib.import_module(f"{name}.{attribute}")
             raise AttributeError(f"{name} is tensorgrove here, which has no {attribute!r}")
 
-        vars(module).update(contents(name), __getattr__=missing)
+        names = contents(name)
+        # Importing a submodule binds its name in the package, which would hide a function of that
+        # name. It happens only on the first import, so that comes first.
+        for hidden in [own for own in names if f"{name}.{own}" in SOURCES]:
+            importlib.import_module(f"{name}.{hidden}")
+        vars(module).update(names, __getattr__=missing)
 
     def find_distributions(self, context: Any = None) -> Iterable[importlib.metadata.Distribution]:
         name = getattr(context, "name", None)

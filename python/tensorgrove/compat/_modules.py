@@ -9,10 +9,12 @@ VERSIONS = {"tensordict": "0.15.0", "torchrl": "0.14.0"}
 SOURCES = {
     "tensordict": "tensorgrove",
     "tensordict._td": "tensorgrove",
+    "tensordict._lazy": "tensorgrove",
     "tensordict.base": "tensorgrove",
+    "tensordict.functional": "tensorgrove",
     "tensordict.tensorclass": "tensorgrove",
     "tensordict.tensordict": "tensorgrove",
-    "tensordict.utils": "tensorgrove",
+    "tensordict.utils": "tensorgrove.utils",
     "tensordict.nn": "tensorgrove.nn",
     "tensordict.nn.common": "tensorgrove.nn",
     "torchrl": None,
@@ -29,6 +31,7 @@ SOURCES = {
 
 _OLDER_SPELLINGS = {
     "_is_leaf_nontensor": "is_leaf_nontensor",
+    "_default_is_leaf": "default_is_leaf",
     "BinaryDiscreteTensorSpec": "Binary",
     "BoundedTensorSpec": "Bounded",
     "CompositeSpec": "Composite",
@@ -42,13 +45,22 @@ _OLDER_SPELLINGS = {
 }
 
 
+_NEIGHBOURS = {"tensorgrove": "tensorgrove.utils", "tensorgrove.utils": "tensorgrove"}
+
+
+def _public(source: str) -> dict[str, Any]:
+    module = importlib.import_module(source)
+    return {name: getattr(module, name) for name in module.__all__}
+
+
 def contents(name: str) -> dict[str, Any]:
     """The attributes of the aliased module `name`."""
-    names: dict[str, Any] = {}
-    if source := SOURCES[name]:
-        module = importlib.import_module(source)
-        names = {public: getattr(module, public) for public in module.__all__}
+    source = SOURCES[name]
+    names = _public(source) if source else {}
     exported = list(names)
+    if source in _NEIGHBOURS:
+        # The peer's modules import from each other, and programs import from any of them.
+        names = {**_public(_NEIGHBOURS[source]), **names}
     names.update({old: names[new] for old, new in _OLDER_SPELLINGS.items() if new in names})
     if name in VERSIONS:
         names["__version__"] = VERSIONS[name]

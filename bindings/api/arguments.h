@@ -1,0 +1,61 @@
+#pragma once
+
+#include "runtime/casters.h"
+#include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/ops/operands.h"
+
+/// Arguments that several topics take.
+namespace tensorgrove::python {
+
+/// Keyword arguments, for methods that must tell one that is absent from None.
+class Options {
+ public:
+  Options(const char* op, const nb::kwargs& kwargs) : op_(op), kwargs_(kwargs) {}
+
+  /// The argument `name`; invalid if it is absent.
+  nb::handle take(const char* name);
+  /// The same, but None counts as absent.
+  nb::handle given(const char* name);
+  bool flag(const char* name, bool fallback = false);
+  template <class T>
+  std::optional<T> get(const char* name) {
+    const nb::handle value = given(name);
+    return value.is_valid() ? std::optional(load<T>(value)) : std::nullopt;
+  }
+  /// Throws if there is an argument that nothing asked for.
+  void finish() const;
+
+ private:
+  const char* op_;
+  const nb::kwargs& kwargs_;
+  c10::SmallVector<std::string_view, 12> taken_;
+};
+
+inline bool is_true(nb::handle object) { return static_cast<bool>(nb::bool_(object)); }
+
+/// The test for an `is_leaf` argument, which takes a class. Empty for None.
+LeafTest as_leaf_test(nb::handle is_leaf);
+
+/// The device and dtype in the arguments of a `to` method.
+leaf::Destination as_destination(const nb::args& args, Options& options);
+leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs);
+
+/// Nothing if arithmetic makes no sense with `object`.
+std::optional<Operand> try_operand(nb::handle object);
+Operand as_operand(const char* op, nb::handle object);
+
+/// A number, or a tensor of one.
+at::Scalar as_scalar(nb::handle object);
+
+c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys);
+/// A key as a tuple, even if it has one part.
+nb::object as_tuple(const Path& path);
+
+/// `result`, or with `inplace`, `self` changed to be it.
+TensorDict delivered(const char* op, const TensorDict& self, const TensorDict& result,
+                     bool inplace);
+/// `result`, or `out` with the result written into it.
+TensorDict delivered(const char* op, const TensorDict& result,
+                     const std::optional<TensorDict>& out);
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,95 @@
+#include "runtime/fields.h"
+
+#include "api/api.h"
+#include "runtime/errors.h"
+#include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/merge.h"
+
+namespace tensorgrove::python {
+namespace {
+
+void initialise_fields(const TensorDict& self, const nb::tuple& values,
+                       const std::optional<Shape>& batch, std::optional<at::Device> device,
+                       nb::handle names) {
+  Header header = new_header(self, batch, device, names);
+  const ClassSchema* schema = schema_of(header.tag);
+  if (schema == nullptr || self->kind() != Node::Kind::Dense || values.size() > schema->fields.size())
+    fail(ErrorKind::Type, "these values are not the fields of this class");
+  // The keys first: converting a value runs user code, which may replace the schema.
+  c10::SmallVector<Item, 8> entries;
+  c10::SmallVector<nb::handle, 8> given;
+  for (size_t at = 0; at < values.size(); ++at) {
+    const nb::handle value = values[at];
+    if (value.is(nb::not_implemented()) || (value.is_none() && schema->closed)) continue;
+    entries.push_back({.path = schema->fields[at]});
+    given.push_back(value);
+  }
+  for (size_t at = 0; at < given.size(); ++at) entries[at].value = as_field(header, entries[at].path.front(), given[at]);
+  const TensorDict built = make_tensordict(entries, std::move(header));
+  self->set_header(built->header);
+  self->replace(built->replace({}));
+}
+
+nb::object get_field(nb::handle self, nb::handle name, bool required) {
+  const auto* node =
+      is_container(self) ? static_cast<const Node*>(as_wrapper(self).target) : nullptr;
+  const Value* found =
+      node != nullptr && !node->is_lazy() ? node->entries().find(as_key(name)) : nullptr;
+  if (found != nullptr && found->is_tensor()) return to_python(found->tensor());
+  const Path path = as_key(name);
+  const Value value = as_container(self).get(path);
+  if (required && !value.defined())
+    fail(ErrorKind::Attribute, type_of(self), " has no entry for the field ", path);
+  return unwrapped(value);
+}
+
+/// A plain C function, since reading a field must cost no more than `td[key]`.
+template <bool kRequired>
+nb::object field_getter(nb::handle name) {
+  static PyMethodDef definition{"get_field",
+                                [](PyObject* field, PyObject* self) {
+                                  return guarded<PyObject*>(nullptr, [=] {
+                                    return get_field(self, field, kRequired).release().ptr();
+                                  });
+                                },
+                                METH_O, nullptr};
+  return own(PyCFunction_New(&definition, name.ptr()));
+}
+
+TensorDict link(const TensorDict& self, nb::handle cls) {
+  Object tag = as_tag(cls);
+  if (tag && (PyObject_IsSubclass(cls.ptr(), registered_class("NonTensorLeaf").ptr()) != 0))
+    fail(ErrorKind::Type, "a tensordict cannot take the class of non-tensor data");
+  return linked_as(self, tag);
+}
+
+}  // namespace
+
+void bind_fields(nb::module_& module, const Type& type) {
+  type.def("_initialise_fields", &initialise_fields, "values"_a, "batch_size"_a.none(),
+           "device"_a.none(), "names"_a.none())
+      .def(
+          "_set_field",
+          [](const TensorDict& self, const Path& name, nb::handle value) {
+            store(self, name, value);
+          },
+          "name"_a, "value"_a.none())
+      .def(
+          "_get_field",
+          [](const TensorDict& self, const nb::str& name, bool required) {
+            return Any{get_field(to_python(self), name, required)};
+          },
+          "name"_a, "required"_a)
+      .def(
+          "_linked_as",
+          [](const TensorDict& self, nb::handle cls) { return Any{wrapped(link(self, cls))}; },
+          "cls"_a.none());
+  module.def(
+      "field_getter",
+      [](const nb::str& name, bool required) {
+        return Any{required ? field_getter<true>(name) : field_getter<false>(name)};
+      },
+      "name"_a, "required"_a);
+}
+
+}  // namespace tensorgrove::python

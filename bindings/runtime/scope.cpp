@@ -1,0 +1,80 @@
+#include "runtime/scope.h"
+
+#include "tensorgrove/ops/merge.h"
+
+namespace tensorgrove::python {
+namespace {
+
+/// What to do at the end of a block. A wrapper has a chain of them: the open blocks, and on top
+/// perhaps one for a block that has not begun, and may never.
+struct Scope final : Attachment, Pooled<Scope> {
+  nb::object source;
+  Undo undo;
+  std::function<void(const TensorDict&)> restore;
+  bool is_entered = false;
+  std::unique_ptr<Attachment> outer;
+
+  Scope() = default;
+  ~Scope() override {
+    while (outer)
+      outer = std::move(static_cast<Scope&>(*outer).outer);  // in a loop, however long the chain
+  }
+};
+
+std::unique_ptr<Scope> pop(Wrapper& wrapper) {
+  std::unique_ptr<Scope> top(static_cast<Scope*>(wrapper.attachment));
+  wrapper.attachment = top ? top->outer.release() : nullptr;
+  return top;
+}
+
+bool has_pending(const Wrapper& wrapper) {
+  return wrapper.attachment != nullptr &&
+         !static_cast<const Scope*>(wrapper.attachment)->is_entered;
+}
+
+Scope& push(Wrapper& wrapper) {
+  if (has_pending(wrapper)) pop(wrapper);
+  auto* scope = new Scope;
+  scope->outer.reset(std::exchange(wrapper.attachment, scope));
+  return *scope;
+}
+
+}  // namespace
+
+Scoped writing_back(const TensorDict& result, const TensorDict& source, Undo undo) {
+  Scoped scoped{to_python(result)};
+  nb::object weak =
+      result.is(source) ? nb::object() : own(PyWeakref_NewRef(to_python(source).ptr(), nullptr));
+  Scope& scope = push(as_wrapper(scoped.object));
+  scope.source = std::move(weak);
+  scope.undo = std::move(undo);
+  return scoped;
+}
+
+Scoped restoring(const TensorDict& td, std::function<void(const TensorDict&)> restore) {
+  Scoped scoped{to_python(td)};
+  push(as_wrapper(scoped.object)).restore = std::move(restore);
+  return scoped;
+}
+
+void enter_scope(const TensorDict& td) {
+  const nb::object self = to_python(td);
+  Wrapper& wrapper = as_wrapper(self);
+  (has_pending(wrapper) ? *static_cast<Scope*>(wrapper.attachment) : push(wrapper)).is_entered =
+      true;
+}
+
+void leave_scope(const TensorDict& td, bool succeeded) {
+  const nb::object self = to_python(td);
+  Wrapper& wrapper = as_wrapper(self);
+  if (has_pending(wrapper)) pop(wrapper);
+  const std::unique_ptr<Scope> scope = pop(wrapper);
+  if (!scope) return;
+  if (scope->restore) return scope->restore(td);
+  const nb::object alive = succeeded && scope->source.is_valid() ? scope->source() : nb::none();
+  if (alive.is_none()) return;
+  const TensorDict source = as_container(alive);
+  write_back(source, scope->undo(td, source));
+}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/casters.h"
+
+/// Results as context managers. A result remembers how it was made, and its source weakly, so
+/// that leaving `with td.permute(1, 0) as result:` can write it back.
+namespace tensorgrove::python {
+
+/// Gives a result the form of its source again.
+using Undo = std::function<TensorDict(const TensorDict& result, const TensorDict& source)>;
+
+/// A container on its way to Python that is also a context manager.
+struct Scoped {
+  nb::object object;
+};
+
+template <>
+struct Conversion<Scoped> {
+  static constexpr auto name = const_name("tensorgrove.TensorDict");
+  static nb::object dump(const Scoped& value) { return value.object; }
+};
+
+/// `result`, which a block that ends without an error writes back to `source` through `undo`.
+Scoped writing_back(const TensorDict& result, const TensorDict& source, Undo undo);
+/// `td`, on which `restore` is called however a block ends.
+Scoped restoring(const TensorDict& td, std::function<void(const TensorDict&)> restore);
+
+void enter_scope(const TensorDict& td);
+void leave_scope(const TensorDict& td, bool succeeded);
+
+}  // namespace tensorgrove::python

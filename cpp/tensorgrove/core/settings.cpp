@@ -1,0 +1,7 @@
+#include "tensorgrove/core/settings.h"
+
+namespace tensorgrove {
+
+Settings settings;
+
+}  // namespace tensorgrove

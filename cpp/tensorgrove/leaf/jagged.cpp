@@ -1,0 +1,107 @@
+#include "tensorgrove/leaf/jagged.h"
+
+#include <ATen/NestedTensorImpl.h>
+#include <ATen/ops/_nested_tensor_from_tensor_list.h>
+#include <ATen/ops/arange.h>
+
+namespace tensorgrove::leaf {
+namespace {
+
+bool is_jagged(const Tensor& tensor) {
+  return tensor.is_nested() && tensor.layout() == at::kJagged;
+}
+
+int64_t jagged_dim(const Tensor& tensor) {
+  const Shape shape = shape_of(tensor);
+  return std::ranges::find(shape, SymInt(kRagged)) - shape.begin();
+}
+
+/// A jagged tensor like `like` that has no rows.
+Tensor no_rows(const Tensor& like) {
+  if (!is_jagged(like)) return nest({}, at::kStrided);
+  const Tensors parts = parts_of(like);
+  return from_parts(like, {parts[0].narrow(jagged_dim(like) - 1, 0, 0), parts[1].new_zeros({1})});
+}
+
+}  // namespace
+
+Shape shape_of(const Tensor& tensor) {
+  if (!tensor.is_nested()) return to_shape(tensor.sym_sizes());
+  Shape shape;
+  if (is_jagged(tensor)) {
+    for (const SymInt& size : tensor.sym_sizes()) {
+      const bool varies = size.is_heap_allocated() && size.toSymNodeImplUnowned()->is_nested_int();
+      shape.push_back(varies ? SymInt(kRagged) : size);
+    }
+    return shape;
+  }
+  const at::native::NestedTensorImpl* impl = at::native::get_nested_tensor_impl(tensor);
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim)
+    shape.push_back(impl->opt_size(dim).value_or(kRagged));
+  return shape;
+}
+
+std::vector<Tensor> rows_of(const Tensor& tensor) {
+  if (!is_jagged(tensor)) return tensor.unbind(0);
+  const Tensors rows = host.call("unbind", {tensor}, {});
+  return {rows.begin(), rows.end()};
+}
+
+Tensor nest(at::TensorList rows, at::Layout layout) {
+  if (layout == at::kStrided) return at::_nested_tensor_from_tensor_list(rows);
+  if (host.call == nullptr) fail(ErrorKind::NotImplemented, "the jagged layout needs Python");
+  return call_host("torch.nested.as_nested_tensor", {rows}, {{"layout", layout}});
+}
+
+Tensor jagged_row(const Tensor& tensor, int64_t row) {
+  if (!is_jagged(tensor)) return call_host("select", {tensor, SymInt(0), SymInt(row)});
+  const Tensors parts = parts_of(tensor);
+  const int64_t start = parts[1][row].item().toLong();
+  const int64_t length =
+      parts.size() > 2 ? parts[2][row].item().toLong() : parts[1][row + 1].item().toLong() - start;
+  return parts[0].narrow(jagged_dim(tensor) - 1, start, length);
+}
+
+Tensor slice_rows(const Tensor& tensor, const Slice& range) {
+  const int64_t start = range.start->guard_int(__FILE__, __LINE__);
+  const int64_t stop = range.stop->guard_int(__FILE__, __LINE__);
+  const Tensors parts = parts_of(tensor);
+  if (range.step != 1 || parts.size() != 2)
+    return take_rows(tensor, at::arange(start, stop, range.step));
+  const Tensor offsets = parts[1].slice(0, start, stop + 1);
+  const int64_t first = offsets[0].item().toLong();
+  const Tensor values = parts[0].slice(jagged_dim(tensor) - 1, first, offsets[-1].item().toLong());
+  return from_parts(tensor, {values, offsets.sub(first)});
+}
+
+Tensor take_rows(const Tensor& tensor, const Tensor& positions) {
+  const std::vector<Tensor> rows = rows_of(tensor);
+  const Tensor picks = positions.cpu().contiguous();
+  std::vector<Tensor> picked;
+  picked.reserve(picks.numel());
+  for (int64_t i = 0; i < picks.numel(); ++i)
+    picked.push_back(rows[wrap_dim("index", picks.const_data_ptr<int64_t>()[i], rows.size())]);
+  return picked.empty() ? no_rows(tensor) : nest(picked, tensor.layout());
+}
+
+Tensor cat_rows(at::TensorList parts) {
+  std::vector<Tensor> rows;
+  for (const Tensor& part : parts) std::ranges::move(rows_of(part), std::back_inserter(rows));
+  return rows.empty() ? no_rows(parts.front()) : nest(rows, parts.front().layout());
+}
+
+Tensors parts_of(const Tensor& tensor) {
+  if (!is_jagged(tensor)) return {tensor};
+  Tensors parts{call_host("values", {tensor}), call_host("offsets", {tensor})};
+  parts.append(host.call("lengths", {tensor}, {}));
+  return parts;
+}
+
+Tensor from_parts(const Tensor& like, c10::ArrayRef<Tensor> parts) {
+  if (!is_jagged(like)) return parts.front();
+  return call_host("torch.nested.nested_tensor_from_jagged",
+                   {parts[0], parts[1], parts.size() > 2 ? HostArg(parts[2]) : HostArg()},
+                   {{"jagged_dim", SymInt(jagged_dim(like))}});
+}
+
+}  // namespace tensorgrove::leaf

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorgrove/leaf/route.h"
+
+/// Nested tensors, whose rows differ in length. torch can do little along their first dimension,
+/// so that is done here, row by row. The jagged layout needs a host; the strided one does not.
+namespace tensorgrove::leaf {
+
+/// The shape of any tensor, with kRagged where its rows differ.
+Shape shape_of(const Tensor& tensor);
+
+/// A view of each row of any tensor.
+std::vector<Tensor> rows_of(const Tensor& tensor);
+/// A nested tensor with copies of `rows`.
+Tensor nest(at::TensorList rows, at::Layout layout);
+
+Tensor jagged_row(const Tensor& tensor, int64_t row);
+/// The rows of a slice whose bounds are given and in range. A view, if the layout has one.
+Tensor slice_rows(const Tensor& tensor, const Slice& range);
+Tensor take_rows(const Tensor& tensor, const Tensor& positions);
+Tensor cat_rows(at::TensorList parts);
+
+/// The plain tensors that hold the data: the tensor itself, or a jagged one's values, offsets and
+/// perhaps lengths.
+Tensors parts_of(const Tensor& tensor);
+/// The inverse of `parts_of(like)`.
+Tensor from_parts(const Tensor& like, c10::ArrayRef<Tensor> parts);
+
+}  // namespace tensorgrove::leaf

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "tensorgrove/core/node.h"
+#include "tensorgrove/leaf/compute.h"
+
+/// Containers whose leaves are placed together: in one buffer, or in shared memory. They are
+/// locked, since a new entry would not be.
+namespace tensorgrove {
+
+struct BufferOptions {
+  /// By default, that of the tensors, which must then agree.
+  std::optional<at::Device> device;
+  bool pin_memory = false;
+  bool non_blocking = false;
+};
+
+/// A copy whose tensors are contiguous views of one buffer, without gradients.
+TensorDict consolidate(const TensorDict& td, const BufferOptions& options = {});
+
+/// Whether `td` came from `consolidate`, and its tensors are still those views.
+bool is_consolidated(const TensorDict& td);
+
+/// A consolidated container on another device, moved in one transfer.
+TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination);
+
+/// `td` with tensors that take no room: zeros, expanded to the shapes of its own.
+TensorDict without_data(const TensorDict& td);
+
+/// The consolidated container that has the keys and shapes of `outline` and the bytes of `buffer`.
+TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer);
+
+/// Moves every CPU tensor's storage to memory that other processes can map, by `share`, and locks.
+TensorDict share_memory_(const TensorDict& td, c10::function_ref<void(const Tensor&)> share);
+/// The same for a C++ program, whose forked children then see each other's writes.
+TensorDict share_memory_(const TensorDict& td);
+
+bool is_shared(const TensorDict& td);
+
+}  // namespace tensorgrove

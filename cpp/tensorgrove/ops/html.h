@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "tensorgrove/core/node.h"
+
+namespace tensorgrove {
+
+/// A tree that folds, for notebooks. It needs no script and reads no tensor.
+std::string to_html(const TensorDict& td);
+
+std::string escape_html(std::string_view text);
+
+}  // namespace tensorgrove

@@ -1,0 +1,189 @@
+#include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/lazy.h"
+
+namespace tensorgrove {
+namespace {
+
+using Reader = Value (*)(const TensorDict&, const Trail&);
+
+bool has_key(const TensorDict& td, const Key& key) {
+  if (!td->is_lazy()) return td->entries().find(key) != nullptr;
+  const Lazy lazy(td);
+  return lazy.size() > 0 && std::ranges::all_of(lazy.members(), [&](const TensorDict& member) {
+           return has_key(member, key);
+         });
+}
+
+Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const Trail& trail) {
+  const Tensor& first = values.front().tensor();
+  if (leaf::is_unbatched(first)) return leaf::standing_for(first, lazy.header().batch);
+  const Shape shape = leaf::shape_of(first);
+  std::vector<Tensor> tensors;
+  tensors.reserve(values.size());
+  for (const Value& value : values) {
+    const Tensor& tensor = value.tensor();
+    if (tensor.is_nested() || !same_shape(tensor.sym_sizes(), shape)) {
+      fail(
+          ErrorKind::Runtime, "entry ", trail, " has shape ", ShapeRef(shape),
+          " in member 0 of the lazy stack, but ", ShapeRef(leaf::shape_of(tensor)), " in member ",
+          tensors.size(),
+          ". Read it with get(key, as_list=True), as_padded_tensor=True or as_nested_tensor=True.");
+    }
+    tensors.push_back(tensor);
+  }
+  return leaf::naming_entry("get", trail, [&] {
+    return leaf::join(leaf::Router(), tensors, lazy.dim(), leaf::Joining::Stack);
+  });
+}
+
+/// The entry that `read` gives for each member, stacked. With `outline` no leaf is copied.
+Value read_members(const TensorDict& td, const Trail& trail, Reader read, bool outline) {
+  const Lazy lazy(td);
+  std::vector<Value> values;
+  values.reserve(lazy.size());
+  for (const TensorDict& member : lazy.members()) {
+    values.push_back(read(member, trail));
+    if (!values.back().defined()) return {};
+  }
+  if (values.empty()) return {};
+  const Value& first = values.front();
+  const auto odd = std::ranges::find_if(values, [&](const Value& value) {
+    return value.is_tensor() != first.is_tensor() || value.is_nested() != first.is_nested();
+  });
+  if (outline && (!first.is_nested() || odd != values.end()))
+    return odd != values.end() && first.is_nested() ? *odd : first;
+  if (odd != values.end()) {
+    fail(ErrorKind::Runtime, "entry ", trail, " is ", first.description(),
+         " in member 0 of the lazy stack, but ", odd->description(), " in member ",
+         odd - values.begin());
+  }
+  if (first.is_tensor()) return stack_tensors(lazy, values, trail);
+  std::vector<TensorDict> nodes;
+  nodes.reserve(values.size());
+  for (const Value& value : values) nodes.push_back(value.node());
+  return lazy_stack(nodes, static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
+}
+
+/// The entry at `path`. If there is none it throws, unless a key is absent and not `required`.
+Value follow(const TensorDict& td, const Path& path, const Trail& above, const char* op,
+             bool required) {
+  const size_t depth = above.depth();
+  if (path.empty()) fail(ErrorKind::Key, op, ": a key needs at least one part");
+  const Trail trail(above, path[depth]);
+  Value value = read_entry(td, trail);
+  if (!value.defined() && required)
+    fail(ErrorKind::Key, op, ": key ", path, " not found. ", suggest(path[depth], keys_of(td)));
+  if (!value.defined() || depth + 1 == path.size()) return value;
+  if (!value.is_nested())
+    fail(ErrorKind::Value, op, ": there is no entry ", path, ", because ", trail, " is ",
+         value.description());
+  return follow(value.node(), path, trail, op, required);
+}
+
+/// The entry at `path`, if it is there and no lazy stack is on the way.
+const Value* find_dense(const TensorDict& td, PathRef path) {
+  const TensorDict* parent = &td;
+  const Value* value = nullptr;
+  for (const Key& key : path) {
+    if (!parent->defined() || (*parent)->is_lazy()) return nullptr;
+    value = (*parent)->entries().find(key);
+    if (value == nullptr) return nullptr;
+    parent = &value->node();
+  }
+  return value;
+}
+
+bool has_path(const TensorDict& td, PathRef path) {
+  const TensorDict* parent = &td;
+  for (; !path.empty() && parent->defined(); path = path.slice(1)) {
+    if ((*parent)->is_lazy()) {
+      const Lazy lazy(*parent);
+      return lazy.size() > 0 && std::ranges::all_of(lazy.members(), [&](const TensorDict& member) {
+               return has_path(member, path);
+             });
+    }
+    const Value* value = (*parent)->entries().find(path.front());
+    if (value == nullptr) return false;
+    parent = &value->node();
+  }
+  return path.empty();
+}
+
+void check_all_keys_shared(const char* op, const TensorDict& td, const Entries& shared,
+                           const Trail& trail) {
+  if (td->is_lazy()) {
+    const Lazy lazy(td);
+    for (const TensorDict& member : lazy.members())
+      check_all_keys_shared(op, member, shared, trail);
+    return;
+  }
+  for (const Key& key : td->entries().keys()) {
+    if (shared.find(key) == nullptr)
+      fail(ErrorKind::Runtime, op, ": only some members of the lazy stack have the key ",
+           Trail(trail, key));
+  }
+}
+
+}  // namespace
+
+Value read_entry(const TensorDict& td, const Trail& trail) {
+  if (td->is_lazy()) return read_members(td, trail, read_entry, /*outline=*/false);
+  const Value* value = td->entries().find(trail.key());
+  return value != nullptr ? *value : Value();
+}
+
+Value outline_entry(const TensorDict& td, const Trail& trail) {
+  return td->is_lazy() ? read_members(td, trail, outline_entry, /*outline=*/true)
+                       : read_entry(td, trail);
+}
+
+std::vector<Key> keys_of(const TensorDict& td) {
+  if (!td->is_lazy()) return td->entries().keys().vec();
+  const Lazy lazy(td);
+  if (lazy.size() == 0) return {};
+  std::vector<Key> keys = keys_of(lazy[0]);
+  std::erase_if(keys, [&](const Key& key) { return !has_key(td, key); });
+  return keys;
+}
+
+Entries entries_of(const char* op, const TensorDict& td, const Trail& trail) {
+  if (!td->is_lazy()) return td->entries();
+  Entries entries;
+  for (const Key& key : keys_of(td)) entries.append(key, read_entry(td, Trail(trail, key)));
+  check_all_keys_shared(op, td, entries, trail);
+  entries.compact();
+  return entries;
+}
+
+bool TensorDict::contains(const Path& path) const { return !path.empty() && has_path(*this, path); }
+
+Value TensorDict::get(const Path& path) const {
+  const Value* value = find_dense(*this, path);
+  return value != nullptr ? *value : follow(*this, path, Trail(), "get", false);
+}
+
+Value TensorDict::at(const Path& path, const char* op) const {
+  const Value* value = find_dense(*this, path);
+  return value != nullptr ? *value : follow(*this, path, Trail(), op, true);
+}
+
+Tensor TensorDict::tensor(const Path& path, const char* op) const {
+  const Value* found = find_dense(*this, path);
+  if (found != nullptr && found->is_tensor()) return found->tensor();
+  const Value value = at(path, op);
+  if (!value.is_tensor())
+    fail(ErrorKind::Type, op, ": entry ", path, " is ", value.description(), ", not a tensor");
+  return value.tensor();
+}
+
+TensorDict TensorDict::child(const Path& path, const char* op) const {
+  const Value value = at(path, op);
+  if (!value.is_node())
+    fail(ErrorKind::Type, op, ": entry ", path, " is a tensor, not a tensordict");
+  return value.node();
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,252 @@
+#include "tensorgrove/ops/pointwise.h"
+
+#include <ATen/ScalarOps.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/result_type.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/kernels.h"
+#include "tensorgrove/leaf/writes.h"
+#include "tensorgrove/ops/lazy.h"
+
+namespace tensorgrove {
+namespace {
+
+using Arguments = Broadcast::Arguments;
+using leaf::is_same_view;
+using leaf::Kernel;
+
+struct Job {
+  Path path;
+  /// The leaf comes first.
+  Arguments arguments;
+
+  const Tensor& target() const { return std::get<Tensor>(arguments.front()); }
+};
+
+/// Runs `action`, and names `path` if ATen throws.
+template <class Action>
+void at_path(const char* op, PathRef path, const Action& action, const Trail& trail = {}) {
+  if (path.empty()) return leaf::naming_entry(op, trail, action);
+  at_path(op, path.slice(1), action, Trail(trail, path.front()));
+}
+
+/// One operator, on one leaf at a time or on many at once.
+class Computation {
+ public:
+  Computation(std::string name, const PointwiseOptions& options, bool in_place)
+      : name_(in_place ? in_place_name(name) : name),
+        operator_(name_),
+        options_(options),
+        kernel_(options.keywords.empty() && !options.reversed ? leaf::kernel_for(name)
+                                                              : Kernel::None),
+        in_place_(in_place) {}
+
+  const leaf::Router& router() const { return router_; }
+
+  Tensor run(Arguments& arguments) const {
+    if (kernel_ != Kernel::None && arguments.size() == 2) {
+      const auto& tensor = std::get<Tensor>(arguments[0]);
+      if (leaf::has_kernel(router_, tensor, arguments[1])) {
+        if (!in_place_) return leaf::run_kernel(kernel_, tensor, arguments[1]);
+        leaf::run_kernel_(kernel_, tensor, arguments[1]);
+        return {};
+      }
+    }
+    // With a number, ATen's mul_ rounds it to a half-precision leaf's dtype. Python's does not.
+    if (const auto* number = std::get_if<at::Scalar>(&arguments.back()); number != nullptr && name_ == "mul_" && !router_.hosted(std::get<Tensor>(arguments[0])))
+      arguments.back() = at::native::wrapped_scalar_tensor(*number);
+    if (options_.reversed || !operator_.accepts(arguments, options_.keywords))
+      make_tensors(arguments);
+    if (options_.reversed) std::swap(arguments[0], arguments[1]);
+    return operator_(router_, arguments, options_.keywords);
+  }
+
+  /// The results of one fused call; nothing if there is no such call for these jobs.
+  std::optional<Tensors> run_fused(const std::vector<Job>& jobs) const {
+    if (jobs.size() < 2 || options_.reversed) return std::nullopt;
+    Arguments arguments = jobs.front().arguments;
+    std::vector<std::vector<Tensor>> lists(arguments.size());
+    for (size_t at = 0; at < arguments.size(); ++at) {
+      if (!std::holds_alternative<Tensor>(arguments[at])) continue;
+      for (const Job& job : jobs) {
+        lists[at].push_back(std::get<Tensor>(job.arguments[at]));
+        if (!router_.fuses(lists[at].back())) return std::nullopt;
+      }
+      arguments[at] = at::TensorList(lists[at]);
+    }
+    const leaf::Operator fused("_foreach_" + name_);
+    if (!fused.accepts(arguments, options_.keywords)) return std::nullopt;
+    return fused.all_results(router_, arguments, options_.keywords);
+  }
+
+  /// Throws what running `job` in place would, without touching its target.
+  void rehearse(const Job& job) const {
+    const Tensor& target = job.target();
+    TORCH_CHECK(
+        !leaf::overlaps_itself(target),
+        "the tensor is expanded, so several of its elements share one place. Call clone() first.");
+    leaf::check_autograd_allows_write(target, target);
+    bool is_usual = target.scalar_type() == at::kFloat || target.scalar_type() == at::kDouble;
+    for (const HostArg& argument : c10::ArrayRef<HostArg>(job.arguments).slice(1)) {
+      if (const auto* tensor = std::get_if<Tensor>(&argument)) {
+        TORCH_CHECK(target.is_nested() || (tensor->dim() <= target.dim() &&
+                                           broadcasts_to(tensor->sym_sizes(), target.sym_sizes())),
+                    "an operand of shape ", tensor->sym_sizes(), " does not broadcast to ",
+                    target.sym_sizes());
+        leaf::check_autograd_allows_write(target, *tensor);
+        is_usual =
+            is_usual && tensor->dtype() == target.dtype() && tensor->device() == target.device();
+      } else if (const auto* number = std::get_if<at::Scalar>(&argument)) {
+        is_usual =
+            is_usual && kernel_ != Kernel::None && !number->isComplex() && !number->isBoolean();
+      }
+    }
+    if (is_usual && !name_.starts_with("bitwise")) return;
+    // What else can fail hangs on dtypes, devices and numbers, so one element shows it.
+    Arguments sample = job.arguments;
+    for (HostArg& argument : sample) {
+      if (const auto* tensor = std::get_if<Tensor>(&argument))
+        argument = at::ones(c10::DimVector(tensor->dim(), 1),
+                            at::TensorOptions(tensor->dtype()).device(tensor->device()));
+    }
+    run(sample);
+  }
+
+ private:
+  static std::string in_place_name(const std::string& name) {
+    if (name == "maximum") return "clamp_min_";
+    return name == "minimum" ? "clamp_max_" : name + "_";
+  }
+
+  /// Turns numbers into tensors that promote as they would.
+  static void make_tensors(Arguments& arguments) {
+    const auto& tensor = std::get<Tensor>(arguments.front());
+    for (HostArg& argument : arguments) {
+      if (const auto* number = std::get_if<at::Scalar>(&argument))
+        argument = at::scalar_tensor(
+            *number, at::TensorOptions(at::result_type(tensor, *number)).device(tensor.device()));
+    }
+  }
+
+  leaf::Router router_;
+  std::string name_;
+  leaf::Operator operator_;
+  const PointwiseOptions& options_;
+  Kernel kernel_;
+  bool in_place_;
+};
+
+std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const leaf::Router& router,
+                           const PointwiseOptions& options) {
+  std::vector<Job> jobs;
+  const auto note = [&](const Site& site, c10::ArrayRef<Value> values) {
+    jobs.push_back({.path = site.trail.path(),
+                    .arguments = broadcast.arguments(router, site, values, options.fallback)});
+    return Value();
+  };
+  apply(broadcast.td(), broadcast.others(), note, {.op = name, .pairing = options.pairing});
+  return jobs;
+}
+
+/// Leaves one job for each target. Throws if they would have given it different values.
+void drop_repeats(const char* name, std::vector<Job>& jobs) {
+  const auto place = [](const Tensor& tensor) -> std::pair<const void*, int64_t> {
+    if (tensor.is_nested() || !tensor.has_storage()) return {tensor.unsafeGetTensorImpl(), 0};
+    return {tensor.storage().unsafeGetStorageImpl(),
+            tensor.sym_storage_offset().maybe_as_int().value_or(0)};
+  };
+  std::vector<std::pair<std::pair<const void*, int64_t>, size_t>> order;
+  order.reserve(jobs.size());
+  for (size_t at = 0; at < jobs.size(); ++at) order.emplace_back(place(jobs[at].target()), at);
+  std::ranges::sort(order);
+  const auto agree = [](const HostArg& a, const HostArg& b) {
+    const auto* tensor = std::get_if<Tensor>(&a);
+    return tensor == nullptr || is_same_view(*tensor, std::get<Tensor>(b)) ||
+           tensor->equal(std::get<Tensor>(b));
+  };
+  for (size_t first = 0, at = 1; at < order.size(); ++at) {
+    const Job& kept = jobs[order[first].second];
+    Job& job = jobs[order[at].second];
+    if (order[at].first != order[first].first || !is_same_view(kept.target(), job.target())) {
+      first = at;
+      continue;
+    }
+    if (!std::ranges::equal(kept.arguments, job.arguments, agree))
+      fail(ErrorKind::Runtime, name, "_: entries ", kept.path, " and ", job.path,
+           " are one tensor, but have different operands. Call clone() first.");
+    job.arguments.clear();
+  }
+  std::erase_if(jobs, [](const Job& job) { return job.arguments.empty(); });
+}
+
+void detach_aliased_operands(const leaf::Router& router, std::vector<Job>& jobs) {
+  const auto is_tensor = [](const HostArg& argument) {
+    return std::holds_alternative<Tensor>(argument);
+  };
+  if (jobs.empty() || std::ranges::count_if(jobs.front().arguments, is_tensor) == 1) return;
+  leaf::Footprint targets;
+  for (const Job& job : jobs) targets.add(job.target());
+  for (Job& job : jobs) {
+    for (size_t at = 1; at < job.arguments.size(); ++at) {
+      auto* operand = std::get_if<Tensor>(&job.arguments[at]);
+      if (operand != nullptr && targets.touches(*operand)) *operand = leaf::clone(router, *operand);
+    }
+  }
+}
+
+bool might_fuse(const leaf::Router& router, const TensorDict& td) {
+  const Tensor first = first_tensor(td);
+  return first.defined() && router.fuses(first);
+}
+
+}  // namespace
+
+TensorDict pointwise(const char* name, const TensorDict& td, c10::ArrayRef<Operand> operands,
+                     const PointwiseOptions& options) {
+  const Broadcast broadcast(name, td, operands);
+  const Computation computation(name, options, /*in_place=*/false);
+  const leaf::Router& router = computation.router();
+  std::optional<Tensors> fused;
+  if (might_fuse(router, td)) {
+    try {
+      fused = computation.run_fused(list_jobs(name, broadcast, router, options));
+    } catch (const c10::Error&) {
+      fused.reset();  // leaf by leaf, the error will name its entry
+    }
+  }
+  size_t next = 0;
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+    if (fused && next < fused->size()) return std::move((*fused)[next++]);
+    Arguments arguments = broadcast.arguments(router, site, values, options.fallback);
+    return leaf::naming_entry(name, site.trail, [&] { return computation.run(arguments); });
+  };
+  TensorDict result =
+      apply(broadcast.td(), broadcast.others(), on_leaf,
+            {.op = name, .pairing = options.pairing, .drop_empty = DropEmpty::Never});
+  return is_locked(td) ? lock_(result) : result;
+}
+
+TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Operand> operands,
+                      const PointwiseOptions& options) {
+  const Broadcast broadcast(name, td, operands);
+  if (!broadcast.td().is(td)) {
+    fail(ErrorKind::Runtime, name, "_: the operands have batch size ",
+         ShapeRef(broadcast.td().batch_size()), ", which does not fit in ",
+         ShapeRef(td.batch_size()));
+  }
+  const Computation computation(name, options, /*in_place=*/true);
+  // As in `update_`, an operand may have more keys.
+  std::vector<Job> jobs = list_jobs(name, broadcast, computation.router(), {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing, .fallback = options.fallback});
+  for (const Job& job : jobs) at_path(name, job.path, [&] { computation.rehearse(job); });
+  drop_repeats(name, jobs);
+  detach_aliased_operands(computation.router(), jobs);
+  if (might_fuse(computation.router(), td) && computation.run_fused(jobs)) return td;
+  for (Job& job : jobs) at_path(name, job.path, [&] { computation.run(job.arguments); });
+  return td;
+}
+
+}  // namespace tensorgrove
