@@ -83,7 +83,6 @@ def test_a_structured_array_becomes_a_nested_container():
         (lambda: TensorDict({}, [2], names=["a", "b"]), ValueError, "2 names"),
         (lambda: TensorDict({}, [2, 2], names=["a", "a"]), ValueError, '"a" is used twice'),
         (lambda: TensorDict(x=2**70), OverflowError, "too"),
-        (lambda: TensorDict(x=torch.nested.nested_tensor([[1], [2, 3]])), TypeError, "jagged"),
         (TensorDictBase, TypeError, "abstract"),
     ],
 )

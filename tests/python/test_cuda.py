@@ -1,7 +1,10 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.containers import assert_holds, numbered, traceable
+from support.plain import assert_leaves, leaves_of
+from tensorgrove import TensorDict
 from tensorgrove.envs import Bounded, Composite, GymEnv, OneHot, check_env_specs
 from tensorgrove.nn import TensorDictModule
 
@@ -16,6 +19,64 @@ def test_containers():
     ids[order.cpu()] = ids[:2].clone()
     assert td["n", "pair"].device == td.device == torch.device("cuda", 0)
     assert_holds(torch.cat([td[order], td[1:]]).cpu(), torch.cat([ids[order.cpu()], ids[1:]]))
+
+
+class Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operators = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.operators.append(func.overloadpacket.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+def many_leaves(*dtypes):
+    leaves = {
+        (str(dtype), str(n)): (torch.rand(4, n) * 9 + 1).to(dtype)
+        for dtype in dtypes
+        for n in range(1, 9)
+    }
+    return TensorDict(leaves, [4])
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x, y: (x + y) * y - 1,
+        lambda x, y: 2 / x.sqrt() ** 2,
+        lambda x, y: x.add(y, alpha=2).maximum(y * 3).clamp_max(20),
+        lambda x, y: x.mul_(y).neg_().add_(3),
+        lambda x, y: x.addcmul(y, y, value=2),
+        lambda x, y: x * torch.arange(4, device=x.device),
+    ],
+)
+def test_arithmetic_equals_that_of_the_cpu(operation):
+    x, y = (many_leaves(torch.float32, torch.float64, torch.int64) for _ in range(2))
+    on_gpu = operation(x.cuda(), y.cuda())
+    assert_leaves(on_gpu.cpu(), leaves_of(operation(x, y)), exact=False)
+
+
+@pytest.mark.parametrize(
+    "operation", [lambda td: td + td, lambda td: td.mul_(2), lambda td: td.exp()]
+)
+def test_arithmetic_is_fused(operation):
+    td = many_leaves(torch.float32).cuda()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        operation(td)
+    names = [event.name for event in profile.events() if event.cpu_parent is None]
+    assert sum(name.startswith("aten::_foreach_") for name in names) == 1
+
+
+def test_a_consolidated_batch_moves_in_one_transfer():
+    ids = numbered((4, 2))
+    td = traceable(ids).consolidate()
+    with Recording() as recording:
+        moved = td.to("cuda")
+    assert sum(name in ("_to_copy", "copy_") for name in recording.operators) == 1
+    assert moved.is_consolidated()
+    assert all(leaf.is_cuda for leaf in moved.values(True, True))
+    assert_holds(moved.cpu(), ids)
 
 
 def test_specs():

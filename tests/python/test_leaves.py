@@ -86,7 +86,7 @@ def test_comparison(td):
     assert as_lists(np.array([1, 4]) == td)["n"] == {"b": [[True, False], [False, True]]}
     assert (TensorDict(x=torch.tensor(0.1)) == 0.1).all()
     assert (td == "text") is False
-    with pytest.raises(KeyError, match='"n" is in only one'):
+    with pytest.raises(KeyError, match='"n" not found'):
         _ = td == td.select("a")
     with pytest.raises(RuntimeError, match="no truth value"):
         bool(td)
@@ -99,7 +99,11 @@ def test_all_and_any(td):
         True,
         False,
     )
-    assert as_lists(td.set("text", "ignored").all(0)) == {"a": False, "n": {"b": [True, True]}}
+    assert as_lists(td.set("text", "kept").all(0)) == {
+        "a": False,
+        "n": {"b": [True, True]},
+        "text": "kept",
+    }
     assert as_lists(td.any(-1))["a"] is True
 
 

@@ -68,7 +68,7 @@ def test_names_follow_their_dimensions():
         (lambda td: td.squeeze(2), IndexError, "dimension 2 is out of range"),
         (lambda td: td.flatten(1, 0), ValueError, "comes after"),
         (lambda td: td.split([1, 2]), RuntimeError, "do not add up to 2"),
-        (lambda td: td.split(0), RuntimeError, "positive"),
+        (lambda td: td.split(0), ValueError, "positive"),
         (lambda td: torch.stack([td, td[0]]), RuntimeError, r"item 1 .* \[3\]"),
         (
             lambda td: torch.stack([td.exclude(("n", "odd")), td]),

@@ -1,0 +1,42 @@
+"""The examples on containers run, and print what their comments promise."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples/python"
+
+LINES = {
+    "keys": [
+        "columns: ['air/temperature', 'wind/gust', 'wind/speed']",
+        "shared: True",
+        "air: ['fahrenheit', 'temperature']",
+        "refused: ",
+    ],
+    "shapes": [
+        "in rounds: batch [4, 3, 2], board [4, 3, 2, 8, 8]",
+        "names by turn: ['turn', 'game']",
+        "picked scores: [5.0, 6.0, 15.0, 19.0]",
+        "rank: [4, 6]",
+    ],
+    "slicing": [
+        "largest first: Jupiter, Earth, Venus, Mars, Mercury",
+        "planned: [True, True, False, False, False]",
+        "replanned: Venus, Mars",
+    ],
+    "row_by_row": [
+        "rebound: [0.0, 0.0, 0.0, 5.0, 0.0, 0.0]",
+        "event: [None, None, None, 'bounce', None, None]",
+        "allocated: [1000, 2]",
+    ],
+    "streams": ["gyroscope: [3, 4, 3]", "batch: [3, -1]", "lengths: [1, 2, 4]"],
+}
+
+
+@pytest.mark.parametrize("name", LINES)
+def test_example(name, capsys):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    for line in LINES[name]:
+        assert line in printed
