@@ -1,15 +1,11 @@
 """Container operations beside tensordict: 8 leaves in 2 levels, batch size 256."""
 
-import statistics
-import timeit
 from types import ModuleType
 from typing import Any
 
-import tensordict
 import torch
 
-import tensorgrove
-from timing import best_microseconds, print_header, print_row
+from comparison import compare
 
 BATCH = 256
 
@@ -54,22 +50,5 @@ def variables(library: ModuleType) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    torch.set_num_threads(1)
-    title = f"Containers, microseconds a call, beside tensordict {tensordict.__version__}"
-    print_header(title, "Work", "Statement", "tensordict", "tensorgrove", "Speed-up")
-    ratios = []
-    for name, statement in STATEMENTS.items():
-        timers = [
-            timeit.Timer(statement, globals=variables(side)) for side in (tensordict, tensorgrove)
-        ]
-        theirs, ours = best_microseconds(
-            [timer.timeit for timer in timers], rounds=15, seconds=0.01
-        )
-        ratios.append(theirs / ours)
-        print_row(name, f"`{statement}`", f"{theirs:.2f}", f"{ours:.2f}", f"{ratios[-1]:.1f}")
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}")
-
-
 if __name__ == "__main__":
-    main()
+    compare("Containers", STATEMENTS, variables)

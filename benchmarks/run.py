@@ -9,7 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PEERS = {"containers": "tensordict", "rollouts": "torchrl", "memory": "torchrl"}
+PEERS = {
+    "containers": "tensordict",
+    "operations": "tensordict",
+    "scaling": "tensordict",
+    "rollouts": "torchrl",
+    "memory": "torchrl",
+}
 
 
 def processor() -> str:
