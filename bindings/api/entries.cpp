@@ -25,7 +25,8 @@ TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle sou
     if (old.is_nested())
       set(given, path, as_entries_for(op, old.node(), value));
     else
-      set(given, path, path.size() == 1 ? as_field(self->header, path.front(), value) : as_value(value));
+      set(given, path,
+          path.size() == 1 ? as_field(self->header, path.front(), value) : as_value(value));
   }
   return given;
 }

@@ -129,8 +129,12 @@ void bind_exports(nb::module_& module, const Type& type) {
       .def("_html", [](const TensorDict& self) { return to_html(self); })
       .def("_summaries", &summaries)
       .def("_columns", &columns, "separator"_a.none(), "expand"_a)
-      .def("_leaf", [](const TensorDict& self, const Path& key) { return self.at(key); }, "key"_a)
-      .def("_objects_of", [](const TensorDict& /*self*/, const nb::list& items) { return as_objects(items); }, "items"_a)
+      .def(
+          "_leaf", [](const TensorDict& self, const Path& key) { return self.at(key); }, "key"_a)
+      .def(
+          "_objects_of",
+          [](const TensorDict& /*self*/, const nb::list& items) { return as_objects(items); },
+          "items"_a)
       .def("_unwrapped", [](const TensorDict& self) { return Any{unwrapped(self)}; });
   module.def(
       "set_print_options",

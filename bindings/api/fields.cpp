@@ -1,5 +1,7 @@
 #include "runtime/fields.h"
 
+#include <array>
+
 #include "api/api.h"
 #include "runtime/errors.h"
 #include "tensorgrove/ops/lazy.h"
@@ -13,7 +15,8 @@ void initialise_fields(const TensorDict& self, const nb::tuple& values,
                        nb::handle names) {
   Header header = new_header(self, batch, device, names);
   const ClassSchema* schema = schema_of(header.tag);
-  if (schema == nullptr || self->kind() != Node::Kind::Dense || values.size() > schema->fields.size())
+  if (schema == nullptr || self->kind() != Node::Kind::Dense ||
+      values.size() > schema->fields.size())
     fail(ErrorKind::Type, "these values are not the fields of this class");
   // The keys first: converting a value runs user code, which may replace the schema.
   c10::SmallVector<Item, 8> entries;
@@ -24,7 +27,8 @@ void initialise_fields(const TensorDict& self, const nb::tuple& values,
     entries.push_back({.path = schema->fields[at]});
     given.push_back(value);
   }
-  for (size_t at = 0; at < given.size(); ++at) entries[at].value = as_field(header, entries[at].path.front(), given[at]);
+  for (size_t at = 0; at < given.size(); ++at)
+    entries[at].value = as_field(header, entries[at].path.front(), given[at]);
   const TensorDict built = make_tensordict(entries, std::move(header));
   self->set_header(built->header);
   self->replace(built->replace({}));
@@ -43,17 +47,41 @@ nb::object get_field(nb::handle self, nb::handle name, bool required) {
   return unwrapped(value);
 }
 
-/// A plain C function, since reading a field must cost no more than `td[key]`.
-template <bool kRequired>
-nb::object field_getter(nb::handle name) {
-  static PyMethodDef definition{"get_field",
-                                [](PyObject* field, PyObject* self) {
-                                  return guarded<PyObject*>(nullptr, [=] {
-                                    return get_field(self, field, kRequired).release().ptr();
-                                  });
-                                },
-                                METH_O, nullptr};
-  return own(PyCFunction_New(&definition, name.ptr()));
+/// What a field's descriptor holds after the `property` that it is to Python and to Dynamo.
+struct FieldState {
+  /// Interned, and kept for good, as the names in any code are.
+  PyObject* name;
+  bool required;
+};
+
+FieldState& state_of(PyObject* field) {
+  return *reinterpret_cast<FieldState*>(reinterpret_cast<std::byte*>(field) +
+                                        PyProperty_Type.tp_basicsize);
+}
+
+PyObject* read_field(PyObject* field, PyObject* self, PyObject* /*type*/) {
+  const FieldState& state = state_of(field);
+  if (self == nullptr || self == Py_None || state.name == nullptr) return Py_NewRef(field);
+  return guarded<PyObject*>(
+      nullptr, [&] { return get_field(self, state.name, state.required).release().ptr(); });
+}
+
+/// A property that reads its entry without calling `getter`, and so costs no more than `td[key]`.
+Any make_field(const nb::str& name, bool required, nb::handle getter, nb::handle setter,
+               nb::handle doc) {
+  static const nb::handle type = [] {
+    static std::array<PyType_Slot, 2> slots{
+        {{Py_tp_descr_get, reinterpret_cast<void*>(read_field)}, {}}};
+    static PyType_Spec spec{"tensorgrove._C.Field",
+                            static_cast<int>(PyProperty_Type.tp_basicsize + sizeof(FieldState)), 0,
+                            Py_TPFLAGS_DEFAULT, slots.data()};
+    return own(PyType_FromSpecWithBases(&spec, reinterpret_cast<PyObject*>(&PyProperty_Type)))
+        .release();
+  }();
+  nb::object field = type(getter, setter, nb::none(), doc);
+  state_of(field.ptr()) = {.name = own(PyUnicode_InternFromString(name.c_str())).release().ptr(),
+                           .required = required};
+  return {std::move(field)};
 }
 
 TensorDict link(const TensorDict& self, nb::handle cls) {
@@ -84,12 +112,7 @@ void bind_fields(nb::module_& module, const Type& type) {
           "_linked_as",
           [](const TensorDict& self, nb::handle cls) { return Any{wrapped(link(self, cls))}; },
           "cls"_a.none());
-  module.def(
-      "field_getter",
-      [](const nb::str& name, bool required) {
-        return Any{required ? field_getter<true>(name) : field_getter<false>(name)};
-      },
-      "name"_a, "required"_a);
+  module.def("make_field", &make_field, "name"_a, "required"_a, "getter"_a, "setter"_a, "doc"_a);
 }
 
 }  // namespace tensorgrove::python

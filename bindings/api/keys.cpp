@@ -9,19 +9,40 @@
 namespace tensorgrove::python {
 namespace {
 
-/// Binds a method that lists `convert` of each entry.
-void bind_listing(const Type& type, const char* name, WalkOrder order,
-                  nb::object (*convert)(const Item&)) {
+enum class Listing : uint8_t { Keys, Values, Items };
+
+template <class Where>
+nb::object listed(Listing listing, const Where& where, const Value& value) {
+  if (listing != Listing::Items)
+    return listing == Listing::Keys ? to_python(where) : to_python(value);
+  nb::object key = to_python(where);
+  nb::object entry = to_python(value);
+  nb::object pair = own(PyTuple_New(2));
+  PyTuple_SET_ITEM(pair.ptr(), 0, key.release().ptr());
+  PyTuple_SET_ITEM(pair.ptr(), 1, entry.release().ptr());
+  return pair;
+}
+
+void bind_listing(const Type& type, const char* name, Listing listing) {
   type.def(
       name,
       [=](const TensorDict& self, bool nested, bool leaves_only, nb::handle is_leaf, bool sort) {
+        const bool only_keys = listing == Listing::Keys;
+        WalkOptions options{.nested = nested,
+                            .leaves_only = leaves_only,
+                            .is_leaf = as_leaf_test(is_leaf),
+                            .order = only_keys ? WalkOrder::ChildrenFirst : WalkOrder::ParentsFirst,
+                            .outline = only_keys};
         nb::list list;
-        const WalkOptions options{.nested = nested,
-                                  .leaves_only = leaves_only,
-                                  .is_leaf = as_leaf_test(is_leaf),
-                                  .order = sort ? WalkOrder::Sorted : order,
-                                  .outline = order == WalkOrder::ChildrenFirst};
-        for (const Item& item : items(self, options)) list.append(convert(item));
+        if (sort) {
+          options.order = WalkOrder::Sorted;
+          for (const Item& item : items(self, options))
+            list.append(listed(listing, item.path, item.value));
+        } else {
+          walk(self, options, [&](const Trail& trail, const Value& value) {
+            list.append(listed(listing, trail, value));
+          });
+        }
         return Any{std::move(list)};
       },
       "include_nested"_a, "leaves_only"_a, "is_leaf"_a.none(), "sort"_a);
@@ -127,13 +148,9 @@ void bind_flattening(const Type& type) {
 }  // namespace
 
 void bind_keys(const Type& type) {
-  bind_listing(type, "_list_keys", WalkOrder::ChildrenFirst,
-               [](const Item& item) { return to_python(item.path); });
-  bind_listing(type, "_list_values", WalkOrder::ParentsFirst,
-               [](const Item& item) { return to_python(item.value); });
-  bind_listing(type, "_list_items", WalkOrder::ParentsFirst, [](const Item& item) -> nb::object {
-    return nb::make_tuple(to_python(item.path), to_python(item.value));
-  });
+  bind_listing(type, "_list_keys", Listing::Keys);
+  bind_listing(type, "_list_values", Listing::Values);
+  bind_listing(type, "_list_items", Listing::Items);
   type.def(
           "_lists",
           [](const TensorDict& self, const Path& key, bool nested, bool leaves_only,

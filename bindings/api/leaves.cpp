@@ -133,10 +133,14 @@ void bind_gradients(const Type& type) {
            "create_graph"_a = false, "inputs"_a = nb::none(),
            "One backward pass from all tensors that require a gradient. `gradient` has the same "
            "keys.")
-      .def("_backward_arguments", [](const TensorDict& self, const std::optional<TensorDict>& gradient) {
-            const BackwardArguments arguments = backward_arguments(self, gradient.value_or(TensorDict()));
+      .def(
+          "_backward_arguments",
+          [](const TensorDict& self, const std::optional<TensorDict>& gradient) {
+            const BackwardArguments arguments =
+                backward_arguments(self, gradient.value_or(TensorDict()));
             return Any{nb::make_tuple(arguments.tensors, arguments.gradients)};
-          }, "gradient"_a.none())
+          },
+          "gradient"_a.none())
       .def("_tensors", &tensors_of)
       .def(
           "_with_tensors",
@@ -179,15 +183,18 @@ void bind_placement(const Type& type) {
            "share_memory"_a, "pin_memory"_a)
       .def("is_consolidated", &is_consolidated,
            "Whether all tensors are views of one buffer, as `consolidate` makes them.")
-      .def("_buffer_and_outline", [](const TensorDict& self) {
+      .def(
+          "_buffer_and_outline",
+          [](const TensorDict& self) {
             if (!is_consolidated(self)) return Any{nb::make_tuple(nb::none(), self)};
             return Any{nb::make_tuple(self->placement().buffer, wrapped_whole(without_data(self)))};
           })
-      .def("_twin", [](const TensorDict& self) {
-            const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
-            twin->placement() = self->placement();
-            return Any{wrapped_whole(twin)};
-          })
+      .def("_twin",
+           [](const TensorDict& self) {
+             const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
+             twin->placement() = self->placement();
+             return Any{wrapped_whole(twin)};
+           })
       .def(
           "_view_buffer",
           [](const TensorDict& self, const Tensor& buffer) {

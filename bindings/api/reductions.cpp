@@ -25,8 +25,7 @@ TensorDict with_new_keys(const TensorDict& td, nb::handle key_transform) {
   if (!key_transform.is_valid()) return td;
   std::vector<Renaming> mapping;
   for (const Item& item :
-       items(td, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf, .outline = true}))
-  {
+       items(td, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf, .outline = true})) {
     Path renamed;
     for (const Key& part : item.path) renamed = renamed / as_path(key_transform(to_python(part)));
     mapping.emplace_back(item.path, std::move(renamed));

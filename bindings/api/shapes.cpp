@@ -286,6 +286,21 @@ void bind_shapes(const Type& type) {
   bind_permutations(type);
   bind_rearrangements(type);
   bind_cuts(type);
+  type.def(
+          "_hide_dim",
+          [](const TensorDict& self, int64_t dim, nb::handle hide) {
+            return hide_dim(
+                self, dim, [&](const Tensor& tensor) -> Tensor { return as_tensor(hide(tensor)); });
+          },
+          "dim"_a, "hide"_a)
+      .def(
+          "_show_dim",
+          [](const TensorDict& self, int64_t dim, const SymInt& size, nb::handle show) {
+            return show_dim(self, dim, size, [&](const Tensor& tensor) -> Tensor {
+              return as_tensor(show(tensor));
+            });
+          },
+          "dim"_a, "size"_a, "show"_a);
 }
 
 }  // namespace tensorgrove::python

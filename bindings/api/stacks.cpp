@@ -56,10 +56,10 @@ void bind_members(const Type& type) {
            "device"_a.none(), "name"_a.none(), "strict_shape"_a)
       .def(
           "_lazy_stack",
-          [](const TensorDict& /*self*/, const Parts& parts, int64_t dim,
+          [](const TensorDict& /*self*/, Parts parts, int64_t dim,
              const std::optional<TensorDict>& out, nb::handle name, bool strict_shape) {
             return delivered("lazy_stack",
-                             lazy_stack(parts, dim,
+                             lazy_stack(std::move(parts), dim,
                                         {.name = name.is_none() ? Name() : as_string(name),
                                          .strict_shape = strict_shape}),
                              out);
@@ -196,8 +196,12 @@ void bind_packing(nb::module_& module, const Type& type) {
           "_pack",
           [](const TensorDict& self, nb::handle layout) {
             return pack(self, as_pack_layout(layout));
-          }, "layout"_a);
-  module.def("unpack", [](const Tensor& flat, nb::handle layout) { return unpack(flat, as_pack_layout(layout)); }, "flat"_a, "layout"_a);
+          },
+          "layout"_a);
+  module.def(
+      "unpack",
+      [](const Tensor& flat, nb::handle layout) { return unpack(flat, as_pack_layout(layout)); },
+      "flat"_a, "layout"_a);
   for (const auto& [verb, how] : {std::pair{"cat", Joining::Cat}, {"stack", Joining::Stack}}) {
     type.def(
             c10::str(verb, "_tensors").c_str(),
@@ -233,7 +237,7 @@ Tensor get_nested_as(const TensorDict& self, const Path& key, nb::handle layout)
 
 void bind_stacks(nb::module_& module, const Type& type) {
   bind_join(type, "_stack", [](c10::ArrayRef<TensorDict> parts, int64_t dim) {
-    return settings.lazy_legacy ? lazy_stack(parts, dim) : stack(parts, dim);
+    return settings.lazy_legacy ? lazy_stack(parts.vec(), dim) : stack(parts, dim);
   });
   bind_join(type, "_dense_stack", stack);
   bind_join(type, "_maybe_dense_stack", maybe_dense_stack);

@@ -136,6 +136,14 @@ nb::object to_python(const Path& path) {
   return tuple;
 }
 
+nb::object to_python(const Trail& trail) {
+  if (trail.depth() == 1) return to_python(trail.key());
+  nb::object tuple = own(PyTuple_New(static_cast<Py_ssize_t>(trail.depth())));
+  for (const Trail* at = &trail; at->depth() > 0; at = &at->parent())
+    PyTuple_SET_ITEM(tuple.ptr(), at->depth() - 1, to_python(at->key()).release().ptr());
+  return tuple;
+}
+
 std::vector<Path> as_paths(nb::handle object) {
   if (is_path(object)) return {as_path(object)};
   std::vector<Path> paths;

@@ -16,6 +16,7 @@ bool is_path(nb::handle object);
 Path as_path(nb::handle object);
 /// A str for one part, else a tuple.
 nb::object to_python(const Path& path);
+nb::object to_python(const Trail& trail);
 /// A list of keys, or one key.
 std::vector<Path> as_paths(nb::handle object);
 

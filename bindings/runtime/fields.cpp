@@ -35,21 +35,28 @@ TensorDict spread(const TensorDict& td, const Key& key, nb::handle items, size_t
 
 void install_schema(nb::module_& module) {
   schema_attribute = own(PyUnicode_InternFromString("__tensorgrove_schema__")).release().ptr();
-  schema_type = nb::class_<ClassSchema>(module, "Schema",
-                                        "What a class of containers promises about its instances.",
-                                        nb::is_final())
-                    .def(
-                        "__init__",
-                        [](ClassSchema* self, const std::vector<std::string>& fields, bool closed,
-                           bool casts, bool converts, bool reruns, bool is_metadata, const std::vector<std::string>& numbers, const std::vector<std::string>& hidden) {
-                          new (self) ClassSchema{{.fields = {fields.begin(), fields.end()},
-                                                  .hidden = {hidden.begin(), hidden.end()}, .closed = closed,
-                                                  .is_metadata = is_metadata},
-                                                 casts, {numbers.begin(), numbers.end()}, converts, reruns};
-                        },
-                        nb::arg("fields"), nb::arg("closed"), nb::arg("casts") = true,
-                        nb::arg("converts") = false, nb::arg("reruns") = false,
-                        nb::arg("is_metadata") = false, nb::arg("numbers") = nb::tuple(), nb::arg("hidden") = nb::tuple());
+  schema_type =
+      nb::class_<ClassSchema>(module, "Schema",
+                              "What a class of containers promises about its instances.",
+                              nb::is_final())
+          .def(
+              "__init__",
+              [](ClassSchema* self, const std::vector<std::string>& fields, bool closed, bool casts,
+                 bool converts, bool reruns, bool is_metadata,
+                 const std::vector<std::string>& numbers, const std::vector<std::string>& hidden) {
+                new (self) ClassSchema{{.fields = {fields.begin(), fields.end()},
+                                        .hidden = {hidden.begin(), hidden.end()},
+                                        .closed = closed,
+                                        .is_metadata = is_metadata},
+                                       casts,
+                                       {numbers.begin(), numbers.end()},
+                                       converts,
+                                       reruns};
+              },
+              nb::arg("fields"), nb::arg("closed"), nb::arg("casts") = true,
+              nb::arg("converts") = false, nb::arg("reruns") = false,
+              nb::arg("is_metadata") = false, nb::arg("numbers") = nb::tuple(),
+              nb::arg("hidden") = nb::tuple());
 }
 
 const ClassSchema* schema_of(nb::handle cls) {
@@ -66,14 +73,17 @@ Value as_field(const Header& header, const Key& key, nb::handle object) {
   if (schema == nullptr || object.is_none()) return as_value(object);
   const bool closed = schema->closed;
   const bool is_number = PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
-  const bool casts = schema->casts && !(is_number && !header.batch.empty() && std::ranges::count(schema->numbers, key) > 0);
+  const bool casts = schema->casts && !(is_number && !header.batch.empty() &&
+                                        std::ranges::count(schema->numbers, key) > 0);
   nb::object value = nb::borrow(object);
   if (schema->converts && schema->has(key))
     value = to_python(header.tag).attr("_convert_field")(to_python(key), object);
   if (is_tensor(value) || is_container(value)) return as_value(value);
   if (!casts && PyList_Check(value.ptr()) && settings.list_to_stack)
     return holds_batches(value) ? as_value(value) : as_objects(value);
-  return !casts || (closed && (is_mapping(value) || PyTuple_Check(value.ptr()))) ? non_tensor(as_object(value)) : as_value(value);
+  return !casts || (closed && (is_mapping(value) || PyTuple_Check(value.ptr())))
+             ? non_tensor(as_object(value))
+             : as_value(value);
 }
 
 TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool inplace) {

@@ -27,7 +27,8 @@ inline const ClassSchema* schema_of(const Object& tag) {
                                  : nullptr;
 }
 
-/// What a container with `header` stores for `object` under `key`: `as_value` of it, unless its class has other rules.
+/// What a container with `header` stores for `object` under `key`: `as_value` of it, unless its
+/// class has other rules.
 Value as_field(const Header& header, const Key& key, nb::handle object);
 
 /// `td[path] = object`, by those rules. A list may give each member of a lazy stack its own shape.

@@ -10,7 +10,12 @@ nb::handle as_handle(void* object) { return static_cast<PyObject*>(object); }
 /// C++ threads may hold references too, so the count is changed under the GIL.
 template <class Change>
 void with_gil(Change change) noexcept {
+#if PY_VERSION_HEX >= 0x030C0000
+  // From 3.12 on the current state is the thread's own, and costs half as much to ask for.
+  if (_PyThreadState_UncheckedGet() != nullptr) return change();
+#else
   if (PyGILState_Check() != 0) return change();
+#endif
   if (Py_IsInitialized() == 0) return;
   const PyGILState_STATE state = PyGILState_Ensure();
   change();

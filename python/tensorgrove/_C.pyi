@@ -393,6 +393,10 @@ class Container:
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Self:
         """A view of `length` positions from `start` on."""
 
+    def _hide_dim(self, dim: builtins.int, hide: object) -> Self: ...
+
+    def _show_dim(self, dim: builtins.int, size: builtins.int, show: object) -> Self: ...
+
     def clone(self, recurse: builtins.bool = True) -> Self:
         """
         A deep copy. Without `recurse`, new tensordicts that hold the same leaves.
@@ -1044,7 +1048,7 @@ class Container:
 
     def quantile(self, q: object, dim: object | None = None, keepdim: object | None = False, **options) -> Any:
         """
-        `torch.quantile` of each tensor, with the dimensions of `sum`. Several quantiles make a last dimension.
+        `torch.quantile` of each tensor, with the dimensions of `sum`. Several quantiles make a first batch dimension.
         """
 
     def norm(self, **options) -> Any:
@@ -1234,7 +1238,7 @@ def restore_slot(cls: type, name: str) -> None: ...
 
 def unpack(flat: torch.Tensor, layout: object) -> tensorgrove.TensorDict: ...
 
-def field_getter(name: str, required: bool) -> Any: ...
+def make_field(name: str, required: bool, getter: object, setter: object, doc: object) -> Any: ...
 
 def set_print_options(options: dict) -> None: ...
 

@@ -4,7 +4,7 @@ from tensorgrove._loading import check_torch_version
 
 check_torch_version()
 
-from tensorgrove import _collate
+from tensorgrove import _collate, _vmap
 from tensorgrove._C import direct_route, set_direct_route, unravel_key
 from tensorgrove._classes import (
     TensorAttrs,
@@ -81,6 +81,7 @@ from tensorgrove.utils import (
 )
 
 _collate.register()
+_vmap.install()
 
 __version__ = "0.1.0"
 

@@ -41,7 +41,7 @@ def lazy_stack(
     strict_shape: bool = False,
 ) -> Any:
     """Lines tensordicts up along a new batch dimension, without copying them."""
-    if len(input) > 0 and all(isinstance(item, torch.Tensor) for item in input):
+    if len(input) > 0 and isinstance(input[0], torch.Tensor):
         return torch.stack(list(input), dim, out=out)
     parts = input if device is None else [part.to(device) for part in input]
     first = first_of("lazy_stack", parts)
@@ -50,7 +50,7 @@ def lazy_stack(
 
 def maybe_dense_stack(input: Sequence[Any], dim: int = 0, *, out: Any = None) -> Any:
     """Like `stack`, but lazy at each level where the keys or the shapes differ."""
-    if len(input) > 0 and all(isinstance(item, torch.Tensor) for item in input):
+    if len(input) > 0 and isinstance(input[0], torch.Tensor):
         return torch.stack(list(input), dim, out=out)
     return first_of("maybe_dense_stack", input)._maybe_dense_stack(input, dim, out)
 

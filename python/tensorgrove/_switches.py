@@ -33,7 +33,7 @@ class _Setting(contextlib.ContextDecorator):
 
 
 class _Switch(_Setting):
-    """A flag of the core. An environment variable mirrors it, so that child processes have it too."""
+    """A flag of the core. An environment variable mirrors it, for child processes."""
 
     _name: ClassVar[str]
     _default: ClassVar[bool]

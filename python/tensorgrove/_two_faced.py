@@ -47,14 +47,14 @@ def _two_faced(name: str, compiled: Callable[..., Any]) -> Callable[..., Any]:
 def field(name: str, required: bool) -> property:
     """A property for the entry `name`. If that is absent it gives None, unless it is required."""
 
-    def get(self: Any, /, *_: Any) -> Any:
+    def get(self: Any) -> Any:
         return self._get_field(name, required)
 
     def set(self: Any, value: Any) -> None:
         self._set_field(name, value)
 
-    _C.bypass_bytecode(get, _C.field_getter(name, required))
-    return property(get, set, doc=f"The field `{name}`.")
+    made: property = _C.make_field(name, required, get, set, f"The field `{name}`.")
+    return made
 
 
 def restore_slots(cls: type) -> None:

@@ -42,7 +42,7 @@ class UnbatchedTensor(torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> UnbatchedTensor:
         return self._around(self.detach().clone()).requires_grad_(self.requires_grad)  # type: ignore[return-value]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"UnbatchedTensor({self.as_subclass(torch.Tensor)!r})"
 
     def __str__(self) -> str:

@@ -78,7 +78,8 @@ TEST(Nesting, AChainGrownFromTheBottomIsRefusedByWalksAndFreedWithoutRecursion) 
   TensorDict last = root;
   for (int i = 0; i < 200000; ++i) last = set(last, "n", make_node({})).child("n");
   EXPECT_TRUE(fails(ErrorKind::Value, "limit of 100", [&] { clone(root); }));
-  EXPECT_TRUE(fails(ErrorKind::Value, "limit of 100", [&] { lock_(root); }));
+  lock_(root);
+  EXPECT_TRUE(last->locked());
 }
 
 TEST(Header, ANamedChildNamesItsParentAndADeviceMovesEntries) {

@@ -106,7 +106,7 @@ TEST(Rekey, MovesLeavesWithoutCopying) {
   const TensorDict td = sample();
   const TensorDict flat = flatten_keys(td, "/");
   EXPECT_TRUE(flat.tensor("n/b").is_same(td.tensor({"n", "b"})));
-  EXPECT_EQ(key_texts(unflatten_keys(flat, "/")), keys_of(td));
+  EXPECT_EQ(key_texts(unflatten_keys(flat, "/")), key_texts(td));
   EXPECT_EQ(key_texts(exclude(td, Path{"n", "b"})), Texts{"a"});
   EXPECT_EQ(key_texts(rename_key_(td, "n", {"n", "inner"})), (Texts{"a", "n.inner.b"}));
 }

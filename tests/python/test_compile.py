@@ -104,7 +104,10 @@ def test_the_type_has_no_hook_or_getter_that_dynamo_would_misread():
         for name, member in vars(_C.Container).items()
         if type(member).__name__ == "getset_descriptor"
     }
-    assert getters == {"_entries", "_batch", "_names", "_device", "_locked", "_payload", "__dict__"}
+    assert getters == {
+        *("_entries", "_stack_state", "_payload", "__dict__"),
+        *("_batch", "_names", "_device", "_locked", "_shared"),
+    }
 
 
 def test_brackets_run_no_python_code(monkeypatch):

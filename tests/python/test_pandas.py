@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support.envs import Clocks
-from tensorgrove import TensorDict
+from tensorgrove import TensorDict, tensorclass
 
 
 def test_one_column_for_each_leaf():
@@ -105,3 +105,24 @@ def test_without_pandas(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         TensorDict().to_pandas()
+
+
+@tensorclass
+class Point:
+    x: torch.Tensor | None = None
+    y: torch.Tensor | None = None
+
+
+def test_a_nested_tensorclass_is_one_column_without_a_separator():
+    td = TensorDict(p=Point(torch.zeros(3), torch.arange(3), batch_size=[3]), batch_size=[3])
+    column = td.to_pandas()["p"]
+    assert (column.dtype, type(column[2]), column[2].y) == (object, Point, 2)
+    assert list(td.to_pandas(separator=".").columns) == ["p.x", "p.y"]
+    assert list(td["p"].to_pandas().columns) == ["x", "y"]
+
+
+@pytest.mark.parametrize("fields", [{}, {"x": torch.zeros(3, 2), "y": torch.zeros(3)}])
+def test_a_tensorclass_that_fits_no_columns_stays_whole(fields):
+    frame = TensorDict(p=Point(**fields, batch_size=[3]), batch_size=[3]).to_pandas(separator=".")
+    assert list(frame.columns) == ["p"]
+    assert [type(value) for value in frame["p"]] == [Point] * 3

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from support.envs import Clocks, Echo, box, ints
 from support.processes import run_code
-from tensorgrove import TensorDict
+from tensorgrove import LazyStackedTensorDict, TensorDict
 from tensorgrove.envs import GymEnv, GymWrapper
 from tensorgrove.nn import TensorDictModule
 
@@ -206,21 +206,35 @@ def test_overrides_and_patches_are_honoured(name):
             'Did you mean "time"',
         ),
         ({"out": TensorDict({}, [7])}, RuntimeError, r"`out` has \[7\]"),
-        (
-            {"policy": lambda td: td.update(action=[0.0], grows=torch.ones(int(td["time"])))},
-            RuntimeError,
-            r'step 1, entry "grows" has shape \[1\], not \[0\]',
-        ),
-        (
-            {"policy": lambda td: td.update(action=[0.0], next={"memory": 1})},
-            RuntimeError,
-            'step 1, entry "memory" is new',
-        ),
     ],
 )
 def test_bad_arguments_are_named(options, error, words):
     with pytest.raises(error, match=words):
         Clocks(9).rollout(**{"max_steps": 3, **options})
+
+
+@pytest.mark.parametrize("stops", [True, False])
+def test_steps_that_differ_give_a_lazy_stack_that_keeps_them_all(stops):
+    def policy(td):
+        return td.update(action=[0.0], grows=torch.ones(max(int(td["time"]) - 1, 0)))
+
+    env = Clocks(9)
+    env.full_done_spec = env.full_done_spec.clone().set("truncated", env.done_spec["done"])
+    data = env.rollout(5, policy, break_when_any_done=stops, set_truncated=True)
+    assert isinstance(data, LazyStackedTensorDict)
+    assert data.names == ["time"]
+    assert [len(step["grows"]) for step in data] == [0, 0, 1, 2, 3]
+    assert data["time"].flatten().tolist() == [0, 1, 2, 3, 4]
+    assert data["next", "truncated"].flatten().tolist() == [False] * 4 + [True]
+
+
+def test_a_policy_may_pass_on_state_that_the_first_step_lacks():
+    def policy(td):
+        return td.update(action=[0.0], next={"memory": td.get("memory", 0) + 1})
+
+    data = Clocks(9).rollout(3, policy)
+    assert data["next", "memory"].tolist() == [1, 2, 3]
+    assert ["memory" in step for step in data] == [False, True, True]
 
 
 @pytest.fixture

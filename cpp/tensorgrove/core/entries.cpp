@@ -1,82 +1,121 @@
 #include "tensorgrove/core/entries.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace tensorgrove {
 
-void Entries::Keys::reindex() {
-  slots.reset();
-  if (list.size() <= kMostScanned) return;
-  slots = std::make_unique<std::unordered_map<const void*, size_t>>(list.size());
-  for (size_t i = 0; i < list.size(); ++i) slots->emplace(list[i].id(), i);
+size_t Entries::Keys::home_of(const Key& key) const {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return ((reinterpret_cast<uintptr_t>(key.id()) * kGoldenRatio) >> 32U) & (cells.size() - 1);
+}
+
+size_t Entries::Keys::cell_of(const Key& key) const {
+  size_t cell = home_of(key);
+  while (cells[cell] != kFree && list[cells[cell]] != key) cell = (cell + 1) & (cells.size() - 1);
+  return cell;
+}
+
+void Entries::Keys::reindex(size_t first) {
+  cells.assign(list.size() - first > kMostScanned ? std::bit_ceil(4 * (list.size() - first)) : 0,
+               kFree);
+  for (size_t at = first; !cells.empty() && at < list.size(); ++at) cells[cell_of(list[at])] = at;
+}
+
+void Entries::Keys::unindex(const Key& key) {
+  const size_t mask = cells.size() - 1;
+  size_t gap = cell_of(key);
+  // Keys that had to pass this cell move back, or they could no longer be found.
+  for (size_t cell = (gap + 1) & mask; cells[cell] != kFree; cell = (cell + 1) & mask) {
+    if (((cell - home_of(list[cells[cell]])) & mask) >= ((cell - gap) & mask))
+      cells[std::exchange(gap, cell)] = cells[cell];
+  }
+  cells[gap] = kFree;
 }
 
 size_t Entries::hashed_slot(const Key& key) const {
-  const auto found = keys_->slots->find(key.id());
-  return found == keys_->slots->end() ? kAbsent : found->second;
+  const uint32_t at = keys_->cells[keys_->cell_of(key)];
+  return at == Keys::kFree ? kAbsent : at - first_.value;
 }
 
 Entries::Keys& Entries::own_keys() {
-  if (!keys_ || keys_.use_count() > 1) {
-    auto own = c10::make_intrusive<Keys>();
-    if (keys_) own->list = keys_->list;
-    own->reindex();
-    keys_ = std::move(own);
-  }
+  if (!keys_ || keys_.use_count() > 1) rebuild_keys();
   return *keys_;
+}
+
+void Entries::rebuild_keys() {
+  auto own = c10::make_intrusive<Keys>();
+  own->list.append(keys().begin(), keys().end());
+  own->reindex(0);
+  keys_ = std::move(own);
+  values_.erase(values_.begin(), values_.begin() + std::exchange(first_.value, 0));
 }
 
 Entries Entries::blank() const {
   Entries blank;
   blank.keys_ = keys_;
-  blank.values_.resize(size());
+  blank.values_.resize(values_.size());
+  blank.first_ = first_;
   return blank;
 }
 
 void Entries::append(const Key& key, Value value) {
   Key added = key;  // `key` may live in the list that is about to be replaced
   Keys& keys = own_keys();
-  if (keys.slots) keys.slots->emplace(added.id(), size());
   keys.list.push_back(std::move(added));
   values_.push_back(std::move(value));
-  if (size() == kMostScanned + 1) keys.reindex();
+  if (size() <= kMostScanned) return;
+  if (2 * size() > keys.cells.size()) return keys.reindex(first_.value);
+  keys.cells[keys.cell_of(keys.list.back())] = keys.list.size() - 1;
 }
 
 Value Entries::put(const Key& key, Value value) {
   const size_t at = slot(key);
-  if (at != kAbsent) return std::exchange(values_[at], std::move(value));
+  if (at != kAbsent) return std::exchange(this->value(at), std::move(value));
   append(key, std::move(value));
   return {};
 }
 
 Value Entries::erase(const Key& key) {
-  const size_t at = slot(key);
-  if (at == kAbsent) return {};
+  const size_t slot = this->slot(key);
+  if (slot == kAbsent) return {};
   Keys& keys = own_keys();
-  if (size() <= kMostScanned + 1) {
-    keys.slots.reset();
-  } else {
-    keys.slots->erase(keys.list[at].id());
-    for (size_t later = at + 1; later < size(); ++later) --keys.slots->at(keys.list[later].id());
-  }
+  size_t at = first_.value + slot;
   Value old = std::move(values_[at]);
-  keys.list.erase(keys.list.begin() + at);
-  values_.erase(values_.begin() + at);
+  const bool is_indexed = size() > kMostScanned;
+  if (is_indexed) keys.unindex(keys.list[at]);
+  // The shorter side closes the gap, so that emptying from either end takes linear time.
+  const bool from_front = is_indexed && slot < size() / 2;
+  for (const size_t end = from_front ? first_.value : values_.size() - 1; at != end;) {
+    const size_t next = from_front ? at - 1 : at + 1;
+    if (is_indexed) keys.cells[keys.cell_of(keys.list[next])] = at;
+    std::swap(keys.list[at], keys.list[next]);
+    std::swap(values_[at], values_[next]);
+    at = next;
+  }
+  if (from_front) {
+    ++first_.value;
+  } else {
+    keys.list.pop_back();
+    values_.pop_back();
+  }
+  if (is_indexed && (size() <= kMostScanned || first_.value > size())) rebuild_keys();
   return old;
 }
 
 void Entries::compact() {
-  if (std::ranges::all_of(values_, &Value::defined)) return;
+  if (std::ranges::all_of(values(), &Value::defined)) return;
   auto kept = c10::make_intrusive<Keys>();
   size_t count = 0;
-  for (size_t i = 0; i < size(); ++i) {
+  for (size_t i = first_.value; i < values_.size(); ++i) {
     if (!values_[i].defined()) continue;
-    kept->list.push_back(key(i));
+    kept->list.push_back(keys_->list[i]);
     if (count != i) values_[count] = std::move(values_[i]);
     ++count;
   }
   values_.resize(count);
-  kept->reindex();
+  first_.value = 0;
+  kept->reindex(0);
   keys_ = std::move(kept);
 }
 

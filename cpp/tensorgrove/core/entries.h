@@ -3,7 +3,7 @@
 #include <c10/util/intrusive_ptr.h>
 
 #include <memory>
-#include <unordered_map>
+#include <vector>
 
 #include "tensorgrove/core/pooled.h"
 #include "tensorgrove/core/value.h"
@@ -18,13 +18,15 @@ class Entries {
  public:
   static constexpr size_t kAbsent = SIZE_MAX;
 
-  size_t size() const { return values_.size(); }
-  bool empty() const { return values_.empty(); }
-  c10::ArrayRef<Key> keys() const { return keys_ ? keys_->list : c10::ArrayRef<Key>(); }
-  const Key& key(size_t slot) const { return keys_->list[slot]; }
-  const Value& value(size_t slot) const { return values_[slot]; }
-  Value& value(size_t slot) { return values_[slot]; }
-  c10::ArrayRef<Value> values() const { return values_; }
+  size_t size() const { return values_.size() - first_.value; }
+  bool empty() const { return size() == 0; }
+  c10::ArrayRef<Key> keys() const {
+    return {keys_ ? keys_->list.data() + first_.value : nullptr, size()};
+  }
+  const Key& key(size_t slot) const { return keys_->list[first_.value + slot]; }
+  const Value& value(size_t slot) const { return values_[first_.value + slot]; }
+  Value& value(size_t slot) { return values_[first_.value + slot]; }
+  c10::ArrayRef<Value> values() const { return {values_.data() + first_.value, size()}; }
 
   /// The position of `key`, or kAbsent.
   size_t slot(const Key& key) const {
@@ -37,13 +39,13 @@ class Entries {
 
   const Value* find(const Key& key) const {
     const size_t at = slot(key);
-    return at == kAbsent ? nullptr : &values_[at];
+    return at == kAbsent ? nullptr : &value(at);
   }
 
   /// The value here for the key that `other` has at `slot`, or null.
   const Value* find_matching(const Entries& other, size_t slot) const {
     if (keys_ == other.keys_ || (slot < size() && key(slot) == other.key(slot)))
-      return &values_[slot];
+      return &value(slot);
     return find(other.key(slot));
   }
 
@@ -64,16 +66,37 @@ class Entries {
   struct Keys : c10::intrusive_ptr_target, Pooled<Keys> {
     Keys() {}  // NOLINT(modernize-use-equals-default): the default would zero the inline list first
     c10::SmallVector<Key, 8> list;
-    /// Present exactly when the list is too long to scan.
-    std::unique_ptr<std::unordered_map<const void*, size_t>> slots;
-    void reindex();
+    /// Positions in the list, hashed by key. Present exactly when the list is too long to scan.
+    std::vector<uint32_t> cells;
+
+    static constexpr uint32_t kFree = UINT32_MAX;
+    size_t home_of(const Key& key) const;
+    /// The cell that has the position of `key`, or else the free one that would get it.
+    size_t cell_of(const Key& key) const;
+    void reindex(size_t first);
+    void unindex(const Key& key);
+  };
+
+  /// A number that a move leaves at zero, as it leaves the vectors empty.
+  struct Offset {
+    Offset() = default;
+    Offset(const Offset&) = default;
+    Offset(Offset&& other) noexcept : value(std::exchange(other.value, 0)) {}
+    Offset& operator=(Offset other) noexcept {
+      value = other.value;
+      return *this;
+    }
+    size_t value = 0;
   };
 
   size_t hashed_slot(const Key& key) const;
   Keys& own_keys();
+  void rebuild_keys();
 
   c10::intrusive_ptr<Keys> keys_;
   c10::SmallVector<Value, 8> values_;
+  /// How many places at the front of a long list have been given up.
+  Offset first_;
 };
 
 }  // namespace tensorgrove

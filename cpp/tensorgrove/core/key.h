@@ -91,6 +91,7 @@ class Trail {
   Trail(const Trail& parent, Key&& key) = delete;
 
   const Key& key() const { return *key_; }
+  const Trail& parent() const { return *parent_; }
   size_t depth() const { return depth_; }
   Path path() const;
   [[noreturn]] void too_deep() const;

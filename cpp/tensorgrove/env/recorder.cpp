@@ -1,50 +1,53 @@
 #include "tensorgrove/env/recorder.h"
 
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/map.h"
 
 namespace tensorgrove {
 
 Recorder::Track Recorder::learn(const Value& value, const Trail& trail) const {
+  if (value.is_lazy() || (value.is_tensor() && value.tensor().is_nested()))
+    return {};  // nothing fits these
   if (value.is_tensor()) return {.column = Column(value.tensor(), time_dim_, duration_)};
   const Entries entries = value.node()->entries();
   Track track{
       .is_nested = value.is_nested(), .header = value.node()->header, .keys = entries.blank()};
   if (track.header.batch.size() < time_dim_)
-    fail_changed(trail, "has fewer batch dimensions than its parent");
+    fail(ErrorKind::Runtime, "rollout: entry ", trail,
+         " has fewer batch dimensions than its parent");
   for (size_t i = 0; i < entries.size(); ++i)
     track.children.push_back(learn(entries.value(i), Trail(trail, entries.key(i))));
   return track;
 }
 
-void Recorder::fail_changed(const Trail& trail, const std::string& change) const {
-  fail(ErrorKind::Runtime, "rollout: at step ", steps_, ", entry ", trail, " ", change,
-       ". All steps of a rollout must have the same keys and shapes.");
+bool Recorder::fits(const Track& track, const Value& value) {
+  if (track.column) {
+    return value.is_tensor() && !value.tensor().is_nested() &&
+           !leaf::is_unbatched(value.tensor()) &&
+           same_shape(value.shape(), c10::fromIntArrayRefUnchecked(track.column->sizes()));
+  }
+  if (value.is_tensor() || value.is_lazy() || value.is_nested() != track.is_nested ||
+      !same_shape(value.shape(), track.header.batch))
+    return false;
+  const Entries& entries = value.node()->entries();
+  bool agree = entries.size() == track.keys.size();
+  for (size_t i = 0; agree && i < track.children.size(); ++i) {
+    const Value* child = entries.find_matching(track.keys, i);
+    agree = child != nullptr && fits(track.children[i], *child);
+  }
+  return agree;
 }
 
-void Recorder::append(Track& track, const Value& value, const leaf::Router& router,
-                      const Trail& trail) const {
-  if (value.is_tensor() != track.column.has_value() || value.is_nested() != track.is_nested) {
-    fail_changed(trail, c10::str("has become ", value.description()));
-  }
-  const ShapeRef expected = track.column ? c10::fromIntArrayRefUnchecked(track.column->sizes())
-                                         : ShapeRef(track.header.batch);
-  if (!same_shape(value.shape(), expected))
-    fail_changed(trail, c10::str("has shape ", value.shape(), ", not ", expected));
+void Recorder::append(Track& track, const Value& value, const leaf::Router& router) {
   if (track.column) return track.column->append(router, value.tensor());
   if (!track.is_nested)
     return track.objects.push_back(leaf::copy(as_non_tensor(value.node()).array()));
-
-  const Entries& entries = value.node()->entries();
-  if (entries.size() > track.keys.size()) {
-    for (const Key& key : entries.keys()) {
-      if (track.keys.find(key) == nullptr) fail_changed(Trail(trail, key), "is new");
-    }
-  }
   for (size_t i = 0; i < track.children.size(); ++i) {
-    const Trail here(trail, track.keys.key(i));
-    const Value* child = entries.find_matching(track.keys, i);
-    if (child == nullptr) fail_changed(here, "is missing");
-    append(track.children[i], Value(*child), router, here);
+    const Value* child = value.node()->entries().find_matching(track.keys, i);
+    if (child == nullptr) fail(ErrorKind::Runtime, "rollout: a step changed while it was recorded");
+    append(track.children[i], Value(*child), router);
   }
 }
 
@@ -54,7 +57,13 @@ void Recorder::record(const TensorDict& step) {
     time_dim_ = step.dim();
     root_ = learn(value, Trail());
   }
-  append(root_, value, leaf::Router(), Trail());
+  if (separate_.empty() && fits(root_, value)) {
+    append(root_, value, leaf::Router());
+  } else {
+    if (separate_.empty() && steps_ > 0)
+      separate_ = unbind(join(root_).node(), static_cast<int64_t>(time_dim_));
+    separate_.push_back(clone(step));
+  }
   ++steps_;
 }
 
@@ -75,7 +84,7 @@ bool Recorder::bind(Track& track, const Value& value) {
 
 bool Recorder::bind(const TensorDict& frame) {
   bound_.clear();
-  return bind(root_, frame);
+  return separate_.empty() && bind(root_, frame);
 }
 
 void Recorder::record_bound() {
@@ -100,6 +109,8 @@ Value Recorder::join(Track& track) const {
 
 TensorDict Recorder::finish() {
   if (steps_ == 0) fail(ErrorKind::Runtime, "rollout: no step was taken");
+  if (!separate_.empty())
+    return lazy_stack(std::move(separate_), static_cast<int64_t>(time_dim_), {.name = "time"});
   return join(root_).node();
 }
 

@@ -11,7 +11,8 @@ class Recorder {
  public:
   explicit Recorder(Duration duration) : duration_(duration) {}
 
-  /// Throws if the keys or shapes of `step` are not those of the first.
+  /// Once the keys or shapes of a step are not those of the first, steps are kept one by one, and
+  /// the trajectory is a lazy stack of them.
   void record(const TensorDict& step);
   /// Prepares `record_bound`, which records whatever the tensors of `frame` then hold. They must be
   /// plain and contiguous, and stay where they are. Returns false if `frame` is unlike the steps.
@@ -33,16 +34,17 @@ class Recorder {
   };
 
   Track learn(const Value& value, const Trail& trail) const;
-  void append(Track& track, const Value& value, const leaf::Router& router,
-              const Trail& trail) const;
+  static bool fits(const Track& track, const Value& value);
+  static void append(Track& track, const Value& value, const leaf::Router& router);
   bool bind(Track& track, const Value& value);
   Value join(Track& track) const;
-  [[noreturn]] void fail_changed(const Trail& trail, const std::string& change) const;
 
   Duration duration_;
   int64_t steps_ = 0;
   size_t time_dim_ = 0;
   Track root_;
+  /// Every step, if they differ.
+  std::vector<TensorDict> separate_;
   std::vector<std::pair<Column*, const std::byte*>> bound_;
 };
 

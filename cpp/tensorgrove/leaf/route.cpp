@@ -56,7 +56,8 @@ bool Router::fuses(const Tensor& tensor) const {
   const bool is_recorded = tensor.requires_grad() && c10::GradMode::is_enabled();
   if (watched_ || is_recorded || hosted(tensor) || tensor.is_nested()) return false;
   return tensor.layout() == at::kStrided && !tensor._fw_grad(0).defined() &&
-         (tensor.is_cuda() || (!direct_route() && is_cpu_memory(tensor) && !c10::isReducedFloatingType(tensor.scalar_type())));
+         (tensor.is_cuda() || (!direct_route() && is_cpu_memory(tensor) &&
+                               !c10::isReducedFloatingType(tensor.scalar_type())));
 }
 
 Tensor call_host(const char* name, c10::ArrayRef<HostArg> args, c10::ArrayRef<Keyword> keywords) {

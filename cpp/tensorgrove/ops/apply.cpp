@@ -85,7 +85,9 @@ class Applier {
       if (!is_complete && options_.pairing == Pairing::Intersection) continue;
       Value mapped = map_value({.trail = here, .header = header}, values);
       if (mapped.is_tensor() && values[0].is_tensor() && leaf::is_unbatched(values[0].tensor()))
-        mapped = leaf::is_unbatched(mapped.tensor()) ? mapped : leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
+        mapped = leaf::is_unbatched(mapped.tensor())
+                     ? mapped
+                     : leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
       if (mapped.defined())
         entries.value(i) = fit(options_.op, result->header, here, std::move(mapped));
       if (entries.value(i).is_nested())

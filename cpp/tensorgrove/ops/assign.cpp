@@ -80,7 +80,8 @@ class Assignment {
 
   void write(const Part& part, const Alignment& alignment, const Value& target, const Value& source,
              const Trail& trail) {
-    if (target.is_tensor() && leaf::is_unbatched(target.tensor())) return write_whole(target, source, trail);
+    if (target.is_tensor() && leaf::is_unbatched(target.tensor()))
+      return write_whole(target, source, trail);
     if (!target.is_nested() || !source.is_nested()) return edit_.write(trail, target, source);
     const TensorDict& parent = target.node();
     if (parent->is_lazy()) return write_members(parent, part.nested(), source.node(), trail);
@@ -117,7 +118,8 @@ class Assignment {
 
   /// A full-size entry with room for rows like `value`.
   Value blank_like(const Part& part, const Alignment& alignment, const Value& value) const {
-    if (value.is_tensor() && leaf::is_unbatched(value.tensor())) return leaf::clone(router_, value.tensor());
+    if (value.is_tensor() && leaf::is_unbatched(value.tensor()))
+      return leaf::clone(router_, value.tensor());
     const ShapeRef shape = value.shape();
     const ShapeRef selected = part.selection.batch();
     const bool spans_selection = !alignment.is_broadcast && starts_with(shape, selected);

@@ -112,7 +112,8 @@ TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& dest
 TensorDict without_data(const TensorDict& td) {
   const leaf::Router router;
   const auto on_tensor = [&](const Tensor& tensor) {
-    return router.hosted(tensor) ? leaf::clone(router, tensor) : tensor.new_zeros({}).expand(tensor.sizes());
+    return router.hosted(tensor) ? leaf::clone(router, tensor)
+                                 : tensor.new_zeros({}).expand(tensor.sizes());
   };
   return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy});
 }

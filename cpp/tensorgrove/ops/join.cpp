@@ -25,7 +25,8 @@ class Joiner {
 
   TensorDict join(c10::ArrayRef<TensorDict> parts, const Trail& trail) const {
     check_classes(parts);
-    if (may_be_lazy_ && !are_alike(parts)) return lazy_stack(parts, static_cast<int64_t>(dim_));
+    if (may_be_lazy_ && !are_alike(parts))
+      return lazy_stack(parts.vec(), static_cast<int64_t>(dim_));
     const auto* lazy =
         std::ranges::find_if(parts, [](const TensorDict& part) { return part->is_lazy(); });
     if (lazy != parts.end()) return join_members(Lazy(*lazy), parts, trail);

@@ -146,16 +146,16 @@ TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header,
   return td;
 }
 
-TensorDict lazy_stack(c10::ArrayRef<TensorDict> parts, int64_t dim, const LazyOptions& options) {
+TensorDict lazy_stack(std::vector<TensorDict> parts, int64_t dim, const LazyOptions& options) {
   if (parts.empty()) fail(ErrorKind::Runtime, "lazy_stack: needs at least one tensordict");
   if (parts.front()->kind() == Node::Kind::NonTensor) return stack(parts, dim);
   const size_t along = wrap_dim("lazy_stack", dim, parts.front().dim() + 1, ErrorKind::Runtime);
-  const Object& tag = parts.front()->header.tag;
+  const Object tag = parts.front()->header.tag;
   const bool keeps_class =
       tensorclass_of(tag) != nullptr &&
       std::ranges::all_of(parts, [&](const TensorDict& part) { return part->header.tag.is(tag); });
   TensorDict td =
-      make_lazy(parts.vec(), along, {.tag = keeps_class ? tag : Object()}, options.name);
+      make_lazy(std::move(parts), along, {.tag = keeps_class ? tag : Object()}, options.name);
   if (options.strict_shape && is_ragged(td.batch_size()))
     fail(ErrorKind::Runtime, "lazy_stack: the batch sizes differ, which gives ",
          ShapeRef(td.batch_size()));

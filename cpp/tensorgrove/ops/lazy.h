@@ -15,7 +15,7 @@ struct LazyOptions {
 
 /// `parts` themselves along a new dimension. Instances of one tensorclass give that class, and
 /// non-tensor data is stacked as ever.
-TensorDict lazy_stack(c10::ArrayRef<TensorDict> parts, int64_t dim = 0,
+TensorDict lazy_stack(std::vector<TensorDict> parts, int64_t dim = 0,
                       const LazyOptions& options = {});
 
 /// A lazy stack of views of `td` along `dim`; `td` itself if it is one already.

@@ -72,8 +72,17 @@ const TensorDict& member_at(const Lazy& lazy, int64_t position) {
   return lazy[position < 0 ? position + count : position];
 }
 
+std::vector<TensorDict> members_in(const Lazy& lazy, const IndexItem& slice) {
+  const leaf::Selection chosen(leaf::Router(), {static_cast<int64_t>(lazy.size())}, slice);
+  const int64_t start = pinned(chosen.view().starts).front();
+  std::vector<TensorDict> members(pinned(chosen.batch()).front());
+  for (size_t i = 0; i < members.size(); ++i)
+    members[i] = lazy[start + (i * chosen.view().dims[0].step)];
+  return members;
+}
+
 void share_by_slice(Distribution& result, const Lazy& lazy, Index items, size_t own) {
-  const leaf::Selection chosen(leaf::Router(), {static_cast<int64_t>(lazy.size())}, items[own]);
+  const std::vector<TensorDict> members = members_in(lazy, items[own]);
   const Picking picking(items);
   const bool picks_before = std::any_of(items.begin(), items.begin() + own, is_picking);
   const bool picks_after = std::any_of(items.begin() + own, items.end(), is_picking);
@@ -84,11 +93,10 @@ void share_by_slice(Distribution& result, const Lazy& lazy, Index items, size_t 
     items[own] = NewAxis();
   else
     items.erase(items.begin() + own);
-  result.grid = pinned(chosen.batch());
-  const int64_t start = pinned(chosen.view().starts).front();
-  for (int64_t i = 0; i < result.grid[0]; ++i)
-    result.shares.push_back(
-        {.member = lazy[start + (i * chosen.view().dims[0].step)], .where = items});
+  result.grid = {std::ssize(members)};
+  result.shares.reserve(members.size());
+  for (const TensorDict& member : members)
+    result.shares.push_back({.member = member, .where = items});
 }
 
 void share_by_tensors(Distribution& result, const Lazy& lazy, const Index& items, size_t own) {
@@ -166,6 +174,10 @@ TensorDict index_lazy(const TensorDict& td, IndexRef where) {
   if (const auto* position = where.size() == 1 ? std::get_if<SymInt>(where.data()) : nullptr;
       position != nullptr && lazy.dim() == 0)
     return member_at(lazy, position->guard_int(__FILE__, __LINE__));
+  if (where.size() == 1 && lazy.dim() == 0 && std::holds_alternative<Slice>(where[0])) {
+    if (std::vector<TensorDict> members = members_in(lazy, where[0]); !members.empty())
+      return lazy.with(std::move(members));
+  }
   const Distribution distribution(lazy, where);
   if (distribution.shares.empty()) {
     const leaf::Selection selection(leaf::Router(), lazy.header().batch, where);

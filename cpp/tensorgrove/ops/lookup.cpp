@@ -64,7 +64,7 @@ Value read_members(const TensorDict& td, const Trail& trail, Reader read, bool o
   std::vector<TensorDict> nodes;
   nodes.reserve(values.size());
   for (const Value& value : values) nodes.push_back(value.node());
-  return lazy_stack(nodes, static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
+  return lazy_stack(std::move(nodes), static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
 }
 
 /// The entry at `path`. If there is none it throws, unless a key is absent and not `required`.

@@ -22,7 +22,8 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
   const bool merges =
       target.is_nested() && value.is_nested() && !(options.is_leaf && options.is_leaf(value));
   if (merges && value.is_lazy() && !target.is_lazy() && !options.inplace &&
-      starts_with(value.shape(), target.shape()) && value.node()->members()->dim < target.shape().size()) {
+      starts_with(value.shape(), target.shape()) &&
+      value.node()->members()->dim < target.shape().size()) {
     // Members that differ fit only in another lazy stack.
     const TensorDict members =
         to_lazystack(target.node(), static_cast<int64_t>(value.node()->members()->dim));

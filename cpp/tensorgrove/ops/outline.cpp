@@ -39,9 +39,7 @@ Outline outline_node(std::string key, const TensorDict& td, bool in_order, const
     for (size_t at = 0; at < lazy.size(); ++at) {
       std::vector<Key> own = keys_of(lazy[at]);
       if (own.size() == keys.size()) continue;
-      std::erase_if(own, [&](const Key& name) {
-        return td.contains(name);
-      });
+      std::erase_if(own, [&](const Key& name) { return td.contains(name); });
       node.exclusive.push_back({.key = std::to_string(at),
                                 .value = lazy[at],
                                 .shape = lazy[at].batch_size(),
@@ -54,7 +52,9 @@ Outline outline_node(std::string key, const TensorDict& td, bool in_order, const
   }
   schema = td->header.tag.schema();
   if (schema != nullptr)
-    std::erase_if(node.children, [&](const Outline& child) { return std::ranges::count(schema->hidden, child.key, &Key::text) > 0; });
+    std::erase_if(node.children, [&](const Outline& child) {
+      return std::ranges::count(schema->hidden, child.key, &Key::text) > 0;
+    });
   return node;
 }
 

@@ -19,19 +19,24 @@ using Arguments = Broadcast::Arguments;
 using leaf::is_same_view;
 using leaf::Kernel;
 
+/// The work for one leaf, which comes first among the arguments.
 struct Job {
-  Path path;
-  /// The leaf comes first.
   Arguments arguments;
 
   const Tensor& target() const { return std::get<Tensor>(arguments.front()); }
 };
 
-/// Runs `action`, and names `path` if ATen throws.
+/// Runs `action` for a job on `td`. If that throws, the job's key is looked up for the message.
 template <class Action>
-void at_path(const char* op, PathRef path, const Action& action, const Trail& trail = {}) {
-  if (path.empty()) return leaf::naming_entry(op, trail, action);
-  at_path(op, path.slice(1), action, Trail(trail, path.front()));
+void naming_job(const char* op, const TensorDict& td, const Job& job, const Action& action) {
+  try {
+    action();
+  } catch (const std::exception&) {
+    for_each_stored(td, [&](const Trail& trail, const Value& value) {
+      if (value.tensor().is_same(job.target())) leaf::naming_entry(op, trail, [] { throw; });
+    });
+    throw;
+  }
 }
 
 /// One operator, on one leaf at a time or on many at once.
@@ -48,16 +53,15 @@ class Computation {
   const leaf::Router& router() const { return router_; }
 
   Tensor run(Arguments& arguments) const {
-    if (kernel_ != Kernel::None && arguments.size() == 2) {
+    if (has_kernel(arguments)) {
       const auto& tensor = std::get<Tensor>(arguments[0]);
-      if (leaf::has_kernel(router_, tensor, arguments[1])) {
-        if (!in_place_) return leaf::run_kernel(kernel_, tensor, arguments[1]);
-        leaf::run_kernel_(kernel_, tensor, arguments[1]);
-        return {};
-      }
+      if (!in_place_) return leaf::run_kernel(kernel_, tensor, arguments[1]);
+      leaf::run_kernel_(kernel_, tensor, arguments[1]);
+      return {};
     }
     // With a number, ATen's mul_ rounds it to a half-precision leaf's dtype. Python's does not.
-    if (const auto* number = std::get_if<at::Scalar>(&arguments.back()); number != nullptr && name_ == "mul_" && !router_.hosted(std::get<Tensor>(arguments[0])))
+    if (const auto* number = std::get_if<at::Scalar>(&arguments.back());
+        number != nullptr && name_ == "mul_" && !router_.hosted(std::get<Tensor>(arguments[0])))
       arguments.back() = at::native::wrapped_scalar_tensor(*number);
     if (options_.reversed || !operator_.accepts(arguments, options_.keywords))
       make_tensors(arguments);
@@ -86,6 +90,7 @@ class Computation {
   /// Throws what running `job` in place would, without touching its target.
   void rehearse(const Job& job) const {
     const Tensor& target = job.target();
+    if (has_kernel(job.arguments)) return;
     TORCH_CHECK(
         !leaf::overlaps_itself(target),
         "the tensor is expanded, so several of its elements share one place. Call clone() first.");
@@ -117,6 +122,11 @@ class Computation {
   }
 
  private:
+  bool has_kernel(const Arguments& arguments) const {
+    return kernel_ != Kernel::None && arguments.size() == 2 &&
+           leaf::has_kernel(router_, std::get<Tensor>(arguments[0]), arguments[1]);
+  }
+
   static std::string in_place_name(const std::string& name) {
     if (name == "maximum") return "clamp_min_";
     return name == "minimum" ? "clamp_max_" : name + "_";
@@ -140,12 +150,20 @@ class Computation {
   bool in_place_;
 };
 
+/// About how many leaves there are.
+size_t count_entries(const TensorDict& td) {
+  size_t count = td->is_lazy() ? 0 : td->entries().size();
+  td->for_each_child(
+      [&](const TensorDict& child) { count += child->is_lazy() ? 0 : child->entries().size(); });
+  return count;
+}
+
 std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const leaf::Router& router,
                            const PointwiseOptions& options) {
   std::vector<Job> jobs;
+  jobs.reserve(count_entries(broadcast.td()));
   const auto note = [&](const Site& site, c10::ArrayRef<Value> values) {
-    jobs.push_back({.path = site.trail.path(),
-                    .arguments = broadcast.arguments(router, site, values, options.fallback)});
+    jobs.push_back({.arguments = broadcast.arguments(router, site, values, options.fallback)});
     return Value();
   };
   apply(broadcast.td(), broadcast.others(), note, {.op = name, .pairing = options.pairing});
@@ -153,7 +171,7 @@ std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const l
 }
 
 /// Leaves one job for each target. Throws if they would have given it different values.
-void drop_repeats(const char* name, std::vector<Job>& jobs) {
+void drop_repeats(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
   const auto place = [](const Tensor& tensor) -> std::pair<const void*, int64_t> {
     if (tensor.is_nested() || !tensor.has_storage()) return {tensor.unsafeGetTensorImpl(), 0};
     return {tensor.storage().unsafeGetStorageImpl(),
@@ -175,9 +193,10 @@ void drop_repeats(const char* name, std::vector<Job>& jobs) {
       first = at;
       continue;
     }
-    if (!std::ranges::equal(kept.arguments, job.arguments, agree))
-      fail(ErrorKind::Runtime, name, "_: entries ", kept.path, " and ", job.path,
-           " are one tensor, but have different operands. Call clone() first.");
+    naming_job(name, td, job, [&] {
+      TORCH_CHECK(std::ranges::equal(kept.arguments, job.arguments, agree),
+                  "the tensor is stored twice, with different operands. Call clone() first.");
+    });
     job.arguments.clear();
   }
   std::erase_if(jobs, [](const Job& job) { return job.arguments.empty(); });
@@ -240,12 +259,15 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
   }
   const Computation computation(name, options, /*in_place=*/true);
   // As in `update_`, an operand may have more keys.
-  std::vector<Job> jobs = list_jobs(name, broadcast, computation.router(), {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing, .fallback = options.fallback});
-  for (const Job& job : jobs) at_path(name, job.path, [&] { computation.rehearse(job); });
-  drop_repeats(name, jobs);
+  std::vector<Job> jobs =
+      list_jobs(name, broadcast, computation.router(),
+                {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing,
+                 .fallback = options.fallback});
+  for (const Job& job : jobs) naming_job(name, td, job, [&] { computation.rehearse(job); });
+  drop_repeats(name, td, jobs);
   detach_aliased_operands(computation.router(), jobs);
   if (might_fuse(computation.router(), td) && computation.run_fused(jobs)) return td;
-  for (Job& job : jobs) at_path(name, job.path, [&] { computation.run(job.arguments); });
+  for (Job& job : jobs) naming_job(name, td, job, [&] { computation.run(job.arguments); });
   return td;
 }
 

@@ -168,7 +168,8 @@ TensorDict tile(const TensorDict& td, c10::IntArrayRef counts) {
 
 TensorDict repeat_interleave(const TensorDict& td, const Tensor& counts,
                              std::optional<int64_t> dim) {
-  if (!dim || td.dim() == 0) return repeat_interleave(flatten(td), counts, dim.value_or(0));
+  if (!dim || td.dim() == 0)
+    return repeat_interleave(td.dim() == 1 ? td : flatten(td), counts, dim.value_or(0));
   check_integers("repeat_interleave", counts);
   const size_t along = wrap_dim("repeat_interleave", *dim, td.dim());
   const Tensor positions = positions_of("repeat_interleave", td, along).to(counts.device());

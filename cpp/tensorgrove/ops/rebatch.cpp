@@ -300,6 +300,49 @@ TensorDict movedim(const TensorDict& td, c10::IntArrayRef source, c10::IntArrayR
   return std::ranges::is_sorted(order) ? td : permute(td, order);
 }
 
+TensorDict hide_dim(const TensorDict& td, int64_t dim, TensorFunction hide) {
+  const size_t along = wrap_dim("vmap", dim, td.dim());
+  BatchView rest(td.batch_size());
+  rest.keep(0, along);
+  rest.keep(along + 1, td.dim());
+  const auto first_value = [&](const ObjectArray& array) {
+    const ObjectArray first = leaf::view(array, rest);
+    for (const BatchView& piece : array.listed().has(along)
+                                      ? leaf::positions_along(td.batch_size(), along)
+                                      : std::vector<BatchView>()) {
+      if (!leaf::compare(first, leaf::view(array, piece), leaf::Comparison::Equal)
+               .all()
+               .is_nonzero())
+        fail(ErrorKind::Runtime,
+             "vmap: non-tensor data differs along the mapped dimension. Leave it out with "
+             "exclude().");
+    }
+    return leaf::copy(first);
+  };
+  return rebuild(dense(td), {.op = "vmap",
+                             .tensor = hide,
+                             .objects = first_value,
+                             .rank = td.dim(),
+                             .batch = rest.batch(),
+                             .names = rest.names(td->header.names)});
+}
+
+TensorDict show_dim(const TensorDict& td, int64_t dim, const SymInt& size, TensorFunction show) {
+  const size_t along = wrap_dim("vmap", dim, td.dim() + 1);
+  BatchView longer(td.batch_size());
+  longer.keep(0, along);
+  longer.dims.push_back({.size = size, .step = 0});
+  longer.keep(along, td.dim());
+  return rebuild(
+      dense(td),
+      {.op = "vmap",
+       .tensor = show,
+       .objects = [&](const ObjectArray& array) { return leaf::copy(leaf::view(array, longer)); },
+       .rank = td.dim(),
+       .batch = longer.batch(),
+       .names = longer.names(td->header.names)});
+}
+
 TensorDict atleast(const TensorDict& td, size_t rank) {
   return td.dim() >= rank ? td : atleast(unsqueeze(td, 0), rank);
 }

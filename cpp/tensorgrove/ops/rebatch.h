@@ -26,4 +26,11 @@ TensorDict atleast(const TensorDict& td, size_t rank);
 /// `td` with the batch size of `other`, and each tensor with the shape of its counterpart there.
 TensorDict expand_as(const TensorDict& td, const TensorDict& other);
 
+using TensorFunction = c10::function_ref<Tensor(const Tensor&)>;
+
+/// For vmap: `td` without its batch dimension `dim`, which `hide` takes off each tensor.
+TensorDict hide_dim(const TensorDict& td, int64_t dim, TensorFunction hide);
+/// The inverse: `td` with a dimension of that size, which `show` adds to each tensor.
+TensorDict show_dim(const TensorDict& td, int64_t dim, const SymInt& size, TensorFunction show);
+
 }  // namespace tensorgrove

@@ -157,8 +157,10 @@ Extremes with_indices(
 }  // namespace
 
 TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
-  const auto* quantiles = reduction.keywords.empty() ? nullptr : std::get_if<Tensor>(&reduction.keywords[0].value);
-  if (quantiles != nullptr && quantiles->dim() == 1 && (reduction.over != Over::Everything || reduction.keepdim)) {
+  const auto* quantiles =
+      reduction.keywords.empty() ? nullptr : std::get_if<Tensor>(&reduction.keywords[0].value);
+  if (quantiles != nullptr && quantiles->dim() == 1 &&
+      (reduction.over != Over::Everything || reduction.keepdim)) {
     // torch puts a dimension for them first, so here it is a batch dimension.
     std::vector<TensorDict> results;
     Reduction single = reduction;

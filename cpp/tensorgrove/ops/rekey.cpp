@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/rekey.h"
 
+#include <array>
 #include <unordered_set>
 
 #include "tensorgrove/core/lock.h"
@@ -67,23 +68,46 @@ TensorDict map_rekeyed(const TensorDict& td,
   return result;
 }
 
-void flatten_into(Entries& flat, const TensorDict& td, std::string& prefix,
-                  std::string_view separator, const LeafTest& is_leaf, const Trail& trail) {
-  const Entries entries = entries_of("flatten_keys", td, trail);
-  const size_t length = prefix.size();
+/// Joins keys, and remembers recent results, since programs flatten the same structure again and
+/// again and a new key costs ten times a known one.
+class KeyJoiner {
+ public:
+  explicit KeyJoiner(std::string_view separator) : separator_(separator) {
+    static thread_local std::vector<Joined> recent(size_t{1} << kBits);
+    recent_ = &recent;
+  }
+
+  Key join(const Key& head, const Key& tail) const {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    const auto address = [](const Key& key) { return reinterpret_cast<uintptr_t>(key.id()); };
+    Joined& known = (*recent_)[(((address(head) * kGoldenRatio) + address(tail)) * kGoldenRatio) >>
+                               (64 - kBits)];
+    if (!known || (*known)[0] != head || (*known)[1] != separator_ || (*known)[2] != tail)
+      known = {head, separator_, tail, Key(head.text() + separator_.text() + tail.text())};
+    return (*known)[3];
+  }
+
+ private:
+  static constexpr unsigned kBits = 12;
+  /// The three parts, and the whole.
+  using Joined = std::optional<std::array<Key, 4>>;
+  Key separator_;
+  std::vector<Joined>* recent_;
+};
+
+void flatten_into(Entries& flat, const TensorDict& td, const Key* prefix, const KeyJoiner& joiner,
+                  const LeafTest& is_leaf, const Trail& trail) {
+  Entries entries = entries_of("flatten_keys", td, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
-    const Value& value = entries.value(i);
-    prefix.resize(length);
-    prefix += entries.key(i).text();
+    Value& value = entries.value(i);
+    const Key key = prefix != nullptr ? joiner.join(*prefix, entries.key(i)) : entries.key(i);
     if (is_leaf(value)) {
-      const Key key = trail.depth() == 0 ? entries.key(i) : Key(prefix);
       if (flat.find(key) != nullptr)
         fail(ErrorKind::Key, "flatten_keys: two entries would both become ", Path(key),
              ". Choose another separator.");
-      flat.append(key, value);
+      flat.append(key, std::move(value));
     } else if (value.is_nested()) {
-      prefix += separator;
-      flatten_into(flat, value.node(), prefix, separator, is_leaf, Trail(trail, entries.key(i)));
+      flatten_into(flat, value.node(), &key, joiner, is_leaf, Trail(trail, entries.key(i)));
     }
   }
 }
@@ -224,8 +248,7 @@ TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const 
     return map_rekeyed(
         td, [&](const TensorDict& member) { return flatten_keys(member, separator, is_leaf); });
   Entries entries;
-  std::string prefix;
-  flatten_into(entries, td, prefix, separator, is_leaf, Trail());
+  flatten_into(entries, td, nullptr, KeyJoiner(separator), is_leaf, Trail());
   return rekeyed(td, std::move(entries));
 }
 

@@ -28,8 +28,9 @@ Value outline_at(const TensorDict& td, PathRef path, const Trail& above) {
                                               : outline_at(value.node(), path.slice(1), trail);
 }
 
-void collect(const TensorDict& td, const WalkOptions& options, const Trail& trail,
-             std::vector<Item>& found) {
+}  // namespace
+
+void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const Trail& trail) {
   const Entries entries = listed_entries(td, options, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
     const Trail here(trail, entries.key(i));
@@ -37,26 +38,26 @@ void collect(const TensorDict& td, const WalkOptions& options, const Trail& trai
     const bool is_leaf = counts_as_leaf(value, options);
     const bool enters = options.nested && value.is_nested() && !is_leaf;
     if (enters && options.order == WalkOrder::ChildrenFirst)
-      collect(value.node(), options, here, found);
-    if (is_leaf || !options.leaves_only) found.push_back({.path = here.path(), .value = value});
+      walk(value.node(), options, visit, here);
+    if (is_leaf || !options.leaves_only) visit(here, value);
     if (enters && options.order != WalkOrder::ChildrenFirst)
-      collect(value.node(), options, here, found);
+      walk(value.node(), options, visit, here);
   }
 }
-
-}  // namespace
 
 std::vector<Item> items(const TensorDict& td, const WalkOptions& options) {
   std::vector<Item> found;
   if (!td->is_lazy()) found.reserve(td->entries().size());
-  collect(td, options, Trail(), found);
+  walk(td, options, [&](const Trail& trail, const Value& value) {
+    found.push_back({.path = trail.path(), .value = value});
+  });
   if (options.order == WalkOrder::Sorted) {
     std::ranges::stable_sort(found, {}, [](const Item& item) { return item.path.join("."); });
   }
   return found;
 }
 
-void for_each_stored(const TensorDict& td, LeafVisitor visit, const Trail& trail) {
+void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail) {
   if (td->is_lazy()) {
     const Lazy lazy(td);
     for (const TensorDict& member : lazy.members()) for_each_stored(member, visit, trail);

@@ -34,15 +34,18 @@ struct WalkOptions {
 /// A snapshot of the entries, in insertion order. A lazy stack gives those that all members have.
 std::vector<Item> items(const TensorDict& td, const WalkOptions& options = {});
 
+using Visit = c10::function_ref<void(const Trail& trail, const Value& value)>;
+
+/// Visits what `items` would list, without building the list. The order cannot be Sorted.
+void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const Trail& trail = {});
+
 /// Every tensor and all non-tensor data, at any depth.
 inline std::vector<Item> leaves(const TensorDict& td) {
   return items(td, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf});
 }
 
-using LeafVisitor = c10::function_ref<void(const Trail& trail, const Value& leaf)>;
-
 /// Visits the leaves where they are stored, and so those of each member of a lazy stack.
-void for_each_stored(const TensorDict& td, LeafVisitor visit, const Trail& trail = {});
+void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail = {});
 /// The tensors that `for_each_stored` visits, and the first of them, or an undefined one.
 std::vector<Tensor> tensors_of(const TensorDict& td);
 Tensor first_tensor(const TensorDict& td, const Trail& trail = {});
