@@ -14,6 +14,8 @@ PEERS = {
     "operations": "tensordict",
     "scaling": "tensordict",
     "rollouts": "torchrl",
+    "batches": "torchrl",
+    "native": "envpool",
     "memory": "torchrl",
 }
 
@@ -29,7 +31,7 @@ def main(names: list[str]) -> int:
         print(f"no such benchmark: {sorted(unknown)}; there are {list(PEERS)}", file=sys.stderr)
         return 2
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "gymnasium", "mujoco"))
-    print(f"{processor()}, one thread; Python {platform.python_version()}, {packages}", flush=True)
+    print(f"{processor()}; Python {platform.python_version()}, {packages}", flush=True)
     for name in names or PEERS:
         environment = {**os.environ, "PYTHONPATH": str(HERE.parent / ".peers" / PEERS[name])}
         subprocess.run(

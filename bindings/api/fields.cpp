@@ -59,9 +59,11 @@ FieldState& state_of(PyObject* field) {
                                         PyProperty_Type.tp_basicsize);
 }
 
-PyObject* read_field(PyObject* field, PyObject* self, PyObject* /*type*/) {
+PyObject* read_field(PyObject* field, PyObject* self, PyObject* type) {
   const FieldState& state = state_of(field);
-  if (self == nullptr || self == Py_None || state.name == nullptr) return Py_NewRef(field);
+  // A copy made by `getter` or `setter` has no name, and is an ordinary property.
+  if (self == nullptr || self == Py_None || state.name == nullptr)
+    return PyProperty_Type.tp_descr_get(field, self, type);
   return guarded<PyObject*>(
       nullptr, [&] { return get_field(self, state.name, state.required).release().ptr(); });
 }

@@ -174,7 +174,7 @@ void bind_keys(const Type& type) {
               return path.size() == 1 && schema->has(path.front()) && !self.contains(path);
             };
             if (schema != nullptr)
-              paths.erase(std::remove_if(paths.begin(), paths.end(), is_none), paths.end());
+              paths.erase(std::ranges::remove_if(paths, is_none).begin(), paths.end());
             const TensorDict result = delivered(
                 "select", self, select(self, paths, strict ? IfMissing::Throw : IfMissing::Skip),
                 inplace);

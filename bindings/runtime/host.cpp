@@ -107,14 +107,14 @@ std::pair<nb::object, bool> resolve(std::string_view name, nb::handle first) {
   if (name.starts_with(kPrefix)) {
     name.remove_prefix(kPrefix.size());
   } else if (is_tensor(first)) {
-    if (nb::object method = nb::getattr(first, std::string(name).c_str(), nb::none());
+    if (nb::object method = nb::getattr(first, nb::str(name.data(), name.size()), nb::none());
         !method.is_none())
       return {method, true};
   }
   nb::object owner = nb::borrow(torch_module());
   for (size_t dot = 0; dot != std::string_view::npos; name.remove_prefix(dot + 1)) {
     dot = name.find('.');
-    owner = owner.attr(std::string(name.substr(0, dot)).c_str());
+    owner = nb::getattr(owner, nb::str(name.data(), std::min(dot, name.size())));
   }
   return {owner, false};
 }

@@ -94,7 +94,7 @@ Tensor to(const Router& router, const Tensor& tensor, const Destination& destina
   if (const auto format = destination.memory_format) {
     const bool applies = tensor.dim() == (format == at::MemoryFormat::ChannelsLast3d ? 5 : 4) ||
                          (format == at::MemoryFormat::Contiguous && tensor.dim() == 5);
-    const Tensor moved =
+    Tensor moved =
         to(router, tensor,
            {.device = device, .dtype = dtype, .non_blocking = destination.non_blocking});
     if (!applies || format == at::MemoryFormat::Preserve) return moved;

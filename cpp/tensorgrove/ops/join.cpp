@@ -132,8 +132,9 @@ class Joiner {
     const auto is_same = [&](const Tensor& other) {
       return other.is_alias_of(first) || other.equal(first);
     };
-    if (!std::ranges::all_of(tensors, is_same))
+    if (!std::ranges::all_of(tensors, is_same)) {
       TORCH_WARN(op_, ": the unbatched tensors at ", trail, " differ, and only the first is kept");
+    }
     return leaf::standing_for(first, header.batch);
   }
 

@@ -198,8 +198,8 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (!mask.is_tensor())
       fail(ErrorKind::Key, "unpad_sequence: there is no mask for entry ", trail);
     const size_t along = wrap_dim("unpad_sequence", dim, value.shape().size());
-    const int64_t mask_dim =
-        std::min<int64_t>(std::min(along, parent_rank), mask.tensor().dim() - 1);
+    const auto last = static_cast<int64_t>(std::min(along, parent_rank));
+    const int64_t mask_dim = std::min(last, mask.tensor().dim() - 1);
     if (mask_dim < 0 || mask.shape()[mask_dim] != value.shape()[along])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", mask.shape(),
            " does not fit entry ", trail, " of shape ", value.shape());

@@ -42,7 +42,7 @@ void naming_job(const char* op, const TensorDict& td, const Job& job, const Acti
 /// One operator, on one leaf at a time or on many at once.
 class Computation {
  public:
-  Computation(std::string name, const PointwiseOptions& options, bool in_place)
+  Computation(const std::string& name, const PointwiseOptions& options, bool in_place)
       : name_(in_place ? in_place_name(name) : name),
         operator_(name_),
         options_(options),

@@ -198,7 +198,7 @@ TensorDict densify(const TensorDict& td, at::Layout layout) {
 TensorDict to_padded_tensor(const TensorDict& td, double padding,
                             const std::optional<Path>& mask_key) {
   const TensorDict whole = densify(td);
-  const TensorDict padded = pad_nested(whole, padding, Trail());
+  TensorDict padded = pad_nested(whole, padding, Trail());
   if (!mask_key) return padded;
   const Tensor first = first_tensor(whole);
   if (!is_ragged(td.batch_size()) || !first.defined() || !first.is_nested())

@@ -93,12 +93,12 @@ void check_unique_names(const Table& table) {
 
 }  // namespace
 
-Table to_table(const TensorDict& given, const TableOptions& options) {
-  const TensorDict td = dense(given);
+Table to_table(const TensorDict& td, const TableOptions& options) {
+  const TensorDict whole = dense(td);
   const LeafTest is_column = [&](const Value& value) {
     return !value.is_nested() || is_object_column(value.node(), options);
   };
-  for (const auto& [path, value] : items(td)) {
+  for (const auto& [path, value] : items(whole)) {
     if (!is_column(value) && !options.separator && !options.expand) {
       fail(ErrorKind::Value, "to_pandas: entry ", path,
            " is a nested tensordict. Pass a separator, such as separator=\".\", to name its "
@@ -106,9 +106,9 @@ Table to_table(const TensorDict& given, const TableOptions& options) {
     }
   }
   const std::vector<Item> found =
-      items(td, {.nested = true, .leaves_only = true, .is_leaf = is_column});
+      items(whole, {.nested = true, .leaves_only = true, .is_leaf = is_column});
   Table table{.rows =
-                  options.expand ? pinned(numel(td.batch_size())).front() : count_rows(td, found)};
+                  options.expand ? pinned(numel(whole.batch_size())).front() : count_rows(whole, found)};
   for (const auto& [path, value] : found) {
     std::string name = path.join(options.separator.value_or("."));
     if (value.is_nested()) {
@@ -121,7 +121,7 @@ Table to_table(const TensorDict& given, const TableOptions& options) {
           {.name = std::move(name),
            .objects = std::vector(table.rows, as_non_tensor(value.node()).front())});
     } else if (options.expand) {
-      add_columns(table, name, value, pinned(value.shape().slice(td.dim())));
+      add_columns(table, name, value, pinned(value.shape().slice(whole.dim())));
     } else {
       add_columns(table, name, value.shape().empty() ? value.tensor().expand({table.rows}) : value,
                   {});

@@ -1,6 +1,7 @@
 """Readers that turn a simulator's info dict into entries."""
 
 import abc
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -48,7 +49,7 @@ def _spec_for(samples: Sequence[Any]) -> TensorSpec:
         torch.get_default_dtype() if type(s) is float else t.dtype
         for s, t in zip(samples, tensors, strict=True)
     ]
-    return Unbounded(tensors[0].shape, dtype=torch.promote_types(dtypes[0], dtypes[-1]))
+    return Unbounded(tensors[0].shape, dtype=functools.reduce(torch.promote_types, dtypes))
 
 
 def _specs_for(infos: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> Composite:

@@ -1,12 +1,64 @@
 """Functions on environments and their transitions."""
 
-from typing import Literal
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any, Literal
 
-from tensorgrove import TensorDictBase
+import torch
+
+from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection
 from tensorgrove._C import step_mdp
+from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove.envs._marl import MarlGroupMapType, check_marl_grouping
 from tensorgrove.envs.common import EnvBase
+from tensorgrove.nn import InteractionType, interaction_type, set_interaction_type
+from tensorgrove.specs import Composite, NonTensor, TensorSpec, Unbounded
 
-__all__ = ["check_env_specs", "step_mdp"]
+__all__ = [
+    "ACTION_MASK_ERROR",
+    "PARTIAL_MISSING_ERR",
+    "SUPPORTED_LIBRARIES",
+    "ExplorationType",
+    "MarlGroupMapType",
+    "RandomPolicy",
+    "check_env_specs",
+    "check_marl_grouping",
+    "clear_mpi_env_vars",
+    "exploration_type",
+    "get_available_libraries",
+    "make_composite_from_td",
+    "set_exploration_type",
+    "step_mdp",
+    "terminated_or_truncated",
+]
+
+ExplorationType = InteractionType
+exploration_type = interaction_type
+set_exploration_type = set_interaction_type
+
+# For adapters of other simulators to raise.
+ACTION_MASK_ERROR = RuntimeError(
+    'the action is one that "action_mask" forbids. To sample allowed ones, add the ActionMask '
+    "transform, outside of any batch."
+)
+PARTIAL_MISSING_ERR = 'give a "_reset" mask for every group of done flags, or for none'
+
+SUPPORTED_LIBRARIES: dict[str, bool | None] = {
+    "gymnasium": find_spec("gymnasium") is not None,
+    "gym": find_spec("gym") is not None,
+    "gym[atari]": find_spec("ale_py") is not None,
+    "dm_control": find_spec("dm_control") is not None,
+    "habitat": None,
+    "gym-super-mario-bros": find_spec("gym_super_mario_bros") is not None,
+}
+
+
+def get_available_libraries() -> dict[str, bool | None]:
+    """Whether each simulator is installed, or None if that is not known. Imports none of them."""
+    return SUPPORTED_LIBRARIES
 
 
 def check_env_specs(
@@ -21,3 +73,99 @@ def check_env_specs(
     EnvBase.check_env_specs(
         env, return_contiguous, check_dtype, seed, tensordict, break_when_any_done
     )
+
+
+class RandomPolicy:
+    """Writes a sample of `action_spec` under `action_key`, or a Composite's under its own keys."""
+
+    def __init__(self, action_spec: TensorSpec, action_key: NestedKey = "action") -> None:
+        self.action_spec = action_spec.clone()
+        self.action_key = action_key
+
+    def __call__(self, td: TensorDictBase) -> TensorDictBase:
+        sample: Any = self.action_spec.rand()
+        if isinstance(self.action_spec, Composite):
+            return td.update(sample)
+        return td.set(self.action_key, sample)
+
+
+def make_composite_from_td(
+    data: TensorDictBase, *, unsqueeze_null_shapes: bool = True, dynamic_shape: bool = False
+) -> Composite:
+    """Unbounded specs with the keys, shapes, dtypes and devices of `data`.
+
+    Args:
+        unsqueeze_null_shapes: give a tensor with no dimensions the shape `[1]`.
+        dynamic_shape: give the last dimension the size -1, unless it belongs to the batch.
+    """
+
+    def spec_of(value: Any, batch_dims: int) -> TensorSpec:
+        shape = tuple(value.shape)
+        if isinstance(value, NonTensorLeaf):
+            examples = value.reshape(-1).tolist()
+            return NonTensor(shape, value.device, example_data=examples[0] if examples else None)
+        if is_tensor_collection(value):
+            return composite_of(value)
+        if dynamic_shape and len(shape) > batch_dims:
+            shape = (*shape[:-1], -1)
+        elif unsqueeze_null_shapes and not shape:
+            shape = (1,)
+        return Unbounded(shape, device=value.device, dtype=value.dtype)
+
+    def composite_of(node: TensorDictBase) -> Composite:
+        specs = {key: spec_of(value, node.ndim) for key, value in node.items()}
+        return Composite(specs, shape=node.shape)
+
+    return composite_of(data)
+
+
+def _ends(data: Any, spec: Any) -> Iterator[tuple[TensorDictBase, torch.Tensor]]:
+    """Each level of `data` that has done flags, with their union."""
+    flags = []
+    for name, item in (data if spec is None else spec).items():
+        if isinstance(item, Composite):
+            yield from _ends(data[name], item)
+        elif spec is not None:
+            flags.append(data[name] if name in data else item.zero())
+        elif name in ("done", "terminated", "truncated"):
+            flags.append(item)
+        elif is_tensor_collection(item) and not isinstance(item, NonTensorLeaf):
+            yield from _ends(item, None)
+    if flags:
+        yield data, functools.reduce(torch.logical_or, flags, torch.zeros_like(flags[0]))
+
+
+def terminated_or_truncated(
+    data: TensorDictBase,
+    full_done_spec: TensorSpec | None = None,
+    key: NestedKey | None = "_reset",
+    write_full_false: bool = False,
+) -> bool:
+    """Whether any done flag is set. If so, each level's union of flags is written under `key`.
+
+    Args:
+        full_done_spec: names the flags. By default they are all entries called "done",
+            "terminated" or "truncated".
+        key: None writes nothing.
+        write_full_false: write the unions even if no flag is set. Otherwise `key` is then removed.
+    """
+    ends = list(_ends(data, full_done_spec))
+    is_done = any(union.any() for _, union in ends)
+    if key is not None:
+        for level, union in ends:
+            if is_done or write_full_false:
+                level.set(key, union)
+            else:
+                level.pop(key, None)
+    return is_done
+
+
+@contextlib.contextmanager
+def clear_mpi_env_vars() -> Iterator[None]:
+    """Hides MPI's environment variables, so that a child does not take itself for an MPI rank."""
+    names = [name for name in os.environ if name.startswith(("OMPI_", "PMI_"))]
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
