@@ -51,7 +51,7 @@ sanitize: .venv/.ready
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
 
-bench: setup .peers/.ready
+bench: setup .peers/.ready .peers/envpool/.ready
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
@@ -64,8 +64,13 @@ clean:
 
 # The peers stay out of .venv, so that no test can pass by reaching them. TorchRL 0.14 needs
 # tensordict 0.14, so it gets a folder of its own.
-.peers/.ready: .venv/.ready
+.peers/.ready: .venv/.ready Makefile
 	rm -rf .peers
 	$(INSTALL) --no-deps --target .peers/tensordict tensordict==0.15.7
-	$(INSTALL) --no-deps --target .peers/torchrl tensordict==0.14.3 torchrl==0.14.1 hoptorch
+	$(INSTALL) --no-deps --target .peers/torchrl tensordict==0.14.3 torchrl==0.14.1 hoptorch \
+	  torchvision==0.29.2
+	touch $@
+
+.peers/envpool/.ready: .peers/.ready
+	$(INSTALL) --no-deps --target .peers/envpool envpool==1.2.7 envpool-assets dm-env optree
 	touch $@

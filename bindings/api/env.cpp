@@ -6,7 +6,7 @@
 namespace tensorgrove::python {
 namespace {
 
-using Self = const Ref<PythonEnv>&;
+using Self = const Ref<Env>&;
 using Input = const std::optional<TensorDict>&;
 
 struct RoleNames {
@@ -95,7 +95,8 @@ void bind_env_specs(const Type& type) {
 
 TensorDict reset(Self self, Input input, nb::handle set_state, bool select_reset_only,
                  const nb::kwargs& arguments) {
-  if (!set_state.is_none() && nb::bool_(self->self().attr("_accepts_set_state")(set_state))) {
+  if (!set_state.is_none() &&
+      nb::bool_(Shell(*self).self().attr("_accepts_set_state")(set_state))) {
     arguments["set_state"] = set_state;
   }
   return self->Env::reset(input.value_or(TensorDict()),
@@ -105,7 +106,7 @@ TensorDict reset(Self self, Input input, nb::handle set_state, bool select_reset
 
 Any set_seed(Self self, nb::handle seed, bool static_seed) {
   if (seed.is_none()) {
-    self->self().attr("_set_seed")(seed);
+    Shell(*self).self().attr("_set_seed")(seed);
     return {nb::none()};
   }
   uint64_t value = 0;

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/python_env.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/numpy_api.h"
@@ -33,5 +34,9 @@ NB_MODULE(_C, module) {
   bind_composite(module);
   bind_env(module);
   bind_rollout(module);
+  bind_batches(module);
+  bind_transformed_env(module);
+  bind_transforms(module);
+  bind_native(module);
   bind_gym(module);
 }

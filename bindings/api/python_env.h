@@ -15,38 +15,143 @@ class Method {
   nb::handle name_;
 };
 
-/// The engine of an environment that is a Python object. Its hooks, and its public methods where
-/// the class or the instance overrides them, call that object.
-class PythonEnv : public Env {
- public:
-  TensorDict reset(const TensorDict& input = {}, const ResetOptions& options = {}) override;
-  TensorDict step(const TensorDict& input) override;
-  TensorDict rand_action(const TensorDict& input = {}) override;
-  std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) override;
-  bool batch_locked() const override;
+struct EnvMethods {
+  Method reset{"reset"};
+  Method step{"step"};
+  Method rand_action{"rand_action"};
+  Method step_and_maybe_reset{"step_and_maybe_reset"};
+  Method on_reset{"_reset"};
+  Method on_step{"_step"};
+};
+const EnvMethods& env_methods();
 
-  nb::handle self() const { return static_cast<PyObject*>(wrapper()); }
+/// The Python object of an environment.
+class Shell {
+ public:
+  explicit Shell(const Env& env) : self_(static_cast<PyObject*>(env.wrapper())) {}
+
+  nb::handle self() const { return self_; }
+  /// Whether Python code stands in for the compiled method. Asked at each call, so patches count.
+  bool overrides(const Method& method) const;
+  /// Whether it does for any method of the step loop.
+  bool overrides_any() const;
+
+  TensorDict call(const Method& method, const TensorDict& input) const;
+  TensorDict reset(const TensorDict& input, const ResetOptions& options) const;
+  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) const;
+  std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) const;
+
+ private:
+  nb::handle self_;
+};
+
+/// `result`, which `method` returned. Throws if it is no container.
+TensorDict returned(const Method& method, nb::handle result);
+
+/// The engine of an environment that is a Python object. Its hooks and its public methods call that
+/// object, wherever the class or the instance overrides them.
+template <class Base>
+class Engine : public Base {
+ public:
+  Shell shell() const { return Shell(*this); }
+
+  TensorDict reset(const TensorDict& input = {}, const ResetOptions& options = {}) override {
+    return shell().overrides(env_methods().reset) ? shell().reset(input, options)
+                                                  : Env::reset(input, options);
+  }
+  TensorDict step(const TensorDict& input) override {
+    const Method& method = env_methods().step;
+    return shell().overrides(method) ? shell().call(method, input) : Env::step(input);
+  }
+  TensorDict rand_action(const TensorDict& input = {}) override {
+    const Method& method = env_methods().rand_action;
+    return shell().overrides(method) ? shell().call(method, input) : Env::rand_action(input);
+  }
+  std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) override {
+    return shell().overrides(env_methods().step_and_maybe_reset)
+               ? shell().step_and_maybe_reset(input)
+               : Env::step_and_maybe_reset(input);
+  }
+  bool batch_locked() const override {
+    return static_cast<bool>(nb::bool_(shell().self().attr("batch_locked")));
+  }
+  bool returns_fresh_tensors() const override {
+    return is_untouched_ && Base::returns_fresh_tensors();
+  }
+  bool can_play_randomly() override {
+    return Base::can_play_randomly() && !shell().overrides_any();
+  }
+
+  /// The compiled `_reset` and `_step`, which `super()` reaches.
+  virtual TensorDict own_reset(const TensorDict& input, const ResetOptions& options) {
+    if constexpr (!std::same_as<Base, Env>) return Base::on_reset(input, options);
+    return shell().on_reset(input, options);
+  }
+  virtual TensorDict own_step(const TensorDict& input) {
+    if constexpr (!std::same_as<Base, Env>) return Base::on_step(input);
+    return shell().call(env_methods().on_step, input);
+  }
 
  protected:
-  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override;
-  TensorDict on_step(const TensorDict& input) override;
-  void on_seed(uint64_t seed) override;
+  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) final {
+    is_untouched_ = !shell().overrides(env_methods().on_reset);
+    return is_untouched_ ? own_reset(input, options) : shell().on_reset(input, options);
+  }
+  TensorDict on_step(const TensorDict& input) final {
+    is_untouched_ = !shell().overrides(env_methods().on_step);
+    return is_untouched_ ? own_step(input) : shell().call(env_methods().on_step, input);
+  }
+  void on_seed(uint64_t seed) final { shell().self().attr("_set_seed")(seed); }
 
-  /// Whether Python code stands in for the compiled method. Asked at each call, so patches count.
-  bool is_overridden(const Method& method) const;
+  /// Whether no Python code had a hand in the latest output.
+  bool is_untouched() const { return is_untouched_; }
+  void mark_touched() { is_untouched_ = false; }
+
+ private:
+  bool is_untouched_ = false;
 };
 
 /// The base of all environment classes.
 extern Type env_type;
 
-/// Makes instances of `type`, a subtype of `env_type`, get their engine from `make`.
-void register_engine(const Type& type, Ref<PythonEnv> (*make)());
-
 /// The engine of an environment, which is created on first use.
-template <>
-struct Conversion<Ref<PythonEnv>> {
+Ref<Env> as_env(nb::handle object);
+
+template <std::derived_from<Env> Kind>
+struct Conversion<Ref<Kind>> {
   static constexpr auto name = const_name("Env");
-  static Ref<PythonEnv> load(nb::handle object);
+  static Ref<Kind> load(nb::handle object) {
+    const Ref<Env> env = as_env(object);
+    auto* kind = dynamic_cast<Kind*>(env.get());
+    if (kind == nullptr)
+      fail(ErrorKind::Type, "expected another kind of environment than ", type_of(object));
+    return Ref(kind);
+  }
 };
+
+/// Makes instances of `type`, a subtype of `env_type`, get their engine from `make`.
+void register_engine(const Type& type, Ref<Env> (*make)());
+
+/// A subtype of `env_type` whose instances have engines of that kind, and its `_reset` and `_step`.
+template <class Kind>
+Type engine_type(nb::module_& module, const char* name, const char* doc) {
+  const Type type(module, name, doc, &env_type);
+  register_engine(type, [] { return Ref<Env>(make_ref<Kind>()); });
+  const auto reset = [](const Ref<Kind>& self, const std::optional<TensorDict>& input,
+                        const nb::kwargs& arguments) {
+    return self->own_reset(input.value_or(TensorDict()),
+                           {.arguments = !arguments.empty() ? as_object(arguments) : Object()});
+  };
+  return type.def("_reset", reset, nb::arg("tensordict") = nb::none(), nb::arg("kwargs"))
+      .def(
+          "_step",
+          [](const Ref<Kind>& self, const TensorDict& input) { return self->own_step(input); },
+          nb::arg("tensordict"));
+}
+
+void bind_batches(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_transformed_env(nb::module_& module);
+void bind_native(nb::module_& module);
 
 }  // namespace tensorgrove::python

@@ -4,8 +4,6 @@
 #include "api/python_env.h"
 #include "tensorgrove/env/check.h"
 #include "tensorgrove/env/step_mdp.h"
-#include "tensorgrove/ops/admit.h"
-#include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
@@ -73,14 +71,11 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                          .reset = {.arguments = as_object(reset_arguments)},
                          .set_truncated = set_truncated,
                          .policy_device = policy_device,
-                         .storing_device = storing_device};
+                         .storing_device = storing_device,
+                         .out = out.value_or(TensorDict())};
   if (!callback.is_none())
     options.callback = [=](const TensorDict& data) { callback(self, to_python(data)); };
-  TensorDict trajectory = rollout(*load<Ref<PythonEnv>>(self), max_steps, options);
-  if (!out) return trajectory;
-  write_out("rollout", *out, trajectory);
-  set_names(*out, trajectory->header.names.list(trajectory.dim()));
-  return *out;
+  return rollout(*as_env(self), max_steps, options);
 }
 
 TensorDict next_input(const TensorDict& transition, Input into, bool keep_other,
@@ -107,7 +102,7 @@ void bind_rollout(nb::module_& module) {
            "storing_device"_a.none(), "out"_a.none())
       .def(
           "_check_specs",
-          [](const Ref<PythonEnv>& self, bool check_dtype, bool stops, Input start) {
+          [](const Ref<Env>& self, bool check_dtype, bool stops, Input start) {
             check_env_specs(*self, {.check_dtype = check_dtype,
                                     .when_done = when_done(stops, false),
                                     .start = start.value_or(TensorDict())});

@@ -4,6 +4,7 @@
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/non_tensor_spec.h"
+#include "tensorgrove/specs/stacked.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove::python {
@@ -226,6 +227,41 @@ void bind_discrete(const Type& type) {
           "val"_a, "A value of this spec, one-hot.");
 }
 
+std::vector<Ref<Spec>> as_members(nb::handle specs) {
+  std::vector<Ref<Spec>> members;
+  for (const nb::handle spec : nb::tuple(specs))
+    members.push_back(spec.is_none() ? Ref<Spec>() : as_spec(spec));
+  return members;
+}
+
+void bind_stacked(nb::module_& module) {
+  using Stacked = const Ref<StackedSpec>&;
+  Type(module, "StackedBase", "The compiled methods of Stacked.", &spec_type)
+      .def(
+          "_initialise",
+          [](nb::handle self, nb::handle specs, int64_t dim) {
+            std::vector<Ref<Spec>> members = as_members(specs);
+            if (std::ranges::any_of(members, as_composite))
+              fail(ErrorKind::Type, "Stacked takes leaf specs. Use StackedComposite.");
+            const auto first = std::ranges::find_if(
+                members, [](const Ref<Spec>& spec) { return static_cast<bool>(spec); });
+            const size_t at =
+                first != members.end() ? wrap_dim("Stacked", dim, (*first)->shape().size() + 1) : 0;
+            initialise_spec(self, make_ref<StackedSpec>(std::move(members), at));
+          },
+          "specs"_a, "dim"_a)
+      .property("dim", "The dimension of the stack.", [](Stacked self) { return self->dim(); })
+      .property("_specs", "The members.", [](Stacked self) {
+        nb::list members;
+        for (const Ref<Spec>& member : self->members()) members.append(wrap_spec(member));
+        return Any{std::move(members)};
+      });
+  module.def(
+      "stack_specs",
+      [](nb::handle specs, int64_t dim) { return Any{wrap_spec(stack(as_members(specs), dim))}; },
+      "specs"_a, "dim"_a);
+}
+
 }  // namespace
 
 void bind_specs(nb::module_& module) {
@@ -233,6 +269,7 @@ void bind_specs(nb::module_& module) {
                    "What values an entry may take: their shape, dtype, device and range.");
   bind_common(spec_type);
   bind_values(spec_type);
+  bind_stacked(module);
   bind_box(Type(module, "BoxBase", "The compiled methods of Bounded and Unbounded.", &spec_type));
   bind_discrete(
       Type(module, "DiscreteBase", "The compiled methods of the specs of choices.", &spec_type));

@@ -2,6 +2,7 @@
 
 // The whole public interface. Including single headers compiles faster.
 
+#include "tensorgrove/batch/serial_env.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/core/settings.h"
@@ -33,7 +34,20 @@
 #include "tensorgrove/ops/repr.h"
 #include "tensorgrove/ops/rows.h"
 #include "tensorgrove/ops/table.h"
+#include "tensorgrove/sims/native_env.h"
+#include "tensorgrove/sims/vectorised.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/non_tensor_spec.h"
+#include "tensorgrove/specs/stacked.h"
 #include "tensorgrove/specs/transform.h"
+#include "tensorgrove/transforms/actions.h"
+#include "tensorgrove/transforms/episodes.h"
+#include "tensorgrove/transforms/frames.h"
+#include "tensorgrove/transforms/keys.h"
+#include "tensorgrove/transforms/mapping.h"
+#include "tensorgrove/transforms/primer.h"
+#include "tensorgrove/transforms/shapes.h"
+#include "tensorgrove/transforms/transformed_env.h"
+#include "tensorgrove/transforms/values.h"
+#include "tensorgrove/transforms/vec_norm.h"

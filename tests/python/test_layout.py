@@ -18,9 +18,13 @@ CPP_USES = {
     "nn": ["ops"],
     "specs": ["ops"],
     "env": ["specs", "nn"],
+    "parallel": [],
+    "batch": ["env", "parallel"],
+    "transforms": ["env"],
+    "sims": ["env", "parallel"],
     "runtime": ["ops"],
-    "api": ["runtime", "env"],
-    "sims": ["api"],
+    "api": ["runtime", "batch", "transforms"],
+    "adapters": ["api", "sims"],
 }
 PYTHON_USES = {
     "": ["io"],
@@ -56,7 +60,7 @@ def test_cpp_folders_point_one_way():
         used = {
             Path(name).parent.name
             for name in includes
-            if re.match("tensorgrove/|runtime/|api/|sims/", name)
+            if re.match("tensorgrove/|runtime/|api/|adapters/", name)
         }
         assert used <= reachable(CPP_USES, path.parent.name), path
 

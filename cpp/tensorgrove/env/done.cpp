@@ -2,25 +2,18 @@
 
 #include <algorithm>
 
-#include "tensorgrove/ops/index.h"
+#include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove {
 namespace {
 
-using leaf::Quantifier;
-
 /// The container at `prefix`, or an undefined one.
 TensorDict level(const TensorDict& data, PathRef prefix) {
   if (prefix.empty()) return data;
-  const Value* value = data.find(prefix);
-  return value != nullptr && value->is_nested() ? value->node() : TensorDict();
-}
-
-bool holds(const Tensor& flags, Quantifier quantifier) {
-  return leaf::holds(leaf::Router(), flags, quantifier);
+  const Value value = data.get(Path(prefix));
+  return value.is_nested() ? value.node() : TensorDict();
 }
 
 /// Calls `action` on each flag of `group` that `data` has.
@@ -29,21 +22,18 @@ void for_each_flag(const DoneGroup& group, const TensorDict& data, Action action
   const TensorDict node = level(data, group.prefix);
   if (!node.defined()) return;
   for (const SpecItem& flag : group.flags) {
-    const Value* value = node->entries().find(flag.path.front());
-    if (value != nullptr && value->is_tensor()) action(flag, value->tensor());
+    if (const Value value = node.get(flag.path); value.is_tensor()) action(flag, value.tensor());
   }
 }
 
 /// Where any flag of the group is set; undefined if `data` has none.
 Tensor union_of_flags(const DoneGroup& group, const TensorDict& data) {
-  c10::SmallVector<Tensor, 3> flags;
-  for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) { flags.push_back(flag); });
+  const leaf::Router router;
   Tensor result;
-  for (const Tensor& flag : flags) {
-    if (result.defined() && !holds(flag, Quantifier::Any)) continue;
-    result = !result.defined() || holds(flag, Quantifier::All) ? flag : result.logical_or(flag);
-  }
-  return result.defined() ? leaf::to(leaf::Router(), result, {.dtype = at::kBool}) : result;
+  for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) {
+    result = leaf::either(router, flag, result.defined() ? result : flag);
+  });
+  return result;
 }
 
 void derive_missing_flags(const DoneGroup& group, c10::IntArrayRef lead, const TensorDict& node) {
@@ -58,7 +48,8 @@ void derive_missing_flags(const DoneGroup& group, c10::IntArrayRef lead, const T
     }
     set(node, keys.terminated, done);
   } else if (!done.defined() && terminated.defined()) {
-    set(node, keys.done, truncated.defined() ? terminated.logical_or(truncated) : terminated);
+    set(node, keys.done,
+        truncated.defined() ? leaf::either(leaf::Router(), terminated, truncated) : terminated);
   } else if (!done.defined() && truncated.defined()) {
     set(node, keys.done, truncated);
   }
@@ -90,6 +81,7 @@ c10::SmallVector<ResetMask, 2> governing_masks(const StepPlan& plan, const Tenso
 
 void fit_to_spec(const char* op, const TensorDict& data, const SpecItem& entry,
                  c10::IntArrayRef lead) {
+  if (entry.spec->is_dynamic()) return;
   const Tensor tensor = data.tensor(entry.path, op);
   c10::DimVector shape(lead);
   shape.append(entry.spec->shape());
@@ -123,18 +115,10 @@ bool any_done(const StepPlan& plan, const TensorDict& data) {
   for (const DoneGroup& group : plan.groups) {
     if (!group.outermost) continue;
     for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) {
-      found = found || leaf::holds(router, Tensor(flag), Quantifier::Any);
+      found = found || leaf::holds(router, flag, leaf::Quantifier::Any);
     });
   }
   return found;
-}
-
-Tensor row_mask(const Path& key, const Tensor& mask, ShapeRef batch) {
-  if (mask.scalar_type() != at::kBool || !starts_with(mask.sym_sizes(), batch)) {
-    fail(ErrorKind::Runtime, "the mask ", key, " must be boolean and start with the batch size ",
-         batch, ", got ", dtype_name(mask.scalar_type()), " of shape ", mask.sym_sizes());
-  }
-  return std::cmp_equal(mask.dim(), batch.size()) ? mask : mask.flatten(std::ssize(batch)).any(-1);
 }
 
 Tensor done_rows(const StepPlan& plan, const TensorDict& data) {
@@ -152,8 +136,8 @@ Tensor done_rows(const StepPlan& plan, const TensorDict& data) {
 
 void write_reset_masks(const StepPlan& plan, const TensorDict& data) {
   for (const DoneGroup& group : plan.groups) {
-    const Tensor flags = union_of_flags(group, data);
-    if (flags.defined()) set(data, group.reset_key, leaf::clone(leaf::Router(), flags));
+    if (Tensor flags = union_of_flags(group, data); flags.defined())
+      set(data, group.reset_key, std::move(flags));
   }
 }
 
@@ -163,12 +147,11 @@ void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorD
   for (const DoneGroup& group : plan.groups) {
     if (!group.outermost) continue;
     for_each_flag(group, fresh, [&](const SpecItem& spec, const Tensor& flag) {
-      if (!holds(flag, Quantifier::Any)) return;
+      if (!any_set(flag)) return;
       const ResetMask* mask = std::ranges::find(masks, &group, &ResetMask::group);
       const Shape batch = level(fresh, group.prefix).batch_size();
-      if (mask != masks.end() && !holds(row_mask(group.reset_key, mask->mask, batch)
-                                            .logical_and(row_mask(spec.path, flag, batch)),
-                                        Quantifier::Any))
+      if (mask != masks.end() && !any_set(row_mask(group.reset_key, mask->mask, batch)
+                                              .logical_and(row_mask(spec.path, flag, batch))))
         return;
       fail(ErrorKind::Runtime, "reset: the flag ", group.prefix / spec.path,
            " is set right after a reset. If that is intended, pass allow_done_after_reset=True.");
@@ -176,37 +159,31 @@ void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorD
   }
 }
 
-TensorDict blend_rows(const Tensor& rows, const TensorDict& fresh, const TensorDict& old) {
-  if (holds(rows, Quantifier::All)) return fresh;
-  const IndexItem inside = rows;
-  const IndexItem outside = rows.logical_not();
-  // Shapes and dtypes are those of `fresh`, even where `old` has the entry in another form.
-  TensorDict blended = empty(fresh, /*recurse=*/true);
-  assign(blended, inside, index(fresh, inside));
-  std::vector<Path> keys;
-  for (Item& item : leaves(fresh)) keys.push_back(std::move(item.path));
-  if (old.defined()) assign(blended, outside, index(select(old, keys, IfMissing::Skip), outside));
-  return blended;
+Tensor reset_rows(const StepPlan& plan, const TensorDict& input, size_t rank) {
+  Tensor rows;
+  if (!input.defined()) return rows;
+  for (const auto& [group, mask] : governing_masks(plan, input)) {
+    const Tensor own =
+        row_mask(group->reset_key, mask, ShapeRef(input.batch_size()).slice(0, rank));
+    rows = rows.defined() ? rows.logical_or(own) : own;
+  }
+  return rows;
 }
 
 void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh) {
   const auto masks = governing_masks(plan, input);
   TensorDict result = fresh;
-  if (std::ranges::any_of(masks,
-                          [](const ResetMask& own) { return !holds(own.mask, Quantifier::All); })) {
+  if (std::ranges::any_of(masks, [](const ResetMask& own) { return !all_set(own.mask); })) {
     result = copy(fresh);
-    // Entries outside all masked levels follow the rows in which anything is reset.
-    Tensor rows;
     for (const auto& [group, mask] : masks) {
-      const Tensor own = row_mask(group->reset_key, mask, input.batch_size());
-      rows = rows.defined() ? rows.logical_or(own) : own;
       const TensorDict node = group->prefix.empty() ? TensorDict() : level(fresh, group->prefix);
       if (!node.defined()) continue;
       set(result, group->prefix,
           blend_rows(row_mask(group->reset_key, mask, node.batch_size()), node,
                      level(input, group->prefix)));
     }
-    result = blend_rows(rows, result, input);
+    // Entries outside all masked levels follow the rows in which anything is reset.
+    result = blend_rows(reset_rows(plan, input, input.dim()), result, input);
   }
   update(input, result);
   for (const Path& key : plan.reset_keys) {

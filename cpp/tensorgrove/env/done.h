@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorgrove/env/env_specs.h"
+#include "tensorgrove/env/rows.h"
 
 /// Done flags and reset masks. All environments share this one treatment of them.
 namespace tensorgrove {
@@ -22,16 +23,14 @@ void write_reset_masks(const StepPlan& plan, const TensorDict& data);
 /// Throws if `fresh` is done in a row that `input`, which may be undefined, asked to reset.
 void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
 
+/// The positions of the first `rank` batch dimensions in which `input`, which may be undefined,
+/// asks for a reset of anything. Undefined if it has no mask, and so asks for all.
+Tensor reset_rows(const StepPlan& plan, const TensorDict& input, size_t rank);
+
 /// Updates `input` with the rows of `fresh` that its reset masks pick, and removes the masks. The
 /// other rows keep their values, or are zero where `input` lacks the entry. No tensor of `input`
 /// is written to. An outer mask overrides those inside it.
 void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
-
-/// `mask`, which may have trailing dimensions, as one flag for each element of `batch`.
-Tensor row_mask(const Path& key, const Tensor& mask, ShapeRef batch);
-
-/// The entries of `fresh`, with the rows outside `rows` taken from `old`, or zero.
-TensorDict blend_rows(const Tensor& rows, const TensorDict& fresh, const TensorDict& old);
 
 /// The tensor at `key` in the shape `lead + spec.shape()`. Throws if its size is another.
 void fit_to_spec(const char* op, const TensorDict& data, const SpecItem& entry,

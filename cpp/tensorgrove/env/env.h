@@ -34,8 +34,11 @@ class Env : public Shared {
  public:
   explicit Env(const EnvOptions& options = {}) : specs_(options.batch_size, options.device) {}
 
-  EnvSpecs& specs() { return specs_; }
-  const c10::DimVector& batch_size() const { return specs_.batch_size(); }
+  EnvSpecs& specs() {
+    refresh_specs(specs_);
+    return specs_;
+  }
+  const c10::DimVector& batch_size() { return specs().batch_size(); }
 
   /// Starts an episode, and returns its observations and flags. With an `input` they are merged
   /// into that, in the rows that its "_reset" masks pick.
@@ -54,16 +57,31 @@ class Env : public Shared {
   /// The input that follows `transition`: "next" lifted to the root, without rewards.
   TensorDict step_mdp(const TensorDict& transition);
   /// Seeds the dynamics, not random actions, and returns the seed for the next environment.
-  uint64_t set_seed(uint64_t seed);
+  virtual uint64_t set_seed(uint64_t seed);
   /// Zeros in the layout of a transition.
   TensorDict fake_tensordict();
 
+  /// For an environment that wraps this one: what `reset` would merge into `input`, and what `step`
+  /// would store under "next". Rows that a mask leaves out hold anything.
+  TensorDict first_of(const TensorDict& input, const ResetOptions& options = {});
+  TensorDict next_of(const TensorDict& input);
+
+  /// Whether the rows that a "_step" mask leaves out really stand still. `step` then gives them the
+  /// observations and flags of its input, and no reward.
+  virtual bool skips_rows() const { return false; }
+  /// Whether the environment promises never to write to a tensor that it has returned.
+  virtual bool returns_fresh_tensors() const { return false; }
   /// Whether inputs must have exactly the environment's batch size. One with no batch size of its
   /// own and no state may say no, and is then stepped on a batch of any shape.
   virtual bool batch_locked() const { return true; }
   /// The same dynamics over raw memory, or null. Offer them only while stepping on them cannot be
   /// told from calling the methods above.
   virtual std::shared_ptr<SlotDynamics> slot_dynamics() { return nullptr; }
+  /// Whether `play_randomly` exists, and cannot be told from calling the methods above.
+  virtual bool can_play_randomly() { return false; }
+  /// Takes random steps with resets, and writes them into `trajectory`: plain contiguous tensors
+  /// in the layout of a transition, with time as the last batch dimension.
+  virtual void play_randomly(const TensorDict& /*trajectory*/) {}
   virtual void close() { is_closed = true; }
 
   /// While one of these lives, the environment's outputs are copied as they arrive, unless it
@@ -90,15 +108,17 @@ class Env : public Shared {
   /// A new container of observations, reward and flags, for the action in `input`.
   virtual TensorDict on_step(const TensorDict& input) = 0;
   virtual void on_seed(uint64_t seed) = 0;
-  /// Whether the environment promises never to write to a tensor that it has returned.
-  virtual bool returns_fresh_tensors() const { return false; }
+  /// The body of `rand_action`.
+  virtual TensorDict on_rand_action(const TensorDict& input);
+  /// Runs before each use of the specs, for an environment that derives them from others.
+  virtual void refresh_specs(EnvSpecs& /*specs*/) {}
 
  private:
   /// The dimensions that `input` has before the environment's own. Throws if it may have none.
   c10::DimVector lead_of(const char* op, const TensorDict& input) const;
   TensorDict accept(const char* op, TensorDict output, const TensorDict& input) const;
-  TensorDict next_of(const StepPlan& plan, const TensorDict& input);
   TensorDict next_of_some(const StepPlan& plan, const TensorDict& input);
+  void take_masks(const TensorDict& data);
 
   EnvSpecs specs_;
   int isolations_ = 0;

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
+#include "tensorgrove/env/rows.h"
+#include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {
 namespace {
-
-constexpr std::array kRoles{Role::Observation, Role::Done, Role::Reward, Role::State, Role::Action};
 
 const char* role_name(Role role) {
   constexpr std::array kNames{"observation", "action", "reward", "done", "state"};
@@ -72,6 +72,14 @@ std::vector<DoneGroup> group_flags(c10::ArrayRef<SpecItem> flags) {
   return groups;
 }
 
+Ref<Spec> with_own_composites(const Ref<Spec>& spec) {
+  const Composite* source = as_composite(spec);
+  if (source == nullptr) return spec;
+  std::vector<SpecItem> entries = source->items();
+  for (SpecItem& entry : entries) entry.spec = with_own_composites(entry.spec);
+  return composite(entries, source->shape(), source->device());
+}
+
 }  // namespace
 
 const StepKeys& step_keys() {
@@ -85,6 +93,25 @@ EnvSpecs::EnvSpecs(c10::IntArrayRef batch_size, std::optional<at::Device> device
   for (const Role role : kRoles) set(role, {});
 }
 
+EnvSpecs EnvSpecs::exact(c10::IntArrayRef batch_size, std::optional<at::Device> device) {
+  EnvSpecs specs(batch_size, device);
+  specs.is_exact_ = true;
+  return specs;
+}
+
+EnvSpecs EnvSpecs::copy() const {
+  EnvSpecs twin = exact(batch_size(), device());
+  for (const Role role : kRoles) twin.set(role, with_own_composites(full(role)));
+  twin.maskings = maskings;
+  return twin;
+}
+
+void EnvSpecs::assign(const EnvSpecs& other) {
+  is_exact_ = other.is_exact_;
+  maskings = other.maskings;
+  replace(other.input_, other.output_);
+}
+
 Composite& EnvSpecs::parent_of(Role role) const {
   return role == Role::Action || role == Role::State ? *input_ : *output_;
 }
@@ -94,12 +121,14 @@ void EnvSpecs::replace(Ref<Composite> input, Ref<Composite> output) {
   std::swap(input_, input);
   std::swap(output_, output);
   plan_.reset();
+  ++version_;
   set_locked(was_locked);
 }
 
 void EnvSpecs::set_batch_size(c10::IntArrayRef batch_size) {
   if (batch_size == c10::IntArrayRef(this->batch_size())) return;
   EnvSpecs resized(batch_size, device());
+  resized.is_exact_ = is_exact_;
   for (const Role role : kRoles)
     resized.set(role, composite(full(role)->items(), batch_size, device()));
   replace(resized.input_, resized.output_);
@@ -107,6 +136,7 @@ void EnvSpecs::set_batch_size(c10::IntArrayRef batch_size) {
 
 void EnvSpecs::set_device(std::optional<at::Device> device) {
   EnvSpecs moved(batch_size(), device);
+  moved.is_exact_ = is_exact_;
   for (const Role role : kRoles)
     moved.set(role, composite(full(role)->items(), full(role)->shape(), device));
   replace(moved.input_, moved.output_);
@@ -150,12 +180,24 @@ void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
   }
   if (as_composite(specs) == nullptr)
     specs = composite(SpecItem{.path = role_name(role), .spec = spec}, batch_size(), device());
-  if (role == Role::Done) complete_flags(*as_composite(specs));
+  if (role == Role::Done && !is_exact_) complete_flags(*as_composite(specs));
+  ++version_;
   Composite& parent = parent_of(role);
   unlocked(parent, [&] { parent.set(full_key(role), specs); });
 }
 
+TensorDict EnvSpecs::zeros(std::initializer_list<Role> roles, c10::IntArrayRef lead) const {
+  TensorDict td =
+      make_node({.batch = concat(to_shape(lead), to_shape(batch_size())), .device = device()});
+  for (const Role role : roles) {
+    const TensorDict part = full(role)->zero(lead).node();
+    td = update(able_to_hold(td, part), part);
+  }
+  return td;
+}
+
 void EnvSpecs::complete(Role role) {
+  if (is_exact_) return;
   if (role == Role::Done) complete_flags(*full(role));
   if ((role != Role::Reward && role != Role::Done) || !full(role)->empty()) return;
   const c10::DimVector shape = with_unit(batch_size());
@@ -186,6 +228,9 @@ std::shared_ptr<const StepPlan> EnvSpecs::plan() {
   }
   plan->sampled = full(Role::Action)->leaves();
   std::erase_if(plan->sampled, [](const SpecItem& leaf) { return !leaf.spec; });
+  for (const Path& key : plan->keys_of(Role::Reward)) {
+    if (full(Role::State)->find(key) == nullptr) plan->dropped.push_back(key);
+  }
   plan->groups = group_flags(plan->leaves_of(Role::Done));
   for (const DoneGroup& group : plan->groups) plan->reset_keys.push_back(group.reset_key);
   plan->epoch = Composite::epoch();

@@ -10,6 +10,9 @@ namespace tensorgrove {
 /// The parts that entries play in a step.
 enum class Role : uint8_t { Observation, Action, Reward, Done, State };
 
+inline constexpr std::array kRoles{Role::Observation, Role::Done, Role::Reward, Role::State,
+                                   Role::Action};
+
 /// The done flags that stand side by side at one level.
 struct DoneGroup {
   Path prefix;
@@ -28,6 +31,8 @@ struct StepPlan {
   std::array<std::vector<Path>, 5> keys;
   /// The action leaves in the order of their spec, which is the order of sampling.
   std::vector<SpecItem> sampled;
+  /// What the next input does not keep: the rewards, unless they are state too.
+  std::vector<Path> dropped;
   /// Outermost first.
   std::vector<DoneGroup> groups;
   std::vector<Path> reset_keys;
@@ -39,10 +44,24 @@ struct StepPlan {
   const std::vector<Path>& keys_of(Role role) const { return keys.at(static_cast<size_t>(role)); }
 };
 
+/// An entry of the data that says which options of an action are allowed.
+struct ActionMasking {
+  Path action;
+  Path mask;
+
+  bool operator==(const ActionMasking&) const = default;
+};
+
 /// The specs of an environment, whose shapes all start with its batch size.
 class EnvSpecs {
  public:
   EnvSpecs(c10::IntArrayRef batch_size, std::optional<at::Device> device);
+  /// Specs that are derived from another environment's, and so get no missing reward or flags.
+  static EnvSpecs exact(c10::IntArrayRef batch_size, std::optional<at::Device> device);
+  /// Exact and unlocked specs with Composites of their own, and the same leaves.
+  EnvSpecs copy() const;
+  /// Takes all that `other` has, but its lock.
+  void assign(const EnvSpecs& other);
 
   const c10::DimVector& batch_size() const { return input_->shape(); }
   std::optional<at::Device> device() const { return input_->device(); }
@@ -63,6 +82,9 @@ class EnvSpecs {
   /// Works while locked. A leaf goes under the role's usual key, such as "action".
   void set(Role role, const Ref<Spec>& spec);
 
+  /// Zeros for all entries of those roles, with `lead` in front of the batch size.
+  TensorDict zeros(std::initializer_list<Role> roles, c10::IntArrayRef lead = {}) const;
+
   /// Adds a scalar reward if there is none, and "done" and "terminated" where they are missing.
   void complete();
   bool locked() const { return input_->locked(); }
@@ -71,7 +93,13 @@ class EnvSpecs {
   /// Cached until a spec changes. Hold the pointer while user code runs, which may change one.
   std::shared_ptr<const StepPlan> plan();
 
+  /// Grows whenever a role's spec is replaced.
+  uint64_t version() const { return version_; }
+
   void visit(Visitor visitor) const;
+
+  /// After each step and reset, these action specs take their masks from the data.
+  std::vector<ActionMasking> maskings;
 
  private:
   Composite& parent_of(Role role) const;
@@ -81,6 +109,8 @@ class EnvSpecs {
   Ref<Composite> input_;
   Ref<Composite> output_;
   std::shared_ptr<const StepPlan> plan_;
+  uint64_t version_ = 0;
+  bool is_exact_ = false;
 };
 
 /// The keys that have a meaning in the step protocol.

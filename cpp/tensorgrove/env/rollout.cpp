@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/env/native_play.h"
 #include "tensorgrove/env/slot_loop.h"
 #include "tensorgrove/nn/key_routing.h"
+#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
@@ -66,7 +69,7 @@ class Rollout {
   /// A start taken from an earlier step's "next" has its reward, which no later input will have.
   TensorDict without_stale_entries(const TensorDict& input) {
     const auto plan = env_.specs().plan();
-    const std::vector<Path>& rewards = plan->keys_of(Role::Reward);
+    const std::vector<Path>& rewards = plan->dropped;
     return std::ranges::any_of(rewards, [&](const Path& key) { return input.contains(key); })
                ? exclude(input, rewards)
                : input;
@@ -174,9 +177,13 @@ TensorDict rollout(Env& env, int64_t max_steps, const RolloutOptions& options) {
     fail(ErrorKind::Value, "rollout: pass a policy or actions, not both");
   const std::vector<Path> flags =
       options.set_truncated ? truncation_keys(*env.specs().plan()) : std::vector<Path>();
-  TensorDict trajectory = Rollout(env, max_steps, options).run();
+  TensorDict trajectory = play_natively(env, max_steps, options);
+  if (!trajectory.defined()) trajectory = Rollout(env, max_steps, options).run();
   if (options.set_truncated) assign(select(trajectory, flags), {Ellipsis(), -1}, at::Scalar(true));
-  return trajectory;
+  if (!options.out.defined() || trajectory.is(options.out)) return trajectory;
+  write_out("rollout", options.out, trajectory);
+  set_names(options.out, trajectory->header.names.list(trajectory.dim()));
+  return options.out;
 }
 
 }  // namespace tensorgrove

@@ -45,6 +45,8 @@ struct RolloutOptions {
   /// Where the policy wants its input, and where the result is kept.
   std::optional<at::Device> policy_device;
   std::optional<at::Device> storing_device;
+  /// A container of the result's batch size, to write it into.
+  TensorDict out;
 };
 
 /// Runs at most `max_steps` steps and returns their transitions, with batch size

@@ -31,6 +31,9 @@ class SlotDynamics {
   virtual void reset(Slots observations) = 0;
   virtual Outcome step(Slots actions, Slots observations, float* reward) = 0;
 
+  /// Whether the action, observation or reward at `key` has that shape and dtype.
+  virtual bool has_entry(const Path& key, c10::IntArrayRef shape, at::ScalarType dtype) const = 0;
+
   /// The key of each slot.
   std::vector<Path> action_keys;
   std::vector<Path> observation_keys;

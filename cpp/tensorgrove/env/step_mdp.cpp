@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "tensorgrove/env/env_specs.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove {
@@ -16,6 +18,18 @@ bool is_at(const Trail& trail, const Path& path) {
 /// `root` overlaid with `next`. Either may be undefined.
 TensorDict overlay(const TensorDict& root, const TensorDict& next, c10::ArrayRef<Path> dropped,
                    const Trail& trail) {
+  if (Value(root).is_lazy() || Value(next).is_lazy()) {
+    const Lazy stack(Value(root).is_lazy() ? root : next);
+    const auto rows = [&](const TensorDict& td) {
+      return td.defined() ? unbind(td, static_cast<int64_t>(stack.dim()))
+                          : std::vector<TensorDict>(stack.size());
+    };
+    std::vector<TensorDict> members = rows(root);
+    const std::vector<TensorDict> news = rows(next);
+    for (size_t at = 0; at < members.size(); ++at)
+      members[at] = overlay(members[at], news.at(at), dropped, trail);
+    return stack.with(std::move(members));
+  }
   Entries entries;
   const auto add = [&](const Key& key, const Value* old, const Value* fresh) {
     const Trail here(trail, key);
@@ -45,12 +59,7 @@ TensorDict overlay(const TensorDict& root, const TensorDict& next, c10::ArrayRef
 }  // namespace
 
 TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped) {
-  const Value* next = transition->entries().find(step_keys().next);
-  return overlay(transition,
-                 next != nullptr && next->is_nested()
-                     ? next->node()
-                     : transition.child(step_keys().next, "step_mdp"),
-                 dropped, Trail());
+  return overlay(transition, transition.child(step_keys().next, "step_mdp"), dropped, Trail());
 }
 
 TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options) {

@@ -72,7 +72,7 @@ BoxSpec::BoxSpec(const Tensor& low, const Tensor& high, c10::IntArrayRef shape,
 
 Tensor BoxSpec::as_bound(const char* name, const Tensor& bound) const {
   if (std::cmp_greater(bound.dim(), shape_.size()) ||
-      !broadcasts_to(bound.sym_sizes(), to_shape(shape_))) {
+      !broadcasts_to(bound.sym_sizes(), to_shape(shape_after()))) {
     fail(ErrorKind::Runtime, "Bounded: ", name, " has shape ", bound.sizes(),
          ", which does not broadcast to ", c10::IntArrayRef(shape_));
   }
@@ -85,7 +85,7 @@ Tensor BoxSpec::as_bound(const char* name, const Tensor& bound) const {
     cast = at::where(real.le(least.to(at::kDouble)), least,
                      at::where(real.ge(most.to(at::kDouble)), most, cast));
   }
-  return cast.expand(shape_).clone(at::MemoryFormat::Contiguous);
+  return cast.expand(shape_after()).clone(at::MemoryFormat::Contiguous);
 }
 
 void BoxSpec::set_bounds(const Tensor& low, const Tensor& high) {
@@ -100,11 +100,13 @@ bool BoxSpec::is_continuous() const {
 }
 
 Tensor BoxSpec::low() const {
-  return is_bounded() ? low_ : extreme(Side::Low, scalar_type()).to(options()).expand(shape_);
+  return is_bounded() ? low_
+                      : extreme(Side::Low, scalar_type()).to(options()).expand(shape_after());
 }
 
 Tensor BoxSpec::high() const {
-  return is_bounded() ? high_ : extreme(Side::High, scalar_type()).to(options()).expand(shape_);
+  return is_bounded() ? high_
+                      : extreme(Side::High, scalar_type()).to(options()).expand(shape_after());
 }
 
 std::string_view BoxSpec::class_name() const {
@@ -179,7 +181,7 @@ Value BoxSpec::project(const Value& value) const {
 }
 
 TensorDict BoxSpec::parameters() const {
-  TensorDict parameters = make_node({.batch = to_shape(shape_)});
+  TensorDict parameters = make_node({.batch = to_shape(shape_after())});
   if (is_bounded()) set(set(parameters, "low", low_), "high", high_);
   return parameters;
 }
@@ -188,7 +190,7 @@ Ref<Spec> BoxSpec::rebuilt(const TensorDict& parameters,
                            const leaf::Destination& destination) const {
   return make_ref<BoxSpec>(
       parameters.get("low").tensor(), parameters.get("high").tensor(),
-      pinned(parameters.batch_size()),
+      as_dynamic_as_this(pinned(parameters.batch_size())),
       SpecOptions{.dtype = destination.dtype ? destination.dtype : dtype(),
                   .device = destination.device ? destination.device : device_});
 }

@@ -17,7 +17,9 @@ struct SpecItem {
 class Composite final : public Spec {
  public:
   explicit Composite(c10::IntArrayRef shape = {}, std::optional<at::Device> device = {})
-      : Spec(shape, device, {}) {}
+      : Spec(shape, device, {}) {
+    check_sizes("Composite", to_shape(shape));
+  }
 
   bool empty() const { return entries_.empty(); }
   /// The entry at `path`, or null if there is none. Valid until the spec changes.
@@ -48,7 +50,9 @@ class Composite final : public Spec {
 
   /// The dtype that all leaves share, if there is one.
   std::optional<at::ScalarType> dtype() const override;
-  std::string_view class_name() const override { return "Composite"; }
+  std::string_view class_name() const override;
+  /// The dimension along which values are lazy stacks, since their rows have other keys or shapes.
+  std::optional<int64_t> ragged_dim() const;
   Value rand(c10::IntArrayRef lead = {}) const override;
   Value full(c10::IntArrayRef lead, int64_t fill) const override;
   /// Entries that the spec does not name are ignored.
@@ -71,8 +75,10 @@ class Composite final : public Spec {
   /// Calls `action` on a snapshot of the entries. All recursion passes here, and is limited here.
   void for_each(c10::function_ref<void(const Key&, const Ref<Spec>&)> action) const;
   /// A container with `make`'s value for each entry that is not null.
-  TensorDict build(c10::IntArrayRef lead,
-                   c10::function_ref<Value(const Key&, const Spec&)> make) const;
+  TensorDict build(c10::IntArrayRef lead, c10::function_ref<Value(const Spec&)> make) const;
+  /// The same, but row by row where values are lazy stacks.
+  TensorDict sample(c10::IntArrayRef lead, c10::function_ref<Value(const Spec&)> make) const;
+  std::vector<Ref<Spec>> rows(int64_t dim) const;
   /// `value` with `convert` applied to each entry that has a spec.
   TensorDict converted(const char* op, const Value& value,
                        Value (Spec::*convert)(const Value&) const) const;

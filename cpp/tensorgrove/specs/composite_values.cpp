@@ -1,28 +1,63 @@
 #include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/specs/composite.h"
+#include "tensorgrove/specs/stacked.h"
+#include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {
 
 TensorDict Composite::build(c10::IntArrayRef lead,
-                            c10::function_ref<Value(const Key&, const Spec&)> make) const {
+                            c10::function_ref<Value(const Spec&)> make) const {
   TensorDict td = make_node({.batch = to_shape(shape_after(lead)), .device = device_});
   for_each([&](const Key& key, const Ref<Spec>& spec) {
-    if (spec) tensorgrove::set(td, key, make(key, *spec));
+    if (spec) tensorgrove::set(td, key, make(*spec));
   });
   return td;
 }
 
+std::string_view Composite::class_name() const {
+  const auto is_stacked = [](const Entry& entry) { return as_stacked(entry.second) != nullptr; };
+  return std::ranges::any_of(entries_, is_stacked) ? "StackedComposite" : "Composite";
+}
+
+std::optional<int64_t> Composite::ragged_dim() const {
+  std::optional<int64_t> first;
+  for_each([&](const Key&, const Ref<Spec>& spec) {
+    std::optional<int64_t> dim;
+    if (const Composite* child = as_composite(spec)) dim = child->ragged_dim();
+    if (const StackedSpec* stacked = as_stacked(spec); stacked != nullptr && stacked->is_ragged())
+      dim = stacked->dim();
+    if (dim && *dim < first.value_or(std::ssize(shape_))) first = dim;
+  });
+  return first;
+}
+
+std::vector<Ref<Spec>> Composite::rows(int64_t dim) const {
+  std::vector<Ref<Spec>> specs;
+  for (const TensorDict& part : unbind(parameters(), dim)) specs.push_back(rebuilt(part, {}));
+  return specs;
+}
+
+TensorDict Composite::sample(c10::IntArrayRef lead,
+                             c10::function_ref<Value(const Spec&)> make) const {
+  const std::optional<int64_t> dim = ragged_dim();
+  if (!dim) return build(lead, make);
+  std::vector<TensorDict> members;
+  for (const Ref<Spec>& row : rows(*dim)) members.push_back(make(*row).node());
+  return lazy_stack(std::move(members), std::ssize(lead) + *dim);
+}
+
 Value Composite::rand(c10::IntArrayRef lead) const {
-  return build(lead, [&](const Key&, const Spec& spec) { return spec.rand(lead); });
+  return sample(lead, [&](const Spec& spec) { return spec.rand(lead); });
 }
 
 Value Composite::full(c10::IntArrayRef lead, int64_t fill) const {
-  return build(lead, [&](const Key&, const Spec& spec) { return spec.full(lead, fill); });
+  return sample(lead, [&](const Spec& spec) { return spec.full(lead, fill); });
 }
 
 TensorDict Composite::parameters() const {
-  return build({}, [](const Key&, const Spec& spec) { return spec.parameters(); });
+  return build({}, [](const Spec& spec) { return spec.parameters(); });
 }
 
 std::optional<at::ScalarType> Composite::dtype() const {
@@ -37,6 +72,17 @@ std::optional<at::ScalarType> Composite::dtype() const {
 
 bool Composite::is_in(const Value& value) const {
   bool holds = value.is_nested();
+  if (holds && value.is_lazy()) {
+    // Its members may differ in shape, so that its entries cannot be read whole.
+    const Lazy stack(value.node());
+    const int64_t dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
+    if (dim < 0)
+      return std::ranges::all_of(stack.members(),
+                                 [&](const TensorDict& member) { return is_in(member); });
+    return std::ranges::equal(
+        rows(dim), stack.members(),
+        [](const Ref<Spec>& row, const TensorDict& member) { return row->is_in(member); });
+  }
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     const Composite* child = as_composite(spec);
     if (!spec || (child != nullptr && child->leaves().empty())) return;
@@ -49,6 +95,18 @@ TensorDict Composite::converted(const char* op, const Value& value,
                                 Value (Spec::*convert)(const Value&) const) const {
   if (!value.is_nested())
     fail(ErrorKind::Type, op, ": a Composite takes a tensordict, got ", value.description());
+  if (value.is_lazy()) {
+    const Lazy stack(value.node());
+    const int64_t dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
+    const std::vector<Ref<Spec>> specs = dim < 0 ? std::vector<Ref<Spec>>() : rows(dim);
+    if (dim >= 0 && specs.size() != stack.size())
+      fail(ErrorKind::Runtime, op, ": the batch size ", value.shape(), " does not end in ",
+           c10::IntArrayRef(shape_));
+    size_t at = 0;
+    return stack.map([&](const TensorDict& member) {
+      return (dim < 0 ? this : as_composite(specs[at++]))->converted(op, member, convert);
+    });
+  }
   TensorDict result = make_node(value.node()->header, Entries(value.node()->entries()));
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     if (const Value entry = result.get(key); spec && entry.defined())
@@ -67,7 +125,7 @@ Value Composite::decode(const Value& value) const {
 
 Value Composite::encode(const Value& raw) const {
   const TensorDict result = converted("encode", raw, &Spec::encode);
-  for (const Key& key : result->entries().keys()) at(key);  // refuses what the spec does not name
+  for (const Key& key : keys_of(result)) at(key);  // refuses what the spec does not name
   if (result.dim() < shape_.size()) set_batch_size(result, to_shape(shape_));
   return result;
 }
@@ -77,7 +135,8 @@ Ref<Spec> Composite::rebuilt(const TensorDict& parameters,
   auto result = make_ref<Composite>(pinned(parameters.batch_size()),
                                     destination.device ? destination.device : device_);
   for_each([&](const Key& key, const Ref<Spec>& spec) {
-    result->set(key, spec ? spec->rebuilt(parameters.child(key), destination) : spec);
+    const Ref<Spec> entry = spec ? spec->rebuilt(parameters.child(key), destination) : spec;
+    if (entry || !spec) result->set(key, entry);
   });
   return result;
 }
@@ -95,7 +154,7 @@ bool Composite::equals(const Spec& other) const {
 
 std::string Composite::repr() const {
   const char* gap = empty() ? " " : "\n";
-  std::string text = empty() ? "Composite(" : "Composite(\n";
+  std::string text = c10::str(class_name(), empty() ? "(" : "(\n");
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     text += key.text() + ": " + (spec ? spec->repr() : "None") + ",\n";
   });

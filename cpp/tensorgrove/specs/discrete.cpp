@@ -39,6 +39,8 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
   if (counts.numel() == 0 || counts.is_floating_point() || counts.min().item<int64_t>() < 1) {
     fail(ErrorKind::Value, class_name(), ": the number of options must be a positive integer");
   }
+  if (is_dynamic() && form == Form::MultiCategorical)
+    fail(ErrorKind::Value, "MultiCategorical: the shape ", shape, " cannot vary");
   Tensor given = counts.to(at::kCPU, at::kLong);
   if (form == Form::MultiCategorical) {
     if (shape.empty() || !broadcasts_to(given.sym_sizes(), to_shape(shape))) {
@@ -121,8 +123,8 @@ Ref<DiscreteSpec> DiscreteSpec::to_one_hot_spec() const {
 
 TensorDict DiscreteSpec::parameters() const {
   const bool last_is_fixed = is_one_hot() || (is_multi() && mask_.defined());
-  TensorDict parameters =
-      make_node({.batch = to_shape(last_is_fixed ? rows() : c10::IntArrayRef(shape_))});
+  TensorDict parameters = make_node({.batch = to_shape(shape_after())});
+  if (last_is_fixed) parameters->header.batch.pop_back();
   if (nvec_.defined()) set(parameters, "nvec", nvec_);
   if (mask_.defined()) set(parameters, "mask", mask_);
   return parameters;
@@ -136,7 +138,7 @@ Ref<Spec> DiscreteSpec::rebuilt(const TensorDict& parameters,
   if (nvec_.defined()) sizes = nvec.dim() == 0 ? c10::DimVector{1} : c10::DimVector(nvec.sizes());
   if (nvec.numel() == 0) nvec = one_count(1);
   auto spec = make_ref<DiscreteSpec>(
-      form_, nvec, sizes,
+      form_, nvec, as_dynamic_as_this(sizes),
       SpecOptions{.dtype = destination.dtype ? destination.dtype : dtype(),
                   .device = destination.device ? destination.device : device_});
   spec->update_mask(parameters.get("mask").tensor());

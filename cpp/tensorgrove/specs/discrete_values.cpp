@@ -84,7 +84,7 @@ bool DiscreteSpec::rand_into(std::byte* out, int64_t count) const {
   const at::ScalarType type = scalar_type();
   const bool is_simple = type == at::kLong || type == at::kBool || type == at::kChar ||
                          type == at::kInt || type == at::kFloat;
-  if (!is_simple || is_multi() || mask_.defined()) return false;
+  if (!is_simple || is_multi() || mask_.defined() || is_dynamic()) return false;
   const int64_t width = is_one_hot() ? counts_.front() : 1;
   c10::SmallVector<int64_t, 16> positions(count * c10::multiply_integers(rows()));
   draw::integers(counts_.front(), positions);

@@ -8,7 +8,11 @@ namespace tensorgrove {
 namespace {
 
 bool covers(c10::IntArrayRef spec, ShapeRef value) {
-  return spec.size() <= value.size() && broadcasts_to(to_shape(spec), value);
+  return spec.size() <= value.size() && std::equal(spec.rbegin(), spec.rend(), value.rbegin(),
+                                                   [](int64_t own, const SymInt& size) {
+                                                     return own == 1 || own == kRagged ||
+                                                            size == own;
+                                                   });
 }
 
 }  // namespace
@@ -16,18 +20,26 @@ bool covers(c10::IntArrayRef spec, ShapeRef value) {
 Spec::Spec(c10::IntArrayRef shape, std::optional<at::Device> device,
            std::optional<at::ScalarType> dtype)
     : shape_(shape), device_(device), dtype_(dtype) {
-  check_sizes("spec", to_shape(shape));
+  check_sizes("spec", to_shape(shape_after()));
 }
 
 c10::DimVector Spec::shape_after(c10::IntArrayRef lead) const {
   c10::DimVector sizes(lead);
-  sizes.append(shape_);
+  for (const int64_t size : shape_) sizes.push_back(size == kRagged ? 1 : size);
   if (!lead.empty()) check_sizes("spec", to_shape(sizes));
   return sizes;
 }
 
+c10::DimVector Spec::as_dynamic_as_this(c10::DimVector sizes) const {
+  for (size_t back = 1; back <= std::min(sizes.size(), shape_.size()); ++back) {
+    int64_t& size = sizes[sizes.size() - back];
+    if (size == 1 && shape_[shape_.size() - back] == kRagged) size = kRagged;
+  }
+  return sizes;
+}
+
 Tensor Spec::rand_directly(c10::IntArrayRef lead) const {
-  if (device_ != at::Device(at::kCPU) || !leaf::Router().can_allocate()) return {};
+  if (device_ != at::Device(at::kCPU) || is_dynamic() || !leaf::Router().can_allocate()) return {};
   const Tensor sample = leaf::allocate(shape_after(lead), scalar_type());
   return rand_into(leaf::mutable_bytes(sample), c10::multiply_integers(lead)) ? sample : Tensor();
 }
@@ -60,8 +72,9 @@ const Tensor& Spec::fitting_tensor(const char* op, const Value& value) const {
 Value Spec::encode(const Value& raw) const {
   Tensor tensor = as_tensor("encode", raw).to(options());
   const c10::IntArrayRef sizes = tensor.sizes();
+  const auto fits = [](int64_t own, int64_t size) { return own == size || own == kRagged; };
   if (sizes.size() >= shape_.size() &&
-      sizes.slice(sizes.size() - shape_.size()) == c10::IntArrayRef(shape_))
+      std::equal(shape_.rbegin(), shape_.rend(), sizes.rbegin(), fits))
     return tensor;
   if (tensor.numel() == c10::multiply_integers(shape_)) return tensor.reshape(shape_);
   if (c10::IntArrayRef(shape_).equals({1})) return tensor.unsqueeze(-1);

@@ -10,7 +10,9 @@ namespace tensorgrove {
 /// What values an entry may take: their shape, dtype, device and range.
 class Spec : public Shared {
  public:
+  /// A size of kRagged may differ from value to value. Samples have size one there.
   const c10::DimVector& shape() const { return shape_; }
+  bool is_dynamic() const { return std::ranges::count(shape_, kRagged) > 0; }
   std::optional<at::Device> device() const { return device_; }
   virtual std::optional<at::ScalarType> dtype() const { return dtype_; }
   /// TorchRL's name for this kind of spec, such as "BoundedContinuous".
@@ -51,7 +53,10 @@ class Spec : public Shared {
   at::ScalarType scalar_type() const { return dtype_.value_or(at::kFloat); }
   /// A sample made by `rand_into`, or an undefined tensor.
   Tensor rand_directly(c10::IntArrayRef lead) const;
-  c10::DimVector shape_after(c10::IntArrayRef lead) const;
+  /// The shape of a sample.
+  c10::DimVector shape_after(c10::IntArrayRef lead = {}) const;
+  /// The reverse: `sizes`, which come from a shape operation on a sample's, with kRagged again.
+  c10::DimVector as_dynamic_as_this(c10::DimVector sizes) const;
   /// Whether `value` is a tensor of the spec's dtype whose shape the spec's broadcasts to.
   bool has_form(const Value& value) const;
   /// The tensor in `value`. Throws if there is none, or if the spec's shape does not broadcast to

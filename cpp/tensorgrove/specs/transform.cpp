@@ -9,14 +9,22 @@ namespace tensorgrove {
 namespace {
 
 /// `shape` without the trailing dimensions that the spec holds fixed, which it must repeat.
-ShapeRef free_part(const char* op, const Spec& spec, const TensorDict& parameters, ShapeRef shape) {
+Shape free_part(const char* op, const Spec& spec, const TensorDict& parameters, ShapeRef shape) {
   const size_t fixed = spec.shape().size() - parameters.dim();
-  if (fixed == 0) return shape;
-  if (shape.empty() || (shape.back() != spec.shape().back() && shape.back() != -1)) {
-    fail(ErrorKind::Value, op, ": the shape ", shape, " must end in ", spec.shape().back(),
+  const c10::IntArrayRef ending = c10::IntArrayRef(spec.shape()).slice(parameters.dim());
+  const auto repeats = [](int64_t own, const SymInt& size) { return size == own || size == -1; };
+  if (shape.size() < fixed ||
+      !std::equal(ending.rbegin(), ending.rend(), shape.rbegin(), repeats)) {
+    fail(ErrorKind::Value, op, ": the shape ", shape, " must end in ", c10::Join(", ", ending),
          " for a ", spec.class_name(), " spec");
   }
-  return shape.slice(0, shape.size() - fixed);
+  Shape free = to_shape(shape.slice(0, shape.size() - fixed));
+  // A size that varies is one in the parameters.
+  for (size_t back = 1; back <= std::min(free.size(), parameters.dim()); ++back) {
+    SymInt& size = free[free.size() - back];
+    if (spec.shape()[parameters.dim() - back] == kRagged && size == kRagged) size = 1;
+  }
+  return free;
 }
 
 }  // namespace
@@ -31,7 +39,8 @@ Ref<Spec> to(const Ref<Spec>& spec, const leaf::Destination& destination) {
 
 Ref<Spec> index(const Ref<Spec>& spec, IndexRef where) {
   const TensorDict parameters = spec->parameters();
-  if (parameters.dim() == spec->shape().size()) return spec->rebuilt(index(parameters, where), {});
+  if (parameters.dim() == spec->shape().size() || spec->class_name() == "Stacked")
+    return spec->rebuilt(index(parameters, where), {});
   // The index is resolved against the whole shape, and must leave the last dimension as it is.
   const leaf::Selection selection(leaf::Router(), to_shape(spec->shape()), where);
   const leaf::BatchView& view = selection.view();
@@ -52,7 +61,7 @@ Ref<Spec> index(const Ref<Spec>& spec, IndexRef where) {
 
 Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape) {
   const TensorDict parameters = spec->parameters();
-  const ShapeRef batch = free_part("expand", *spec, parameters, shape);
+  const Shape batch = free_part("expand", *spec, parameters, shape);
   try {
     return spec->rebuilt(expand(parameters, batch), {});
   } catch (const Error&) {

@@ -17,15 +17,24 @@ SOURCES = {
     "tensordict.utils": "tensorgrove.utils",
     "tensordict.nn": "tensorgrove.nn",
     "tensordict.nn.common": "tensorgrove.nn",
+    "tensordict.nn.probabilistic": "tensorgrove.nn",
     "torchrl": None,
     "torchrl.data": "tensorgrove.specs",
     "torchrl.data.tensor_specs": "tensorgrove.specs",
     "torchrl.envs": "tensorgrove.envs",
+    "torchrl.envs.batched_envs": "tensorgrove.envs",
     "torchrl.envs.common": "tensorgrove.envs",
+    "torchrl.envs.env_creator": "tensorgrove.envs",
     "torchrl.envs.gym_like": "tensorgrove.envs",
     "torchrl.envs.libs": "tensorgrove.envs",
     "torchrl.envs.libs.gym": "tensorgrove.envs",
+    "torchrl.envs.transforms": "tensorgrove.envs",
+    "torchrl.envs.transforms.gym_transforms": "tensorgrove.envs",
+    "torchrl.envs.transforms.transforms": "tensorgrove.compat._transforms",
+    "torchrl.envs.transforms.utils": "tensorgrove.compat._transforms",
+    "torchrl.envs.transforms.vecnorm": "tensorgrove.envs",
     "torchrl.envs.utils": "tensorgrove.envs",
+    "torchrl.envs.vec_envs": "tensorgrove.envs",
 }
 """For each aliased module, the module of ours whose public names it has."""
 
@@ -36,6 +45,8 @@ _OLDER_SPELLINGS = {
     "BoundedTensorSpec": "Bounded",
     "CompositeSpec": "Composite",
     "DiscreteTensorSpec": "Categorical",
+    "LazyStackedCompositeSpec": "StackedComposite",
+    "LazyStackedTensorSpec": "Stacked",
     "MultiDiscreteTensorSpec": "MultiCategorical",
     "MultiOneHotDiscreteTensorSpec": "MultiOneHot",
     "NonTensorSpec": "NonTensor",
@@ -45,7 +56,11 @@ _OLDER_SPELLINGS = {
 }
 
 
-_NEIGHBOURS = {"tensorgrove": "tensorgrove.utils", "tensorgrove.utils": "tensorgrove"}
+_NEIGHBOURS = {
+    "tensorgrove": "tensorgrove.utils",
+    "tensorgrove.utils": "tensorgrove",
+    "tensorgrove.compat._transforms": "tensorgrove.envs",
+}
 
 
 def _public(source: str) -> dict[str, Any]:

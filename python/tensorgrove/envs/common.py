@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,6 +18,8 @@ from tensorgrove.specs import Composite
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from tensorgrove.envs.transforms import TransformedEnv
+
 # What the compiled engine holds, in the order in which it is restored.
 _ENGINE_STATE = (
     *("batch_size", "device", "input_spec", "output_spec"),
@@ -26,10 +29,27 @@ _ENGINE_STATE = (
 
 class _EnvMeta(abc.ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if (
+            getattr(cls, "_takes_num_workers", False)
+            and (count := kwargs.pop("num_workers", 1)) != 1
+        ):
+            from tensorgrove.envs.batched_envs import ParallelEnv
+
+            return ParallelEnv(count, functools.partial(cls, *args, **kwargs))
         env = super().__call__(*args, **kwargs)
-        # Only now has the subclass set all its specs.
-        env._finish_specs(env._spec_locked)
+        env._finish_construction()
         return env
+
+
+def _unbatched(name: str) -> property:
+    def get(self: EnvBase) -> Any:
+        spec = getattr(self, name)
+        return spec[(0,) * self.ndim] if self.ndim else spec
+
+    def set(self: EnvBase, spec: Any) -> None:
+        setattr(self, name, spec.expand(*self.batch_size, *spec.shape))
+
+    return property(get, set, doc=f"`{name}` for one element of the batch.")
 
 
 class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
@@ -46,6 +66,19 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     _batch_locked = True
     _spec_locked = True
     _supports_set_state = False
+    # Whether the keyword `num_workers` gives a ParallelEnv of that many.
+    _takes_num_workers = False
+
+    observation_spec_unbatched = _unbatched("observation_spec")
+    action_spec_unbatched = _unbatched("action_spec")
+    reward_spec_unbatched = _unbatched("reward_spec")
+    done_spec_unbatched = _unbatched("done_spec")
+    state_spec_unbatched = _unbatched("state_spec")
+    full_observation_spec_unbatched = _unbatched("full_observation_spec")
+    full_action_spec_unbatched = _unbatched("full_action_spec")
+    full_reward_spec_unbatched = _unbatched("full_reward_spec")
+    full_done_spec_unbatched = _unbatched("full_done_spec")
+    full_state_spec_unbatched = _unbatched("full_state_spec")
 
     def __init__(
         self,
@@ -64,6 +97,10 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         self.run_type_checks = run_type_checks
         self._allow_done_after_reset = allow_done_after_reset
         self._spec_locked = spec_locked
+
+    def _finish_construction(self) -> None:
+        """Runs after `__init__`, when the subclass has set all its specs."""
+        self._finish_specs(self._spec_locked)
 
     @abc.abstractmethod
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
@@ -102,6 +139,15 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         self._finish_specs(mode)
         return self
 
+    def append_transform(self, transform: Any) -> TransformedEnv:
+        """This environment seen through a transform."""
+        from tensorgrove.envs.transforms import TransformedEnv
+
+        return TransformedEnv(self, transform)
+
+    def empty_cache(self) -> None:
+        """Has specs that are derived from others worked out again."""
+
     def rollout(
         self,
         max_steps: int,
@@ -133,7 +179,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
                 what is done and go on.
             break_when_all_done: stop once every row has been done. Finished rows repeat their
                 last step.
-            return_contiguous: accepted for compatibility. The result is always contiguous.
+            return_contiguous: accepted for compatibility. The result is dense if it can be.
             set_truncated: flag the last step as truncated and done.
             out: a tensordict of the result's batch size to write it into.
             trust_policy: pass the tensordict to `policy` without looking at its signature.
@@ -205,7 +251,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         super().__setstate__(attributes)
         for name in _ENGINE_STATE:
             setattr(self, name, engine[name])
-        self._finish_specs(self._spec_locked)
+        self._finish_construction()
 
     def extra_repr(self) -> str:
         return f"batch_size={self.batch_size}, device={self.device}"

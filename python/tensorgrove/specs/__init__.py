@@ -17,6 +17,7 @@ from tensorgrove.specs._leaves import (
     UnboundedContinuous,
     UnboundedDiscrete,
 )
+from tensorgrove.specs._stacked import Stacked, StackedComposite, torch_function
 
 __all__ = [
     "Binary",
@@ -29,11 +30,15 @@ __all__ = [
     "MultiOneHot",
     "NonTensor",
     "OneHot",
+    "Stacked",
+    "StackedComposite",
     "TensorSpec",
     "Unbounded",
     "UnboundedContinuous",
     "UnboundedDiscrete",
 ]
+
+TensorSpec.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]
 
 for _name in __all__:
     if _name != "TensorSpec":

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sims/codec.h"
+#include "adapters/codec.h"
 
 namespace tensorgrove::python {
 

@@ -34,7 +34,7 @@ class Codec {
 
   /// `leaves` holds (key, shape, dtype) and `root` the outermost part. `what` names the value in
   /// errors.
-  Codec(const char* what, nb::handle leaves, nb::handle root);
+  Codec(std::string what, nb::handle leaves, nb::handle root);
 
   c10::ArrayRef<Leaf> leaves() const { return leaves_; }
   /// Appends a new, unfilled value for each leaf.
@@ -75,7 +75,7 @@ class Codec {
   nb::object write_choices(const Part& part, const Slot& slot) const;
   [[noreturn]] void refuse(const Part& part, const std::string& problem) const;
 
-  const char* what_;
+  std::string what_;
   std::vector<Leaf> leaves_;
   Part root_;
 };

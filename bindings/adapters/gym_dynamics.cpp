@@ -1,4 +1,4 @@
-#include "sims/gym_dynamics.h"
+#include "adapters/gym_dynamics.h"
 
 #include "api/python_env.h"
 #include "runtime/numpy_api.h"

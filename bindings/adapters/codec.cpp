@@ -1,4 +1,4 @@
-#include "sims/codec.h"
+#include "adapters/codec.h"
 
 #include <ATen/Dispatch.h>
 #include <ATen/ops/from_blob.h>
@@ -25,7 +25,7 @@ Tensor in_memory(const Tensor& tensor) {
 
 }  // namespace
 
-Codec::Codec(const char* what, nb::handle leaves, nb::handle root) : what_(what) {
+Codec::Codec(std::string what, nb::handle leaves, nb::handle root) : what_(std::move(what)) {
   for (const nb::handle leaf : leaves) {
     leaves_.push_back({.key = as_path(leaf[0]),
                        .shape = as_sizes(leaf[1]),

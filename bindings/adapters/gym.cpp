@@ -1,6 +1,6 @@
+#include "adapters/gym_dynamics.h"
 #include "api/api.h"
 #include "api/python_env.h"
-#include "sims/gym_dynamics.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/merge.h"
 
@@ -63,46 +63,67 @@ struct Link {
   OutputKeys after_step;
 };
 
+nb::object simulator_of(const Env& env) {
+  static const Method attribute("_env");
+  return Shell(env).self().attr(attribute.name());
+}
+
+/// Whoever holds these must hold the environment too.
 class GymSlots final : public SlotDynamics {
  public:
-  GymSlots(nb::object simulator, std::shared_ptr<const Link> link)
-      : simulator_(std::move(simulator)), link_(std::move(link)) {
+  GymSlots(const Env& env, std::shared_ptr<const Link> link) : env_(env), link_(std::move(link)) {
     for (const Codec::Leaf& leaf : link_->mapping.action.leaves()) action_keys.push_back(leaf.key);
     for (const Codec::Leaf& leaf : link_->mapping.observed()) observation_keys.push_back(leaf.key);
   }
 
   void reset(Slots observations) override {
-    reset_gym(simulator_, link_->mapping, {}, observations);
+    reset_gym(simulator_of(env_), link_->mapping, {}, observations);
   }
 
   Outcome step(Slots actions, Slots observations, float* reward) override {
     nb::object info;
-    return step_gym(simulator_, link_->mapping, actions, observations, reward, info);
+    return step_gym(simulator_of(env_), link_->mapping, actions, observations, reward, info);
+  }
+
+  bool has_entry(const Path& key, c10::IntArrayRef shape, at::ScalarType dtype) const override {
+    std::vector<Codec::Leaf> leaves = link_->mapping.observed();
+    std::ranges::copy(link_->mapping.action.leaves(), std::back_inserter(leaves));
+    leaves.push_back(
+        {.key = step_keys().reward, .shape = link_->mapping.reward_shape, .dtype = at::kFloat});
+    return std::ranges::all_of(leaves, [&](const Codec::Leaf& leaf) {
+      return leaf.key != key || (c10::IntArrayRef(leaf.shape) == shape && leaf.dtype == dtype);
+    });
   }
 
  private:
-  nb::object simulator_;
+  const Env& env_;
   std::shared_ptr<const Link> link_;
 };
 
 /// Drives a simulator with Gymnasium's interface, which the Python object holds as `_env`.
-class GymEngine final : public PythonEnv {
+class GymEngine final : public Engine<Env> {
  public:
-  void connect(GymMapping mapping) { link_ = std::make_shared<const Link>(std::move(mapping)); }
+  void connect(GymMapping mapping) {
+    link_ = std::make_shared<const Link>(std::move(mapping));
+    const bool has_objects = std::ranges::any_of(
+        link_->mapping.action.leaves(), [](const Codec::Leaf& leaf) { return !leaf.dtype; });
+    slots_ = has_objects ? nullptr : std::make_shared<GymSlots>(*this, link_);
+  }
 
-  TensorDict reset_simulator(nb::handle arguments) {
+  TensorDict own_reset(const TensorDict& /*input*/, const ResetOptions& options) override {
+    const nb::object arguments = options.arguments ? to_python(options.arguments) : nb::object();
     const auto link = connected();
     Codec::Buffers output;
     link->allocate_observations(output);
-    const nb::object info = reset_gym(simulator(), link->mapping, arguments, output.slots);
+    const nb::object info = reset_gym(simulator_of(*this), link->mapping, arguments, output.slots);
     has_been_reset = true;
     for (int i = 0; i < 3; ++i) output.values.emplace_back(flag(false));
     return with_info(link->after_reset.fill(output.values, header()), info);
   }
 
-  TensorDict step_simulator(const TensorDict& input) {
+  TensorDict own_step(const TensorDict& input) override {
     const auto link = connected();
-    if (!has_been_reset) reset_simulator({});
+    if (!has_been_reset) own_reset({}, {});
     Codec::Buffers action;
     link->mapping.action.gather(input, action);
     action.link();
@@ -111,7 +132,7 @@ class GymEngine final : public PythonEnv {
     Tensor reward = leaf::allocate(link->mapping.reward_shape, at::kFloat);
     nb::object info;
     const auto [terminated, truncated] =
-        step_gym(simulator(), link->mapping, action.slots, output.slots,
+        step_gym(simulator_of(*this), link->mapping, action.slots, output.slots,
                  reward.mutable_data_ptr<float>(), info);
     output.values.emplace_back(std::move(reward));
     for (const bool value : {terminated || truncated, terminated, truncated})
@@ -120,47 +141,21 @@ class GymEngine final : public PythonEnv {
   }
 
   std::shared_ptr<SlotDynamics> slot_dynamics() override {
-    static const std::array methods{Method("_reset"),      Method("_step"),
-                                    Method("reset"),       Method("step"),
-                                    Method("rand_action"), Method("step_and_maybe_reset")};
-    const auto link = link_;
-    if (!link) return nullptr;
-    const bool has_objects = std::ranges::any_of(
-        link->mapping.action.leaves(), [](const Codec::Leaf& leaf) { return !leaf.dtype; });
-    if (has_objects || nb::bool_(readers()) ||
-        std::ranges::any_of(methods, [&](const Method& method) { return is_overridden(method); }))
-      return nullptr;
-    return std::make_shared<GymSlots>(simulator(), link);
+    return has_been_reset && !is_closed && !nb::bool_(readers()) && !shell().overrides_any()
+               ? slots_
+               : nullptr;
   }
+
+  bool returns_fresh_tensors() const override { return is_untouched(); }
 
   bool has_been_reset = false;
 
  private:
-  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override {
-    static const Method method("_reset");
-    is_untouched_ = !is_overridden(method);
-    if (!is_untouched_) return PythonEnv::on_reset(input, options);
-    return reset_simulator(options.arguments ? to_python(options.arguments) : nb::object());
-  }
-
-  TensorDict on_step(const TensorDict& input) override {
-    static const Method method("_step");
-    is_untouched_ = !is_overridden(method);
-    return is_untouched_ ? step_simulator(input) : PythonEnv::on_step(input);
-  }
-
-  bool returns_fresh_tensors() const override { return is_untouched_; }
-
   std::shared_ptr<const Link> connected() const {
     if (!link_)
       fail(ErrorKind::Runtime, "the environment has no simulator: its __init__ has not run");
     if (is_closed) fail(ErrorKind::Runtime, "the environment is closed");
     return link_;
-  }
-
-  nb::object simulator() const {
-    static const Method attribute("_env");
-    return self().attr(attribute.name());
   }
 
   Header header() {
@@ -170,13 +165,13 @@ class GymEngine final : public PythonEnv {
 
   nb::object readers() const {
     static const Method attribute("info_dict_reader");
-    return self().attr(attribute.name());
+    return shell().self().attr(attribute.name());
   }
 
   TensorDict with_info(TensorDict output, nb::handle info) {
     const nb::object all = readers();
     if (!nb::bool_(all)) return output;
-    is_untouched_ = false;
+    mark_touched();
     for (const nb::handle reader : all) {
       const nb::object result = reader(info, to_python(output));
       if (!result.is_none()) output = as_container(result);
@@ -185,16 +180,8 @@ class GymEngine final : public PythonEnv {
   }
 
   std::shared_ptr<const Link> link_;
-  /// Whether no Python code had a hand in the latest output.
-  bool is_untouched_ = false;
+  std::shared_ptr<GymSlots> slots_;
 };
-
-GymEngine& as_gym(const Ref<PythonEnv>& env) {
-  auto* engine = dynamic_cast<GymEngine*>(env.get());
-  if (engine == nullptr)
-    fail(ErrorKind::Type, "expected a Gym environment, got ", type_of(env->self()));
-  return *engine;
-}
 
 /// `layout` is None, or has the `leaves` and the `root` of a Codec.
 std::optional<Codec> as_codec(const char* what, nb::handle layout) {
@@ -202,41 +189,63 @@ std::optional<Codec> as_codec(const char* what, nb::handle layout) {
   return Codec(what, layout.attr("leaves"), layout.attr("root"));
 }
 
+void bind_codec(nb::module_& module) {
+  nb::class_<Codec>(module, "Codec", "Translates between a simulator's values and entries.",
+                    nb::is_final())
+      .def(
+          "__init__",
+          [](Codec* self, const std::string& what, nb::handle layout) {
+            new (self) Codec(what, layout.attr("leaves"), layout.attr("root"));
+          },
+          "what"_a, "layout"_a)
+      .def(
+          "read",
+          [](const Codec& self, nb::handle raw) {
+            Codec::Buffers buffers;
+            self.allocate(buffers);
+            buffers.link();
+            self.read(raw, buffers.slots.data());
+            std::vector<Item> entries;
+            for (const Codec::Leaf& leaf : self.leaves())
+              entries.push_back({.path = leaf.key, .value = buffers.values[entries.size()]});
+            return make_tensordict(entries);
+          },
+          "raw"_a.none())
+      .def(
+          "write",
+          [](const Codec& self, const TensorDict& entries) {
+            Codec::Buffers buffers;
+            self.gather(entries, buffers);
+            buffers.link();
+            return Any{self.write(buffers.slots.data())};
+          },
+          "tensordict"_a);
+}
+
 }  // namespace
 
 void bind_gym(nb::module_& module) {
-  using Self = const Ref<PythonEnv>&;
-  const Type type(module, "GymBase", "The compiled methods of GymWrapper.", &env_type);
-  register_engine(type, [] { return Ref<PythonEnv>(make_ref<GymEngine>()); });
-  type.def(
+  using Self = const Ref<GymEngine>&;
+  bind_codec(module);
+  engine_type<GymEngine>(module, "GymBase", "The compiled methods of GymWrapper.")
+      .def(
           "_connect",
           [](Self self, nb::handle action, nb::handle observation, nb::handle pixels,
              const c10::DimVector& reward_shape, int64_t frame_skip) {
             if (frame_skip < 1)
               fail(ErrorKind::Value, "frame_skip must be at least 1, got ", frame_skip);
             check_sizes("reward", to_shape(reward_shape));
-            as_gym(self).connect(
-                {.action = Codec("action", action.attr("leaves"), action.attr("root")),
-                 .observation = as_codec("simulator's observation", observation),
-                 .pixels = as_codec("simulator's image", pixels),
-                 .reward_shape = reward_shape,
-                 .frame_skip = frame_skip});
+            self->connect({.action = Codec("action", action.attr("leaves"), action.attr("root")),
+                           .observation = as_codec("simulator's observation", observation),
+                           .pixels = as_codec("simulator's image", pixels),
+                           .reward_shape = reward_shape,
+                           .frame_skip = frame_skip});
           },
           "action"_a, "observation"_a.none(), "pixels"_a.none(), "reward_shape"_a, "frame_skip"_a)
       .property(
           "_has_been_reset", "Whether the simulator can be stepped.",
-          [](Self self) { return as_gym(self).has_been_reset; },
-          [](Self self, bool value) { as_gym(self).has_been_reset = value; })
-      .def(
-          "_reset",
-          [](Self self, nb::handle /*input*/, const nb::kwargs& arguments) {
-            return as_gym(self).reset_simulator(arguments);
-          },
-          "tensordict"_a = nb::none(), "kwargs"_a)
-      .def(
-          "_step",
-          [](Self self, const TensorDict& input) { return as_gym(self).step_simulator(input); },
-          "tensordict"_a);
+          [](Self self) { return self->has_been_reset; },
+          [](Self self, bool value) { self->has_been_reset = value; });
 }
 
 }  // namespace tensorgrove::python

@@ -1,0 +1,187 @@
+#include "api/api.h"
+#include "api/python_env.h"
+#include "api/spec_types.h"
+#include "tensorgrove/batch/serial_env.h"
+#include "tensorgrove/batch/workers.h"
+#include "tensorgrove/env/in_use.h"
+
+namespace tensorgrove::python {
+namespace {
+
+using batch::Errand;
+using Device = std::optional<at::Device>;
+
+bool wait_without_gil(parallel::Channel& channel) {
+  const nb::gil_scoped_release released;
+  return channel.wait(std::chrono::milliseconds(100));
+}
+
+/// Each errand as its rest and its arguments.
+nb::list to_list(std::span<const Errand> errands) {
+  nb::list list;
+  for (const Errand& errand : errands)
+    list.append(nb::make_tuple(to_python(errand.rest), to_python(errand.arguments)));
+  return list;
+}
+
+void from_list(nb::handle list, std::span<Errand> errands) {
+  for (size_t at = 0; at < errands.size(); ++at) {
+    errands[at] = {.rest = load<std::optional<TensorDict>>(list[at][0]).value_or(TensorDict()),
+                   .arguments = as_object(list[at][1])};
+  }
+}
+
+/// What a worker tells of an environment, and the specs that its parent makes of that.
+Any describe_env(const Ref<Env>& env) {
+  EnvSpecs& specs = env->specs();
+  specs.complete();
+  nb::list maskings;
+  for (const auto& [action, mask] : specs.maskings)
+    maskings.append(nb::make_tuple(to_python(action), to_python(mask)));
+  return {nb::make_tuple(wrap_spec(specs.input()), wrap_spec(specs.output()), maskings,
+                         env->checks.allow_done_after_reset)};
+}
+
+EnvSpecs described_specs(nb::handle description) {
+  const auto input = load<Ref<Composite>>(description[0]);
+  EnvSpecs specs = EnvSpecs::exact(input->shape(), input->device());
+  specs.set_all(*input);
+  specs.set_all(*load<Ref<Composite>>(description[1]));
+  for (const nb::handle masking : nb::tuple(description[2]))
+    specs.maskings.push_back({as_path(masking[0]), as_path(masking[1])});
+  return specs;
+}
+
+/// `pool` is a `WorkerPool`, which has the processes and their sockets.
+class PoolCrew final : public batch::RemoteCrew {
+ public:
+  PoolCrew(std::span<EnvSpecs> specs, size_t per_worker, c10::ArrayRef<int> files, bool spins,
+           nb::object pool)
+      : RemoteCrew(specs, per_worker, files, spins, wait_without_gil), pool_(std::move(pool)) {}
+
+  /// Sends each worker its request, and returns their answers.
+  nb::list ask(const nb::dict& requests) {
+    const InUse in_use(is_in_use);
+    settle();
+    for (const auto& [worker, request] : requests) post(load<size_t>(worker), request);
+    nb::list answers;
+    for (const auto& request : requests) {
+      await(load<size_t>(request.first));
+      answers.append(pool_.attr("receive")(request.first));
+    }
+    return answers;
+  }
+
+  void visit(Visitor visitor) const override { visitor(pool_.ptr()); }
+
+ private:
+  void post(size_t worker, nb::handle request) {
+    // Written first, since that may fail, and a worker waits for what was announced.
+    const nb::object letter = pool_.attr("write")(request);
+    announce(worker);
+    pool_.attr("send")(worker, letter);
+  }
+
+  void send(size_t worker, std::span<const Errand> errands) override {
+    post(worker, to_list(errands));
+  }
+  void receive(size_t worker, std::span<Errand> errands) override {
+    from_list(pool_.attr("receive")(worker), errands);
+  }
+  void discard(size_t worker) override { pool_.attr("read")(worker); }
+  void check_workers() override { pool_.attr("check")(); }
+
+  nb::object pool_;
+};
+
+class BatchEngine final : public Engine<BatchedEnv> {
+ public:
+  void employ_workers(const nb::list& descriptions, size_t per_worker,
+                      const std::vector<int>& files, bool spins, nb::object pool, Device device) {
+    std::vector<EnvSpecs> members;
+    for (const nb::handle description : descriptions)
+      members.push_back(described_specs(description));
+    const auto crew =
+        std::make_shared<PoolCrew>(members, per_worker, files, spins, std::move(pool));
+    employ(crew, members, device);
+    checks.allow_done_after_reset = is_true(descriptions[0][3]);
+    workers_ = crew;
+  }
+
+  Any ask(const nb::dict& requests) const {
+    const auto crew = workers_.lock();
+    if (!crew || is_closed) fail(ErrorKind::Runtime, "the environment is closed");
+    return {crew->ask(requests)};
+  }
+
+  TensorDict own_reset(const TensorDict& input, const ResetOptions& options) override {
+    if (is_closed) shell().self().attr("_reopen")();
+    return Engine::own_reset(input, options);
+  }
+
+ private:
+  Object arguments_for(size_t member, const Object& arguments) override {
+    return as_object(shell().self().attr("_reset_arguments")(member, to_python(arguments)));
+  }
+
+  std::weak_ptr<PoolCrew> workers_;
+};
+
+void bind_station(nb::module_& module) {
+  using batch::Station;
+  nb::class_<Station>(module, "Station", "A worker's side of a ParallelEnv.", nb::is_final())
+      .def(
+          "__init__",
+          [](Station* self, const std::vector<Ref<Env>>& envs, size_t first, int file, bool spins) {
+            new (self) Station(envs, first, file, spins, wait_without_gil);
+          },
+          "envs"_a, "first"_a, "file"_a, "spins"_a)
+      .def("serve",
+           [](Station& self) {
+             const auto errands = self.serve();
+             return Any{errands ? nb::object(to_list(*errands)) : nb::none()};
+           })
+      .def(
+          "run",
+          [](Station& self, const nb::list& list) {
+            std::vector<Errand> errands(self.size());
+            from_list(list, errands);
+            self.run(errands);
+            return Any{to_list(errands)};
+          },
+          "errands"_a)
+      .def("announce", &Station::announce)
+      .def_prop_ro("latest", &Station::latest);
+  module.def("describe_env", &describe_env, "env"_a);
+  module.def("exit_on_hangup", &parallel::exit_on_hangup, "socket"_a);
+}
+
+}  // namespace
+
+void bind_batches(nb::module_& module) {
+  using Self = const Ref<BatchEngine>&;
+  engine_type<BatchEngine>(module, "BatchBase",
+                           "The compiled methods of SerialEnv and ParallelEnv.")
+      .def(
+          "_employ",
+          [](Self self, const std::vector<Ref<Env>>& members, Device device) {
+            if (std::ranges::count(members, Ref<Env>(self)) > 0)
+              fail(ErrorKind::Value, "a batch cannot be its own member");
+            employ_locally(*self, members, device);
+          },
+          "members"_a, "device"_a.none())
+      .def(
+          "_employ_workers",
+          [](Self self, const nb::list& descriptions, size_t per_worker,
+             const std::vector<int>& files, bool spins, nb::object pool, Device device) {
+            self->employ_workers(descriptions, per_worker, files, spins, std::move(pool), device);
+          },
+          "descriptions"_a, "envs_per_worker"_a, "files"_a, "spins"_a, "pool"_a, "device"_a.none())
+      .def(
+          "_ask", [](Self self, const nb::dict& requests) { return self->ask(requests); },
+          "requests"_a)
+      .def("_dismiss", [](Self self) { self->close(); });
+  bind_station(module);
+}
+
+}  // namespace tensorgrove::python

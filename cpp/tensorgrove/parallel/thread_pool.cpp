@@ -1,0 +1,99 @@
+#include "tensorgrove/parallel/thread_pool.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace tensorgrove::parallel {
+
+class ThreadPool::Team {
+ public:
+  Team() = default;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  ~Team() {
+    {
+      const std::scoped_lock lock(mutex_);
+      is_over_ = true;
+    }
+    has_work_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  bool is_ours() const { return process_ == getpid(); }
+
+  void run(size_t helpers, size_t count, const std::function<void(size_t)>& work) {
+    while (threads_.size() < helpers) threads_.emplace_back([this] { serve(); });
+    std::unique_lock lock(mutex_);
+    work_ = &work;
+    next_ = 0;
+    count_ = unfinished_ = count;
+    has_work_.notify_all();
+    take_parts(lock);
+    is_finished_.wait(lock, [&] { return unfinished_ == 0; });
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  void serve() {
+    std::unique_lock lock(mutex_);
+    while (!is_over_) {
+      take_parts(lock);
+      has_work_.wait(lock, [&] { return is_over_ || next_ < count_; });
+    }
+  }
+
+  void take_parts(std::unique_lock<std::mutex>& lock) {
+    while (next_ < count_) {
+      const size_t part = next_++;
+      std::exception_ptr error;
+      lock.unlock();
+      try {
+        (*work_)(part);
+      } catch (...) {
+        error = std::current_exception();
+      }
+      lock.lock();
+      if (!error_) error_ = std::move(error);
+      if (--unfinished_ == 0) is_finished_.notify_one();
+    }
+  }
+
+  pid_t process_ = getpid();
+  std::vector<std::thread> threads_;
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::condition_variable is_finished_;
+  const std::function<void(size_t)>* work_ = nullptr;
+  size_t next_ = 0;
+  size_t count_ = 0;
+  size_t unfinished_ = 0;
+  std::exception_ptr error_;
+  bool is_over_ = false;
+};
+
+ThreadPool::ThreadPool(size_t size) : size_(size) {}
+
+ThreadPool::~ThreadPool() { forget_if_forked(); }
+
+void ThreadPool::forget_if_forked() {
+  // The threads stayed with the parent, so they cannot be joined, nor their mutex trusted.
+  if (team_ && !team_->is_ours()) std::ignore = team_.release();
+}
+
+void ThreadPool::run(size_t count, const std::function<void(size_t)>& work) {
+  if (size_ <= 1 || count <= 1) {
+    for (size_t part = 0; part < count; ++part) work(part);
+    return;
+  }
+  forget_if_forked();
+  if (!team_) team_ = std::make_unique<Team>();
+  team_->run(std::min(size_, count) - 1, count, work);
+}
+
+}  // namespace tensorgrove::parallel

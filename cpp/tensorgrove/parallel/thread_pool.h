@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+namespace tensorgrove::parallel {
+
+/// Threads that sleep between jobs. They start when first needed, and again in a forked child.
+class ThreadPool {
+ public:
+  /// `size` counts the caller's thread.
+  explicit ThreadPool(size_t size);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  size_t size() const { return size_; }
+  /// Calls `work` once for each number below `count`, and then throws if one of the calls did.
+  /// One job at a time.
+  void run(size_t count, const std::function<void(size_t)>& work);
+
+ private:
+  class Team;
+
+  void forget_if_forked();
+
+  size_t size_;
+  std::unique_ptr<Team> team_;
+};
+
+}  // namespace tensorgrove::parallel

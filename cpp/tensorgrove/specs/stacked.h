@@ -1,0 +1,53 @@
+#pragma once
+
+#include "tensorgrove/specs/composite.h"
+
+namespace tensorgrove {
+
+/// Unlike leaf specs side by side. Its shape has kRagged where theirs differ. Make one with
+/// `stack`.
+class StackedSpec final : public Spec {
+ public:
+  /// A null member stands for a row that lacks the entry.
+  StackedSpec(std::vector<Ref<Spec>> members, size_t dim);
+
+  const std::vector<Ref<Spec>>& members() const { return members_; }
+  size_t dim() const { return dim_; }
+  /// Whether no one tensor can hold a value, so that its container must be a lazy stack.
+  bool is_ragged() const { return is_ragged_; }
+
+  std::string_view class_name() const override { return "Stacked"; }
+  /// Values of unequal shapes are the rows of a nested tensor.
+  Value rand(c10::IntArrayRef lead = {}) const override;
+  Value full(c10::IntArrayRef lead, int64_t fill) const override;
+  bool is_in(const Value& value) const override;
+  Value project(const Value& value) const override;
+  /// The dimensions after that of the stack cannot change.
+  TensorDict parameters() const override;
+  /// Null if only rows that lack the entry are left.
+  Ref<Spec> rebuilt(const TensorDict& parameters,
+                    const leaf::Destination& destination) const override;
+  bool equals(const Spec& other) const override;
+  std::string repr() const override;
+
+  void visit(Visitor visitor) const override;
+
+ private:
+  Value join(size_t lead_rank, c10::function_ref<Value(size_t, const Spec&)> make) const;
+  /// Each member's part of `value`; nothing if it has no such parts.
+  std::vector<Tensor> split(const Value& value) const;
+
+  std::vector<Ref<Spec>> members_;
+  size_t dim_;
+  bool is_ragged_ = false;
+};
+
+/// The spec of stacked values. Composites are stacked key by key. Leaves that differ only in their
+/// bounds or masks give one of their own kind, and others a StackedSpec.
+Ref<Spec> stack(c10::ArrayRef<Ref<Spec>> specs, int64_t dim = 0);
+
+inline const StackedSpec* as_stacked(const Ref<Spec>& spec) {
+  return dynamic_cast<const StackedSpec*>(spec.get());
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,172 @@
+#include "tensorgrove/transforms/actions.h"
+
+#include <ATen/ops/full.h>
+#include <ATen/ops/randint.h>
+
+#include "tensorgrove/env/done.h"
+#include "tensorgrove/env/step_mdp.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/specs/transform.h"
+#include "tensorgrove/transforms/timeline.h"
+
+namespace tensorgrove::transforms {
+namespace {
+
+class ActionMask final : public Transform {
+ public:
+  explicit ActionMask(ActionMasking masking) : masking_(std::move(masking)) {}
+
+  /// The owner does the same later, but by then another transform may have dropped the mask.
+  TensorDict call(const Place& place, TensorDict data) override {
+    place.required_parent(kName);
+    const Tensor mask = data.tensor(masking_.mask, kName);
+    const Ref<Spec> spec = find_spec((place.owner != nullptr ? place.owner : place.parent)->specs(),
+                                     Role::Action, masking_.action);
+    if (auto* choices = dynamic_cast<DiscreteSpec*>(spec.get())) choices->update_mask(mask);
+    return data;
+  }
+
+  TensorDict forward(const Place& /*place*/, TensorDict data) override { return data; }
+  TensorDict replay(const Place& /*place*/, TensorDict rollout) override { return rollout; }
+
+  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+    const Ref<Spec> spec = specs.full(Role::Action)->at(masking_.action);
+    if (dynamic_cast<const DiscreteSpec*>(spec.get()) == nullptr)
+      fail(ErrorKind::Value, kName, ": the action ", masking_.action,
+           " must have a spec of choices, such as Categorical or OneHot");
+    put_spec(specs, Role::Action, masking_.action, clone(spec));
+    specs.maskings.push_back(masking_);
+  }
+
+ private:
+  static constexpr const char* kName = "ActionMask";
+
+  ActionMasking masking_;
+};
+
+/// Runs the parent, so stored data cannot stand in for it.
+class Driver : public Transform {
+ public:
+  explicit Driver(const char* name) : name_(name) {}
+
+  TensorDict forward(const Place& /*place*/, TensorDict /*data*/) override {
+    fail(ErrorKind::Runtime, name_,
+         " takes steps of its own, and so cannot be applied to stored data");
+  }
+  TensorDict replay(const Place& place, TensorDict rollout) override {
+    return forward(place, std::move(rollout));
+  }
+
+ protected:
+  /// The outcome of one more step of `rows`. The other rows hold anything.
+  static TensorDict advance(Env& parent, const TensorDict& input, const Tensor& rows) {
+    if (input.contains(step_keys().step)) pop(input, step_keys().step);
+    return parent.next_of(all_set(rows) ? input : set(input, step_keys().step, rows));
+  }
+
+  const char* name() const { return name_; }
+
+ private:
+  const char* name_;
+};
+
+class FrameSkip final : public Driver {
+ public:
+  explicit FrameSkip(int64_t count) : Driver("FrameSkipTransform"), count_(count) {
+    if (count < 1) fail(ErrorKind::Value, name(), ": frame_skip must be at least 1, got ", count);
+  }
+
+  TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override {
+    Env& parent = place.required_parent(name());
+    const auto plan = parent.specs().plan();
+    Tensor running = stepped_rows(input);
+    for (int64_t frame = 1; frame < count_; ++frame) {
+      const Tensor unfinished = done_rows(*plan, next).logical_not();
+      running = running.defined() ? running.logical_and(unfinished) : unfinished;
+      if (!any_set(running)) break;
+      if (!parent.returns_fresh_tensors()) next = clone(next);
+      const TensorDict later = copy(advance(
+          parent, lift_next(set(copy(input), step_keys().next, next), plan->dropped), running));
+      for (const Path& key : plan->dropped)
+        set(later, key, next.tensor(key, name()).add(later.tensor(key, name())));
+      next = update(next, blend_rows(running, later, next));
+    }
+    return next;
+  }
+
+ private:
+  int64_t count_;
+};
+
+class NoopReset final : public Driver {
+ public:
+  NoopReset(int64_t count, bool is_random)
+      : Driver("NoopResetEnv"), count_(count), is_random_(is_random) {
+    if (count < (is_random ? 1 : 0)) fail(ErrorKind::Value, name(), ": noops cannot be ", count);
+  }
+
+  TensorDict reset(const Place& place, const TensorDict& input, TensorDict fresh) override {
+    constexpr int64_t kMostTries = 10;
+    Env& parent = place.required_parent(name());
+    const auto plan = parent.specs().plan();
+    const c10::DimVector batch = pinned(fresh.batch_size());
+    if (c10::multiply_integers(batch) > 1 && !parent.skips_rows())
+      fail(ErrorKind::Value, name(),
+           " needs a single environment, or a batch that can step some rows alone");
+    Tensor wanted =
+        is_random_ ? at::randint(count_, batch, at::kLong) : at::full(batch, count_, at::kLong);
+    if (const Tensor rows = reset_rows(*plan, input, batch.size()); rows.defined())
+      wanted = wanted.mul(rows.cpu());
+    std::vector<Path> keys;
+    for_each_stored(fresh, [&](const Trail& trail, const Value&) { keys.push_back(trail.path()); });
+    Tensor left = wanted;
+    Tensor tries = wanted.mul(0);
+    while (any_set(left)) {
+      const Tensor rows = left.gt(0);
+      fresh = clone(fresh);
+      const TensorDict next = advance(parent, parent.rand_action(copy(fresh)), rows);
+      fresh = update(fresh, blend_rows(rows, select(next, keys, IfMissing::Skip), fresh));
+      const Tensor ended = done_rows(*plan, fresh).cpu().logical_and(rows);
+      left = wanted.where(ended, left.sub(1).clamp_min(0));
+      if (!any_set(ended)) continue;
+      tries = tries.add(ended);
+      if (any_set(tries.gt(kMostTries)))
+        fail(ErrorKind::Runtime, name(), ": the episode ended during its random steps ", kMostTries,
+             " times running. Ask for fewer.");
+      fresh = blend_rows(ended, parent.first_of(masks_for(*plan, fresh, ended)), clone(fresh));
+    }
+    return fresh;
+  }
+
+ private:
+  static TensorDict masks_for(const StepPlan& plan, const TensorDict& data, const Tensor& rows) {
+    TensorDict masks = empty(data);
+    for (const DoneGroup& group : plan.groups) {
+      const Tensor flag = data.tensor(group.prefix / group.flags.front().path);
+      if (group.outermost)
+        set(masks, group.reset_key, lined_up(rows, flag).expand(flag.sizes()).contiguous());
+    }
+    return masks;
+  }
+
+  int64_t count_;
+  bool is_random_;
+};
+
+}  // namespace
+
+TransformPtr action_mask(Path action, Path mask) {
+  return std::make_shared<ActionMask>(
+      ActionMasking{.action = std::move(action), .mask = std::move(mask)});
+}
+
+TransformPtr frame_skip(int64_t count) { return std::make_shared<FrameSkip>(count); }
+
+TransformPtr noop_reset(int64_t count, bool is_random) {
+  return std::make_shared<NoopReset>(count, is_random);
+}
+
+}  // namespace tensorgrove::transforms

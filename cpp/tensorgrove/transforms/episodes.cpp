@@ -1,0 +1,361 @@
+#include "tensorgrove/transforms/episodes.h"
+
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
+
+#include "tensorgrove/leaf/masks.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/specs/box.h"
+#include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/transforms/mapping.h"
+#include "tensorgrove/transforms/timeline.h"
+
+namespace tensorgrove::transforms {
+namespace {
+
+/// Calls `action` with the prefix of each outermost group of flags, and the spec of one of them.
+void for_each_level(const char* name, const StepPlan& plan,
+                    c10::function_ref<void(const Path&, const Spec&)> action) {
+  if (plan.groups.empty())
+    fail(ErrorKind::Key, name, " needs done flags, and the environment has none");
+  for (const DoneGroup& group : plan.groups) {
+    if (group.outermost) action(group.prefix, *group.flags.front().spec);
+  }
+}
+
+void for_each_level(const char* name, const Place& place,
+                    c10::function_ref<void(const Path&, const Spec&)> action) {
+  for_each_level(name, *place.required_parent(name).specs().plan(), action);
+}
+
+/// The same prefixes for stored data, which may have no environment.
+std::vector<Path> stored_levels(const char* name, const Place& place) {
+  std::vector<Path> prefixes(place.parent == nullptr ? 1 : 0);
+  if (place.parent != nullptr)
+    for_each_level(name, place,
+                   [&](const Path& prefix, const Spec&) { prefixes.push_back(prefix); });
+  return prefixes;
+}
+
+/// Zeros in the shape that a value of `spec` has in `data`.
+Tensor zeros_for(const Place& place, const TensorDict& data, const Spec& spec,
+                 at::ScalarType dtype) {
+  const size_t lead = data.dim() - std::min(data.dim(), place.parent->batch_size().size());
+  c10::DimVector sizes = pinned(ShapeRef(data.batch_size()).slice(0, lead));
+  sizes.append(spec.shape());
+  return leaf::zeros(leaf::Router(), sizes, dtype, spec.device());
+}
+
+Ref<Spec> flag_like(const Spec& spec) {
+  return categorical(2, spec.shape(), {.dtype = at::kBool, .device = spec.device()});
+}
+
+/// Sets the flag at `key` wherever `flags` is set.
+void raise(const TensorDict& data, const Path& key, const Tensor& flags) {
+  const Tensor old = data.get(key).tensor();
+  set(data, key, old.defined() ? leaf::either(leaf::Router(), old, lined_up(flags, old)) : flags);
+}
+
+class StepCounter final : public Transform {
+ public:
+  explicit StepCounter(StepCounterOptions options) : options_(std::move(options)) {
+    if (options_.max_steps.value_or(1) < 1)
+      fail(ErrorKind::Value, kName, ": max_steps must be at least 1, got ", *options_.max_steps);
+  }
+
+  TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) override {
+    for_each_level(kName, place, [&](const Path& prefix, const Spec& flag) {
+      set(fresh, prefix / options_.count_key, zeros_for(place, fresh, flag, at::kLong));
+      if (options_.max_steps)
+        raise(fresh, prefix / options_.truncated_key, zeros_for(place, fresh, flag, at::kBool));
+    });
+    return fresh;
+  }
+
+  TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override {
+    for_each_level(kName, place, [&](const Path& prefix, const Spec&) {
+      record(place, next, prefix, input.tensor(prefix / options_.count_key, kName).add(1));
+    });
+    return next;
+  }
+
+  TensorDict forward(const Place& place, TensorDict data) override {
+    for (const Path& prefix : stored_levels(kName, place)) {
+      const Tensor count =
+          Timeline(kName, data, prefix / step_keys().done).steps_before().unsqueeze(-1);
+      set(data, prefix / options_.count_key, count);
+      if (options_.max_steps) raise(data, prefix / options_.truncated_key, count.lt(0));
+      record(place, data.child(step_keys().next, kName), prefix, count.add(1));
+    }
+    return data;
+  }
+
+  TensorDict replay(const Place& place, TensorDict rollout) override {
+    return forward(place, std::move(rollout));
+  }
+
+  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+    for_each_level(kName, *specs.copy().plan(), [&](const Path& prefix, const Spec& flag) {
+      const Ref<Spec> count =
+          bounded(at::scalar_tensor(0, at::kLong), at::scalar_tensor(INT64_MAX, at::kLong),
+                  flag.shape(), {.dtype = at::kLong, .device = flag.device()});
+      put_spec(specs, Role::Observation, prefix / options_.count_key, count);
+      put_spec(specs, Role::State, prefix / options_.count_key, count);
+      if (options_.max_steps)
+        put_spec(specs, Role::Done, prefix / options_.truncated_key, flag_like(flag));
+    });
+  }
+
+ private:
+  static constexpr const char* kName = "StepCounter";
+
+  void record(const Place& place, const TensorDict& next, const Path& prefix,
+              const Tensor& count) const {
+    set(next, prefix / options_.count_key, count);
+    if (!options_.max_steps) return;
+    const Tensor is_over = count.ge(*options_.max_steps);
+    raise(next, prefix / options_.truncated_key, is_over);
+    if (options_.updates_done)
+      raise(next, prefix / step_keys().done, next.tensor(prefix / options_.truncated_key));
+    if (place.parent == nullptr) return;
+    // The agents inside a level end with it.
+    const auto plan = place.parent->specs().plan();
+    for (const DoneGroup& group : plan->groups) {
+      if (group.outermost || !is_under(group.prefix, prefix)) continue;
+      for (const Key& key : {options_.truncated_key, step_keys().done}) {
+        if (next.contains(group.prefix / key) && (key != step_keys().done || options_.updates_done))
+          raise(next, group.prefix / key, next.tensor(prefix / key));
+      }
+    }
+  }
+
+  StepCounterOptions options_;
+};
+
+class InitTracker final : public Transform {
+ public:
+  explicit InitTracker(Key key) : key_(std::move(key)) {}
+
+  TensorDict call(const Place& place, TensorDict data) override {
+    for_each_level(kName, place, [&](const Path& prefix, const Spec& flag) {
+      if (!data.contains(prefix / key_))
+        set(data, prefix / key_, zeros_for(place, data, flag, at::kBool));
+    });
+    return data;
+  }
+
+  TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) override {
+    for_each_level(kName, place, [&](const Path& prefix, const Spec& flag) {
+      set(fresh, prefix / key_, zeros_for(place, fresh, flag, at::kBool).fill_(true));
+    });
+    return fresh;
+  }
+
+  TensorDict forward(const Place& place, TensorDict data) override {
+    for (const Path& prefix : stored_levels(kName, place)) {
+      const Tensor count =
+          Timeline(kName, data, prefix / step_keys().done).steps_before().unsqueeze(-1);
+      set(set(data, prefix / key_, count.eq(0)), Path(step_keys().next) / prefix / key_,
+          count.lt(0));
+    }
+    return data;
+  }
+
+  TensorDict replay(const Place& place, TensorDict rollout) override {
+    return forward(place, std::move(rollout));
+  }
+
+  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+    for_each_level(kName, *specs.copy().plan(), [&](const Path& prefix, const Spec& flag) {
+      put_spec(specs, Role::Observation, prefix / key_, flag_like(flag));
+    });
+  }
+
+ private:
+  static constexpr const char* kName = "InitTracker";
+
+  Key key_;
+};
+
+class RewardSum final : public Transform {
+ public:
+  RewardSum(TransformKeys keys, bool as_reward) : keys_(std::move(keys)), as_reward_(as_reward) {
+    if (!keys_.in.empty()) keys_ = completed(keys_.in);
+  }
+
+  TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) override {
+    const TransformKeys& keys = keys_at(place);
+    for (size_t at = 0; at < keys.in.size(); ++at) {
+      const Ref<Spec> reward = reward_spec(place.required_parent(kName).specs(), keys.in[at]);
+      set(fresh, keys.out[at],
+          zeros_for(place, fresh, *reward, reward->dtype().value_or(at::kFloat)));
+    }
+    return fresh;
+  }
+
+  TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override {
+    const TransformKeys& keys = keys_at(place);
+    for (size_t at = 0; at < keys.in.size(); ++at) {
+      const Tensor reward = read_tensor(kName, place, next, keys.in[at]);
+      const Tensor sum = input.get(keys.out[at]).tensor();
+      if (reward.defined())
+        set(next, keys.out[at], sum.defined() ? sum.add(reward) : reward.clone());
+    }
+    return next;
+  }
+
+  TensorDict forward(const Place& place, TensorDict data) override {
+    const Path next = step_keys().next;
+    const TransformKeys& keys = keys_at(place);
+    for (size_t at = 0; at < keys.in.size(); ++at) {
+      const bool is_later = !data.contains(keys.in[at]) && data.contains(next / keys.in[at]);
+      const Tensor rewards = data.tensor(is_later ? next / keys.in[at] : keys.in[at], kName);
+      const Timeline timeline(kName, data, flag_for(data, keys.in[at]));
+      const std::vector<Tensor> starts =
+          lined_up(timeline.steps_before().eq(0), rewards).unbind(timeline.dim());
+      // Step by step, since the differences of one long sum would round otherwise.
+      std::vector<Tensor> after = rewards.unbind(timeline.dim());
+      std::vector<Tensor> before;
+      for (size_t step = 0; step < after.size(); ++step) {
+        before.push_back(after[step > 0 ? step - 1 : 0].masked_fill(starts[step], 0));
+        after[step] = before.back().add(after[step]);
+      }
+      const auto joined = [&](at::TensorList steps) {
+        return steps.empty() ? rewards.clone() : at::stack(steps, timeline.dim());
+      };
+      set(data, keys.out[at], joined(is_later ? before : after));
+      if (is_later) set(data, next / keys.out[at], joined(after));
+    }
+    return data;
+  }
+
+  TensorDict replay(const Place& place, TensorDict rollout) override {
+    return forward(place, std::move(rollout));
+  }
+
+  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+    const TransformKeys keys =
+        keys_.in.empty() ? completed(specs.copy().plan()->keys_of(Role::Reward)) : keys_;
+    for (size_t at = 0; at < keys.in.size(); ++at) {
+      const Ref<Spec> sum = mapped_spec(reward_spec(specs, keys.in[at]), Effect::Unknown,
+                                        [](const Tensor& x) { return x; });
+      put_spec(specs, as_reward_ ? Role::Reward : Role::Observation, keys.out[at], sum);
+      put_spec(specs, Role::State, keys.out[at], sum);
+    }
+  }
+
+ private:
+  static constexpr const char* kName = "RewardSum";
+
+  static Ref<Spec> reward_spec(const EnvSpecs& specs, const Path& key) {
+    Ref<Spec> spec = find_spec(specs, Role::Reward, key);
+    if (!spec) fail(ErrorKind::Value, kName, ": the environment has no reward ", key);
+    return spec;
+  }
+
+  /// The outermost flag on the way to `reward`.
+  static Path flag_for(const TensorDict& data, const Path& reward) {
+    const PathRef prefix =
+        reward.parent().slice(reward.size() > 1 && reward.front() == step_keys().next ? 1 : 0);
+    size_t length = 0;
+    const auto flag = [&] { return Path(prefix.slice(0, length)) / step_keys().done; };
+    while (length < prefix.size() && !data.contains(Path(step_keys().next) / flag())) ++length;
+    return flag();
+  }
+
+  TransformKeys completed(const std::vector<Path>& rewards) const {
+    TransformKeys keys{.in = rewards, .out = keys_.out};
+    for (const Path& key : keys_.out.empty() ? rewards : std::vector<Path>())
+      keys.out.push_back(Path(key.parent()) / Key("episode_" + key.back().text()));
+    return keys.paired(kName);
+  }
+
+  const TransformKeys& keys_at(const Place& place) {
+    if (!keys_.in.empty()) return keys_;
+    const auto plan = place.parent != nullptr ? place.parent->specs().plan() : nullptr;
+    const std::vector<Path>& rewards = plan ? plan->keys_of(Role::Reward) : usual_;
+    if (rewards != found_.in) found_ = completed(rewards);
+    return found_;
+  }
+
+  TransformKeys keys_;
+  bool as_reward_;
+  std::vector<Path> usual_{step_keys().reward};
+  TransformKeys found_;
+};
+
+class EndOfLife final : public Transform {
+ public:
+  explicit EndOfLife(EndOfLifeOptions options) : options_(std::move(options)) {}
+
+  TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) override {
+    const Tensor done = fresh.tensor(options_.done_key, kName);
+    return set(set(fresh, options_.flag_key, done.new_zeros(done.sizes())), options_.lives_key,
+               lives(place, fresh));
+  }
+
+  TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override {
+    return flagged(input, set(next, options_.lives_key, lives(place, next)));
+  }
+
+  /// The lives cannot be counted afterwards, so the data must have them.
+  TensorDict forward(const Place& /*place*/, TensorDict data) override {
+    const Tensor flags =
+        flagged(data, data.child(step_keys().next, kName)).tensor(options_.flag_key);
+    const Timeline timeline(kName, data, options_.done_key);
+    const Tensor goes_on = timeline.steps_before().gt(0);
+    return set(
+        data, options_.flag_key,
+        timeline.shifted(flags, goes_on.to(at::kLong).neg()).logical_and(lined_up(goes_on, flags)));
+  }
+
+  TensorDict replay(const Place& place, TensorDict rollout) override {
+    return forward(place, std::move(rollout));
+  }
+
+  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+    put_spec(specs, Role::Observation, options_.flag_key,
+             flag_like(*specs.full(Role::Done)->at(options_.done_key)));
+    put_spec(specs, Role::Observation, options_.lives_key,
+             unbounded(specs.batch_size(), {.dtype = at::kLong, .device = specs.device()}));
+  }
+
+ private:
+  static constexpr const char* kName = "EndOfLifeTransform";
+
+  Tensor lives(const Place& place, const TensorDict& data) const {
+    place.required_parent(kName);
+    const Tensor counts = options_.count_lives();
+    if (!same_shape(counts.sym_sizes(), data.batch_size()))
+      fail(ErrorKind::Runtime, kName, ": the lives have shape ", counts.sizes(),
+           ", but the batch size is ", ShapeRef(data.batch_size()));
+    return counts.to(at::kLong, /*non_blocking=*/false, /*copy=*/true);
+  }
+
+  TensorDict flagged(const TensorDict& input, const TensorDict& next) const {
+    const Tensor done = next.tensor(options_.done_key, kName);
+    const Tensor has_lost =
+        input.tensor(options_.lives_key, kName).gt(next.tensor(options_.lives_key, kName));
+    return set(next, options_.flag_key, done.logical_or(lined_up(has_lost, done)));
+  }
+
+  EndOfLifeOptions options_;
+};
+
+}  // namespace
+
+TransformPtr step_counter(StepCounterOptions options) {
+  return std::make_shared<StepCounter>(std::move(options));
+}
+
+TransformPtr init_tracker(Key key) { return std::make_shared<InitTracker>(std::move(key)); }
+
+TransformPtr reward_sum(const TransformKeys& keys, bool as_reward) {
+  return std::make_shared<RewardSum>(keys, as_reward);
+}
+
+TransformPtr end_of_life(EndOfLifeOptions options) {
+  return std::make_shared<EndOfLife>(std::move(options));
+}
+
+}  // namespace tensorgrove::transforms

@@ -1,0 +1,184 @@
+#include "tensorgrove/transforms/frames.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+
+#include "tensorgrove/env/done.h"
+#include "tensorgrove/leaf/masks.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/specs/box.h"
+#include "tensorgrove/transforms/mapping.h"
+#include "tensorgrove/transforms/timeline.h"
+
+namespace tensorgrove::transforms {
+namespace {
+
+constexpr const char* kName = "CatFrames";
+
+class CatFrames final : public Transform {
+ public:
+  CatFrames(const TransformKeys& keys, CatFramesOptions options)
+      : keys_(keys.paired(kName)), options_(std::move(options)) {
+    if (options_.dim >= 0)
+      fail(ErrorKind::Value, kName, ": dim must be negative, to suit any batch size; got ",
+           options_.dim);
+    if (options_.count < 1)
+      fail(ErrorKind::Value, kName, ": N must be at least 1, got ", options_.count);
+  }
+
+  TensorDict call(const Place& /*place*/, TensorDict data) override {
+    return push({}, data, /*restarts=*/false);
+  }
+
+  TensorDict step(const Place& /*place*/, const TensorDict& input, TensorDict next) override {
+    return push(stepped_rows(input), next, /*restarts=*/false);
+  }
+
+  TensorDict reset(const Place& place, const TensorDict& input, TensorDict fresh) override {
+    Tensor rows;
+    if (place.parent != nullptr) {
+      rows = reset_rows(*place.parent->specs().plan(), input, input.dim());
+    } else if (const Key& key = step_keys().reset; input.contains(key)) {
+      rows = row_mask(key, input.tensor(key), input.batch_size());
+    }
+    return push(rows, fresh, /*restarts=*/true);
+  }
+
+  TensorDict forward(const Place& /*place*/, TensorDict data) override {
+    return options_.is_inverse ? data : unfold(data, keys_);
+  }
+  TensorDict invert(const Place& /*place*/, TensorDict data) override {
+    return options_.is_inverse ? unfold(data, keys_) : data;
+  }
+
+  TensorDict replay(const Place& /*place*/, TensorDict rollout) override {
+    const Path next = step_keys().next;
+    TransformKeys both = keys_;
+    for (size_t at = 0; at < keys_.in.size(); ++at) {
+      if (keys_.in[at].front() == next.front() ||
+          std::ranges::count(keys_.in, next / keys_.in[at]) > 0)
+        continue;
+      both.in.push_back(next / keys_.in[at]);
+      both.out.push_back(next / keys_.out[at]);
+    }
+    return unfold(rollout, both);
+  }
+
+  void transform_specs(const Place& place, EnvSpecs& specs) override {
+    if (place.parent != nullptr) require_online();
+    const auto repeated = [&](const Tensor& frame) {
+      return joined(std::vector(options_.count, frame));
+    };
+    for (size_t at = 0; at < keys_.in.size(); ++at) {
+      const Ref<Spec> spec = find_spec(specs, Role::Observation, keys_.in[at]);
+      if (!spec) continue;
+      Ref<Spec> result =
+          mapped_spec(spec, options_.padding ? Effect::Monotone : Effect::Moves, repeated);
+      if (auto* box = dynamic_cast<BoxSpec*>(result.get());
+          box != nullptr && box->is_bounded() && options_.padding) {
+        const Tensor padding = box->low().new_full({}, *options_.padding);
+        box->set_bounds(box->low().minimum(padding), box->high().maximum(padding));
+      }
+      put_spec(specs, Role::Observation, keys_.out[at], result);
+    }
+  }
+
+ private:
+  void require_online() const {
+    if (options_.looks_ahead || options_.mask_key || options_.is_inverse)
+      fail(ErrorKind::Runtime, kName,
+           ": future, mask_key and as_inverse are for stored data, not for an environment");
+  }
+
+  Tensor joined(at::TensorList frames) const {
+    return leaf::join(leaf::Router(), frames, wrap_dim(kName, options_.dim, frames.front().dim()),
+                      leaf::Joining::Cat);
+  }
+
+  Tensor first_window(const Tensor& frame) const {
+    std::vector<Tensor> frames(
+        options_.count,
+        options_.padding ? frame.new_full(frame.sizes(), *options_.padding) : frame);
+    frames.back() = frame;
+    return joined(frames);
+  }
+
+  /// Adds the frames in `data` to the history, in `rows` or in all.
+  TensorDict push(const Tensor& rows, const TensorDict& data, bool restarts) const {
+    require_online();
+    const leaf::Router router;
+    for (size_t at = 0; at < keys_.in.size(); ++at) {
+      const Tensor frame = data.tensor(keys_.in[at], kName);
+      const Tensor old = options_.history.get(keys_.in[at]).tensor();
+      Tensor window;
+      if (restarts || !old.defined()) {
+        window = first_window(frame);
+      } else {
+        const int64_t width = frame.size(options_.dim);
+        window = joined({old.narrow(options_.dim, width, (options_.count - 1) * width), frame});
+      }
+      if (rows.defined() && old.defined() && old.sizes() == window.sizes())
+        window = leaf::choose_rows(router, rows, window, old);
+      // A copy, since the policy may change what it is given.
+      set(options_.history, keys_.in[at], leaf::clone(router, window));
+      set(data, keys_.out[at], window);
+    }
+    return data;
+  }
+
+  /// The frame `distance` steps from each. `room` is the greatest distance within the episode, and
+  /// `earlier`, if defined, has the frame that comes before each of `frames`.
+  Tensor frame_at(const Timeline& timeline, const Tensor& frames, const Tensor& earlier,
+                  const Tensor& room, int64_t distance) const {
+    const Tensor offsets =
+        options_.looks_ahead ? room.clamp_max(distance) : room.clamp_max(distance).neg();
+    Tensor frame = timeline.shifted(frames, offsets);
+    if (earlier.defined())
+      frame = frame.where(lined_up(room.ge(distance), frame), timeline.shifted(earlier, offsets));
+    if (!options_.padding) return frame;
+    return frame.masked_fill(lined_up(room.lt(earlier.defined() ? distance - 1 : distance), frame),
+                             *options_.padding);
+  }
+
+  TensorDict unfold(const TensorDict& data, const TransformKeys& keys) const {
+    const Key& next = step_keys().next;
+    const Timeline timeline(kName, data, options_.done_key);
+    if (!options_.looks_ahead) data.at(Path(next) / options_.done_key, kName);
+    const Tensor room = options_.looks_ahead ? timeline.steps_after() : timeline.steps_before();
+    std::vector<int64_t> distances;
+    for (int64_t at = 0; at < options_.count; ++at)
+      distances.push_back(options_.looks_ahead ? at : options_.count - 1 - at);
+    std::vector<Tensor> windows;
+    for (const Path& key : keys.in) {
+      const Tensor frames = data.tensor(key, kName);
+      if (std::cmp_less(frames.dim() + options_.dim, data.dim()))
+        fail(ErrorKind::Value, kName, ": dimension ", options_.dim, " of entry ", key,
+             ", of shape ", frames.sizes(), ", is in the batch");
+      const Path root(PathRef(key).slice(1));
+      const bool has_root =
+          key.front() == next && !options_.looks_ahead && std::ranges::count(keys.in, root) > 0;
+      std::vector<Tensor> parts;
+      for (const int64_t distance : distances)
+        parts.push_back(frame_at(timeline, frames, has_root ? data.tensor(root, kName) : Tensor(),
+                                 room, distance));
+      windows.push_back(at::cat(parts, options_.dim));
+    }
+    for (size_t at = 0; at < windows.size(); ++at) set(data, keys.out[at], windows[at]);
+    if (!options_.mask_key) return data;
+    std::vector<Tensor> is_padding(distances.size());
+    std::ranges::transform(distances, is_padding.begin(),
+                           [&](int64_t distance) { return room.lt(distance); });
+    return set(data, *options_.mask_key, at::stack(is_padding, -1));
+  }
+
+  TransformKeys keys_;
+  CatFramesOptions options_;
+};
+
+}  // namespace
+
+TransformPtr cat_frames(const TransformKeys& keys, CatFramesOptions options) {
+  return std::make_shared<CatFrames>(keys, std::move(options));
+}
+
+}  // namespace tensorgrove::transforms

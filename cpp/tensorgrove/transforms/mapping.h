@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+
+#include "tensorgrove/transforms/transform.h"
+
+namespace tensorgrove {
+
+/// What a function does to the range of its argument. The spec of its result follows from that.
+enum class Effect : uint8_t {
+  /// It only moves elements.
+  Moves,
+  /// It keeps or reverses the order of values.
+  Monotone,
+  /// It is monotone, and bounds even what had no bounds.
+  Bounds,
+  Unknown,
+};
+
+/// The spec of `function`'s results for values in `spec`.
+Ref<Spec> mapped_spec(const Ref<Spec>& spec, Effect effect,
+                      c10::function_ref<Tensor(const Tensor&)> function);
+
+/// A transform that is a function of one tensor, applied to each of its keys.
+class Mapping : public Transform {
+ public:
+  using Function = std::function<Tensor(const Place&, const Tensor&)>;
+  struct Rule {
+    Function apply;
+    /// For inverse keys. By default they are left as they are.
+    Function invert;
+    Effect effect = Effect::Monotone;
+    /// In place of `effect`, where that cannot say it.
+    std::function<Ref<Spec>(const Ref<Spec>&)> spec;
+    /// Whether inputs have the specs that `apply` would give them, as opposed to the parent's.
+    bool maps_input_specs = true;
+  };
+
+  Mapping(std::string name, const TransformKeys& keys, Rule rule)
+      : name_(std::move(name)), keys_(keys.paired(name_.c_str())), rule_(std::move(rule)) {}
+
+  const Rule& rule() const { return rule_; }
+
+  TensorDict call(const Place& place, TensorDict data) override;
+  TensorDict invert(const Place& place, TensorDict input) override;
+  bool inverts() const override { return !keys_.in_inv.empty(); }
+  void transform_specs(const Place& place, EnvSpecs& specs) override;
+  /// A key that only "next" has, such as a reward, is transformed there.
+  TensorDict forward(const Place& place, TensorDict data) override;
+  TensorDict replay(const Place& place, TensorDict rollout) override;
+
+ private:
+  TensorDict map(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
+                 c10::ArrayRef<Path> to, const Function& function) const;
+
+  std::string name_;
+  TransformKeys keys_;
+  Rule rule_;
+};
+
+}  // namespace tensorgrove

@@ -1,0 +1,162 @@
+#include "tensorgrove/transforms/shapes.h"
+
+#include <ATen/ops/_upsample_bicubic2d_aa.h>
+#include <ATen/ops/_upsample_bilinear2d_aa.h>
+#include <ATen/ops/_upsample_nearest_exact2d.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/upsample_nearest2d.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "tensorgrove/transforms/mapping.h"
+
+namespace tensorgrove::transforms {
+namespace {
+
+int64_t dim_at(const Place& place, int64_t dim) {
+  return dim >= 0 && place.parent != nullptr ? dim + std::ssize(place.parent->batch_size()) : dim;
+}
+
+TransformPtr moving(const char* name, const TransformKeys& keys, Mapping::Function apply,
+                    Mapping::Function invert = {}) {
+  return std::make_shared<Mapping>(
+      name, keys,
+      Mapping::Rule{
+          .apply = std::move(apply), .invert = std::move(invert), .effect = Effect::Moves});
+}
+
+Mapping::Function adding_dim(int64_t dim) {
+  return [=](const Place& place, const Tensor& x) { return x.unsqueeze(dim_at(place, dim)); };
+}
+
+Mapping::Function dropping_dim(int64_t dim) {
+  return [=](const Place& place, const Tensor& x) { return x.squeeze(dim_at(place, dim)); };
+}
+
+Mapping::Function permuting(c10::DimVector dims) {
+  return [dims = std::move(dims)](const Place&, const Tensor& x) {
+    c10::DimVector places(dims.size());
+    std::iota(places.begin(), places.end(), -std::ssize(dims));
+    return x.movedim(dims, places);
+  };
+}
+
+void check_size(const char* name, int64_t rows, int64_t columns) {
+  if (rows < 1 || columns < 1)
+    fail(ErrorKind::Value, name, ": the size must be positive, got ", rows, " by ", columns);
+}
+
+void check_rank(const char* name, const Tensor& image, int64_t rank) {
+  if (image.dim() < rank)
+    fail(ErrorKind::Type, name, ": an image needs at least ", rank, " dimensions, got shape ",
+         image.sizes());
+}
+
+Tensor interpolated(const Tensor& planes, c10::IntArrayRef size, std::string_view mode) {
+  if (mode == "nearest") return at::upsample_nearest2d(planes, size);
+  if (mode == "nearest-exact") return at::_upsample_nearest_exact2d(planes, size);
+  return mode == "bilinear" ? at::_upsample_bilinear2d_aa(planes, size, false)
+                            : at::_upsample_bicubic2d_aa(planes, size, false);
+}
+
+/// What to add before `size` elements to have `wanted` around their middle. Halves round to even.
+int64_t margin(int64_t size, int64_t wanted) {
+  return wanted > size ? (wanted - size) / 2 : -std::lrint(static_cast<double>(size - wanted) / 2);
+}
+
+}  // namespace
+
+TransformPtr flatten(const TransformKeys& keys, int64_t first_dim, int64_t last_dim) {
+  return moving("FlattenObservation", keys, [=](const Place& place, const Tensor& x) {
+    return x.flatten(dim_at(place, first_dim), dim_at(place, last_dim));
+  });
+}
+
+TransformPtr unsqueeze(const TransformKeys& keys, int64_t dim) {
+  return moving("UnsqueezeTransform", keys, adding_dim(dim), dropping_dim(dim));
+}
+
+TransformPtr squeeze(const TransformKeys& keys, int64_t dim) {
+  return moving("SqueezeTransform", keys, dropping_dim(dim), adding_dim(dim));
+}
+
+TransformPtr permute(const TransformKeys& keys, c10::IntArrayRef dims) {
+  const int64_t rank = std::ssize(dims);
+  c10::DimVector inverse;
+  for (int64_t dim = -rank; dim < 0; ++dim) {
+    const int64_t* found = std::ranges::find(dims, dim);
+    if (found == dims.end())
+      fail(ErrorKind::Value, "PermuteTransform: ", dims, " is no permutation of ", -rank, " to -1");
+    inverse.push_back(found - dims.end());
+  }
+  return moving("PermuteTransform", keys, permuting(c10::DimVector(dims)), permuting(inverse));
+}
+
+TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& options) {
+  const auto apply = [=](const Place&, const Tensor& pixels) {
+    check_rank("ToTensorImage", pixels, 3);
+    Tensor image =
+        !options.shape_tolerant || pixels.size(-1) == 3 ? pixels.movedim(-1, -3) : pixels;
+    if (options.from_int.value_or(!image.is_floating_point())) image = image.div(255);
+    image = image.to(options.dtype);
+    return options.unsqueeze && image.dim() == 3 ? image.unsqueeze(0) : image;
+  };
+  return std::make_shared<Mapping>("ToTensorImage", keys, Mapping::Rule{.apply = apply});
+}
+
+TransformPtr gray_scale(const TransformKeys& keys) {
+  const auto apply = [](const Place&, const Tensor& image) {
+    if (image.dim() < 3 || image.size(-3) != 3)
+      fail(ErrorKind::Type,
+           "GrayScale: expected three channels before the height and width, got shape ",
+           image.sizes());
+    // The luma of ITU-R BT.601.
+    const auto share = [&](int64_t channel, double weight) {
+      return image.narrow(-3, channel, 1).mul(weight);
+    };
+    return share(0, 0.2989).add(share(1, 0.587)).add(share(2, 0.114)).to(image.scalar_type());
+  };
+  return std::make_shared<Mapping>("GrayScale", keys, Mapping::Rule{.apply = apply});
+}
+
+TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
+                    std::string_view interpolation) {
+  check_size("Resize", rows, columns);
+  constexpr std::array<std::string_view, 4> kModes{"bilinear", "bicubic", "nearest",
+                                                   "nearest-exact"};
+  if (std::ranges::count(kModes, interpolation) == 0)
+    fail(ErrorKind::Value, "Resize: the interpolation \"", interpolation, "\" is none of ",
+         c10::Join(", ", kModes));
+  const auto apply = [=, mode = std::string(interpolation)](const Place&, const Tensor& image) {
+    check_rank("Resize", image, 2);
+    if (image.size(-2) == rows && image.size(-1) == columns) return image;
+    const Tensor real = image.scalar_type() == at::kDouble ? image : image.to(at::kFloat);
+    Tensor result = interpolated(real.reshape({1, -1, image.size(-2), image.size(-1)}).contiguous(),
+                                 {rows, columns}, mode);
+    if (image.scalar_type() == at::kByte) result = result.clamp(0, 255);
+    if (!image.is_floating_point()) result = result.round();
+    c10::DimVector sizes(image.sizes().slice(0, image.dim() - 2));
+    sizes.append({rows, columns});
+    return result.to(image.scalar_type()).view(sizes);
+  };
+  // A cubic overshoots.
+  return std::make_shared<Mapping>(
+      "Resize", keys,
+      Mapping::Rule{.apply = apply,
+                    .effect = interpolation == "bicubic" ? Effect::Unknown : Effect::Monotone});
+}
+
+TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t columns) {
+  check_size("CenterCrop", rows, columns);
+  const auto apply = [=](const Place&, const Tensor& image) {
+    check_rank("CenterCrop", image, 2);
+    const int64_t top = margin(image.size(-2), rows);
+    const int64_t left = margin(image.size(-1), columns);
+    return at::constant_pad_nd(
+        image, {left, columns - image.size(-1) - left, top, rows - image.size(-2) - top});
+  };
+  return std::make_shared<Mapping>("CenterCrop", keys, Mapping::Rule{.apply = apply});
+}
+
+}  // namespace tensorgrove::transforms

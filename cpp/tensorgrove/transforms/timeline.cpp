@@ -1,0 +1,50 @@
+#include "tensorgrove/transforms/timeline.h"
+
+#include <ATen/ops/arange.h>
+
+#include "tensorgrove/env/env_specs.h"
+#include "tensorgrove/env/rows.h"
+#include "tensorgrove/leaf/view.h"
+
+namespace tensorgrove {
+
+Timeline::Timeline(const char* name, const TensorDict& rollout, const Path& done)
+    : dim_(std::ssize(rollout.batch_size()) - 1) {
+  if (dim_ < 0) fail(ErrorKind::Value, name, ": stored data needs a batch dimension for time");
+  const std::vector<Name> names = rollout->header.names.list(rollout.dim());
+  if (const auto time = std::ranges::find(names, "time"); time != names.end())
+    dim_ = time - names.begin();
+  const Path key = Path(step_keys().next) / done;
+  if (rollout.contains(key)) {
+    ends_ =
+        row_mask(key, rollout.tensor(key, name), rollout.child(Path(key.parent())).batch_size());
+  } else {
+    const Tensor sample = first_tensor(rollout);
+    ends_ = leaf::zeros(leaf::Router(), pinned(rollout.batch_size()), at::kBool,
+                        sample.defined() ? sample.device() : at::kCPU);
+  }
+}
+
+Tensor Timeline::times() const {
+  c10::DimVector sizes(ends_.dim(), 1);
+  sizes[dim_] = ends_.size(dim_);
+  return at::arange(sizes[dim_], ends_.options().dtype(at::kLong)).view(sizes);
+}
+
+Tensor Timeline::counted(const Tensor& starts) const {
+  return times().sub(std::get<0>(times().mul(starts).cummax(dim_)));
+}
+
+Tensor Timeline::steps_before() const { return counted(ends_.roll(1, dim_)); }
+
+Tensor Timeline::steps_after() const { return counted(ends_.flip(dim_)).flip(dim_); }
+
+Tensor Timeline::shifted(const Tensor& values, const Tensor& offsets) const {
+  return values.gather(dim_, lined_up(times().add(offsets), values).expand(values.sizes()));
+}
+
+Tensor lined_up(const Tensor& tensor, const Tensor& like) {
+  return leaf::aligned(leaf::Router(), tensor, like.dim());
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "tensorgrove/env/env.h"
+
+namespace tensorgrove {
+
+/// Where a transform stands. Both environments are null for one that is used alone.
+struct Place {
+  /// What it transforms: the base environment with the transforms before this one.
+  Env* parent = nullptr;
+  /// The environment that it belongs to.
+  Env* owner = nullptr;
+  /// Whether entries that are missing are passed over.
+  bool is_tolerant = false;
+
+  Place tolerant() const { return {.parent = parent, .owner = owner, .is_tolerant = true}; }
+  /// Throws if there is no parent. `name` is the transform's.
+  Env& required_parent(const char* name) const;
+};
+
+/// Changes the data and the specs of an environment. Each hook may change the container that it is
+/// to return, but no tensor in it.
+class Transform {
+ public:
+  virtual ~Transform() = default;
+
+  /// Transforms outputs.
+  virtual TensorDict call(const Place& /*place*/, TensorDict data) { return data; }
+  virtual TensorDict step(const Place& place, const TensorDict& /*input*/, TensorDict next) {
+    return call(place, std::move(next));
+  }
+  /// `input` has the reset masks. Rows that they leave out hold anything, and are dropped later.
+  virtual TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) {
+    return call(place.tolerant(), std::move(fresh));
+  }
+  /// Turns the input of a reset, which may be undefined, into the parent's.
+  virtual TensorDict before_reset(const Place& /*place*/, TensorDict input) { return input; }
+  /// Turns the input of a step into the parent's. It is not called unless `inverts`.
+  virtual TensorDict invert(const Place& /*place*/, TensorDict input) { return input; }
+  virtual bool inverts() const { return false; }
+  /// Turns the parent's specs into this transform's. Leaves are shared: replace them.
+  virtual void transform_specs(const Place& /*place*/, EnvSpecs& /*specs*/) {}
+
+  /// Transforms the entries of stored data that the transform's keys name.
+  virtual TensorDict forward(const Place& place, TensorDict data) {
+    return call(place, std::move(data));
+  }
+  /// Turns a rollout of the parent into what the transformed environment would have recorded.
+  virtual TensorDict replay(const Place& place, TensorDict rollout);
+
+  /// Whether it is the host language's. Its `step` then gets the base environment's input, as in
+  /// TorchRL, and it is not trusted to leave alone what it has returned.
+  virtual bool is_foreign() const { return false; }
+
+  bool is_tolerant = false;
+};
+
+using TransformPtr = std::shared_ptr<Transform>;
+
+/// The entries that a transform reads and writes. Inverse keys name inputs of a step: `in_inv` as
+/// the parent takes them, and `out_inv` as the policy gives them.
+struct TransformKeys {
+  std::vector<Path> in;
+  /// If empty, the same as `in`. So is `out_inv`.
+  std::vector<Path> out;
+  std::vector<Path> in_inv;
+  std::vector<Path> out_inv;
+
+  /// These keys with the defaults filled in. Throws unless they pair up.
+  TransformKeys paired(const char* name) const;
+};
+
+inline constexpr std::array kOutputRoles{Role::Observation, Role::Reward, Role::Done};
+inline constexpr std::array kInputRoles{Role::Action, Role::State};
+
+/// The tensor at `key`. Throws if there is none, unless the place is tolerant.
+Tensor read_tensor(const char* name, const Place& place, const TensorDict& data, const Path& key);
+
+/// The spec at `key` in that role, or null.
+Ref<Spec> find_spec(const EnvSpecs& specs, Role role, const Path& key);
+/// Stores `spec`. Composites on the way get the shapes that they have in the other roles.
+void put_spec(const EnvSpecs& specs, Role role, const Path& key, const Ref<Spec>& spec);
+
+/// Calls `action` on `data`, or on each dense member of it if it is a lazy stack.
+TensorDict for_each_dense(const TensorDict& data,
+                          c10::function_ref<TensorDict(const TensorDict&)> action);
+
+}  // namespace tensorgrove

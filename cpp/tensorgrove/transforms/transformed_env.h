@@ -1,0 +1,66 @@
+#pragma once
+
+#include "tensorgrove/transforms/transform.h"
+
+namespace tensorgrove {
+
+/// An environment seen through transforms. Outputs pass them in order, and inputs in reverse.
+/// Its specs are worked out when first needed, and again if the base's are replaced.
+class TransformedEnv : public Env {
+ public:
+  TransformedEnv(Ref<Env> base, std::vector<TransformPtr> transforms)
+      : base_(std::move(base)), transforms_(std::move(transforms)) {}
+
+  Env& base() const;
+  /// Call it when a transform has changed.
+  void invalidate() { is_stale_ = true; }
+  void append(TransformPtr transform) {
+    transforms_.push_back(std::move(transform));
+    invalidate();
+  }
+
+  uint64_t set_seed(uint64_t seed) override { return base().set_seed(seed); }
+  bool batch_locked() const override { return base().batch_locked(); }
+  bool skips_rows() const override { return base().skips_rows(); }
+  bool returns_fresh_tensors() const override {
+    return is_native_ && base().returns_fresh_tensors();
+  }
+  void close() override;
+  void visit(Visitor visitor) const override;
+
+ protected:
+  /// For a host language, which must then call `set_base`, and lists the transforms itself.
+  TransformedEnv() = default;
+  void set_base(Ref<Env> base);
+  virtual std::vector<TransformPtr> list_transforms() { return transforms_; }
+
+  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override;
+  TensorDict on_step(const TensorDict& input) override;
+  void on_seed(uint64_t seed) override { set_seed(seed); }
+  TensorDict on_rand_action(const TensorDict& input) override;
+  void refresh_specs(EnvSpecs& specs) override;
+
+ private:
+  struct Stage {
+    TransformPtr transform;
+    /// Null for the first, whose parent is the base.
+    Ref<Env> parent;
+  };
+  /// Never changed, so that a step can hold it while a transform changes the environment.
+  using Pipeline = std::shared_ptr<const std::vector<Stage>>;
+
+  Place place_of(const Stage& stage);
+  void derive_specs(EnvSpecs& specs);
+
+  Ref<Env> base_;
+  /// Set instead in the parent of a transform, which its owner outlives.
+  const TransformedEnv* owner_ = nullptr;
+  std::vector<TransformPtr> transforms_;
+  Pipeline pipeline_ = std::make_shared<std::vector<Stage>>();
+  uint64_t base_version_ = 0;
+  bool is_stale_ = true;
+  bool is_native_ = true;
+  bool has_base_actions_ = false;
+};
+
+}  // namespace tensorgrove

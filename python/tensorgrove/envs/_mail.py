@@ -1,0 +1,52 @@
+"""How values and functions cross to a worker process and back."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, cast
+
+import cloudpickle
+import torch
+
+
+class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, part: Any) -> Any:
+        if isinstance(part, torch.Tensor) and part.is_cpu and part.is_shared():
+            return pickle.loads, (bytes(ForkingPickler.dumps(part)),)
+        return super().reducer_override(part)
+
+
+def write(value: Any) -> bytes:
+    """A pickle in which lambdas and local classes go by value.
+
+    So do tensors, but for those in shared memory that go to a process as it starts.
+    """
+    file = io.BytesIO()
+    (cloudpickle.Pickler if get_spawning_popen() is None else _SharingPickler)(file).dump(value)
+    return file.getvalue()
+
+
+class ByValue:
+    """A function that can be pickled, whatever it is."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"expected a function that makes an environment, got {type(function).__name__}"
+            )
+        self.function: Callable[..., Any] | bytes = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self.function, bytes):
+            self.function = pickle.loads(self.function)
+        return cast("Callable[..., Any]", self.function)(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # It is unpickled when called, so that a worker can report a failure of that.
+        return {
+            "function": self.function if isinstance(self.function, bytes) else write(self.function)
+        }

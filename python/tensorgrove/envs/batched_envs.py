@@ -1,0 +1,312 @@
+"""Several environments as one: in this process, or in worker processes."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import multiprocessing
+import operator
+import random
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy
+import torch
+
+from tensorgrove import _C
+from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._forwarding import forward
+from tensorgrove.envs._mail import ByValue
+from tensorgrove.envs._processes import Settings, WorkerPool
+from tensorgrove.envs._worker import make_member
+from tensorgrove.envs.common import EnvBase
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Maker = Callable[..., EnvBase]
+Calls = Mapping[int, Callable[[EnvBase], Any]]
+
+# TorchRL's ways to tune its buffers, of which we need none.
+_IGNORED = (
+    *(
+        "pin_memory",
+        "share_individual_td",
+        "shared_memory",
+        "memmap",
+        "policy_proof",
+        "allow_step_when_done",
+        "num_threads",
+    ),
+    *(
+        "non_blocking",
+        "use_buffers",
+        "metadata_from_workers",
+        "consolidate",
+        "auto_wrap_envs",
+        "serial_for_single",
+    ),
+)
+
+
+def _for_each(name: str, given: Any, count: int) -> list[Any]:
+    if not isinstance(given, Sequence):
+        return [given] * count
+    if len(given) != count:
+        raise RuntimeError(f"{name} has {len(given)} items, but there are {count} environments")
+    return list(given)
+
+
+class BatchedEnvBase(_C.BatchBase, EnvBase):
+    """The batch size is `num_workers` followed by that of the environments.
+
+    An unknown attribute gives a list of each environment's value, and an unknown method calls each.
+    Keywords of `reset` go to each, and `list_of_kwargs` has some for each alone.
+
+    Args:
+        num_workers: the number of environments.
+        create_env_fn: a function that makes one, or a list with a function for each.
+        create_env_kwargs: its keyword arguments, or a list with those of each.
+        device: where outputs are put. By default, where the environments put them.
+    """
+
+    _is_local: bool
+    # Why it was closed, unless it was asked to be.
+    _loss: str | None = None
+
+    def __init__(
+        self,
+        num_workers: int,
+        create_env_fn: Maker | Sequence[Maker],
+        *,
+        create_env_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        device: DeviceLike | None = None,
+        num_sub_threads: int = 1,
+        mp_start_method: str | None = None,
+        daemon: bool = False,
+        shutdown_timeout: float = 10.0,
+        envs_per_worker: int = 1,
+        spec_locked: bool = True,
+        **ignored: Any,
+    ) -> None:
+        super().__init__(spec_locked=spec_locked)
+        self.is_closed = True
+        if unknown := sorted(set(ignored) - set(_IGNORED)):
+            raise TypeError(f"{type(self).__name__} got unexpected keyword arguments {unknown}")
+        counts = {
+            "num_workers": num_workers,
+            "envs_per_worker": envs_per_worker,
+            "num_sub_threads": num_sub_threads,
+        }
+        for name, count in counts.items():
+            if operator.index(count) < 1:
+                raise ValueError(f"{name} must be at least 1, got {count}")
+        functions = _for_each("create_env_fn", create_env_fn, num_workers)
+        if any(isinstance(function, EnvBase) for function in functions):
+            raise TypeError(
+                "create_env_fn must be a function that makes an environment, not an environment"
+            )
+        self.num_workers = num_workers
+        self.create_env_fn = [ByValue(function) for function in functions]
+        self.create_env_kwargs = [
+            dict(kwargs or {})
+            for kwargs in _for_each("create_env_kwargs", create_env_kwargs, num_workers)
+        ]
+        self._device = device
+        method = multiprocessing.get_context(mp_start_method or "spawn").get_start_method()
+        self._settings = Settings(
+            envs_per_worker, method, num_sub_threads, daemon, shutdown_timeout
+        )
+        self.start()
+
+    @abc.abstractmethod
+    def _start(self, makers: list[Callable[[], Any]]) -> None: ...
+
+    @abc.abstractmethod
+    def _call_members(self, calls: Calls) -> list[Any]:
+        """Calls each function on the environment of that number, wherever that runs."""
+
+    def start(self) -> None:
+        """Makes the environments, if it is closed. They are new, and unseeded."""
+        if self.is_closed:
+            pairs = zip(self.create_env_fn, self.create_env_kwargs, strict=True)
+            self._start(
+                [ByValue(functools.partial(function, **kwargs)) for function, kwargs in pairs]
+            )
+            self._loss = None
+
+    def _reopen(self) -> None:
+        if self.is_closed and self._loss is not None:
+            raise RuntimeError(
+                f"the environment is closed: {self._loss}. Call start() to begin anew."
+            )
+        self.start()
+
+    def update_kwargs(self, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Changes `create_env_kwargs`, for the next `start`."""
+        for own, new in zip(
+            self.create_env_kwargs, _for_each("kwargs", kwargs, self.num_workers), strict=True
+        ):
+            own.update(new)
+
+    def _map_members(self, function: Callable[[EnvBase], Any]) -> list[Any]:
+        return self._call_members(dict.fromkeys(range(self.num_workers), function))
+
+    def _reset_arguments(self, member: int, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        shared = dict(arguments)
+        own = _for_each(
+            "list_of_kwargs", shared.pop("list_of_kwargs", None) or {}, self.num_workers
+        )
+        return {**shared, **own[member]} or None
+
+    def set_seed(self, seed: int | None = None, static_seed: bool = False) -> Any:
+        """Seeds each environment with the seed that the one before it returned."""
+        self._reopen()
+        for member in range(self.num_workers):
+            owns_process = not self._is_local and member % self._settings.envs_per_worker == 0
+            (seed,) = self._call_members(
+                {member: functools.partial(_seed, seed, static_seed, owns_process)}
+            )
+        return seed
+
+    def _set_seed(self, seed: int | None) -> None:
+        self.set_seed(seed)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """That of each environment, under "worker0" and so on."""
+        if args or kwargs:
+            return super().state_dict(*args, **kwargs)
+        self._reopen()
+        states = self._map_members(operator.methodcaller("state_dict"))
+        return OrderedDict((f"worker{member}", state) for member, state in enumerate(states))
+
+    def load_state_dict(self, state_dict: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        """Takes what `state_dict` gives, or one state for all environments."""
+        self._reopen()
+        members = range(self.num_workers)
+        states = [
+            state_dict[f"worker{member}"] if "worker0" in state_dict else state_dict
+            for member in members
+        ]
+        self._call_members(
+            {member: functools.partial(_load, states[member], kwargs) for member in members}
+        )
+
+    def to(self, device: DeviceLike | None) -> Self:  # type: ignore[override]
+        self._device = self._device if device is None else device
+        return super().to(device)
+
+    def __len__(self) -> int:
+        return self.num_workers
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or hasattr(type(self), name) or "_settings" not in vars(self):
+                raise
+        if self.is_closed:
+            raise AttributeError(
+                f"{name!r} cannot be looked up in the environments, since the batch is closed"
+            )
+        return forward(self._map_members, (name,), self._is_local)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The recipe only: a copy makes its environments anew."""
+        return {name: value for name, value in vars(self).items() if name not in ("_envs", "_pool")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        torch.nn.Module.__setstate__(self, state)
+        self.is_closed = True
+        self.start()
+        self._finish_construction()
+
+
+def _seed(seed: int | None, static_seed: bool, owns_process: bool, env: EnvBase) -> Any:
+    following = env.set_seed(seed, static_seed=static_seed)
+    if owns_process and seed is not None:
+        torch.default_generator.manual_seed(seed)
+        numpy.random.seed(int(seed) % 2**32)
+        random.seed(int(seed))
+    return following
+
+
+def _load(state: Any, options: dict[str, Any], env: EnvBase) -> None:
+    env.load_state_dict(state, **options)
+
+
+class SerialEnv(BatchedEnvBase):
+    """A batch whose environments run one after another in this process. See BatchedEnvBase."""
+
+    _is_local = True
+    _envs: Sequence[EnvBase] = ()
+
+    def _start(self, makers: list[Callable[[], Any]]) -> None:
+        self._envs = envs = []
+        try:
+            envs.extend(map(make_member, makers))
+            self._employ(envs, self._device)
+        except BaseException:
+            self.close()
+            raise
+
+    def _call_members(self, calls: Calls) -> list[Any]:
+        if self.is_closed:
+            raise RuntimeError("the environment is closed")
+        return [function(self._envs[member]) for member, function in calls.items()]
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self._dismiss()
+        envs, self._envs = self._envs, ()
+        for env in envs:
+            env.close()
+
+
+class ParallelEnv(BatchedEnvBase):
+    """A batch whose environments run in worker processes. See BatchedEnvBase for the rest.
+
+    Args:
+        envs_per_worker: how many environments share a process.
+        mp_start_method: "spawn", which is the default, "fork" or "forkserver".
+        num_sub_threads: the torch threads of each worker.
+        daemon: make the workers daemons, which cannot start processes of their own.
+        shutdown_timeout: the seconds that workers get to close before they are killed.
+        serial_for_single: give a SerialEnv if there is just one environment.
+    """
+
+    _is_local = False
+    _pool: WorkerPool | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if (
+            kwargs.get("serial_for_single")
+            and (args[0] if args else kwargs.get("num_workers")) == 1
+        ):
+            return SerialEnv(*args, **kwargs)
+        return super().__new__(cls)
+
+    def _start(self, makers: list[Callable[[], Any]]) -> None:
+        pool = WorkerPool(len(makers), self._settings, weakref.WeakMethod(self._lose))
+        with pool.starting(makers) as (descriptions, files):
+            self._employ_workers(
+                descriptions, self._settings.envs_per_worker, files, pool.spins, pool, self._device
+            )
+        self._pool = pool
+
+    def _lose(self, reason: str) -> None:
+        self._loss, self._pool = reason, None
+        self._dismiss()
+
+    def _call_members(self, calls: Calls) -> list[Any]:
+        requests: dict[int, dict[int, Any]] = {}
+        for member, function in calls.items():
+            requests.setdefault(member // self._settings.envs_per_worker, {})[member] = function
+        return [result for results in self._ask(requests) for result in results]
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        pool, self._pool = self._pool, None
+        self._dismiss()
+        if pool is not None:
+            pool.stop(self._settings.shutdown_timeout)

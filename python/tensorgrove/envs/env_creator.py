@@ -1,0 +1,85 @@
+"""A maker of environments that share their state."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tensorgrove.envs._mail import ByValue
+from tensorgrove.envs.common import EnvBase
+from tensorgrove.envs.transforms._vec_norm import RunningNorm
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _norms(env: EnvBase) -> Iterator[RunningNorm]:
+    return (module for module in env.modules() if isinstance(module, RunningNorm))
+
+
+class EnvCreator:
+    """Calls `create_env_fn`, in any process, and gives each environment the state of the first.
+
+    That one is made, reset and stepped at once, and then closed.
+
+    Args:
+        create_env_kwargs: its keyword arguments, which may also be given directly.
+        share_memory: let all of them update the same running statistics, such as VecNorm's.
+    """
+
+    def __init__(
+        self,
+        create_env_fn: Callable[..., EnvBase],
+        create_env_kwargs: Mapping[str, Any] | None = None,
+        share_memory: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self.create_env_fn = ByValue(create_env_fn)
+        self.create_env_kwargs = {**kwargs, **(create_env_kwargs or {})}
+        env = self.create_env_fn(**self.create_env_kwargs)
+        try:
+            env.rand_step(env.reset())
+            self.env_type = type(env)
+            self._shared = [norm._share() for norm in _norms(env)] if share_memory else []
+            self._state_dict = env.state_dict()
+        finally:
+            env.close()
+
+    def __call__(self, **kwargs: Any) -> EnvBase:
+        env: EnvBase = self.create_env_fn(**{**self.create_env_kwargs, **kwargs})
+        if self._state_dict:
+            env.load_state_dict(self._state_dict, strict=False)
+        for norm, shared in zip(_norms(env), self._shared, strict=False):
+            norm._join(*shared)
+        return env
+
+    def make_variant(self, **kwargs: Any) -> Self:
+        """A creator with other arguments, and the same state."""
+        variant = copy.copy(self)
+        variant.create_env_kwargs = {**self.create_env_kwargs, **kwargs}
+        return variant
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state that new environments get. Shared statistics in it are live."""
+        return self._state_dict
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copies into that state."""
+        _copy_into(self._state_dict, state_dict)
+
+    def __repr__(self) -> str:
+        return f"EnvCreator({self.env_type.__name__})"
+
+
+def _copy_into(target: Any, source: Any) -> None:
+    if isinstance(source, Mapping):
+        for key, value in source.items():
+            _copy_into(target[key], value)
+    else:
+        target.copy_(source)
+
+
+def env_creator(fun: Callable[[], EnvBase]) -> EnvCreator:
+    """EnvCreator as a decorator."""
+    return EnvCreator(fun)

@@ -1,0 +1,336 @@
+"""The base class of transforms, with the hooks that a subclass written in Python fills in."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorgrove import _C, NestedKey, TensorDictBase, unravel_key_list
+from tensorgrove.specs import Composite
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from tensorgrove.envs.transforms._env import TransformedEnv
+
+Keys = Sequence[NestedKey] | NestedKey | None
+
+
+def as_keys(keys: Any) -> list[NestedKey]:
+    """A list of keys, from one, from several or from None."""
+    if keys is None:
+        return []
+    return unravel_key_list([keys] if isinstance(keys, (str, tuple)) and keys else list(keys))
+
+
+def _keys_property(name: str) -> Any:
+    def get(self: Transform) -> list[NestedKey]:
+        return vars(self).get(name) or []
+
+    def set(self: Transform, keys: Keys) -> None:
+        vars(self)[name] = as_keys(keys)
+
+    return property(get, set)
+
+
+class Transform(torch.nn.Module):
+    """Changes the data and the specs of an environment.
+
+    A subclass that is a function of one tensor overrides `_apply_transform`. Others override
+    `_call` or `_step`. Both need `_reset` to act on first observations too, and a
+    `transform_..._spec` method for what they change.
+
+    Args:
+        in_keys, out_keys: the outputs that it reads, and where it writes them.
+        in_keys_inv, out_keys_inv: inputs as the environment takes them and as the policy has them.
+    """
+
+    invertible = False
+    enable_inv_on_reset = False
+
+    in_keys = _keys_property("_in_keys")
+    out_keys = _keys_property("_out_keys")
+    in_keys_inv = _keys_property("_in_keys_inv")
+    out_keys_inv = _keys_property("_out_keys_inv")
+
+    _missing_tolerance = False
+    _container: Callable[[], Any] | None = None
+
+    def __init__(
+        self,
+        in_keys: Keys = None,
+        out_keys: Keys = None,
+        in_keys_inv: Keys = None,
+        out_keys_inv: Keys = None,
+    ) -> None:
+        super().__init__()
+        names = ("in_keys", "out_keys", "in_keys_inv", "out_keys_inv")
+        for name, keys in zip(names, (in_keys, out_keys, in_keys_inv, out_keys_inv), strict=True):
+            if keys is not None:
+                setattr(self, name, keys)
+
+    # Data
+
+    def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not define _apply_transform")
+
+    def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
+        if self.invertible:
+            raise NotImplementedError(f"{type(self).__name__} does not define _inv_apply_transform")
+        return state
+
+    def _map(
+        self, data: TensorDictBase, function: Callable[[Any], Any], sources: Any, targets: Any
+    ) -> TensorDictBase:
+        if len(sources) != len(targets):
+            raise ValueError(
+                f"{type(self).__name__}: the keys {sources} and {targets} do not pair up"
+            )
+        for source, target in zip(sources, targets, strict=True):
+            if (value := data.get(source)) is not None:
+                data.set(target, function(value))
+            elif not self.missing_tolerance:
+                raise KeyError(f"{type(self).__name__}: there is no entry {source!r}")
+        return data
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        """Transforms the outcome of a step."""
+        return self._map(next_tensordict, self._apply_transform, self.in_keys, self.out_keys)
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        """The same as `_call`, for a transform that needs the step's input too."""
+        return self._call(next_tensordict)
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        """Transforms the outcome of a reset. `tensordict` has the reset masks."""
+        return tensordict_reset
+
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Turns the policy's input into the environment's."""
+        if not self.in_keys_inv:
+            return tensordict
+        return self._map(tensordict, self._inv_apply_transform, self.out_keys_inv, self.in_keys_inv)
+
+    def _reset_env_preprocess(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
+        """Turns the input of a reset into the environment's."""
+        if not self.enable_inv_on_reset or tensordict is None:
+            return tensordict
+        with tolerating(self):
+            return self._inv_call(tensordict)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Transforms the entries of stored data that `in_keys` names."""
+        return self._map(tensordict, self._apply_transform, self.in_keys, self.out_keys)
+
+    def inv(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The inverse transform, on a shallow copy."""
+        return self._inv_call(tensordict.copy())
+
+    def apply_to_rollout(self, rollout: TensorDictBase) -> TensorDictBase:
+        """What an environment with this transform would have recorded, also under "next".
+
+        `rollout` is left as it is.
+        """
+        outcome = self._call(rollout["next"].copy())
+        with tolerating(self):
+            return self._call(rollout.exclude("next").copy()).set("next", outcome)
+
+    # Specs. Each method gets a copy, which it may change.
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        return observation_spec
+
+    def transform_reward_spec(self, reward_spec: Any) -> Any:
+        return reward_spec
+
+    def transform_done_spec(self, done_spec: Any) -> Any:
+        return done_spec
+
+    def transform_action_spec(self, action_spec: Any) -> Any:
+        return action_spec
+
+    def transform_state_spec(self, state_spec: Any) -> Any:
+        return state_spec
+
+    def _transform_roles(self, specs: Composite, *roles: str) -> Composite:
+        specs = specs.clone()
+        for role in roles:
+            if (key := f"full_{role}_spec") in specs:
+                specs[key] = getattr(self, f"transform_{role}_spec")(specs[key])
+        return specs
+
+    def transform_output_spec(self, output_spec: Composite) -> Composite:
+        return self._transform_roles(output_spec, "observation", "reward", "done")
+
+    def transform_input_spec(self, input_spec: Composite) -> Composite:
+        return self._transform_roles(input_spec, "state", "action")
+
+    def transform_env_device(self, device: torch.device | None) -> torch.device | None:
+        return device
+
+    def transform_env_batch_size(self, batch_size: torch.Size) -> torch.Size:
+        return batch_size
+
+    def _transform_specs(self, inputs: Composite, outputs: Composite) -> tuple[Any, ...]:
+        header = (
+            self.transform_env_batch_size(inputs.shape),
+            self.transform_env_device(inputs.device),
+        )
+        outputs = self.transform_output_spec(outputs)
+        return self.transform_input_spec(inputs), outputs, *header
+
+    def _stages(self) -> list[_C.Stage | Transform]:
+        """What the compiled loop runs for this transform."""
+        return [self]
+
+    # Its place
+
+    @property
+    def container(self) -> TransformedEnv | None:
+        """The environment that it belongs to."""
+        holder = self._holder()
+        return holder.container if isinstance(holder, Transform) else holder
+
+    @property
+    def parent(self) -> TransformedEnv | None:
+        """What it transforms: the base environment with the transforms before this one."""
+        if vars(self).get("_parent") is None and (env := self.container) is not None:
+            vars(self)["_parent"] = env._up_to(self)
+        return vars(self).get("_parent")
+
+    def _holder(self) -> Any:
+        return None if self._container is None else self._container()
+
+    def set_container(self, container: Any) -> None:
+        if self.container is not None and self._holder() is not container:
+            raise AttributeError(
+                f"this {type(self).__name__} belongs to an environment. Use its clone()."
+            )
+        # Weak, so that an environment and its workers go as soon as nobody uses them.
+        vars(self)["_container"] = None if container is None else weakref.ref(container)
+        self.empty_cache()
+
+    def reset_parent(self) -> None:
+        """Takes it out of its environment."""
+        vars(self)["_container"] = None
+        self.empty_cache()
+
+    def empty_cache(self) -> None:
+        vars(self).pop("_parent", None)
+
+    def _changed(self) -> None:
+        if (env := self.container) is not None:
+            env.empty_cache()
+
+    @property
+    def missing_tolerance(self) -> bool:
+        """Whether entries that are missing are passed over."""
+        return self._missing_tolerance
+
+    def set_missing_tolerance(self, mode: bool = False) -> None:
+        vars(self)["_missing_tolerance"] = mode
+
+    def init(self, tensordict: TensorDictBase) -> None:
+        """A hook for collectors, which does nothing by default."""
+
+    def dump(self, **kwargs: Any) -> None:
+        """A hook for transforms that record, which does nothing by default."""
+
+    def close(self) -> None:
+        """Called when its environment is closed."""
+
+    def clone(self) -> Self:
+        """A copy that belongs to no environment. Parameters and buffers are shared."""
+        twin = copy.copy(self)
+        for name in ("_parameters", "_buffers", "_modules"):
+            vars(twin)[name] = copy.copy(vars(self)[name])
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("_container", "_parent", "_built", "_compiled_call_impl")
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    def extra_repr(self) -> str:
+        return f"keys={self.in_keys}" if self.in_keys else ""
+
+
+@contextlib.contextmanager
+def tolerating(transform: Transform, mode: bool = True) -> Iterator[None]:
+    """Sets `missing_tolerance` for a while."""
+    before = transform.missing_tolerance
+    transform.set_missing_tolerance(mode)
+    try:
+        yield
+    finally:
+        transform.set_missing_tolerance(before)
+
+
+class ObservationTransform(Transform):
+    """A transform whose `in_keys` default to "observation" and "pixels"."""
+
+    def __init__(
+        self,
+        in_keys: Keys = None,
+        out_keys: Keys = None,
+        in_keys_inv: Keys = None,
+        out_keys_inv: Keys = None,
+    ) -> None:
+        in_keys = ["observation", "pixels"] if in_keys is None else in_keys
+        super().__init__(in_keys, out_keys, in_keys_inv, out_keys_inv)
+
+
+class _Function(Transform):
+    """A function of a tensordict, as a transform of outputs."""
+
+    def __init__(self, func: Callable[[TensorDictBase], TensorDictBase]) -> None:
+        super().__init__()
+        self.func = func
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return self.func(next_tensordict)
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self.func(tensordict_reset)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self.func(tensordict)
+
+
+def as_transform(transform: Any) -> Transform:
+    if isinstance(transform, Transform):
+        return transform
+    if isinstance(transform, type) or not callable(transform):
+        raise ValueError(f"expected a Transform or a function of a tensordict, got {transform!r}")
+    return _Function(transform)
+
+
+HOOKS = (
+    *(
+        "_apply_transform",
+        "_inv_apply_transform",
+        "_call",
+        "_inv_call",
+        "_step",
+        "_reset",
+        "_reset_env_preprocess",
+    ),
+    *(name for name in vars(Transform) if name.startswith("transform_")),
+)
+
+
+def has_own_hooks(transform: Transform) -> bool:
+    """Whether the class or the instance replaces any of what an environment calls."""
+    return transform.enable_inv_on_reset or any(
+        name in vars(transform)
+        or not getattr(getattr(type(transform), name), "__module__", "").startswith("tensorgrove.")
+        for name in HOOKS
+    )

@@ -1,0 +1,193 @@
+"""The shells of the built-in transforms. They hold the settings, from which a stage is compiled.
+
+An environment runs the stage directly. The hooks here are for a transform that is used alone, and
+for a subclass that overrides some of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+
+from tensorgrove import _C, TensorDict, TensorDictBase
+from tensorgrove.envs.transforms._base import (
+    HOOKS,
+    Keys,
+    Transform,
+    as_keys,
+    has_own_hooks,
+    tolerating,
+)
+from tensorgrove.specs import Composite
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _spec_hook(role: str) -> Any:
+    def hook(self: Compiled, /, *args: Any, **kwargs: Any) -> Any:
+        (specs,) = *args, *kwargs.values()
+        if isinstance(specs, Composite):
+            return self._stage.transform_role(self, role, specs)
+        is_input = role in ("action", "state")
+        keys = (self.in_keys_inv, self.out_keys_inv) if is_input else (self.in_keys, self.out_keys)
+        if not all(keys):
+            return specs
+        return self._stage.transform_role(self, role, Composite({keys[0][0]: specs}))[keys[1][0]]
+
+    return hook
+
+
+class Compiled(Transform):
+    """A built-in transform. Assigning to any setting takes effect at once, in the specs too."""
+
+    _KIND: ClassVar[str]
+
+    def _configure(
+        self,
+        in_keys: Keys = None,
+        out_keys: Keys = None,
+        in_keys_inv: Keys = None,
+        out_keys_inv: Keys = None,
+        /,
+        *,
+        buffers: dict[str, torch.Tensor | None] | None = None,
+        **settings: Any,
+    ) -> None:
+        """What each `__init__` comes down to. Outputs go where their inputs are, by default."""
+        Transform.__init__(self)
+        vars(self).update(
+            settings,
+            _in_keys=as_keys(in_keys),
+            _out_keys=as_keys(in_keys if out_keys is None else out_keys),
+            _in_keys_inv=as_keys(in_keys_inv),
+            _out_keys_inv=as_keys(in_keys_inv if out_keys_inv is None else out_keys_inv),
+        )
+        for name, buffer in (buffers or {}).items():
+            self.register_buffer(name, buffer)
+        self._compile()
+
+    def _compile(self) -> _C.Stage:
+        stage = vars(self)["_built"] = _C.make_stage(self._KIND, self)
+        stage.is_tolerant = self.missing_tolerance
+        return stage
+
+    @property
+    def _stage(self) -> _C.Stage:
+        return vars(self).get("_built") or self._compile()
+
+    def _stages(self) -> list[_C.Stage | Transform]:
+        return [self] if has_own_hooks(self) else [self._compile()]
+
+    def _changed(self) -> None:
+        vars(self).pop("_built", None)
+        super()._changed()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_buffers", ()) and not isinstance(
+            value, (torch.Tensor, type(None))
+        ):
+            value = torch.as_tensor(value)
+        super().__setattr__(name, value)
+        if name in HOOKS or (name != "training" and not has_own_hooks(self)):
+            self._changed()
+        elif name != "training":
+            # A subclass may count steps in an attribute, which must not renew the specs each time.
+            vars(self).pop("_built", None)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self._changed()
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._changed()
+
+    def set_missing_tolerance(self, mode: bool = False) -> None:
+        super().set_missing_tolerance(mode)
+        self._stage.is_tolerant = bool(mode)
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return self._stage.call(self, next_tensordict)
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        with tolerating(self):
+            return self._call(tensordict_reset)
+
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self._stage.invert(self, tensordict)
+
+    def _reset_env_preprocess(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
+        return super()._reset_env_preprocess(self._stage.before_reset(self, tensordict))
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self._stage.forward(self, tensordict)
+
+    def apply_to_rollout(self, rollout: TensorDictBase) -> TensorDictBase:
+        if has_own_hooks(self) and not isinstance(self, Episodic):
+            return super().apply_to_rollout(rollout)
+        return self._stage.replay(self, rollout.copy())
+
+    transform_observation_spec = _spec_hook("observation")
+    transform_reward_spec = _spec_hook("reward")
+    transform_done_spec = _spec_hook("done")
+    transform_action_spec = _spec_hook("action")
+    transform_state_spec = _spec_hook("state")
+
+
+class Mapped(Compiled):
+    """One that is a function of each tensor, so that a subclass can override `_apply_transform`."""
+
+    _call = Transform._call
+    _inv_call = Transform._inv_call
+
+    def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
+        return self._stage.map(self, obs, False)
+
+    def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
+        return self._stage.map(self, state, True)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return (Transform if has_own_hooks(self) else Compiled).forward(self, tensordict)
+
+
+class Episodic(Compiled):
+    """One that treats steps and resets differently."""
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return self._stage.step(self, tensordict, next_tensordict)
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        given = tensordict_reset.empty() if tensordict is None else tensordict
+        return self._stage.reset(self, given, tensordict_reset)
+
+
+class Stateful(Episodic):
+    """One that remembers something between steps, in `_state`."""
+
+    _state: TensorDict
+
+    def _is_shared(self) -> bool:
+        return any(leaf.is_shared() and leaf.is_cpu for leaf in self._state.values(True, True))
+
+    def clone(self) -> Self:
+        """A copy with a state of its own, unless that is in shared memory."""
+        twin = super().clone()
+        if not self._is_shared():
+            twin._state = self._state.clone()
+        return twin
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        if not self._is_shared() and not self._state.is_empty():
+            self._state = self._state.apply(fn, device=None)
+        return super()._apply(fn, recurse)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_state": self._state.detach()}

@@ -1,0 +1,171 @@
+"""A sequence of transforms as one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorgrove import _C
+from tensorgrove.envs.transforms._base import Transform, as_transform, has_own_hooks
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _chained(name: str, *, backwards: bool = False) -> Any:
+    """The method that passes its last argument through that of each member in turn."""
+
+    @functools.wraps(getattr(Transform, name))
+    def method(self: Compose, /, *args: Any, **kwargs: Any) -> Any:
+        *fixed, value = *args, *kwargs.values()
+        for member in reversed(list(self)) if backwards else list(self):
+            value = (member if name == "forward" else getattr(member, name))(*fixed, value)
+        return value
+
+    return method
+
+
+class Compose(Transform):
+    """Transforms, or functions of a tensordict, one after another. It is edited like a list."""
+
+    def __init__(self, *trsfs: Any, transforms: Any = None) -> None:
+        super().__init__()
+        self.transforms = torch.nn.ModuleList()
+        is_one_list = len(trsfs) == 1 and isinstance(trsfs[0], list)
+        self._replace([*(trsfs[0] if is_one_list else trsfs), *(transforms or ())])
+
+    _call = _chained("_call")
+    _step = _chained("_step")
+    _reset = _chained("_reset")
+    _inv_call = _chained("_inv_call", backwards=True)
+    _reset_env_preprocess = _chained("_reset_env_preprocess", backwards=True)
+    forward = _chained("forward")
+    apply_to_rollout = _chained("apply_to_rollout")
+    transform_observation_spec = _chained("transform_observation_spec")
+    transform_reward_spec = _chained("transform_reward_spec")
+    transform_done_spec = _chained("transform_done_spec")
+    transform_action_spec = _chained("transform_action_spec")
+    transform_state_spec = _chained("transform_state_spec")
+    transform_output_spec = _chained("transform_output_spec")
+    transform_input_spec = _chained("transform_input_spec")
+    transform_env_device = _chained("transform_env_device")
+    transform_env_batch_size = _chained("transform_env_batch_size")
+
+    def _stages(self) -> list[_C.Stage | Transform]:
+        return (
+            [self]
+            if has_own_hooks(self)
+            else [stage for member in self for stage in member._stages()]
+        )
+
+    def _before(self, target: Transform) -> list[Transform] | None:
+        """The transforms that come before `target`, or None if it is not in here."""
+        members = list(self)
+        for position, member in enumerate(members):
+            if member is target:
+                return members[:position]
+            if isinstance(member, Compose) and (inner := member._before(target)) is not None:
+                return [*members[:position], *inner]
+        return None
+
+    def _replace(self, given: list[Any]) -> None:
+        members = [as_transform(member) for member in given]
+        for member in members:
+            if any(module is self for module in member.modules()):
+                raise ValueError("a Compose cannot contain itself")
+            if member.container is not None and member._holder() is not self:
+                raise AttributeError(
+                    f"this {type(member).__name__} belongs to an environment. Use its clone()."
+                )
+        for member in self:
+            if member._holder() is self:
+                member.reset_parent()
+        self.transforms = torch.nn.ModuleList(members)
+        self._adopt()
+        self._changed()
+
+    def _adopt(self) -> None:
+        for member in self:
+            member.set_container(self)
+
+    def _edit(self, change: Callable[[list[Any]], Any]) -> Any:
+        members = list(self)
+        result = change(members)
+        self._replace(members)
+        return result
+
+    def append(self, transform: Any) -> None:
+        """Adds a transform at the end, or each of those in a Compose."""
+        is_flat = type(self) is type(transform) is Compose and transform is not self
+        self._replace([*self, *(transform if is_flat else [transform])])
+
+    def insert(self, index: int, transform: Any) -> None:
+        if abs(index) > len(self):
+            raise ValueError(f"the index {index} is out of range for {len(self)} transforms")
+        self._edit(lambda members: members.insert(index, transform))
+
+    def pop(self, index: int | None = None) -> Any:
+        return self._edit(lambda members: members.pop(-1 if index is None else index))
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._edit(lambda members: members.__setitem__(index, value))
+
+    def __delitem__(self, index: int | slice) -> None:
+        self._edit(lambda members: members.__delitem__(index))
+
+    def __getitem__(self, item: int | slice) -> Any:
+        """A member, or a Compose of clones of several."""
+        if isinstance(item, slice):
+            return Compose(*(member.clone() for member in list(self)[item]))
+        return list(self)[item]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.transforms)
+
+    def __len__(self) -> int:
+        return len(self.transforms)
+
+    def set_container(self, container: Any) -> None:
+        super().set_container(container)
+        self._adopt()
+
+    def empty_cache(self) -> None:
+        super().empty_cache()
+        for member in self:
+            member.empty_cache()
+
+    def set_missing_tolerance(self, mode: bool = False) -> None:
+        super().set_missing_tolerance(mode)
+        for member in self:
+            member.set_missing_tolerance(mode)
+
+    def init(self, tensordict: Any) -> None:
+        for member in self:
+            member.init(tensordict)
+
+    def dump(self, **kwargs: Any) -> None:
+        for member in self:
+            member.dump(**kwargs)
+
+    def close(self) -> None:
+        for member in self:
+            member.close()
+
+    def clone(self) -> Self:
+        twin = super().clone()
+        twin.transforms = torch.nn.ModuleList(member.clone() for member in self)
+        twin._adopt()
+        return twin
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A shallow copy shares its members, which stay where they are.
+        for member in self:
+            if member._holder() is None:
+                member.set_container(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self))})"

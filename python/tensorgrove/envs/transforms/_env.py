@@ -1,0 +1,204 @@
+"""An environment seen through transforms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorgrove import _C
+from tensorgrove._typing import DeviceLike
+from tensorgrove.envs.common import EnvBase
+from tensorgrove.envs.transforms._base import Transform, as_transform
+from tensorgrove.envs.transforms._compose import Compose
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class TransformedEnv(_C.TransformedBase, EnvBase):
+    """`base_env` with its outputs passed through `transform`, and its inputs through the inverse.
+
+    Unknown attributes are the base's. Specs are worked out when first needed.
+
+    Args:
+        transform: a Transform, or a function of a tensordict. By default an empty Compose.
+        cache_specs: accepted for compatibility. Specs are renewed when a built-in transform or the
+            base's specs change, and by `empty_cache()`.
+        auto_unwrap: if the base is a TransformedEnv too, take its base and a clone of its
+            transform, which is the default.
+    """
+
+    base_env: EnvBase
+    _transform: Transform
+
+    def __init__(
+        self,
+        base_env: EnvBase,
+        transform: Any = None,
+        cache_specs: bool = True,
+        *,
+        auto_unwrap: bool | None = None,
+        device: DeviceLike | None = None,
+        spec_locked: bool = True,
+    ) -> None:
+        super().__init__(spec_locked=spec_locked)
+        if not isinstance(base_env, EnvBase):
+            raise TypeError(f"TransformedEnv needs an environment, got {type(base_env).__name__}")
+        own = Compose() if transform is None else as_transform(transform)
+        if auto_unwrap is not False and type(base_env) is type(self) is TransformedEnv:
+            inner, own, base_env = own, Compose(base_env.transform.clone()), base_env.base_env
+            own = own[0] if type(own[0]) is Compose else own
+            own.append(inner)
+        self.base_env = base_env.to(device)
+        self._connect()
+        self.transform = own
+
+    def _connect(self) -> None:
+        self._finish_specs(self._spec_locked)
+        self._set_base(self.base_env)
+
+    def _finish_construction(self) -> None:
+        """Leaves the specs until they are needed: a transform may not be ready yet."""
+
+    @property
+    def transform(self) -> Any:
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        new, old = as_transform(transform), self._modules.get("_transform")
+        new.set_container(self)
+        if isinstance(old, Transform) and old is not new and old._holder() is self:
+            old.reset_parent()
+        self._transform = new.eval()
+        if self.base_env.device is not None:
+            new.to(self.base_env.device)
+        self.empty_cache()
+
+    def _as_compose(self) -> Compose:
+        if not isinstance(self._transform, Compose):
+            self._transform.reset_parent()
+            self.transform = Compose(self._transform)
+        compose: Compose = self.transform
+        return compose
+
+    def append_transform(self, transform: Any) -> Self:
+        """Adds a transform after the others."""
+        self._as_compose().append(transform)
+        self.transform = self._transform
+        return self
+
+    def insert_transform(self, index: int, transform: Any) -> Self:
+        """Adds a transform before the one at `index`."""
+        self._as_compose().insert(index, transform)
+        self.transform = self._transform
+        return self
+
+    def empty_cache(self) -> None:
+        """Has the specs worked out again."""
+        self._invalidate()
+        self._transform.empty_cache()
+
+    def _list_stages(self) -> list[_C.Stage | Transform]:
+        self._transform.empty_cache()
+        return self._transform._stages()
+
+    def _up_to(self, target: Transform) -> TransformedEnv:
+        """An environment that borrows the transforms before `target`."""
+        env = TransformedEnv(self.base_env, auto_unwrap=False)
+        if isinstance(self._transform, Compose):
+            env._transform = _Borrowed(self._transform._before(target) or [])
+        return env
+
+    @property
+    def batch_locked(self) -> bool:
+        return self.base_env.batch_locked
+
+    @property
+    def _supports_set_state(self) -> bool:  # type: ignore[override]
+        return self.base_env._supports_set_state
+
+    @property
+    def is_closed(self) -> bool:
+        return self.base_env.is_closed
+
+    @is_closed.setter
+    def is_closed(self, value: bool) -> None:
+        self.base_env.is_closed = value
+
+    def set_seed(self, seed: int | None = None, static_seed: bool = False) -> Any:
+        return self.base_env.set_seed(seed, static_seed=static_seed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        self.base_env._set_seed(seed)
+
+    def set_missing_tolerance(self, mode: bool = False) -> None:
+        self._transform.set_missing_tolerance(mode)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.base_env.close(raise_if_closed=raise_if_closed)
+        self._transform.close()
+
+    def to(self, device: DeviceLike | None) -> Self:  # type: ignore[override]
+        if device is not None:
+            self.base_env.to(device)
+            self._transform.to(device)
+            self.empty_cache()
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """That of the transform."""
+        return self._transform.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        return self._transform.load_state_dict(state_dict, *args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A Module would register the value, and never reach the property.
+        if name == "transform":
+            object.__setattr__(self, name, value)
+        elif name == "base_env" and name in self._modules:
+            raise AttributeError("the base of a TransformedEnv cannot be replaced")
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(type(self), name):
+            # A property raised an AttributeError. The base's value would hide that.
+            return object.__getattribute__(self, name)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("__") or "base_env" not in vars(self).get("_modules", ()):
+                raise
+        return getattr(self.base_env, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        torch.nn.Module.__setstate__(self, state)
+        self._connect()
+        if self._transform.container is None:
+            self._transform.set_container(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(env={self.base_env!r}, transform={self._transform!r})"
+
+
+class _Borrowed(Compose):
+    """Members that belong to another environment, and stay there."""
+
+    def __init__(self, members: list[Transform]) -> None:
+        super().__init__()
+        self.transforms = torch.nn.ModuleList(members)
+
+    def _adopt(self) -> None:
+        pass
+
+    def empty_cache(self) -> None:
+        pass
+
+    def clone(self) -> Any:
+        return Compose(*(member.clone() for member in self))

@@ -1,0 +1,308 @@
+"""Transforms that follow the course of an episode."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tensorgrove import NestedKey, TensorDict, is_tensor_collection, unravel_key
+from tensorgrove.envs.common import EnvBase
+from tensorgrove.envs.transforms._base import Keys, ObservationTransform, as_keys
+from tensorgrove.envs.transforms._compiled import Compiled, Episodic, Stateful
+from tensorgrove.envs.transforms._shapes import pixels_or
+from tensorgrove.specs import Composite, TensorSpec
+
+
+def _check_names(owner: str, **names: Any) -> None:
+    for argument, name in names.items():
+        if not isinstance(name, str):
+            raise ValueError(
+                f"{owner}: {argument} must be a string, since it stands beside each done flag"
+            )
+
+
+def _beside(key: NestedKey, name: str) -> NestedKey:
+    return name if isinstance(key, str) else (*key[:-1], name)
+
+
+class StepCounter(Episodic):
+    """Counts the steps of each episode, and truncates it at `max_steps` if that is given.
+
+    With `update_done=False`, truncating leaves "done" as it is.
+    """
+
+    _KIND = "step_counter"
+
+    def __init__(
+        self,
+        max_steps: int | None = None,
+        truncated_key: str = "truncated",
+        step_count_key: str = "step_count",
+        update_done: bool = True,
+    ) -> None:
+        _check_names("StepCounter", truncated_key=truncated_key, step_count_key=step_count_key)
+        self._configure(
+            max_steps=max_steps,
+            truncated_key=truncated_key,
+            step_count_key=step_count_key,
+            update_done=update_done,
+        )
+
+
+class InitTracker(Episodic):
+    """Flags the first step of each episode."""
+
+    _KIND = "init_tracker"
+
+    def __init__(self, init_key: str = "is_init") -> None:
+        _check_names("InitTracker", init_key=init_key)
+        self._configure(init_key=init_key)
+
+
+class RewardSum(Episodic):
+    """Adds up the rewards of each episode; by default all of them, under "episode_" and their name.
+
+    The sums are observations, or with `reward_spec`, rewards. They restart with the rows that are
+    reset, so `reset_keys` is not needed.
+    """
+
+    _KIND = "reward_sum"
+    _in_keys: list[NestedKey]
+    _out_keys: list[NestedKey]
+
+    def __init__(
+        self,
+        in_keys: Keys = None,
+        out_keys: Keys = None,
+        reset_keys: Keys = None,
+        *,
+        reward_spec: bool = False,
+    ) -> None:
+        self._configure(in_keys, as_keys(out_keys), reset_keys=reset_keys, reward_spec=reward_spec)
+
+    @Episodic.in_keys.getter
+    def in_keys(self) -> list[NestedKey]:
+        return self._in_keys or (["reward"] if self.parent is None else self.parent.reward_keys)
+
+    @Episodic.out_keys.getter
+    def out_keys(self) -> list[NestedKey]:
+        return self._out_keys or [
+            _beside(key, f"episode_{key if isinstance(key, str) else key[-1]}")
+            for key in self.in_keys
+        ]
+
+
+class CatFrames(Stateful, ObservationTransform):
+    """Concatenates the last `N` values of an entry along `dim`, within each episode.
+
+    Args:
+        padding: what comes before an episode: "same" for its first frame, or "constant" for
+            `padding_value`.
+        as_inverse: on stored data, act in `inv` and not in `forward`.
+        reset_key: not needed. The history restarts with the rows that are reset.
+        done_key: on stored data, the flag under "next" that ends episodes.
+        future: on stored data, join each frame with those after it.
+        mask_key: on stored data, where to flag the frames that are padding.
+    """
+
+    _KIND = "cat_frames"
+
+    def __init__(
+        self,
+        N: int,
+        dim: int,
+        in_keys: Keys = None,
+        out_keys: Keys = None,
+        padding: str = "same",
+        padding_value: float = 0,
+        as_inverse: bool = False,
+        reset_key: NestedKey | None = None,
+        done_key: NestedKey | None = None,
+        future: bool = False,
+        mask_key: NestedKey | None = None,
+    ) -> None:
+        if padding not in ("same", "constant"):
+            raise ValueError(f'CatFrames: padding must be "same" or "constant", got {padding!r}')
+        self._configure(
+            pixels_or(in_keys),
+            out_keys,
+            N=N,
+            dim=dim,
+            padding=padding,
+            padding_value=padding_value,
+            as_inverse=as_inverse,
+            reset_key=reset_key,
+            done_key=done_key or "done",
+            future=future,
+            mask_key=mask_key,
+            _state=TensorDict(),
+        )
+
+
+def _default_for(defaults: Any, key: NestedKey) -> Any:
+    value = defaults[key] if isinstance(defaults, Mapping) else defaults
+    value = value() if callable(value) else value
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64)
+    return value.clone() if isinstance(value, torch.Tensor) else value
+
+
+def _flattened(values: Mapping[Any, Any], prefix: tuple[Any, ...] = ()) -> dict[NestedKey, Any]:
+    flat = {}
+    for key, value in values.items():
+        is_nested = isinstance(value, Mapping) or is_tensor_collection(value)
+        flat.update(
+            _flattened(value, (*prefix, key)) if is_nested else {unravel_key((*prefix, key)): value}
+        )
+    return flat
+
+
+class TensorDictPrimer(Episodic):
+    """Adds entries, such as a recurrent state, at each reset, and carries them through steps.
+
+    Args:
+        primers: their specs, which may also be given as keywords.
+        random: sample first values from the specs.
+        default_value: else a number or a function of no arguments, or a dict of those by key.
+        reset_key: not needed. Entries restart with the rows that are reset.
+        expand_specs: for specs that lack the batch size: whether to expand them, or whether their
+            leaves have it already.
+        single_default_value: `default_value(reset=rows)` gives all entries for those rows.
+        call_before_env_reset: put the entries in the input of the base's reset.
+    """
+
+    _KIND = "primer"
+    primers: Composite
+    default_value: Any
+    single_default_value: bool
+
+    def __init__(
+        self,
+        primers: Mapping[Any, TensorSpec] | Composite | None = None,
+        random: bool | None = None,
+        default_value: Any = None,
+        reset_key: NestedKey | None = None,
+        expand_specs: bool | None = None,
+        single_default_value: bool = False,
+        call_before_env_reset: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        header = {
+            name: kwargs.pop(name) for name in ("device", "shape", "batch_size") if name in kwargs
+        }
+        if primers is not None and kwargs:
+            raise RuntimeError(
+                "TensorDictPrimer takes its specs as one mapping or as keywords, not both"
+            )
+        if random and default_value is not None:
+            raise ValueError("TensorDictPrimer: values cannot be random and have a default_value")
+        if not isinstance(primers, Composite):
+            try:
+                primers = Composite(primers or kwargs, **header)
+            except TypeError as error:
+                raise ValueError(f"TensorDictPrimer: {error}") from None
+        if isinstance(default_value, Mapping):
+            default_value = _flattened(default_value)
+            if set(default_value) != set(primers.keys(True, True)):
+                raise ValueError(
+                    f"default_value must have the keys {list(primers.keys(True, True))}"
+                )
+        self._configure(
+            primers=primers,
+            random=random,
+            default_value=0 if default_value is None else default_value,
+            reset_key=reset_key,
+            expand_specs=expand_specs,
+            single_default_value=single_default_value,
+            call_before_env_reset=call_before_env_reset,
+        )
+
+    @property
+    def _has_one_function(self) -> bool:
+        return self.single_default_value and callable(self.default_value)
+
+    @property
+    def _defaults(self) -> Any:
+        return (
+            self.default_value
+            if self._has_one_function
+            else functools.partial(_default_for, self.default_value)
+        )
+
+
+class ActionMask(Compiled):
+    """Limits random actions to the options that the observation at `mask_key` allows."""
+
+    _KIND = "action_mask"
+
+    def __init__(
+        self, action_key: NestedKey = "action", mask_key: NestedKey = "action_mask"
+    ) -> None:
+        if not all(isinstance(key, (str, tuple)) for key in (action_key, mask_key)):
+            raise ValueError("ActionMask takes one key for the action and one for its mask")
+        self._configure([action_key, mask_key], [])
+
+
+class FrameSkipTransform(Episodic):
+    """Takes each action `frame_skip` times, or until the episode ends, and adds up the rewards."""
+
+    _KIND = "frame_skip"
+
+    def __init__(self, frame_skip: int = 1) -> None:
+        self._configure(frame_skip=frame_skip)
+
+
+class NoopResetEnv(Episodic):
+    """Starts each episode with `noops` random actions, or with `random`, any number below."""
+
+    _KIND = "noop_reset"
+
+    def __init__(self, noops: int = 30, random: bool = True) -> None:
+        self._configure(noops=noops, random=random)
+
+
+def _count_lives(env: EnvBase, path: Sequence[str]) -> Any:
+    while (base := env._modules.get("base_env")) is not None:
+        env = base  # type: ignore[assignment]
+    if hasattr(type(env), "_map_members"):
+        return env._map_members(functools.partial(_count_lives, path=path))  # type: ignore[operator]
+    lives = functools.reduce(getattr, path, env)
+    return torch.as_tensor(lives() if callable(lives) else lives).tolist()
+
+
+class EndOfLifeTransform(Episodic):
+    """Flags the steps that cost a life or end the episode. `eol_attribute` has the lives."""
+
+    _KIND = "end_of_life"
+    eol_key: NestedKey
+    eol_attribute: list[str]
+
+    def __init__(
+        self,
+        eol_key: NestedKey = "end-of-life",
+        lives_key: NestedKey = "lives",
+        done_key: NestedKey = "done",
+        eol_attribute: str = "unwrapped.ale.lives",
+    ) -> None:
+        self._configure(
+            [done_key],
+            [eol_key, lives_key],
+            eol_key=eol_key,
+            lives_key=lives_key,
+            done_key=done_key,
+            eol_attribute=eol_attribute.split("."),
+        )
+
+    @property
+    def _lives_counter(self) -> Callable[[], torch.Tensor]:
+        # Weak, since the stage that holds it is held by this.
+        this: Any = weakref.proxy(self)
+        return lambda: torch.tensor(_count_lives(this.container, this.eol_attribute))
+
+    def register_keys(self, loss_or_advantage: Any) -> None:
+        """Has a loss treat the loss of a life as the end of an episode."""
+        loss_or_advantage.set_keys(done=self.eol_key, terminated=self.eol_key)

@@ -1,0 +1,208 @@
+"""Normalising by running statistics."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorgrove import _C, TensorDict, TensorDictBase
+from tensorgrove._typing import ShapeLike
+from tensorgrove.envs.transforms._base import Keys, Transform
+from tensorgrove.envs.transforms._compiled import Stateful
+from tensorgrove.envs.transforms._compose import Compose
+from tensorgrove.envs.transforms._values import ObservationNorm
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class RunningNorm(Stateful):
+    """What VecNorm and VecNormV2 share."""
+
+    _KIND = "vec_norm"
+    standard_normal = True
+    frozen = False
+    shapes: Sequence[ShapeLike] | None = None
+    eps: float
+    lock: Any
+    # With statistics in shared memory, the word by which processes take turns.
+    _turn: torch.Tensor | None = None
+
+    def _stages(self) -> list[_C.Stage | Transform]:
+        return super()._stages() if self.lock is None else [self]
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        with self.lock or contextlib.nullcontext():
+            return super()._step(tensordict, next_tensordict)
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        with self.lock or contextlib.nullcontext():
+            return super()._reset(tensordict, tensordict_reset)
+
+    def freeze(self) -> Self:
+        """Stops the statistics from changing."""
+        self.frozen = True
+        return self
+
+    def unfreeze(self) -> Self:
+        self.frozen = False
+        return self
+
+    def frozen_copy(self) -> Self:
+        """A frozen clone with a copy of the present statistics."""
+        self._moments()
+        twin = self.clone()
+        twin._state, twin._turn = self._state.clone(), None
+        return twin.freeze()
+
+    def _moments(self) -> list[tuple[torch.Tensor, ...]]:
+        return [self._stage.moments(key) for key in self.in_keys]
+
+    @property
+    def loc(self) -> TensorDict:
+        """The mean of each entry."""
+        return TensorDict(
+            {key: loc for key, (loc, _) in zip(self.in_keys, self._moments(), strict=True)}
+        )
+
+    @property
+    def scale(self) -> TensorDict:
+        """The standard deviation of each entry."""
+        return TensorDict(
+            {key: scale for key, (_, scale) in zip(self.in_keys, self._moments(), strict=True)}
+        )
+
+    def to_observation_norm(self) -> Transform:
+        """An ObservationNorm with the present statistics, or a Compose of one for each key."""
+        norms = [
+            ObservationNorm(loc, scale, [source], [target], standard_normal=True, eps=self.eps)
+            for source, target, (loc, scale) in zip(
+                self.in_keys, self.out_keys, self._moments(), strict=True
+            )
+        ]
+        return norms[0] if len(norms) == 1 else Compose(*norms)
+
+    def denorm(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """A shallow copy with the normalisation undone."""
+        result = tensordict.copy()
+        for source, target, (loc, scale) in zip(
+            self.in_keys, self.out_keys, self._moments(), strict=True
+        ):
+            if target in result:
+                result[source] = result[target] * scale + loc
+        return result
+
+    def _share(self) -> tuple[TensorDict, torch.Tensor]:
+        """The statistics in shared memory, and their turn, for `_join`."""
+        for leaf in self._state.values(True, True):
+            leaf.share_memory_()
+        return self._state, torch.zeros((), dtype=torch.int32).share_memory_()
+
+    def _join(self, state: TensorDict, turn: torch.Tensor) -> None:
+        self._state, self._turn = state.copy(), turn
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self._state.to_dict()
+
+    def set_extra_state(self, state: Mapping[str, Any] | None) -> None:
+        loaded = TensorDict(state or {})
+        if loaded.is_empty() and not self._state.is_empty():
+            raise KeyError(f"the state dict has no statistics for this {type(self).__name__}")
+        if self._is_shared():
+            self._state.update_(loaded)
+        else:
+            self._state = loaded.clone()
+
+
+class VecNorm(RunningNorm):
+    """Normalises entries by decaying sums over all steps and all rows.
+
+    Workers made by one EnvCreator share the statistics.
+
+    Args:
+        in_keys: by default "observation" and "reward".
+        shared_td: statistics to share, under each key followed by "_sum", "_ssq" and "_count".
+        lock: held during each update.
+        eps: the least variance.
+        shapes: of each key's statistics. By default, what follows the batch size.
+        new_api: make a VecNormV2 instead.
+    """
+
+    _form = "sums"
+
+    def __new__(cls, *args: Any, new_api: bool | None = None, **kwargs: Any) -> Any:
+        return VecNormV2(*args, **kwargs) if new_api else super().__new__(cls)
+
+    def __init__(
+        self,
+        in_keys: Keys = None,
+        out_keys: Keys = None,
+        shared_td: TensorDictBase | None = None,
+        lock: Any = None,
+        decay: float = 0.9999,
+        eps: float = 1e-4,
+        shapes: Sequence[ShapeLike] | None = None,
+        new_api: bool | None = None,
+    ) -> None:
+        state = TensorDict() if shared_td is None else shared_td
+        keys = ["observation", "reward"] if in_keys is None else in_keys
+        self._configure(
+            keys, out_keys, lock=lock, decay=decay, eps=eps, shapes=shapes, _state=state
+        )
+        if shared_td is not None:
+            if not self._is_shared():
+                raise RuntimeError("VecNorm: shared_td must be in shared memory")
+            try:
+                self._moments()
+            except RuntimeError as error:
+                raise KeyError(f"shared_td is incomplete: {error}") from None
+
+
+class VecNormV2(RunningNorm):
+    """Normalises entries by moving averages, which each row of a batch has for itself.
+
+    Args:
+        lock: held during each update.
+        stateful: keep the statistics here. If not they travel in the data, episode by episode.
+        eps: the least standard deviation.
+        shared_data: statistics to share, under "loc", "var" and "count".
+        reduce_batch_dims: pool the rows of a batch.
+    """
+
+    stateful: bool
+    reduce_batch_dims: bool
+
+    def __init__(
+        self,
+        in_keys: Keys,
+        out_keys: Keys = None,
+        *,
+        lock: Any = None,
+        stateful: bool = True,
+        decay: float = 0.9999,
+        eps: float = 1e-4,
+        shared_data: TensorDictBase | None = None,
+        reduce_batch_dims: bool = False,
+    ) -> None:
+        if not stateful and (reduce_batch_dims or shared_data is not None):
+            raise RuntimeError("VecNormV2: reduce_batch_dims and shared_data need stateful=True")
+        state = TensorDict() if shared_data is None else shared_data
+        self._configure(
+            in_keys,
+            out_keys,
+            lock=lock,
+            stateful=stateful,
+            decay=decay,
+            eps=eps,
+            reduce_batch_dims=reduce_batch_dims,
+            _state=state,
+        )
+
+    @property
+    def _form(self) -> str:
+        return "data" if not self.stateful else "pooled" if self.reduce_batch_dims else "rows"
