@@ -71,8 +71,9 @@ class TransformedEngine final : public Engine<TransformedEnv> {
   std::vector<TransformPtr> list_transforms() override {
     std::vector<TransformPtr> transforms;
     for (const nb::handle stage : shell().self().attr("_list_stages")()) {
-      transforms.push_back(nb::isinstance<python::Stage>(stage) ? nb::cast<python::Stage&>(stage).transform
-                                                        : std::make_shared<PythonTransform>(stage));
+      transforms.push_back(nb::isinstance<python::Stage>(stage)
+                               ? nb::cast<python::Stage&>(stage).transform
+                               : std::make_shared<PythonTransform>(stage));
     }
     return transforms;
   }

@@ -1,6 +1,11 @@
-add_executable(tensordict_example tensordict.cpp)
-target_link_libraries(tensordict_example PRIVATE tensorgrove::tensorgrove)
-tensorgrove_target(tensordict_example)
+# Builds NAME.cpp, and tests that it prints what matches `expected`.
+function(add_example name expected)
+  add_executable(${name}_example ${name}.cpp)
+  target_link_libraries(${name}_example PRIVATE tensorgrove::tensorgrove)
+  tensorgrove_target(${name}_example)
+  add_test(NAME ${name}_example COMMAND ${name}_example)
+  set_tests_properties(${name}_example PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
+endfunction()
 
-add_test(NAME example COMMAND tensordict_example)
-set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "rewards: -1\nTensorDict.batch_size=.4,2.")
+add_example(tensordict "rewards: -1\nTensorDict.batch_size=.4,2.")
+add_example(native "^1000 of 1000 boats docked")
