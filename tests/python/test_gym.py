@@ -8,10 +8,12 @@ import torch
 from gymnasium import spaces
 
 from support.envs import Echo, box, ints
+from support.gym import SPACES
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
     GymEnv,
     GymWrapper,
+    ParallelEnv,
     Unbounded,
     check_env_specs,
     default_info_dict_reader,
@@ -59,25 +61,6 @@ def test_a_seeded_rollout_equals_a_replay_in_gymnasium(name, frame_skip):
         assert outcome == [np.float32(total), terminated, truncated, terminated or truncated]
         if terminated or truncated:
             observation, _ = raw.reset()
-
-
-SPACES = {
-    "scalar": box(),
-    "integers": box(2, 3, dtype=np.int16),
-    "double": spaces.Box(-np.inf, np.inf, (2,), np.float64),
-    "offset": spaces.Discrete(3, start=-1),
-    "one option": spaces.Discrete(1),
-    "multi": spaces.MultiDiscrete([2, 5], start=[1, -2], dtype=np.int8),
-    "multi equal": spaces.MultiDiscrete([[3, 3], [3, 3]]),
-    "multi grid": spaces.MultiDiscrete([[2, 3], [4, 5]]),
-    "binary": spaces.MultiBinary([2, 2]),
-    "text": spaces.Text(4),
-    "sequence": spaces.Sequence(spaces.Discrete(2)),
-    "tuple of choices": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(4, start=3)]),
-    "tuple of boxes": spaces.Tuple([box(2), spaces.Box(20, 30, (2,))]),
-    "mixed tuple": spaces.Tuple([box(2), spaces.Discrete(3), spaces.Dict(x=box(1))]),
-    "dict": spaces.Dict(arm=spaces.Dict(angle=box(2), grip=spaces.Discrete(2))),
-}
 
 
 @pytest.mark.parametrize("categorical", [True, False])
@@ -204,6 +187,35 @@ def test_pixels():
         GymWrapper(gymnasium.make("CartPole-v1"), from_pixels=True)
 
 
+@pytest.mark.one_route
+@pytest.mark.parametrize(("options", "frames"), [({}, 1), ({"frame_skip": 3}, 3)])
+def test_atari_skips_frames_itself(options, frames):
+    env = GymEnv("ALE/Pong-v5", categorical_action_encoding=True, **options)
+    env.set_info_dict_reader(default_info_dict_reader(["episode_frame_number"]))
+    check_env_specs(env)
+    env.set_seed(0)
+    data = env.rollout(30)
+    assert (data["next", "episode_frame_number"] - data["episode_frame_number"] == frames).all()
+
+    raw = gymnasium.make("ALE/Pong-v5", frameskip=frames)
+    raw.reset(seed=0)
+    raw.reset()
+    for step in data:
+        assert np.array_equal(step["next", "pixels"], raw.step(int(step["action"]))[0])
+
+
+@pytest.mark.one_route
+def test_num_workers_gives_a_parallel_env():
+    assert type(GymEnv("CartPole-v1", num_workers=1)) is GymEnv
+    env = GymEnv("CartPole-v1", num_workers=2, num_envs=3, max_episode_steps=2)
+    try:
+        assert isinstance(env, ParallelEnv)
+        data = env.rollout(4, break_when_any_done=False)
+        assert ints(data["next", "truncated"]) == [[[0, 1, 0, 1]] * 3] * 2
+    finally:
+        env.close()
+
+
 def rich_info(step):
     return {
         "fuel": step / 2,
@@ -298,5 +310,7 @@ def test_a_missing_package_gives_its_install_command(monkeypatch):
     with pytest.raises(ImportError, match=r"pip install .gymnasium\[mujoco\]"):
         GymEnv("HalfCheetah-v4")
     monkeypatch.setitem(sys.modules, "gymnasium", None)
+    assert GymEnv("CartPole-v1").unwrapped.__module__.startswith("gym.")
+    monkeypatch.setitem(sys.modules, "gym", None)
     with pytest.raises(ImportError, match="pip install gymnasium"):
         GymEnv("CartPole-v1")

@@ -78,11 +78,20 @@ def check_env_specs(
 class RandomPolicy:
     """Writes a sample of `action_spec` under `action_key`, or a Composite's under its own keys."""
 
-    def __init__(self, action_spec: TensorSpec, action_key: NestedKey = "action") -> None:
-        self.action_spec = action_spec.clone()
+    def __init__(
+        self, action_spec: TensorSpec | None = None, action_key: NestedKey = "action"
+    ) -> None:
+        self.action_spec = None if action_spec is None else action_spec.clone()
         self.action_key = action_key
 
+    def set_action_spec_from_env(self, env: EnvBase) -> None:
+        """Takes the environment's action spec, unless there is one already."""
+        if self.action_spec is None:
+            self.action_spec = env.full_action_spec.clone()
+
     def __call__(self, td: TensorDictBase) -> TensorDictBase:
+        if self.action_spec is None:
+            raise RuntimeError("RandomPolicy has no action_spec: see set_action_spec_from_env")
         sample: Any = self.action_spec.rand()
         if isinstance(self.action_spec, Composite):
             return td.update(sample)

@@ -243,7 +243,6 @@ class _VectorHooks(GymWrapper):
         return output
 
     def _set_seed(self, seed: int | None) -> None:
-        self._vector.has_started = False
         self._vector.reset(self._vector.all_rows, {"seed": seed})
 
     def _sample_infos(self) -> list[Any]:

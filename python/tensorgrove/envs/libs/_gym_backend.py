@@ -1,0 +1,114 @@
+"""The choice between Gymnasium and legacy gym, and making their environments by name."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import multiprocessing
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import numpy
+
+from tensorgrove._optional import require
+from tensorgrove._switches import _Setting
+
+Backend = str | ModuleType | Callable[[], ModuleType]
+
+# The setting is kept in the environment, where child processes find it.
+_VARIABLE = "TENSORGROVE_GYM_BACKEND"
+
+
+def load_backend(backend: Backend | None) -> ModuleType:
+    """The module that `backend` stands for. None stands for the current setting."""
+    if backend is None:
+        only_gym = find_spec("gymnasium") is None and find_spec("gym") is not None
+        backend = os.environ.get(_VARIABLE, "gym" if only_gym else "gymnasium")
+    if isinstance(backend, str):
+        backend = require(backend, feature="GymEnv")
+    module = backend() if callable(backend) else backend
+    if not isinstance(module, ModuleType) or not hasattr(module, "make"):
+        raise TypeError(f'a backend is a module such as "gymnasium" or "gym", got {module!r}')
+    return module
+
+
+class set_gym_backend(_Setting):
+    """The package from which GymEnv makes environments: a module, its name or a function for it.
+
+    A context manager and a decorator, or `.set()` for good.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+
+    def _read(self) -> str | None:
+        return os.environ.get(_VARIABLE)
+
+    def _write(self, value: Backend | None) -> None:
+        if value is None:
+            os.environ.pop(_VARIABLE, None)
+        else:
+            os.environ[_VARIABLE] = load_backend(value).__name__
+
+
+def gym_backend(submodule: str | None = None) -> ModuleType:
+    """The package that GymEnv uses, or a submodule of it. By default Gymnasium, if installed."""
+    backend = load_backend(None)
+    if submodule is None:
+        return backend
+    return importlib.import_module(f"{backend.__name__}.{submodule.lstrip('.')}")
+
+
+def is_legacy(env: Any) -> bool:
+    """Whether `env` is one of gym's. By name, so that gym is not imported."""
+    return any(cls.__module__.partition(".")[0] == "gym" for cls in type(env).__mro__)
+
+
+def skip_broken_checker(env: Any) -> None:
+    """Gym's check of the first step uses a name that NumPy 2 lacks, so it would always raise."""
+    while is_legacy(env) and not hasattr(numpy, "bool8"):
+        if "checked_step" in vars(env):
+            env.checked_step = True
+        env = vars(env).get("env")
+
+
+class _RepeatAction:
+    """Frame skipping for one member of a vector environment, which cannot stop a row by itself."""
+
+    def __init__(self, env: Any, times: int) -> None:
+        self.env, self._times = env, times
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        total = 0.0
+        for _ in range(self._times):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+
+def make_vector(
+    backend: ModuleType, name: str, size: int, mode: str, frame_skip: int, options: dict[str, Any]
+) -> Any:
+    """A vector environment of `size` members, each made with `options`."""
+    if mode not in ("async", "sync"):
+        raise ValueError(f'vectorization_mode must be "async" or "sync", got {mode!r}')
+    if multiprocessing.current_process().daemon:
+        mode = "sync"  # A daemon may have no children.
+    wrappers = [functools.partial(_RepeatAction, times=frame_skip)] if frame_skip > 1 else []
+    if not hasattr(backend, "make_vec"):
+        return backend.vector.make(name, size, mode == "async", wrappers, **options)
+    vector_options: dict[str, Any] = {"autoreset_mode": "Disabled"}
+    if mode == "async":
+        # Shared memory does not hold every kind of space.
+        vector_options["shared_memory"] = False
+    return backend.make_vec(name, size, mode, vector_options, wrappers, **options)
