@@ -38,5 +38,6 @@ NB_MODULE(_C, module) {
   bind_transformed_env(module);
   bind_transforms(module);
   bind_native(module);
+  bind_adapter(module);
   bind_gym(module);
 }

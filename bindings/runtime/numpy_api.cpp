@@ -90,6 +90,12 @@ Tensor array_to_tensor(nb::handle array) {
   return as_tensor(torch_module().attr("from_numpy")(usable));
 }
 
+nb::object as_ndarray(nb::handle object) {
+  return is_array(object) ? nb::borrow(object) : own(PyArray_FROM_O(object.ptr()));
+}
+
+c10::DimVector array_shape(nb::handle array) { return shape_of(as_array(array)); }
+
 nb::object new_array(const std::byte* data, c10::IntArrayRef shape, at::ScalarType dtype) {
   const c10::SmallVector<npy_intp, 5> dims(shape.begin(), shape.end());
   nb::object array =

@@ -20,6 +20,10 @@ bool is_numeric_array(nb::handle object);
 /// be.
 Tensor array_to_tensor(nb::handle array);
 
+/// `object` itself if it is an array, and else what `numpy.asarray` makes of it.
+nb::object as_ndarray(nb::handle object);
+c10::DimVector array_shape(nb::handle array);
+
 /// A new array with a copy of `data`.
 nb::object new_array(const std::byte* data, c10::IntArrayRef shape, at::ScalarType dtype);
 

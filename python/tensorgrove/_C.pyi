@@ -1797,6 +1797,22 @@ class NativeBase(Env):
 
 def native_names() -> list[str]: ...
 
+class AdapterBase(Env):
+    """The compiled methods of the adapters of simulators."""
+
+    def _reset(self, tensordict: Container | None = None, **kwargs) -> tensorgrove.TensorDict: ...
+
+    def _step(self, tensordict: Container) -> tensorgrove.TensorDict: ...
+
+    def _wire(self, outputs: dict, inputs: dict, masks: dict, frame_skip: int, copies: bool) -> None: ...
+
+    @property
+    def _has_been_reset(self) -> bool:
+        """Whether the simulator can be stepped."""
+
+    @_has_been_reset.setter
+    def _has_been_reset(self, arg: bool, /) -> None: ...
+
 class Codec:
     """Translates between a simulator's values and entries."""
 

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "tensorgrove/leaf/direct.h"
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/stacked.h"
 
@@ -60,7 +59,8 @@ Tensor as_run(const leaf::Router& router, const Field& field, const Value& value
 
 }  // namespace
 
-FrameLayout::FrameLayout(EnvSpecs& specs) : batch(specs.batch_size()), device(specs.device()) {
+FrameLayout::FrameLayout(EnvSpecs& specs)
+    : batch(specs.batch_size()), device(specs.device()), levels(specs.levels()) {
   const StepKeys& keys = step_keys();
   const auto plan = specs.plan();
   needed = plan->keys_of(Role::Action);
@@ -81,12 +81,6 @@ FrameLayout::FrameLayout(EnvSpecs& specs) : batch(specs.batch_size()), device(sp
       add_field(inputs, group.reset_key, flag.shape(), at::kBool, flag.device().value_or(at::kCPU));
     }
     add_fields(outputs, specs, {Role::Observation, Role::Reward, Role::Done, Role::State});
-  }
-  for (const Role role : kRoles) {
-    for (const auto& [key, spec] : specs.full(role)->items({.nested = true})) {
-      if (as_composite(spec) != nullptr && spec->shape() != batch)
-        levels.emplace_back(key, spec->shape());
-    }
   }
   size_t flag = sizeof(Head);
   size = flag + inputs.size() + outputs.size();
@@ -145,10 +139,7 @@ TensorDict unpack(const FrameLayout& layout, c10::ArrayRef<Field> fields, Frames
   }
   TensorDict data = make_tensordict(
       entries, {.batch = concat(lead, to_shape(layout.batch)), .device = layout.device});
-  for (const auto& [key, sizes] : layout.levels) {
-    if (const Value level = data.get(key); level.is_nested())
-      set_batch_size(level.node(), concat(lead, to_shape(sizes)));
-  }
+  shape_levels(data, layout.levels, lead);
   return data;
 }
 

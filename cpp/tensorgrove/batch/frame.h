@@ -49,8 +49,7 @@ struct FrameLayout {
   std::vector<Field> outputs;
   /// The inputs that a step must get, even if they do not fit a field.
   std::vector<Path> needed;
-  /// The nested containers that have batch dimensions of their own, parents first.
-  std::vector<std::pair<Path, c10::DimVector>> levels;
+  Levels levels;
   /// A multiple of the cache line.
   size_t size = 0;
 

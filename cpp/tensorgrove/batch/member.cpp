@@ -1,5 +1,7 @@
 #include "tensorgrove/batch/member.h"
 
+#include <unordered_set>
+
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/partition.h"
@@ -19,6 +21,15 @@ size_t count_leaves(const TensorDict& td) {
 }
 
 }  // namespace
+
+void check_distinct(c10::ArrayRef<Ref<Env>> members) {
+  std::unordered_set<const Env*> seen;
+  for (const Ref<Env>& member : members) {
+    if (!seen.insert(member.get()).second)
+      fail(ErrorKind::Value,
+           "one environment cannot be several members of a batch: make a new one each time");
+  }
+}
 
 std::optional<Member::Binding> Member::bind(const SlotDynamics& dynamics) const {
   const auto add_slots = [&](c10::ArrayRef<Field> fields, c10::ArrayRef<Path> keys,

@@ -12,6 +12,9 @@ struct Errand {
   Object arguments;
 };
 
+/// Throws if an environment is there twice.
+void check_distinct(c10::ArrayRef<Ref<Env>> members);
+
 /// One environment of a batch, which does what its frame says. It is the same in the batch's own
 /// process and in a worker, and so are the results.
 class Member {

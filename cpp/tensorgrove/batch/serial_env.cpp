@@ -31,11 +31,9 @@ class LocalCrew final : public batch::Crew {
 
 void employ_locally(BatchedEnv& env, c10::ArrayRef<Ref<Env>> members,
                     std::optional<at::Device> device) {
+  batch::check_distinct(members);
   std::vector<EnvSpecs> specs;
   for (const Ref<Env>& member : members) {
-    if (std::ranges::count(members, member) > 1)
-      fail(ErrorKind::Value,
-           "one environment cannot be several members of a batch: make a new one each time");
     member->specs().complete();
     specs.push_back(member->specs().copy());
   }

@@ -23,6 +23,7 @@ bool needs_letter(std::span<const Errand> errands) {
 }
 
 std::vector<FrameLayout> layouts_of(c10::ArrayRef<Ref<Env>> envs) {
+  check_distinct(envs);
   std::vector<FrameLayout> layouts;
   for (const Ref<Env>& env : envs) layouts.emplace_back(env->specs());
   return layouts;

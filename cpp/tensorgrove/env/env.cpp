@@ -23,6 +23,20 @@ TensorDict snapshot(const TensorDict& td) {
                       .objects = leaf::copy});
 }
 
+void take_mask(const Ref<Spec>& spec, const TensorDict& data, const Path& key) {
+  if (auto* choices = dynamic_cast<DiscreteSpec*>(spec.get()))
+    return choices->update_mask(data.tensor(key, "action mask"));
+  const StackedSpec* stacked = as_stacked(spec);
+  if (stacked == nullptr) return;
+  // Its members have unlike options, so each has a mask of its own in a row of the data.
+  const size_t depth = stacked->dim() < data.dim() ? 0 : 1;
+  if (depth >= key.size()) return;
+  const std::vector<TensorDict> rows =
+      unbind(depth == 0 ? data : data.child(key.front()), static_cast<int64_t>(stacked->dim()));
+  for (size_t at = 0; at < std::min(rows.size(), stacked->members().size()); ++at)
+    take_mask(stacked->members()[at], rows[at], Path(PathRef(key).slice(depth)));
+}
+
 void check_dtypes(const StepPlan& plan, const TensorDict& next) {
   for (const Role role : {Role::Observation, Role::Reward, Role::Done}) {
     for (const auto& [key, spec] : plan.leaves_of(role)) {
@@ -64,11 +78,9 @@ TensorDict Env::accept(const char* op, TensorDict output, const TensorDict& inpu
 
 void Env::take_masks(const TensorDict& data) {
   for (const ActionMasking& masking : std::vector(specs_.maskings)) {
-    const Ref<Spec>* found = specs_.full(Role::Action)->find(masking.action);
-    const Ref<Spec> spec = found != nullptr ? *found : Ref<Spec>();
-    auto* choices = dynamic_cast<DiscreteSpec*>(spec.get());
-    if (choices != nullptr && data.contains(masking.mask))
-      choices->update_mask(data.tensor(masking.mask, "ActionMask"));
+    const Ref<Spec>* spec = specs_.full(Role::Action)->find(masking.action);
+    if (spec != nullptr && data.contains(masking.mask))
+      take_mask(Ref<Spec>(*spec), data, masking.mask);
   }
 }
 
@@ -76,6 +88,7 @@ TensorDict Env::first_of(const TensorDict& input, const ResetOptions& options) {
   const auto plan = specs().plan();
   TensorDict fresh = accept("reset", on_reset(input, options), input);
   complete_done(*plan, lead_of("reset", fresh), fresh);
+  take_masks(fresh);
   return fresh;
 }
 
@@ -87,13 +100,11 @@ TensorDict Env::reset(const TensorDict& input, const ResetOptions& options) {
                                   : input,
                               options);
   if (!checks.allow_done_after_reset) check_not_done(*plan, input, fresh);
-  if (input.defined()) {
-    const TensorDict merged = able_to_hold(input, fresh);
-    merge_reset(*plan, merged, fresh);
-    fresh = merged;
-  }
-  take_masks(fresh);
-  return fresh;
+  if (!input.defined()) return fresh;
+  TensorDict merged = able_to_hold(input, fresh);
+  merge_reset(*plan, merged, fresh);
+  take_masks(merged);
+  return merged;
 }
 
 TensorDict Env::next_of(const TensorDict& input) {
@@ -104,6 +115,7 @@ TensorDict Env::next_of(const TensorDict& input) {
     fit_to_spec("step", next, reward, lead);
   complete_done(*plan, lead, next);
   if (checks.run_type_checks) check_dtypes(*plan, next);
+  take_masks(next);
   return next;
 }
 
@@ -113,8 +125,11 @@ TensorDict Env::next_of_some(const StepPlan& plan, const TensorDict& input) {
   const bool steps_any = any_set(rows);
   // A batch-locked environment is shown the mask, and decides itself what to skip.
   if (steps_any && batch_locked()) {
-    const TensorDict next = next_of(input);
-    return skips_rows() ? blend_rows(rows, next, exclude(input, plan.dropped)) : TensorDict(next);
+    TensorDict next = next_of(input);
+    if (!skips_rows()) return next;
+    next = blend_rows(rows, next, exclude(input, plan.dropped));
+    take_masks(next);
+    return next;
   }
   TensorDict skipped = specs_.zeros({Role::Observation, Role::Reward, Role::Done}, lead);
   for (const Role role : {Role::Observation, Role::Done})
@@ -133,7 +148,6 @@ TensorDict Env::step(const TensorDict& input) {
   TensorDict next = input.contains(keys.step) ? next_of_some(*plan, input) : next_of(input);
   // Entries that a policy put under "next", such as a recurrent state, stay.
   if (preset.is_nested()) next = update(able_to_hold(copy(preset.node()), next), next);
-  take_masks(next);
   return set(input, keys.next, std::move(next));
 }
 

@@ -110,6 +110,8 @@ class Env : public Shared {
   virtual void on_seed(uint64_t seed) = 0;
   /// The body of `rand_action`.
   virtual TensorDict on_rand_action(const TensorDict& input);
+  /// Applies the specs' `maskings` to the masks in `data`.
+  void take_masks(const TensorDict& data);
   /// Runs before each use of the specs, for an environment that derives them from others.
   virtual void refresh_specs(EnvSpecs& /*specs*/) {}
 
@@ -118,7 +120,6 @@ class Env : public Shared {
   c10::DimVector lead_of(const char* op, const TensorDict& input) const;
   TensorDict accept(const char* op, TensorDict output, const TensorDict& input) const;
   TensorDict next_of_some(const StepPlan& plan, const TensorDict& input);
-  void take_masks(const TensorDict& data);
 
   EnvSpecs specs_;
   int isolations_ = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tensorgrove/env/rows.h"
+#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
@@ -184,6 +185,25 @@ void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
   ++version_;
   Composite& parent = parent_of(role);
   unlocked(parent, [&] { parent.set(full_key(role), specs); });
+}
+
+Levels EnvSpecs::levels() const {
+  Levels found;
+  for (const Role role : kRoles) {
+    for (const auto& [key, spec] : full(role)->items({.nested = true})) {
+      const bool is_new = std::ranges::count(found, key, &Levels::value_type::first) == 0;
+      if (is_new && as_composite(spec) != nullptr && spec->shape() != batch_size())
+        found.emplace_back(key, spec->shape());
+    }
+  }
+  return found;
+}
+
+void shape_levels(const TensorDict& data, const Levels& levels, ShapeRef lead) {
+  for (const auto& [key, sizes] : levels) {
+    if (const Value level = data.get(key); level.is_nested())
+      set_batch_size(level.node(), concat(lead, to_shape(sizes)));
+  }
 }
 
 TensorDict EnvSpecs::zeros(std::initializer_list<Role> roles, c10::IntArrayRef lead) const {

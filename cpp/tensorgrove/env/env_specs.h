@@ -52,6 +52,12 @@ struct ActionMasking {
   bool operator==(const ActionMasking&) const = default;
 };
 
+/// The nested containers that have batch dimensions of their own, parents first, with their sizes.
+using Levels = std::vector<std::pair<Path, c10::DimVector>>;
+
+/// Gives those of `levels` that `data` has their batch sizes, after `lead`.
+void shape_levels(const TensorDict& data, const Levels& levels, ShapeRef lead);
+
 /// The specs of an environment, whose shapes all start with its batch size.
 class EnvSpecs {
  public:
@@ -82,6 +88,7 @@ class EnvSpecs {
   /// Works while locked. A leaf goes under the role's usual key, such as "action".
   void set(Role role, const Ref<Spec>& spec);
 
+  Levels levels() const;
   /// Zeros for all entries of those roles, with `lead` in front of the batch size.
   TensorDict zeros(std::initializer_list<Role> roles, c10::IntArrayRef lead = {}) const;
 

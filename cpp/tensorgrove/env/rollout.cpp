@@ -31,6 +31,20 @@ std::vector<Path> truncation_keys(const StepPlan& plan) {
   return found;
 }
 
+/// Writing into `out` would broadcast.
+void check_fits(const TensorDict& out, const TensorDict& trajectory) {
+  if (trajectory->is_lazy() || !same_shape(out.batch_size(), trajectory.batch_size())) return;
+  for (const Item& item :
+       items(trajectory, {.nested = true, .leaves_only = true, .is_leaf = [](const Value& value) {
+                            return !value.is_nested() || value.is_lazy();
+                          }})) {
+    const Value place = out.get(item.path);
+    if (place.is_tensor() && !same_shape(place.shape(), item.value.shape()))
+      fail(ErrorKind::Runtime, "rollout: entry ", item.path, " has shape ", item.value.shape(),
+           ", but ", place.shape(), " in `out`");
+  }
+}
+
 class Rollout {
  public:
   Rollout(Env& env, int64_t max_steps, const RolloutOptions& options)
@@ -104,7 +118,8 @@ class Rollout {
   bool replay_action(const TensorDict& input) {
     const Value action = options_.next_action();
     if (!action.defined()) return false;
-    const std::vector<SpecItem> entries = env_.specs().full(Role::Action)->items();
+    const Ref<Composite> specs = env_.specs().full(Role::Action);
+    const std::vector<SpecItem> entries = action.is_nested() ? specs->items() : specs->leaves();
     if (entries.empty())
       fail(ErrorKind::Runtime, "rollout: actions were given, but the action spec is empty");
     if (action.is_nested() && action.node().contains(entries.front().path)) {
@@ -181,6 +196,7 @@ TensorDict rollout(Env& env, int64_t max_steps, const RolloutOptions& options) {
   if (!trajectory.defined()) trajectory = Rollout(env, max_steps, options).run();
   if (options.set_truncated) assign(select(trajectory, flags), {Ellipsis(), -1}, at::Scalar(true));
   if (!options.out.defined() || trajectory.is(options.out)) return trajectory;
+  check_fits(options.out, trajectory);
   write_out("rollout", options.out, trajectory);
   set_names(options.out, trajectory->header.names.list(trajectory.dim()));
   return options.out;

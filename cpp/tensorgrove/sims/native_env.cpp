@@ -1,6 +1,5 @@
 #include "tensorgrove/sims/native_env.h"
 
-#include <ATen/Dispatch.h>
 #include <ATen/ops/tensor.h>
 
 #include <cstring>
@@ -8,7 +7,7 @@
 
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/in_use.h"
-#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/sims/classic_control.h"
 #include "tensorgrove/specs/box.h"
@@ -57,15 +56,7 @@ std::vector<T> values_of(const char* what, const Tensor& tensor, c10::IntArrayRe
          ", got ", dtype_name(tensor.scalar_type()), " of shape ",
          tensor.is_nested() ? "that varies" : c10::str(tensor.sizes()));
   }
-  const Tensor plain = leaf::is_plain(tensor) ? tensor.contiguous()
-                                              : tensor.detach().cpu().resolve_neg().contiguous();
-  if (!leaf::is_cpu_memory(plain))
-    fail(ErrorKind::Runtime, "NativeEnv: the ", what, " has no values to read");
-  return AT_DISPATCH_ALL_TYPES_AND3(
-      at::kBool, at::kHalf, at::kBFloat16, plain.scalar_type(), "NativeEnv", [&] {
-        const auto* data = reinterpret_cast<const scalar_t*>(leaf::bytes(plain));
-        return std::vector<T>(data, data + plain.numel());
-      });
+  return leaf::read_all<T>(tensor);
 }
 
 void check_positive(const char* name, std::optional<int64_t> value, int64_t most = INT64_MAX) {

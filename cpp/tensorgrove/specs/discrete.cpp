@@ -88,6 +88,10 @@ void DiscreteSpec::update_mask(const Tensor& mask) {
   if (mask.scalar_type() != at::kBool)
     fail(ErrorKind::Value, "mask: expected bool, got ", dtype_name(mask.scalar_type()));
   const c10::DimVector sizes = followed_by(rows(), c10::sum_integers(counts_));
+  if (mask.sizes() == c10::IntArrayRef(sizes) && mask.device() == device_) {
+    mask_ = mask;
+    return;
+  }
   // A Categorical of shape [..., 1] usually comes with a mask of shape [..., n].
   const bool lacks_unit =
       !rows().empty() && rows().back() == 1 && std::cmp_equal(mask.dim(), rows().size());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "tensorgrove/specs/spec.h"
 
 namespace tensorgrove {
@@ -27,6 +29,10 @@ class DiscreteSpec final : public Spec {
   /// Sets the mask, which is broadcast and not copied. An undefined one clears it.
   void update_mask(const Tensor& mask);
 
+  /// The choices in `value`, which ends in the spec's shape, as int64 positions on the CPU. Of
+  /// one-hot scores the greatest counts. Throws, naming `key`, if one is not allowed.
+  Tensor allowed_positions(const Path& key, const Tensor& value) const;
+
   /// The same choices as positions, and one-hot.
   Ref<DiscreteSpec> to_categorical_spec() const;
   Ref<DiscreteSpec> to_one_hot_spec() const;
@@ -53,6 +59,8 @@ class DiscreteSpec final : public Spec {
   c10::IntArrayRef rows() const;
   Tensor limits(at::Device device) const;
   Tensor rand_positions(c10::IntArrayRef sizes) const;
+  /// The direct route of that under a mask. Returns false, having drawn nothing, if there is none.
+  bool draw_allowed(std::span<int64_t> positions) const;
   /// Whether the mask allows each of `positions`, which are in range.
   Tensor allowed(const Tensor& positions) const;
   void check_same_counts_in_all_rows(const char* op) const;

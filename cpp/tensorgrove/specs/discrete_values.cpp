@@ -5,6 +5,8 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
 
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
 
@@ -80,14 +82,75 @@ Tensor DiscreteSpec::rand_positions(c10::IntArrayRef sizes) const {
   return at::stack(choices, -1);
 }
 
+bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
+  const int64_t options = counts_.front();
+  if (!leaf::is_cpu_memory(mask_) || !mask_.is_contiguous() || mask_.scalar_type() != at::kBool ||
+      mask_.numel() != c10::multiply_integers(rows()) * options || positions.empty())
+    return false;
+  const bool* allows = mask_.const_data_ptr<bool>();
+  for (int64_t start = 0; start < mask_.numel(); start += options) {
+    if (std::count(allows + start, allows + start + options, true) == 0) return false;
+  }
+  // As `multinomial` does it: the option whose exponential clock rings first.
+  const Tensor clocks = leaf::allocate({std::ssize(positions), options}, at::kFloat).exponential_();
+  const float* waits = clocks.const_data_ptr<float>();
+  for (int64_t start = 0; int64_t& position : positions) {
+    float best = -1;
+    for (int64_t option = 0; option < options; ++option) {
+      const float score = allows[(start + option) % mask_.numel()] ? 1 / waits[start + option] : -1;
+      if (score > best) std::tie(best, position) = std::pair(score, option);
+    }
+    start += options;
+  }
+  return true;
+}
+
+Tensor DiscreteSpec::allowed_positions(const Path& key, const Tensor& value) const {
+  const std::vector<double> numbers = leaf::read_all<double>(value);
+  const std::vector<uint8_t> allows =
+      mask_.defined() ? leaf::read_all<uint8_t>(mask_) : std::vector<uint8_t>();
+  const std::vector<int64_t> limits =
+      nvec_.defined() ? leaf::read_all<int64_t>(nvec_) : counts().vec();
+  c10::DimVector sizes(value.sizes());
+  if (is_one_hot()) sizes.pop_back();
+  if (form_ == Form::MultiOneHot) sizes.push_back(std::ssize(counts_));
+  Tensor result = leaf::allocate(sizes, at::kLong);
+  int64_t* positions = result.mutable_data_ptr<int64_t>();
+  // `start` is where the options of this choice begin, in a mask or in one-hot values.
+  for (size_t at = 0, start = 0; std::cmp_less(at, result.numel()); ++at) {
+    const int64_t limit = limits[at % limits.size()];
+    double choice = 0;
+    if (is_one_hot()) {
+      const std::span scores = std::span(numbers).subspan(start, limit);
+      choice = static_cast<double>(std::ranges::max_element(scores) - scores.begin());
+    } else {
+      choice = numbers[at];
+    }
+    if (!(choice >= 0 && choice < static_cast<double>(limit)) || choice != std::floor(choice))
+      fail(ErrorKind::Runtime, "step: the action ", key, " holds ", choice,
+           ", which is none of 0 to ", limit - 1);
+    positions[at] = static_cast<int64_t>(choice);
+    if (!allows.empty() && allows[(start + positions[at]) % allows.size()] == 0)
+      fail(ErrorKind::Runtime, "step: the action ", key, " holds ", choice,
+           result.numel() > 1 ? c10::str(" at position ", at) : "",
+           ", which its mask does not allow");
+    start += limit;
+  }
+  return result;
+}
+
 bool DiscreteSpec::rand_into(std::byte* out, int64_t count) const {
   const at::ScalarType type = scalar_type();
   const bool is_simple = type == at::kLong || type == at::kBool || type == at::kChar ||
                          type == at::kInt || type == at::kFloat;
-  if (!is_simple || is_multi() || mask_.defined() || is_dynamic()) return false;
+  if (!is_simple || is_multi() || is_dynamic()) return false;
   const int64_t width = is_one_hot() ? counts_.front() : 1;
   c10::SmallVector<int64_t, 16> positions(count * c10::multiply_integers(rows()));
-  draw::integers(counts_.front(), positions);
+  if (!mask_.defined()) {
+    draw::integers(counts_.front(), positions);
+  } else if (!draw_allowed(positions)) {
+    return false;
+  }
   AT_DISPATCH_ALL_TYPES_AND(at::kBool, type, "rand", [&] {
     auto* choice = reinterpret_cast<scalar_t*>(out);
     for (const int64_t position : positions) {

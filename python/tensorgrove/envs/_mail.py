@@ -17,6 +17,9 @@ class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, part: Any) -> Any:
         if isinstance(part, torch.Tensor) and part.is_cpu and part.is_shared():
             return pickle.loads, (bytes(ForkingPickler.dumps(part)),)
+        if isinstance(part, ByValue) and callable(part.function):
+            # In this same pickle, since a tensor's memory can be handed to a process only once.
+            return ByValue, (part.function,)
         return super().reducer_override(part)
 
 

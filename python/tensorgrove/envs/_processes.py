@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import multiprocessing
 import multiprocessing.util
 import os
@@ -100,8 +101,8 @@ class WorkerPool:
                 self._pipes.append(ours)
                 arguments = (
                     theirs,
-                    makers[share.start : share.stop],
-                    share.start,
+                    _mail.ByValue(functools.partial(list, makers[share.start : share.stop])),
+                    share,
                     self.settings.threads,
                     self.spins,
                 )

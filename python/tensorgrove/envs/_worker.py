@@ -23,6 +23,8 @@ from tensorgrove import _C
 from tensorgrove.envs._mail import write
 from tensorgrove.envs.common import EnvBase
 
+LoadMakers = Callable[[], Sequence[Callable[[], Any]]]
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -66,21 +68,21 @@ def _stop(*_: Any) -> NoReturn:
 
 
 class _Worker:
-    def __init__(self, pipe: Connection, first: int) -> None:
+    def __init__(self, pipe: Connection, share: range) -> None:
         self.pipe = pipe
-        self.first = first
+        self.share = share
         self.envs: list[EnvBase] = []
 
-    def start(self, makers: Sequence[Callable[[], Any]], spins: bool) -> _C.Station | None:
+    def start(self, load_makers: LoadMakers, spins: bool) -> _C.Station | None:
         """Sends the specs and the shared memory, or else what went wrong."""
         with _nameless_file() as file:
             try:
-                for maker in makers:
+                for maker in load_makers():
                     self.envs.append(make_member(maker))
-                station = _C.Station(self.envs, self.first, file.fileno(), spins)
+                station = _C.Station(self.envs, self.share.start, file.fileno(), spins)
                 letter = write([_C.describe_env(env) for env in self.envs])
             except Exception as error:
-                number = self.first + min(len(self.envs), len(makers) - 1)
+                number = self.share[min(len(self.envs), len(self.share) - 1)]
                 self.pipe.send_bytes(write(Failure.of(error, number)))
                 return None
             self.pipe.send_bytes(letter)
@@ -97,16 +99,16 @@ class _Worker:
                     return write(station.run(request))
                 result = []
                 for called, function in request.items():
-                    result.append(function(self.envs[called - self.first]))
+                    result.append(function(self.envs[called - self.share.start]))
             return write(result)
         except Exception as error:
             return write(Failure.of(error, station.latest if called is None else called))
 
 
 def main(
-    pipe: Connection, makers: Sequence[Callable[[], Any]], first: int, threads: int, spins: bool
+    pipe: Connection, load_makers: LoadMakers, share: range, threads: int, spins: bool
 ) -> None:
-    """Runs the environments numbered from `first` until SIGTERM comes, or the parent goes."""
+    """Runs the environments with those numbers until SIGTERM comes, or the parent goes."""
     _C.exit_on_hangup(pipe.fileno())
     # Ctrl-C reaches the parent too, which decides.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -116,9 +118,9 @@ def main(
     torch.default_generator.seed()
     numpy.random.seed()
     random.seed()
-    worker = _Worker(pipe, first)
+    worker = _Worker(pipe, share)
     try:
-        station = worker.start(makers, spins)
+        station = worker.start(load_makers, spins)
         while station is not None:
             letter = worker.answer(station)
             station.announce()

@@ -132,9 +132,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         """Makes the environments, if it is closed. They are new, and unseeded."""
         if self.is_closed:
             pairs = zip(self.create_env_fn, self.create_env_kwargs, strict=True)
-            self._start(
-                [ByValue(functools.partial(function, **kwargs)) for function, kwargs in pairs]
-            )
+            self._start([functools.partial(function, **kwargs) for function, kwargs in pairs])
             self._loss = None
 
     def _reopen(self) -> None:

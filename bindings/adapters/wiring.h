@@ -1,0 +1,69 @@
+#pragma once
+
+#include "runtime/torch_api.h"
+#include "tensorgrove/env/env_specs.h"
+
+/// Where the entries of an environment lie in its simulator's values. See `_adapter.py`.
+namespace tensorgrove::python {
+
+/// An entry that is read from what the simulator returns.
+class OutputWire {
+ public:
+  /// `declared` is an `Output`.
+  OutputWire(const EnvSpecs& specs, Path key, nb::handle declared, bool copies);
+
+  const Path& key() const { return key_; }
+  Role role() const { return role_; }
+  bool is_summed() const { return is_summed_; }
+
+  /// The entry, with `lead` in front of its spec's shape.
+  Value read(nb::handle raw, c10::IntArrayRef lead) const;
+  /// One agent's part of it; undefined if that agent has none.
+  Value read_agent(nb::handle raw, c10::IntArrayRef lead, size_t agent) const;
+  /// Empty unless it is stacked from agents.
+  size_t agents() const { return members_.size(); }
+
+  void visit(Visitor visitor) const { visitor(routes_.ptr()); }
+
+ private:
+  /// None for a value that may be missing and is.
+  nb::object follow(nb::handle raw, size_t route) const;
+  Value convert(nb::handle value, const Spec& spec, c10::IntArrayRef lead) const;
+  void copy_numbers(nb::handle value, c10::IntArrayRef shape, at::ScalarType dtype,
+                    std::byte* out) const;
+  [[noreturn]] void refuse(const std::string& problem) const;
+
+  Path key_;
+  Role role_ = Role::Observation;
+  Ref<Spec> spec_;
+  std::vector<Ref<Spec>> members_;
+  size_t agent_dim_;
+  /// A tuple of tuples, or of None.
+  nb::tuple routes_;
+  bool is_optional_;
+  bool is_summed_;
+  bool copies_;
+};
+
+/// An entry that is given to the simulator.
+class InputWire {
+ public:
+  /// `declared` is an `Input`.
+  InputWire(const EnvSpecs& specs, Path key, nb::handle declared);
+
+  /// A new value. Throws if the entry of `input` is not one that the present spec allows.
+  nb::object write(const EnvSpecs& specs, const TensorDict& input, c10::IntArrayRef lead) const;
+
+ private:
+  /// The tensor, or the positions that it stands for.
+  Tensor checked(const Spec& spec, const Tensor& tensor, c10::IntArrayRef lead) const;
+  nb::object convert(const Tensor& tensor, bool is_choice) const;
+
+  Path key_;
+  Role role_;
+  bool is_per_agent_;
+  bool as_tensor_;
+  bool is_bounded_;
+};
+
+}  // namespace tensorgrove::python
