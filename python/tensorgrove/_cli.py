@@ -52,6 +52,9 @@ def _parser() -> argparse.ArgumentParser:
         "--frame-skip", type=_whole_number(1), default=1, metavar="K", help="default: 1"
     )
     rollout.set_defaults(command=_rollout)
+
+    envs = commands.add_parser("envs", help="list the simulators, and how to install missing ones")
+    envs.set_defaults(command=_envs)
     return parser
 
 
@@ -82,7 +85,9 @@ def _rollout(options: argparse.Namespace) -> int:
 
     try:
         require("pandas", feature="tensorgrove rollout")
-        unknown_environment = require("gymnasium", feature="tensorgrove rollout").error.Error
+        unknown_environment = require(
+            "gymnasium", feature="tensorgrove rollout", package='"tensorgrove[gym]"'
+        ).error.Error
     except ImportError as error:
         return _refuse(error)
     try:
@@ -108,6 +113,22 @@ def _rollout(options: argparse.Namespace) -> int:
     print(data.to_pandas(expand=True))
     rate = f"{options.steps / seconds:,.0f} steps per second"
     print(f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {rate}")
+    return 0
+
+
+def _envs(options: argparse.Namespace) -> int:
+    from tensorgrove.envs._libraries import LIBRARIES
+
+    rows = [("Simulator", "Adapter", "Status")]
+    for library in LIBRARIES:
+        if library.interpreter:
+            status = f"runs in {library.interpreter}"
+        else:
+            status = "installed" if library.is_installed else f"missing: {library.instructions}"
+        rows.append((library.title, library.adapter, status))
+    titles, adapters = (max(len(row[column]) for row in rows) for column in (0, 1))
+    for title, adapter, status in rows:
+        print(f"{title:{titles}}  {adapter:{adapters}}  {status}")
     return 0
 
 

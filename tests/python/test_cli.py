@@ -1,9 +1,11 @@
 import io
+import subprocess
 import sys
 
 import pytest
 
 from tensorgrove._cli import main
+from tensorgrove.envs import get_available_libraries
 
 
 def table(capsys, *arguments):
@@ -52,3 +54,42 @@ def test_bad_numbers_are_refused(capsys, option):
     with pytest.raises(SystemExit):
         main(["rollout", "CartPole-v1", *option])
     assert f"argument {option[0]}" in capsys.readouterr().err
+
+
+def statuses(capsys):
+    assert main(["envs"]) == 0
+    _, *lines = capsys.readouterr().out.splitlines()
+    return {line.split("  ")[0]: line.split("  ")[-1].strip() for line in lines}
+
+
+def test_envs_lists_every_simulator_and_how_to_get_a_missing_one(capsys, monkeypatch):
+    for module in ("pyspiel", "meltingpot"):
+        monkeypatch.setitem(sys.modules, module, None)
+    found = statuses(capsys)
+    assert len({title.partition(":")[0] for title in found}) == 14
+    assert found["Gymnasium"] == "installed"
+    assert found["OpenSpiel"] == 'missing: pip install "tensorgrove[open-spiel]"'
+    assert found["Melting Pot"] == "missing: follow docs/simulators.md"
+    assert get_available_libraries()["open_spiel"] is False
+
+
+def test_a_simulator_may_be_in_another_interpreter(capsys, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "smacv2", None)
+    monkeypatch.setenv("TENSORGROVE_SMACV2_PYTHON", str(tmp_path / "absent"))
+    assert statuses(capsys)["SMACv2"].endswith("and set TENSORGROVE_SMACV2_PYTHON")
+    assert get_available_libraries()["smacv2"] is False
+    monkeypatch.setenv("TENSORGROVE_SMACV2_PYTHON", sys.executable)
+    assert statuses(capsys)["SMACv2"] == f"runs in {sys.executable}"
+    assert get_available_libraries()["smacv2"] is True
+
+
+@pytest.mark.one_route
+def test_envs_imports_no_simulator():
+    program = """
+import sys
+from tensorgrove._cli import main
+from tensorgrove.envs._libraries import LIBRARIES
+main(["envs"])
+assert not {library.module or library.key for library in LIBRARIES} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)

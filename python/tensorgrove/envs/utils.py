@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
@@ -12,6 +11,7 @@ import torch
 from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection
 from tensorgrove._C import step_mdp
 from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove.envs._libraries import get_available_libraries
 from tensorgrove.envs._marl import MarlGroupMapType, check_marl_grouping
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.nn import InteractionType, interaction_type, set_interaction_type
@@ -46,19 +46,7 @@ ACTION_MASK_ERROR = RuntimeError(
 )
 PARTIAL_MISSING_ERR = 'give a "_reset" mask for every group of done flags, or for none'
 
-SUPPORTED_LIBRARIES: dict[str, bool | None] = {
-    "gymnasium": find_spec("gymnasium") is not None,
-    "gym": find_spec("gym") is not None,
-    "gym[atari]": find_spec("ale_py") is not None,
-    "dm_control": find_spec("dm_control") is not None,
-    "habitat": None,
-    "gym-super-mario-bros": find_spec("gym_super_mario_bros") is not None,
-}
-
-
-def get_available_libraries() -> dict[str, bool | None]:
-    """Whether each simulator is installed, or None if that is not known. Imports none of them."""
-    return SUPPORTED_LIBRARIES
+SUPPORTED_LIBRARIES = get_available_libraries()
 
 
 def check_env_specs(
