@@ -8,7 +8,12 @@ has_header() { echo "#include <$1>" | c++ -x c++ -std=c++20 -E - >/dev/null 2>&1
 missing=()
 command -v c++ >/dev/null || missing+=(g++)
 has_header gtest/gtest.h || missing+=(libgtest-dev)
+required=${#missing[@]}
 command -v ccache >/dev/null || missing+=(ccache)
+# MuJoCo renders with it where there is no display.
+if [[ $(uname) == Linux ]] && ! PATH=$PATH:/sbin ldconfig -p | grep libOSMesa >/dev/null; then
+  missing+=(libosmesa6)
+fi
 if ((${#missing[@]})); then
   as_root=()
   ((EUID == 0)) || as_root=(sudo)
@@ -16,9 +21,11 @@ if ((${#missing[@]})); then
     echo "Installing ${missing[*]}"
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" apt-get install -y -qq "${missing[@]}" >/dev/null
-  elif [[ ${missing[*]} != ccache ]]; then
+  elif ((required)); then
     echo "Install these, or your system's equivalents, and try again: ${missing[*]}" >&2
     exit 1
+  else
+    echo "Going on without ${missing[*]}" >&2
   fi
 fi
 
