@@ -1,0 +1,206 @@
+"""EnvPool's batches of environments, which are stepped by its own threads."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy
+import torch
+
+from tensorgrove import NestedKey, TensorDictBase
+from tensorgrove._optional import require
+from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.envs._adapter import Adapter, Input, Route, flag_specs, unknown_task
+from tensorgrove.envs._libraries import has_module
+from tensorgrove.envs._spaces import Layout, Path, kind_of
+from tensorgrove.specs import Composite, TensorSpec, Unbounded
+
+__all__ = ["MultiThreadedEnv", "MultiThreadedEnvWrapper"]
+
+
+def _import() -> Any:
+    return require("envpool", feature="MultiThreadedEnv", package='"tensorgrove[envpool]"')
+
+
+def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if kind_of(space) != "Dict":
+        yield path, space
+        return
+    for name, child in space.spaces.items():
+        yield from _leaves(child, (*path, name))
+
+
+def _spec_of(space: Any) -> TensorSpec:
+    spec: TensorSpec = Layout(space, "value", one_hot=False).spec["value"]
+    # For "no bound" EnvPool gives C++'s numeric_limits::min, the least positive number.
+    is_real = kind_of(space) == "Box" and space.dtype.kind == "f"
+    if is_real and (space.low == numpy.finfo(space.dtype).tiny).all():
+        return Unbounded(spec.shape, dtype=spec.dtype)
+    return spec
+
+
+def _first_choice(space: Any) -> int:
+    return int(space.start) if kind_of(space) == "Discrete" else 0
+
+
+def _spread(values: Any, rows: Any, size: int) -> Any:
+    """The values of some rows in arrays for all of them."""
+    if isinstance(values, dict):
+        return {name: _spread(item, rows, size) for name, item in values.items()}
+    spread = numpy.zeros((size, *values.shape[1:]), values.dtype)
+    spread[rows] = values
+    return spread
+
+
+def _check_pool(env: Any) -> None:
+    if not all(hasattr(env, name) for name in ("all_env_ids", "single_action_space")):
+        raise TypeError(
+            'MultiThreadedEnvWrapper needs a pool from envpool.make(..., env_type="gymnasium"), '
+            f"got {type(env).__name__}. To make one by name, use MultiThreadedEnv."
+        )
+    if env.is_async:
+        raise ValueError(
+            f"a pool of {len(env)} with batch_size={env.config['batch_size']} is asynchronous, and "
+            "returns its rows in any order. Leave batch_size out."
+        )
+    if (players := env.config["max_num_players"]) != 1:
+        raise ValueError(f"only pools for one player are supported, and this has up to {players}")
+
+
+class _AvailableTasks:
+    def __get__(self, instance: object, owner: type) -> list[str]:
+        return sorted(_import().list_all_envs()) if has_module("envpool") else []
+
+
+class MultiThreadedEnvWrapper(Adapter):
+    """A pool, with the batch size `[num_envs]`. Rewards and flags have that shape too.
+
+    A pool's seed is fixed, so `set_seed` replaces the pool with a new one like it.
+
+    Args:
+        env: a synchronous pool from `envpool.make(..., env_type="gymnasium")`.
+    """
+
+    available_envs = _AvailableTasks()
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        frame_skip: int = 1,
+        device: DeviceLike | None = None,
+        batch_size: ShapeLike | None = None,
+        allow_done_after_reset: bool = False,
+        spec_locked: bool = True,
+    ) -> None:
+        _check_pool(env)
+        shape = (len(env),)
+        super().__init__(
+            device=device,
+            batch_size=batch_size or shape,
+            allow_done_after_reset=allow_done_after_reset,
+            spec_locked=spec_locked,
+        )
+        if self.batch_size != shape:
+            raise ValueError(f"the pool has the batch size {[*shape]}, not {[*self.batch_size]}")
+        if frame_skip != 1:
+            raise ValueError(
+                "a pool skips frames itself, if its task can: give frame_skip to envpool.make, or "
+                "in create_env_kwargs"
+            )
+        self._env, self.num_workers = env, len(env)
+
+        observations, actions = Composite(), Composite()
+        outputs: dict[NestedKey, Route] = {"reward": (1,), "terminated": (2,), "truncated": (3,)}
+        for path, space in _leaves(env.observation_space):
+            key, start = path or "observation", _first_choice(space)
+            observations[key] = _spec_of(space)
+            shift = [functools.partial(operator.add, -start)] if start else []
+            outputs[key] = (0, *path, *shift)
+        inputs: dict[NestedKey, Input] = {}
+        self._arguments = []
+        for path, space in _leaves(env.action_space):
+            actions[path or "action"], inputs[path or "action"] = _spec_of(space), Input()
+            name = ".".join(path) or [*env.spec.action_array_spec][-1]
+            dtype = env.spec.action_array_spec[name].dtype
+            self._arguments.append((name, (*shape, *space.shape), dtype, _first_choice(space)))
+        name, own_shape, _, start = self._arguments[0]
+        self._passes_action_on = (
+            [*inputs] == ["action"] and not start and own_shape[1:] == actions["action"].shape
+        )
+        self.observation_spec = observations.expand(shape)
+        self.full_action_spec = actions.expand(shape)
+        self.reward_spec = Unbounded(shape, dtype=torch.float32)
+        self.full_done_spec = flag_specs(shape, batch_size=shape)
+        # Each of a pool's results has a buffer of its own.
+        self._connect(outputs, inputs, copies=False)
+
+    def _restart(
+        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
+    ) -> Any:
+        if rows is None:
+            observation, _ = self._env.reset(**kwargs)
+        else:
+            # This takes the place of the pool's own reset, which would swallow the next action.
+            observation, info = self._env.reset(numpy.flatnonzero(rows.cpu().numpy()), **kwargs)
+            observation = _spread(observation, info["env_id"], self.num_workers)
+        unset = numpy.zeros(self.num_workers, bool)
+        return observation, None, unset, unset.copy()
+
+    def _simulate(self, *inputs: Any) -> Any:
+        if self._passes_action_on:
+            return self._env.step(inputs[0])
+        return self._env.step(
+            {
+                name: (value + start).astype(dtype).reshape(shape)
+                for (name, shape, dtype, start), value in zip(self._arguments, inputs, strict=True)
+            }
+        )
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is None:
+            return
+        old = self._env
+        # Row i is seeded with seed + i, which must fit 32 signed bits.
+        config = old.spec.config._replace(seed=seed % (2**31 - self.num_workers), env_seed=[])
+        self._env = type(old)(type(old.spec)(config))
+        vars(self._env).update({k: v for k, v in vars(old).items() if k.startswith("_render_")})
+        self._has_been_reset = False
+
+    def _release(self) -> None:
+        super()._release()
+        # Its threads end only when it is destroyed.
+        del self._env
+
+
+class MultiThreadedEnv(MultiThreadedEnvWrapper):
+    """A pool made by name. See MultiThreadedEnvWrapper.
+
+    Args:
+        num_workers: the number of environments.
+        env_name: one of `available_envs`. A leading "ALE/" is dropped.
+        create_env_kwargs: more arguments of `envpool.make`, such as `num_threads`.
+    """
+
+    def __init__(
+        self,
+        num_workers: int,
+        env_name: str,
+        *,
+        create_env_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if operator.index(num_workers) < 1:
+            raise ValueError(f"num_workers must be at least 1, got {num_workers}")
+        envpool, name = _import(), env_name.removeprefix("ALE/")
+        if name not in (known := envpool.list_all_envs()):
+            raise ValueError(unknown_task("EnvPool", name, known))
+        options = dict(create_env_kwargs or {})
+        super().__init__(envpool.make(name, "gymnasium", num_envs=num_workers, **options), **kwargs)
+        self.env_name, self.create_env_kwargs = name, options
+
+    def extra_repr(self) -> str:
+        return f"env={self.env_name}, {super().extra_repr()}"
