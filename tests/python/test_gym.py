@@ -307,10 +307,10 @@ def test_a_missing_package_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco", None)
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
         monkeypatch.delitem(sys.modules, name)
-    with pytest.raises(ImportError, match=r"pip install .gymnasium\[mujoco\]"):
+    with pytest.raises(ImportError, match=r"pip install .tensorgrove\[mujoco\]"):
         GymEnv("HalfCheetah-v4")
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     assert GymEnv("CartPole-v1").unwrapped.__module__.startswith("gym.")
     monkeypatch.setitem(sys.modules, "gym", None)
-    with pytest.raises(ImportError, match="pip install gymnasium"):
+    with pytest.raises(ImportError, match=r"pip install .tensorgrove\[gym\]"):
         GymEnv("CartPole-v1")

@@ -28,7 +28,11 @@ def load_backend(backend: Backend | None) -> ModuleType:
         only_gym = find_spec("gymnasium") is None and find_spec("gym") is not None
         backend = os.environ.get(_VARIABLE, "gym" if only_gym else "gymnasium")
     if isinstance(backend, str):
-        backend = require(backend, feature="GymEnv")
+        backend = require(
+            backend,
+            feature="GymEnv",
+            package='"tensorgrove[gym]"' if backend == "gymnasium" else None,
+        )
     module = backend() if callable(backend) else backend
     if not isinstance(module, ModuleType) or not hasattr(module, "make"):
         raise TypeError(f'a backend is a module such as "gymnasium" or "gym", got {module!r}')
@@ -97,7 +101,14 @@ class _RepeatAction:
 
 
 def make_vector(
-    backend: ModuleType, name: str, size: int, mode: str, frame_skip: int, options: dict[str, Any]
+    backend: ModuleType,
+    name: str,
+    size: int,
+    mode: str,
+    frame_skip: int,
+    options: dict[str, Any],
+    *,
+    uses_opengl: bool,
 ) -> Any:
     """A vector environment of `size` members, each made with `options`."""
     if mode not in ("async", "sync"):
@@ -111,4 +122,7 @@ def make_vector(
     if mode == "async":
         # Shared memory does not hold every kind of space.
         vector_options["shared_memory"] = False
+        if uses_opengl:
+            # The fork of a process that has rendered hangs on its first frame.
+            vector_options["context"] = "spawn"
     return backend.make_vec(name, size, mode, vector_options, wrappers, **options)

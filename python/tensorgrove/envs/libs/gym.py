@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
@@ -13,6 +14,8 @@ import torch
 from tensorgrove import _C, TensorDictBase
 from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.envs._adapter import usable_device
+from tensorgrove.envs._libraries import has_module
 from tensorgrove.envs._spaces import Layout, kind_of
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.gym_like import default_info_dict_reader
@@ -24,6 +27,7 @@ from tensorgrove.envs.libs._gym_backend import (
     set_gym_backend,
     skip_broken_checker,
 )
+from tensorgrove.envs.libs._gym_rendering import prepare_rendering, start_rendering
 from tensorgrove.envs.libs._gym_vector import InfoReader, Rows, VectorSimulator
 from tensorgrove.specs import Categorical, Composite, Unbounded
 
@@ -79,7 +83,7 @@ class GymWrapper(_C.GymBase, EnvBase):
         spec_locked: bool = True,
     ) -> None:
         super().__init__(
-            device=device,
+            device=usable_device(device),
             batch_size=batch_size,
             allow_done_after_reset=allow_done_after_reset,
             spec_locked=spec_locked,
@@ -147,6 +151,7 @@ class GymWrapper(_C.GymBase, EnvBase):
             return own, None
         if getattr(self._env, "render_mode", None) != "rgb_array":
             raise ValueError('from_pixels needs an environment made with render_mode="rgb_array"')
+        start_rendering(self._env)
         self._env.reset()
         frame = numpy.asarray(self._env.render()[0] if is_vector else self._env.render())
         image = gym_backend().spaces.Box(0, 255, frame.shape, frame.dtype)
@@ -209,6 +214,9 @@ class GymWrapper(_C.GymBase, EnvBase):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._connect(*self._link)
+        _, _, pixels, *_ = self._link
+        if pixels is not None:
+            start_rendering(self._env)
         self._has_been_reset = vars(self).pop("_was_reset")
 
     def extra_repr(self) -> str:
@@ -304,6 +312,13 @@ def _new_vector_env(cls: type[GymWrapper]) -> GymWrapper:
     return cls.__new__(_vector_class(cls))
 
 
+def _register_atari(name: str, registry: Container[str]) -> None:
+    """Importing ale_py registers its games, under older names such as "Pong-v4" too."""
+    is_atari = name.startswith("ALE/") or "NoFrameskip-" in name
+    if is_atari or (name not in registry and ":" not in name and has_module("ale_py")):
+        require("ale_py", feature=name, package='"tensorgrove[atari]"')
+
+
 class _RegisteredNames:
     def __get__(self, instance: object, owner: type) -> list[str]:
         return sorted(gym_backend().envs.registry)
@@ -347,14 +362,16 @@ class GymEnv(GymWrapper):
             raise ValueError(f"num_envs cannot be negative, got {num_envs}")
         if operator.index(frame_skip) < 1:
             raise ValueError(f"frame_skip must be at least 1, got {frame_skip}")
+        usable_device(device)
         library = load_backend(backend)
-        if env_name.startswith("ALE/"):
-            require("ale_py", feature=env_name, package="ale-py")
+        _register_atari(env_name, library.envs.registry)
         make_kwargs.setdefault("disable_env_checker", True)
+        registered = library.envs.registry.get(env_name)
+        is_mujoco = "gymnasium.envs.mujoco" in str(getattr(registered, "entry_point", ""))
         if from_pixels:
             make_kwargs.setdefault("render_mode", "rgb_array")
+            prepare_rendering(is_mujoco=is_mujoco)
         # Atari skips frames itself. MuJoCo's `frame_skip` is something else: its time step.
-        registered = library.envs.registry.get(env_name)
         skips_itself = (
             registered is not None
             and "frameskip" in registered.kwargs
@@ -366,7 +383,15 @@ class GymEnv(GymWrapper):
         try:
             if num_envs:
                 mode = vectorization_mode
-                env = make_vector(library, env_name, num_envs, mode, repeats, make_kwargs)
+                env = make_vector(
+                    library,
+                    env_name,
+                    num_envs,
+                    mode,
+                    repeats,
+                    make_kwargs,
+                    uses_opengl=is_mujoco and from_pixels,
+                )
             else:
                 env = library.make(env_name, **make_kwargs)
             super().__init__(
@@ -382,6 +407,7 @@ class GymEnv(GymWrapper):
             )
         except library.error.DependencyNotInstalled as error:
             # Gymnasium's message has the install command, but its class is no ImportError.
-            raise ImportError(f"{env_name} needs a package that is missing. {error}") from error
+            advice = 'Install it with: pip install "tensorgrove[mujoco]"' if is_mujoco else error
+            raise ImportError(f"{env_name} needs a package that is missing. {advice}") from error
         self.env_name = env_name
         self.frame_skip = frame_skip
