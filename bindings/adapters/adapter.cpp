@@ -72,6 +72,7 @@ class AdapterEngine final : public Engine<Env> {
     static const Method method("_simulate");
     const auto wiring = wired();
     if (!has_been_reset) take_masks(own_reset({}, {}));
+    take_masks_of_state(input);
     const c10::DimVector lead = lead_of(input);
     TensorDict totals;
     for (int64_t frame = 1;; ++frame) {
@@ -109,6 +110,16 @@ class AdapterEngine final : public Engine<Env> {
   bool has_been_reset = false;
 
  private:
+  TensorDict on_rand_action(const TensorDict& input) override {
+    take_masks_of_state(input);
+    return Env::on_rand_action(input);
+  }
+
+  /// A simulator whose state is in its input may be stepped from any earlier one.
+  void take_masks_of_state(const TensorDict& input) {
+    if (input.defined() && !specs().plan()->keys_of(Role::State).empty()) take_masks(input);
+  }
+
   std::shared_ptr<const Wiring> wired() const {
     if (!wiring_)
       fail(ErrorKind::Runtime, "the environment has no simulator: its __init__ has not run");

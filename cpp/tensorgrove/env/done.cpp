@@ -26,11 +26,20 @@ void for_each_flag(const DoneGroup& group, const TensorDict& data, Action action
   }
 }
 
-/// Where any flag of the group is set; undefined if `data` has none.
+/// Calls `action` on the flags that end an episode: "done", or all if there is no such entry.
+template <class Action>
+void for_each_ending(const DoneGroup& group, const TensorDict& data, Action action) {
+  const TensorDict node = level(data, group.prefix);
+  if (const Value done = node.defined() ? node.get(step_keys().done) : Value(); done.is_tensor())
+    return action(done.tensor());
+  for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) { action(flag); });
+}
+
+/// Where the group's episode has ended; undefined if `data` has no flag of it.
 Tensor union_of_flags(const DoneGroup& group, const TensorDict& data) {
   const leaf::Router router;
   Tensor result;
-  for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) {
+  for_each_ending(group, data, [&](const Tensor& flag) {
     result = leaf::either(router, flag, result.defined() ? result : flag);
   });
   return result;
@@ -114,7 +123,7 @@ bool any_done(const StepPlan& plan, const TensorDict& data) {
   bool found = false;
   for (const DoneGroup& group : plan.groups) {
     if (!group.outermost) continue;
-    for_each_flag(group, data, [&](const SpecItem&, const Tensor& flag) {
+    for_each_ending(group, data, [&](const Tensor& flag) {
       found = found || leaf::holds(router, flag, leaf::Quantifier::Any);
     });
   }

@@ -23,9 +23,26 @@ TensorDict snapshot(const TensorDict& td) {
                       .objects = leaf::copy});
 }
 
+/// A copy of `mask`, in which a choice that has no option left, as at the end of a game, has all.
+Tensor usable_mask(const DiscreteSpec& spec, const Tensor& mask) {
+  if (mask.scalar_type() != at::kBool || mask.dim() == 0 ||
+      mask.size(-1) != c10::sum_integers(spec.counts()) || mask.is_meta())
+    return mask.clone();
+  Tensor copy =
+      leaf::clone(leaf::Router(), mask.is_cpu() ? mask.contiguous() : mask.cpu().contiguous());
+  bool* options = copy.mutable_data_ptr<bool>();
+  for (const bool* end = options + copy.numel(); options != end;) {
+    for (const int64_t count : spec.counts()) {
+      if (std::count(options, options + count, true) == 0) std::fill_n(options, count, true);
+      options += count;
+    }
+  }
+  return copy;
+}
+
 void take_mask(const Ref<Spec>& spec, const TensorDict& data, const Path& key) {
   if (auto* choices = dynamic_cast<DiscreteSpec*>(spec.get()))
-    return choices->update_mask(data.tensor(key, "action mask"));
+    return choices->update_mask(usable_mask(*choices, data.tensor(key, "action mask")));
   const StackedSpec* stacked = as_stacked(spec);
   if (stacked == nullptr) return;
   // Its members have unlike options, so each has a mask of its own in a row of the data.
@@ -79,8 +96,13 @@ TensorDict Env::accept(const char* op, TensorDict output, const TensorDict& inpu
 void Env::take_masks(const TensorDict& data) {
   for (const ActionMasking& masking : std::vector(specs_.maskings)) {
     const Ref<Spec>* spec = specs_.full(Role::Action)->find(masking.action);
-    if (spec != nullptr && data.contains(masking.mask))
+    if (spec == nullptr || !data.contains(masking.mask)) continue;
+    if (data.dim() == specs_.batch_size().size()) {
       take_mask(Ref<Spec>(*spec), data, masking.mask);
+    } else if (auto* choices = dynamic_cast<DiscreteSpec*>(spec->get())) {
+      // The spec has no room for the masks of a batch that the environment does not know.
+      choices->update_mask({});
+    }
   }
 }
 

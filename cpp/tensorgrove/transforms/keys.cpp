@@ -219,20 +219,23 @@ class CatTensors final : public Transform {
 
   Tensor joined(c10::ArrayRef<Path> keys, std::vector<Tensor> parts) const {
     if (parts.empty()) fail(ErrorKind::Value, kName, ": there is no entry to concatenate");
-    const int64_t rank = std::ranges::max(parts, {}, &Tensor::dim).dim();
+    const auto model = std::ranges::max_element(parts, {}, &Tensor::dim) - parts.begin();
+    const int64_t rank = parts[model].dim();
     const auto dim = static_cast<int64_t>(wrap_dim(
         kName, options_.dim, std::max<int64_t>(rank, options_.unsqueeze_if_missing ? 1 : 0)));
     for (Tensor& part : parts) {
       if (options_.unsqueeze_if_missing && part.dim() < std::max<int64_t>(rank, 1))
         part = part.unsqueeze(std::min(dim, part.dim()));
+    }
+    for (const Tensor& part : parts) {
       const auto others = [&](const Tensor& tensor) {
         return without_dim(tensor.sym_sizes(), dim);
       };
-      if (part.dim() <= dim || part.dim() != parts[0].dim() ||
-          !same_shape(others(part), others(parts[0]))) {
+      if (part.dim() <= dim || part.dim() != parts[model].dim() ||
+          !same_shape(others(part), others(parts[model]))) {
         fail(ErrorKind::Runtime, kName, ": entry ", keys[&part - parts.data()], " of shape ",
-             part.sizes(), " cannot be joined with ", keys[0], " of shape ", parts[0].sizes(),
-             " along dimension ", options_.dim);
+             part.sizes(), " cannot be joined with ", keys[model], " of shape ",
+             parts[model].sizes(), " along dimension ", options_.dim);
       }
     }
     return leaf::join(leaf::Router(), parts, dim, leaf::Joining::Cat);

@@ -3,6 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
+#include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
@@ -93,15 +94,28 @@ TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRe
     return for_each_dense(
         data, [&](const TensorDict& member) { return map(place, member, from, to, function); });
   }
+  // Several results go to a copy first, so that an error leaves `data` as it was.
+  const TensorDict result = from.size() > 1 ? copy(data) : data;
   for (size_t at = 0; at < from.size(); ++at) {
-    const Tensor tensor = read_tensor(name_.c_str(), place, data, from[at]);
+    const Tensor tensor = read_tensor(name_.c_str(), place, result, from[at]);
     if (!tensor.defined()) continue;
+    if (&function == &rule_.apply && tensor.dim() >= rule_.reach &&
+        std::cmp_less(tensor.dim() - rule_.reach, data.dim())) {
+      fail(ErrorKind::Runtime, name_, ": works on the last ", rule_.reach, " dimensions of entry ",
+           from[at], ", of shape ", tensor.sizes(), ", but the batch size is ",
+           ShapeRef(data.batch_size()));
+    }
     try {
-      set(data, to[at], function ? function(place, tensor) : tensor);
+      set(result, to[at], function ? function(place, tensor) : tensor);
+    } catch (const Error& error) {
+      fail(error.kind(), error.what(), " (at entry ", from[at], ")");
     } catch (c10::Error& error) {
       error.add_context(c10::str(name_, ": at entry ", from[at], " of shape ", tensor.sizes()));
       throw;
     }
+  }
+  for (const Path& key : result.is(data) ? c10::ArrayRef<Path>() : to) {
+    if (const Value value = result.get(key); value.defined()) set(data, key, value);
   }
   return data;
 }
@@ -116,20 +130,24 @@ TensorDict Mapping::invert(const Place& place, TensorDict input) {
 
 TensorDict Mapping::forward(const Place& place, TensorDict data) {
   const Path next = step_keys().next;
+  std::vector<Path> from;
+  std::vector<Path> to;
   for (size_t at = 0; at < keys_.in.size(); ++at) {
     const Path prefix =
         !data.contains(keys_.in[at]) && data.contains(next / keys_.in[at]) ? next : Path();
-    map(place, data, prefix / keys_.in[at], prefix / keys_.out[at], rule_.apply);
+    from.push_back(prefix / keys_.in[at]);
+    to.push_back(prefix / keys_.out[at]);
   }
-  return data;
+  return map(place, data, from, to, rule_.apply);
 }
 
 TensorDict Mapping::replay(const Place& place, TensorDict rollout) {
-  TensorDict result = Transform::replay(place, std::move(rollout));
+  const Place stored{place.parent, place.owner, place.is_tolerant, rollout.dim()};
+  TensorDict result = Transform::replay(stored, std::move(rollout));
   for (size_t at = 0; at < keys_.in_inv.size(); ++at) {
     const Path& key = keys_.in_inv[at];
     if (std::ranges::count(keys_.in, key) > 0 || !result.contains(key)) continue;
-    map(place, result, key, keys_.out_inv[at], rule_.maps_input_specs ? rule_.apply : Function());
+    map(stored, result, key, keys_.out_inv[at], rule_.maps_input_specs ? rule_.apply : Function());
     if (key != keys_.out_inv[at]) pop(result, key);
   }
   return result;
@@ -142,6 +160,8 @@ void Mapping::transform_specs(const Place& place, EnvSpecs& specs) {
                         : mapped_spec(spec, rule_.effect, [&](const Tensor& tensor) {
                             return rule_.apply(place, tensor);
                           });
+    } catch (const Error& error) {
+      fail(error.kind(), error.what(), " (at the spec of ", key, ")");
     } catch (c10::Error& error) {
       error.add_context(c10::str(name_, ": at the spec of ", key, ", of shape ",
                                  c10::IntArrayRef(spec->shape())));

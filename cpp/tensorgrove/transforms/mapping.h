@@ -34,6 +34,8 @@ class Mapping : public Transform {
     std::function<Ref<Spec>(const Ref<Spec>&)> spec;
     /// Whether inputs have the specs that `apply` would give them, as opposed to the parent's.
     bool maps_input_specs = true;
+    /// How many of a tensor's last dimensions `apply` works on. None of them may be of the batch.
+    int64_t reach = 0;
   };
 
   Mapping(std::string name, const TransformKeys& keys, Rule rule)

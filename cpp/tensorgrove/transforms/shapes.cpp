@@ -15,15 +15,17 @@ namespace tensorgrove::transforms {
 namespace {
 
 int64_t dim_at(const Place& place, int64_t dim) {
+  if (dim >= 0 && place.batch_rank) return dim + static_cast<int64_t>(*place.batch_rank);
   return dim >= 0 && place.parent != nullptr ? dim + std::ssize(place.parent->batch_size()) : dim;
 }
 
-TransformPtr moving(const char* name, const TransformKeys& keys, Mapping::Function apply,
-                    Mapping::Function invert = {}) {
-  return std::make_shared<Mapping>(
-      name, keys,
-      Mapping::Rule{
-          .apply = std::move(apply), .invert = std::move(invert), .effect = Effect::Moves});
+TransformPtr moving(const char* name, const TransformKeys& keys, int64_t reach,
+                    Mapping::Function apply, Mapping::Function invert = {}) {
+  return std::make_shared<Mapping>(name, keys,
+                                   Mapping::Rule{.apply = std::move(apply),
+                                                 .invert = std::move(invert),
+                                                 .effect = Effect::Moves,
+                                                 .reach = reach});
 }
 
 Mapping::Function adding_dim(int64_t dim) {
@@ -68,17 +70,17 @@ int64_t margin(int64_t size, int64_t wanted) {
 }  // namespace
 
 TransformPtr flatten(const TransformKeys& keys, int64_t first_dim, int64_t last_dim) {
-  return moving("FlattenObservation", keys, [=](const Place& place, const Tensor& x) {
+  return moving("FlattenObservation", keys, -first_dim, [=](const Place& place, const Tensor& x) {
     return x.flatten(dim_at(place, first_dim), dim_at(place, last_dim));
   });
 }
 
 TransformPtr unsqueeze(const TransformKeys& keys, int64_t dim) {
-  return moving("UnsqueezeTransform", keys, adding_dim(dim), dropping_dim(dim));
+  return moving("UnsqueezeTransform", keys, -dim - 1, adding_dim(dim), dropping_dim(dim));
 }
 
 TransformPtr squeeze(const TransformKeys& keys, int64_t dim) {
-  return moving("SqueezeTransform", keys, dropping_dim(dim), adding_dim(dim));
+  return moving("SqueezeTransform", keys, -dim, dropping_dim(dim), adding_dim(dim));
 }
 
 TransformPtr permute(const TransformKeys& keys, c10::IntArrayRef dims) {
@@ -90,7 +92,8 @@ TransformPtr permute(const TransformKeys& keys, c10::IntArrayRef dims) {
       fail(ErrorKind::Value, "PermuteTransform: ", dims, " is no permutation of ", -rank, " to -1");
     inverse.push_back(found - dims.end());
   }
-  return moving("PermuteTransform", keys, permuting(c10::DimVector(dims)), permuting(inverse));
+  return moving("PermuteTransform", keys, rank, permuting(c10::DimVector(dims)),
+                permuting(inverse));
 }
 
 TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& options) {
@@ -102,7 +105,8 @@ TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& opti
     image = image.to(options.dtype);
     return options.unsqueeze && image.dim() == 3 ? image.unsqueeze(0) : image;
   };
-  return std::make_shared<Mapping>("ToTensorImage", keys, Mapping::Rule{.apply = apply});
+  return std::make_shared<Mapping>("ToTensorImage", keys,
+                                   Mapping::Rule{.apply = apply, .reach = 3});
 }
 
 TransformPtr gray_scale(const TransformKeys& keys) {
@@ -117,7 +121,7 @@ TransformPtr gray_scale(const TransformKeys& keys) {
     };
     return share(0, 0.2989).add(share(1, 0.587)).add(share(2, 0.114)).to(image.scalar_type());
   };
-  return std::make_shared<Mapping>("GrayScale", keys, Mapping::Rule{.apply = apply});
+  return std::make_shared<Mapping>("GrayScale", keys, Mapping::Rule{.apply = apply, .reach = 3});
 }
 
 TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
@@ -144,7 +148,8 @@ TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
   return std::make_shared<Mapping>(
       "Resize", keys,
       Mapping::Rule{.apply = apply,
-                    .effect = interpolation == "bicubic" ? Effect::Unknown : Effect::Monotone});
+                    .effect = interpolation == "bicubic" ? Effect::Unknown : Effect::Monotone,
+                    .reach = 2});
 }
 
 TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t columns) {
@@ -156,7 +161,7 @@ TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t column
     return at::constant_pad_nd(
         image, {left, columns - image.size(-1) - left, top, rows - image.size(-2) - top});
   };
-  return std::make_shared<Mapping>("CenterCrop", keys, Mapping::Rule{.apply = apply});
+  return std::make_shared<Mapping>("CenterCrop", keys, Mapping::Rule{.apply = apply, .reach = 2});
 }
 
 }  // namespace tensorgrove::transforms

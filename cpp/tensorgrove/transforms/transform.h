@@ -13,7 +13,10 @@ struct Place {
   /// Whether entries that are missing are passed over.
   bool is_tolerant = false;
 
-  Place tolerant() const { return {.parent = parent, .owner = owner, .is_tolerant = true}; }
+  /// The number of batch dimensions of the data, where that is not the parent's.
+  std::optional<size_t> batch_rank;
+
+  Place tolerant() const { return {parent, owner, true, batch_rank}; }
   /// Throws if there is no parent. `name` is the transform's.
   Env& required_parent(const char* name) const;
 };

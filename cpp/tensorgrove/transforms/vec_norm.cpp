@@ -91,6 +91,7 @@ VecNorm::Triple VecNorm::blank(size_t at, const Tensor& value, size_t rank) cons
 
 VecNorm::Triple VecNorm::updated(const Triple& old, const Tensor& value, size_t rank,
                                  const Tensor& rows) const {
+  if (rows.defined() && rows.dim() == 0) return any_set(rows) ? updated(old, value, rank, {}) : old;
   const auto& [first, second, count] = old;
   const double decay = options_.decay;
   const auto towards = [&](const Tensor& mean, const Tensor& mean_square,

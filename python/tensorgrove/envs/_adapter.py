@@ -31,8 +31,8 @@ Route = tuple[Any, ...]
 class Output:
     """Where an observation, a reward or a flag comes from.
 
-    A value may be a number, a list, an array of NumPy or JAX, or a tensor, which keeps its gradient.
-    It must have its spec's shape, but may lack a last dimension of size one, and a list may be flat.
+    A value may be a number, a list, a NumPy or JAX array, or a tensor, which keeps its gradient.
+    It must have its spec's shape, but may lack a last size of one, and a list may be flat.
     It is cast to the spec's dtype, and must fit if that holds integers.
 
     Args:
@@ -199,9 +199,7 @@ def unknown_task(library: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that is not among `known`."""
     names = sorted(known)
     near = difflib.get_close_matches(str(name), names)
-    advice = (
-        f"Did you mean {' or '.join(map(repr, near))}?"
-        if near
-        else f"It has {', '.join(names[:20])}"
-    )
-    return f"{library} has no {name!r}. {advice}{'' if near else ' and more.' if len(names) > 20 else '.'}"
+    if near:
+        return f"{library} has no {name!r}. Did you mean {' or '.join(map(repr, near))}?"
+    more = " and more" if len(names) > 20 else ""
+    return f"{library} has no {name!r}. It has {', '.join(names[:20])}{more}."

@@ -36,7 +36,12 @@ class _EnvMeta(abc.ABCMeta):
             from tensorgrove.envs.batched_envs import ParallelEnv
 
             return ParallelEnv(count, functools.partial(cls, *args, **kwargs))
+        # Any environment takes this keyword, even if its class does not pass it on.
+        is_locked = kwargs.pop("spec_locked", None)
         env = super().__call__(*args, **kwargs)
+        if is_locked is not None:
+            env._spec_locked = is_locked
+            env._finish_specs(is_locked)
         env._finish_construction()
         return env
 
@@ -79,6 +84,13 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     full_reward_spec_unbatched = _unbatched("full_reward_spec")
     full_done_spec_unbatched = _unbatched("full_done_spec")
     full_state_spec_unbatched = _unbatched("full_state_spec")
+
+    def __new__(cls, *args: Any, _batch_locked: bool | None = None, **kwargs: Any) -> Self:
+        # Subclasses written for TorchRL hand their arguments on to here.
+        env = super().__new__(cls)
+        if _batch_locked is not None:
+            vars(env)["_batch_locked"] = _batch_locked
+        return env
 
     def __init__(
         self,

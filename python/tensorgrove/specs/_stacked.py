@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, KeysView
 from typing import Any
 
 import torch
 
 from tensorgrove import _C
+from tensorgrove._typing import NestedKey
 from tensorgrove.specs._composite import Composite
 from tensorgrove.specs._pickling import Picklable
 
@@ -35,6 +36,15 @@ class StackedComposite(Composite):
         if not isinstance(stacked, Composite):
             raise TypeError("StackedComposite takes Composites. For leaf specs, use Stacked.")
         super().__init__(stacked, shape=stacked.shape, device=stacked.device)
+
+    def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[NestedKey]:
+        """Those that all members have, as for a lazy stack. `items` gives the others too."""
+        keys = super().keys(include_nested, leaves_only)
+        return dict.fromkeys(key for key in keys if not _is_partial(self[key])).keys()
+
+
+def _is_partial(spec: Any) -> bool:
+    return isinstance(spec, Stacked) and any(member is None for member in spec._specs)
 
 
 def torch_function(

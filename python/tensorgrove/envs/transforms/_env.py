@@ -11,6 +11,7 @@ from tensorgrove._typing import DeviceLike
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._base import Transform, as_transform
 from tensorgrove.envs.transforms._compose import Compose
+from tensorgrove.envs.transforms._episodes import ActionMask
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -57,6 +58,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
     def _connect(self) -> None:
         self._finish_specs(self._spec_locked)
         self._set_base(self.base_env)
+        self._allow_done_after_reset = self.base_env._allow_done_after_reset
 
     def _finish_construction(self) -> None:
         """Leaves the specs until they are needed: a transform may not be ready yet."""
@@ -175,13 +177,19 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return getattr(self.base_env, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        masking = (module for module in self._transform.modules() if isinstance(module, ActionMask))
+        keys = [module.in_keys[0] for module in masking]
+        specs = {key: self.full_action_spec.get(key) for key in keys}
+        masks = {key: spec.mask for key, spec in specs.items() if hasattr(spec, "mask")}
+        return {**vars(self), "_masks": masks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
         self._connect()
         if self._transform.container is None:
             self._transform.set_container(self)
+        for key, mask in vars(self).pop("_masks").items():
+            self.full_action_spec[key].update_mask(mask)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(env={self.base_env!r}, transform={self._transform!r})"

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tensorgrove import NestedKey, TensorDict, is_tensor_collection, unravel_key
+from tensorgrove import NestedKey, TensorDict, TensorDictBase, is_tensor_collection, unravel_key
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._base import Keys, ObservationTransform, as_keys
 from tensorgrove.envs.transforms._compiled import Compiled, Episodic, Stateful
@@ -29,6 +29,14 @@ def _beside(key: NestedKey, name: str) -> NestedKey:
     return name if isinstance(key, str) else (*key[:-1], name)
 
 
+def _at_each_level(transform: Compiled, name: str) -> list[NestedKey]:
+    """The key `name` beside each outermost group of done flags."""
+    resets = ["_reset"] if transform.parent is None else transform.parent.reset_keys
+    levels = [() if isinstance(key, str) else key[:-1] for key in resets]
+    outermost = (own for own in levels if not any(own[:end] in levels for end in range(len(own))))
+    return [unravel_key((*level, name)) for level in outermost]
+
+
 class StepCounter(Episodic):
     """Counts the steps of each episode, and truncates it at `max_steps` if that is given.
 
@@ -36,6 +44,10 @@ class StepCounter(Episodic):
     """
 
     _KIND = "step_counter"
+
+    step_count_keys = property(lambda self: _at_each_level(self, self.step_count_key))
+    truncated_keys = property(lambda self: _at_each_level(self, self.truncated_key))
+    done_keys = property(lambda self: _at_each_level(self, "done"))
 
     def __init__(
         self,
@@ -57,6 +69,8 @@ class InitTracker(Episodic):
     """Flags the first step of each episode."""
 
     _KIND = "init_tracker"
+
+    init_keys = property(lambda self: _at_each_level(self, self.init_key))
 
     def __init__(self, init_key: str = "is_init") -> None:
         _check_names("InitTracker", init_key=init_key)
@@ -141,6 +155,10 @@ class CatFrames(Stateful, ObservationTransform):
             mask_key=mask_key,
             _state=TensorDict(),
         )
+
+    def unfolding(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Joins the frames of stored data, whatever `as_inverse` says."""
+        return self._inv_call(tensordict) if self.as_inverse else self.forward(tensordict)
 
 
 def _default_for(defaults: Any, key: NestedKey) -> Any:

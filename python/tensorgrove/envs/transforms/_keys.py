@@ -7,6 +7,13 @@ from tensorgrove.envs.transforms._base import Keys, as_keys
 from tensorgrove.envs.transforms._compiled import Compiled
 
 
+def _given_keys(keys: tuple[NestedKey, ...]) -> list[NestedKey]:
+    try:
+        return unravel_key_list(keys)
+    except KeyError:
+        raise TypeError(f"each key must be a string or a tuple of them, got {keys}") from None
+
+
 class RenameTransform(Compiled):
     """Moves entries to other keys, or with `create_copy`, stores them under both."""
 
@@ -32,7 +39,7 @@ class SelectTransform(Compiled):
         self, *selected_keys: NestedKey, keep_rewards: bool = True, keep_dones: bool = True
     ) -> None:
         self._configure(
-            selected_keys=unravel_key_list(selected_keys),
+            selected_keys=_given_keys(selected_keys),
             keep_reward_keys=keep_rewards,
             keep_done_keys=keep_dones,
         )
@@ -44,7 +51,7 @@ class ExcludeTransform(Compiled):
     _KIND = "exclude"
 
     def __init__(self, *excluded_keys: NestedKey, inverse: bool = False) -> None:
-        self._configure(excluded_keys=unravel_key_list(excluded_keys), inverse=inverse)
+        self._configure(excluded_keys=_given_keys(excluded_keys), inverse=inverse)
 
 
 class CatTensors(Compiled):

@@ -63,19 +63,25 @@ class RunningNorm(Stateful):
     def _moments(self) -> list[tuple[torch.Tensor, ...]]:
         return [self._stage.moments(key) for key in self.in_keys]
 
+    def _moment(self, which: int) -> TensorDict:
+        moments = zip(self.in_keys, self._moments(), strict=True)
+        is_by_row = self._form == "rows"
+        batch_size = self._state["count", self.in_keys[0]].shape if is_by_row else ()
+        return TensorDict({key: pair[which] for key, pair in moments}, batch_size)
+
+    @property
+    def _form(self) -> str:
+        return "sums"
+
     @property
     def loc(self) -> TensorDict:
         """The mean of each entry."""
-        return TensorDict(
-            {key: loc for key, (loc, _) in zip(self.in_keys, self._moments(), strict=True)}
-        )
+        return self._moment(0)
 
     @property
     def scale(self) -> TensorDict:
         """The standard deviation of each entry."""
-        return TensorDict(
-            {key: scale for key, (_, scale) in zip(self.in_keys, self._moments(), strict=True)}
-        )
+        return self._moment(1)
 
     def to_observation_norm(self) -> Transform:
         """An ObservationNorm with the present statistics, or a Compose of one for each key."""
@@ -132,8 +138,6 @@ class VecNorm(RunningNorm):
         shapes: of each key's statistics. By default, what follows the batch size.
         new_api: make a VecNormV2 instead.
     """
-
-    _form = "sums"
 
     def __new__(cls, *args: Any, new_api: bool | None = None, **kwargs: Any) -> Any:
         return VecNormV2(*args, **kwargs) if new_api else super().__new__(cls)
