@@ -83,6 +83,12 @@ def test_missing_bounds_are_not_taken_for_positive_ones():
     assert isinstance(make("ReacherEasy-v1").observation_spec["velocity"], Unbounded)
 
 
+def test_discrete_observations_count_from_zero():
+    raw, _ = envpool.make_gymnasium("TSP-v1").reset()
+    assert raw["position"].tolist() == [-1]
+    assert make("TSP-v1", 1).reset()["position"].tolist() == [0]
+
+
 def test_an_illegal_action_does_not_reach_the_pool():
     env, twin = make("CartPole-v1"), make("CartPole-v1")
     env.reset()

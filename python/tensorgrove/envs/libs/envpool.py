@@ -68,6 +68,8 @@ def _check_pool(env: Any) -> None:
         )
     if (players := env.config["max_num_players"]) != 1:
         raise ValueError(f"only pools for one player are supported, and this has up to {players}")
+    if kind_of(env.action_space) == "Dict" or _first_choice(env.action_space):
+        raise ValueError(f"a pool with the action space {env.action_space} is not supported")
 
 
 class _AvailableTasks:
@@ -113,30 +115,20 @@ class MultiThreadedEnvWrapper(Adapter):
             )
         self._env, self.num_workers = env, len(env)
 
-        observations, actions = Composite(), Composite()
+        observations = Composite()
         outputs: dict[NestedKey, Route] = {"reward": (1,), "terminated": (2,), "truncated": (3,)}
         for path, space in _leaves(env.observation_space):
             key, start = path or "observation", _first_choice(space)
             observations[key] = _spec_of(space)
             shift = [functools.partial(operator.add, -start)] if start else []
             outputs[key] = (0, *path, *shift)
-        inputs: dict[NestedKey, Input] = {}
-        self._arguments = []
-        for path, space in _leaves(env.action_space):
-            actions[path or "action"], inputs[path or "action"] = _spec_of(space), Input()
-            name = ".".join(path) or [*env.spec.action_array_spec][-1]
-            dtype = env.spec.action_array_spec[name].dtype
-            self._arguments.append((name, (*shape, *space.shape), dtype, _first_choice(space)))
-        name, own_shape, _, start = self._arguments[0]
-        self._passes_action_on = (
-            [*inputs] == ["action"] and not start and own_shape[1:] == actions["action"].shape
-        )
         self.observation_spec = observations.expand(shape)
-        self.full_action_spec = actions.expand(shape)
+        action = _spec_of(env.action_space)
+        self.action_spec = action.expand(*shape, *action.shape)
         self.reward_spec = Unbounded(shape, dtype=torch.float32)
         self.full_done_spec = flag_specs(shape, batch_size=shape)
         # Each of a pool's results has a buffer of its own.
-        self._connect(outputs, inputs, copies=False)
+        self._connect(outputs, {"action": Input()}, copies=False)
 
     def _restart(
         self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
@@ -151,14 +143,7 @@ class MultiThreadedEnvWrapper(Adapter):
         return observation, None, unset, unset.copy()
 
     def _simulate(self, *inputs: Any) -> Any:
-        if self._passes_action_on:
-            return self._env.step(inputs[0])
-        return self._env.step(
-            {
-                name: (value + start).astype(dtype).reshape(shape)
-                for (name, shape, dtype, start), value in zip(self._arguments, inputs, strict=True)
-            }
-        )
+        return self._env.step(*inputs)
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is None:
