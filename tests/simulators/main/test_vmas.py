@@ -1,0 +1,221 @@
+import sys
+
+import pytest
+import torch
+import vmas
+
+from tensorgrove import LazyStackedTensorDict, TensorDict
+from tensorgrove.envs import check_env_specs
+from tensorgrove.envs.libs.vmas import VmasEnv, VmasWrapper
+from tensorgrove.envs.testing import check_conformance
+from tensorgrove.envs.utils import MarlGroupMapType
+
+TOGETHER = MarlGroupMapType.ALL_IN_ONE_GROUP
+
+
+def navigation(**options):
+    return VmasEnv("navigation", **{"num_envs": 3, "n_agents": 2, "collisions": False, **options})
+
+
+def test_the_example():
+    env = VmasEnv(
+        scenario="navigation",
+        num_envs=32,
+        n_agents=4,
+        device="cpu",
+    )
+    td = env.reset()
+    assert set(td.keys()) == {*(f"agent_{at}" for at in range(4)), "agents", "done", "terminated"}
+    td = env.rollout(max_steps=50)
+    assert td.shape == (32, 50)
+    assert td["agents", "observation"].shape == (32, 50, 4, 18)
+    assert td["next", "agents", "info", "pos_rew"].shape == (32, 50, 4, 1)
+    assert (env.action_key, env.reward_key) == (("agents", "action"), ("agents", "reward"))
+
+
+@pytest.mark.parametrize(
+    ("make", "flag"),
+    [
+        (lambda: VmasEnv("transport", num_envs=3, max_steps=7), "terminated"),
+        (
+            lambda: VmasEnv("simple_tag", num_envs=2, max_steps=7, terminated_truncated=True),
+            "truncated",
+        ),
+        (lambda: VmasEnv("simple_adversary", num_envs=2, group_map=TOGETHER), None),
+    ],
+)
+def test_conformance(make, flag):
+    check_conformance(make, ends_by=flag)
+
+
+def test_conformance_with_infos():
+    # After a reset, the scenario's info still has the last reward of the episode before.
+    check_conformance(navigation, seeds=False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dict_spaces": True},
+        {"continuous_actions": False},
+        {"continuous_actions": False, "categorical_actions": False},
+        {"continuous_actions": False, "multidiscrete_actions": True},
+        {"continuous_actions": False, "multidiscrete_actions": True, "categorical_actions": False},
+    ],
+)
+def test_a_trajectory_is_the_simulators(options):
+    env = navigation(seed=4, max_steps=5, group_map={"back": ["agent_1", "agent_0"]}, **options)
+    data = env.rollout(9)
+    assert data.shape == (3, 5)
+    actions = data["back", "action"]
+    if "categorical_actions" in options:
+        actions = env.full_action_spec["back", "action"].to_categorical(actions)
+    shared = {
+        name: options[name] for name in options.keys() - {"dict_spaces", "categorical_actions"}
+    }
+    raw = vmas.make_env(
+        "navigation", 3, seed=4, max_steps=5, n_agents=2, collisions=False, **shared
+    )
+    assert torch.equal(data["back", "observation"][:, 0], torch.stack(raw.reset()[::-1], 1))
+    for step, action in zip(data["next"].unbind(1), actions.unbind(1), strict=True):
+        observed, rewards, done, infos = raw.step([action[:, 1].clone(), action[:, 0].clone()])
+        assert torch.equal(step["back", "observation"], torch.stack(observed[::-1], 1))
+        assert torch.equal(step["back", "reward"][..., 0], torch.stack(rewards[::-1], 1))
+        assert torch.equal(step["back", "info", "pos_rew"][:, 0, 0], infos[1]["pos_rew"])
+        assert torch.equal(step["terminated"][:, 0], done)
+
+
+def test_each_agent_has_views_of_its_group():
+    env = navigation()
+    data = env.rollout(3)
+    for td in (env.reset(), env.rand_step()["next"], data, data["next"]):
+        assert set(td["agent_1"].keys()) == {"observation", "info"}
+        for key in ("observation", ("info", "pos_rew")):
+            own, row = td["agent_1"][key], td["agents"][key][..., 1, :]
+            assert own.is_set_to(row)
+    assert "agent_0" not in navigation(group_map=TOGETHER).reset()
+
+
+@pytest.mark.parametrize("scenario", ["navigation", "simple_speaker_listener"])
+def test_actions_can_be_given_by_agent(scenario):
+    env = VmasEnv(scenario, num_envs=2, seed=0)
+    expected = env.rollout(3)
+    steps = iter(expected.unbind(1))
+
+    def policy(td):
+        step = next(steps)
+        for group, agents in env.group_map.items():
+            for at, agent in enumerate(agents):
+                td[agent, "action"] = step[group][:, at]["action"]
+        return td
+
+    data = VmasEnv(scenario, num_envs=2, seed=0).rollout(3, policy)
+    assert (data == expected).all()
+
+
+def test_one_agents_action_overrides_its_groups():
+    env = navigation()
+    td = env.reset().set(("agents", "action"), torch.zeros(3, 2, 2))
+    env.step(td.set(("agent_1", "action"), torch.ones(3, 2)))
+    assert td["agents", "action"].tolist() == [[[0, 0], [1, 1]]] * 3
+    assert [agent.action.u.mean() for agent in env.agents] == [0, 1]
+
+
+def test_unequal_agents():
+    env = VmasEnv("simple_speaker_listener", num_envs=2)
+    assert env.group_map == {"speaker": ["speaker_0"], "listener": ["listener_0"]}
+    assert not env.het_specs
+    env = VmasEnv("simple_speaker_listener", num_envs=2, group_map=TOGETHER)
+    assert env.het_specs_map == {"agents": True}
+    check_env_specs(env)
+    agents = env.rollout(3)["agents"]
+    assert [agent["observation"].shape for agent in agents.unbind(2)] == [(2, 3, 3), (2, 3, 11)]
+    assert isinstance(env.reset()["agents"], LazyStackedTensorDict)
+
+
+def test_scenario_arguments():
+    env = VmasEnv(
+        "balance", num_envs=1, scenario_kwargs={"n_agents": 5, "package_mass": 2}, n_agents=2
+    )
+    assert (env.n_agents, env.scenario.package_mass) == (2, 2)
+
+
+def test_a_partial_reset_leaves_other_rows_running():
+    env = navigation(max_steps=2)
+    td = env.step_mdp(env.rand_step(env.reset()))
+    before = td["agents", "observation"].clone()
+    td = env.reset(td.set("_reset", torch.tensor([[False], [True], [False]])))
+    assert (td["agents", "observation"] == before).flatten(1).all(1).tolist() == [True, False, True]
+    assert torch.equal(td["agent_1", "observation"], td["agents", "observation"][:, 1])
+    assert env.rand_step(td)["next", "done"].flatten().tolist() == [True, False, True]
+
+
+def test_a_time_limit_can_truncate():
+    last = navigation(max_steps=2, terminated_truncated=True).rollout(5)["next"][:, -1]
+    assert last["truncated"].all()
+    assert not last["terminated"].any()
+
+
+def test_seeded_environments_do_not_disturb_each_other():
+    first, second = navigation(seed=1), navigation(seed=1)
+    navigation(seed=2).reset()
+    assert (first.reset() == second.reset()).all()
+    first.set_seed(7)
+    second.set_seed(7)
+    assert (first.reset() == second.reset()).all()
+
+
+def test_gradients_match_finite_differences():
+    def total(push):
+        def policy(td):
+            return td.set(("agents", "action"), push.expand(3, 2, 2))
+
+        data = navigation(seed=0, grad_enabled=True).rollout(3, policy)["next"]
+        return data["agents", "reward"].sum() + data["agent_0", "observation"][..., 0].sum()
+
+    push = torch.tensor([0.3, -0.2], requires_grad=True)
+    total(push).backward()
+    slopes = [(total(push + step) - total(push - step)) / 0.1 for step in 0.05 * torch.eye(2)]
+    assert push.grad.abs().min() > 0.01
+    torch.testing.assert_close(push.grad, torch.stack(slopes), atol=1e-3, rtol=1e-2)
+
+
+def test_bad_actions_do_not_reach_the_simulator():
+    env = navigation()
+    td = env.reset()
+    for action, message in [
+        (torch.zeros(3, 2, 3), "shape"),
+        (torch.full((3, 2, 2), 2.0), "bounds"),
+        (torch.full((3, 2, 2), torch.nan), "bounds"),
+    ]:
+        with pytest.raises(RuntimeError, match=f"action.*{message}"):
+            env.step(td.set(("agents", "action"), action))
+    with pytest.raises(KeyError, match="agent_1"):
+        env.step(TensorDict({"agent_0": {"action": torch.zeros(3, 2)}}, [3]))
+    assert not env.steps.any()
+    clamping = navigation(clamp_actions=True)
+    clamping.step(clamping.reset().set(("agents", "action"), torch.full((3, 2, 2), 2.0)))
+    assert clamping.agents[0].action.u.eq(1).all()
+
+
+def test_bad_arguments(monkeypatch):
+    assert "simple_tag" in VmasEnv.available_envs
+    with pytest.raises(AssertionError, match="Did you mean 'navigation'"):
+        VmasEnv("navigaton", num_envs=2)
+    with pytest.raises(NotImplementedError, match="pixel"):
+        navigation(from_pixels=True)
+    raw = vmas.make_env("balance", 2)
+    assert VmasWrapper(raw, device="cpu").reset().shape == (2,)
+    with pytest.raises(TypeError, match="num_envs is 2"):
+        VmasWrapper(raw, batch_size=[3])
+    with pytest.raises(TypeError, match="device"):
+        VmasWrapper(raw, device="meta")
+    with pytest.raises(TypeError, match="Environment"):
+        VmasWrapper("balance")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(RuntimeError, match="needs a GPU"):
+        navigation(device="cuda:0")
+    monkeypatch.setitem(sys.modules, "vmas", None)
+    with pytest.raises(ImportError, match=r"tensorgrove\[vmas\]"):
+        navigation()
