@@ -111,44 +111,13 @@ class JumanjiWrapper(JaxAdapter):
             self.observation_spec["pixels"] = Bounded(
                 0, 255, (*self.batch_size, *shape), dtype=torch.uint8
             )
-        self.from_pixels = from_pixels
         mask = self._layout.get(("action_mask",))
-        self._uses_mask = use_mask and mask is not None and _fits(mask[0], action)
-        self._link(is_masked=self._uses_mask)
-
-    def _link(self, *, is_masked: bool) -> None:
-        self._is_masked = is_masked
+        is_masked = use_mask and mask is not None and _fits(mask[0], action)
         self._connect_leaves(
-            bounded=not numpy.issubdtype(self._action[1], numpy.floating),
-            more={"pixels": (self._draw_all,)} if self.from_pixels else None,
+            bounded=not numpy.issubdtype(action.dtype, numpy.floating),
+            more={"pixels": (self._draw_all,)} if from_pixels else None,
             masks={"action": "action_mask"} if is_masked else None,
         )
-
-    def _obey(self, tensordict: TensorDictBase | None) -> None:
-        """Takes the mask of an input, which may be from any earlier step and not the latest."""
-        if not self._uses_mask:
-            return
-        # A spec can hold only a mask of its own batch size.
-        fits = tensordict is None or tensordict.batch_size == self.batch_size
-        if fits != self._is_masked:
-            self.action_spec.update_mask(None)
-            self._link(is_masked=fits)
-        if fits and tensordict is not None and "action_mask" in tensordict:
-            mask = tensordict["action_mask"]
-            # A trapped snake, or a finished row, has no legal move but must still make one.
-            self.action_spec.update_mask(mask >= mask.any(-1, keepdim=True))
-
-    def rand_action(self, tensordict: TensorDictBase | None = None) -> Any:
-        self._obey(tensordict)
-        return super().rand_action(tensordict)
-
-    def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> Any:
-        self._obey(tensordict)
-        return super()._reset(tensordict, **kwargs)
-
-    def _step(self, tensordict: TensorDictBase) -> Any:
-        self._obey(tensordict)
-        return super()._step(tensordict)
 
     @property
     def jit(self) -> bool:
