@@ -1,6 +1,7 @@
 """Safety-Gymnasium in a child interpreter, beside a bare loop in another such interpreter.
 
-TorchRL cannot be timed: it has to share an interpreter with the simulator.
+Each lap includes a reset, which compiles the scene anew and costs more than all its steps. TorchRL
+cannot be timed: it has to share an interpreter with the simulator.
 """
 
 import json

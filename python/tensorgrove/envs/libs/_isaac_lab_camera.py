@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from tensorgrove._optional import require
 from tensorgrove.specs import Bounded, TensorSpec, Unbounded
@@ -36,7 +37,7 @@ class Camera:
             raise KeyError(f"the camera has no output {self.data_type!r}, only {list(outputs)}")
         # IsaacLab 3 hands out Warp's arrays, mostly behind a proxy.
         buffer = getattr(outputs[self.data_type], "torch", outputs[self.data_type])
-        pixels = buffer if isinstance(buffer, torch.Tensor) else torch.from_dlpack(buffer)
+        pixels = buffer if isinstance(buffer, torch.Tensor) else from_dlpack(buffer)
         pixels = pixels[..., : self.channels]
         if self.dtype == torch.uint8 and pixels.is_floating_point():
             pixels = (pixels * 255).clamp(0, 255)

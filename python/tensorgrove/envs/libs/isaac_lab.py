@@ -155,7 +155,7 @@ class IsaacLabWrapper(Adapter):
             for way, spec in _leaves(space, one_hot=False):
                 observations[_key(*key, *way)] = self._batched(spec)
                 self._routes[_key(*key, *way)] = (name, *way)
-        reward_keys = [(agent, "reward") for agent in self._agents] or [("reward",)]
+        reward_keys: list[Path] = [(agent, "reward") for agent in self._agents] or [("reward",)]
         for key in reward_keys:
             rewards[key] = self._batched(Unbounded((1,), dtype=torch.float32))
         outputs: dict[NestedKey, Output | Route] = {
@@ -207,7 +207,8 @@ class IsaacLabWrapper(Adapter):
             )
         self._observe(groups)
         self._fresh = (terminated | truncated).bool()
-        rewards = {(agent, "reward"): reward[agent] for agent in agents} or {("reward",): reward}
+        rewards: Values = {(agent, "reward"): reward[agent] for agent in agents}
+        rewards = rewards or {("reward",): reward}
         last = self._last_observations(extras) if self._fresh.any() else self._latest
         return {**last, **rewards, "terminated": terminated, "truncated": truncated}
 

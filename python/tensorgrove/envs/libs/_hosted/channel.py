@@ -31,7 +31,8 @@ class _Pickler(pickle.Pickler):
     plain = False
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+        if isinstance(value, tensor):
             value = value.detach().cpu().numpy()
         if isinstance(value, numpy.ndarray):
             if value.dtype.hasobject:
