@@ -20,6 +20,8 @@ from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 __all__ = ["MultiThreadedEnv", "MultiThreadedEnvWrapper"]
 
+_WORTH_SHARING = 16384  # numbers in a batch of observations
+
 
 def _import() -> Any:
     return require("envpool", feature="MultiThreadedEnv", package='"tensorgrove[envpool]"')
@@ -127,8 +129,9 @@ class MultiThreadedEnvWrapper(Adapter):
         self.action_spec = action.expand(*shape, *action.shape)
         self.reward_spec = Unbounded(shape, dtype=torch.float32)
         self.full_done_spec = flag_specs(shape, batch_size=shape)
-        # Each of a pool's results has a buffer of its own.
-        self._connect(outputs, {"action": Input()}, copies=False)
+        # Each of a pool's results has a buffer of its own, but small ones are quicker to copy.
+        size = len(env) * sum(spec.shape.numel() for spec in observations.values(True, True))
+        self._connect(outputs, {"action": Input()}, copies=size < _WORTH_SHARING)
 
     def _restart(
         self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
@@ -137,7 +140,7 @@ class MultiThreadedEnvWrapper(Adapter):
             observation, _ = self._env.reset(**kwargs)
         else:
             # This takes the place of the pool's own reset, which would swallow the next action.
-            observation, info = self._env.reset(numpy.flatnonzero(rows.cpu().numpy()), **kwargs)
+            observation, info = self._env.reset(rows.numpy(force=True).nonzero()[0], **kwargs)
             observation = _spread(observation, info["env_id"], self.num_workers)
         unset = numpy.zeros(self.num_workers, bool)
         return observation, None, unset, unset.copy()
