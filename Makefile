@@ -6,10 +6,13 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
 
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile
+SIDE_GROUPS := genesis jax meltingpot
+SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python lint format stubs sanitize bench clean
+.PHONY: setup demo test test-cpp test-python test-simulators test-safety lint format stubs sanitize bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
@@ -24,10 +27,19 @@ test-cpp: setup
 	$(BIN)/ctest --test-dir build/dev --output-on-failure
 
 test-python: setup .peers/.ready
-	$(BIN)/pytest -q
-	TENSORGROVE_DIRECT=0 $(BIN)/pytest -q -m "not one_route"
-	PYTHONPATH=.peers/tensordict $(BIN)/pytest -q tests/parity/containers
-	PYTHONPATH=.peers/torchrl $(BIN)/pytest -q tests/parity/environments
+	$(PYTEST) tests/python tests/simulators/main
+	TENSORGROVE_DIRECT=0 $(PYTEST) -m "not one_route"
+	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
+	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
+
+test-simulators: test-safety $(addprefix test-,$(SIDE_GROUPS))
+
+# This one runs as a child of .venv's interpreter.
+test-safety: setup .venvs/safety/.ready
+	$(BIN)/pytest -q tests/simulators/safety
+
+$(addprefix test-,$(SIDE_GROUPS)): test-%: setup .venvs/%/.ready
+	.venvs/$*/bin/python -m pytest -q tests/simulators/$*
 
 lint: setup
 	$(BIN)/ruff format --check --quiet
@@ -51,7 +63,7 @@ sanitize: .venv/.ready
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
 
-bench: setup .peers/.ready .peers/envpool/.ready
+bench: setup .peers/.ready $(if $(filter simulators,$(or $(ONLY),simulators)),$(SIDE_ENVIRONMENTS))
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
@@ -59,7 +71,7 @@ clean:
 
 .venv/.ready: requirements-dev.txt scripts/bootstrap.sh
 	scripts/bootstrap.sh
-	$(INSTALL) -r requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt --override requirements/overrides.txt
 	touch $@
 
 # The peers stay out of .venv, so that no test can pass by reaching them. TorchRL 0.14 needs
@@ -71,6 +83,5 @@ clean:
 	  torchvision==0.29.2
 	touch $@
 
-.peers/envpool/.ready: .peers/.ready
-	$(INSTALL) --no-deps --target .peers/envpool envpool==1.2.7 envpool-assets dm-env optree
-	touch $@
+.venvs/%/.ready: requirements/%.txt .venv/.ready
+	scripts/side_environment.sh $*

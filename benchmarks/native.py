@@ -4,13 +4,11 @@ NativeEnv draws its actions and records every step. The others record nothing, a
 actions are drawn beforehand. Gymnasium always has one thread, and so has the policy.
 """
 
-import importlib
-import sys
-import types
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
+import envpool
 import gymnasium
 import numpy
 import torch
@@ -28,10 +26,6 @@ Policy = Callable[[torch.Tensor], torch.Tensor]
 
 
 def make_envpool(threads: int) -> Any:
-    # Its entry module registers every simulator, and so needs all their assets and packages.
-    sys.modules.setdefault("envpool.entry", types.ModuleType("envpool.entry"))
-    importlib.import_module("envpool.classic_control.registration")
-    envpool = importlib.import_module("envpool")
     return envpool.make_gymnasium(NAME, num_envs=ENVS, num_threads=threads, seed=0)
 
 

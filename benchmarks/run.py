@@ -15,15 +15,38 @@ PEERS = {
     "scaling": "tensordict",
     "rollouts": "torchrl",
     "batches": "torchrl",
-    "native": "envpool",
+    "native": "torchrl",
     "memory": "torchrl",
+    "simulators": "torchrl",
 }
+# The simulators that live in a side environment, which `make test-simulators` builds.
+SIDE_GROUPS = {"brax": "jax", "jumanji": "jax", "genesis": "genesis", "meltingpot": "meltingpot"}
 
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.+)", info.read_text()) if info.exists() else []
     return names[0] if names else platform.processor()
+
+
+def run(python: str | Path, code: str, peer: str) -> None:
+    path = os.pathsep.join(map(str, (HERE, HERE.parent / ".peers" / peer)))
+    subprocess.run(
+        [python, "-W", "ignore", "-c", code], env={**os.environ, "PYTHONPATH": path}, check=True
+    )
+
+
+def running(script: Path) -> str:
+    # Its folder stays off the path, where a script would hide the simulator that it is named for.
+    return f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+
+
+def run_simulators() -> None:
+    run(sys.executable, "import simulator_timing; simulator_timing.print_title()", "torchrl")
+    for script in sorted((HERE / "simulators").glob("*.py")):
+        group = SIDE_GROUPS.get(script.stem)
+        python = HERE.parent / ".venvs" / group / "bin/python" if group else sys.executable
+        run(python, running(script), "torchrl")
 
 
 def main(names: list[str]) -> int:
@@ -33,10 +56,10 @@ def main(names: list[str]) -> int:
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "gymnasium", "mujoco"))
     print(f"{processor()}; Python {platform.python_version()}, {packages}", flush=True)
     for name in names or PEERS:
-        environment = {**os.environ, "PYTHONPATH": str(HERE.parent / ".peers" / PEERS[name])}
-        subprocess.run(
-            [sys.executable, "-W", "ignore", HERE / f"{name}.py"], env=environment, check=True
-        )
+        if name == "simulators":
+            run_simulators()
+        else:
+            run(sys.executable, running(HERE / f"{name}.py"), PEERS[name])
     return 0
 
 

@@ -9,7 +9,8 @@ namespace {
 class NativeEngine final : public Engine<NativeEnv> {
  public:
   void start(const std::string& name, const NativeOptions& options) { open(name, options); }
-  void own_seed(uint64_t seed) { NativeEnv::on_seed(seed); }
+  // NOLINTNEXTLINE(bugprone-parent-virtual-call): the override would call Python, which calls this
+  void seed_simulator(uint64_t seed) { NativeEnv::on_seed(seed); }
 
   TensorDict own_reset(const TensorDict& input, const ResetOptions& options) override {
     if (options.arguments) {
@@ -46,7 +47,7 @@ void bind_native(nb::module_& module) {
       .def(
           "_set_seed",
           [](Self self, std::optional<uint64_t> seed) {
-            if (seed) self->own_seed(*seed);
+            if (seed) self->seed_simulator(*seed);
           },
           "seed"_a.none())
       .property(

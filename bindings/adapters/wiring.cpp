@@ -1,7 +1,5 @@
 #include "adapters/wiring.h"
 
-#include <cstring>
-
 #include "api/arguments.h"
 #include "runtime/numpy_api.h"
 #include "tensorgrove/leaf/direct.h"
@@ -33,6 +31,38 @@ c10::DimVector joined(c10::IntArrayRef lead, c10::IntArrayRef shape) {
 bool is_near(c10::IntArrayRef a, c10::IntArrayRef b) {
   if (a.size() < b.size()) std::swap(a, b);
   return a == b || (a.size() == b.size() + 1 && a.back() == 1 && a.slice(0, b.size()) == b);
+}
+
+/// Stores one of Python's own numbers, if that needs no check of its range.
+template <class T>
+bool store_plain(PyObject* number, T& out) {
+  if (std::is_floating_point_v<T> && PyFloat_Check(number)) {
+    out = static_cast<T>(PyFloat_AS_DOUBLE(number));
+    return true;
+  }
+  if (!PyLong_Check(number)) return false;
+  int overflow = 0;
+  const int64_t whole = PyLong_AsLongLongAndOverflow(number, &overflow);
+  out = static_cast<T>(whole);
+  return overflow == 0 && (std::is_floating_point_v<T> || static_cast<int64_t>(out) == whole);
+}
+
+/// Copies a number or a flat list of `count` of them, without the cost of an array.
+bool copy_plain_numbers(nb::handle value, int64_t count, at::ScalarType dtype, std::byte* out) {
+  PyObject* single = value.ptr();
+  const bool is_list = PyList_CheckExact(single);
+  if ((is_list ? PyList_GET_SIZE(single) : 1) != count) return false;
+  const auto copy_as = [&]<class T>(T* numbers) {
+    for (int64_t at = 0; at < count; ++at) {
+      if (!store_plain(is_list ? PyList_GET_ITEM(single, at) : single, numbers[at])) return false;
+    }
+    return true;
+  };
+  if (dtype == at::kFloat) return copy_as(reinterpret_cast<float*>(out));
+  if (dtype == at::kDouble) return copy_as(reinterpret_cast<double*>(out));
+  if (dtype == at::kLong) return copy_as(reinterpret_cast<int64_t*>(out));
+  if (dtype == at::kInt) return copy_as(reinterpret_cast<int32_t*>(out));
+  return dtype == at::kBool && copy_as(reinterpret_cast<bool*>(out));
 }
 
 bool holds_objects(const Spec& spec) { return spec.class_name() == "NonTensor"; }
@@ -93,18 +123,7 @@ void OutputWire::copy_numbers(nb::handle value, c10::IntArrayRef shape, at::Scal
     std::fill_n(out, count * c10::elementSize(dtype), std::byte{0});
     return;
   }
-  // Rewards and flags are mostly Python's own numbers, which need no array.
-  if (count == 1 && dtype == at::kBool && PyBool_Check(value.ptr())) {
-    *out = std::byte{value.ptr() == Py_True};
-    return;
-  }
-  if (count == 1 && PyFloat_Check(value.ptr()) && (dtype == at::kFloat || dtype == at::kDouble)) {
-    const double number = PyFloat_AS_DOUBLE(value.ptr());
-    const auto single = static_cast<float>(number);
-    std::memcpy(out, dtype == at::kFloat ? static_cast<const void*>(&single) : &number,
-                c10::elementSize(dtype));
-    return;
-  }
+  if (copy_plain_numbers(value, count, dtype, out)) return;
   const nb::object array = as_ndarray(value);
   const c10::DimVector own_shape = array_shape(array);
   const bool is_flat = PyList_Check(value.ptr()) && c10::IntArrayRef(own_shape).equals({count});

@@ -114,7 +114,8 @@ std::pair<nb::object, bool> resolve(std::string_view name, nb::handle first) {
   nb::object owner = nb::borrow(torch_module());
   for (size_t dot = 0; dot != std::string_view::npos; name.remove_prefix(dot + 1)) {
     dot = name.find('.');
-    owner = nb::getattr(owner, nb::str(name.data(), std::min(dot, name.size())));
+    const std::string_view part = name.substr(0, dot);
+    owner = nb::getattr(owner, nb::str(part.data(), part.size()));
   }
   return {owner, false};
 }

@@ -6,6 +6,11 @@ from typing import Any
 VERSIONS = {"tensordict": "0.15.0", "torchrl": "0.14.0"}
 """The releases whose API we match."""
 
+_ADAPTERS = (
+    *("brax", "dm_control", "envpool", "genesis", "gym", "isaac_lab", "isaacgym"),
+    *("jumanji", "meltingpot", "openspiel", "pettingzoo", "safety_gymnasium", "smacv2", "vmas"),
+)
+
 SOURCES = {
     "tensordict": "tensorgrove",
     "tensordict._td": "tensorgrove",
@@ -27,7 +32,7 @@ SOURCES = {
     "torchrl.envs.env_creator": "tensorgrove.envs",
     "torchrl.envs.gym_like": "tensorgrove.envs",
     "torchrl.envs.libs": "tensorgrove.envs",
-    "torchrl.envs.libs.gym": "tensorgrove.envs",
+    **{f"torchrl.envs.libs.{name}": "tensorgrove.envs" for name in _ADAPTERS},
     "torchrl.envs.transforms": "tensorgrove.envs",
     "torchrl.envs.transforms.gym_transforms": "tensorgrove.envs",
     "torchrl.envs.transforms.transforms": "tensorgrove.compat._transforms",

@@ -5,7 +5,20 @@ from tensorgrove.envs.batched_envs import BatchedEnvBase, ParallelEnv, SerialEnv
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.env_creator import EnvCreator, env_creator
 from tensorgrove.envs.gym_like import BaseInfoDictReader, default_info_dict_reader
+from tensorgrove.envs.libs.brax import BraxEnv, BraxWrapper
+from tensorgrove.envs.libs.dm_control import DMControlEnv, DMControlWrapper
+from tensorgrove.envs.libs.envpool import MultiThreadedEnv, MultiThreadedEnvWrapper
+from tensorgrove.envs.libs.genesis import GenesisEnv, GenesisWrapper
 from tensorgrove.envs.libs.gym import GymEnv, GymWrapper, gym_backend, set_gym_backend
+from tensorgrove.envs.libs.isaac_lab import IsaacLabWrapper
+from tensorgrove.envs.libs.isaacgym import IsaacGymEnv, IsaacGymWrapper
+from tensorgrove.envs.libs.jumanji import JumanjiEnv, JumanjiWrapper
+from tensorgrove.envs.libs.meltingpot import MeltingpotEnv, MeltingpotWrapper
+from tensorgrove.envs.libs.openspiel import OpenSpielEnv, OpenSpielWrapper
+from tensorgrove.envs.libs.pettingzoo import PettingZooEnv, PettingZooWrapper
+from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv, SafetyGymnasiumWrapper
+from tensorgrove.envs.libs.smacv2 import SMACv2Env, SMACv2Wrapper
+from tensorgrove.envs.libs.vmas import VmasEnv, VmasWrapper
 from tensorgrove.envs.native import NativeEnv
 from tensorgrove.envs.transforms import (
     ActionMask,
@@ -92,6 +105,8 @@ __all__ = [
     "Bounded",
     "BoundedContinuous",
     "BoundedDiscrete",
+    "BraxEnv",
+    "BraxWrapper",
     "CatFrames",
     "CatTensors",
     "Categorical",
@@ -99,6 +114,8 @@ __all__ = [
     "ClipTransform",
     "Compose",
     "Composite",
+    "DMControlEnv",
+    "DMControlWrapper",
     "DTypeCastTransform",
     "DeviceCastTransform",
     "DoubleToFloat",
@@ -109,28 +126,47 @@ __all__ = [
     "ExplorationType",
     "FlattenObservation",
     "FrameSkipTransform",
+    "GenesisEnv",
+    "GenesisWrapper",
     "GrayScale",
     "GymEnv",
     "GymWrapper",
     "InitTracker",
+    "IsaacGymEnv",
+    "IsaacGymWrapper",
+    "IsaacLabWrapper",
+    "JumanjiEnv",
+    "JumanjiWrapper",
     "LineariseRewards",
     "MarlGroupMapType",
+    "MeltingpotEnv",
+    "MeltingpotWrapper",
     "MultiCategorical",
     "MultiOneHot",
+    "MultiThreadedEnv",
+    "MultiThreadedEnvWrapper",
     "NativeEnv",
     "NonTensor",
     "NoopResetEnv",
     "ObservationNorm",
     "ObservationTransform",
     "OneHot",
+    "OpenSpielEnv",
+    "OpenSpielWrapper",
     "ParallelEnv",
     "PermuteTransform",
+    "PettingZooEnv",
+    "PettingZooWrapper",
     "RandomPolicy",
     "RenameTransform",
     "Resize",
     "RewardClipping",
     "RewardScaling",
     "RewardSum",
+    "SMACv2Env",
+    "SMACv2Wrapper",
+    "SafetyGymnasiumEnv",
+    "SafetyGymnasiumWrapper",
     "SelectTransform",
     "SerialEnv",
     "SignTransform",
@@ -149,6 +185,8 @@ __all__ = [
     "UnsqueezeTransform",
     "VecNorm",
     "VecNormV2",
+    "VmasEnv",
+    "VmasWrapper",
     "WorkerError",
     "check_env_specs",
     "check_marl_grouping",

@@ -159,7 +159,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         )
         return {**shared, **own[member]} or None
 
-    def set_seed(self, seed: int | None = None, static_seed: bool = False) -> Any:
+    def set_seed(self, seed: Any = None, static_seed: bool = False) -> Any:
         """Seeds each environment with the seed that the one before it returned."""
         self._reopen()
         for member in range(self.num_workers):
@@ -242,7 +242,8 @@ class SerialEnv(BatchedEnvBase):
     _envs: Sequence[EnvBase] = ()
 
     def _start(self, makers: list[Callable[[], Any]]) -> None:
-        self._envs = envs = []
+        envs: list[EnvBase] = []
+        self._envs = envs
         try:
             envs.extend(map(make_member, makers))
             self._employ(envs, self._device)

@@ -60,7 +60,7 @@ class EnvCreator:
         variant.create_env_kwargs = {**self.create_env_kwargs, **kwargs}
         return variant
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Any:
         """The state that new environments get. Shared statistics in it are live."""
         return self._state_dict
 

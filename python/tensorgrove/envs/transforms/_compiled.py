@@ -6,7 +6,7 @@ for a subclass that overrides some of them.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -53,7 +53,7 @@ class Compiled(Transform):
         out_keys_inv: Keys = None,
         /,
         *,
-        buffers: dict[str, torch.Tensor | None] | None = None,
+        buffers: Mapping[str, torch.Tensor | None] | None = None,
         **settings: Any,
     ) -> None:
         """What each `__init__` comes down to. Outputs go where their inputs are, by default."""

@@ -129,7 +129,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
     def is_closed(self, value: bool) -> None:
         self.base_env.is_closed = value
 
-    def set_seed(self, seed: int | None = None, static_seed: bool = False) -> Any:
+    def set_seed(self, seed: Any = None, static_seed: bool = False) -> Any:
         return self.base_env.set_seed(seed, static_seed=static_seed)
 
     def _set_seed(self, seed: int | None) -> None:

@@ -11,7 +11,7 @@ def _given_keys(keys: tuple[NestedKey, ...]) -> list[NestedKey]:
     try:
         return unravel_key_list(keys)
     except KeyError:
-        raise TypeError(f"each key must be a string or a tuple of them, got {keys}") from None
+        raise RuntimeError(f"each key must be a string or a tuple of them, got {keys}") from None
 
 
 class RenameTransform(Compiled):

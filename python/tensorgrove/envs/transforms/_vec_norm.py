@@ -112,7 +112,7 @@ class RunningNorm(Stateful):
     def _join(self, state: TensorDict, turn: torch.Tensor) -> None:
         self._state, self._turn = state.copy(), turn
 
-    def get_extra_state(self) -> dict[str, Any]:
+    def get_extra_state(self) -> Any:
         return self._state.to_dict()
 
     def set_extra_state(self, state: Mapping[str, Any] | None) -> None:
