@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
+import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -203,6 +205,10 @@ class GenesisWrapper(Adapter):
 
 def _start_genesis(device: DeviceLike | None) -> Any:
     """The module, initialised for `device`. A process can do that for only one kind."""
+    # Torch's optimisers import Triton, which crashes if Mesa has loaded its own LLVM by then.
+    if "OpenGL" not in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("triton")
     genesis = _genesis()
     wanted = torch.get_default_device() if device is None else torch.device(device)
     if not genesis._initialized:
