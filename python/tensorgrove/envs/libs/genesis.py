@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import math
 import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
+import numpy
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
@@ -166,9 +168,12 @@ class GenesisWrapper(Adapter):
         named = seen if isinstance(seen, dict) else {"observation": seen}
         return {key: torch.as_tensor(value) for key, value in named.items()}
 
-    def _for_each_row(self, value: torch.Tensor | float | None) -> torch.Tensor:
-        tensor = torch.as_tensor(0.0 if value is None else value)
-        return tensor.reshape(()).expand(self.batch_size) if tensor.numel() == 1 else tensor
+    def _for_each_row(self, value: torch.Tensor | float | None) -> Any:
+        if value is None or isinstance(value, int | float):
+            return numpy.full(self.batch_size, value or 0)
+        tensor = torch.as_tensor(value)
+        is_shared = tensor.numel() == 1 and tensor.shape != self.batch_size
+        return tensor.reshape(()).expand(self.batch_size) if is_shared else tensor
 
     def _outcome(self) -> dict[str, Any]:
         return {
@@ -188,7 +193,7 @@ class GenesisWrapper(Adapter):
     def _simulate(self, *inputs: Any) -> Any:
         action = inputs[0].detach().to(self._scene_device)
         # One such value would spoil the solver's state for every row.
-        if not action.isfinite().all():
+        if not math.isfinite(action.sum()):
             raise RuntimeError('step: entry "action" holds NaN or infinity')
         self._apply_action(action)
         self._scene.step()
