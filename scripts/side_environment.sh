@@ -25,7 +25,7 @@ python=.venv/bin/python
 if [[ -f requirements/$name.sh ]]; then
   bash "requirements/$name.sh" "$PWD/$folder/bin/python"
 else
-  .venv/bin/uv pip install --quiet --python "$folder/bin/python" -r "requirements/$name.txt"
+  .venv/bin/uv pip install --quiet --compile-bytecode --python "$folder/bin/python" -r "requirements/$name.txt"
 fi
 if [[ -z $version ]]; then
   packages='import sysconfig; print(sysconfig.get_path("purelib"))'

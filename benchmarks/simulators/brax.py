@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-import torch
+from torch.utils.dlpack import from_dlpack
 
 from simulator_timing import report, seeded_rollout
 from tensorgrove._optional import require
@@ -33,8 +33,8 @@ def main() -> None:
         for at, action in enumerate(actions[:steps], 1):
             state = step(state, action)
             for array in jax.tree.leaves(state):
-                torch.from_dlpack(array)
-            if at < steps and torch.from_dlpack(state.done).any():
+                from_dlpack(array)
+            if at < steps and from_dlpack(state.done).any():
                 key, fresh = start(key)
                 state = renew_rows(fresh, state)
         return time.perf_counter() - started

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-import torch
+from torch.utils.dlpack import from_dlpack
 
 from simulator_timing import report, seeded_rollout
 from tensorgrove._optional import require
@@ -25,7 +25,7 @@ def main() -> None:
         for action in actions[:steps]:
             state, seen = step(state, action)
             for array in jax.tree.leaves((state, seen.observation, seen.reward, seen.step_type)):
-                torch.from_dlpack(array)
+                from_dlpack(array)
         return time.perf_counter() - started
 
     def make(envs: Any) -> Any:

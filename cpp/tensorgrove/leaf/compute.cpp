@@ -94,9 +94,8 @@ Tensor to(const Router& router, const Tensor& tensor, const Destination& destina
   if (const auto format = destination.memory_format) {
     const bool applies = tensor.dim() == (format == at::MemoryFormat::ChannelsLast3d ? 5 : 4) ||
                          (format == at::MemoryFormat::Contiguous && tensor.dim() == 5);
-    Tensor moved =
-        to(router, tensor,
-           {.device = device, .dtype = dtype, .non_blocking = destination.non_blocking});
+    Tensor moved = to(router, tensor,
+                      {.device = device, .dtype = dtype, .non_blocking = destination.non_blocking});
     if (!applies || format == at::MemoryFormat::Preserve) return moved;
     return router.hosted(moved) ? call_host("contiguous", {moved}, {{"memory_format", *format}})
                                 : moved.contiguous(*format);

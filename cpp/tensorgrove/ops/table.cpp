@@ -107,8 +107,8 @@ Table to_table(const TensorDict& td, const TableOptions& options) {
   }
   const std::vector<Item> found =
       items(whole, {.nested = true, .leaves_only = true, .is_leaf = is_column});
-  Table table{.rows =
-                  options.expand ? pinned(numel(whole.batch_size())).front() : count_rows(whole, found)};
+  Table table{.rows = options.expand ? pinned(numel(whole.batch_size())).front()
+                                     : count_rows(whole, found)};
   for (const auto& [path, value] : found) {
     std::string name = path.join(options.separator.value_or("."));
     if (value.is_nested()) {

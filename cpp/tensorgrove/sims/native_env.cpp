@@ -185,7 +185,7 @@ TensorDict NativeEnv::on_reset(const TensorDict& input, const ResetOptions& /*op
   require_open();
   const Tensor mask = as_mask(reset_rows(*specs().plan(), input, batch_.size()));
   const Tensor observation = leaf::allocate(shape_with({std::ssize(facts_.low)}), at::kFloat);
-  float* memory = memory_of<float>(observation);
+  auto* memory = memory_of<float>(observation);
   const InUse in_use(is_in_use_);
   spread(1, mask, [&](native::Range range) { simulator_->reset(population_, range, memory); });
   const StepKeys& keys = step_keys();

@@ -75,7 +75,7 @@ bool Composite::is_in(const Value& value) const {
   if (holds && value.is_lazy()) {
     // Its members may differ in shape, so that its entries cannot be read whole.
     const Lazy stack(value.node());
-    const int64_t dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
+    const auto dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
     if (dim < 0)
       return std::ranges::all_of(stack.members(),
                                  [&](const TensorDict& member) { return is_in(member); });
@@ -97,7 +97,7 @@ TensorDict Composite::converted(const char* op, const Value& value,
     fail(ErrorKind::Type, op, ": a Composite takes a tensordict, got ", value.description());
   if (value.is_lazy()) {
     const Lazy stack(value.node());
-    const int64_t dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
+    const auto dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
     const std::vector<Ref<Spec>> specs = dim < 0 ? std::vector<Ref<Spec>>() : rows(dim);
     if (dim >= 0 && specs.size() != stack.size())
       fail(ErrorKind::Runtime, op, ": the batch size ", value.shape(), " does not end in ",

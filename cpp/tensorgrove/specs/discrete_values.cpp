@@ -93,7 +93,7 @@ bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
   }
   // As `multinomial` does it: the option whose exponential clock rings first.
   const Tensor clocks = leaf::allocate({std::ssize(positions), options}, at::kFloat).exponential_();
-  const float* waits = clocks.const_data_ptr<float>();
+  const auto* waits = clocks.const_data_ptr<float>();
   for (int64_t start = 0; int64_t& position : positions) {
     float best = -1;
     for (int64_t option = 0; option < options; ++option) {
@@ -115,7 +115,7 @@ Tensor DiscreteSpec::allowed_positions(const Path& key, const Tensor& value) con
   if (is_one_hot()) sizes.pop_back();
   if (form_ == Form::MultiOneHot) sizes.push_back(std::ssize(counts_));
   Tensor result = leaf::allocate(sizes, at::kLong);
-  int64_t* positions = result.mutable_data_ptr<int64_t>();
+  auto* positions = result.mutable_data_ptr<int64_t>();
   // `start` is where the options of this choice begin, in a mask or in one-hot values.
   for (size_t at = 0, start = 0; std::cmp_less(at, result.numel()); ++at) {
     const int64_t limit = limits[at % limits.size()];

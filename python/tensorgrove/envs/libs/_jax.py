@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._optional import require
@@ -200,13 +201,13 @@ class JaxAdapter(Adapter):
     ) -> Any:
         batch = self.batch_size if tensordict is None else tensordict.batch_size
         self._key, arrays = self._start(self._key, tuple(batch))
-        return list(map(torch.from_dlpack, arrays)) if self._on_gpu else arrays
+        return list(map(from_dlpack, arrays)) if self._on_gpu else arrays
 
     def _simulate(self, *inputs: Any) -> Any:
         if self._differentiates:
-            return _DifferentiableStep.apply(self, *inputs)  # type: ignore[no-untyped-call]
+            return _DifferentiableStep.apply(self, *inputs)
         if self._on_gpu:
-            return list(map(torch.from_dlpack, self._advance(*map(self._to_jax, inputs))))
+            return list(map(from_dlpack, self._advance(*map(self._to_jax, inputs))))
         return self._advance(*inputs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -217,7 +218,7 @@ class JaxAdapter(Adapter):
 class _DifferentiableStep(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, env: JaxAdapter, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        outputs = tuple(map(torch.from_dlpack, env._advance(*map(env._to_jax, inputs))))
+        outputs = tuple(map(from_dlpack, env._advance(*map(env._to_jax, inputs))))
         ctx.env, ctx.is_real = env, [output.is_floating_point() for output in outputs]
         ctx.save_for_backward(*inputs)
         return outputs
@@ -231,6 +232,6 @@ class _DifferentiableStep(torch.autograd.Function):
         ]
         results = env._pull_back([env._to_jax(x) for x in inputs], real)
         return None, *(
-            None if result is None else torch.from_dlpack(result).to(x.device, copy=True)
+            None if result is None else from_dlpack(result).to(x.device, copy=True)
             for result, x in zip(results, inputs, strict=True)
         )
