@@ -17,6 +17,7 @@ namespace {
 struct Classes {
   nb::handle dense = registered_class("TensorDict");
   nb::handle lazy = registered_class("LazyStackedTensorDict");
+  nb::handle stored = registered_class("Stored");
   nb::handle non_tensor = registered_class("NonTensorLeaf");
   nb::handle linked_list = registered_class("LinkedList");
   nb::handle shared_value = registered_class("NonTensorData");
@@ -39,6 +40,14 @@ void create_node(nb::handle self) {
   Header header{.tag = as_tag(type)};
   const bool is_leaf = !type.is(classes().dense) && derives(type, classes().non_tensor);
   attach(self, *(is_leaf ? non_tensor(Object(), std::move(header)) : make_node(std::move(header))));
+}
+
+/// A container whose data lies in a store never has a node. Compiled code gets a copy in memory.
+TensorDict snapshot_of(nb::handle stored) {
+  const nb::object snapshot = stored.attr("_snapshot")();
+  if (derives(snapshot.type(), classes().stored))
+    fail(ErrorKind::Type, "the snapshot of a ", type_of(stored), " must be in memory");
+  return as_container(snapshot);
 }
 
 nb::handle class_of_node(const TensorDict& td) {
@@ -231,7 +240,11 @@ void install_container(nb::module_& module) {
 
 TensorDict as_container(nb::handle object) {
   if (!is_container(object)) fail(ErrorKind::Type, "expected a tensordict, got ", type_of(object));
-  if (as_wrapper(object).target == nullptr) create_node(object);
+  if (as_wrapper(object).target == nullptr) {
+    if (!object.type().is(classes().dense) && derives(object.type(), classes().stored))
+      return snapshot_of(object);
+    create_node(object);
+  }
   return TensorDict(Ref(static_cast<Node*>(as_wrapper(object).target)));
 }
 

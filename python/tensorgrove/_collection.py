@@ -238,6 +238,19 @@ class TensorDict(TensorDictBase):
             self.lock_()
 
 
+class Stored(TensorDictBase):
+    """The base of containers whose data lies outside memory.
+
+    Wherever compiled code gets one, as `self` or as an argument, it works on `_snapshot()`. So a
+    subclass overrides each method that writes, and each that should read only a part.
+    """
+
+    __slots__ = ()
+
+    def _snapshot(self) -> TensorDict:
+        raise NotImplementedError
+
+
 class LazyStackedTensorDict(StackConversions, TensorDictBase):
     """Tensordicts lined up along a batch dimension without being copied.
 
@@ -307,5 +320,6 @@ for _cls in (TensorCollection, TensorDictBase, TensorDict, LazyStackedTensorDict
     _cls.__module__ = "tensorgrove"
 MutableMapping.register(TensorDictBase)
 _C.register_class("TensorDict", TensorDict)
+_C.register_class("Stored", Stored)
 _C.register_class("LazyStackedTensorDict", LazyStackedTensorDict)
 torch.serialization.add_safe_globals([TensorDict, LazyStackedTensorDict])

@@ -146,6 +146,7 @@ class CatFrames final : public Transform {
     if (!options_.looks_ahead) data.at(Path(next) / options_.done_key, kName);
     const Tensor room = options_.looks_ahead ? timeline.steps_after() : timeline.steps_before();
     std::vector<int64_t> distances;
+    distances.reserve(options_.count);
     for (int64_t at = 0; at < options_.count; ++at)
       distances.push_back(options_.looks_ahead ? at : options_.count - 1 - at);
     std::vector<Tensor> windows;
@@ -158,6 +159,7 @@ class CatFrames final : public Transform {
       const bool has_root =
           key.front() == next && !options_.looks_ahead && std::ranges::count(keys.in, root) > 0;
       std::vector<Tensor> parts;
+      parts.reserve(distances.size());
       for (const int64_t distance : distances)
         parts.push_back(frame_at(timeline, frames, has_root ? data.tensor(root, kName) : Tensor(),
                                  room, distance));

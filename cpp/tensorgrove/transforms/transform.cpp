@@ -14,6 +14,7 @@ Env& Place::required_parent(const char* name) const {
   return *parent;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): overrides pass it on
 TensorDict Transform::replay(const Place& place, TensorDict rollout) {
   const Path next = step_keys().next;
   const TensorDict outcome = call(place, copy(rollout.child(next, "apply_to_rollout")));

@@ -128,8 +128,8 @@ class MoveSome final : public Mapping {
 
 }  // namespace
 
-TransformPtr affine(std::string name, const TransformKeys& keys, Tensor loc, Tensor scale,
-                    bool standard_normal) {
+TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& loc,
+                    const Tensor& scale, bool standard_normal) {
   const bool is_set = loc.defined() && scale.defined();
   const auto function = [=](bool divides) -> Mapping::Function {
     return [=](const Place&, const Tensor& x) {

@@ -7,8 +7,8 @@ namespace tensorgrove::transforms {
 
 /// `x * scale + loc`, or with `standard_normal`, `(x - loc) / scale`. That is ObservationNorm and
 /// RewardScaling. While `loc` is undefined it gives specs, but refuses data.
-TransformPtr affine(std::string name, const TransformKeys& keys, Tensor loc, Tensor scale,
-                    bool standard_normal = false);
+TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& loc,
+                    const Tensor& scale, bool standard_normal = false);
 
 /// ClipTransform and RewardClipping. One bound may be undefined.
 TransformPtr clip(std::string name, const TransformKeys& keys, Tensor low, Tensor high);
