@@ -12,7 +12,7 @@ SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety lint format stubs sanitize bench clean
+.PHONY: setup demo test test-cpp test-python test-simulators test-safety lint format stubs sanitize fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
@@ -62,6 +62,9 @@ sanitize: .venv/.ready
 	  -DCMAKE_BUILD_TYPE=None -DTENSORGROVE_TESTS=ON -DTENSORGROVE_SANITIZE=ON
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
+
+fuzz: setup
+	scripts/fuzz.sh $(SECONDS)
 
 bench: setup .peers/.ready $(if $(filter simulators,$(or $(ONLY),simulators)),$(SIDE_ENVIRONMENTS))
 	$(BIN)/python benchmarks/run.py $(ONLY)

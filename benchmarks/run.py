@@ -13,6 +13,8 @@ PEERS = {
     "containers": "tensordict",
     "operations": "tensordict",
     "scaling": "tensordict",
+    "storage": "tensordict",
+    "saving": "tensordict",
     "rollouts": "torchrl",
     "batches": "torchrl",
     "native": "torchrl",

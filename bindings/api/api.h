@@ -23,6 +23,8 @@ void bind_stacks(nb::module_& module, const Type& type);
 void bind_facts(const Type& type);
 void bind_fields(nb::module_& module, const Type& type);
 void bind_exports(nb::module_& module, const Type& type);
+void bind_pickling(nb::module_& module, const Type& type);
+void bind_storage(nb::module_& module);
 void bind_specs(nb::module_& module);
 void bind_composite(nb::module_& module);
 void bind_env(nb::module_& module);
@@ -32,6 +34,9 @@ void bind_gym(nb::module_& module);
 /// The header that a constructor's arguments give `self`. Throws if that is locked.
 Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
                   std::optional<at::Device> device, nb::handle names);
+
+/// The wrapper of a copy, with no class hearing of it or of its parts.
+nb::object wrapped_whole(const TensorDict& td);
 
 Side as_side(nb::handle side);
 Tensor get_nested_as(const TensorDict& self, const Path& key, nb::handle layout);

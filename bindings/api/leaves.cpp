@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "runtime/paths.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/buffer.h"
@@ -8,6 +9,7 @@
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/storage/consolidated.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -154,22 +156,20 @@ void bind_gradients(const Type& type) {
           "tensors"_a);
 }
 
-/// The wrapper of a copy, with no class hearing of it or of its parts.
-nb::object wrapped_whole(const TensorDict& td) {
-  for (const TensorDict& node : nodes_of(td)) wrapped(node);
-  return wrapped(td);
-}
-
 TensorDict shared(const TensorDict& self) {
   return share_memory_(self,
                        [](const Tensor& tensor) { to_python(tensor).attr("share_memory_")(); });
 }
 
-TensorDict consolidated(const TensorDict& self, const std::optional<at::Device>& device,
-                        bool non_blocking, bool inplace, bool share, bool pin) {
-  if (is_consolidated(self) && !device && !share && !pin) return self;
+TensorDict consolidated(const TensorDict& self, const std::optional<std::filesystem::path>& file,
+                        const std::optional<at::Device>& device, bool non_blocking, bool inplace,
+                        bool share, bool pin) {
+  if (is_consolidated(self) && !file && !device && !share && !pin) return self;
+  if (file && (pin || (device && !device->is_cpu())))
+    fail(ErrorKind::Runtime, "consolidate: a file is on the CPU, and cannot be pinned");
   TensorDict result =
-      consolidate(self, {.device = device, .pin_memory = pin, .non_blocking = non_blocking});
+      file ? storage::save_consolidated(self, *file)
+           : consolidate(self, {.device = device, .pin_memory = pin, .non_blocking = non_blocking});
   if (inplace) {
     const Placement placement = result->placement();
     result = lock_(become("consolidate", self, unlock_(result)));
@@ -179,31 +179,10 @@ TensorDict consolidated(const TensorDict& self, const std::optional<at::Device>&
 }
 
 void bind_placement(const Type& type) {
-  type.def("_consolidate", &consolidated, "device"_a.none(), "non_blocking"_a, "inplace"_a,
-           "share_memory"_a, "pin_memory"_a)
+  type.def("_consolidate", &consolidated, "filename"_a.none(), "device"_a.none(), "non_blocking"_a,
+           "inplace"_a, "share_memory"_a, "pin_memory"_a)
       .def("is_consolidated", &is_consolidated,
            "Whether all tensors are views of one buffer, as `consolidate` makes them.")
-      .def(
-          "_buffer_and_outline",
-          [](const TensorDict& self) {
-            if (!is_consolidated(self)) return Any{nb::make_tuple(nb::none(), self)};
-            return Any{nb::make_tuple(self->placement().buffer, wrapped_whole(without_data(self)))};
-          })
-      .def("_twin",
-           [](const TensorDict& self) {
-             const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
-             twin->placement() = self->placement();
-             return Any{wrapped_whole(twin)};
-           })
-      .def(
-          "_view_buffer",
-          [](const TensorDict& self, const Tensor& buffer) {
-            const TensorDict views = view_buffer(self, buffer);
-            const bool was_shared = self->placement().is_shared;
-            become("consolidate", self, unlock_(views));
-            (was_shared ? lock_as_shared : lock_)(self)->placement().buffer = buffer;
-          },
-          "buffer"_a)
       .def("share_memory_", &shared, "Moves every tensor to shared memory, and locks.")
       .def("is_shared", &is_shared,
            "Whether other processes that get this tensordict see its writes.")

@@ -30,6 +30,8 @@ NB_MODULE(_C, module) {
   bind_facts(container_type);
   bind_fields(module, container_type);
   bind_exports(module, container_type);
+  bind_pickling(module, container_type);
+  bind_storage(module);
   bind_specs(module);
   bind_composite(module);
   bind_env(module);

@@ -1,9 +1,13 @@
 #include "runtime/errors.h"
 
+#include <cstring>
+#include <filesystem>
+
 namespace tensorgrove::python {
 namespace {
 
 PyObject* in_place_error = nullptr;
+PyObject* format_error = nullptr;
 
 PyObject* exception_type(ErrorKind kind) {
   switch (kind) {
@@ -17,6 +21,8 @@ PyObject* exception_type(ErrorKind kind) {
       return PyExc_TypeError;
     case ErrorKind::InPlace:
       return in_place_error;
+    case ErrorKind::Format:
+      return format_error;
     case ErrorKind::Assertion:
       return PyExc_AssertionError;
     case ErrorKind::Attribute:
@@ -33,7 +39,14 @@ void raise(const std::exception_ptr& error, void* /*payload*/) {
   try {
     std::rethrow_exception(error);
   } catch (const Error& own_error) {
-    PyErr_SetString(exception_type(own_error.kind()), own_error.what());
+    // A message may quote a file's name or content, which can be any bytes.
+    const char* text = own_error.what();
+    const nb::object message =
+        nb::steal(PyUnicode_DecodeUTF8(text, std::strlen(text), "backslashreplace"));
+    if (message.is_valid()) PyErr_SetObject(exception_type(own_error.kind()), message.ptr());
+  } catch (const std::filesystem::filesystem_error& system_error) {
+    errno = system_error.code().value();
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, system_error.path1().c_str());
   } catch (nb::python_error& python_error) {
     python_error.restore();
   } catch (const nb::cast_error&) {
@@ -50,13 +63,14 @@ void raise(const std::exception_ptr& error, void* /*payload*/) {
 void install_errors(nb::module_& module) {
   const nb::tuple bases =
       nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError));
-  in_place_error =
-      own(PyErr_NewExceptionWithDoc("tensorgrove._C.InPlaceError",
-                                    "A value cannot be written into an existing entry.",
-                                    bases.ptr(), nullptr))
-          .release()
-          .ptr();
-  module.attr("InPlaceError") = nb::handle(in_place_error);
+  const auto define = [&](const std::string& name, const char* doc) {
+    nb::object type = own(
+        PyErr_NewExceptionWithDoc(("tensorgrove._C." + name).c_str(), doc, bases.ptr(), nullptr));
+    module.attr(name.c_str()) = type;
+    return type.release().ptr();
+  };
+  in_place_error = define("InPlaceError", "A value cannot be written into an existing entry.");
+  format_error = define("FormatError", "A file is damaged, incomplete or of another kind.");
   nb::register_exception_translator(raise);
 }
 

@@ -10,7 +10,15 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/python_symnode.h>
 
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/storage/mapping.h"
+
 namespace tensorgrove::python {
+namespace {
+
+PyTypeObject* mapped_class = nullptr;
+
+}  // namespace
 
 nb::handle torch_module() {
   static const nb::handle module = nb::module_::import_("torch").release();
@@ -21,14 +29,25 @@ bool is_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(THPVariableClass)) != 0;
 }
 
-bool is_tensor_subclass(nb::handle tensor) { return !THPVariable_CheckExact(tensor.ptr()); }
+void set_mapped_class(nb::handle cls) {
+  mapped_class = reinterpret_cast<PyTypeObject*>(cls.inc_ref().ptr());
+}
+
+bool is_tensor_subclass(nb::handle tensor) {
+  return !THPVariable_CheckExact(tensor.ptr()) && Py_TYPE(tensor.ptr()) != mapped_class;
+}
 
 const Tensor& as_tensor(nb::handle object) {
   if (!is_tensor(object)) fail(ErrorKind::Type, "expected a tensor, got ", type_of(object));
   return THPVariable_Unpack(object.ptr());
 }
 
-nb::object to_python(const Tensor& tensor) { return own(THPVariable_Wrap(tensor)); }
+nb::object to_python(const Tensor& tensor) {
+  const bool is_mapped = leaf::wrapper_of(tensor) == nullptr &&
+                         storage::window_of(tensor) != nullptr && mapped_class != nullptr &&
+                         !tensor.requires_grad();
+  return own(is_mapped ? THPVariable_Wrap(tensor, mapped_class) : THPVariable_Wrap(tensor));
+}
 
 bool is_dtype(nb::handle object) { return THPDtype_Check(object.ptr()); }
 

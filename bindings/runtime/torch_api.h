@@ -30,7 +30,9 @@ inline const char* type_of(nb::handle object) { return Py_TYPE(object.ptr())->tp
 nb::handle torch_module();
 
 bool is_tensor(nb::handle object);
-/// Whether the class is neither Tensor nor Parameter.
+/// The class that tensors in mapped files get. It overrides no operation.
+void set_mapped_class(nb::handle cls);
+/// Whether the class is none of Tensor, Parameter and that one.
 bool is_tensor_subclass(nb::handle tensor);
 const Tensor& as_tensor(nb::handle object);
 nb::object to_python(const Tensor& tensor);

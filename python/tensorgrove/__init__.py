@@ -51,9 +51,14 @@ from tensorgrove._joining import (
     pad_sequence,
     stack,
 )
+from tensorgrove._mapped_tensor import MemoryMappedTensor
+from tensorgrove._mapped_tensor import (
+    _open_mapped_tensor as _open_mapped_tensor,  # named in pickles
+)
 from tensorgrove._non_tensor import MetaData, NonTensorData, NonTensorDataBase, NonTensorStack
 from tensorgrove._non_tensor import _new_typed_metadata as _new_typed_metadata  # named in pickles
 from tensorgrove._packing import PackLayout
+from tensorgrove._pickling import _unpack_entries as _unpack_entries  # named in pickles
 from tensorgrove._switches import (
     capture_non_tensor_stack,
     get_defaults_to_none,
@@ -68,6 +73,20 @@ from tensorgrove._switches import (
 )
 from tensorgrove._typing import NestedKey
 from tensorgrove._unbatched import UnbatchedTensor
+from tensorgrove.io._files import (
+    append_memmap,
+    from_consolidated,
+    from_safetensors,
+    is_memmap_archive,
+    load,
+    load_memmap,
+    memmap,
+    pack_memmap,
+    refresh_archive_checksums,
+    save,
+    to_safetensors,
+    unpack_memmap,
+)
 from tensorgrove.utils import (
     KEY_SEPARATOR,
     assert_allclose_td,
@@ -88,6 +107,7 @@ __version__ = "0.1.0"
 __all__ = [
     "KEY_SEPARATOR",
     "LazyStackedTensorDict",
+    "MemoryMappedTensor",
     "MetaData",
     "NestedKey",
     "NonTensorData",
@@ -101,6 +121,7 @@ __all__ = [
     "TensorDictBase",
     "TypedTensorDict",
     "UnbatchedTensor",
+    "append_memmap",
     "assert_allclose_td",
     "assert_close",
     "capture_non_tensor_stack",
@@ -110,11 +131,13 @@ __all__ = [
     "dense_stack_tds",
     "direct_route",
     "from_any",
+    "from_consolidated",
     "from_dataclass",
     "from_dict",
     "from_list",
     "from_namedtuple",
     "from_pytree",
+    "from_safetensors",
     "from_struct_array",
     "from_tuple",
     "fromkeys",
@@ -126,18 +149,25 @@ __all__ = [
     "is_inexact",
     "is_integer",
     "is_leaf_nontensor",
+    "is_memmap_archive",
     "is_non_tensor",
     "is_tensor_collection",
     "is_tensorclass",
     "lazy_legacy",
     "lazy_stack",
     "list_to_stack",
+    "load",
+    "load_memmap",
     "make_tensordict",
     "maybe_dense_stack",
+    "memmap",
     "merge_tensordicts",
+    "pack_memmap",
     "pad",
     "pad_sequence",
     "parse_tensor_dict_string",
+    "refresh_archive_checksums",
+    "save",
     "set_capture_non_tensor_stack",
     "set_direct_route",
     "set_get_defaults_to_none",
@@ -146,6 +176,8 @@ __all__ = [
     "set_printoptions",
     "stack",
     "tensorclass",
+    "to_safetensors",
+    "unpack_memmap",
     "unpad_sequence",
     "unravel_key",
     "unravel_key_list",

@@ -11,8 +11,12 @@ import torch
 
 from tensorgrove import __version__, compat
 from tensorgrove._optional import require
+from tensorgrove.io._by_suffix import FORMATS, format_of
 
 _INTERRUPTED = 130
+# What a bad file, a missing package or data that does not fit a format raises.
+_FILE_ERRORS = (OSError, ValueError, RuntimeError, TypeError, KeyError, ImportError)
+_SUFFIXES = f"{', '.join(filter(None, FORMATS))}, or a folder of mapped files"
 
 
 def _whole_number(least: int) -> Callable[[str], int]:
@@ -51,7 +55,24 @@ def _parser() -> argparse.ArgumentParser:
     rollout.add_argument(
         "--frame-skip", type=_whole_number(1), default=1, metavar="K", help="default: 1"
     )
+    rollout.add_argument("--out", type=Path, metavar="FILE", help=f"save it as {_SUFFIXES}")
     rollout.set_defaults(command=_rollout)
+
+    inspect = commands.add_parser("inspect", help="describe the data in a file")
+    inspect.add_argument("source", type=Path, metavar="FILE", help=_SUFFIXES)
+    inspect.add_argument(
+        "--stats", action="store_true", help="also read all values, for ranges, means and NaNs"
+    )
+    inspect.set_defaults(command=_inspect)
+
+    convert = commands.add_parser("convert", help="save a file's data in another format")
+    convert.add_argument("source", type=Path, metavar="SOURCE", help=_SUFFIXES)
+    convert.add_argument("target", type=Path, metavar="TARGET")
+    convert.set_defaults(command=_convert)
+    for reader in (inspect, convert):
+        reader.add_argument(
+            "--allow-pickle", action="store_true", help="load pickles, which can run any code"
+        )
 
     envs = commands.add_parser("envs", help="list the simulators, and how to install missing ones")
     envs.set_defaults(command=_envs)
@@ -84,11 +105,13 @@ def _rollout(options: argparse.Namespace) -> int:
     from tensorgrove.envs import GymEnv
 
     try:
-        require("pandas", feature="tensorgrove rollout")
+        save = options.out and format_of(options.out).save
+        if not save:
+            require("pandas", feature="tensorgrove rollout")
         unknown_environment = require(
             "gymnasium", feature="tensorgrove rollout", package='"tensorgrove[gym]"'
         ).error.Error
-    except ImportError as error:
+    except (ImportError, ValueError) as error:
         return _refuse(error)
     try:
         env = GymEnv(options.env, frame_skip=options.frame_skip)
@@ -110,9 +133,30 @@ def _rollout(options: argparse.Namespace) -> int:
         return _INTERRUPTED
     finally:
         env.close()
-    print(data.to_pandas(expand=True))
+    try:
+        save(data, options.out) if save else print(data.to_pandas(expand=True))
+    except _FILE_ERRORS as error:
+        return _refuse(error)
     rate = f"{options.steps / seconds:,.0f} steps per second"
     print(f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {rate}")
+    return 0
+
+
+def _inspect(options: argparse.Namespace) -> int:
+    try:
+        data = format_of(options.source).load(options.source, options.allow_pickle)
+        print(data.describe() if options.stats else data)
+    except _FILE_ERRORS as error:
+        return _refuse(error)
+    return 0
+
+
+def _convert(options: argparse.Namespace) -> int:
+    try:
+        source, target = format_of(options.source), format_of(options.target)
+        target.save(source.load(options.source, options.allow_pickle), options.target)
+    except _FILE_ERRORS as error:
+        return _refuse(error)
     return 0
 
 

@@ -16,7 +16,8 @@ from tensorgrove._joining import Joining
 from tensorgrove._keys_view import KeysView
 from tensorgrove._packing import PackLayout
 from tensorgrove._torch_functions import TORCH_FUNCTIONS
-from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
+from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
+from tensorgrove.io._files import Files
 
 if TYPE_CHECKING:
     import pandas
@@ -27,7 +28,7 @@ _two_faced.install()
 LeafTest = Callable[[type], bool]
 
 
-class Collection(Conversions, Joining):
+class Collection(Conversions, Joining, Files):
     """What every container has beside its compiled methods."""
 
     __slots__ = ()
@@ -35,6 +36,7 @@ class Collection(Conversions, Joining):
     # Makes NumPy leave `array == td` to us, and not iterate over the batch.
     __array_ufunc__ = None
 
+    __reduce_ex__ = _pickling.reduce  # type: ignore[assignment]
     __getstate__ = _pickling.get_state
     __setstate__ = _pickling.set_state
     __copy__ = _pickling.shallow_copy
@@ -72,10 +74,6 @@ class Collection(Conversions, Joining):
         """A DataLoader's whole batch, in one index."""
         batch: Self = self[rows]
         return batch
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # Protocols 0 and 1 would try to pickle the compiled base class on its own.
-        return super().__reduce_ex__(max(protocol, 2))
 
     def keys(
         self,
@@ -116,7 +114,7 @@ class Collection(Conversions, Joining):
 
     def consolidate(
         self,
-        filename: None = None,
+        filename: FilePath | None = None,
         *,
         num_threads: int | None = 0,
         device: DeviceLike | None = None,
@@ -130,11 +128,12 @@ class Collection(Conversions, Joining):
     ) -> Any:
         """A locked copy whose tensors are views of one buffer, which moves and pickles as a whole.
 
-        The copy is done when this returns. With `return_early` it comes wrapped as a future.
+        With `filename` the buffer is that file, which `from_consolidated` reads. The copy is done
+        when this returns. With `return_early` it comes wrapped as a future.
         """
-        if filename is not None:
-            raise NotImplementedError("consolidate: the buffer can only be in memory")
-        result = self._consolidate(device, non_blocking, inplace, share_memory, pin_memory)
+        result = self._consolidate(
+            filename, device, non_blocking, inplace, share_memory, pin_memory
+        )
         if return_early:
             from tensorgrove.utils import TensorDictFuture
 
@@ -142,12 +141,8 @@ class Collection(Conversions, Joining):
         return result
 
     def as_tensor(self) -> Self:
-        """The same leaves in new tensordicts. Those in memory are plain tensors already."""
+        """The same leaves in new tensordicts."""
         return self.copy()
-
-    def is_memmap(self) -> bool:
-        """Whether the leaves are mapped from files, which those of these containers never are."""
-        return False
 
     def pack(
         self, dim: int = -1, *, layout: PackLayout | None = None

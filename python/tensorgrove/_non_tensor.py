@@ -213,3 +213,4 @@ torch.utils._pytree.register_pytree_node(
     LinkedList, lambda values: (list(values), None), lambda values, _: list(values)
 )
 torch.serialization.add_safe_globals([NonTensorData, NonTensorStack, MetaData])
+_C.register_class("MetaData", MetaData)

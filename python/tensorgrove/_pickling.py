@@ -1,20 +1,60 @@
 """How containers are pickled and copied."""
 
 import copy
+import copyreg
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
+
+from tensorgrove import _C
 
 _VERSION = 1
 # In the order in which they are restored: a payload needs its batch size, and a lock its children.
 _RAW = ("entries", "stack_state", "batch", "names", "device", "payload", "locked", "shared")
-_OPTIONAL = {"stack_state": None, "shared": False, "buffer": None}
+_UNPLACED = {"buffer": None, "offsets": None, "mapped": False, "folder": None}
+_OPTIONAL = {"stack_state": None, "shared": False, **_UNPLACED}
 
 
-def get_state(td: Any) -> dict[str, Any]:
+class _Packed:
+    """The entries of a container, whose tensors pickle as bytes."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+
+    def __reduce__(self) -> Any:
+        return _unpack_entries, (_C.pack_entries(self.source),)
+
+
+def _unpack_entries(entries: dict[str, Any]) -> Any:
+    return _C.unpack_entries(entries)
+
+
+_unpack_entries.__module__ = "tensorgrove"  # named in pickles
+# Between processes, torch sends each tensor through shared memory.
+ForkingPickler.register(_Packed, lambda packed: (dict, (packed.source._entries,)))
+
+
+def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
     # Each view of a buffer would be pickled with all of it, so it goes once, beside an outline.
-    buffer, source = td._buffer_and_outline()
-    state = {name: getattr(source, f"_{name}") for name in _RAW}
-    state["shared"] = td._shared
-    return {"version": _VERSION, **state, "buffer": buffer, "attributes": vars(td)}
+    source, buffer, offsets, mapped, folder = _C.placement_of(td)
+    state = {
+        "version": _VERSION,
+        "entries": _Packed(source) if packs else source._entries,
+        "stack_state": source._stack_state,
+        "batch": source._batch,
+        "names": source._names,
+        "device": source._device,
+        "payload": source._payload,
+        "locked": td._locked,
+        "shared": td._shared,
+        "attributes": vars(td),
+    }
+    if buffer is not None:
+        state.update(buffer=buffer, offsets=offsets)
+    if packs and (mapped or folder):
+        state.update(mapped=mapped, folder=folder)
+    return state
 
 
 def set_state(td: Any, state: dict[str, Any]) -> None:
@@ -26,9 +66,18 @@ def set_state(td: Any, state: dict[str, Any]) -> None:
     state = {**_OPTIONAL, **state}
     for name in _RAW:
         object.__setattr__(td, f"_{name}", state[name])
-    if state["buffer"] is not None:
-        td._view_buffer(state["buffer"])
+    if state["buffer"] is not None or state["mapped"] or state["folder"]:
+        _C.place(td, *(state[name] for name in _UNPLACED))
     vars(td).update(state["attributes"])
+
+
+def reduce(td: Any, protocol: int) -> Any:
+    """torch.save uses protocol 2, and must see each tensor. Later ones get bytes, or file names."""
+    cls = type(td)
+    if protocol > 2 and cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__:
+        return copyreg.__newobj__, (cls,), get_state(td, packs=True)  # type: ignore[attr-defined]
+    # Protocols 0 and 1 would try to pickle the compiled base class on its own.
+    return object.__reduce_ex__(td, max(protocol, 2))
 
 
 def shallow_copy(td: Any) -> Any:

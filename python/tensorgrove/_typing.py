@@ -1,5 +1,6 @@
 """Type aliases of the public signatures."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,3 +11,4 @@ NestedKey: TypeAlias = str | tuple[Any, ...]
 
 ShapeLike: TypeAlias = int | Sequence[int]
 DeviceLike: TypeAlias = torch.device | str | int
+FilePath: TypeAlias = str | os.PathLike[str]

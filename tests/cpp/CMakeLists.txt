@@ -1,9 +1,11 @@
 find_package(GTest REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp fuzz/*.cpp)
 add_executable(tensorgrove_tests ${sources})
 target_link_libraries(tensorgrove_tests PRIVATE tensorgrove::tensorgrove GTest::gtest_main)
 target_include_directories(tensorgrove_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+set_property(SOURCE storage_test.cpp PROPERTY COMPILE_DEFINITIONS
+  "TENSORGROVE_FORMATS=\"${PROJECT_SOURCE_DIR}/tests/formats\"")
 tensorgrove_target(tensorgrove_tests <ATen/core/Tensor.h> <gtest/gtest.h>)
 if(NOT TENSORGROVE_SANITIZE)
   # Optimising test bodies would double their build time, for nothing.

@@ -19,11 +19,13 @@ CPP_USES = {
     "specs": ["ops"],
     "env": ["specs", "nn"],
     "parallel": [],
+    "storage": ["ops", "parallel"],
+    "tables": ["storage"],
     "batch": ["env", "parallel"],
     "transforms": ["env"],
     "sims": ["env", "parallel"],
-    "runtime": ["ops"],
-    "api": ["runtime", "batch", "transforms"],
+    "runtime": ["storage"],
+    "api": ["runtime", "batch", "tables", "transforms"],
     "adapters": ["api", "sims"],
 }
 PYTHON_USES = {

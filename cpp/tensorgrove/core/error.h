@@ -8,8 +8,8 @@
 
 namespace tensorgrove {
 
-/// What went wrong. The bindings raise the Python exception of the same name; `InPlace` is both a
-/// ValueError and a RuntimeError.
+/// What went wrong. The bindings raise the Python exception of the same name. `InPlace`, and
+/// `Format` for a file that cannot be loaded, are both a ValueError and a RuntimeError.
 enum class ErrorKind : uint8_t {
   Runtime,
   Key,
@@ -17,6 +17,7 @@ enum class ErrorKind : uint8_t {
   Index,
   Type,
   InPlace,
+  Format,
   Assertion,
   Attribute,
   NotImplemented

@@ -31,6 +31,14 @@ bool held_only_from_inside(const EdgeCounts& edges) {
   });
 }
 
+TensorDict lock_as(const TensorDict& td, bool Placement::* flag) {
+  for (const auto& edge : count_edges(td)) {
+    edge.first->set_locked(true);
+    edge.first->placement().*flag = true;
+  }
+  return td;
+}
+
 }  // namespace
 
 TensorDict lock_(const TensorDict& td) {
@@ -38,13 +46,9 @@ TensorDict lock_(const TensorDict& td) {
   return td;
 }
 
-TensorDict lock_as_shared(const TensorDict& td) {
-  for (const auto& edge : count_edges(td)) {
-    edge.first->set_locked(true);
-    edge.first->placement().is_shared = true;
-  }
-  return td;
-}
+TensorDict lock_as_shared(const TensorDict& td) { return lock_as(td, &Placement::is_shared); }
+
+TensorDict lock_as_mapped(const TensorDict& td) { return lock_as(td, &Placement::is_mapped); }
 
 bool can_unlock(const TensorDict& td) { return held_only_from_inside(count_edges(td)); }
 

@@ -15,6 +15,8 @@ TensorDict unlock_(const TensorDict& td);
 
 /// `lock_`, with a note on every node that its leaves are in shared memory.
 TensorDict lock_as_shared(const TensorDict& td);
+/// The same for leaves that are memory-mapped.
+TensorDict lock_as_mapped(const TensorDict& td);
 
 /// Locks `result` if `source` is locked, and returns it.
 inline TensorDict inherit_lock(TensorDict result, const TensorDict& source) {
@@ -22,9 +24,10 @@ inline TensorDict inherit_lock(TensorDict result, const TensorDict& source) {
   return result;
 }
 
-/// Marks `view` as shared, and so locks it, if `source` is. Returns it.
+/// Marks `view` as shared or mapped, and so locks it, if `source` is. Returns it.
 inline TensorDict inherit_sharing(TensorDict view, const TensorDict& source) {
   if (source->placement().is_shared) lock_as_shared(view);
+  if (source->placement().is_mapped) lock_as_mapped(view);
   return view;
 }
 

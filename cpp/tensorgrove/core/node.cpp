@@ -100,7 +100,7 @@ void Node::set_locked(bool locked) {
   count_edges(-1);
   body_->locked_ = locked;
   count_edges(+1);
-  if (!locked) placement() = {};
+  if (!locked) placement() = {.folder = placement().folder};
 }
 
 void Node::visit(Visitor visitor) const {

@@ -26,8 +26,11 @@ struct Members {
 /// Where the leaves of a locked node were put. Unlocking forgets it, since they may then go.
 struct Placement {
   bool is_shared = false;
+  bool is_mapped = false;
   /// The bytes that all leaves are views of.
   Tensor buffer;
+  /// The folder that it was mapped from, to write. This alone outlasts unlocking.
+  std::shared_ptr<const std::string> folder;
 };
 
 /// The container behind a TensorDict handle: entries, or the members of a lazy stack.

@@ -57,12 +57,12 @@ std::vector<Object> ObjectArray::read(c10::IntArrayRef positions) const {
 }
 
 void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items) const {
-  if (positions.empty()) return;
+  if (positions.empty() || (is_uniform() && items.size() == 1 && items.front().is(front()))) return;
+  if (const auto observer = cells_->observer) (*observer)(positions, items);
   std::vector<Object> replaced;  // released last, when the array is whole again
   replaced.reserve(positions.size());
   if (is_uniform()) {
     const Object fill = front();
-    if (items.size() == 1 && items.front().is(fill)) return;
     cells_->items.assign(cells_->count, fill);
     cells_->uniform = false;
     replaced.push_back(fill);
@@ -77,9 +77,20 @@ void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items)
 void ObjectArray::fill(const Object& value) const {
   if (layout_.numel() != cells_->count || layout_.overlaps_itself())
     return write(positions(), value);
+  if (const auto observer = cells_->observer) (*observer)({}, value);
   const std::vector<Object> replaced = std::exchange(cells_->items, {value});
   cells_->uniform = true;
   cells_->written = false;
+}
+
+bool ObjectArray::spans_its_cells() const {
+  return layout_.numel() == cells_->count && layout_.is_contiguous();
+}
+
+ObjectArray ObjectArray::with_own_cells() const {
+  const bool is_one = is_uniform() || listed().empty();
+  return (is_one ? ObjectArray(front(), layout_.sizes) : ObjectArray(items(), layout_.sizes))
+      .listing(listed());
 }
 
 void ObjectArray::visit(Visitor visitor) const {

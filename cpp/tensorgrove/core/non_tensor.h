@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -65,6 +66,16 @@ class ObjectArray {
   /// Makes every element `value`. An array that spans all its cells becomes uniform again.
   void fill(const Object& value) const;
 
+  /// Whether the elements are all the cells, in their order.
+  bool spans_its_cells() const;
+  /// The same objects in new cells, which they span.
+  ObjectArray with_own_cells() const;
+  /// Hears of each write to the cells before it happens. With no positions, it is to all.
+  using Observer = std::function<void(c10::IntArrayRef positions, c10::ArrayRef<Object> items)>;
+  void observe(Observer observer) const {
+    cells_->observer = std::make_shared<Observer>(std::move(observer));
+  }
+
   void visit(Visitor visitor) const;
 
  private:
@@ -74,6 +85,7 @@ class ObjectArray {
     bool written = false;
     std::vector<Object> items;
     Tensor iota;
+    std::shared_ptr<Observer> observer;
   };
   ObjectArray(std::shared_ptr<Cells> cells, Layout layout, DimSet listed)
       : cells_(std::move(cells)), layout_(std::move(layout)), listed_(listed) {}

@@ -53,6 +53,8 @@ class Object {
   explicit operator bool() const { return ops_ != nullptr; }
   /// The host's object, or null if this is none or C++ text.
   void* hosted() const { return ops_ != nullptr && ops_->hosted ? pointer_ : nullptr; }
+  /// What it points to if it is of the family `ops`, else null.
+  void* pointer_of(const Ops* ops) const { return ops_ == ops ? pointer_ : nullptr; }
   bool is(const Object& other) const { return pointer_ == other.pointer_; }
   bool equals(const Object& other) const;
   Object deep_copy() const;

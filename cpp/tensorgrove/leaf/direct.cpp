@@ -119,6 +119,11 @@ bool is_plain(const Tensor& tensor) {
          !has_gradient_state(autograd_meta(view->get_backward_view().base_));
 }
 
+const c10::DataPtr* memory_of(const Tensor& tensor) {
+  c10::StorageImpl* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+  return storage != nullptr ? &storage->_mutable_data_ptr_no_checks() : nullptr;
+}
+
 Layout layout_of(const Tensor& tensor) {
   return {.sizes = c10::DimVector(tensor.sizes()),
           .strides = c10::DimVector(tensor.strides()),
@@ -135,8 +140,14 @@ Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype) {
   c10::Storage storage(c10::intrusive_ptr<c10::StorageImpl>::unsafe_steal_from_new(
       new PooledStorage(c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(size),
                         small_block(size), c10::GetCPUAllocator(), /*resizable=*/true)));
-  auto impl = make_impl(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), type);
+  return over(std::move(storage), 0, sizes, dtype);
+}
+
+Tensor over(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes, at::ScalarType dtype) {
+  auto impl = make_impl(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
+                        c10::scalarTypeToTypeMeta(dtype));
   impl->set_sizes_contiguous(sizes);
+  if (offset != 0) impl->set_storage_offset(offset);
   return Tensor(std::move(impl));
 }
 

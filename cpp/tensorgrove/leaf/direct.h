@@ -5,7 +5,7 @@
 #include "tensorgrove/core/index.h"
 #include "tensorgrove/core/shape.h"
 
-/// The parts of the direct route: the only code that touches a TensorImpl. Apart from the three
+/// The parts of the direct route: the only code that touches a TensorImpl. Apart from the
 /// queries at the top, use it only on tensors that a Router has cleared.
 namespace tensorgrove::leaf {
 
@@ -15,11 +15,16 @@ void* wrapper_of(const Tensor& tensor);
 bool is_cpu_memory(const Tensor& tensor);
 /// Whether, besides, autograd has nothing to record about it.
 bool is_plain(const Tensor& tensor);
+/// What owns the memory of its storage, or null if it has none.
+const c10::DataPtr* memory_of(const Tensor& tensor);
 
 Layout layout_of(const Tensor& tensor);
 
 /// A new contiguous CPU tensor, uninitialised.
 Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype);
+
+/// A contiguous CPU tensor from element `offset` of `storage` on. It is no view to autograd.
+Tensor over(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes, at::ScalarType dtype);
 
 /// A view of `base` that autograd tracks, so that a later write into it carries gradients.
 Tensor make_view(const Tensor& base, const Layout& layout);

@@ -11,11 +11,6 @@ bool is_jagged(const Tensor& tensor) {
   return tensor.is_nested() && tensor.layout() == at::kJagged;
 }
 
-int64_t jagged_dim(const Tensor& tensor) {
-  const Shape shape = shape_of(tensor);
-  return std::ranges::find(shape, SymInt(kRagged)) - shape.begin();
-}
-
 /// A jagged tensor like `like` that has no rows.
 Tensor no_rows(const Tensor& like) {
   if (!is_jagged(like)) return nest({}, at::kStrided);
@@ -39,6 +34,26 @@ Shape shape_of(const Tensor& tensor) {
   for (int64_t dim = 0; dim < tensor.dim(); ++dim)
     shape.push_back(impl->opt_size(dim).value_or(kRagged));
   return shape;
+}
+
+int64_t jagged_dim(const Tensor& tensor) {
+  const Shape shape = shape_of(tensor);
+  return std::ranges::find(shape, SymInt(kRagged)) - shape.begin();
+}
+
+Tensor jagged(const Tensor& values, const Tensor& offsets, const Tensor& lengths, int64_t dim) {
+  if (has_jagged_layout()) {
+    return call_host("torch.nested.nested_tensor_from_jagged",
+                     {values, offsets, lengths.defined() ? HostArg(lengths) : HostArg()},
+                     {{"jagged_dim", SymInt(dim)}});
+  }
+  std::vector<Tensor> rows;
+  for (int64_t row = 0; row + 1 < offsets.numel(); ++row) {
+    const int64_t start = offsets[row].item().toLong();
+    const Tensor length = lengths.defined() ? lengths[row] : offsets[row + 1].sub(start);
+    rows.push_back(values.narrow(dim - 1, start, length.item().toLong()));
+  }
+  return nest(rows, at::kStrided);
 }
 
 std::vector<Tensor> rows_of(const Tensor& tensor) {
@@ -99,9 +114,7 @@ Tensors parts_of(const Tensor& tensor) {
 
 Tensor from_parts(const Tensor& like, c10::ArrayRef<Tensor> parts) {
   if (!is_jagged(like)) return parts.front();
-  return call_host("torch.nested.nested_tensor_from_jagged",
-                   {parts[0], parts[1], parts.size() > 2 ? HostArg(parts[2]) : HostArg()},
-                   {{"jagged_dim", SymInt(jagged_dim(like))}});
+  return jagged(parts[0], parts[1], parts.size() > 2 ? parts[2] : Tensor(), jagged_dim(like));
 }
 
 }  // namespace tensorgrove::leaf

@@ -11,6 +11,12 @@ namespace tensorgrove::leaf {
 /// The shape of any tensor, with kRagged where its rows differ.
 Shape shape_of(const Tensor& tensor);
 
+inline bool has_jagged_layout() { return host.call != nullptr; }
+/// The dimension along which the rows of a jagged tensor differ.
+int64_t jagged_dim(const Tensor& tensor);
+/// A jagged tensor over `values`, or with no host, a strided copy. `lengths` may be undefined.
+Tensor jagged(const Tensor& values, const Tensor& offsets, const Tensor& lengths, int64_t dim);
+
 /// A view of each row of any tensor.
 std::vector<Tensor> rows_of(const Tensor& tensor);
 /// A nested tensor with copies of `rows`.

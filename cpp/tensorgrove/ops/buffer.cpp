@@ -4,7 +4,10 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 
+#include <cstring>
+
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/rebuild.h"
@@ -12,20 +15,6 @@
 
 namespace tensorgrove {
 namespace {
-
-/// Deals out places in a buffer, each aligned for every dtype.
-class Cursor {
- public:
-  int64_t place(const Tensor& part) {
-    constexpr int64_t kAlignment = 16;
-    const int64_t size = part.numel() * part.element_size();
-    return std::exchange(end_, end_ + ((size + kAlignment - 1) / kAlignment * kAlignment));
-  }
-  int64_t end() const { return end_; }
-
- private:
-  int64_t end_ = 0;
-};
 
 /// The plain tensors that hold the data of `td`, in the order of their places.
 std::vector<Tensor> parts_of(const TensorDict& td) {
@@ -41,24 +30,39 @@ std::vector<Tensor> parts_of(const TensorDict& td) {
   return parts;
 }
 
-/// A tensor like `part` at `offset` in `buffer`. It is no view to autograd, so that each leaf has a
-/// version and a gradient of its own.
-Tensor placed(const Tensor& buffer, int64_t offset, const Tensor& part) {
-  return at::empty({0}, buffer.options().dtype(part.dtype()))
-      .set_(buffer.storage(), (buffer.storage_offset() + offset) / part.element_size(),
-            part.sizes(), Layout::contiguous(part.sizes()).strides);
+BufferPlan plan_parts(c10::ArrayRef<Tensor> parts) {
+  constexpr int64_t kAlignment = 16;  // enough for every dtype
+  BufferPlan plan;
+  plan.offsets.reserve(parts.size());
+  for (const Tensor& part : parts) {
+    plan.offsets.push_back(plan.size);
+    plan.size += ((part.numel() * part.element_size()) + kAlignment - 1) / kAlignment * kAlignment;
+  }
+  return plan;
 }
 
-TensorDict lay_out(const TensorDict& td, const Tensor& buffer, std::optional<at::Device> device) {
-  Cursor cursor;
+/// A tensor like `part` at `offset` in `buffer`. It is no view to autograd, so that each leaf has a
+/// version and a gradient of its own.
+Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
+              const Tensor& part) {
+  const int64_t width = part.element_size();
+  if (offset < 0 || offset % width != 0 || part.numel() * width > buffer.numel() - offset)
+    fail(ErrorKind::Value, "a buffer of ", buffer.numel(), " bytes has no tensor of shape ",
+         part.sizes(), " at ", offset);
+  if (router.direct(buffer))
+    return leaf::over(buffer.storage(), offset / width, part.sizes(), part.scalar_type());
+  return at::empty({0}, buffer.options().dtype(part.dtype()))
+      .set_(buffer.storage(), offset / width, part.sizes(),
+            Layout::contiguous(part.sizes()).strides);
+}
+
+TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef offsets,
+                   std::optional<at::Device> device) {
+  const leaf::Router router;
+  size_t next = 0;
   const auto on_tensor = [&](const Tensor& tensor) {
     Tensors parts = leaf::parts_of(tensor);
-    for (Tensor& part : parts) {
-      const int64_t offset = cursor.place(part);
-      TORCH_CHECK(cursor.end() <= buffer.numel(), "the buffer of ", buffer.numel(),
-                  " bytes is too small");
-      part = placed(buffer, offset, part);
-    }
+    for (Tensor& part : parts) part = placed(router, buffer, offsets.at(next++), part);
     const Tensor made = leaf::from_parts(tensor, parts);
     return leaf::is_unbatched(tensor) ? leaf::call_host("_around", {tensor, made}) : made;
   };
@@ -70,43 +74,70 @@ TensorDict lay_out(const TensorDict& td, const Tensor& buffer, std::optional<at:
 
 }  // namespace
 
+BufferPlan plan_buffer(const TensorDict& td) { return plan_parts(parts_of(td)); }
+
 TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
-  const c10::NoGradGuard no_grad;
   const std::vector<Tensor> parts = parts_of(td);
-  Cursor cursor;
   const at::Device device = options.device.value_or(
       parts.empty() ? td->header.device.value_or(at::kCPU) : parts.front().device());
   for (const Tensor& part : parts) {
     if (!options.device && part.device() != device)
       fail(ErrorKind::Runtime, "consolidate: there are tensors on ", device, " and on ",
            part.device(), ". Pass a device.");
-    cursor.place(part);
   }
-  // Zeroed, so that the gaps between tensors give nothing away when the buffer is saved.
-  const Tensor buffer =
-      at::empty({cursor.end()},
-                at::TensorOptions(at::kByte).device(device).pinned_memory(options.pin_memory))
-          .zero_();
-  cursor = {};
-  for (const Tensor& part : parts)
-    placed(buffer, cursor.place(part), part).copy_(part, options.non_blocking);
-  return lay_out(td, buffer, options.device);
+  const BufferPlan plan = plan_parts(parts);
+  const Tensor buffer = at::empty(
+      {plan.size}, at::TensorOptions(at::kByte).device(device).pinned_memory(options.pin_memory));
+  const c10::NoGradGuard no_grad;
+  const leaf::Router router;
+  // Gaps between tensors are zeroed, so that they give nothing away when the buffer is saved.
+  const bool is_direct = router.direct(buffer);
+  if (is_direct)
+    leaf::prefer_huge_pages(buffer);
+  else
+    buffer.zero_();
+  for (size_t at = 0; at < parts.size(); ++at) {
+    const Tensor& part = parts[at];
+    const int64_t size = part.numel() * part.element_size();
+    const int64_t end = at + 1 < parts.size() ? plan.offsets[at + 1] : plan.size;
+    if (is_direct && size > 0) {
+      std::byte* start = leaf::mutable_bytes(buffer) + plan.offsets[at];
+      std::memset(start + size, 0, end - plan.offsets[at] - size);
+      if (router.direct(part) && part.is_contiguous() && leaf::worth_copying_directly(size)) {
+        std::memcpy(start, leaf::bytes(part), size);
+        continue;
+      }
+    }
+    placed(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
+  }
+  return lay_out(td, buffer, plan.offsets, options.device);
 }
 
 bool is_consolidated(const TensorDict& td) {
   const Tensor buffer = td->placement().buffer;
-  if (!buffer.defined()) return false;
-  Cursor cursor;
-  return std::ranges::all_of(parts_of(td), [&](const Tensor& part) {
-    const int64_t offset = buffer.storage_offset() + cursor.place(part);
-    return part.is_alias_of(buffer) && part.is_contiguous() &&
-           part.storage_offset() * part.element_size() == offset;
+  bool holds_all = buffer.defined();
+  if (!holds_all) return false;
+  for_each_stored(td, [&](const Trail&, const Value& value) {
+    for (const Tensor& part : value.is_tensor() ? leaf::parts_of(value.tensor()) : Tensors()) {
+      holds_all = holds_all && part.has_storage() && !part.is_nested() &&
+                  part.is_alias_of(buffer) && part.is_contiguous() && !part.is_conj() &&
+                  !part.is_neg();
+    }
   });
+  return holds_all;
+}
+
+std::vector<int64_t> offsets_in_buffer(const TensorDict& td) {
+  std::vector<int64_t> offsets;
+  for (const Tensor& part : parts_of(td))
+    offsets.push_back(part.storage_offset() * part.element_size());
+  return offsets;
 }
 
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination) {
   const Tensor buffer = td->placement().buffer;
-  return lay_out(td, leaf::to(leaf::Router(), buffer, destination), destination.device);
+  return lay_out(td, leaf::to(leaf::Router(), buffer, destination), offsets_in_buffer(td),
+                 destination.device);
 }
 
 TensorDict without_data(const TensorDict& td) {
@@ -118,12 +149,14 @@ TensorDict without_data(const TensorDict& td) {
   return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy});
 }
 
-TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer) {
+TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::IntArrayRef offsets) {
   if (buffer.scalar_type() != at::kByte || buffer.dim() != 1 || !buffer.is_contiguous() ||
       buffer.storage_offset() != 0)
     fail(ErrorKind::Value,
          "the buffer of a consolidated tensordict must be a whole storage of bytes");
-  return lay_out(outline, buffer, std::nullopt);
+  const bool has_device = outline->header.device.has_value();
+  return lay_out(outline, buffer, offsets,
+                 has_device ? std::optional(buffer.device()) : std::nullopt);
 }
 
 TensorDict share_memory_(const TensorDict& td, c10::function_ref<void(const Tensor&)> share) {

@@ -14,11 +14,21 @@ struct BufferOptions {
   bool non_blocking = false;
 };
 
+/// Where `consolidate` puts the plain tensors that hold the data, in the order of a walk.
+struct BufferPlan {
+  std::vector<int64_t> offsets;
+  int64_t size = 0;
+};
+BufferPlan plan_buffer(const TensorDict& td);
+
 /// A copy whose tensors are contiguous views of one buffer, without gradients.
 TensorDict consolidate(const TensorDict& td, const BufferOptions& options = {});
 
 /// Whether `td` came from `consolidate`, and its tensors are still those views.
 bool is_consolidated(const TensorDict& td);
+
+/// Where they start in its buffer, in bytes.
+std::vector<int64_t> offsets_in_buffer(const TensorDict& td);
 
 /// A consolidated container on another device, moved in one transfer.
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination);
@@ -27,7 +37,7 @@ TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& dest
 TensorDict without_data(const TensorDict& td);
 
 /// The consolidated container that has the keys and shapes of `outline` and the bytes of `buffer`.
-TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer);
+TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::IntArrayRef offsets);
 
 /// Moves every CPU tensor's storage to memory that other processes can map, by `share`, and locks.
 TensorDict share_memory_(const TensorDict& td, c10::function_ref<void(const Tensor&)> share);

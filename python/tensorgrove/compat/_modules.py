@@ -17,6 +17,8 @@ SOURCES = {
     "tensordict._lazy": "tensorgrove",
     "tensordict.base": "tensorgrove",
     "tensordict.functional": "tensorgrove",
+    "tensordict.memmap": "tensorgrove",
+    "tensordict.persistent": "tensorgrove",
     "tensordict.tensorclass": "tensorgrove",
     "tensordict.tensordict": "tensorgrove",
     "tensordict.utils": "tensorgrove.utils",

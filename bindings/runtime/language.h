@@ -1,0 +1,8 @@
+#pragma once
+
+namespace tensorgrove::python {
+
+/// Makes storage save and load Python's objects and classes.
+void install_language();
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,107 @@
+#include "tensorgrove/storage/archive.h"
+
+#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/records.h"
+
+namespace tensorgrove::storage {
+namespace {
+
+/// Each file with the size to take of it, where the metadata states one. The peer leaves files
+/// longer than their tensors, and then refuses them in an archive.
+std::map<std::string, std::optional<int64_t>> files_to_pack(const Folder& folder) {
+  read_meta(folder, "");
+  std::map<std::string, std::optional<int64_t>> files;
+  for (auto at = fs::recursive_directory_iterator(folder.root(),
+                                                  fs::directory_options::follow_directory_symlink);
+       at != fs::end(at); ++at) {
+    if (is_staging_name(at->path().filename().native()))
+      at.disable_recursion_pending();
+    else if (at->is_regular_file())
+      files.try_emplace(at->path().lexically_relative(folder.root()));
+  }
+  for (const auto& listed : list_tree(folder)) {
+    const Json& record = listed.second;
+    if (listed.first.ends_with(kMeta))
+      read_meta(folder, listed.first.substr(0, listed.first.rfind('/') + 1));
+    reading(folder.path() / listed.first, [&] {
+      if (record.is_null() || is_ragged(record)) return;
+      const int64_t size =
+          byte_count(sizes_from(record.at("shape")), dtype_from(record.at("dtype")));
+      if (size > 0) files[listed.first] = size;
+    });
+  }
+  return files;
+}
+
+}  // namespace
+
+bool is_archive(const fs::path& path) {
+  try {
+    return fs::is_regular_file(path) && Archive(Region::open(path, MapMode::Private)).has(kMeta);
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
+
+void pack_folder(const fs::path& folder, const fs::path& archive, Compression compression,
+                 std::optional<int> level) {
+  if (!fs::is_directory(folder) || !fs::exists(current_version(folder) / kMeta))
+    fail(ErrorKind::Value, folder.native(), " is not the folder of a saved tensordict");
+  if (resolved(archive).native().starts_with((resolved(folder) / "").native()))
+    fail(ErrorKind::Value, "the archive ", archive.native(),
+         " cannot lie in the folder that it holds");
+  language().blocking([&] {
+    Folder source(fs::absolute(folder), MapMode::Private);
+    const auto files = files_to_pack(source);
+    fs::create_directories(resolved(archive).parent_path());
+    const StagedFile staged(archive);
+    File file = File::create(staged.path());
+    ZipWriter zip(file);
+    for (const auto& [name, stated] : files) {
+      const int64_t size = stated ? *stated : File::open(source.root() / name).status().size;
+      zip.add(name, Content("pack_memmap", Trail(), source.tensor(name, size, at::kByte)),
+              name.ends_with(kTensorSuffix) ? compression : Compression::Stored, level);
+    }
+    zip.finish();
+    file.close();
+    staged.commit();
+  });
+}
+
+void unpack_archive(const fs::path& archive, const fs::path& folder) {
+  language().blocking([&] {
+    const Archive source(Region::open(archive, MapMode::Private));
+    const StagedFolder staged(folder);
+    FileNames previous = names_in(list_tree(Folder(staged.target(), MapMode::Private)));
+    for (const auto& named : source.zip().entries()) {
+      const fs::path name = fs::path(named.first).lexically_normal();
+      if (std::ranges::any_of(name,
+                              [](const fs::path& part) { return is_staging_name(part.native()); }))
+        fail_damaged(archive, "its entry ", name.native(), " has a name that saving uses");
+      fs::create_directories((staged.path() / name).parent_path());
+      File file = File::create(staged.path() / name);
+      reading(archive / name, [&] {
+        source.zip().extract(named.second, [&](Bytes bytes) { file.append(bytes); });
+      });
+      file.close();
+      previous.insert(name);
+    }
+    staged.commit(previous);
+  });
+}
+
+void refresh_checksums(const fs::path& archive) {
+  language().blocking([&] {
+    const Archive source(Region::open(archive, MapMode::Private));
+    const File file = File::open(archive, File::Access::Write);
+    for (const auto& [name, entry] : source.zip().entries()) {
+      if (entry.method != Compression::Stored) continue;
+      const uint32_t crc = checksum(0, source.zip().packed(entry));
+      if (crc == entry.crc) continue;
+      for (const int64_t offset : entry.crc_offsets) file.write_at(offset, little_endian(crc, 4));
+    }
+    sync(archive);
+  });
+}
+
+}  // namespace tensorgrove::storage

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tensorgrove/storage/compression.h"
+
+/// Between the folder of a saved container and its archive, without loading either.
+namespace tensorgrove::storage {
+
+bool is_archive(const fs::path& path);
+
+/// Every file in `folder` goes in. Only tensors are compressed.
+void pack_folder(const fs::path& folder, const fs::path& archive,
+                 Compression compression = Compression::Stored, std::optional<int> level = {});
+
+void unpack_archive(const fs::path& archive, const fs::path& folder);
+
+/// Makes the checksums right again, in place, after writes through a shared mapping.
+void refresh_checksums(const fs::path& archive);
+
+}  // namespace tensorgrove::storage

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tensorgrove/storage/layout.h"
+
+/// The ties between a container in memory and the folder that it is mapped from.
+namespace tensorgrove::storage {
+
+/// Whether `td` came from `memmap` or its like, and is still locked.
+bool is_memmap(const TensorDict& td);
+
+/// The folder that `td` was mapped from, to write. Empty if there is none.
+fs::path folder_of(const TensorDict& td);
+
+/// Notes where the nodes lie under `root`, and makes writes to non-tensor data reach the files.
+void tie(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root, bool allow_pickle);
+
+/// The same for one node that was tied before. If it holds what only a pickle can, that was trusted
+/// then, and is again.
+void tie_again(const TensorDict& td, const fs::path& folder);
+
+/// Makes `td` hold what `loaded` does, in its own nested containers. If it was memory-mapped, it
+/// is again, provided that `loaded` has a folder.
+TensorDict take_loaded(const TensorDict& td, const TensorDict& loaded);
+
+/// Gives `td` the leaves and placement of `twin`, which has its structure. Locks do not stop it.
+void graft(const TensorDict& td, const TensorDict& twin);
+
+/// Where the entries of the node in `folder` are: there, or one level down for a tensorclass.
+fs::path entries_folder(const fs::path& folder);
+
+}  // namespace tensorgrove::storage
