@@ -18,7 +18,7 @@ namespace {
 /// be in the same pickle, and must then get the same object back.
 bool is_private(const Tensor& tensor) {
   const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
-  if (!wrapper.is_valid()) return tensor.use_count() == 2 && storage::window_of(tensor) == nullptr;
+  if (!wrapper.is_valid()) return tensor.use_count() == 2;
   static const nb::handle plain_class = nb::object(torch_module().attr("Tensor")).release();
   return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 &&
          wrapper.type().is(plain_class) && !is_true(nb::getattr(wrapper, "__dict__"));
@@ -68,14 +68,24 @@ Tensor unpacked(nb::handle parts) {
   return tensor;
 }
 
+bool is_worth_packing(const leaf::Router& router, const Tensor& tensor) {
+  const storage::Window* window = storage::window_of(tensor);
+  if (window != nullptr && leaf::wrapper_of(tensor) == nullptr) return false;  // its class decides
+  // torch cannot unpickle its own tensors of the newer dtypes.
+  const bool is_newer = tensor.scalar_type() > at::kBFloat16 || tensor.dtype() == at::kComplexHalf;
+  if (is_newer && window == nullptr && router.readable(tensor) && !router.hosted(tensor) &&
+      !tensor.requires_grad())
+    return !is_in_shared_memory(tensor);
+  return router.direct(tensor) && is_private(tensor) && !is_in_shared_memory(tensor);
+}
+
 nb::dict pack_entries(const TensorDict& td) {
   const Entries entries = td->is_lazy() ? Entries() : td->entries();
   const leaf::Router router;
   nb::dict dict;
   for (size_t at = 0; at < entries.size(); ++at) {
     const Tensor& tensor = entries.value(at).tensor();
-    const bool packs = tensor.defined() && router.direct(tensor) && is_private(tensor) &&
-                       !is_in_shared_memory(tensor);
+    const bool packs = tensor.defined() && is_worth_packing(router, tensor);
     dict[to_python(entries.key(at))] = packs ? packed(tensor) : to_python(entries.value(at));
   }
   return dict;
@@ -122,6 +132,14 @@ nb::object wrapped_whole(const TensorDict& td) {
 
 void bind_pickling(nb::module_& module, const Type& type) {
   module.def("pack_entries", &pack_entries, "td"_a);
+  module.def(
+      "pack_tensor",
+      [](const Tensor& tensor) {
+        if (!leaf::is_cpu_memory(tensor)) fail(ErrorKind::Type, "expected a plain CPU tensor");
+        return Any{packed(tensor)};
+      },
+      "tensor"_a);
+  module.def("unpack_tensor", &unpacked, "parts"_a);
   module.def("unpack_entries", &unpack_entries, "entries"_a);
   module.def("placement_of", &placement_of, "td"_a,
              "The container whose raw state to pickle, and then the arguments of `place`.");

@@ -58,7 +58,7 @@ from tensorgrove._mapped_tensor import (
 from tensorgrove._non_tensor import MetaData, NonTensorData, NonTensorDataBase, NonTensorStack
 from tensorgrove._non_tensor import _new_typed_metadata as _new_typed_metadata  # named in pickles
 from tensorgrove._packing import PackLayout
-from tensorgrove._pickling import _unpack_entries as _unpack_entries  # named in pickles
+from tensorgrove._pickling import _unpack as _unpack  # named in pickles
 from tensorgrove._switches import (
     capture_non_tensor_stack,
     get_defaults_to_none,

@@ -10,6 +10,7 @@ import torch
 from torch.multiprocessing import reductions
 
 from tensorgrove import _C
+from tensorgrove._pickling import _unpack
 from tensorgrove._typing import DeviceLike, FilePath, ShapeLike
 
 RowShapes: TypeAlias = "ShapeLike | torch.Tensor"
@@ -260,6 +261,8 @@ class MemoryMappedTensor(torch.Tensor):
         place = _reference(self) if protocol > 2 else None
         if place is not None and place[-1] is None:
             return _by_reference(self, place)
+        if protocol > 2 and not self.is_nested and not self.requires_grad:
+            return _unpack, (_C.pack_tensor(self),)
         plain = self.detach() if _spans_storage(self) else self.detach().clone()
         return plain.requires_grad_(self.requires_grad).__reduce_ex__(protocol)
 

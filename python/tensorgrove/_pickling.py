@@ -23,14 +23,14 @@ class _Packed:
         self.source = source
 
     def __reduce__(self) -> Any:
-        return _unpack_entries, (_C.pack_entries(self.source),)
+        return _unpack, (_C.pack_entries(self.source),)
 
 
-def _unpack_entries(entries: dict[str, Any]) -> Any:
-    return _C.unpack_entries(entries)
+def _unpack(packed: Any) -> Any:
+    return _C.unpack_entries(packed) if isinstance(packed, dict) else _C.unpack_tensor(packed)
 
 
-_unpack_entries.__module__ = "tensorgrove"  # named in pickles
+_unpack.__module__ = "tensorgrove"  # named in pickles
 # Between processes, torch sends each tensor through shared memory.
 ForkingPickler.register(_Packed, lambda packed: (dict, (packed.source._entries,)))
 

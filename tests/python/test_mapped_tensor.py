@@ -122,5 +122,5 @@ def doubled(chunk):
 def test_map_fills_a_mapped_result(tmp_path):
     source = TensorDict(x=counted(8, 2), batch_size=[8]).memmap(tmp_path / "in")
     out = source.memmap_like(tmp_path / "out")
-    source.map(doubled, num_workers=2, chunksize=3, out=out, mp_start_method="spawn", pbar=True)
+    source.map(doubled, num_workers=2, chunksize=3, out=out, mp_start_method="fork", pbar=True)
     assert_same(tensorgrove.load(tmp_path / "out")["x"], counted(8, 2) * 2)

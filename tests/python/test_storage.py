@@ -288,6 +288,10 @@ class TestPickles:
         finally:
             tensorgrove.set_direct_route(was_direct)
 
+    def test_dtypes_that_torch_cannot_unpickle(self):
+        td = CASES["folder"]["dtypes"]()
+        assert_same(pickle.loads(pickle.dumps(td.copy())), td)
+
     def test_layouts_and_shared_tensors_are_kept(self):
         outside, tied = counted(2), counted(2)
         td = TensorDict(a=outside, b=tied, c={"d": tied}, t=counted(2, 3).T, noted=counted(2))

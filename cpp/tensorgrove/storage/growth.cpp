@@ -53,7 +53,7 @@ void add_entry(const TensorDict& holder, const fs::path& folder, const PlanOptio
   Folder files(folder, MapMode::Shared);
   const TreePlan::Leaf& leaf = plan.leaves.front();
   leaf.parent->put(leaf.key, read_tensor(files, leaf.stem, leaf.record, leaf.parent.batch_size()));
-  tie(plan.branches, folder, false);
+  tie_to_folder(plan.branches, folder, false);
 }
 
 /// Checks rows against a stored container, and makes the container that has both.

@@ -99,7 +99,7 @@ void add_record(Json& meta, const std::string& key, Json record, size_t position
   }
   Json::Array displaced =
       meta.get(kDisplaced).is_null() ? Json::Array() : meta.at(kDisplaced).items();
-  displaced.push_back(record.add("key", key).add("position", position));
+  displaced.push_back(record.put("key", key).put("position", position));
   meta.put(kDisplaced, std::move(displaced));
 }
 

@@ -148,8 +148,8 @@ class Reader {
   TensorDict instance(const Json& meta, const std::string& place, const std::string& type,
                       size_t depth) {
     if (!tree_.has(place + kFieldsPlace + kMeta))
-      fail(ErrorKind::Value, "it names the class ", type,
-           ", but its _tensordict folder is missing");
+      fail(ErrorKind::Value, "it names the class ", type, ", but ", place, kFieldsPlace, kMeta,
+           " is missing");
     const size_t slot = branches.size();
     const TensorDict td = node(place + kFieldsPlace, {}, depth);
     if (!Value(td).is_nested()) fail(ErrorKind::Value, "the fields of ", type, " are no container");

@@ -160,7 +160,7 @@ void to_folder(const TreePlan& plan, const fs::path& path, const SaveOptions& op
   const auto is_pickle = [](const TreePlan::Piece& piece) {
     return piece.name.ends_with(kValuePickle) || piece.name.ends_with(kStackPickle);
   };
-  tie(plan.branches, path, std::ranges::any_of(plan.pieces, is_pickle));
+  tie_to_folder(plan.branches, path, std::ranges::any_of(plan.pieces, is_pickle));
 }
 
 void to_archive(const TreePlan& plan, const fs::path& path, const SaveOptions& options,
@@ -233,7 +233,8 @@ TensorDict load_folder(const fs::path& path, const LoadOptions& options) {
       const std::vector<TreePlan::Branch> branches =
           read_tree(folder, find_place(folder, options.subpath, options.escapes_keys),
                     {.allow_pickle = options.allow_pickle, .escapes_keys = options.escapes_keys});
-      if (mode != MapMode::Private && is_writable(path)) tie(branches, path, options.allow_pickle);
+      if (mode != MapMode::Private && is_writable(path))
+        tie_to_folder(branches, path, options.allow_pickle);
       if (stamp() == before) return branches.front().node;
     } catch (const std::runtime_error&) {
       if (stamp() == before) throw;

@@ -125,7 +125,8 @@ fs::path folder_of(const TensorDict& td) {
   return folder ? fs::path(*folder) : fs::path();
 }
 
-void tie(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root, bool allow_pickle) {
+void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root,
+                   bool allow_pickle) {
   for (const auto& [node, place] : branches) {
     const fs::path folder = (root / place).parent_path();
     node->placement().folder = std::make_shared<const std::string>(folder);

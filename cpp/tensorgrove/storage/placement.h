@@ -12,7 +12,8 @@ bool is_memmap(const TensorDict& td);
 fs::path folder_of(const TensorDict& td);
 
 /// Notes where the nodes lie under `root`, and makes writes to non-tensor data reach the files.
-void tie(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root, bool allow_pickle);
+void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root,
+                   bool allow_pickle);
 
 /// The same for one node that was tied before. If it holds what only a pickle can, that was trusted
 /// then, and is again.

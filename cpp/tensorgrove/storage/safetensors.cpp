@@ -94,7 +94,12 @@ class Writer {
     try {
       if (is_ragged(td.batch_size()))
         fail(ErrorKind::Value, kOp, ": batch sizes differ at ", trail);
-      return entries_of(kOp, td, trail);
+      const Entries sorted = entries_of(kOp, td, trail);
+      TensorDict first = td;
+      while (first->is_lazy() && !first->members()->list.empty()) first = first->members()->list[0];
+      Entries entries;
+      for (const Key& key : keys_of(first)) entries.append(key, *sorted.find(key));
+      return entries;
     } catch (const Error& error) {
       fail(ErrorKind::Type, error.what(), " (safetensors holds only lazy stacks of equal members)");
     }
