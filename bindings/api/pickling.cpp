@@ -114,6 +114,7 @@ void place(const TensorDict& td, const std::optional<Tensor>& buffer,
   if (buffer) {
     const Placement placement = td->placement();
     const bool was_locked = td->locked();
+    td->set_locked(false);
     const TensorDict views = view_buffer(td, *buffer, offsets.value_or(plan_buffer(td).offsets));
     become("consolidate", td, unlock_(views));
     if (was_locked) (placement.is_shared ? lock_as_shared : lock_)(td);

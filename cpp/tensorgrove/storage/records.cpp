@@ -142,6 +142,12 @@ Json notes_on(const TensorDict& non_tensor, const Json& values) {
   notes.add("shape", to_json(non_tensor.batch_size()));
   if (Json tuples = tuples_in(values); !tuples.is_null()) notes.add("tuples", std::move(tuples));
   if (is_metadata(non_tensor->header.tag)) notes.add("metadata", true);
+  const NonTensorNode& leaf = as_non_tensor(non_tensor);
+  Json::Array repeated;
+  for (size_t dim = 0; leaf.is_stack() && dim < non_tensor.dim(); ++dim) {
+    if (!leaf.array().listed().has(dim)) repeated.emplace_back(dim);
+  }
+  if (!repeated.empty()) notes.add("repeated", std::move(repeated));
   return notes;
 }
 
@@ -169,7 +175,13 @@ TensorDict stacked_values(const Object& lists, const Json& notes) {
       sizes.push_back(*length);
     }
   }
-  return non_tensor(ObjectArray(std::move(items), sizes));
+  const Json& given = notes.get("repeated");
+  const c10::DimVector repeated = given.is_null() ? c10::DimVector() : sizes_from(given);
+  DimSet listed;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
+    if (std::ranges::count(repeated, dim) == 0) listed.add(dim);
+  }
+  return non_tensor(ObjectArray(std::move(items), sizes).listing(listed));
 }
 
 void put_loaded(const TensorDict& td, const std::string& key, Value value) {

@@ -39,6 +39,17 @@ constexpr std::array<Spelling, 19> kDtypes{{{"BOOL", at::kBool},
                                             {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
                                             {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz}}};
 
+/// The peer reads text only as one value for a level.
+Value as_one_if_equal(const Value& value) {
+  if (!value.is_non_tensor()) return value;
+  const std::vector<Object> items = as_non_tensor(value.node()).array().items();
+  const auto is_first = [&](const Object& item) {
+    return item.type_name() == "str" && item.equals(items.front());
+  };
+  if (items.empty() || !std::ranges::all_of(items, is_first)) return value;
+  return non_tensor(items.front(), value.node()->header);
+}
+
 class Writer {
  public:
   Json level(const TensorDict& td, const Trail& trail) {
@@ -98,7 +109,8 @@ class Writer {
       TensorDict first = td;
       while (first->is_lazy() && !first->members()->list.empty()) first = first->members()->list[0];
       Entries entries;
-      for (const Key& key : keys_of(first)) entries.append(key, *sorted.find(key));
+      for (const Key& key : keys_of(first))
+        entries.append(key, td->is_lazy() ? as_one_if_equal(*sorted.find(key)) : *sorted.find(key));
       return entries;
     } catch (const Error& error) {
       fail(ErrorKind::Type, error.what(), " (safetensors holds only lazy stacks of equal members)");
