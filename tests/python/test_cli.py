@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+import tensorgrove
+from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import main
 from tensorgrove.envs import get_available_libraries
 
@@ -41,6 +43,9 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
         (["rollout", "CartPol-v1"], "Did you mean: `CartPole`"),
         (["rollout", "no_such_module:Env-v0"], "no_such_module"),
         (["run", "absent.py"], "no such file: absent.py"),
+        (["rollout", "CartPole-v1", "--out", "run.xls"], "run.xls has an unknown suffix"),
+        (["inspect", "absent.tdz"], "absent.tdz"),
+        (["convert", "absent.csv", "absent.tdz"], "absent.csv"),
     ],
 )
 def test_problems_get_one_line(capsys, arguments, words):
@@ -87,9 +92,51 @@ def test_a_simulator_may_be_in_another_interpreter(capsys, monkeypatch, tmp_path
 def test_envs_imports_no_simulator():
     program = """
 import sys
+import tensorgrove
+from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import main
 from tensorgrove.envs._libraries import LIBRARIES
 main(["envs"])
 assert not {library.module or library.key for library in LIBRARIES} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
+@pytest.mark.one_route
+@pytest.mark.parametrize(
+    "suffix",
+    [
+        "",
+        ".tdz",
+        ".consolidated",
+        ".safetensors",
+        ".h5",
+        ".zarr",
+        ".parquet",
+        ".csv",
+        ".json",
+        ".jsonl",
+    ],
+)
+def test_a_rollout_goes_through_each_format(tmp_path, capsys, suffix):
+    first, other, back = (str(tmp_path / n) for n in ("first.tdz", f"run{suffix}", "back.tdz"))
+    for out in (first, other):
+        assert main(["rollout", "CartPole-v1", "--steps", "9", "--seed", "0", "--out", out]) == 0
+    assert main(["convert", other, back]) == 0
+    expected, found = tensorgrove.load(first), tensorgrove.load(back)
+    assert set(found.keys(True, True)) == set(expected.keys(True, True))
+    for key, leaf in expected.items(True, True):
+        assert found[key].to(leaf).view_as(leaf).equal(leaf)
+        if suffix not in (".csv", ".json", ".jsonl"):
+            assert (found[key].dtype, found[key].shape) == (leaf.dtype, leaf.shape)
+    capsys.readouterr()
+    assert main(["inspect", other]) == 0
+    assert "batch_size=[9]" in capsys.readouterr().out
+
+
+def test_inspecting_values_and_pickles(tmp_path, capsys):
+    TensorDict(x=[1.0, 123.5], odd=NonTensorData({1})).save(tmp_path)
+    assert main(["inspect", str(tmp_path)]) == 2
+    assert "pickle" in capsys.readouterr().err
+    assert main(["inspect", str(tmp_path), "--allow-pickle", "--stats"]) == 0
+    assert "123.5" in capsys.readouterr().out

@@ -31,6 +31,16 @@ LINES = {
         "allocated: [1000, 2]",
     ],
     "streams": ["gyroscope: [3, 4, 3]", "batch: [3, -1]", "lengths: [1, 2, 4]"],
+    "mapped_tensors": [
+        "files: ['meta.json', 'rain.memmap', 'wind.memmap']",
+        "seen: 42.0",
+        "days of snow: 31",
+        "years written: [7]",
+    ],
+    "dataset": ["learnt: True"],
+    "tensorclass_dataset": ["stored: Calls 150", "heard: ['owl', 'wren', 'owl'] [5, 40, 5]"],
+    "batched_loading": ["epoch: [200, 3, 24, 24]", "in step: True"],
+    "saving_speed": ["folder: equal True", "archive.tdz: equal True", "safetensors: equal True"],
 }
 
 

@@ -120,7 +120,9 @@ class TestKinds:
         with pytest.raises(TypeError, match="Slotted has __slots__"):
             tensorclass(type("Slotted", (), {"__slots__": ("x",)}))
 
-    def test_only_the_pytree_registry_keeps_a_class_alive(self, declare):
+    def test_only_the_pytree_registry_keeps_a_class_alive(self, declare, monkeypatch):
+        # With optree installed, torch would also keep it in a second registry.
+        monkeypatch.setattr(torch.utils._pytree, "_cxx_pytree_exists", False, raising=False)
         made = declare("autocast", x=Tensor)
         assert made(1).clone().x == 1
         alive = weakref.ref(made)
