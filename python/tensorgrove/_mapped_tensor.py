@@ -50,10 +50,15 @@ class MemoryMappedTensor(torch.Tensor):
     __module__ = "tensorgrove"
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __new__(cls, source: torch.Tensor, **_: Any) -> MemoryMappedTensor:
-        return source.as_subclass(cls)
+    def __new__(
+        cls, source: Any, *, dtype: torch.dtype | None = None, device: DeviceLike | None = None
+    ) -> MemoryMappedTensor:
+        """A tensor is only given this class. Other data is copied to anonymous memory."""
+        _refuse_device(device)
+        tensor = torch.as_tensor(source, dtype=dtype)
+        return tensor.as_subclass(cls) if tensor is source else cls.from_tensor(tensor)
 
-    def __init__(self, source: torch.Tensor, **_: Any) -> None:
+    def __init__(self, source: Any, **_: Any) -> None:
         pass
 
     @classmethod
@@ -93,6 +98,8 @@ class MemoryMappedTensor(torch.Tensor):
                     return input
         if filename is not None and not existsok and os.path.exists(filename):
             raise RuntimeError(f"{filename} already exists. Pass existsok=True to replace it.")
+        if filename is not None and os.path.islink(filename):
+            raise RuntimeError(f"{filename} is a link, and writing would change another file")
         if input.requires_grad:
             raise RuntimeError("a MemoryMappedTensor cannot require a gradient. Detach it first.")
         if shape is not None:
@@ -167,7 +174,7 @@ class MemoryMappedTensor(torch.Tensor):
     ) -> MemoryMappedTensor:
         """A new mapped tensor. With `existsok`, a file that exists keeps its values."""
         _refuse_device(device)
-        if shape is not None and size:
+        if (shape is not None) == bool(size):
             raise TypeError("give the shape once, by position or by keyword")
         like = template(shape if shape is not None else size[0] if len(size) == 1 else size, dtype)
         return cls.from_tensor(like, filename=filename, existsok=existsok, copy_data=False)

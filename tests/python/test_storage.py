@@ -127,6 +127,8 @@ def test_pickles_load_only_when_allowed(tmp_path, name):
     for key in ("one", "each"):
         with pytest.raises(RuntimeError, match=f"{key}.*allow_pickle=True"):
             load(tmp_path / name, subpath=key)
+    with pytest.raises(TypeError, match="allow_pickle"):
+        load(tmp_path / name, allow_pickle="False")
     assert_same(load(tmp_path / name, allow_pickle=True), td)
 
 

@@ -173,6 +173,22 @@ def test_a_linked_folder_is_not_emptied(tmp_path):
     assert_same(load(tmp_path / "data"), version(2))
 
 
+def test_nothing_is_written_through_a_linked_file(tmp_path):
+    (outside := tmp_path / "outside").write_bytes(bytes(8))
+    td = TensorDict(x=counted(2), batch_size=[2])
+    mapped = td.memmap(folder := tmp_path / "data")
+    (folder / "x.memmap").unlink()
+    for name in "xy":
+        (folder / f"{name}.memmap").symlink_to(outside)
+    with pytest.raises(RuntimeError, match='"x".*link'):
+        tensorgrove.append_memmap(folder, td)
+    with pytest.raises(RuntimeError, match="x.memmap is a link"):
+        tensorgrove.MemoryMappedTensor.ones(2, filename=folder / "x.memmap", existsok=True)
+    mapped.make_memmap_from_tensor("y", counted(2))
+    td.memmap_like(folder)["x"].fill_(1)
+    assert outside.read_bytes() == bytes(8)
+
+
 def test_a_smaller_stack_leaves_no_members(tmp_path):
     for count in (3, 1):
         lazy_stack([plain()] * count).save(tmp_path)

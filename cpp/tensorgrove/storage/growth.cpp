@@ -13,6 +13,7 @@ namespace tensorgrove::storage {
 namespace {
 
 void replace_file(const fs::path& path, const Content& content) {
+  if (fs::is_symlink(path)) fs::remove(path);  // it may lead out of the folder
   const StagedFile staged(path);
   File file = File::create(staged.path());
   content.append_to(file);
@@ -159,6 +160,8 @@ class Appender {
       parent->put(trail.key(), added.numel() > 0 ? added : old.reshape_symint(shape));
       return;
     }
+    if (fs::is_symlink(window_of(old)->region->path()))
+      fail(ErrorKind::Runtime, "append_memmap: the file of entry ", trail, " is a link to another");
     extensions_.push_back({parent, trail.key(), window_of(old)->region->path(),
                            static_cast<int64_t>(old.nbytes()), std::move(content), pinned(shape),
                            old.scalar_type()});

@@ -1,5 +1,6 @@
 #include "tensorgrove/storage/json.h"
 
+#include <algorithm>
 #include <charconv>
 #include <utility>
 

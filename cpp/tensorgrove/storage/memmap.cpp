@@ -117,8 +117,8 @@ class FolderSave {
     const fs::path place = staged_.path() / piece.name;
     if (piece.content.is_zeros()) {
       const fs::path old = staged_.target() / piece.name;
-      if (!status_of(old) || !has_same_rows(piece.name)) return false;
-      if (link(resolved(old).c_str(), place.c_str()) != 0) fs::copy_file(old, place);
+      if (!status_of(old) || fs::is_symlink(old) || !has_same_rows(piece.name)) return false;
+      if (link(old.c_str(), place.c_str()) != 0) fs::copy_file(old, place);
       const File file = File::open(place, File::Access::Write);
       if (file.status().size < piece.content.size()) file.resize(piece.content.size());
       return true;

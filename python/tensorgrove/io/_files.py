@@ -38,6 +38,13 @@ def _store(
     return future
 
 
+def trusts_pickles(allow_pickle: object) -> bool:
+    """Nothing passes for consent but True: the text "False" would."""
+    if allow_pickle is not None and not isinstance(allow_pickle, bool):
+        raise TypeError(f"allow_pickle must be True, False or None, not {allow_pickle!r}")
+    return bool(allow_pickle)
+
+
 def _is_device(asked: torch.device, own: torch.device) -> bool:
     return asked.type == own.type and (None in (asked.index, own.index) or asked == own)
 
@@ -204,7 +211,7 @@ class Files(_C.Container):
             *(prefix, mode, subpath or None),
             robust_key=robust_key,
             num_threads=num_threads,
-            allow_pickle=allow_pickle,
+            allow_pickle=trusts_pickles(allow_pickle),
         )
         if device is not None:
             td = _C.Container.to(td, device, non_blocking=non_blocking)
@@ -323,7 +330,7 @@ def append_memmap(prefix: FilePath, rows: Files, *, allow_pickle: bool | None = 
 
     They must have its keys, dtypes and shapes. Use one writer at a time.
     """
-    _C.append_memmap(prefix, rows, bool(allow_pickle))
+    _C.append_memmap(prefix, rows, trusts_pickles(allow_pickle))
 
 
 def to_safetensors(data: Files, path: FilePath) -> None:

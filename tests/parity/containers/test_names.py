@@ -10,16 +10,6 @@ import tensorgrove.utils
 from tensorgrove._torch_functions import TORCH_FUNCTIONS
 
 NOT_YET = {
-    "storage": """
-        MemoryMappedTensor PersistentTensorDict append_memmap dumps from_consolidated from_h5
-        from_safetensors from_zarr is_memmap_archive load load_ load_memmap load_memmap_
-        make_memmap make_memmap_from_storage make_memmap_from_tensor memmap memmap_ memmap_like
-        memmap_refresh_ pack_memmap refresh_archive_checksums save saved_path to_h5 to_mds
-        to_safetensors to_zarr unpack_memmap
-    """,
-    "tables": """
-        from_arrow from_csv from_json from_pandas from_parquet to_arrow to_csv to_json to_parquet
-    """,
     "modules": """
         TensorClassModuleBase TensorClassModuleWrapper TensorDictParams as_tensordict_module
         from_module from_modules hook_in hook_out to_module
