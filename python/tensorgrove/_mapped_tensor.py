@@ -237,13 +237,15 @@ class MemoryMappedTensor(torch.Tensor):
         return place and cast(str, place[0])
 
     def _as_own(self, result: torch.Tensor) -> torch.Tensor:
-        is_view = not torch.compiler.is_compiling() and torch._C._is_alias_of(self, result)
+        if torch.compiler.is_compiling():
+            return result
+        is_view = torch._C._is_alias_of(self, result)  # type: ignore[attr-defined]
         return result.as_subclass(MemoryMappedTensor) if is_view else result
 
     def __getitem__(self, index: Any) -> torch.Tensor:
         return self._as_own(super().__getitem__(index))
 
-    def unbind(self, dim: int = 0) -> tuple[torch.Tensor, ...]:  # type: ignore[override]
+    def unbind(self, dim: int = 0) -> tuple[torch.Tensor, ...]:
         """As a tensor's, but the parts keep the class."""
         return tuple(map(self._as_own, super().unbind(dim)))
 

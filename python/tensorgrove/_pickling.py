@@ -73,7 +73,7 @@ def set_state(td: Any, state: dict[str, Any]) -> None:
 
 def reduce(td: Any, protocol: int) -> Any:
     """torch.save uses protocol 2, and must see each tensor. Later ones get bytes, or file names."""
-    cls = type(td)
+    cls: Any = type(td)
     if protocol > 2 and cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__:
         return copyreg.__newobj__, (cls,), get_state(td, packs=True)  # type: ignore[attr-defined]
     # Protocols 0 and 1 would try to pickle the compiled base class on its own.

@@ -76,7 +76,7 @@ TEST_F(Storage, WhatPythonWroteIsReadAndWrittenAgain) {
   EXPECT_EQ(text_at(td.child("objects"), "pairs", 1), "[3,4]");
 }
 
-TEST_F(Storage, WhatTheFuzzerFoundIsRefused) {
+TEST_F(Storage, DamagedFilesAreRefused) {
   int files = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(kFormats / "damaged")) {
     EXPECT_EQ(count_readers_that_accept(File::open(entry).read(INT32_MAX)), 0) << entry;

@@ -53,6 +53,9 @@ class Describer {
       const std::optional<Lazy> lazy = td->is_lazy() ? std::make_optional<Lazy>(td) : std::nullopt;
       const size_t dim = lazy ? lazy->dim() : 0;
       header.add("stack_dim", dim).add("stack_dim_name", storage::to_json(td->header.names[dim]));
+      if (!lazy && numel(td.batch_size()) > kMostImplied)
+        fail(ErrorKind::Value, kOp, ": entry ", trail, " has more than ", kMostImplied,
+             " values. Use save().");
       const std::vector<TensorDict> members = lazy ? lazy->members() : unbind(td, 0);
       for (size_t at = 0; at < members.size(); ++at)
         entry(level, std::to_string(at), members[at], trail, td->header.tag);

@@ -194,6 +194,13 @@ void put_loaded(const TensorDict& td, const std::string& key, Value value) {
 
 TensorDict loaded_stack(std::vector<TensorDict> members, const Json& dim, const Json& name,
                         const Json& batch) {
+  int64_t implied = 0;
+  for (const TensorDict& member : members) {
+    if (member->kind() != Node::Kind::NonTensor) continue;
+    implied += std::min(numel(member.batch_size()).expect_int(), kMostImplied + 1);
+    if (implied > kMostImplied)
+      fail(ErrorKind::Value, "a stack has more than ", kMostImplied, " values");
+  }
   if (!members.empty())
     return lazy_stack(std::move(members), dim.count(), {.name = name_from(name)});
   Header header{.batch = batch.is_null() ? Shape{0} : to_shape(sizes_from(batch))};

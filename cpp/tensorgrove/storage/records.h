@@ -11,6 +11,9 @@ namespace tensorgrove::storage {
 inline constexpr int64_t kFormatVersion = 1;
 void check_version(const Json& version);
 
+/// How many rows of text, or members and their entries, a few bytes of metadata may stand for.
+inline constexpr int64_t kMostImplied = int64_t{1} << 24;
+
 Json to_json(ShapeRef shape);
 Json to_json(c10::IntArrayRef sizes);
 c10::DimVector sizes_from(const Json& value);

@@ -205,9 +205,9 @@ TensorDict read_level(const Json& level, NamedTensors& unused) {
     reading_entry(member.first,
                   [&] { put_loaded(td, member.first, read_value(member.second, batch, unused)); });
   if (const Json& dim = level.get("stack_dim"); !dim.is_null()) {
-    // Members cost memory even where there are no tensors, so their number needs a limit.
-    constexpr int64_t kMostMembers = int64_t{1} << 20;
-    if (batch[wrap_dim("stack_dim", dim.count(), batch.size())] <= kMostMembers)
+    // Members cost memory that the file does not account for. Too many stay one dense container.
+    const int64_t parts = std::ssize(nodes_of(td)) + std::ssize(tensors_of(td));
+    if (batch[wrap_dim("stack_dim", dim.count(), batch.size())] <= kMostImplied / parts)
       td = to_lazystack(td, dim.count());
   }
   return level.get("class").is_null() ? td : as_instance(td, class_from(level.at("class")));

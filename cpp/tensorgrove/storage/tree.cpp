@@ -80,7 +80,8 @@ void Archive::prefetch(const std::string& prefix) {
 Tensor Archive::tensor(const std::string& name, c10::IntArrayRef sizes, at::ScalarType dtype) {
   const ZipReader::Entry& found = entry(name);
   const int64_t size = byte_count(sizes, dtype);
-  if (found.size < size)
+  // A surplus is harmless where it is only mapped. Compressed, it would take memory and time.
+  if (found.size < size || (found.size > size && found.method != Compression::Stored))
     fail_damaged(path() / name, "it has ", found.size, " bytes, but its tensor needs ", size);
   if (found.method == Compression::Stored)
     return view_or_copy({region_, found.offset, Window::Kind::Entry}, sizes, dtype);
