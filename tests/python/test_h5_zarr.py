@@ -264,6 +264,7 @@ def test_only_the_selected_rows_are_touched(place, traffic, index, rows):
     stored = place.save(TensorDict(x=torch.ones(50, 20, 3), text=text, batch_size=[50, 20]))
     counts = traffic(stored)
     repr(stored), len(stored), list(stored.keys(True)), stored.bytes(), stored[index].shape
+    pickle.loads(pickle.dumps(stored[index])), stored.is_memmap(), copy.copy(stored)
     assert counts == {"read": 0, "written": 0}
     stored[index].to_tensordict()
     assert counts == {"read": rows * 4, "written": 0}
@@ -338,9 +339,7 @@ def test_results_are_in_memory(place):
 
 def test_from_any_reads_an_hdf5_group(tmp_path):
     file = sample().to_h5(tmp_path / "data.h5").file
-    assert plain(TensorDict.from_any({"in": file})["in", "next"]) == plain(
-        sample()["next"].rename(None)
-    )
+    assert plain(TensorDict.from_any({"in": file})["in", "next"]) == plain(sample()["next"])
 
 
 def test_no_rows(place):

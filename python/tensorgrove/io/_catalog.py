@@ -16,6 +16,8 @@ from tensorgrove.io._backend import Backend, Data, Group, KeyPath, Leaf, shown_k
 from tensorgrove.io._rows import Rows, Shape
 
 ALL = Rows()
+EVERYTHING: tuple[KeyPath] = ((),)
+"""The paths under which all entries lie."""
 
 
 class Unread:
@@ -118,6 +120,11 @@ class Catalog:
     def at(self, path: KeyPath) -> Any:
         """The outline's entry."""
         return self.outline._leaf(path) if path else self.outline
+
+    def leaf(self, path: KeyPath) -> Leaf:
+        leaf = self.stored[path]
+        assert isinstance(leaf, Leaf)
+        return leaf
 
     def leaves(self, paths: Iterable[KeyPath]) -> list[KeyPath]:
         """The leaves at and below those of `paths` that exist."""

@@ -106,7 +106,7 @@ class _Change:
         kept = {path: old[source] for path, source in sources.items()}
         if fresh or sources != {path: path for path in old}:
             kept.update(self._restructure(sources, fresh))
-        new = {path: kept.get(path) or groups[path] for path in after}
+        new: dict[KeyPath, Any] = {path: kept.get(path) or groups[path] for path in after}
         relabelled = {
             path: label
             for path, source in sources.items()
@@ -161,8 +161,7 @@ class _Change:
 
     def _takes(self, path: KeyPath, data: Data, rows: Rows) -> bool:
         """Whether `data` can be written into the leaf as it is stored."""
-        leaf = self.catalog.stored[path]
-        assert isinstance(leaf, Leaf)
+        leaf = self.catalog.leaf(path)
         if tuple(data.shape) != rows.shape_of(leaf.shape):
             return False
         if isinstance(data, torch.Tensor):
@@ -223,7 +222,8 @@ class _Change:
     def store_rows(self, draft: _Draft) -> None:
         """Writes the rows of a draft. New entries are made at full size, as zeros or None."""
         rows, old = draft.rows, draft.old
-        in_place, replaced = {}, {}
+        in_place: dict[KeyPath, Data] = {}
+        replaced = {}
         for path, entry in self._changed_rows(draft).items():
             is_new = path not in draft.before
             if is_new and _raw.holds_objects(entry):

@@ -201,7 +201,7 @@ class Hierarchy(abc.ABC):
                 values = np.concatenate(parts) if len(parts) > 1 else parts[0]
             if leaf.dtype is None:
                 return values.astype(object)
-            return torch.from_numpy(np.require(values, NUMPY_DTYPES[leaf.dtype], "CW"))
+            return torch.from_numpy(np.require(values, NUMPY_DTYPES[leaf.dtype], ["C", "W"]))
 
     def write(self, values: Mapping[KeyPath, Data], rows: Rows | None = None) -> None:
         for path, data in values.items():

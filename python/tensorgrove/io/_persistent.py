@@ -142,7 +142,8 @@ class PersistentTensorDict(StoredTensorDict):
             if batch_size is None:
                 td.auto_batch_size_(batch_dims)
         elif batch_size is not None:
-            td = TensorDict(_C.Container.copy(td), batch_size)
+            td = _C.Container.copy(td)
+            td.batch_size = batch_size
         settings = _settings(True if allow_pickle is None else allow_pickle, kwargs)
         entries = contents_of(td)
         opened = library.save(
@@ -165,7 +166,7 @@ class PersistentTensorDict(StoredTensorDict):
             self, newfile, backend=self.backend, device=self.device, **backend.options
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any]:  # type: ignore[override]
         # A zarr store travels with the backend, and an open Python file cannot.
         is_name = isinstance(self.filename, str) or hasattr(self.filename, "__fspath__")
         return {**vars(self), "filename": str(self.filename) if is_name else None}

@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorgrove import _C, _raw
-from tensorgrove._collection import Stored, TensorDict, TensorDictBase
+from tensorgrove import _raw
+from tensorgrove._collection import Stored, TensorDict
 from tensorgrove._functions import is_leaf_nontensor
-from tensorgrove._switches import lazy_legacy
-from tensorgrove._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._typing import NestedKey
-from tensorgrove.io._backend import Data, Group, KeyPath, Leaf
-from tensorgrove.io._catalog import ALL, Catalog, data_of, group_of, walk
+from tensorgrove.io import _families
+from tensorgrove.io._backend import Data, Group, KeyPath
+from tensorgrove.io._catalog import ALL, EVERYTHING, Catalog, data_of, group_of, walk
 from tensorgrove.io._editing import editing
 from tensorgrove.io._rows import Rows
 from tensorgrove.utils import unravel_key_to_tuple
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-Method = Callable[..., Any]
-EVERYTHING: tuple[KeyPath] = ((),)
 
 
 class StoredTensorDict(Stored):
@@ -148,16 +142,23 @@ class StoredTensorDict(Stored):
         found: type = self._outline().entry_class(key)
         return type(self) if found is TensorDict else found
 
-    def to_tensordict(self, *, retain_none: bool | None = None) -> Any:
+    def to_tensordict(self, *, retain_none: object = None) -> Any:
         """Everything, read into memory."""
         return self._snapshot()
 
     def get_non_tensor(self, key: NestedKey, *args: Any, **kwargs: Any) -> Any:
         return self._read(self._below([key])).get_non_tensor(key, *args, **kwargs)
 
+    def _without_tensors(self) -> Any:
+        """The outline with all non-tensor data."""
+        leaves = self._below(EVERYTHING)
+        return self._read(path for path in leaves if self._catalog.leaf(path).dtype is None)
+
     def empty(self, recurse: bool = False, **options: Any) -> Any:
-        objects = [at for at in self._below(EVERYTHING) if not _leaf(self._catalog, at).dtype]
-        return self._read(objects if recurse else ()).empty(recurse, **options)
+        return (self._without_tensors() if recurse else self._outline()).empty(recurse, **options)
+
+    def memmap_like(self, *args: Any, **kwargs: Any) -> Any:
+        return self._without_tensors().memmap_like(*args, **kwargs)
 
     def _with_objects(self) -> Any:
         """The outline with the objects that stand for a whole batch, except pickled ones."""
@@ -165,7 +166,7 @@ class StoredTensorDict(Stored):
         return self._read(
             path
             for path in self._below(EVERYTHING)
-            if catalog.is_shared(path) and not _leaf(catalog, path).is_pickled
+            if catalog.is_shared(path) and not catalog.leaf(path).is_pickled
         )
 
     def __repr__(self) -> str:
@@ -180,7 +181,7 @@ class StoredTensorDict(Stored):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self._snapshot()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any]:  # type: ignore[override]
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -189,13 +190,14 @@ class StoredTensorDict(Stored):
     def _contents(self) -> dict[KeyPath, Group | Data]:
         """What `Backend.create` needs for a copy. Tensors are read as they are written."""
         is_large = {
-            path: _leaf(self._catalog, path).dtype is not None and self._rows.is_whole
+            path: self._catalog.leaf(path).dtype is not None and self._rows.is_whole
             for path in self._below(EVERYTHING)
         }
         contents = contents_of(self._read(path for path in is_large if not is_large[path]))
         for path in filter(is_large.get, is_large):
             own = path[len(self._path) :]
-            contents[own] = _Column(self, own, contents[own].shape, contents[own].dtype)
+            stand_in = self._catalog.at(path)
+            contents[own] = _Column(self, own, stand_in.shape, stand_in.dtype)
         return contents
 
     # Writing
@@ -275,24 +277,6 @@ class StoredTensorDict(Stored):
     def data(self, value: Any) -> None:
         self.update_(value)
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        func: Method,
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if func not in TORCH_FUNCTIONS:
-            return NotImplemented
-        kwargs, name = kwargs or {}, func.__name__
-        if isinstance(out := kwargs.get("out"), StoredTensorDict):
-            return write_into(out, functools.partial(TORCH_FUNCTIONS[func], *args), kwargs)
-        is_own = name.endswith("_") or name in (*_VIEWS, *_CUTS)
-        if is_own and args and isinstance(args[0], StoredTensorDict):
-            return getattr(args[0], name)(*args[1:], **kwargs)
-        return TORCH_FUNCTIONS[func](*args, **kwargs)
-
     # Locks
 
     def _set_lock(self, name: str) -> Self:
@@ -349,12 +333,6 @@ def contents_of(td: Any) -> dict[KeyPath, Group | Data]:
     }
 
 
-def _leaf(catalog: Catalog, path: KeyPath) -> Leaf:
-    leaf = catalog.stored[path]
-    assert isinstance(leaf, Leaf)
-    return leaf
-
-
 def _is_key(key: Any) -> bool:
     while isinstance(key, tuple) and key:
         key = key[0]
@@ -377,216 +355,4 @@ def _keys_in(source: Any) -> Iterator[KeyPath]:
         yield ()
 
 
-# The other methods come in families.
-
-
-def _on_outline(name: str) -> Method:
-    return lambda self, *args, **kwargs: getattr(self._outline(), name)(*args, **kwargs)
-
-
-def _on_header(name: str) -> Method:
-    return lambda self, *args, **kwargs: getattr(self._header(), name)(*args, **kwargs)
-
-
-def _cutting(name: str) -> Method:
-    """Runs a method that gives views on the coordinates of the rows."""
-
-    def method(self: StoredTensorDict, *args: Any, **kwargs: Any) -> Any:
-        header = self._header()
-        rows = self._rows.spanning(header, header.ndim)
-        cut = getattr(rows.coordinates, name)(*args, **kwargs)
-        if isinstance(cut, tuple):
-            return tuple(self._part(self._path, Rows(rows.source, piece)) for piece in cut)
-        return self._part(self._path, Rows(rows.source, cut))
-
-    return method
-
-
-def _viewing(name: str) -> Method:
-    """As in tensordict, views with other dimensions exist only under `set_lazy_legacy`."""
-    view = _cutting("reshape" if name == "view" else name)
-
-    def method(self: StoredTensorDict, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(item, torch.dtype) for item in (*args, *kwargs.values())):
-            return getattr(self._snapshot(), name)(*args, **kwargs)
-        if not lazy_legacy():
-            return _refusing(name, "has no views with other dimensions")(self)
-        result, base = view(self, *args, **kwargs), self if self._base is None else self._base
-        result._base = base
-        own, first = result._rows, base._rows.spanning(base._header(), base.ndim)
-        return (
-            base
-            if own.shape == first.shape and (own.coordinates == first.coordinates).all()
-            else result
-        )
-
-    return method
-
-
-def _writing(name: str, needed: Callable[..., Iterable[KeyPath]]) -> Method:
-    def method(self: StoredTensorDict, *args: Any, **kwargs: Any) -> Any:
-        return self._edit(name, needed(self, *args, **kwargs), *args, **kwargs)
-
-    return method
-
-
-def _nothing(self: StoredTensorDict, /, *args: Any, **kwargs: Any) -> list[KeyPath]:
-    return self._below(())
-
-
-def _everything(self: StoredTensorDict, /, *args: Any, **kwargs: Any) -> list[KeyPath]:
-    return self._below(EVERYTHING)
-
-
-def _tensors(self: StoredTensorDict, /, *args: Any, **kwargs: Any) -> list[KeyPath]:
-    return [path for path in self._below(EVERYTHING) if _leaf(self._catalog, path).dtype]
-
-
-def _given_key(self: StoredTensorDict, /, key: Any, *args: Any, **kwargs: Any) -> list[KeyPath]:
-    return self._below([key])
-
-
-def _relabelling(name: str) -> Method:
-    return lambda self, *a, **k: self._relabel(lambda draft: getattr(draft, name)(*a, **k))
-
-
-def _refusing(name: str, reason: str, kind: type[Exception] = RuntimeError) -> Method:
-    def method(self: StoredTensorDict, *args: Any, **kwargs: Any) -> Any:
-        raise kind(
-            f"{name}: a {type(self).__name__} {reason}. Call to_tensordict() to get one in memory."
-        )
-
-    return method
-
-
-def _copying(name: str) -> Method:
-    """A method that reads, unless `inplace` or `out` make it write."""
-    position = _INPLACE_POSITIONS.get(name)
-
-    def method(self: StoredTensorDict, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(out := kwargs.get("out"), StoredTensorDict) and name != "map":
-            return write_into(out, functools.partial(method, self, *args), kwargs)
-        if kwargs.get("inplace") or (position is not None and any(args[position : position + 1])):
-            if name in _NEVER_IN_PLACE:
-                raise _NEVER_IN_PLACE[name](
-                    f"{name}: a {type(self).__name__} cannot do this in place"
-                )
-            return self._edit(name, self._below(EVERYTHING), *args, **kwargs)
-        if name not in _SCOPED:
-            return getattr(super(StoredTensorDict, self), name)(*args, **kwargs)
-        snapshot = self._snapshot()
-        snapshot.is_locked = self.is_locked
-        vars(snapshot)["_stored"] = lambda: self  # a `with` block then ends in `_absorb`
-        result = getattr(snapshot, name)(*args, **kwargs)
-        return self if result is snapshot else result
-
-    return method
-
-
-def write_into(out: Any, function: Method, kwargs: Mapping[str, Any]) -> Any:
-    """Calls `function` with a draft of the stored `out` as its `out`."""
-    out._catalog.backend.check_writable()
-    with editing(out._catalog, out._path, out._rows, out._below(EVERYTHING)) as draft:
-        function(**{**kwargs, "out": draft})
-    return out
-
-
-def _property(name: str, source: str, setter: Callable[[Any, Any], Any] | None = None) -> property:
-    return property(lambda self: getattr(getattr(self, source)(), name), setter)
-
-
-def _label_setter(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, value: self._relabel(lambda draft: setattr(draft, name, value))
-
-
-_INPLACE_POSITIONS = {"flatten_keys": 1, "unflatten_keys": 1, "pad": 2}
-_NEVER_IN_PLACE = {
-    "consolidate": RuntimeError,
-    "flatten_keys": ValueError,
-    "unflatten_keys": ValueError,
-    **dict.fromkeys(("to", "cpu", "cuda"), TypeError),
-}
-_SCOPED = (
-    *("flatten", "flatten_keys", "flip", "fliplr", "flipud", "reshape", "roll", "rot90"),
-    *("atleast_1d", "atleast_2d", "atleast_3d", "to", "cpu", "cuda", "unflatten", "unflatten_keys"),
-)
-_CUTS = ("chunk", "narrow", "split", "tensor_split", "unbind")
-_VIEWS = (
-    *("moveaxis", "movedim", "permute", "squeeze", "swapaxes", "swapdims", "transpose"),
-    *("unsqueeze", "view"),
-)
-_FAMILIES: dict[Callable[[str], Any], Iterable[str]] = {
-    _on_header: ("__len__", "dim", "ndimension", "numel", "size"),
-    _on_outline: (
-        *("__contains__", "_list_keys", "_lists", "bytes", "get_item_shape", "is_consolidated"),
-        *("is_empty", "is_floating_point", "is_non_tensor", "is_shared", "param_count"),
-    ),
-    _cutting: _CUTS,
-    functools.partial(_refusing, reason="cannot share its leaves", kind=NotImplementedError): (
-        *("exclude", "select"),
-    ),
-    _relabelling: ("auto_batch_size_", "refine_names", "rename_"),
-    functools.partial(_writing, needed=_nothing): (
-        *("__delitem__", "_write_outputs", "clear", "create_nested", "del_", "filter_empty_"),
-        *("rename_key_", "set_non_tensor"),
-    ),
-    functools.partial(_writing, needed=_given_key): ("fill_", "pop", "set_"),
-    functools.partial(_writing, needed=_tensors): (
-        *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "pow")),
-        *(
-            name
-            for name in vars(_C.Container)
-            if name.endswith("_") and not name.startswith("_") and hasattr(torch, name[:-1])
-        ),
-        "zero_",
-    ),
-    functools.partial(_writing, needed=_everything): (
-        *("apply_", "cat_tensors", "copy_", "load_state_dict", "separates", "stack_tensors"),
-    ),
-    _viewing: _VIEWS,
-}
-
-
-def _install() -> None:
-    members: dict[str, Any] = {}
-    for name in dir(TensorDictBase):
-        if name.startswith("_") or not inspect.isfunction(
-            inspect.getattr_static(TensorDictBase, name)
-        ):
-            continue
-        # By default a method whose name says that it writes is refused, so that none is lost.
-        writes = name.endswith("_") or name.startswith(("append_", "make_"))
-        members[name] = _refusing(name, "cannot be changed so") if writes else _copying(name)
-    members.update(
-        {name: make(name) for make, names in _FAMILIES.items() for name in names},
-        pin_memory=_refusing("pin_memory", "is not in memory"),
-        _hide_dim=_refusing("vmap", "cannot be mapped over"),
-        detach_=lambda self: self,
-        clear_refs_for_compile_=lambda self: self,
-    )
-    for name, member in members.items():
-        if name not in vars(StoredTensorDict):
-            functools.update_wrapper(member, getattr(TensorDictBase, name))
-            setattr(StoredTensorDict, name, member)
-    properties = {
-        **{name: _property(name, "_header") for name in ("_batch", "_names", "batch_dims", "ndim")},
-        **{
-            name: _property(name, "_header", _label_setter(name))
-            for name in ("batch_size", "names", "shape")
-        },
-        **{
-            name: _property(name, "_outline")
-            for name in (
-                *("depth", "dtype", "grad", "is_cpu", "is_cuda", "is_meta", "requires_grad"),
-                "sorted_keys",
-            )
-        },
-        **{name: property(lambda self: self._catalog.device) for name in ("device", "_device")},
-        **{name: property(lambda self: None) for name in ("_payload", "_stack_state")},
-        "_locked": property(lambda self: self.is_locked),
-    }
-    for name, member in properties.items():
-        setattr(StoredTensorDict, name, member)
-
-
-_install()
+_families.install(StoredTensorDict)

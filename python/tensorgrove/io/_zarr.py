@@ -319,7 +319,7 @@ def _chunks(array: Any, block: Block) -> dict[str, tuple[slice, ...]]:
 
 def _missing(array: Any, keys: list[str]) -> list[str]:
     async def ask() -> list[bool]:
-        return await asyncio.gather(*((array.store_path / key).exists() for key in keys))
+        return list(await asyncio.gather(*((array.store_path / key).exists() for key in keys)))
 
     return [key for key, exists in zip(keys, _wait(ask()), strict=True) if not exists]
 
