@@ -166,7 +166,8 @@ def test_what_other_tools_wrote(place):
     arrays = {"x": np.arange(6, dtype=">i4").reshape(3, 2), "g/y": np.zeros((3, 5))}
     arrays |= {"word": np.array(["a", "b", "c"], "T"), "classes": np.array(["p", "q"], "T")}
     for name, array in arrays.items():
-        root[name] = array
+        is_h5_text = place.backend == "h5" and array.dtype.kind == "T"
+        root[name] = array.tolist() if is_h5_text else array
     getattr(root, "close", list)()
     td = place.open(mode="r+")
     assert (td.batch_size, td["g"].batch_size) == ((3,), (3, 5))

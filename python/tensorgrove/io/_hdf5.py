@@ -70,6 +70,7 @@ class Hdf5(Hierarchy):
             with staged_file(target) as temporary:
                 write(temporary)
         else:
+            entries = _hierarchy.in_memory(entries)
             write(target)
         return cls.open(target, writable=True, locking=locking, **settings)
 

@@ -289,6 +289,14 @@ class Hierarchy(abc.ABC):
                 del self.root[self._location(path)]
 
 
+def in_memory(entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Group | Data]:
+    """The entries, read now: for a target that is emptied first, and may be their source."""
+    return {
+        path: entry if isinstance(entry, (Group, np.ndarray)) else entry[...]
+        for path, entry in entries.items()
+    }
+
+
 def leading(sizes: int | Sequence[int], shape: Shape) -> Shape:
     """`sizes` for the first dimensions of `shape`, with the others left whole."""
     given = (sizes,) if isinstance(sizes, int) else tuple(sizes)

@@ -78,11 +78,7 @@ class Zarr(Hierarchy):
         if getattr(target, "read_only", False):
             raise ValueError(f"{target} is open for reading only")
         if not (folder := _folder_of(target)):
-            # The old contents go first, and they may be the source.
-            entries = {
-                path: entry if isinstance(entry, (Group, np.ndarray)) else entry[...]
-                for path, entry in entries.items()
-            }
+            entries = _hierarchy.in_memory(entries)
             return write(target)
         with _staging.staged_folder(folder, _own_files) as temporary:
             write(temporary)
