@@ -1,6 +1,7 @@
 #include "tensorgrove/ops/apply.h"
 
 #include "api/api.h"
+#include "api/output.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/merge.h"
 
@@ -28,7 +29,7 @@ TensorDict apply_function(const TensorDict& self, nb::handle function, const nb:
   ApplyOptions options = as_apply_options(given);
   const nb::handle fallback = given.take("default");
   if (fallback.is_valid()) options.pairing = Pairing::FirstOrMissing;
-  const std::optional<TensorDict> out = given.get<TensorDict>("out");
+  const Output out = given.get<Output>("out").value_or(Output());
   inplace = given.flag("inplace", inplace);
   const bool propagate_lock = given.flag("propagate_lock");
   const bool nested_keys = given.flag("nested_keys");

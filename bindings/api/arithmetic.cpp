@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/output.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
@@ -101,7 +102,7 @@ void bind_ternary(const Type& type, Form form) {
 }
 
 TensorDict clamp_between(const TensorDict& self, nb::handle least, nb::handle most,
-                         const std::optional<TensorDict>& out) {
+                         const Output& out) {
   const auto bound = [](nb::handle object) {
     return object.is_none() ? Operand() : as_operand("clamp", object);
   };
@@ -127,7 +128,7 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
 }
 
 TensorDict choose(const TensorDict& self, const Tensor& condition, nb::handle other,
-                  const std::optional<TensorDict>& out, nb::handle pad, bool update_batch_size) {
+                  const Output& out, nb::handle pad, bool update_batch_size) {
   const TensorDict result = where(condition, self, as_operand("where", other),
                                   pad.is_none() ? std::nullopt : std::optional(as_scalar(pad)));
   if (out && update_batch_size) return update(*out, result, {.update_batch_size = true});

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "api/api.h"
+#include "api/output.h"
 #include "tensorgrove/ops/partition.h"
 #include "tensorgrove/ops/reduce.h"
 
@@ -41,7 +42,7 @@ Any finish(const TensorDict& self, Reduction reduction, Options& options) {
     reduction.keywords.push_back({.name = "correction", .value = as_scalar(correction)});
   const bool together = options.flag("reduce");
   const nb::handle key_transform = options.given("key_transform");
-  const std::optional<TensorDict> out = options.get<TensorDict>("out");
+  const Output out = options.get<Output>("out").value_or(Output());
   options.finish();
   if (together) return {to_python(reduce_together(self, reduction).front())};
   return {to_python(
@@ -121,7 +122,7 @@ Any quantile(const TensorDict& self, nb::handle q, nb::handle dim, nb::handle ke
 }
 
 TensorDict logsumexp(const TensorDict& self, const std::optional<c10::DimVector>& dims,
-                     bool keepdim, const std::optional<TensorDict>& out) {
+                     bool keepdim, const Output& out) {
   Reduction reduction{.name = "logsumexp",
                       .over = Over::Dims,
                       .dims = dims.value_or(c10::DimVector(self.dim())),

@@ -1,6 +1,7 @@
 #include "tensorgrove/env/rollout.h"
 
 #include "api/api.h"
+#include "api/output.h"
 #include "api/python_env.h"
 #include "tensorgrove/env/check.h"
 #include "tensorgrove/env/step_mdp.h"
@@ -61,7 +62,7 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                        nb::handle callback, nb::handle actions, std::optional<bool> any,
                        std::optional<bool> all, bool auto_reset, Input start,
                        nb::handle reset_arguments, bool set_truncated, Device policy_device,
-                       Device storing_device, Input out) {
+                       Device storing_device, const Output& out) {
   RolloutOptions options{.policy = as_policy(policy),
                          .routing = as_routing(routing),
                          .next_action = as_action_source(actions),

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "api/api.h"
+#include "api/output.h"
 #include "runtime/scope.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
@@ -172,8 +173,8 @@ Scoped rolled(const TensorDict& self, const Dims& shifts, const std::optional<Di
       [=](const TensorDict& result, const TensorDict&) { return roll(result, back, dims); });
 }
 
-TensorDict gathered(const TensorDict& self, int64_t dim, const Tensor& index,
-                    const std::optional<TensorDict>& out, bool inplace) {
+TensorDict gathered(const TensorDict& self, int64_t dim, const Tensor& index, const Output& out,
+                    bool inplace) {
   if (out && inplace) fail(ErrorKind::Value, "gather: pass out or inplace, not both");
   return delivered("gather", delivered("gather", self, gather(self, dim, index), inplace), out);
 }

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/output.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/join.h"
@@ -19,8 +20,7 @@ void bind_join(const Type& type, const char* name,
                TensorDict (*join)(c10::ArrayRef<TensorDict>, int64_t)) {
   type.def(
       name,
-      [=](const TensorDict& /*self*/, const Parts& parts, int64_t dim,
-          const std::optional<TensorDict>& out) {
+      [=](const TensorDict& /*self*/, const Parts& parts, int64_t dim, const Output& out) {
         return delivered(name + 1, join(parts, dim), out);
       },
       "parts"_a, "dim"_a, "out"_a.none());
@@ -56,8 +56,8 @@ void bind_members(const Type& type) {
            "device"_a.none(), "name"_a.none(), "strict_shape"_a)
       .def(
           "_lazy_stack",
-          [](const TensorDict& /*self*/, Parts parts, int64_t dim,
-             const std::optional<TensorDict>& out, nb::handle name, bool strict_shape) {
+          [](const TensorDict& /*self*/, Parts parts, int64_t dim, const Output& out,
+             nb::handle name, bool strict_shape) {
             return delivered("lazy_stack",
                              lazy_stack(std::move(parts), dim,
                                         {.name = name.is_none() ? Name() : as_string(name),
@@ -87,8 +87,7 @@ void bind_members(const Type& type) {
 }
 
 TensorDict pad_parts(const TensorDict& /*self*/, const Parts& parts, int64_t dim, nb::handle value,
-                     const std::optional<TensorDict>& out, const std::optional<Path>& mask_key,
-                     nb::handle side) {
+                     const Output& out, const std::optional<Path>& mask_key, nb::handle side) {
   std::vector<std::pair<Path, at::Scalar>> values;
   const at::Scalar common = is_mapping(value) ? 0 : as_scalar(value);
   for (const nb::handle item : is_mapping(value) ? nb::list(value.attr("items")()) : nb::list()) {

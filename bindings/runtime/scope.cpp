@@ -39,12 +39,19 @@ Scope& push(Wrapper& wrapper) {
   return *scope;
 }
 
+/// A callable that gives what to write back to. A snapshot names the stored container it is of.
+nb::object recall(const TensorDict& source) {
+  const nb::object wrapper = to_python(source);
+  PyObject* attributes = as_wrapper(wrapper).dict;
+  PyObject* stored = attributes != nullptr ? PyDict_GetItemString(attributes, "_stored") : nullptr;
+  return stored != nullptr ? nb::borrow(stored) : own(PyWeakref_NewRef(wrapper.ptr(), nullptr));
+}
+
 }  // namespace
 
 Scoped writing_back(const TensorDict& result, const TensorDict& source, Undo undo) {
   Scoped scoped{to_python(result)};
-  nb::object weak =
-      result.is(source) ? nb::object() : own(PyWeakref_NewRef(to_python(source).ptr(), nullptr));
+  nb::object weak = result.is(source) ? nb::object() : recall(source);
   Scope& scope = push(as_wrapper(scoped.object));
   scope.source = std::move(weak);
   scope.undo = std::move(undo);
@@ -75,6 +82,7 @@ void leave_scope(const TensorDict& td, bool succeeded) {
   if (alive.is_none()) return;
   const TensorDict source = as_container(alive);
   write_back(source, scope->undo(td, source));
+  if (source->wrapper() != alive.ptr()) alive.attr("_absorb")(to_python(source));
 }
 
 }  // namespace tensorgrove::python

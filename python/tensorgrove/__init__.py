@@ -1,5 +1,7 @@
 """Batches of nested tensors, and the environments that produce them, on a C++ core."""
 
+from typing import TYPE_CHECKING
+
 from tensorgrove._loading import check_torch_version
 
 check_torch_version()
@@ -87,6 +89,7 @@ from tensorgrove.io._files import (
     to_safetensors,
     unpack_memmap,
 )
+from tensorgrove.io._stores import from_h5, from_zarr
 from tensorgrove.utils import (
     KEY_SEPARATOR,
     assert_allclose_td,
@@ -98,6 +101,18 @@ from tensorgrove.utils import (
     parse_tensor_dict_string,
     unravel_key_to_tuple,
 )
+
+if TYPE_CHECKING:
+    from tensorgrove.io._persistent import PersistentTensorDict
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "PersistentTensorDict":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tensorgrove.io._persistent import PersistentTensorDict
+
+        return PersistentTensorDict
+
 
 _collate.register()
 _vmap.install()
@@ -114,6 +129,7 @@ __all__ = [
     "NonTensorDataBase",
     "NonTensorStack",
     "PackLayout",
+    "PersistentTensorDict",
     "TensorAttrs",
     "TensorClass",
     "TensorCollection",
@@ -134,12 +150,14 @@ __all__ = [
     "from_consolidated",
     "from_dataclass",
     "from_dict",
+    "from_h5",
     "from_list",
     "from_namedtuple",
     "from_pytree",
     "from_safetensors",
     "from_struct_array",
     "from_tuple",
+    "from_zarr",
     "fromkeys",
     "get_defaults_to_none",
     "get_printoptions",

@@ -18,6 +18,7 @@ from tensorgrove._packing import PackLayout
 from tensorgrove._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
 from tensorgrove.io._files import Files
+from tensorgrove.io._stores import Stores
 
 if TYPE_CHECKING:
     import pandas
@@ -28,7 +29,7 @@ _two_faced.install()
 LeafTest = Callable[[type], bool]
 
 
-class Collection(Conversions, Joining, Files):
+class Collection(Conversions, Joining, Files, Stores):
     """What every container has beside its compiled methods."""
 
     __slots__ = ()
@@ -45,7 +46,7 @@ class Collection(Conversions, Joining, Files):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         _two_faced.restore_slots(cls)
-        _pytree.register(cls)
+        _pytree.register(cls, TensorDict if hasattr(cls, "_snapshot") else None)
 
     @classmethod
     def __torch_function__(
@@ -57,6 +58,8 @@ class Collection(Conversions, Joining, Files):
     ) -> Any:
         if func not in TORCH_FUNCTIONS:
             return NotImplemented
+        if kwargs and isinstance(kwargs.get("out"), Stored) and not issubclass(cls, Stored):
+            return NotImplemented  # torch then asks the store
         return TORCH_FUNCTIONS[func](*args, **(kwargs or {}))
 
     def __bool__(self) -> bool:

@@ -263,26 +263,6 @@ class Conversions(_C.Container):
         """`value` under each key, with an empty batch size."""
         return cls._result(tensorgrove.TensorDict(dict.fromkeys(keys, value)))
 
-    @classmethod
-    def from_schema(
-        cls,
-        schema: Mapping[Any, tuple[Sequence[int], torch.dtype]],
-        *,
-        batch_size: ShapeLike | None = None,
-        storage: str | None = None,
-        device: DeviceLike | None = None,
-        **options: Any,
-    ) -> Self:
-        """Zeros of the given shape for each element and dtype. `storage` is None or "shared"."""
-        if storage not in (None, "shared"):
-            raise ValueError(f'from_schema: storage must be None or "shared", not {storage!r}')
-        if options:
-            raise TypeError(f"from_schema: storage {storage!r} takes none of {list(options)}")
-        td = tensorgrove.TensorDict(None, batch_size, device)
-        for key, (shape, dtype) in schema.items():
-            td.set(key, torch.zeros((*td.batch_size, *shape), dtype=dtype, device=device))
-        return cls._result(td.share_memory_() if storage else td)
-
     def state_dict(
         self,
         destination: OrderedDict[str, Any] | None = None,

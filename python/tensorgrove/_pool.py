@@ -104,11 +104,12 @@ class Job:
     def write_to(self, out: Any) -> Any:
         """Copies the results into `out`, one after another."""
         written = 0
+        write = type(out).update_at_ if hasattr(out, "_snapshot") else _C.Container.update_at_
         with contextlib.closing(self.results()) as results:
             for result in results:
                 size = self.step if result is None or self.unbinds else result._batch[self.dim]
                 if result is not None:
-                    _C.Container.update_at_(out, _checked(result), self._index(written, size))
+                    write(out, _checked(result), self._index(written, size))
                 written += size
         return out
 

@@ -297,11 +297,11 @@ def _unflatten(cls: type, children: list[Any], context: _Context) -> Any:
     )
 
 
-def register(cls: type) -> None:
+def register(cls: type, rebuilt_as: type | None = None) -> None:
     """Makes a container class a pytree node. torch then holds on to the class for good."""
 
     def unflatten(children: Iterable[Any], context: _Context) -> Any:
-        return _unflatten(cls, list(children), context)
+        return _unflatten(rebuilt_as or cls, list(children), context)
 
     # Saved programs name a class by its module, which must not depend on how we split files.
     module = "tensorgrove" if cls.__module__.startswith("tensorgrove.") else cls.__module__

@@ -56,6 +56,8 @@ def convert(value: Any, batch_size: ShapeLike | None, device: DeviceLike | None)
     if isinstance(value, (torch.Tensor, _C.Container)):
         return value
     if isinstance(value, Mapping):
+        if type(value).__module__.startswith("h5py.") and hasattr(value, "create_dataset"):
+            value = tensorgrove.PersistentTensorDict(group=value).to_tensordict()._entries
         return from_items(value, batch_size, device)
     if isinstance(value, numpy.ndarray) and value.dtype.names is not None:
         return _records.from_array(value, batch_size, device)
