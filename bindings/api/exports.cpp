@@ -4,7 +4,6 @@
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/repr.h"
-#include "tensorgrove/ops/table.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -54,21 +53,6 @@ nb::object to_rows(const TensorDict& td, const DictOptions& options, const Trail
   nb::list rows;
   for (const TensorDict& row : unbind(td, 0)) rows.append(to_rows(row, options, trail));
   return rows;
-}
-
-Any columns(const TensorDict& self, std::optional<std::string> separator, bool expand) {
-  const Table table = to_table(self, {.separator = std::move(separator), .expand = expand});
-  nb::dict named;
-  for (const Column& column : table.columns) {
-    const nb::object name = to_python(column.name);
-    if (column.numbers.defined())
-      named[name] = to_python(column.numbers);
-    else if (!column.records.empty())
-      named[name] = nb::cast(column.records);
-    else
-      named[name] = to_lists(ObjectArray(column.objects, table.rows));
-  }
-  return {nb::make_tuple(table.rows, named)};
 }
 
 PrintOptions print_options;
@@ -128,7 +112,6 @@ void bind_exports(nb::module_& module, const Type& type) {
       .def("__repr__", [](const TensorDict& self) { return repr(self, print_options); })
       .def("_html", [](const TensorDict& self) { return to_html(self); })
       .def("_summaries", &summaries)
-      .def("_columns", &columns, "separator"_a.none(), "expand"_a)
       .def(
           "_leaf", [](const TensorDict& self, const Path& key) { return self.at(key); }, "key"_a)
       .def(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +62,8 @@ def convert(value: Any, batch_size: ShapeLike | None, device: DeviceLike | None)
         return from_items(value, batch_size, device)
     if isinstance(value, numpy.ndarray) and value.dtype.names is not None:
         return _records.from_array(value, batch_size, device)
+    if isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+        return tensorgrove.TensorDict.from_pandas(value, batch_size=batch_size, device=device)
     if isinstance(value, tuple):
         items = tuple_fields(value) if is_namedtuple(value) else tuple_items(value)
         return from_items(items, batch_size, device)

@@ -1,6 +1,8 @@
+import datetime
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -103,7 +105,7 @@ def test_batch_dimensions_become_the_index():
 
 def test_without_pandas(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(ImportError, match="pip install pandas"):
+    with pytest.raises(ImportError, match=r"pip install tensorgrove\[pandas\]"):
         TensorDict().to_pandas()
 
 
@@ -126,3 +128,87 @@ def test_a_tensorclass_that_fits_no_columns_stays_whole(fields):
     frame = TensorDict(p=Point(**fields, batch_size=[3]), batch_size=[3]).to_pandas(separator=".")
     assert list(frame.columns) == ["p"]
     assert [type(value) for value in frame["p"]] == [Point] * 3
+
+
+def test_reading_copies_numbers_and_gives_each_row_its_text():
+    frame = pd.DataFrame({"n": np.arange(3, dtype=np.int8), "t": ["a", None, "c"], 7: [True] * 3})
+    td = TensorDict.from_pandas(frame)
+    td["n"].add_(1)
+    assert frame["n"].tolist() == [0, 1, 2]
+    assert (td["n"].dtype, td["7"].dtype) == (torch.int8, torch.bool)
+    assert [row["t"] for row in td] == ["a", None, "c"]
+    assert TensorDict.from_any(frame)["n"].tolist() == [0, 1, 2]
+
+
+def test_categories_are_their_values():
+    frame = pd.DataFrame({"t": ["b", None, "a"], "n": [30, 10, 30]}, dtype="category")
+    td = TensorDict.from_pandas(frame)
+    assert (td["t"], td["n"].tolist()) == (["b", None, "a"], [30, 10, 30])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(["1970-01-02"], dtype="datetime64[s]"),
+        pd.Series([pd.Timestamp("1970-01-02 01:00", tz="Europe/Paris")]),
+        pd.Series([datetime.date(1970, 1, 2)]),
+        pd.Series([datetime.date(1970, 1, 2)], dtype="date32[pyarrow]"),
+        pd.Series(["1970-01-02"], dtype="datetime64[s]").astype("category"),
+        pd.Series([datetime.timedelta(days=1)]),
+    ],
+)
+def test_times_are_nanoseconds(column):
+    read = TensorDict.from_pandas(column.to_frame("t"))["t"]
+    assert (read.dtype, read.tolist()) == (torch.int64, [86_400 * 10**9])
+
+
+def test_a_time_past_nanoseconds_is_named():
+    frame = pd.DataFrame({"t": np.array(["3000-01-01"], dtype="datetime64[s]")})
+    with pytest.raises(ValueError, match='column "t"'):
+        TensorDict.from_pandas(frame)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "UInt64", "int64[pyarrow]"])
+def test_nullable_integers_are_never_rounded(dtype):
+    frame = pd.DataFrame({"id": pd.array([2**53 + 1, None], dtype=dtype)})
+    with pytest.raises(ValueError, match=r'"id".*would round.*nulls='):
+        TensorDict.from_pandas(frame)
+    assert TensorDict.from_pandas(frame, nulls="fill")["id"].tolist() == [2**53 + 1, 0]
+
+
+def test_rows_that_no_longer_fill_the_batch_keep_their_positions():
+    td = TensorDict(x=torch.arange(12).view(2, 3, 2), batch_size=[2, 3], names=[None, "time"])
+    frame = td.to_pandas(expand=True)
+    whole = TensorDict.from_pandas(frame, expand=True)
+    assert (whole.names, whole["x"].tolist()) == (td.names, td["x"].tolist())
+    some = TensorDict.from_pandas(frame.iloc[[1, 5]], expand=True)
+    assert some.to_dict(convert_tensors=True) == {
+        "[0]": [0, 1],
+        "[time]": [1, 2],
+        "x": [[2, 3], [10, 11]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys"),
+    [
+        ({"x[1]": [1], "x[0]": [0]}, {"x": [[0, 1]]}),
+        ({"x[0]": [1], "x[1]": [0.5]}, {"x": [[1.0, 0.5]]}),
+        ({"x[0]": [1], "x[2]": [2]}, None),
+        ({"x[0]": [1], "x[01]": [2]}, None),
+        ({"x[0]": [1], "x[0,1]": [2]}, None),
+        ({"x": [1], "x[0]": [2]}, None),
+        ({"x[0]": [1], "x[1]": ["a"]}, None),
+        ({"x[0]": [2**53 + 1], "x[1]": [0.5]}, None),
+        ({"x[2000000000,2000000000,2000000000]": [1], "mass[kg]": [2], "[0]": [3]}, None),
+    ],
+)
+def test_only_whole_arrays_of_one_kind_fold(columns, keys):
+    td = TensorDict.from_pandas(pd.DataFrame(columns), expand=True)
+    assert td.to_dict(convert_tensors=True) == (keys or columns)
+
+
+@pytest.mark.parametrize("names", [["a", "a"], ["a", "a.b"], ["a.b", "a"], [1, "1"]])
+def test_columns_that_share_a_key_are_refused(names):
+    with pytest.raises(ValueError, match=r'"(a|1)"'):
+        TensorDict.from_pandas(pd.DataFrame([[1, 2]], columns=names), separator=".")

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+
+#include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/tables/arrow_abi.h"
+#include "tensorgrove/tables/gaps.h"
+#include "tensorgrove/tables/table.h"
+
+/// Containers to and from Arrow's C stream interface. Numbers are shared, not copied.
+namespace tensorgrove {
+
+struct ArrowExport {
+  /// Fills in an array of objects that are not all text or none. Without it those are an error.
+  std::function<void(const Path&, const ObjectArray&, ArrowSchema&, ArrowArray&)> objects;
+};
+
+/// A stream of one record batch, which the caller must release. It has a row for each element of
+/// the batch and a column for each entry: a tensor with features is an `arrow.fixed_shape_tensor`,
+/// a jagged one a list, and a container a struct. Contiguous CPU tensors are shared, except for
+/// booleans, which Arrow packs, and floats that it lacks, which become float32.
+ArrowArrayStream to_arrow(const TensorDict& td, const ArrowExport& options = {});
+ArrowArrayStream to_arrow(const Table& table, const ArrowExport& options = {});
+
+struct ArrowImport {
+  /// Whether a tensor may view the buffer at this address. Without it all are copied, since torch
+  /// has no read-only tensors and Arrow does not tell which buffers can be written.
+  std::function<bool(const void* buffer)> shares;
+  /// For the gaps inside rows. Those of whole rows are left to `from_table`.
+  Nulls nulls = Nulls::Raise;
+  /// Read lists that all have one length as a dense tensor.
+  bool dense_lists = false;
+  /// The values of an array whose type is none of those below. It may take over the two structs.
+  /// Without it such a column is an error.
+  std::function<std::vector<Object>(const Path&, ArrowSchema&, ArrowArray&)> objects;
+};
+
+/// The columns of `stream`, which this releases; `from_table` makes a container of them. It reads
+/// what `to_arrow` writes, dictionaries as their values, and dates and durations as nanoseconds.
+/// A column in several chunks is copied. Without a host, lists give strided nested tensors.
+Table read_arrow(ArrowArrayStream& stream, const ArrowImport& options = {});
+
+namespace arrow {
+
+/// Whether `buffer` is the memory of a tensor that `to_arrow` has lent out.
+bool is_lent_tensor(const void* buffer);
+
+/// The dtype that is laid out as the Arrow type of that format is, and the reverse.
+std::optional<at::ScalarType> dtype_of(std::string_view format);
+const char* format_of(at::ScalarType dtype);
+
+inline constexpr std::string_view kExtensionName = "ARROW:extension:name";
+inline constexpr std::string_view kExtensionMetadata = "ARROW:extension:metadata";
+inline constexpr std::string_view kTensorExtension = "arrow.fixed_shape_tensor";
+
+}  // namespace arrow
+}  // namespace tensorgrove

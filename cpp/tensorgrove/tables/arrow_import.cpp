@@ -1,0 +1,425 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/repeat_interleave.h>
+#include <ATen/ops/zeros.h>
+
+#include <charconv>
+#include <cstring>
+
+#include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/tables/arrow.h"
+
+namespace tensorgrove {
+namespace {
+
+/// Some rows of one chunk of a column.
+struct Piece {
+  const ArrowArray* array;
+  std::shared_ptr<const void> owner;
+  /// Counted from the start of the buffers, and so with the array's offset.
+  int64_t start;
+  int64_t length;
+
+  Piece part(const ArrowArray* other, int64_t first, int64_t count) const {
+    if (first < 0 || count < 0 || first + count > other->length)
+      fail(ErrorKind::Value, "an Arrow array is shorter than its parent says");
+    return {other, owner, other->offset + first, count};
+  }
+  Piece dictionary() const { return part(array->dictionary, 0, array->dictionary->length); }
+
+  /// Element `at` of a buffer, which need not be aligned.
+  template <class T>
+  T read(int buffer, int64_t at) const {
+    T value;
+    std::memcpy(&value, bytes(buffer) + (at * sizeof(T)), sizeof(T));
+    return value;
+  }
+  const char* bytes(int buffer) const { return static_cast<const char*>(array->buffers[buffer]); }
+  bool bit(int buffer, int64_t row) const {
+    const uint64_t at = start + row;
+    return (read<uint8_t>(buffer, at / 8) & (1U << (at % 8))) != 0;
+  }
+  bool may_have_nulls() const { return array->null_count != 0 && array->buffers[0] != nullptr; }
+  int64_t offset(int64_t row, bool is_large) const {
+    return is_large ? read<int64_t>(1, start + row) : read<int32_t>(1, start + row);
+  }
+};
+
+/// A column, or the values inside one. No piece is empty.
+struct Chunks {
+  const ArrowSchema* type;
+  std::vector<Piece> pieces;
+
+  std::string_view format() const { return type->format; }
+  int64_t length() const {
+    int64_t total = 0;
+    for (const Piece& piece : pieces) total += piece.length;
+    return total;
+  }
+  Chunks map(const ArrowSchema* other, c10::function_ref<Piece(const Piece&)> function) const {
+    Chunks result{.type = other};
+    for (const Piece& piece : pieces) result.pieces.push_back(function(piece));
+    std::erase_if(result.pieces, [](const Piece& piece) { return piece.length == 0; });
+    return result;
+  }
+  /// The child that has `width` values for each row.
+  Chunks child(int64_t at, int64_t width = 1) const {
+    return map(type->children[at], [&](const Piece& piece) {
+      return piece.part(piece.array->children[at], piece.start * width, piece.length * width);
+    });
+  }
+};
+
+Tensor bits(const Chunks& chunks, int buffer) {
+  const Tensor flags = at::empty({chunks.length()}, at::kBool);
+  bool* out = flags.data_ptr<bool>();
+  for (const Piece& piece : chunks.pieces) {
+    const bool all_set = buffer == 0 && !piece.may_have_nulls();
+    for (int64_t row = 0; row < piece.length; ++row) *out++ = all_set || piece.bit(buffer, row);
+  }
+  return flags;
+}
+
+Tensor validity(const Chunks& chunks) {
+  return std::ranges::any_of(chunks.pieces, &Piece::may_have_nulls) ? bits(chunks, 0) : Tensor();
+}
+
+Tensor both(const Tensor& valid, const Tensor& other) {
+  if (!valid.defined()) return other;
+  return other.defined() ? valid.logical_and(other) : valid;
+}
+
+std::string_view metadata(const ArrowSchema& type, std::string_view key) {
+  const char* at = type.metadata;
+  const auto next_count = [&] {
+    int32_t count = 0;
+    std::memcpy(&count, std::exchange(at, at + sizeof(count)), sizeof(count));
+    return count;
+  };
+  const auto next_text = [&] {
+    const int32_t size = next_count();
+    return std::string_view(std::exchange(at, at + size), size);
+  };
+  for (int32_t left = at != nullptr ? next_count() : 0; left > 0; --left) {
+    const bool is_wanted = next_text() == key;
+    if (const std::string_view value = next_text(); is_wanted) return value;
+  }
+  return {};
+}
+
+/// The integers in `text`, whatever lies between them.
+c10::DimVector integers_in(std::string_view text) {
+  c10::DimVector found;
+  for (const char *at = text.data(), *end = at + text.size(); at < end; ++at) {
+    int64_t value = 0;
+    const std::from_chars_result parsed = std::from_chars(at, end, value);
+    if (parsed.ec != std::errc()) continue;
+    found.push_back(value);
+    at = parsed.ptr - 1;
+  }
+  return found;
+}
+
+/// The list of integers under `key` in the JSON parameters of the tensor extension.
+c10::DimVector tensor_parameter(const ArrowSchema& type, std::string_view key) {
+  std::string_view text = metadata(type, arrow::kExtensionMetadata);
+  for (size_t at = 0; (at = text.find(key)) != std::string_view::npos;) {
+    text.remove_prefix(at + key.size());
+    const size_t value = text.find_first_not_of(": \t\r\n");
+    if (value != std::string_view::npos && text[value] == '[')
+      return integers_in(text.substr(0, text.find(']')));
+  }
+  return {};
+}
+
+/// The nanoseconds in one unit of a timestamp, a duration or a date; zero for other types.
+int64_t nanoseconds_in(std::string_view format) {
+  if (format == "tdD") return 86'400'000'000'000;
+  if (format.size() < 3 ||
+      !(format.starts_with("ts") || format.starts_with("tD") || format == "tdm"))
+    return 0;
+  return format[2] == 's'   ? 1'000'000'000
+         : format[2] == 'm' ? 1'000'000
+         : format[2] == 'u' ? 1'000
+                            : 1;
+}
+
+bool is_list(std::string_view format) { return format == "+l" || format == "+L"; }
+
+std::string text_at(const Piece& piece, std::string_view format, int64_t row) {
+  if (format != "vu") {
+    const int64_t first = piece.offset(row, format == "U");
+    return {piece.bytes(2) + first, piece.bytes(2) + piece.offset(row + 1, format == "U")};
+  }
+  // A view is four words: the size, then short text itself, or a prefix, a buffer and an offset.
+  const int64_t word = (piece.start + row) * 4;
+  const auto size = piece.read<int32_t>(1, word);
+  const char* text = size <= 12 ? piece.bytes(1) + (word * 4) + 4
+                                : piece.bytes(2 + piece.read<int32_t>(1, word + 2)) +
+                                      piece.read<int32_t>(1, word + 3);
+  return {text, text + size};
+}
+
+/// Reads one column.
+class Reader {
+ public:
+  Reader(Path path, const ArrowImport& options, std::shared_ptr<const void> schema)
+      : path_(std::move(path)), options_(options), schema_(std::move(schema)) {}
+
+  /// `outer` is false where a struct around the column is null.
+  TableColumn column(const Chunks& chunks, const Tensor& outer) const {
+    TableColumn result = numbers(chunks, outer);
+    if (!result.numbers.defined() && is_list(chunks.format()) && chunks.type->dictionary == nullptr)
+      result = jagged(chunks, both(outer, validity(chunks)));
+    if (!result.numbers.defined()) {
+      result.objects = objects(chunks);
+      const bool* is_inside = outer.defined() ? outer.const_data_ptr<bool>() : nullptr;
+      for (size_t row = 0; is_inside != nullptr && row < result.objects.size(); ++row) {
+        if (!is_inside[row]) result.objects[row] = Object();
+      }
+    }
+    result.name = path_.back().text();
+    result.within = Path(path_.parent());
+    return result;
+  }
+
+ private:
+  /// A dense tensor and its gaps, or nothing if the type has none.
+  TableColumn numbers(const Chunks& chunks, const Tensor& outer = {}) const {
+    const std::string_view format = chunks.format();
+    if (chunks.type->dictionary != nullptr) return decoded(chunks, outer);
+    const std::optional<at::ScalarType> dtype = arrow::dtype_of(format);
+    const int64_t unit = nanoseconds_in(format);
+    const bool is_dense_list = options_.dense_lists && is_list(format);
+    if (!dtype && unit == 0 && format != "b" && !format.starts_with("+w:") && !is_dense_list)
+      return {};
+    const Tensor valid = both(outer, validity(chunks));
+    if (dtype) return {.numbers = values(chunks, *dtype), .valid = valid};
+    if (format == "b") return {.numbers = bits(chunks, 1), .valid = valid};
+    if (unit != 0) return {.numbers = nanoseconds(chunks, unit, valid), .valid = valid};
+    return {.numbers = is_dense_list ? even_lists(chunks, valid) : fixed_lists(chunks, valid),
+            .valid = valid};
+  }
+
+  Tensor values(const Chunks& chunks, at::ScalarType dtype) const {
+    const size_t size = c10::elementSize(dtype);
+    if (chunks.pieces.size() == 1) {
+      const Piece& piece = chunks.pieces.front();
+      const char* data = piece.bytes(1) + (piece.start * size);
+      if (reinterpret_cast<uintptr_t>(data) % size == 0 && options_.shares &&
+          options_.shares(piece.bytes(1))) {
+        return at::from_blob(
+            const_cast<char*>(data), {piece.length}, [owner = piece.owner](void* /*data*/) {},
+            at::TensorOptions(dtype));
+      }
+    }
+    const Tensor copy = at::empty({chunks.length()}, dtype);
+    auto* out = static_cast<char*>(copy.data_ptr());
+    for (const Piece& piece : chunks.pieces)
+      out = std::copy_n(piece.bytes(1) + (piece.start * size), piece.length * size, out);
+    return copy;
+  }
+
+  Tensor nanoseconds(const Chunks& chunks, int64_t unit, const Tensor& valid) const {
+    Tensor counts = values(chunks, chunks.format() == "tdD" ? at::kInt : at::kLong).to(at::kLong);
+    if (unit == 1) return counts;
+    counts = fill_gaps(path_, counts, valid, Nulls::Fill);
+    if (!counts.clamp(INT64_MIN / unit, INT64_MAX / unit).equal(counts)) {
+      fail(ErrorKind::Value, "column ", path_,
+           " has a time that int64 nanoseconds cannot hold: they span the years 1677 to 2262");
+    }
+    return counts.mul(unit);
+  }
+
+  /// The values inside rows, with their gaps filled. Only those that are `counted` can be gaps.
+  Tensor inner(const Chunks& chunks, const Tensor& counted) const {
+    const TableColumn found = numbers(chunks);
+    if (!found.numbers.defined() || !found.valid.defined()) return found.numbers;
+    return fill_gaps(
+        path_, found.numbers,
+        counted.defined() ? found.valid.logical_or(counted.logical_not()) : found.valid,
+        options_.nulls);
+  }
+
+  Tensor fixed_lists(const Chunks& chunks, const Tensor& valid) const {
+    const int64_t width = integers_in(chunks.format()).front();
+    const Tensor flat =
+        inner(chunks.child(0, width), valid.defined() ? valid.repeat_interleave(width) : valid);
+    if (!flat.defined()) return {};
+    Tensor rows = flat.unflatten(0, {chunks.length(), width});
+    if (metadata(*chunks.type, arrow::kExtensionName) != arrow::kTensorExtension) return rows;
+    c10::DimVector shape = tensor_parameter(*chunks.type, "\"shape\"");
+    shape.insert(shape.begin(), chunks.length());
+    c10::DimVector order{0};
+    for (const int64_t dim : tensor_parameter(*chunks.type, "\"permutation\""))
+      order.push_back(dim + 1);
+    return order.size() > 1 ? rows.reshape(shape).permute(order) : rows.reshape(shape);
+  }
+
+  /// The values of all lists, end to end, and the length of each. A null list has none.
+  std::pair<Tensor, Tensor> lists(const Chunks& chunks, const Tensor& valid) const {
+    const bool is_large = chunks.format() == "+L";
+    const Tensor lengths = at::empty({chunks.length()}, at::kLong);
+    auto* out = lengths.data_ptr<int64_t>();
+    const Chunks items = chunks.map(chunks.type->children[0], [&](const Piece& piece) {
+      for (int64_t row = 0; row < piece.length; ++row)
+        *out++ = piece.offset(row + 1, is_large) - piece.offset(row, is_large);
+      const int64_t first = piece.offset(0, is_large);
+      return piece.part(piece.array->children[0], first,
+                        piece.offset(piece.length, is_large) - first);
+    });
+    if (!has_gaps(valid)) return {inner(items, {}), lengths};
+    const Tensor counted = valid.repeat_interleave(lengths, 0);
+    const Tensor flat = inner(items, counted);
+    return {flat.defined() ? take(flat, counted.nonzero().flatten()) : flat, lengths.mul(valid)};
+  }
+
+  Tensor even_lists(const Chunks& chunks, const Tensor& valid) const {
+    if (has_gaps(valid) || chunks.pieces.empty()) return {};
+    const auto [flat, lengths] = lists(chunks, {});
+    if (!flat.defined() || !lengths.eq(lengths[0]).all().item<bool>()) return {};
+    return flat.unflatten(0, {chunks.length(), lengths[0].item<int64_t>()});
+  }
+
+  TableColumn jagged(const Chunks& chunks, const Tensor& valid) const {
+    const auto [flat, lengths] = lists(chunks, valid);
+    if (!flat.defined()) return {};
+    if (host.call == nullptr) {
+      const c10::IntArrayRef sizes(lengths.const_data_ptr<int64_t>(), lengths.numel());
+      return {.numbers = leaf::nest(flat.split_with_sizes(sizes), at::kStrided), .valid = valid};
+    }
+    const Tensor offsets = at::cat({at::zeros({1}, at::kLong), lengths.cumsum(0)});
+    return {.numbers = leaf::call_host("torch.nested.nested_tensor_from_jagged", {flat, offsets}),
+            .valid = valid};
+  }
+
+  /// `index_select`, for the wide unsigned types too.
+  static Tensor take(const Tensor& tensor, const Tensor& rows) {
+    const Tensor bytes = tensor.contiguous().unsqueeze(-1).view(at::kByte);
+    return bytes.index_select(0, rows).view(tensor.scalar_type()).squeeze(-1);
+  }
+
+  static Chunks dictionaries(const Chunks& chunks) {
+    return chunks.map(chunks.type->dictionary,
+                      [](const Piece& piece) { return piece.dictionary(); });
+  }
+
+  /// For each row, its place among the dictionaries of all chunks. A gap is one past their end.
+  Tensor places(const Chunks& chunks) const {
+    const Tensor found =
+        values(chunks, arrow::dtype_of(chunks.format()).value()).to(at::kLong, false, true);
+    auto* place = found.data_ptr<int64_t>();
+    const int64_t gap = dictionaries(chunks).length();
+    int64_t before = 0;
+    for (const Piece& piece : chunks.pieces) {
+      for (int64_t row = 0; row < piece.length; ++row, ++place) {
+        const bool is_gap = piece.may_have_nulls() && !piece.bit(0, row);
+        if (!is_gap && (*place < 0 || *place >= piece.array->dictionary->length))
+          fail(ErrorKind::Value, "column ", path_, " has an index outside its dictionary");
+        *place = is_gap ? gap : *place + before;
+      }
+      before += piece.array->dictionary->length;
+    }
+    return found;
+  }
+
+  TableColumn decoded(const Chunks& chunks, const Tensor& outer) const {
+    const TableColumn known = numbers(dictionaries(chunks));
+    if (!known.numbers.defined()) return {};
+    c10::DimVector one_row(known.numbers.sizes());
+    const Tensor valid = both(at::ones({one_row[0]}, at::kBool), known.valid);
+    one_row[0] = 1;
+    const Tensor rows = places(chunks);
+    return {.numbers = take(at::cat({known.numbers, known.numbers.new_zeros(one_row)}), rows),
+            .valid = both(outer, take(at::cat({valid, valid.new_zeros({1})}), rows))};
+  }
+
+  std::vector<Object> objects(const Chunks& chunks) const {
+    const std::string_view format = chunks.format();
+    std::vector<Object> found;
+    if (chunks.type->dictionary != nullptr) {
+      std::vector<Object> known = objects(dictionaries(chunks));
+      known.emplace_back();
+      const Tensor rows = places(chunks);
+      for (const int64_t place : c10::IntArrayRef(rows.const_data_ptr<int64_t>(), rows.numel()))
+        found.push_back(known[place]);
+    } else if (format == "n") {
+      found.resize(chunks.length());
+    } else if (format == "u" || format == "U" || format == "vu") {
+      for (const Piece& piece : chunks.pieces) {
+        for (int64_t row = 0; row < piece.length; ++row) {
+          const bool is_gap = piece.may_have_nulls() && !piece.bit(0, row);
+          found.push_back(is_gap ? Object() : Object(text_at(piece, format, row)));
+        }
+      }
+    } else {
+      for (const Piece& piece : chunks.pieces)
+        std::ranges::move(foreign(*chunks.type, piece), std::back_inserter(found));
+    }
+    return found;
+  }
+
+  std::vector<Object> foreign(const ArrowSchema& type, const Piece& piece) const {
+    if (!options_.objects)
+      fail(ErrorKind::Type, "column ", path_, " has the unsupported Arrow type ", type.format);
+    ArrowSchema schema = arrow::lend(type, schema_);
+    const std::shared_ptr<ArrowSchema> own_schema = arrow::adopt(schema);
+    ArrowArray array = arrow::lend(*piece.array, piece.owner);
+    const std::shared_ptr<ArrowArray> own_array = arrow::adopt(array);
+    own_array->offset = piece.start;
+    own_array->length = piece.length;
+    if (own_array->null_count != 0) own_array->null_count = -1;
+    return options_.objects(path_, *own_schema, *own_array);
+  }
+
+  Path path_;
+  const ArrowImport& options_;
+  std::shared_ptr<const void> schema_;
+};
+
+void add_fields(Table& table, const Chunks& chunks, const Tensor& outer, const ArrowImport& options,
+                const std::shared_ptr<const void>& schema, const Trail& trail) {
+  const Tensor valid = both(outer, validity(chunks));
+  if (chunks.type->n_children == 0 && trail.depth() > 0) table.empty_groups.push_back(trail.path());
+  for (int64_t at = 0; at < chunks.type->n_children; ++at) {
+    const Chunks child = chunks.child(at);
+    const Key key(child.type->name != nullptr ? child.type->name : "");
+    const Trail here(trail, key);
+    if (child.format() == "+s")
+      add_fields(table, child, valid, options, schema, here);
+    else
+      table.columns.push_back(Reader(here.path(), options, schema).column(child, valid));
+  }
+}
+
+}  // namespace
+
+Table read_arrow(ArrowArrayStream& stream, const ArrowImport& options) {
+  if (stream.release == nullptr) fail(ErrorKind::Value, "the Arrow stream has been read already");
+  const std::shared_ptr<ArrowArrayStream> source = arrow::adopt(stream);
+  const auto check = [&](int code) {
+    if (code == 0) return;
+    const char* reason = source->get_last_error(source.get());
+    fail(ErrorKind::Runtime,
+         "the Arrow stream failed: ", reason != nullptr ? reason : std::strerror(code));
+  };
+  ArrowSchema type{};
+  check(source->get_schema(source.get(), &type));
+  const std::shared_ptr<ArrowSchema> schema = arrow::adopt(type);
+  Chunks batches{.type = schema.get()};
+  if (batches.format() != "+s") fail(ErrorKind::Type, "the Arrow stream is an array, not a table");
+  for (ArrowArray next{};;) {
+    check(source->get_next(source.get(), &next));
+    if (next.release == nullptr) break;
+    const std::shared_ptr<ArrowArray> batch = arrow::adopt(next);
+    if (batch->length > 0)
+      batches.pieces.push_back({batch.get(), batch, batch->offset, batch->length});
+  }
+  Table table{.rows = batches.length()};
+  add_fields(table, batches, {}, options, schema, Trail());
+  return table;
+}
+
+}  // namespace tensorgrove

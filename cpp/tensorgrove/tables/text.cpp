@@ -1,0 +1,245 @@
+#include "tensorgrove/tables/text.h"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <fstream>
+
+#include "tensorgrove/core/host.h"
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/storage/staging.h"
+#include "tensorgrove/tables/cells.h"
+
+namespace tensorgrove {
+namespace {
+
+constexpr size_t kPartSize = size_t{1} << 18;
+
+/// How a format spells what is not plain digits.
+struct Spelling {
+  std::string_view yes;
+  std::string_view no;
+  std::string_view nan;
+  std::string_view infinity;
+};
+constexpr Spelling kCsv{"True", "False", "", "inf"};
+constexpr Spelling kJson{"true", "false", "null", "1e999"};
+
+template <class T, class... Format>
+std::string_view append_digits(std::string& out, T value, Format... format) {
+  std::array<char, 48> digits;
+  const size_t size =
+      std::to_chars(digits.begin(), digits.end(), value, format...).ptr - digits.data();
+  out.append(digits.data(), size);
+  return std::string_view(out).substr(out.size() - size);
+}
+
+/// As Python prints it: 0.1, 1.0, 1e-07.
+template <std::floating_point T>
+void append_number(std::string& out, T value, const Spelling& spelling) {
+  const T size = std::abs(value);
+  if (std::isnan(value)) {
+    out += spelling.nan;
+  } else if (std::isinf(value)) {
+    out.append(value < 0 ? "-" : "").append(spelling.infinity);
+  } else if (std::is_same_v<T, float> && size == 7.038531e-26F) {
+    // The one float whose shortest digits give its neighbour when they are read through a double.
+    append_digits(out, static_cast<double>(value));
+  } else if (size != 0 && (size < static_cast<T>(1e-4) || size >= static_cast<T>(1e16))) {
+    append_digits(out, value, std::chars_format::scientific);
+  } else if (append_digits(out, value, std::chars_format::fixed).find('.') == std::string::npos) {
+    out += ".0";
+  }
+}
+
+template <std::integral T>
+void append_number(std::string& out, T value, const Spelling& spelling) {
+  if constexpr (std::is_same_v<T, uint8_t>)
+    out += value != 0 ? spelling.yes : spelling.no;
+  else
+    append_digits(out, value);
+}
+
+void append_number(std::string& out, c10::complex<double> value, const Spelling& /*spelling*/) {
+  out += '(';
+  append_digits(out, value.real());
+  if (!std::signbit(value.imag())) out += '+';
+  append_digits(out, value.imag());
+  out += "j)";
+}
+
+/// The numbers of a column, in one of the few types that there is a writer for.
+class Numbers {
+ public:
+  Numbers(const TableColumn& column, bool widen_floats) {
+    const Tensor& given = column.numbers;
+    if (!given.defined()) return;
+    if (given.dim() != 1 || column.valid.defined() || !leaf::is_cpu_memory(given))
+      fail(ErrorKind::Value, "the values of column ", Path(column.name), " cannot be written");
+    if (given.scalar_type() == at::kBool)
+      hold<uint8_t>(given);
+    else if (given.scalar_type() == at::kUInt64)
+      hold<uint64_t>(given);
+    else if (given.is_complex())
+      hold<c10::complex<double>>(given.to(at::kComplexDouble));
+    else if (!given.is_floating_point())
+      hold<int64_t>(given.to(at::kLong));
+    else if (widen_floats || given.scalar_type() == at::kDouble)
+      hold<double>(given.to(at::kDouble));
+    else
+      hold<float>(given.to(at::kFloat));
+  }
+
+  explicit operator bool() const { return append_ != nullptr; }
+  void append(std::string& out, int64_t row, const Spelling& spelling) const {
+    append_(out, data_, row * stride_, spelling);
+  }
+
+ private:
+  template <class T>
+  void hold(Tensor tensor) {
+    tensor_ = std::move(tensor);
+    data_ = tensor_.const_data_ptr();
+    stride_ = tensor_.stride(0);
+    append_ = [](std::string& out, const void* data, int64_t at, const Spelling& spelling) {
+      append_number(out, static_cast<const T*>(data)[at], spelling);
+    };
+  }
+
+  Tensor tensor_;
+  const void* data_ = nullptr;
+  int64_t stride_ = 0;
+  void (*append_)(std::string&, const void*, int64_t, const Spelling&) = nullptr;
+};
+
+std::vector<Numbers> numbers_of(const Table& table, bool widen_floats) {
+  std::vector<Numbers> all;
+  all.reserve(table.columns.size());
+  for (const TableColumn& column : table.columns) all.emplace_back(column, widen_floats);
+  return all;
+}
+
+void pass_on_if_full(std::string& out, TextSink sink) {
+  if (out.size() < kPartSize) return;
+  if (host.check_interrupt != nullptr) host.check_interrupt();
+  sink(out);
+  out.clear();
+}
+
+/// Quotes keep apart an empty text, spaces at the ends, and what a reader may take for a delimiter.
+void append_csv_text(std::string& out, std::string_view text, bool escapes, char delimiter) {
+  const auto is_special = [&](char c) {
+    return c == delimiter || c == ',' || c == ';' || c == '\t' || c == '|' || c == '"' ||
+           c == '\n' || c == '\r';
+  };
+  const bool quotes = text.empty() || text.front() == ' ' || text.back() == ' ' ||
+                      text.starts_with("\xEF\xBB\xBF") || std::ranges::any_of(text, is_special);
+  if (quotes) out += '"';
+  if (escapes) out += '\'';
+  for (const char c : text) out.append(c == '"' ? 2 : 1, c);
+  if (quotes) out += '"';
+}
+
+void append_csv_object(std::string& out, const Object& object, const CsvOptions& options) {
+  if (!object) return;
+  const std::string text = object.text();
+  const bool escapes = options.escape_formulas && looks_like_formula(text) &&
+                       !(is_number(text) && !object.type_name().starts_with("str"));
+  append_csv_text(out, text, escapes, options.delimiter);
+}
+
+void append_json_text(std::string& out, std::string_view text) {
+  constexpr std::string_view kHex = "0123456789abcdef";
+  out += '"';
+  for (const unsigned char c : text) {
+    if (c < 0x20) {
+      out.append("\\u00").append({kHex[c / 16], kHex[c % 16]});
+      continue;
+    }
+    if (c == '"' || c == '\\') out += '\\';
+    out += static_cast<char>(c);
+  }
+  out += '"';
+}
+
+}  // namespace
+
+bool looks_like_formula(std::string_view text) {
+  const size_t first = text.find_first_not_of('\'');
+  return first != std::string_view::npos &&
+         std::string_view("=+-@\t\r").find(text[first]) != std::string_view::npos;
+}
+
+void write_csv(const Table& table, TextSink sink, const CsvOptions& options) {
+  if (std::isalnum(static_cast<unsigned char>(options.delimiter)) != 0 ||
+      std::string_view("\"'\r\n.+-()").find(options.delimiter) != std::string_view::npos)
+    fail(ErrorKind::Value, "to_csv: '", options.delimiter, "' cannot separate cells");
+  if (table.columns.empty()) return;
+  const std::vector<Numbers> numbers = numbers_of(table, options.widen_floats);
+  std::string out;
+  for (const TableColumn& column : table.columns) {
+    append_csv_text(out, column.name, options.escape_formulas && looks_like_formula(column.name),
+                    options.delimiter);
+    out += options.delimiter;
+  }
+  out.back() = '\n';
+  for (int64_t row = 0; row < table.rows; ++row) {
+    const size_t start = out.size();
+    for (size_t at = 0; at < numbers.size(); ++at) {
+      if (numbers[at])
+        numbers[at].append(out, row, kCsv);
+      else
+        append_csv_object(out, table.columns[at].objects.at(row), options);
+      out += options.delimiter;
+    }
+    out.back() = '\n';
+    // A row of nothing but gaps must not look blank.
+    if (out.size() - start == numbers.size()) out.insert(start, "\"\"");
+    pass_on_if_full(out, sink);
+  }
+  sink(out);
+}
+
+void write_csv(const Table& table, const std::filesystem::path& path, const CsvOptions& options) {
+  const storage::StagedFile staged(path);
+  std::ofstream file(staged.path(), std::ios::binary);
+  write_csv(table, [&](std::string_view text) { file << text; }, options);
+  file.close();
+  if (!file) storage::fail_system(path);
+  staged.commit();
+}
+
+void write_json(const Table& table, TextSink sink, const JsonOptions& options) {
+  std::vector<std::string> labels;
+  for (const TableColumn& column : table.columns) {
+    if (column.numbers.defined() && column.numbers.is_complex()) {
+      fail(ErrorKind::Value, "to_json: column ", Path(column.name),
+           " is complex, which JSON is not. Pass expand=True for its two parts.");
+    }
+    std::string& label = labels.emplace_back(labels.empty() ? "" : ",");
+    append_json_text(label, column.name);
+    label += ':';
+  }
+  const std::vector<Numbers> numbers = numbers_of(table, true);
+  std::string out = options.lines ? "" : "[\n";
+  for (int64_t row = 0; row < table.rows; ++row) {
+    out += '{';
+    for (size_t at = 0; at < numbers.size(); ++at) {
+      out += labels[at];
+      if (numbers[at]) {
+        numbers[at].append(out, row, kJson);
+      } else if (const Object& object = table.columns[at].objects.at(row); !object) {
+        out += "null";
+      } else if (options.encode && object.type_name() != "str") {
+        out += options.encode(table.columns[at], object);
+      } else {
+        append_json_text(out, object.text());
+      }
+    }
+    out += options.lines || row + 1 == table.rows ? "}\n" : "},\n";
+    pass_on_if_full(out, sink);
+  }
+  sink(options.lines ? out : out + "]\n");
+}
+
+}  // namespace tensorgrove
