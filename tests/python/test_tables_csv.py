@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.tables import assert_same, values
 from tensorgrove import NonTensorStack, TensorDict, UnbatchedTensor
 
-pytestmark = pytest.mark.filterwarnings("error:from_csv")
+pytestmark = [pytest.mark.one_route, pytest.mark.filterwarnings("error:from_csv")]
 
 CLEAN = "name,step,loss\nZoé,1,0.5\nBob,2,1234.25\n"
 TABLE = {"name": ["Zoé", "Bob"], "step": [1, 2], "loss": [0.5, 1234.25]}

@@ -5,10 +5,10 @@
 #include <ATen/ops/repeat_interleave.h>
 #include <ATen/ops/zeros.h>
 
-#include <charconv>
 #include <cstring>
 
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/storage/json.h"
 #include "tensorgrove/tables/arrow.h"
 
 namespace tensorgrove {
@@ -109,29 +109,16 @@ std::string_view metadata(const ArrowSchema& type, std::string_view key) {
   return {};
 }
 
-/// The integers in `text`, whatever lies between them.
-c10::DimVector integers_in(std::string_view text) {
-  c10::DimVector found;
-  for (const char *at = text.data(), *end = at + text.size(); at < end; ++at) {
-    int64_t value = 0;
-    const std::from_chars_result parsed = std::from_chars(at, end, value);
-    if (parsed.ec != std::errc()) continue;
-    found.push_back(value);
-    at = parsed.ptr - 1;
-  }
-  return found;
-}
-
-/// The list of integers under `key` in the JSON parameters of the tensor extension.
-c10::DimVector tensor_parameter(const ArrowSchema& type, std::string_view key) {
-  std::string_view text = metadata(type, arrow::kExtensionMetadata);
-  for (size_t at = 0; (at = text.find(key)) != std::string_view::npos;) {
-    text.remove_prefix(at + key.size());
-    const size_t value = text.find_first_not_of(": \t\r\n");
-    if (value != std::string_view::npos && text[value] == '[')
-      return integers_in(text.substr(0, text.find(']')));
-  }
-  return {};
+/// `rows` in the shape, and with the order of dimensions, that the tensor extension gives.
+Tensor as_extension(const Tensor& rows, const ArrowSchema& type) {
+  const auto parameters = storage::Json::parse(metadata(type, arrow::kExtensionMetadata));
+  c10::DimVector shape{rows.size(0)};
+  for (const storage::Json& size : parameters.at("shape").items()) shape.push_back(size.count());
+  const storage::Json& permutation = parameters.get("permutation");
+  if (permutation.is_null()) return rows.reshape(shape);
+  c10::DimVector order{0};
+  for (const storage::Json& dim : permutation.items()) order.push_back(dim.count() + 1);
+  return rows.reshape(shape).permute(order);
 }
 
 /// The nanoseconds in one unit of a timestamp, a duration or a date; zero for other types.
@@ -244,18 +231,13 @@ class Reader {
   }
 
   Tensor fixed_lists(const Chunks& chunks, const Tensor& valid) const {
-    const int64_t width = integers_in(chunks.format()).front();
+    const int64_t width = std::stoll(std::string(chunks.format().substr(3)));
     const Tensor flat =
         inner(chunks.child(0, width), valid.defined() ? valid.repeat_interleave(width) : valid);
     if (!flat.defined()) return {};
     Tensor rows = flat.unflatten(0, {chunks.length(), width});
     if (metadata(*chunks.type, arrow::kExtensionName) != arrow::kTensorExtension) return rows;
-    c10::DimVector shape = tensor_parameter(*chunks.type, "\"shape\"");
-    shape.insert(shape.begin(), chunks.length());
-    c10::DimVector order{0};
-    for (const int64_t dim : tensor_parameter(*chunks.type, "\"permutation\""))
-      order.push_back(dim + 1);
-    return order.size() > 1 ? rows.reshape(shape).permute(order) : rows.reshape(shape);
+    return as_extension(rows, *chunks.type);
   }
 
   /// The values of all lists, end to end, and the length of each. A null list has none.

@@ -53,17 +53,17 @@ def _own_files(folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def _staged(out: Any, exist_ok: bool) -> Iterator[Any]:
-    """A folder that replaces a local dataset once it is whole. Uploads are the writer's affair."""
+def _staged(out: Any, exist_ok: bool) -> Iterator[dict[str, Any]]:
+    """The writer's options for a folder that replaces a local dataset once it is whole."""
     if not isinstance(out, (str, os.PathLike)) or ":/" in os.fspath(out):
-        yield out
+        yield {"out": out, "exist_ok": exist_ok}
         return
     folder = Path(out).expanduser()
     if not exist_ok and folder.is_dir() and any(folder.iterdir()):
         raise FileExistsError(f"to_mds: {folder} is not empty. Pass exist_ok=True to write there.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with staged_folder(folder, _own_files) as temporary:
-        yield str(temporary)
+        yield {"out": str(temporary)}
 
 
 def write(
@@ -77,5 +77,5 @@ def write(
         return
     if columns is None:
         columns = {key: _encoding(key, value) for key, value in next(_samples(td)).items()}
-    with _staged(options.pop("out"), options.get("exist_ok", False)) as out:
-        _write(td, streaming.MDSWriter(out=out, columns=columns, **options), finishes=True)
+    with _staged(options.pop("out"), options.pop("exist_ok", False)) as place:
+        _write(td, streaming.MDSWriter(columns=columns, **place, **options), finishes=True)
