@@ -12,6 +12,7 @@ HERE = Path(__file__).resolve().parent
 PEERS = {
     "containers": "tensordict",
     "operations": "tensordict",
+    "tables": "tensordict",
     "scaling": "tensordict",
     "storage": "tensordict",
     "saving": "tensordict",

@@ -25,6 +25,7 @@ void bind_fields(nb::module_& module, const Type& type);
 void bind_exports(nb::module_& module, const Type& type);
 void bind_pickling(nb::module_& module, const Type& type);
 void bind_storage(nb::module_& module);
+void bind_tables(nb::module_& module);
 void bind_specs(nb::module_& module);
 void bind_composite(nb::module_& module);
 void bind_env(nb::module_& module);

@@ -32,6 +32,7 @@ NB_MODULE(_C, module) {
   bind_exports(module, container_type);
   bind_pickling(module, container_type);
   bind_storage(module);
+  bind_tables(module);
   bind_specs(module);
   bind_composite(module);
   bind_env(module);

@@ -49,7 +49,7 @@ bool escapes_keys(Options& options) {
 /// None is the absence of a path. An empty one is a mistake, which must not pass for that.
 fs::path optional_path(nb::handle path) {
   if (path.is_none()) return {};
-  fs::path given = load<fs::path>(path);
+  auto given = load<fs::path>(path);
   if (given.empty()) storage::fail_system(given, std::errc::no_such_file_or_directory);
   return given;
 }

@@ -90,6 +90,14 @@ from tensorgrove.io._files import (
     unpack_memmap,
 )
 from tensorgrove.io._stores import from_h5, from_zarr
+from tensorgrove.io._table_functions import (
+    from_arrow,
+    from_csv,
+    from_json,
+    from_pandas,
+    from_parquet,
+    to_arrow,
+)
 from tensorgrove.utils import (
     KEY_SEPARATOR,
     assert_allclose_td,
@@ -147,12 +155,17 @@ __all__ = [
     "dense_stack_tds",
     "direct_route",
     "from_any",
+    "from_arrow",
     "from_consolidated",
+    "from_csv",
     "from_dataclass",
     "from_dict",
     "from_h5",
+    "from_json",
     "from_list",
     "from_namedtuple",
+    "from_pandas",
+    "from_parquet",
     "from_pytree",
     "from_safetensors",
     "from_struct_array",
@@ -194,6 +207,7 @@ __all__ = [
     "set_printoptions",
     "stack",
     "tensorclass",
+    "to_arrow",
     "to_safetensors",
     "unpack_memmap",
     "unpad_sequence",

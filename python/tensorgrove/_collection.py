@@ -19,9 +19,9 @@ from tensorgrove._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
 from tensorgrove.io._files import Files
 from tensorgrove.io._stores import Stores
+from tensorgrove.io._tables import Tables
 
 if TYPE_CHECKING:
-    import pandas
     from typing_extensions import Self
 
 _two_faced.install()
@@ -29,7 +29,7 @@ _two_faced.install()
 LeafTest = Callable[[type], bool]
 
 
-class Collection(Conversions, Joining, Files, Stores):
+class Collection(Conversions, Joining, Files, Stores, Tables):
     """What every container has beside its compiled methods."""
 
     __slots__ = ()
@@ -165,23 +165,6 @@ class Collection(Conversions, Joining, Files, Stores):
 
     def _repr_html_(self) -> str | None:
         return self._html() if _switches.get_printoptions()["html"] else None
-
-    def to_pandas(self, *, separator: str | None = None, expand: bool = False) -> pandas.DataFrame:
-        """A DataFrame with a copy of each leaf as a column.
-
-        Args:
-            separator: joins nested keys into column names. Nested tensordicts need one.
-            expand: accept any shape. Batch dimensions become the index, a trailing dimension of
-                size one is dropped, a vector `x` becomes `x[0]`, `x[1]` and so on, and the
-                separator defaults to ".".
-
-        Raises:
-            ValueError: without `expand`, if a leaf does not hold one value for each row, or if
-                there is a nested tensordict and no separator.
-        """
-        from tensorgrove.io.pandas import to_frame
-
-        return to_frame(self, separator=separator, expand=expand)
 
 
 class TensorCollection(Collection):

@@ -19,3 +19,6 @@ if __name__ == "__main__":
                 path.write_bytes(b"\x1e".join(parts))
     for method in ("deflate", "bzip2", "lzma"):
         plain().select("obs").save(corpus / f"{method}.tdz", compression=method)
+    rows = [f"{n},{n // 2},{n % 2},1e-{n},NA,-{n},true,0.5,{2**63 + n},a" for n in range(4)]
+    header = "csv,[0],[time],a.x[0],a.x[1],z.real,b[0],z.imag,big,text"
+    (corpus / "table").write_text("\n".join([header, *rows]))

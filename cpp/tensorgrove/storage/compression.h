@@ -10,6 +10,7 @@
 namespace tensorgrove::storage {
 
 /// With their numbers in a ZIP file. The last two need their libraries when tensorgrove is built.
+// NOLINTNEXTLINE(performance-enum-size): a file may state any of 16 bits
 enum class Compression : uint16_t { Stored = 0, Deflate = 8, Bzip2 = 12, Lzma = 14 };
 
 class Coder;

@@ -8,7 +8,7 @@
 namespace tensorgrove::storage {
 namespace {
 
-constexpr int64_t kChunk = int64_t{8} << 20;
+constexpr int64_t kChunk = 8U << 20U;
 
 Bytes bytes_of(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};

@@ -10,7 +10,7 @@
 
 namespace tensorgrove::storage {
 
-inline constexpr int64_t kMaxJsonBytes = int64_t{1} << 30;
+inline constexpr int64_t kMaxJsonBytes = 1U << 30U;
 inline constexpr size_t kMaxJsonDepth = 400;
 
 /// JSON as Python writes it, which general parsers refuse or round: with `NaN`, `Infinity`, lone

@@ -12,7 +12,7 @@ inline constexpr int64_t kFormatVersion = 1;
 void check_version(const Json& version);
 
 /// How many rows of text, or members and their entries, a few bytes of metadata may stand for.
-inline constexpr int64_t kMostImplied = int64_t{1} << 24;
+inline constexpr int64_t kMostImplied = 1U << 24U;
 
 Json to_json(ShapeRef shape);
 Json to_json(c10::IntArrayRef sizes);
