@@ -15,7 +15,6 @@ from comparison import compare
 
 ROWS = 20_000
 STATEMENTS = {
-    "to_csv": 'log.to_csv(out, separator=".")',
     "to_json": 'log.to_json(out, separator=".")',
     "to_parquet": 'log.to_parquet(out, separator=".")',
     "from_csv": 'TensorDict.from_csv(csv, separator=".")',
