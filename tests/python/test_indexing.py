@@ -160,3 +160,8 @@ def test_an_index_that_is_itself_overwritten_is_read_first():
 def test_set_at_writes_one_entry():
     td = TensorDict({"a": [0, 0], "n": {"b": [0, 0]}}, [2])
     assert as_lists(td.set_at_(("n", "b"), torch.tensor(4), 1)) == {"a": [0, 0], "n": {"b": [0, 4]}}
+
+
+def test_set_at_writes_a_number_past_the_batch():
+    td = TensorDict(a=torch.zeros(2, 2, dtype=torch.float64), batch_size=[2])
+    assert td.set_at_("a", 0.1, (0, 1))["a"].tolist() == [[0, 0.1], [0, 0]]
