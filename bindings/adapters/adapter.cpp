@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "api/python_env.h"
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/env/overwriter.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -17,6 +18,7 @@ struct Wiring {
   /// The groups whose agents differ in keys or shapes, in any role, with the number of agents.
   std::vector<std::pair<Path, int64_t>> lazy_groups;
   int64_t frame_skip = 1;
+  bool copies = true;
 };
 
 std::vector<std::pair<Path, int64_t>> find_lazy_groups(const EnvSpecs& specs) {
@@ -34,7 +36,7 @@ std::vector<std::pair<Path, int64_t>> find_lazy_groups(const EnvSpecs& specs) {
 }
 
 /// Drives the simulator of an `Adapter`.
-class AdapterEngine final : public Engine<Env> {
+class AdapterEngine final : public Engine<Env>, public Overwriter {
  public:
   void wire(const nb::dict& outputs, const nb::dict& inputs, const nb::dict& masks,
             int64_t frame_skip, bool copies) {
@@ -42,7 +44,8 @@ class AdapterEngine final : public Engine<Env> {
     specs().complete();
     Wiring wiring{.levels = specs().levels(),
                   .lazy_groups = find_lazy_groups(specs()),
-                  .frame_skip = frame_skip};
+                  .frame_skip = frame_skip,
+                  .copies = copies};
     for (const auto& [key, output] : outputs)
       wiring.outputs.emplace_back(specs(), as_path(key), output, copies);
     for (const auto& [key, input] : inputs)
@@ -60,7 +63,8 @@ class AdapterEngine final : public Engine<Env> {
     if (options.arguments) arguments.update(to_python(options.arguments));
     const bool is_partial = rows.defined() && !all_set(rows) && has_been_reset;
     const nb::object raw = shell().self().attr("_restart")(
-        is_partial ? to_python(rows.clone()) : nb::none(), to_python(input), **arguments);
+        is_partial ? to_python(leaf::clone(leaf::Router(), rows)) : nb::none(), to_python(input),
+        **arguments);
     has_been_reset = true;
     return read(*wiring, raw, lead_of(input), [&](const OutputWire& wire) {
       return wire.role() != Role::Reward &&
@@ -69,18 +73,13 @@ class AdapterEngine final : public Engine<Env> {
   }
 
   TensorDict own_step(const TensorDict& input) override {
-    static const Method method("_simulate");
     const auto wiring = wired();
     if (!has_been_reset) take_masks(own_reset({}, {}));
     take_masks_of_state(input);
     const c10::DimVector lead = lead_of(input);
     TensorDict totals;
     for (int64_t frame = 1;; ++frame) {
-      // Made anew for each frame: a simulator may keep its action, or change it in place.
-      c10::SmallVector<nb::object, 4> arguments;
-      for (const InputWire& wire : wiring->inputs)
-        arguments.push_back(wire.write(specs(), input, lead));
-      const nb::object raw = call_with(shell().self().attr(method.name()), arguments);
+      const nb::object raw = simulate(*wiring, forms_of(*wiring), input, lead);
       if (wiring->frame_skip == 1)
         return read(*wiring, raw, lead, [](const OutputWire&) { return true; });
       const auto counts = [](const OutputWire& wire) {
@@ -96,6 +95,40 @@ class AdapterEngine final : public Engine<Env> {
       if (frame == wiring->frame_skip || any_done(*specs().plan(), totals))
         return update(read(*wiring, raw, lead, std::not_fn(counts)), totals);
     }
+  }
+
+  std::vector<Path> overwritten_keys() override {
+    const auto wiring = wired();
+    // Arrays that are shared are cheaper to record than to copy into a frame.
+    if (wiring->frame_skip > 1 || !wiring->copies || !wiring->lazy_groups.empty() ||
+        !std::ranges::all_of(wiring->outputs, &OutputWire::has_fixed_form) ||
+        shell().overrides_any())
+      return {};
+    std::vector<Path> keys;
+    std::ranges::transform(wiring->outputs, std::back_inserter(keys), &OutputWire::key);
+    return keys;
+  }
+
+  // A simulator's step can fill the processor's caches, and each line of code that runs between
+  // two of them is then fetched again. So all that can be is looked up once.
+  std::function<bool()> step_over(TensorDict transition, std::vector<Tensor> places) override {
+    return [this, transition, places = std::move(places), wiring = wired(),
+            next = transition.child(step_keys().next), forms = forms_of(*wired()),
+            is_masked = !specs().maskings.empty(), has_state = has_state()] {
+      check_open();
+      if (is_masked && has_state) take_masks(transition);
+      const nb::object raw = simulate(*wiring, forms, transition, {});
+      bool is_intact = true;
+      for (size_t at = 0; at < places.size(); ++at) {
+        const OutputWire& wire = wiring->outputs[at];
+        if (const Tensor other = wire.read_over(raw, places[at]); other.defined()) {
+          set(next, wire.key(), other);
+          is_intact = false;
+        }
+      }
+      if (is_masked) take_masks(next);
+      return is_intact;
+    };
   }
 
   bool returns_fresh_tensors() const override { return is_untouched(); }
@@ -117,14 +150,36 @@ class AdapterEngine final : public Engine<Env> {
 
   /// A simulator whose state is in its input may be stepped from any earlier one.
   void take_masks_of_state(const TensorDict& input) {
-    if (input.defined() && !specs().plan()->keys_of(Role::State).empty()) take_masks(input);
+    if (input.defined() && has_state()) take_masks(input);
+  }
+
+  bool has_state() { return !specs().plan()->keys_of(Role::State).empty(); }
+
+  void check_open() const {
+    if (is_closed) fail(ErrorKind::Runtime, "the environment is closed");
   }
 
   std::shared_ptr<const Wiring> wired() const {
     if (!wiring_)
       fail(ErrorKind::Runtime, "the environment has no simulator: its __init__ has not run");
-    if (is_closed) fail(ErrorKind::Runtime, "the environment is closed");
+    check_open();
     return wiring_;
+  }
+
+  c10::SmallVector<InputForm, 4> forms_of(const Wiring& wiring) {
+    c10::SmallVector<InputForm, 4> forms;
+    for (const InputWire& wire : wiring.inputs) forms.push_back(wire.form_in(specs()));
+    return forms;
+  }
+
+  nb::object simulate(const Wiring& wiring, c10::ArrayRef<InputForm> forms, const TensorDict& input,
+                      c10::IntArrayRef lead) {
+    static const Method method("_simulate");
+    // Made anew for each call: a simulator may keep its action, or change it in place.
+    c10::SmallVector<nb::object, 4> arguments;
+    for (size_t at = 0; at < forms.size(); ++at)
+      arguments.push_back(wiring.inputs[at].write(forms[at], input, lead));
+    return call_with(shell().self().attr(method.name()), arguments);
   }
 
   c10::DimVector lead_of(const TensorDict& input) {

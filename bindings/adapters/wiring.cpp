@@ -1,13 +1,12 @@
 #include "adapters/wiring.h"
 
+#include "adapters/numbers.h"
 #include "api/arguments.h"
 #include "runtime/numpy_api.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
-#include "tensorgrove/specs/discrete.h"
-#include "tensorgrove/specs/stacked.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove::python {
@@ -27,42 +26,16 @@ c10::DimVector joined(c10::IntArrayRef lead, c10::IntArrayRef shape) {
   return sizes;
 }
 
-/// Whether the two differ at most in a last dimension of size one.
-bool is_near(c10::IntArrayRef a, c10::IntArrayRef b) {
-  if (a.size() < b.size()) std::swap(a, b);
-  return a == b || (a.size() == b.size() + 1 && a.back() == 1 && a.slice(0, b.size()) == b);
-}
-
-/// Stores one of Python's own numbers, if that needs no check of its range.
-template <class T>
-bool store_plain(PyObject* number, T& out) {
-  if (std::is_floating_point_v<T> && PyFloat_Check(number)) {
-    out = static_cast<T>(PyFloat_AS_DOUBLE(number));
-    return true;
+/// `container[key]`, or null if there is none. A dict is spared making an exception.
+nb::object find_item(nb::handle container, nb::handle key) {
+  nb::object found = PyDict_CheckExact(container.ptr())
+                         ? nb::borrow(PyDict_GetItemWithError(container.ptr(), key.ptr()))
+                         : nb::steal(PyObject_GetItem(container.ptr(), key.ptr()));
+  if (!found.is_valid() && PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_LookupError) == 0) throw nb::python_error();
+    PyErr_Clear();
   }
-  if (!PyLong_Check(number)) return false;
-  int overflow = 0;
-  const int64_t whole = PyLong_AsLongLongAndOverflow(number, &overflow);
-  out = static_cast<T>(whole);
-  return overflow == 0 && (std::is_floating_point_v<T> || static_cast<int64_t>(out) == whole);
-}
-
-/// Copies a number or a flat list of `count` of them, without the cost of an array.
-bool copy_plain_numbers(nb::handle value, int64_t count, at::ScalarType dtype, std::byte* out) {
-  PyObject* single = value.ptr();
-  const bool is_list = PyList_CheckExact(single);
-  if ((is_list ? PyList_GET_SIZE(single) : 1) != count) return false;
-  const auto copy_as = [&]<class T>(T* numbers) {
-    for (int64_t at = 0; at < count; ++at) {
-      if (!store_plain(is_list ? PyList_GET_ITEM(single, at) : single, numbers[at])) return false;
-    }
-    return true;
-  };
-  if (dtype == at::kFloat) return copy_as(reinterpret_cast<float*>(out));
-  if (dtype == at::kDouble) return copy_as(reinterpret_cast<double*>(out));
-  if (dtype == at::kLong) return copy_as(reinterpret_cast<int64_t*>(out));
-  if (dtype == at::kInt) return copy_as(reinterpret_cast<int32_t*>(out));
-  return dtype == at::kBool && copy_as(reinterpret_cast<bool*>(out));
+  return found;
 }
 
 bool holds_objects(const Spec& spec) { return spec.class_name() == "NonTensor"; }
@@ -76,7 +49,8 @@ OutputWire::OutputWire(const EnvSpecs& specs, Path key, nb::handle declared, boo
       agent_dim_(specs.batch_size().size()),
       is_optional_(is_true(declared.attr("optional"))),
       is_summed_(role_ == Role::Reward || is_true(declared.attr("summed"))),
-      copies_(copies) {
+      copies_(copies),
+      has_fixed_form_(!holds_objects(*spec_) && !spec_->is_dynamic() && spec_->dtype()) {
   const nb::object agents = declared.attr("agents");
   nb::list routes;
   for (const nb::handle route :
@@ -103,11 +77,9 @@ nb::object OutputWire::follow(nb::handle raw, size_t route) const {
     PyObject* item = PyTuple_GET_ITEM(items.ptr(), at);
     if (PyCallable_Check(item) != 0) {
       value = own(PyObject_CallOneArg(item, value.ptr()));
-    } else if (PyObject* found = PyObject_GetItem(value.ptr(), item)) {
-      value = nb::steal(found);
+    } else if (nb::object found = find_item(value, item); found.is_valid()) {
+      value = std::move(found);
     } else {
-      if (PyErr_ExceptionMatches(PyExc_LookupError) == 0) throw nb::python_error();
-      PyErr_Clear();
       if (!is_optional_) refuse(c10::str("is missing: there is no item ", nb::repr(item).c_str()));
       return nb::none();
     }
@@ -123,7 +95,7 @@ void OutputWire::copy_numbers(nb::handle value, c10::IntArrayRef shape, at::Scal
     std::fill_n(out, count * c10::elementSize(dtype), std::byte{0});
     return;
   }
-  if (copy_plain_numbers(value, count, dtype, out)) return;
+  if (copy_directly(value, shape, dtype, out)) return;
   const nb::object array = as_ndarray(value);
   const c10::DimVector own_shape = array_shape(array);
   const bool is_flat = PyList_Check(value.ptr()) && c10::IntArrayRef(own_shape).equals({count});
@@ -166,20 +138,54 @@ Value OutputWire::read_agent(nb::handle raw, c10::IntArrayRef lead, size_t agent
   return members_.at(agent) ? convert(follow(raw, agent), *members_[agent], lead) : Value();
 }
 
+OutputWire::Values OutputWire::follow_all(nb::handle raw) const {
+  Values values;
+  for (size_t route = 0; route < std::max<size_t>(members_.size(), 1); ++route)
+    values.push_back(follow(raw, route));
+  return values;
+}
+
+bool OutputWire::is_run_of(const Values& values, c10::IntArrayRef lead) const {
+  return has_fixed_form_ && (members_.empty() ? copies_ : lead.size() + agent_dim_ == 0) &&
+         std::ranges::none_of(values, is_tensor);
+}
+
+void OutputWire::copy_run(const Values& values, const Tensor& out) const {
+  const c10::IntArrayRef shape = out.sizes().slice(members_.empty() ? 0 : 1);
+  const size_t size = out.nbytes() / values.size();
+  for (size_t at = 0; at < values.size(); ++at)
+    copy_numbers(values[at], shape, out.scalar_type(), leaf::mutable_bytes(out) + (at * size));
+}
+
 Value OutputWire::read(nb::handle raw, c10::IntArrayRef lead) const {
-  if (members_.empty()) return convert(follow(raw, 0), *spec_, lead);
-  const size_t dim = lead.size() + agent_dim_;
-  c10::SmallVector<nb::object, 8> values;
-  for (size_t agent = 0; agent < members_.size(); ++agent) values.push_back(follow(raw, agent));
-  if (dim == 0 && !holds_objects(*spec_) && !spec_->is_dynamic() && spec_->dtype() &&
-      std::ranges::none_of(values, is_tensor)) {
-    Tensor tensor = leaf::allocate(spec_->shape(), *spec_->dtype());
-    const size_t size = tensor.nbytes() / values.size();
-    for (size_t agent = 0; agent < values.size(); ++agent)
-      copy_numbers(values[agent], tensor.sizes().slice(1), tensor.scalar_type(),
-                   leaf::mutable_bytes(tensor) + (agent * size));
+  const Values values = follow_all(raw);
+  if (!is_run_of(values, lead)) return assemble(values, lead);
+  Tensor tensor = leaf::allocate(joined(lead, spec_->shape()), spec_->dtype().value_or(at::kFloat));
+  copy_run(values, tensor);
+  return tensor;
+}
+
+Tensor OutputWire::read_over(nb::handle raw, const Tensor& place) const {
+  const Values values = follow_all(raw);
+  if (is_run_of(values, {})) {
+    copy_run(values, place);
+    return {};
+  }
+  Tensor tensor = assemble(values, {}).tensor();
+  if (leaf::Router().direct(tensor) && tensor.is_contiguous() &&
+      tensor.nbytes() == place.nbytes()) {
+    std::copy_n(leaf::bytes(tensor), tensor.nbytes(), leaf::mutable_bytes(place));
+  } else if (role_ == Role::Done) {
+    place.copy_(tensor);
+  } else {
     return tensor;
   }
+  return {};
+}
+
+Value OutputWire::assemble(const Values& values, c10::IntArrayRef lead) const {
+  if (members_.empty()) return convert(values.front(), *spec_, lead);
+  const size_t dim = lead.size() + agent_dim_;
   std::vector<Tensor> tensors;
   std::vector<TensorDict> objects;
   for (size_t agent = 0; agent < values.size(); ++agent) {
@@ -195,14 +201,24 @@ Value OutputWire::read(nb::handle raw, c10::IntArrayRef lead) const {
   return leaf::join(leaf::Router(), tensors, dim, leaf::Joining::Stack);
 }
 
+InputForm::InputForm(Ref<Spec> given, Role role)
+    : spec(std::move(given)),
+      choices(role == Role::Action ? dynamic_cast<const DiscreteSpec*>(spec.get()) : nullptr),
+      stacked(as_stacked(spec)),
+      dtype(spec->dtype()),
+      holds_objects(python::holds_objects(*spec)) {}
+
 InputWire::InputWire(const EnvSpecs& specs, Path key, nb::handle declared)
     : key_(std::move(key)),
       role_(role_of(specs, key_, {Role::Action, Role::State})),
+      agent_dim_(specs.batch_size().size()),
       is_per_agent_(is_true(declared.attr("per_agent"))),
       as_tensor_(is_true(declared.attr("as_tensor"))),
       is_bounded_(is_true(declared.attr("bounded"))) {}
 
-Tensor InputWire::checked(const Spec& spec, const Tensor& tensor, c10::IntArrayRef lead) const {
+Tensor InputWire::checked(const InputForm& form, const Tensor& tensor,
+                          c10::IntArrayRef lead) const {
+  const Spec& spec = *form.spec;
   const c10::DimVector shape = joined(lead, spec.shape());
   if (tensor.is_nested() || !is_near(tensor.sizes(), shape)) {
     fail(ErrorKind::Runtime, "step: entry ", key_, " has shape ",
@@ -210,9 +226,10 @@ Tensor InputWire::checked(const Spec& spec, const Tensor& tensor, c10::IntArrayR
          c10::IntArrayRef(shape));
   }
   const Tensor shaped = tensor.sizes() == c10::IntArrayRef(shape) ? tensor : tensor.reshape(shape);
-  const auto* choices = dynamic_cast<const DiscreteSpec*>(&spec);
-  if (choices != nullptr && role_ == Role::Action) return choices->allowed_positions(key_, shaped);
-  Tensor cast = leaf::to(leaf::Router(), shaped, {.dtype = spec.dtype()});
+  if (form.choices != nullptr) return form.choices->allowed_positions(key_, shaped);
+  Tensor cast = shaped.scalar_type() == form.dtype
+                    ? shaped
+                    : leaf::to(leaf::Router(), shaped, {.dtype = form.dtype});
   if (is_bounded_ && !spec.is_in(cast.detach()))
     fail(ErrorKind::Runtime, "step: entry ", key_, " has values outside the bounds of its spec");
   return cast;
@@ -229,39 +246,43 @@ nb::object InputWire::convert(const Tensor& tensor, bool is_choice) const {
   return new_array(leaf::bytes(plain), plain.sizes(), plain.scalar_type());
 }
 
-nb::object InputWire::write(const EnvSpecs& specs, const TensorDict& input,
+nb::object InputWire::write(const InputForm& form, const TensorDict& input,
                             c10::IntArrayRef lead) const {
-  const Ref<Spec> spec = specs.full(role_)->at(key_);
-  if (holds_objects(*spec)) return unwrapped(input.at(key_, "step"));
-  const auto is_choice = [&](const Ref<Spec>& own_spec) {
-    return role_ == Role::Action && dynamic_cast<const DiscreteSpec*>(own_spec.get()) != nullptr;
-  };
-  if (!is_per_agent_)
-    return convert(checked(*spec, input.tensor(key_, "step"), lead), is_choice(spec));
-  const size_t dim = lead.size() + specs.batch_size().size();
+  if (form.holds_objects) return unwrapped(input.at(key_, "step"));
+  if (is_per_agent_) return write_agents(form, input, lead);
+  return convert(checked(form, input.tensor(key_, "step"), lead), form.choices != nullptr);
+}
+
+nb::object InputWire::write_agents(const InputForm& form, const TensorDict& input,
+                                   c10::IntArrayRef lead) const {
+  const size_t dim = lead.size() + agent_dim_;
   nb::list values;
-  if (const StackedSpec* stacked = as_stacked(spec)) {
+  if (const StackedSpec* stacked = form.stacked) {
     const std::vector<TensorDict> agents =
         unbind(input.child(Path(key_.parent()), "step"), static_cast<int64_t>(dim));
     if (agents.size() != stacked->members().size())
       fail(ErrorKind::Runtime, "step: entry ", key_, " has ", agents.size(), " agents, not ",
            stacked->members().size());
     for (size_t at = 0; at < agents.size(); ++at) {
-      const Ref<Spec>& member = stacked->members()[at];
-      values.append(member ? convert(checked(*member, agents[at].tensor(key_.back(), "step"), lead),
-                                     is_choice(member))
-                           : nb::none());
+      if (!stacked->members()[at]) {
+        values.append(nb::none());
+        continue;
+      }
+      const InputForm own(stacked->members()[at], role_);
+      values.append(convert(checked(own, agents[at].tensor(key_.back(), "step"), lead),
+                            own.choices != nullptr));
     }
     return values;
   }
-  const Tensor all = checked(*spec, input.tensor(key_, "step"), lead);
-  if (is_choice(spec) && !as_tensor_ && all.dim() == 1 && dim == 0) {
+  const Tensor all = checked(form, input.tensor(key_, "step"), lead);
+  const bool is_choice = form.choices != nullptr;
+  if (is_choice && !as_tensor_ && all.dim() == 1 && dim == 0) {
     for (const int64_t position : std::span(all.const_data_ptr<int64_t>(), all.numel()))
       values.append(position);
     return values;
   }
   for (const Tensor& part : leaf::unbind(leaf::Router(), all, wrap_dim("step", dim, all.dim())))
-    values.append(convert(part, is_choice(spec)));
+    values.append(convert(part, is_choice));
   return values;
 }
 

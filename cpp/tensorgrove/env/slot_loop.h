@@ -12,8 +12,9 @@ struct Resumption {
   bool has_action = false;
 };
 
-/// The direct route of a rollout: takes its remaining steps on the environment's SlotDynamics,
-/// with the results of the container loop. `outcome` is the "next" of the step before `input`.
+/// The direct route of a rollout: takes its remaining steps on the environment's SlotDynamics, or
+/// as an Overwriter, with the results of the container loop. `outcome` is the "next" of the step
+/// before `input`.
 ///
 /// Hands `input` back if anything could tell the difference, and hands back later if the policy's
 /// results stop being plain tensors of the recorded form.

@@ -91,16 +91,20 @@ bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
   for (int64_t start = 0; start < mask_.numel(); start += options) {
     if (std::count(allows + start, allows + start + options, true) == 0) return false;
   }
-  // As `multinomial` does it: the option whose exponential clock rings first.
-  const Tensor clocks = leaf::allocate({std::ssize(positions), options}, at::kFloat).exponential_();
-  const auto* waits = clocks.const_data_ptr<float>();
+  // As `multinomial` does it: the option whose exponential clock rings first. A clock's wait grows
+  // with its uniform draw, so only the least draw so far needs a logarithm.
+  c10::SmallVector<double, 64> draws(options);
   for (int64_t start = 0; int64_t& position : positions) {
+    draw::uniform(draws);
     float best = -1;
+    double least = 1;
     for (int64_t option = 0; option < options; ++option) {
-      const float score = allows[(start + option) % mask_.numel()] ? 1 / waits[start + option] : -1;
+      if (!allows[start + option] || draws[option] >= least) continue;
+      least = draws[option];
+      const float score = 1 / static_cast<float>(-std::log1p(-least));
       if (score > best) std::tie(best, position) = std::pair(score, option);
     }
-    start += options;
+    start = (start + options) % mask_.numel();
   }
   return true;
 }
