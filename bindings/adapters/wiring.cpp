@@ -4,6 +4,7 @@
 #include "api/arguments.h"
 #include "runtime/numpy_api.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
@@ -214,7 +215,8 @@ InputWire::InputWire(const EnvSpecs& specs, Path key, nb::handle declared)
       agent_dim_(specs.batch_size().size()),
       is_per_agent_(is_true(declared.attr("per_agent"))),
       as_tensor_(is_true(declared.attr("as_tensor"))),
-      is_bounded_(is_true(declared.attr("bounded"))) {}
+      is_bounded_(is_true(declared.attr("bounded"))),
+      is_finite_(is_true(declared.attr("finite"))) {}
 
 Tensor InputWire::checked(const InputForm& form, const Tensor& tensor,
                           c10::IntArrayRef lead) const {
@@ -232,6 +234,9 @@ Tensor InputWire::checked(const InputForm& form, const Tensor& tensor,
                     : leaf::to(leaf::Router(), shaped, {.dtype = form.dtype});
   if (is_bounded_ && !spec.is_in(cast.detach()))
     fail(ErrorKind::Runtime, "step: entry ", key_, " has values outside the bounds of its spec");
+  if (is_finite_ && !std::ranges::all_of(leaf::read_all<double>(cast),
+                                         [](double number) { return std::isfinite(number); }))
+    fail(ErrorKind::Runtime, "step: entry ", key_, " holds NaN or infinity");
   return cast;
 }
 

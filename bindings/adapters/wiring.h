@@ -95,6 +95,7 @@ class InputWire {
   bool is_per_agent_;
   bool as_tensor_;
   bool is_bounded_;
+  bool is_finite_;
 };
 
 }  // namespace tensorgrove::python

@@ -60,11 +60,13 @@ class Input:
         per_agent: as a list, split after the batch dimensions.
         as_tensor: as a new tensor, which keeps its gradient.
         bounded: a number outside the spec's bounds is an error too.
+        finite: and so are NaN and infinity.
     """
 
     per_agent: bool = False
     as_tensor: bool = False
     bounded: bool = False
+    finite: bool = False
 
 
 class Adapter(_C.AdapterBase, EnvBase):

@@ -13,7 +13,7 @@ import torch
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import Adapter, Input, Route, flag_specs, unknown_task
+from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs, unknown_task
 from tensorgrove.envs._libraries import has_module
 from tensorgrove.envs._spaces import Layout, Path, kind_of
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
@@ -118,7 +118,11 @@ class MultiThreadedEnvWrapper(Adapter):
         self._env, self.num_workers = env, len(env)
 
         observations = Composite()
-        outputs: dict[NestedKey, Route] = {"reward": (1,), "terminated": (2,), "truncated": (3,)}
+        outputs: dict[NestedKey, Output | Route] = {
+            "reward": (1,),
+            "terminated": Output((2,), optional=True),
+            "truncated": Output((3,), optional=True),
+        }
         for path, space in _leaves(env.observation_space):
             key, start = path or "observation", _first_choice(space)
             observations[key] = _spec_of(space)
@@ -142,8 +146,7 @@ class MultiThreadedEnvWrapper(Adapter):
             # This takes the place of the pool's own reset, which would swallow the next action.
             observation, info = self._env.reset(rows.numpy(force=True).nonzero()[0], **kwargs)
             observation = _spread(observation, info["env_id"], self.num_workers)
-        unset = numpy.zeros(self.num_workers, bool)
-        return observation, None, unset, unset.copy()
+        return observation, None, None, None
 
     def _simulate(self, *inputs: Any) -> Any:
         return self._env.step(*inputs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import math
 import sys
 import traceback
 from collections.abc import Iterator
@@ -94,7 +93,7 @@ class GenesisWrapper(Adapter):
         self._env = self._scene = scene
         self._max_steps, self.frame_skip = max_steps, frame_skip
         self._scene_device = genesis.device
-        self._current_step = torch.zeros(batch, dtype=torch.int64)
+        self._steps = numpy.zeros(batch, numpy.int64)
         self._generator = torch.Generator()
         self._generator.seed()
         self._jointed = {_stable_name(e): e for e in scene.entities if getattr(e, "n_dofs", 0)}
@@ -105,7 +104,13 @@ class GenesisWrapper(Adapter):
         outputs.update((key, (key,)) for key in ("reward", "terminated", "truncated"))
         if from_pixels:
             outputs[pixels_key] = (lambda _: self._render_pixels(),)
-        self._connect(outputs, {"action": Input(as_tensor=True)}, frame_skip=frame_skip)
+        # One NaN would spoil the solver's state for every row.
+        action = Input(as_tensor=True, finite=True)
+        self._connect(outputs, {"action": action}, frame_skip=frame_skip)
+
+    @property
+    def _current_step(self) -> torch.Tensor:
+        return torch.from_numpy(self._steps)
 
     def _make_obs(self) -> dict[str, torch.Tensor] | torch.Tensor:
         """The observations by key, or one tensor for the key "observation"."""
@@ -118,7 +123,10 @@ class GenesisWrapper(Adapter):
     def _apply_action(self, action: torch.Tensor) -> None:
         """Runs before each step of the scene."""
         if (entity := next(iter(self._jointed.values()), None)) is not None:
-            entity.control_dofs_position(action[..., : entity.n_dofs])
+            count = entity.n_dofs
+            entity.control_dofs_position(
+                action[..., :count] if action.shape[-1] > count else action
+            )
 
     def _compute_reward(self, action: torch.Tensor) -> torch.Tensor | float | None:
         """A value for each row, or one for all."""
@@ -130,7 +138,7 @@ class GenesisWrapper(Adapter):
 
     def _compute_done(self) -> torch.Tensor | bool:
         """Whether the episode is cut short. `_current_step` counts each row's steps."""
-        return self._current_step >= self._max_steps
+        return torch.from_numpy(numpy.asarray(self._steps >= self._max_steps))
 
     def _reset_scene(self, envs_idx: torch.Tensor | None) -> None:
         """Restores those environments, or all. `set_seed` seeds `_generator`, for use here."""
@@ -166,13 +174,16 @@ class GenesisWrapper(Adapter):
     def _observe(self) -> dict[str, torch.Tensor]:
         seen = self._make_obs()
         named = seen if isinstance(seen, dict) else {"observation": seen}
-        return {key: torch.as_tensor(value) for key, value in named.items()}
+        return {
+            key: value if isinstance(value, torch.Tensor) else torch.as_tensor(value)
+            for key, value in named.items()
+        }
 
     def _for_each_row(self, value: torch.Tensor | float | None) -> Any:
         if value is None or isinstance(value, int | float):
-            return numpy.full(self.batch_size, value or 0)
-        tensor = torch.as_tensor(value)
-        is_shared = tensor.numel() == 1 and tensor.shape != self.batch_size
+            return numpy.full(self._steps.shape, value or 0) if self._steps.ndim else value or 0
+        tensor = value if isinstance(value, torch.Tensor) else torch.as_tensor(value)
+        is_shared = tensor.shape != self._steps.shape and tensor.numel() == 1
         return tensor.reshape(()).expand(self.batch_size) if is_shared else tensor
 
     def _outcome(self) -> dict[str, Any]:
@@ -191,13 +202,13 @@ class GenesisWrapper(Adapter):
         return self._outcome()
 
     def _simulate(self, *inputs: Any) -> Any:
-        action = inputs[0].detach().to(self._scene_device)
-        # One such value would spoil the solver's state for every row.
-        if not math.isfinite(action.sum()):
-            raise RuntimeError('step: entry "action" holds NaN or infinity')
+        # A scene's step empties the caches, after which even an idle call of torch's is costly.
+        (action,) = inputs
+        if action.requires_grad or action.device != self._scene_device:
+            action = action.detach().to(self._scene_device)
         self._apply_action(action)
         self._scene.step()
-        self._current_step += 1
+        self._steps[...] += 1
         return {"reward": self._for_each_row(self._compute_reward(action)), **self._outcome()}
 
     def _set_seed(self, seed: int | None) -> None:

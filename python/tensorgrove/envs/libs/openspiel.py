@@ -120,12 +120,12 @@ class OpenSpielWrapper(Adapter):
             self.agent_names,
         )
         self.group_map, self.agent_names_to_indices_map = self._groups.map, self._groups.positions
-        self._waiting = numpy.arange(env.num_distinct_actions()) == 0
+        self._waiting = bytearray(move == 0 for move in range(env.num_distinct_actions()))
         self._declare()
         # The given state can be stepped as it is.
         allowed = self._outcome(self._pass_chance(), None)[_ALLOWED]
         for group, players in self._groups.members.items():
-            mask = torch.from_numpy(numpy.stack([allowed[at] for at in players]))
+            mask = torch.from_numpy(numpy.array([allowed[at] for at in players], bool))
             self.full_action_spec[group, "action"].update_mask(mask.to(self.device))
         self._has_been_reset = True
 
@@ -152,7 +152,7 @@ class OpenSpielWrapper(Adapter):
         ]
         outputs: dict[NestedKey, Output | Route] = {
             **groups.outputs(routes),
-            "current_player": (_PLAYER, numpy.int32),
+            "current_player": (_PLAYER,),
             "done": (_IS_OVER,),
             "terminated": (_IS_OVER,),
         }
@@ -209,11 +209,12 @@ class OpenSpielWrapper(Adapter):
     def _outcome(self, player: int, rewards: list[float] | None) -> tuple[Any, ...]:
         state, waiting = self._env, self._waiting
         allowed = [waiting] * len(self.agent_names)
-        acting = (player,) if player >= 0 else range(len(allowed) if player == _EVERYONE else 0)
-        for at in acting:
+        for at in (player,) if player >= 0 else range(len(allowed) if player == _EVERYONE else 0):
             if moves := state.legal_actions(at):
-                allowed[at] = mask = numpy.zeros(len(waiting), bool)
-                mask.put(moves, True)
+                # Far quicker to make than an array.
+                allowed[at] = mask = bytearray(len(waiting))
+                for move in moves:
+                    mask[move] = True
         return state, player, player == _NOBODY, allowed, rewards
 
     def _set_seed(self, seed: int | None) -> None:

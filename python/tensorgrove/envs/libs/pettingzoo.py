@@ -22,6 +22,19 @@ __all__ = ["PettingZooEnv", "PettingZooWrapper"]
 
 # The items of an outcome. Those before _STATE are dicts by agent.
 _OBSERVED, _INFO, _REWARD, _TERMINATED, _TRUNCATED, _ACTS, _ALLOWED, _STATE, _ENDS = range(9)
+# PettingZoo's wrappers that only check calls, and pass every attribute on.
+_CHECKERS = (
+    *("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper"),
+    *("ClipOutOfBoundsWrapper", "TerminateIllegalWrapper"),
+)
+
+
+def _keeper_of(env: Any) -> Any:
+    """The layer that has an AEC game's flags and rewards, which are slow to get through others."""
+    checkers = [getattr(tasks.library().utils.wrappers, name) for name in _CHECKERS]
+    while type(env) in checkers:
+        env = env.env
+    return env
 
 
 class PettingZooWrapper(Adapter):
@@ -77,8 +90,13 @@ class PettingZooWrapper(Adapter):
             group_map = MarlGroupMapType.ONE_GROUP_PER_AGENT
         self._groups = Groups(group_map, self._agents)
         self.group_map = self._groups.map
+        # These are changed in place, since a module's attributes are slow to set.
+        self._terminated: dict[str, bool] = {}
+        self._truncated: dict[str, bool] = {}
+        self._acting: list[str] = []
         # Only a reset shows what the infos hold.
         first = env.reset(seed=seed)
+        self._keeper = _keeper_of(env)
         outputs = self._declare_observations(first[1] if self.parallel else env.infos)
         masked = [
             group
@@ -196,12 +214,13 @@ class PettingZooWrapper(Adapter):
             raise RuntimeError('reset: "_reset" is false, but all agents restart together')
         env = self._env
         first = env.reset(**kwargs)
-        # Steps change these in place, since a module's attributes are slow to set.
-        self._terminated = dict.fromkeys(env.agents, False)
-        self._truncated = dict(self._terminated)
-        self._acting = list(env.agents) if self.parallel else [env.agent_selection]
+        agents = env.agents
+        for flags in (self._terminated, self._truncated):
+            flags.clear()
+            flags.update(dict.fromkeys(agents, False))
+        self._acting[:] = agents if self.parallel else [env.agent_selection]
         if not self.parallel:
-            first = {agent: env.observe(agent) for agent in env.agents}, env.infos
+            first = {agent: env.observe(agent) for agent in agents}, env.infos
         return self._outcome(first[0], first[1], {})
 
     def _simulate(self, *inputs: Any) -> Any:
@@ -219,23 +238,24 @@ class PettingZooWrapper(Adapter):
         return self._outcome(observed, infos, rewards)
 
     def _take_turn(self, action: Any) -> Any:
-        env, terminated, truncated = self._env, self._terminated, self._truncated
+        env, keeper = self._env, self._keeper
+        terminated, truncated = self._terminated, self._truncated
         env.step(action)
-        terminated.update(env.terminations)
-        truncated.update(env.truncations)
-        rewards, infos, observed = dict(env.rewards), dict(env.infos), {}
+        terminated.update(keeper.terminations)
+        truncated.update(keeper.truncations)
+        rewards, infos, observed = dict(keeper.rewards), dict(keeper.infos), {}
         self._acting.clear()
         # A finished agent gets one more turn, in which it leaves. That is no step of ours.
-        while agents := env.agents:
-            agent = env.agent_selection
+        while agents := keeper.agents:
+            agent = keeper.agent_selection
             if not (terminated.get(agent) or truncated.get(agent)):
                 self._acting.append(agent)
                 break
             observed[agent] = env.observe(agent)
             env.step(None)
-            terminated.update(env.terminations)
-            truncated.update(env.truncations)
-            infos.update(env.infos)
+            terminated.update(keeper.terminations)
+            truncated.update(keeper.truncations)
+            infos.update(keeper.infos)
         for agent in agents:
             observed[agent] = env.observe(agent)
         return self._outcome(observed, infos, rewards)
