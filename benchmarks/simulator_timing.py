@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -16,9 +17,12 @@ COLUMNS = ("Work", "Raw loop", "tensorgrove", "TorchRL", "Over raw", "Allowed")
 # We may cost the larger of these over the raw loop.
 SHARE_ALLOWED = 0.1
 MICROSECONDS_AN_AGENT = 5.0
-# TorchRL is slow enough to be timed well in fewer rounds.
-PEER_EVERY = 5
-LEAST_ROUNDS = 3
+LEAST_ROUNDS = 7
+# TorchRL is slow enough to be timed well in fewer.
+PEER_ROUNDS = 3
+
+Lap = Callable[[], float]
+"""Plays, and returns the seconds that it took."""
 
 
 def print_title() -> None:
@@ -35,15 +39,33 @@ def seeded_rollout(env: Any, steps: int) -> tuple[float, Any]:
     return time.perf_counter() - started, data
 
 
-def _peer(label: str, make: Callable[[Any], Any], steps: int) -> Any:
-    """TorchRL's environment, warmed up, or None if it does not work."""
-    try:
-        env = make(importlib.import_module("torchrl.envs"))
-        seeded_rollout(env, steps)
-    except Exception as error:
-        print(f"{label}: TorchRL failed with {error!r:.200}", file=sys.stderr)
-        return None
-    return env
+def _lap(env: Any, steps: int, *, resets: bool) -> Lap:
+    """Laps of `env`, which has then played one to warm up."""
+    start = None if resets else env.reset()
+
+    def lap() -> float:
+        if start is None:
+            return seeded_rollout(env, steps)[0]
+        started = time.perf_counter()
+        env.rollout(steps, auto_reset=False, tensordict=start.clone(), break_when_any_done=False)
+        return time.perf_counter() - started
+
+    lap()
+    return lap
+
+
+def _take_turns(raw: Lap, ours: Lap, theirs: Lap | None, seconds: float) -> list[float]:
+    """The seconds of a lap for each side.
+
+    The machine's speed drifts, so a lap counts as a multiple of the raw one just before it.
+    """
+    pairs: list[tuple[float, float]] = []
+    deadline = time.perf_counter() + seconds
+    while len(pairs) < LEAST_ROUNDS or time.perf_counter() < deadline:
+        pairs.append((raw(), ours()))
+    sides = [pairs, [(raw(), theirs()) for _ in range(PEER_ROUNDS)]] if theirs else [pairs]
+    base = statistics.median(bare for bare, _ in pairs)
+    return [base, *(base * statistics.median(lap / bare for bare, lap in side) for side in sides)]
 
 
 @torch.no_grad()
@@ -54,34 +76,35 @@ def report(
     *,
     steps: int = 200,
     agents: int = 1,
-    seconds: float = 10.0,
+    seconds: float = 5.0,
+    resets: bool = True,
 ) -> None:
-    """Prints a row of `COLUMNS`. The sides take turns, and each keeps its best lap.
+    """Prints a row of `COLUMNS`.
 
     Args:
         make: builds the environment from `tensorgrove.envs` or `torchrl.envs`.
         raw_lap: the seconds that a reset and so many bare steps take. A simulator's cost depends
             on its state, so it had best seed with 0 and replay the actions of `seeded_rollout`.
         seconds: about how long to go on, after a lap of each side to warm up.
+        resets: false if a reset would drown the steps. Each lap then goes on from the last.
     """
     torch.set_num_threads(1)
-    ours = make(tensorgrove.envs)
-    seeded_rollout(ours, steps)
-    raw_lap(steps)
-    theirs = _peer(label, make, steps)
+    with contextlib.ExitStack() as stack:
 
-    laps: tuple[list[float], ...] = ([], [], [])
-    deadline = time.perf_counter() + seconds
-    while len(laps[0]) < LEAST_ROUNDS or time.perf_counter() < deadline:
-        if theirs is not None and len(laps[0]) % PEER_EVERY == 0:
-            laps[2].append(seeded_rollout(theirs, steps)[0])
-        laps[0].append(raw_lap(steps))
-        laps[1].append(seeded_rollout(ours, steps)[0])
-    ours.close()
-    if theirs is not None:
-        theirs.close()
+        def lap_of(envs: Any) -> Lap:
+            env = make(envs)
+            stack.callback(env.close)
+            return _lap(env, steps, resets=resets)
 
-    raw, own, *peer = (min(times) / steps * 1e6 for times in laps if times)
+        ours, theirs = lap_of(tensorgrove.envs), None
+        raw_lap(steps)
+        try:
+            theirs = lap_of(importlib.import_module("torchrl.envs"))
+        except Exception as error:
+            print(f"{label}: TorchRL failed with {error!r:.200}", file=sys.stderr)
+        laps = _take_turns(lambda: raw_lap(steps), ours, theirs, seconds)
+
+    raw, own, *peer = (lap / steps * 1e6 for lap in laps)
     allowed = max(SHARE_ALLOWED * raw, MICROSECONDS_AN_AGENT * agents)
     peer_cell = f"{peer[0]:.1f}" if peer else "-"
     print_row(label, f"{raw:.1f}", f"{own:.1f}", peer_cell, f"{own - raw:.1f}", f"{allowed:.1f}")

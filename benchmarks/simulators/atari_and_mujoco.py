@@ -41,6 +41,6 @@ def compare(name: str, *, from_pixels: bool = False, steps: int = 500) -> None:
 
 
 if __name__ == "__main__":
-    compare("ALE/Pong-v5", steps=200)
+    compare("ALE/Pong-v5", steps=100)
     compare("HalfCheetah-v4")
     compare("HalfCheetah-v4", from_pixels=True, steps=10)

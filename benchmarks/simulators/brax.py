@@ -8,7 +8,7 @@ from torch.utils.dlpack import from_dlpack
 from simulator_timing import report, seeded_rollout
 from tensorgrove._optional import require
 
-ROWS, STEPS = 256, 10
+ROWS, STEPS = 256, 5
 
 
 def main() -> None:

@@ -36,5 +36,5 @@ def compare(name: str, rows: int, steps: int) -> None:
 
 if __name__ == "__main__":
     compare("Pong-v5", 32, 20)
-    compare("HalfCheetah-v4", 32, 200)
+    compare("HalfCheetah-v4", 32, 100)
     compare("CartPole-v1", 32, 500)

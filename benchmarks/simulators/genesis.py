@@ -3,7 +3,9 @@
 import time
 from typing import Any
 
-from simulator_timing import report, seeded_rollout
+import torch
+
+from simulator_timing import report
 from tensorgrove.envs.libs.genesis import GenesisEnv
 
 STEPS = 100
@@ -11,15 +13,15 @@ STEPS = 100
 
 def main() -> None:
     owner = GenesisEnv("franka_grab", device="cpu")
-    actions = seeded_rollout(owner, STEPS)[1]["action"].unbind()
     scene = owner._scene
     franka, cube = scene.get_entity("franka"), scene.get_entity("cube")
 
     def raw_lap(steps: int) -> float:
+        torch.manual_seed(0)
         started = time.perf_counter()
         scene.reset()
-        for action in actions[:steps]:
-            franka.control_dofs_position(action)
+        for _ in range(steps):
+            franka.control_dofs_position(torch.randn(9))
             scene.step()
             for entity in (franka, cube):
                 entity.get_dofs_position()

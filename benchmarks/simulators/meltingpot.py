@@ -4,29 +4,26 @@ import time
 from typing import Any
 
 import tensorgrove.envs
-from simulator_timing import report, seeded_rollout
+from simulator_timing import report
 
-STEPS = 200
-
-
-def make(envs: Any) -> Any:
-    env = envs.MeltingpotEnv("commons_harvest__open")
-    # Unseeded on all sides: each reset but the first after a seed builds the world anew.
-    return envs.MeltingpotWrapper(env._env) if envs is tensorgrove.envs else env
+STEPS = 25
 
 
 def main() -> None:
-    env = make(tensorgrove.envs)
-    actions, raw = seeded_rollout(env, STEPS)[1]["agents", "action"].tolist(), env._env
+    owner = tensorgrove.envs.MeltingpotEnv("commons_harvest__open")
+    actions, raw = owner.full_action_spec.rand([STEPS])["agents", "action"].tolist(), owner._env
+
+    def make(envs: Any) -> Any:
+        # No seed fixes an episode, so all sides take turns in one. A reset builds the world anew.
+        return envs.MeltingpotWrapper(raw)
 
     def raw_lap(steps: int) -> float:
         started = time.perf_counter()
-        raw.reset()
         for action in actions[:steps]:
             raw.step(action)
         return time.perf_counter() - started
 
-    report("Melting Pot commons_harvest", make, raw_lap, steps=STEPS, agents=7)
+    report("Melting Pot commons_harvest", make, raw_lap, steps=STEPS, agents=7, resets=False)
 
 
 if __name__ == "__main__":

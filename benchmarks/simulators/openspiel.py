@@ -1,10 +1,11 @@
-"""OpenSpiel's connect_four. The raw loop asks for the same observations, moves and rewards."""
+"""OpenSpiel's connect_four. The raw loop draws legal moves, and reads both players' boards."""
 
+import random
 import time
 from typing import Any
 
-import tensorgrove.envs
-from simulator_timing import report, seeded_rollout
+from simulator_timing import report
+from tensorgrove._optional import require
 
 STEPS = 500
 
@@ -14,16 +15,14 @@ def make(envs: Any) -> Any:
 
 
 def main() -> None:
-    env = make(tensorgrove.envs)
-    moves = seeded_rollout(env, STEPS)[1]["agents", "action"].argmax(-1).tolist()
-    game = env.get_game()
+    game = require("pyspiel", feature="This benchmark").load_game("connect_four")
 
     def raw_lap(steps: int) -> float:
+        random.seed(0)
         started = time.perf_counter()
         state = game.new_initial_state()
-        for move in moves[:steps]:
-            state.legal_actions()
-            state.apply_action(move[state.current_player()])
+        for _ in range(steps):
+            state.apply_action(random.choice(state.legal_actions()))
             state.observation_tensor(0), state.observation_tensor(1), state.rewards()
             if state.is_terminal():
                 state = game.new_initial_state()

@@ -1,5 +1,6 @@
 """PettingZoo: particles that act at once, and a board game in turns."""
 
+import random
 import time
 from typing import Any
 
@@ -44,25 +45,25 @@ def report_parallel() -> None:
 
 
 def report_turns() -> None:
-    env = connect_four(tensorgrove.envs)
-    data, raw = seeded_rollout(env, STEPS)[1], env._env
+    raw = build("aec", "classic/connect_four_v3")
     players = raw.possible_agents
-    moves = {player: data[player, "action"].flatten().tolist() for player in players}
 
     def raw_lap(steps: int) -> float:
+        random.seed(0)
         started = time.perf_counter()
         raw.reset()
-        for step in range(steps):
-            raw.step(moves[raw.agent_selection][step])
-            for player in players:
-                raw.observe(player)
-            if raw.last(observe=False)[2]:
+        seen = {player: raw.observe(player) for player in players}
+        for _ in range(steps):
+            (moves,) = seen[raw.agent_selection]["action_mask"].nonzero()
+            raw.step(random.choice(moves.tolist()))
+            seen = {player: raw.observe(player) for player in players}
+            _, terminated, truncated = raw.rewards, raw.terminations, raw.truncations
+            if any(terminated.values()) or any(truncated.values()):
                 raw.reset()
-                for player in players:
-                    raw.observe(player)
+                seen = {player: raw.observe(player) for player in players}
         return time.perf_counter() - started
 
-    report("PettingZoo connect_four", connect_four, raw_lap, steps=STEPS, agents=2)
+    report("PettingZoo connect_four", connect_four, raw_lap, steps=3 * STEPS, agents=2)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Safety-Gymnasium in a child interpreter, beside a bare loop in another such interpreter.
 
-Each lap includes a reset, which compiles the scene anew and costs more than all its steps. TorchRL
+A reset compiles the scene anew and costs more than an episode's steps, so laps have none. TorchRL
 cannot be timed: it has to share an interpreter with the simulator.
 """
 
@@ -9,23 +9,25 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import tensorgrove.envs
-from simulator_timing import report, seeded_rollout
+from simulator_timing import report
 from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv
 
 PYTHON = Path(__file__).parents[2] / ".venvs" / "safety" / "bin" / "python"
-TASK, STEPS = "SafetyPointGoal1-v0", 1000
+TASK, STEPS = "SafetyPointGoal1-v0", 25
 # For each line of actions that it reads, it prints the seconds that they took.
 RAW_LOOP = f"""
 import json, sys, time, numpy, safety_gymnasium
 env = safety_gymnasium.make({TASK!r})
+env.reset(seed=0)
 for line in sys.stdin:
     actions = numpy.array(json.loads(line))
-    env.reset(seed=0)
     started = time.perf_counter()
-    env.reset()
     for action in actions:
-        env.step(action)
+        if any(env.step(action)[3:5]):
+            env.reset()
     print(time.perf_counter() - started, flush=True)
 """
 
@@ -33,23 +35,25 @@ for line in sys.stdin:
 def make(envs: Any) -> Any:
     if envs is not tensorgrove.envs:
         raise ImportError("it cannot run a simulator in another interpreter")
-    return SafetyGymnasiumEnv(TASK, python=PYTHON)
+    env = SafetyGymnasiumEnv(TASK, python=PYTHON)
+    env.set_seed(0)
+    return env
 
 
 def main() -> None:
-    env = make(tensorgrove.envs)
-    # One step short of the time limit, so that neither side resets again.
-    actions = seeded_rollout(env, STEPS - 1)[1]["action"].tolist()
-    env.close()
     command = [str(PYTHON), "-I", "-c", RAW_LOOP]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as raw:
 
         def raw_lap(steps: int) -> float:
             assert raw.stdout is not None
-            print(json.dumps(actions[:steps]), file=raw.stdin, flush=True)
+            print(
+                json.dumps(torch.empty(steps, 2).uniform_(-1, 1).tolist()),
+                file=raw.stdin,
+                flush=True,
+            )
             return float(raw.stdout.readline())
 
-        report("Safety-Gymnasium, PointGoal1, in a child", make, raw_lap, steps=len(actions))
+        report("Safety-Gymnasium PointGoal1, in a child", make, raw_lap, steps=STEPS, resets=False)
 
 
 if __name__ == "__main__":
