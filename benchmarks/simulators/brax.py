@@ -1,6 +1,8 @@
 """Brax's ant, in a batch of 256."""
 
+import os
 import time
+from pathlib import Path
 from typing import Any
 
 from torch.utils.dlpack import from_dlpack
@@ -13,6 +15,10 @@ ROWS, STEPS = 256, 5
 
 def main() -> None:
     jax = require("jax", feature="This benchmark")
+    # Compiling takes minutes. The tests keep what they compile in the same place.
+    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    jax.config.update("jax_compilation_cache_dir", str(caches / "tensorgrove-tests" / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     raw = require("brax.envs", feature="This benchmark").get_environment("ant")
     step = jax.jit(jax.vmap(raw.step))
     actions: list[Any] = []

@@ -15,9 +15,11 @@ bool store(From number, To& out) {
   if constexpr (std::is_floating_point_v<From> && !std::is_floating_point_v<To>) {
     return false;
   } else {
-    out = static_cast<To>(number);  // NOLINT(bugprone-signed-char-misuse): an int8 is a number
+    // NOLINTBEGIN(bugprone-signed-char-misuse): an int8 is a number
+    out = static_cast<To>(number);
     return std::is_floating_point_v<To> ||
            static_cast<int64_t>(out) == static_cast<int64_t>(number);
+    // NOLINTEND(bugprone-signed-char-misuse)
   }
 }
 

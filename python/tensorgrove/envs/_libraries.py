@@ -20,6 +20,7 @@ class Library:
         key: its name in `get_available_libraries()`.
         module: the module that shows it is installed, if that is not `key`.
         extra: the extra that installs it. Without one, the manual has a recipe.
+        pythons: the versions that the extra is for, if not all.
         variable: an environment variable that may name another interpreter that has it.
     """
 
@@ -28,6 +29,7 @@ class Library:
     key: str
     module: str | None = None
     extra: str | None = None
+    pythons: str | None = None
     variable: str | None = None
 
     @property
@@ -41,30 +43,37 @@ class Library:
 
     @property
     def instructions(self) -> str:
-        if self.extra:
-            return f'pip install "tensorgrove[{self.extra}]"'
         recipe = "follow docs/simulators.md"
-        return f"{recipe}, and set {self.variable}" if self.variable else recipe
+        if self.variable:
+            recipe += f", and set {self.variable}"
+        if not self.extra:
+            return recipe
+        command = f'pip install "tensorgrove[{self.extra}]"'
+        if self.pythons:
+            command += f" on Python {self.pythons}"
+        return f"{command}, or {recipe}" if self.variable else command
 
 
 LIBRARIES = (
     Library("Gymnasium", "GymEnv", "gymnasium", extra="gym"),
     Library("Gymnasium: MuJoCo", "GymEnv", "mujoco", extra="mujoco"),
     Library("Gymnasium: Atari", "GymEnv", "gym[atari]", module="ale_py", extra="atari"),
-    Library("Brax", "BraxEnv", "brax", extra="brax"),
+    Library("Brax", "BraxEnv", "brax", extra="brax", pythons="3.11 or later"),
     Library("DM Control", "DMControlEnv", "dm_control", extra="dm-control"),
-    Library("EnvPool", "MultiThreadedEnv", "envpool", extra="envpool"),
-    Library("Genesis", "GenesisEnv", "genesis", extra="genesis"),
+    Library("EnvPool", "MultiThreadedEnv", "envpool", extra="envpool", pythons="3.11 or later"),
+    Library("Genesis", "GenesisEnv", "genesis", extra="genesis", pythons="3.12 to 3.14"),
     Library("IsaacGym", "IsaacGymEnv", "isaacgym", variable="TENSORGROVE_ISAACGYM_PYTHON"),
-    Library("IsaacLab", "IsaacLabWrapper", "isaaclab"),
+    Library("IsaacLab", "IsaacLabWrapper", "isaaclab", extra="isaaclab", pythons="3.12"),
     Library("Jumanji", "JumanjiEnv", "jumanji", extra="jumanji"),
-    Library("Melting Pot", "MeltingpotEnv", "meltingpot"),
+    Library("Melting Pot", "MeltingpotEnv", "meltingpot", extra="meltingpot"),
     Library("OpenSpiel", "OpenSpielEnv", "open_spiel", module="pyspiel", extra="open-spiel"),
     Library("PettingZoo", "PettingZooEnv", "pettingzoo", extra="pettingzoo"),
     Library(
         "Safety-Gymnasium",
         "SafetyGymnasiumEnv",
         "safety_gymnasium",
+        extra="safety-gymnasium",
+        pythons="3.10",
         variable="TENSORGROVE_SAFETY_GYMNASIUM_PYTHON",
     ),
     Library("SMACv2", "SMACv2Env", "smacv2", variable="TENSORGROVE_SMACV2_PYTHON"),

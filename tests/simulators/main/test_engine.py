@@ -1,4 +1,4 @@
-"""What all adapters share, on a simulator made for it. The direct route must equal the plain one."""
+"""What all adapters share, on a simulator made for it, by the direct route and the plain one."""
 
 import itertools
 
