@@ -86,7 +86,7 @@ def report(
         raw_lap: the seconds that a reset and so many bare steps take. A simulator's cost depends
             on its state, so it had best seed with 0 and replay the actions of `seeded_rollout`.
         seconds: about how long to go on, after a lap of each side to warm up.
-        resets: false if a reset would drown the steps. Each lap then goes on from the last.
+        resets: false if starting anew is too slow. Each lap then goes on from the last.
     """
     torch.set_num_threads(1)
     with contextlib.ExitStack() as stack:

@@ -3,8 +3,9 @@
 import time
 from typing import Any
 
-import tensorgrove.envs
-from simulator_timing import report, seeded_rollout
+import numpy
+
+from simulator_timing import report
 from tensorgrove._optional import require
 
 
@@ -12,18 +13,13 @@ def compare(name: str, rows: int, steps: int) -> None:
     def make(envs: Any) -> Any:
         return envs.MultiThreadedEnv(rows, name)
 
-    actions = list(
-        seeded_rollout(make(tensorgrove.envs), steps)[1]["action"]
-        .movedim(1, 0)
-        .contiguous()
-        .numpy()
-    )
-    envpool = require("envpool", feature="This benchmark")
+    pool = require("envpool", feature="This benchmark").make_gymnasium(name, num_envs=rows)
+    pool.reset()
+    space = pool.action_space
+    actions = [numpy.stack([space.sample() for _ in range(rows)]) for _ in range(steps)]
 
     def raw_lap(steps: int) -> float:
-        pool = envpool.make_gymnasium(name, num_envs=rows, seed=0)
         started = time.perf_counter()
-        pool.reset()
         for action in actions[:steps]:
             _, _, terminated, truncated, _ = pool.step(action)
             # Left to itself the pool would spend a step on each reset, and play other episodes.
@@ -31,10 +27,11 @@ def compare(name: str, rows: int, steps: int) -> None:
                 pool.reset(finished)
         return time.perf_counter() - started
 
-    report(f"EnvPool {name}, {rows} rows", make, raw_lap, steps=steps)
+    # Only a new pool takes a seed, and Atari's is slow to make.
+    report(f"EnvPool {name}, {rows} rows", make, raw_lap, steps=steps, resets=False)
 
 
 if __name__ == "__main__":
-    compare("Pong-v5", 32, 20)
-    compare("HalfCheetah-v4", 32, 100)
-    compare("CartPole-v1", 32, 500)
+    compare("Pong-v5", 32, 10)
+    compare("HalfCheetah-v4", 32, 50)
+    compare("CartPole-v1", 32, 200)
