@@ -68,13 +68,13 @@ def statuses(capsys):
 
 
 def test_envs_lists_every_simulator_and_how_to_get_a_missing_one(capsys, monkeypatch):
-    for module in ("pyspiel", "meltingpot"):
+    for module in ("pyspiel", "isaaclab"):
         monkeypatch.setitem(sys.modules, module, None)
     found = statuses(capsys)
     assert len({title.partition(":")[0] for title in found}) == 14
     assert found["Gymnasium"] == "installed"
     assert found["OpenSpiel"] == 'missing: pip install "tensorgrove[open-spiel]"'
-    assert found["Melting Pot"] == "missing: follow docs/simulators.md"
+    assert found["IsaacLab"] == 'missing: pip install "tensorgrove[isaaclab]" on Python 3.12'
     assert get_available_libraries()["open_spiel"] is False
 
 
