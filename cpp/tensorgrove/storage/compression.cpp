@@ -109,7 +109,7 @@ class Lzma final : public Coder {
     packed.remove_prefix(kHeader);
   }
   Lzma(int level, c10::function_ref<void(Bytes)> take) {
-    lzma_options_lzma options{};
+    lzma_options_lzma options;  // which the preset fills in
     require(lzma_lzma_preset(&options, level) == 0);
     filters_[0].options = &options;
     std::array<uint8_t, kHeader> header{9, 4, 5, 0};

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace tensorgrove::storage {
@@ -66,8 +67,9 @@ void sync(const fs::path& path) {
 
 File File::open(const fs::path& path, Access access) {
   // Without O_NONBLOCK, a pipe in the place of a file would be waited on for ever.
-  const int mode = access == Access::Read ? O_RDONLY : O_RDWR;
-  const int descriptor = ::open(path.c_str(), mode | O_CLOEXEC | O_NONBLOCK);
+  const int flags =
+      access == Access::Read ? O_RDONLY | O_CLOEXEC | O_NONBLOCK : O_RDWR | O_CLOEXEC | O_NONBLOCK;
+  const int descriptor = ::open(path.c_str(), flags);
   if (descriptor >= 0) return {path, descriptor, access != Access::Read};
   const bool is_refused = errno == EACCES || errno == EROFS || errno == EPERM;
   if (access == Access::WriteIfAllowed && is_refused) return open(path);

@@ -223,7 +223,7 @@ Tensor loaded_jagged(const Tensor& values, const Tensor& offsets, const Tensor& 
     fail(ErrorKind::Value, "the parts of a jagged tensor do not fit together");
   const Tensor bounds = offsets.to(at::kLong);
   const Tensor counts = lengths.defined() ? lengths.to(at::kLong) : Tensor();
-  const int64_t* starts = bounds.const_data_ptr<int64_t>();
+  const auto* starts = bounds.const_data_ptr<int64_t>();
   const int64_t available = values.size(ragged_dim - 1);
   for (int64_t row = 0; row < bounds.numel(); ++row) {
     const bool is_inside = starts[row] >= 0 && starts[row] <= available;
