@@ -87,8 +87,8 @@ TEST_F(Storage, DamagedFilesAreRefused) {
 }
 
 TEST(Json, RefusesWhatIsNotJson) {
-  for (const char* text : {"", "[1,]", "{\"a\":1,\"a\":2}", "01", "1.", "\"\\x\"", "\"\xC0\x80\"",
-                           "\"\xE2\x82\"", "\"\\u12\"", "[] []", "\"\n\""})
+  for (const char* text : {"", "[1,]", R"({"a":1,"a":2})", "01", "1.", R"("\x")", "\"\xC0\x80\"",
+                           "\"\xE2\x82\"", R"("\u12")", "[] []", "\"\n\""})
     EXPECT_THROW(Json::parse(text), Error) << text;
   EXPECT_EQ(Json::parse(R"( ["\ud83c\udf32\ud800\/", -Infinity] )").dump(),
             "[\"🌲\\ud800/\",-Infinity]");

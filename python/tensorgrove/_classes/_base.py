@@ -131,8 +131,8 @@ class TensorClassBase(Collection):
             )
         if isinstance(tensordict, Stored):
             warnings.warn(
-                f"this {cls.__name__} is a copy in memory, and writes to it do not reach the store. "
-                "Pass to_tensordict() of the store if that is what you want.",
+                f"this {cls.__name__} is a copy in memory, and writes to it do not reach the "
+                "store. Pass to_tensordict() of the store if that is what you want.",
                 stacklevel=3,
             )
         if extra:
