@@ -1,0 +1,136 @@
+"""Many sets of parameters for one module, run together."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map
+
+from tensorgrove import TensorDictBase, from_modules, is_tensor_collection
+from tensorgrove.nn._module import TensorDictModuleBase
+
+
+class EnsembleModule(TensorDictModuleBase):
+    """Runs `num_copies` of `module`, each with parameters of its own, in one vectorised call.
+
+    The parameters are in `params_td`, drawn anew for each copy. The result has the copies along a
+    new first dimension.
+
+    Args:
+        expand_input: all copies get the same input. If false, its first dimension runs over them.
+    """
+
+    __module__ = "tensorgrove.nn"
+
+    def __init__(
+        self, module: TensorDictModuleBase, num_copies: int, expand_input: bool = True
+    ) -> None:
+        super().__init__()
+        if num_copies < 1:
+            raise ValueError(f"an ensemble needs at least one copy, got num_copies={num_copies}")
+        self.in_keys = module.in_keys
+        self.out_keys = module.out_keys
+        self.module = module
+        self.expand_input = expand_input
+        self.params_td = from_modules(*[module] * num_copies, as_module=True, lock=False)
+        self.reset_parameters_recursive(self.params_td)
+
+    def _call_copy(self, tensordict: TensorDictBase, params: TensorDictBase) -> Any:
+        with params.to_module(self.module):
+            return self.module(tensordict)
+
+    def forward(self, tensordict: TensorDictBase) -> Any:
+        in_dims = (None if self.expand_input else 0, 0)
+        mapped = torch.vmap(self._call_copy, in_dims, randomness="different")
+        return mapped(tensordict, self.params_td)
+
+    def reset_parameters_recursive(self, parameters: Any = None) -> Any:
+        """Initialises each set in `parameters`, in place, as the module would its own."""
+        if parameters is None:
+            raise ValueError("pass the parameters to reset, such as the ensemble's params_td")
+        if others := self._modules.keys() - {"module", "params_td"}:
+            warnings.warn(f"the ensemble does not reset {sorted(others)}", stacklevel=2)
+        self._reset(parameters.data)
+        return parameters
+
+    def _reset(self, parameters: TensorDictBase) -> None:
+        if parameters.ndim:
+            for row in parameters.unbind(0):
+                self._reset(row)
+            return
+        with parameters.to_module(self.module):
+            for part in self.module.modules():
+                if isinstance(part, EnsembleModule):
+                    part._reset(part.params_td.data)
+                elif callable(reset := getattr(part, "reset_parameters", None)):
+                    reset()
+
+
+def _mapped_dim(name: str, value: Any, dim: int, batch: torch.Size) -> int:
+    start = dim + value.ndim if dim < 0 else dim
+    if not batch or start < 0 or value.shape[start : start + len(batch)] != batch:
+        raise ValueError(
+            f'functional_vmap: "{name}" has shape {list(value.shape)}, which at dimension {dim} '
+            f"does not have the parameters' batch size {list(batch)}"
+        )
+    return start
+
+
+def functional_vmap(
+    module: nn.Module,
+    *,
+    params: TensorDictBase,
+    args: tuple[Any, ...] = (),
+    kwargs: dict[str, Any] | None = None,
+    in_dims: dict[str, int] | None = None,
+    randomness: Literal["error", "different", "same"] = "error",
+    chunk_size: int | None = None,
+    method: str | None = None,
+    loop: bool = False,
+) -> Any:
+    """Calls `module` with each set in `params`. The results start with the batch size of that.
+
+    Args:
+        args, kwargs: the inputs, which all sets share.
+        in_dims: for each of `kwargs` that differs by set, where the batch dimensions start.
+        randomness, chunk_size: as in `torch.vmap`.
+        method: the name of a method to call in place of the module.
+        loop: call the sets in turn, for operators that vmap cannot batch.
+    """
+    kwargs, in_dims, batch = dict(kwargs or {}), in_dims or {}, params.batch_size
+    if loop and randomness == "same":
+        raise ValueError('functional_vmap: a loop cannot have randomness="same"')
+    if missing := in_dims.keys() - kwargs.keys():
+        raise KeyError(f"functional_vmap: in_dims has {sorted(missing)}, but kwargs does not")
+    for name, dim in in_dims.items():
+        start = _mapped_dim(name, kwargs[name], dim, batch)
+        flat = kwargs[name].flatten(start, start + len(batch) - 1) if batch[1:] else kwargs[name]
+        kwargs[name] = flat.movedim(start, 0)
+    function = module if method is None else getattr(module, method)
+
+    def call(row: TensorDictBase, args: Any, kwargs: Any) -> Any:
+        with row.to_module(module, preserve_module_state=False):
+            return function(*args, **kwargs)
+
+    def each(action: Any, *trees: Any) -> Any:
+        return tree_map(action, *trees, is_leaf=is_tensor_collection)
+
+    if not batch:
+        return call(params, args, kwargs)
+    rows = params.reshape(-1)
+    if loop:
+        results = []
+        for at, row in enumerate(rows.unbind(0)):
+            own = {name: value[at] if name in in_dims else value for name, value in kwargs.items()}
+            # Modules write to the tensordicts that they get.
+            inputs = each(lambda x: x.copy() if is_tensor_collection(x) else x, (args, own))
+            results.append(call(row, *inputs))
+        result = each(lambda *parts: torch.stack(parts), *results)
+    else:
+        dims = (0, None, {name: 0 if name in in_dims else None for name in kwargs})
+        mapped = torch.vmap(call, dims, randomness=randomness, chunk_size=chunk_size)
+        result = mapped(rows, args, kwargs)
+    return each(lambda part: part.unflatten(0, batch), result)
