@@ -1,4 +1,4 @@
-"""Particles on springs, in a tensorclass, with a compiled step. Usage: particles.py [--backend B]"""
+"""Particles on springs, in a tensorclass, with a compiled step."""
 
 import argparse
 

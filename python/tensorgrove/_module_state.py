@@ -267,7 +267,8 @@ class Planner:
         return old
 
     def _registry_for(self, module: Any, home: int, new: torch.Tensor) -> int:
-        if type(module).__setattr__ is not nn.Module.__setattr__:
+        cls: Any = type(module)
+        if cls.__setattr__ is not nn.Module.__setattr__:
             return home
         if isinstance(new, nn.Parameter):
             return _PARAMETERS

@@ -209,7 +209,7 @@ def _refusing_containers(vmap: Callable[..., Any]) -> Callable[..., Any]:
             if any(_is_container(leaf) for leaf in _flatten(tree)[0]):
                 raise RuntimeError(
                     f"vmap over a tensordict does not work on torch {torch.__version__}, which has "
-                    "moved the private functions that it needs. Upgrade tensorgrove, or pass tensors"
+                    "moved the private functions that it needs. Upgrade tensorgrove"
                 )
             return tree
 

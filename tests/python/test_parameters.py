@@ -329,6 +329,32 @@ class TestCompiled:
         ]
         assert (host.weight is source.weight, old["weight"] is weight) == (True, True)
 
+    def test_a_block_that_raises_and_keeps_state(self):
+        host, x = nn.BatchNorm1d(3), torch.randn(4, 3)
+        plain, before = copy.deepcopy(host), snapshot(host)
+        params = from_module(copy.deepcopy(host))
+
+        def call(params):
+            try:
+                with params.to_module(host):
+                    y = host(x)
+                    raise ValueError
+            except ValueError:
+                return y
+
+        torch.testing.assert_close(self.compiled(call)(params), plain(x))
+        torch.testing.assert_close(params["running_mean"], plain.running_mean)
+        assert snapshot(host) == before
+
+    def test_a_compiled_module_sees_what_is_swapped_into_it(self):
+        host, x = nn.Linear(3, 2), torch.randn(3)
+        compiled = self.compiled(host)
+        for preserve in (False, True, False):
+            source = nn.Linear(3, 2)
+            with from_module(source).data.to_module(host, preserve_module_state=preserve):
+                assert compiled(x).equal(source(x))
+        assert compiled(x).equal(host(x))
+
     def test_an_ensemble(self):
         modules, x = [nn.Linear(3, 2) for _ in range(2)], torch.randn(3)
 

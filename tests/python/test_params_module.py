@@ -73,6 +73,12 @@ def test_casting_the_owner_keeps_the_parameters():
     assert names(module.named_buffers()) == ["params.steps", "params.mean"]
 
 
+def test_a_cast_in_place_leaves_parameters():
+    params = Affine().params
+    assert params.to(torch.double, inplace=True) is params
+    assert [parameter.dtype for parameter in params.parameters()] == [torch.double] * 2
+
+
 def through_torch_save(value):
     file = io.BytesIO()
     torch.save(value, file)
@@ -178,6 +184,8 @@ def test_the_owner_compiles():
     assert module.params["layer", "scale"].grad.equal(x)
     module.params["shift"] = 4.0
     assert compiled(x).equal(x + 4)
+    add = torch.compile(lambda td, other: td + other, fullgraph=True, backend="eager")
+    assert add(module.params.data, module.params)["shift"] == 8
 
 
 @pytest.mark.parametrize("expand_input", [True, False])

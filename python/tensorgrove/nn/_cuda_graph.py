@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from tensorgrove import NestedKey, TensorDict, _C, unravel_key_list, unravel_key_to_tuple
+from tensorgrove import _C, NestedKey, TensorDict, unravel_key_list, unravel_key_to_tuple
 from tensorgrove.nn._interaction import interaction_type
 
 
@@ -116,7 +116,7 @@ class CudaGraphModule:
         self._recording: _Recording | None = None
         self._stream = None
         if torch.cuda.is_available():
-            self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+            self._stream = torch.cuda.Stream(device)
         else:
             warnings.warn("there is no CUDA device, so CudaGraphModule only calls", stacklevel=2)
 

@@ -17,7 +17,7 @@ class EnsembleModule(TensorDictModuleBase):
     """Runs `num_copies` of `module`, each with parameters of its own, in one vectorised call.
 
     The parameters are in `params_td`, drawn anew for each copy. The result has the copies along a
-    new first dimension.
+    new first dimension. Each copy draws its own random numbers.
 
     Args:
         expand_input: all copies get the same input. If false, its first dimension runs over them.

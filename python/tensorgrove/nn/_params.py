@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch import nn
 
-from tensorgrove import TensorDict, _C, _raw
+from tensorgrove import _C, TensorDict, _raw
 from tensorgrove._collection import Stored
 from tensorgrove._module_state import rebind
 from tensorgrove._two_faced import COMPILED
@@ -111,7 +111,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
     __hash__ = object.__hash__  # type: ignore[assignment]
     __getstate__ = nn.Module.__getstate__  # type: ignore[assignment]
-    __setstate__ = nn.Module.__setstate__  # type: ignore[assignment]
+    __setstate__ = nn.Module.__setstate__
     __deepcopy__ = None  # type: ignore[assignment]
 
     _param_td: Any
@@ -155,13 +155,13 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         return twin
 
     def _own(self, result: Any) -> Any:
+        if type(result) is tuple:
+            return tuple([self._own(part) for part in result])
         return self if result is self._param_td else result
 
     def _edit(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a method that may set entries, and makes parameters of the new ones."""
         td = self._param_td
-        if any(argument is self for argument in args[1:]) and method in ("set", "__setitem__"):
-            raise ValueError("a TensorDictParams cannot hold itself")
         before, known = td.copy(), {id(slot[2]) for _, slot in _slots(td)}
         with td.unlock_() if td._locked and not self._owns_lock else contextlib.nullcontext():
             result = getattr(td, method)(*args, **kwargs)
@@ -170,8 +170,13 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             except RuntimeError:
                 td._entries = before._entries
                 raise
-        is_key_only = method == "setdefault"
-        return self[args[0] if args else kwargs["key"]] if is_key_only else self._own(result)
+        return self._own(result)
+
+    def setdefault(self, key: Any, default: Any, inplace: bool = False) -> Any:
+        """The entry at `key`, which is first set to `default` if there is none."""
+        if key not in self:
+            self.set(key, default, inplace=inplace)
+        return self.get(key)
 
     def _overwrite(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a method that writes into the tensors, as an optimizer would."""
@@ -180,17 +185,17 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
     def _cast(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a method that copies the tensors, and makes parameters of the copies."""
-        td = getattr(self._param_td, method)(*args, **kwargs)
-        if td is self._param_td:
-            return self
         originals = dict(_slots(self._param_td))
+        td = getattr(self._param_td, method)(*args, **kwargs)
         made: dict[int, torch.Tensor] = {}
         for name, (parent, key, tensor) in _slots(td):
             original = originals[name][2]
             rebind(parent, key, made.setdefault(id(original), _like(original, tensor)))
-        return self._around(td)
+        return self if td is self._param_td else self._around(td)
 
     def _forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("out") is self:
+            return self._edit(method, *args, **{**kwargs, "out": self._param_td})
         if kwargs.get("inplace"):
             return self._edit(method, *args, **kwargs)
         return self._own(getattr(self._param_td, method)(*args, **kwargs))
@@ -210,10 +215,10 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             value = value if result is None else result
         return value
 
-    def _list_values(self, *options: Any) -> Any:  # type: ignore[override]
+    def _list_values(self, *options: Any) -> Any:
         return [self._hooked(value) for value in self._param_td._list_values(*options)]
 
-    def _list_items(self, *options: Any) -> Any:  # type: ignore[override]
+    def _list_items(self, *options: Any) -> Any:
         return [(key, self._hooked(value)) for key, value in self._param_td._list_items(*options)]
 
     @property
@@ -234,7 +239,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         self._owns_lock = True
         return self
 
-    def __copy__(self) -> Self:  # type: ignore[override]
+    def __copy__(self) -> Self:
         return self._around(self._param_td.copy())
 
     def __repr__(self) -> str:
@@ -257,14 +262,14 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """What a cast or a move of the owner does here."""
-        nn.Module._apply(self, fn, recurse)  # type: ignore[no-untyped-call]
+        nn.Module._apply(self, fn, recurse)
         td = self._param_td
         _convert((slot for _, slot in _slots(td)), _as_buffer)
         if td.device is not None and any(leaf.device != td.device for leaf in td._tensors()):
             td.clear_device_().auto_device_()
         return self
 
-    def load_state_dict(  # type: ignore[override]
+    def load_state_dict(
         self,
         state_dict: Mapping[str, Any],
         strict: bool = True,
@@ -295,7 +300,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         error_msgs: list[str],
     ) -> None:
         strays: list[str] = []
-        nn.Module._load_from_state_dict(  # type: ignore[no-untyped-call]
+        nn.Module._load_from_state_dict(
             self, state_dict, prefix, local_metadata, strict, missing_keys, strays, error_msgs
         )
         # torch takes a name with a dot for that of a submodule.
@@ -314,7 +319,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 _HANDLERS = {
     "_read": ("get", "get_at", "__getitem__"),
     "_edit": (
-        *("set", "__setitem__", "setdefault", "set_non_tensor", "update", "create_nested"),
+        *("set", "__setitem__", "set_non_tensor", "update", "create_nested"),
         *("pop", "popitem", "del_", "__delitem__", "clear", "rename_key_", "filter_empty_"),
         *("separates", "_write_outputs"),
     ),
