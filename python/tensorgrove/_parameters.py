@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 
 def _as_module(td: Any) -> Any:
-    # `nn` is built on the containers, so it cannot be imported before them.
-    from tensorgrove.nn._params import TensorDictParams
+    # It derives from the containers, so it cannot be imported before them.
+    from tensorgrove._params_module import TensorDictParams
 
     return TensorDictParams(td, no_convert=True)
 

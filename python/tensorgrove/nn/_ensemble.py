@@ -62,11 +62,18 @@ class EnsembleModule(TensorDictModuleBase):
                 self._reset(row)
             return
         with parameters.to_module(self.module):
-            for part in self.module.modules():
-                if isinstance(part, EnsembleModule):
-                    part._reset(part.params_td.data)
-                elif callable(reset := getattr(part, "reset_parameters", None)):
-                    reset()
+            _initialise(self.module)
+
+
+def _initialise(module: nn.Module) -> None:
+    """Children come before their parent, which may initialise them in its own way."""
+    if isinstance(module, EnsembleModule):
+        module._reset(module.params_td.data)
+        return
+    for child in module.children():
+        _initialise(child)
+    if callable(reset := getattr(module, "reset_parameters", None)):
+        reset()
 
 
 def _mapped_dim(name: str, value: Any, dim: int, batch: torch.Size) -> int:
