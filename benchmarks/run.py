@@ -13,6 +13,7 @@ PEERS = {
     "containers": "tensordict",
     "operations": "tensordict",
     "tables": "tensordict",
+    "parameters": "tensordict",
     "scaling": "tensordict",
     "storage": "tensordict",
     "saving": "tensordict",

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/parameters.h"
 #include "api/python_env.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
@@ -31,6 +32,7 @@ NB_MODULE(_C, module) {
   bind_fields(module, container_type);
   bind_exports(module, container_type);
   bind_pickling(module, container_type);
+  bind_parameters(module);
   bind_storage(module);
   bind_tables(module);
   bind_specs(module);

@@ -1255,6 +1255,17 @@ def placement_of(td: Container) -> Any:
 
 def place(td: Container, buffer: torch.Tensor | None, offsets: Iterable[int] | None, is_mapped: bool, folder: str | os.PathLike[str] | None) -> None: ...
 
+def read_module(module: object | None, filter_empty: bool) -> Any:
+    """The parameters and buffers of an ordinary module, or else None."""
+
+def swap_into_module(source: Container, module: object | None, preserve: bool, wrap: bool) -> Any:
+    """
+    Writes to an ordinary module, and returns what it held and the writes. For any other it does nothing, and returns None.
+    """
+
+def undo_swap_on_exit(held: Container, swap: object) -> None:
+    """Makes the next `with held:` end by calling `swap.undo()`."""
+
 def save(td: Container, path: object | None, **options) -> Any: ...
 
 def memmap(td: Container, path: object | None, **options) -> Any: ...

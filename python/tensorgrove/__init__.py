@@ -60,6 +60,7 @@ from tensorgrove._mapped_tensor import (
 from tensorgrove._non_tensor import MetaData, NonTensorData, NonTensorDataBase, NonTensorStack
 from tensorgrove._non_tensor import _new_typed_metadata as _new_typed_metadata  # named in pickles
 from tensorgrove._packing import PackLayout
+from tensorgrove._parameters import from_module, from_modules
 from tensorgrove._pickling import _unpack as _unpack  # named in pickles
 from tensorgrove._switches import (
     capture_non_tensor_stack,
@@ -163,6 +164,8 @@ __all__ = [
     "from_h5",
     "from_json",
     "from_list",
+    "from_module",
+    "from_modules",
     "from_namedtuple",
     "from_pandas",
     "from_parquet",

@@ -15,6 +15,7 @@ from tensorgrove._describe import Description
 from tensorgrove._joining import Joining
 from tensorgrove._keys_view import KeysView
 from tensorgrove._packing import PackLayout
+from tensorgrove._parameters import Parameters
 from tensorgrove._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
 from tensorgrove.io._files import Files
@@ -29,7 +30,7 @@ _two_faced.install()
 LeafTest = Callable[[type], bool]
 
 
-class Collection(Conversions, Joining, Files, Stores, Tables):
+class Collection(Conversions, Joining, Files, Stores, Tables, Parameters):
     """What every container has beside its compiled methods."""
 
     __slots__ = ()

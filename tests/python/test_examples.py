@@ -41,11 +41,26 @@ LINES = {
     "tensorclass_dataset": ["stored: Calls 150", "heard: ['owl', 'wren', 'owl'] [5, 40, 5]"],
     "batched_loading": ["epoch: [200, 3, 24, 24]", "in step: True"],
     "saving_speed": ["folder: equal True", "archive.tdz: equal True", "safetensors: equal True"],
+    "ensembles": [
+        "blend differs: True",
+        "model restored: True",
+        "predictions: [5, 32, 1]",
+        "learnt: True",
+        "less sure far from the data: True",
+    ],
+    "particles": [
+        "result: Particles [500]",
+        "as in eager mode: True",
+        "energy kept: True",
+        "mapped: True",
+    ],
 }
+ARGUMENTS = {"particles": ["--backend", "aot_eager"]}
 
 
 @pytest.mark.parametrize("name", LINES)
-def test_example(name, capsys):
+def test_example(name, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [name, *ARGUMENTS.get(name, [])])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     printed = capsys.readouterr().out
     for line in LINES[name]:

@@ -12,7 +12,7 @@ from tensorgrove._torch_functions import TORCH_FUNCTIONS
 NOT_YET = {
     "modules": """
         TensorClassModuleBase TensorClassModuleWrapper TensorDictParams as_tensordict_module
-        from_module from_modules hook_in hook_out to_module
+        hook_in hook_out
     """,
     "distribution": """
         LazyStackedTensorDictStore TensorDictStore all_gather all_reduce arecv asend broadcast
