@@ -15,7 +15,7 @@ void write_outputs(const TensorDict& td, c10::ArrayRef<Path> out_keys,
                    c10::ArrayRef<Value> outputs) {
   if (outputs.size() != out_keys.size()) {
     fail(ErrorKind::Runtime, "the module returned ", outputs.size(), " values for the out_keys ",
-         out_keys);
+         out_keys, ", expected ", out_keys.size());
   }
   static const Path discard = "_";
   const leaf::Router router;
