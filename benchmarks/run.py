@@ -12,6 +12,7 @@ HERE = Path(__file__).resolve().parent
 PEERS = {
     "containers": "tensordict",
     "operations": "tensordict",
+    "modules": "tensordict",
     "tables": "tensordict",
     "parameters": "tensordict",
     "scaling": "tensordict",

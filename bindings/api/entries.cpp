@@ -245,7 +245,12 @@ void bind_single_entries(const Type& type) {
 std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result) {
   std::vector<Value> outputs;
   if (PyTuple_Check(result.ptr())) {
-    for (const nb::handle item : nb::borrow<nb::tuple>(result)) outputs.push_back(as_value(item));
+    for (const nb::handle item : nb::borrow<nb::tuple>(result)) {
+      // A tuple within, such as the state of an LSTM, keeps its parts apart.
+      outputs.push_back(PyTuple_Check(item.ptr())
+                            ? as_value(registered_class("TensorDict").attr("from_any")(item))
+                            : as_value(item));
+    }
   } else if (!out_keys.empty() || !result.is_none()) {
     outputs.push_back(as_value(result));
     const TensorDict named = outputs.front().node();

@@ -1,5 +1,6 @@
 #include "api/api.h"
 #include "api/parameters.h"
+#include "api/nn.h"
 #include "api/python_env.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
@@ -35,6 +36,7 @@ NB_MODULE(_C, module) {
   bind_parameters(module);
   bind_storage(module);
   bind_tables(module);
+  bind_nn(module);
   bind_specs(module);
   bind_composite(module);
   bind_env(module);

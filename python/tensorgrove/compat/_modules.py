@@ -11,6 +11,11 @@ _ADAPTERS = (
     *("jumanji", "meltingpot", "openspiel", "pettingzoo", "safety_gymnasium", "smacv2", "vmas"),
 )
 
+_NN = (
+    *("common", "cudagraphs", "ensemble", "params", "probabilistic", "sequence"),
+    *("tensorclass_module", "utils"),
+)
+
 SOURCES = {
     "tensordict": "tensorgrove",
     "tensordict._td": "tensorgrove",
@@ -23,11 +28,12 @@ SOURCES = {
     "tensordict.tensordict": "tensorgrove",
     "tensordict.utils": "tensorgrove.utils",
     "tensordict.nn": "tensorgrove.nn",
-    "tensordict.nn.common": "tensorgrove.nn",
-    "tensordict.nn.cudagraphs": "tensorgrove.nn",
-    "tensordict.nn.ensemble": "tensorgrove.nn",
-    "tensordict.nn.params": "tensorgrove.nn",
-    "tensordict.nn.probabilistic": "tensorgrove.nn",
+    **{f"tensordict.nn.{name}": "tensorgrove.nn" for name in _NN},
+    "tensordict.nn.distributions": "tensorgrove.nn.distributions",
+    **{
+        f"tensordict.nn.distributions.{name}": "tensorgrove.nn.distributions"
+        for name in ("composite", "continuous", "discrete", "truncated_normal")
+    },
     "torchrl": None,
     "torchrl.data": "tensorgrove.specs",
     "torchrl.data.tensor_specs": "tensorgrove.specs",
@@ -69,6 +75,7 @@ _OLDER_SPELLINGS = {
 _NEIGHBOURS = {
     "tensorgrove": "tensorgrove.utils",
     "tensorgrove.utils": "tensorgrove",
+    "tensorgrove.nn": "tensorgrove.nn.distributions",
     "tensorgrove.compat._transforms": "tensorgrove.envs",
 }
 

@@ -5,32 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nn.modules import module as torch_module
 
 from tensorgrove import _C, NestedKey, TensorDictBase, is_tensor_collection
-from tensorgrove.nn import TensorDictModule
+from tensorgrove.nn import TensorDictModule, skip_existing
+from tensorgrove.nn._module import plain_modules
 
 Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
 """A function with its in_keys and out_keys, which the compiled loop can call by itself."""
 
 
-def _has_hooks(module: torch.nn.Module) -> bool:
-    return any(
-        getattr(module, f"_{kind}_hooks") or getattr(torch_module, f"_global_{kind}_hooks")
-        for kind in ("forward", "forward_pre", "backward", "backward_pre")
-    )
-
-
 def _routing_of(policy: Any) -> Routing | None:
     """What a TensorDictModule amounts to, if skipping its `__call__` would change nothing."""
-    is_plain = (
-        isinstance(policy, TensorDictModule)
-        and getattr(policy.forward, "__func__", None) is TensorDictModule.forward
-        and type(policy).__call__ is TensorDictModule.__call__
-        and policy._compiled_call_impl is None
-        and not _has_hooks(policy)
-    )
-    return (policy.module, policy.in_keys, policy.out_keys) if is_plain else None
+    return None if skip_existing() else plain_modules.routing_of(policy)
 
 
 def _parameters(policy: Any) -> list[inspect.Parameter]:

@@ -1,19 +1,70 @@
-"""Modules that read from and write to tensordicts."""
+"""Modules that read and write tensordicts."""
 
 from tensorgrove._params_module import TensorDictParams
 from tensorgrove.nn._cuda_graph import CudaGraphModule
 from tensorgrove.nn._ensemble import EnsembleModule, functional_vmap
+from tensorgrove import make_tensordict
+from tensorgrove.nn import distributions as distributions
+from tensorgrove.nn._base import TensorDictModuleBase
+from tensorgrove.nn._composite import (
+    CompositeDistribution,
+    composite_lp_aggregate,
+    set_composite_lp_aggregate,
+)
+from tensorgrove.nn._dispatch import dispatch
+from tensorgrove.nn._distributions import OneHotCategorical, rand_one_hot
 from tensorgrove.nn._interaction import InteractionType, interaction_type, set_interaction_type
-from tensorgrove.nn._module import TensorDictModule, TensorDictModuleBase
+from tensorgrove.nn._module import TensorDictModule, as_tensordict_module
+from tensorgrove.nn._probabilistic import ProbabilisticTensorDictModule
+from tensorgrove.nn._probabilistic_sequence import ProbabilisticTensorDictSequential
+from tensorgrove.nn._scales import (
+    AddStateIndependentNormalScale,
+    NormalParamExtractor,
+    add_custom_mapping,
+    biased_softplus,
+    expln,
+    inv_softplus,
+    mappings,
+)
+from tensorgrove.nn._sequence import TensorDictSequential
+from tensorgrove.nn._skipping import set_skip_existing, skip_existing
+from tensorgrove.nn._tensorclass_module import TensorClassModuleBase, TensorClassModuleWrapper
+from tensorgrove.nn._truncated_normal import TruncatedNormal
+from tensorgrove.nn._wrappers import TensorDictModuleWrapper, WrapModule
 
 __all__ = [
     "CudaGraphModule",
     "EnsembleModule",
+    "AddStateIndependentNormalScale",
+    "CompositeDistribution",
     "InteractionType",
+    "NormalParamExtractor",
+    "OneHotCategorical",
+    "ProbabilisticTensorDictModule",
+    "ProbabilisticTensorDictSequential",
+    "TensorClassModuleBase",
+    "TensorClassModuleWrapper",
     "TensorDictModule",
     "TensorDictModuleBase",
     "TensorDictParams",
     "functional_vmap",
+    "TensorDictModuleWrapper",
+    "TensorDictSequential",
+    "TruncatedNormal",
+    "WrapModule",
+    "add_custom_mapping",
+    "as_tensordict_module",
+    "biased_softplus",
+    "composite_lp_aggregate",
+    "dispatch",
+    "expln",
     "interaction_type",
+    "inv_softplus",
+    "make_tensordict",
+    "mappings",
+    "rand_one_hot",
+    "set_composite_lp_aggregate",
     "set_interaction_type",
+    "set_skip_existing",
+    "skip_existing",
 ]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import enum
-import threading
 
-from torch.utils._contextlib import _DecoratorContextManager
+from tensorgrove.nn._scopes import Scope, Setting
 
 
 class InteractionType(str, enum.Enum):
@@ -30,29 +29,22 @@ class InteractionType(str, enum.Enum):
         return self.value
 
 
-class _Scope:
-    mode: InteractionType | None = None
-
-
-class _Thread(threading.local):
-    scope = _Scope()
-    """Shared by all threads, until one puts its own here."""
-
-
-_thread = _Thread()
+_interaction: Setting[InteractionType | None] = Setting(None)
 
 
 def interaction_type() -> InteractionType | None:
     """The setting of `set_interaction_type`, or None outside of it."""
-    return _thread.scope.mode
+    return _interaction.get()
 
 
-class set_interaction_type(_DecoratorContextManager):
+class set_interaction_type(Scope):
     """Sets `interaction_type()` for a block or a decorated function.
 
     It holds for the whole process. With `thread_local`, this block and those within it concern the
     calling thread only.
     """
+
+    _setting = _interaction
 
     def __init__(
         self,
@@ -60,20 +52,7 @@ class set_interaction_type(_DecoratorContextManager):
         *,
         thread_local: bool = False,
     ) -> None:
-        self.type = None if type is None else InteractionType(type)
-        self.thread_local = thread_local
-        self._outer: list[tuple[_Scope, InteractionType | None]] = []
-
-    def clone(self) -> set_interaction_type:
-        return type(self)(self.type, thread_local=self.thread_local)
-
-    def __enter__(self) -> None:
-        self._outer.append((_thread.scope, _thread.scope.mode))
-        if self.thread_local:
-            _thread.scope = _Scope()
-        _thread.scope.mode = self.type
-
-    def __exit__(self, *error: object) -> None:
-        _thread.scope, mode = self._outer.pop()
-        if not self.thread_local:
-            _thread.scope.mode = mode
+        if type is not None and not isinstance(type, InteractionType):
+            type = InteractionType(type)
+        super().__init__(type, thread_local=thread_local)
+        self.type = type

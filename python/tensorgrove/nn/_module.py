@@ -1,82 +1,178 @@
 """A function of tensors as a function of a tensordict."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as torch_module
 
-from tensorgrove import NestedKey, TensorDictBase, unravel_key_list
+from tensorgrove import _C, NestedKey, TensorDict, TensorDictBase, _raw
+from tensorgrove.nn._base import TensorDictModuleBase
+from tensorgrove.nn._dispatch import dispatch
+from tensorgrove.nn._keys import as_keys
+from tensorgrove.nn._skipping import can_skip, skip_existing
 
-
-class TensorDictModuleBase(torch.nn.Module):
-    """A module whose `forward` reads the `in_keys` of a tensordict and writes its `out_keys`."""
-
-    __module__ = "tensorgrove.nn"
-
-    in_keys: list[NestedKey]
-    out_keys: list[NestedKey]
-
-
-def _as_keys(name: str, keys: NestedKey | Sequence[NestedKey]) -> list[NestedKey]:
-    if isinstance(keys, (str, tuple)):
-        keys = [keys] if keys else []
-    if not isinstance(keys, list):
-        raise ValueError(f"{name} must be a key or a list of keys, got {type(keys).__name__}")
-    return unravel_key_list(keys)
+Keys = NestedKey | Sequence[NestedKey]
 
 
 class TensorDictModule(TensorDictModuleBase):
     """Calls `module` on the entries at `in_keys`, and stores its results at `out_keys`.
 
+    It can be called with the tensors too, as `dispatch` describes. Public attributes that it lacks
+    are looked up on `module`.
+
     Args:
         module: any callable. It returns one value, a tuple, or a mapping with the `out_keys`.
-        in_keys: a missing entry is passed as None, unless `strict` is set.
+        in_keys: a dict from keywords to keys passes the entries by keyword.
         out_keys: the key "_" discards its result.
-        inplace: whether results go into the input, or into a new tensordict.
+        out_to_in_map: False if that dict is from keys to keywords.
+        inplace: True stores results in the input, False in a new tensordict, and "empty" in a new
+            one with the input's batch size and device.
+        method, method_kwargs: a method of `module` to call instead, and more arguments for it.
+        strict: whether a missing entry is an error. By default it is passed as None.
+        get_kwargs: arguments for the `get` of each entry, such as `as_padded_tensor`.
     """
 
     __module__ = "tensorgrove.nn"
 
     def __init__(
         self,
-        module: Callable[..., Any],
-        in_keys: NestedKey | Sequence[NestedKey],
-        out_keys: NestedKey | Sequence[NestedKey],
+        module: Any,
+        in_keys: Keys | Mapping[Any, NestedKey],
+        out_keys: Keys,
         *,
-        inplace: bool = True,
+        out_to_in_map: bool | None = None,
+        inplace: bool | str | None = True,
+        method: str | None = None,
+        method_kwargs: dict[str, Any] | None = None,
         strict: bool = False,
+        get_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        if not callable(module):
-            raise ValueError(f"the module must be callable, got {type(module).__name__}")
+        if isinstance(module, type) or (method is None and not callable(module)):
+            raise ValueError(f"the module must be a callable object, got {module!r}")
+        if inplace not in (True, False, None, "empty"):
+            raise ValueError(f'inplace must be True, False, None or "empty", got {inplace!r}')
+        self._keywords: list[Any] | None = None
+        if isinstance(in_keys, Mapping):
+            sides = [list(in_keys), list(in_keys.values())]
+            self._keywords, in_keys = reversed(sides) if out_to_in_map is False else sides
+        elif out_to_in_map is not None:
+            warnings.warn("out_to_in_map has no effect unless in_keys is a dict", stacklevel=2)
+        self.in_keys = as_keys("in_keys", in_keys)
+        self.out_keys = as_keys("out_keys", out_keys)
+        if "_" in self.in_keys:
+            warnings.warn('the key "_" discards a result, so it is no input', stacklevel=2)
         self.module = module
-        self.in_keys = _as_keys("in_keys", in_keys)
-        self.out_keys = _as_keys("out_keys", out_keys)
         self.inplace = inplace
+        self.method = method
+        self.method_kwargs = method_kwargs or {}
         self.strict = strict
+        self._get_kwargs = get_kwargs or {}
 
+    @dispatch(auto_batch_size=False)
     def forward(
-        self, tensordict: TensorDictBase, tensordict_out: TensorDictBase | None = None
+        self,
+        tensordict: TensorDictBase,
+        *args: Any,
+        tensordict_out: TensorDictBase | None = None,
+        **kwargs: Any,
     ) -> TensorDictBase:
-        if not isinstance(tensordict, TensorDictBase):
-            raise TypeError(f"expected a tensordict, got {type(tensordict).__name__}")
-        inputs = tensordict._read_inputs(self.in_keys)
-        if self.strict:
-            self._require_inputs(tensordict)
-        try:
-            result = self.module(*inputs)
-        except (TypeError, AttributeError):
-            # The likely cause is a None that stood in for a missing entry.
-            self._require_inputs(tensordict)
-            raise
+        """Returns the tensordict that got the results. Keyword arguments go on to `module`."""
+        if args:
+            raise ValueError(
+                f"{self._name()} got {len(args)} positional arguments too many. "
+                "Pass tensordict_out by keyword."
+            )
+        if skip_existing() and can_skip(tensordict, self.in_keys, self.out_keys):
+            return tensordict
+        is_simple = tensordict_out is None and not kwargs and not is_dynamo_compiling()
+        if is_simple and plain_modules.run(self, tensordict):
+            return tensordict
+        result = self._call_on(tensordict, kwargs)
         if tensordict_out is None:
-            tensordict_out = tensordict if self.inplace is True else tensordict.empty()
-        tensordict_out._write_outputs(self.out_keys, result)
+            tensordict_out = tensordict if self.inplace is True else self._new_output(tensordict)
+        tensordict_out._write_outputs(self.out_keys_source, result)
         return tensordict_out
 
-    def _require_inputs(self, tensordict: TensorDictBase) -> None:
-        for key in self.in_keys:
-            tensordict[key]
+    def _new_output(self, td: TensorDictBase) -> TensorDictBase:
+        return td.empty() if self.inplace == "empty" else TensorDict()
 
-    def extra_repr(self) -> str:
-        return f"in_keys={self.in_keys}, out_keys={self.out_keys}"
+    def _call_on(self, td: TensorDictBase, kwargs: dict[str, Any]) -> Any:
+        if self._get_kwargs:
+            inputs = [_raw.unwrapped(td.get(key, None, **self._get_kwargs)) for key in self.in_keys]
+        else:
+            inputs = td._read_inputs(self.in_keys)
+        if self.strict:
+            self._require_inputs(td)
+        if self._keywords is not None:
+            kwargs, inputs = {**kwargs, **dict(zip(self._keywords, inputs, strict=True))}, []
+        function = self.module if self.method is None else getattr(self.module, self.method)
+        try:
+            return function(*inputs, **{**kwargs, **self.method_kwargs})
+        except Exception as error:
+            # A None that stood in for a missing entry is the likely cause.
+            if isinstance(error, (TypeError, AttributeError)) or "None" in str(error):
+                self._require_inputs(td)
+            raise
+
+    def _require_inputs(self, td: TensorDictBase) -> None:
+        for key in self.in_keys:
+            try:
+                td[key]
+            except KeyError as error:
+                raise KeyError(f"{self._name()} lacks an input. {error.args[0]}") from None
+
+    def _name(self) -> str:
+        inner = getattr(self.module, "__name__", type(self.module).__name__)
+        return f"{type(self).__name__}({inner}, in_keys={self.in_keys}, out_keys={self.out_keys})"
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "module":
+                raise
+        return getattr(self.module, name)
+
+
+_HOOKS = ("forward", "forward_pre", "backward", "backward_pre")
+_MEMBERS = ("__call__", "_call_impl", "forward", "in_keys", "out_keys_source")
+
+plain_modules = _C.PlainModules(
+    {name: getattr(TensorDictModule, name) for name in _MEMBERS},
+    [getattr(torch_module, f"_global_{kind}_hooks") for kind in _HOOKS],
+)
+"""The one test of whether compiled code may do a module's work, for sequences and rollouts too."""
+
+
+class as_tensordict_module:
+    """Decorates a function or a method of tensors, so that it is called as a `TensorDictModule`."""
+
+    __module__ = "tensorgrove.nn"
+
+    def __init__(self, *, in_keys: Keys, out_keys: Keys) -> None:
+        self.in_keys = as_keys("in_keys", in_keys)
+        self.out_keys = as_keys("out_keys", out_keys)
+
+    def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        def of_owner(*inputs: Any, _owner: Any, **kwargs: Any) -> Any:
+            return func(_owner, *inputs, **kwargs)
+
+        is_method = "self" in inspect.signature(func).parameters
+        inner = functools.wraps(func)(of_owner) if is_method else func
+        module: torch.nn.Module = TensorDictModule(inner, self.in_keys, self.out_keys)
+
+        @functools.wraps(func)
+        def routed(*args: Any, **kwargs: Any) -> Any:
+            if is_method:
+                return module(*args[1:], _owner=args[0], **kwargs)
+            return module(*args, **kwargs)
+
+        return routed
