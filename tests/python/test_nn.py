@@ -86,6 +86,15 @@ class Doubling(Module):
         return double(super().forward(tensordict))
 
 
+class DoublingCall(torch.nn.Module):
+    def __call__(self, tensordict):
+        return double(super().__call__(tensordict))
+
+
+class Mixed(Module, DoublingCall):
+    pass
+
+
 def double(td):
     return td.set("action", td["action"] * 2)
 
@@ -107,6 +116,7 @@ CHANGES = {
     "hook within": hooked_within,
     "instance": patched,
     "subclass": lambda module: setattr(module, "__class__", Doubling),
+    "later base": lambda module: setattr(module, "__class__", Mixed),
     "method": lambda module: setattr(module, "method", "large"),
     "method_kwargs": lambda module: module.method_kwargs.update(size=1.0),
 }

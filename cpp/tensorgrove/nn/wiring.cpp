@@ -66,13 +66,15 @@ bool keep_needed(Wiring& wiring, Paths& wanted) {
     return is_needed;
   }
   std::vector<Wiring> kept;
+  Paths wanted_within = wanted;
   std::ranges::reverse(wiring.steps);
   for (Wiring& step : wiring.steps) {
-    if (keep_needed(step, wanted)) kept.push_back(std::move(step));
+    if (keep_needed(step, wanted_within)) kept.push_back(std::move(step));
   }
   std::ranges::reverse(kept);
   wiring.steps = std::move(kept);
   link(wiring);
+  append(wanted, wiring.in_keys);
   return !wiring.steps.empty();
 }
 

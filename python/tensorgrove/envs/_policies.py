@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from tensorgrove import _C, NestedKey, TensorDictBase, is_tensor_collection
-from tensorgrove.nn import TensorDictModule, skip_existing
-from tensorgrove.nn._module import plain_modules
+from tensorgrove.nn import TensorDictModule
+from tensorgrove.nn._module import may_run_compiled, plain_modules
 
 Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
 """A function with its in_keys and out_keys, which the compiled loop can call by itself."""
@@ -16,7 +16,7 @@ Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
 
 def _routing_of(policy: Any) -> Routing | None:
     """What a TensorDictModule amounts to, if skipping its `__call__` would change nothing."""
-    return None if skip_existing() else plain_modules.routing_of(policy)
+    return plain_modules.routing_of(policy) if may_run_compiled() else None
 
 
 def _parameters(policy: Any) -> list[inspect.Parameter]:

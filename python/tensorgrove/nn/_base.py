@@ -199,7 +199,7 @@ class TensorDictModuleBase(torch.nn.Module):
 
     @property
     def __name__(self) -> str:
-        return type(self).__name__
+        return str(type(self).__name__)
 
     def _shown(self) -> dict[str, Any]:
         """The fields of the `repr`."""

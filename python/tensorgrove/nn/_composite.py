@@ -85,6 +85,9 @@ class CompositeDistribution(Distribution, Mapping[NestedKey, Any]):
 
     __module__ = "tensorgrove.nn"
 
+    log_prob_key: NestedKey = "sample_log_prob"
+    entropy_key: NestedKey = "entropy"
+
     def __init__(
         self,
         params: TensorDictBase,
@@ -133,8 +136,8 @@ class CompositeDistribution(Distribution, Mapping[NestedKey, Any]):
     ) -> None:
         Distribution.__init__(self, params.batch_size, validate_args=False)
         self.dists = dict(zip(sample_keys(dists, name_map), dists.values(), strict=True))
-        self.log_prob_key = log_prob_key or "sample_log_prob"
-        self.entropy_key = entropy_key or "entropy"
+        self.log_prob_key = log_prob_key or self.log_prob_key
+        self.entropy_key = entropy_key or self.entropy_key
 
     def __getitem__(self, item: NestedKey) -> Any:
         return self.dists[item]

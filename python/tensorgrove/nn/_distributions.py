@@ -99,10 +99,10 @@ class OneHotCategorical(distributions.Categorical):
         return one_hot(index, self.param_shape[-1])
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return super().log_prob(value.argmax(-1))  # type: ignore[no-any-return, no-untyped-call]
+        return super().log_prob(value.argmax(-1))  # type: ignore[no-any-return]
 
     def sample(self, sample_shape: Shape = None) -> Tensor:
-        return self._encoded(super().sample(torch.Size(sample_shape or ())))  # type: ignore[no-untyped-call]
+        return self._encoded(super().sample(torch.Size(sample_shape or ())))
 
     def rsample(self, sample_shape: Shape = None) -> Tensor:
         """One-hot floats, with the gradient of a Gumbel-softmax sample."""

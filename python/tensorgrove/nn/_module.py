@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
 from torch.nn.modules import module as torch_module
 
 from tensorgrove import _C, NestedKey, TensorDict, TensorDictBase, _raw
@@ -19,6 +19,13 @@ from tensorgrove.nn._keys import as_keys
 from tensorgrove.nn._skipping import can_skip, skip_existing
 
 Keys = NestedKey | Sequence[NestedKey]
+
+_MODULE_CALL = Module.__call__
+
+
+def may_run_compiled() -> bool:
+    """Whether nothing traces or skips calls of modules. Tracers of torch.fx replace `__call__`."""
+    return not is_dynamo_compiling() and Module.__call__ is _MODULE_CALL and not skip_existing()
 
 
 class TensorDictModule(TensorDictModuleBase):
@@ -40,6 +47,13 @@ class TensorDictModule(TensorDictModuleBase):
     """
 
     __module__ = "tensorgrove.nn"
+
+    _inherited_call = _MODULE_CALL
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A later base may have a `__call__` of its own, which ours must not go round.
+        cls._inherited_call = super().__call__
 
     def __init__(
         self,
@@ -76,6 +90,12 @@ class TensorDictModule(TensorDictModuleBase):
         self.strict = strict
         self._get_kwargs = get_kwargs or {}
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_simple = len(args) == 1 and not kwargs and may_run_compiled()
+        if is_simple and plain_modules.run(self, args[0]):
+            return args[0]
+        return super().__call__(*args, **kwargs)
+
     @dispatch(auto_batch_size=False)
     def forward(
         self,
@@ -91,9 +111,6 @@ class TensorDictModule(TensorDictModuleBase):
                 "Pass tensordict_out by keyword."
             )
         if skip_existing() and can_skip(tensordict, self.in_keys, self.out_keys):
-            return tensordict
-        is_simple = tensordict_out is None and not kwargs and not is_dynamo_compiling()
-        if is_simple and plain_modules.run(self, tensordict):
             return tensordict
         result = self._call_on(tensordict, kwargs)
         if tensordict_out is None:
@@ -118,7 +135,7 @@ class TensorDictModule(TensorDictModuleBase):
             return function(*inputs, **{**kwargs, **self.method_kwargs})
         except Exception as error:
             # A None that stood in for a missing entry is the likely cause.
-            if isinstance(error, (TypeError, AttributeError)) or "None" in str(error):
+            if "None" in str(error):
                 self._require_inputs(td)
             raise
 
@@ -143,7 +160,7 @@ class TensorDictModule(TensorDictModuleBase):
 
 
 _HOOKS = ("forward", "forward_pre", "backward", "backward_pre")
-_MEMBERS = ("__call__", "_call_impl", "forward", "in_keys", "out_keys_source")
+_MEMBERS = ("__call__", "_call_impl", "_inherited_call", "forward", "in_keys", "out_keys_source")
 
 plain_modules = _C.PlainModules(
     {name: getattr(TensorDictModule, name) for name in _MEMBERS},
@@ -167,7 +184,7 @@ class as_tensordict_module:
 
         is_method = "self" in inspect.signature(func).parameters
         inner = functools.wraps(func)(of_owner) if is_method else func
-        module: torch.nn.Module = TensorDictModule(inner, self.in_keys, self.out_keys)
+        module = TensorDictModule(inner, self.in_keys, self.out_keys)
 
         @functools.wraps(func)
         def routed(*args: Any, **kwargs: Any) -> Any:

@@ -139,8 +139,9 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         samples = self._out_keys
         if "distribution_map" in self.distribution_kwargs:
             samples = _default_out_keys(CompositeDistribution, self.distribution_kwargs)
+        usual = [plain_key(key, "_log_prob") for key in self._out_keys]
         for key in self._log_prob_keys:
-            if any(overlap(key, sample) for sample in samples):
+            if key not in usual and any(overlap(key, sample) for sample in samples):
                 raise ValueError(
                     f"the log-probability key {key!r} would overwrite one of {samples}"
                 )

@@ -172,7 +172,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         return self.build_dist_from_params(td)
 
     def _flattened(self) -> list[Any]:
-        modules = []
+        modules: list[Any] = []
         for module in self:
             is_open = getattr(type(module), "get_dist", None) is _GET_DIST
             modules += module._flattened() if is_open and module.return_composite else [module]
@@ -180,7 +180,8 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
 
     def _joint(self, given: Any, kwargs: dict[str, Any], keep_samples: bool) -> Any:
         self._require_heads()
-        td, dists, modules = given.copy(), {}, self._flattened()
+        td, modules = given.copy(), self._flattened()
+        dists: dict[NestedKey, Any] = {}
         for position, module in enumerate(modules):
             if not _is_probabilistic(module):
                 td = module(td, **kwargs)

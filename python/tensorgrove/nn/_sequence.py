@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
-from tensorgrove.nn._module import TensorDictModule, plain_modules
+from tensorgrove.nn._module import TensorDictModule, may_run_compiled, plain_modules
 from tensorgrove.nn._skipping import can_skip, skip_existing
 from tensorgrove.nn._wrappers import WrapModule
 
@@ -107,7 +107,7 @@ class TensorDictSequential(TensorDictModule):
                 f"{type(self).__name__} takes the in_keys {self.in_keys} or tensordict_out as "
                 f"keywords, got {list(kwargs)}"
             )
-        return self._deliver(
+        return self._deliver(  # type: ignore[no-any-return]
             lambda td: self._run(self._steps(), td, {}), tensordict, tensordict_out
         )
 
@@ -115,7 +115,7 @@ class TensorDictSequential(TensorDictModule):
         return list(self._modules["module"]._modules.items())  # type: ignore[union-attr]
 
     def _run(self, steps: Steps, td: Any, kwargs: dict[str, Any]) -> Any:
-        is_simple = not (kwargs or is_dynamo_compiling() or skip_existing())
+        is_simple = not kwargs and may_run_compiled()
         is_tolerant = self.partial_tolerant
         for name, module in steps:
             try:

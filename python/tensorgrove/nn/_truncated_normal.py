@@ -56,7 +56,7 @@ class TruncatedStandardNormal(Distribution):
     def _standardised(self, value: Tensor) -> Tensor:
         # An infinite bound stays out of the division, where it would spoil the gradient.
         is_finite = value.isfinite()
-        return ((value.where(is_finite, 0) - self.loc) / self.scale).where(is_finite, value)
+        return ((value.where(is_finite, 0) - self.loc) / self.scale).where(is_finite, value)  # type: ignore[no-any-return]
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """The mean of the mirrored standard variable, and that of its square."""
@@ -67,7 +67,7 @@ class TruncatedStandardNormal(Distribution):
 
     @property
     def support(self) -> Any:
-        return constraints.interval(self._low, self._high)  # type: ignore[no-untyped-call]
+        return constraints.interval(self._low, self._high)
 
     @property
     def auc(self) -> Tensor:

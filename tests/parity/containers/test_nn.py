@@ -80,7 +80,7 @@ def test_composite_policies(interaction, aggregate):
             policy = nn.ProbabilisticTensorDictSequential(
                 nn.TensorDictModule(nn.NormalParamExtractor(), ["x", "x"], outputs),
                 nn.ProbabilisticTensorDictModule(
-                    ["p"],
+                    {"params": "p"},
                     distribution_class=nn.CompositeDistribution,
                     distribution_kwargs={"distribution_map": kinds},
                     return_log_prob=True,
