@@ -44,11 +44,14 @@ def _lap(env: Any, steps: int, *, resets: bool) -> Lap:
     start = None if resets else env.reset()
 
     def lap() -> float:
+        nonlocal start
         if start is None:
             return seeded_rollout(env, steps)[0]
         started = time.perf_counter()
-        env.rollout(steps, auto_reset=False, tensordict=start.clone(), break_when_any_done=False)
-        return time.perf_counter() - started
+        data = env.rollout(steps, auto_reset=False, tensordict=start, break_when_any_done=False)
+        seconds = time.perf_counter() - started
+        start = env.maybe_reset(env.step_mdp(data[..., -1].clone()))
+        return seconds
 
     lap()
     return lap

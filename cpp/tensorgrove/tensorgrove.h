@@ -9,6 +9,7 @@
 #include "tensorgrove/env/check.h"
 #include "tensorgrove/env/rollout.h"
 #include "tensorgrove/env/step_mdp.h"
+#include "tensorgrove/nn/module.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/buffer.h"

@@ -1380,6 +1380,23 @@ def is_gap(cell: str) -> bool: ...
 
 def looks_like_formula(text: str) -> bool: ...
 
+class PlainModules:
+    def __init__(self, members: object, global_hooks: object) -> None: ...
+
+    def routing_of(self, module: object) -> Any:
+        """
+        (function, in_keys, out_keys), or None if calling the module does more than that.
+        """
+
+    def run(self, module: object, td: object | None) -> bool:
+        """
+        Runs the module in place if it is plain and has its inputs, and says whether it did.
+        """
+
+def chain_keys(steps: object) -> Any: ...
+
+def select_steps(steps: object, in_keys: Iterable[tensorgrove._typing.NestedKey] | None, out_keys: Iterable[tensorgrove._typing.NestedKey] | None) -> Any: ...
+
 class TensorSpec:
     """What values an entry may take: their shape, dtype, device and range."""
 

@@ -1,5 +1,6 @@
 """Batches of nested tensors, and the environments that produce them, on a C++ core."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from tensorgrove._loading import check_torch_version
@@ -111,16 +112,26 @@ from tensorgrove.utils import (
     unravel_key_to_tuple,
 )
 
+_LOADED_ON_USE = {
+    "PersistentTensorDict": "tensorgrove.io._persistent",
+    "TensorClassModuleBase": "tensorgrove.nn",
+    "TensorClassModuleWrapper": "tensorgrove.nn",
+    "TensorDictParams": "tensorgrove._params_module",
+    "as_tensordict_module": "tensorgrove.nn",
+}
+
 if TYPE_CHECKING:
+    from tensorgrove._params_module import TensorDictParams
     from tensorgrove.io._persistent import PersistentTensorDict
 else:
 
-    def __getattr__(name: str) -> type:
-        if name != "PersistentTensorDict":
+    def __getattr__(name: str) -> object:
+        if name not in _LOADED_ON_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from tensorgrove.io._persistent import PersistentTensorDict
+        return getattr(importlib.import_module(_LOADED_ON_USE[name]), name)
 
-        return PersistentTensorDict
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LOADED_ON_USE})
 
 
 _collate.register()
@@ -141,12 +152,16 @@ __all__ = [
     "PersistentTensorDict",
     "TensorAttrs",
     "TensorClass",
+    "TensorClassModuleBase",
+    "TensorClassModuleWrapper",
     "TensorCollection",
     "TensorDict",
     "TensorDictBase",
+    "TensorDictParams",
     "TypedTensorDict",
     "UnbatchedTensor",
     "append_memmap",
+    "as_tensordict_module",
     "assert_allclose_td",
     "assert_close",
     "capture_non_tensor_stack",

@@ -1,9 +1,7 @@
 """Modules that read and write tensordicts."""
 
-from tensorgrove._params_module import TensorDictParams
-from tensorgrove.nn._cuda_graph import CudaGraphModule
-from tensorgrove.nn._ensemble import EnsembleModule, functional_vmap
 from tensorgrove import make_tensordict
+from tensorgrove._params_module import TensorDictParams
 from tensorgrove.nn import distributions as distributions
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._composite import (
@@ -11,8 +9,10 @@ from tensorgrove.nn._composite import (
     composite_lp_aggregate,
     set_composite_lp_aggregate,
 )
+from tensorgrove.nn._cuda_graph import CudaGraphModule
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._distributions import OneHotCategorical, rand_one_hot
+from tensorgrove.nn._ensemble import EnsembleModule, functional_vmap
 from tensorgrove.nn._interaction import InteractionType, interaction_type, set_interaction_type
 from tensorgrove.nn._module import TensorDictModule, as_tensordict_module
 from tensorgrove.nn._probabilistic import ProbabilisticTensorDictModule
@@ -33,10 +33,10 @@ from tensorgrove.nn._truncated_normal import TruncatedNormal
 from tensorgrove.nn._wrappers import TensorDictModuleWrapper, WrapModule
 
 __all__ = [
-    "CudaGraphModule",
-    "EnsembleModule",
     "AddStateIndependentNormalScale",
     "CompositeDistribution",
+    "CudaGraphModule",
+    "EnsembleModule",
     "InteractionType",
     "NormalParamExtractor",
     "OneHotCategorical",
@@ -46,9 +46,8 @@ __all__ = [
     "TensorClassModuleWrapper",
     "TensorDictModule",
     "TensorDictModuleBase",
-    "TensorDictParams",
-    "functional_vmap",
     "TensorDictModuleWrapper",
+    "TensorDictParams",
     "TensorDictSequential",
     "TruncatedNormal",
     "WrapModule",
@@ -58,6 +57,7 @@ __all__ = [
     "composite_lp_aggregate",
     "dispatch",
     "expln",
+    "functional_vmap",
     "interaction_type",
     "inv_softplus",
     "make_tensordict",

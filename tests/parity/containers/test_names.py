@@ -10,10 +10,7 @@ import tensorgrove.utils
 from tensorgrove._torch_functions import TORCH_FUNCTIONS
 
 NOT_YET = {
-    "modules": """
-        TensorClassModuleBase TensorClassModuleWrapper TensorDictParams as_tensordict_module
-        hook_in hook_out
-    """,
+    "vmap hooks of lazy stacks": "hook_in hook_out",
     "distribution": """
         LazyStackedTensorDictStore TensorDictStore all_gather all_reduce arecv asend broadcast
         from_remote_init gather_and_stack init_remote irecv isend recv reduce scatter send to_store
