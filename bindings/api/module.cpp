@@ -1,6 +1,6 @@
 #include "api/api.h"
-#include "api/parameters.h"
 #include "api/nn.h"
+#include "api/parameters.h"
 #include "api/python_env.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"

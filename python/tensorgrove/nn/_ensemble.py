@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils._pytree import tree_map
 
 from tensorgrove import TensorDictBase, from_modules, is_tensor_collection
-from tensorgrove.nn._module import TensorDictModuleBase
+from tensorgrove.nn._base import TensorDictModuleBase
 
 
 class EnsembleModule(TensorDictModuleBase):

@@ -14,15 +14,13 @@ import tensorgrove
 import tensorgrove.nn
 from tensorgrove.compat._modules import SOURCES, contents
 
-# These have their own comparison, in test_parameters.py.
-ELSEWHERE = {"TensorDictParams"}
 DEPRECATED = {"device", "get_source", "is_functional"}
 
 
 @pytest.mark.parametrize("path", [path for path in SOURCES if path.startswith("tensordict.nn")])
 def test_names_and_arguments(path):
     theirs, ours = importlib.import_module(path), contents(path)
-    for name in set(theirs.__all__) - ELSEWHERE:
+    for name in set(theirs.__all__):
         original = getattr(theirs, name)
         if inspect.ismodule(original):
             assert f"{path}.{name}" in SOURCES
