@@ -124,15 +124,15 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         *,
         no_convert: bool | str = False,
         lock: bool = False,
-        **entries: Any,
+        **kwargs: Any,
     ) -> None:
         nn.Module.__init__(self)
-        if parameters is not None and entries:
+        if parameters is not None and kwargs:
             raise TypeError("TensorDictParams takes parameters or keyword entries, not both")
         if isinstance(parameters, TensorDictParams):
             parameters, no_convert = parameters._param_td.copy(), "skip"
         elif not isinstance(parameters, _C.Container):
-            parameters = TensorDict(entries if parameters is None else parameters)
+            parameters = TensorDict(kwargs if parameters is None else parameters)
         self._param_td = parameters
         self.no_convert = no_convert
         self._owns_lock = False

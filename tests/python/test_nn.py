@@ -318,3 +318,13 @@ def test_traced_code_follows_the_interaction_type_and_takes_tensors():
     assert action.equal(loc)
     with nn.set_interaction_type("random"):
         assert not traced(x=data()["x"])[2].equal(loc)
+
+
+def test_resetting_given_parameters_leaves_the_modules_own():
+    linear = torch.nn.Linear(2, 2)
+    module = TensorDictModule(linear, ["x"], ["y"])
+    own = linear.weight.clone()
+    given = TensorDict.from_module(module).data.clone().zero_()
+    module.reset_parameters_recursive(given)
+    assert given["module", "weight"].all()
+    assert linear.weight.equal(own)
