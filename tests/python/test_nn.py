@@ -322,7 +322,7 @@ def test_traced_code_follows_the_interaction_type_and_takes_tensors():
 
 def test_resetting_given_parameters_leaves_the_modules_own():
     linear = torch.nn.Linear(2, 2)
-    module = TensorDictModule(linear, ["x"], ["y"])
+    module = Module(linear, ["x"], ["y"])
     own = linear.weight.clone()
     given = TensorDict.from_module(module).data.clone().zero_()
     module.reset_parameters_recursive(given)
