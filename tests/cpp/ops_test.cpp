@@ -129,7 +129,7 @@ TEST(NonTensor, TextFollowsItsRow) {
 }
 
 TEST(Table, ExpandsVectorsIntoColumns) {
-  const Table table = to_table("test", sample(), {.expand = true});
+  const Table table = to_table("test", sample(), {.expand = true, .for_frame = true});
   ASSERT_EQ(table.columns.size(), 3U);
   EXPECT_EQ(table.columns[2].name, "n.b[1]");
   EXPECT_TRUE(table.columns[2].numbers.equal(counting({12, 2}).select(1, 1)));
