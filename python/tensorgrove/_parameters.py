@@ -120,7 +120,11 @@ class Parameters(_C.Container):
     __slots__ = ()
 
     # The way back from a `to_module` that Dynamo traced, which cannot reach the compiled `with`.
-    _traced_swap: Any = None
+    # Unannotated at run time, where `typing.get_type_hints` should find a class's fields alone.
+    if TYPE_CHECKING:
+        _traced_swap: Any
+    else:
+        _traced_swap = None
 
     @classmethod
     def from_module(

@@ -170,7 +170,9 @@ def test_every_file_of_a_store_is_missed(store, damage):
     files = store.files()
     assert store.path / "next/zero/c/1/0" in files
     for file, (data, _) in files.items():
-        file.unlink() if damage == "lose" else file.write_bytes(data[:-1])
+        # The second chunk of rows ends in padding, which zarr need not read.
+        short = data[:1] if "/c/1" in str(file) else data[:-1]
+        file.unlink() if damage == "lose" else file.write_bytes(short)
         with pytest.raises(OSError, match=re.escape(str(file))):
             store.open().to_tensordict()
         file.write_bytes(data)

@@ -105,6 +105,7 @@ MUTATING = sorted(
         and (name.endswith("_") or name.startswith(("append_", "make_")) or takes_inplace(name))
     }.union(CALLS)
     - NO_DATA
+    - {"to_module"}  # its `inplace` is about the module
 )
 
 

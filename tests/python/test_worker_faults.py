@@ -6,6 +6,7 @@ import functools
 import gc
 import multiprocessing
 import os
+import re
 import signal
 import tempfile
 import threading
@@ -63,6 +64,16 @@ def parallel():
     yield from closed_afterwards(forked)
 
 
+def is_anothers(file):
+    """Whether another process has mapped it."""
+    for maps in Path("/proc").glob("[0-9]*/maps"):
+        with contextlib.suppress(OSError):
+            is_mapped = re.search(rf" {file.stat().st_ino} +/dev/shm/", maps.read_text())
+            if is_mapped and maps.parent.name != str(os.getpid()):
+                return True
+    return False
+
+
 @pytest.fixture
 def no_litter(tmp_path_factory, monkeypatch):
     """Fails a test that leaves a file in shared memory or in the temporary folder."""
@@ -71,7 +82,11 @@ def no_litter(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     before = set(Path("/dev/shm").iterdir())
     yield
-    assert set(Path("/dev/shm").iterdir()) <= before
+    # Tests that run beside this one make such files too, but use them or soon remove them.
+    deadline = time.monotonic() + 5
+    while left := [f for f in set(Path("/dev/shm").iterdir()) - before if not is_anothers(f)]:
+        assert time.monotonic() < deadline, left
+        time.sleep(0.05)
     assert not list(folder.iterdir())
 
 
