@@ -41,7 +41,7 @@ def _store(
 def trusts_pickles(allow_pickle: object) -> bool:
     """Nothing passes for consent but True: the text "False" would."""
     if allow_pickle is not None and not isinstance(allow_pickle, bool):
-        raise TypeError(f"allow_pickle must be True, False or None, not {allow_pickle!r}")
+        raise TypeError(f"allow_pickle must be a bool or None, not {allow_pickle!r}")
     return bool(allow_pickle)
 
 

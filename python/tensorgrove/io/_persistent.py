@@ -10,6 +10,7 @@ from tensorgrove._collection import TensorDict
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.io._backend import Backend, Group
 from tensorgrove.io._catalog import Catalog
+from tensorgrove.io._files import trusts_pickles
 from tensorgrove.io._stored import StoredTensorDict, contents_of
 
 if TYPE_CHECKING:
@@ -185,9 +186,7 @@ def _library(backend: str) -> Any:
 
 
 def _settings(allow_pickle: bool | None, options: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(allow_pickle, (bool, type(None))):
-        raise TypeError(f"allow_pickle must be a bool or None, not {allow_pickle!r}")
-    return {"allow_pickle": bool(allow_pickle), "options": options}
+    return {"allow_pickle": trusts_pickles(allow_pickle), "options": options}
 
 
 PersistentTensorDict.__module__ = "tensorgrove"
