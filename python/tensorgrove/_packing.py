@@ -2,12 +2,17 @@
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 
 from tensorgrove import _C
 from tensorgrove._typing import NestedKey
+
+_Item = TypeVar("_Item")
+_Each: TypeAlias = tuple[_Item, ...]
+_TensorClass: TypeAlias = type | None
+_Container: TypeAlias = tuple[NestedKey, torch.Size, _TensorClass]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,13 +30,14 @@ class PackLayout:
 
     __module__ = "tensorgrove"
 
-    keys: tuple[NestedKey, ...]
-    shapes: tuple[torch.Size, ...]
+    keys: _Each[NestedKey]
+    shapes: _Each[torch.Size]
     dim: int = -1
-    nested: tuple[tuple[NestedKey, torch.Size, type | None], ...] = ()
+    nested: _Each[_Container] = ()
     device: torch.device | None = None
-    cls: type | None = None
-    offsets: tuple[int, ...] = dataclasses.field(init=False)
+    cls: _TensorClass = None
+    # These follow from the shapes, and so are no arguments.
+    offsets: _Each[int] = dataclasses.field(init=False)
     numel: int = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:

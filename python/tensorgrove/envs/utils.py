@@ -74,16 +74,15 @@ class RandomPolicy:
 
     def set_action_spec_from_env(self, env: EnvBase) -> None:
         """Takes the environment's action spec, unless there is one already."""
-        if self.action_spec is None:
-            self.action_spec = env.full_action_spec.clone()
+        own = self.action_spec
+        self.action_spec = env.full_action_spec.clone() if own is None else own
 
     def __call__(self, td: TensorDictBase) -> TensorDictBase:
-        if self.action_spec is None:
+        if (spec := self.action_spec) is None:
             raise RuntimeError("RandomPolicy has no action_spec: see set_action_spec_from_env")
-        sample: Any = self.action_spec.rand()
-        if isinstance(self.action_spec, Composite):
-            return td.update(sample)
-        return td.set(self.action_key, sample)
+        drawn: Any = spec.rand()
+        names_its_keys = isinstance(spec, Composite)
+        return td.update(drawn) if names_its_keys else td.set(self.action_key, drawn)
 
 
 def make_composite_from_td(

@@ -53,19 +53,23 @@ class Camera:
 def add_tiled_camera_config(
     env_cfg: Any,
     *,
-    sensor_name: str = "tiled_camera",
-    data_type: str = "rgb",
-    renderer_backend: Literal["isaac_rtx", "newton_warp", "ovrtx"] | None = None,
-    renderer_cfg: object | None = None,
-    width: int = 320,
+    # The picture
     height: int = 240,
+    width: int = 320,
+    data_type: str = "rgb",
+    sensor_name: str = "tiled_camera",
+    # Where the camera stands
+    convention: Literal["opengl", "ros", "world"] = "world",
     pos: tuple[float, float, float] = (-7.0, 0.0, 3.0),
     rot: tuple[float, float, float, float] | None = None,
-    convention: Literal["opengl", "ros", "world"] = "world",
-    focal_length: float = 24.0,
-    focus_distance: float = 400.0,
+    # Its lens
     horizontal_aperture: float = 20.955,
+    focal_length: float = 24.0,
     clipping_range: tuple[float, float] = (0.1, 100.0),
+    focus_distance: float = 400.0,
+    # What draws it, and how often
+    renderer_cfg: object | None = None,
+    renderer_backend: Literal["isaac_rtx", "newton_warp", "ovrtx"] | None = None,
     render_interval: int | None = None,
 ) -> Any:
     """Gives each row of a configuration's scene a pinhole camera, and returns the configuration.

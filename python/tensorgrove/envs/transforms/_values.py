@@ -266,17 +266,21 @@ class DTypeCastTransform(Mapped):
             _finds_keys=finds_keys,
         )
 
-    def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
-        return obs.to(self.dtype_out)
-
-    def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
-        return state.to(self.dtype_in)
+    def _walker(self) -> type[Compiled]:
+        """Given keys go through the hooks below. Without any, the stage finds them by dtype."""
+        return Compiled if self.in_keys is None else Mapped
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return (Compiled if self.in_keys is None else Mapped)._call(self, next_tensordict)
+        return self._walker()._call(self, next_tensordict)
+
+    def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
+        return obs.to(dtype=self.dtype_out)
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return (Compiled if self.in_keys is None else Mapped)._inv_call(self, tensordict)
+        return self._walker()._inv_call(self, tensordict)
+
+    def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
+        return state.to(dtype=self.dtype_in)
 
 
 class DoubleToFloat(DTypeCastTransform):
