@@ -1,5 +1,7 @@
 import os
+import random
 
+import numpy
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -19,5 +21,9 @@ os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded(monkeypatch):
     torch.manual_seed(0)
+    random.seed(0)
+    numpy.random.seed(0)
+    # Simulators that were given no seed draw theirs from here.
+    monkeypatch.setattr(numpy.random.bit_generator, "randbits", random.Random(0).getrandbits)

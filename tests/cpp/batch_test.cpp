@@ -29,9 +29,11 @@ TEST(SerialEnv, ChainsSeedsAndRefusesUnlikeMembers) {
 
 TEST(SerialEnv, OfUnlikeSpecsGivesLazyStacks) {
   SerialEnv env({make_ref<NativeEnv>("CartPole-v1"), make_ref<NativeEnv>("Pendulum-v1")});
+  env.set_seed(0);
   check_env_specs(env);
-  const TensorDict data = rollout(env, 60, {.when_done = kReset});
-  EXPECT_EQ(index(data, {1}).tensor("observation").sizes(), c10::IntArrayRef({60, 3}));
+  // CartPole's time limit is 500 steps.
+  const TensorDict data = rollout(env, 500, {.when_done = kReset});
+  EXPECT_EQ(index(data, {1}).tensor("observation").sizes(), c10::IntArrayRef({500, 3}));
   EXPECT_TRUE(index(data, {0}).tensor({"next", "done"}).any().is_nonzero());
 }
 
