@@ -46,7 +46,7 @@ class PlainModules {
   bool run(nb::handle module, nb::handle input) const {
     const std::optional<Routing> routing = find(module);
     // A container whose data lies elsewhere has its own way to store results.
-    if (!routing || !nb::getattr(input.type(), write_name_, nb::none()).is(write_)) return false;
+    if (!routing || !has_plain_writes(input.type())) return false;
     const TensorDict td = as_container(input);
     c10::SmallVector<nb::object, 4> args;
     for (const Value& value : nn::read_inputs(td, paths_in(routing->in_keys))) {
@@ -75,6 +75,11 @@ class PlainModules {
     return std::ranges::all_of(members_, [&](const auto& member) {
       return nb::getattr(module.type(), member.first, nb::none()).is(member.second);
     });
+  }
+
+  bool has_plain_writes(nb::handle type) const {
+    return nb::getattr(type, write_name_, nb::none())
+        .is(nb::getattr(container_type.handle(), write_name_));
   }
 
   bool has_plain_state(nb::handle state) const {
@@ -110,7 +115,6 @@ class PlainModules {
   std::array<nb::object, 4> unset_{interned("forward"), interned("_compiled_call_impl"),
                                    interned("method"), interned("_keywords")};
   nb::object write_name_ = interned("_write_outputs");
-  nb::object write_ = container_type.handle().attr(write_name_);
   nb::object inplace_ = interned("inplace");
   nb::object module_ = interned("module");
   nb::object children_ = interned("_modules");

@@ -8,8 +8,7 @@ namespace {
 /// The attribute of a Python function that holds the callable behind it.
 PyObject* target_attribute = nullptr;
 
-[[maybe_unused]] PyObject* call_target(PyObject* function, PyObject* const* args, size_t count,
-                                       PyObject* keywords) {
+PyObject* call_target(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
   PyObject* attributes = reinterpret_cast<PyFunctionObject*>(function)->func_dict;
   const nb::object target = nb::borrow(PyDict_GetItem(attributes, target_attribute));
   if (!target.is_valid()) return PyErr_Format(PyExc_TypeError, "%R has lost its target", function);
@@ -19,8 +18,11 @@ PyObject* target_attribute = nullptr;
 void bypass_bytecode(nb::handle function, nb::handle target) {
   if (!PyFunction_Check(function.ptr())) fail(ErrorKind::Type, "expected a Python function");
   nb::setattr(function, target_attribute, target);
+  auto* raw = reinterpret_cast<PyFunctionObject*>(function.ptr());
 #if PY_VERSION_HEX >= 0x030C0000
-  PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(function.ptr()), call_target);
+  PyFunction_SetVectorcall(raw, call_target);
+#else
+  raw->vectorcall = call_target;  // 3.11's interpreter loop ignores this, but calls from C heed it
 #endif
 }
 
@@ -58,7 +60,7 @@ void bind_runtime(nb::module_& module) {
       [](const std::string& name, const nb::type_object& type) { register_class(name, type); },
       "name"_a, "cls"_a);
   module.def("bypass_bytecode", &bypass_bytecode, "function"_a, "target"_a,
-             "Makes calls of a Python function go straight to `target`, on Python 3.12 and later.");
+             "Makes calls of a Python function go straight to `target`, where CPython allows.");
 }
 
 }  // namespace tensorgrove::python

@@ -5,6 +5,7 @@
 #include "api/api.h"
 #include "api/output.h"
 #include "runtime/scope.h"
+#include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/pad.h"
@@ -31,6 +32,13 @@ Scoped reordered(const TensorDict& result, const TensorDict& self, Dims from, Di
       [from = std::move(from), to = std::move(to)](const TensorDict& moved, const TensorDict&) {
         return movedim(moved, to, from);
       });
+}
+
+/// A tensor whose value can be read under a tracer too.
+Tensor real_count(nb::handle count) {
+  const int64_t value = as_size(count).guard_int(__FILE__, __LINE__);
+  const leaf::Untraced untraced;
+  return at::scalar_tensor(value, at::kLong);
 }
 
 /// A shape given as separate sizes, as one sequence, or by a keyword.
@@ -208,8 +216,7 @@ void bind_rearrangements(const Type& type) {
           "repeat_interleave",
           [](const TensorDict& self, nb::handle counts, std::optional<int64_t> dim,
              nb::handle /*output_size*/, bool inplace) {
-            const Tensor each = is_tensor(counts) ? as_tensor(counts)
-                                                  : at::scalar_tensor(as_size(counts), at::kLong);
+            const Tensor each = is_tensor(counts) ? as_tensor(counts) : real_count(counts);
             return delivered("repeat_interleave", self, repeat_interleave(self, each, dim),
                              inplace);
           },

@@ -6,6 +6,7 @@
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/host.h"
+#include "runtime/pending.h"
 #include "tensorgrove/core/non_tensor.h"
 
 namespace tensorgrove::python {
@@ -160,6 +161,8 @@ void set_locked(const TensorDict& td, nb::handle locked) {
   td->set_locked(locked.is(nb::bool_(true)));
 }
 
+nb::object get_held(const TensorDict& td) { return nb::bool_(td->locked_parents() > 0); }
+
 nb::object get_shared(const TensorDict& td) { return nb::bool_(td->placement().is_shared); }
 
 void set_shared(const TensorDict& td, nb::handle shared) {
@@ -204,17 +207,47 @@ void set_payload(const TensorDict& td, nb::handle payload) {
   }
 }
 
-template <nb::object (*get)(const TensorDict&), void (*set)(const TensorDict&, nb::handle)>
+/// None, or the container whose entries this is another face of.
+nb::object get_body(nb::handle self) {
+  const auto* node = static_cast<const Node*>(as_wrapper(self).target);
+  if (node == nullptr || &node->body() == node) return nb::none();
+  return wrapped(TensorDict(Ref(&node->body())));
+}
+
+void set_body(nb::handle self, nb::handle body) {
+  const TensorDict source = as_container(body);
+  if (as_wrapper(self).target != nullptr || source->kind() != Node::Kind::Dense ||
+      derives(self.type(), classes().non_tensor) || derives(self.type(), classes().stored))
+    fail(ErrorKind::Type, "only a new tensordict can become the face of a dense one");
+  attach(self, *make_ref<Node>(*source, as_tag(self.type())));
+}
+
+// Traced code keeps notes under such a name. A real container has none, and keeps none.
+nb::object get_notes(nb::handle /*self*/) { return nb::tuple(); }
+void set_notes(nb::handle /*self*/, nb::handle /*notes*/) {}
+
+/// What an accessor takes: the wrapper itself, or its container.
+template <class Accessor>
+auto subject(PyObject* self) {
+  if constexpr (std::is_invocable_v<Accessor, nb::handle> ||
+                std::is_invocable_v<Accessor, nb::handle, nb::handle>) {
+    return nb::handle(self);
+  } else {
+    return as_container(self);
+  }
+}
+
+template <auto get, auto set>
 PyGetSetDef raw_attribute(const char* name) {
   return {name,
           [](PyObject* self, void*) {
-            return guarded<PyObject*>(nullptr,
-                                      [=] { return get(as_container(self)).release().ptr(); });
+            return guarded<PyObject*>(
+                nullptr, [=] { return get(subject<decltype(get)>(self)).release().ptr(); });
           },
           [](PyObject* self, PyObject* value, void*) {
             return guarded(-1, [=] {
               if (value == nullptr) fail(ErrorKind::Type, "a container's state cannot be deleted");
-              set(as_container(self), value);
+              set(subject<decltype(set)>(self), value);
               return 0;
             });
           },
@@ -230,9 +263,14 @@ void install_container(nb::module_& module) {
       raw_attribute<get_names, set_names>("_names"),
       raw_attribute<get_device, set_device>("_device"),
       raw_attribute<get_locked, set_locked>("_locked"),
+      raw_attribute<get_held, set_notes>("_held"),
       raw_attribute<get_shared, set_shared>("_shared"),
       raw_attribute<get_stack, set_stack>("_stack_state"),
       raw_attribute<get_payload, set_payload>("_payload"),
+      raw_attribute<get_body, set_body>("_body"),
+      raw_attribute<get_pending, set_pending>("_pending"),
+      raw_attribute<get_notes, set_notes>("_faces"),
+      raw_attribute<get_notes, set_notes>("_blocks"),
   };
   container_type =
       Type(module, "Container", "The compiled methods of every tensor collection.", nullptr, state);

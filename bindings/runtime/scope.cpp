@@ -1,5 +1,6 @@
 #include "runtime/scope.h"
 
+#include "runtime/pending.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
@@ -62,6 +63,33 @@ Scoped restoring(const TensorDict& td, std::function<void(const TensorDict&)> re
   Scoped scoped{to_python(td)};
   push(as_wrapper(scoped.object)).restore = std::move(restore);
   return scoped;
+}
+
+nb::object get_pending(nb::handle self) {
+  return has_pending(as_wrapper(self)) ? nb::bool_(true) : nb::object(nb::none());
+}
+
+void set_pending(nb::handle self, nb::handle call) {
+  if (call.is_none()) {
+    if (has_pending(as_wrapper(self))) pop(as_wrapper(self));
+    return;
+  }
+  const auto make_call = [method = nb::object(call[1]), args = nb::tuple(nb::object(call[2])),
+                          kwargs = nb::object(call[3])](const TensorDict& td) {
+    return container_type.handle().attr(method)(to_python(td), *args, **kwargs);
+  };
+  if (call[0].is_none()) {
+    restoring(as_container(self), make_call);
+    return;
+  }
+  // Only the method knows its way back, so it is called again if a block ever ends.
+  writing_back(as_container(self), as_container(call[0]),
+               [=](const TensorDict& result, const TensorDict& source) {
+                 const nb::object twin = make_call(source);
+                 const auto scope = is_container(twin) ? pop(as_wrapper(twin)) : nullptr;
+                 if (!scope || !scope->undo) fail(ErrorKind::Type, "this call has no way back");
+                 return scope->undo(result, source);
+               });
 }
 
 void enter_scope(const TensorDict& td) {

@@ -8,7 +8,7 @@ from tensorgrove._loading import check_torch_version
 check_torch_version()
 
 from tensorgrove import _collate, _vmap
-from tensorgrove._C import direct_route, set_direct_route, unravel_key
+from tensorgrove._C import direct_route, set_direct_route
 from tensorgrove._classes import (
     TensorAttrs,
     TensorClass,
@@ -43,6 +43,7 @@ from tensorgrove._functions import (
     is_tensor_collection,
     pad,
     unpad_sequence,
+    unravel_key,
     unravel_key_list,
 )
 from tensorgrove._joining import (

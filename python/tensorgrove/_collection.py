@@ -57,6 +57,10 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            # These take containers apart as pytrees.
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **(kwargs or {}))
         if func not in TORCH_FUNCTIONS:
             return NotImplemented
         if kwargs and isinstance(kwargs.get("out"), Stored) and not issubclass(cls, Stored):

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C
+from tensorgrove import _C, _two_faced
 from tensorgrove._joining import T
 from tensorgrove._non_tensor import NonTensorLeaf
 from tensorgrove._typing import NestedKey
+
+unravel_key = _two_faced.function(_C.unravel_key)
 
 
 def is_tensor_collection(datatype: Any) -> bool:
@@ -33,7 +35,7 @@ def is_leaf_nontensor(cls: type) -> bool:
 
 def unravel_key_list(keys: Iterable[NestedKey]) -> list[NestedKey]:
     """`unravel_key` of each key."""
-    return [_C.unravel_key(key) for key in keys]
+    return [unravel_key(key) for key in keys]
 
 
 def pad(

@@ -170,7 +170,7 @@ class LinkedList(list[Any]):
             return super().__setitem__(index, value)
         is_one = self._stack.ndim == 1 and not isinstance(index, slice)
         self._stack[index] = _as_leaf(value) if is_one else value
-        return super().__setitem__(index, list.__getitem__(self._of(self._stack), index))
+        return super().__setitem__(index, self._of(self._stack)[index])
 
     def tolist(self) -> list[Any]:
         """The same values in plain lists."""

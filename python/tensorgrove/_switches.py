@@ -84,6 +84,12 @@ class _GetDefaultsToNone(
     pass
 
 
+def current() -> list[bool]:
+    """The value of each flag of the core."""
+    flags = (set_list_to_stack, set_lazy_legacy, set_capture_non_tensor_stack, _GetDefaultsToNone)
+    return [bool(flag._current(allow_none=False)) for flag in flags]
+
+
 def list_to_stack(allow_none: bool = False) -> bool | None:
     """The setting of `set_list_to_stack`. With `allow_none`, None if it was never set."""
     return set_list_to_stack._current(allow_none)

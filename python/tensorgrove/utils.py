@@ -15,7 +15,7 @@ import numpy
 import torch
 from torch.nn import Buffer
 
-from tensorgrove._C import unravel_key
+from tensorgrove._functions import unravel_key
 from tensorgrove._classes import is_tensorclass
 from tensorgrove._comparison import assert_close
 from tensorgrove._functions import is_non_tensor, isin, remove_duplicates, unravel_key_list

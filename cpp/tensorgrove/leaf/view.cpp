@@ -7,6 +7,7 @@
 
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/untraced.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -195,15 +196,16 @@ Tensor positions(const ObjectArray& array, const Selection& selection) {
   const ObjectArray viewed = view(array, selection.view());
   c10::List<std::optional<Tensor>> indices;
   for (const Tensor& tensor : selection.tensors()) {
-    indices.push_back(tensor.defined() ? std::optional(tensor.cpu()) : std::nullopt);
+    const auto index = tensor.defined() ? std::optional(tensor.cpu()) : std::nullopt;
+    if (index && !is_cpu_memory(index->resolve_neg())) {
+      fail(ErrorKind::Runtime,
+           "non-tensor data cannot be indexed by a tensor whose values are unknown");
+    }
+    indices.push_back(index);
   }
+  const Untraced untraced;
   const Tensor all = viewed.position_tensor();
-  Tensor picked = (selection.is_basic() ? all : all.index(indices)).contiguous();
-  if (!is_cpu_memory(picked)) {
-    fail(ErrorKind::Runtime,
-         "non-tensor data cannot be indexed by a tensor whose values are unknown");
-  }
-  return picked;
+  return (selection.is_basic() ? all : all.index(indices)).contiguous();
 }
 
 ObjectArray take(const ObjectArray& array, const Selection& selection) {

@@ -10,6 +10,7 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
 
 namespace tensorgrove::leaf {
@@ -141,9 +142,11 @@ void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArra
       fail(ErrorKind::Runtime, op_, ": entry ", trail, " takes ", ShapeRef(shape),
            " non-tensor values, but got ", ShapeRef(given));
     }
+    const c10::DimVector sizes = pinned(shape);
+    const Untraced untraced;
     Tensor cells = source.position_tensor();
     while (std::cmp_greater(cells.dim(), shape.size())) cells = cells.squeeze(0);
-    write.items = source.read(to_vector(cells.expand_symint(shape).contiguous()));
+    write.items = source.read(to_vector(cells.expand(sizes).contiguous()));
     write.cells = target.positions();
   }
   if (selection_ != nullptr) {

@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/compare.h"
 
+#include <ATen/ops/lift_fresh.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include "tensorgrove/leaf/view.h"
@@ -69,8 +70,10 @@ Tensor compare_objects(const TensorDict& left, const TensorDict& right, Comparis
   if (as_non_tensor(right).is_stack() && !same_shape(left.batch_size(), right.batch_size()))
     return unequal(left.batch_size(), comparison);
   const bool is_one_value = !as_non_tensor(right).is_stack();
-  return leaf::compare(as_non_tensor(left).array(),
-                       is_one_value ? ObjectArray(other.front(), {}) : other, comparison);
+  // A tracer must be told of a tensor that no operator made.
+  return at::lift_fresh(leaf::compare(as_non_tensor(left).array(),
+                                      is_one_value ? ObjectArray(other.front(), {}) : other,
+                                      comparison));
 }
 
 TensorDict compare(const TensorDict& td, const Operand& other, Comparison comparison) {

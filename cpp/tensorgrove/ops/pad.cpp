@@ -4,6 +4,7 @@
 
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/operator.h"
+#include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/index.h"
@@ -26,6 +27,7 @@ Tensor pad_tensor(const Tensor& tensor, c10::IntArrayRef widths, const at::Scala
 
 ObjectArray pad_objects(const ObjectArray& array, c10::IntArrayRef widths) {
   if (std::ranges::count(widths, 0) == std::ssize(widths)) return leaf::copy(array);
+  const leaf::Untraced untraced;
   const Tensor cells = pad_tensor(array.position_tensor(), widths, -1).contiguous();
   std::vector<Object> items(cells.numel());
   for (size_t i = 0; i < items.size(); ++i) {

@@ -5,6 +5,8 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/index.h"
@@ -17,7 +19,9 @@ namespace tensorgrove {
 namespace {
 
 /// `index`, but never sharing with `td`: a lazy stack's members are copied too.
-TensorDict take(const char* op, const TensorDict& td, IndexRef where) {
+/// Non-tensor data goes by `for_objects`, the same index in real tensors, if there is one.
+TensorDict take(const char* op, const TensorDict& td, IndexRef where,
+                const std::function<Index()>& for_objects = {}) {
   const leaf::Router router;
   const auto copy_members = [&](const TensorDict& lazy) {
     return rebuild(index_lazy(lazy, leaf::spelled_out(td.batch_size(), where)),
@@ -30,24 +34,39 @@ TensorDict take(const char* op, const TensorDict& td, IndexRef where) {
   };
   if (td->is_lazy()) return copy_members(td);
   const leaf::Selection selection(router, td.batch_size(), where);
+  const auto take_objects = [&](const ObjectArray& array) {
+    if (!for_objects || router.can_allocate() || array.is_uniform()) return leaf::take(array, selection);
+    const Shape batch = to_shape(pinned(td.batch_size()));
+    const leaf::Untraced untraced;
+    return leaf::take(array, leaf::Selection(leaf::Router(), batch, for_objects()));
+  };
   return rebuild(
       td, {.op = op,
            .tensor = [&](const Tensor& tensor) { return leaf::take(router, tensor, selection); },
-           .objects = [&](const ObjectArray& array) { return leaf::take(array, selection); },
+           .objects = take_objects,
            .lazy = copy_members,
            .rank = td.dim(),
            .batch = selection.batch(),
            .names = selection.names(td->header.names)});
 }
 
-TensorDict take_along(const char* op, const TensorDict& td, size_t dim, const Tensor& positions) {
+Index along_dim(size_t dim, const Tensor& positions) {
   Index where(dim, Slice());
   where.emplace_back(positions);
-  return take(op, td, where);
+  return where;
 }
 
 Tensor positions_of(const char* op, const TensorDict& td, size_t dim) {
-  return at::arange(length_of(op, td, dim), at::kLong);
+  const SymInt& size = td.batch_size()[dim];
+  return at::arange(size.is_symbolic() ? size : SymInt(length_of(op, td, dim)), at::kLong);
+}
+
+/// `td` with its rows along `dim` in the order into which `arrange` puts their positions.
+TensorDict rearranged(const char* op, const TensorDict& td, size_t dim,
+                      c10::function_ref<Tensor(const Tensor&)> arrange) {
+  return take(op, td, along_dim(dim, arrange(positions_of(op, td, dim))), [&] {
+    return along_dim(dim, arrange(at::arange(length_of(op, td, dim), at::kLong)));
+  });
 }
 
 /// `result`, or a copy of `td` if no step was needed, with the lock of `td`.
@@ -66,8 +85,8 @@ void check_integers(const char* op, const Tensor& positions) {
 
 TensorDict index_select(const TensorDict& td, int64_t dim, const Tensor& positions) {
   check_integers("index_select", positions);
-  return take_along("index_select", td, wrap_dim("index_select", dim, td.dim()),
-                    positions.reshape({-1}));
+  return take("index_select", td,
+              along_dim(wrap_dim("index_select", dim, td.dim()), positions.reshape({-1})));
 }
 
 TensorDict gather(const TensorDict& td, int64_t dim, const Tensor& positions) {
@@ -106,7 +125,7 @@ TensorDict flip(const TensorDict& td, c10::IntArrayRef dims) {
     const size_t along = wrap_dim("flip", dim, td.dim());
     if (seen.has(along)) fail(ErrorKind::Runtime, "flip: a dimension is repeated in ", dims);
     seen.add(along);
-    result = take_along("flip", result, along, positions_of("flip", td, along).flip(0));
+    result = rearranged("flip", result, along, [](const Tensor& rows) { return rows.flip(0); });
   }
   return finished(result, td);
 }
@@ -122,7 +141,8 @@ TensorDict roll(const TensorDict& td, c10::IntArrayRef shifts, c10::IntArrayRef 
   TensorDict result = td;
   for (size_t i = 0; i < dims.size(); ++i) {
     const size_t along = wrap_dim("roll", dims[i], td.dim());
-    result = take_along("roll", result, along, positions_of("roll", td, along).roll(shifts[i]));
+    result =
+        rearranged("roll", result, along, [&](const Tensor& rows) { return rows.roll(shifts[i]); });
   }
   return finished(result, td);
 }
@@ -152,9 +172,9 @@ TensorDict repeat(const TensorDict& td, c10::IntArrayRef counts) {
   check_sizes("repeat", to_shape(counts));
   TensorDict result = td;
   for (size_t dim = 0; dim < counts.size(); ++dim) {
-    if (counts[dim] != 1)
-      result =
-          take_along("repeat", result, dim, positions_of("repeat", td, dim).repeat(counts[dim]));
+    if (counts[dim] == 1) continue;
+    result = rearranged("repeat", result, dim,
+                        [&](const Tensor& rows) { return rows.repeat(counts[dim]); });
   }
   return finished(result, td);
 }
@@ -172,9 +192,16 @@ TensorDict repeat_interleave(const TensorDict& td, const Tensor& counts,
     return repeat_interleave(td.dim() == 1 ? td : flatten(td), counts, dim.value_or(0));
   check_integers("repeat_interleave", counts);
   const size_t along = wrap_dim("repeat_interleave", *dim, td.dim());
+  if (counts.dim() == 0 && counts.scalar_type() == at::kLong && leaf::is_cpu_memory(counts)) {
+    const auto each = [count = *counts.const_data_ptr<int64_t>()](const Tensor& rows) {
+      return rows.repeat_interleave(count);
+    };
+    return inherit_lock(rearranged("repeat_interleave", td, along, each), td);
+  }
   const Tensor positions = positions_of("repeat_interleave", td, along).to(counts.device());
   return inherit_lock(
-      take_along("repeat_interleave", td, along, at::repeat_interleave(positions, counts, 0)), td);
+      take("repeat_interleave", td, along_dim(along, at::repeat_interleave(positions, counts, 0))),
+      td);
 }
 
 }  // namespace tensorgrove

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from typing_extensions import Self
 
+from tensorgrove import _two_faced
 from tensorgrove._classes._body import remember_body
 from tensorgrove._classes._building import equip
 from tensorgrove._classes._casting import annotated_tensorclass, fits, is_tensorclass_with_fields
@@ -108,7 +109,7 @@ class TensorClassBase(Collection):
 
     def _after_rebuild(self) -> None:
         """Runs `__post_init__` on an instance that `__init__` did not make."""
-        if self._rebuild_arguments is None:
+        if self._rebuild_arguments is None or _two_faced.is_put_off(self):
             return
         if self._stack_state is None:
             self.__post_init__(*self._rebuild_arguments)  # type: ignore[attr-defined]

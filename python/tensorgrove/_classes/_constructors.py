@@ -21,14 +21,14 @@ _TEMPLATE = """
 def __init__(__self, {parameters}, **__unknown):
     if __unknown:
         __refuse(__class, *__unknown)
-    {factories}
+    {defaults}
     if {at_once}:
         __self._initialise_fields(({values}), {header})
     else:
         __assign(__self, {{{named_values}}}, {header})
     {post_init}
     if {lock}:
-        __lock(__self)
+        __Collection.lock_(__self)
 """
 
 
@@ -101,13 +101,20 @@ def generated_init(cls: Any) -> Callable[..., None]:
     signature = _signature(cls, [Parameter("__self", Parameter.POSITIONAL_ONLY), *own])
     parameters = _with_keywords(own, _KEYWORDS)
 
+    # Dynamo can read only literal defaults off a constructor, so the body looks up the others.
+    stand_ins = {p.name: "None" if p.default is None else "NotImplemented" for p in parameters}
     spelled = [
-        p.name if p.default is p.empty else f"{p.name}=__default_{p.name}" for p in parameters
+        p.name if p.default is p.empty else f"{p.name}={stand_ins[p.name]}" for p in parameters
     ]
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     if len(positional) < len(parameters):
         spelled.insert(len(positional), "*")
     made = [p.name for p in own if p.default is _FACTORY]
+    defaults = {
+        p.name: f"__factory_{p.name}()" if p.name in made else f"__default_{p.name}"
+        for p in own
+        if p.default is not p.empty and p.default is not None
+    }
     *header, lock = ("None" if any(p.name == k for p in own) else k for k in _KEYWORDS)
     one_by_one = overrides(cls, "__setattr__") or overrides(cls, "set")
     # Through `super().__init__`, the instance has other fields, and its own `__init__` goes on.
@@ -117,7 +124,7 @@ def generated_init(cls: Any) -> Callable[..., None]:
         locks = f"({locks} if lock is None else lock)" if cls._frozen else lock
     source = _TEMPLATE.format(
         parameters=", ".join(spelled),
-        factories="\n    ".join(f"if {n} is __default_{n}: {n} = __factory_{n}()" for n in made),
+        defaults="\n    ".join(f"if {n} is NotImplemented: {n} = {v}" for n, v in defaults.items()),
         at_once="False" if one_by_one else outermost,
         values="".join(f"{name}, " for name in fields),
         named_values=", ".join(f"{name!r}: {name}" for name in fields),
@@ -131,7 +138,7 @@ def generated_init(cls: Any) -> Callable[..., None]:
         "__type": type,
         "__refuse": refuse_unknown,
         "__assign": _assign,
-        "__lock": Collection.lock_,
+        "__Collection": Collection,
         **{f"__default_{p.name}": p.default for p in parameters},
         **{f"__factory_{name}": declared[name].default_factory for name in made},
     }

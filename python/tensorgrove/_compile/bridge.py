@@ -1,0 +1,161 @@
+"""Runs any compiled container method inside a graph that Dynamo is tracing.
+
+Traced code writes the arguments down as a plan. One graph node rebuilds real containers from that,
+on whatever tensors the compiler hands it, and runs the real C++. It answers with new tensors and a
+token that stands for everything else: the result and the containers that changed, or what went
+wrong. Traced code then replays the answer.
+"""
+
+import threading
+from typing import Any
+
+import torch
+
+from tensorgrove import _C, _switches, _two_faced
+from tensorgrove._compile import dynamo, plans
+from tensorgrove._compile.faces import body_of, publish
+from tensorgrove._compile.plans import Plan, Scope
+from tensorgrove._two_faced import COMPILED
+
+# Errors that structure alone decides. Any other may come of the tensors' being fake.
+_STRUCTURAL = (KeyError, IndexError, ValueError, AttributeError)
+
+# Methods that compare non-tensor data with their arguments.
+_COMPARING = ("__eq__", "__ne__")
+_WRITING_ROWS = ("__setitem__", "set_at_", "update_at_", "copy_at_")
+
+
+class _Question(threading.local):
+    """Whether the node's next run is the one that Dynamo makes to learn its answer."""
+
+    is_open = False
+
+
+_question = _Question()
+_answers: list[Plan] = []
+_tokens: dict[str, int] = {}
+_failing: set[str] = set()
+
+
+@torch.compiler.assume_constant_result
+def _ask() -> None:
+    _question.is_open = True
+
+
+@torch.compiler.assume_constant_result
+def _answer_of(token: int) -> Plan:
+    return _answers[token]
+
+
+def _state(td: Any) -> tuple[Any, ...]:
+    members = (td._stack_state or (0, ()))[1]
+    return td._entries, members, td._payload, (td._batch, td._names, td._device, td._locked)
+
+
+def _fingerprint(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Compare only those taken together: a symbolic size prints otherwise once it is fixed."""
+    entries, members, payload, header = state
+    parts = [id(part) for part in (*entries.values(), *members, *(payload or ()))]
+    return list(entries), parts, type(payload), str(header)
+
+
+def _outcome(name: str, arguments: Plan, scope: Scope) -> Plan:
+    args, kwargs = plans.read(arguments, scope)
+    given = [(td, _state(td)) for td in scope.containers]
+    outer, _two_faced.rebuilt.waiting = _two_faced.rebuilt.waiting, []
+    try:
+        result = COMPILED[name](*args, **kwargs)
+        changes = tuple(
+            (at, None if td._body is not None else plans.write_state(td, scope))
+            for at, (td, before) in enumerate(given)
+            if _fingerprint(_state(td)) != _fingerprint(before)
+        )
+        written = plans.write(result, scope)
+        rebuilt = tuple(plans.position_of(td, scope) for td in _two_faced.rebuilt.waiting)
+    finally:
+        _two_faced.rebuilt.waiting = outer
+    if scope.obstacle is not None:
+        raise TypeError(scope.obstacle)
+    is_scoped = isinstance(result, _C.Container) and result._pending is not None
+    return ("result", written, changes, tuple(at for at in rebuilt if at >= 0), is_scoped)
+
+
+def _failure(error: BaseException) -> Plan:
+    if isinstance(error, plans.LookedAtObject):
+        return ("look", "it compares objects")
+    reason = str(error.args[0]) if error.args else type(error).__name__
+    if type(error) in _STRUCTURAL:
+        return ("error", reason, _STRUCTURAL.index(type(error)))  # type: ignore[arg-type]
+    return ("eager", reason.partition("\n")[0])
+
+
+@torch.compiler.allow_in_graph
+def _run(name: str, arguments: Plan, values: list[Any]) -> tuple[Any, ...]:
+    is_asked, _question.is_open = _question.is_open, False
+    scope = Scope(is_node=True)
+    scope.values = list(values)
+    for position, value in reversed(list(enumerate(values))):
+        if isinstance(value, torch.Tensor):
+            scope.known[id(value)] = ("value", position)
+    try:
+        answer = _outcome(name, arguments, scope)
+    except (Exception, plans.LookedAtObject) as error:
+        if is_asked:
+            _failing.add(repr((name, arguments, type(error))))
+        elif repr((name, arguments, type(error))) not in _failing:
+            raise  # The graph was made for a call that succeeds.
+        answer = _failure(error)
+        del scope.values[len(values) :]
+    made = scope.values[len(values) :]
+    if not is_asked:
+        return (-1, *made)
+    dynamo.forget_sizes_absent_from(made)
+    if repr(answer) not in _tokens:
+        _tokens[repr(answer)] = len(_answers)
+        _answers.append(answer)
+    return (_tokens[repr(answer)], *made)
+
+
+def _cross(name: str, arguments: Any, scope: Scope) -> Plan:
+    plan = plans.write(arguments, scope)
+    if scope.obstacle is not None:
+        return ("eager", scope.obstacle)
+    _ask()
+    outputs = _run(name, plan, scope.values)
+    scope.values = scope.values + list(outputs[1:])
+    return _answer_of(outputs[0])
+
+
+def run_eagerly(name: str, args: Any, kwargs: Any, reason: str) -> Any:
+    """Breaks the graph, or under `fullgraph` raises."""
+    torch._dynamo.graph_break(msg=f"tensorgrove cannot trace {name} here: {reason}")
+    return COMPILED[name](*args, **kwargs)
+
+
+def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """The traced side of one call."""
+    _switches.current()  # reading them makes the graph depend on them
+    shows_rows = name in _COMPARING
+    shows_shared = shows_rows or name in _WRITING_ROWS
+    scope = Scope(is_node=False, shows_shared=shows_shared, shows_rows=shows_rows)
+    answer = _cross(name, (args, kwargs), scope)
+    if answer[0] == "look":
+        scope = Scope(is_node=False, shows_shared=True, shows_rows=True)
+        answer = _cross(name, (args, kwargs), scope)
+    if answer[0] == "error":
+        raise _STRUCTURAL[answer[2]](answer[1])
+    if answer[0] != "result":
+        return run_eagerly(name, args, kwargs, answer[1])
+
+    _, written, changes, rebuilt, is_scoped = answer
+    for position, state in changes:
+        if state is not None:
+            plans.read_state(scope.containers[position], state, scope)
+    for position, _ in changes:
+        publish(scope.containers[position])
+    result = plans.read(written, scope)
+    for position in rebuilt:
+        scope.containers[position]._after_rebuild()
+    if is_scoped and body_of(result) is not body_of(args[0]):
+        result._pending = (args[0], name, args[1:], kwargs)
+    return result

@@ -1,0 +1,71 @@
+"""All that compiled containers need of Dynamo's private parts.
+
+Where one of these is absent, the code that needs it breaks the graph, and says why.
+"""
+
+from typing import Any
+
+import torch._dynamo.variables
+import torch._dynamo.variables.torch_function
+import torch._guards
+
+from tensorgrove import _C
+
+_variables: Any = torch._dynamo.variables
+
+
+def _allow_writes() -> None:
+    """Lets Dynamo record writes to a container's raw state.
+
+    Up to torch 2.14 it records a write to any compiled attribute, and replays it after the graph.
+    By 2.16 it breaks the graph instead, unless it knows that the attribute accepts the write.
+    """
+    variable = getattr(_variables, "GetSetDescriptorVariable", None)
+    original: Any = vars(variable).get("tp_descr_set_impl") if variable else None
+    if variable is None or original is None:
+        return
+
+    def set_attribute(self: Any, tx: Any, owner: Any, value: Any) -> Any:
+        name = self.descriptor.__name__
+        if self.descriptor.__objclass__ is not _C.Container or name == "__dict__" or value is None:
+            return original(self, tx, owner, value)
+        tx.output.side_effects.store_attr(owner.realize(), name, value)
+        return _variables.ConstantVariable.create(None)
+
+    variable.tp_descr_set_impl = set_attribute
+
+
+def _look_into_tuples() -> None:
+    """Dynamo seeks `__torch_function__` in lists only, and `torch.cat(td.split(2))` has a tuple."""
+    original: Any = getattr(_variables.torch_function, "_flatten_vts", None)
+    if original is None:
+        return
+
+    def holds_containers(variable: Any) -> bool:
+        if not variable.is_realized() or not isinstance(variable, _variables.TupleVariable):
+            return False
+        if not variable.items:
+            return False
+        first = variable.items[0]
+        if not first.is_realized():
+            return issubclass(first.peek_type(), _C.Container)
+        return isinstance(getattr(first, "value", None), _C.Container)
+
+    def flatten(variables: Any) -> list[Any]:
+        flat = original(variables)
+        return [item for v in flat for item in (v.items if holds_containers(v) else [v])]
+
+    _variables.torch_function._flatten_vts = flatten
+
+
+def forget_sizes_absent_from(outputs: list[Any]) -> None:
+    """Dynamo demands each size that depends on data among a node's outputs, even if it failed."""
+    context = torch._guards.TracingContext.try_get()
+    sizes = getattr(getattr(context, "fake_mode", None), "shape_env", None)
+    if not outputs:
+        getattr(sizes, "pending_fresh_unbacked_symbols", []).clear()
+
+
+def adapt() -> None:
+    _allow_writes()
+    _look_into_tuples()
