@@ -1,6 +1,7 @@
 """What each of the peers' module paths holds under the alias."""
 
 import importlib
+from collections.abc import Mapping
 from typing import Any
 
 VERSIONS = {"tensordict": "0.15.0", "torchrl": "0.14.0"}
@@ -12,14 +13,15 @@ _ADAPTERS = (
 )
 
 _NN = (
-    *("common", "cudagraphs", "ensemble", "params", "probabilistic", "sequence"),
-    *("tensorclass_module", "utils"),
+    *("common", "cudagraphs", "ensemble", "functional_modules", "params", "probabilistic"),
+    *("sequence", "tensorclass_module", "utils"),
 )
 
 SOURCES = {
     "tensordict": "tensorgrove",
     "tensordict._td": "tensorgrove",
     "tensordict._lazy": "tensorgrove",
+    "tensordict._tensorcollection": "tensorgrove",
     "tensordict.base": "tensorgrove",
     "tensordict.functional": "tensorgrove",
     "tensordict.memmap": "tensorgrove",
@@ -55,8 +57,6 @@ SOURCES = {
 """For each aliased module, the module of ours whose public names it has."""
 
 _OLDER_SPELLINGS = {
-    "_is_leaf_nontensor": "is_leaf_nontensor",
-    "_default_is_leaf": "default_is_leaf",
     "BinaryDiscreteTensorSpec": "Binary",
     "BoundedTensorSpec": "Bounded",
     "CompositeSpec": "Composite",
@@ -80,7 +80,15 @@ _NEIGHBOURS = {
 }
 
 
-def _public(source: str) -> dict[str, Any]:
+_PRIVATE = {
+    "tensordict": "tensorgrove.compat._containers",
+    "tensordict.nn": "tensorgrove.compat._nn",
+    "torchrl.envs": "tensorgrove.compat._environments",
+}
+"""The peers' private names, for each package and all below it. Loading them extends our classes."""
+
+
+def exported_by(source: str) -> dict[str, Any]:
     module = importlib.import_module(source)
     return {name: getattr(module, name) for name in module.__all__}
 
@@ -88,12 +96,23 @@ def _public(source: str) -> dict[str, Any]:
 def contents(name: str) -> dict[str, Any]:
     """The attributes of the aliased module `name`."""
     source = SOURCES[name]
-    names = _public(source) if source else {}
+    names = exported_by(source) if source else {}
     exported = list(names)
     if source in _NEIGHBOURS:
         # The peer's modules import from each other, and programs import from any of them.
-        names = {**_public(_NEIGHBOURS[source]), **names}
-    names.update({old: names[new] for old, new in _OLDER_SPELLINGS.items() if new in names})
+        names = {**exported_by(_NEIGHBOURS[source]), **names}
+    names.update(older_spellings(names))
     if name in VERSIONS:
         names["__version__"] = VERSIONS[name]
     return {**names, "__all__": exported}
+
+
+def older_spellings(names: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `names` that earlier releases called otherwise, as they called them."""
+    return {old: names[new] for old, new in _OLDER_SPELLINGS.items() if new in names}
+
+
+def private_names(name: str) -> dict[str, Any]:
+    """What the aliased module `name` has beside its `contents`."""
+    sources = [source for above, source in _PRIVATE.items() if f"{name}.".startswith(f"{above}.")]
+    return {key: value for source in sources for key, value in exported_by(source).items()}

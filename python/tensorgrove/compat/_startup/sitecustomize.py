@@ -16,11 +16,16 @@ class _InstallOnDemand:
         self._packages = packages
 
     def _alias(self, name: str | None) -> Any:
-        """The real finder, if `name` is aliased. The child may be a Python without tensorgrove."""
+        """The real finder, if `name` is aliased and that is not in place yet.
+
+        The child may be a Python without tensorgrove.
+        """
         if name not in self._packages or importlib.util.find_spec("tensorgrove") is None:
             return None
         from tensorgrove import compat
 
+        if compat._finder in sys.meta_path:
+            return None
         compat.install(envs="torchrl" in self._packages)
         return compat._finder
 

@@ -1,0 +1,177 @@
+"""The private names of tensordict's containers that real programs use, on top of our public API."""
+
+import contextlib
+import enum
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch.utils import _pytree
+
+from tensorgrove import (
+    LazyStackedTensorDict,
+    TensorClass,
+    TensorDict,
+    TensorDictBase,
+    default_is_leaf,
+    is_leaf_nontensor,
+    is_tensor_collection,
+    is_tensorclass,
+    unravel_key_to_tuple,
+)
+from tensorgrove._classes._base import TensorClassBase
+from tensorgrove._collection import Collection
+from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove.compat._extending import extends
+
+__all__ = [
+    "NO_DEFAULT",
+    "NUMPY_TO_TORCH_DTYPE_DICT",
+    "TORCH_TO_NUMPY_DTYPE_DICT",
+    "_ACCEPTED_CLASSES",
+    "_NESTED_TENSORS_AS_LISTS",
+    "_default_is_leaf",
+    "_exclude_td_from_pytree",
+    "_getitem_batch_size",
+    "_is_leaf_nontensor",
+    "_is_non_tensor",
+    "_is_tensor_collection",
+    "_is_tensorclass",
+    "_maybe_correct_neg_dim",
+    "_shape",
+    "_unravel_key_to_tuple",
+    "_zip_strict",
+]
+
+
+class _Absent(enum.Enum):
+    NO_DEFAULT = enum.auto()
+
+    def __bool__(self) -> bool:
+        return False
+
+
+NO_DEFAULT = _Absent.NO_DEFAULT
+
+NUMPY_TO_TORCH_DTYPE_DICT = {
+    numpy.dtype(name): getattr(torch, name)
+    for name in (
+        *("bool", "float16", "float32", "float64", "complex64", "complex128"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
+}
+TORCH_TO_NUMPY_DTYPE_DICT = {ours: theirs for theirs, ours in NUMPY_TO_TORCH_DTYPE_DICT.items()}
+
+_ACCEPTED_CLASSES = (torch.Tensor, TensorDictBase, Collection)
+_default_is_leaf = default_is_leaf
+_is_leaf_nontensor = is_leaf_nontensor
+_is_tensor_collection = is_tensor_collection
+_is_tensorclass = is_tensorclass
+_unravel_key_to_tuple = unravel_key_to_tuple
+_zip_strict = functools.partial(zip, strict=True)
+
+
+def _NESTED_TENSORS_AS_LISTS(cls: type) -> bool:
+    """The default `is_leaf`, as an object that TorchRL's specs can tell from it."""
+    return default_is_leaf(cls)
+
+
+def _is_non_tensor(cls: type) -> bool:
+    return issubclass(cls, NonTensorLeaf)
+
+
+def _getitem_batch_size(batch_size: Sequence[int], index: Any) -> torch.Size:
+    size: torch.Size = TensorDict(batch_size=batch_size)[index].batch_size
+    return size
+
+
+def _maybe_correct_neg_dim(dim: int, shape: Sequence[int] | None, ndim: int | None = None) -> int:
+    count = len(shape or ()) if ndim is None else ndim
+    if not -count <= dim < count:
+        raise IndexError(f"the dimension {dim} is out of range for {count} batch dimensions")
+    return dim % count
+
+
+def _shape(value: Any) -> torch.Size:
+    """The shape, with -1 where the rows of a nested tensor differ."""
+    if not (isinstance(value, torch.Tensor) and value.is_nested):
+        return torch.Size(value.shape)
+    sizes = zip(*(row.shape for row in value.unbind()), strict=True)
+    return torch.Size([value.size(0), *(each[0] if len(set(each)) == 1 else -1 for each in sizes)])
+
+
+@contextlib.contextmanager
+def _exclude_td_from_pytree() -> Iterator[None]:
+    """Makes containers leaves for `torch.utils._pytree`, in all threads."""
+    nodes = _pytree.SUPPORTED_NODES
+    hidden = {cls: nodes.pop(cls) for cls in list(nodes) if is_tensor_collection(cls)}
+    try:
+        yield
+    finally:
+        nodes.update(hidden)
+
+
+@extends(Collection)
+class _AnyContainer:
+    """The peer's forms of these skip validation. Ours is cheap, so it stays."""
+
+    def _get_str(self: Any, key: Any, default: Any = NO_DEFAULT, **options: Any) -> Any:
+        value = Collection.get(self, key, default, **options)
+        if value is NO_DEFAULT:
+            raise KeyError(f"there is no entry {key!r} among {list(Collection.keys(self))}")
+        return value
+
+    def _set_str(self: Any, key: Any, value: Any, *, inplace: bool = False, **_: Any) -> Any:
+        return self.set(key, value, inplace=bool(inplace))
+
+    _get_tuple = _get_str
+    _set_tuple = _set_str
+
+    def _has_names(self: Any) -> bool:
+        return any(self._names or ())
+
+    def _fast_apply(
+        self: Any, fn: Callable[..., Any], *others: Any, named: bool = False, **options: Any
+    ) -> Any:
+        options.pop("checked", None)
+        options = {name: value for name, value in options.items() if value is not NO_DEFAULT}
+        apply = self.named_apply if named else self.apply
+        return apply(fn, *others, **{"filter_empty": False, **options})
+
+    _apply_nest = _fast_apply
+
+    def _stack_onto_(self: Any, items: Sequence[Any], dim: int) -> Any:
+        return self.update_(torch.stack(list(items), dim))
+
+
+@extends(TensorDict)
+class _Dense:
+    @classmethod
+    def _new_unsafe(
+        cls: Any, source: Mapping[Any, Any] | None = None, *args: Any, **options: Any
+    ) -> Any:
+        options.pop("nested", None)
+        return cls(source, *args, **options)
+
+
+@extends(LazyStackedTensorDict)
+class _Lazy:
+    @property
+    def _has_exclusive_keys(self: Any) -> bool:
+        return len({frozenset(member.keys(True, True)) for member in self.tensordicts}) > 1
+
+
+@extends(TensorClassBase)
+class _TensorClass:
+    @property
+    def _tensordict(self: Any) -> Any:
+        return self._linked_as(None)
+
+
+@extends(TensorClass)
+class _Subclassed:
+    def __getattr__(self, name: str) -> Any:
+        """TorchRL chains a fallback of its own to this. It only repeats the lookup's error."""
+        return object.__getattribute__(self, name)

@@ -1,0 +1,21 @@
+"""Adds the peers' private members to our classes, in programs that have chosen the alias."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import TypeVar
+
+Members = TypeVar("Members", bound=type)
+
+_KINDS = (FunctionType, property, classmethod, staticmethod, str)
+
+
+def extends(target: type) -> Callable[[Members], Members]:
+    """Copies the decorated class's members to `target`. What that has already stays."""
+
+    def copy(members: Members) -> Members:
+        for name, member in vars(members).items():
+            if isinstance(member, _KINDS) and not hasattr(target, name):
+                setattr(target, name, member)
+        return members
+
+    return copy

@@ -1,0 +1,85 @@
+"""The private names of `tensordict.nn` that TorchRL's modules, losses and buffers use."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from tensorgrove import nn
+from tensorgrove.compat._extending import extends
+from tensorgrove.nn._probabilistic import rename_entries
+from tensorgrove.nn._sampling import drawing_from, take
+from tensorgrove.nn._scopes import Scope, Setting
+from tensorgrove.nn._sequence import chain_keys
+
+__all__ = ["_set_dispatch_td_nn_modules", "_set_skip_existing_None", "_use_generator", "dispatch"]
+
+_set_skip_existing_None = functools.partial(nn.set_skip_existing, None)
+_dispatching = Setting(True)
+
+
+class _set_dispatch_td_nn_modules(Scope):
+    """Replay buffers turn `dispatch` off while their transforms get data that is no tensordict."""
+
+    _setting = _dispatching
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode, thread_local=True)
+
+
+class dispatch(nn.dispatch):
+    __doc__ = nn.dispatch.__doc__
+
+    def _call(
+        self, func: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if _dispatching.get():
+            return super()._call(func, owner, args, kwargs)
+        return func(*args, **kwargs)
+
+
+def _use_generator(generator: torch.Generator | None) -> AbstractContextManager[None]:
+    return contextlib.nullcontext() if generator is None else drawing_from(generator)
+
+
+@extends(nn.TensorDictModule)
+class _Module:
+    def _write_to_tensordict(self: Any, td: Any, values: Sequence[Any], out: Any = None) -> Any:
+        if out is None:
+            out = td if self.inplace is True else self._new_output(td)
+        out._write_outputs(self.out_keys_source, tuple(values))
+        return out
+
+
+@extends(nn.TensorDictSequential)
+class _Sequence:
+    def _compute_in_and_out_keys(self, modules: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+        return chain_keys(modules)
+
+
+@extends(nn.ProbabilisticTensorDictModule)
+class _Probabilistic:
+    _CHANGE_IN_C_LP_A = "this {} was made under set_composite_lp_aggregate({}), which is now {}"
+
+    @property
+    def _composite_lp_aggreate_at_init(self: Any) -> Any:
+        return self._aggregates
+
+    def _dist_sample(self: Any, dist: Any, interaction_type: Any = None) -> Any:
+        interaction = nn.InteractionType(interaction_type or self.default_interaction_type)
+        return take(dist, interaction, self.num_samples or (), self.n_empirical_estimate)
+
+    def _update_td_lp(self: Any, log_probs: Any) -> None:
+        rename_entries(log_probs, self._log_prob_renames())
+
+    def _resolve_generator(self: Any, td: Any) -> tuple[Any, Callable[[Any], None] | None]:
+        """The generator, and for a seed in `td` a function that stores the next one."""
+        source = self._generator
+        if isinstance(source, (str, tuple)):
+            source = td.get_non_tensor(source, None)
+        if source is None or isinstance(source, torch.Generator):
+            return source, None
+        return self._seeded(source, td), functools.partial(self._store_next_seed, source, td)
