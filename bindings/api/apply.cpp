@@ -33,6 +33,7 @@ TensorDict apply_function(const TensorDict& self, nb::handle function, const nb:
   inplace = given.flag("inplace", inplace);
   const bool propagate_lock = given.flag("propagate_lock");
   const bool nested_keys = given.flag("nested_keys");
+  if (given.flag("named")) passing = Passing::KeyAndValues;
   given.finish();
 
   std::vector<Value> others;

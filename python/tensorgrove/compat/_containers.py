@@ -15,6 +15,7 @@ from tensorgrove import (
     TensorClass,
     TensorDict,
     TensorDictBase,
+    _C,
     default_is_leaf,
     is_leaf_nontensor,
     is_tensor_collection,
@@ -43,6 +44,8 @@ __all__ = [
     "_shape",
     "_unravel_key_to_tuple",
     "_zip_strict",
+    "unravel_key",
+    "unravel_keys",
 ]
 
 
@@ -76,6 +79,20 @@ _zip_strict = functools.partial(zip, strict=True)
 def _NESTED_TENSORS_AS_LISTS(cls: type) -> bool:
     """The default `is_leaf`, as an object that TorchRL's specs can tell from it."""
     return default_is_leaf(cls)
+
+
+def unravel_key(key: Any) -> Any:
+    """A key in its plain form. TorchRL passes a tuple index too, and expects `()` for that."""
+    try:
+        return _C.unravel_key(key)
+    except KeyError:
+        if not isinstance(key, tuple):
+            raise
+    return ()
+
+
+def unravel_keys(*keys: Any) -> Any:
+    return unravel_key(keys[0]) if len(keys) == 1 else tuple(map(unravel_key, keys))
 
 
 def _is_non_tensor(cls: type) -> bool:
@@ -132,13 +149,10 @@ class _AnyContainer:
     def _has_names(self: Any) -> bool:
         return any(self._names or ())
 
-    def _fast_apply(
-        self: Any, fn: Callable[..., Any], *others: Any, named: bool = False, **options: Any
-    ) -> Any:
+    def _fast_apply(self: Any, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
         options.pop("checked", None)
         options = {name: value for name, value in options.items() if value is not NO_DEFAULT}
-        apply = self.named_apply if named else self.apply
-        return apply(fn, *others, **{"filter_empty": False, **options})
+        return self.apply(fn, *others, **{"filter_empty": False, **options})
 
     _apply_nest = _fast_apply
 

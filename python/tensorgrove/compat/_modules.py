@@ -19,6 +19,7 @@ _NN = (
 
 SOURCES = {
     "tensordict": "tensorgrove",
+    "tensordict._C": "tensorgrove",
     "tensordict._td": "tensorgrove",
     "tensordict._lazy": "tensorgrove",
     "tensordict._tensorcollection": "tensorgrove",
@@ -83,6 +84,7 @@ _NEIGHBOURS = {
 _PRIVATE = {
     "tensordict": "tensorgrove.compat._containers",
     "tensordict.nn": "tensorgrove.compat._nn",
+    "torchrl.data": "tensorgrove.compat._specs",
     "torchrl.envs": "tensorgrove.compat._environments",
 }
 """The peers' private names, for each package and all below it. Loading them extends our classes."""

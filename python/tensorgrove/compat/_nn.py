@@ -7,15 +7,17 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.nn import Buffer
 
 from tensorgrove import nn
 from tensorgrove.compat._extending import extends
+from tensorgrove.nn._keys import plain_key as _add_suffix
 from tensorgrove.nn._probabilistic import rename_entries
 from tensorgrove.nn._sampling import drawing_from, take
 from tensorgrove.nn._scopes import Scope, Setting
 from tensorgrove.nn._sequence import chain_keys
 
-__all__ = ["_set_dispatch_td_nn_modules", "_set_skip_existing_None", "_use_generator", "dispatch"]
+__all__ = ["Buffer", "_add_suffix", "_set_dispatch_td_nn_modules", "_set_skip_existing_None", "_use_generator", "dispatch"]
 
 _set_skip_existing_None = functools.partial(nn.set_skip_existing, None)
 _dispatching = Setting(True)
@@ -61,6 +63,15 @@ class _Sequence:
 
 
 @extends(nn.ProbabilisticTensorDictModule)
+@extends(nn.ProbabilisticTensorDictSequential)
+class _Sampler:
+    def _dist_sample(self: Any, dist: Any, interaction_type: Any = None) -> Any:
+        head = self[-1] if isinstance(self, nn.TensorDictSequential) else self
+        interaction = nn.InteractionType(interaction_type or head.default_interaction_type)
+        return take(dist, interaction, head.num_samples or (), head.n_empirical_estimate)
+
+
+@extends(nn.ProbabilisticTensorDictModule)
 class _Probabilistic:
     _CHANGE_IN_C_LP_A = "this {} was made under set_composite_lp_aggregate({}), which is now {}"
 
@@ -68,18 +79,12 @@ class _Probabilistic:
     def _composite_lp_aggreate_at_init(self: Any) -> Any:
         return self._aggregates
 
-    def _dist_sample(self: Any, dist: Any, interaction_type: Any = None) -> Any:
-        interaction = nn.InteractionType(interaction_type or self.default_interaction_type)
-        return take(dist, interaction, self.num_samples or (), self.n_empirical_estimate)
-
     def _update_td_lp(self: Any, log_probs: Any) -> None:
         rename_entries(log_probs, self._log_prob_renames())
 
     def _resolve_generator(self: Any, td: Any) -> tuple[Any, Callable[[Any], None] | None]:
         """The generator, and for a seed in `td` a function that stores the next one."""
-        source = self._generator
-        if isinstance(source, (str, tuple)):
-            source = td.get_non_tensor(source, None)
+        source = self._source_of_randomness(td)
         if source is None or isinstance(source, torch.Generator):
             return source, None
         return self._seeded(source, td), functools.partial(self._store_next_seed, source, td)

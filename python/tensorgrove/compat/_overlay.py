@@ -5,17 +5,19 @@ own code goes on seeing its own definition, so that what it builds on that, or p
 stays consistent. The base classes are the exception: everything must derive from ours.
 """
 
+import functools
 import importlib.machinery
 from collections.abc import Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
 from tensorgrove.compat._modules import exported_by, older_spellings
+from tensorgrove.compat._shortcuts import SHORTCUTS
 
 WHOLLY_OURS = ("torchrl.envs.batched_envs",)
 """Modules that are not loaded at all, since we have all that they export."""
 
-_SPECS = "torchrl.data.tensor_specs"
+_SPECS = ("torchrl.data.tensor_specs", "torchrl.data.utils")
 _ADAPTERS = "torchrl.envs.libs."
 _BASES = (
     *("_EnvPostInit", "EnvBase", "TransformedEnv"),
@@ -29,9 +31,10 @@ _their_adapters: dict[str, Any] = {}
 
 def _ours(module: str) -> dict[str, Any]:
     """What may replace a definition in one of TorchRL's modules."""
-    if module == _SPECS:
-        return exported_by("tensorgrove.specs")
-    return {**exported_by("tensorgrove.envs"), **exported_by("tensorgrove.compat._environments")}
+    if module in _SPECS:
+        return {**exported_by("tensorgrove.specs"), **exported_by("tensorgrove.compat._specs")}
+    sources = ("envs", "compat._environments", "compat._transforms")
+    return {name: it for each in sources for name, it in exported_by(f"tensorgrove.{each}").items()}
 
 
 class _Bindings(dict[str, Any]):
@@ -70,11 +73,13 @@ class _Loader(importlib.machinery.SourceFileLoader):
             outside.update({**bindings.inside, **outside})
         else:
             exec(code, outside)
+        for name in defined & SHORTCUTS.keys():
+            outside[name] = functools.partial(SHORTCUTS[name], outside[name])
         outside.update({**older_spellings(outside), **outside})
 
 
 def overlaid(spec: importlib.machinery.ModuleSpec) -> importlib.machinery.ModuleSpec:
     """The spec of one of TorchRL's modules, with our loader if we may have parts of it."""
-    if spec.name in (_SPECS, "torchrl.data") or f"{spec.name}.".startswith("torchrl.envs."):
+    if spec.name in (*_SPECS, "torchrl.data") or f"{spec.name}.".startswith("torchrl.envs."):
         spec.loader = _Loader(spec.name, str(spec.origin))
     return spec

@@ -59,7 +59,7 @@ def _keep_selected(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], r
         return result
     if isinstance(args[0] if args else kwargs.get("tensordict"), Container):
         kept = [*module.in_keys, *module.out_keys]
-        for key in module.out_keys_source:
+        for key in module._keys_before_selection or module.out_keys_source:
             if not any(overlap(key, other) for other in kept):
                 _remove(result, key)
         return result
@@ -79,6 +79,8 @@ class TensorDictModuleBase(torch.nn.Module):
     _in_keys: list[NestedKey]
     _out_keys: list[NestedKey]
     _selected_keys: list[NestedKey] | None = None
+    # Only for a subclass whose `out_keys` is a property of its own, which a selection overwrites.
+    _keys_before_selection: list[NestedKey] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -126,6 +128,8 @@ class TensorDictModuleBase(torch.nn.Module):
     def reset_out_keys(self) -> Self:
         """Undoes `select_out_keys`. Returns the module itself."""
         self._selected_keys = None
+        if self._keys_before_selection is not None:
+            self.out_keys, self._keys_before_selection = self._keys_before_selection, None
         for handle, hook in list(self._forward_hooks.items()):
             if hook is _keep_selected:
                 del self._forward_hooks[handle], self._forward_hooks_with_kwargs[handle]
@@ -140,6 +144,9 @@ class TensorDictModuleBase(torch.nn.Module):
                 )
             selected.append(plain_key(key))
         self._selected_keys = selected
+        if self.out_keys != selected and getattr(type(self).out_keys, "fset", None):
+            self._keys_before_selection = self._keys_before_selection or list(self.out_keys)
+            self.out_keys = selected
         if self.out_keys != selected:
             self._selected_keys = None
             raise RuntimeError(f"select_out_keys: {name} defines its out_keys in its own way")

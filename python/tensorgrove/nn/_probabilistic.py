@@ -281,20 +281,25 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         values: Iterable[Any] = sample if isinstance(sample, tuple) else (sample,)
         return sample, dist.log_prob(*values) if with_log_prob else None
 
+    def _source_of_randomness(self, td: Any) -> Any:
+        source = self._generator
+        return _raw.unwrapped(td.get(source, None)) if isinstance(source, (str, tuple)) else source
+
     def _take_seeded(self, dist: Any, td: Any, with_log_prob: bool) -> tuple[Any, Any]:
-        source: Any = self._generator
-        if isinstance(source, (str, tuple)):
-            source = _raw.unwrapped(td.get(source, None))
+        source = self._source_of_randomness(td)
         if source is None:
             return self._take(dist, with_log_prob)
         generator = source if isinstance(source, torch.Generator) else self._seeded(source, td)
         with drawing_from(generator):
             result = self._take(dist, with_log_prob)
         if generator is not source:
-            seed = torch.randint(2**62, (), generator=generator, device=generator.device)
-            is_tensor = isinstance(source, torch.Tensor)
-            td[self._generator] = seed.view(source.shape) if is_tensor else NonTensorData(int(seed))
+            self._store_next_seed(source, td, generator)
         return result
+
+    def _store_next_seed(self, old: Any, td: Any, generator: torch.Generator) -> None:
+        seed = torch.randint(2**62, (), generator=generator, device=generator.device)
+        is_tensor = isinstance(old, torch.Tensor)
+        td[self._generator] = seed.view(old.shape) if is_tensor else NonTensorData(int(seed))
 
     def _seeded(self, seed: Any, td: Any) -> torch.Generator:
         """A generator on the device of the parameters."""
