@@ -7,6 +7,12 @@ from typing import Any, ClassVar
 from tensorgrove import _C
 
 
+def environment_flag(variable: str) -> bool | None:
+    """What an environment variable says, or None if it is not set."""
+    text = os.environ.get(variable, "none").lower()
+    return None if text == "none" else text in ("1", "true", "t", "yes", "y", "on")
+
+
 class _Setting(contextlib.ContextDecorator):
     """A new value for something that `_read` and `_write` reach."""
 
@@ -42,9 +48,8 @@ class _Switch(_Setting):
 
     def __init_subclass__(cls, *, name: str, default: bool, variable: str) -> None:
         cls._name, cls._default, cls._variable = name, default, variable
-        text = os.environ.get(variable, "none").lower()
-        if text != "none":
-            cls._write(text in ("1", "true", "t", "yes", "y", "on"))
+        if (value := environment_flag(variable)) is not None:
+            cls._write(value)
 
     @classmethod
     def _read(cls) -> bool | None:

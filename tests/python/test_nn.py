@@ -1,7 +1,10 @@
 """Modules and sequences."""
 
 import copy
+import os
 import pickle
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -328,3 +331,24 @@ def test_resetting_given_parameters_leaves_the_modules_own():
     module.reset_parameters_recursive(given)
     assert given["module", "weight"].all()
     assert linear.weight.equal(own)
+
+
+def test_resetting_a_sequence_reaches_the_copies_of_an_ensemble():
+    linear = torch.nn.Linear(2, 2)
+    own = linear.weight.clone()
+    ensemble = nn.EnsembleModule(Module(linear, ["x"], ["y"]), 3)
+    ensemble.params_td.zero_()
+    Sequence(ensemble).reset_parameters_recursive()
+    assert ensemble.params_td["module", "weight"].flatten(1).any(1).all()
+    assert linear.weight.equal(own)
+
+
+@pytest.mark.one_route
+def test_the_environment_can_turn_calls_with_tensors_off():
+    program = """
+from tensorgrove import nn
+print(nn.dispatch(source=["a"], dest=["a"])(lambda tensordict: type(tensordict).__name__)(3))
+"""
+    environment = {**os.environ, "DISPATCH_TDNN_MODULES": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert printed == "int\n"

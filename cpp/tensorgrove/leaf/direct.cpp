@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tensorgrove/core/error.h"
 #include "tensorgrove/core/pooled.h"
 
 namespace tensorgrove::leaf {
@@ -217,9 +218,10 @@ void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
     autograd::handle_view_on_rebase(view);
     root = &view->get_backward_view().base_;
   }
-  TORCH_CHECK(
-      !(root->requires_grad() && root->is_leaf()) && !(target.requires_grad() && target.is_leaf()),
-      "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
+  if ((root->requires_grad() && root->is_leaf()) || (target.requires_grad() && target.is_leaf())) {
+    fail(ErrorKind::InPlace,
+         "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
+  }
 }
 
 void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {

@@ -68,6 +68,22 @@ def _keep_selected(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], r
     return unpacked([values[written.index(key)] for key in module.out_keys if key != "_"])
 
 
+def _reset_all(modules: Iterable[torch.nn.Module]) -> bool:
+    return sum(map(reset_module, modules)) > 0
+
+
+def reset_module(module: torch.nn.Module) -> bool:
+    """Calls each `reset_parameters` in `module`, and says whether there was one.
+
+    Children come before their parent, which may initialise them in its own way.
+    """
+    is_ours = isinstance(module, TensorDictModuleBase)
+    found = module._reset_children() if is_ours else _reset_all(module.children())
+    if callable(reset := getattr(module, "reset_parameters", None)):
+        reset()
+    return found or callable(reset)
+
+
 class TensorDictModuleBase(torch.nn.Module):
     """A module whose `forward` reads the `in_keys` of a tensordict and writes its `out_keys`.
 
@@ -164,7 +180,7 @@ class TensorDictModuleBase(torch.nn.Module):
         own, and returned.
         """
         if parameters is None:
-            if not self._reset_parameters(self):
+            if not self._reset_children():
                 warnings.warn(
                     f"reset_parameters_recursive: no module in this {type(self).__name__} "
                     "has a reset_parameters method",
@@ -180,19 +196,11 @@ class TensorDictModuleBase(torch.nn.Module):
             lambda leaf: leaf.detach().requires_grad_(leaf.is_floating_point() or leaf.is_complex())
         )
         with fresh.to_module(self, preserve_module_state=False), torch.no_grad():
-            self._reset_parameters(self)
+            self._reset_children()
         return fresh  # type: ignore[no-any-return]
 
-    def _reset_parameters(self, module: torch.nn.Module) -> bool:
-        """Children come before their parent, which may initialise them in its own way."""
-        found = False
-        for child in module.children():
-            found |= self._reset_parameters(child)
-            reset = getattr(child, "reset_parameters", None)
-            if reset is not None:
-                reset()
-                found = True
-        return found
+    def _reset_children(self) -> bool:
+        return _reset_all(self.children())
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: _ByValue(it) if _is_nameless(it) else it for name, it in vars(self).items()}

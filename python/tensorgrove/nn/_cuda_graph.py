@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from tensorgrove import _C, NestedKey, TensorDict, unravel_key_list, unravel_key_to_tuple
+from tensorgrove import _C, NestedKey, unravel_key_list
+from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._interaction import interaction_type
 
 
@@ -129,18 +130,9 @@ class CudaGraphModule:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.in_keys is None:
             return self._run(self.module, args, kwargs)
-        if "tensordict" in kwargs:
-            args = (kwargs.pop("tensordict"), *args)
-        if args and _is_container(args[0]):
-            return self._call_on_tensordict(*args, **kwargs)
-        entries = dict(zip(self.in_keys, args, strict=False))
-        for key in self.in_keys:
-            if (name := "_".join(unravel_key_to_tuple(key))) in kwargs:
-                entries[key] = kwargs.pop(name)
-        result = self._call_on_tensordict(TensorDict(entries), *args[len(self.in_keys) :], **kwargs)
-        outputs = tuple(result[key] for key in self.out_keys)
-        return outputs[0] if len(outputs) == 1 else outputs
+        return self._call_on_tensordict(*args, **kwargs)
 
+    @dispatch(auto_batch_size=False)
     def _call_on_tensordict(
         self, tensordict: Any, *args: Any, tensordict_out: Any = None, **kwargs: Any
     ) -> Any:

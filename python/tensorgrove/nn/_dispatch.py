@@ -9,8 +9,13 @@ from typing import Any
 
 from tensorgrove import NestedKey, TensorDict, make_tensordict, unravel_key_to_tuple
 from tensorgrove._C import Container
+from tensorgrove._switches import environment_flag
+from tensorgrove.nn._scopes import Setting
 
 Keys = str | Sequence[NestedKey]
+
+dispatching = Setting(environment_flag("DISPATCH_TDNN_MODULES") is not False)
+"""While it is off, a decorated function gets its arguments as they were given."""
 
 
 def require_tensordict_first(decorator: str, names: Sequence[str]) -> None:
@@ -38,7 +43,8 @@ class dispatch:
     """Decorates a function of `tensordict`, so that it also takes the entries, and returns entries.
 
     They are given in the order of their keys, or by keyword. One result is returned as it is, and
-    several as a tuple. It is used with or without arguments.
+    several as a tuple. It is used with or without arguments. The environment variable
+    `DISPATCH_TDNN_MODULES=0` turns it off.
 
     Args:
         separator: joins the parts of a nested key into a keyword.
@@ -91,6 +97,8 @@ class dispatch:
     def _call(
         self, func: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if not dispatching.get():
+            return func(*args, **kwargs)
         keys = _keys_of(owner, self.source)
         keywords = [self.separator.join(unravel_key_to_tuple(key)) for key in keys]
         if isinstance(kwargs.get("tensordict"), Container) and "tensordict" not in keywords:

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils._pytree import tree_map
 
 from tensorgrove import TensorDictBase, from_modules, is_tensor_collection
-from tensorgrove.nn._base import TensorDictModuleBase
+from tensorgrove.nn._base import TensorDictModuleBase, reset_module
 
 
 class EnsembleModule(TensorDictModuleBase):
@@ -53,27 +53,17 @@ class EnsembleModule(TensorDictModuleBase):
             raise ValueError("pass the parameters to reset, such as the ensemble's params_td")
         if others := self._modules.keys() - {"module", "params_td"}:
             warnings.warn(f"the ensemble does not reset {sorted(others)}", stacklevel=2)
-        self._reset(parameters.data)
+        self._reset_each(parameters.data)
         return parameters
 
-    def _reset(self, parameters: TensorDictBase) -> None:
+    def _reset_each(self, parameters: TensorDictBase) -> bool:
         if parameters.ndim:
-            for row in parameters.unbind(0):
-                self._reset(row)
-            return
+            return any([self._reset_each(row) for row in parameters.unbind(0)])
         with parameters.to_module(self.module):
-            _initialise(self.module)
+            return reset_module(self.module)
 
-
-def _initialise(module: nn.Module) -> None:
-    """Children come before their parent, which may initialise them in its own way."""
-    if isinstance(module, EnsembleModule):
-        module._reset(module.params_td.data)
-        return
-    for child in module.children():
-        _initialise(child)
-    if callable(reset := getattr(module, "reset_parameters", None)):
-        reset()
+    def _reset_children(self) -> bool:
+        return self._reset_each(self.params_td.data)
 
 
 def _mapped_dim(name: str, value: Any, dim: int, batch: torch.Size) -> int:
