@@ -18,6 +18,7 @@ PEERS = {
     "scaling": "tensordict",
     "storage": "tensordict",
     "saving": "tensordict",
+    "distributed": "tensordict",
     "rollouts": "torchrl",
     "batches": "torchrl",
     "native": "torchrl",

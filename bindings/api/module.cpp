@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/cargo.h"
 #include "api/nn.h"
 #include "api/parameters.h"
 #include "api/python_env.h"
@@ -34,6 +35,7 @@ NB_MODULE(_C, module) {
   bind_exports(module, container_type);
   bind_pickling(module, container_type);
   bind_parameters(module);
+  bind_cargo(module);
   bind_storage(module);
   bind_tables(module);
   bind_nn(module);

@@ -35,6 +35,7 @@ from tensorgrove._constructors import (
     fromkeys,
     make_tensordict,
 )
+from tensorgrove._distributed import _ddp
 from tensorgrove._functions import (
     default_is_leaf,
     group_by,
@@ -136,6 +137,7 @@ else:
 
 
 _collate.register()
+_ddp.install()
 _vmap.install()
 
 __version__ = "0.1.0"

@@ -12,6 +12,7 @@ import torch
 from tensorgrove import _C, _pickling, _pytree, _switches, _two_faced
 from tensorgrove._conversions import Conversions, StackConversions
 from tensorgrove._describe import Description
+from tensorgrove._distributed._methods import Distribution
 from tensorgrove._joining import Joining
 from tensorgrove._keys_view import KeysView
 from tensorgrove._packing import PackLayout
@@ -30,7 +31,7 @@ _two_faced.install()
 LeafTest = Callable[[type], bool]
 
 
-class Collection(Conversions, Joining, Files, Stores, Tables, Parameters):
+class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distribution):
     """What every container has beside its compiled methods."""
 
     __slots__ = ()

@@ -11,10 +11,7 @@ from tensorgrove._torch_functions import TORCH_FUNCTIONS
 
 NOT_YET = {
     "vmap hooks of lazy stacks": "hook_in hook_out",
-    "distribution": """
-        LazyStackedTensorDictStore TensorDictStore all_gather all_reduce arecv asend broadcast
-        from_remote_init gather_and_stack init_remote irecv isend recv reduce scatter send to_store
-    """,
+    "distribution": "LazyStackedTensorDictStore TensorDictStore to_store",
 }
 ABSENT = {name for names in NOT_YET.values() for name in names.split()}
 

@@ -1,0 +1,229 @@
+"""The methods of a container that talk to other processes."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import torch
+
+from tensorgrove import _C
+from tensorgrove._distributed import _collectives
+from tensorgrove._distributed._background import Transfer
+from tensorgrove._distributed._pairs import Channel
+from tensorgrove._typing import DeviceLike
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from typing_extensions import Self
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _never_traced(method: Callable[P, R]) -> Callable[P, R]:
+    """Like `torch.compiler.disable`, which would import Dynamo into every program."""
+    disabled: Callable[P, R] = torch._disable_dynamo(method)
+
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        may_be_traced = torch.compiler.is_dynamo_compiling() or "torch._dynamo" in sys.modules
+        return (disabled if may_be_traced else method)(*args, **kwargs)
+
+    return wrapper
+
+
+class Distribution(_C.Container):
+    """Transfers and collectives of torch.distributed.
+
+    `src` and `dst` are global ranks, and `group_src` and `group_dst` count within `group`. Ranks
+    whose structures must agree, and do not, all get a RuntimeError, and nothing is written.
+    Ranks unpickle what the others send, so they must trust each other.
+    """
+
+    __slots__ = ()
+
+    @_never_traced
+    def send(
+        self,
+        dst: int | None = None,
+        *,
+        group: ProcessGroup | None = None,
+        group_dst: int | None = None,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        consolidated: bool = False,
+    ) -> None:
+        """Sends the leaves to a rank that calls `recv` or `irecv` with the same `init_tag`.
+
+        A transfer uses that one tag, so `pseudo_rand` changes nothing. With `consolidated` it is 0.
+        """
+        channel = Channel("send", group, dst, group_dst, 0 if consolidated else init_tag)
+        channel.run(channel.sending(self))
+
+    @_never_traced
+    def recv(
+        self,
+        src: int | None = None,
+        *,
+        group: ProcessGroup | None = None,
+        group_src: int | None = None,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        consolidated: bool = False,
+    ) -> int | None:
+        """Receives what `send` or `isend` sends, in place.
+
+        Returns the tag that the last tensor would have if each had its own, or with
+        `consolidated`, None.
+        """
+        channel = Channel("recv", group, src, group_src, 0 if consolidated else init_tag)
+        channel.run(channel.receiving(self))
+        return None if consolidated else init_tag + _C.count_tensors(self) - 1
+
+    @_never_traced
+    def isend(
+        self,
+        dst: int | None = None,
+        *,
+        group: ProcessGroup | None = None,
+        group_dst: int | None = None,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        return_early: bool = False,
+        consolidated: bool = False,
+    ) -> int | list[Transfer] | None:
+        """Like `send`, but returns what `recv` does.
+
+        With `return_early` it returns a list at once. Wait for each item before changing a leaf.
+        """
+        channel = Channel("isend", group, dst, group_dst, 0 if consolidated else init_tag)
+        if return_early:
+            return channel.start(channel.sending(self))
+        channel.run(channel.sending(self))
+        return None if consolidated else init_tag + _C.count_tensors(self) - 1
+
+    @_never_traced
+    def irecv(
+        self,
+        src: int | None = None,
+        *,
+        group: ProcessGroup | None = None,
+        group_src: int | None = None,
+        return_premature: bool = False,
+        init_tag: int = 0,
+        pseudo_rand: bool = False,
+        consolidated: bool = False,
+    ) -> list[Transfer] | None:
+        """Like `recv`, but returns None.
+
+        With `return_premature` it returns a list at once. Wait for each item before reading a leaf.
+        """
+        channel = Channel("irecv", group, src, group_src, 0 if consolidated else init_tag)
+        if return_premature:
+            return channel.start(channel.receiving(self))
+        channel.run(channel.receiving(self))
+        return None
+
+    async def asend(self, dst: Any) -> None:
+        """Sends this through a pipe: any object with the coroutine `asend(tensordict)`."""
+        await dst.asend(self)
+
+    async def arecv(self, src: Any, *, device: DeviceLike | None = None) -> Any:
+        """What the coroutine `arecv(tensordict, device=device)` of the pipe `src` returns."""
+        return await src.arecv(self, device=device)
+
+    @_never_traced
+    def init_remote(
+        self,
+        dst: int | None = None,
+        group: ProcessGroup | None = None,
+        device: DeviceLike | None = None,
+        use_broadcast: bool = False,
+    ) -> None:
+        """Sends structure and contents to a rank that calls `from_remote_init`, or to all."""
+        if use_broadcast:
+            _collectives.broadcast(self, torch.distributed.get_rank(), group, device)
+        else:
+            Channel("init_remote", group, dst).send_whole(self)
+
+    @classmethod
+    @_never_traced
+    def from_remote_init(
+        cls,
+        src: int,
+        group: ProcessGroup | None = None,
+        device: DeviceLike | None = None,
+        use_broadcast: bool = False,
+    ) -> Any:
+        """What `init_remote` sends: a consolidated container of the sender's class."""
+        if use_broadcast:
+            return _collectives.broadcast(None, src, group, device)
+        return Channel("from_remote_init", group, src).receive_whole(
+            "cpu" if device is None else device
+        )
+
+    @_never_traced
+    def broadcast(
+        self, src: int, *, group: ProcessGroup | None = None, device: DeviceLike | None = None
+    ) -> Any:
+        """The container of rank `src`, consolidated, on every rank. Theirs are not used."""
+        return _collectives.broadcast(self, src, group, device)
+
+    @_never_traced
+    def scatter(
+        self,
+        src: int,
+        tensordicts: Sequence[Any] | None = None,
+        *,
+        group: ProcessGroup | None = None,
+        device: DeviceLike | None = None,
+    ) -> Any:
+        """A consolidated copy of this rank's item in the `tensordicts` of rank `src`."""
+        return _collectives.scatter(tensordicts, src, group, device)
+
+    @_never_traced
+    def all_gather(self, *, group: ProcessGroup | None = None) -> list[Any]:
+        """A consolidated copy of each rank's container. Their structures may differ."""
+        return _collectives.all_gather(self, group)
+
+    @_never_traced
+    def gather_and_stack(self, dst: int, group: ProcessGroup | None = None) -> Self | None:
+        """Writes the container of each other rank into a row of that of `dst`, which returns it."""
+        return self if _collectives.gather_and_stack(self, dst, group) else None
+
+    @_never_traced
+    def reduce(
+        self,
+        dst: int,
+        op: Any = None,
+        async_op: bool = False,
+        return_premature: bool = False,
+        group: ProcessGroup | None = None,
+        *,
+        bucket_bytes: int | None = None,
+    ) -> list[Transfer] | None:
+        """Like `all_reduce`, but only rank `dst` changes.
+
+        It returns a list to wait for if both `async_op` and `return_premature` are set.
+        """
+        early = async_op and return_premature
+        return _collectives.reduce(self, int(dst), op, group, bucket_bytes, early=early)
+
+    @_never_traced
+    def all_reduce(
+        self,
+        op: Any = None,
+        *,
+        group: ProcessGroup | None = None,
+        async_op: bool = False,
+        bucket_bytes: int | None = None,
+    ) -> list[Transfer] | None:
+        """Combines each tensor over all ranks by `op`, a sum by default, in place.
+
+        Small tensors go together, in buckets of at most `bucket_bytes` if that is given. With
+        `async_op` it returns a list to wait for, as soon as all ranks have made the call.
+        """
+        return _collectives.reduce(self, None, op, group, bucket_bytes, early=async_op)
