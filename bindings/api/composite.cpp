@@ -20,6 +20,12 @@ Ref<Spec> as_entry(const Composite& parent, nb::handle object, size_t depth = 0)
 }
 
 Ref<Composite> set_entry(Self self, const Path& key, nb::handle spec) {
+  const auto is_key = [&](const char* name) { return key == Path(name); };
+  if (std::ranges::any_of(std::array{"shape", "device", "dtype", "space"}, is_key) &&
+      !spec.is_none() && !spec_type.holds(spec) && !is_mapping(spec)) {
+    fail(ErrorKind::Attribute, "Composite: ", key,
+         " as a key names an entry, which must be a spec, and not the attribute");
+  }
   self->set(key, as_entry(*self, spec));
   return self;
 }
@@ -34,9 +40,31 @@ Any list_items(Self self, bool nested, bool leaves_only, bool children_first) {
   return {std::move(list)};
 }
 
-Ref<Composite> with_lock(Self self, bool locked) {
-  self->set_locked(locked);
+Ref<Composite> with_lock(Self self, bool locked, std::optional<bool> recurse) {
+  if (recurse.value_or(true)) {
+    self->set_locked(locked);
+  } else {
+    self->set_own_lock(locked);
+  }
   return self;
+}
+
+void bind_labels(const Type& type) {
+  type.property(
+          "names", "The name of each batch dimension, or None.",
+          [](Self self) { return self->names().list(self->shape().size()); },
+          [](Self self, nb::handle names) {
+            self->set_names(names.is_none() ? std::vector<Name>(self->shape().size())
+                                            : as_names(names));
+          },
+          "names"_a.none())
+      .property(
+          "data_cls", "The class of a value, such as a tensorclass. None for TensorDict.",
+          [](Self self) { return Any{to_python(self->tag())}; },
+          [](Self self, nb::handle cls) { self->set_tag(as_tag(cls)); }, "cls"_a.none())
+      .def(
+          "empty", [](Self self) { return self->blank(); },
+          "A Composite like this one, with no entries.");
 }
 
 }  // namespace
@@ -45,8 +73,9 @@ void bind_composite(nb::module_& module) {
   const auto get_shape = [](Self self) { return self->shape(); };
   const auto set_shape = [](Self self, const c10::DimVector& shape) { self->set_shape(shape); };
   const auto is_locked = [](Self self) { return self->locked(); };
-  Type(module, "CompositeBase", "The compiled methods of Composite.", &spec_type)
-      .def(
+  const Type type(module, "CompositeBase", "The compiled methods of Composite.", &spec_type);
+  bind_labels(type);
+  type.def(
           "_initialise",
           [](nb::handle self, const c10::DimVector& shape, std::optional<at::Device> device) {
             initialise_spec(self, make_ref<Composite>(shape, device));
@@ -89,10 +118,12 @@ void bind_composite(nb::module_& module) {
       .property("locked", "Whether the keys are frozen.", is_locked)
       .property("is_locked", "Whether the keys are frozen.", is_locked)
       .def(
-          "lock_", [](Self self, nb::handle /*recurse*/) { return with_lock(self, true); },
-          "recurse"_a = nb::none(), "Freezes the keys at every level.")
+          "lock_",
+          [](Self self, std::optional<bool> recurse) { return with_lock(self, true, recurse); },
+          "recurse"_a = nb::none(), "Freezes the keys, at every level unless `recurse` is false.")
       .def(
-          "unlock_", [](Self self, nb::handle /*recurse*/) { return with_lock(self, false); },
+          "unlock_",
+          [](Self self, std::optional<bool> recurse) { return with_lock(self, false, recurse); },
           "recurse"_a = nb::none(), "Undoes `lock_`.");
 }
 

@@ -1,10 +1,13 @@
 #include "api/api.h"
 #include "api/spec_types.h"
 #include "runtime/numpy_api.h"
+#include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
+#include "tensorgrove/specs/choice.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/non_tensor_spec.h"
 #include "tensorgrove/specs/stacked.h"
+#include "tensorgrove/specs/survey.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove::python {
@@ -33,7 +36,8 @@ Tensor exact_tensor(nb::handle object) {
 Value value_for(const Spec& spec, nb::handle object) {
   if (is_container(object) || (is_tensor(object) && spec.class_name() != "NonTensor"))
     return as_value(object);
-  if (spec.class_name() == "NonTensor") return non_tensor(as_object(object));
+  if (spec.class_name() == "NonTensor" || (spec.class_name() == "Choice" && !spec.dtype()))
+    return non_tensor(as_object(object));
   const auto* composite = dynamic_cast<const Composite*>(&spec);
   if (composite == nullptr) return exact_tensor(object);
   if (!is_mapping(object)) return as_value(object);
@@ -55,6 +59,41 @@ Any to_numpy(Self self, nb::handle value, nb::handle safe) {
   if (raw.is_tensor()) return {to_python(raw.tensor().detach().cpu()).attr("numpy")()};
   return {raw.is_nested() ? to_python(raw).attr("to_dict")("convert_tensors"_a = "numpy")
                           : unwrapped(raw)};
+}
+
+Value project(Self self, nb::handle value) {
+  const Value given = value_for(*self, value);
+  if (!given.is_nested()) return self->project(given);
+  return self->is_in(given) ? given : update(given.node(), self->project(given).node());
+}
+
+void check_types(Self self, nb::handle value, nb::handle keys) {
+  const Composite* composite = as_composite(self);
+  if (composite == nullptr || keys.is_none()) return type_check(self, value_for(*self, value));
+  const Value given = value_for(*self, value);
+  for (const Path& key : as_paths(keys))
+    type_check(composite->at(key), given.is_nested() ? given.node().at(key) : given, key);
+}
+
+void bind_survey(const Type& type) {
+  type.def(
+          "cardinality",
+          [](Self self) {
+            const double count = cardinality(*self);
+            return Any{
+                own(std::isinf(count) ? PyFloat_FromDouble(count) : PyLong_FromDouble(count))};
+          },
+          "How many values `enumerate` gives; infinity for a Bounded spec.")
+      .def(
+          "enumerate", [](Self self, bool use_mask) { return enumerate(*self, use_mask); },
+          "use_mask"_a = false,
+          "Every value that is the same in all rows, along a new first dimension.")
+      .def("type_check", &check_types, "value"_a, "selected_keys"_a = nb::none(),
+           "Raises a TypeError unless the dtypes are the spec's. A Composite can check some keys.")
+      .def(
+          "memoize_encode", [](Self self, bool /*mode*/) { return self; }, "mode"_a = true,
+          "Accepted for compatibility: `encode` has nothing to work out ahead.")
+      .def("erase_memoize_cache", [](Self /*self*/) {}, "Accepted, as `memoize_encode` is.");
 }
 
 void bind_values(const Type& type) {
@@ -80,10 +119,8 @@ void bind_values(const Type& type) {
               fail(ErrorKind::Assertion, "the value is not in the spec\n", self->repr());
           },
           "value"_a.none(), "Raises unless `is_in(value)`.")
-      .def(
-          "project",
-          [](Self self, nb::handle value) { return self->project(value_for(*self, value)); },
-          "val"_a.none(), "The nearest value that is in the spec.")
+      .def("project", &project, "val"_a.none(),
+           "The nearest value that is in the spec. A tensordict has its entries replaced in place.")
       .def(
           "encode",
           [](Self self, nb::handle value, bool /*ignore_device*/) {
@@ -112,6 +149,30 @@ void bind_common(const Type& type) {
           "args"_a, "kwargs"_a, "The spec on another device or with another dtype.")
       .def("cpu", [](Self self) { return to(self, {.device = at::kCPU}); })
       .def(
+          "cuda",
+          [](Self self, std::optional<at::Device> device) {
+            return to(self, {.device = device.value_or(at::Device(at::kCUDA, 0))});
+          },
+          "device"_a = nb::none())
+      .def(
+          "clear_device_",
+          [](Self self) {
+            if (Composite* composite = as_composite(self)) composite->clear_device();
+            return self;
+          },
+          "Makes a Composite forget its device, so that entries may be anywhere.")
+      .def(
+          "__eq__",
+          [](Self self, nb::handle other) {
+            return spec_type.holds(other) && self->equals(*as_spec(other));
+          },
+          "other"_a.none())
+      .def("__repr__", [](Self self) { return self->repr(); });
+  nb::setattr(type.handle(), "__hash__", nb::none());
+}
+
+void bind_reshaping(const Type& type) {
+  type.def(
           "__getitem__",
           [](Self self, nb::handle key) {
             const Composite* composite = as_composite(self);
@@ -138,13 +199,21 @@ void bind_common(const Type& type) {
           "unbind", [](Self self, int64_t dim) { return Tuple<Ref<Spec>>{unbind(self, dim)}; },
           "dim"_a = 0)
       .def(
-          "__eq__",
-          [](Self self, nb::handle other) {
-            return spec_type.holds(other) && self->equals(*as_spec(other));
+          "flatten",
+          [](Self self, int64_t start, int64_t end) { return flatten(self, start, end); },
+          "start_dim"_a = 0, "end_dim"_a = -1)
+      .def(
+          "unflatten",
+          [](Self self, int64_t dim, const c10::DimVector& sizes) {
+            return unflatten(self, dim, to_shape(sizes));
           },
-          "other"_a.none())
-      .def("__repr__", [](Self self) { return self->repr(); });
-  nb::setattr(type.handle(), "__hash__", nb::none());
+          "dim"_a, "sizes"_a)
+      .def(
+          "index_select",
+          [](Self self, int64_t dim, const Tensor& index) {
+            return index_select(self, dim, index);
+          },
+          "dim"_a, "index"_a);
 }
 
 void bind_box(const Type& type) {
@@ -260,6 +329,35 @@ void bind_stacked(nb::module_& module) {
       "stack_specs",
       [](nb::handle specs, int64_t dim) { return Any{wrap_spec(stack(as_members(specs), dim))}; },
       "specs"_a, "dim"_a);
+  module.def(
+      "consolidate_spec",
+      [](Self spec, bool recurse) { return Any{wrap_spec(consolidate(clone(spec), recurse))}; },
+      "spec"_a, "recurse"_a);
+}
+
+void bind_choice(nb::module_& module) {
+  Type(module, "ChoiceBase", "The compiled methods of Choice.", &spec_type)
+      .def(
+          "_initialise",
+          [](nb::handle self, const nb::list& choices) {
+            std::vector<Ref<Spec>> options;
+            for (const nb::handle choice : choices) {
+              const bool is_data = is_container(choice) && as_value(choice).is_non_tensor();
+              options.push_back(is_data ? make_ref<ConstantSpec>(as_container(choice))
+                                        : clone(as_spec(choice)));
+            }
+            initialise_spec(self, make_ref<ChoiceSpec>(std::move(options)));
+          },
+          "choices"_a)
+      .property("choices", "The specs, or the non-tensor data, to choose from.",
+                [](const Ref<ChoiceSpec>& self) {
+                  nb::list choices;
+                  for (const Ref<Spec>& option : self->choices()) {
+                    const bool is_data = dynamic_cast<ConstantSpec*>(option.get()) != nullptr;
+                    choices.append(is_data ? to_python(option->zero()) : wrap_spec(option));
+                  }
+                  return Any{std::move(choices)};
+                });
 }
 
 }  // namespace
@@ -268,7 +366,10 @@ void bind_specs(nb::module_& module) {
   spec_type = Type(module, "TensorSpec",
                    "What values an entry may take: their shape, dtype, device and range.");
   bind_common(spec_type);
+  bind_reshaping(spec_type);
   bind_values(spec_type);
+  bind_survey(spec_type);
+  bind_choice(module);
   bind_stacked(module);
   bind_box(Type(module, "BoxBase", "The compiled methods of Bounded and Unbounded.", &spec_type));
   bind_discrete(

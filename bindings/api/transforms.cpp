@@ -2,6 +2,7 @@
 #include "api/spec_types.h"
 #include "api/stage.h"
 #include "tensorgrove/transforms/actions.h"
+#include "tensorgrove/transforms/auto_reset.h"
 #include "tensorgrove/transforms/episodes.h"
 #include "tensorgrove/transforms/frames.h"
 #include "tensorgrove/transforms/keys.h"
@@ -52,6 +53,15 @@ class Settings {
  private:
   nb::handle shell_;
 };
+
+TransformPtr make_auto_reset(const Settings& given) {
+  const auto number = [&](const char* name) {
+    const nb::object value = given.object(name);
+    return value.is_none() ? std::nullopt : std::optional(as_scalar(value));
+  };
+  return auto_reset({number("fill_float"), number("fill_int"), number("fill_bool")},
+                    given.get<TensorDict>("_state"));
+}
 
 TransformPtr make_dtype_cast(const Settings& given) {
   return dtype_cast(given.get<at::ScalarType>("dtype_in"), given.get<at::ScalarType>("dtype_out"),
@@ -157,6 +167,7 @@ const auto kMakers = std::to_array<Maker>({
        return affine(s.name(), s.keys(), s.tensor("loc"), s.tensor("scale"),
                      s.get<bool>("standard_normal"));
      }},
+    {"auto_reset", make_auto_reset},
     {"cat_frames", make_cat_frames},
     {"cat_tensors", make_cat_tensors},
     {"center_crop",

@@ -21,11 +21,20 @@ void add_field(std::vector<Field>& fields, const Path& key, c10::IntArrayRef sha
                     .size = c10::multiply_integers(shape) * c10::elementSize(dtype)});
 }
 
+/// Whether `key` lies in a tensorclass, which travels whole so that it keeps its class.
+bool is_in_record(const Composite& specs, PathRef key) {
+  for (size_t length = 1; length < key.size(); ++length) {
+    if (as_composite(*specs.find(key.slice(0, length)))->tag()) return true;
+  }
+  return false;
+}
+
 void add_fields(std::vector<Field>& fields, const EnvSpecs& specs,
                 std::initializer_list<Role> roles, const Path& prefix = {}) {
   for (const Role role : roles) {
     for (const auto& [key, spec] : specs.full(role)->leaves()) {
-      if (spec && spec->dtype() && !spec->is_dynamic() && spec->class_name() != "NonTensor")
+      if (spec && spec->dtype() && !spec->is_dynamic() && spec->class_name() != "NonTensor" &&
+          !is_in_record(*specs.full(role), key))
         add_field(fields, prefix / key, spec->shape(), *spec->dtype(),
                   spec->device().value_or(at::kCPU));
     }
@@ -81,6 +90,11 @@ FrameLayout::FrameLayout(EnvSpecs& specs)
       add_field(inputs, group.reset_key, flag.shape(), at::kBool, flag.device().value_or(at::kCPU));
     }
     add_fields(outputs, specs, {Role::Observation, Role::Reward, Role::Done, Role::State});
+  }
+  // A step may read any observation, also one that has no field.
+  for (const Path& key : plan->keys_of(Role::Observation)) {
+    if (std::ranges::count(inputs, key, &Field::key) + std::ranges::count(needed, key) == 0)
+      needed.push_back(key);
   }
   size_t flag = sizeof(Head);
   size = flag + inputs.size() + outputs.size();

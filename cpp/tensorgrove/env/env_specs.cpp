@@ -76,9 +76,9 @@ std::vector<DoneGroup> group_flags(c10::ArrayRef<SpecItem> flags) {
 Ref<Spec> with_own_composites(const Ref<Spec>& spec) {
   const Composite* source = as_composite(spec);
   if (source == nullptr) return spec;
-  std::vector<SpecItem> entries = source->items();
-  for (SpecItem& entry : entries) entry.spec = with_own_composites(entry.spec);
-  return composite(entries, source->shape(), source->device());
+  const Ref<Composite> result = source->blank();
+  for (const auto& [key, entry] : source->items()) result->set(key, with_own_composites(entry));
+  return result;
 }
 
 }  // namespace
@@ -91,6 +91,7 @@ const StepKeys& step_keys() {
 EnvSpecs::EnvSpecs(c10::IntArrayRef batch_size, std::optional<at::Device> device)
     : input_(make_ref<Composite>(batch_size, device)),
       output_(make_ref<Composite>(batch_size, device)) {
+  check_sizes("batch_size", to_shape(batch_size));
   for (const Role role : kRoles) set(role, {});
 }
 
@@ -171,7 +172,7 @@ Ref<Spec> EnvSpecs::get(Role role) {
 
 void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
   Ref<Spec> specs = spec ? spec : make_ref<Composite>(batch_size(), device());
-  if (as_composite(specs) == nullptr && (role == Role::Observation || role == Role::State)) {
+  if (as_composite(specs) == nullptr && role == Role::State) {
     fail(ErrorKind::Type, role_name(role), "_spec must be a Composite, got a ", spec->class_name());
   }
   if (!starts_with(to_shape(specs->shape()), to_shape(batch_size()))) {
@@ -192,7 +193,8 @@ Levels EnvSpecs::levels() const {
   for (const Role role : kRoles) {
     for (const auto& [key, spec] : full(role)->items({.nested = true})) {
       const bool is_new = std::ranges::count(found, key, &Levels::value_type::first) == 0;
-      if (is_new && as_composite(spec) != nullptr && spec->shape() != batch_size())
+      if (is_new && as_composite(spec) != nullptr && spec->shape() != batch_size() &&
+          !spec->is_dynamic())
         found.emplace_back(key, spec->shape());
     }
   }

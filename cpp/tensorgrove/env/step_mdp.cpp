@@ -15,8 +15,22 @@ bool is_at(const Trail& trail, const Path& path) {
          (path.size() == 1 || path == trail.path());
 }
 
+/// What the next input does not keep.
+struct Dropped {
+  c10::ArrayRef<Path> keys;
+  /// Nested containers go if they lose all their entries. With this, also if they had none.
+  bool empty_ones = false;
+};
+
+bool has_no_entry(const TensorDict& td) {
+  if (!td.defined()) return true;
+  if (td->header.tag) return false;
+  return td->is_lazy() ? std::ranges::all_of(td->members()->list, has_no_entry)
+                       : td->entries().size() == 0;
+}
+
 /// `root` overlaid with `next`. Either may be undefined.
-TensorDict overlay(const TensorDict& root, const TensorDict& next, c10::ArrayRef<Path> dropped,
+TensorDict overlay(const TensorDict& root, const TensorDict& next, const Dropped& dropped,
                    const Trail& trail) {
   if (Value(root).is_lazy() || Value(next).is_lazy()) {
     const Lazy stack(Value(root).is_lazy() ? root : next);
@@ -33,11 +47,16 @@ TensorDict overlay(const TensorDict& root, const TensorDict& next, c10::ArrayRef
   Entries entries;
   const auto add = [&](const Key& key, const Value* old, const Value* fresh) {
     const Trail here(trail, key);
-    if (std::ranges::any_of(dropped, [&](const Path& path) { return is_at(here, path); })) return;
+    if (std::ranges::any_of(dropped.keys, [&](const Path& path) { return is_at(here, path); }))
+      return;
     const Value& value = fresh != nullptr ? *fresh : *old;
     if (!value.is_nested()) return entries.append(key, value);
-    entries.append(key, overlay(old != nullptr && old->is_nested() ? old->node() : TensorDict(),
-                                fresh != nullptr ? fresh->node() : TensorDict(), dropped, here));
+    const TensorDict before = old != nullptr && old->is_nested() ? old->node() : TensorDict();
+    const TensorDict after = fresh != nullptr ? fresh->node() : TensorDict();
+    TensorDict child = overlay(before, after, dropped, here);
+    if (!has_no_entry(child) ||
+        (!dropped.empty_ones && has_no_entry(before) && has_no_entry(after)))
+      entries.append(key, std::move(child));
   };
   const Entries none;
   const Entries& olds = root.defined() ? root->entries() : none;
@@ -59,7 +78,8 @@ TensorDict overlay(const TensorDict& root, const TensorDict& next, c10::ArrayRef
 }  // namespace
 
 TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped) {
-  return overlay(transition, transition.child(step_keys().next, "step_mdp"), dropped, Trail());
+  return overlay(transition, transition.child(step_keys().next, "step_mdp"), {.keys = dropped},
+                 Trail());
 }
 
 TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options) {
@@ -70,11 +90,10 @@ TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options)
   if (options.exclude_reward) drop(options.reward_keys);
   if (options.exclude_done) drop(options.done_keys);
   if (options.exclude_action) drop(options.action_keys);
-  if (options.keep_other) return lift_next(transition, dropped);
-  std::vector<Path> kept = options.exclude_action ? std::vector<Path>() : options.action_keys;
-  kept.emplace_back(step_keys().next);
-  transition.child(step_keys().next, "step_mdp");
-  return lift_next(select(transition, kept, IfMissing::Skip), dropped);
+  const TensorDict next = transition.child(step_keys().next, "step_mdp");
+  const auto kept = options.exclude_action ? c10::ArrayRef<Path>() : options.action_keys;
+  return overlay(options.keep_other ? transition : select(transition, kept, IfMissing::Skip), next,
+                 {.keys = dropped, .empty_ones = true}, Trail());
 }
 
 }  // namespace tensorgrove

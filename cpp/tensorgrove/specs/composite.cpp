@@ -37,6 +37,13 @@ void Composite::for_each(c10::function_ref<void(const Key&, const Ref<Spec>&)> a
     action(key, spec);
 }
 
+Ref<Composite> Composite::blank() const {
+  Ref<Composite> result = make_ref<Composite>(shape_, device_);
+  result->names_ = names_;
+  result->tag_ = tag_;
+  return result;
+}
+
 const Ref<Spec>* Composite::find(PathRef path) const {
   const Composite* parent = this;
   const Ref<Spec>* found = nullptr;
@@ -165,7 +172,6 @@ void Composite::update(const Composite& other) {
 }
 
 void Composite::set_shape(c10::IntArrayRef shape) {
-  check_sizes("Composite", to_shape(shape));
   if (locked_)
     fail(ErrorKind::Runtime,
          "Composite: cannot change the shape of a locked spec. Call unlock_() first.");
@@ -178,7 +184,32 @@ void Composite::set_shape(c10::IntArrayRef shape) {
   });
   if (watched_) ++changes_of_watched_specs;
   shape_ = resized->shape_;
+  names_ = Names(names_.list(shape_.size()));
   std::swap(entries_, resized->entries_);
+}
+
+void Composite::clear_device() {
+  for_each([](const Key&, const Ref<Spec>& spec) {
+    if (Composite* child = as_composite(spec)) child->clear_device();
+  });
+  if (watched_) ++changes_of_watched_specs;
+  device_.reset();
+}
+
+void Composite::set_names(std::vector<Name> names) {
+  const size_t rank = shape_.size();
+  if (names.size() != rank) {
+    fail(ErrorKind::Value, "Composite: got ", names.size(), " names for the shape ",
+         c10::IntArrayRef(shape_));
+  }
+  const Names head(std::move(names));
+  // All are worked out first, since a name may clash with one further down.
+  std::vector<std::pair<Ref<Spec>, Names>> plan{{Ref<Spec>(this), head}};
+  for (const SpecItem& item : items({.nested = true})) {
+    if (const Composite* child = as_composite(item.spec))
+      plan.emplace_back(item.spec, child->names_.with_head(rank, head, rank));
+  }
+  for (const auto& [level, own] : plan) as_composite(level)->names_ = own;
 }
 
 void Composite::set_locked(bool locked) {
@@ -201,9 +232,13 @@ void Composite::visit(Visitor visitor) const {
   for (const Entry& entry : entries_) {
     if (entry.second) entry.second->visit_as_child(visitor);
   }
+  tag_.visit(visitor);
 }
 
-void Composite::clear() { const std::vector<Entry> dropped = std::exchange(entries_, {}); }
+void Composite::clear() {
+  const std::vector<Entry> dropped = std::exchange(entries_, {});
+  set_tag({});
+}
 
 Ref<Composite> composite(c10::ArrayRef<SpecItem> entries, c10::IntArrayRef shape,
                          std::optional<at::Device> device) {

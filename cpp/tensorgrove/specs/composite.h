@@ -17,10 +17,10 @@ struct SpecItem {
 class Composite final : public Spec {
  public:
   explicit Composite(c10::IntArrayRef shape = {}, std::optional<at::Device> device = {})
-      : Spec(shape, device, {}) {
-    check_sizes("Composite", to_shape(shape));
-  }
+      : Spec(shape, device, {}) {}
 
+  /// One with the same shape, device, names and class, but no entries.
+  Ref<Composite> blank() const;
   bool empty() const { return entries_.empty(); }
   /// The entry at `path`, or null if there is none. Valid until the spec changes.
   const Ref<Spec>* find(PathRef path) const;
@@ -38,10 +38,22 @@ class Composite final : public Spec {
   void update(const Composite& other);
   /// Throws unless the shapes of all entries can start with `shape`.
   void set_shape(c10::IntArrayRef shape);
+  /// Forgets the device, at every level, so that entries may be anywhere.
+  void clear_device();
+
+  /// Those of the batch dimensions of a value.
+  const Names& names() const { return names_; }
+  /// Takes one item for each dimension, and names those of nested Composites too.
+  void set_names(std::vector<Name> names);
+  /// The class of a value, such as a tensorclass. None for the default class.
+  const Object& tag() const { return tag_; }
+  void set_tag(Object tag) { std::swap(tag_, tag); }
 
   bool locked() const { return locked_; }
   /// Locks or unlocks the keys, at every level.
   void set_locked(bool locked);
+  /// The same for this level alone.
+  void set_own_lock(bool locked) { locked_ = locked; }
 
   /// Marks this Composite and those in it, so that `epoch` moves whenever one of them changes.
   /// That lets what is derived from specs be cached.
@@ -74,8 +86,9 @@ class Composite final : public Spec {
 
   /// Calls `action` on a snapshot of the entries. All recursion passes here, and is limited here.
   void for_each(c10::function_ref<void(const Key&, const Ref<Spec>&)> action) const;
-  /// A container with `make`'s value for each entry that is not null.
-  TensorDict build(c10::IntArrayRef lead, c10::function_ref<Value(const Spec&)> make) const;
+  /// A container of class `tag` with `make`'s value for each entry that is not null.
+  TensorDict build(c10::IntArrayRef lead, const Object& tag,
+                   c10::function_ref<Value(const Spec&)> make) const;
   /// The same, but row by row where values are lazy stacks.
   TensorDict sample(c10::IntArrayRef lead, c10::function_ref<Value(const Spec&)> make) const;
   std::vector<Ref<Spec>> rows(int64_t dim) const;
@@ -88,6 +101,8 @@ class Composite final : public Spec {
   void plan_update(const Composite& other, std::vector<std::pair<Ref<Composite>, Entry>>& plan);
 
   std::vector<Entry> entries_;
+  Names names_;
+  Object tag_;
   bool locked_ = false;
   bool watched_ = false;
 };

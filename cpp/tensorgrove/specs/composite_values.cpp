@@ -7,9 +7,12 @@
 
 namespace tensorgrove {
 
-TensorDict Composite::build(c10::IntArrayRef lead,
+TensorDict Composite::build(c10::IntArrayRef lead, const Object& tag,
                             c10::function_ref<Value(const Spec&)> make) const {
-  TensorDict td = make_node({.batch = to_shape(shape_after(lead)), .device = device_});
+  TensorDict td = make_node({.batch = to_shape(shape_after(lead)),
+                             .names = names_.with_head(0, {}, lead.size()),
+                             .device = device_,
+                             .tag = tag});
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     if (spec) tensorgrove::set(td, key, make(*spec));
   });
@@ -42,7 +45,7 @@ std::vector<Ref<Spec>> Composite::rows(int64_t dim) const {
 TensorDict Composite::sample(c10::IntArrayRef lead,
                              c10::function_ref<Value(const Spec&)> make) const {
   const std::optional<int64_t> dim = ragged_dim();
-  if (!dim) return build(lead, make);
+  if (!dim) return build(lead, tag_, make);
   std::vector<TensorDict> members;
   for (const Ref<Spec>& row : rows(*dim)) members.push_back(make(*row).node());
   return lazy_stack(std::move(members), std::ssize(lead) + *dim);
@@ -57,7 +60,7 @@ Value Composite::full(c10::IntArrayRef lead, int64_t fill) const {
 }
 
 TensorDict Composite::parameters() const {
-  return build({}, [](const Spec& spec) { return spec.parameters(); });
+  return build({}, {}, [](const Spec& spec) { return spec.parameters(); });
 }
 
 std::optional<at::ScalarType> Composite::dtype() const {
@@ -132,11 +135,16 @@ Value Composite::encode(const Value& raw) const {
 
 Ref<Spec> Composite::rebuilt(const TensorDict& parameters,
                              const leaf::Destination& destination) const {
-  auto result = make_ref<Composite>(pinned(parameters.batch_size()),
+  auto result = make_ref<Composite>(as_dynamic_as_this(pinned(parameters.batch_size())),
                                     destination.device ? destination.device : device_);
+  result->names_ = parameters->header.names;
+  result->tag_ = tag_;
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     const Ref<Spec> entry = spec ? spec->rebuilt(parameters.child(key), destination) : spec;
-    if (entry || !spec) result->set(key, entry);
+    // Rows of a stack may lack an entry, or all that was in a nested Composite.
+    const Composite* child = as_composite(entry);
+    const bool is_gone = child != nullptr ? child->empty() && !as_composite(spec)->empty() : !entry;
+    if (!spec || !is_gone) result->set(key, entry);
   });
   return result;
 }
@@ -160,7 +168,7 @@ std::string Composite::repr() const {
   });
   return indented(c10::str(text, "device=", device_ ? device_->str() : "None", ",", gap,
                            "shape=torch.Size(", c10::IntArrayRef(shape_), "),", gap,
-                           "data_cls=None)"));
+                           "data_cls=", tag_.text(), ")"));
 }
 
 }  // namespace tensorgrove

@@ -39,15 +39,17 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
   if (counts.numel() == 0 || counts.is_floating_point() || counts.min().item<int64_t>() < 1) {
     fail(ErrorKind::Value, class_name(), ": the number of options must be a positive integer");
   }
-  if (is_dynamic() && form == Form::MultiCategorical)
-    fail(ErrorKind::Value, "MultiCategorical: the shape ", shape, " cannot vary");
+  if (form == Form::MultiCategorical && !shape.empty() && shape.back() == kRagged)
+    fail(ErrorKind::Value, "MultiCategorical: the last size of ", shape, " cannot vary");
   Tensor given = counts.to(at::kCPU, at::kLong);
   if (form == Form::MultiCategorical) {
-    if (shape.empty() || !broadcasts_to(given.sym_sizes(), to_shape(shape))) {
+    if (shape.empty() || !broadcasts_to(given.sym_sizes(), to_shape(shape_after()))) {
       fail(ErrorKind::Value, "MultiCategorical: nvec has shape ", given.sizes(),
            ", which does not broadcast to ", shape);
     }
-    nvec_ = given.expand(shape).clone(at::MemoryFormat::Contiguous).to(this->options().device());
+    nvec_ = given.expand(shape_after())
+                .clone(at::MemoryFormat::Contiguous)
+                .to(this->options().device());
     given = given.reshape({-1, given.dim() == 0 ? 1 : given.size(-1)})[0].expand({shape.back()});
   }
   given = given.contiguous();

@@ -19,9 +19,10 @@ class NonTensorSpec final : public Spec {
   bool is_in(const Value& value) const override { return value.is_non_tensor(); }
   Value project(const Value& value) const override { return value; }
   Value encode(const Value& raw) const override;
-  TensorDict parameters() const override { return make_node({.batch = to_shape(shape_)}); }
+  TensorDict parameters() const override { return make_node({.batch = to_shape(shape_after())}); }
   Ref<Spec> rebuilt(const TensorDict& parameters,
                     const leaf::Destination& destination) const override;
+  bool equals(const Spec& other) const override;
   std::string repr() const override {
     return describe("None", "None,\nexample_data=" + example_.text());
   }

@@ -4,8 +4,10 @@
 #include <ATen/ops/stack.h>
 
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rebatch.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {
@@ -50,17 +52,61 @@ bool are_alike(const Spec& first, const Ref<Spec>& other, size_t dim) {
   if (!other || other->class_name() != first.class_name() || other->shape() != first.shape() ||
       as_stacked(other) != nullptr)
     return false;
+  // The parameters of a Choice are nested, and may differ further down.
+  if (first.class_name() == "Choice")
+    return dim <= first.parameters().dim() && first.equals(*other);
   const TensorDict mine = first.parameters();
   const TensorDict theirs = other->parameters();
   return dim <= mine.dim() && mine->entries().keys() == theirs->entries().keys() &&
          first.rebuilt(theirs, {})->equals(*other);
 }
 
+/// How many dimensions the members have that shape operations may change; at least `dim`.
+size_t count_free_dims(Specs members, c10::IntArrayRef stacked_shape, size_t dim) {
+  size_t rank = dim;
+  while (rank + 1 < stacked_shape.size() && stacked_shape[rank + 1] > 0) ++rank;
+  for (const Ref<Spec>& member : members) {
+    if (member && rank > dim) rank = std::max(dim, std::min(rank, member->parameters().dim()));
+  }
+  return rank;
+}
+
+/// A spec like `model` whose values have no elements, if it has dimensions after the first `rank`.
+Ref<Spec> hollow_like(const Ref<Spec>& model, size_t rank) {
+  if (const StackedSpec* stacked = as_stacked(model)) {
+    std::vector<Ref<Spec>> members = stacked->members();
+    const size_t kept = stacked->dim() < rank ? rank - 1 : rank;
+    for (Ref<Spec>& member : members) member = member ? hollow_like(member, kept) : member;
+    return make_ref<StackedSpec>(std::move(members), stacked->dim());
+  }
+  TensorDict parameters = model->parameters();
+  for (size_t dim = rank; dim < parameters.dim(); ++dim)
+    parameters = narrow(parameters, static_cast<int64_t>(dim), 0, 0);
+  return model->rebuilt(parameters, {});
+}
+
+/// `leaf` with no missing member. It lies in a Composite of that rank.
+Ref<Spec> filled(const Ref<Spec>& leaf, size_t rank) {
+  const StackedSpec* stacked = as_stacked(leaf);
+  if (stacked == nullptr) return leaf;
+  const size_t member_rank = stacked->dim() < rank ? rank - 1 : rank;
+  std::vector<Ref<Spec>> members = stacked->members();
+  for (Ref<Spec>& member : members) member = filled(member, member_rank);
+  const Ref<Spec> model = *std::ranges::find_if(
+      members, [](const Ref<Spec>& member) { return static_cast<bool>(member); });
+  for (Ref<Spec>& member : members) member = member ? member : hollow_like(model, member_rank);
+  return make_ref<StackedSpec>(std::move(members), stacked->dim());
+}
+
 Ref<Spec> stack_at(Specs specs, size_t dim);
 
 Ref<Spec> stack_composites(Specs specs, size_t dim) {
   const c10::DimVector shape = stacked_shape(specs, dim);
-  if (std::ranges::count(shape, kRagged) > 0)
+  const Spec& first = first_of(specs);
+  const auto differs = [&](const Ref<Spec>& spec) {
+    return spec && spec->shape() != first.shape();
+  };
+  if (std::ranges::any_of(specs, differs))
     fail(ErrorKind::Runtime, "stack: the Composites must have one shape");
   const auto result =
       make_ref<Composite>(shape, common(specs, [](const Spec& spec) { return spec.device(); }));
@@ -75,6 +121,9 @@ Ref<Spec> stack_composites(Specs specs, size_t dim) {
       result->set(item.path, stack_at(entries, dim));
     }
   }
+  const auto& model = static_cast<const Composite&>(first);
+  result->set_tag(model.tag());
+  if (!model.names().empty()) result->set_names(model.names().with_dim(dim, {}).list(shape.size()));
   return result;
 }
 
@@ -108,7 +157,8 @@ StackedSpec::StackedSpec(std::vector<Ref<Spec>> members, size_t dim)
            common(members, [](const Spec& spec) { return spec.device(); }),
            common(members, [](const Spec& spec) { return spec.dtype(); })),
       members_(std::move(members)),
-      dim_(dim) {
+      dim_(dim),
+      free_rank_(count_free_dims(members_, shape_, dim)) {
   const auto is_odd = [](const Ref<Spec>& member) {
     return !member || (as_stacked(member) != nullptr && as_stacked(member)->is_ragged());
   };
@@ -160,9 +210,14 @@ Value StackedSpec::project(const Value& value) const {
 }
 
 TensorDict StackedSpec::parameters() const {
-  const c10::IntArrayRef free = c10::IntArrayRef(shape_).slice(0, dim_ + 1);
-  return set(make_node({.batch = to_shape(free)}), "position",
-             at::arange(c10::multiply_integers(free), at::kLong).view(free));
+  // Each element is numbered `row * count + member`, where rows span a member's free dimensions.
+  const auto dim = static_cast<int64_t>(dim_);
+  c10::DimVector sizes = shape_after();
+  sizes.resize(free_rank_ + 1);
+  const Shape batch = to_shape(sizes);
+  std::rotate(sizes.begin() + dim, sizes.begin() + dim + 1, sizes.end());
+  return set(make_node({.batch = batch}), "position",
+             at::arange(c10::multiply_integers(sizes), at::kLong).view(sizes).movedim(-1, dim));
 }
 
 Ref<Spec> StackedSpec::rebuilt(const TensorDict& parameters,
@@ -181,12 +236,13 @@ Ref<Spec> StackedSpec::rebuilt(const TensorDict& parameters,
   // All of it comes from one member.
   const Ref<Spec>& member = members_[chosen.flatten()[0].item<int64_t>()];
   if (!member) return member;
-  const Shape rest = to_shape(c10::IntArrayRef(member->shape()).slice(dim_));
-  const Ref<Spec> rows = reshape(
-      member, concat({c10::multiply_integers(shape_.begin(), shape_.begin() + dim_)}, rest));
+  const TensorDict own = member->parameters();
+  const ShapeRef batch = own.batch_size();
+  const TensorDict rows =
+      reshape(own, concat({numel(batch.slice(0, free_rank_))}, batch.slice(free_rank_)));
   const Tensor row = positions.div(std::ssize(members_), "floor");
-  return to(index(rows, {row.dim() == 0 ? IndexItem(row.item<int64_t>()) : IndexItem(row)}),
-            destination);
+  return member->rebuilt(
+      index(rows, {row.dim() == 0 ? IndexItem(row.item<int64_t>()) : IndexItem(row)}), destination);
 }
 
 bool StackedSpec::equals(const Spec& other) const {
@@ -212,6 +268,15 @@ void StackedSpec::visit(Visitor visitor) const {
 
 Ref<Spec> stack(Specs specs, int64_t dim) {
   return stack_at(specs, wrap_dim("stack", dim, first_of(specs).shape().size() + 1));
+}
+
+Ref<Spec> consolidate(const Ref<Spec>& spec, bool recurse) {
+  const Composite* source = as_composite(spec);
+  if (source == nullptr) return spec;
+  const Ref<Composite> result = source->blank();
+  for (const auto& [key, entry] : source->items())
+    result->set(key, filled(recurse ? consolidate(entry) : entry, source->shape().size()));
+  return result;
 }
 
 }  // namespace tensorgrove

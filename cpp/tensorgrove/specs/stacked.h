@@ -22,7 +22,7 @@ class StackedSpec final : public Spec {
   Value full(c10::IntArrayRef lead, int64_t fill) const override;
   bool is_in(const Value& value) const override;
   Value project(const Value& value) const override;
-  /// The dimensions after that of the stack cannot change.
+  /// The dimensions from the first in which members differ cannot change.
   TensorDict parameters() const override;
   /// Null if only rows that lack the entry are left.
   Ref<Spec> rebuilt(const TensorDict& parameters,
@@ -39,12 +39,18 @@ class StackedSpec final : public Spec {
 
   std::vector<Ref<Spec>> members_;
   size_t dim_;
+  /// The number of leading dimensions of the members that are alike and free to change in all.
+  size_t free_rank_;
   bool is_ragged_ = false;
 };
 
 /// The spec of stacked values. Composites are stacked key by key. Leaves that differ only in their
 /// bounds or masks give one of their own kind, and others a StackedSpec.
 Ref<Spec> stack(c10::ArrayRef<Ref<Spec>> specs, int64_t dim = 0);
+
+/// `spec`, in which rows that lack an entry get one with no elements, so that all have the same
+/// keys. With `recurse`, also in nested Composites.
+Ref<Spec> consolidate(const Ref<Spec>& spec, bool recurse = true);
 
 inline const StackedSpec* as_stacked(const Ref<Spec>& spec) {
   return dynamic_cast<const StackedSpec*>(spec.get());

@@ -4,6 +4,7 @@
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rebatch.h"
+#include "tensorgrove/specs/stacked.h"
 
 namespace tensorgrove {
 namespace {
@@ -25,6 +26,24 @@ Shape free_part(const char* op, const Spec& spec, const TensorDict& parameters, 
     if (spec.shape()[parameters.dim() - back] == kRagged && size == kRagged) size = 1;
   }
   return free;
+}
+
+/// `dim` counted from the front. Throws if the spec holds that dimension fixed.
+int64_t free_dim(const char* op, const Spec& spec, const TensorDict& parameters, int64_t dim) {
+  const size_t at = wrap_dim(op, dim, spec.shape().size());
+  if (at >= parameters.dim()) {
+    fail(ErrorKind::Value, op, ": dimension ", dim, " of a ", spec.class_name(), " spec of shape ",
+         c10::IntArrayRef(spec.shape()), " cannot change");
+  }
+  return static_cast<int64_t>(at);
+}
+
+/// The stack of what `change` makes of each member. It gets `dim` as the members count it.
+Ref<Spec> in_members(const StackedSpec& stacked, int64_t dim,
+                     c10::function_ref<Ref<Spec>(const Ref<Spec>&, int64_t)> change) {
+  std::vector<Ref<Spec>> members = stacked.members();
+  for (Ref<Spec>& member : members) member = member ? change(member, dim - 1) : member;
+  return make_ref<StackedSpec>(std::move(members), stacked.dim());
 }
 
 }  // namespace
@@ -75,22 +94,55 @@ Ref<Spec> reshape(const Ref<Spec>& spec, ShapeRef shape) {
   return spec->rebuilt(reshape(parameters, free_part("reshape", *spec, parameters, shape)), {});
 }
 
+Ref<Spec> flatten(const Ref<Spec>& spec, int64_t start_dim, int64_t end_dim) {
+  const TensorDict parameters = spec->parameters();
+  return spec->rebuilt(flatten(parameters, free_dim("flatten", *spec, parameters, start_dim),
+                               free_dim("flatten", *spec, parameters, end_dim)),
+                       {});
+}
+
+Ref<Spec> unflatten(const Ref<Spec>& spec, int64_t dim, ShapeRef sizes) {
+  const TensorDict parameters = spec->parameters();
+  return spec->rebuilt(unflatten(parameters, free_dim("unflatten", *spec, parameters, dim), sizes),
+                       {});
+}
+
+Ref<Spec> index_select(const Ref<Spec>& spec, int64_t dim, const Tensor& positions) {
+  const TensorDict parameters = spec->parameters();
+  if (positions.dim() > 1 || !c10::isIntegralType(positions.scalar_type(), /*includeBool=*/false))
+    fail(ErrorKind::Index, "index_select: the index must be a vector of integers");
+  std::vector<IndexItem> where(free_dim("index_select", *spec, parameters, dim), Slice());
+  where.emplace_back(positions.reshape({positions.numel()}).to(at::kLong));
+  return spec->rebuilt(index(parameters, where), {});
+}
+
 Ref<Spec> squeeze(const Ref<Spec>& spec, std::optional<int64_t> dim) {
   const TensorDict parameters = spec->parameters();
   if (dim) dim = wrap_dim("squeeze", *dim, spec->shape().size());
-  if (dim && std::cmp_greater_equal(*dim, parameters.dim())) return spec;
+  if (dim && spec->shape()[*dim] == kRagged) return spec;
+  if (dim && std::cmp_greater_equal(*dim, parameters.dim())) {
+    const StackedSpec* stacked = as_stacked(spec);
+    if (stacked == nullptr) return spec;
+    return in_members(*stacked, *dim,
+                      [](const Ref<Spec>& member, int64_t at) { return squeeze(member, at); });
+  }
   return spec->rebuilt(squeeze(parameters, dim), {});
 }
 
 Ref<Spec> unsqueeze(const Ref<Spec>& spec, int64_t dim) {
   const auto at = static_cast<int64_t>(wrap_dim("unsqueeze", dim, spec->shape().size() + 1));
+  if (const StackedSpec* stacked = as_stacked(spec);
+      stacked != nullptr && std::cmp_greater(at, stacked->dim())) {
+    return in_members(*stacked, at,
+                      [](const Ref<Spec>& member, int64_t own) { return unsqueeze(member, own); });
+  }
   return spec->rebuilt(unsqueeze(spec->parameters(), at), {});
 }
 
 std::vector<Ref<Spec>> unbind(const Ref<Spec>& spec, int64_t dim) {
-  const auto at = static_cast<int64_t>(wrap_dim("unbind", dim, spec->shape().size()));
+  const TensorDict parameters = spec->parameters();
   std::vector<Ref<Spec>> specs;
-  for (const TensorDict& part : unbind(spec->parameters(), at))
+  for (const TensorDict& part : unbind(parameters, free_dim("unbind", *spec, parameters, dim)))
     specs.push_back(spec->rebuilt(part, {}));
   return specs;
 }

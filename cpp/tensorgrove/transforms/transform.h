@@ -38,6 +38,11 @@ class Transform {
   }
   /// Turns the input of a reset, which may be undefined, into the parent's.
   virtual TensorDict before_reset(const Place& /*place*/, TensorDict input) { return input; }
+  /// Asked of the first transform only: first observations to use instead of resetting the base.
+  /// `input` may be undefined.
+  virtual TensorDict preempt_reset(const Place& /*place*/, const TensorDict& /*input*/) {
+    return {};
+  }
   /// Turns the input of a step into the parent's. It is not called unless `inverts`.
   virtual TensorDict invert(const Place& /*place*/, TensorDict input) { return input; }
   virtual bool inverts() const { return false; }

@@ -102,7 +102,10 @@ TensorDict TransformedEnv::on_reset(const TensorDict& input, const ResetOptions&
   for (size_t at = pipeline->size(); at-- > 0;)
     request =
         (*pipeline)[at].transform->before_reset(place_of((*pipeline)[at]), std::move(request));
-  TensorDict fresh = owned(base().first_of(request, options));
+  TensorDict fresh;
+  if (!pipeline->empty())
+    fresh = pipeline->front().transform->preempt_reset(place_of(pipeline->front()), request);
+  if (!fresh.defined()) fresh = owned(base().first_of(request, options));
   if (!request.defined()) request = empty(fresh);
   for (const Stage& stage : *pipeline)
     fresh = stage.transform->reset(place_of(stage), request, std::move(fresh));

@@ -22,6 +22,8 @@ from tensorgrove.envs.libs.vmas import VmasEnv, VmasWrapper
 from tensorgrove.envs.native import NativeEnv
 from tensorgrove.envs.transforms import (
     ActionMask,
+    AutoResetEnv,
+    AutoResetTransform,
     CatFrames,
     CatTensors,
     CenterCrop,
@@ -81,6 +83,7 @@ from tensorgrove.specs import (
     BoundedContinuous,
     BoundedDiscrete,
     Categorical,
+    Choice,
     Composite,
     MultiCategorical,
     MultiOneHot,
@@ -99,6 +102,8 @@ __all__ = [
     "PARTIAL_MISSING_ERR",
     "SUPPORTED_LIBRARIES",
     "ActionMask",
+    "AutoResetEnv",
+    "AutoResetTransform",
     "BaseInfoDictReader",
     "BatchedEnvBase",
     "Binary",
@@ -111,6 +116,7 @@ __all__ = [
     "CatTensors",
     "Categorical",
     "CenterCrop",
+    "Choice",
     "ClipTransform",
     "Compose",
     "Composite",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
 import multiprocessing
 import operator
@@ -143,11 +144,47 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self.start()
 
     def update_kwargs(self, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Changes `create_env_kwargs`, for the next `start`."""
+        """Changes `create_env_kwargs`. If the batch is open, its environments are made anew."""
         for own, new in zip(
             self.create_env_kwargs, _for_each("kwargs", kwargs, self.num_workers), strict=True
         ):
             own.update(new)
+        self._restart()
+
+    def configure_parallel(
+        self,
+        *,
+        mp_start_method: str | None = None,
+        num_sub_threads: int | None = None,
+        daemon: bool | None = None,
+        shutdown_timeout: float | None = None,
+        **ignored: Any,
+    ) -> Self:
+        """Changes the constructor's options. If that changes anything, workers start anew."""
+        if unknown := sorted(set(ignored) - set(_IGNORED)):
+            raise TypeError(f"configure_parallel got unexpected keyword arguments {unknown}")
+        if num_sub_threads is not None and num_sub_threads < 1:
+            raise ValueError(f"num_sub_threads must be at least 1, got {num_sub_threads}")
+        method = mp_start_method and multiprocessing.get_context(mp_start_method).get_start_method()
+        given: dict[str, Any] = {
+            "start_method": method,
+            "threads": num_sub_threads,
+            "daemon": daemon,
+            "shutdown_timeout": shutdown_timeout,
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+        before, self._settings = self._settings, dataclasses.replace(self._settings, **changes)
+        if self._settings != before and not self._is_local:
+            self._restart()
+        return self
+
+    def _restart(self) -> None:
+        if not self.is_closed:
+            self.close()
+            self.start()
+
+    def _owns_process(self, member: int) -> bool:
+        return not self._is_local and member % self._settings.envs_per_worker == 0
 
     def _map_members(self, function: Callable[[EnvBase], Any]) -> list[Any]:
         return self._call_members(dict.fromkeys(range(self.num_workers), function))
@@ -163,7 +200,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         """Seeds each environment with the seed that the one before it returned."""
         self._reopen()
         for member in range(self.num_workers):
-            owns_process = not self._is_local and member % self._settings.envs_per_worker == 0
+            owns_process = self._owns_process(member)
             (seed,) = self._call_members(
                 {member: functools.partial(_seed, seed, static_seed, owns_process)}
             )
@@ -198,6 +235,16 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
     def __len__(self) -> int:
         return self.num_workers
+
+    def __getitem__(self, index: Any) -> BatchedEnvBase:
+        """Some of the environments as a batch, live. An integer gives a batch of one."""
+        from tensorgrove.envs._batch_views import view_of
+
+        self._reopen()
+        return view_of(self, index)
+
+    def __setitem__(self, index: Any, source: Any) -> None:
+        raise NotImplementedError("the environments of a batch cannot be replaced")
 
     def __getattr__(self, name: str) -> Any:
         try:

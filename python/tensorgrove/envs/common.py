@@ -12,6 +12,7 @@ import torch
 
 from tensorgrove import _C, TensorDict, TensorDictBase
 from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
 from tensorgrove.specs import Composite
 
@@ -36,13 +37,19 @@ class _EnvMeta(abc.ABCMeta):
             from tensorgrove.envs.batched_envs import ParallelEnv
 
             return ParallelEnv(count, functools.partial(cls, *args, **kwargs))
-        # Any environment takes this keyword, even if its class does not pass it on.
+        # Any environment takes these keywords, even if its class does not pass them on.
         is_locked = kwargs.pop("spec_locked", None)
+        resets_itself = kwargs.pop("auto_reset", False)
+        replaces = kwargs.pop("auto_reset_replace", True)
         env = super().__call__(*args, **kwargs)
         if is_locked is not None:
             env._spec_locked = is_locked
             env._finish_specs(is_locked)
         env._finish_construction()
+        if resets_itself:
+            from tensorgrove.envs.transforms import AutoResetEnv, AutoResetTransform
+
+            return AutoResetEnv(env, AutoResetTransform(replace=replaces))
         return env
 
 
@@ -66,6 +73,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         run_type_checks: compare the dtypes of each step's outputs with the specs.
         allow_done_after_reset: accept an episode that is over as soon as it starts.
         spec_locked: once constructed, let specs be replaced only through the environment.
+        auto_reset: say that `_step` starts the next episode itself, and get an AutoResetEnv.
+        auto_reset_replace: with that, put placeholders for the last observations of an episode.
     """
 
     _batch_locked = True
@@ -84,6 +93,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     full_reward_spec_unbatched = _unbatched("full_reward_spec")
     full_done_spec_unbatched = _unbatched("full_done_spec")
     full_state_spec_unbatched = _unbatched("full_state_spec")
+    input_spec_unbatched = _unbatched("input_spec")
+    output_spec_unbatched = _unbatched("output_spec")
 
     def __new__(cls, *args: Any, _batch_locked: bool | None = None, **kwargs: Any) -> Self:
         # Subclasses written for TorchRL hand their arguments on to here.
@@ -106,6 +117,10 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
             self.batch_size = batch_size
         if device is not None:
             self.device = device
+        # TorchRL's own test environments leave their specs in the class.
+        for name in ("input_spec", "output_spec"):
+            if isinstance(specs := getattr(type(self), f"_{name}", None), Composite):
+                setattr(self, name, specs.clone())
         self.run_type_checks = run_type_checks
         self._allow_done_after_reset = allow_done_after_reset
         self._spec_locked = spec_locked
@@ -131,6 +146,10 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         """Whether inputs must have exactly this batch size. A stateless subclass may say no."""
         return self._batch_locked
 
+    @batch_locked.setter
+    def batch_locked(self, value: bool) -> None:
+        raise RuntimeError("batch_locked cannot be set: give the class `_batch_locked = False`")
+
     @property
     def shape(self) -> torch.Size:
         return self.batch_size
@@ -138,6 +157,16 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     @property
     def ndim(self) -> int:
         return len(self.batch_size)
+
+    batch_dims = ndim
+
+    def ndimension(self) -> int:
+        """The number of batch dimensions."""
+        return self.ndim
+
+    def numel(self) -> int:
+        """The number of elements in the batch."""
+        return self.batch_size.numel()
 
     @property
     def specs(self) -> Composite:
@@ -150,6 +179,48 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         """Locks or unlocks the specs."""
         self._finish_specs(mode)
         return self
+
+    def add_truncated_keys(self) -> Self:
+        """Gives each level of done flags a "truncated" one, as `set_truncated` needs."""
+        specs = self.full_done_spec.clone()
+        for key in self.done_keys:
+            truncated = "truncated" if isinstance(key, str) else (*key[:-1], "truncated")
+            if truncated not in specs:
+                specs[truncated] = specs[key].clone()
+        self.full_done_spec = specs
+        return self
+
+    def auto_specs_(
+        self,
+        policy: Callable[[TensorDictBase], TensorDictBase],
+        *,
+        tensordict: TensorDictBase | None = None,
+        action_key: Keys = "action",
+        done_key: Keys | None = None,
+        observation_key: Keys = "observation",
+        reward_key: Keys = "reward",
+    ) -> Self:
+        """Sets unbounded specs from two steps of `policy`, which start at `tensordict` or a reset.
+
+        The keys say which entries play which role. All other inputs are state, and a size that
+        differs between the steps is -1.
+        """
+        flags = ["done", "terminated", "truncated"] if done_key is None else done_key
+        outputs = {"done": flags, "reward": reward_key, "observation": observation_key}
+        infer_specs(self, policy, tensordict, action_key, outputs)
+        return self
+
+    def cardinality(self, tensordict: TensorDictBase | None = None) -> int | float:
+        """The number of actions, masks aside."""
+        count: int | float = self.full_action_spec.cardinality()
+        return count
+
+    def all_actions(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        """Every action that the masks allow. With a `tensordict`, it first resets to that."""
+        if tensordict is not None:
+            self.reset(tensordict, set_state=True if self._supports_set_state else None)
+        actions: Any = self.full_action_spec.enumerate(use_mask=True)
+        return actions
 
     def append_transform(self, transform: Any) -> TransformedEnv:
         """This environment seen through a transform."""

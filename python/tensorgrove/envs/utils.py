@@ -11,11 +11,12 @@ import torch
 from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection
 from tensorgrove._C import step_mdp
 from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove.envs._inference import make_composite_from_td
 from tensorgrove.envs._libraries import get_available_libraries
 from tensorgrove.envs._marl import MarlGroupMapType, check_marl_grouping
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.nn import InteractionType, interaction_type, set_interaction_type
-from tensorgrove.specs import Composite, NonTensor, TensorSpec, Unbounded
+from tensorgrove.specs import Composite, TensorSpec
 
 __all__ = [
     "ACTION_MASK_ERROR",
@@ -83,36 +84,6 @@ class RandomPolicy:
         drawn: Any = spec.rand()
         names_its_keys = isinstance(spec, Composite)
         return td.update(drawn) if names_its_keys else td.set(self.action_key, drawn)
-
-
-def make_composite_from_td(
-    data: TensorDictBase, *, unsqueeze_null_shapes: bool = True, dynamic_shape: bool = False
-) -> Composite:
-    """Unbounded specs with the keys, shapes, dtypes and devices of `data`.
-
-    Args:
-        unsqueeze_null_shapes: give a tensor with no dimensions the shape `[1]`.
-        dynamic_shape: give the last dimension the size -1, unless it belongs to the batch.
-    """
-
-    def spec_of(value: Any, batch_dims: int) -> TensorSpec:
-        shape = tuple(value.shape)
-        if isinstance(value, NonTensorLeaf):
-            examples = value.reshape(-1).tolist()
-            return NonTensor(shape, value.device, example_data=examples[0] if examples else None)
-        if is_tensor_collection(value):
-            return composite_of(value)
-        if dynamic_shape and len(shape) > batch_dims:
-            shape = (*shape[:-1], -1)
-        elif unsqueeze_null_shapes and not shape:
-            shape = (1,)
-        return Unbounded(shape, device=value.device, dtype=value.dtype)
-
-    def composite_of(node: TensorDictBase) -> Composite:
-        specs = {key: spec_of(value, node.ndim) for key, value in node.items()}
-        return Composite(specs, shape=node.shape)
-
-    return composite_of(data)
 
 
 def _ends(data: Any, spec: Any) -> Iterator[tuple[TensorDictBase, torch.Tensor]]:

@@ -2,6 +2,7 @@
 
 from tensorgrove import _C
 from tensorgrove._C import TensorSpec
+from tensorgrove.specs._choice import Choice
 from tensorgrove.specs._composite import Composite
 from tensorgrove.specs._leaves import (
     Binary,
@@ -17,7 +18,14 @@ from tensorgrove.specs._leaves import (
     UnboundedContinuous,
     UnboundedDiscrete,
 )
-from tensorgrove.specs._stacked import Stacked, StackedComposite, torch_function
+from tensorgrove.specs._stacked import (
+    Stacked,
+    StackedComposite,
+    check_no_exclusive_keys,
+    consolidate_spec,
+    contains_lazy_spec,
+    torch_function,
+)
 
 __all__ = [
     "Binary",
@@ -25,6 +33,7 @@ __all__ = [
     "BoundedContinuous",
     "BoundedDiscrete",
     "Categorical",
+    "Choice",
     "Composite",
     "MultiCategorical",
     "MultiOneHot",
@@ -36,12 +45,15 @@ __all__ = [
     "Unbounded",
     "UnboundedContinuous",
     "UnboundedDiscrete",
+    "check_no_exclusive_keys",
+    "consolidate_spec",
+    "contains_lazy_spec",
 ]
 
 TensorSpec.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]
 
 for _name in __all__:
-    if _name != "TensorSpec":
+    if _name != "TensorSpec" and isinstance(globals()[_name], type):
         # Pickles name a class by its module, which must not depend on how we split files.
         globals()[_name].__module__ = __name__
         _C.register_class(_name, globals()[_name])

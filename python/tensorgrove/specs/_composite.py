@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, KeysView, Mapping
-from typing import Any
+from collections.abc import Iterator, KeysView, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from tensorgrove import _C
+from tensorgrove import _C, TensorDict, TensorDictBase, unravel_key
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
 from tensorgrove.specs._pickling import Picklable
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _NO_DEFAULT: Any = object()
 
 
-class Composite(Picklable, _C.CompositeBase):
-    """Named specs whose shapes start with `shape`, given as a mapping or as keywords."""
+class Keys(KeysView[NestedKey]):
+    """Keys among which one can be looked for in any spelling, such as `("a", ("b",))`."""
 
-    _ARGUMENTS = ("shape", "device")
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(unravel_key(key) if isinstance(key, tuple) else key)
+
+    def __repr__(self) -> str:
+        return f"Keys({list(self)})"
+
+
+class Composite(Picklable, _C.CompositeBase):
+    """Named specs whose shapes start with `shape`, given as a mapping or as keywords.
+
+    Args:
+        shape: the batch size of a value, in which -1 is a size that varies.
+        data_cls: the class of a value, such as a tensorclass.
+        names: those of the batch dimensions of a value.
+    """
+
+    _ARGUMENTS = ("shape", "device", "data_cls", "names")
     domain = "composite"
 
     def __init__(
@@ -26,12 +45,10 @@ class Composite(Picklable, _C.CompositeBase):
         shape: ShapeLike | None = None,
         batch_size: ShapeLike | None = None,
         device: DeviceLike | None = None,
-        data_cls: None = None,
-        names: None = None,
+        data_cls: type | None = None,
+        names: Sequence[str | None] | None = None,
         **entries: Any,
     ) -> None:
-        if data_cls is not None or names is not None:
-            raise NotImplementedError("Composite does not support data_cls or names")
         if shape is not None and batch_size is not None:
             raise TypeError("Composite takes a shape or a batch_size, not both")
         sizes = batch_size if shape is None else shape
@@ -39,6 +56,9 @@ class Composite(Picklable, _C.CompositeBase):
         for source in (entries, {} if specs is None else specs):
             for key, spec in source.items():
                 self[key] = spec
+        self.data_cls = data_cls
+        if names is not None:
+            self.names = names
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "entries": self.items(), "locked": self.locked}
@@ -61,7 +81,7 @@ class Composite(Picklable, _C.CompositeBase):
 
     def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[NestedKey]:
         """A snapshot of the keys."""
-        return dict(self._list_items(include_nested, leaves_only, True)).keys()
+        return Keys(dict(self._list_items(include_nested, leaves_only, True)))
 
     def items(
         self, include_nested: bool = False, leaves_only: bool = False
@@ -82,6 +102,28 @@ class Composite(Picklable, _C.CompositeBase):
         del self[key]
         return spec
 
-    def empty(self) -> Composite:
-        """A Composite of the same shape and device, with no entries."""
-        return Composite(shape=self.shape, device=self.device)
+    def separates(self, *keys: NestedKey, default: Any = None) -> Composite | None:
+        """Moves the specs under `keys` to a new Composite, or gives None if there are none.
+
+        A key that is missing gets the spec `default`, if there is one.
+        """
+        specs = {key: spec for key in keys if (spec := self.pop(key, default)) is not None}
+        return Composite(specs, shape=self.shape, device=self.device) if specs else None
+
+    def refine_names(self, *names: Any) -> Self:
+        """Names unnamed dimensions in place. An ellipsis keeps the others."""
+        model = TensorDict(batch_size=[1] * self.ndim, names=self.names)
+        self.names = model.refine_names(*names).names
+        return self
+
+    def rand_update(self, td: TensorDictBase, *, shape: ShapeLike | None = None) -> TensorDictBase:
+        """Writes a sample into `td`."""
+        return td.update(self.rand(shape))
+
+    def zeros_update(self, td: TensorDictBase, *, shape: ShapeLike | None = None) -> TensorDictBase:
+        """Writes zeros into `td`."""
+        return td.update(self.zero(shape))
+
+    def ones_update(self, td: TensorDictBase, *, shape: ShapeLike | None = None) -> TensorDictBase:
+        """Writes ones into `td`."""
+        return td.update(self.one(shape))

@@ -178,6 +178,11 @@ class Binary(Categorical):
             raise ValueError(f"Binary: the shape {list(self.shape)} must end in n, which is {n}")
 
 
+def _refuse_register(use_register: bool) -> None:
+    if use_register:
+        raise NotImplementedError("use_register is not supported: encode positions, not labels")
+
+
 class OneHot(_Discrete):
     """A vector of length `n` with a single one. A boolean `mask` says where it may be."""
 
@@ -189,9 +194,10 @@ class OneHot(_Discrete):
         shape: ShapeLike | None = None,
         device: DeviceLike | None = None,
         dtype: torch.dtype | None = torch.bool,
-        *,
+        use_register: bool = False,
         mask: torch.Tensor | None = None,
     ) -> None:
+        _refuse_register(use_register)
         self._initialise("OneHot", n, shape, device, dtype)
         self.update_mask(mask)
 
@@ -207,9 +213,10 @@ class MultiOneHot(OneHot):
         shape: ShapeLike | None = None,
         device: DeviceLike | None = None,
         dtype: torch.dtype | None = torch.bool,
-        *,
+        use_register: bool = False,
         mask: torch.Tensor | None = None,
     ) -> None:
+        _refuse_register(use_register)
         self._initialise("MultiOneHot", nvec, shape, device, dtype)
         self.update_mask(mask)
 

@@ -9,7 +9,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._typing import NestedKey
-from tensorgrove.specs._composite import Composite
+from tensorgrove.specs._composite import Composite, Keys
 from tensorgrove.specs._pickling import Picklable
 
 
@@ -23,6 +23,11 @@ class Stacked(Picklable, _C.StackedBase):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def stack_dim(self) -> int:
+        """The same as `dim`."""
+        return self.dim
 
 
 class StackedComposite(Composite):
@@ -40,11 +45,60 @@ class StackedComposite(Composite):
     def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[NestedKey]:
         """Those that all members have, as for a lazy stack. `items` gives the others too."""
         keys = super().keys(include_nested, leaves_only)
-        return dict.fromkeys(key for key in keys if not _is_partial(self[key])).keys()
+        return Keys({key: None for key in keys if not _lacking_rows(self[key])})
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def dim(self) -> int:
+        """The first dimension along which an entry is a Stacked spec."""
+        leaves = self.values(True, True)
+        return min((leaf.dim for leaf in leaves if isinstance(leaf, Stacked)), default=0)
+
+    stack_dim = dim
 
 
-def _is_partial(spec: Any) -> bool:
-    return isinstance(spec, Stacked) and any(member is None for member in spec._specs)
+def _lacking_rows(spec: Any) -> set[int]:
+    """The members of a stack in which nothing of `spec` is present."""
+    if isinstance(spec, Stacked):
+        return {row for row, member in enumerate(spec._specs) if member is None}
+    parts = [_lacking_rows(entry) for entry in spec.values()] if isinstance(spec, Composite) else []
+    return set.intersection(*parts) if parts else set()
+
+
+def consolidate_spec(
+    spec: Composite, recurse_through_entries: bool = True, recurse_through_stack: bool = True
+) -> Any:
+    """A copy in which all members of a stack have the same keys.
+
+    A member that lacks an entry gets one whose values have no elements. Nested Composites are
+    treated too, unless both options are false.
+    """
+    return _C.consolidate_spec(spec, recurse_through_entries or recurse_through_stack)
+
+
+def check_no_exclusive_keys(spec: _C.TensorSpec | None, recurse: bool = True) -> bool:
+    """Whether all members of a stack have the same keys; with `recurse`, at every level."""
+    if isinstance(spec, Composite):
+        entries = spec.values()
+    else:
+        entries = spec._specs if isinstance(spec, Stacked) else []
+    return not any(map(_lacking_rows, entries)) and (
+        not recurse or all(map(check_no_exclusive_keys, entries))
+    )
+
+
+def contains_lazy_spec(spec: _C.TensorSpec) -> bool:
+    """Whether `spec` is a Stacked spec, or has one in it."""
+    leaves = spec.values(True, True) if isinstance(spec, Composite) else [spec]
+    return any(isinstance(leaf, Stacked) for leaf in leaves)
+
+
+_METHODS = (
+    *(torch.squeeze, torch.unsqueeze, torch.unbind, torch.reshape),
+    *(torch.flatten, torch.unflatten, torch.index_select),
+)
 
 
 def torch_function(
@@ -53,7 +107,7 @@ def torch_function(
     """Lets torch's shape functions take specs."""
     if function is torch.stack:
         return _stack(*args, **(kwargs or {}))
-    if function in (torch.squeeze, torch.unsqueeze, torch.unbind, torch.reshape):
+    if function in _METHODS:
         return getattr(args[0], function.__name__)(*args[1:], **(kwargs or {}))
     return NotImplemented
 

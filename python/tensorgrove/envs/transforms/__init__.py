@@ -1,5 +1,6 @@
 """Transforms of an environment's data and specs. `tensorgrove.envs` exports them too."""
 
+from tensorgrove.envs.transforms._auto_reset import AutoResetEnv, AutoResetTransform
 from tensorgrove.envs.transforms._base import ObservationTransform, Transform
 from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._env import TransformedEnv
@@ -45,6 +46,8 @@ from tensorgrove.envs.transforms._vec_norm import VecNorm, VecNormV2
 
 __all__ = [
     "ActionMask",
+    "AutoResetEnv",
+    "AutoResetTransform",
     "CatFrames",
     "CatTensors",
     "CenterCrop",
