@@ -17,6 +17,7 @@ PEERS = {
     "parameters": "tensordict",
     "scaling": "tensordict",
     "storage": "tensordict",
+    "redis_rows": "tensordict",
     "saving": "tensordict",
     "distributed": "tensordict",
     "rollouts": "torchrl",

@@ -12,6 +12,8 @@ has_header zlib.h || missing+=(zlib1g-dev)
 has_header bzlib.h || missing+=(libbz2-dev)
 has_header lzma.h || missing+=(liblzma-dev)
 required=${#missing[@]}
+# The tests of the Redis store start servers of their own.
+command -v redis-server >/dev/null || missing+=(redis-server)
 command -v ccache >/dev/null || missing+=(ccache)
 # MuJoCo renders with it where there is no display.
 if [[ $(uname) == Linux ]] && ! PATH=$PATH:/sbin ldconfig -p | grep libOSMesa >/dev/null; then

@@ -115,16 +115,19 @@ from tensorgrove.utils import (
 )
 
 _LOADED_ON_USE = {
+    "LazyStackedTensorDictStore": "tensorgrove.store",
     "PersistentTensorDict": "tensorgrove.io._persistent",
     "TensorClassModuleBase": "tensorgrove.nn",
     "TensorClassModuleWrapper": "tensorgrove.nn",
     "TensorDictParams": "tensorgrove._params_module",
+    "TensorDictStore": "tensorgrove.store",
     "as_tensordict_module": "tensorgrove.nn",
 }
 
 if TYPE_CHECKING:
     from tensorgrove._params_module import TensorDictParams
     from tensorgrove.io._persistent import PersistentTensorDict
+    from tensorgrove.store import LazyStackedTensorDictStore, TensorDictStore
 else:
 
     def __getattr__(name: str) -> object:
@@ -145,6 +148,7 @@ __version__ = "0.1.0"
 __all__ = [
     "KEY_SEPARATOR",
     "LazyStackedTensorDict",
+    "LazyStackedTensorDictStore",
     "MemoryMappedTensor",
     "MetaData",
     "NestedKey",
@@ -161,6 +165,7 @@ __all__ = [
     "TensorDict",
     "TensorDictBase",
     "TensorDictParams",
+    "TensorDictStore",
     "TypedTensorDict",
     "UnbatchedTensor",
     "append_memmap",

@@ -1,5 +1,6 @@
 """The examples in the documentation run, and print what they say."""
 
+import contextlib
 import doctest
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.processes import python
+from support.redis_server import running
 
 pytestmark = pytest.mark.one_route
 
@@ -19,10 +21,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 )
 def test_examples(page):
     text = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
-    examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
-    failed, attempted = doctest.DocTestRunner(
-        optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
-    ).run(examples)
+    with running() if page.name == "redis.md" else contextlib.nullcontext() as server:
+        given = {"server": server.options} if server else {}
+        examples = doctest.DocTestParser().get_doctest(text, given, page.name, str(page), 0)
+        failed, attempted = doctest.DocTestRunner(
+            optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+        ).run(examples)
     assert (failed, attempted > 0) == (0, True)
 
 

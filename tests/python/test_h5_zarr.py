@@ -323,7 +323,6 @@ def test_from_schema_outside_stores(storage, tmp_path):
 def test_from_schema_says_what_is_wrong():
     for storage, kind in {
         "tape": ValueError,
-        "redis": NotImplementedError,
         "h5": TypeError,
     }.items():
         with pytest.raises(kind, match=storage):

@@ -27,6 +27,8 @@ SOURCES = {
     "tensordict.functional": "tensorgrove",
     "tensordict.memmap": "tensorgrove",
     "tensordict.persistent": "tensorgrove",
+    "tensordict.store": "tensorgrove.store",
+    "tensordict.store._store": "tensorgrove.store",
     "tensordict.tensorclass": "tensorgrove",
     "tensordict.tensordict": "tensorgrove",
     "tensordict.utils": "tensorgrove.utils",

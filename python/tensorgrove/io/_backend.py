@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -35,6 +38,8 @@ class Leaf(NamedTuple):
     is_pickled: bool = False
     is_foreign: bool = False
     """Whether it is non-tensor data whose shape may have nothing to do with the batch size."""
+    takes_objects: bool = False
+    """Whether any objects can be written into its rows."""
 
 
 class Backend(Protocol):
@@ -45,6 +50,12 @@ class Backend(Protocol):
 
     name: str
     """The file or address, for messages."""
+
+    is_transactional: bool
+    """Whether `transaction` is all or nothing by itself, among other writers."""
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Encloses the calls that make one change."""
 
     def check_writable(self) -> None:
         """Raises if a write cannot be made."""
@@ -59,7 +70,7 @@ class Backend(Protocol):
         """Whole leaves, or of each an array with an item for each of `rows.positions`."""
 
     def write(self, values: Mapping[KeyPath, Data], rows: Rows | None = None) -> None:
-        """The inverse of `read`, for tensors and for text that passes `is_plain_text`."""
+        """The inverse of `read`, for tensors and for the objects that a leaf takes."""
 
     def create(self, entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Leaf]:
         """Adds entries, each after its parent, and describes the leaves. All or nothing.
@@ -89,6 +100,36 @@ def is_plain_text(values: Data) -> bool:
         return False
     text = "".join(values.flat)
     return "\0" not in text and text.encode(errors="replace").decode() == text
+
+
+def encoded_object(value: Any) -> tuple[bytes, str]:
+    """An object as JSON if that gives it back unchanged, else as a pickle; and which it is."""
+    try:
+        text = json.dumps(value)
+        is_json = _is_json(value)
+    except (TypeError, ValueError):
+        is_json = False
+    return (text.encode(), "json") if is_json else (pickle.dumps(value), "pickle")
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)
+
+
+def bits_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor's bytes in row-major order, on the CPU."""
+    plain = tensor.cpu().resolve_conj().resolve_neg().contiguous()
+    return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8)
+
+
+def as_shape(sizes: Any) -> Shape:
+    if not all(type(size) is int and size >= 0 for size in sizes):
+        raise ValueError(f"{sizes!r} is not a shape")
+    return tuple(sizes)
 
 
 def shown_key(path: KeyPath) -> str:

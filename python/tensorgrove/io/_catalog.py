@@ -141,13 +141,16 @@ class Catalog:
         """Whether the leaf is one object for the whole batch."""
         return isinstance(self.at(path), NonTensorData)
 
-    def read(self, paths: Iterable[KeyPath], rows: Rows = ALL) -> dict[KeyPath, Data]:
-        """The leaves as `rows` shows them."""
+    def check_rows(self, paths: Iterable[KeyPath], rows: Rows) -> None:
         if rows.source != tuple(self.outline.batch_size[: len(rows.source)]):
-            for path in (paths := list(paths)):
+            for path in paths:
                 if rows.source != tuple(self.at(path).shape[: len(rows.source)]):
                     raise RuntimeError(f"{self.backend.name} changed shape since it was indexed")
+
+    def read(self, paths: Iterable[KeyPath], rows: Rows = ALL) -> dict[KeyPath, Data]:
+        """The leaves as `rows` shows them."""
         shared = {path: self.is_shared(path) for path in paths}
+        self.check_rows(shared, rows)
         whole = [path for path in shared if shared[path] or rows.is_whole]
         parts = [path for path in shared if not shared[path] and not rows.is_whole]
         values = dict(zip(whole, self.backend.read(whole), strict=True))
@@ -196,11 +199,11 @@ def groups_of(td: Any) -> dict[KeyPath, Group]:
     return {path: group_of(entry) for path, entry in walk(td) if _raw.is_nested(entry)}
 
 
-def data_of(leaf: Any, path: KeyPath) -> Data:
+def data_of(leaf: Any, path: KeyPath, *, detach: bool = False) -> Data:
     """A leaf's values, as a backend takes them."""
     if _raw.holds_objects(leaf):
         return objects(leaf._payload, leaf._batch if _raw.has_rows(leaf) else ())
-    if leaf.requires_grad:
+    if leaf.requires_grad and not detach:
         raise RuntimeError(f"entry {shown_key(path)} requires grad: detach it before storing it")
     if leaf.is_meta:
         raise RuntimeError(f"entry {shown_key(path)} is on the meta device, and has no values")
@@ -208,6 +211,7 @@ def data_of(leaf: Any, path: KeyPath) -> Data:
         raise TypeError(
             f"entry {shown_key(path)} is nested, sparse or unbatched: store a plain tensor"
         )
+    leaf = leaf.detach() if leaf.requires_grad else leaf
     return leaf.as_subclass(torch.Tensor) if type(leaf) is not torch.Tensor else leaf
 
 

@@ -17,7 +17,7 @@ import torch
 
 from tensorgrove import _raw
 from tensorgrove._collection import TensorDict
-from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, is_plain_text, shown_key
+from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, bits_of, is_plain_text, shown_key
 from tensorgrove.io._catalog import (
     ALL,
     Catalog,
@@ -40,19 +40,22 @@ def editing(
 
     Values can be read and written in place only in the `needed` leaves.
     """
-    with contextlib.ExitStack() as undo:
-        undo.callback(_Change.settle, catalog, catalog.stored, catalog.outline)
-        change = _Change(catalog, undo)
-        if rows.is_whole:
-            draft = _Draft(catalog, (), ALL, needed)
-            yield draft.entry._leaf(path) if path else draft.entry
-            change.store_whole(draft)
-        else:
-            draft = _Draft(catalog, path, rows, needed)
-            yield draft.entry
-            change.store_rows(draft)
-        undo.pop_all()
-    change.finish()
+    backend = catalog.backend
+    with backend.transaction():
+        with contextlib.ExitStack() as undo:
+            undo.callback(_Change.settle, catalog, catalog.stored, catalog.outline)
+            # A real transaction needs no inverse calls, so theirs is a stack that is never run.
+            change = _Change(catalog, contextlib.ExitStack() if backend.is_transactional else undo)
+            if rows.is_whole:
+                draft = _Draft(catalog, (), ALL, needed)
+                yield draft.entry._leaf(path) if path else draft.entry
+                change.store_whole(draft)
+            else:
+                draft = _Draft(catalog, path, rows, needed)
+                yield draft.entry
+                change.store_rows(draft)
+            undo.pop_all()
+        change.finish()
 
 
 class _Draft:
@@ -118,7 +121,7 @@ class _Change:
             self.undo.callback(self.backend.label, {path: new[path] for path in relabelled})
             self.backend.label(relabelled)
             new.update(relabelled)
-        unread = [path for path in overwritten if path not in draft.old]
+        unread = () if self.backend.is_transactional else overwritten.keys() - draft.old.keys()
         self._overwrite(overwritten, {**draft.old, **self.catalog.read(unread)}, None)
         if new != old or groups != draft.groups:
             outline = self.catalog.outline_of({**new, **groups})
@@ -144,7 +147,7 @@ class _Change:
             if (origin := origins[path]) is not None:
                 sources[path] = origin
                 continue
-            value = group_of(entry) if _raw.is_nested(entry) else data_of(entry, path)
+            value = group_of(entry) if _raw.is_nested(entry) else self._data_of(entry, path)
             is_free = path not in claimed and sources.get(path[:-1]) == path[:-1]
             stored = self.catalog.stored.get(path) if is_free else None
             if isinstance(value, Group):
@@ -159,6 +162,10 @@ class _Change:
                 fresh[path] = value
         return sources, fresh, overwritten
 
+    def _data_of(self, leaf: Any, path: KeyPath) -> Data:
+        """As in tensordict, a server drops gradients where a file refuses them."""
+        return data_of(leaf, path, detach=self.backend.is_transactional)
+
     def _takes(self, path: KeyPath, data: Data, rows: Rows) -> bool:
         """Whether `data` can be written into the leaf as it is stored."""
         leaf = self.catalog.leaf(path)
@@ -166,7 +173,9 @@ class _Change:
             return False
         if isinstance(data, torch.Tensor):
             return data.dtype == leaf.dtype
-        return leaf.is_text and not self.catalog.is_shared(path) and is_plain_text(data)
+        if self.catalog.is_shared(path):
+            return False
+        return leaf.takes_objects or (leaf.is_text and is_plain_text(data))
 
     def _restructure(
         self, sources: Mapping[KeyPath, KeyPath], fresh: Mapping[KeyPath, Any]
@@ -201,7 +210,9 @@ class _Change:
     def _overwrite(
         self, new: Mapping[KeyPath, Data], old: Mapping[KeyPath, Data], rows: Rows | None
     ) -> None:
-        changed = [path for path, data in new.items() if not _is_same(data, old[path])]
+        # Among other writers, what looks unchanged may not be so any more.
+        writes_all = self.backend.is_transactional
+        changed = [at for at, data in new.items() if writes_all or not _is_same(data, old[at])]
         if not changed:
             return
 
@@ -233,7 +244,7 @@ class _Change:
                 replaced[path] = _blank(entry, rows)
             if _raw.is_nested(entry):
                 continue
-            data = data_of(entry, path)
+            data = self._data_of(entry, path)
             if is_new:
                 old[path] = data.new_zeros(()).expand(data.shape)
             elif path not in old:
@@ -314,9 +325,4 @@ def _is_same(new: Data, old: Data) -> bool:
             a is b or (type(a) is type(b) is str and a == b)
             for a, b in zip(new.flat, old.flat, strict=True)
         )
-    return new.dtype == old.dtype and torch.equal(_bits(new), _bits(old))
-
-
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    plain = tensor.cpu().resolve_conj().resolve_neg().contiguous()
-    return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8)
+    return new.dtype == old.dtype and torch.equal(bits_of(new), bits_of(old))

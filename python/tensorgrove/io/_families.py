@@ -208,6 +208,13 @@ _FAMILIES: dict[Callable[[str], Any], Iterable[str]] = {
     ),
     _viewing: _VIEWS,
 }
+WRITING = tuple(
+    name
+    for make, names in _FAMILIES.items()
+    if getattr(make, "func", None) is _writing
+    for name in names
+)
+"""The methods of these families that change entries."""
 
 
 def install(cls: type[StoredTensorDict]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, shown_key
+from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, as_shape, encoded_object, shown_key
 from tensorgrove.io._rows import Block, Rows, Shape
 
 VERSION = 1
@@ -41,6 +41,8 @@ _TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
 
 class Hierarchy(abc.ABC):
     """A `Backend` over the groups and arrays of a library. `root` is the outermost group."""
+
+    is_transactional = False
 
     def __init__(self, root: Any, name: str, *, allow_pickle: bool, options: dict[str, Any]):
         self.root, self.name = root, name
@@ -80,6 +82,9 @@ class Hierarchy(abc.ABC):
 
     @abc.abstractmethod
     def _move(self, old: str, new: str) -> None: ...
+
+    def transaction(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def _is_taken(self, location: str) -> bool:
         return location in self.root
@@ -149,7 +154,7 @@ class Hierarchy(abc.ABC):
             raise ValueError(f"it is in format {ours['version']}, and this release reads {VERSION}")
         batch, names = header.get("batch_size"), header.get("names")
         return Group(
-            None if batch is None else _as_shape(batch),
+            None if batch is None else as_shape(batch),
             tuple(names) if names else None,
             tuple(ours.get("keys", ())),
         )
@@ -160,7 +165,7 @@ class Hierarchy(abc.ABC):
         if encoded is not None:
             if encoded["encoding"] not in ("json", "pickle"):
                 raise ValueError(f"its encoding {encoded['encoding']!r} is unknown")
-            shape = _as_shape(stack or encoded.get("shape", ()))
+            shape = as_shape(stack or encoded.get("shape", ()))
             leaf = Leaf(shape, is_pickled=encoded["encoding"] == "pickle")
         elif (dtype := self._dtype(array)) is not None:
             leaf = Leaf(tuple(array.shape), dtype)
@@ -305,23 +310,8 @@ def leading(sizes: int | Sequence[int], shape: Shape) -> Shape:
 
 def encoded(values: Data) -> tuple[NDArray[np.uint8], str]:
     """Objects as JSON if that gives them back unchanged, else as a pickle; and which it is."""
-    value = values.tolist()
-    try:
-        text = json.dumps(value)
-        is_json = _is_json(value)
-    except (TypeError, ValueError):
-        is_json = False
-    if is_json:
-        return np.frombuffer(text.encode(), np.uint8), "json"
-    return np.frombuffer(pickle.dumps(value), np.uint8), "pickle"
-
-
-def _is_json(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_json(item) for key, item in value.items())
-    if type(value) is list:
-        return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, float, bool)
+    payload, encoding = encoded_object(values.tolist())
+    return np.frombuffer(payload, np.uint8), encoding
 
 
 def _decoded(payload: bytes, leaf: Leaf) -> Data:
@@ -335,9 +325,3 @@ def _decoded(payload: bytes, leaf: Leaf) -> Data:
 
 def _as_numpy(values: Data) -> NDArray[Any]:
     return values if isinstance(values, np.ndarray) else values[...].numpy(force=True)
-
-
-def _as_shape(sizes: Any) -> Shape:
-    if not all(type(size) is int and size >= 0 for size in sizes):
-        raise ValueError(f"{sizes!r} is not a shape")
-    return tuple(sizes)

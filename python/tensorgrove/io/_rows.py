@@ -53,9 +53,9 @@ class Rows:
             first if first is not None and dim == 0 else torch.arange(size, device="cpu")
             for dim, size in enumerate(sizes)
         ]
-        batch = (*self.shape, *map(len, axes))
+        batch = (*self.shape, *(axis.numel() for axis in axes))
         old = [own[(..., *[None] * len(axes))] for own in self.coordinates.values()]
-        new = torch.meshgrid(axes, indexing="ij") if axes else ()
+        new = torch.meshgrid(axes, indexing="ij") if len(axes) > 1 else axes
         entries = {str(dim): own.expand(batch) for dim, own in enumerate((*old, *new))}
         names = None if isinstance(shown, torch.Tensor) else shown.names[: len(batch)]
         return Rows((*self.source, *sizes), TensorDict(entries, batch, names=names))
@@ -75,11 +75,15 @@ class Rows:
         return Rows(wide.source, wide.coordinates[items])
 
     @functools.cached_property
-    def _plan(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    def _plan(self) -> tuple[NDArray[np.int64], NDArray[np.int64] | None, NDArray[np.int64] | None]:
+        """`positions`, and unless the rows ascend, the indices from them to the rows and back."""
         flat = np.zeros(self.shape, np.int64)
         for size, own in zip(self.source, self.coordinates.values(), strict=True):
             flat = flat * size + own.numpy()
-        distinct, order = np.unique(np.ravel(flat), return_inverse=True)
+        flat = np.ravel(flat)
+        if len(flat) < 2 or (flat[1:] > flat[:-1]).all():
+            return flat, None, None
+        distinct, order = np.unique(flat, return_inverse=True)
         last = np.empty_like(distinct)
         last[order] = np.arange(len(order))
         return distinct, order, last
@@ -96,17 +100,30 @@ class Rows:
             return [((), ())] * len(self.positions)
         return list(_blocks(np.stack(np.unravel_index(self.positions, self.source))))
 
+    @functools.cached_property
+    def runs(self) -> NDArray[np.int64]:
+        """`positions` as `runs_of` gives them."""
+        return runs_of(self.positions, 1)
+
     def spread(self, distinct: Any) -> Any:
         """An array with an item for each of `positions`, as these rows show it."""
         order = self._plan[1]
-        is_ascending = bool((order[1:] > order[:-1]).all())
-        listed = distinct if is_ascending else distinct[order]
+        listed = distinct if order is None else distinct[order]
         return listed.reshape((*self.shape, *distinct.shape[1:]))
 
     def distinct(self, shown: Any) -> Any:
         """The inverse of `spread`. Of a row that is selected twice, the later value counts."""
         listed = shown.reshape((math.prod(self.shape), *shown.shape[len(self.shape) :]))
-        return listed[self._plan[2]]
+        last = self._plan[2]
+        return listed if last is None else listed[last]
+
+
+def runs_of(starts: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+    """Pieces of one size, with neighbours joined: a start and a length for each run, in turn."""
+    if len(starts) < 2:
+        return np.array([*starts, size][: 2 * len(starts)], np.int64)
+    firsts = np.flatnonzero(np.concatenate(([True], np.diff(starts) != size, [True])))
+    return np.stack([starts[firsts[:-1]], np.diff(firsts) * size], 1).ravel()
 
 
 def _on_cpu(item: Any) -> Any:

@@ -54,7 +54,7 @@ class StoredTensorDict(Stored):
 
     def _below(self, keys: Iterable[Any]) -> list[KeyPath]:
         self._catalog.refresh()
-        return self._catalog.leaves((*self._path, *_as_path(key)) for key in keys)
+        return self._catalog.leaves((*self._path, *as_path(key)) for key in keys)
 
     def _read(self, leaves: Iterable[KeyPath], path: KeyPath | None = None) -> Any:
         values = self._catalog.read(leaves, self._rows)
@@ -95,7 +95,7 @@ class StoredTensorDict(Stored):
         """An entry. A leaf is read into memory, and a nested tensordict stays in the store."""
         if key not in self.keys(include_nested=True):
             return self._outline().get(key, *args, **kwargs)
-        return self._entry((*self._path, *_as_path(key)))
+        return self._entry((*self._path, *as_path(key)))
 
     def _entry(self, path: KeyPath) -> Any:
         if isinstance(self._catalog.stored[path], Group):
@@ -103,37 +103,50 @@ class StoredTensorDict(Stored):
         return self._read([path], path)
 
     def __getitem__(self, key: Any) -> Any:
-        if _is_key(key):
+        if is_key(key):
             self._outline()._leaf(key)
-            entry = self._entry((*self._path, *_as_path(key)))
+            entry = self._entry((*self._path, *as_path(key)))
             return entry._unwrapped() if _raw.holds_objects(entry) else entry
+        return self._at(key)
+
+    def _at(self, index: Any) -> Self:
+        """The part with those rows, not yet read."""
         shown = self._header()
-        if shown[key] is shown:
+        if shown[index] is shown:
             return self
-        return self._part(self._path, self._rows.indexed(shown, key))
+        return self._part(self._path, self._rows.indexed(shown, index))
 
     def _header(self) -> Any:
         """This part's batch size and names, without entries."""
         self._catalog.refresh()
+        return self._known_header()
+
+    def _known_header(self) -> Any:
         whole, rows = self._catalog.at(self._path), self._rows
         return TensorDict(None, rows.shape_of(whole.shape), None, rows.names_of(whole.names))
 
     def __getitems__(self, rows: Sequence[int]) -> Any:
         """A DataLoader's whole batch, read at once by the process that asks."""
-        return self[rows]._snapshot()
+        return self._at(rows)._snapshot()
 
     def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
         """`self.get(key)[index]`, reading only what the index selects."""
         outline = self._outline()
         if key not in outline:
             return outline.get_at(key, index, *args, **kwargs)
-        path = (*self._path, *_as_path(key))
+        path = (*self._path, *as_path(key))
         return self._part(path, self._rows.indexed(outline._leaf(key), index))._entry(path)
 
     def _list_items(self, *options: Any) -> Any:
         listed = self._outline()._list_items(*options)
-        paths = {key: (*self._path, *_as_path(key)) for key, _ in listed}
-        return [(key, self._entry(path)) for key, path in paths.items()]
+        paths = {key: (*self._path, *as_path(key)) for key, _ in listed}
+        catalog, rows = self._catalog, self._rows
+        leaves = (path for path in paths.values() if not isinstance(catalog.stored[path], Group))
+        values = catalog.read(leaves, rows)
+        return [
+            (key, catalog.copy_of(path, rows, values) if path in values else self._part(path, rows))
+            for key, path in paths.items()
+        ]
 
     def _list_values(self, *options: Any) -> Any:
         return [value for _, value in self._list_items(*options)]
@@ -203,11 +216,11 @@ class StoredTensorDict(Stored):
     # Writing
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if _is_key(key):
+        if is_key(key):
             self.set(key, value, inplace=self._is_like(key, value))
         else:
-            part = self[key]
-            part._edit("__setitem__", part._below(_keys_in(value)), ..., value)
+            part = self._at(key)
+            part._edit("__setitem__", part._below(keys_in(value)), ..., value)
 
     def _is_like(self, key: NestedKey, value: Any) -> bool:
         """Whether `value` can replace an entry without a change of structure."""
@@ -225,7 +238,7 @@ class StoredTensorDict(Stored):
         """`self.get(key)[index] = value`, touching only what the index selects."""
         self._catalog.backend.check_writable()
         rows = self._rows.indexed(self._outline()._leaf(key), index)
-        path = (*self._path, *_as_path(key))
+        path = (*self._path, *as_path(key))
         with editing(self._catalog, path, rows, self._below([key])) as entry:
             TensorDict({key: entry}).set_at_(key, value, ..., **options)
         return self
@@ -237,23 +250,23 @@ class StoredTensorDict(Stored):
         inplace: bool = False,
         **kwargs: Any,
     ) -> Any:
-        keys = [*_keys_in(input_dict_or_td), *kwargs] if inplace else []
+        keys = [*keys_in(input_dict_or_td), *kwargs] if inplace else []
         needed = self._below(EVERYTHING if kwargs.get("update_batch_size") else keys)
         return self._edit("update", needed, input_dict_or_td, clone, inplace, **kwargs)
 
     def update_(self, input_dict_or_td: Any = None, *args: Any, **kwargs: Any) -> Any:
-        needed = self._below([*_keys_in(input_dict_or_td), *kwargs])
+        needed = self._below([*keys_in(input_dict_or_td), *kwargs])
         return self._edit("update_", needed, input_dict_or_td, *args, **kwargs)
 
     def update_at_(self, input_dict_or_td: Any, idx: Any, *args: Any, **kwargs: Any) -> Self:
-        part = self[idx]
-        needed = part._below(_keys_in(input_dict_or_td))
+        part = self._at(idx)
+        needed = part._below(keys_in(input_dict_or_td))
         part._edit("update_at_", needed, input_dict_or_td, ..., *args, **kwargs)
         return self
 
     def copy_at_(self, tensordict: Any, idx: Any, *args: Any, **kwargs: Any) -> Self:
-        part = self[idx]
-        part._edit("copy_at_", part._below(_keys_in(tensordict)), tensordict, ..., *args, **kwargs)
+        part = self._at(idx)
+        part._edit("copy_at_", part._below(keys_in(tensordict)), tensordict, ..., *args, **kwargs)
         return self
 
     def setdefault(self, key: NestedKey, default: Any, inplace: bool = False) -> Any:
@@ -333,24 +346,24 @@ def contents_of(td: Any) -> dict[KeyPath, Group | Data]:
     }
 
 
-def _is_key(key: Any) -> bool:
+def is_key(key: Any) -> bool:
     while isinstance(key, tuple) and key:
         key = key[0]
     return isinstance(key, str)
 
 
-def _as_path(key: Any) -> KeyPath:
-    return tuple(unravel_key_to_tuple(key)) if _is_key(key) else ()
+def as_path(key: Any) -> KeyPath:
+    return tuple(unravel_key_to_tuple(key)) if is_key(key) else ()
 
 
-def _keys_in(source: Any) -> Iterator[KeyPath]:
+def keys_in(source: Any) -> Iterator[KeyPath]:
     """The keys that writing `source` may reach. The empty path stands for all."""
     if _raw.is_nested(source):
         keys = source._list_keys(True, True, is_leaf_nontensor, False)
-        yield from map(_as_path, keys)
+        yield from map(as_path, keys)
     elif isinstance(source, Mapping):
         for key, value in source.items():
-            yield from ((*_as_path(key), *rest) for rest in _keys_in(value))
+            yield from ((*as_path(key), *rest) for rest in keys_in(value))
     elif source is not None:
         yield ()
 

@@ -1,4 +1,4 @@
-"""The methods of every container that write and open HDF5 files and zarr stores."""
+"""The methods of every container that write and open HDF5 files, zarr stores and Redis stores."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tensorgrove._typing import DeviceLike, ShapeLike
 if TYPE_CHECKING:
     from tensorgrove.io._persistent import PersistentTensorDict
 
-_STORAGES = (None, "shared", "memmap", "h5", "zarr")
+_STORAGES = (None, "shared", "memmap", "h5", "zarr", "redis", "dragonfly")
 
 
 class Stores(_C.Container):
@@ -39,6 +39,31 @@ class Stores(_C.Container):
         return tensorgrove.PersistentTensorDict.from_dict(
             self, filename, backend="zarr", allow_pickle=allow_pickle, **kwargs
         )
+
+    def to_store(
+        self,
+        *,
+        backend: str = "redis",
+        host: str = "localhost",
+        port: int = 6379,
+        db: int = 0,
+        unix_socket_path: str | None = None,
+        prefix: str = "tensordict",
+        device: DeviceLike | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Copies this to a Redis server, all or nothing. `TensorDictStore` describes the options.
+
+        A lazy stack gives a `LazyStackedTensorDictStore`. The store of a tensorclass has its
+        fields as attributes, and gives its rows as instances.
+        """
+        server = {"host": host, "port": port, "db": db, "unix_socket_path": unix_socket_path}
+        store = tensorgrove.TensorDictStore.from_tensordict(
+            self, backend=backend, prefix=prefix, device=device, **server, **kwargs
+        )
+        if store._catalog.backend.header.tensorclass and hasattr(self, "__expected_keys__"):
+            vars(store)["_class"] = type(self)
+        return store
 
     @classmethod
     def from_h5(
@@ -90,11 +115,14 @@ class Stores(_C.Container):
         """Zeros with the given shape for each element and dtype. Those in files take no memory.
 
         Args:
-            storage: None, "shared", "memmap" (with the options of `memmap_like`), or "h5" or
-                "zarr" (with a `filename` and the options of `to_h5` or `to_zarr`).
+            storage: None, "shared", "memmap" (with the options of `memmap_like`), "h5" or
+                "zarr" (with a `filename` and the options of `to_h5` or `to_zarr`), or "redis" or
+                "dragonfly" (with those of `TensorDictStore`).
         """
         if storage in ("redis", "dragonfly"):
-            raise NotImplementedError(f"from_schema: there is no {storage} storage yet")
+            return tensorgrove.TensorDictStore.from_schema(
+                schema, batch_size=batch_size, device=device, backend=storage, **kwargs
+            )
         if storage not in _STORAGES:
             raise ValueError(f"from_schema: storage must be one of {_STORAGES}, not {storage!r}")
         in_memory = storage in (None, "shared")

@@ -11,7 +11,6 @@ from tensorgrove._torch_functions import TORCH_FUNCTIONS
 
 NOT_YET = {
     "vmap hooks of lazy stacks": "hook_in hook_out",
-    "distribution": "LazyStackedTensorDictStore TensorDictStore to_store",
 }
 ABSENT = {name for names in NOT_YET.values() for name in names.split()}
 
