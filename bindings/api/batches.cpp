@@ -1,6 +1,7 @@
 #include "api/api.h"
 #include "api/python_env.h"
 #include "api/spec_types.h"
+#include "tensorgrove/batch/parcels.h"
 #include "tensorgrove/batch/serial_env.h"
 #include "tensorgrove/batch/workers.h"
 #include "tensorgrove/env/in_use.h"
@@ -9,6 +10,7 @@ namespace tensorgrove::python {
 namespace {
 
 using batch::Errand;
+using batch::Parcel;
 using Device = std::optional<at::Device>;
 
 bool wait_without_gil(parallel::Channel& channel) {
@@ -16,19 +18,35 @@ bool wait_without_gil(parallel::Channel& channel) {
   return channel.wait(std::chrono::milliseconds(100));
 }
 
-/// Each errand as its rest and its arguments.
+nb::tuple to_tuple(const Errand& errand) {
+  return nb::make_tuple(to_python(errand.rest), to_python(errand.arguments));
+}
+
+Errand as_errand(nb::handle parts) {
+  return {.rest = load<std::optional<TensorDict>>(parts[0]).value_or(TensorDict()),
+          .arguments = as_object(parts[1])};
+}
+
+nb::tuple to_tuple(const Parcel& parcel) {
+  return nb::make_tuple(parcel.member, nb::bytes(parcel.contents.data(), parcel.contents.size()),
+                        to_tuple(parcel.errand));
+}
+
+Parcel as_parcel(nb::handle parts) {
+  const auto contents = nb::cast<nb::bytes>(parts[1]);
+  return {.member = load<size_t>(parts[0]),
+          .contents = {contents.c_str(), contents.size()},
+          .errand = as_errand(nb::object(parts[2]))};
+}
+
 nb::list to_list(std::span<const Errand> errands) {
   nb::list list;
-  for (const Errand& errand : errands)
-    list.append(nb::make_tuple(to_python(errand.rest), to_python(errand.arguments)));
+  for (const Errand& errand : errands) list.append(to_tuple(errand));
   return list;
 }
 
 void from_list(nb::handle list, std::span<Errand> errands) {
-  for (size_t at = 0; at < errands.size(); ++at) {
-    errands[at] = {.rest = load<std::optional<TensorDict>>(list[at][0]).value_or(TensorDict()),
-                   .arguments = as_object(list[at][1])};
-  }
+  for (size_t at = 0; at < errands.size(); ++at) errands[at] = as_errand(nb::object(list[at]));
 }
 
 /// What a worker tells of an environment, and the specs that its parent makes of that.
@@ -94,18 +112,36 @@ class PoolCrew final : public batch::RemoteCrew {
   nb::object pool_;
 };
 
+/// `pool` is an `ActorPool`, which has Ray carry the parcels.
+class ActorCrew final : public batch::DistantCrew {
+ public:
+  ActorCrew(std::span<EnvSpecs> specs, nb::object pool)
+      : DistantCrew(specs), pool_(std::move(pool)) {}
+
+  void visit(Visitor visitor) const override { visitor(pool_.ptr()); }
+
+ private:
+  std::vector<Parcel> deliver(std::span<const Parcel> requests) override {
+    nb::dict by_member;
+    for (const Parcel& request : requests) by_member[nb::int_(request.member)] = to_tuple(request);
+    std::vector<Parcel> answers;
+    for (const nb::handle answer : nb::list(pool_.attr("deliver")(by_member)))
+      answers.push_back(as_parcel(answer));
+    return answers;
+  }
+
+  nb::object pool_;
+};
+
 class BatchEngine final : public Engine<BatchedEnv> {
  public:
   void employ_workers(const nb::list& descriptions, size_t per_worker,
                       const std::vector<int>& files, bool spins, nb::object pool, Device device) {
-    std::vector<EnvSpecs> members;
-    for (const nb::handle description : descriptions)
-      members.push_back(described_specs(description));
-    const auto crew =
-        std::make_shared<PoolCrew>(members, per_worker, files, spins, std::move(pool));
-    employ(crew, members, device);
-    checks.allow_done_after_reset = is_true(descriptions[0][3]);
-    workers_ = crew;
+    workers_ = hire<PoolCrew>(descriptions, device, per_worker, files, spins, std::move(pool));
+  }
+
+  void employ_actors(const nb::list& descriptions, nb::object pool, Device device) {
+    hire<ActorCrew>(descriptions, device, std::move(pool));
   }
 
   Any ask(const nb::dict& requests) const {
@@ -120,6 +156,17 @@ class BatchEngine final : public Engine<BatchedEnv> {
   }
 
  private:
+  template <class Crew, class... Arguments>
+  std::shared_ptr<Crew> hire(const nb::list& descriptions, Device device, Arguments... arguments) {
+    std::vector<EnvSpecs> members;
+    for (const nb::handle description : descriptions)
+      members.push_back(described_specs(description));
+    auto crew = std::make_shared<Crew>(members, std::move(arguments)...);
+    employ(crew, members, device);
+    checks.allow_done_after_reset = is_true(descriptions[0][3]);
+    return crew;
+  }
+
   Object arguments_for(size_t member, const Object& arguments) override {
     return as_object(shell().self().attr("_reset_arguments")(member, to_python(arguments)));
   }
@@ -156,6 +203,22 @@ void bind_station(nb::module_& module) {
   module.def("exit_on_hangup", &parallel::exit_on_hangup, "socket"_a);
 }
 
+void bind_correspondent(nb::module_& module) {
+  using batch::Correspondent;
+  nb::class_<Correspondent>(module, "Correspondent", "An environment's side of a batch on Ray.",
+                            nb::is_final())
+      .def(nb::init<const Ref<Env>&, size_t>(), "env"_a, "number"_a)
+      .def(
+          "answer",
+          [](Correspondent& self, nb::handle parcel) {
+            return Any{to_tuple(self.answer(as_parcel(parcel)))};
+          },
+          "parcel"_a);
+  module.def(
+      "check_distinct", [](const std::vector<Ref<Env>>& envs) { batch::check_distinct(envs); },
+      "envs"_a);
+}
+
 }  // namespace
 
 void bind_batches(nb::module_& module) {
@@ -178,10 +241,17 @@ void bind_batches(nb::module_& module) {
           },
           "descriptions"_a, "envs_per_worker"_a, "files"_a, "spins"_a, "pool"_a, "device"_a.none())
       .def(
+          "_employ_actors",
+          [](Self self, const nb::list& descriptions, nb::object pool, Device device) {
+            self->employ_actors(descriptions, std::move(pool), device);
+          },
+          "descriptions"_a, "pool"_a, "device"_a.none())
+      .def(
           "_ask", [](Self self, const nb::dict& requests) { return self->ask(requests); },
           "requests"_a)
       .def("_dismiss", [](Self self) { self->close(); });
   bind_station(module);
+  bind_correspondent(module);
 }
 
 }  // namespace tensorgrove::python

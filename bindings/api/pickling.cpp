@@ -1,10 +1,12 @@
 #include <ATen/ops/empty_strided.h>
+#include <nanobind/ndarray.h>
 
 #include <cstring>
 
 #include "api/api.h"
 #include "runtime/paths.h"
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/borrowed.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/map.h"
@@ -14,14 +16,24 @@
 namespace tensorgrove::python {
 namespace {
 
+/// From this size on, bytes are offered out of band. Ray aligns smaller buffers too loosely to be
+/// used in place, and they are not worth keeping a whole stored object alive for.
+constexpr size_t kLeastLent = 2048;
+
+/// Whether Python knows no more of `tensor` than C++ does: no subclass, and no attributes.
+bool is_bare(const Tensor& tensor) {
+  const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
+  static const nb::handle plain_class = nb::object(torch_module().attr("Tensor")).release();
+  return !wrapper.is_valid() ||
+         (wrapper.type().is(plain_class) && !is_true(nb::getattr(wrapper, "__dict__")));
+}
+
 /// Whether only its container, and one snapshot of that, can reach `tensor`. Any other holder may
 /// be in the same pickle, and must then get the same object back.
 bool is_private(const Tensor& tensor) {
   const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
   if (!wrapper.is_valid()) return tensor.use_count() == 2;
-  static const nb::handle plain_class = nb::object(torch_module().attr("Tensor")).release();
-  return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 &&
-         wrapper.type().is(plain_class) && !is_true(nb::getattr(wrapper, "__dict__"));
+  return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 && is_bare(tensor);
 }
 
 bool is_in_shared_memory(const Tensor& tensor) {
@@ -43,28 +55,57 @@ int64_t span_of(const Tensor& tensor) {
   return tensor.numel() == 0 ? 0 : span;
 }
 
+/// A `pickle.PickleBuffer` over the tensor's own memory.
+nb::object lent_bytes(const Tensor& tensor, size_t size) {
+  const nb::capsule owner(new c10::Storage(tensor.storage()), [](void* storage) noexcept {
+    delete static_cast<c10::Storage*>(storage);
+  });
+  const auto view = [&]<class Byte>(Byte* start) -> nb::object {
+    return nb::ndarray<nb::memview, Byte>(start, {size}, owner).cast();
+  };
+  return nb::module_::import_("pickle").attr("PickleBuffer")(
+      leaf::is_read_only(tensor) ? view(static_cast<const uint8_t*>(tensor.const_data_ptr()))
+                                 : view(static_cast<uint8_t*>(tensor.mutable_data_ptr())));
+}
+
 /// dtype, shape, strides or None, and bytes. torch's own way costs a small `torch.save` for each
 /// tensor, and takes all of the storage that a view lies in.
-nb::object packed(const Tensor& given) {
+nb::object packed(const Tensor& given, bool lends) {
   const Tensor tensor = span_of(given) > given.numel() ? given.contiguous() : given;
-  return nb::make_tuple(
-      tensor.scalar_type(), as_tuple(tensor.sizes()),
-      tensor.is_contiguous() ? nb::none() : as_tuple(tensor.strides()),
-      nb::bytes(tensor.const_data_ptr(), span_of(tensor) * tensor.element_size()));
+  const size_t size = span_of(tensor) * tensor.element_size();
+  return nb::make_tuple(tensor.scalar_type(), as_tuple(tensor.sizes()),
+                        tensor.is_contiguous() ? nb::none() : as_tuple(tensor.strides()),
+                        lends && size >= kLeastLent ? lent_bytes(tensor, size)
+                                                    : nb::bytes(tensor.const_data_ptr(), size));
+}
+
+leaf::Loan loan_of(nb::handle buffer) {
+  const auto view = nb::steal(PyMemoryView_FromObject(buffer.ptr()));
+  if (!view.is_valid()) throw nb::python_error();
+  const Py_buffer* bytes = PyMemoryView_GET_BUFFER(view.ptr());
+  if (PyBuffer_IsContiguous(bytes, 'C') == 0)
+    fail(ErrorKind::Value, "the buffer of a pickled tensor must be contiguous");
+  return {.memory = {static_cast<std::byte*>(bytes->buf), static_cast<size_t>(bytes->len)},
+          .is_read_only = bytes->readonly != 0,
+          .lender = as_object(view)};
 }
 
 Tensor unpacked(nb::handle parts) {
   const at::ScalarType dtype = as_dtype(nb::object(parts[0]));
   const c10::DimVector sizes = as_sizes(nb::object(parts[1]));
   const nb::object strides = parts[2];
-  const auto bytes = nb::cast<nb::bytes>(parts[3]);
+  const nb::object buffer = parts[3];
+  const leaf::Loan loan = loan_of(buffer);
+  const std::span<const std::byte> bytes = loan.memory;
   check_sizes("unpickle", to_shape(sizes));
   Tensor tensor = strides.is_none() ? leaf::allocate(sizes, dtype)
                                     : at::empty_strided(sizes, as_sizes(strides), dtype);
   if (!leaf::is_cpu_memory(tensor) || tensor.storage().nbytes() != bytes.size())
     fail(ErrorKind::Value, "a pickled tensor of shape ", tensor.sizes(), " cannot have ",
          bytes.size(), " bytes");
-  if (bytes.size() > 0) std::memcpy(leaf::mutable_bytes(tensor), bytes.data(), bytes.size());
+  const bool is_in_band = PyBytes_CheckExact(buffer.ptr()) || PyByteArray_CheckExact(buffer.ptr());
+  if (!bytes.empty() && (is_in_band || !leaf::borrow(tensor, loan)))
+    std::memcpy(leaf::mutable_bytes(tensor), bytes.data(), bytes.size());
   return tensor;
 }
 
@@ -79,15 +120,27 @@ bool is_worth_packing(const leaf::Router& router, const Tensor& tensor) {
   return router.direct(tensor) && is_private(tensor) && !is_in_shared_memory(tensor);
 }
 
-nb::dict pack_entries(const TensorDict& td) {
+bool is_worth_lending(const leaf::Router& router, const Tensor& tensor) {
+  return router.readable(tensor) && !router.hosted(tensor) && !tensor.requires_grad() &&
+         tensor.nbytes() >= kLeastLent && storage::window_of(tensor) == nullptr &&
+         is_bare(tensor) && !is_in_shared_memory(tensor);
+}
+
+/// `lend` is None before protocol 5. It is given the tensors that something else may hold too.
+nb::object pack_entry(const leaf::Router& router, const Value& value, nb::handle lend) {
+  const Tensor& tensor = value.tensor();
+  if (!tensor.defined()) return to_python(value);
+  if (is_worth_packing(router, tensor)) return packed(tensor, !lend.is_none());
+  if (!lend.is_none() && is_worth_lending(router, tensor)) return lend(to_python(value));
+  return to_python(value);
+}
+
+nb::dict pack_entries(const TensorDict& td, nb::handle lend) {
   const Entries entries = td->is_lazy() ? Entries() : td->entries();
   const leaf::Router router;
   nb::dict dict;
-  for (size_t at = 0; at < entries.size(); ++at) {
-    const Tensor& tensor = entries.value(at).tensor();
-    const bool packs = tensor.defined() && is_worth_packing(router, tensor);
-    dict[to_python(entries.key(at))] = packs ? packed(tensor) : to_python(entries.value(at));
-  }
+  for (size_t at = 0; at < entries.size(); ++at)
+    dict[to_python(entries.key(at))] = pack_entry(router, entries.value(at), lend);
   return dict;
 }
 
@@ -132,14 +185,17 @@ nb::object wrapped_whole(const TensorDict& td) {
 }
 
 void bind_pickling(nb::module_& module, const Type& type) {
-  module.def("pack_entries", &pack_entries, "td"_a);
+  module.def("pack_entries", &pack_entries, "td"_a, "lend"_a.none());
+  module.def(
+      "is_worth_lending",
+      [](const Tensor& tensor) { return is_worth_lending(leaf::Router(), tensor); }, "tensor"_a);
   module.def(
       "pack_tensor",
-      [](const Tensor& tensor) {
+      [](const Tensor& tensor, bool lends) {
         if (!leaf::is_cpu_memory(tensor)) fail(ErrorKind::Type, "expected a plain CPU tensor");
-        return Any{packed(tensor)};
+        return Any{packed(tensor, lends)};
       },
-      "tensor"_a);
+      "tensor"_a, "lends"_a = false);
   module.def("unpack_tensor", &unpacked, "parts"_a);
   module.def("unpack_entries", &unpack_entries, "entries"_a);
   module.def("placement_of", &placement_of, "td"_a,

@@ -2,12 +2,15 @@
 
 import copy
 import copyreg
+import operator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from tensorgrove import _C
 
 _VERSION = 1
+# The first protocol that can hand bytes over without copying them into the pickle.
+_OUT_OF_BAND = 5
 # In the order in which they are restored: a payload needs its batch size, and a lock its children.
 _RAW = ("entries", "stack_state", "batch", "names", "device", "payload", "locked", "shared")
 _UNPLACED = {"buffer": None, "offsets": None, "mapped": False, "folder": None}
@@ -22,8 +25,38 @@ class _Packed:
     def __init__(self, source: Any) -> None:
         self.source = source
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _unpack, (_C.pack_entries(self.source, _Lent if protocol >= _OUT_OF_BAND else None),)
+
+
+class _Lent:
+    """A tensor whose bytes go out of band, though the same pickle may hold it elsewhere too.
+
+    It loads as one object in all places only if the pickler meets the tensor itself, and then the
+    pickler asks the tensor how to save it. So for that moment the tensor has our answer.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
     def __reduce__(self) -> Any:
-        return _unpack, (_C.pack_entries(self.source),)
+        vars(self.tensor)["__reduce_ex__"] = self._reduce_tensor
+        return operator.getitem, ((self.tensor, _Returned(self.tensor)), 0)
+
+    def _reduce_tensor(self, protocol: int) -> Any:
+        vars(self.tensor).pop("__reduce_ex__", None)
+        return _unpack, (_C.pack_tensor(self.tensor, lends=protocol >= _OUT_OF_BAND),)
+
+
+class _Returned:
+    """Follows a lent tensor, which the pickler does not ask if it has met it before."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __reduce__(self) -> Any:
+        vars(self.tensor).pop("__reduce_ex__", None)
+        return tuple, ()
 
 
 def _unpack(packed: Any) -> Any:
@@ -75,7 +108,10 @@ def reduce(td: Any, protocol: int) -> Any:
     """torch.save uses protocol 2, and must see each tensor. Later ones get bytes, or file names."""
     cls: Any = type(td)
     if protocol > 2 and cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__:
-        return copyreg.__newobj__, (cls,), get_state(td, packs=True)  # type: ignore[attr-defined]
+        state = get_state(td, packs=True)
+        if protocol >= _OUT_OF_BAND and "buffer" in state and _C.is_worth_lending(state["buffer"]):
+            state["buffer"] = _Lent(state["buffer"])
+        return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
     # Protocols 0 and 1 would try to pickle the compiled base class on its own.
     return object.__reduce_ex__(td, max(protocol, 2))
 

@@ -23,13 +23,14 @@ class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(part)
 
 
-def write(value: Any) -> bytes:
+def write(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
     """A pickle in which lambdas and local classes go by value.
 
     So do tensors, but for those in shared memory that go to a process as it starts.
     """
     file = io.BytesIO()
-    (cloudpickle.Pickler if get_spawning_popen() is None else _SharingPickler)(file).dump(value)
+    pickler = cloudpickle.Pickler if get_spawning_popen() is None else _SharingPickler
+    pickler(file, buffer_callback=buffer_callback).dump(value)
     return file.getvalue()
 
 

@@ -12,29 +12,13 @@ import signal
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tensorgrove.envs import _mail, _worker
-
-# How long the other workers get to close their environments after one has failed.
-_GRACE_SECONDS = 0.5
-
-
-class WorkerError(RuntimeError):
-    """A worker process raised an exception, which is then this one's cause, or died."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    envs_per_worker: int
-    start_method: str
-    threads: int
-    daemon: bool
-    shutdown_timeout: float
+from tensorgrove.envs._pools import GRACE_SECONDS, Pool, Settings, WorkerError
 
 
 def usable_cores() -> float:
@@ -65,28 +49,19 @@ def _stop(processes: list[Any], pipes: list[Connection], seconds: float) -> None
             process.close()
 
 
-class WorkerPool:
-    """Starts the workers and carries letters. They are stopped when it is collected, or at exit.
-
-    `on_loss` is a weak reference to what must hear that the workers are out of reach.
-    """
+class WorkerPool(Pool):
+    """Starts the workers and carries letters. They are stopped when it is collected, or at exit."""
 
     def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
-        self.settings = settings
-        self.shares = [
-            range(count)[first : first + settings.envs_per_worker]
-            for first in range(0, count, settings.envs_per_worker)
-        ]
-        # The parent needs no core while it waits.
-        self.spins = len(self.shares) <= usable_cores()
-        self._on_loss = on_loss
         self._processes: list[Any] = []
         self._pipes: list[Connection] = []
+        super().__init__(count, settings, on_loss)
+        # The parent needs no core while it waits.
+        self.spins = len(self.shares) <= usable_cores()
         # Before multiprocessing waits for its children, at exit.
         multiprocessing.util.Finalize(
             self, _stop, (self._processes, self._pipes, settings.shutdown_timeout), exitpriority=10
         )
-        _POOLS.add(self)
 
     @contextlib.contextmanager
     def starting(
@@ -118,14 +93,13 @@ class WorkerPool:
                     files.append(recv_handle(pipe))
             yield descriptions, files
         except BaseException:
-            self.stop(_GRACE_SECONDS)
+            self.stop(GRACE_SECONDS)
             raise
         finally:
             for file in files:
                 os.close(file)
 
     def stop(self, seconds: float) -> None:
-        """Lets the workers close their environments, and kills those that take longer."""
         _stop(self._processes, self._pipes, seconds)
 
     write = staticmethod(_mail.write)
@@ -143,16 +117,7 @@ class WorkerPool:
 
     def receive(self, worker: int) -> Any:
         """A worker's answer. Raises if that is a failure."""
-        answer = pickle.loads(self.read(worker))
-        if not isinstance(answer, _worker.Failure):
-            return answer
-        cause = None
-        with contextlib.suppress(Exception):
-            cause = pickle.loads(answer.pickled or b"")
-        raise WorkerError(
-            f"worker {worker}, in environment {answer.environment}, raised {answer.summary}"
-            f"\n\n{answer.trace}"
-        ) from cause
+        return self.unwrap(worker, pickle.loads(self.read(worker)))
 
     def check(self) -> None:
         """Raises if a worker has died."""
@@ -177,8 +142,8 @@ class WorkerPool:
             raise
 
     def _report_death(self, worker: int) -> NoReturn:
-        process, share = self._processes[worker], self.shares[worker]
-        process.join(_GRACE_SECONDS)
+        process = self._processes[worker]
+        process.join(GRACE_SECONDS)
         how = (
             "closed its socket"
             if process.exitcode is None
@@ -186,32 +151,8 @@ class WorkerPool:
         )
         with contextlib.suppress(ValueError):
             how = f"was killed by {signal.Signals(-(process.exitcode or 0)).name}"
-        which = (
-            f"environment {share[0]}"
-            if len(share) == 1
-            else f"environments {share[0]} to {share[-1]}"
-        )
-        reason = f"worker {worker}, which ran {which}, {how}"
-        self._lose(reason)
-        raise WorkerError(f"{reason}. The other workers were stopped.") from None
+        self.report_loss(worker, how)
 
-    def _lose(self, reason: str) -> None:
-        if (listener := self._on_loss()) is not None:
-            listener(reason)
-        self.stop(_GRACE_SECONDS)
-
-    def _leave_to_parent(self) -> None:
-        """In a forked child. A worker knows that its parent has gone when nobody holds that end."""
+    def _forget_workers(self) -> None:
+        # The sockets are left for `stop` to close: a worker ends when nobody holds the other end.
         self._processes.clear()
-        self._lose("its workers belong to the process that this one was forked from")
-
-
-_POOLS: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for pool in list(_POOLS):
-        pool._leave_to_parent()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -1,4 +1,4 @@
-"""What a worker process of a ParallelEnv runs."""
+"""What a worker of a ParallelEnv runs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -30,13 +30,13 @@ LoadMakers = Callable[[], Sequence[Callable[[], Any]]]
 class Failure:
     """An exception, in a form that can always be sent."""
 
-    environment: int
+    environment: int | None
     summary: str
     trace: str
     pickled: bytes | None
 
     @classmethod
-    def of(cls, error: BaseException, environment: int) -> Failure:
+    def of(cls, error: BaseException, environment: int | None) -> Failure:
         pickled = None
         with contextlib.suppress(Exception):
             pickled = write(error)
@@ -49,6 +49,52 @@ def make_member(maker: Callable[[], Any]) -> EnvBase:
     if not isinstance(env, EnvBase):
         raise TypeError(f"create_env_fn must return an environment, got {type(env).__name__}")
     return env
+
+
+def prepare_process(threads: int) -> None:
+    torch.set_num_threads(threads)
+    # Forked workers would all draw the same numbers.
+    torch.default_generator.seed()
+    numpy.random.seed()
+    random.seed()
+
+
+class Team:
+    """The environments of one worker, be it a process or an actor. `share` has their numbers."""
+
+    def __init__(self, share: range) -> None:
+        self.share = share
+        self.envs: list[EnvBase] = []
+        # The environment that an error would be blamed on.
+        self.latest: int | None = None
+
+    def make(self, load_makers: LoadMakers) -> list[Any]:
+        """Makes the environments, and describes each."""
+        self.latest = self.share.start
+        for number, maker in zip(self.share, load_makers(), strict=True):
+            self.latest = number
+            self.envs.append(make_member(maker))
+        _C.check_distinct(self.envs)
+        return [_C.describe_env(env) for env in self.envs]
+
+    def call_members(self, calls: Mapping[int, Callable[[EnvBase], Any]]) -> list[Any]:
+        results = []
+        for number, function in calls.items():
+            self.latest = number
+            results.append(function(self.envs[number - self.share.start]))
+        return results
+
+    def call_team(self, function: bytes, argument: Any) -> Any:
+        """Calls a pickled function on all the environments and `argument`."""
+        return pickle.loads(function)(self.envs, argument)
+
+    def report(self, error: BaseException) -> bytes:
+        return write(Failure.of(error, self.latest))
+
+    def close(self) -> None:
+        envs, self.envs = self.envs, []
+        for env in envs:
+            env.close()
 
 
 def _nameless_file() -> Any:
@@ -67,42 +113,43 @@ def _stop(*_: Any) -> NoReturn:
     raise _Stop
 
 
-class _Worker:
+class _Worker(Team):
     def __init__(self, pipe: Connection, share: range) -> None:
+        super().__init__(share)
         self.pipe = pipe
-        self.share = share
-        self.envs: list[EnvBase] = []
 
     def start(self, load_makers: LoadMakers, spins: bool) -> _C.Station | None:
         """Sends the specs and the shared memory, or else what went wrong."""
         with _nameless_file() as file:
             try:
-                for maker in load_makers():
-                    self.envs.append(make_member(maker))
+                letter = write(self.make(load_makers))
                 station = _C.Station(self.envs, self.share.start, file.fileno(), spins)
-                letter = write([_C.describe_env(env) for env in self.envs])
             except Exception as error:
-                number = self.share[min(len(self.envs), len(self.share) - 1)]
-                self.pipe.send_bytes(write(Failure.of(error, number)))
+                self.pipe.send_bytes(self.report(error))
                 return None
             self.pipe.send_bytes(letter)
             send_handle(self.pipe, file.fileno(), os.getppid())
         return station
 
     def answer(self, station: _C.Station) -> bytes:
-        """Serves until a letter is needed. A list asks for steps or resets, a dict for calls."""
-        called = None
+        """Serves until a letter is needed.
+
+        A list asks for steps or resets, a dict for `call_members` and a tuple for `call_team`.
+        """
+        request = self.latest = None
         try:
-            if (result := station.serve()) is None:
-                request = pickle.loads(self.pipe.recv_bytes())
-                if isinstance(request, list):
-                    return write(station.run(request))
-                result = []
-                for called, function in request.items():
-                    result.append(function(self.envs[called - self.share.start]))
-            return write(result)
+            if (result := station.serve()) is not None:
+                return write(result)
+            request = pickle.loads(self.pipe.recv_bytes())
+            if isinstance(request, list):
+                return write(station.run(request))
+            if isinstance(request, dict):
+                return write(self.call_members(request))
+            return write(self.call_team(*request))
         except Exception as error:
-            return write(Failure.of(error, station.latest if called is None else called))
+            if not isinstance(request, dict | tuple):
+                self.latest = station.latest
+            return self.report(error)
 
 
 def main(
@@ -113,11 +160,7 @@ def main(
     # Ctrl-C reaches the parent too, which decides.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _stop)
-    torch.set_num_threads(threads)
-    # Forked workers would all draw the same numbers.
-    torch.default_generator.seed()
-    numpy.random.seed()
-    random.seed()
+    prepare_process(threads)
     worker = _Worker(pipe, share)
     try:
         station = worker.start(load_makers, spins)
@@ -129,5 +172,4 @@ def main(
         sys.exit(128 + signal.SIGTERM)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        for env in worker.envs:
-            env.close()
+        worker.close()

@@ -1,4 +1,4 @@
-"""Several environments as one: in this process, or in worker processes."""
+"""Several environments as one: in this process, in worker processes or on Ray."""
 
 from __future__ import annotations
 
@@ -11,24 +11,30 @@ import random
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 import torch
 
-from tensorgrove import _C
+from tensorgrove import _C, TensorDictBase, maybe_dense_stack
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._forwarding import forward
-from tensorgrove.envs._mail import ByValue
-from tensorgrove.envs._processes import Settings, WorkerPool
+from tensorgrove.envs._mail import ByValue, write
+from tensorgrove.envs._pools import Settings
+from tensorgrove.envs._processes import WorkerPool
 from tensorgrove.envs._worker import make_member
 from tensorgrove.envs.common import EnvBase
+from tensorgrove.envs.env_creator import EnvCreator
+from tensorgrove.nn import interaction_type, set_interaction_type
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from tensorgrove.envs._ray_actors import ActorPool
+
 Maker = Callable[..., EnvBase]
 Calls = Mapping[int, Callable[[EnvBase], Any]]
+Rollout = Callable[[EnvBase, TensorDictBase | None], TensorDictBase]
 
 # TorchRL's ways to tune its buffers, of which we need none.
 _IGNORED = (
@@ -60,6 +66,14 @@ def _for_each(name: str, given: Any, count: int) -> list[Any]:
     return list(given)
 
 
+def _refuse_shared_statistics(functions: list[Any]) -> None:
+    if any(isinstance(function, EnvCreator) and function._shared for function in functions):
+        raise ValueError(
+            "Ray's actors cannot share the running statistics of an EnvCreator. Give each its own "
+            "with share_memory=False, or put the transform around the batch."
+        )
+
+
 class BatchedEnvBase(_C.BatchBase, EnvBase):
     """The batch size is `num_workers` followed by that of the environments.
 
@@ -89,6 +103,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         daemon: bool = False,
         shutdown_timeout: float = 10.0,
         envs_per_worker: int = 1,
+        backend: Literal["multiprocessing", "ray"] = "multiprocessing",
+        actor_options: Mapping[str, Any] | None = None,
+        placement_timeout: float = 300.0,
         spec_locked: bool = True,
         **ignored: Any,
     ) -> None:
@@ -109,6 +126,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             raise TypeError(
                 "create_env_fn must be a function that makes an environment, not an environment"
             )
+        if backend == "ray" and not self._is_local:
+            _refuse_shared_statistics(functions)
         self.num_workers = num_workers
         self.create_env_fn = [ByValue(function) for function in functions]
         self.create_env_kwargs = [
@@ -118,7 +137,14 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self._device = device
         method = multiprocessing.get_context(mp_start_method or "spawn").get_start_method()
         self._settings = Settings(
-            envs_per_worker, method, num_sub_threads, daemon, shutdown_timeout
+            envs_per_worker,
+            method,
+            num_sub_threads,
+            daemon,
+            shutdown_timeout,
+            backend,
+            dict(actor_options or {}),
+            placement_timeout,
         )
         self.start()
 
@@ -128,6 +154,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     @abc.abstractmethod
     def _call_members(self, calls: Calls) -> list[Any]:
         """Calls each function on the environment of that number, wherever that runs."""
+
+    @abc.abstractmethod
+    def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
+        """Calls `function` on each worker's own batch and rows of `start`, and joins the results."""
 
     def start(self) -> None:
         """Makes the environments, if it is closed. They are new, and unseeded."""
@@ -209,6 +239,39 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def _set_seed(self, seed: int | None) -> None:
         self.set_seed(seed)
 
+    def rollout_in_workers(
+        self,
+        max_steps: int,
+        policy: Callable[..., Any] | None = None,
+        *,
+        auto_reset: bool = True,
+        tensordict: TensorDictBase | None = None,
+        set_truncated: bool = False,
+        auto_cast_to_device: bool = False,
+        trust_policy: bool = False,
+    ) -> TensorDictBase:
+        """As `rollout(..., break_when_any_done=False)`, but each worker runs the policy itself.
+
+        Each gets a copy of `policy` as it is now, and calls it without gradients on a batch of its
+        own environments. Only the trajectories come back, so changes to the copies are lost.
+        """
+        if tensordict is not None and tensordict.batch_size[:1] != (self.num_workers,):
+            raise RuntimeError(
+                f"rollout_in_workers: the batch size {list(tensordict.batch_size)} does not start "
+                f"with the number of environments, {self.num_workers}"
+            )
+        options = {
+            "max_steps": operator.index(max_steps),
+            "policy": policy,
+            "auto_reset": auto_reset,
+            "set_truncated": set_truncated,
+            "auto_cast_to_device": auto_cast_to_device,
+            "trust_policy": trust_policy,
+        }
+        if auto_reset:
+            self._reopen()
+        return self._call_teams(functools.partial(_roll, options, interaction_type()), tensordict)
+
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """That of each environment, under "worker0" and so on."""
         if args or kwargs:
@@ -282,6 +345,24 @@ def _load(state: Any, options: dict[str, Any], env: EnvBase) -> None:
     env.load_state_dict(state, **options)
 
 
+def _roll(
+    options: dict[str, Any], interaction: Any, batch: EnvBase, start: TensorDictBase | None
+) -> TensorDictBase:
+    with torch.no_grad(), set_interaction_type(interaction, thread_local=True):
+        return batch.rollout(**options, tensordict=start, break_when_any_done=False)
+
+
+def _as_one_batch(
+    function: Rollout, envs: list[EnvBase], start: TensorDictBase | None
+) -> TensorDictBase:
+    makers = [functools.partial(operator.getitem, envs, at) for at in range(len(envs))]
+    batch = SerialEnv(len(envs), makers)
+    try:
+        return function(batch, start)
+    finally:
+        batch._dismiss()
+
+
 class SerialEnv(BatchedEnvBase):
     """A batch whose environments run one after another in this process. See BatchedEnvBase."""
 
@@ -303,6 +384,9 @@ class SerialEnv(BatchedEnvBase):
             raise RuntimeError("the environment is closed")
         return [function(self._envs[member]) for member, function in calls.items()]
 
+    def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
+        return function(self, start)
+
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._dismiss()
         envs, self._envs = self._envs, ()
@@ -315,6 +399,10 @@ class ParallelEnv(BatchedEnvBase):
 
     Args:
         envs_per_worker: how many environments share a process.
+        backend: "ray" makes the workers actors, on the cluster that Ray is connected to or else on
+            a local one.
+        actor_options: Ray's options for each actor, such as `{"num_cpus": 1}`.
+        placement_timeout: the seconds that Ray gets to find room for the actors and start them.
         mp_start_method: "spawn", which is the default, "fork" or "forkserver".
         num_sub_threads: the torch threads of each worker.
         daemon: make the workers daemons, which cannot start processes of their own.
@@ -323,7 +411,7 @@ class ParallelEnv(BatchedEnvBase):
     """
 
     _is_local = False
-    _pool: WorkerPool | None = None
+    _pool: WorkerPool | ActorPool | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if (
@@ -334,22 +422,50 @@ class ParallelEnv(BatchedEnvBase):
         return super().__new__(cls)
 
     def _start(self, makers: list[Callable[[], Any]]) -> None:
-        pool = WorkerPool(len(makers), self._settings, weakref.WeakMethod(self._lose))
-        with pool.starting(makers) as (descriptions, files):
-            self._employ_workers(
-                descriptions, self._settings.envs_per_worker, files, pool.spins, pool, self._device
-            )
-        self._pool = pool
+        arguments = len(makers), self._settings, weakref.WeakMethod(self._lose)
+        if self._settings.backend == "ray":
+            from tensorgrove.envs._ray_actors import ActorPool
+
+            actors = ActorPool(*arguments)
+            with actors.starting(makers) as descriptions:
+                self._employ_actors(descriptions, actors, self._device)
+            self._pool = actors
+        else:
+            pool = WorkerPool(*arguments)
+            with pool.starting(makers) as (descriptions, files):
+                per_worker = self._settings.envs_per_worker
+                self._employ_workers(
+                    descriptions, per_worker, files, pool.spins, pool, self._device
+                )
+            self._pool = pool
 
     def _lose(self, reason: str) -> None:
         self._loss, self._pool = reason, None
         self._dismiss()
 
+    def _open_pool(self) -> WorkerPool | ActorPool:
+        if self._pool is None:
+            raise RuntimeError("the environment is closed")
+        return self._pool
+
     def _call_members(self, calls: Calls) -> list[Any]:
-        requests: dict[int, dict[int, Any]] = {}
-        for member, function in calls.items():
-            requests.setdefault(member // self._settings.envs_per_worker, {})[member] = function
-        return [result for results in self._ask(requests) for result in results]
+        if not isinstance(pool := self._open_pool(), WorkerPool):
+            return pool.call_members(calls)
+        return [result for results in self._ask(pool.by_worker(calls)) for result in results]
+
+    def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
+        pool = self._open_pool()
+        job = write(functools.partial(_as_one_batch, function))
+        starts: list[Any] = [
+            start if start is None else start[share.start : share.stop] for share in pool.shares
+        ]
+        if isinstance(pool, WorkerPool):
+            parts = self._ask({worker: (job, own) for worker, own in enumerate(starts)})
+        else:
+            parts = pool.call_teams(job, starts)
+        rows = [row for part in parts for row in part.unbind(0)]
+        data: TensorDictBase = maybe_dense_stack(rows)
+        return data if self.device is None else data.to(self.device)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         pool, self._pool = self._pool, None

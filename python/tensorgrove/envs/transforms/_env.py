@@ -174,6 +174,11 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         except AttributeError:
             if name.startswith("__") or "base_env" not in vars(self).get("_modules", ()):
                 raise
+        if name == "rollout_in_workers":
+            raise AttributeError(
+                "rollout_in_workers would skip the transforms around the batch. "
+                "Put them in its environments."
+            )
         return getattr(self.base_env, name)
 
     def __getstate__(self) -> dict[str, Any]:
