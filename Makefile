@@ -12,7 +12,7 @@ SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety lint format stubs sanitize fuzz bench clean
+.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install lint format stubs docs sanitize fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
@@ -31,6 +31,9 @@ test-python: setup .peers/.ready
 	TENSORGROVE_DIRECT=0 $(PYTEST) -m "not one_route"
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
 	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
+
+test-install: setup
+	$(BIN)/pytest -q tests/install
 
 test-simulators: test-safety $(addprefix test-,$(SIDE_GROUPS))
 
@@ -56,6 +59,10 @@ format: .venv/.ready
 
 stubs: setup
 	$(BIN)/python scripts/stubs.py
+
+docs: setup
+	$(BIN)/python scripts/reference.py >docs/reference.md
+	$(BIN)/python scripts/chart.py >docs/speed.svg
 
 sanitize: .venv/.ready
 	$(BIN)/cmake -S . -B build/sanitize -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \

@@ -11,7 +11,7 @@ target_link_libraries(_C PRIVATE tensorgrove "${torch_python_library}")
 tensorgrove_target(_C <nanobind/nanobind.h> <ATen/core/Tensor.h> <algorithm> <variant>)
 
 # torch's libraries need no search path: the package imports torch first.
-set_target_properties(_C PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+set_target_properties(_C PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
 
 # The package compares this with the torch that it finds, before it loads the extension.
 execute_process(
@@ -19,5 +19,5 @@ execute_process(
   OUTPUT_VARIABLE torch_version OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 file(CONFIGURE OUTPUT _built_with.py CONTENT "TORCH = \"${torch_version}\"\n")
 
-install(TARGETS _C tensorgrove LIBRARY DESTINATION tensorgrove)
+install(TARGETS _C LIBRARY DESTINATION tensorgrove)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_built_with.py" DESTINATION tensorgrove)

@@ -136,7 +136,8 @@ void bind_common(const Type& type) {
   type.property("shape", "The shape of a value.", [](Self self) { return self->shape(); })
       .property("ndim", "The number of dimensions of a value.",
                 [](Self self) { return self->shape().size(); })
-      .def("ndimension", [](Self self) { return self->shape().size(); })
+      .def(
+          "ndimension", [](Self self) { return self->shape().size(); }, "The number of dimensions.")
       .property("device", "Where values are made.", [](Self self) { return self->device(); })
       .property("dtype", "The dtype of a value.", [](Self self) { return self->dtype(); })
       .def(
@@ -147,7 +148,9 @@ void bind_common(const Type& type) {
             return to(self, as_destination(args, kwargs));
           },
           "args"_a, "kwargs"_a, "The spec on another device or with another dtype.")
-      .def("cpu", [](Self self) { return to(self, {.device = at::kCPU}); })
+      .def(
+          "cpu", [](Self self) { return to(self, {.device = at::kCPU}); },
+          "The same spec on the CPU.")
       .def(
           "cuda",
           [](Self self, std::optional<at::Device> device) {
@@ -192,12 +195,13 @@ void bind_reshaping(const Type& type) {
           "shape"_a, "The spec of a reshaped value.")
       .def(
           "squeeze", [](Self self, std::optional<int64_t> dim) { return squeeze(self, dim); },
-          "dim"_a = nb::none())
+          "dim"_a = nb::none(), "Drops `dim` if its size is one; by default, all such dimensions.")
       .def(
-          "unsqueeze", [](Self self, int64_t dim) { return unsqueeze(self, dim); }, "dim"_a)
+          "unsqueeze", [](Self self, int64_t dim) { return unsqueeze(self, dim); }, "dim"_a,
+          "Adds a dimension of size one.")
       .def(
           "unbind", [](Self self, int64_t dim) { return Tuple<Ref<Spec>>{unbind(self, dim)}; },
-          "dim"_a = 0)
+          "dim"_a = 0, "A spec for each position along `dim`.")
       .def(
           "flatten",
           [](Self self, int64_t start, int64_t end) { return flatten(self, start, end); },

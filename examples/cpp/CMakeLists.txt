@@ -9,3 +9,4 @@ endfunction()
 
 add_example(tensordict "rewards: -1\nTensorDict.batch_size=.4,2.")
 add_example(native "^1000 of 1000 boats docked")
+add_example(train "\nsolved\n")

@@ -1410,7 +1410,8 @@ class TensorSpec:
     def ndim(self) -> int:
         """The number of dimensions of a value."""
 
-    def ndimension(self) -> int: ...
+    def ndimension(self) -> int:
+        """The number of dimensions."""
 
     @property
     def device(self) -> torch.device | None:
@@ -1426,7 +1427,8 @@ class TensorSpec:
     def to(self, *args, **kwargs) -> Self:
         """The spec on another device or with another dtype."""
 
-    def cpu(self) -> Self: ...
+    def cpu(self) -> Self:
+        """The same spec on the CPU."""
 
     def __getitem__(self, key: object | None) -> Any:
         """
@@ -1439,11 +1441,14 @@ class TensorSpec:
     def reshape(self, *shape) -> Self:
         """The spec of a reshaped value."""
 
-    def squeeze(self, dim: int | None = None) -> Self: ...
+    def squeeze(self, dim: int | None = None) -> Self:
+        """Drops `dim` if its size is one; by default, all such dimensions."""
 
-    def unsqueeze(self, dim: int) -> Self: ...
+    def unsqueeze(self, dim: int) -> Self:
+        """Adds a dimension of size one."""
 
-    def unbind(self, dim: int = 0) -> tuple[Self, ...]: ...
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        """A spec for each position along `dim`."""
 
     def __eq__(self, other: object | None) -> bool: ...
 

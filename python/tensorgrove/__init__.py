@@ -128,6 +128,7 @@ if TYPE_CHECKING:
     from tensorgrove._params_module import TensorDictParams
     from tensorgrove.io._persistent import PersistentTensorDict
     from tensorgrove.store import LazyStackedTensorDictStore, TensorDictStore
+    from tensorgrove.nn import TensorClassModuleBase, TensorClassModuleWrapper, as_tensordict_module
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,17 +1,23 @@
 """The `tensorgrove` command."""
 
 import argparse
+import contextlib
 import runpy
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
-from tensorgrove import __version__, compat
+from tensorgrove import _C, TensorDict, __version__, compat
 from tensorgrove._optional import require
 from tensorgrove.io._by_suffix import FORMATS, format_of
+from tensorgrove.io._staging import staged_file
+
+if TYPE_CHECKING:
+    from tensorgrove.envs import EnvBase
 
 _INTERRUPTED = 130
 # What a bad file, a missing package or data that does not fit a format raises.
@@ -44,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
     run.set_defaults(command=_run)
 
-    rollout = commands.add_parser("rollout", help="print a random rollout as a table")
+    rollout = commands.add_parser("rollout", help="play random actions, and show what happened")
     rollout.add_argument("env", metavar="ENV", help="a Gymnasium id, such as CartPole-v1")
     rollout.add_argument(
         "--steps", type=_whole_number(1), default=1000, metavar="N", help="default: 1000"
@@ -56,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
         "--frame-skip", type=_whole_number(1), default=1, metavar="K", help="default: 1"
     )
     rollout.add_argument("--out", type=Path, metavar="FILE", help=f"save it as {_SUFFIXES}")
+    rollout.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw returns and rewards as .png, .svg or .pdf"
+    )
+    rollout.add_argument(
+        "--video", type=Path, metavar="FILE", help="film it as .mp4, .webm or .gif"
+    )
     rollout.set_defaults(command=_rollout)
 
     inspect = commands.add_parser("inspect", help="describe the data in a file")
@@ -76,6 +88,9 @@ def _parser() -> argparse.ArgumentParser:
 
     envs = commands.add_parser("envs", help="list the simulators, and how to install missing ones")
     envs.set_defaults(command=_envs)
+
+    cmake = commands.add_parser("cmake-dir", help="print the tensorgrove_DIR of a CMake project")
+    cmake.set_defaults(command=_cmake_dir)
     return parser
 
 
@@ -99,46 +114,81 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _rollout(options: argparse.Namespace) -> int:
+def _play(env: "EnvBase", steps: int) -> tuple[TensorDict, float]:
+    """A rollout with resets, and the seconds that it took."""
     from tqdm import tqdm
 
-    from tensorgrove.envs import GymEnv
+    # `disable=None` shows the bar on a terminal only.
+    with tqdm(total=steps, unit="step", leave=False, disable=None) as bar:
+        started = time.perf_counter()
+        advance = None if bar.disable else lambda *_: bar.update()
+        data = env.rollout(steps, callback=advance, break_when_any_done=False)
+        return data, time.perf_counter() - started
+
+
+def _record(options: argparse.Namespace) -> str:
+    """Plays a rollout and writes its files, of which none changes before all are ready."""
+    from tensorgrove.envs import GymEnv, _report, _video
+
+    with contextlib.ExitStack() as stages:
+        plot, video = (
+            path and stages.enter_context(staged_file(path))
+            for path in (options.plot, options.video)
+        )
+        with contextlib.ExitStack() as running:
+            simulator = GymEnv(
+                options.env,
+                frame_skip=options.frame_skip,
+                from_pixels=bool(video),
+                pixels_only=False,
+            )
+            running.callback(simulator.close)
+            env: EnvBase = simulator
+            if video:
+                suffix = options.video.suffix.lower()
+                env = running.enter_context(_video.filmed(simulator, video, suffix))
+            if options.seed is not None:
+                env.set_seed(options.seed)
+                torch.manual_seed(options.seed)
+            data, seconds = _play(env, options.steps)
+
+        episodes = _report.episodes_of(data)
+        if plot:
+            _report.plot(episodes, options.env, plot, options.plot.suffix.lower())
+        rate = f"{options.steps / seconds:,.0f} steps per second"
+        total = f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {rate}"
+        text = f"{_report.summary(episodes)}\n\n{total}"
+        if not options.out:
+            return f"{data.to_pandas(expand=True)}\n\n{text}"
+        format_of(options.out).save(data, options.out)
+        return text
+
+
+def _rollout(options: argparse.Namespace) -> int:
+    from tensorgrove.envs import _report, _video
 
     try:
-        save = options.out and format_of(options.out).save
-        if not save:
-            require("pandas", feature="tensorgrove rollout")
-        unknown_environment = require(
+        if options.out:
+            format_of(options.out)
+        else:
+            require("pandas", feature="tensorgrove rollout", package='"tensorgrove[pandas]"')
+        if options.plot:
+            _report.check_can_plot(options.plot)
+        if options.video:
+            _video.check_can_film(options.video)
+        simulator_error = require(
             "gymnasium", feature="tensorgrove rollout", package='"tensorgrove[gym]"'
         ).error.Error
     except (ImportError, ValueError) as error:
         return _refuse(error)
     try:
-        env = GymEnv(options.env, frame_skip=options.frame_skip)
-    except (ImportError, unknown_environment) as error:
-        return _refuse(error)
-    if options.seed is not None:
-        env.set_seed(options.seed)
-        torch.manual_seed(options.seed)
-
-    try:
-        # `disable=None` shows the bar on a terminal only.
-        with tqdm(total=options.steps, unit="step", leave=False, disable=None) as bar:
-            started = time.perf_counter()
-            advance = None if bar.disable else lambda *_: bar.update()
-            data = env.rollout(options.steps, callback=advance, break_when_any_done=False)
-            seconds = time.perf_counter() - started
+        report = _record(options)
     except KeyboardInterrupt:
         print("tensorgrove: interrupted", file=sys.stderr)
         return _INTERRUPTED
-    finally:
-        env.close()
-    try:
-        save(data, options.out) if save else print(data.to_pandas(expand=True))
-    except _FILE_ERRORS as error:
+    except (*_FILE_ERRORS, simulator_error) as error:
         return _refuse(error)
-    rate = f"{options.steps / seconds:,.0f} steps per second"
-    print(f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {rate}")
+    print(report)
     return 0
 
 
@@ -173,6 +223,11 @@ def _envs(options: argparse.Namespace) -> int:
     titles, adapters = (max(len(row[column]) for row in rows) for column in (0, 1))
     for title, adapter, status in rows:
         print(f"{title:{titles}}  {adapter:{adapters}}  {status}")
+    return 0
+
+
+def _cmake_dir(options: argparse.Namespace) -> int:
+    print(Path(_C.__file__).with_name("cmake"))
     return 0
 
 

@@ -1,13 +1,18 @@
+import html
 import io
 import subprocess
 import sys
+from pathlib import Path
 
+import av
+import gymnasium
+import numpy
 import pytest
 
 import tensorgrove
 from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import main
-from tensorgrove.envs import get_available_libraries
+from tensorgrove.envs import _report, get_available_libraries
 
 
 def table(capsys, *arguments):
@@ -44,6 +49,8 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
         (["rollout", "no_such_module:Env-v0"], "no_such_module"),
         (["run", "absent.py"], "no such file: absent.py"),
         (["rollout", "CartPole-v1", "--out", "run.xls"], "run.xls has an unknown suffix"),
+        (["rollout", "CartPole-v1", "--plot", "run.bmp"], "run.bmp has an unknown suffix"),
+        (["rollout", "CartPole-v1", "--video", "run.avi"], "run.avi has an unknown suffix"),
         (["inspect", "absent.tdz"], "absent.tdz"),
         (["convert", "absent.csv", "absent.tdz"], "absent.csv"),
     ],
@@ -59,6 +66,116 @@ def test_bad_numbers_are_refused(capsys, option):
     with pytest.raises(SystemExit):
         main(["rollout", "CartPole-v1", *option])
     assert f"argument {option[0]}" in capsys.readouterr().err
+
+
+class Countdown(gymnasium.Env):
+    """Step `n` of an episode earns `n` and shows as the grey `60 * n`. The third is the last."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, render_mode=None, sees=False, failure=None):
+        self.render_mode, self.sees, self.failure = render_mode, sees, failure
+        shape = (15, 21, 3) if sees else (1,)
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, numpy.uint8)
+
+    def observe(self):
+        return numpy.full(self.observation_space.shape, 60 * self.time, numpy.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        if self.failure and self.time == 3:
+            raise self.failure("the simulator broke")
+        return self.observe(), float(self.time), self.time == 3, False, {}
+
+    def render(self):
+        return numpy.full((15, 21, 3), 60 * self.time, numpy.uint8)
+
+
+@pytest.fixture
+def countdown(monkeypatch, tmp_path):
+    """Runs the command on a Countdown with the given settings, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, steps=7, limit=None, **settings):
+        spec = gymnasium.envs.registration.EnvSpec(
+            "Countdown-v0", Countdown, max_episode_steps=limit, kwargs=settings
+        )
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+        return main(["rollout", spec.id, "--steps", str(steps), "--seed", "0", *arguments])
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "1 3 6 terminated|2 3 6 terminated|3 1 1 unfinished|mean 3.0 6 of 2 finished"),
+        ({"steps": 4, "limit": 2}, "1 2 3 truncated|2 2 3 truncated|mean 2.0 3 of 2 finished"),
+        ({"steps": 1}, "1 1 1 unfinished"),
+    ],
+)
+def test_each_episode_is_summed_up(countdown, capsys, settings, expected):
+    assert countdown("--plot", "run.png", **settings) == 0
+    _, *lines = capsys.readouterr().out.split("\n\n")[-2].splitlines()
+    assert "|".join(" ".join(line.split()) for line in lines) == expected
+    assert Path("run.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["run.mp4", "take:1.WEBM", "-run.gif"])
+def test_a_video_has_each_reset_and_step(countdown, name):
+    assert countdown(f"--video={name}") == 0
+    with open(name, "rb") as file, av.open(file) as video:
+        frames = list(video.decode(video=0))
+        greys = [round(frame.to_ndarray(format="rgb24").mean() / 60) for frame in frames]
+        assert greys == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
+        assert frames[-1].time == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("sees", [False, True])
+def test_filming_leaves_the_data_as_it_is(countdown, sees):
+    assert countdown("--out", "plain", sees=sees) == 0
+    assert countdown("--out", "plain.tdz", sees=sees) == 0
+    assert countdown("--out", "plain", "--video", "plain/run.mp4", sees=sees) == 0
+    filmed, plain = tensorgrove.load("plain"), tensorgrove.load("plain.tdz")
+    assert ("pixels" in filmed) == sees
+    tensorgrove.assert_close(filmed, plain)
+    assert Path("plain/run.mp4").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("settings", "out", "status"),
+    [
+        ({"failure": RuntimeError}, "run.csv", 2),
+        ({"failure": KeyboardInterrupt}, "run.csv", 130),
+        ({}, "run.png/run.csv", 2),
+    ],
+)
+def test_a_failure_changes_no_file(countdown, tmp_path, settings, out, status):
+    before = {tmp_path / name: name for name in ("run.csv", "run.png", "run.mp4")}
+    for path, text in before.items():
+        path.write_text(text)
+    assert countdown("--out", out, "--plot", "run.png", "--video", "run.mp4", **settings) == status
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == before
+
+
+def test_a_title_is_not_taken_for_a_formula(tmp_path):
+    title = r"costs $\nonsense$ <b>"
+    _report.plot([_report.Episode(numpy.ones((2, 3)), "truncated")], title, tmp_path / "a", ".svg")
+    assert html.escape(title) in (tmp_path / "a").read_text()
+
+
+@pytest.mark.parametrize(
+    ("module", "option", "name"), [("av", "video", "a.mp4"), ("matplotlib", "plot", "a.png")]
+)
+def test_a_missing_package_names_its_extra(countdown, monkeypatch, capsys, module, option, name):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert countdown(f"--{option}", name) == 2
+    assert f"tensorgrove[{option}]" in capsys.readouterr().err
 
 
 def statuses(capsys):

@@ -41,3 +41,19 @@ def test_the_demo():
     output = python("-m", "tensorgrove", "run", ROOT / "examples/python/half_cheetah.py").stdout
     assert "[200 rows x 47 columns]" in output
     assert "steps per second" in output
+
+
+def test_ppo_learns(tmp_path):
+    # It takes about 12 of the 100 rounds that it may.
+    output = python(ROOT / "examples/ppo.py", cwd=tmp_path, timeout=900).stdout
+    returns = [float(found) for found in re.findall(r"mean return +(\S+)", output)]
+    assert returns[0] < 100 < 475 <= returns[-1]
+    assert (tmp_path / "ppo.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("script", "name"), [("reference.py", "reference.md"), ("chart.py", "speed.svg")]
+)
+def test_generated_files_are_fresh(script, name):
+    is_fresh = python(ROOT / "scripts" / script).stdout == (ROOT / "docs" / name).read_text()
+    assert is_fresh, f"docs/{name} is out of date: run `make docs`"

@@ -96,6 +96,8 @@ def test_python_packages_point_one_way_and_never_at_the_peers():
 
     for path in package.rglob("*.py"):
         allowed = reachable(PYTHON_USES, layer(path.relative_to(package).with_suffix("").parts[0]))
+        if path == package / "__init__.py":
+            allowed.add("nn")  # for type checkers: it exports three of those names, on first use
         for top, *rest in (name.split(".") for name in python_imports(path)):
             assert top not in ("tensordict", "torchrl"), path
             assert top != "tensorgrove" or layer("".join(rest[:1])) in allowed, (path, rest)

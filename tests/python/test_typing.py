@@ -1,6 +1,7 @@
-"""Type checkers see the fields of declared classes."""
+"""What editors see: the fields of declared classes, and a type and a docstring for each name."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -70,3 +71,33 @@ def test_mypy_sees_fields(tmp_path):
     found = re.findall(r"program\.py:(\d+): error: .*\[([\w-]+)\]$", output, re.MULTILINE)
     lines = enumerate(PROGRAM.splitlines(), 1)
     assert found == [(str(n), line.split("# ")[1]) for n, line in lines if "# " in line], output
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return runpy.run_path(str(ROOT / "scripts/reference.py"))
+
+
+def test_every_public_name_has_a_docstring(reference):
+    texts = {}
+    for module, entries in reference["catalogue"]().items():
+        texts[module.__name__] = module.__doc__
+        for entry in entries:
+            texts[entry.name] = entry.text
+            texts |= {f"{entry.name}.{member.name}": member.text for member in entry.members}
+    assert {"TensorCollection.reshape", "EnvBase.step", "GymEnv", "stack"} < texts.keys()
+    assert [name for name, text in texts.items() if not text] == []
+
+
+def test_mypy_sees_every_public_name(reference, tmp_path):
+    # That code is for reading the attributes of a generic class, as this does.
+    lines = ['# mypy: disable-error-code="misc"']
+    for module in reference["public_modules"]():
+        lines += [f"from {module.__name__} import {n} as _{len(lines)}_{n}" for n in module.__all__]
+    for module, entries in reference["catalogue"]().items():
+        lines.append(f"import {module.__name__}")
+        for entry in entries:
+            lines += [f"{module.__name__}.{entry.name}.{member.name}" for member in entry.members]
+    (program := tmp_path / "program.py").write_text("\n".join(lines))
+    result = python("-m", "mypy", program, check=False, cwd=ROOT, timeout=900)
+    assert result.returncode == 0, result.stdout

@@ -136,7 +136,6 @@ class Adapter(_C.AdapterBase, EnvBase):
         """Takes a step, and returns what the outputs' routes start from."""
 
     def rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
-        """See `EnvBase.rollout`."""
         flags = (kwargs.get(f"break_when_{which}_done") for which in ("any", "all"))
         if (
             not self._plays_on

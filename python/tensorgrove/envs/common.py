@@ -152,10 +152,12 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
 
     @property
     def shape(self) -> torch.Size:
+        """The batch size."""
         return self.batch_size
 
     @property
     def ndim(self) -> int:
+        """The number of batch dimensions."""
         return len(self.batch_size)
 
     batch_dims = ndim

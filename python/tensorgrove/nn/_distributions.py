@@ -65,6 +65,7 @@ class Delta(distributions.Distribution):
 
     @property
     def deterministic_sample(self) -> Tensor:
+        """The one value."""
         return self.param
 
 
@@ -116,4 +117,5 @@ class OneHotCategorical(distributions.Categorical):
 
     @property
     def deterministic_sample(self) -> Tensor:
+        """The mode."""
         return self.mode

@@ -37,6 +37,7 @@ class Scope(_DecoratorContextManager):
         self._outer: list[tuple[bool, Any]] = []
 
     def clone(self) -> Scope:
+        """Another scope with the same setting."""
         return type(self)(self.mode, thread_local=self.thread_local)
 
     def __enter__(self) -> None:

@@ -81,6 +81,7 @@ class TruncatedStandardNormal(Distribution):
 
     @property
     def deterministic_sample(self) -> Tensor:
+        """The mean."""
         return self.mean
 
     @property

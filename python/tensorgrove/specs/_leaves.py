@@ -38,6 +38,7 @@ class CategoricalBox:
 class _Box(Picklable, _C.BoxBase):
     @property
     def space(self) -> ContinuousBox:
+        """The bounds, as `low` and `high`."""
         return ContinuousBox(self)
 
     def _specialise(self, general: type, continuous: type, discrete: type) -> None:
@@ -115,6 +116,7 @@ class _Discrete(Picklable, _C.DiscreteBase):
 
     @property
     def space(self) -> Any:
+        """The number of options, as `n`. With several choices, a list of one for each."""
         boxes = [CategoricalBox(count) for count in self._counts]
         return boxes if isinstance(self, (MultiCategorical, MultiOneHot)) else boxes[0]
 

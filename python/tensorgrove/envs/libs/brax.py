@@ -83,6 +83,7 @@ class BraxWrapper(JaxAdapter):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether gradients flow through steps."""
         return self._differentiates
 
     def clear_cache(self) -> None:

@@ -121,6 +121,7 @@ class JumanjiWrapper(JaxAdapter):
 
     @property
     def jit(self) -> bool:
+        """Whether resets and steps are compiled by JAX."""
         return self._jit
 
     def render(

@@ -218,7 +218,6 @@ class VmasWrapper(Adapter):
         return data
 
     def rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
-        """See `EnvBase.rollout`."""
         data = super().rollout(*args, **kwargs)
         # Each entry was recorded on its own. Views take the place of the agents' copies.
         if kwargs.get("out") is None:

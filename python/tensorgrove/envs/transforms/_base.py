@@ -28,14 +28,14 @@ def as_keys(keys: Any) -> list[NestedKey]:
     return unravel_key_list([keys] if isinstance(keys, (str, tuple)) and keys else list(keys))
 
 
-def _keys_property(name: str) -> Any:
+def _keys_property(name: str, doc: str) -> Any:
     def get(self: Transform) -> list[NestedKey]:
         return vars(self).get(name) or []
 
     def set(self: Transform, keys: Keys) -> None:
         vars(self)[name] = as_keys(keys)
 
-    return property(get, set)
+    return property(get, set, doc=doc)
 
 
 class Transform(torch.nn.Module):
@@ -53,10 +53,10 @@ class Transform(torch.nn.Module):
     invertible = False
     enable_inv_on_reset = False
 
-    in_keys = _keys_property("_in_keys")
-    out_keys = _keys_property("_out_keys")
-    in_keys_inv = _keys_property("_in_keys_inv")
-    out_keys_inv = _keys_property("_out_keys_inv")
+    in_keys = _keys_property("_in_keys", "The outputs that it reads.")
+    out_keys = _keys_property("_out_keys", "Where it writes what it makes of them.")
+    in_keys_inv = _keys_property("_in_keys_inv", "Inputs, as the environment takes them.")
+    out_keys_inv = _keys_property("_out_keys_inv", "The same inputs, as the policy has them.")
 
     _missing_tolerance = False
     _container: Callable[[], Any] | None = None
@@ -145,18 +145,23 @@ class Transform(torch.nn.Module):
     # Specs. Each method gets a copy, which it may change.
 
     def transform_observation_spec(self, observation_spec: Any) -> Any:
+        """The specs of the observations, given those inside the transform."""
         return observation_spec
 
     def transform_reward_spec(self, reward_spec: Any) -> Any:
+        """The specs of the rewards, given those inside the transform."""
         return reward_spec
 
     def transform_done_spec(self, done_spec: Any) -> Any:
+        """The specs of the done flags, given those inside the transform."""
         return done_spec
 
     def transform_action_spec(self, action_spec: Any) -> Any:
+        """The specs of the actions that the policy gives, given those inside the transform."""
         return action_spec
 
     def transform_state_spec(self, state_spec: Any) -> Any:
+        """The specs of the inputs other than actions, given those inside the transform."""
         return state_spec
 
     def _transform_roles(self, specs: Composite, *roles: str) -> Composite:
@@ -167,15 +172,19 @@ class Transform(torch.nn.Module):
         return specs
 
     def transform_output_spec(self, output_spec: Composite) -> Composite:
+        """Transforms the specs of observations, rewards and done flags."""
         return self._transform_roles(output_spec, "observation", "reward", "done")
 
     def transform_input_spec(self, input_spec: Composite) -> Composite:
+        """Transforms the specs of the state and of actions."""
         return self._transform_roles(input_spec, "state", "action")
 
     def transform_env_device(self, device: torch.device | None) -> torch.device | None:
+        """The device of the transformed environment, given that of its base."""
         return device
 
     def transform_env_batch_size(self, batch_size: torch.Size) -> torch.Size:
+        """The batch size of the transformed environment, given that of its base."""
         return batch_size
 
     def _transform_specs(self, inputs: Composite, outputs: Composite) -> tuple[Any, ...]:
@@ -209,6 +218,7 @@ class Transform(torch.nn.Module):
         return None if self._container is None else self._container()
 
     def set_container(self, container: Any) -> None:
+        """Makes it part of an environment or a `Compose`. It can belong to only one."""
         if self.container is not None and self._holder() is not container:
             raise AttributeError(
                 f"this {type(self).__name__} belongs to an environment. Use its clone()."
@@ -223,6 +233,7 @@ class Transform(torch.nn.Module):
         self.empty_cache()
 
     def empty_cache(self) -> None:
+        """Has what it derived from its environment worked out again."""
         vars(self).pop("_parent", None)
 
     def _changed(self) -> None:
@@ -235,6 +246,7 @@ class Transform(torch.nn.Module):
         return self._missing_tolerance
 
     def set_missing_tolerance(self, mode: bool = False) -> None:
+        """Sets whether entries that are missing are passed over."""
         vars(self)["_missing_tolerance"] = mode
 
     def init(self, tensordict: TensorDictBase) -> None:

@@ -103,11 +103,13 @@ class Compose(Transform):
         self._replace([*self, *(transform if is_flat else [transform])])
 
     def insert(self, index: int, transform: Any) -> None:
+        """Adds a transform before position `index`."""
         if abs(index) > len(self):
             raise ValueError(f"the index {index} is out of range for {len(self)} transforms")
         self._edit(lambda members: members.insert(index, transform))
 
     def pop(self, index: int | None = None) -> Any:
+        """Removes a transform, by default the last, and returns it."""
         return self._edit(lambda members: members.pop(-1 if index is None else index))
 
     def __setitem__(self, index: int | slice, value: Any) -> None:

@@ -65,6 +65,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
 
     @property
     def transform(self) -> Any:
+        """The transform, which is a `Compose` if there are several."""
         return self._transform
 
     @transform.setter
@@ -136,6 +137,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         self.base_env._set_seed(seed)
 
     def set_missing_tolerance(self, mode: bool = False) -> None:
+        """Sets whether its transforms pass over entries that are missing."""
         self._transform.set_missing_tolerance(mode)
 
     def close(self, *, raise_if_closed: bool = True) -> None:

@@ -45,9 +45,16 @@ class StepCounter(Episodic):
 
     _KIND = "step_counter"
 
-    step_count_keys = property(lambda self: _at_each_level(self, self.step_count_key))
-    truncated_keys = property(lambda self: _at_each_level(self, self.truncated_key))
-    done_keys = property(lambda self: _at_each_level(self, "done"))
+    step_count_keys = property(
+        lambda self: _at_each_level(self, self.step_count_key), doc="The keys of its counts."
+    )
+    truncated_keys = property(
+        lambda self: _at_each_level(self, self.truncated_key),
+        doc="The truncation flags that it sets.",
+    )
+    done_keys = property(
+        lambda self: _at_each_level(self, "done"), doc="The done flags beside its counts."
+    )
 
     def __init__(
         self,
@@ -70,7 +77,9 @@ class InitTracker(Episodic):
 
     _KIND = "init_tracker"
 
-    init_keys = property(lambda self: _at_each_level(self, self.init_key))
+    init_keys = property(
+        lambda self: _at_each_level(self, self.init_key), doc="The keys of the flags that it sets."
+    )
 
     def __init__(self, init_key: str = "is_init") -> None:
         _check_names("InitTracker", init_key=init_key)

@@ -69,6 +69,7 @@ class ObservationNorm(Mapped, ObservationTransform):
 
     @property
     def initialized(self) -> bool:
+        """Whether `loc` and `scale` have been given or measured."""
         return self._buffers["loc"] is not None
 
     def init_stats(

@@ -50,6 +50,7 @@ class RunningNorm(Stateful):
         return self
 
     def unfreeze(self) -> Self:
+        """Lets the statistics change again."""
         self.frozen = False
         return self
 
