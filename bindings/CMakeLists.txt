@@ -3,7 +3,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_C NB_DOMAIN tensorgrove NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_C NB_DOMAIN tensorgrove FREE_THREADED NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
+  ${sources})
 tensorgrove_torch_library(torch_python torch_python_library)
 target_include_directories(_C PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_include_directories(_C SYSTEM PRIVATE "${Python_NumPy_INCLUDE_DIRS}")

@@ -29,10 +29,9 @@ c10::DimVector joined(c10::IntArrayRef lead, c10::IntArrayRef shape) {
 
 /// `container[key]`, or null if there is none. A dict is spared making an exception.
 nb::object find_item(nb::handle container, nb::handle key) {
-  nb::object found = PyDict_CheckExact(container.ptr())
-                         ? nb::borrow(PyDict_GetItemWithError(container.ptr(), key.ptr()))
-                         : nb::steal(PyObject_GetItem(container.ptr(), key.ptr()));
-  if (!found.is_valid() && PyErr_Occurred() != nullptr) {
+  if (PyDict_CheckExact(container.ptr())) return find_in_dict(container, key);
+  nb::object found = nb::steal(PyObject_GetItem(container.ptr(), key.ptr()));
+  if (!found.is_valid()) {
     if (PyErr_ExceptionMatches(PyExc_LookupError) == 0) throw nb::python_error();
     PyErr_Clear();
   }

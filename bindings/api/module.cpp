@@ -49,4 +49,5 @@ NB_MODULE(_C, module) {
   bind_native(module);
   bind_adapter(module);
   bind_gym(module);
+  make_exclusive(module);
 }

@@ -15,9 +15,9 @@ using Keys = std::optional<std::vector<Path>>;
 nb::object interned(const char* text) { return own(PyUnicode_InternFromString(text)); }
 
 /// The value in a dict; invalid if there is none, or no dict.
-nb::handle item(nb::handle dict, nb::handle name) {
+nb::object item(nb::handle dict, nb::handle name) {
   if (!dict.is_valid() || !PyDict_Check(dict.ptr())) return {};
-  return PyDict_GetItemWithError(dict.ptr(), name.ptr());
+  return find_in_dict(dict, name);
 }
 
 bool is_empty_dict(nb::handle object) {
@@ -85,7 +85,7 @@ class PlainModules {
   bool has_plain_state(nb::handle state) const {
     const auto is_empty = [&](nb::handle name) { return is_empty_dict(item(state, name)); };
     const auto is_unset = [&](nb::handle name) {
-      const nb::handle value = item(state, name);
+      const nb::object value = item(state, name);
       return !value.is_valid() || value.is_none();
     };
     return item(state, inplace_).is(Py_True) && std::ranges::all_of(empty_, is_empty) &&
@@ -96,15 +96,15 @@ class PlainModules {
     if (!has_plain_class(module) || !std::ranges::all_of(global_hooks_, is_empty_dict)) return {};
     const nb::object state = own(PyObject_GenericGetDict(module.ptr(), nullptr));
     if (!has_plain_state(state)) return {};
-    nb::handle function = item(state, module_);
+    nb::object function = item(state, module_);
     if (!function.is_valid()) function = item(item(state, children_), module_);
-    const nb::handle in_keys = item(state, in_keys_);
-    const nb::handle out_keys = item(state, out_keys_);
+    nb::object in_keys = item(state, in_keys_);
+    nb::object out_keys = item(state, out_keys_);
     const auto is_list = [](nb::handle keys) {
       return keys.is_valid() && PyList_Check(keys.ptr());
     };
     if (!function.is_valid() || !is_list(in_keys) || !is_list(out_keys)) return {};
-    return Routing{nb::borrow(function), nb::borrow(in_keys), nb::borrow(out_keys)};
+    return Routing{std::move(function), std::move(in_keys), std::move(out_keys)};
   }
 
   std::vector<std::pair<nb::object, nb::object>> members_;

@@ -34,11 +34,6 @@ const Torch& torch_names() {
   return names;
 }
 
-/// Invalid if `dict` lacks `name`.
-nb::object find(nb::handle dict, nb::handle name) {
-  return nb::borrow(PyDict_GetItem(dict.ptr(), name.ptr()));
-}
-
 /// The dicts in which a module keeps its state.
 struct Registries {
   nb::object attributes, parameters, buffers, modules;
@@ -49,9 +44,9 @@ std::optional<Registries> registries_of(nb::handle module) {
   if (!nb::isinstance(module, torch.module) || is_container(module)) return std::nullopt;
   const nb::object attributes = own(PyObject_GenericGetDict(module.ptr(), nullptr));
   Registries found{.attributes = attributes,
-                   .parameters = find(attributes, torch.parameters),
-                   .buffers = find(attributes, torch.buffers),
-                   .modules = find(attributes, torch.modules)};
+                   .parameters = find_in_dict(attributes, torch.parameters),
+                   .buffers = find_in_dict(attributes, torch.buffers),
+                   .modules = find_in_dict(attributes, torch.modules)};
   const auto is_plain = [](nb::handle dict) {
     return dict.is_valid() && PyDict_CheckExact(dict.ptr());
   };
@@ -107,7 +102,7 @@ class Planner {
       if (entries.value(i).is_tensor()) {
         held.value(i) = place({.module = module, .state = *state, .name = name, .source = source},
                               entries.value(i).tensor());
-      } else if (const nb::object child = find(state->modules, name)) {
+      } else if (const nb::object child = find_in_dict(state->modules, name)) {
         held.value(i) = visit(entries.value(i).node(), child, depth + 1);
       }
       if (!held.value(i).defined()) return {};
@@ -130,11 +125,11 @@ class Planner {
     nb::object fresh = to_python(tensor);
     const bool is_parameter = fresh.type().is(torch_.parameter);
     if (!is_parameter && !fresh.type().is(torch_.tensor)) return {};
-    if (find(slot.state.attributes, slot.name)) return {};
+    if (find_in_dict(slot.state.attributes, slot.name)) return {};
     const nb::object source = to_python(slot.source);
-    const nb::object old = find(slot.state.parameters, slot.name);
+    const nb::object old = find_in_dict(slot.state.parameters, slot.name);
     if (!old) {
-      const nb::object buffer = find(slot.state.buffers, slot.name);
+      const nb::object buffer = find_in_dict(slot.state.buffers, slot.name);
       if (!buffer || !is_tensor(buffer) || is_parameter) return {};
       writes_.append(nb::make_tuple(slot.state.buffers, slot.name, buffer, fresh, source));
       return as_tensor(buffer);

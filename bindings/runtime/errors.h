@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/exclusive.h"
 #include "runtime/torch_api.h"
 
 namespace tensorgrove::python {
@@ -13,6 +14,7 @@ void raise_current() noexcept;
 /// Runs the body of a type slot or a getset, which returns `on_error` if it throws.
 template <class Result, class Body>
 Result guarded(Result on_error, Body body) noexcept {
+  const Exclusive exclusive;
   try {
     return body();
   } catch (...) {

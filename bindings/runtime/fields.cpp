@@ -12,10 +12,11 @@ PyObject* schema_attribute = nullptr;
 nb::handle schema_type;
 
 /// Whether the first item of nested lists is a tensor or a container.
-bool holds_batches(nb::handle list) {
+bool holds_batches(nb::handle lists) {
+  nb::object list = nb::borrow(lists);
   for (size_t depth = 0; depth < kMaxDepth && PyList_Check(list.ptr()) && nb::len(list) > 0;
        ++depth)
-    list = PyList_GET_ITEM(list.ptr(), 0);
+    list = own(PySequence_GetItem(list.ptr(), 0));
   return is_tensor(list) || is_container(list);
 }
 

@@ -24,6 +24,19 @@ inline nb::object call_with(nb::handle function, c10::ArrayRef<nb::object> args)
                                  args.size(), nullptr));
 }
 
+/// `dict[key]`, or an invalid object if there is none.
+inline nb::object find_in_dict(nb::handle dict, nb::handle key) {
+#if PY_VERSION_HEX >= 0x030D0000
+  PyObject* found = nullptr;
+  if (PyDict_GetItemRef(dict.ptr(), key.ptr(), &found) < 0) throw nb::python_error();
+  return nb::steal(found);
+#else
+  PyObject* found = PyDict_GetItemWithError(dict.ptr(), key.ptr());
+  if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return nb::borrow(found);
+#endif
+}
+
 /// The name of an object's class, for messages.
 inline const char* type_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 

@@ -37,6 +37,10 @@ bool is_sequence(nb::handle object) {
 TensorDict convert_mapping(nb::handle mapping, Header header, size_t depth) {
   c10::SmallVector<Item, 8> entries;
   if (PyDict_CheckExact(mapping.ptr())) {
+#ifdef Py_GIL_DISABLED
+    const nb::object unshared = own(PyDict_Copy(mapping.ptr()));
+    mapping = unshared;
+#endif
     PyObject* key = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(mapping.ptr(), &at, &key, &value) != 0;) {

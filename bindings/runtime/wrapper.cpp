@@ -6,6 +6,8 @@
 #include <list>
 #include <map>
 
+#include "runtime/exclusive.h"
+
 namespace tensorgrove::python {
 namespace {
 
@@ -23,6 +25,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 }
 
 int clear(PyObject* self) {
+  const Exclusive exclusive;
   Wrapper& wrapper = as_wrapper(self);
   Py_CLEAR(wrapper.dict);
   if (wrapper.target != nullptr) wrapper.target->clear();
@@ -35,6 +38,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (wrapper.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_CLEAR(wrapper.dict);
+  const Exclusive exclusive;
   delete std::exchange(wrapper.attachment, nullptr);
   if (wrapper.target != nullptr) Shared::destroy(std::exchange(wrapper.target, nullptr));
   type->tp_free(self);
