@@ -41,11 +41,21 @@ class Container:
 
     _locked: Any = ...
 
+    _held: Any = ...
+
     _shared: Any = ...
 
     _stack_state: Any = ...
 
     _payload: Any = ...
+
+    _body: Any = ...
+
+    _pending: Any = ...
+
+    _faces: Any = ...
+
+    _blocks: Any = ...
 
     def _initialise(self, source: object | None, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, names: object | None) -> None: ...
 
@@ -1229,7 +1239,7 @@ def register_class(name: str, cls: type) -> None: ...
 
 def bypass_bytecode(function: object, target: object) -> None:
     """
-    Makes calls of a Python function go straight to `target`, on Python 3.12 and later.
+    Makes calls of a Python function go straight to `target`, where CPython allows.
     """
 
 def restore_slot(cls: type, name: str) -> None: ...
@@ -1267,6 +1277,37 @@ def swap_into_module(source: Container, module: object | None, preserve: bool, w
 
 def undo_swap_on_exit(held: Container, swap: object) -> None:
     """Makes the next `with held:` end by calling `swap.undo()`."""
+
+class Cargo:
+    """The leaves of a container as a few messages."""
+
+    def __init__(self, op: str, td: Container, is_reduction: bool = False) -> None: ...
+
+    def manifest(self) -> str: ...
+
+    def objects(self) -> Any:
+        """The non-tensor entries, by their labels."""
+
+    def load(self, device: tensorgrove._typing.DeviceLike) -> list[torch.Tensor]: ...
+
+    def make_room(self, device: tensorgrove._typing.DeviceLike, objects: Iterable[Container]) -> list[torch.Tensor]: ...
+
+    def load_buckets(self, reduction: str, bucket_bytes: int | None, gets_result: bool) -> list[torch.Tensor]: ...
+
+    def unload(self) -> None: ...
+
+def check_agreement(op: str, name: str, manifest: str, other_name: str, other_manifest: str, same_keys: bool = True) -> None: ...
+
+def without_lazy_stacks(td: Container) -> Any: ...
+
+def count_tensors(td: Container) -> int: ...
+
+def in_one_buffer(td: Container, device: tensorgrove._typing.DeviceLike | None, copy: bool) -> Any: ...
+
+def take_apart(td: Container) -> Any:
+    """For a consolidated container, the arguments of `put_together`."""
+
+def put_together(buffer: torch.Tensor, outline: Container, offsets: Iterable[int]) -> Any: ...
 
 def save(td: Container, path: object | None, **options) -> Any: ...
 
@@ -1430,6 +1471,17 @@ class TensorSpec:
     def cpu(self) -> Self:
         """The same spec on the CPU."""
 
+    def cuda(self, device: tensorgrove._typing.DeviceLike | None = None) -> Self: ...
+
+    def clear_device_(self) -> Self:
+        """Makes a Composite forget its device, so that entries may be anywhere."""
+
+    def __eq__(self, other: object | None) -> bool: ...
+
+    def __repr__(self) -> str: ...
+
+    __hash__: None = None
+
     def __getitem__(self, key: object | None) -> Any:
         """
         The spec of a part of a value; for a Composite, also the spec under a key.
@@ -1450,11 +1502,11 @@ class TensorSpec:
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:
         """A spec for each position along `dim`."""
 
-    def __eq__(self, other: object | None) -> bool: ...
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self: ...
 
-    def __repr__(self) -> str: ...
+    def unflatten(self, dim: int, sizes: tensorgrove._typing.ShapeLike) -> Self: ...
 
-    __hash__: None = None
+    def index_select(self, dim: int, index: torch.Tensor) -> Self: ...
 
     def rand(self, shape: tensorgrove._typing.ShapeLike | None = None) -> Any:
         """A random value, with `shape` in front of the spec's own."""
@@ -1487,7 +1539,9 @@ class TensorSpec:
         """Raises unless `is_in(value)`."""
 
     def project(self, val: object | None) -> Any:
-        """The nearest value that is in the spec."""
+        """
+        The nearest value that is in the spec. A tensordict has its entries replaced in place.
+        """
 
     def encode(self, val: object | None, *, ignore_device: bool = False) -> Any:
         """
@@ -1496,6 +1550,32 @@ class TensorSpec:
 
     def to_numpy(self, val: object | None, safe: object | None = None) -> Any:
         """The reverse of `encode`."""
+
+    def cardinality(self) -> Any:
+        """How many values `enumerate` gives; infinity for a Bounded spec."""
+
+    def enumerate(self, use_mask: bool = False) -> Any:
+        """Every value that is the same in all rows, along a new first dimension."""
+
+    def type_check(self, value: object, selected_keys: object | None = None) -> None:
+        """
+        Raises a TypeError unless the dtypes are the spec's. A Composite can check some keys.
+        """
+
+    def memoize_encode(self, mode: bool = True) -> Self:
+        """Accepted for compatibility: `encode` has nothing to work out ahead."""
+
+    def erase_memoize_cache(self) -> None:
+        """Accepted, as `memoize_encode` is."""
+
+class ChoiceBase(TensorSpec):
+    """The compiled methods of Choice."""
+
+    def _initialise(self, choices: list) -> None: ...
+
+    @property
+    def choices(self) -> Any:
+        """The specs, or the non-tensor data, to choose from."""
 
 class StackedBase(TensorSpec):
     """The compiled methods of Stacked."""
@@ -1511,6 +1591,8 @@ class StackedBase(TensorSpec):
         """The members."""
 
 def stack_specs(specs: object, dim: int) -> Any: ...
+
+def consolidate_spec(spec: TensorSpec, recurse: bool) -> Any: ...
 
 class BoxBase(TensorSpec):
     """The compiled methods of Bounded and Unbounded."""
@@ -1586,6 +1668,23 @@ class NonTensorBase(TensorSpec):
 class CompositeBase(TensorSpec):
     """The compiled methods of Composite."""
 
+    @property
+    def names(self) -> list[str | None]:
+        """The name of each batch dimension, or None."""
+
+    @names.setter
+    def names(self, names: object | None) -> None: ...
+
+    @property
+    def data_cls(self) -> Any:
+        """The class of a value, such as a tensorclass. None for TensorDict."""
+
+    @data_cls.setter
+    def data_cls(self, cls: object | None) -> None: ...
+
+    def empty(self) -> tensorgrove.specs.Composite:
+        """A Composite like this one, with no entries."""
+
     def _initialise(self, shape: tensorgrove._typing.ShapeLike, device: tensorgrove._typing.DeviceLike | None) -> None: ...
 
     def _list_items(self, include_nested: bool, leaves_only: bool, children_first: bool) -> Any: ...
@@ -1630,10 +1729,10 @@ class CompositeBase(TensorSpec):
     def is_locked(self) -> bool:
         """Whether the keys are frozen."""
 
-    def lock_(self, recurse: object | None = None) -> tensorgrove.specs.Composite:
-        """Freezes the keys at every level."""
+    def lock_(self, recurse: bool | None = None) -> tensorgrove.specs.Composite:
+        """Freezes the keys, at every level unless `recurse` is false."""
 
-    def unlock_(self, recurse: object | None = None) -> tensorgrove.specs.Composite:
+    def unlock_(self, recurse: bool | None = None) -> tensorgrove.specs.Composite:
         """Undoes `lock_`."""
 
 class Env:

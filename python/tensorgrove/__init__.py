@@ -127,8 +127,8 @@ _LOADED_ON_USE = {
 if TYPE_CHECKING:
     from tensorgrove._params_module import TensorDictParams
     from tensorgrove.io._persistent import PersistentTensorDict
-    from tensorgrove.store import LazyStackedTensorDictStore, TensorDictStore
     from tensorgrove.nn import TensorClassModuleBase, TensorClassModuleWrapper, as_tensordict_module
+    from tensorgrove.store import LazyStackedTensorDictStore, TensorDictStore
 else:
 
     def __getattr__(name: str) -> object:

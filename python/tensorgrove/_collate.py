@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map
 
 import tensorgrove
 from tensorgrove import _C, _raw
+from tensorgrove._torch_private import private
 from tensorgrove._typing import NestedKey
 
 
@@ -122,4 +122,6 @@ def _default_collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
 
 def register() -> None:
     """Makes `DataLoader`'s default `collate_fn` stack containers."""
-    default_collate_fn_map.setdefault(_C.Container, _default_collate)
+    by_class = private("torch.utils.data._utils.collate.default_collate_fn_map", "default_collate")
+    if isinstance(by_class, dict):
+        by_class.setdefault(_C.Container, _default_collate)

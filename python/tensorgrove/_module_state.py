@@ -13,12 +13,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.module import _EXTRA_STATE_KEY_SUFFIX as _EXTRA_STATE
-from torch.nn.modules.module import _global_parameter_registration_hooks
 from torch.utils._pytree import tree_map_only
 
 import tensorgrove
 from tensorgrove import _C, _raw
+from tensorgrove._torch_private import registration_hooks
 
 Path = tuple[str, ...]
 Write = tuple[Any, str, Any, Any, Any]
@@ -27,6 +26,7 @@ Write = tuple[Any, str, Any, Any, Any]
 An ellipsis stands for the absence of a value.
 """
 
+_EXTRA_STATE = "_extra_state"
 _ATTRIBUTES, _PARAMETERS, _BUFFERS = range(3)
 
 
@@ -255,7 +255,7 @@ class Planner:
             new = nn.Buffer(new, persistent=name not in module._non_persistent_buffers_set)
         target = self._registry_for(module, home, new)
         if target == _PARAMETERS and isinstance(new, nn.Parameter):
-            for hook in _global_parameter_registration_hooks.values():
+            for hook in registration_hooks.values():
                 replacement = hook(module, name, new)
                 new = new if replacement is None else replacement
         if target != home:

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
-from torch.nn.modules.module import _global_parameter_registration_hooks
 
 import tensorgrove
 from tensorgrove import _C, _module_state
+from tensorgrove._torch_private import is_func_transformed, registration_hooks
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -111,7 +111,7 @@ def from_modules(
 
 def _is_transformed() -> bool:
     """Whether a tensor may carry a derivative or a batch, which a new Parameter would drop."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return is_func_transformed() or forward_ad._current_level >= 0
 
 
 class Parameters(_C.Container):
@@ -173,7 +173,7 @@ class Parameters(_C.Container):
             raise TypeError(f"preserve_module_state must be True or False, not {preserve!r}")
         wrap = preserve and not _is_transformed()
         is_traced = is_dynamo_compiling()
-        is_plain = not (inplace or use_state_dict or _global_parameter_registration_hooks)
+        is_plain = not (inplace or use_state_dict or registration_hooks)
         if (
             is_plain
             and not is_traced

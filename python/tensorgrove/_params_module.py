@@ -13,6 +13,7 @@ from torch import nn
 from tensorgrove import _C, TensorDict, _raw
 from tensorgrove._collection import Stored
 from tensorgrove._module_state import rebind
+from tensorgrove._torch_private import is_func_transformed
 from tensorgrove._two_faced import COMPILED
 
 if TYPE_CHECKING:
@@ -49,13 +50,13 @@ def _convert(slots: Iterable[Slot], function: Callable[[torch.Tensor], torch.Ten
 def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
     # A new Buffer is detached, which would cut a gradient off.
     is_final = isinstance(tensor, (nn.Parameter, nn.Buffer)) or tensor.requires_grad
-    return tensor if is_final or torch._C._are_functorch_transforms_active() else nn.Buffer(tensor)
+    return tensor if is_final or is_func_transformed() else nn.Buffer(tensor)
 
 
 def _as_parameter(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, (nn.Parameter, nn.Buffer)) or tensor.dtype not in _TRAINABLE:
         return _as_buffer(tensor)
-    return tensor if torch._C._are_functorch_transforms_active() else nn.Parameter(tensor)
+    return tensor if is_func_transformed() else nn.Parameter(tensor)
 
 
 def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

@@ -15,10 +15,15 @@ import numpy
 import torch
 from torch.nn import Buffer
 
-from tensorgrove._functions import unravel_key
 from tensorgrove._classes import is_tensorclass
 from tensorgrove._comparison import assert_close
-from tensorgrove._functions import is_non_tensor, isin, remove_duplicates, unravel_key_list
+from tensorgrove._functions import (
+    is_non_tensor,
+    isin,
+    remove_duplicates,
+    unravel_key,
+    unravel_key_list,
+)
 from tensorgrove._non_tensor import LinkedList
 from tensorgrove._repr_parser import parse_tensor_dict_string
 from tensorgrove._switches import (

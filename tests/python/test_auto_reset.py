@@ -36,7 +36,9 @@ class Teams(Clocks):
     def __init__(self):
         super().__init__(9)
         self.observation_spec["team"] = Composite(id=Unbounded(2, dtype=torch.int64), shape=(2,))
-        self.done_spec = Composite(team=Composite(done=Binary(1, (2, 1), dtype=torch.bool), shape=[2]))
+        self.done_spec = Composite(
+            team=Composite(done=Binary(1, (2, 1), dtype=torch.bool), shape=[2])
+        )
 
     def _team(self, *done):
         return TensorDict(id=[7, 8], done=torch.tensor(done).view(2, 1), batch_size=[2])
@@ -57,7 +59,9 @@ def run(env, steps):
     "make",
     [
         lambda: Wrapping([2, 3], auto_reset=True),
-        lambda: SerialEnv(2, Wrapping, create_env_kwargs=[{"lengths": n, "auto_reset": True} for n in (2, 3)]),
+        lambda: SerialEnv(
+            2, Wrapping, create_env_kwargs=[{"lengths": n, "auto_reset": True} for n in (2, 3)]
+        ),
     ],
 )
 def test_the_first_observation_moves_to_the_next_step(make):
@@ -69,7 +73,10 @@ def test_the_first_observation_moves_to_the_next_step(make):
 
 
 def test_placeholders_can_be_chosen_or_declined():
-    assert ints(run(Wrapping(2, auto_reset=True, auto_reset_replace=False), 2)["next", "time"]) == [1, 10]
+    assert ints(run(Wrapping(2, auto_reset=True, auto_reset_replace=False), 2)["next", "time"]) == [
+        1,
+        10,
+    ]
     env = AutoResetEnv(Wrapping(2), AutoResetTransform(fill_float=math.inf))
     assert run(env, 2)["next", "time"].flatten().tolist() == [1, math.inf]
 

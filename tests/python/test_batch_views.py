@@ -33,7 +33,11 @@ class Diary(Clocks):
 
     def _step(self, tensordict):
         note = tensordict["note"]
-        return super()._step(tensordict).set("note", Note(text=note.text + "b", length=note.length + 1))
+        return (
+            super()
+            ._step(tensordict)
+            .set("note", Note(text=note.text + "b", length=note.length + 1))
+        )
 
     def threads(self):
         return torch.get_num_threads()
@@ -56,7 +60,14 @@ def times(env):
 
 @pytest.mark.parametrize(
     ("index", "members"),
-    [(1, [1]), (-1, [3]), (slice(0, 4, 2), [0, 2]), ([3, 0], [3, 0]), (numpy.array([2]), [2]), (torch.tensor([1, 2]), [1, 2])],
+    [
+        (1, [1]),
+        (-1, [3]),
+        (slice(0, 4, 2), [0, 2]),
+        ([3, 0], [3, 0]),
+        (numpy.array([2]), [2]),
+        (torch.tensor([1, 2]), [1, 2]),
+    ],
 )
 def test_a_view_steps_and_resets_its_members_only(index, members):
     env = clocks(5, 6, 7, 8)

@@ -59,7 +59,11 @@ def test_specs_that_the_class_holds_are_copied():
 def test_truncated_keys_are_added_where_they_are_missing():
     env = Clocks([5, 5]).add_truncated_keys()
     assert env.rollout(2, set_truncated=True)["next", "truncated"][:, -1].all()
-    assert env.is_spec_locked and env.add_truncated_keys().done_keys == ["done", "terminated", "truncated"]
+    assert env.is_spec_locked and env.add_truncated_keys().done_keys == [
+        "done",
+        "terminated",
+        "truncated",
+    ]
 
 
 def test_all_actions_keeps_to_the_mask():

@@ -35,7 +35,8 @@ TensorDict take(const char* op, const TensorDict& td, IndexRef where,
   if (td->is_lazy()) return copy_members(td);
   const leaf::Selection selection(router, td.batch_size(), where);
   const auto take_objects = [&](const ObjectArray& array) {
-    if (!for_objects || router.can_allocate() || array.is_uniform()) return leaf::take(array, selection);
+    if (!for_objects || router.can_allocate() || array.is_uniform())
+      return leaf::take(array, selection);
     const Shape batch = to_shape(pinned(td.batch_size()));
     const leaf::Untraced untraced;
     return leaf::take(array, leaf::Selection(leaf::Router(), batch, for_objects()));

@@ -11,11 +11,11 @@ import torch
 from torch.utils import _pytree
 
 from tensorgrove import (
+    _C,
     LazyStackedTensorDict,
     TensorClass,
     TensorDict,
     TensorDictBase,
-    _C,
     default_is_leaf,
     is_leaf_nontensor,
     is_tensor_collection,

@@ -17,7 +17,14 @@ from tensorgrove.nn._sampling import drawing_from, take
 from tensorgrove.nn._scopes import Scope, Setting
 from tensorgrove.nn._sequence import chain_keys
 
-__all__ = ["Buffer", "_add_suffix", "_set_dispatch_td_nn_modules", "_set_skip_existing_None", "_use_generator", "dispatch"]
+__all__ = [
+    "Buffer",
+    "_add_suffix",
+    "_set_dispatch_td_nn_modules",
+    "_set_skip_existing_None",
+    "_use_generator",
+    "dispatch",
+]
 
 _set_skip_existing_None = functools.partial(nn.set_skip_existing, None)
 _dispatching = Setting(True)

@@ -10,7 +10,9 @@ from tensorgrove import _C
 Function = Callable[..., Any]
 
 
-def _ends_of_rows(general: Function, data: Any, reset_keys: Any = None, done_keys: Any = None) -> Any:
+def _ends_of_rows(
+    general: Function, data: Any, reset_keys: Any = None, done_keys: Any = None
+) -> Any:
     """Collectors ask at each step which rows are done. This takes two operators, not nine."""
     if reset_keys is None and done_keys:
         flags, ndim = [data.get(key, None) for key in done_keys], data.ndim + 1

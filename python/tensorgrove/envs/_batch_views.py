@@ -30,7 +30,9 @@ class _View(BatchedEnvBase):
     """It steps and resets the whole batch, under masks that pick its members."""
 
     def __init__(self, batch: BatchedEnvBase, members: list[int]) -> None:
-        EnvBase.__init__(self, batch_size=(len(members), *batch.batch_size[1:]), device=batch.device)
+        EnvBase.__init__(
+            self, batch_size=(len(members), *batch.batch_size[1:]), device=batch.device
+        )
         self.input_spec, self.output_spec = batch.input_spec[members], batch.output_spec[members]
         self._allow_done_after_reset = batch._allow_done_after_reset
         self.num_workers = len(members)

@@ -40,7 +40,9 @@ def make_composite_from_td(
 
     def composite_of(node: TensorDictBase) -> Composite:
         specs = {key: spec_of(value, node.ndim) for key, value in node.items()}
-        return Composite(specs, shape=node.shape, data_cls=type(node) if is_tensorclass(node) else None)
+        return Composite(
+            specs, shape=node.shape, data_cls=type(node) if is_tensorclass(node) else None
+        )
 
     return composite_of(data)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
-from torch.nn.modules import module as torch_module
 
 from tensorgrove import _C, NestedKey, TensorDict, TensorDictBase, _raw
+from tensorgrove._torch_private import global_hooks
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._keys import as_keys
@@ -164,7 +164,7 @@ _MEMBERS = ("__call__", "_call_impl", "_inherited_call", "forward", "in_keys", "
 
 plain_modules = _C.PlainModules(
     {name: getattr(TensorDictModule, name) for name in _MEMBERS},
-    [getattr(torch_module, f"_global_{kind}_hooks") for kind in _HOOKS],
+    [global_hooks(kind, "the fast path") for kind in _HOOKS],
 )
 """The one test of whether compiled code may do a module's work, for sequences and rollouts too."""
 
