@@ -12,8 +12,9 @@ has_header zlib.h || missing+=(zlib1g-dev)
 has_header bzlib.h || missing+=(libbz2-dev)
 has_header lzma.h || missing+=(liblzma-dev)
 required=${#missing[@]}
-# The tests of the Redis store start servers of their own.
-command -v redis-server >/dev/null || missing+=(redis-server)
+# The tests start Redis servers of their own. redis-tools has the server's program, under the name
+# redis-check-rdb. The package redis-server adds only a link to it and a system service.
+command -v redis-server redis-check-rdb >/dev/null || missing+=(redis-tools)
 command -v ccache >/dev/null || missing+=(ccache)
 # MuJoCo renders with it where there is no display.
 if [[ $(uname) == Linux ]] && ! PATH=$PATH:/sbin ldconfig -p | grep libOSMesa >/dev/null; then

@@ -1,6 +1,7 @@
 """A real Redis server on a free loopback port, which keeps nothing on disk."""
 
 import contextlib
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -30,6 +31,14 @@ class Server:
         return False
 
 
+def program():
+    """Debian's redis-tools has the server under another name. It acts by the name it is given."""
+    found = shutil.which("redis-server") or shutil.which("redis-check-rdb")
+    if found is None:
+        raise RuntimeError("redis-server is not installed: run scripts/bootstrap.sh")
+    return found
+
+
 @contextlib.contextmanager
 def running():
     for _ in range(10):
@@ -41,7 +50,7 @@ def running():
             settings = {"bind": "127.0.0.1", "port": port, "unixsocket": path, "dir": folder}
             settings |= {"save": "", "appendonly": "no", "logfile": "log"}
             words = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
-            with subprocess.Popen(["redis-server", *words]) as process:
+            with subprocess.Popen(["redis-server", *words], executable=program()) as process:
                 try:
                     server = Server(process, port, path)
                     with contextlib.closing(server.raw):
