@@ -11,7 +11,8 @@ namespace {
 
 /// By the name of one of torch's `ReduceOp`s.
 Combining as_combining(std::string_view name) {
-  if (name == "SUM" || name == "AVG" || name == "PREMUL_SUM") return Combining::Sum;
+  if (name == "SUM") return Combining::Sum;
+  if (name == "AVG" || name == "PREMUL_SUM") return Combining::ScaledSum;
   return name == "BAND" || name == "BOR" || name == "BXOR" ? Combining::Bitwise : Combining::Other;
 }
 

@@ -1,58 +1,39 @@
 """Containers between real gloo ranks. A function under `@ranks.two` or `@ranks.all` runs there."""
 
 import asyncio
-import contextlib
-import copy
 import datetime
-import os
-import signal
-import threading
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from support.kinds import KINDS, Record, lazily
-from support.ranks import Doubling, Ranks
+from support.ranks import Doubling, three_ranks
+from support.shipments import (
+    LARGE,
+    assert_same,
+    assert_texts,
+    flat,
+    jagged,
+    noise,
+    pass_on,
+    sample,
+    texts,
+    wait,
+)
 from tensorgrove import (
     _C,
-    NonTensorStack,
     TensorDict,
     UnbatchedTensor,
     is_tensorclass,
     lazy_stack,
 )
-from tensorgrove.nn import TensorDictModule, TensorDictParams, TensorDictSequential
-
-LARGE = 40_000  # so many floats go in a message of their own
 
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    ranks = Ranks(3, lambda: tmp_path_factory.mktemp("ranks"))
-    yield ranks
-    ranks.close()
-
-
-def noise(seed, *shape, dtype=torch.float32):
-    """Small whole numbers, whose sums are exact."""
-    return torch.randint(9, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
-
-
-def sample(seed):
-    entries = {
-        "id": noise(seed, 2, 3, 2, dtype=torch.int64),
-        "x": noise(seed, 2, 3, 2, LARGE // 8),
-        "n": {"y": noise(seed, 2, 3, 2, 4, dtype=torch.float64)},
-    }
-    return TensorDict(entries, [2, 3, 2])
-
-
-def jagged(seed, lengths, layout=torch.jagged):
-    rows = [noise(seed + at, length, 2) for at, length in enumerate(lengths)]
-    return torch.nested.nested_tensor(rows, layout=layout)
+    yield from three_ranks(tmp_path_factory)
 
 
 def awkward(seed):
@@ -78,42 +59,6 @@ def awkward(seed):
         entries["inference"] = noise(seed, 3)
         entries["large inference"] = noise(seed, 3, LARGE)
     return TensorDict(dict(sorted(entries.items(), reverse=seed % 2 == 1)), [3])
-
-
-def texts(seed):
-    rows = NonTensorStack(*(f"row {at} of {seed}" for at in range(2)))
-    return TensorDict(x=noise(seed, 2), rows=rows, n={"one": f"all of {seed}"}, batch_size=[2])
-
-
-def flat(tensor):
-    return torch.cat(tensor.unbind()) if tensor.is_nested else tensor
-
-
-def assert_same(td, expected):
-    assert td.batch_size == expected.batch_size
-    ours, theirs = (dict(each.items(True, True)) for each in (td, expected))
-    assert ours.keys() == theirs.keys()
-    for key, tensor in ours.items():
-        assert tensor.dtype == theirs[key].dtype, key
-        assert torch.equal(flat(tensor), flat(theirs[key])), key
-
-
-def assert_texts(td, seed):
-    assert_same(td, texts(seed))
-    assert list(td["rows"]) == [f"row 0 of {seed}", f"row 1 of {seed}"]
-    assert td["n", "one"] == f"all of {seed}"
-
-
-def pass_on(rank, td, **options):
-    return td.recv(0, **options) if rank else td.send(1, **options)
-
-
-def wait(works):
-    assert works
-    for work in works:
-        assert work.wait()
-        assert work.is_completed()
-        assert work.is_success()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -186,6 +131,25 @@ def test_small_leaves_share_a_message_and_large_ones_are_not_copied():
     buckets = _C.Cargo("all_reduce", td.exclude("one", "two"), True).load_buckets("SUM", 999, True)
     assert max(bucket.nbytes for bucket in buckets) <= 999
     assert len(buckets) < 30
+
+
+def test_long_transfers_cross_each_other(ranks):
+    @ranks.two
+    def _(rank):
+        def make(seed):
+            return TensorDict(a=noise(seed, 9 * LARGE), b=noise(seed, LARGE), c=noise(seed))
+
+        other, td = 1 - rank, make(5)
+        for seed in (0, 2):
+            works = make(seed + rank).isend(other, return_early=True)
+            td.recv(other)
+            wait(works)
+            assert_same(td, make(seed + other))
+
+    @ranks.all
+    def _(rank):
+        rows = [TensorDict(a=noise(seed, 9 * LARGE)) for seed in range(3)]
+        assert_same(TensorDict().scatter(1, rows), rows[rank])
 
 
 def test_autograd_hears_of_a_receive(ranks):
@@ -390,6 +354,8 @@ def test_sparse_leaves_and_dimensions_of_size_one_in_a_reduction(ranks):
         td.all_reduce()
         assert td["s"].to_dense().equal(torch.ones(3))
         assert (td["x"] == 3).all()
+        td.reduce(1)
+        assert td["s"].to_dense().equal(torch.full([3], 3.0 if rank == 1 else 1.0))
 
 
 def test_groups(ranks, tmp_path):
@@ -433,273 +399,3 @@ def test_pipes_are_awaited():
     pipe, td = Pipe(), TensorDict()
     asyncio.run(TensorDict(a=torch.ones(1)).asend(pipe))
     assert asyncio.run(td.arecv(pipe, device="meta"))["a"].is_meta
-
-
-DISAGREEMENTS = {
-    "larger": (lambda: torch.ones(9), "is float32 of shape \\[9\\] on rank 0, but .*\\[2, 3\\]"),
-    "much larger": (lambda: torch.ones(LARGE), "shape"),
-    "as many elements": (lambda: torch.ones(3, 2), "shape"),
-    "as many bytes": (lambda: torch.ones(2, 3, dtype=torch.int32), "int32"),
-    "missing": (lambda: None, "lacks"),
-    "nested": (lambda: TensorDict(deeper=torch.ones(2, 3)), "deeper"),
-    "text": (lambda: "text", "non-tensor data|lacks"),
-    "jagged": (lambda: jagged(0, [1, 2]), "jagged rows of 1, 2"),
-}
-
-
-@pytest.mark.parametrize("case", DISAGREEMENTS)
-def test_a_disagreement_is_named_on_all_ranks_and_changes_nothing(ranks, case):
-    odd, words = DISAGREEMENTS[case]
-
-    def make(rank):
-        td = TensorDict(a=noise(rank, LARGE), b=noise(rank, 2), n={"odd": noise(rank, 2, 3)})
-        if rank == 0:
-            td.del_(("n", "odd"))
-            td.update({} if odd() is None else {("n", "odd"): odd()})
-        return td
-
-    def refused(call, td, rank):
-        with pytest.raises(RuntimeError, match=words) as caught:
-            call(td)
-        assert '("n", "odd"' in str(caught.value)
-        assert_same(td, make(rank))
-
-    @ranks.two
-    def _(rank):
-        refused(lambda td: pass_on(rank, td), make(rank), rank)
-        if rank:
-            refused(lambda td: wait(td.irecv(0, return_premature=True)), make(rank), rank)
-        else:
-            refused(lambda td: wait(td.isend(1, return_early=True)), make(rank), rank)
-        td = sample(rank)
-        pass_on(rank, td)
-        assert_same(td, sample(0))
-
-    @ranks.all
-    def _(rank):
-        refused(lambda td: td.all_reduce(), make(rank), rank)
-        refused(lambda td: td.reduce(2), make(rank), rank)
-        rows = TensorDict(a=torch.zeros(2, LARGE), batch_size=[2])
-        with pytest.raises(RuntimeError, match='"n", "odd"'):
-            (rows if rank == 2 else make(rank)).gather_and_stack(2)
-        assert not rows.any()
-
-
-def test_layouts_that_would_move_elements_are_told_apart(ranks):
-    @ranks.two
-    def _(rank):
-        with pytest.raises(RuntimeError, match='member 0 along dim 1, "x"'):
-            pass_on(rank, lazily(TensorDict(x=torch.eye(2), batch_size=[2, 2]), rank))
-        with pytest.raises(RuntimeError, match=r'"x" .* rows of 1, 2 .* rows of 2, 1'):
-            pass_on(rank, TensorDict(x=jagged(0, [1 + rank, 2 - rank])))
-
-    @ranks.all
-    def _(rank):
-        td = TensorDict(x=torch.zeros(2, 3), batch_size=[2]) if rank == 0 else TensorDict(x=1.0)
-        with pytest.raises(RuntimeError, match='entry "x"'):
-            td.gather_and_stack(0)
-
-
-def test_ranks_in_different_calls(ranks):
-    @ranks.two
-    def _(rank):
-        with pytest.raises(RuntimeError, match="rank 0 called init_remote, not send"):
-            sample(0).recv(0) if rank else sample(0).init_remote(1)
-
-    @ranks.all
-    def _(rank):
-        td = sample(rank)
-        for call in (
-            lambda: td.all_gather() if rank else td.all_reduce(),
-            lambda: td.broadcast(rank),
-            lambda: td.all_reduce(dist.ReduceOp.MAX if rank else None),
-            lambda: td.all_reduce(bucket_bytes=8 + rank),
-        ):
-            with pytest.raises(RuntimeError, match=r"was called here, but .* on rank"):
-                call()
-        assert_same(td, sample(rank))
-
-
-def test_a_failure_on_one_rank_reaches_the_others(ranks):
-    def make(is_expanded):
-        return TensorDict(a=torch.ones(2), b=torch.ones(1).expand(2) if is_expanded else [1.0, 1.0])
-
-    @ranks.two
-    def _(rank):
-        with pytest.raises(RuntimeError, match='"b" is expanded'):
-            pass_on(rank, make(rank == 1))
-
-    @ranks.all
-    def _(rank):
-        td = make(rank == 2)
-        with pytest.raises(RuntimeError, match='"b" is expanded'):
-            td.all_reduce()
-        assert (td == 1).all()
-        with pytest.raises(RuntimeError if rank else TypeError, match='"lock" cannot be pickled'):
-            TensorDict().set_non_tensor("lock", threading.Lock()).broadcast(0)
-        with pytest.raises(RuntimeError if rank else ValueError, match="needs 3 tensordicts"):
-            td.scatter(0, [td])
-        with pytest.raises(RuntimeError, match="a row for each of the 2 other ranks"):
-            td.gather_and_stack(0)
-        with pytest.raises(ValueError, match='"a" is float32, which cannot be reduced'):
-            make(False).all_reduce(dist.ReduceOp.BOR)
-        with pytest.raises(ValueError, match="bucket_bytes"):
-            make(False).all_reduce(bucket_bytes=0)
-
-
-def test_bad_calls_fail_before_anything_is_sent(ranks):
-    td = TensorDict(a=torch.ones(1))
-    with pytest.raises(ValueError, match="init_process_group"):
-        td.send(0)
-    with pytest.raises(ValueError, match="Exactly one"):
-        td.recv()
-    with pytest.raises(ValueError, match="requires `group`"):
-        td.isend(group_dst=0)
-    with pytest.raises(ValueError, match="exclusive"):
-        td.irecv(0, group_src=0)
-
-    @ranks.two
-    def _(rank):
-        for peer, words in ((rank, "this very process"), (3, "no rank 3"), (-1, "no rank -1")):
-            with pytest.raises(ValueError, match=words):
-                TensorDict().send(peer)
-        for leaf in (torch.eye(2).to_sparse(), torch.eye(2, device="meta")):
-            with pytest.raises(TypeError, match='entry "a"'):
-                TensorDict(a=leaf).send(1 - rank)
-
-
-class Scaling(nn.Module):
-    def __init__(self, *, spare):
-        super().__init__()
-        self.params = TensorDictParams(
-            TensorDict(n={"scale": torch.randn(2)}, count=torch.tensor(0))
-        )
-        self.body = TensorDictSequential(
-            TensorDictModule(nn.Linear(3, 4), ["x"], [("n", "hidden")]),
-            TensorDictModule(nn.Linear(4, 2), [("n", "hidden")], ["y"]),
-        )
-        self.spare = nn.Linear(1, 1) if spare else None
-
-    def forward(self, td):
-        td = self.body(td)
-        return td.set("y", td["y"] * self.params["n", "scale"])
-
-
-@pytest.mark.one_route
-@pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.parametrize("option", [None, "find_unused_parameters", "static_graph"])
-def test_distributed_data_parallel(ranks, option, lazy):
-    @ranks.all
-    def _(rank):
-        def batch(seed):
-            td = TensorDict(x=noise(seed, 2, 3), batch_size=[2]).update(texts(seed).exclude("x"))
-            return lazily(td) if lazy else td
-
-        torch.manual_seed(rank)
-        model = Scaling(spare=option is not None)
-        parallel = DistributedDataParallel(model, **({option: True} if option else {}))
-        torch.manual_seed(0)
-        alone = Scaling(spare=option is not None)
-        for _ in range(2):
-            model.zero_grad()
-            alone.zero_grad()
-            result = parallel(batch(rank))
-            assert type(result) is type(batch(rank))
-            assert result.batch_size == (2,)
-            assert result["rows"][1] == f"row 1 of {rank}"
-            result["y"].sum().backward()
-            sum(alone(batch(seed))["y"].sum() / 3 for seed in range(3)).backward()
-            for ours, expected in zip(model.parameters(), alone.parameters(), strict=True):
-                torch.testing.assert_close(ours.grad, expected.grad, atol=1e-4, rtol=1e-4)
-
-
-def test_parameters_are_sent_into_a_module(ranks):
-    @ranks.two
-    def _(rank):
-        torch.manual_seed(0)
-        expected = Scaling(spare=False)
-        model = Scaling(spare=False) if rank else copy.deepcopy(expected)
-        pass_on(rank, model.params)
-        pass_on(rank, TensorDict.from_module(model.body))
-        assert all(map(torch.equal, model.parameters(), expected.parameters()))
-
-
-@pytest.mark.one_route
-def test_compiled_code_breaks_its_graph_and_talks_each_time(ranks):
-    @ranks.two
-    def _(rank):
-        graphs = []
-
-        def backend(graph, inputs):
-            graphs.append(graph)
-            return graph
-
-        def step(td):
-            td["x"] = td["x"] + 1
-            td.recv(0) if rank else td.send(1)
-            return td["x"] * 2
-
-        given = torch.compile(step, backend=backend)
-        made_inside = torch.compile(lambda x: step(TensorDict(x=x)), backend="eager")
-        inputs = [torch.tensor(at + 10.0 * rank) for at in range(3)]
-        assert [given(TensorDict(x=x)) for x in inputs] == [2, 4, 6]
-        assert len(graphs) == 2
-        assert [made_inside(x) for x in inputs] == [2, 4, 6]
-        with pytest.raises(torch._dynamo.exc.Unsupported):
-            torch.compile(lambda td: td.all_reduce(), backend="eager", fullgraph=True)(sample(0))
-
-
-def impatient_pair(rank, folder):
-    """A group of ranks 0 and 1 with a short timeout, in which they must also manage to meet."""
-    for seconds in (2, 8, 32):
-        group = None
-        dist.barrier()
-        with contextlib.suppress(RuntimeError):
-            if rank < 2:
-                store = dist.FileStore(str(folder / str(seconds)), 2)
-                group = dist.ProcessGroupGloo(store, rank, 2, datetime.timedelta(seconds=seconds))
-        dist.all_reduce(members := torch.tensor(int(group is not None)))
-        if members == 2:
-            return group
-    raise AssertionError("the ranks did not meet")
-
-
-@pytest.mark.one_route
-def test_a_silent_rank_is_an_error_after_the_timeout_of_the_group(ranks, tmp_path):
-    @ranks.all
-    def _(rank):
-        pair, group, td = impatient_pair(rank, tmp_path), dist.new_group(), sample(rank)
-        dist.barrier()
-        if rank == 0:
-            with pytest.raises(RuntimeError, match=r"recv: the exchange with rank 1 .*Timed out"):
-                td.recv(group=pair, group_src=1)
-            group.set_timeout(datetime.timedelta(seconds=0.05))
-            with pytest.raises(RuntimeError, match=r"all_reduce: the exchange with .*Timed out"):
-                td.all_reduce(group=group)
-            assert_same(td, sample(0))
-        dist.barrier()
-
-
-@pytest.mark.one_route
-def test_a_dead_rank_is_an_error_and_the_others_end_cleanly(ranks):
-    def survive(rank):
-        td = sample(rank)
-        works = td.irecv(2, return_premature=True) if rank < 2 else []
-        if rank == 2:
-            for other in range(2):
-                dist.recv(torch.zeros(1), other)
-            os.kill(os.getpid(), signal.SIGKILL)
-        dist.send(torch.zeros(1), 2)
-        with pytest.raises(RuntimeError, match="irecv: the exchange with rank 2 failed"):
-            works[0].wait()
-        with pytest.raises(RuntimeError, match="rank 2"):
-            works[0].is_completed()
-        with pytest.raises(RuntimeError, match="send: the exchange with rank 2 failed"):
-            td.send(2)
-        assert_same(td, sample(rank))
-        pass_on(rank, td)
-        assert_same(td, sample(0))
-        td.irecv(1 - rank, return_premature=True)  # which nothing ever answers
-
-    ranks.all(survive, dying=[2])
-    assert ranks.close() == [0, 0, -signal.SIGKILL]

@@ -24,29 +24,38 @@ bool is_flat(const Tensor& tensor) {
   return !tensor.is_sparse() && tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
-/// The dtype in which backends can combine the elements of `piece`.
-at::ScalarType reducible_dtype(const std::string& op, const Piece& piece, Combining combining) {
-  const at::ScalarType dtype = piece.value.tensor().scalar_type();
-  switch (dtype) {
-    case at::kBool:  // summed as bytes, it would hold values that are neither true nor false
-    case at::kShort:
-      return at::kInt;
+/// Backends find this out one message at a time, when others are already reduced.
+bool can_combine(const Tensor& leaf, Combining combining) {
+  if (leaf.is_sparse() && combining != Combining::Sum) return false;
+  switch (leaf.scalar_type()) {
+    case at::kBool:
     case at::kByte:
     case at::kChar:
+    case at::kShort:
     case at::kInt:
     case at::kLong:
-      return dtype;
+      return combining != Combining::ScaledSum;
     case at::kHalf:
     case at::kBFloat16:
     case at::kFloat:
     case at::kDouble:
-      if (combining != Combining::Bitwise) return dtype;
-      break;
+      return combining != Combining::Bitwise;
     default:
-      if (c10::isComplexType(dtype) && combining == Combining::Sum) return dtype;
+      return leaf.is_complex() &&
+             (combining == Combining::Sum || combining == Combining::ScaledSum);
   }
-  fail(ErrorKind::Value, op, ": entry ", piece.label, " is ", dtype_name(dtype),
-       ", which cannot be reduced this way");
+}
+
+/// The dtype in which backends can combine the elements of `piece`.
+at::ScalarType reducible_dtype(const std::string& op, const Piece& piece, Combining combining) {
+  const Tensor& leaf = piece.value.tensor();
+  const at::ScalarType dtype = leaf.scalar_type();
+  if (!can_combine(leaf, combining)) {
+    fail(ErrorKind::Value, op, ": entry ", piece.label, " is ", leaf.is_sparse() ? "sparse " : "",
+         dtype_name(dtype), ", which cannot be reduced this way");
+  }
+  // Summed as bytes, flags would hold values that are neither true nor false.
+  return dtype == at::kBool || dtype == at::kShort ? at::kInt : dtype;
 }
 
 /// Stretches of memory that do not meet.

@@ -6,7 +6,7 @@
 namespace tensorgrove {
 
 /// What a reduction does with elements, as far as that restricts their dtype.
-enum class Combining : uint8_t { Sum, Bitwise, Other };
+enum class Combining : uint8_t { Sum, ScaledSum, Bitwise, Other };
 
 struct ReductionOptions {
   Combining combining = Combining::Sum;

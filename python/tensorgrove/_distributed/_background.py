@@ -16,9 +16,10 @@ import torch
 
 Job = Callable[[], object]
 
+_SECONDS_TO_END = 30
+
 _lock = threading.Lock()
 _last_in_line: dict[Hashable, futures.Future[None]] = {}
-_hang_ups: dict[threading.Thread, Job] = {}
 
 
 class Transfer:
@@ -39,12 +40,15 @@ class Transfer:
         return self._outcome.done() and self.wait()
 
     def is_success(self) -> bool:
+        """Whether it has not failed so far."""
         return self.exception() is None
 
     def exception(self) -> BaseException | None:
+        """Its error, if it has failed."""
         return self._outcome.exception() if self._outcome.done() else None
 
     def get_future(self) -> torch.futures.Future[None]:
+        """A future that is set when it ends."""
         future: torch.futures.Future[None] = torch.futures.Future()
 
         def settle(outcome: futures.Future[None]) -> None:
@@ -84,27 +88,36 @@ def run(job: Job, line: Hashable) -> None:
     outcome.result()
 
 
-def start(job: Job, line: Hashable, hang_up: Job = lambda: None) -> list[Transfer]:
+class _Carrier(threading.Thread):
+    """The thread of one transfer, on the CUDA stream of its caller."""
+
+    def __init__(self, job: Job, line: Hashable, hang_up: Job | None) -> None:
+        super().__init__(name="tensorgrove-transfer", daemon=True)
+        self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+        self._job, self.outcome = _in_turn(job, line)
+        self.hang_up = hang_up
+
+    def run(self) -> None:
+        if self._stream is not None:
+            torch.cuda.set_stream(self._stream)
+        self._job()
+        # Tensors and groups are freed in torch's code, so do it while `_end_transfers` would wait.
+        del self._job
+        self.hang_up = None
+
+
+def start(job: Job, line: Hashable, hang_up: Job | None = None) -> list[Transfer]:
     """Does `job` in a new thread. `hang_up` ends it if the program ends first."""
-    in_turn, outcome = _in_turn(job, line)
-    stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
-
-    def main() -> None:
-        if stream is not None:
-            torch.cuda.set_stream(stream)
-        in_turn()
-        del _hang_ups[thread]
-
-    thread = threading.Thread(target=main, name="tensorgrove-transfer", daemon=True)
-    _hang_ups[thread] = hang_up
-    thread.start()
-    return [Transfer(outcome)]
+    carrier = _Carrier(job, line, hang_up)
+    carrier.start()
+    return [Transfer(carrier.outcome)]
 
 
 @atexit.register
 def _end_transfers() -> None:
     """A thread that leaves torch's code while the interpreter shuts down aborts the process."""
-    for thread, hang_up in _hang_ups.copy().items():
-        if thread.is_alive():
-            hang_up()
-            thread.join(timeout=5)
+    for thread in threading.enumerate():
+        if isinstance(thread, _Carrier):
+            if (hang_up := thread.hang_up) is not None and not thread.outcome.done():
+                hang_up()
+            thread.join(_SECONDS_TO_END)

@@ -136,13 +136,13 @@ def _fill_rows(link: Link, td: Any, arrived: dict[int, tuple[Label, torch.Tensor
 
 def _hand_over(link: Link, parcel: Parcel, peer: int) -> None:
     link.write(parcel.label, peer, COLLECTIVE_TAG)
-    link.send([parcel.buffer], peer, COLLECTIVE_TAG + 1)
+    link.send([parcel.buffer], peer, COLLECTIVE_TAG)
 
 
 def _collect(link: Link, peer: int) -> tuple[Label, torch.Tensor]:
     label = link.read(peer, COLLECTIVE_TAG)
     buffer = link.empty(label.size)
-    link.receive([buffer], peer, COLLECTIVE_TAG + 1)
+    link.receive([buffer], peer, COLLECTIVE_TAG)
     return label, buffer
 
 
@@ -187,7 +187,7 @@ def reduce(
             raise RuntimeError(*first.args) from None
 
     def start(bucket: torch.Tensor) -> Any:
-        if dst is None:
+        if dst is None or bucket.is_sparse:  # gloo's `reduce` takes no sparse tensors
             return dist.all_reduce(bucket, op, link.group, async_op=True)
         return dist.reduce(bucket, dst, op, link.group, async_op=True)
 

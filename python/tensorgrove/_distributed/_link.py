@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import operator
 import pickle
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-# Far from the tags that programs use for bare tensors.
+# A conversation has a block of tags, far from those that programs use for bare tensors. The rank
+# that starts it sends under the first two, and the other answers under the last two.
+_FRAME, _BODY, _ANSWER_FRAME, _ANSWER_BODY = range(4)
+_BLOCK = 4
 COLLECTIVE_TAG = 1 << 30
-_UNUSED_TAG = COLLECTIVE_TAG + 2
-FIRST_PAIR_TAG = COLLECTIVE_TAG + 4
+_UNUSED_TAG = COLLECTIVE_TAG - 1
+_PAIR_BLOCKS = (2**31 - COLLECTIVE_TAG) // _BLOCK - 1
 
 _LENGTH = struct.Struct("<q")
 _PAIR_FRAME = 4096
 _GROUP_FRAME = 256
+
+# When a rank dies, gloo fails the messages that have not begun, but leaves one that is under way to
+# time out. So from this many bytes on, each side waits first for a byte that follows them.
+_LONG = 1 << 20
+
+
+def pair_tag(tag: int) -> int:
+    """The block for the transfers that a program makes under `tag`."""
+    return COLLECTIVE_TAG + _BLOCK * (1 + operator.index(tag) % _PAIR_BLOCKS)
 
 
 class Link:
@@ -39,6 +52,7 @@ class Link:
         self.rank: int = self.group.rank()
         self.size: int = self.group.size()
         self.device = _device_of(self.group)
+        self.has_tags = self.device.type == "cpu"  # NCCL matches messages by their order alone
 
     def name(self, rank: int) -> str:
         try:
@@ -60,26 +74,33 @@ class Link:
     def empty(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
 
-    def wait(self, works: Iterable[Any], peer: int | None = None) -> None:
-        """Starts all `works` and waits for each, so that none is still writing after an error."""
-        started, errors = [], []
-        with _collecting(errors):
-            for work in works:
-                started.append(work)
-        for work in started:
+    def wait(self, works: Iterable[Any]) -> None:
+        """Starts all collective `works` and waits for each, so that none writes after an error."""
+        started: list[Any] = []
+        errors: list[RuntimeError] = []
+        with self._talking_to(None):
             with _collecting(errors):
-                work.wait()
-        if errors:
-            other = "the group" if peer is None else self.name(peer)
-            raise RuntimeError(
-                f"{self.op}: the exchange with {other} failed: {errors[0]}"
-            ) from errors[0]
+                for work in works:
+                    started.append(work)
+            for work in started:
+                with _collecting(errors):
+                    work.wait()
+            if errors:
+                raise errors[0]
 
     def send(self, tensors: Sequence[torch.Tensor], peer: int, tag: int) -> None:
-        self.wait((self.group.send([each], peer, tag) for each in tensors if each.numel()), peer)
+        with self._talking_to(peer):
+            works = _post(self.group.send, tensors, peer, tag + _BODY)
+            if _is_long(tensors):
+                works += _post(self.group.send, [self.empty(1).zero_()], peer, tag + _BODY)
+                works += _post(self.group.recv, [self.empty(1)], peer, tag + _ANSWER_BODY)
+            _finish(works)
 
     def receive(self, tensors: Sequence[torch.Tensor], peer: int, tag: int) -> None:
-        self.wait((self.group.recv([each], peer, tag) for each in tensors if each.numel()), peer)
+        with self._talking_to(peer):
+            end = [self.empty(1)] if _is_long(tensors) else []
+            _finish(_post(self.group.recv, [*tensors, *end], peer, tag + _BODY))
+            _finish(_post(self.group.send, end, peer, tag + _ANSWER_BODY))
 
     def broadcast(self, tensors: dict[int, torch.Tensor]) -> None:
         """Each tensor, from the rank that it is listed under."""
@@ -89,18 +110,21 @@ class Link:
             if tensor.numel()
         )
 
-    def write(self, note: object, peer: int, tag: int) -> None:
-        """Uses `tag` and the next."""
+    def write(self, note: object, peer: int, tag: int, *, is_answer: bool = False) -> None:
         frame, rest = self._framed(note, _PAIR_FRAME)
-        self.send([frame], peer, tag)
-        self.send([rest], peer, tag + 1)
+        frame_tag, body_tag = _note_tags(tag, is_answer)
+        with self._talking_to(peer):
+            _finish(_post(self.group.send, [frame], peer, frame_tag))
+            _finish(_post(self.group.send, [rest], peer, body_tag))
 
-    def read(self, peer: int, tag: int) -> Any:
+    def read(self, peer: int, tag: int, *, is_answer: bool = False) -> Any:
         frame = self.empty(_PAIR_FRAME)
-        self.receive([frame], peer, tag)
-        head = _bytes_of(frame)
-        rest = self._room_for_rest(head)
-        self.receive([rest], peer, tag + 1)
+        frame_tag, body_tag = _note_tags(tag, is_answer)
+        with self._talking_to(peer):
+            _finish(_post(self.group.recv, [frame], peer, frame_tag))
+            head = _bytes_of(frame)
+            rest = self._room_for_rest(head)
+            _finish(_post(self.group.recv, [rest], peer, body_tag))
         return _note_in(head, rest)
 
     def share(self, note: object) -> list[Any]:
@@ -116,10 +140,18 @@ class Link:
 
     def hang_up(self, peer: int) -> None:
         """Fails every wait of this process in the group: gloo does so when one runs out of time."""
-        if self.device.type == "cpu":
+        if self.has_tags:
             with contextlib.suppress(RuntimeError):
                 never = self.group.recv([self.empty(1)], peer, _UNUSED_TAG)
                 never.wait(datetime.timedelta(milliseconds=1))
+
+    @contextlib.contextmanager
+    def _talking_to(self, peer: int | None) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            other = "the group" if peer is None else self.name(peer)
+            raise RuntimeError(f"{self.op}: the exchange with {other} failed: {error}") from error
 
     def _framed(self, note: object, size: int) -> tuple[torch.Tensor, torch.Tensor]:
         data = dumps(note)
@@ -154,6 +186,26 @@ def _bytes_of(tensor: torch.Tensor) -> bytes:
 
 def _note_in(head: bytes, rest: torch.Tensor) -> Any:
     return pickle.loads(head[_LENGTH.size :] + (_bytes_of(rest) if rest.numel() else b""))
+
+
+def _note_tags(tag: int, is_answer: bool) -> tuple[int, int]:
+    return (tag + _ANSWER_FRAME, tag + _ANSWER_BODY) if is_answer else (tag + _FRAME, tag + _BODY)
+
+
+def _is_long(tensors: Sequence[torch.Tensor]) -> bool:
+    return sum(tensor.nbytes for tensor in tensors) >= _LONG
+
+
+def _post(
+    start: Callable[..., Any], tensors: Sequence[torch.Tensor], peer: int, tag: int
+) -> list[Any]:
+    return [start([tensor], peer, tag) for tensor in tensors if tensor.numel()]
+
+
+def _finish(works: Sequence[Any]) -> None:
+    """Waits for the last one first. An error closes the connection, so none writes after it."""
+    for work in reversed(works):
+        work.wait()
 
 
 @contextlib.contextmanager

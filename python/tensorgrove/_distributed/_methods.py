@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tensorgrove import _C
+from tensorgrove._after_import import after_import
 from tensorgrove._distributed import _collectives
 from tensorgrove._distributed._background import Transfer
 from tensorgrove._distributed._pairs import Channel
@@ -18,21 +18,6 @@ from tensorgrove._typing import DeviceLike
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
     from typing_extensions import Self
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def _never_traced(method: Callable[P, R]) -> Callable[P, R]:
-    """Like `torch.compiler.disable`, which would import Dynamo into every program."""
-    disabled: Callable[P, R] = torch._disable_dynamo(method)
-
-    @functools.wraps(method)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        may_be_traced = torch.compiler.is_dynamo_compiling() or "torch._dynamo" in sys.modules
-        return (disabled if may_be_traced else method)(*args, **kwargs)
-
-    return wrapper
 
 
 class Distribution(_C.Container):
@@ -45,7 +30,6 @@ class Distribution(_C.Container):
 
     __slots__ = ()
 
-    @_never_traced
     def send(
         self,
         dst: int | None = None,
@@ -63,7 +47,6 @@ class Distribution(_C.Container):
         channel = Channel("send", group, dst, group_dst, 0 if consolidated else init_tag)
         channel.run(channel.sending(self))
 
-    @_never_traced
     def recv(
         self,
         src: int | None = None,
@@ -83,7 +66,6 @@ class Distribution(_C.Container):
         channel.run(channel.receiving(self))
         return None if consolidated else init_tag + _C.count_tensors(self) - 1
 
-    @_never_traced
     def isend(
         self,
         dst: int | None = None,
@@ -105,7 +87,6 @@ class Distribution(_C.Container):
         channel.run(channel.sending(self))
         return None if consolidated else init_tag + _C.count_tensors(self) - 1
 
-    @_never_traced
     def irecv(
         self,
         src: int | None = None,
@@ -135,7 +116,6 @@ class Distribution(_C.Container):
         """What the coroutine `arecv(tensordict, device=device)` of the pipe `src` returns."""
         return await src.arecv(self, device=device)
 
-    @_never_traced
     def init_remote(
         self,
         dst: int | None = None,
@@ -150,7 +130,6 @@ class Distribution(_C.Container):
             Channel("init_remote", group, dst).send_whole(self)
 
     @classmethod
-    @_never_traced
     def from_remote_init(
         cls,
         src: int,
@@ -165,14 +144,12 @@ class Distribution(_C.Container):
             "cpu" if device is None else device
         )
 
-    @_never_traced
     def broadcast(
         self, src: int, *, group: ProcessGroup | None = None, device: DeviceLike | None = None
     ) -> Any:
         """The container of rank `src`, consolidated, on every rank. Theirs are not used."""
         return _collectives.broadcast(self, src, group, device)
 
-    @_never_traced
     def scatter(
         self,
         src: int,
@@ -184,17 +161,14 @@ class Distribution(_C.Container):
         """A consolidated copy of this rank's item in the `tensordicts` of rank `src`."""
         return _collectives.scatter(tensordicts, src, group, device)
 
-    @_never_traced
     def all_gather(self, *, group: ProcessGroup | None = None) -> list[Any]:
         """A consolidated copy of each rank's container. Their structures may differ."""
         return _collectives.all_gather(self, group)
 
-    @_never_traced
     def gather_and_stack(self, dst: int, group: ProcessGroup | None = None) -> Self | None:
         """Writes the container of each other rank into a row of that of `dst`, which returns it."""
         return self if _collectives.gather_and_stack(self, dst, group) else None
 
-    @_never_traced
     def reduce(
         self,
         dst: int,
@@ -212,7 +186,6 @@ class Distribution(_C.Container):
         early = async_op and return_premature
         return _collectives.reduce(self, int(dst), op, group, bucket_bytes, early=early)
 
-    @_never_traced
     def all_reduce(
         self,
         op: Any = None,
@@ -227,3 +200,20 @@ class Distribution(_C.Container):
         `async_op` it returns a list to wait for, as soon as all ranks have made the call.
         """
         return _collectives.reduce(self, None, op, group, bucket_bytes, early=async_op)
+
+
+def _break_graphs() -> None:
+    """Keeps Dynamo out of the methods, each call of which must really happen."""
+    reason = "it talks to other processes"
+    for name, member in list(vars(Distribution).items()):
+        if name.startswith("_"):
+            continue
+        if isinstance(member, classmethod):
+            disabled = torch.compiler.disable(member.__func__, reason=reason)
+            setattr(Distribution, name, classmethod(disabled))
+        elif inspect.isfunction(member) and not inspect.iscoroutinefunction(member):
+            setattr(Distribution, name, torch.compiler.disable(member, reason=reason))
+
+
+# As a decorator, `disable` would import Dynamo into every program.
+after_import("torch._dynamo", _break_graphs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,12 +12,8 @@ import torch
 from tensorgrove import _C
 from tensorgrove._distributed import _background
 from tensorgrove._distributed._contents import Parcel, in_memory, pickled_objects, write_back
-from tensorgrove._distributed._link import FIRST_PAIR_TAG, Link
+from tensorgrove._distributed._link import Link, pair_tag
 from tensorgrove._typing import DeviceLike
-
-# Offers and verdicts take two tags each. Tensors go under the second of the offer.
-_TAGS = 4
-_CHANNELS = (2**31 - FIRST_PAIR_TAG) // _TAGS
 
 
 class Channel:
@@ -27,8 +22,8 @@ class Channel:
     def __init__(
         self, op: str, group: Any, rank: int | None, group_rank: int | None = None, tag: int = 0
     ) -> None:
-        self._sends = op in ("send", "isend", "init_remote")
-        role = "dst" if self._sends else "src"
+        sends = op in ("send", "isend", "init_remote")
+        role = "dst" if sends else "src"
         if rank is not None and group_rank is not None:
             raise ValueError(f"{op}: `{role}` and `group_{role}` are mutually exclusive")
         if group_rank is not None and group is None:
@@ -43,8 +38,9 @@ class Channel:
             raise ValueError(f"{op}: Exactly one of `{role}` and `group_{role}` is needed")
         if self._peer == self._link.rank:
             raise ValueError(f"{op}: `{role}` is this very process")
-        self._tag = FIRST_PAIR_TAG + _TAGS * (operator.index(tag) % _CHANNELS)
-        self._line = (id(self._link.group), self._peer, self._tag, self._sends)
+        self._tag = pair_tag(tag)
+        lane = (self._tag, sends) if self._link.has_tags else None
+        self._line = (id(self._link.group), self._peer, lane)
 
     def run(self, job: _background.Job) -> None:
         _background.run(job, self._line)
@@ -67,7 +63,7 @@ class Channel:
                 sender, receiver = link.name(self._peer), link.name(link.rank)
                 _C.check_agreement(link.op, sender, manifest, receiver, cargo.manifest())
                 messages = cargo.make_room(link.device, map(pickle.loads, objects))
-            link.receive(messages, self._peer, self._tag + 1)
+            link.receive(messages, self._peer, self._tag)
             cargo.unload()
             write_back(td, target)
 
@@ -84,7 +80,7 @@ class Channel:
             with self._considering("init_remote") as label:
                 buffer = self._link.empty(label.size)
                 pickle.loads(label.outline)  # so that the sender hears of a class that is missing
-            self._link.receive([buffer], self._peer, self._tag + 1)
+            self._link.receive([buffer], self._peer, self._tag)
             arrived.append(label.unpack(buffer, device))
 
         self.run(job)
@@ -93,9 +89,9 @@ class Channel:
     def _deliver(self, kind: str, offer: object, messages: Sequence[torch.Tensor]) -> None:
         link = self._link
         link.write((kind, offer), self._peer, self._tag)
-        if (refusal := link.read(self._peer, self._tag + 2)) is not None:
+        if (refusal := link.read(self._peer, self._tag, is_answer=True)) is not None:
             raise RuntimeError(f"{link.op}: {link.name(self._peer)} refused it. {refusal}")
-        link.send(messages, self._peer, self._tag + 1)
+        link.send(messages, self._peer, self._tag)
 
     @contextlib.contextmanager
     def _considering(self, expected: str) -> Iterator[Any]:
@@ -109,6 +105,6 @@ class Channel:
                 )
             yield offer
         except Exception as error:
-            link.write(str(error), self._peer, self._tag + 2)
+            link.write(str(error), self._peer, self._tag, is_answer=True)
             raise
-        link.write(None, self._peer, self._tag + 2)
+        link.write(None, self._peer, self._tag, is_answer=True)

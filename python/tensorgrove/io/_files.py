@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 
 from tensorgrove import _C
+from tensorgrove._distributed._sharded import made_whole
 from tensorgrove._mapped_tensor import MemoryMappedTensor, RowShapes, template
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 def _store(
     write: Callable[..., Any], td: Any, prefix: FilePath | None, early: bool, **options: Any
 ) -> Any:
+    if write is _C.memmap or write is _C.save:
+        td = made_whole(td)
     if not early or (options["num_threads"] or 0) < 2:
         return write(td, prefix, **options)
     from tensorgrove.utils import TensorDictFuture
