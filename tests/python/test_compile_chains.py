@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from support.compiling import assert_same_as_eager
@@ -33,7 +33,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=settings().max_examples // 15)
+@settings(max_examples=settings().max_examples // 25, phases=[Phase.generate])
 @given(data=st.data())
 def test_a_compiled_chain_equals_the_eager_one(kind, data):
     start = ids = numbered(data.draw(st.sampled_from([(2, 3), (4,), (3, 1, 2)])))

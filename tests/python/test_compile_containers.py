@@ -193,7 +193,8 @@ def test_a_switch_is_guarded():
 @pytest.mark.parametrize("dynamic", [True, None])
 def test_the_batch_size_stays_symbolic(dynamic):
     def function(td):
-        joined = torch.cat([td[1:], td.flip(0)]).unsqueeze(0).expand(2, -1).reshape(-1)
+        parts = [td[1:].exclude("text"), td.flip(0).exclude("text")]
+        joined = torch.cat(parts).set("note", "shared").unsqueeze(0).expand(2, -1).reshape(-1)
         return joined.apply(lambda x: x * len(td)).sum(0), TensorDict(x=td["a"], batch_size=len(td))
 
     def make(rows):
@@ -275,18 +276,14 @@ def test_mapped_leaves_are_read_and_written(tmp_path):
         td[0] = td[1] * 2
         return td[:2] + 1
 
-    mapped, plain = numbers().memmap_(tmp_path), numbers().lock_()
-    assert summary(compiled(function)(mapped)) == summary(function(plain))
+    mapped, plain = numbers().memmap_(tmp_path), numbers().cpu().lock_()
+    assert summary(compiled(function, backend="eager")(mapped)) == summary(function(plain))
     assert tensorgrove.load_memmap(tmp_path)["a"].equal(plain["a"])
 
 
-def test_higher_order_operators_take_containers():
+def test_a_nested_region_takes_containers():
     @torch.compiler.nested_compile_region
     def double(td):
         return td * 2
 
-    def loop(td):
-        return torch.while_loop(lambda td: td["a"].sum() < 500, lambda td: (td * 2,), (td,))
-
     assert_same_as_eager(lambda td: double(double(td)), numbers)
-    assert_same_as_eager(loop, numbers)

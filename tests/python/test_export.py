@@ -21,7 +21,7 @@ from tensorgrove.nn import (
 
 pytestmark = pytest.mark.one_route
 strictness = pytest.mark.parametrize("strict", [False, True])
-ROWS = {0: torch.export.Dim.DYNAMIC}
+ROWS = {0: torch.export.Dim("rows", min=3)}
 
 
 def network():

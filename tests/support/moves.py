@@ -21,6 +21,11 @@ def move(function):
     return function
 
 
+def calling(name, *arguments):
+    """Dynamo cannot trace `operator.methodcaller`."""
+    return lambda x: getattr(x, name)(*arguments)
+
+
 def a_dim(draw, shape):
     return draw(st.integers(-len(shape), len(shape) - 1))
 
@@ -46,7 +51,8 @@ def some_below(draw, limit, shape):
 
 @move
 def index(draw, shape):
-    return operator.itemgetter(an_index(draw, shape))
+    where = an_index(draw, shape)
+    return lambda x: x[where]
 
 
 @move
@@ -64,7 +70,7 @@ def assign(draw, shape):
 @move
 def change_shape(draw, shape):
     name, arguments = draw(shape_operations(shape))
-    return operator.methodcaller(name, *arguments)
+    return calling(name, *arguments)
 
 
 @move
@@ -75,7 +81,7 @@ def view(draw, shape):
 @move
 def swap_dims(draw, shape):
     name = draw(st.sampled_from(["movedim", "moveaxis", "swapaxes", "swapdims"]))
-    return operator.methodcaller(name, a_dim(draw, shape), a_dim(draw, shape))
+    return calling(name, a_dim(draw, shape), a_dim(draw, shape))
 
 
 @move
@@ -93,7 +99,7 @@ def flip(draw, shape):
 @move
 def roll(draw, shape):
     dims = draw(st.sampled_from([(a_dim(draw, shape),), ()]))
-    return operator.methodcaller("roll", draw(st.sampled_from([1, -1, 2, 5])), *dims)
+    return calling("roll", draw(st.sampled_from([1, -1, 2, 5])), *dims)
 
 
 @move
@@ -106,7 +112,7 @@ def rot90(draw, shape):
 def narrow(draw, shape):
     dim = a_dim(draw, shape)
     start = draw(st.integers(0, shape[dim] - 1))
-    return operator.methodcaller("narrow", dim, start, draw(st.integers(1, shape[dim] - start)))
+    return calling("narrow", dim, start, draw(st.integers(1, shape[dim] - start)))
 
 
 @move
@@ -119,7 +125,7 @@ def repeat(draw, shape):
 def repeat_interleave(draw, shape):
     dim = a_dim(draw, shape)
     uneven = some_below(draw, 2, [shape[dim]]) + 1
-    return operator.methodcaller(
+    return calling(
         "repeat_interleave", *draw(st.sampled_from([(uneven, dim), (2, dim), (2,)]))
     )
 
@@ -129,12 +135,12 @@ def gather(draw, shape):
     dim = a_dim(draw, shape)
     sizes = list(shape)
     sizes[dim] = draw(st.integers(1, 3))
-    return operator.methodcaller("gather", dim, some_below(draw, shape[dim], sizes))
+    return calling("gather", dim, some_below(draw, shape[dim], sizes))
 
 
 @move
 def masked_select(draw, shape):
-    return operator.methodcaller("masked_select", a_mask(draw, shape))
+    return calling("masked_select", a_mask(draw, shape))
 
 
 @move

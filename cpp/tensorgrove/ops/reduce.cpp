@@ -106,7 +106,10 @@ std::vector<Tensor> flat_rows(const Tensor& nested) {
 
 TensorDict without_text_along(const TensorDict& td, DimSet dims) {
   return filter(td, [&](const Site&, const Value& value) {
-    return value.is_tensor() || !as_non_tensor(value.node()).array().listed().meets(dims);
+    if (value.is_tensor()) return true;
+    // Asking for the array would pin a symbolic batch size.
+    const NonTensorNode& leaf = as_non_tensor(value.node());
+    return !leaf.is_stack() || !leaf.array().listed().meets(dims);
   });
 }
 

@@ -5,6 +5,7 @@ Where one of these is absent, the code that needs it breaks the graph, and says 
 
 from typing import Any
 
+import torch._dynamo.side_effects
 import torch._dynamo.variables
 import torch._dynamo.variables.torch_function
 import torch._guards
@@ -58,6 +59,27 @@ def _look_into_tuples() -> None:
     _variables.torch_function._flatten_vts = flatten
 
 
+def _pass_text_through() -> None:
+    """Dynamo builds a sequence of strings into its code, and so compiles anew for other strings.
+
+    One that does not look constant is made from its sources at each call.
+    """
+    effects: Any = getattr(torch._dynamo.side_effects, "SideEffects", None)
+    original: Any = getattr(effects, "codegen_update_mutated", None)
+    if original is None:
+        return
+
+    def replay_writes(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for owner, writes in getattr(self, "store_attr_mutations", {}).items():
+            payload = writes.get("_payload")
+            is_ours = payload is not None and issubclass(owner.python_type(), _C.Container)
+            if is_ours and payload.source is None and hasattr(payload, "items"):
+                payload.is_python_constant = lambda: False
+        return original(self, *args, **kwargs)
+
+    effects.codegen_update_mutated = replay_writes
+
+
 def forget_sizes_absent_from(outputs: list[Any]) -> None:
     """Dynamo demands each size that depends on data among a node's outputs, even if it failed."""
     context = torch._guards.TracingContext.try_get()
@@ -69,3 +91,4 @@ def forget_sizes_absent_from(outputs: list[Any]) -> None:
 def adapt() -> None:
     _allow_writes()
     _look_into_tuples()
+    _pass_text_through()

@@ -70,6 +70,8 @@ class Scope:
         self.containers: list[Any] = []
         self.values: list[Any] = []
         self.objects: list[Any] = []
+        self.compared: list[int] = []
+        self.stand_ins: dict[int, StandIn] = {}
         # In a node: the plan of each tensor and each rebuilt argument, by its id.
         self.known: dict[int, Plan] = {}
         self.obstacle: str | None = None
@@ -109,6 +111,11 @@ def _write_object(item: Any, scope: Scope) -> Plan:
         return write(item, scope)
     if isinstance(item, _LITERALS):
         return ("constant", item)
+    # An object is equal to itself, which a method can tell without looking at it.
+    for position in scope.compared:
+        if scope.objects[position] is item:
+            return ("object", position)
+    scope.compared.append(len(scope.objects))
     return ("object", _add(scope.objects, item))
 
 
@@ -255,7 +262,9 @@ def read(plan: Plan, scope: Scope) -> Any:
     if kind in ("dict", "list", "tuple", "size"):
         return _read_collection(plan, scope)
     if kind == "object":
-        return StandIn(content) if scope.is_node else scope.objects[content]
+        if scope.is_node:
+            return scope.stand_ins.setdefault(content, StandIn(content))
+        return scope.objects[content]
     if kind == "objects":
         stand_ins = [StandIn(position) for position in range(plan[2], plan[3])]
         return tuple(stand_ins) if content else stand_ins
