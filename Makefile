@@ -29,6 +29,7 @@ test-cpp: setup
 test-python: setup .peers/.ready
 	$(PYTEST) tests/python tests/simulators/main
 	TENSORGROVE_DIRECT=0 $(PYTEST) -m "not one_route"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/cluster
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
 	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
 

@@ -55,17 +55,14 @@ int64_t span_of(const Tensor& tensor) {
   return tensor.numel() == 0 ? 0 : span;
 }
 
-/// A `pickle.PickleBuffer` over the tensor's own memory.
+/// A `pickle.PickleBuffer` over the tensor's own memory. It is read-only, so that in band it is
+/// stored as `bytes`, and out of band no reader writes to what another sees.
 nb::object lent_bytes(const Tensor& tensor, size_t size) {
   const nb::capsule owner(new c10::Storage(tensor.storage()), [](void* storage) noexcept {
     delete static_cast<c10::Storage*>(storage);
   });
-  const auto view = [&]<class Byte>(Byte* start) -> nb::object {
-    return nb::ndarray<nb::memview, Byte>(start, {size}, owner).cast();
-  };
-  return nb::module_::import_("pickle").attr("PickleBuffer")(
-      leaf::is_read_only(tensor) ? view(static_cast<const uint8_t*>(tensor.const_data_ptr()))
-                                 : view(static_cast<uint8_t*>(tensor.mutable_data_ptr())));
+  nb::ndarray<nb::memview, const uint8_t> view(tensor.const_data_ptr(), {size}, owner);
+  return nb::module_::import_("pickle").attr("PickleBuffer")(view.cast());
 }
 
 /// dtype, shape, strides or None, and bytes. torch's own way costs a small `torch.save` for each
@@ -79,14 +76,18 @@ nb::object packed(const Tensor& given, bool lends) {
                                                     : nb::bytes(tensor.const_data_ptr(), size));
 }
 
+/// Has no lender for `bytes`, which are how a pickle holds a tensor in band.
 leaf::Loan loan_of(nb::handle buffer) {
+  if (PyBytes_CheckExact(buffer.ptr())) {
+    const auto bytes = nb::borrow<nb::bytes>(buffer);
+    return {.memory = {static_cast<const std::byte*>(bytes.data()), bytes.size()}, .lender = {}};
+  }
   const auto view = nb::steal(PyMemoryView_FromObject(buffer.ptr()));
   if (!view.is_valid()) throw nb::python_error();
   const Py_buffer* bytes = PyMemoryView_GET_BUFFER(view.ptr());
   if (PyBuffer_IsContiguous(bytes, 'C') == 0)
     fail(ErrorKind::Value, "the buffer of a pickled tensor must be contiguous");
-  return {.memory = {static_cast<std::byte*>(bytes->buf), static_cast<size_t>(bytes->len)},
-          .is_read_only = bytes->readonly != 0,
+  return {.memory = {static_cast<const std::byte*>(bytes->buf), static_cast<size_t>(bytes->len)},
           .lender = as_object(view)};
 }
 
@@ -103,9 +104,8 @@ Tensor unpacked(nb::handle parts) {
   if (!leaf::is_cpu_memory(tensor) || tensor.storage().nbytes() != bytes.size())
     fail(ErrorKind::Value, "a pickled tensor of shape ", tensor.sizes(), " cannot have ",
          bytes.size(), " bytes");
-  const bool is_in_band = PyBytes_CheckExact(buffer.ptr()) || PyByteArray_CheckExact(buffer.ptr());
-  if (!bytes.empty() && (is_in_band || !leaf::borrow(tensor, loan)))
-    std::memcpy(leaf::mutable_bytes(tensor), bytes.data(), bytes.size());
+  if (bytes.empty() || (loan.lender && leaf::borrow(tensor, loan))) return tensor;
+  std::memcpy(leaf::mutable_bytes(tensor), bytes.data(), bytes.size());
   return tensor;
 }
 

@@ -3,8 +3,12 @@
 import copy
 import copyreg
 import operator
+import pickle
+import threading
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
+
+import torch
 
 from tensorgrove import _C
 
@@ -30,33 +34,37 @@ class _Packed:
 
 
 class _Lent:
-    """A tensor whose bytes go out of band, though the same pickle may hold it elsewhere too.
+    """A tensor whose bytes can go out of band, though the same pickle may hold it elsewhere too.
 
     It loads as one object in all places only if the pickler meets the tensor itself, and then the
-    pickler asks the tensor how to save it. So for that moment the tensor has our answer.
+    pickler asks `copyreg` how to save it. The tensor is not touched: other threads may be using it.
     """
 
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
 
     def __reduce__(self) -> Any:
-        vars(self.tensor)["__reduce_ex__"] = self._reduce_tensor
-        return operator.getitem, ((self.tensor, _Returned(self.tensor)), 0)
-
-    def _reduce_tensor(self, protocol: int) -> Any:
-        vars(self.tensor).pop("__reduce_ex__", None)
-        return _unpack, (_C.pack_tensor(self.tensor, lends=protocol >= _OUT_OF_BAND),)
+        copyreg.dispatch_table.setdefault(torch.Tensor, _reduce_tensor)
+        _lending.tensor = self.tensor
+        return operator.getitem, ((self.tensor, _Returned()), 0)
 
 
 class _Returned:
-    """Follows a lent tensor, which the pickler does not ask if it has met it before."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.tensor = tensor
+    """Follows a lent tensor, about which the pickler does not ask if it has met it before."""
 
     def __reduce__(self) -> Any:
-        vars(self.tensor).pop("__reduce_ex__", None)
+        _lending.tensor = None
         return tuple, ()
+
+
+_lending = threading.local()
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """torch's own answer, for all but the tensor that this thread is lending."""
+    if vars(_lending).pop("tensor", None) is tensor:
+        return _unpack, (_C.pack_tensor(tensor, lends=True),)
+    return tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
 
 
 def _unpack(packed: Any) -> Any:

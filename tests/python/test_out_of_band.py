@@ -1,7 +1,8 @@
-"""Pickle protocol 5 hands over the memory of large leaves. test_ray.py has the object store."""
+"""Pickle protocol 5 hands over the memory of large leaves. tests/cluster has the object store."""
 
 import copy
 import gc
+import io
 import pickle
 import threading
 import weakref
@@ -80,10 +81,11 @@ def test_no_large_leaf_is_copied_into_the_pickle(kind, is_held):
         assert_same(loaded, td)
 
 
-def test_writable_buffers_are_shared_as_numpy_shares_them():
+def test_a_write_does_not_reach_the_container_that_was_pickled():
     td = sample()
     letter, buffers = dumped(td)
-    assert pickle.loads(letter, buffers=buffers)["x"].data_ptr() == td["x"].data_ptr()
+    pickle.loads(letter, buffers=buffers).zero_()
+    assert td["x"].all()
 
 
 def test_a_leaf_that_the_pickle_holds_elsewhere_stays_one_object():
@@ -96,6 +98,34 @@ def test_a_leaf_that_the_pickle_holds_elsewhere_stays_one_object():
     bare, first = pickle.loads(pickle.dumps([x, TensorDict(a=x)], 5))
     assert first["a"] is bare
     assert (vars(x), vars(bare)) == ({}, {})
+
+
+def test_other_threads_pickle_and_copy_a_leaf_as_usual_while_it_is_lent():
+    x, letters, copies = torch.randn(ROWS), [], []
+
+    def meanwhile():
+        letters.append(pickle.dumps(x, 4))
+        copies.extend([copy.copy(x), copy.deepcopy(x)])
+
+    class Pausing(pickle.Pickler):
+        def persistent_id(self, part):
+            if part is x:
+                thread = threading.Thread(target=meanwhile)
+                thread.start()
+                thread.join()
+
+    buffers = []
+    Pausing(io.BytesIO(), 5, buffer_callback=buffers.append).dump(TensorDict(x=x))
+    assert (len(buffers), len(letters), len(copies)) == (1, 1, 2)
+    assert b"tensorgrove" not in letters[0]
+    assert all(torch.equal(each, x) and not vars(each) for each in copies)
+
+
+def test_a_leaf_that_was_offered_in_vain_is_saved_by_torch_later():
+    x, file = torch.randn(ROWS), io.BytesIO()
+    pickle.dumps([x, TensorDict(x=x)], 5)
+    torch.save(x, file)
+    assert torch.equal(torch.load(io.BytesIO(file.getvalue()), weights_only=True), x)
 
 
 def test_leaves_that_are_more_than_their_bytes_stay_whole():
@@ -208,6 +238,22 @@ def test_a_buffer_that_does_not_fit_is_refused(spoil, message):
         pickle.loads(letter, buffers=[spoil(np.frombuffer(buffer, np.uint8))])
 
 
-def test_leaves_of_earlier_protocols_load():
-    (x,) = tensorgrove._unpack({"x": (torch.uint8, (2, 2), (1, 2), b"\1\2\3\4")}).values()
-    assert x.tolist() == [[1, 3], [2, 4]]
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_in_band_the_format_is_the_documented_one(protocol):
+    class Raw(pickle.Unpickler):
+        def find_class(self, module, name):
+            if (module, name) == ("tensorgrove", "_unpack"):
+                return lambda packed: packed
+            if name == "TensorDict":
+                return type(name, (), {})
+            return super().find_class(module, name)
+
+    data = bytes(range(256)) * 16
+    td = TensorDict(x=torch.tensor([*data], dtype=torch.uint8).view(64, 64).T.clone())
+    state = vars(Raw(io.BytesIO(pickle.dumps(td, protocol))).load())
+    assert state["version"] == 1
+    if tensorgrove.direct_route():
+        assert state["entries"] == {"x": (torch.uint8, (64, 64), (1, 64), data)}
+        assert type(state["entries"]["x"][3]) is bytes
+    entries = tensorgrove._unpack({"x": (torch.uint8, (64, 64), (1, 64), data)})
+    assert torch.equal(entries["x"], td["x"])

@@ -1,4 +1,4 @@
-"""Rollouts with the policy in the workers. test_ray.py compares actors with these."""
+"""Rollouts with the policy in the workers. tests/cluster compares actors with these."""
 
 import functools
 import os
@@ -53,6 +53,20 @@ def test_workers_get_the_present_weights_and_go_on_where_they_stopped(batch):
     second = env.rollout_in_workers(2, policy, auto_reset=False, tensordict=start)
     assert ints(second["action"]) == [[10, 0], [0, 10], [30, 40]]
     assert ints(env.rollout(2)["next", "time"]) == [[1, 2]] * 3
+
+
+def test_steps_here_and_rollouts_there_can_alternate(batch):
+    env = batch(3, lambda: GymEnv("Pendulum-v1", max_episode_steps=4))
+    policy = TensorDictModule(lambda seen: seen[..., :1], ["observation"], ["action"])
+    here = functools.partial(env.rollout, break_when_any_done=False)
+    env.set_seed(1)
+    expected = here(12, policy)
+    env.set_seed(1)
+    start = env.reset()
+    for at, run in enumerate([here, env.rollout_in_workers] * 2):
+        data = run(3, policy, auto_reset=False, tensordict=start)
+        assert_same(data, expected[:, 3 * at : 3 * at + 3])
+        start = env.step_mdp(data[:, -1])
 
 
 def test_the_policy_runs_beside_its_environments_in_the_callers_mode(batch):

@@ -202,8 +202,11 @@ class ActorPool(Pool):
                 except self._ray.exceptions.RayError as error:
                     self.report_loss(worker, f"was lost ({type(error).__name__})", error)
                 yield worker, result
+            if pending:
+                self._check_connection()
 
     def _check_connection(self) -> None:
+        """Without a connection, any call of Ray's would start a cluster with its defaults."""
         if not self._actors:
             raise RuntimeError("the environment is closed")
         if connection(self._ray) != self._connection:

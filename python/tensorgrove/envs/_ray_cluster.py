@@ -7,6 +7,8 @@ import importlib
 import os
 import signal
 import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 from unittest import mock
 
@@ -23,7 +25,7 @@ def connected_ray() -> Any:
     ray = require("ray", feature='backend="ray"', package="tensorgrove[ray]")
     with _starting:
         if not ray.is_initialized():
-            _start_local_cluster(ray)
+            _in_lasting_thread(lambda: _start_local_cluster(ray))
     return ray
 
 
@@ -35,41 +37,80 @@ def connection(ray: Any) -> tuple[Any, ...] | None:
     return context.get_node_id(), context.get_job_id()
 
 
-def _start_local_cluster(ray: Any) -> None:
-    """One that listens on loopback and contacts nothing, which no arguments of `init` achieve.
+def _in_lasting_thread(start: Callable[[], None]) -> None:
+    """Linux kills Ray's processes when the thread that started them ends."""
+    if threading.current_thread() is threading.main_thread():
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            return start()
+        finally:
+            # Ray replaces the program's handler.
+            if handler is not None:
+                signal.signal(signal.SIGTERM, handler)
+    outcome: Future[None] = Future()
 
-    If Ray renames what is patched here, that is an error and nothing starts.
-    """
+    def start_and_stay() -> None:
+        try:
+            start()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+            threading.Event().wait()
+
+    threading.Thread(target=start_and_stay, name="parent of Ray", daemon=True).start()
+    return outcome.result()
+
+
+@contextlib.contextmanager
+def _switched_off(variable: str) -> Iterator[None]:
+    # `mock.patch.dict` would empty the whole environment for a moment, under Ray's threads.
+    before, os.environ[variable] = os.environ.get(variable), "0"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[variable]
+        else:
+            os.environ[variable] = before
+
+
+@contextlib.contextmanager
+def _kept_to_this_machine() -> Iterator[None]:
+    """What no arguments of `init` achieve. If Ray renames any of it, nothing starts."""
     constants = importlib.import_module("ray._private.ray_constants")
-    node = importlib.import_module("ray._private.node").Node
-    # With clusters enabled, each of Ray's processes finds its address by aiming a socket at a
-    # public name server, and then listens on every interface.
-    variables = {constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, variables))
-        stack.enter_context(mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False))
+    with (
+        # With clusters enabled, each of Ray's processes finds its address by aiming a socket at a
+        # public name server, and then listens on every interface.
+        _switched_off(constants.ENABLE_RAY_CLUSTERS_ENV_VAR),
+        mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False),
+        _switched_off("RAY_USAGE_STATS_ENABLED"),
         # With the dashboard and the statistics off, all that this server does is to ask the
         # metadata addresses of three clouds which one it is in.
-        stack.enter_context(mock.patch.object(node, "start_api_server"))
-        # One machine needs no autoscaler.
-        monitor = stack.enter_context(mock.patch.object(node, "start_monitor", autospec=True))
+        mock.patch("ray._private.node.Node.start_api_server"),
         # The actors have this interpreter, so `uv run` need not download another environment.
-        stack.enter_context(mock.patch.object(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        handler = signal.getsignal(signal.SIGTERM)
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, handler)
+        mock.patch.object(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        yield
+
+
+def _start_local_cluster(ray: Any) -> None:
+    """One that listens on loopback and contacts nothing."""
+    nodes: list[Any] = []
+    # One machine needs no autoscaler. In its place, we learn of the node before it is complete.
+    no_monitor = mock.patch("ray._private.node.Node.start_monitor", lambda node: nodes.append(node))
+    with _kept_to_this_machine(), no_monitor:
         for attempts_left in reversed(range(_ATTEMPTS)):
-            monitor.reset_mock()
             try:
                 # Without the address it would join any cluster that it finds. TPUs, too, are
                 # looked up at a metadata address.
                 ray.init(address="local", include_dashboard=False, resources={"TPU": 0})
                 return
-            except Exception:
-                if not monitor.called:
+            except BaseException as error:
+                if not nodes:
                     raise
                 # Ray would leave the half-started node running.
-                monitor.call_args.args[0].kill_all_processes(check_alive=False, wait=True)
+                nodes.pop().kill_all_processes(check_alive=False, wait=True)
                 ray.shutdown()
-                if not attempts_left:
+                if not attempts_left or not isinstance(error, Exception):
                     raise

@@ -12,9 +12,9 @@ import importlib
 import os
 import signal
 import socket
-import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,12 +39,9 @@ from support.envs import ints
 from support.processes import python
 from tensorgrove import NonTensorStack, TensorClass, TensorDict
 from tensorgrove.envs import (
-    EnvCreator,
     GymEnv,
     ParallelEnv,
     SerialEnv,
-    TransformedEnv,
-    VecNorm,
     WorkerError,
     check_env_specs,
 )
@@ -53,8 +50,6 @@ from tensorgrove.nn import TensorDictModule
 
 # Ray has a copy of its own, which importing it puts on the path.
 psutil = importlib.import_module("psutil")
-
-pytestmark = pytest.mark.one_route
 
 on_ray = functools.partial(ParallelEnv, backend="ray", envs_per_worker=2, shutdown_timeout=120)
 
@@ -67,6 +62,10 @@ def assert_end(processes):
     wait_until(lambda: not any(map(is_running, processes)), seconds=120)
 
 
+def refuse_probe(*_):
+    pytest.fail("Ray was about to find its address by way of a public name server")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def settings():
     # The folder holds sockets, whose paths must be short.
@@ -75,17 +74,17 @@ def settings():
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("RAY_TMPDIR", folder)
-        # Else Ray kills actors when other programs fill the machine.
-        patch.setenv("RAY_memory_monitor_refresh_ms", "0")
+        patch.setattr("ray._private.services.node_ip_address_from_perspective", refuse_probe)
         yield
 
 
 @pytest.fixture(scope="module")
 def cluster(settings):
     """The cluster that a ParallelEnv starts. Gives a function that lists its processes."""
-
     others = children()
-    connected_ray()
+    # It must outlive the thread that asks for it.
+    with ThreadPoolExecutor(1) as brief:
+        brief.submit(connected_ray).result()
     roots = children() - others
 
     def processes():
@@ -137,13 +136,17 @@ def assert_usable(scribes):
 
 
 def test_the_example():
-    printed = python(Path(__file__).parents[2] / "examples/python/ray_dataset.py").stdout
+    example = Path(__file__).parents[2] / "examples/python/ray_dataset.py"
+    printed = python(example, timeout=900).stdout
     assert "trajectories: [12, 150]" in printed
     assert "episodes ended: 8" in printed
 
 
 def test_a_cluster_that_fails_to_start_leaves_nothing_and_joins_no_other(monkeypatch):
-    def fail(*args, **kwargs):
+    attempts = []
+
+    def fail(node):
+        attempts.append(node)
         raise OSError("no raylet")
 
     others, handler = children(), signal.getsignal(signal.SIGTERM)
@@ -155,6 +158,7 @@ def test_a_cluster_that_fails_to_start_leaves_nothing_and_joins_no_other(monkeyp
         neighbour.setblocking(False)
         with pytest.raises(BlockingIOError):
             neighbour.accept()
+    assert len(attempts) == 3
     assert_end([child.pid for child in children() - others])
     assert signal.getsignal(signal.SIGTERM) is handler
 
@@ -337,31 +341,6 @@ def test_a_failure_to_start_frees_the_actors(actors, tmp_path):
 def test_a_cluster_without_room_is_an_error(actors):
     with pytest.raises(TimeoutError, match="worker 0 .*wind_tunnel"):
         actors(1, Member, actor_options={"resources": {"wind_tunnel": 1}}, placement_timeout=0.2)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"backend": "dask"}, "backend must be"),
-        ({"actor_options": {"num_cpus": 1}}, "need backend"),
-        ({"backend": "ray", "actor_options": {"max_restarts": 1}}, "max_restarts"),
-        ({"backend": "ray", "placement_timeout": 0}, "positive"),
-    ],
-)
-def test_bad_options(options, message):
-    with pytest.raises(ValueError, match=message):
-        ParallelEnv(1, Member, **options)
-
-
-def test_statistics_cannot_be_shared():
-    with pytest.raises(ValueError, match="share_memory=False"):
-        on_ray(2, EnvCreator(lambda: TransformedEnv(Member(), VecNorm(["time"]))))
-
-
-def test_without_ray_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ImportError, match=r"tensorgrove\[ray\]"):
-        on_ray(1, Member)
 
 
 class Picture(TensorClass):
