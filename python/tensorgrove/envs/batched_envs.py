@@ -157,7 +157,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
     @abc.abstractmethod
     def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
-        """Calls `function` on each worker's own batch and rows of `start`, and joins the results."""
+        """Calls `function` on each worker's own batch and rows of `start`; joins the results."""
 
     def start(self) -> None:
         """Makes the environments, if it is closed. They are new, and unseeded."""
