@@ -147,10 +147,12 @@ def test_seeds_are_chained(batch):
     assert (env.set_seed(5, static_seed=True), env.seed) == (5, [5, 5, 5])
 
 
-def test_workers_draw_their_own_numbers_until_seeded(parallel):
+def test_workers_draw_their_own_numbers_until_seeded(parallel, monkeypatch):
     def draw():
         return torch.rand(()).item(), np.random.rand(), random.random()
 
+    # The suite fixes NumPy's entropy, which forked workers would share.
+    monkeypatch.setattr(np.random.bit_generator, "randbits", random.SystemRandom().getrandbits)
     env = parallel(2, Member)
     assert len({number for own in env.call(draw) for number in own}) == 6
     env.set_seed(1)
