@@ -1,12 +1,13 @@
 """Transfers between two gloo ranks on the loopback interface, beside tensordict and bare tensors.
 
-A time is that of one call, over a run of calls that ends when both ranks are done.
+A time is half of the best round trip: one call in each direction. The sides take turns.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,10 +18,11 @@ import torch
 import torch.distributed as dist
 
 import tensorgrove
-from timing import best_microseconds, print_header, print_row
+from timing import print_header, print_row
 
 Call = Callable[[], object]
 
+ROUNDS = 40
 LARGE = 25_000_000
 # The sizes of the leaves, in floats.
 CASES = {
@@ -33,65 +35,51 @@ CASES = {
 }
 
 
-def call_on(data: Any, method: str, rank: int) -> Call:
+def call_on(data: Any, method: str, source: int) -> Call:
+    arguments = [source] if method == "broadcast" else []
     if method == "send":
-        method, arguments = ("recv", [0]) if rank else ("send", [1])
-    else:
-        arguments = [0] if method == "broadcast" else []
-    is_bare = isinstance(data, torch.Tensor)
-    return partial(
-        partial(getattr(dist, method), data) if is_bare else getattr(data, method), *arguments
-    )
+        is_source = dist.get_rank() == source
+        method, arguments = ("send", [1 - source]) if is_source else ("recv", [source])
+    if isinstance(data, torch.Tensor):
+        return partial(getattr(dist, method), data, *arguments)
+    return partial(getattr(data, method), *arguments)
 
 
-def sides(method: str, sizes: list[int], rank: int) -> list[Call]:
-    """The same memory as the peer's container, as ours, and as one tensor."""
+def round_trip(data: Any, method: str) -> float:
+    there, back = call_on(data, method, 0), call_on(data, method, 1)
+    dist.barrier()
+    started = time.perf_counter()
+    there()
+    back()
+    return time.perf_counter() - started
+
+
+def microseconds(method: str, sizes: list[int]) -> list[float]:
+    """For the same memory as the peer's container, as ours, and as one tensor."""
     bare = torch.zeros(sum(sizes))
     leaves = {f"leaf {at}": leaf for at, leaf in enumerate(bare.split(sizes))}
-    holders = tensordict.TensorDict(leaves), tensorgrove.TensorDict(leaves), bare
-    return [call_on(holder, method, rank) for holder in holders]
+    sides = tensordict.TensorDict(leaves), tensorgrove.TensorDict(leaves), bare
+    laps = [[round_trip(data, method) for data in sides] for _ in range(ROUNDS)]
+    return [min(times) / 2 * 1e6 for times in zip(*laps, strict=True)]
 
 
-def repeat(call: Call, count: int) -> None:
-    for _ in range(count):
-        call()
-    dist.barrier()
-
-
-def lead(side: int, call: Call, count: int) -> None:
-    dist.send(torch.tensor([side, count]), 1)
-    repeat(call, count)
-
-
-def measure() -> None:
-    columns = "tensordict (µs)", "tensorgrove (µs)", "Speed-up", "Bare tensor (µs)", "Times bare"
-    print_header("Two ranks", "Operation", *columns)
-    for title, case in CASES.items():
-        works = [partial(lead, side, call) for side, call in enumerate(sides(*case, rank=0))]
-        peer, ours, bare = best_microseconds(works, rounds=7, seconds=0.1)
-        dist.send(torch.tensor([0, 0]), 1)
-        cells = f"{peer:.0f}", f"{ours:.0f}", f"{peer / ours:.1f}", f"{bare:.0f}"
-        print_row(title, *cells, f"{ours / bare:.2f}")
-
-
-def follow() -> None:
-    order = torch.tensor([0, 0])
-    for case in CASES.values():
-        calls = sides(*case, rank=1)
-        while True:
-            dist.recv(order, 0)
-            side, count = order.tolist()
-            if count == 0:
-                break
-            repeat(calls[side], count)
+def report(times: list[list[float]]) -> None:
+    print_header(
+        "Distribution", "Work", "Bare tensor", "tensordict", "tensorgrove", "Times bare", "Speed-up"
+    )
+    for title, (peer, ours, bare) in zip(CASES, times, strict=True):
+        cells = (f"{each:.0f}" for each in (bare, peer, ours))
+        print_row(title, *cells, f"{ours / bare:.2f}", f"{peer / ours:.1f}")
 
 
 def run(rank: int, store: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
-    follow() if rank else measure()
+    times = [microseconds(*case) for case in CASES.values()]
     dist.destroy_process_group()
+    if rank == 0:
+        report(times)
 
 
 if __name__ == "__main__" and len(sys.argv) > 1:
