@@ -75,7 +75,7 @@ def report(times: list[list[float]]) -> None:
 def run(rank: int, store: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     times = [microseconds(*case) for case in CASES.values()]
     dist.destroy_process_group()
     if rank == 0:

@@ -11,6 +11,7 @@ import datetime
 import threading
 from collections.abc import Callable, Hashable
 from concurrent import futures
+from typing import Any
 
 import torch
 
@@ -49,7 +50,7 @@ class Transfer:
 
     def get_future(self) -> torch.futures.Future[None]:
         """A future that is set when it ends."""
-        future: torch.futures.Future[None] = torch.futures.Future()
+        future: torch.futures.Future[Any] = torch.futures.Future()
 
         def settle(outcome: futures.Future[None]) -> None:
             error = outcome.exception()
