@@ -25,7 +25,8 @@ def run(*command, cwd=None, check=True):
     result = subprocess.run(
         list(map(str, command)),
         cwd=cwd or ROOT.anchor,
-        env={**variables, "PATH": os.pathsep.join(path)},
+        # Another CMake may order the compiler's flags otherwise, and so miss ccache.
+        env={**variables, "PATH": os.pathsep.join(path), "CMAKE_EXECUTABLE": str(CMAKE)},
         text=True,
         capture_output=True,
     )
