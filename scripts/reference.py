@@ -1,4 +1,7 @@
-"""Prints docs/reference.md, from the docstrings of every public name."""
+"""Prints docs/reference.md, from the docstrings of every public name.
+
+The page must be the same on every Python and torch, so it quotes no text or annotation of theirs.
+"""
 
 import ast
 import importlib
@@ -13,6 +16,8 @@ from typing import Any, NamedTuple
 FIRST = ("", ".nn", ".nn.distributions", ".specs", ".envs.transforms", ".envs", ".utils")
 # nanobind starts a docstring with a line of this form for each overload.
 COMPILED_SIGNATURE = re.compile(r"^(\w*\(.*\)) -> .*\n*", re.MULTILINE)
+RECEIVER = re.compile(r"^(self|cls)(=None)?(, /)?(, |$)")
+PLAIN_TYPES = (type(None), bool, int, float, str)
 
 
 class Entry(NamedTuple):
@@ -36,8 +41,8 @@ def public_modules() -> list[ModuleType]:
     return [m for m in dict.fromkeys([*first, *modules_in(first[0])]) if hasattr(m, "__all__")]
 
 
-def is_ours(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "tensorgrove"
+def is_ours(value: Any) -> bool:
+    return getattr(value, "__module__", "").partition(".")[0] == "tensorgrove"
 
 
 def prose(value: Any) -> str:
@@ -68,19 +73,25 @@ def public_bases(cls: type, exported: list[Any]) -> list[type]:
     return [base for base in bases if not any(base in other.__mro__[1:] for other in bases)]
 
 
+def link(heading: str) -> str:
+    return f"[`{heading}`](#{heading.lower().replace('.', '')})"
+
+
 def class_entry(name: str, cls: type, exported: list[Any]) -> Entry:
     """With the members that say something that those of its public bases do not."""
     bases = public_bases(cls, exported)
     said = {(m.name, m.text) for base in bases for m in members_of(base).values()}
     text = inspect.cleandoc(vars(cls).get("__doc__") or "")
+    if text.startswith(f"{cls.__name__}("):
+        text = ""  # What a dataclass or a named tuple has in place of none.
     if bases and text:
-        text += f"\n\nDerives from {' and '.join(f'`{base.__name__}`' for base in bases)}."
+        text += f"\n\nDerives from {' and '.join(link(base.__name__) for base in bases)}."
     members = [m for m in members_of(cls).values() if (m.name, m.text) not in said]
     return Entry(name, cls, text, tuple(members))
 
 
 def catalogue() -> dict[ModuleType, list[Entry]]:
-    """The public functions and classes, each once."""
+    """Our public functions and classes, each once. Type aliases and torch's names are left out."""
     modules = public_modules()
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     found: dict[ModuleType, list[Entry]] = {}
@@ -88,7 +99,7 @@ def catalogue() -> dict[ModuleType, list[Entry]]:
     for module in modules:
         for name in sorted(module.__all__, key=lambda name: (name.lower(), name)):
             value = getattr(module, name)
-            if callable(value) and (name, value) not in seen:
+            if callable(value) and is_ours(value) and (name, value) not in seen:
                 seen.add((name, value))
                 found.setdefault(module, []).append(
                     class_entry(name, value, exported)
@@ -98,11 +109,11 @@ def catalogue() -> dict[ModuleType, list[Entry]]:
     return found
 
 
-def parameters(value: Any) -> str:
+def parameters(value: Any, is_method: bool = False) -> str:
     """With no annotations and only plain defaults, which print alike in every Python."""
     if isinstance(value, type):
         owner = next(base for base in value.__mro__ if "__init__" in vars(base))
-        return parameters(vars(owner)["__init__"]) if is_ours(owner) else ""
+        return parameters(vars(owner)["__init__"], is_method=True) if is_ours(owner) else ""
     if isinstance(value, property):
         return ""
     if compiled := COMPILED_SIGNATURE.match(value.__doc__ or ""):
@@ -118,19 +129,13 @@ def parameters(value: Any) -> str:
         if isinstance(node, ast.arg):
             node.annotation = None
     text = ast.unparse(function.args).replace("Ellipsis", "...")
-    return f"({re.sub(r'^(self|cls)(, /)?(, |$)', '', text)})"
+    return f"({RECEIVER.sub('', text) if is_method else text})"
 
 
 def is_plain(default: Any) -> bool:
     if isinstance(default, tuple):
         return all(map(is_plain, default))
-    return default is inspect.Parameter.empty or type(default) in (
-        type(None),
-        bool,
-        int,
-        float,
-        str,
-    )
+    return default is inspect.Parameter.empty or type(default) in PLAIN_TYPES
 
 
 def as_markdown(text: str) -> str:
@@ -142,17 +147,19 @@ def as_markdown(text: str) -> str:
 
 def list_item(member: Entry) -> str:
     text = re.sub(r"\n+(?=-)", "\n  ", as_markdown(member.text)).replace("\n\n", " ")
-    return f"- `{member.name}{parameters(member.value)}`: {text}"
+    return f"- `{member.name}{parameters(member.value, is_method=True)}`: {text}"
 
 
 def page() -> str:
     parts = [
         "# Reference",
         "Every public function and class. `make docs` generates this page from the docstrings, and "
-        "`help()` adds the types. A class lists only the members that its base does not.",
+        "`help()` adds the types. A class lists only the members that its base does not: those "
+        f"of every container are under {link('TensorCollection')}, and those of every environment "
+        f"under {link('EnvBase')}.",
     ]
     entries = catalogue()
-    parts.append(", ".join(f"[`{m.__name__}`](#{m.__name__.replace('.', '')})" for m in entries))
+    parts.append(", ".join(link(module.__name__) for module in entries))
     for module in entries:
         parts += [f"## {module.__name__}", as_markdown(prose(module))]
         for name, value, text, members in entries[module]:

@@ -131,11 +131,11 @@ def test_a_wheel_brings_all_that_it_needs(with_wheel):
         assert (with_wheel.packages / "tensorgrove" / name).exists()
 
 
-def test_the_command_names_the_extra_that_it_lacks(with_wheel, distributions, scratch):
+def test_the_command_names_the_extra_that_it_lacks(with_wheel, scratch):
     plot, video = scratch / "run.png", scratch / "run.mp4"
     command = (with_wheel.bin / "tensorgrove", "rollout", "CartPole-v1", "--steps", 20)
     assert 'pip install "tensorgrove[pandas]"' in run(*command, check=False)
-    with_wheel.install(f"{distributions[1]}[gym,pandas,plot,video]")
+    with_wheel.install("tensorgrove[gym,pandas,plot,video]")
     assert "20 steps of CartPole-v1" in run(*command, "--plot", plot, "--video", video)
     assert plot.stat().st_size
     assert video.stat().st_size

@@ -11,6 +11,7 @@ from tensorgrove.envs.utils import (
     ExplorationType,
     MarlGroupMapType,
     RandomPolicy,
+    check_env_specs,
     check_marl_grouping,
     clear_mpi_env_vars,
     exploration_type,
@@ -145,3 +146,9 @@ def test_a_random_policy_samples_its_spec():
     policy.set_action_spec_from_env(env)
     assert len(env.rollout(5, policy)["action"].unique()) == 5
     assert RandomPolicy(env.action_spec, ("arm", "torque"))(TensorDict())["arm", "torque"].ndim == 1
+
+
+@pytest.mark.parametrize(("given", "words"), [(GymEnv, "the class GymEnv"), ("CartPole-v1", "str")])
+def test_only_an_environment_has_its_specs_checked(given, words):
+    with pytest.raises(TypeError, match=f"expected an environment, got {words}$"):
+        check_env_specs(given)

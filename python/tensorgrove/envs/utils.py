@@ -59,6 +59,9 @@ def check_env_specs(
     break_when_any_done: bool | Literal["both"] | None = None,
 ) -> None:
     """Takes a few random steps, and raises an AssertionError if they disagree with the specs."""
+    if not isinstance(env, EnvBase):
+        found = f"the class {env.__name__}" if isinstance(env, type) else type(env).__name__
+        raise TypeError(f"check_env_specs: expected an environment, got {found}")
     EnvBase.check_env_specs(
         env, return_contiguous, check_dtype, seed, tensordict, break_when_any_done
     )
