@@ -9,30 +9,24 @@ namespace {
 using Self = const Ref<Env>&;
 using Input = const std::optional<TensorDict>&;
 
-struct RoleNames {
-  Role role;
-  const char* spec;
-  const char* full_spec;
-  const char* keys;
-  const char* key;
-};
-
-void bind_role(const Type& type, const RoleNames& names) {
-  const Role role = names.role;
+/// Binds `NOUN_spec`, `full_NOUN_spec`, `NOUN_keys` and, where one key is usual, `NOUN_key`.
+void bind_role(const Type& type, Role role, const std::string& noun) {
+  const bool has_usual_key = role != Role::Observation && role != Role::State;
+  const std::string all = "All " + noun + " specs, as a Composite.";
+  const std::string one = "The spec of \"" + noun + "\" if that is the only one, else a Composite.";
   const auto set = [=](Self self, nb::handle spec) {
     self->specs().set(role, spec.is_none() ? Ref<Spec>() : as_spec(spec));
   };
-  type.property(
-          names.spec, "The role's one spec if it has its usual key, else a Composite.",
-          [=](Self self) { return Any{wrap_spec(self->specs().get(role))}; }, set, "spec"_a.none())
-      .property(
-          names.full_spec, "The role's specs, as a Composite.",
-          [=](Self self) { return self->specs().full(role); }, set, "spec"_a.none())
-      .property(names.keys, "The role's keys, sorted by depth and name.",
+  type.property((noun + "_spec").c_str(), (has_usual_key ? one : all).c_str(),
+                [=](Self self) { return Any{wrap_spec(self->specs().get(role))}; }, set,
+                "spec"_a.none())
+      .property(("full_" + noun + "_spec").c_str(), all.c_str(),
+                [=](Self self) { return self->specs().full(role); }, set, "spec"_a.none())
+      .property((noun + "_keys").c_str(), ("The " + noun + " keys, by depth and name.").c_str(),
                 [=](Self self) { return self->specs().plan()->keys_of(role); });
-  if (names.key == nullptr) return;
-  type.property(names.key, "The role's key. Raises if there is not exactly one.",
-                [=, name = names.key](Self self) {
+  if (!has_usual_key) return;
+  type.property((noun + "_key").c_str(), ("The " + noun + " key, if there is just one.").c_str(),
+                [role, name = noun + "_key"](Self self) {
                   const std::vector<Path> keys = self->specs().plan()->keys_of(role);
                   if (keys.size() != 1)
                     fail(ErrorKind::Key, name, ": the environment has not one such key but ",
@@ -51,16 +45,11 @@ std::vector<std::vector<Path>> done_key_groups(Self self) {
 }
 
 void bind_env_specs(const Type& type) {
-  for (const RoleNames& names : {
-           RoleNames{Role::Observation, "observation_spec", "full_observation_spec",
-                     "observation_keys", nullptr},
-           RoleNames{Role::Action, "action_spec", "full_action_spec", "action_keys", "action_key"},
-           RoleNames{Role::Reward, "reward_spec", "full_reward_spec", "reward_keys", "reward_key"},
-           RoleNames{Role::Done, "done_spec", "full_done_spec", "done_keys", "done_key"},
-           RoleNames{Role::State, "state_spec", "full_state_spec", "state_keys", nullptr},
-       }) {
-    bind_role(type, names);
-  }
+  bind_role(type, Role::Observation, "observation");
+  bind_role(type, Role::Action, "action");
+  bind_role(type, Role::Reward, "reward");
+  bind_role(type, Role::Done, "done");
+  bind_role(type, Role::State, "state");
   const auto set_all = [](Self self, const Ref<Composite>& specs) {
     self->specs().set_all(*specs);
   };

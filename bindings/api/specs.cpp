@@ -156,7 +156,7 @@ void bind_common(const Type& type) {
           [](Self self, std::optional<at::Device> device) {
             return to(self, {.device = device.value_or(at::Device(at::kCUDA, 0))});
           },
-          "device"_a = nb::none())
+          "device"_a = nb::none(), "The same spec on a GPU, by default the first.")
       .def(
           "clear_device_",
           [](Self self) {
@@ -205,19 +205,19 @@ void bind_reshaping(const Type& type) {
       .def(
           "flatten",
           [](Self self, int64_t start, int64_t end) { return flatten(self, start, end); },
-          "start_dim"_a = 0, "end_dim"_a = -1)
+          "start_dim"_a = 0, "end_dim"_a = -1, "Joins a range of dimensions into one.")
       .def(
           "unflatten",
           [](Self self, int64_t dim, const c10::DimVector& sizes) {
             return unflatten(self, dim, to_shape(sizes));
           },
-          "dim"_a, "sizes"_a)
+          "dim"_a, "sizes"_a, "Splits a dimension into several.")
       .def(
           "index_select",
           [](Self self, int64_t dim, const Tensor& index) {
             return index_select(self, dim, index);
           },
-          "dim"_a, "index"_a);
+          "dim"_a, "index"_a, "The spec of the positions `index` along `dim`.");
 }
 
 void bind_box(const Type& type) {

@@ -1471,7 +1471,8 @@ class TensorSpec:
     def cpu(self) -> Self:
         """The same spec on the CPU."""
 
-    def cuda(self, device: tensorgrove._typing.DeviceLike | None = None) -> Self: ...
+    def cuda(self, device: tensorgrove._typing.DeviceLike | None = None) -> Self:
+        """The same spec on a GPU, by default the first."""
 
     def clear_device_(self) -> Self:
         """Makes a Composite forget its device, so that entries may be anywhere."""
@@ -1502,11 +1503,14 @@ class TensorSpec:
     def unbind(self, dim: int = 0) -> tuple[Self, ...]:
         """A spec for each position along `dim`."""
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self: ...
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+        """Joins a range of dimensions into one."""
 
-    def unflatten(self, dim: int, sizes: tensorgrove._typing.ShapeLike) -> Self: ...
+    def unflatten(self, dim: int, sizes: tensorgrove._typing.ShapeLike) -> Self:
+        """Splits a dimension into several."""
 
-    def index_select(self, dim: int, index: torch.Tensor) -> Self: ...
+    def index_select(self, dim: int, index: torch.Tensor) -> Self:
+        """The spec of the positions `index` along `dim`."""
 
     def rand(self, shape: tensorgrove._typing.ShapeLike | None = None) -> Any:
         """A random value, with `shape` in front of the spec's own."""
@@ -1740,105 +1744,105 @@ class Env:
 
     @property
     def observation_spec(self) -> Any:
-        """The role's one spec if it has its usual key, else a Composite."""
+        """All observation specs, as a Composite."""
 
     @observation_spec.setter
     def observation_spec(self, spec: object | None) -> None: ...
 
     @property
     def full_observation_spec(self) -> tensorgrove.specs.Composite:
-        """The role's specs, as a Composite."""
+        """All observation specs, as a Composite."""
 
     @full_observation_spec.setter
     def full_observation_spec(self, spec: object | None) -> None: ...
 
     @property
     def observation_keys(self) -> list[tensorgrove._typing.NestedKey]:
-        """The role's keys, sorted by depth and name."""
+        """The observation keys, by depth and name."""
 
     @property
     def action_spec(self) -> Any:
-        """The role's one spec if it has its usual key, else a Composite."""
+        """The spec of "action" if that is the only one, else a Composite."""
 
     @action_spec.setter
     def action_spec(self, spec: object | None) -> None: ...
 
     @property
     def full_action_spec(self) -> tensorgrove.specs.Composite:
-        """The role's specs, as a Composite."""
+        """All action specs, as a Composite."""
 
     @full_action_spec.setter
     def full_action_spec(self, spec: object | None) -> None: ...
 
     @property
     def action_keys(self) -> list[tensorgrove._typing.NestedKey]:
-        """The role's keys, sorted by depth and name."""
+        """The action keys, by depth and name."""
 
     @property
     def action_key(self) -> tensorgrove._typing.NestedKey:
-        """The role's key. Raises if there is not exactly one."""
+        """The action key, if there is just one."""
 
     @property
     def reward_spec(self) -> Any:
-        """The role's one spec if it has its usual key, else a Composite."""
+        """The spec of "reward" if that is the only one, else a Composite."""
 
     @reward_spec.setter
     def reward_spec(self, spec: object | None) -> None: ...
 
     @property
     def full_reward_spec(self) -> tensorgrove.specs.Composite:
-        """The role's specs, as a Composite."""
+        """All reward specs, as a Composite."""
 
     @full_reward_spec.setter
     def full_reward_spec(self, spec: object | None) -> None: ...
 
     @property
     def reward_keys(self) -> list[tensorgrove._typing.NestedKey]:
-        """The role's keys, sorted by depth and name."""
+        """The reward keys, by depth and name."""
 
     @property
     def reward_key(self) -> tensorgrove._typing.NestedKey:
-        """The role's key. Raises if there is not exactly one."""
+        """The reward key, if there is just one."""
 
     @property
     def done_spec(self) -> Any:
-        """The role's one spec if it has its usual key, else a Composite."""
+        """The spec of "done" if that is the only one, else a Composite."""
 
     @done_spec.setter
     def done_spec(self, spec: object | None) -> None: ...
 
     @property
     def full_done_spec(self) -> tensorgrove.specs.Composite:
-        """The role's specs, as a Composite."""
+        """All done specs, as a Composite."""
 
     @full_done_spec.setter
     def full_done_spec(self, spec: object | None) -> None: ...
 
     @property
     def done_keys(self) -> list[tensorgrove._typing.NestedKey]:
-        """The role's keys, sorted by depth and name."""
+        """The done keys, by depth and name."""
 
     @property
     def done_key(self) -> tensorgrove._typing.NestedKey:
-        """The role's key. Raises if there is not exactly one."""
+        """The done key, if there is just one."""
 
     @property
     def state_spec(self) -> Any:
-        """The role's one spec if it has its usual key, else a Composite."""
+        """All state specs, as a Composite."""
 
     @state_spec.setter
     def state_spec(self, spec: object | None) -> None: ...
 
     @property
     def full_state_spec(self) -> tensorgrove.specs.Composite:
-        """The role's specs, as a Composite."""
+        """All state specs, as a Composite."""
 
     @full_state_spec.setter
     def full_state_spec(self, spec: object | None) -> None: ...
 
     @property
     def state_keys(self) -> list[tensorgrove._typing.NestedKey]:
-        """The role's keys, sorted by depth and name."""
+        """The state keys, by depth and name."""
 
     @property
     def input_spec(self) -> tensorgrove.specs.Composite:
