@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -202,6 +203,9 @@ def test_cmake_refuses_another_torch(with_wheel, tmp_path):
 def test_cmake_installs_under_a_prefix(clone, tmp_path):
     build, prefix, moved = clone / "build/install", tmp_path / "prefix", tmp_path / "moved"
     tools = (f"-DPython_EXECUTABLE={sys.executable}", f"-DCMAKE_MAKE_PROGRAM={TOOLS / 'ninja'}")
+    # By the name that scikit-build-core calls it, which ccache goes by.
+    compiler = os.environ.get("CXX", sysconfig.get_config_var("CXX")).split()[0]
+    tools += (f"-DCMAKE_CXX_COMPILER={compiler}",)
     run(CMAKE, "-S", clone, "-B", build, "-G", "Ninja", *tools, f"-D{SHARE_CACHE}")
     run(CMAKE, "--build", build)
     run(CMAKE, "--install", build, "--prefix", prefix)

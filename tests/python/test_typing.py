@@ -67,7 +67,7 @@ State(x=x).y  # attr-defined
 def test_mypy_sees_fields(tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
     # In the root, to use the project's settings and cache.
-    output = python("-m", "mypy", program, check=False, cwd=ROOT).stdout
+    output = python("-m", "mypy", program, check=False, cwd=ROOT, timeout=900).stdout
     found = re.findall(r"program\.py:(\d+): error: .*\[([\w-]+)\]$", output, re.MULTILINE)
     lines = enumerate(PROGRAM.splitlines(), 1)
     assert found == [(str(n), line.split("# ")[1]) for n, line in lines if "# " in line], output
