@@ -159,7 +159,7 @@ def _record(options: argparse.Namespace) -> str:
         total = f"{options.steps:,} steps of {options.env} in {seconds:.3f} s: {rate}"
         text = f"{_report.summary(episodes)}\n\n{total}"
         if not options.out:
-            return f"{data.to_pandas(expand=True)}\n\n{text}"
+            return f"{_report.steps_table(data)}\n\n{text}"
         format_of(options.out).save(data, options.out)
         return text
 

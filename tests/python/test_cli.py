@@ -126,6 +126,22 @@ def test_each_episode_is_summed_up(countdown, capsys, settings, expected):
     assert Path("run.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_summary_lines_up():
+    episodes = [_report.Episode(numpy.array([[total]]), "truncated") for total in (1, -1.23456e-05)]
+    _, *lines = _report.summary(episodes).splitlines()
+    assert lines[:2] == [
+        "      1      1             1  truncated",
+        "      2      1  -1.23456e-05  truncated",
+    ]
+
+
+def test_an_image_is_named_and_not_printed():
+    step = TensorDict(pixels=numpy.zeros((2, 40, 40)), reward=[1, 2], batch_size=[2])
+    *table, note = _report.steps_table(step.clone().set("next", step)).splitlines()
+    assert table[0].split() == ["reward", "next.reward"]
+    assert note == "Too wide to show: pixels, next.pixels"
+
+
 @pytest.mark.parametrize("name", ["run.mp4", "take:1.WEBM", "-run.gif"])
 def test_a_video_has_each_reset_and_step(countdown, name):
     assert countdown(f"--video={name}") == 0

@@ -1,4 +1,4 @@
-"""The episodes in one environment's rollout, as a table and as a plot."""
+"""The steps and episodes of one environment's rollout, as tables and as a plot."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from tensorgrove import TensorDict
+from tensorgrove import TensorDict, unravel_key_to_tuple
 from tensorgrove._optional import require
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_MOST_COLUMNS = 1000
 
 
 class Episode(NamedTuple):
@@ -34,17 +35,29 @@ def _numbers(values: NDArray[numpy.float64]) -> str:
     return " ".join(f"{value:.6g}" for value in values)
 
 
+def steps_table(rollout: TensorDict) -> str:
+    """A row for each step. An image would need thousands of columns, so it is only named."""
+    wide = [
+        key
+        for key, leaf in rollout.items(include_nested=True, leaves_only=True)
+        if leaf.numel() > _MOST_COLUMNS * len(rollout)
+    ]
+    table = str(rollout.exclude(*wide).to_pandas(expand=True))
+    names = ", ".join(".".join(unravel_key_to_tuple(key)) for key in wide)
+    return f"{table}\nToo wide to show: {names}" if wide else table
+
+
 def summary(episodes: list[Episode]) -> str:
     """A line for each episode, and the means of those that finished."""
-    row = "{:>7}  {:>7}  {:>10}  {}".format
-    lines = [row("episode", "steps", "return", "ending")]
+    rows = [("episode", "steps", "return", "ending")]
     for number, (returns, ending) in enumerate(episodes, 1):
-        lines.append(row(number, len(returns), _numbers(returns[-1]), ending))
+        rows.append((str(number), str(len(returns)), _numbers(returns[-1]), ending))
     if finished := [returns for returns, ending in episodes if ending != "unfinished"]:
         steps = numpy.mean([len(returns) for returns in finished])
         mean = numpy.mean([returns[-1] for returns in finished], axis=0)
-        lines.append(row("mean", f"{steps:.1f}", _numbers(mean), f"of {len(finished)} finished"))
-    return "\n".join(lines)
+        rows.append(("mean", f"{steps:.1f}", _numbers(mean), f"of {len(finished)} finished"))
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows)
 
 
 def check_can_plot(path: Path) -> None:
