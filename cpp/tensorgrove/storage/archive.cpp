@@ -54,17 +54,15 @@ void pack_folder(const fs::path& folder, const fs::path& archive, Compression co
     Folder source(fs::absolute(folder), MapMode::Private);
     const auto files = files_to_pack(source);
     fs::create_directories(resolved(archive).parent_path());
-    const StagedFile staged(archive);
-    File file = File::create(staged.path());
-    ZipWriter zip(file);
-    for (const auto& [name, stated] : files) {
-      const int64_t size = stated ? *stated : File::open(source.root() / name).status().size;
-      zip.add(name, Content("pack_memmap", Trail(), source.tensor(name, size, at::kByte)),
-              name.ends_with(kTensorSuffix) ? compression : Compression::Stored, level);
-    }
-    zip.finish();
-    file.close();
-    staged.commit();
+    StagedFile(archive).write([&](File& file) {
+      ZipWriter zip(file);
+      for (const auto& [name, stated] : files) {
+        const int64_t size = stated ? *stated : File::open(source.root() / name).status().size;
+        zip.add(name, Content("pack_memmap", Trail(), source.tensor(name, size, at::kByte)),
+                name.ends_with(kTensorSuffix) ? compression : Compression::Stored, level);
+      }
+      zip.finish();
+    });
   });
 }
 

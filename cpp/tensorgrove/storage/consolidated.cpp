@@ -284,16 +284,15 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
   const std::string description = Describer(plan.offsets).node(twin, Trail()).dump();
   std::shared_ptr<const Region> region;
   language().blocking([&] {
-    const StagedFile staged(path);
-    File file = File::create(staged.path());
-    for (size_t at = 0; at < contents.size(); ++at) {
-      file.append(std::string(plan.offsets[at] - file.end(), '\0'));
-      contents[at].append_to(file);
-    }
-    file.append(std::string(plan.size - file.end(), '\0') + description +
-                little_endian(description.size(), 8));
-    file.close();
-    staged.commit();
+    const StagedFile staged(path);  // no other saver comes before it is mapped
+    staged.write([&](File& file) {
+      for (size_t at = 0; at < contents.size(); ++at) {
+        file.append(std::string(plan.offsets[at] - file.end(), '\0'));
+        contents[at].append_to(file);
+      }
+      file.append(std::string(plan.size - file.end(), '\0') + description +
+                  little_endian(description.size(), 8));
+    });
     region = Region::open(path, MapMode::Shared);
   });
   return view_buffer(twin, view_window({region, 0, Window::Kind::Entry}, plan.size, at::kByte),

@@ -14,11 +14,7 @@ namespace {
 
 void replace_file(const fs::path& path, const Content& content) {
   if (fs::is_symlink(path)) fs::remove(path);  // it may lead out of the folder
-  const StagedFile staged(path);
-  File file = File::create(staged.path());
-  content.append_to(file);
-  file.close();
-  staged.commit(Durability::Cached);
+  StagedFile(path).write([&](File& file) { content.append_to(file); }, Durability::Cached);
 }
 
 /// Writes the one entry of `holder` into `folder`, whose metadata lists it last of all.
@@ -48,8 +44,7 @@ void add_entry(const TensorDict& holder, const fs::path& folder, const PlanOptio
       replace_file(folder / name, content);
     }
     add_record(meta, *key, *record, listed.size());
-    File::create(staged.path()).append(meta.dump());
-    staged.commit();
+    staged.write([&](File& file) { file.append(meta.dump()); });
   });
   Folder files(folder, MapMode::Shared);
   const TreePlan::Leaf& leaf = plan.leaves.front();

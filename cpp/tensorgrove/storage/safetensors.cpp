@@ -84,12 +84,10 @@ class Writer {
       fail(ErrorKind::Value, kOp, ": names and text may take ", kMaxHeader,
            " bytes at most. Use save().");
     language().blocking([&] {
-      const StagedFile staged(path);
-      File file = File::create(staged.path());
-      file.append(little_endian(text.size(), 8) + text);
-      for (const Named& tensor : tensors_) tensor.content.append_to(file);
-      file.close();
-      staged.commit();
+      StagedFile(path).write([&](File& file) {
+        file.append(little_endian(text.size(), 8) + text);
+        for (const Named& tensor : tensors_) tensor.content.append_to(file);
+      });
     });
   }
 

@@ -188,6 +188,13 @@ void StagedFile::commit(Durability durability) const {
   if (durability == Durability::Synced) sync(target_.parent_path());
 }
 
+void StagedFile::write(c10::function_ref<void(File&)> fill, Durability durability) const {
+  File file = File::create(path_);
+  fill(file);
+  file.close();
+  commit(durability);
+}
+
 StagedFolder::StagedFolder(const fs::path& target)
     : target_(resolved(target)),
       workspace_(workspace_of_folder(target_), target_),

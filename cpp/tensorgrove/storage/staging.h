@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <unordered_set>
 
 #include "tensorgrove/storage/files.h"
@@ -37,6 +39,8 @@ class StagedFile {
   const fs::path& path() const { return path_; }
   const fs::path& target() const { return target_; }
   void commit(Durability durability = Durability::Synced) const;
+  /// Creates the file, has `fill` write it, and commits it.
+  void write(c10::function_ref<void(File&)> fill, Durability durability = Durability::Synced) const;
 
  private:
   fs::path target_;
