@@ -13,7 +13,7 @@ from support.processes import run_code
 from support.redis_server import running
 from support.stores import plain, sample
 from tensorgrove import LazyStackedTensorDictStore, TensorDict, TensorDictStore, lazy_stack
-from tensorgrove.io._redis_store import RedisTensorDict
+from tensorgrove.io._redis_base import RedisTensorDict
 
 pytestmark = pytest.mark.one_route
 
@@ -140,6 +140,8 @@ def test_large_leaves_go_in_slabs(server):
     x = torch.rand(700, 1000)
     store = TensorDict(x=x, batch_size=[700]).to_store(**server.options)
     assert store["x"].equal(x)
+    store["y"] = -x
+    assert store[5:600]["y"].equal(-x[5:600])
     store["x"] = x.t().reshape(700, 1000)
     assert store["x"].equal(x.t().reshape(700, 1000))
     assert {server.raw.ttl(key) for key in server.raw.keys()} == {-1}  # noqa: SIM118
@@ -239,6 +241,13 @@ class Step(tensorgrove.TensorClass):
     obs: torch.Tensor
     label: str
 
+    @property
+    def total(self):
+        return self.obs.sum()
+
+    def scale_(self, factor):
+        self.obs = self.obs * factor
+
 
 def test_tensorclasses(server):
     store = Step(obs=torch.zeros(3), label="a", batch_size=[3]).to_store(**server.options)
@@ -246,6 +255,9 @@ def test_tensorclasses(server):
     store.obs = torch.ones(3)
     store[1] = Step(obs=torch.tensor(5.0), label="b")
     assert (other.obs.tolist(), type(other[1]), other[1].label) == ([1, 5, 1], Step, "b")
+    store.scale_(2)
+    assert other.total == other.clone().total == 14
+    assert not hasattr(other, "absent")
     with pytest.raises(TypeError, match="tensorclass"):
         reopened(store, server, tensorclass_cls="json.JSONDecoder")
 

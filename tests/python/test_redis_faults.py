@@ -117,6 +117,20 @@ def test_a_writer_killed_at_any_point_leaves_the_old_data(write, server):
     assert all(server.raw.ttl(key) > 0 for key in server.raw.keys("*staged*"))
 
 
+def test_staged_objects_expire_whichever_command_is_the_last(server, monkeypatch):
+    store, send, lives = rows(0).to_store(**server.options), Server.send, []
+
+    def one_by_one(self, subject, commands):
+        for command in commands:
+            yield from send(self, subject, [command])
+            lives.extend(map(server.raw.ttl, server.raw.keys("*staged*")))
+
+    monkeypatch.setattr(Server, "send", lambda *args: list(one_by_one(*args)))
+    store["words"] = list("abcd")
+    assert min(lives) > 0
+    assert store.get("words").tolist() == list("abcd")
+
+
 def test_a_write_between_anothers_read_and_write_is_not_mixed_in(server, monkeypatch):
     store = rows(0).to_store(td_id="id", **server.options)
     other, run = opened(server), Server.run

@@ -1,6 +1,7 @@
 """The private names of tensordict's containers that real programs use, on top of our public API."""
 
 import contextlib
+import copy
 import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from tensorgrove import (
     TensorClass,
     TensorDict,
     TensorDictBase,
+    TensorDictStore,
     default_is_leaf,
     is_leaf_nontensor,
     is_tensor_collection,
@@ -182,6 +184,16 @@ class _TensorClass:
     @property
     def _tensordict(self: Any) -> Any:
         return self._linked_as(None)
+
+
+@extends(TensorDictStore)
+class _Store:
+    @property
+    def _tensordict(self: Any) -> Any:
+        """How tensordict's users reach `clear_redis` and `close` of a tensorclass's store."""
+        plain = copy.copy(self)
+        vars(plain).update(_class=None, _is_part=self._is_part)
+        return plain
 
 
 @extends(TensorClass)

@@ -128,6 +128,8 @@ class Catalog:
 
     def leaves(self, paths: Iterable[KeyPath]) -> list[KeyPath]:
         """The leaves at and below those of `paths` that exist."""
+        if (paths := tuple(paths)) == EVERYTHING:
+            return [path for path, entry in self.stored.items() if isinstance(entry, Leaf)]
         found = (
             own
             for path in paths

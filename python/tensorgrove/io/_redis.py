@@ -23,8 +23,8 @@ from tensorgrove.io import _redis_layout as layout
 from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, bits_of, shown_key
 from tensorgrove.io._catalog import objects
 from tensorgrove.io._redis_layout import LABELS, REGISTRY, Entries, Header, Value
-from tensorgrove.io._redis_server import Check, Refusal, Server, Step
-from tensorgrove.io._redis_staging import SLAB_BYTES, Staging, tagged
+from tensorgrove.io._redis_server import SLAB_BYTES, Check, Refusal, Server, Step
+from tensorgrove.io._redis_staging import Staging, tagged
 from tensorgrove.io._rows import Rows, Shape
 
 ATTEMPTS = 1000
@@ -372,7 +372,8 @@ class Redis:
         if leaf.dtype is not None:
             if not reply:
                 return torch.empty(0, dtype=leaf.dtype, device="cpu")
-            return torch.frombuffer(bytearray(reply), dtype=leaf.dtype)
+            own = reply if isinstance(reply, bytearray) else bytearray(reply)
+            return torch.frombuffer(own, dtype=leaf.dtype)
         with self._parsing(path):
             if leaf.takes_objects:
                 if not all(reply):

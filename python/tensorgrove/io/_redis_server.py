@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 from tensorgrove._optional import require
 
 TIMEOUT_SECONDS = 10
+SLAB_BYTES = 1 << 20
+"""The most that a server takes in one argument however it is set up."""
 _BULK_BYTES = 1 << 15
 
 # The server starts a script only when all of it has arrived, and runs nothing else meanwhile. It
@@ -139,14 +142,22 @@ class Server:
     def _read_ranges(
         self, subject: str, checking: Sequence[Any], steps: Sequence[Step]
     ) -> list[Any] | Refusal:
-        """Reads in a transaction beside the script, which would copy the bytes several times."""
+        """Reads in a transaction beside the script, which would copy the bytes several times.
+
+        In slabs, since redis-py gathers a long reply in a buffer that it grows again and again.
+        """
+        counts = []
         with self._naming(subject), self._client.pipeline(transaction=True) as pipeline:
             pipeline.eval(*checking)
             for _, key, (start, size) in (step.words for step in steps):
-                pipeline.getrange(key, start, start + size - 1)
-            verdict, *results = pipeline.execute()
-        refusal = _outcome(verdict)
-        return refusal if isinstance(refusal, Refusal) else results
+                firsts = range(start, start + size, SLAB_BYTES)
+                counts.append(len(firsts))
+                for first in firsts:
+                    pipeline.getrange(key, first, min(first + SLAB_BYTES, start + size) - 1)
+            replies = iter(pipeline.execute())
+        if isinstance(refusal := _outcome(next(replies)), Refusal):
+            return refusal
+        return [bytearray().join(itertools.islice(replies, count)) for count in counts]
 
     def send(self, subject: str, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Pipelines commands. One that fails gives its error in place of a reply."""

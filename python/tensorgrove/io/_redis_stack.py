@@ -13,8 +13,8 @@ from tensorgrove._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
 from tensorgrove.io._backend import KeyPath, shown_key
 from tensorgrove.io._catalog import EVERYTHING, data_of, walk
+from tensorgrove.io._redis_base import RedisTensorDict, atomic, device_name, merge
 from tensorgrove.io._redis_layout import Header
-from tensorgrove.io._redis_store import RedisTensorDict, atomic, device_name, merge
 from tensorgrove.io._stored import as_path, is_key, keys_in
 
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from tensorgrove.io._backend import Data, KeyPath, bits_of, encoded_object, shown_key
-from tensorgrove.io._redis_server import Server
+from tensorgrove.io._redis_server import SLAB_BYTES, Server
 
-SLAB_BYTES = 1 << 20
-"""The most that a server takes in one argument however it is set up."""
 _SLAB_FIELDS = 1000
 _COMMANDS_IN_FLIGHT = 64
 _SECONDS_TO_LIVE = 3600
 """How long what a killed writer has staged stays on the server."""
+# One command, so that a writer cannot die between making a hash and making it expire.
+_NEW_HASH = "redis.call('HSET', KEYS[1], 0, '') redis.call('EXPIRE', KEYS[1], ARGV[1])"
 
 
 class Staging:
@@ -52,9 +52,10 @@ class Staging:
             self._fill(path, key, 0, memoryview(payload))
             return key, {"is_non_tensor": "1", "encoding": encoding}
         key, numbered = self.new_key(), enumerate(tagged(values))
+        if values.size:
+            self._add(path, "EVAL", _NEW_HASH, 1, key, _SECONDS_TO_LIVE)
         while slab := list(itertools.islice(numbered, _SLAB_FIELDS)):
             self._add(path, "HSET", key, *itertools.chain.from_iterable(slab))
-            self._add(path, "EXPIRE", key, _SECONDS_TO_LIVE)
         shape = json.dumps(list(values.shape))
         return key, {"is_non_tensor": "1", "encoding": "rows", "shape": shape}
 
