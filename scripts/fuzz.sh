@@ -12,7 +12,7 @@ mkdir -p "$folder/corpus"
 
 # Only the readers are instrumented. The rest comes from the library.
 readers=(json json_parser zip compression tree layout layout_reader records ragged mapping consolidated safetensors memmap)
-sources=(tests/cpp/fuzz/target.cpp cpp/tensorgrove/tables/{cells,fold}.cpp)
+sources=(tests/cpp/fuzz/target.cpp cpp/tensorgrove/tables/{cells,fold,marks,sheet,sheet_columns}.cpp)
 for name in "${readers[@]}"; do sources+=("cpp/tensorgrove/storage/$name.cpp"); done
 flags=(-std=c++20 -O1 -g1 -w -fsanitize=address,undefined,fuzzer -fno-sanitize=vptr,function -fno-sanitize-recover=all)
 for source in "${sources[@]}"; do

@@ -1,7 +1,7 @@
 #include "api/api.h"
 #include "tensorgrove/tables/arrow.h"
-#include "tensorgrove/tables/cells.h"
 #include "tensorgrove/tables/fold.h"
+#include "tensorgrove/tables/sheet_columns.h"
 #include "tensorgrove/tables/text.h"
 
 namespace tensorgrove::python {
@@ -136,19 +136,73 @@ auto sink_to(nb::handle write) {
   return [=](std::string_view text) { write(nb::bytes(text.data(), text.size())); };
 }
 
-Any parse(const std::string& name, const nb::list& cells, std::optional<at::ScalarType> dtype) {
+nb::str as_str(std::string_view text) { return nb::str(text.data(), text.size()); }
+
+/// The start of its repr, in which no character is invisible.
+std::string shown(std::string_view cell) {
+  return as_string(nb::str("{!r:.40}").format(as_str(cell)));
+}
+
+void add_row(Sheet& sheet, int64_t line, const nb::list& cells) {
   std::vector<std::string_view> views;
   views.reserve(cells.size());
   for (const nb::handle cell : cells) views.push_back(as_view(cell));
-  const Expected known = dtype && at::isFloatingType(*dtype) ? Expected::Floats : Expected::Numbers;
-  const TableColumn column = parse_cells(name, views, dtype ? known : Expected::Anything);
-  if (!column.numbers.defined()) return {nb::none()};
-  return {nb::make_tuple(column.numbers, Value(column.valid))};
+  sheet.add_row(line, views);
+}
+
+/// `hints` has the members of a `ColumnHint` for each name.
+Table read_sheet(const Sheet& sheet, const std::vector<std::string>& names, std::string delimiter,
+                 const std::optional<std::string>& decimal, std::vector<std::string> thousands,
+                 std::optional<at::ScalarType> dtype, const nb::dict& hints, bool escapes,
+                 nb::handle warn) {
+  SheetOptions options{.delimiter = std::move(delimiter),
+                       .dtype = dtype,
+                       .escape_formulas = escapes,
+                       .make_text = [](std::string_view text) { return as_object(as_str(text)); },
+                       .show = shown,
+                       .warn = [=](const std::string& message) { warn(as_str(message)); }};
+  if (decimal) options.marks = {.decimal = *decimal, .thousands = std::move(thousands)};
+  for (const auto [name, hint] : hints) {
+    options.hints[as_string(name)] = {.dtype = load<std::optional<at::ScalarType>>(hint[0]),
+                                      .is_text = is_true(hint[1]),
+                                      .keeps_empty = is_true(hint[2])};
+  }
+  return read_columns(sheet, names, options);
+}
+
+void bind_sheet(nb::module_& module) {
+  nb::class_<Sheet>(module, "Sheet", "A CSV text, and the cells that were found in it so far.")
+      .def(
+          "__init__", [](Sheet* self, const nb::str& text) { new (self) Sheet(as_view(text)); },
+          "text"_a, nb::keep_alive<1, 2>())
+      .def("seek", &Sheet::seek, "lines"_a)
+      .def("read_line", [](Sheet& self) { return as_str(self.read_line()); })
+      .def_prop_ro("lines_read", &Sheet::lines_read)
+      .def_prop_ro("last_line", [](const Sheet& self) { return as_str(self.last_line()); })
+      .def("start_table", &Sheet::start_table, "width"_a)
+      .def("add_row", &add_row, "line"_a, "cells"_a)
+      .def(
+          "add_plain_rows",
+          [](Sheet& self, const std::string& delimiter, bool spaced) {
+            if (delimiter.size() == 1) self.add_plain_rows(delimiter.front(), spaced);
+          },
+          "delimiter"_a, "spaced"_a)
+      .def(
+          "is_blank",
+          [](const Sheet& self, size_t column) {
+            return std::ranges::all_of(self.column(column), [](std::string_view cell) {
+              return without_spaces(cell).empty();
+            });
+          },
+          "column"_a)
+      .def("read_columns", &read_sheet, "names"_a, nb::kw_only(), "delimiter"_a, "decimal"_a.none(),
+           "thousands"_a, "dtype"_a.none(), "hints"_a, "escape_formulas"_a, "warn"_a);
 }
 
 }  // namespace
 
 void bind_tables(nb::module_& module) {
+  bind_sheet(module);
   nb::class_<Table>(module, "Table", "Named columns of equal length.")
       .def(
           "__init__",
@@ -194,11 +248,12 @@ void bind_tables(nb::module_& module) {
       .def("to_arrow", &stream_of<TensorDict>, "td"_a, "convert"_a)
       .def("read_arrow", &import_stream, "stream"_a, nb::kw_only(), "shares"_a, "nulls"_a.none(),
            "dense_lists"_a, "convert"_a)
-      .def("parse_cells", &parse, "name"_a, "cells"_a, "dtype"_a.none())
       .def(
-          "is_number", [](const nb::str& cell) { return is_number(as_view(cell)); }, "cell"_a)
-      .def(
-          "is_gap", [](const nb::str& cell) { return is_gap(as_view(cell)); }, "cell"_a)
+          "is_number",
+          [](const nb::str& cell, bool either_mark) {
+            return (either_mark ? is_number_with_either_mark : is_number)(as_view(cell));
+          },
+          "cell"_a, "either_mark"_a = false)
       .def(
           "looks_like_formula",
           [](const nb::str& text) { return looks_like_formula(as_view(text)); }, "text"_a);

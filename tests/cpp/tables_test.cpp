@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "support.h"
+#include "tensorgrove/tables/sheet_columns.h"
 
 namespace tensorgrove {
 namespace {
@@ -60,6 +61,20 @@ TEST(Tables, WriteCsvAndJson) {
   std::string json;
   write_json(table, [&](std::string_view part) { json += part; }, {.lines = true});
   EXPECT_EQ(json, "{\"x\":0.0,\"t\":\"=1\"}\n{\"x\":1.0,\"t\":null}\n");
+}
+
+TEST(Tables, ASheetTakesPlainRowsAndParsedOnes) {
+  Sheet sheet("x;t\r\n1.234,5;\"a;b\"\r\n2;\"c\"\"\"\r\n-0,5;'=d");
+  sheet.seek(1);
+  sheet.start_table(2);
+  sheet.add_plain_rows(';', false);
+  EXPECT_EQ(sheet.read_line(), "2;\"c\"\"\"\r\n");
+  sheet.add_row(sheet.lines_read(), std::vector<std::string_view>{"2", "c\""});
+  sheet.add_plain_rows(';', false);
+  const Table table = read_columns(sheet, std::vector<std::string>{"x", "t"}, {.delimiter = ";"});
+  std::string csv;
+  write_csv(table, [&](std::string_view part) { csv += part; }, {.escape_formulas = false});
+  EXPECT_EQ(csv, "x,t\n1234.5,\"a;b\"\n2.0,\"c\"\"\"\n-0.5,=d\n");
 }
 
 TEST(Tables, GapsNeverRoundAnInteger) {

@@ -1,13 +1,15 @@
 import io
+import warnings
+from unittest import mock
 
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support.tables import assert_same, values
-from tensorgrove import NonTensorStack, TensorDict, UnbatchedTensor
+from tensorgrove import _C, NonTensorStack, TensorDict, UnbatchedTensor
 
 pytestmark = [pytest.mark.one_route, pytest.mark.filterwarnings("error:from_csv")]
 
@@ -191,6 +193,64 @@ def test_any_text_returns(names, data):
     cells = st.lists(TEXT, min_size=rows, max_size=rows)
     td = TensorDict({name: data.draw(cells) for name in names}, [rows])
     assert_same(read(written(td), like=td), td)
+
+
+class ParsedSheet(_C.Sheet):
+    """Leaves every row to the parser."""
+
+    def add_plain_rows(self, delimiter, spaced):
+        pass
+
+
+def outcome(text, **options):
+    with warnings.catch_warnings(record=True) as doubts:
+        warnings.simplefilter("always")
+        try:
+            result = repr(values(read(text, **options)))
+        except ValueError as error:
+            result = str(error)
+    return result, [str(doubt.message) for doubt in doubts]
+
+
+UNQUOTED = ["", " ", "1", " 2.5", "x", "é", "\u2003"]
+CELL = st.sampled_from([*UNQUOTED, '""', '"a,;"', ' "b"', '"c" ', 'd"', '"e""f"', '"\n"', '"'])
+WIDTH = st.sampled_from([2] * 10 + [0, 1, 3])
+ROW = st.tuples(
+    WIDTH.flatmap(lambda width: st.lists(CELL, min_size=width, max_size=width)),
+    st.sampled_from(["\n", "\r\n", "\r", "\n\r"]),
+)
+
+
+@given(st.sampled_from([",", ", ", ";", "\t", " ", "§"]), st.lists(ROW, max_size=5), st.booleans())
+@example(",", [(["1", "1"], "\r\n"), ([], "\r"), (["1", "1"], "\n"), (["x", "1"], "\n")], True)
+def test_plain_rows_are_cut_as_the_parser_cuts_them(between, rows, ends):
+    text = "".join(between.join(cells) + end for cells, end in [(["a", "b"], "\n"), *rows])
+    text, options = text if ends else text[:-1], {"sep": between[0], "skiprows": 0}
+    with mock.patch.object(_C, "Sheet", ParsedSheet):
+        expected = outcome(text, **options)
+    assert outcome(text, **options) == expected
+
+
+def test_only_rows_that_need_the_parser_go_to_it():
+    parsed = []
+
+    class WatchedSheet(_C.Sheet):
+        def add_row(self, line, cells):
+            parsed.append(line)
+            super().add_row(line, cells)
+
+    with mock.patch.object(_C, "Sheet", WatchedSheet):
+        td = read('a,b\r\n1,x\r\n2,"y\r\nz"\r\n\r\n"3","u,v"\r\n4,"w"""\r\n5,')
+    assert values(td) == {"a": [1, 2, 3, 4, 5], "b": ["x", "y\r\nz", "u,v", 'w"', None]}
+    assert parsed == [3, 7]
+
+
+@pytest.mark.parametrize(
+    "options", [{"decimal": ",", "thousands": ","}, {"decimal": ".."}, {"skiprows": -1}]
+)
+def test_impossible_options_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        read(CLEAN, **options)
 
 
 def test_a_leaf_alone_is_no_table():

@@ -22,3 +22,5 @@ if __name__ == "__main__":
     rows = [f"{n},{n // 2},{n % 2},1e-{n},NA,-{n},true,0.5,{2**63 + n},a" for n in range(4)]
     header = "csv,[0],[time],a.x[0],a.x[1],z.real,b[0],z.imag,big,text"
     (corpus / "table").write_text("\n".join([header, *rows]))
+    marked = 'csv;a;b;c\r\n"=x";1.234,5;\u22121\xa0234;1.234\r\nTotal;0,5;€2;NA\r\n'
+    (corpus / "marked table").write_bytes(marked.encode())

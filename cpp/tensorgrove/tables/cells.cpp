@@ -1,6 +1,6 @@
 #include "tensorgrove/tables/cells.h"
 
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/empty.h>
 
 #include <array>
 #include <charconv>
@@ -13,17 +13,9 @@ constexpr std::array<std::string_view, 8> kGaps{"na",   "n/a",  "#n/a", "<na>",
                                                 "null", "none", "nan",  "-nan"};
 
 std::string_view trimmed(std::string_view cell) {
-  const size_t first = cell.find_first_not_of(" \t");
-  if (first == std::string_view::npos) return {};
-  return cell.substr(first, cell.find_last_not_of(" \t") + 1 - first);
-}
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
-/// Whether `cell` is the lower-case `word`, in any case.
-bool spells(std::string_view cell, std::string_view word) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
-  return std::ranges::equal(cell, word, {}, lower);
+  while (cell.starts_with(' ') || cell.starts_with('\t')) cell.remove_prefix(1);
+  while (cell.ends_with(' ') || cell.ends_with('\t')) cell.remove_suffix(1);
+  return cell;
 }
 
 template <class T>
@@ -49,11 +41,10 @@ std::string_view integer_digits(std::string_view cell) {
 /// The cells as a tensor, or an undefined one if some cell is no `T`. Empty cells are zero.
 template <class T>
 Tensor parse_all(std::span<const std::string_view> cells) {
-  Tensor numbers = at::zeros({std::ssize(cells)}, c10::CppTypeToScalarType<T>::value);
+  Tensor numbers = at::empty({std::ssize(cells)}, c10::CppTypeToScalarType<T>::value);
   auto* out = static_cast<T*>(numbers.data_ptr());
   for (size_t row = 0; row < cells.size(); ++row) {
-    if (cells[row].empty()) continue;
-    const std::optional<T> value = parse<T>(cells[row]);
+    const std::optional<T> value = cells[row].empty() ? T{} : parse<T>(cells[row]);
     if (!value) return {};
     out[row] = *value;
   }
@@ -63,6 +54,7 @@ Tensor parse_all(std::span<const std::string_view> cells) {
 /// Whether `cell` is an integer of up to 64 bits that float64 cannot hold. Longer ones are how
 /// some programs print floats.
 bool would_round(std::string_view cell) {
+  if (cell.size() <= std::numeric_limits<double>::digits10) return false;
   const std::optional<uint64_t> size = parse<uint64_t>(integer_digits(cell));
   if (!size) return false;
   const auto rounded = static_cast<double>(*size);
@@ -96,6 +88,11 @@ Tensor parse_numbers(const std::string& name, std::span<const std::string_view> 
 
 }  // namespace
 
+bool spells(std::string_view cell, std::string_view word) {
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+  return std::ranges::equal(cell, word, {}, lower);
+}
+
 bool is_number(std::string_view cell) { return parse<double>(trimmed(cell)).has_value(); }
 
 bool is_gap(std::string_view cell) {
@@ -108,7 +105,7 @@ bool is_gap(std::string_view cell) {
 TableColumn parse_cells(std::string name, std::span<const std::string_view> cells,
                         Expected expected) {
   std::vector<std::string_view> values(cells.size());
-  const Tensor valid = at::zeros({std::ssize(cells)}, at::kBool);
+  const Tensor valid = at::empty({std::ssize(cells)}, at::kBool);
   bool* has_value = valid.data_ptr<bool>();
   for (size_t row = 0; row < cells.size(); ++row) {
     has_value[row] = !is_gap(cells[row]);

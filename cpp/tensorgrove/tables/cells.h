@@ -4,7 +4,7 @@
 
 #include "tensorgrove/tables/table.h"
 
-/// The values that the cells of a CSV file spell. Splitting a file into cells is a parser's job.
+/// The values that the cells of a CSV file spell.
 namespace tensorgrove {
 
 /// What the caller knows of a column.
@@ -21,6 +21,11 @@ enum class Expected : uint8_t {
 /// with leading zeros, or past 64 bits, are text. Throws if float64 would round an integer.
 TableColumn parse_cells(std::string name, std::span<const std::string_view> cells,
                         Expected expected = Expected::Anything);
+
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+/// Whether `cell` is the lower-case `word`, in any case.
+bool spells(std::string_view cell, std::string_view word);
 
 /// Whether a cell is a decimal number or infinite, with any spaces around it.
 bool is_number(std::string_view cell);

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import csv
-import io
 import itertools
 import json
 import re
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 from tensorgrove import _C
 
-_DELIMITERS = ",;\t|"
+_RARER_DELIMITERS = ";\t|"
 # The number of rows from which the delimiter and the header are judged.
 _SAMPLE = 100
 # Western text has no run of accents, and no symbol inside a word. Other scripts read as it do.
@@ -25,14 +24,6 @@ _NOT_WESTERN = re.compile(r"[^\0-\x7f]{3}|[a-z][\xa1-\xb1\xb3\xb6\xb8-\xbf][a-z]
 class Row(NamedTuple):
     line: int
     cells: list[str]
-
-
-class Sheet(NamedTuple):
-    delimiter: str
-    names: list[str]
-    columns: list[list[str]]
-    lines: list[int]
-    """The line on which each row starts."""
 
 
 def decode(data: bytes, encoding: str | None) -> str:
@@ -58,34 +49,33 @@ def decode(data: bytes, encoding: str | None) -> str:
     return text
 
 
-def _rows(
-    lines: list[str], first: int, delimiter: str, spaced: bool
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows from line `first` on, counted from zero, that are not blank."""
-    reader = csv.reader(
-        itertools.islice(lines, first, None),
-        delimiter=delimiter,
-        skipinitialspace=spaced,
-        strict=True,
-    )
-    start = first
+def _rows(sheet: _C.Sheet, delimiter: str, spaced: bool) -> Iterator[Row]:
+    """The rows that are not blank. Each is parsed from wherever the sheet has got to by then."""
+    lines = iter(sheet.read_line, "")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    line = sheet.lines_read + 1
     try:
         for cells in reader:
             # Quotes tell a row of gaps from a spreadsheet's blank one.
-            if (cells and cells[0].strip()) or "".join(cells).strip() or '"' in lines[start]:
-                yield start + 1, cells
-            start = first + reader.line_num
+            if (cells and cells[0].strip()) or "".join(cells).strip() or '"' in sheet.last_line:
+                yield Row(line, cells)
+            line = sheet.lines_read + 1
     except csv.Error as error:
-        raise ValueError(
-            f"the row at line {start + 1} is cut short or misquoted: {error}"
-        ) from None
+        raise ValueError(f"the row at line {line} is cut short or misquoted: {error}") from None
 
 
-def _sample(lines: list[str], first: int, delimiter: str) -> list[Row]:
+def _lines(sheet: _C.Sheet, first: int, last: int) -> str:
+    """The text of those lines, counted from one. The sheet goes on after them."""
+    sheet.seek(first - 1)
+    return "".join(sheet.read_line() for _ in range(first, last + 1))
+
+
+def _sample(sheet: _C.Sheet, first: int, delimiter: str) -> list[Row]:
+    sheet.seek(first)
     rows = []
     with contextlib.suppress(ValueError):
-        for row in itertools.islice(_rows(lines, first, delimiter, True), _SAMPLE):
-            rows.append(Row(*row))
+        for row in itertools.islice(_rows(sheet, delimiter, True), _SAMPLE):
+            rows.append(row)
     return rows
 
 
@@ -100,7 +90,15 @@ def _fitness(rows: list[Row]) -> tuple[int, int, int]:
     width = _usual_width(rows)
     even = [row.cells for row in rows if len(row.cells) == width > 1]
     cells = itertools.chain.from_iterable(cells[:_SAMPLE] for cells in even)
-    return len(even), sum(_C.is_number(cell.replace(",", ".")) for cell in cells), width
+    return len(even), sum(_C.is_number(cell, either_mark=True) for cell in cells), width
+
+
+def _choose_delimiter(sheet: _C.Sheet, first: int, candidates: str) -> tuple[str, list[Row]]:
+    """The fittest, or the first if that cuts nothing, with the sample that it gives."""
+    samples = {each: _sample(sheet, first, each) for each in candidates}
+    best = max(samples, key=lambda each: _fitness(samples[each])) if candidates[1:] else candidates
+    best = candidates[0] if _usual_width(samples[best]) == 1 else best
+    return best, samples[best]
 
 
 def _find_header(rows: list[Row]) -> Row:
@@ -113,8 +111,9 @@ def _find_header(rows: list[Row]) -> Row:
             continue
         if at == 0 or any(map(_C.is_number, row.cells)):
             break
-        below = (cell.replace(",", ".") for other in rows[at + 1 :] for cell in other.cells)
-        if row.line > rows[at - 1].line + 1 or any(map(_C.is_number, below)):
+        below = (cell for other in rows[at + 1 :] for cell in other.cells)
+        has_numbers = any(_C.is_number(cell, either_mark=True) for cell in below)
+        if row.line > rows[at - 1].line + 1 or has_numbers:
             return row
         break
     return rows[0]
@@ -150,50 +149,54 @@ def _cells_up_to(size: int) -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _gather(
-    header: Row, rows: Iterator[tuple[int, list[str]]], lines: list[str], delimiter: str
-) -> Sheet:
+def _gather(sheet: _C.Sheet, first: int, delimiter: str, spaced: bool) -> list[str]:
+    """Adds the rows below the header, which comes after `first` lines, and gives their names."""
+    sheet.seek(first)
+    rows = _rows(sheet, delimiter, spaced)
+    header = next(rows)
+    spelling = _lines(sheet, header.line, sheet.lines_read)
     width = len(header.cells)
     named = max((at + 1 for at, cell in enumerate(header.cells) if cell), default=width)
-    # One list for all cells: a list for each row would keep the cycle collector busy.
-    starts: list[int] = []
-    flat: list[str] = []
+    sheet.start_table(width)
+    sheet.add_plain_rows(delimiter, spaced)
     for line, cells in rows:
         if len(cells) != width:
             if len(cells) < named or _filled_width(cells) > width:
                 raise ValueError(
                     f"line {line} has {len(cells)} cells, but the header at line {header.line} "
-                    f"has {width}: {lines[line - 1]!r:.40}. If the file is not cut short, pass "
-                    "skiprows= for the lines above the header, or sep= if the delimiter is not "
-                    f"{delimiter!r}."
+                    f"has {width}: {_lines(sheet, line, line)!r:.40}. If the file is not cut "
+                    "short, pass skiprows= for the lines above the header, or sep= if the "
+                    f"delimiter is not {delimiter!r}."
                 )
             cells = (cells + [""] * width)[:width]
-        starts.append(line)
-        flat += cells
-    columns = [flat[at::width] for at in range(width)]
-    while len(columns) > named and not "".join(columns[-1]).strip():
-        columns.pop()
-    text = "".join(lines[header.line - 1 : starts[0] - 1 if starts else None])
-    return Sheet(delimiter, _names(header.cells[: len(columns)], text), columns, starts)
+        sheet.add_row(line, cells)
+        sheet.add_plain_rows(delimiter, spaced)
+    while width > named and sheet.is_blank(width - 1):
+        width -= 1
+    return _names(header.cells[:width], spelling)
 
 
-def read_sheet(text: str, delimiter: str | None, skiprows: int | None) -> Sheet:
-    """With `skiprows`, the header is the first row after that many lines."""
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
-    first = skiprows or 0
-    if skiprows is None and lines and (told := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):
+def find_table(
+    text: str, delimiter: str | None, skiprows: int | None
+) -> tuple[_C.Sheet, str, list[str]]:
+    """The cells, their delimiter and the names of their columns.
+
+    With `skiprows`, the header is the first row after that many lines.
+    """
+    sheet, first = _C.Sheet(text.removeprefix("\ufeff")), skiprows or 0
+    if first < 0:
+        raise ValueError(f"skiprows={skiprows} is negative")
+    if skiprows is None and (told := re.fullmatch(r'"?sep=(.)"?[\r\n]*', sheet.read_line())):
         delimiter, first = delimiter or told[1], 1
     with _cells_up_to(len(text)):
-        samples = {each: _sample(lines, first, each) for each in delimiter or _DELIMITERS}
-        delimiter = max(samples, key=lambda each: _fitness(samples[each]))
-        if _usual_width(samples[delimiter]) == 1:
-            delimiter = next(iter(samples))
-        if skiprows is None and samples[delimiter]:
-            first = _find_header(samples[delimiter]).line - 1
-        line, names = next(_rows(lines, first, delimiter, False), (0, []))
+        candidates = delimiter or "," + "".join(each for each in _RARER_DELIMITERS if each in text)
+        delimiter, sample = _choose_delimiter(sheet, first, candidates)
+        if skiprows is None and sample:
+            first = _find_header(sample).line - 1
+        sheet.seek(first)
+        line, names = next(_rows(sheet, delimiter, False), (0, []))
         if not names:
             raise ValueError("it is empty")
-        spaced = all(name[:1] == " " for name in names[1:]) and f"{delimiter} " in lines[line - 1]
-        spaced = spaced and len(names) > 1
-        rows = _rows(lines, first, delimiter, spaced)
-        return _gather(Row(*next(rows)), rows, lines, delimiter)
+        spaced = len(names) > 1 and all(name[:1] == " " for name in names[1:])
+        spaced = spaced and f"{delimiter} " in _lines(sheet, line, line)
+        return sheet, delimiter, _gather(sheet, first, delimiter, spaced)

@@ -12,8 +12,8 @@
 #include "tensorgrove/storage/memmap.h"
 #include "tensorgrove/storage/ragged.h"
 #include "tensorgrove/storage/safetensors.h"
-#include "tensorgrove/tables/cells.h"
 #include "tensorgrove/tables/fold.h"
+#include "tensorgrove/tables/sheet_columns.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -63,24 +63,18 @@ int loads(c10::function_ref<TensorDict()> load_one) {
   return 1;
 }
 
-/// Lines of cells, as a CSV parser hands them over. The first has the names.
-void check_table(Bytes bytes) {
-  std::vector<std::vector<std::string>> columns;
-  std::istringstream lines{std::string(bytes)};
-  for (std::string line; std::getline(lines, line);) {
-    if (columns.empty()) columns.resize(std::ranges::count(line, ',') + 1);
-    std::istringstream cells(line);
-    for (auto& column : columns) std::getline(cells, column.emplace_back(), ',');
-  }
+/// The first line has the names. Rows that need a parser are passed over.
+void check_table(Bytes bytes, char delimiter) {
+  Sheet sheet(bytes);
+  std::vector<std::string> names;
+  std::istringstream header{std::string(sheet.read_line())};
+  for (std::string name; std::getline(header, name, delimiter);) names.push_back(name);
+  sheet.start_table(names.size());
+  do {
+    sheet.add_plain_rows(delimiter, bytes.ends_with(' '));
+  } while (!sheet.read_line().empty());
   try {
-    Table table;
-    for (const auto& column : columns) {
-      const std::vector<std::string_view> cells(column.begin() + 1, column.end());
-      table.rows = std::ssize(cells);
-      TableColumn& parsed = table.columns.emplace_back(parse_cells(column.front(), cells));
-      if (!parsed.numbers.defined()) parsed.objects.resize(cells.size());
-    }
-    from_table(std::move(table), {.expand = true});
+    from_table(read_columns(sheet, names, {.delimiter = {delimiter}}), {.expand = true});
   } catch (const Error&) {
     return;
   }
@@ -100,7 +94,7 @@ void check_json(Bytes bytes) {
 
 int count_readers_that_accept(Bytes bytes) {
   check_json(bytes);
-  if (bytes.starts_with("csv")) check_table(bytes);
+  if (bytes.starts_with("csv")) check_table(bytes, bytes.starts_with("csv;") ? ';' : ',');
   File file = File::anonymous();
   file.append(bytes);
   const fs::path path = "/dev/fd/" + std::to_string(file.descriptor());
