@@ -28,6 +28,8 @@ KEPT = Path(__file__).parents[1] / "formats" / "v1"
 @pytest.fixture
 def without_pyarrow(monkeypatch):
     def hide():
+        # pandas goes on keeping text in pyarrow, which imports a part of itself at its first cast.
+        pa.array([1]).cast(pa.int8())
         monkeypatch.setitem(sys.modules, "pyarrow", None)
 
     return hide
