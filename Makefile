@@ -12,7 +12,7 @@ SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install lint format stubs docs sanitize fuzz bench clean
+.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format stubs docs sanitize fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
@@ -35,6 +35,9 @@ test-python: setup .peers/.ready
 
 test-install: setup
 	$(BIN)/pytest -q tests/install
+
+test-matrix: .venv/.ready
+	for row in $(or $(ONLY),oldest newest free-threaded); do scripts/matrix.sh $$row || exit; done
 
 test-simulators: test-safety $(addprefix test-,$(SIDE_GROUPS))
 

@@ -13,6 +13,7 @@ PEERS = {
     "containers": "tensordict",
     "operations": "tensordict",
     "modules": "tensordict",
+    "compiled": "tensordict",
     "tables": "tensordict",
     "parameters": "tensordict",
     "scaling": "tensordict",

@@ -11,16 +11,8 @@ name=$1
 folder=.venvs/$name
 version=$(sed -n 's/^# python: //p' "requirements/$name.txt")
 
-find_python() {
-  local candidate
-  for candidate in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python; do
-    if "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null; then return; fi
-  done
-  echo "$version"  # which uv then looks for
-}
-
 python=.venv/bin/python
-[[ -z $version ]] || python=$(find_python)
+[[ -z $version ]] || python=$(scripts/find_python.sh "$version")
 .venv/bin/uv venv --quiet --clear --python "$python" "$folder"
 if [[ -f requirements/$name.sh ]]; then
   bash "requirements/$name.sh" "$PWD/$folder/bin/python"

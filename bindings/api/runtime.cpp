@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "runtime/text_state.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/route.h"
 
@@ -51,6 +52,10 @@ void bind_runtime(nb::module_& module) {
           fail(ErrorKind::Value, "there is no switch ", name);
       },
       "name"_a, "value"_a);
+  module.def(
+      "origin_in",
+      [](const TensorDict& view, const TensorDict& source) { return Any{origin_in(view, source)}; },
+      "view"_a, "source"_a);
   module.def("live_key_count", &Key::live_count);
   module.def(
       "unravel_key", [](const Path& key) { return key; }, "key"_a,

@@ -7,6 +7,7 @@
 #include "runtime/fields.h"
 #include "runtime/host.h"
 #include "runtime/pending.h"
+#include "runtime/text_state.h"
 #include "tensorgrove/core/non_tensor.h"
 
 namespace tensorgrove::python {
@@ -186,27 +187,6 @@ void set_stack(const TensorDict& td, nb::handle state) {
   td->set_members(std::move(members));
 }
 
-/// None for a container; else a tuple of the one shared value, or a list of all in row-major order.
-nb::object get_payload(const TensorDict& td) {
-  if (td->kind() != Node::Kind::NonTensor) return nb::none();
-  const NonTensorNode& leaf = as_non_tensor(td);
-  if (!leaf.is_stack()) return nb::make_tuple(to_python(leaf.front()));
-  const std::vector<Object> items = leaf.array().items();
-  return nested_lists(items, std::ssize(items));
-}
-
-void set_payload(const TensorDict& td, nb::handle payload) {
-  if (payload.is_none()) return;
-  std::vector<Object> items;
-  for (const nb::handle item : payload) items.push_back(as_object(item));
-  if (PyTuple_Check(payload.ptr()) && items.size() == 1) {
-    as_non_tensor(td).set_array(
-        ObjectArray(items.front(), concrete(td.batch_size()).value_or(c10::IntArrayRef())));
-  } else {
-    as_non_tensor(td).set_array(ObjectArray(std::move(items), pinned(td.batch_size())));
-  }
-}
-
 /// None, or the container whose entries this is another face of.
 nb::object get_body(nb::handle self) {
   const auto* node = static_cast<const Node*>(as_wrapper(self).target);
@@ -267,6 +247,8 @@ void install_container(nb::module_& module) {
       raw_attribute<get_shared, set_shared>("_shared"),
       raw_attribute<get_stack, set_stack>("_stack_state"),
       raw_attribute<get_payload, set_payload>("_payload"),
+      raw_attribute<get_listed, set_listed>("_listed"),
+      raw_attribute<get_origin, set_origin>("_origin"),
       raw_attribute<get_body, set_body>("_body"),
       raw_attribute<get_pending, set_pending>("_pending"),
       raw_attribute<get_notes, set_notes>("_faces"),

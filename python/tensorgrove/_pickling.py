@@ -16,9 +16,19 @@ _VERSION = 1
 # The first protocol that can hand bytes over without copying them into the pickle.
 _OUT_OF_BAND = 5
 # In the order in which they are restored: a payload needs its batch size, and a lock its children.
-_RAW = ("entries", "stack_state", "batch", "names", "device", "payload", "locked", "shared")
+_RAW = (
+    "entries",
+    "stack_state",
+    "batch",
+    "names",
+    "device",
+    "payload",
+    "listed",
+    "locked",
+    "shared",
+)
 _UNPLACED = {"buffer": None, "offsets": None, "mapped": False, "folder": None}
-_OPTIONAL = {"stack_state": None, "shared": False, **_UNPLACED}
+_OPTIONAL = {"stack_state": None, "listed": None, "shared": False, **_UNPLACED}
 
 
 class _Packed:
@@ -87,6 +97,7 @@ def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
         "names": source._names,
         "device": source._device,
         "payload": source._payload,
+        "listed": source._listed,
         "locked": td._locked,
         "shared": td._shared,
         "attributes": vars(td),

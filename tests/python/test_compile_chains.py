@@ -20,15 +20,16 @@ class Rows(TensorClass):
 
 
 def dense(ids):
-    nested = {"wide": torch.stack([ids, -ids], -1).float(), "note": "shared"}
+    nested = {"wide": torch.stack([ids, -ids], -1).float()}
     return TensorDict({"id": ids.clone(), "nested": nested}, ids.shape)
 
 
+BY_VALUE = {"index", "assign", "masked_select", "repeat_interleave"}
 KINDS = {
     "dense": lambda ids, dim: dense(ids),
     "tensorclass": lambda ids, dim: Rows(**dense(ids), batch_size=ids.shape),
     "lazy": lambda ids, dim: lazily(dense(ids), dim),
-    "text": lambda ids, dim: dense(ids).set(("nested", "rows"), texts_for(ids)),
+    "text": lambda ids, dim: dense(ids).set(("nested", "rows"), texts_for(ids)).set("note", "x"),
 }
 
 
@@ -39,7 +40,8 @@ def test_a_compiled_chain_equals_the_eager_one(kind, data):
     start = ids = numbered(data.draw(st.sampled_from([(2, 3), (4,), (3, 1, 2)])))
     stack_dim = a_dim(data.draw, ids.shape) % ids.ndim
     chain = []
-    for name in data.draw(st.permutations(list(MOVES)))[:4]:
+    names = data.draw(st.permutations(list(MOVES)))[:4]
+    for name in names:
         function = MOVES[name](data.draw, ids.shape)
         moved = function(ids)
         if 0 < moved.numel() <= 24 and 0 < moved.ndim <= 4:
@@ -50,6 +52,6 @@ def test_a_compiled_chain_equals_the_eager_one(kind, data):
             td = function(td)
         return td.clone()
 
-    # Rows that values choose may break the graph: of text, and of a lazy stack.
-    is_whole = kind in ("dense", "tensorclass")
+    # Where values choose the rows, the graph may break.
+    is_whole = kind in ("dense", "tensorclass") and not BY_VALUE.intersection(names)
     assert_same_as_eager(run, lambda: KINDS[kind](start, stack_dim), fullgraph=is_whole)

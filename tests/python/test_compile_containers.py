@@ -41,7 +41,8 @@ def read_set_build_and_slice(td):
 def rearrange(td):
     td.rename_key_("a", ("n", "a"))
     del td["n", "b"]
-    td[0] = td[1]
+    td.set("rows", td.get("rows").clone())
+    td[0] = td.clone()[1]
     return torch.cat([td.clone(), torch.stack(td.unbind(0))]).reshape(2, -1).lock_()
 
 
@@ -79,11 +80,13 @@ def choose_leaves(td):
 
 
 def use_text(td):
+    td = td.clone()
     td["rows"][1] = "changed"
     td["new"] = NonTensorData([1, 2])
     td["meta"] = MetaData({"k": 1})
     td[2] = td[2].set("text", "other")
-    return td["a"] * len(td["rows"][0]), td[range(1, 3)], td.flip(0), td.get("rows").tolist()
+    stacked = torch.stack([td.select("meta", "new"), td.select("meta", "new")])
+    return td["a"] * len(td["rows"][0]), td.flip(0), td.get("rows").tolist(), stacked[1]
 
 
 def ask(td):
@@ -135,6 +138,47 @@ def test_identities_are_kept():
     assert copy["a"] is td["a"]
     assert copy["list"] is td["list"] is not clone["list"]
     assert copy["items"] is items
+
+
+def write_to_a_view(td):
+    view = td[1:]
+    view[:-1] = view[1:] * 2
+    return td.clone()
+
+
+def write_to_a_view_of_a_copy(td):
+    copy = td.clone()
+    copy.reshape(2, 2).transpose(0, 1)[0, 1] = td[0].set("text", "other")
+    return copy
+
+
+def write_under_a_view(td):
+    copy = td.clone()
+    view = copy[::2]
+    copy[2] = copy[1]
+    return view
+
+
+@pytest.mark.parametrize(
+    "function", [write_to_a_view, write_to_a_view_of_a_copy, write_under_a_view]
+)
+def test_text_and_tensors_reach_the_same_views(function):
+    assert_same_as_eager(function, sample, fullgraph=False, backend="eager")
+
+
+@pytest.mark.parametrize("cut", [slice(None), slice(None, None, 2)])
+def test_a_view_that_leaves_the_graph_still_shares_its_text(cut):
+    def function(td):
+        td.lock_()
+        return td[1:].unsqueeze(0), td["a"] + 1
+
+    results = []
+    for call in (compiled(function, backend="eager"), function):
+        whole = sample(8)
+        call(whole[cut])[0][0, 1] = sample(prefix="new")[0]
+        results.append(summary(whole))
+    assert results[0] == results[1]
+    assert "new0" in whole["rows"]
 
 
 def test_a_block_may_begin_after_the_graph_has_ended():
@@ -194,7 +238,7 @@ def test_a_switch_is_guarded():
 def test_the_batch_size_stays_symbolic(dynamic):
     def function(td):
         parts = [td[1:].exclude("text"), td.flip(0).exclude("text")]
-        joined = torch.cat(parts).set("note", "shared").unsqueeze(0).expand(2, -1).reshape(-1)
+        joined = torch.cat(parts).unsqueeze(0).expand(2, -1).set("note", "shared").reshape(-1)
         return joined.apply(lambda x: x * len(td)).sum(0), TensorDict(x=td["a"], batch_size=len(td))
 
     def make(rows):
@@ -244,6 +288,7 @@ def unlock_if_possible(td, parent):
 UNTRACEABLE = {
     "any": (lambda td: td["a"] + 1 if td.any() else td["a"], numbers),
     "text by tensor": (lambda td: td.add_(1)[td["n", "b"].long()], sample),
+    "shared text": (lambda td: td.update_(td.flip(0)), sample),
     "text by mask": (lambda td: td[td["a"][:, 0] > 4], sample),
     "values": (lambda td: (td * 2).tolist(convert_tensors=True), numbers),
     "repr": (lambda td: repr(td * 2), numbers),

@@ -161,3 +161,8 @@ class TestSwitches:
         with pytest.raises(ZeroDivisionError):
             fail()
         assert (seen, read()) == ([not before], before)
+
+
+def test_a_pickled_stack_gives_each_container_its_one_value_back():
+    stack = torch.stack([TensorDict(note=note, batch_size=3) for note in "ab"])
+    assert pickle.loads(pickle.dumps(stack))[1]["note"] == stack[1]["note"] == "b"

@@ -25,7 +25,7 @@ def test_the_type_has_no_hook_or_getter_that_dynamo_would_misread():
     assert getters == {
         *("_entries", "_stack_state", "_payload", "_body", "__dict__"),
         *("_batch", "_names", "_device", "_locked", "_shared"),
-        *("_held", "_pending", "_faces", "_blocks"),
+        *("_listed", "_origin", "_held", "_pending", "_faces", "_blocks"),
     }
 
 

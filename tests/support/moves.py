@@ -4,8 +4,6 @@ Each takes Hypothesis's `draw` and a shape with at least one dimension and one e
 function that is valid for that shape.
 """
 
-import operator
-
 import torch
 from hypothesis import reject
 from hypothesis import strategies as st
@@ -125,9 +123,7 @@ def repeat(draw, shape):
 def repeat_interleave(draw, shape):
     dim = a_dim(draw, shape)
     uneven = some_below(draw, 2, [shape[dim]]) + 1
-    return calling(
-        "repeat_interleave", *draw(st.sampled_from([(uneven, dim), (2, dim), (2,)]))
-    )
+    return calling("repeat_interleave", *draw(st.sampled_from([(uneven, dim), (2, dim), (2,)])))
 
 
 @move

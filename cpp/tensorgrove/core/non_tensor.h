@@ -66,6 +66,7 @@ class ObjectArray {
   /// Makes every element `value`. An array that spans all its cells becomes uniform again.
   void fill(const Object& value) const;
 
+  bool has_cells_of(const ObjectArray& other) const { return cells_ == other.cells_; }
   /// Whether the elements are all the cells, in their order.
   bool spans_its_cells() const;
   /// The same objects in new cells, which they span.

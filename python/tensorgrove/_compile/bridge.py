@@ -6,6 +6,7 @@ token that stands for everything else: the result and the containers that change
 wrong. Traced code then replays the answer.
 """
 
+import itertools
 import threading
 from typing import Any
 
@@ -22,6 +23,8 @@ _STRUCTURAL = (KeyError, IndexError, ValueError, AttributeError)
 
 # Methods that compare non-tensor data with their arguments.
 _COMPARING = ("__eq__", "__ne__")
+# Methods that give a shared value a place in each row, which needs the number of rows.
+_SPREADING = ("unsqueeze", "expand", "expand_as", "broadcast_to")
 _WRITING_ROWS = ("__setitem__", "set_at_", "update_at_", "copy_at_")
 
 
@@ -34,12 +37,15 @@ class _Question(threading.local):
 _question = _Question()
 _answers: list[Plan] = []
 _tokens: dict[str, int] = {}
-_failing: set[str] = set()
+_calls = itertools.count()
+_failed: set[int] = set()
 
 
 @torch.compiler.assume_constant_result
-def _ask() -> None:
+def _ask() -> int:
+    """Opens the question, and gives the call a number of its own."""
     _question.is_open = True
+    return next(_calls)
 
 
 @torch.compiler.assume_constant_result
@@ -59,6 +65,18 @@ def _fingerprint(state: tuple[Any, ...]) -> tuple[Any, ...]:
     return list(entries), parts, type(payload), str(header)
 
 
+def _change(name: str, td: Any, before: tuple[Any, ...], scope: Scope) -> Plan | None:
+    if td._body is not None:
+        return None
+    old, new = before[2] or (), td._payload or ()
+    is_reshaped = str(before[3][0]) != str(td._batch)
+    is_written = type(old) is not type(new) or list(map(id, old)) != list(map(id, new))
+    has_new_cells = is_reshaped or name == "_initialise_non_tensor"
+    if is_written and not has_new_cells and any(td is leaf for leaf in scope.seen_by_others):
+        scope.obstacle = "it writes to non-tensor data that other containers may share"
+    return plans.write_state(td, scope, with_text=is_written or is_reshaped)
+
+
 def _outcome(name: str, arguments: Plan, scope: Scope) -> Plan:
     args, kwargs = plans.read(arguments, scope)
     given = [(td, _state(td)) for td in scope.containers]
@@ -66,7 +84,7 @@ def _outcome(name: str, arguments: Plan, scope: Scope) -> Plan:
     try:
         result = COMPILED[name](*args, **kwargs)
         changes = tuple(
-            (at, None if td._body is not None else plans.write_state(td, scope))
+            (at, _change(name, td, before, scope))
             for at, (td, before) in enumerate(given)
             if _fingerprint(_state(td)) != _fingerprint(before)
         )
@@ -90,26 +108,31 @@ def _failure(error: BaseException) -> Plan:
 
 
 @torch.compiler.allow_in_graph
-def _run(name: str, arguments: Plan, values: list[Any]) -> tuple[Any, ...]:
+def _run(name: str, number: int, arguments: Plan, values: list[Any]) -> tuple[Any, ...]:
     is_asked, _question.is_open = _question.is_open, False
+    if number in _failed and not is_asked:
+        return (-1,)  # Another attempt does its work.
     scope = Scope(is_node=True)
+    scope.pins_text = name in _SPREADING
     scope.values = list(values)
     for position, value in reversed(list(enumerate(values))):
         if isinstance(value, torch.Tensor):
             scope.known[id(value)] = ("value", position)
     try:
         answer = _outcome(name, arguments, scope)
+        made = scope.values[len(values) :]
+        if not is_asked:
+            return (-1, *made)
+        if dynamo.has_sizes_absent_from(made):
+            raise TypeError("its course depends on the values in a tensor")
+        if not made:
+            dynamo.forget_new_sizes()
     except (Exception, plans.LookedAtObject) as error:
-        if is_asked:
-            _failing.add(repr((name, arguments, type(error))))
-        elif repr((name, arguments, type(error))) not in _failing:
+        if not is_asked:
             raise  # The graph was made for a call that succeeds.
-        answer = _failure(error)
-        del scope.values[len(values) :]
-    made = scope.values[len(values) :]
-    if not is_asked:
-        return (-1, *made)
-    dynamo.forget_sizes_absent_from(made)
+        _failed.add(number)
+        dynamo.forget_new_sizes()
+        answer, made = _failure(error), []
     if repr(answer) not in _tokens:
         _tokens[repr(answer)] = len(_answers)
         _answers.append(answer)
@@ -120,8 +143,7 @@ def _cross(name: str, arguments: Any, scope: Scope) -> Plan:
     plan = plans.write(arguments, scope)
     if scope.obstacle is not None:
         return ("eager", scope.obstacle)
-    _ask()
-    outputs = _run(name, plan, scope.values)
+    outputs = _run(name, _ask(), plan, scope.values)
     scope.values = scope.values + list(outputs[1:])
     return _answer_of(outputs[0])
 

@@ -9,6 +9,7 @@ import torch._dynamo.side_effects
 import torch._dynamo.variables
 import torch._dynamo.variables.torch_function
 import torch._guards
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tensorgrove import _C
 
@@ -72,20 +73,29 @@ def _pass_text_through() -> None:
     def replay_writes(self: Any, *args: Any, **kwargs: Any) -> Any:
         for owner, writes in getattr(self, "store_attr_mutations", {}).items():
             payload = writes.get("_payload")
-            is_ours = payload is not None and issubclass(owner.python_type(), _C.Container)
-            if is_ours and payload.source is None and hasattr(payload, "items"):
+            is_sequence = type(payload) in (_variables.ListVariable, _variables.TupleVariable)
+            if is_sequence and issubclass(owner.python_type(), _C.Container):
                 payload.is_python_constant = lambda: False
         return original(self, *args, **kwargs)
 
     effects.codegen_update_mutated = replay_writes
 
 
-def forget_sizes_absent_from(outputs: list[Any]) -> None:
-    """Dynamo demands each size that depends on data among a node's outputs, even if it failed."""
+def _new_sizes() -> Any:
+    """The sizes that depend on data, which Dynamo demands among the outputs of their node."""
     context = torch._guards.TracingContext.try_get()
     sizes = getattr(getattr(context, "fake_mode", None), "shape_env", None)
-    if not outputs:
-        getattr(sizes, "pending_fresh_unbacked_symbols", []).clear()
+    return getattr(sizes, "pending_fresh_unbacked_symbols", [])
+
+
+def has_sizes_absent_from(outputs: list[Any]) -> bool:
+    return bool(
+        outputs and _new_sizes() and set(_new_sizes()) - set(free_unbacked_symbols(outputs))
+    )
+
+
+def forget_new_sizes() -> None:
+    _new_sizes().clear()
 
 
 def adapt() -> None:

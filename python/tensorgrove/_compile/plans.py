@@ -71,6 +71,10 @@ class Scope:
         self.values: list[Any] = []
         self.objects: list[Any] = []
         self.compared: list[int] = []
+        # In a node: whether to fix the batch size of non-tensor data, and where the given data is.
+        self.pins_text = False
+        self.given_text: list[int] = []
+        self.seen_by_others: list[Any] = []
         self.stand_ins: dict[int, StandIn] = {}
         # In a node: the plan of each tensor and each rebuilt argument, by its id.
         self.known: dict[int, Plan] = {}
@@ -130,14 +134,25 @@ def _write_payload(payload: Any, scope: Scope) -> Plan:
     return ("objects", is_shared, start, len(scope.objects))
 
 
-def write_state(td: Any, scope: Scope) -> Plan:
+def _write_origin(td: Any, scope: Scope) -> Any:
+    """None if no other leaf has the cells of `td`; else which view it is, or True if unknown."""
+    if not scope.is_node:
+        return None if td._origin is None else True
+    found = [(at, _C.origin_in(td, scope.containers[at])) for at in scope.given_text]
+    views = [(at, *place) for at, place in found if place and scope.containers[at] is not td]
+    return views[0] if views else True if any(place is None for _, place in found) else None
+
+
+def write_state(td: Any, scope: Scope, *, with_text: bool = True) -> Plan:
     entries = tuple([(key, write(value, scope)) for key, value in td._entries.items()])
     batch = tuple([_add(scope.values, size) for size in td._batch])
-    payload = None if td._payload is None else _write_payload(td._payload, scope)
+    text = None
+    if with_text and td._payload is not None:
+        text = (_write_payload(td._payload, scope), td._listed, _write_origin(td, scope))
     stack = td._stack_state
     if stack is not None:
         stack = (stack[0], tuple([write(member, scope) for member in stack[1]]))
-    return (entries, batch, td._names, td._device, td._locked, td._shared, payload, stack)
+    return (entries, batch, td._names, td._device, td._locked, td._shared, text, stack)
 
 
 def _write_container(td: Any, scope: Scope) -> Plan:
@@ -204,8 +219,30 @@ def write(item: Any, scope: Scope) -> Plan:
     return ("object", _add(scope.objects, item))
 
 
+def _read_text(td: Any, text: Plan, scope: Scope) -> None:
+    payload, listed, origin = text
+    if scope.pins_text:
+        td._batch = tuple([int(size) for size in td._batch])
+    td._payload = read(payload, scope)
+    if listed is not None or td._listed is not None:
+        td._listed = listed
+    if scope.is_node:
+        scope.given_text.append(position_of(td, scope))
+        if origin:
+            scope.seen_by_others.append(td)
+    elif isinstance(origin, tuple):
+        # The first owner of the cells lists all views, since Dynamo finishes that object last.
+        source = scope.containers[origin[0]]
+        owner = source._origin if isinstance(source._origin, _C.Container) else source
+        views = owner._origin if isinstance(owner._origin, tuple) else ()
+        owner._origin = (*views, (td, source, origin[1], origin[2]))
+        td._origin = owner
+    elif origin is None:
+        td._origin = None
+
+
 def read_state(td: Any, state: Plan, scope: Scope) -> None:
-    entries, batch, names, device, locked, shared, payload, stack = state
+    entries, batch, names, device, locked, shared, text, stack = state
     td._entries = {key: read(value, scope) for key, value in entries}
     td._batch = tuple([scope.values[position] for position in batch])
     # Each assignment is replayed at every call, so those that would change nothing are left out.
@@ -217,8 +254,8 @@ def read_state(td: Any, state: Plan, scope: Scope) -> None:
         td._locked = locked
     if shared or td._shared:
         td._shared = shared
-    if payload is not None:
-        td._payload = read(payload, scope)
+    if text is not None:
+        _read_text(td, text, scope)
     if stack is not None:
         td._stack_state = (stack[0], tuple([read(member, scope) for member in stack[1]]))
 
