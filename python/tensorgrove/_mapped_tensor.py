@@ -150,7 +150,8 @@ class MemoryMappedTensor(torch.Tensor):
         if isinstance(storage, torch.TypedStorage):
             storage, dtype = storage._untyped_storage, dtype or storage.dtype
         flat = torch.empty(0, dtype=dtype or torch.int64, device="cpu").set_(storage)
-        own = storage.filename
+        # For anonymous memory torch reports a placeholder.
+        own = storage.filename if os.path.exists(storage.filename or "") else None
         if filename is not None and (own is None or not os.path.samefile(own, filename)):
             raise RuntimeError(f"from_storage: the storage is not mapped from {filename}")
         if own and _C.locate(flat) is None:

@@ -22,7 +22,9 @@ class ViewChain {
       tensor_ = jagged_row(tensor_, position.guard_int(__FILE__, __LINE__));
       return;
     }
-    tensor_ = hosted_ ? item_at(dim, position) : tensor_.select_symint(dim, position);
+    // Brackets would slice the dimensions before `dim`, which a strided nested tensor refuses.
+    const bool takes_brackets = hosted_ && (!tensor_.is_nested() || is_jagged(tensor_));
+    tensor_ = takes_brackets ? item_at(dim, position) : tensor_.select_symint(dim, position);
   }
   void slice(int64_t dim, const Slice& range) {
     if (dim == 0 && tensor_.is_nested()) {
