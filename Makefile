@@ -7,6 +7,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
 
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile
+ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
@@ -32,6 +33,8 @@ test-python: setup .peers/.ready
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/cluster
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
 	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
+	$(ON_TORCHRL) -m pytest -q tests/parity/overlay
+	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py'
 
 test-install: setup
 	$(BIN)/pytest -q tests/install

@@ -23,6 +23,7 @@ PEERS = {
     "distributed": "tensordict",
     "rollouts": "torchrl",
     "batches": "torchrl",
+    "collection": "torchrl",
     "native": "torchrl",
     "memory": "torchrl",
     "simulators": "torchrl",

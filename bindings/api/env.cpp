@@ -159,8 +159,14 @@ void bind_env(nb::module_& module) {
           "tensordict"_a, "Resets the rows that are done.")
       .def(
           "any_done",
-          [](Self self, const TensorDict& input) { return any_done(*self->specs().plan(), input); },
-          "tensordict"_a, "Whether an episode has ended in any row.")
+          [](Self self, const TensorDict& input) {
+            const auto plan = self->specs().plan();
+            const bool has_ended = any_done(*plan, input);
+            if (has_ended) write_reset_masks(*plan, input);
+            return has_ended;
+          },
+          "tensordict"_a,
+          "Whether an episode has ended in any row. If so, it writes the reset masks.")
       .def(
           "step_mdp",
           [](Self self, const TensorDict& transition) { return self->step_mdp(transition); },

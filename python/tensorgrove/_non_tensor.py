@@ -50,6 +50,10 @@ class NonTensorDataBase(NonTensorLeaf):
     def data(self, value: Any) -> None:
         self.update_(NonTensorData(value))
 
+    def get(self, key: Any, *args: Any, **kwargs: Any) -> Any:
+        """The object, for the key "data". There are no other entries."""
+        return self.data if key == "data" else super().get(key, *args, **kwargs)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the object."""
         return self.data(*args, **kwargs)

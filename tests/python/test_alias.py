@@ -56,6 +56,38 @@ def test_the_peers_names_resolve_to_ours():
     """)
 
 
+def test_without_torchrl_a_part_that_we_lack_names_the_package():
+    run_code("""
+        import pytest, tensorgrove, tensorgrove.compat
+
+        tensorgrove.compat.install()
+        for statement, error, part in [
+            ("import torchrl.collectors", ImportError, "torchrl.collectors"),
+            ("from torchrl.objectives.value import GAE", ImportError, "torchrl.objectives"),
+            ("from torchrl.data import ReplayBuffer", ImportError, "torchrl.data.ReplayBuffer"),
+            ("from torchrl.envs import Crop", ImportError, "torchrl.envs.Crop"),
+            ("import torchrl; torchrl.modules", AttributeError, "torchrl.modules"),
+        ]:
+            pytest.raises(error, exec, statement).match(f"has no {part}. Install torchrl")
+
+        from tensordict._pytree import PYTREE_REGISTERED_TDS
+        from tensordict._unbatched import UnbatchedTensor
+        from tensordict.utils import unravel_keys
+
+        assert tensorgrove.TensorDict in PYTREE_REGISTERED_TDS
+        assert UnbatchedTensor is tensorgrove.UnbatchedTensor
+        assert unravel_keys(("a", ("b",))) == ("a", "b")
+    """)
+
+
+def test_a_torchrl_of_another_release_gets_a_warning(tmp_path):
+    write(tmp_path / "torchrl/__init__.py", "")
+    write(tmp_path / "torchrl-0.9.2.dist-info/METADATA", "Name: torchrl\nVersion: 0.9.2\n")
+    code = "import tensorgrove.compat; tensorgrove.compat.install(); import torchrl"
+    warning = run_code(code, env=with_path(tmp_path)).stderr
+    assert "made for torchrl 0.14, but 0.9.2 is installed" in warning
+
+
 def test_installing_after_a_peer_was_imported_is_an_error(tmp_path):
     write(tmp_path / "tensordict.py", "")
     code = "import tensordict, tensorgrove.compat; tensorgrove.compat.install()"

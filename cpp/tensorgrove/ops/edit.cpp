@@ -88,8 +88,6 @@ void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEnt
   if (root->is_lazy()) {
     const Lazy lazy(root);
     const std::vector<Value> parts = lazy.split(op_, trail, value);
-    if (parts.empty())
-      fail(ErrorKind::Runtime, op_, ": a lazy stack with no members cannot hold an entry ", trail);
     for (size_t at = 0; at < parts.size(); ++at) reach(lazy[at], path, parts[at], action, above);
     return;
   }

@@ -16,6 +16,17 @@ TensorDict owned(TensorDict td) {
   return is_private ? std::move(td) : copy(td);
 }
 
+/// The outcome of a step that is not taken: what `input` has of the outputs, and else zeros.
+TensorDict unchanged(EnvSpecs& specs, const TensorDict& input) {
+  const auto plan = specs.plan();
+  const c10::DimVector lead =
+      specs.batch_size().empty() ? pinned(input.batch_size()) : c10::DimVector();
+  const TensorDict outcome = specs.zeros({Role::Observation, Role::Reward, Role::Done}, lead);
+  for (const Role role : {Role::Observation, Role::Reward, Role::Done})
+    update(outcome, clone(select(input, plan->keys_of(role), IfMissing::Skip)));
+  return outcome;
+}
+
 }  // namespace
 
 Env& TransformedEnv::base() const {
@@ -124,7 +135,12 @@ TensorDict TransformedEnv::on_step(const TensorDict& input) {
       innermost = stage.transform->invert(place_of(stage), copy(innermost));
     inputs[at] = innermost;
   }
-  TensorDict next = owned(base().next_of(innermost));
+  // A transform may ask for rows to be skipped, as a policy can.
+  const Tensor rows = is_native_ ? Tensor() : stepped_rows(innermost);
+  if (rows.defined() && !any_set(rows)) return unchanged(specs(), innermost);
+  const bool skips_here = rows.defined() && !base().batch_locked();
+  TensorDict next = skips_here ? base().step(copy(innermost)).child(step_keys().next)
+                               : owned(base().next_of(innermost));
   // Transforms see what the policy put under "next", so that a primer does not replace it.
   if (const Value preset = input.get(step_keys().next); preset.is_nested())
     next = update(able_to_hold(copy(preset.node()), next), next);
@@ -133,7 +149,7 @@ TensorDict TransformedEnv::on_step(const TensorDict& input) {
     next = stage.transform->step(
         place_of(stage), stage.transform->is_foreign() ? innermost : inputs[at], std::move(next));
   }
-  return next;
+  return skips_here ? blend_rows(rows, next, unchanged(specs(), innermost)) : next;
 }
 
 TensorDict TransformedEnv::on_rand_action(const TensorDict& input) {

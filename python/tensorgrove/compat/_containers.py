@@ -14,6 +14,7 @@ from torch.utils import _pytree
 from tensorgrove import (
     _C,
     LazyStackedTensorDict,
+    PersistentTensorDict,
     TensorClass,
     TensorDict,
     TensorDictBase,
@@ -32,6 +33,8 @@ from tensorgrove.compat._extending import extends
 __all__ = [
     "NO_DEFAULT",
     "NUMPY_TO_TORCH_DTYPE_DICT",
+    "PYTREE_REGISTERED_LAZY_TDS",
+    "PYTREE_REGISTERED_TDS",
     "TORCH_TO_NUMPY_DTYPE_DICT",
     "_ACCEPTED_CLASSES",
     "_NESTED_TENSORS_AS_LISTS",
@@ -68,6 +71,9 @@ NUMPY_TO_TORCH_DTYPE_DICT = {
     )
 }
 TORCH_TO_NUMPY_DTYPE_DICT = {ours: theirs for theirs, ours in NUMPY_TO_TORCH_DTYPE_DICT.items()}
+
+PYTREE_REGISTERED_TDS = (TensorDict, PersistentTensorDict)
+PYTREE_REGISTERED_LAZY_TDS = (LazyStackedTensorDict,)
 
 _ACCEPTED_CLASSES = (torch.Tensor, TensorDictBase, Collection)
 _default_is_leaf = default_is_leaf
@@ -171,6 +177,12 @@ class _Dense:
         options.pop("nested", None)
         return cls(source, *args, **options)
 
+    def _get_sub_tensordict(self: Any, index: Any) -> Any:
+        """Rows to fill, as TorchRL's checkpoints of buffers want. `self` does not see the writes."""
+        if not self.is_empty():
+            raise NotImplementedError("there are no sub-tensordicts: assign to td[index] instead")
+        return self[index]
+
 
 @extends(LazyStackedTensorDict)
 class _Lazy:
@@ -179,11 +191,25 @@ class _Lazy:
         return len({frozenset(member.keys(True, True)) for member in self.tensordicts}) > 1
 
 
+class _PlainFace:
+    """Keeps an instance's `_tensordict` alive, since TorchRL's trees hold that weakly."""
+
+    def __init__(self, instance: Any) -> None:
+        self.owner = id(instance)
+        self.tensordict = instance._linked_as(None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, ()
+
+
 @extends(TensorClassBase)
 class _TensorClass:
     @property
     def _tensordict(self: Any) -> Any:
-        return self._linked_as(None)
+        face = vars(self).get("_plain_face")
+        if not face or face.owner != id(self):
+            face = vars(self)["_plain_face"] = _PlainFace(self)
+        return face.tensordict
 
 
 @extends(TensorDictStore)

@@ -1,8 +1,9 @@
 """Adds the peers' private members to our classes, in programs that have chosen the alias."""
 
+import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Members = TypeVar("Members", bound=type)
 
@@ -19,3 +20,17 @@ def extends(target: type) -> Callable[[Members], Members]:
         return members
 
     return copy
+
+
+def around(target: type, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Puts the decorated function in the place of a method, which it gets as its first argument."""
+    method = getattr(target, name)
+
+    def replace(function: Callable[..., Any]) -> None:
+        @functools.wraps(method)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return function(method, *args, **kwargs)
+
+        setattr(target, name, wrapper)
+
+    return replace

@@ -11,10 +11,11 @@ from torch.nn import Buffer
 
 from tensorgrove import nn
 from tensorgrove.compat._extending import extends
+from tensorgrove.nn._dispatch import dispatching
 from tensorgrove.nn._keys import plain_key as _add_suffix
 from tensorgrove.nn._probabilistic import rename_entries
 from tensorgrove.nn._sampling import drawing_from, take
-from tensorgrove.nn._scopes import Scope, Setting
+from tensorgrove.nn._scopes import Scope
 from tensorgrove.nn._sequence import chain_keys
 
 __all__ = [
@@ -23,31 +24,18 @@ __all__ = [
     "_set_dispatch_td_nn_modules",
     "_set_skip_existing_None",
     "_use_generator",
-    "dispatch",
 ]
 
 _set_skip_existing_None = functools.partial(nn.set_skip_existing, None)
-_dispatching = Setting(True)
 
 
 class _set_dispatch_td_nn_modules(Scope):
     """Replay buffers turn `dispatch` off while their transforms get data that is no tensordict."""
 
-    _setting = _dispatching
+    _setting = dispatching
 
     def __init__(self, mode: bool) -> None:
         super().__init__(mode, thread_local=True)
-
-
-class dispatch(nn.dispatch):
-    __doc__ = nn.dispatch.__doc__
-
-    def _call(
-        self, func: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        if _dispatching.get():
-            return super()._call(func, owner, args, kwargs)
-        return func(*args, **kwargs)
 
 
 def _use_generator(generator: torch.Generator | None) -> AbstractContextManager[None]:
@@ -56,6 +44,11 @@ def _use_generator(generator: torch.Generator | None) -> AbstractContextManager[
 
 @extends(nn.TensorDictModule)
 class _Module:
+    @property
+    def device(self: Any) -> torch.device:
+        """That of its first parameter, or the CPU."""
+        return next((each.device for each in self.parameters()), torch.device("cpu"))
+
     def _write_to_tensordict(self: Any, td: Any, values: Sequence[Any], out: Any = None) -> Any:
         if out is None:
             out = td if self.inplace is True else self._new_output(td)

@@ -7,11 +7,13 @@ stays consistent. The base classes are the exception: everything must derive fro
 
 import functools
 import importlib.machinery
+import importlib.metadata
+import warnings
 from collections.abc import Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
-from tensorgrove.compat._modules import exported_by, older_spellings
+from tensorgrove.compat._modules import VERSIONS, exported_by, older_spellings
 from tensorgrove.compat._shortcuts import SHORTCUTS
 
 WHOLLY_OURS = ("torchrl.envs.batched_envs",)
@@ -78,8 +80,22 @@ class _Loader(importlib.machinery.SourceFileLoader):
         outside.update({**older_spellings(outside), **outside})
 
 
+def _check_release() -> None:
+    """The overlay leans on TorchRL's layout and private names, which change between releases."""
+    series = VERSIONS["torchrl"].rpartition(".")[0]
+    installed = next(iter(importlib.metadata.distributions(name="torchrl")), None)
+    if installed is not None and not installed.version.startswith(f"{series}."):
+        warnings.warn(
+            f"tensorgrove's overlay is made for torchrl {series}, but {installed.version} is "
+            f"installed. If it fails, install 'torchrl=={series}.*'.",
+            stacklevel=1,
+        )
+
+
 def overlaid(spec: importlib.machinery.ModuleSpec) -> importlib.machinery.ModuleSpec:
     """The spec of one of TorchRL's modules, with our loader if we may have parts of it."""
+    if spec.name == "torchrl":
+        _check_release()
     if spec.name in (*_SPECS, "torchrl.data") or f"{spec.name}.".startswith("torchrl.envs."):
         spec.loader = _Loader(spec.name, str(spec.origin))
     return spec

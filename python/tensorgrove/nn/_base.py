@@ -132,7 +132,8 @@ class TensorDictModuleBase(torch.nn.Module):
     @property
     def out_keys_source(self) -> list[NestedKey]:
         """The `out_keys` before any selection."""
-        return self._out_keys
+        # Some of TorchRL's losses list them in the class, and blank them in the instance.
+        return type(self)._out_keys if self._out_keys is None else self._out_keys
 
     def select_out_keys(self, *out_keys: NestedKey) -> Self:
         """From now on, keeps only these of its results. Returns the module itself."""

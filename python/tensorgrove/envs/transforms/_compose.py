@@ -74,7 +74,7 @@ class Compose(Transform):
     def _replace(self, given: list[Any]) -> None:
         members = [as_transform(member) for member in given]
         for member in members:
-            if any(module is self for module in member.modules()):
+            if any(module is self for module in torch.nn.Module.modules(member)):
                 raise ValueError("a Compose cannot contain itself")
             if member.container is not None and member._holder() is not self:
                 raise AttributeError(
