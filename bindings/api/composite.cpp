@@ -88,8 +88,13 @@ void bind_composite(nb::module_& module) {
            "Stores a spec, whose shape must start with this one's.")
       .def(
           "__setitem__",
-          [](Self self, const Path& key, nb::handle spec) { set_entry(self, key, spec); }, "key"_a,
-          "spec"_a.none())
+          [](Self self, nb::handle key, nb::handle spec) {
+            if (!is_path(key))
+              fail(ErrorKind::Runtime, "Composite: only keys can be assigned to, got ",
+                   nb::repr(key).c_str());
+            set_entry(self, as_path(key), spec);
+          },
+          "key"_a, "spec"_a.none())
       .def(
           "__delitem__", [](Self self, const Path& key) { self->pop(key); }, "key"_a)
       .def(

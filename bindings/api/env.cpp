@@ -120,6 +120,8 @@ void bind_env(nb::module_& module) {
             [](Env& env) -> bool& { return env.checks.run_type_checks; });
   bind_flag(env_type, "_allow_done_after_reset", "Whether a reset may be done at once.",
             [](Env& env) -> bool& { return env.checks.allow_done_after_reset; });
+  bind_flag(env_type, "_has_default_reward", "Whether a step may give no reward.",
+            [](Env& env) -> bool& { return env.specs().has_default_reward; });
   bind_flag(env_type, "is_closed", "Whether `close` has run.",
             [](Env& env) -> bool& { return env.is_closed; });
 

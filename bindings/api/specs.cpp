@@ -132,14 +132,25 @@ void bind_values(const Type& type) {
            "The reverse of `encode`.");
 }
 
+/// The class of a Bounded or Unbounded spec follows its dtype.
+void set_dtype(Self self, at::ScalarType dtype) {
+  const nb::object wrapper = wrap_spec(self);
+  const bool is_plain = wrapper.type().is(registered_class(self->class_name()));
+  self->change_form(self->shape(), dtype);
+  if (is_plain) nb::setattr(wrapper, "__class__", registered_class(self->class_name()));
+}
+
 void bind_common(const Type& type) {
-  type.property("shape", "The shape of a value.", [](Self self) { return self->shape(); })
+  type.property(
+          "shape", "The shape of a value.", [](Self self) { return self->shape(); },
+          [](Self self, const c10::DimVector& shape) { self->change_form(shape, self->dtype()); })
       .property("ndim", "The number of dimensions of a value.",
                 [](Self self) { return self->shape().size(); })
       .def(
           "ndimension", [](Self self) { return self->shape().size(); }, "The number of dimensions.")
       .property("device", "Where values are made.", [](Self self) { return self->device(); })
-      .property("dtype", "The dtype of a value.", [](Self self) { return self->dtype(); })
+      .property(
+          "dtype", "The dtype of a value.", [](Self self) { return self->dtype(); }, &set_dtype)
       .def(
           "clone", [](Self self) { return clone(self); }, "A deep copy, unlocked.")
       .def(
@@ -222,6 +233,13 @@ void bind_reshaping(const Type& type) {
 
 void bind_box(const Type& type) {
   using Box = const Ref<BoxSpec>&;
+  for (const auto& [name, side] :
+       {std::pair("_space_low", BoxSpec::Side::Low), {"_space_high", BoxSpec::Side::High}}) {
+    type.property(
+        name, "A bound, which may be ahead of the shape.",
+        [side](Box self) { return self->proposed_bound(side); },
+        [side](Box self, nb::handle bound) { self->propose_bound(side, exact_tensor(bound)); });
+  }
   type.def(
           "_initialise_bounded",
           [](nb::handle self, nb::handle low, nb::handle high, Sizes shape, Device device,
@@ -382,12 +400,17 @@ void bind_specs(nb::module_& module) {
       .def(
           "_initialise",
           [](nb::handle self, const c10::DimVector& shape, Device device, Dtype dtype,
-             nb::handle example) {
-            initialise_spec(self,
-                            make_ref<NonTensorSpec>(shape, as_object(example),
-                                                    SpecOptions{.dtype = dtype, .device = device}));
+             nb::handle example, std::optional<int64_t> feature_dims) {
+            initialise_spec(self, make_ref<NonTensorSpec>(
+                                      shape, as_object(example),
+                                      SpecOptions{.dtype = dtype, .device = device}, feature_dims));
           },
-          "shape"_a, "device"_a.none(), "dtype"_a.none(), "example"_a.none())
+          "shape"_a, "device"_a.none(), "dtype"_a.none(), "example"_a.none(),
+          "feature_dims"_a.none())
+      .property("_feature_dims", "As it was given.",
+                [](const Ref<NonTensorSpec>& self) {
+                  return std::optional<int64_t>(self->feature_dims());
+                })
       .property("example_data", "What samples hold.",
                 [](const Ref<NonTensorSpec>& self) { return Any{to_python(self->example())}; });
 }

@@ -69,7 +69,8 @@ def test_the_first_observation_moves_to_the_next_step(make):
     assert ints(data["time"]) == [[0, 1, 10, 11, 10], [0, 1, 2, 10, 11]]
     assert torch.equal(data["next", "time"].isnan(), data["next", "done"])
     assert ints(data["next", "done"]) == [[0, 1, 0, 1, 0], [0, 0, 1, 0, 0]]
-    assert not data["done"].any() and not data["next", "reward"].isnan().any()
+    assert not data["done"].any()
+    assert not data["next", "reward"].isnan().any()
 
 
 def test_placeholders_can_be_chosen_or_declined():
@@ -85,7 +86,8 @@ def test_later_transforms_are_reset():
     appended = Wrapping(2, auto_reset=True).append_transform(StepCounter())
     for env in (appended, TransformedEnv(Wrapping(2, auto_reset=True), StepCounter())):
         data = run(env, 4)
-        assert ints(data["step_count"]) == [0, 1, 0, 1] and ints(data["time"]) == [0, 1, 10, 11]
+        assert ints(data["step_count"]) == [0, 1, 0, 1]
+        assert ints(data["time"]) == [0, 1, 10, 11]
     with pytest.raises(RuntimeError, match="first"):
         appended.insert_transform(0, StepCounter())
 
@@ -108,4 +110,5 @@ def test_only_the_agents_that_end_get_placeholders():
     data = run(Teams(auto_reset=True), 3)
     assert data["next", "team", "id"].tolist() == [[-1, 8]] * 3
     assert data["team", "id"].tolist() == [[7, 8]] * 3
-    assert ints(data["time"]) == [0, 1, 2] and ints(data["next", "time"]) == [1, 2, 3]
+    assert ints(data["time"]) == [0, 1, 2]
+    assert ints(data["next", "time"]) == [1, 2, 3]

@@ -7,6 +7,7 @@ import numpy
 import pytest
 import torch
 
+from support.batches import forked
 from support.envs import Clocks, ints
 from tensorgrove import TensorClass
 from tensorgrove.envs import Composite, NonTensor, ParallelEnv, SerialEnv, Unbounded
@@ -45,7 +46,7 @@ class Diary(Clocks):
 
 @pytest.fixture(scope="module")
 def diaries():
-    env = ParallelEnv(3, Diary, envs_per_worker=3)
+    env = forked(3, Diary, envs_per_worker=3)
     yield env
     env.close()
 
@@ -73,7 +74,8 @@ def test_a_view_steps_and_resets_its_members_only(index, members):
     env = clocks(5, 6, 7, 8)
     env.rollout(2)
     view = env[index]
-    assert isinstance(view, SerialEnv) and view.batch_size == (len(members),)
+    assert isinstance(view, SerialEnv)
+    assert view.batch_size == (len(members),)
     assert [int(length) for length in view.lengths] == [5 + member for member in members]
     data = view.rollout(3)
     assert ints(data["next", "time"]) == [[1, 2, 3]] * len(members)
@@ -137,7 +139,8 @@ def test_a_view_of_workers(diaries):
 def test_members_get_text_and_tensorclasses_back(diaries):
     for env in (diaries, SerialEnv(3, Diary)):
         note = env.rollout(2)["next", "note"]
-        assert isinstance(note, Note) and note.text == [["ab", "abb"]] * 3
+        assert isinstance(note, Note)
+        assert note.text == [["ab", "abb"]] * 3
         assert note.length.tolist() == [[2, 3]] * 3
 
 

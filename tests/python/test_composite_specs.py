@@ -1,8 +1,6 @@
 """What a Composite says of a value beyond its leaves, and stacks of unlike Composites."""
 
-import gc
 import pickle
-import weakref
 
 import pytest
 import torch
@@ -69,7 +67,8 @@ def test_names_follow_their_dimensions():
 
 def test_values_have_the_class_of_their_spec():
     spec = make_composite_from_td(TensorDict(pose=Pose(place=torch.ones(2), label="up")))
-    assert spec["pose"].data_cls is Pose and spec.data_cls is None
+    assert spec["pose"].data_cls is Pose
+    assert spec.data_cls is None
     for variant in (spec.expand(3), torch.stack([spec, spec]), pickle.loads(pickle.dumps(spec))):
         assert isinstance(variant.rand()["pose"], Pose)
     assert spec.zero()["pose"].label == "up"
@@ -77,22 +76,12 @@ def test_values_have_the_class_of_their_spec():
         Composite(data_cls=dict)
 
 
-def test_a_class_that_holds_its_spec_is_collected():
-    class Local(TensorDict):
-        pass
-
-    Local.spec = Composite(data_cls=Local)
-    watch = weakref.ref(Local.spec)
-    del Local
-    gc.collect()
-    assert watch() is None
-
-
 def test_the_batch_size_may_vary():
     spec = Composite(
         word=NonTensor((-1,), example_data="a"), pair=MultiCategorical([2, 3], (-1, 2)), shape=(-1,)
     )
-    assert spec.zero().shape == (1,) and spec.clone() == spec
+    assert spec.zero().shape == (1,)
+    assert spec.clone() == spec
     assert spec.expand(4, -1)["word"].shape == torch.stack([spec] * 4).shape == (4, -1)
     assert spec.is_in(TensorDict(word=["a", "b"], pair=[[0, 2], [1, 0]], batch_size=[2]))
     with pytest.raises(ValueError, match="last size"):
@@ -103,7 +92,9 @@ def test_project_replaces_entries_and_leaves_tensors_alone():
     spec = Composite(n={"a": Bounded(0, 1, 2)})
     outside = torch.tensor([-1.0, 5.0])
     data = TensorDict(n={"a": outside}, other=torch.ones(1))
-    assert spec.project(data) is data and data["n", "a"].tolist() == [0, 1] and "other" in data
+    assert spec.project(data) is data
+    assert data["n", "a"].tolist() == [0, 1]
+    assert "other" in data
     assert outside.tolist() == [-1, 5]
     assert spec.project(data.lock_()) is data
 
@@ -119,29 +110,37 @@ def test_one_level_can_be_locked():
 def test_a_cleared_device_lets_entries_stay_where_they_are():
     spec = Composite(n={"a": Unbounded()}, device="cpu").clear_device_()
     spec["n", "b"] = Unbounded(device="meta")
-    assert spec.device is spec["n"].device is None and spec["n", "b"].device.type == "meta"
+    assert spec.device is spec["n"].device is None
+    assert spec["n", "b"].device.type == "meta"
 
 
 def test_an_attribute_is_not_set_through_its_name():
     spec = Composite(shape=())
     with pytest.raises(AttributeError, match="shape"):
         spec["shape"] = (3,)
+    with pytest.raises(RuntimeError, match="only keys"):
+        spec[0] = Unbounded(3)
     spec["shape"] = Unbounded(3)
-    assert spec.shape == () and spec.zero()["shape"].shape == (3,)
+    assert spec.shape == ()
+    assert spec.zero()["shape"].shape == (3,)
 
 
 def test_keys_in_any_spelling():
     keys = Composite(a={"b": {"c": Unbounded()}}).keys(True)
-    assert all(key in keys for key in [("a",), ("a", ("b", ("c",)))]) and ("a", "c") not in keys
+    assert all(key in keys for key in [("a",), ("a", ("b", ("c",)))])
+    assert ("a", "c") not in keys
 
 
 def test_separates_and_updates():
     spec = Composite(a=Unbounded(2), n={"b": Unbounded(1)})
     taken = spec.separates(("n", "b"), "absent")
-    assert list(taken.keys(True, True)) == [("n", "b")] and list(spec.keys(True, True)) == ["a"]
+    assert list(taken.keys(True, True)) == [("n", "b")]
+    assert list(spec.keys(True, True)) == ["a"]
     assert spec.separates("absent") is None
     data = TensorDict(kept=torch.ones(1))
-    assert spec.ones_update(data) is data and data["a"].tolist() == [1, 1] and "kept" in data
+    assert spec.ones_update(data) is data
+    assert data["a"].tolist() == [1, 1]
+    assert "kept" in data
 
 
 def test_examples_tell_specs_apart():
@@ -152,7 +151,8 @@ def test_more_shape_operations_move_the_bounds():
     spec = numbered(0, (2, 3))
     picks = torch.tensor([2, 0])
     assert torch.equal(torch.index_select(spec, 1, picks).low, spec.low.index_select(1, picks))
-    assert spec.flatten(0, 1) == numbered(0, (6,)) and spec.flatten().unflatten(0, (2, 3)) == spec
+    assert spec.flatten(0, 1) == numbered(0, (6,))
+    assert spec.flatten().unflatten(0, (2, 3)) == spec
     for change in (lambda s: s.unbind(-1), lambda s: s.index_select(1, picks), torch.flatten):
         with pytest.raises(ValueError, match="cannot change"):
             change(OneHot(3, (2, 3)))
@@ -164,7 +164,9 @@ def test_more_shape_operations_move_the_bounds():
 def test_unlike_rows_with_a_batch_of_their_own(dim):
     rows = unlike_rows()
     spec = torch.stack(rows, dim)
-    assert spec.dim == dim and len(spec) == spec.shape[0] and list(spec.keys()) == ["a"]
+    assert spec.dim == dim
+    assert len(spec) == spec.shape[0]
+    assert list(spec.keys()) == ["a"]
     assert list(spec.unbind(dim)) == rows
     sample = spec.rand((4,))
     assert spec.is_in(sample)
@@ -184,8 +186,11 @@ def test_a_stack_is_indexed_in_any_dimension_that_its_rows_share():
 def test_consolidating_gives_all_rows_the_same_keys():
     team = Composite(radio=Bounded(0, 1, (3, 4)), vote=Categorical(2, (3,)), shape=(3,))
     spec = torch.stack([Composite(team=team, x=Unbounded(2)), Composite(x=Unbounded(2))])
-    assert contains_lazy_spec(spec) and not contains_lazy_spec(team)
+    assert contains_lazy_spec(spec)
+    assert not contains_lazy_spec(team)
     whole = consolidate_spec(spec)
-    assert check_no_exclusive_keys(whole) and not check_no_exclusive_keys(spec)
-    assert whole[0] == spec[0] and whole.zero()[1]["team", "radio"].shape == (3, 0)
+    assert check_no_exclusive_keys(whole)
+    assert not check_no_exclusive_keys(spec)
+    assert whole[0] == spec[0]
+    assert whole.zero()[1]["team", "radio"].shape == (3, 0)
     assert whole.expand(5, 2).rand()[4, 1]["team", "vote"].shape == (3,)

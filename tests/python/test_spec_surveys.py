@@ -40,14 +40,17 @@ def test_enumerate_gives_each_value_once(kind):
     make, count = COUNTABLE[kind]
     spec = make()
     values = spec.enumerate()
-    assert spec.cardinality() == count and values.shape == (count, *spec.shape)
-    assert spec.is_in(values) and len(values.unique(dim=0)) == count
+    assert spec.cardinality() == count
+    assert values.shape == (count, *spec.shape)
+    assert spec.is_in(values)
+    assert len(values.unique(dim=0)) == count
 
 
 def test_a_composite_enumerates_every_combination():
     spec = Composite(a=Categorical(2, (5,)), n={"b": Categorical(3, (5,))}, c=None, shape=(5,))
     values = spec.enumerate()
-    assert spec.cardinality() == 6 and values.shape == values["n"].shape == (6, 5)
+    assert spec.cardinality() == 6
+    assert values.shape == values["n"].shape == (6, 5)
     assert values["a"][:, 4].tolist() == [0, 0, 0, 1, 1, 1]
     assert values["n", "b"][:, 4].tolist() == [0, 1, 2, 0, 1, 2]
     assert Composite().cardinality() == len(Composite().enumerate()) == 0
@@ -105,15 +108,19 @@ def test_a_choice_samples_every_option_and_nothing_between():
     torch.manual_seed(0)
     samples = [spec.rand() for _ in range(60)]
     assert {int(sample) for sample in samples} == {0, 5}
-    assert all(map(spec.is_in, samples)) and not spec.is_in(torch.tensor(3.0))
+    assert all(map(spec.is_in, samples))
+    assert not spec.is_in(torch.tensor(3.0))
     with pytest.raises(NotImplementedError):
         spec.project(torch.tensor(3.0))
 
 
 def test_a_choice_of_objects():
     spec = words("left", "right")
-    assert "right" in spec and "up" not in spec and spec.num_choices == 2
-    assert spec.enumerate().tolist() == ["left", "right"] and spec.cardinality() == 2
+    assert "right" in spec
+    assert "up" not in spec
+    assert spec.num_choices == 2
+    assert spec.enumerate().tolist() == ["left", "right"]
+    assert spec.cardinality() == 2
     assert spec.zero((2,)).tolist() == ["left", "left"]
     assert spec != words("left", "up")
     torch.manual_seed(0)
@@ -126,7 +133,9 @@ def test_a_choice_of_objects():
 def test_a_choice_is_reshaped_and_pickled_like_any_spec(make):
     spec = make()
     stacked = torch.stack([spec, spec.clone()])
-    assert isinstance(stacked, Choice) and stacked == spec.expand(2) and stacked[1] == spec
+    assert isinstance(stacked, Choice)
+    assert stacked == spec.expand(2)
+    assert stacked[1] == spec
     assert stacked.is_in(stacked.rand((3,)))
     assert pickle.loads(pickle.dumps(stacked)) == stacked
 

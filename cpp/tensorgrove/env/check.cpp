@@ -73,7 +73,8 @@ void check_env_specs(Env& env, const CheckOptions& options) {
     const auto names_it = [&](Role role) {
       return env.specs().full(role)->find(PathRef(path).slice(is_later ? 1 : 0)) != nullptr;
     };
-    if (std::ranges::none_of(is_later ? later : now, names_it))
+    // A step may give the next state, and need not.
+    if (std::ranges::none_of(is_later ? later : now, names_it) && !names_it(Role::State))
       refuse(path, "is in the data, but not in the specs");
   });
   const size_t lead_rank = data.dim() - 1 - env.batch_size().size();

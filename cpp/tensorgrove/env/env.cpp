@@ -133,8 +133,10 @@ TensorDict Env::next_of(const TensorDict& input) {
   const auto plan = specs().plan();
   const c10::DimVector lead = lead_of("step", input);
   TensorDict next = accept("step", on_step(input), input);
-  for (const SpecItem& reward : plan->leaves_of(Role::Reward))
-    fit_to_spec("step", next, reward, lead);
+  for (const SpecItem& reward : plan->leaves_of(Role::Reward)) {
+    if (specs_.requires_rewards() || next.contains(reward.path))
+      fit_to_spec("step", next, reward, lead);
+  }
   complete_done(*plan, lead, next);
   if (checks.run_type_checks) check_dtypes(*plan, next);
   take_masks(next);

@@ -91,7 +91,8 @@ const StepKeys& step_keys() {
 EnvSpecs::EnvSpecs(c10::IntArrayRef batch_size, std::optional<at::Device> device)
     : input_(make_ref<Composite>(batch_size, device)),
       output_(make_ref<Composite>(batch_size, device)) {
-  check_sizes("batch_size", to_shape(batch_size));
+  if (input_->is_dynamic())
+    fail(ErrorKind::Value, "batch_size: the shape ", batch_size, " has a negative size");
   for (const Role role : kRoles) set(role, {});
 }
 
@@ -186,6 +187,8 @@ void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
   ++version_;
   Composite& parent = parent_of(role);
   unlocked(parent, [&] { parent.set(full_key(role), specs); });
+  full(role)->freeze();
+  if (role == Role::Reward) has_default_reward = false;
 }
 
 Levels EnvSpecs::levels() const {
@@ -223,8 +226,9 @@ void EnvSpecs::complete(Role role) {
   if (role == Role::Done) complete_flags(*full(role));
   if ((role != Role::Reward && role != Role::Done) || !full(role)->empty()) return;
   const c10::DimVector shape = with_unit(batch_size());
-  if (role == Role::Reward) return set(role, unbounded(shape));
-  set(role, categorical(2, shape, {.dtype = at::kBool}));
+  if (role == Role::Done) return set(role, categorical(2, shape, {.dtype = at::kBool}));
+  set(role, unbounded(shape));
+  has_default_reward = true;
 }
 
 void EnvSpecs::complete() {

@@ -108,6 +108,11 @@ class EnvSpecs {
   /// After each step and reset, these action specs take their masks from the data.
   std::vector<ActionMasking> maskings;
 
+  /// Whether the reward spec was supplied for lack of one.
+  bool has_default_reward = false;
+  /// Whether a step must give its rewards. Exact specs leave that to those they come from.
+  bool requires_rewards() const { return !has_default_reward && !is_exact_; }
+
  private:
   Composite& parent_of(Role role) const;
   void complete(Role role);

@@ -18,7 +18,7 @@
 namespace tensorgrove {
 namespace {
 
-enum class Side : uint8_t { Low, High };
+using Side = BoxSpec::Side;
 
 Tensor extreme(Side side, at::ScalarType dtype) {
   Tensor result = at::empty({}, c10::toRealValueType(dtype));
@@ -70,12 +70,24 @@ BoxSpec::BoxSpec(const Tensor& low, const Tensor& high, c10::IntArrayRef shape,
   set_bounds({}, high);
 }
 
+bool BoxSpec::fits(const Tensor& bound) const {
+  return !bound.defined() || (std::cmp_less_equal(bound.dim(), shape_.size()) &&
+                              broadcasts_to(bound.sym_sizes(), to_shape(shape_after())));
+}
+
+void BoxSpec::check_fits(const char* name, const Tensor& bound) const {
+  if (fits(bound)) return;
+  fail(ErrorKind::Runtime, "the bound ", name, " has shape ", bound.sizes(),
+       ", which does not broadcast to ", c10::IntArrayRef(shape_));
+}
+
+void BoxSpec::check_proposals() const {
+  check_fits("space.low", proposed_low_);
+  check_fits("space.high", proposed_high_);
+}
+
 Tensor BoxSpec::as_bound(const char* name, const Tensor& bound) const {
-  if (std::cmp_greater(bound.dim(), shape_.size()) ||
-      !broadcasts_to(bound.sym_sizes(), to_shape(shape_after()))) {
-    fail(ErrorKind::Runtime, "Bounded: ", name, " has shape ", bound.sizes(),
-         ", which does not broadcast to ", c10::IntArrayRef(shape_));
-  }
+  check_fits(name, bound);
   Tensor cast = bound.detach().to(options());
   if (!is_continuous() && bound.is_floating_point()) {
     // Casting a real that is out of range, such as infinity, gives an arbitrary integer.
@@ -93,6 +105,38 @@ void BoxSpec::set_bounds(const Tensor& low, const Tensor& high) {
   Tensor new_low = low.defined() ? as_bound("low", low) : low_;
   high_ = high.defined() ? as_bound("high", high) : high_;
   low_ = std::move(new_low);
+  if (low.defined()) proposed_low_.reset();
+  if (high.defined()) proposed_high_.reset();
+}
+
+void BoxSpec::propose_bound(Side side, const Tensor& bound) {
+  const bool is_low = side == Side::Low;
+  if (is_frozen() || (is_bounded() && fits(bound)))
+    set_bounds(is_low ? bound : Tensor(), is_low ? Tensor() : bound);
+  if (!is_frozen()) (is_low ? proposed_low_ : proposed_high_) = bound.detach().clone();
+}
+
+Tensor BoxSpec::proposed_bound(Side side) const {
+  const Tensor& bound = side == Side::Low ? proposed_low_ : proposed_high_;
+  if (bound.defined() && bound.dim() > 0 && bound.sizes() != c10::IntArrayRef(shape_after()))
+    return bound;
+  return side == Side::Low ? low() : high();
+}
+
+void BoxSpec::refit(c10::IntArrayRef shape, const SpecOptions& options) {
+  const bool is_resized = shape != c10::IntArrayRef(shape_);
+  const auto source = [&](const Tensor& own, const Tensor& proposed) {
+    if (!is_bounded()) return own;
+    if (proposed.defined() && (is_resized || fits(proposed))) return proposed;
+    const bool is_uniform = own.numel() > 0 && own.eq(own.flatten()[0]).all().is_nonzero();
+    return is_uniform ? own.flatten()[0] : own;
+  };
+  const BoxSpec fitted(source(low_, proposed_low_), source(high_, proposed_high_), shape, options);
+  low_ = fitted.low_;
+  high_ = fitted.high_;
+  for (Tensor* proposed : {&proposed_low_, &proposed_high_}) {
+    if (is_resized && !is_bounded()) proposed->reset();
+  }
 }
 
 bool BoxSpec::is_continuous() const {
@@ -120,12 +164,14 @@ bool BoxSpec::rand_into(std::byte* out, int64_t count) const {
     return bound.defined() && leaf::is_cpu_memory(bound) && bound.is_contiguous() &&
            bound.scalar_type() == scalar_type() && bound.numel() == c10::multiply_integers(shape_);
   };
+  check_proposals();
   if (!is_usable(low_) || !is_usable(high_)) return false;
   if (scalar_type() == at::kFloat) return uniform_into<float>(out, count, low_, high_);
   return scalar_type() == at::kDouble && uniform_into<double>(out, count, low_, high_);
 }
 
 Value BoxSpec::rand(c10::IntArrayRef lead) const {
+  check_proposals();
   const c10::DimVector sizes = shape_after(lead);
   if (!is_continuous()) return rand_integer(sizes);
   if (!is_bounded()) return at::randn(sizes, options());
@@ -160,6 +206,7 @@ Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
 }
 
 bool BoxSpec::is_in(const Value& value) const {
+  check_proposals();
   if (!has_form(value)) return false;
   if (!is_bounded()) return true;
   const Tensor tensor = comparable(value.tensor());
@@ -171,6 +218,7 @@ bool BoxSpec::is_in(const Value& value) const {
 }
 
 Value BoxSpec::project(const Value& value) const {
+  check_proposals();
   Tensor tensor = comparable(fitting_tensor("project", value));
   if (!is_continuous() && tensor.is_floating_point()) tensor = tensor.round();
   if (!is_bounded()) return tensor.to(scalar_type());
@@ -181,6 +229,7 @@ Value BoxSpec::project(const Value& value) const {
 }
 
 TensorDict BoxSpec::parameters() const {
+  check_proposals();
   TensorDict parameters = make_node({.batch = to_shape(shape_after())});
   if (is_bounded()) set(set(parameters, "low", low_), "high", high_);
   return parameters;

@@ -20,6 +20,13 @@ class BoxSpec final : public Spec {
   /// Replaces the bounds of a bounded spec. An undefined one stays.
   void set_bounds(const Tensor& low, const Tensor& high);
 
+  enum class Side : uint8_t { Low, High };
+  /// Sets one bound, which may be meant for a shape or dtype that `change_form` is yet to give.
+  /// Until it fits, the spec cannot be used. An unbounded spec keeps only its shape.
+  void propose_bound(Side side, const Tensor& bound);
+  /// The bound that was proposed, if it has another shape than the spec; else the one in force.
+  Tensor proposed_bound(Side side) const;
+
   std::string_view class_name() const override;
   /// Uniform between finite bounds. As in Gymnasium, exponential from a single finite bound, and
   /// normal with none.
@@ -32,13 +39,21 @@ class BoxSpec final : public Spec {
                     const leaf::Destination& destination) const override;
   std::string repr() const override;
 
+ protected:
+  void refit(c10::IntArrayRef shape, const SpecOptions& options) override;
+
  private:
+  bool fits(const Tensor& bound) const;
+  void check_fits(const char* name, const Tensor& bound) const;
+  void check_proposals() const;
   Tensor as_bound(const char* name, const Tensor& bound) const;
   Tensor rand_real(c10::IntArrayRef sizes) const;
   Tensor rand_integer(c10::IntArrayRef sizes) const;
 
   Tensor low_;
   Tensor high_;
+  Tensor proposed_low_;
+  Tensor proposed_high_;
 };
 
 /// With no shape, that of the bounds. The dtype defaults to torch's default.

@@ -69,7 +69,9 @@ std::string ConstantSpec::repr() const {
 
 ChoiceSpec::ChoiceSpec(std::vector<Ref<Spec>> options)
     : Spec(model_of(options).shape(), model_of(options).device(), model_of(options).dtype()),
-      choices_(std::move(options)) {}
+      choices_(std::move(options)) {
+  for (const Ref<Spec>& option : choices_) option->freeze();
+}
 
 Value ChoiceSpec::rand(c10::IntArrayRef lead) const {
   const Tensor drawn = at::randint(std::ssize(choices_), {}, at::kLong);
@@ -101,6 +103,11 @@ TensorDict ChoiceSpec::parameters() const {
   TensorDict all = make_node({.batch = std::ranges::min(parts, {}, &TensorDict::dim).batch_size()});
   for (size_t at = 0; at < parts.size(); ++at) set(all, option_key(at), parts[at]);
   return all;
+}
+
+void ChoiceSpec::vary(c10::IntArrayRef lead) {
+  for (const Ref<Spec>& option : choices_) option->vary(lead);
+  Spec::vary(lead);
 }
 
 Ref<Spec> ChoiceSpec::rebuilt(const TensorDict& parameters,

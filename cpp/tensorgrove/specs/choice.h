@@ -51,6 +51,7 @@ class ChoiceSpec final : public Spec {
                     const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
+  void vary(c10::IntArrayRef lead) override;
 
   void visit(Visitor visitor) const override;
 

@@ -106,7 +106,9 @@ Ref<Spec> Composite::fitted(const Key& key, Ref<Spec> spec) const {
     fail(ErrorKind::Value, "Composite: entry ", Path(key), " has shape ",
          c10::IntArrayRef(spec->shape()), ", which does not start with ", c10::IntArrayRef(shape_));
   }
-  return to(spec, {.device = device_});
+  spec = to(spec, {.device = device_});
+  if (as_composite(spec) == nullptr) spec->pin(shape_.size());
+  return spec;
 }
 
 void Composite::prepare_change(const Path& path) const {
@@ -219,9 +221,23 @@ void Composite::set_locked(bool locked) {
   locked_ = locked;
 }
 
+void Composite::freeze() {
+  for_each([](const Key&, const Ref<Spec>& spec) {
+    if (spec) spec->freeze();
+  });
+}
+
+void Composite::vary(c10::IntArrayRef lead) {
+  for_each([&](const Key&, const Ref<Spec>& spec) {
+    if (spec) spec->vary(lead);
+  });
+  Spec::vary(lead);
+}
+
 void Composite::watch() {
   for_each([](const Key&, const Ref<Spec>& spec) {
-    if (Composite* child = as_composite(spec)) child->watch();
+    if (Composite* child = as_composite(spec)) return child->watch();
+    if (spec) spec->freeze();
   });
   watched_ = true;
 }

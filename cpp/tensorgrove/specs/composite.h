@@ -77,6 +77,8 @@ class Composite final : public Spec {
                     const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
+  void freeze() override;
+  void vary(c10::IntArrayRef lead) override;
 
   void visit(Visitor visitor) const override;
   void clear() override;

@@ -65,6 +65,14 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
   }
 }
 
+void DiscreteSpec::refit(c10::IntArrayRef shape, const SpecOptions& options) {
+  DiscreteSpec fitted(form_, nvec_.defined() ? nvec_ : at::tensor(counts()), shape, options);
+  fitted.update_mask(mask_);
+  counts_ = fitted.counts_;
+  nvec_ = fitted.nvec_;
+  mask_ = fitted.mask_;
+}
+
 std::string_view DiscreteSpec::class_name() const {
   constexpr std::array<std::string_view, 5> kNames{"Categorical", "Binary", "OneHot",
                                                    "MultiCategorical", "MultiOneHot"};

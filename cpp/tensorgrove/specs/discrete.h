@@ -51,6 +51,9 @@ class DiscreteSpec final : public Spec {
   bool equals(const Spec& other) const override;
   std::string repr() const override;
 
+ protected:
+  void refit(c10::IntArrayRef shape, const SpecOptions& options) override;
+
  private:
   // Every form converts to and from positions: int64, with the choices in the last dimension.
   Tensor to_positions(const Tensor& value) const;

@@ -1,9 +1,23 @@
 #include "tensorgrove/specs/non_tensor_spec.h"
 
+#include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/rebatch.h"
+
 namespace tensorgrove {
 
 Value NonTensorSpec::full(c10::IntArrayRef lead, int64_t /*fill*/) const {
-  return non_tensor(example_, {.batch = to_shape(shape_after(lead)), .device = device_});
+  const c10::DimVector sizes = shape_after(lead);
+  const size_t rank = sizes.size() - std::min(sizes.size(), feature_dims_.value_or(sizes.size()));
+  const int64_t count = c10::multiply_integers(c10::IntArrayRef(sizes).slice(0, rank));
+  if (rank == 0 || count == 0)
+    return non_tensor(example_, {.batch = to_shape(sizes), .device = device_});
+  const TensorDict row = non_tensor(
+      example_, {.batch = to_shape(c10::IntArrayRef(sizes).slice(rank)), .device = device_});
+  return reshape(stack(std::vector(count, row), 0), to_shape(sizes));
+}
+
+void NonTensorSpec::refit(c10::IntArrayRef shape, const SpecOptions& /*options*/) {
+  const NonTensorSpec checked(shape);
 }
 
 Value NonTensorSpec::encode(const Value& raw) const {
@@ -20,7 +34,8 @@ Ref<Spec> NonTensorSpec::rebuilt(const TensorDict& parameters,
                                  const leaf::Destination& destination) const {
   return make_ref<NonTensorSpec>(
       as_dynamic_as_this(pinned(parameters.batch_size())), example_,
-      SpecOptions{.dtype = dtype(), .device = destination.device ? destination.device : device_});
+      SpecOptions{.dtype = dtype(), .device = destination.device ? destination.device : device_},
+      feature_dims_);
 }
 
 bool NonTensorSpec::equals(const Spec& other) const {

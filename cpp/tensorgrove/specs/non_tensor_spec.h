@@ -7,11 +7,16 @@ namespace tensorgrove {
 /// Any value that is no tensor. Samples and zeros are the example.
 class NonTensorSpec final : public Spec {
  public:
+  /// With `feature_dims`, a sample is a stack that shares one value only in that many last
+  /// dimensions.
   explicit NonTensorSpec(c10::IntArrayRef shape, Object example = {},
-                         const SpecOptions& options = {})
-      : Spec(shape, options.device, options.dtype), example_(std::move(example)) {}
+                         const SpecOptions& options = {}, std::optional<size_t> feature_dims = {})
+      : Spec(shape, options.device, options.dtype),
+        example_(std::move(example)),
+        feature_dims_(feature_dims) {}
 
   const Object& example() const { return example_; }
+  std::optional<size_t> feature_dims() const { return feature_dims_; }
 
   std::string_view class_name() const override { return "NonTensor"; }
   Value rand(c10::IntArrayRef lead = {}) const override { return zero(lead); }
@@ -30,8 +35,12 @@ class NonTensorSpec final : public Spec {
   void visit(Visitor visitor) const override { example_.visit(visitor); }
   void clear() override { example_ = {}; }
 
+ protected:
+  void refit(c10::IntArrayRef shape, const SpecOptions& options) override;
+
  private:
   Object example_;
+  std::optional<size_t> feature_dims_;
 };
 
 }  // namespace tensorgrove

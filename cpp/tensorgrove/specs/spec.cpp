@@ -23,6 +23,29 @@ Spec::Spec(c10::IntArrayRef shape, std::optional<at::Device> device,
   check_sizes("spec", to_shape(shape_after()));
 }
 
+void Spec::change_form(c10::IntArrayRef shape, std::optional<at::ScalarType> dtype) {
+  const c10::DimVector sizes(shape);
+  if (is_frozen_) {
+    if (sizes == shape_ && dtype == dtype_) return;
+    fail(ErrorKind::Runtime, "this ", class_name(),
+         " spec belongs to an environment or a stack, so its shape and dtype are fixed. Change a "
+         "clone, and put that in its place.");
+  }
+  if (const auto lead = c10::IntArrayRef(shape_).slice(0, pinned_rank_);
+      !starts_with(to_shape(sizes), to_shape(lead))) {
+    fail(ErrorKind::Value, "the shape ", shape, " does not start with ", lead,
+         ", which is that of a Composite that holds this spec");
+  }
+  refit(sizes, {.dtype = dtype, .device = device_});
+  shape_ = sizes;
+  dtype_ = dtype;
+}
+
+void Spec::refit(c10::IntArrayRef /*shape*/, const SpecOptions& /*options*/) {
+  fail(ErrorKind::Attribute, "the shape and dtype of a ", class_name(),
+       " spec are those of its parts, and cannot be assigned");
+}
+
 c10::DimVector Spec::shape_after(c10::IntArrayRef lead) const {
   c10::DimVector sizes(lead);
   for (const int64_t size : shape_) sizes.push_back(size == kRagged ? 1 : size);

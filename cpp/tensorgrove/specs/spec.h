@@ -7,6 +7,12 @@
 
 namespace tensorgrove {
 
+/// Dtype and device of a new spec. Each kind has its own default dtype.
+struct SpecOptions {
+  std::optional<at::ScalarType> dtype;
+  std::optional<at::Device> device;
+};
+
 /// What values an entry may take: their shape, dtype, device and range.
 class Spec : public Shared {
  public:
@@ -44,9 +50,23 @@ class Spec : public Shared {
   virtual bool equals(const Spec& other) const;
   virtual std::string repr() const = 0;
 
+  /// Changes a leaf in place. Throws, and changes nothing, if what holds it relies on its form.
+  void change_form(c10::IntArrayRef shape, std::optional<at::ScalarType> dtype);
+  /// Notes that a holder relies on the first `rank` sizes.
+  void pin(size_t rank) { pinned_rank_ = std::max(pinned_rank_, rank); }
+  /// Notes that a holder relies on the shape and the dtype, of all leaves.
+  virtual void freeze() { is_frozen_ = true; }
+  /// For a spec that was just made: gives it these first sizes, which differ from its own only
+  /// in having kRagged for one, or one for kRagged.
+  virtual void vary(c10::IntArrayRef lead) { std::ranges::copy(lead, shape_.begin()); }
+
  protected:
   Spec(c10::IntArrayRef shape, std::optional<at::Device> device,
        std::optional<at::ScalarType> dtype);
+
+  bool is_frozen() const { return is_frozen_; }
+  /// The part of `change_form` that fits a kind's own members to the new form, or throws.
+  virtual void refit(c10::IntArrayRef shape, const SpecOptions& options);
 
   /// The dtype and device of a spec that describes a tensor.
   at::TensorOptions options() const { return at::TensorOptions().dtype(dtype_).device(device_); }
@@ -71,12 +91,8 @@ class Spec : public Shared {
 
  private:
   std::optional<at::ScalarType> dtype_;
-};
-
-/// Dtype and device of a new spec. Each kind has its own default dtype.
-struct SpecOptions {
-  std::optional<at::ScalarType> dtype;
-  std::optional<at::Device> device;
+  size_t pinned_rank_ = 0;
+  bool is_frozen_ = false;
 };
 
 /// `text` with four spaces after each line break.

@@ -163,6 +163,14 @@ StackedSpec::StackedSpec(std::vector<Ref<Spec>> members, size_t dim)
     return !member || (as_stacked(member) != nullptr && as_stacked(member)->is_ragged());
   };
   is_ragged_ = is_dynamic() || !dtype() || std::ranges::any_of(members_, is_odd);
+  for (const Ref<Spec>& member : members_) {
+    if (member) member->freeze();
+  }
+}
+
+void StackedSpec::vary(c10::IntArrayRef lead) {
+  if (!std::equal(lead.begin(), lead.end(), shape_.begin()))
+    fail(ErrorKind::Value, "a Stacked spec cannot be given the varying sizes ", lead);
 }
 
 Value StackedSpec::join(size_t lead_rank,

@@ -29,6 +29,7 @@ class StackedSpec final : public Spec {
                     const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
+  void vary(c10::IntArrayRef lead) override;
 
   void visit(Visitor visitor) const override;
 

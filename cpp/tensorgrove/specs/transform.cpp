@@ -38,6 +38,35 @@ int64_t free_dim(const char* op, const Spec& spec, const TensorDict& parameters,
   return static_cast<int64_t>(at);
 }
 
+/// Parameters with no entries, in which a size that varies is two instead of one.
+TensorDict probe_for(const Spec& spec, const TensorDict& parameters) {
+  Shape batch = parameters.batch_size();
+  for (size_t at = 0; at < batch.size(); ++at)
+    batch[at] = spec.shape()[at] == kRagged ? 2 : batch[at];
+  return make_node({.batch = batch});
+}
+
+/// The spec with `change` applied to its parameters. The sizes that vary are those that come out
+/// otherwise for a probe.
+Ref<Spec> changed(const Ref<Spec>& spec, const TensorDict& parameters,
+                  c10::function_ref<TensorDict(const TensorDict&)> change) {
+  const TensorDict outcome = change(parameters);
+  Ref<Spec> result = spec->rebuilt(outcome, {});
+  if (!result || !spec->is_dynamic()) return result;
+  c10::DimVector lead = pinned(outcome.batch_size());
+  const c10::DimVector probed = pinned(change(probe_for(*spec, parameters)).batch_size());
+  for (size_t at = 0; at < lead.size(); ++at) {
+    if (lead[at] == probed[at]) continue;
+    if (lead[at] != 1) {
+      fail(ErrorKind::Index, "a size that varies in the shape ", c10::IntArrayRef(spec->shape()),
+           " can be kept or dropped, but not cut or merged");
+    }
+    lead[at] = kRagged;
+  }
+  result->vary(lead);
+  return result;
+}
+
 /// The stack of what `change` makes of each member. It gets `dim` as the members count it.
 Ref<Spec> in_members(const StackedSpec& stacked, int64_t dim,
                      c10::function_ref<Ref<Spec>(const Ref<Spec>&, int64_t)> change) {
@@ -58,10 +87,12 @@ Ref<Spec> to(const Ref<Spec>& spec, const leaf::Destination& destination) {
 
 Ref<Spec> index(const Ref<Spec>& spec, IndexRef where) {
   const TensorDict parameters = spec->parameters();
+  const auto pick = [&](const TensorDict& td) { return index(td, where); };
   if (parameters.dim() == spec->shape().size() || spec->class_name() == "Stacked")
-    return spec->rebuilt(index(parameters, where), {});
+    return changed(spec, parameters, pick);
   // The index is resolved against the whole shape, and must leave the last dimension as it is.
-  const leaf::Selection selection(leaf::Router(), to_shape(spec->shape()), where);
+  const leaf::Selection selection(leaf::Router(),
+                                  concat(parameters.batch_size(), {spec->shape().back()}), where);
   const leaf::BatchView& view = selection.view();
   const auto last = static_cast<int64_t>(parameters.dim());
   if (view.dims.empty() || view.dims.back().source != last || view.dims.back().sliced ||
@@ -74,19 +105,35 @@ Ref<Spec> index(const Ref<Spec>& spec, IndexRef where) {
       where, [](const IndexItem& item) { return std::holds_alternative<Ellipsis>(item); });
   const bool names_last = !where.empty() && std::holds_alternative<Slice>(where.back()) &&
                           (has_ellipsis || leaf::dims_taken(where) == spec->shape().size());
-  return spec->rebuilt(index(parameters, names_last ? where.slice(0, where.size() - 1) : where),
-                       {});
+  if (names_last) where = where.slice(0, where.size() - 1);
+  return changed(spec, parameters, pick);
 }
 
 Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape) {
   const TensorDict parameters = spec->parameters();
-  const Shape batch = free_part("expand", *spec, parameters, shape);
-  try {
-    return spec->rebuilt(expand(parameters, batch), {});
-  } catch (const Error&) {
+  const auto refuse = [&] {
     fail(ErrorKind::Value, "expand: a spec of shape ", c10::IntArrayRef(spec->shape()),
          " cannot be expanded to ", shape);
+  };
+  Shape batch = free_part("expand", *spec, parameters, shape);
+  c10::DimVector lead = pinned(shape.slice(0, batch.size()));
+  if (lead.size() < parameters.dim()) refuse();
+  const size_t added = lead.size() - parameters.dim();
+  for (size_t at = 0; at < lead.size(); ++at) {
+    const int64_t own = at < added ? 1 : spec->shape()[at - added];
+    if (own == kRagged && lead[at] != kRagged) refuse();
+    // As for tensors, -1 keeps a size. One that could be expanded varies from now on.
+    if (lead[at] == kRagged && own != 1) lead[at] = own;
+    batch[at] = lead[at] == kRagged ? 1 : lead[at];
   }
+  Ref<Spec> result;
+  try {
+    result = spec->rebuilt(expand(parameters, batch), {});
+  } catch (const Error&) {
+    refuse();
+  }
+  result->vary(lead);
+  return result;
 }
 
 Ref<Spec> reshape(const Ref<Spec>& spec, ShapeRef shape) {
@@ -96,15 +143,15 @@ Ref<Spec> reshape(const Ref<Spec>& spec, ShapeRef shape) {
 
 Ref<Spec> flatten(const Ref<Spec>& spec, int64_t start_dim, int64_t end_dim) {
   const TensorDict parameters = spec->parameters();
-  return spec->rebuilt(flatten(parameters, free_dim("flatten", *spec, parameters, start_dim),
-                               free_dim("flatten", *spec, parameters, end_dim)),
-                       {});
+  const int64_t start = free_dim("flatten", *spec, parameters, start_dim);
+  const int64_t end = free_dim("flatten", *spec, parameters, end_dim);
+  return changed(spec, parameters, [&](const TensorDict& td) { return flatten(td, start, end); });
 }
 
 Ref<Spec> unflatten(const Ref<Spec>& spec, int64_t dim, ShapeRef sizes) {
   const TensorDict parameters = spec->parameters();
-  return spec->rebuilt(unflatten(parameters, free_dim("unflatten", *spec, parameters, dim), sizes),
-                       {});
+  const int64_t at = free_dim("unflatten", *spec, parameters, dim);
+  return changed(spec, parameters, [&](const TensorDict& td) { return unflatten(td, at, sizes); });
 }
 
 Ref<Spec> index_select(const Ref<Spec>& spec, int64_t dim, const Tensor& positions) {
@@ -113,7 +160,7 @@ Ref<Spec> index_select(const Ref<Spec>& spec, int64_t dim, const Tensor& positio
     fail(ErrorKind::Index, "index_select: the index must be a vector of integers");
   std::vector<IndexItem> where(free_dim("index_select", *spec, parameters, dim), Slice());
   where.emplace_back(positions.reshape({positions.numel()}).to(at::kLong));
-  return spec->rebuilt(index(parameters, where), {});
+  return changed(spec, parameters, [&](const TensorDict& td) { return index(td, where); });
 }
 
 Ref<Spec> squeeze(const Ref<Spec>& spec, std::optional<int64_t> dim) {
@@ -126,7 +173,12 @@ Ref<Spec> squeeze(const Ref<Spec>& spec, std::optional<int64_t> dim) {
     return in_members(*stacked, *dim,
                       [](const Ref<Spec>& member, int64_t at) { return squeeze(member, at); });
   }
-  return spec->rebuilt(squeeze(parameters, dim), {});
+  return changed(spec, parameters, [&](TensorDict td) {
+    if (dim || !spec->is_dynamic()) return squeeze(td, dim);
+    for (auto at = static_cast<int64_t>(td.dim()); at-- > 0;)
+      td = spec->shape()[at] == 1 ? squeeze(td, at) : td;
+    return td;
+  });
 }
 
 Ref<Spec> unsqueeze(const Ref<Spec>& spec, int64_t dim) {
@@ -136,14 +188,19 @@ Ref<Spec> unsqueeze(const Ref<Spec>& spec, int64_t dim) {
     return in_members(*stacked, at,
                       [](const Ref<Spec>& member, int64_t own) { return unsqueeze(member, own); });
   }
-  return spec->rebuilt(unsqueeze(spec->parameters(), at), {});
+  return changed(spec, spec->parameters(), [&](const TensorDict& td) { return unsqueeze(td, at); });
 }
 
 std::vector<Ref<Spec>> unbind(const Ref<Spec>& spec, int64_t dim) {
   const TensorDict parameters = spec->parameters();
+  const int64_t at = free_dim("unbind", *spec, parameters, dim);
+  c10::DimVector lead(c10::IntArrayRef(spec->shape()).slice(0, parameters.dim()));
+  lead.erase(lead.begin() + at);
   std::vector<Ref<Spec>> specs;
-  for (const TensorDict& part : unbind(parameters, free_dim("unbind", *spec, parameters, dim)))
+  for (const TensorDict& part : unbind(parameters, at)) {
     specs.push_back(spec->rebuilt(part, {}));
+    if (specs.back()) specs.back()->vary(lead);
+  }
   return specs;
 }
 

@@ -219,6 +219,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def _map_members(self, function: Callable[[EnvBase], Any]) -> list[Any]:
         return self._call_members(dict.fromkeys(range(self.num_workers), function))
 
+    @property
+    def _supports_set_state(self) -> bool:  # type: ignore[override]
+        self._reopen()
+        return all(self._map_members(operator.attrgetter("_supports_set_state")))
+
     def _reset_arguments(self, member: int, arguments: dict[str, Any]) -> dict[str, Any] | None:
         shared = dict(arguments)
         own = _for_each(

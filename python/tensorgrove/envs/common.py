@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from tensorgrove import _C, TensorDict, TensorDictBase
+from tensorgrove import _C, LazyStackedTensorDict, TensorDict, TensorDictBase
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # What the compiled engine holds, in the order in which it is restored.
 _ENGINE_STATE = (
     *("batch_size", "device", "input_spec", "output_spec"),
-    *("run_type_checks", "_allow_done_after_reset", "is_closed"),
+    *("run_type_checks", "_allow_done_after_reset", "_has_default_reward", "is_closed"),
 )
 
 
@@ -41,6 +41,8 @@ class _EnvMeta(abc.ABCMeta):
         is_locked = kwargs.pop("spec_locked", None)
         resets_itself = kwargs.pop("auto_reset", False)
         replaces = kwargs.pop("auto_reset_replace", True)
+        if not isinstance(options := kwargs.pop("compile", None), (bool, dict, type(None))):
+            raise TypeError(f"compile must be a bool, a dict or None, got {type(options).__name__}")
         env = super().__call__(*args, **kwargs)
         if is_locked is not None:
             env._spec_locked = is_locked
@@ -64,6 +66,14 @@ def _unbatched(name: str) -> property:
     return property(get, set, doc=f"`{name}` for one element of the batch.")
 
 
+def _steps_differ_in_shape(data: TensorDictBase) -> bool:
+    return (
+        isinstance(data, LazyStackedTensorDict)
+        and data.stack_dim == data.ndim - 1
+        and any(-1 in data.get_item_shape(key) for key in data.keys(True, True))
+    )
+
+
 class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     """An environment. A subclass sets its specs and supplies `_reset`, `_step` and `_set_seed`.
 
@@ -75,6 +85,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         spec_locked: once constructed, let specs be replaced only through the environment.
         auto_reset: say that `_step` starts the next episode itself, and get an AutoResetEnv.
         auto_reset_replace: with that, put placeholders for the last observations of an episode.
+        compile: accepted for compatibility, as the method is.
     """
 
     _batch_locked = True
@@ -230,6 +241,14 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
 
         return TransformedEnv(self, transform)
 
+    def compile(self, *, warmup: int | None = None, **kwargs: Any) -> Self:  # type: ignore[override]
+        """Accepted for compatibility: the loop is compiled already. `_step` stays as it is."""
+        return self
+
+    def eager(self) -> Self:
+        """Accepted, as `compile` is."""
+        return self
+
     def empty_cache(self) -> None:
         """Has specs that are derived from others worked out again."""
 
@@ -264,7 +283,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
                 what is done and go on.
             break_when_all_done: stop once every row has been done. Finished rows repeat their
                 last step.
-            return_contiguous: accepted for compatibility. The result is dense if it can be.
+            return_contiguous: raise if the steps differ in shape. The result is dense if it can be.
             set_truncated: flag the last step as truncated and done.
             out: a tensordict of the result's batch size to write it into.
             trust_policy: pass the tensordict to `policy` without looking at its signature.
@@ -273,7 +292,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         """
         function, routing = (policy, None) if trust_policy else adapt_policy(policy, self)
         passes_state = set_state is not None and self._accepts_set_state(set_state)
-        return self._rollout(
+        data = self._rollout(
             operator.index(max_steps),
             function,
             routing,
@@ -289,6 +308,11 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
             storing_device,
             out,
         )
+        if return_contiguous and _steps_differ_in_shape(data):
+            raise RuntimeError(
+                "rollout: the steps differ in shape, so return_contiguous must be false"
+            )
+        return data
 
     def check_env_specs(
         self,

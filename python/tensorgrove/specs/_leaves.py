@@ -15,14 +15,20 @@ from tensorgrove.specs._pickling import Picklable
 _COMMON = ("shape", "device", "dtype")
 
 
+def _of_spec(name: str) -> Any:
+    return property(
+        lambda box: getattr(box._spec, name), lambda box, value: setattr(box._spec, name, value)
+    )
+
+
 class ContinuousBox:
-    """The bounds of a spec, which can be set through it."""
+    """The bounds of a spec. They may be given another shape here, if the spec's then follows."""
 
     def __init__(self, spec: _C.BoxBase) -> None:
         self._spec = spec
 
-    low = property(lambda box: box._spec.low, lambda box, low: setattr(box._spec, "low", low))
-    high = property(lambda box: box._spec.high, lambda box, high: setattr(box._spec, "high", high))
+    low = _of_spec("_space_low")
+    high = _of_spec("_space_high")
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter((self.low, self.high))
@@ -229,7 +235,12 @@ class MultiOneHot(OneHot):
 
 
 class NonTensor(Picklable, _C.NonTensorBase):
-    """Any Python object. Samples and zeros hold `example_data`."""
+    """Any Python object. Samples and zeros hold `example_data`.
+
+    Args:
+        batched: make samples stacks, in which each element can be given a value of its own.
+        feature_dims: the same, but this many last dimensions share their value.
+    """
 
     _ARGUMENTS = (*_COMMON, "example_data")
     domain = None
@@ -241,5 +252,26 @@ class NonTensor(Picklable, _C.NonTensorBase):
         device: DeviceLike | None = None,
         dtype: torch.dtype | None = None,
         example_data: Any = None,
+        batched: bool | None = None,
+        feature_dims: int | None = None,
     ) -> None:
-        self._initialise(shape, device, dtype, example_data)
+        if batched is not None and feature_dims is not None:
+            raise ValueError("NonTensor takes batched or feature_dims, not both")
+        if feature_dims is not None and feature_dims < 0:
+            raise ValueError(f"feature_dims cannot be negative, got {feature_dims}")
+        self._initialise(shape, device, dtype, example_data, 0 if batched else feature_dims)
+
+    @property
+    def batched(self) -> bool:
+        """Whether each element of a sample has a value of its own."""
+        return self._feature_dims == 0
+
+    @property
+    def feature_dims(self) -> int:
+        """How many last dimensions of a sample share their value."""
+        return self.ndim if self._feature_dims is None else self._feature_dims
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state["arguments"]["feature_dims"] = self._feature_dims
+        return state

@@ -110,8 +110,12 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
     def _up_to(self, target: Transform) -> TransformedEnv:
         """An environment that borrows the transforms before `target`."""
         env = TransformedEnv(self.base_env, auto_unwrap=False)
-        if isinstance(self._transform, Compose):
-            env._transform = _Borrowed(self._transform._before(target) or [])
+        # Not `self._transform`: a transform may ask for its parent while it is being put there.
+        outermost = target
+        while isinstance(holder := outermost._holder(), Transform):
+            outermost = holder
+        if isinstance(outermost, Compose):
+            env._transform = _Borrowed(outermost._before(target) or [])
         return env
 
     @property
