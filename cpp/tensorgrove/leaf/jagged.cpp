@@ -7,10 +7,6 @@
 namespace tensorgrove::leaf {
 namespace {
 
-bool is_jagged(const Tensor& tensor) {
-  return tensor.is_nested() && tensor.layout() == at::kJagged;
-}
-
 /// A jagged tensor like `like` that has no rows.
 Tensor no_rows(const Tensor& like) {
   if (!is_jagged(like)) return nest({}, at::kStrided);

@@ -11,6 +11,9 @@ namespace tensorgrove::leaf {
 /// The shape of any tensor, with kRagged where its rows differ.
 Shape shape_of(const Tensor& tensor);
 
+inline bool is_jagged(const Tensor& tensor) {
+  return tensor.is_nested() && tensor.layout() == at::kJagged;
+}
 inline bool has_jagged_layout() { return host.call != nullptr; }
 /// The dimension along which the rows of a jagged tensor differ.
 int64_t jagged_dim(const Tensor& tensor);
