@@ -56,10 +56,10 @@ def _takes(parent: Any, key: str, item: Any) -> bool:
     if not _is_nested(parent) or not isinstance(item, torch.Tensor) or not is_plain(item):
         return False
     body = body_of(parent)
-    if hasattr(type(parent), "__tensorgrove_schema__"):
-        # A class may convert values, and keeps its fields in order.
-        if getattr(parent, "_autocast", True) or key not in body._entries:
-            return False
+    # A class may convert values, and keeps its fields in order.
+    has_fields = hasattr(type(parent), "__tensorgrove_schema__")
+    if has_fields and (getattr(parent, "_autocast", True) or key not in body._entries):
+        return False
     fits = tuple(item.shape[: len(body._batch)]) == body._batch
     return fits and not body._locked and body._device in (None, item.device)
 

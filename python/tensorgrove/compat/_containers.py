@@ -178,7 +178,7 @@ class _Dense:
         return cls(source, *args, **options)
 
     def _get_sub_tensordict(self: Any, index: Any) -> Any:
-        """Rows to fill, as TorchRL's checkpoints of buffers want. `self` does not see the writes."""
+        """Rows to fill, for TorchRL's checkpoints of buffers. `self` does not see the writes."""
         if not self.is_empty():
             raise NotImplementedError("there are no sub-tensordicts: assign to td[index] instead")
         return self[index]

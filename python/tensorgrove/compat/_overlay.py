@@ -26,8 +26,8 @@ _BASES = (
     *("Transform", "ObservationTransform", "Compose"),
 )
 
-# TorchRL's adapters override each other's private hooks, which ours do not have. So among themselves
-# they keep their own definitions.
+# TorchRL's adapters override each other's private hooks, which ours do not have. So among
+# themselves they keep their own definitions.
 _their_adapters: dict[str, Any] = {}
 
 

@@ -58,7 +58,8 @@ class EnsembleModule(TensorDictModuleBase):
 
     def _reset_each(self, parameters: TensorDictBase) -> bool:
         if parameters.ndim:
-            return any([self._reset_each(row) for row in parameters.unbind(0)])
+            were_reset = [self._reset_each(row) for row in parameters.unbind(0)]
+            return any(were_reset)
         with parameters.to_module(self.module):
             return reset_module(self.module)
 
