@@ -409,7 +409,8 @@ void bind_specs(nb::module_& module) {
           "feature_dims"_a.none())
       .property("_feature_dims", "As it was given.",
                 [](const Ref<NonTensorSpec>& self) {
-                  return std::optional<int64_t>(self->feature_dims());
+                  const std::optional<int64_t> count = self->feature_dims();
+                  return Any{count ? nb::cast(*count) : nb::none()};
                 })
       .property("example_data", "What samples hold.",
                 [](const Ref<NonTensorSpec>& self) { return Any{to_python(self->example())}; });

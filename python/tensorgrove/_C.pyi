@@ -1474,6 +1474,9 @@ class TensorSpec:
     def shape(self) -> torch.Size:
         """The shape of a value."""
 
+    @shape.setter
+    def shape(self, arg: tensorgrove._typing.ShapeLike, /) -> None: ...
+
     @property
     def ndim(self) -> int:
         """The number of dimensions of a value."""
@@ -1488,6 +1491,9 @@ class TensorSpec:
     @property
     def dtype(self) -> torch.dtype | None:
         """The dtype of a value."""
+
+    @dtype.setter
+    def dtype(self, arg: torch.dtype, /) -> None: ...
 
     def clone(self) -> Self:
         """A deep copy, unlocked."""
@@ -1628,6 +1634,20 @@ def consolidate_spec(spec: TensorSpec, recurse: bool) -> Any: ...
 class BoxBase(TensorSpec):
     """The compiled methods of Bounded and Unbounded."""
 
+    @property
+    def _space_low(self) -> torch.Tensor:
+        """A bound, which may be ahead of the shape."""
+
+    @_space_low.setter
+    def _space_low(self, arg: object, /) -> None: ...
+
+    @property
+    def _space_high(self) -> torch.Tensor:
+        """A bound, which may be ahead of the shape."""
+
+    @_space_high.setter
+    def _space_high(self, arg: object, /) -> None: ...
+
     def _initialise_bounded(self, low: object | None, high: object | None, shape: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, dtype: torch.dtype | None) -> None: ...
 
     def _initialise_unbounded(self, shape: tensorgrove._typing.ShapeLike, device: tensorgrove._typing.DeviceLike | None, dtype: torch.dtype | None) -> None: ...
@@ -1690,7 +1710,11 @@ class DiscreteBase(TensorSpec):
 class NonTensorBase(TensorSpec):
     """The compiled methods of NonTensor."""
 
-    def _initialise(self, shape: tensorgrove._typing.ShapeLike, device: tensorgrove._typing.DeviceLike | None, dtype: torch.dtype | None, example: object | None) -> None: ...
+    def _initialise(self, shape: tensorgrove._typing.ShapeLike, device: tensorgrove._typing.DeviceLike | None, dtype: torch.dtype | None, example: object | None, feature_dims: int | None) -> None: ...
+
+    @property
+    def _feature_dims(self) -> Any:
+        """As it was given."""
 
     @property
     def example_data(self) -> Any:
@@ -1737,7 +1761,7 @@ class CompositeBase(TensorSpec):
     def set(self, name: tensorgrove._typing.NestedKey, spec: object | None) -> tensorgrove.specs.Composite:
         """Stores a spec, whose shape must start with this one's."""
 
-    def __setitem__(self, key: tensorgrove._typing.NestedKey, spec: object | None) -> None: ...
+    def __setitem__(self, key: object, spec: object | None) -> None: ...
 
     def __delitem__(self, key: tensorgrove._typing.NestedKey) -> None: ...
 
@@ -1928,6 +1952,13 @@ class Env:
     def _allow_done_after_reset(self, arg: bool, /) -> None: ...
 
     @property
+    def _has_default_reward(self) -> bool:
+        """Whether a step may give no reward."""
+
+    @_has_default_reward.setter
+    def _has_default_reward(self, arg: bool, /) -> None: ...
+
+    @property
     def is_closed(self) -> bool:
         """Whether `close` has run."""
 
@@ -1959,7 +1990,9 @@ class Env:
         """Resets the rows that are done."""
 
     def any_done(self, tensordict: Container) -> bool:
-        """Whether an episode has ended in any row."""
+        """
+        Whether an episode has ended in any row. If so, it writes the reset masks.
+        """
 
     def step_mdp(self, next_tensordict: Container) -> tensorgrove.TensorDict:
         """
