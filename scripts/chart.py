@@ -35,7 +35,7 @@ PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE, MARGIN = 410, 170, 180, 24, 16
 def speed_ups(section: str, peer: str) -> dict[str, float]:
     """The first speed-up of each row, in the section's tables that have a column for `peer`."""
     text = PAGE.read_text().partition(f"\n## {section}\n")[2].partition("\n## ")[0]
-    found = {}
+    found: dict[str, float] = {}
     for block in text.split("\n\n"):
         head, *rows = (
             [cell.strip() for cell in line.split("|")[1:-1]] for line in block.split("\n")

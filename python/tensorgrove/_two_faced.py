@@ -101,7 +101,8 @@ def restore_slots(cls: type) -> None:
 
 def _family(cls: type) -> Iterator[type]:
     yield cls
-    for subclass in type.__subclasses__(cls):
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
         yield from _family(subclass)
 
 

@@ -84,7 +84,7 @@ def use_text(td):
     td["rows"][1] = "changed"
     td["new"] = NonTensorData([1, 2])
     td["meta"] = MetaData({"k": 1})
-    td[2] = td.clone()[2].set("text", "other")
+    td[2] = td.select("a")[2].set("text", "other")
     stacked = torch.stack([td.select("meta", "new"), td.select("meta", "new")])
     return td["a"] * len(td["rows"][0]), td.flip(0), td.get("rows").tolist(), stacked[1]
 

@@ -10,7 +10,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "tensorgrove/core/error.h"
 #include "tensorgrove/core/pooled.h"
 
 namespace tensorgrove::leaf {
@@ -218,10 +217,9 @@ void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
     autograd::handle_view_on_rebase(view);
     root = &view->get_backward_view().base_;
   }
-  if ((root->requires_grad() && root->is_leaf()) || (target.requires_grad() && target.is_leaf())) {
-    fail(ErrorKind::InPlace,
-         "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
-  }
+  const auto is_trained = [](const Tensor& each) { return each.requires_grad() && each.is_leaf(); };
+  TORCH_CHECK(!is_trained(*root) && !is_trained(target),
+              "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
 }
 
 void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {

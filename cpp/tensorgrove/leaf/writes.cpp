@@ -104,8 +104,12 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
         {.target = target, .source = source, .selection = selection_, .direct = true});
     return;
   }
-  naming_entry(op_, trail, [&] {
+  try {
     check_autograd_allows_write(target, source);
+  } catch (const c10::Error& error) {
+    fail(ErrorKind::InPlace, op_, ": at entry ", trail, ", ", error.what_without_backtrace());
+  }
+  naming_entry(op_, trail, [&] {
     TORCH_CHECK(target.layout() == source.layout(), "cannot write a ", source.layout(),
                 " tensor into a ", target.layout(), " one");
     TORCH_CHECK(selection_ == nullptr || !target.is_sparse(),

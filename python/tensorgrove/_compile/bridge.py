@@ -103,7 +103,7 @@ def _failure(error: BaseException) -> Plan:
         return ("look", "it compares objects")
     reason = str(error.args[0]) if error.args else type(error).__name__
     if type(error) in _STRUCTURAL:
-        return ("error", reason, _STRUCTURAL.index(type(error)))  # type: ignore[arg-type]
+        return ("error", reason, _STRUCTURAL.index(type(error)))
     return ("eager", reason.partition("\n")[0])
 
 
@@ -145,7 +145,8 @@ def _cross(name: str, arguments: Any, scope: Scope) -> Plan:
         return ("eager", scope.obstacle)
     outputs = _run(name, _ask(), plan, scope.values)
     scope.values = scope.values + list(outputs[1:])
-    return _answer_of(outputs[0])
+    answer: Plan = _answer_of(outputs[0])
+    return answer
 
 
 def run_eagerly(name: str, args: Any, kwargs: Any, reason: str) -> Any:

@@ -25,6 +25,7 @@ _CONSTANTS = (
     *(str, bytes, bool, float, complex, type(None), type(...), type(NotImplemented)),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
+_ORDINARY = (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer, MemoryMappedTensor)
 
 
 class LookedAtObject(BaseException):
@@ -94,8 +95,7 @@ def class_token(cls: type) -> str:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether the fake tensor that stands for `tensor` in a graph behaves as it does."""
-    is_ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter, MemoryMappedTensor)
-    return is_ordinary or hasattr(type(tensor), "__tensor_flatten__")
+    return type(tensor) in _ORDINARY or hasattr(type(tensor), "__tensor_flatten__")
 
 
 def _add(items: list[Any], item: Any) -> int:

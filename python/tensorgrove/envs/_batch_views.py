@@ -59,11 +59,11 @@ class _View(BatchedEnvBase):
             spread.set(key, mask)
         return spread
 
-    def _step(self, tensordict: TensorDictBase) -> Any:
+    def _step(self, tensordict: Any) -> Any:
         everything = torch.ones(self.batch_size, dtype=torch.bool, device=self.device)
         return self._whole()._step(self._spread(tensordict, {"_step": everything}))[self._members]
 
-    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> Any:
+    def _reset(self, tensordict: Any = None, **kwargs: Any) -> Any:
         flags = self.full_done_spec.one()
         given = flags.empty() if tensordict is None else tensordict
         groups = zip(self.reset_keys, self.done_keys_groups, strict=True)

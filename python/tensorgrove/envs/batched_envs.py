@@ -360,7 +360,7 @@ def _roll(
 def _as_one_batch(
     function: Rollout, envs: list[EnvBase], start: TensorDictBase | None
 ) -> TensorDictBase:
-    makers = [functools.partial(operator.getitem, envs, at) for at in range(len(envs))]
+    makers: list[Any] = [functools.partial(operator.getitem, envs, at) for at in range(len(envs))]
     batch = SerialEnv(len(envs), makers)
     try:
         return function(batch, start)

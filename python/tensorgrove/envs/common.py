@@ -218,7 +218,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         The keys say which entries play which role. All other inputs are state, and a size that
         differs between the steps is -1.
         """
-        flags = ["done", "terminated", "truncated"] if done_key is None else done_key
+        flags: Keys = ["done", "terminated", "truncated"] if done_key is None else done_key
         outputs = {"done": flags, "reward": reward_key, "observation": observation_key}
         infer_specs(self, policy, tensordict, action_key, outputs)
         return self
@@ -232,7 +232,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         """Every action that the masks allow. With a `tensordict`, it first resets to that."""
         if tensordict is not None:
             self.reset(tensordict, set_state=True if self._supports_set_state else None)
-        actions: Any = self.full_action_spec.enumerate(use_mask=True)
+        actions: TensorDictBase = self.full_action_spec.enumerate(use_mask=True)
         return actions
 
     def append_transform(self, transform: Any) -> TransformedEnv:

@@ -130,13 +130,13 @@ class RedisTensorDict(StoredTensorDict):
 
     _td_id = td_id  # tensordict documents this name
 
-    @property  # type: ignore[misc]
+    @property
     def device(self) -> torch.device | None:
         """Where leaves are moved as they are read. Setting it affects no other client."""
         return self._catalog.device
 
     @device.setter
-    def device(self, device: DeviceLike | None) -> None:
+    def device(self, device: Any) -> None:
         self._catalog.reload(TensorDict(device=device).device)
 
     def close(self) -> None:

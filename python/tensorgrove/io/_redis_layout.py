@@ -222,7 +222,9 @@ def labels_of(header: Header, entries: Entries) -> dict[str, str]:
 
 def read_labels(labels: Mapping[str, str]) -> tuple[Header, Shape, dict[KeyPath, Group]]:
     """The inverse of `labels_of`. tensordict writes no groups."""
-    ours = json.loads(labels[OURS]) if OURS in labels else {"version": VERSION, "groups": []}
+    ours: dict[str, Any] = (
+        json.loads(labels[OURS]) if OURS in labels else {"version": VERSION, "groups": []}
+    )
     if ours["version"] != VERSION:
         raise ValueError(f"it is in format {ours['version']}, and this release reads {VERSION}")
     groups = {

@@ -90,9 +90,7 @@ class TensorDictStore(RedisTensorDict):
             self._use_device(device)
 
     @classmethod
-    def from_tensordict(  # type: ignore[override]
-        cls, td: Any, *, device: DeviceLike | None = None, **kwargs: Any
-    ) -> Any:
+    def from_tensordict(cls, td: Any, *, device: DeviceLike | None = None, **kwargs: Any) -> Any:
         """Copies a container to the server, all or nothing. `kwargs` are the constructor's.
 
         A lazy stack gives a `LazyStackedTensorDictStore`.
@@ -124,7 +122,8 @@ class TensorDictStore(RedisTensorDict):
             raise ValueError("from_dict takes batch_size or batch_dims, not both")
         if batch_size is None and isinstance(input_dict, _C.Container):
             batch_size = input_dict._batch
-        td = TensorDict(TensorDict(input_dict).copy(), batch_size)
+        source: Any = input_dict
+        td = TensorDict(TensorDict(source).copy(), batch_size)
         if batch_size is None and (auto_batch_size or batch_dims is not None):
             td.auto_batch_size_(batch_dims)
         if names is not None:
@@ -132,7 +131,7 @@ class TensorDictStore(RedisTensorDict):
         return cls.from_tensordict(td, **kwargs)
 
     @classmethod
-    def from_schema(  # type: ignore[override]
+    def from_schema(
         cls,
         schema: Mapping[Any, tuple[Sequence[int], torch.dtype]],
         *,

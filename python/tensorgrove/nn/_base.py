@@ -77,8 +77,10 @@ def reset_module(module: torch.nn.Module) -> bool:
 
     Children come before their parent, which may initialise them in its own way.
     """
-    is_ours = isinstance(module, TensorDictModuleBase)
-    found = module._reset_children() if is_ours else _reset_all(module.children())
+    if isinstance(module, TensorDictModuleBase):
+        found = module._reset_children()
+    else:
+        found = _reset_all(module.children())
     if callable(reset := getattr(module, "reset_parameters", None)):
         reset()
     return found or callable(reset)

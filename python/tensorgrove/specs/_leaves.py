@@ -264,7 +264,7 @@ class NonTensor(Picklable, _C.NonTensorBase):
     @property
     def batched(self) -> bool:
         """Whether each element of a sample has a value of its own."""
-        return self._feature_dims == 0
+        return bool(self._feature_dims == 0)
 
     @property
     def feature_dims(self) -> int:

@@ -142,10 +142,11 @@ def test_a_forest_merges_rollouts_that_share_a_start():
     assert torch.equal(tree.subtree[0].parent.node_observation, tree.node_observation)
 
 
-def test_the_plain_face_of_a_tensorclass_lives_as_long_as_it():
-    class Point(TensorClass):
-        x: torch.Tensor
+class Point(TensorClass):
+    x: torch.Tensor
 
+
+def test_the_plain_face_of_a_tensorclass_lives_as_long_as_it():
     point = Point(x=torch.zeros(2))
     face = weakref.ref(point._tensordict)
     assert face() is point._tensordict

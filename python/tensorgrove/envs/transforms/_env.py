@@ -119,7 +119,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return env
 
     @property
-    def batch_locked(self) -> bool:
+    def _batch_locked(self) -> bool:  # type: ignore[override]
         return self.base_env.batch_locked
 
     @property
