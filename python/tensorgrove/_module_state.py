@@ -218,7 +218,7 @@ class Planner:
         new = source.copy()
         if new._batch == old._batch:
             new = old.copy().update(new)
-        self.swap.writes.append((module.__dict__, "_param_td", old, new, None))
+        self.swap.writes.append((module._content.__dict__, "td", old, new, None))
         return old.copy()
 
     def _copy(self, tensor: Any, values: torch.Tensor, key: Path) -> torch.Tensor:

@@ -95,6 +95,13 @@ def _registry(name: str) -> Any:
     return property(read, lambda self, empty: self.__dict__.__setitem__(name, empty))
 
 
+class _Opaque:
+    """Hides a tensordict from `torch.export`, which swaps a module's pytrees for copies."""
+
+    def __init__(self, td: Any) -> None:
+        self.td = td
+
+
 class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
     """A tensordict whose tensors are the parameters and buffers of the module that holds it.
 
@@ -111,11 +118,8 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
     __module__ = "tensorgrove.nn"
 
     __hash__ = object.__hash__  # type: ignore[assignment]
-    __getstate__ = nn.Module.__getstate__  # type: ignore[assignment]
-    __setstate__ = nn.Module.__setstate__
     __deepcopy__ = None  # type: ignore[assignment]
 
-    _param_td: Any
     _parameters = _registry("_parameters")
     _buffers = _registry("_buffers")
 
@@ -134,7 +138,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             parameters, no_convert = parameters._param_td.copy(), "skip"
         elif not isinstance(parameters, _C.Container):
             parameters = TensorDict(kwargs if parameters is None else parameters)
-        self._param_td = parameters
+        self._content = _Opaque(parameters)
         self.no_convert = no_convert
         self._owns_lock = False
         self._read_hooks: list[Callable[[TensorDictParams, Any], Any]] = []
@@ -142,6 +146,10 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             self._register(slot for _, slot in _slots(parameters))
         if lock:
             parameters.lock_()
+
+    @property
+    def _param_td(self) -> Any:
+        return self._content.td
 
     def _snapshot(self) -> Any:
         return self._param_td
@@ -240,6 +248,12 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         self._owns_lock = True
         return self
 
+    def __getstate__(self) -> Any:
+        return {**nn.Module.__getstate__(self), "_content": self._param_td}
+
+    def __setstate__(self, state: Any) -> None:
+        nn.Module.__setstate__(self, {**state, "_content": _Opaque(state["_content"])})
+
     def __copy__(self) -> Self:
         return self._around(self._param_td.copy())
 
@@ -247,7 +261,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         return f"{type(self).__name__}(params={self._param_td})"
 
     def __getattr__(self, name: str) -> Any:
-        td = self.__dict__.get("_param_td")
+        td = self._param_td if "_content" in self.__dict__ else None
         if td is None or name.startswith("__") or name not in td._entries:
             return nn.Module.__getattr__(self, name)
         entry = td[name]
@@ -343,7 +357,7 @@ def _method(name: str, handler: str) -> Any:
 
 def _attribute(name: str) -> property:
     def write(self: Any, value: Any) -> None:
-        if "_param_td" not in self.__dict__:
+        if "_content" not in self.__dict__:
             # torch.compile builds a container by setting its raw state.
             TensorDictParams.__init__(self, _raw.make(TensorDict, ()), no_convert="skip")
         setattr(self._param_td, name, value)

@@ -69,7 +69,9 @@ def test_a_tensordict_goes_in_and_comes_out(strict):
 
 
 @strictness
-def test_a_policy_is_exported_with_its_interaction_type(strict):
+def test_a_policy_is_exported_with_its_interaction_type(strict, monkeypatch):
+    # Compiling anything turns this off for good.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", not strict)
     model, given = policy(), tensors()
     with set_interaction_type(InteractionType.MEAN):
         program = torch.export.export(model, (), tensors(), strict=strict)
@@ -121,3 +123,20 @@ def test_onnxruntime_gets_and_gives_the_leaves_of_a_tensordict(tmp_path):
     torch.onnx.export(model, (TensorDict(tensors(), [5]),), path, verbose=False)
     expected = list(model(TensorDict(given, [5])).values(True, True))
     torch.testing.assert_close(run_onnx(path, given.values()), expected)
+
+
+@strictness
+def test_exporting_leaves_nested_parameters_as_they_were(strict):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.params = TensorDictParams(layer={"scale": torch.randn(3)}, shift=torch.randn(3))
+
+        def forward(self, x):
+            return x * self.params["layer", "scale"] + self.params["shift"]
+
+    module, x = Scaled(), torch.randn(3)
+    before, expected = list(module.parameters()), module(x)
+    program = torch.export.export(module, (x,), strict=strict)
+    assert list(map(id, module.parameters())) == list(map(id, before))
+    assert torch.equal(program.module()(x), expected)

@@ -1,10 +1,9 @@
 """The private names of tensordict's containers that real programs use, on top of our public API."""
 
-import contextlib
 import copy
 import enum
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -127,15 +126,18 @@ def _shape(value: Any) -> torch.Size:
     return torch.Size([value.size(0), *(each[0] if len(set(each)) == 1 else -1 for each in sizes)])
 
 
-@contextlib.contextmanager
-def _exclude_td_from_pytree() -> Iterator[None]:
+class _exclude_td_from_pytree:
     """Makes containers leaves for `torch.utils._pytree`, in all threads."""
-    nodes = _pytree.SUPPORTED_NODES
-    hidden = {cls: nodes.pop(cls) for cls in list(nodes) if is_tensor_collection(cls)}
-    try:
-        yield
-    finally:
-        nodes.update(hidden)
+
+    def set(self) -> None:
+        nodes = _pytree.SUPPORTED_NODES
+        self._hidden = {cls: nodes.pop(cls) for cls in list(nodes) if is_tensor_collection(cls)}
+
+    def unset(self, *_: Any) -> None:
+        _pytree.SUPPORTED_NODES.update(self._hidden)
+
+    __enter__ = set
+    __exit__ = unset
 
 
 @extends(Collection)
@@ -158,7 +160,8 @@ class _AnyContainer:
         return any(self._names or ())
 
     def _fast_apply(self: Any, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
-        options.pop("checked", None)
+        for hint in ("checked", "num_threads"):
+            options.pop(hint, None)
         options = {name: value for name, value in options.items() if value is not NO_DEFAULT}
         return self.apply(fn, *others, **{"filter_empty": False, **options})
 

@@ -29,7 +29,7 @@ from tensorgrove.nn._distributions import Delta, OneHotCategorical
 from tensorgrove.nn._interaction import InteractionType, interaction_type
 from tensorgrove.nn._keys import as_keys, overlap, plain_key
 from tensorgrove.nn._module import Keys
-from tensorgrove.nn._sampling import draw_with_log_prob, drawing_from, take
+from tensorgrove.nn._sampling import draw_with_log_prob, drawing_from, exportable, take
 from tensorgrove.nn._skipping import can_skip, skip_existing
 
 _BY_NAME = {"delta": Delta, "onehotcategorical": OneHotCategorical}
@@ -185,6 +185,7 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         pairs = () if self._aggregates else zip(usual, self._log_prob_keys, strict=False)
         return {old: new for old, new in pairs if old != new}
 
+    @exportable
     def get_dist(self, tensordict: TensorDictBase) -> Any:
         """The distribution for the parameters in `tensordict`. A missing one is passed as None."""
         keywords = [unravel_key_to_tuple(key)[-1] for key in self.dist_keys]
@@ -204,6 +205,7 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         """The same as `get_dist`."""
         return self.get_dist(tensordict)
 
+    @exportable
     def log_prob(self, tensordict: Any, *, dist: Distribution | None = None) -> Any:
         """The log-probability of the sample in `tensordict`, under `dist` or else `get_dist`.
 
@@ -272,6 +274,7 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
             )
         return out.update({**dict(zip(self._out_keys, values, strict=True)), **entries})
 
+    @exportable
     def _take(self, dist: Any, with_log_prob: bool) -> tuple[Any, Any]:
         interaction = interaction_type() or self.default_interaction_type
         shape = self.num_samples or torch.Size()

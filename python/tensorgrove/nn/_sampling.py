@@ -3,13 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import distributions
 
 from tensorgrove.nn._interaction import InteractionType
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def exportable(function: Function) -> Function:
+    """Turns off torch's checks of a distribution's values during an export, which has none.
+
+    Dynamo does so by itself, but an export that is not strict does not.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
+            return function(*args, **kwargs)
+        before = distributions.Distribution._validate_args
+        distributions.Distribution.set_default_validate_args(False)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            distributions.Distribution.set_default_validate_args(before)
+
+    return cast(Function, wrapper)
 
 
 def draw(dist: Any, shape: Sequence[int]) -> Any:
