@@ -248,7 +248,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         self._owns_lock = True
         return self
 
-    def __getstate__(self) -> Any:
+    def __getstate__(self) -> Any:  # type: ignore[override]
         return {**nn.Module.__getstate__(self), "_content": self._param_td}
 
     def __setstate__(self, state: Any) -> None:
