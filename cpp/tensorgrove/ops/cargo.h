@@ -25,7 +25,7 @@ struct ReductionOptions {
 class Cargo {
  public:
   /// Leaves of this many bytes cost more to copy than to send alone.
-  static constexpr int64_t kLarge = int64_t{128} << 10;
+  static constexpr int64_t kLarge = int64_t{128} * 1024;
 
   /// A reduction passes over non-tensor data, and needs the same kind of device everywhere.
   Cargo(std::string op, const TensorDict& td, bool is_reduction);
