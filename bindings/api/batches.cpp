@@ -157,11 +157,12 @@ class BatchEngine final : public Engine<BatchedEnv> {
 
  private:
   template <class Crew, class... Arguments>
-  std::shared_ptr<Crew> hire(const nb::list& descriptions, Device device, Arguments... arguments) {
+  std::shared_ptr<Crew> hire(const nb::list& descriptions, Device device,
+                             Arguments&&... arguments) {
     std::vector<EnvSpecs> members;
     for (const nb::handle description : descriptions)
       members.push_back(described_specs(description));
-    auto crew = std::make_shared<Crew>(members, std::move(arguments)...);
+    auto crew = std::make_shared<Crew>(members, std::forward<Arguments>(arguments)...);
     employ(crew, members, device);
     checks.allow_done_after_reset = is_true(descriptions[0][3]);
     return crew;

@@ -26,7 +26,7 @@ bool has_no_entry(const TensorDict& td) {
   if (!td.defined()) return true;
   if (td->header.tag) return false;
   return td->is_lazy() ? std::ranges::all_of(td->members()->list, has_no_entry)
-                       : td->entries().size() == 0;
+                       : td->entries().empty();
 }
 
 /// `root` overlaid with `next`. Either may be undefined.
