@@ -163,7 +163,7 @@ def assert_labelled(td, ids):
 def test_text_follows_its_row(last, data):
     ids = numbered(data.draw(st.sampled_from([(2, 3), (4,), (3, 1, 2), (2, 2, 2), (1,)])))
     td = labelled(ids)
-    if data.draw(st.booleans(), "lazy"):
+    if data.draw(st.booleans(), label="lazy"):
         td = lazily(td, a_dim(data.draw, ids.shape) % ids.ndim)
     for name in [*data.draw(st.lists(st.sampled_from(list(OPERATIONS)), max_size=3)), last]:
         result, moved = OPERATIONS[name](data.draw, td, ids)
