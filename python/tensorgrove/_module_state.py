@@ -147,10 +147,7 @@ class Swap:
                 current = registry[name]
                 if current is not new and isinstance(current, torch.Tensor):
                     rebind(source, name, current)
-            if old is ...:
-                registry.pop(name, None)
-            else:
-                registry[name] = old
+            _store(registry, name, old)
         for load, old, _ in self.loads:
             load(old)
 

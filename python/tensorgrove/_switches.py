@@ -38,35 +38,40 @@ class _Setting(contextlib.ContextDecorator):
         self._write(self._outer.pop())
 
 
+# Not attributes of the classes, on which torch 2.11's Dynamo puts no guard.
+_values: dict[str, bool | None] = {}
+
+
 class _Switch(_Setting):
     """A flag of the core. An environment variable mirrors it, for child processes."""
 
     _name: ClassVar[str]
     _default: ClassVar[bool]
     _variable: ClassVar[str]
-    _value: ClassVar[bool | None] = None
 
     def __init_subclass__(cls, *, name: str, default: bool, variable: str) -> None:
         cls._name, cls._default, cls._variable = name, default, variable
+        _values[name] = None
         if (value := environment_flag(variable)) is not None:
             cls._write(value)
 
     @classmethod
     def _read(cls) -> bool | None:
-        return cls._value
+        return _values[cls._name]
 
     @classmethod
     def _write(cls, value: bool | None) -> None:
-        cls._value = None if value is None else bool(value)
+        _values[cls._name] = None if value is None else bool(value)
         _C.set_switch(cls._name, bool(cls._current(allow_none=False)))
         if value is None:
             os.environ.pop(cls._variable, None)
         else:
-            os.environ[cls._variable] = str(cls._value)
+            os.environ[cls._variable] = str(_values[cls._name])
 
     @classmethod
     def _current(cls, allow_none: bool) -> bool | None:
-        return cls._default if cls._value is None and not allow_none else cls._value
+        value = cls._read()
+        return cls._default if value is None and not allow_none else value
 
 
 class set_list_to_stack(_Switch, name="list_to_stack", default=True, variable="LIST_TO_STACK"):

@@ -121,7 +121,7 @@ def _stand_in(arg: Any, dim: Any) -> Any:
     if not _is_ours(arg) or dim is None:
         return torch.empty((), device="meta") if _is_container(arg) else arg
     sizes = arg._batch if _is_container(arg) else arg.batch_size
-    return torch.empty([torch.sym_max(size, 0) for size in sizes], device="meta")
+    return torch.empty([max(size, 0) for size in sizes], device="meta")
 
 
 def _process_batched_inputs(in_dims: Any, args: Any, func: Any) -> Any:

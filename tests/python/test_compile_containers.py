@@ -133,7 +133,8 @@ def test_identities_are_kept():
 
     td, items = sample().set_non_tensor("list", [Note()]), ["x"]
     child = td["n"]
-    copy, returned, clone = compiled(function)(td, items)
+    # An older Dynamo cannot trace the `deepcopy` of the list.
+    copy, returned, clone = compiled(function, fullgraph=torch.__version__ >= "2.14")(td, items)
     assert td["n"] is returned is child
     assert copy["a"] is td["a"]
     assert copy["list"] is td["list"] is not clone["list"]
@@ -300,6 +301,8 @@ UNTRACEABLE = {
 
 @pytest.mark.parametrize("name", UNTRACEABLE)
 def test_what_cannot_be_traced_breaks_the_graph_or_says_why(name):
+    if name == "subclass" and torch.__version__ < "2.14":
+        pytest.skip("when Dynamo compiles a __torch_function__ by itself, it applies it twice")
     function, make = UNTRACEABLE[name]
     assert_same_as_eager(function, make, fullgraph=False, backend="eager")
     with pytest.raises(Unsupported, match="tensorgrove cannot trace"):

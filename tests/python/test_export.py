@@ -2,7 +2,6 @@
 
 import io
 
-import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -22,6 +21,10 @@ from tensorgrove.nn import (
 pytestmark = pytest.mark.one_route
 strictness = pytest.mark.parametrize("strict", [False, True])
 ROWS = {0: torch.export.Dim("rows", min=3)}
+# An older torch takes no dynamic shapes for the arguments in **kwargs.
+KEYWORD_SHAPES, KEYWORD_ROWS = (
+    ({"kwargs": {"x": ROWS, "y": ROWS}}, 9) if torch.__version__ >= "2.14" else (None, 5)
+)
 
 
 def network():
@@ -52,9 +55,10 @@ def reloaded(program):
 @strictness
 def test_tensors_by_keyword_go_in_and_a_tuple_comes_out(strict):
     model = network().select_out_keys("loc", "scale")
-    shapes = {"kwargs": {"x": ROWS, "y": ROWS}}
-    program = torch.export.export(model, (), tensors(), dynamic_shapes=shapes, strict=strict)
-    given = tensors(9)
+    program = torch.export.export(
+        model, (), tensors(), dynamic_shapes=KEYWORD_SHAPES, strict=strict
+    )
+    given = tensors(KEYWORD_ROWS)
     for each in (program, reloaded(program)):
         # torch's own check of shapes fails on any `forward` with **kwargs.
         assert summary(each.module(check_guards=False)(**given)) == summary(model(**given))
@@ -103,6 +107,8 @@ def test_a_tensorclass_and_parameters_as_data_are_exported(strict):
 
 
 def run_onnx(path, given):
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
     outputs = session.run(None, dict(zip(names, [x.numpy() for x in given], strict=True)))
@@ -110,10 +116,11 @@ def run_onnx(path, given):
 
 
 def test_onnxruntime_runs_a_policy_on_any_number_of_rows(tmp_path):
-    model, given, path = policy().eval(), tensors(9), tmp_path / "policy.onnx"
-    shapes = {"kwargs": {"x": ROWS, "y": ROWS}}
+    model, given, path = policy().eval(), tensors(KEYWORD_ROWS), tmp_path / "policy.onnx"
     with set_interaction_type(InteractionType.MEAN):
-        torch.onnx.export(model, (), path, kwargs=tensors(), dynamic_shapes=shapes, verbose=False)
+        torch.onnx.export(
+            model, (), path, kwargs=tensors(), dynamic_shapes=KEYWORD_SHAPES, verbose=False
+        )
         expected = model(**given)
     torch.testing.assert_close(run_onnx(path, given.values()), [expected])
 

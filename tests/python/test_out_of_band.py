@@ -222,7 +222,7 @@ def test_memory_lives_as_long_as_what_uses_it():
     array[:] = np.frombuffer(buffers[0], np.float32)
     part, lender = pickle.loads(letter, buffers=[array])["x"][5:], weakref.ref(array)
     del array
-    assert lender() is not None
+    assert (lender() is not None) == COPIES_ON_WRITE
     assert part.sum() == ROWS - 5
     del part
     assert lender() is None

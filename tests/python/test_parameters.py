@@ -302,7 +302,9 @@ class TestCompiled:
                 inside = host(x)
             return inside, host(x)
 
-        inside, outside = self.compiled(call)(params, x)
+        # An older Dynamo cannot delete from a module's `__dict__`, where plain tensors go.
+        is_whole = preserve or read is not trainable or torch.__version__ >= "2.14"
+        inside, outside = self.compiled(call, fullgraph=is_whole)(params, x)
         (inside.sum() + plain(x).sum()).backward()
         torch.testing.assert_close((inside, outside), (plain(x), host(x)))
         torch.testing.assert_close(params["0", "weight"].grad, plain[0].weight.grad)

@@ -8,7 +8,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-import safetensors.torch
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -109,6 +108,8 @@ def test_writing_into_an_archive(tmp_path):
 
 
 def test_safetensors_both_ways(tmp_path):
+    import safetensors.torch
+
     td = CASES["safetensors"]["dtypes"]()
     tensorgrove.to_safetensors(TensorDict(all=td), tmp_path / "ours")
     theirs = safetensors.torch.load_file(tmp_path / "ours")

@@ -6,7 +6,6 @@ import weakref
 
 import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pytest
 import torch
@@ -97,6 +96,8 @@ def test_memory_lives_as_long_as_either_side_needs_it():
 
 
 def test_polars_and_duckdb_read_a_tensordict(monkeypatch):
+    import polars as pl
+
     steps = episode()
     query = "select sum(observation[1]), count(*) filter (next.done[1]), min(task) from steps"
     assert duckdb.sql(query).fetchall() == [(pytest.approx(3.0), 1, "walk")]
@@ -107,6 +108,8 @@ def test_polars_and_duckdb_read_a_tensordict(monkeypatch):
 
 
 def test_polars_takes_features_and_gives_them_back():
+    import polars as pl
+
     back = from_arrow(pl.from_dataframe(sample().exclude("inner")), nulls="fill")
     assert values(back)["done"] == values(sample())["done"]
     assert back["image"].flatten().equal(sample()["image"].flatten())

@@ -132,8 +132,8 @@ def generated_init(cls: Any) -> Callable[..., None]:
         post_init=f"__self.__post_init__({', '.join(passed_on)})" * hasattr(cls, "__post_init__"),
         lock=locks,
     )
+    # It has no `__name__`: torch 2.11's Dynamo would seek these in the module of that name.
     scope: dict[str, Any] = {
-        "__name__": cls.__module__,
         "__class": cls,
         "__type": type,
         "__refuse": refuse_unknown,
@@ -144,6 +144,7 @@ def generated_init(cls: Any) -> Callable[..., None]:
     }
     exec(compile(source, f"<{cls.__qualname__}.__init__>", "exec"), scope)
     init: Any = scope["__init__"]
+    init.__module__ = cls.__module__
     init.__qualname__ = f"{cls.__qualname__}.__init__"
     init.__annotations__ = {**{p.name: p.annotation for p in own}, "return": None}
     init.__signature__ = signature

@@ -12,6 +12,7 @@ import torch._guards
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tensorgrove import _C
+from tensorgrove._keys_view import KeysView
 
 _variables: Any = torch._dynamo.variables
 
@@ -81,6 +82,23 @@ def _pass_text_through() -> None:
     effects.codegen_update_mutated = replay_writes
 
 
+def _unpack_into_lists() -> None:
+    """On torch 2.11, Dynamo fails on `[*td]` and `[*td.keys()]`, though it can iterate both."""
+    variable = getattr(_variables, "UserDefinedObjectVariable", None)
+    original: Any = getattr(variable, "force_apply_to_var_sequence", None)
+    if variable is None or original is None:
+        return
+
+    def apply(self: Any, tx: Any, function: Any) -> None:
+        if not isinstance(self.value, (_C.Container, KeysView)):
+            original(self, tx, function)
+            return
+        for item in self.force_unpack_var_sequence(tx):
+            function(item)
+
+    variable.force_apply_to_var_sequence = apply
+
+
 def _new_sizes() -> Any:
     """The sizes that depend on data, which Dynamo demands among the outputs of their node."""
     context = torch._guards.TracingContext.try_get()
@@ -102,3 +120,4 @@ def adapt() -> None:
     _allow_writes()
     _look_into_tuples()
     _pass_text_through()
+    _unpack_into_lists()
