@@ -4,7 +4,6 @@ import gc
 import sys
 import weakref
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -96,6 +95,7 @@ def test_memory_lives_as_long_as_either_side_needs_it():
 
 
 def test_polars_and_duckdb_read_a_tensordict(monkeypatch):
+    import duckdb
     import polars as pl
 
     steps = episode()
