@@ -1,6 +1,8 @@
 """The examples on containers run, and print what their comments promise."""
 
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -70,7 +72,12 @@ ARGUMENTS = {"particles": ["--backend", "aot_eager"]}
 @pytest.mark.parametrize("name", LINES)
 def test_example(name, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [name, *ARGUMENTS.get(name, [])])
-    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    printed = capsys.readouterr().out
+    path = str(EXAMPLES / f"{name}.py")
+    if name == "batched_loading":
+        # From Python 3.14 its worker is not forked, and needs it to be the real main module.
+        printed = subprocess.check_output([sys.executable, path], text=True, timeout=300)
+    else:
+        runpy.run_path(path, run_name="__main__")
+        printed = capsys.readouterr().out
     for line in LINES[name]:
         assert line in printed

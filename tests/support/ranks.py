@@ -6,7 +6,6 @@ import os
 import sys
 import traceback
 from multiprocessing.connection import wait
-from pathlib import Path
 
 import cloudpickle
 import torch
@@ -29,8 +28,6 @@ class Doubling(TensorClass):
 def _serve(rank, size, store, connection):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
-    # torch 2.11's Dynamo imports the module of a function that it traces.
-    sys.path.append(str(Path(__file__).parents[2]))
     dist.init_process_group(
         "gloo",
         store=dist.FileStore(store, size),
