@@ -17,7 +17,7 @@ if [[ ! -x $folder/bin/python ]]; then
   "$uv" venv --quiet --python "$interpreter" "$folder"
 fi
 export PATH=$folder/bin:$PATH
-install=("$uv" pip install --quiet --python "$folder/bin/python")
+install=("$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python")
 # Some of these take an hour to build from source. gym has no wheel, and nothing to compile.
 "${install[@]}" --only-binary :all: --no-binary gym -r "$requirements"
 
