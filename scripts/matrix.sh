@@ -18,7 +18,7 @@ if [[ ! -x $folder/bin/python ]]; then
 fi
 export PATH=$folder/bin:$PATH
 install=("$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python")
-# Some of these take an hour to build from source. gym has no wheel, and nothing to compile.
+# Some of these are very slow to build from source. gym has no wheel, and nothing to compile.
 "${install[@]}" --only-binary :all: --no-binary gym -r "$requirements"
 
 # Through this link, rows with one torch release share what ccache has of the library.
