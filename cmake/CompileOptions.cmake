@@ -18,7 +18,7 @@ function(tensorgrove_target target)
     $<$<BOOL:${TENSORGROVE_WERROR}>:-Werror>
     # GCC reports these falsely inside inlined standard containers.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds>
-    $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition -fpch-preprocess>)
+    $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition -fno-plt -fpch-preprocess>)
   if(TENSORGROVE_SANITIZE)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr)
     target_compile_options(${target} PRIVATE ${sanitizers} -O1 -g1 -fno-omit-frame-pointer)

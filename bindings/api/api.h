@@ -9,6 +9,7 @@ namespace tensorgrove::python {
 using nb::literals::operator""_a;
 
 void bind_runtime(nb::module_& module);
+void bind_constructors(nb::module_& module, const Type& type);
 void bind_header(const Type& type);
 void bind_brackets(nb::module_& module, const Type& type);
 void bind_entries(const Type& type);
@@ -19,7 +20,10 @@ void bind_apply(const Type& type);
 void bind_casts(const Type& type);
 void bind_arithmetic(const Type& type);
 void bind_reductions(const Type& type);
-void bind_stacks(nb::module_& module, const Type& type);
+void bind_stacks(const Type& type);
+void bind_gradients(const Type& type);
+void bind_placement(const Type& type);
+void bind_packing(nb::module_& module, const Type& type);
 void bind_facts(const Type& type);
 void bind_fields(nb::module_& module, const Type& type);
 void bind_exports(nb::module_& module, const Type& type);
@@ -31,10 +35,6 @@ void bind_composite(nb::module_& module);
 void bind_env(nb::module_& module);
 void bind_rollout(nb::module_& module);
 void bind_gym(nb::module_& module);
-
-/// The header that a constructor's arguments give `self`. Throws if that is locked.
-Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
-                  std::optional<at::Device> device, nb::handle names);
 
 /// The wrapper of a copy, with no class hearing of it or of its parts.
 nb::object wrapped_whole(const TensorDict& td);

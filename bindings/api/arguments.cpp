@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
 #include "runtime/numpy_api.h"
+#include "tensorgrove/ops/become.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/rekey.h"
 

@@ -1,8 +1,8 @@
 #include "api/api.h"
 #include "runtime/fields.h"
 #include "runtime/scope.h"
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -50,22 +50,6 @@ TensorDict cast_to_attrs(const TensorDict& self, const TensorDict& attrs, bool n
   return to(self, destination_of, std::nullopt);
 }
 
-/// `result` with each tensor on the device and in the dtype of its counterpart in `source`.
-TensorDict cast_back(const TensorDict& result, const TensorDict& source) {
-  const leaf::Router router;
-  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
-    if (!values[1].is_tensor()) return values[0];
-    return leaf::to(
-        router, values[0].tensor(),
-        {.device = values[1].tensor().device(), .dtype = values[1].tensor().scalar_type()});
-  };
-  return apply(result, Value(source), on_leaf,
-               {.op = "to",
-                .device = std::make_optional(source->header.device),
-                .pairing = Pairing::FirstOrMissing,
-                .drop_empty = DropEmpty::Never});
-}
-
 Scoped convert(const TensorDict& self, const nb::args& args, Options& options,
                const Destination& preset = {}) {
   const bool by_attrs = !args.empty() && holds_attrs(args[0]);
@@ -93,7 +77,7 @@ Scoped convert(const TensorDict& self, const nb::args& args, Options& options,
                           ? cast_to_attrs(self, as_container(args[0]), destination.non_blocking)
                           : cast(pins ? pin_memory(self) : self, destination, filter);
   if (batch) set_batch_size(result, *batch);
-  return writing_back(delivered("to", self, result, inplace), self, cast_back);
+  return writing_back(delivered("to", self, result, inplace), self, cast_like);
 }
 
 void bind_shorthand(const Type& type, const char* name, at::ScalarType dtype) {

@@ -74,21 +74,7 @@ TensorDict update_at(const TensorDict& self, nb::handle source, nb::handle where
                      const Keys& keys) {
   const TensorDict given =
       gather_source("update_at_", self, source, nb::borrow<nb::kwargs>(nb::dict()), keys);
-  for_each_stored(given, [&](const Trail& trail, const Value&) {
-    if (!self->is_lazy() && !self.contains(trail.path())) self.at(trail.path(), "update_at_");
-  });
-  assign(self, as_index(where), given);
-  return self;
-}
-
-/// For a tensor, the index may reach past the batch dimensions.
-void fill_at(const TensorDict& self, const Path& key, const at::Scalar& number, IndexRef where) {
-  const TensorDict part = select(self, key);
-  const bool is_dense =
-      std::ranges::none_of(nodes_of(part), [](const TensorDict& node) { return node->is_lazy(); });
-  const Value entry = is_dense ? part.at(key) : Value();
-  if (!entry.is_tensor() || entry.tensor().is_nested()) return assign(part, where, number);
-  assign(set(make_node({.batch = to_shape(entry.shape())}), key.back(), entry), where, number);
+  return update_at_(self, given, as_index(where));
 }
 
 void bind_indexed(const Type& type) {
@@ -112,7 +98,7 @@ void bind_indexed(const Type& type) {
             const std::optional<at::Scalar> number =
                 is_text || is_container(value) ? std::nullopt : as_number(value);
             if (number)
-              fill_at(self, key, *number, as_index(where));
+              set_at_(self, key, *number, as_index(where));
             else
               set_at_(self, key, is_text ? as_objects(value) : as_value(value), as_index(where));
             return self;

@@ -35,18 +35,12 @@ void bind_facts(const Type& type) {
   }
   type.property("depth", "How many tensordicts deep the deepest leaf is.", &depth)
       .property("sorted_keys", "The top-level keys, sorted.", &sorted_keys)
-      .def(
-          "is_floating_point",
-          [](const TensorDict& self) {
-            return std::ranges::all_of(
-                tensors_of(self), [](const Tensor& tensor) { return tensor.is_floating_point(); });
-          },
-          "Whether every tensor has a floating-point dtype.")
+      .def("is_floating_point", &is_floating_point,
+           "Whether every tensor has a floating-point dtype.")
       .def(
           "is_contiguous",
           [](const TensorDict& self) {
-            return std::ranges::none_of(nodes_of(self),
-                                        [](const TensorDict& node) { return node->is_lazy(); }) &&
+            return !has_lazy(self) &&
                    std::ranges::all_of(tensors_of(self), [](const Tensor& tensor) {
                      return is_true(to_python(tensor).attr("is_contiguous")());
                    });

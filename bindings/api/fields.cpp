@@ -10,30 +10,6 @@
 namespace tensorgrove::python {
 namespace {
 
-void initialise_fields(const TensorDict& self, const nb::tuple& values,
-                       const std::optional<Shape>& batch, std::optional<at::Device> device,
-                       nb::handle names) {
-  Header header = new_header(self, batch, device, names);
-  const ClassSchema* schema = schema_of(header.tag);
-  if (schema == nullptr || self->kind() != Node::Kind::Dense ||
-      values.size() > schema->fields.size())
-    fail(ErrorKind::Type, "these values are not the fields of this class");
-  // The keys first: converting a value runs user code, which may replace the schema.
-  c10::SmallVector<Item, 8> entries;
-  c10::SmallVector<nb::handle, 8> given;
-  for (size_t at = 0; at < values.size(); ++at) {
-    const nb::handle value = values[at];
-    if (value.is(nb::not_implemented()) || (value.is_none() && schema->closed)) continue;
-    entries.push_back({.path = schema->fields[at]});
-    given.push_back(value);
-  }
-  for (size_t at = 0; at < given.size(); ++at)
-    entries[at].value = as_field(header, entries[at].path.front(), given[at]);
-  const TensorDict built = make_tensordict(entries, std::move(header));
-  self->set_header(built->header);
-  self->replace(built->replace({}));
-}
-
 nb::object get_field(nb::handle self, nb::handle name, bool required) {
   const auto* node =
       is_container(self) ? static_cast<const Node*>(as_wrapper(self).target) : nullptr;
@@ -96,9 +72,7 @@ TensorDict link(const TensorDict& self, nb::handle cls) {
 }  // namespace
 
 void bind_fields(nb::module_& module, const Type& type) {
-  type.def("_initialise_fields", &initialise_fields, "values"_a, "batch_size"_a.none(),
-           "device"_a.none(), "names"_a.none())
-      .def(
+  type.def(
           "_set_field",
           [](const TensorDict& self, const Path& name, nb::handle value) {
             store(self, name, value);

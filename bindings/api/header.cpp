@@ -1,55 +1,13 @@
+#include "tensorgrove/ops/header.h"
+
 #include "api/api.h"
 #include "runtime/scope.h"
 #include "tensorgrove/core/lock.h"
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
-
-Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
-                  std::optional<at::Device> device, nb::handle names) {
-  if (self->locked() || self->locked_parents() > 0)
-    fail(ErrorKind::Runtime, "a locked tensordict cannot be initialised again");
-  Header header{.batch = batch.value_or(Shape()), .device = device, .tag = self->header.tag};
-  if (!is_ragged(header.batch) || self->kind() != Node::Kind::Dense)
-    check_sizes("batch_size", header.batch);
-  if (names.is_none()) return header;
-  std::vector<Name> list = as_names(names);
-  if (list.size() != header.batch.size())
-    fail(ErrorKind::Value, "names: got ", list.size(), " names for the batch size ",
-         ShapeRef(header.batch));
-  header.names = Names(std::move(list));
-  return header;
-}
-
 namespace {
-
-void initialise(const TensorDict& self, nb::handle source, const std::optional<Shape>& batch,
-                std::optional<at::Device> device, nb::handle names) {
-  if (self->kind() != Node::Kind::Dense)
-    fail(ErrorKind::Type, "only a dense tensordict can be given entries");
-  if (!source.is_none() && !is_container(source) && !is_mapping(source)) {
-    fail(ErrorKind::Value, "TensorDict: the source must be a mapping or a tensordict, got ",
-         type_of(source));
-  }
-  Header header = new_header(self, batch, device, names);
-  const TensorDict built = source.is_none() ? make_tensordict(std::span<Item>(), std::move(header))
-                                            : from_mapping(source, std::move(header));
-  self->set_header(built->header);
-  self->replace(built->replace({}));
-}
-
-void initialise_non_tensor(const TensorDict& self, nb::handle data,
-                           const std::optional<Shape>& batch, std::optional<at::Device> device,
-                           nb::handle names) {
-  NonTensorNode& leaf = as_non_tensor(self);
-  const bool is_wrapped = is_container(data) && Value(as_container(data)).is_non_tensor();
-  const Object value = as_object(is_wrapped ? plain_objects(as_container(data)) : nb::borrow(data));
-  leaf.header = new_header(self, batch, device, names);
-  leaf.set_array(ObjectArray(value, concrete(leaf.header.batch).value_or(c10::IntArrayRef())));
-}
 
 TensorDict unlock(const TensorDict& self) {
   // The lock may come from a parent that is garbage and not yet collected.
@@ -84,18 +42,6 @@ std::vector<Name> spread_names(const TensorDict& self, const nb::args& args) {
     }
   }
   return as_names(names);
-}
-
-TensorDict refine_names(const TensorDict& self, const nb::args& args) {
-  std::vector<Name> names = spread_names(self, args);
-  for (size_t dim = 0; dim < names.size(); ++dim) {
-    if (const Name old = self->header.names[dim]; old && old != names[dim]) {
-      fail(ErrorKind::Runtime, "refine_names: dimension ", dim, " is already named \"", *old,
-           "\"; use rename_()");
-    }
-  }
-  set_names(self, std::move(names));
-  return self;
 }
 
 TensorDict rename(const TensorDict& self, const nb::args& args, const nb::kwargs& mapping) {
@@ -149,17 +95,17 @@ void bind_batch_size(const Type& type) {
 }  // namespace
 
 void bind_header(const Type& type) {
-  type.def("_initialise", &initialise, "source"_a.none(), "batch_size"_a.none(), "device"_a.none(),
-           "names"_a.none())
-      .def("_initialise_non_tensor", &initialise_non_tensor, "data"_a.none(), "batch_size"_a.none(),
-           "device"_a.none(), "names"_a.none());
   bind_batch_size(type);
   type.property(
           "names", "The name of each batch dimension, or None.",
           [](const TensorDict& self) { return self->header.names.list(self.dim()); }, &assign_names,
           "names"_a.none())
-      .def("refine_names", &refine_names, "names"_a,
-           "Names unnamed dimensions in place. An ellipsis keeps the others.")
+      .def(
+          "refine_names",
+          [](const TensorDict& self, const nb::args& names) {
+            return refine_names(self, spread_names(self, names));
+          },
+          "names"_a, "Names unnamed dimensions in place. An ellipsis keeps the others.")
       .def("rename_", &rename, "names"_a, "rename_map"_a,
            "Renames dimensions in place, by position or by old name.")
       .def(

@@ -1,5 +1,6 @@
 #include "api/api.h"
 #include "runtime/scope.h"
+#include "tensorgrove/ops/become.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -11,39 +12,36 @@ namespace {
 
 enum class Listing : uint8_t { Keys, Values, Items };
 
-template <class Where>
-nb::object listed(Listing listing, const Where& where, const Value& value) {
-  if (listing != Listing::Items)
-    return listing == Listing::Keys ? to_python(where) : to_python(value);
-  nb::object key = to_python(where);
-  nb::object entry = to_python(value);
-  nb::object pair = own(PyTuple_New(2));
-  PyTuple_SET_ITEM(pair.ptr(), 0, key.release().ptr());
-  PyTuple_SET_ITEM(pair.ptr(), 1, entry.release().ptr());
-  return pair;
+/// The keys, the values or both, each in a list of its own.
+std::pair<nb::list, nb::list> columns(const TensorDict& self, Listing listing, bool nested,
+                                      bool leaves_only, nb::handle is_leaf, bool sort) {
+  const bool only_keys = listing == Listing::Keys;
+  WalkOptions options{.nested = nested,
+                      .leaves_only = leaves_only,
+                      .is_leaf = as_leaf_test(is_leaf),
+                      .order = only_keys ? WalkOrder::ChildrenFirst : WalkOrder::ParentsFirst,
+                      .outline = only_keys};
+  std::pair<nb::list, nb::list> lists;
+  const auto add = [&](const auto& where, const Value& value) {
+    if (listing != Listing::Values) lists.first.append(to_python(where));
+    if (!only_keys) lists.second.append(to_python(value));
+  };
+  if (sort) {
+    options.order = WalkOrder::Sorted;
+    for (const Item& item : items(self, options)) add(item.path, item.value);
+  } else {
+    walk(self, options, add);
+  }
+  return lists;
 }
 
 void bind_listing(const Type& type, const char* name, Listing listing) {
   type.def(
       name,
       [=](const TensorDict& self, bool nested, bool leaves_only, nb::handle is_leaf, bool sort) {
-        const bool only_keys = listing == Listing::Keys;
-        WalkOptions options{.nested = nested,
-                            .leaves_only = leaves_only,
-                            .is_leaf = as_leaf_test(is_leaf),
-                            .order = only_keys ? WalkOrder::ChildrenFirst : WalkOrder::ParentsFirst,
-                            .outline = only_keys};
-        nb::list list;
-        if (sort) {
-          options.order = WalkOrder::Sorted;
-          for (const Item& item : items(self, options))
-            list.append(listed(listing, item.path, item.value));
-        } else {
-          walk(self, options, [&](const Trail& trail, const Value& value) {
-            list.append(listed(listing, trail, value));
-          });
-        }
-        return Any{std::move(list)};
+        const auto [keys, values] = columns(self, listing, nested, leaves_only, is_leaf, sort);
+        if (listing == Listing::Items) return Any{nb::make_tuple(keys, values)};
+        return Any{listing == Listing::Keys ? keys : values};
       },
       "include_nested"_a, "leaves_only"_a, "is_leaf"_a.none(), "sort"_a);
 }
@@ -150,7 +148,7 @@ void bind_flattening(const Type& type) {
 void bind_keys(const Type& type) {
   bind_listing(type, "_list_keys", Listing::Keys);
   bind_listing(type, "_list_values", Listing::Values);
-  bind_listing(type, "_list_items", Listing::Items);
+  bind_listing(type, "_list_columns", Listing::Items);
   type.def(
           "_lists",
           [](const TensorDict& self, const Path& key, bool nested, bool leaves_only,
@@ -167,17 +165,11 @@ void bind_keys(const Type& type) {
           "select",
           [](const TensorDict& self, const nb::args& keys, bool inplace, bool strict,
              bool as_tensordict) {
-            auto paths = paths_from_args(keys);
-            // A field that is None has no entry, but is no mistake.
-            const Schema* schema = tensorclass_of(self->header.tag);
-            const auto is_none = [&](const Path& path) {
-              return path.size() == 1 && schema->has(path.front()) && !self.contains(path);
-            };
-            if (schema != nullptr)
-              paths.erase(std::ranges::remove_if(paths, is_none).begin(), paths.end());
-            const TensorDict result = delivered(
-                "select", self, select(self, paths, strict ? IfMissing::Throw : IfMissing::Skip),
-                inplace);
+            const TensorDict result =
+                delivered("select", self,
+                          select(self, paths_from_args(keys),
+                                 strict ? IfMissing::ThrowUnlessField : IfMissing::Skip),
+                          inplace);
             return as_tensordict ? linked_as(result, {}) : result;
           },
           "keys"_a, "inplace"_a = false, "strict"_a = true, "as_tensordict"_a = false,

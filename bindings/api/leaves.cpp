@@ -1,15 +1,8 @@
 #include "api/api.h"
-#include "runtime/paths.h"
-#include "tensorgrove/core/lock.h"
-#include "tensorgrove/ops/admit.h"
-#include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/create.h"
-#include "tensorgrove/ops/gradient.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rekey.h"
-#include "tensorgrove/storage/consolidated.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -85,129 +78,6 @@ void bind_creation(const Type& type) {
            "changed.");
 }
 
-void backward(const TensorDict& self, nb::handle gradient, nb::handle retain_graph,
-              nb::handle create_graph, nb::handle inputs) {
-  const BackwardArguments arguments =
-      backward_arguments(self, gradient.is_none() ? TensorDict() : as_container(gradient));
-  // Through Python, which lets go of the GIL and keeps torch's hooks.
-  torch_module()
-      .attr("autograd")
-      .attr("backward")(
-          arguments.tensors, gradient.is_none() ? nb::none() : nb::cast(arguments.gradients),
-          retain_graph, create_graph,
-          "inputs"_a = is_container(inputs) ? nb::cast(tensors_of(as_container(inputs)))
-                                            : nb::borrow(inputs));
-}
-
-void bind_gradients(const Type& type) {
-  type.def(
-          "detach", [](const TensorDict& self) { return detach(self); },
-          "The same data, cut off from the autograd graph.")
-      .def(
-          "detach_",
-          [](const TensorDict& self) {
-            for (const Tensor& tensor : tensors_of(self)) {
-              if (tensor.requires_grad() && tensor.is_view())
-                fail(ErrorKind::Runtime,
-                     "detach_: a view cannot be detached in place; use detach()");
-            }
-            for (const Tensor& tensor : tensors_of(self)) {
-              if (tensor.requires_grad()) tensor.detach_();
-            }
-            return self;
-          },
-          "Cuts every tensor off from the autograd graph, in place.")
-      .property("data", "The same memory, unknown to autograd.", &data,
-                [](const TensorDict& self, nb::handle source) {
-                  update_(data(self), data(as_source("data", source)));
-                })
-      .property(
-          "grad", "The gradient of each tensor that has one.", &grad,
-          [](const TensorDict& self, const std::optional<TensorDict>& gradients) {
-            set_grad(self, gradients.value_or(TensorDict()));
-          },
-          "gradients"_a.none())
-      .def("requires_grad_", &requires_grad_, "requires_grad"_a = true,
-           "Sets whether every tensor requires a gradient.")
-      .def("zero_grad", &zero_grad, "set_to_none"_a = true,
-           "Removes every tensor's gradient, or zeroes it.")
-      .def("backward", &backward, "gradient"_a = nb::none(), "retain_graph"_a = nb::none(),
-           "create_graph"_a = false, "inputs"_a = nb::none(),
-           "One backward pass from all tensors that require a gradient. `gradient` has the same "
-           "keys.")
-      .def(
-          "_backward_arguments",
-          [](const TensorDict& self, const std::optional<TensorDict>& gradient) {
-            const BackwardArguments arguments =
-                backward_arguments(self, gradient.value_or(TensorDict()));
-            return Any{nb::make_tuple(arguments.tensors, arguments.gradients)};
-          },
-          "gradient"_a.none())
-      .def("_tensors", &tensors_of)
-      .def(
-          "_with_tensors",
-          [](const TensorDict& self, const std::vector<std::optional<Tensor>>& given) {
-            std::vector<Tensor> tensors;
-            tensors.reserve(given.size());
-            for (const std::optional<Tensor>& tensor : given)
-              tensors.push_back(tensor.value_or(Tensor()));
-            return with_tensors(self, tensors);
-          },
-          "tensors"_a);
-}
-
-TensorDict shared(const TensorDict& self) {
-  return share_memory_(self,
-                       [](const Tensor& tensor) { to_python(tensor).attr("share_memory_")(); });
-}
-
-TensorDict consolidated(const TensorDict& self, const std::optional<std::filesystem::path>& file,
-                        const std::optional<at::Device>& device, bool non_blocking, bool inplace,
-                        bool share, bool pin) {
-  if (is_consolidated(self) && !file && !device && !share && !pin) return self;
-  if (file && (pin || (device && !device->is_cpu())))
-    fail(ErrorKind::Runtime, "consolidate: a file is on the CPU, and cannot be pinned");
-  TensorDict result =
-      file ? storage::save_consolidated(self, *file)
-           : consolidate(self, {.device = device, .pin_memory = pin, .non_blocking = non_blocking});
-  if (inplace) {
-    const Placement placement = result->placement();
-    result = lock_(become("consolidate", self, unlock_(result)));
-    result->placement() = placement;
-  }
-  return share ? shared(result) : result;
-}
-
-void bind_placement(const Type& type) {
-  type.def("_consolidate", &consolidated, "filename"_a.none(), "device"_a.none(), "non_blocking"_a,
-           "inplace"_a, "share_memory"_a, "pin_memory"_a)
-      .def("is_consolidated", &is_consolidated,
-           "Whether all tensors are views of one buffer, as `consolidate` makes them.")
-      .def("share_memory_", &shared, "Moves every tensor to shared memory, and locks.")
-      .def("is_shared", &is_shared,
-           "Whether other processes that get this tensordict see its writes.")
-      .def(
-          "pin_memory",
-          [](const TensorDict& self, nb::handle /*num_threads*/, bool inplace) {
-            return delivered("pin_memory", self, pin_memory(self), inplace);
-          },
-          "num_threads"_a = nb::none(), "inplace"_a = false, "Every tensor in page-locked memory.")
-      .def(
-          "pin_memory_",
-          [](const TensorDict& self, nb::handle /*num_threads*/) {
-            return become("pin_memory_", self, pin_memory(self));
-          },
-          "num_threads"_a.none() = 0, "The same in place.")
-      .def(
-          "record_stream",
-          [](const TensorDict& self, nb::handle stream) {
-            for (const Tensor& tensor : tensors_of(self))
-              to_python(tensor).attr("record_stream")(stream);
-            return self;
-          },
-          "stream"_a, "Marks every tensor as in use by a CUDA stream.");
-}
-
 }  // namespace
 
 void bind_leaves(const Type& type) {
@@ -237,8 +107,6 @@ void bind_leaves(const Type& type) {
           "zero_", [](const TensorDict& self) { return zero_(self); },
           "Zeroes every tensor in place.");
   bind_creation(type);
-  bind_gradients(type);
-  bind_placement(type);
 }
 
 }  // namespace tensorgrove::python

@@ -19,6 +19,7 @@ NB_MODULE(_C, module) {
   install_container(module);
 
   bind_runtime(module);
+  bind_constructors(module, container_type);
   bind_header(container_type);
   bind_brackets(module, container_type);
   bind_entries(container_type);
@@ -29,7 +30,10 @@ NB_MODULE(_C, module) {
   bind_casts(container_type);
   bind_arithmetic(container_type);
   bind_reductions(container_type);
-  bind_stacks(module, container_type);
+  bind_stacks(container_type);
+  bind_gradients(container_type);
+  bind_placement(container_type);
+  bind_packing(module, container_type);
   bind_facts(container_type);
   bind_fields(module, container_type);
   bind_exports(module, container_type);

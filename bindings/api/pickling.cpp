@@ -8,6 +8,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/borrowed.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/ops/become.h"
 #include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rekey.h"

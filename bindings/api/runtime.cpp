@@ -11,7 +11,8 @@ PyObject* target_attribute = nullptr;
 
 PyObject* call_target(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
   PyObject* attributes = reinterpret_cast<PyFunctionObject*>(function)->func_dict;
-  const nb::object target = nb::borrow(PyDict_GetItem(attributes, target_attribute));
+  const nb::object target = nb::borrow(
+      attributes != nullptr ? PyDict_GetItemWithError(attributes, target_attribute) : nullptr);
   if (!target.is_valid()) return PyErr_Format(PyExc_TypeError, "%R has lost its target", function);
   return PyObject_Vectorcall(target.ptr(), args, count, keywords);
 }

@@ -1,6 +1,7 @@
 #include "api/api.h"
 #include "api/spec_types.h"
 #include "runtime/numpy_api.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/choice.h"

@@ -1,10 +1,8 @@
 #include "api/api.h"
 #include "api/output.h"
 #include "tensorgrove/core/settings.h"
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/pack.h"
 #include "tensorgrove/ops/partition.h"
 #include "tensorgrove/ops/ragged.h"
 #include "tensorgrove/ops/rows.h"
@@ -26,35 +24,8 @@ void bind_join(const Type& type, const char* name,
       "parts"_a, "dim"_a, "out"_a.none());
 }
 
-void initialise_lazy(const TensorDict& self, const Parts& members, int64_t dim,
-                     const std::optional<Shape>& batch, const std::optional<at::Device>& device,
-                     nb::handle name, bool strict_shape) {
-  if (self->locked() || self->locked_parents() > 0)
-    fail(ErrorKind::Runtime, "a locked tensordict cannot be initialised again");
-  const Name own_name = name.is_none() ? Name() : as_string(name);
-  Header header{.batch = batch.value_or(Shape()), .device = device};
-  size_t along = 0;
-  if (members.empty()) {
-    check_sizes("batch_size", header.batch);
-    along = wrap_dim("LazyStackedTensorDict", dim, header.batch.size() + 1, ErrorKind::Runtime);
-    header.batch.insert(header.batch.begin() + along, 0);
-    header.names = Names().with_dim(along, own_name);
-  } else {
-    const TensorDict made =
-        lazy_stack(members, dim, {.name = own_name, .strict_shape = strict_shape});
-    along = Lazy(made).dim();
-    header = made->header;
-    static const Key label = "member";
-    check_nesting("LazyStackedTensorDict", *self, Trail(Trail(), label), *made);
-  }
-  self->set_members({.list = members, .dim = along});
-  self->set_header(header);
-}
-
 void bind_members(const Type& type) {
-  type.def("_initialise_lazy", &initialise_lazy, "members"_a, "stack_dim"_a, "batch_size"_a.none(),
-           "device"_a.none(), "name"_a.none(), "strict_shape"_a)
-      .def(
+  type.def(
           "_lazy_stack",
           [](const TensorDict& /*self*/, Parts parts, int64_t dim, const Output& out,
              nb::handle name, bool strict_shape) {
@@ -141,86 +112,6 @@ void bind_rows(const Type& type) {
           "labels"_a);
 }
 
-/// `layout` has the attributes of the Python class PackLayout.
-PackLayout as_pack_layout(nb::handle layout) {
-  PackLayout own{.dim = load<int64_t>(layout.attr("dim")),
-                 .device = load<std::optional<at::Device>>(layout.attr("device")),
-                 .tag = as_tag(layout.attr("cls"))};
-  const auto shapes = load<std::vector<Shape>>(layout.attr("shapes"));
-  const auto paths = load<std::vector<Path>>(layout.attr("keys"));
-  if (shapes.size() != paths.size())
-    fail(ErrorKind::Value, "a layout has ", paths.size(), " keys, but ", shapes.size(), " shapes");
-  for (size_t at = 0; at < paths.size(); ++at)
-    own.leaves.push_back({.path = paths[at], .features = shapes[at]});
-  for (const nb::handle nested : layout.attr("nested"))
-    own.nested.push_back(
-        {.path = as_path(nested[0]), .batch = as_shape(nested[1]), .tag = as_tag(nested[2])});
-  return own;
-}
-
-Any pack_layout_fields(const TensorDict& self, int64_t dim) {
-  const PackLayout layout = pack_layout(self, dim);
-  nb::list keys;
-  nb::list shapes;
-  nb::list nested;
-  for (const PackLayout::Leaf& own : layout.leaves) {
-    keys.append(own.path);
-    shapes.append(own.features);
-  }
-  for (const PackLayout::Nested& own : layout.nested)
-    nested.append(nb::make_tuple(own.path, own.batch, to_python(own.tag)));
-  return {nb::make_tuple(keys, shapes, layout.dim, nested, layout.device, to_python(layout.tag))};
-}
-
-Any join_all_tensors(const TensorDict& self, int64_t dim, nb::handle sorted, nb::handle out,
-                     Joining joining) {
-  std::vector<Path> paths;
-  if (sorted.is_none() || PyBool_Check(sorted.ptr())) {
-    for (Item& item :
-         items(self, {.nested = true,
-                      .leaves_only = true,
-                      .order = is_true(sorted) ? WalkOrder::Sorted : WalkOrder::ParentsFirst,
-                      .outline = true}))
-      paths.push_back(std::move(item.path));
-  } else {
-    paths = load<std::vector<Path>>(sorted);
-  }
-  const nb::object joined = to_python(join_tensors(self, paths, dim, joining));
-  return {out.is_none() ? joined : out.attr("resize_as_")(joined).attr("copy_")(joined)};
-}
-
-void bind_packing(nb::module_& module, const Type& type) {
-  type.def("_pack_layout", &pack_layout_fields, "dim"_a)
-      .def(
-          "_pack",
-          [](const TensorDict& self, nb::handle layout) {
-            return pack(self, as_pack_layout(layout));
-          },
-          "layout"_a);
-  module.def(
-      "unpack",
-      [](const Tensor& flat, nb::handle layout) { return unpack(flat, as_pack_layout(layout)); },
-      "flat"_a, "layout"_a);
-  for (const auto& [verb, how] : {std::pair{"cat", Joining::Cat}, {"stack", Joining::Stack}}) {
-    type.def(
-            c10::str(verb, "_tensors").c_str(),
-            [joining = how](const TensorDict& self, const nb::args& keys, const Path& out_key,
-                            int64_t dim, bool keep) {
-              return join_tensors_(self, paths_from_args(keys), out_key, dim, joining, keep);
-            },
-            "keys"_a, "out_key"_a, "dim"_a = 0, "keep_entries"_a = false,
-            "Joins the tensors under `keys` into one under `out_key`, in place.")
-        .def(
-            c10::str(verb, "_from_tensordict").c_str(),
-            [joining = how](const TensorDict& self, int64_t dim, nb::handle sorted,
-                            nb::handle out) {
-              return join_all_tensors(self, dim, sorted, out, joining);
-            },
-            "dim"_a = 0, nb::kw_only(), "sorted"_a = nb::none(), "out"_a = nb::none(),
-            "All tensors joined into one. `sorted` is True, or their keys in order.");
-  }
-}
-
 }  // namespace
 
 Side as_side(nb::handle side) {
@@ -234,7 +125,7 @@ Tensor get_nested_as(const TensorDict& self, const Path& key, nb::handle layout)
   return get_nested(self, key, layout.is_none() ? at::kStrided : as_layout(layout));
 }
 
-void bind_stacks(nb::module_& module, const Type& type) {
+void bind_stacks(const Type& type) {
   bind_join(type, "_stack", [](c10::ArrayRef<TensorDict> parts, int64_t dim) {
     return settings.lazy_legacy ? lazy_stack(parts.vec(), dim) : stack(parts, dim);
   });
@@ -243,7 +134,6 @@ void bind_stacks(nb::module_& module, const Type& type) {
   bind_join(type, "_cat", cat);
   bind_members(type);
   bind_rows(type);
-  bind_packing(module, type);
 }
 
 }  // namespace tensorgrove::python

@@ -265,7 +265,8 @@ TensorDict as_container(nb::handle object) {
       return snapshot_of(object);
     create_node(object);
   }
-  return TensorDict(Ref(static_cast<Node*>(as_wrapper(object).target)));
+  // The wrapper counts the references to its node, and here the GIL is known to be held.
+  return TensorDict(Ref<Node>::adopt(static_cast<Node*>(as_wrapper(object.inc_ref()).target)));
 }
 
 Object as_tag(nb::handle cls) {

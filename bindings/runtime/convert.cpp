@@ -22,8 +22,7 @@ class KeyCache {
   };
 
   Slot& slot(const void* address) {
-    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    return slots_[(reinterpret_cast<uintptr_t>(address) * kGoldenRatio) >> (64 - kBits)];
+    return slots_[mixed(reinterpret_cast<uintptr_t>(address)) >> (64 - kBits)];
   }
 
  private:
@@ -106,8 +105,11 @@ const Key& as_key(nb::handle text) {
   if (slot.text == text.ptr() && slot.key) return *slot.key;
   Key key(as_string(text));
   // Dropping an instance of a str subclass could run code in the middle of a later conversion.
-  return slot.fill(PyUnicode_CheckExact(text.ptr()) ? nb::borrow(text) : nb::object(),
-                   std::move(key));
+  if (!PyUnicode_CheckExact(text.ptr())) return slot.fill({}, std::move(key));
+  // The program gets its own str back, which its dicts and keywords then match by address.
+  if (KeyCache::Slot& back = by_key.slot(key.id()); back.key != key)
+    back.fill(nb::borrow(text), key);
+  return slot.fill(nb::borrow(text), std::move(key));
 }
 
 nb::object to_python(const Key& key) {

@@ -71,7 +71,8 @@ const ClassSchema* schema_of(nb::handle cls) {
 
 Value as_field(const Header& header, const Key& key, nb::handle object) {
   const ClassSchema* schema = schema_of(header.tag);
-  if (schema == nullptr || object.is_none()) return as_value(object);
+  if (schema == nullptr || object.is_none() || (!schema->converts && is_tensor(object)))
+    return as_value(object);
   const bool closed = schema->closed;
   const bool is_number = PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
   const bool casts = schema->casts && !(is_number && !header.batch.empty() &&
@@ -88,6 +89,7 @@ Value as_field(const Header& header, const Key& key, nb::handle object) {
 }
 
 TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool inplace) {
+  if (!inplace && !td->header.tag && is_tensor(object)) return set(td, path, as_tensor(object));
   const bool is_here = path.size() == 1 || is_container(object) || is_tensor(object);
   const TensorDict parent = is_here ? td : td.get(Path(path.parent())).node();
   if (parent.defined() && parent->is_lazy() && PyList_Check(object.ptr()) &&

@@ -26,7 +26,9 @@ nb::handle torch_module() {
 }
 
 bool is_tensor(nb::handle object) {
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(THPVariableClass)) != 0;
+  // Tensor classes have a metaclass, which rules most others out without a search of their bases.
+  return !PyType_CheckExact(object.type().ptr()) &&
+         PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(THPVariableClass)) != 0;
 }
 
 void set_mapped_class(nb::handle cls) {

@@ -34,8 +34,18 @@ bool is_sequence(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
-TensorDict convert_mapping(nb::handle mapping, Header header, size_t depth) {
-  c10::SmallVector<Item, 8> entries;
+TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth) {
+  if (is_container(mapping))
+    return make_tensordict(entries_of("TensorDict", as_container(mapping)), {}, std::move(header));
+  Entries entries;
+  // From the first nested key on, order matters.
+  std::vector<Item> more;
+  const auto add = [&](const nb::object& key, const nb::object& item) {
+    if (!more.empty() || !PyUnicode_Check(key.ptr()))
+      return more.push_back({.path = as_path(key), .value = convert(item, depth + 1)});
+    Value value = convert(item, depth + 1);
+    entries.put(as_key(key), std::move(value));
+  };
   if (PyDict_CheckExact(mapping.ptr())) {
 #ifdef Py_GIL_DISABLED
     const nb::object unshared = own(PyDict_Copy(mapping.ptr()));
@@ -43,19 +53,12 @@ TensorDict convert_mapping(nb::handle mapping, Header header, size_t depth) {
 #endif
     PyObject* key = nullptr;
     PyObject* value = nullptr;
-    for (Py_ssize_t at = 0; PyDict_Next(mapping.ptr(), &at, &key, &value) != 0;) {
-      const nb::object held = nb::borrow(value);
-      entries.push_back({.path = as_path(nb::borrow(key)), .value = convert(held, depth + 1)});
-    }
-  } else if (is_container(mapping)) {
-    const Entries own = entries_of("TensorDict", as_container(mapping));
-    for (size_t i = 0; i < own.size(); ++i)
-      entries.push_back({.path = own.key(i), .value = own.value(i)});
+    for (Py_ssize_t at = 0; PyDict_Next(mapping.ptr(), &at, &key, &value) != 0;)
+      add(nb::borrow(key), nb::borrow(value));
   } else {
-    for (const nb::handle item : mapping.attr("items")())
-      entries.push_back({.path = as_path(item[0]), .value = convert(item[1], depth + 1)});
+    for (const nb::handle item : mapping.attr("items")()) add(item[0], item[1]);
   }
-  return make_tensordict(entries, std::move(header));
+  return make_tensordict(std::move(entries), more, std::move(header));
 }
 
 Value convert_array(nb::handle array, size_t depth) {

@@ -39,7 +39,13 @@ class Type {
 
   nb::handle handle() const { return reinterpret_cast<PyObject*>(type_); }
   PyTypeObject* get() const { return type_; }
-  bool holds(nb::handle object) const { return PyObject_TypeCheck(object.ptr(), type_) != 0; }
+  bool holds(nb::handle object) const {
+    // A root stands last but one among its subclasses' many bases, where a search would end.
+    PyObject* bases = Py_TYPE(object.ptr())->tp_mro;
+    const Py_ssize_t count = bases != nullptr ? PyTuple_GET_SIZE(bases) : 0;
+    return (count > 1 && PyTuple_GET_ITEM(bases, count - 2) == handle().ptr()) ||
+           PyObject_TypeCheck(object.ptr(), type_) != 0;
+  }
 
   /// Never name a method `__init__` or `__setstate__`: nanobind would take `self` for one of its
   /// own.

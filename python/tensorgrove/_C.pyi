@@ -65,6 +65,10 @@ class Container:
 
     def _initialise_non_tensor(self, data: object | None, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, names: object | None) -> None: ...
 
+    def _initialise_fields(self, values: tuple, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, names: object | None) -> None: ...
+
+    def _initialise_lazy(self, members: Iterable[Container], stack_dim: builtins.int, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, name: object | None, strict_shape: builtins.bool) -> None: ...
+
     @property
     def batch_size(self) -> torch.Size:
         """The leading dimensions that all entries share."""
@@ -259,7 +263,7 @@ class Container:
 
     def _list_values(self, include_nested: builtins.bool, leaves_only: builtins.bool, is_leaf: object | None, sort: builtins.bool) -> Any: ...
 
-    def _list_items(self, include_nested: builtins.bool, leaves_only: builtins.bool, is_leaf: object | None, sort: builtins.bool) -> Any: ...
+    def _list_columns(self, include_nested: builtins.bool, leaves_only: builtins.bool, is_leaf: object | None, sort: builtins.bool) -> Any: ...
 
     def _lists(self, key: tensorgrove._typing.NestedKey, include_nested: builtins.bool, leaves_only: builtins.bool, is_leaf: object | None) -> builtins.bool: ...
 
@@ -469,65 +473,6 @@ class Container:
         """
         A tensordict like this one with no leaves. `batch_size`, `device` and `names` can be changed.
         """
-
-    def detach(self) -> Self:
-        """The same data, cut off from the autograd graph."""
-
-    def detach_(self) -> Self:
-        """Cuts every tensor off from the autograd graph, in place."""
-
-    @property
-    def data(self) -> Self:
-        """The same memory, unknown to autograd."""
-
-    @data.setter
-    def data(self, arg: object, /) -> None: ...
-
-    @property
-    def grad(self) -> Self:
-        """The gradient of each tensor that has one."""
-
-    @grad.setter
-    def grad(self, gradients: Container | None) -> None: ...
-
-    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
-        """Sets whether every tensor requires a gradient."""
-
-    def zero_grad(self, set_to_none: builtins.bool = True) -> Self:
-        """Removes every tensor's gradient, or zeroes it."""
-
-    def backward(self, gradient: object | None = None, retain_graph: object | None = None, create_graph: object = False, inputs: object | None = None) -> None:
-        """
-        One backward pass from all tensors that require a gradient. `gradient` has the same keys.
-        """
-
-    def _backward_arguments(self, gradient: Container | None) -> Any: ...
-
-    def _tensors(self) -> list[torch.Tensor]: ...
-
-    def _with_tensors(self, tensors: Iterable[torch.Tensor]) -> Self: ...
-
-    def _consolidate(self, filename: str | os.PathLike[str] | None, device: tensorgrove._typing.DeviceLike | None, non_blocking: builtins.bool, inplace: builtins.bool, share_memory: builtins.bool, pin_memory: builtins.bool) -> Self: ...
-
-    def is_consolidated(self) -> builtins.bool:
-        """
-        Whether all tensors are views of one buffer, as `consolidate` makes them.
-        """
-
-    def share_memory_(self) -> Self:
-        """Moves every tensor to shared memory, and locks."""
-
-    def is_shared(self) -> builtins.bool:
-        """Whether other processes that get this tensordict see its writes."""
-
-    def pin_memory(self, num_threads: object | None = None, inplace: builtins.bool = False) -> Self:
-        """Every tensor in page-locked memory."""
-
-    def pin_memory_(self, num_threads: object | None = 0) -> Self:
-        """The same in place."""
-
-    def record_stream(self, stream: object) -> Self:
-        """Marks every tensor as in use by a CUDA stream."""
 
     def apply(self, fn: Callable, *others, **options) -> Self:
         """
@@ -1092,8 +1037,6 @@ class Container:
 
     def _cat(self, parts: Iterable[Container], dim: builtins.int, out: Container | None) -> Self: ...
 
-    def _initialise_lazy(self, members: Iterable[Container], stack_dim: builtins.int, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, name: object | None, strict_shape: builtins.bool) -> None: ...
-
     def _lazy_stack(self, parts: Iterable[Container], dim: builtins.int, out: Container | None, name: object | None, strict_shape: builtins.bool) -> Self: ...
 
     def _insert(self, position: builtins.int, members: Iterable[Container]) -> None: ...
@@ -1124,6 +1067,65 @@ class Container:
     def _remove_duplicates(self, key: tensorgrove._typing.NestedKey, dim: builtins.int) -> Any: ...
 
     def _group_by(self, labels: torch.Tensor) -> Any: ...
+
+    def detach(self) -> Self:
+        """The same data, cut off from the autograd graph."""
+
+    def detach_(self) -> Self:
+        """Cuts every tensor off from the autograd graph, in place."""
+
+    @property
+    def data(self) -> Self:
+        """The same memory, unknown to autograd."""
+
+    @data.setter
+    def data(self, arg: object, /) -> None: ...
+
+    @property
+    def grad(self) -> Self:
+        """The gradient of each tensor that has one."""
+
+    @grad.setter
+    def grad(self, gradients: Container | None) -> None: ...
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        """Sets whether every tensor requires a gradient."""
+
+    def zero_grad(self, set_to_none: builtins.bool = True) -> Self:
+        """Removes every tensor's gradient, or zeroes it."""
+
+    def backward(self, gradient: object | None = None, retain_graph: object | None = None, create_graph: object = False, inputs: object | None = None) -> None:
+        """
+        One backward pass from all tensors that require a gradient. `gradient` has the same keys.
+        """
+
+    def _backward_arguments(self, gradient: Container | None) -> Any: ...
+
+    def _tensors(self) -> list[torch.Tensor]: ...
+
+    def _with_tensors(self, tensors: Iterable[torch.Tensor]) -> Self: ...
+
+    def _consolidate(self, filename: str | os.PathLike[str] | None, device: tensorgrove._typing.DeviceLike | None, non_blocking: builtins.bool, inplace: builtins.bool, share_memory: builtins.bool, pin_memory: builtins.bool) -> Self: ...
+
+    def is_consolidated(self) -> builtins.bool:
+        """
+        Whether all tensors are views of one buffer, as `consolidate` makes them.
+        """
+
+    def share_memory_(self) -> Self:
+        """Moves every tensor to shared memory, and locks."""
+
+    def is_shared(self) -> builtins.bool:
+        """Whether other processes that get this tensordict see its writes."""
+
+    def pin_memory(self, num_threads: object | None = None, inplace: builtins.bool = False) -> Self:
+        """Every tensor in page-locked memory."""
+
+    def pin_memory_(self, num_threads: object | None = 0) -> Self:
+        """The same in place."""
+
+    def record_stream(self, stream: object) -> Self:
+        """Marks every tensor as in use by a CUDA stream."""
 
     def _pack_layout(self, dim: builtins.int) -> Any: ...
 
@@ -1185,8 +1187,6 @@ class Container:
     def data_ptr(self, *, storage: builtins.bool = False) -> Self:
         """The address of each tensor, or of its storage."""
 
-    def _initialise_fields(self, values: tuple, batch_size: tensorgrove._typing.ShapeLike | None, device: tensorgrove._typing.DeviceLike | None, names: object | None) -> None: ...
-
     def _set_field(self, name: tensorgrove._typing.NestedKey, value: object | None) -> None: ...
 
     def _get_field(self, name: str, required: builtins.bool) -> Any: ...
@@ -1247,6 +1247,8 @@ def bypass_bytecode(function: object, target: object) -> None:
     """
     Makes calls of a Python function go straight to `target`, where CPython allows.
     """
+
+def construct_directly(cls: type) -> None: ...
 
 def restore_slot(cls: type, name: str) -> None: ...
 

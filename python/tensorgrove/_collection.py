@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorgrove import _C, _pickling, _pytree, _switches, _two_faced
+from tensorgrove import _C, _pickling, _pool, _pytree, _switches, _two_faced
 from tensorgrove._conversions import Conversions, StackConversions
 from tensorgrove._describe import Description
 from tensorgrove._distributed._methods import Distribution
@@ -44,6 +44,8 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
     __setstate__ = _pickling.set_state
     __copy__ = _pickling.shallow_copy
     __deepcopy__ = _pickling.deep_copy
+    map = _pool.map
+    map_iter = _pool.map_iter
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -116,10 +118,9 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         sort: bool = False,
     ) -> Iterable[tuple[NestedKey, Any]]:
         """A snapshot of the keys with their entries, chosen as in `keys`."""
-        items: list[tuple[NestedKey, Any]] = self._list_items(
-            include_nested, leaves_only, is_leaf, sort
-        )
-        return iter(items) if include_nested or leaves_only else items
+        # Unlike a list of pairs, `zip` reuses one tuple for all.
+        items = zip(*self._list_columns(include_nested, leaves_only, is_leaf, sort), strict=True)
+        return items if include_nested or leaves_only else list(items)
 
     def consolidate(
         self,
@@ -307,6 +308,7 @@ for _cls in (TensorCollection, TensorDictBase, TensorDict, LazyStackedTensorDict
     _cls.__module__ = "tensorgrove"
 MutableMapping.register(TensorDictBase)
 _C.register_class("TensorDict", TensorDict)
+_C.construct_directly(TensorDict)
 _C.register_class("Stored", Stored)
 _C.register_class("LazyStackedTensorDict", LazyStackedTensorDict)
 torch.serialization.add_safe_globals([TensorDict, LazyStackedTensorDict])

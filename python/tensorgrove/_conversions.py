@@ -1,20 +1,16 @@
-"""The methods that turn Python's structures into containers and back, and that map over chunks."""
+"""The methods that turn Python's structures into containers and back."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 import tensorgrove
-from tensorgrove import _C, _pool, _raw, _records, _state_dict, _structures
+from tensorgrove import _C, _raw, _records, _state_dict, _structures
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
 
 if TYPE_CHECKING:
-    from multiprocessing.pool import Pool
-
     from numpy.typing import NDArray
     from typing_extensions import Self
 
@@ -294,88 +290,6 @@ class Conversions(_C.Container):
         """
         _state_dict.load(self, state_dict, strict=strict, assign=assign, from_flatten=from_flatten)
         return self
-
-    def map(
-        self,
-        fn: Callable[[Any], Any],
-        dim: int = 0,
-        num_workers: int | None = None,
-        *,
-        out: _C.Container | None = None,
-        chunksize: int | None = None,
-        num_chunks: int | None = None,
-        pool: Pool | None = None,
-        generator: torch.Generator | None = None,
-        max_tasks_per_child: int | None = None,
-        worker_threads: int = 1,
-        index_with_generator: bool = False,
-        pbar: bool = False,
-        mp_start_method: str | None = None,
-    ) -> Any:
-        """Calls `fn` on chunks along `dim` in worker processes, and joins what is not None.
-
-        Args:
-            num_workers: how many processes to start. By default, one for each processor.
-            out: takes the results in place, as they arrive.
-            chunksize: the rows in a chunk. With 0, `fn` gets single rows, without `dim`.
-            num_chunks: an alternative to `chunksize`. By default, one for each worker.
-            pool: a `multiprocessing` pool to use instead of new processes.
-            generator: gives the workers' seeds. Without one they are the same in every call.
-            max_tasks_per_child: how many chunks a worker handles before it is replaced.
-            worker_threads: the number of threads that torch uses in each worker.
-            index_with_generator: accepted for compatibility. Chunks are always cut when needed.
-            pbar: whether to show a progress bar.
-            mp_start_method: "fork", "spawn" or "forkserver".
-        """
-        job = _pool.Job(
-            self,
-            fn,
-            dim,
-            num_workers,
-            chunksize=chunksize,
-            num_chunks=num_chunks,
-            pool=pool,
-            generator=generator,
-            max_tasks_per_child=max_tasks_per_child,
-            worker_threads=worker_threads,
-            pbar=pbar,
-            mp_start_method=mp_start_method,
-        )
-        return job.joined() if out is None else job.write_to(out)
-
-    def map_iter(
-        self,
-        fn: Callable[[Any], Any],
-        dim: int = 0,
-        num_workers: int | None = None,
-        *,
-        shuffle: bool = False,
-        chunksize: int | None = None,
-        num_chunks: int | None = None,
-        pool: Pool | None = None,
-        generator: torch.Generator | None = None,
-        max_tasks_per_child: int | None = None,
-        worker_threads: int = 1,
-        index_with_generator: bool = True,
-        pbar: bool = False,
-        mp_start_method: str | None = None,
-    ) -> Iterator[Any]:
-        """Like `map`, but yields each result. With `shuffle`, the rows come in a random order."""
-        job = _pool.Job(
-            self,
-            fn,
-            dim,
-            num_workers,
-            chunksize=chunksize,
-            num_chunks=num_chunks,
-            pool=pool,
-            generator=generator,
-            max_tasks_per_child=max_tasks_per_child,
-            worker_threads=worker_threads,
-            pbar=pbar,
-            mp_start_method=mp_start_method,
-        )
-        return job.results(torch.randperm(job.length) if shuffle else None)
 
 
 class StackConversions(Conversions):

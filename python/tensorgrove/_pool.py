@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 import tensorgrove
 from tensorgrove import _C, _workers
+
+if TYPE_CHECKING:
+    from multiprocessing.pool import Pool
 
 Results = Generator[Any, None, None]
 
@@ -129,3 +132,87 @@ def _stacked(parts: Sequence[Any], dim: int) -> Any:
     if isinstance(parts[0], torch.Tensor):
         return torch.stack(list(parts), dim)
     return tensorgrove.maybe_dense_stack(parts, dim)
+
+
+def map(
+    self: Any,
+    fn: Callable[[Any], Any],
+    dim: int = 0,
+    num_workers: int | None = None,
+    *,
+    out: _C.Container | None = None,
+    chunksize: int | None = None,
+    num_chunks: int | None = None,
+    pool: Pool | None = None,
+    generator: torch.Generator | None = None,
+    max_tasks_per_child: int | None = None,
+    worker_threads: int = 1,
+    index_with_generator: bool = False,
+    pbar: bool = False,
+    mp_start_method: str | None = None,
+) -> Any:
+    """Calls `fn` on chunks along `dim` in worker processes, and joins what is not None.
+
+    Args:
+        num_workers: how many processes to start. By default, one for each processor.
+        out: takes the results in place, as they arrive.
+        chunksize: the rows in a chunk. With 0, `fn` gets single rows, without `dim`.
+        num_chunks: an alternative to `chunksize`. By default, one for each worker.
+        pool: a `multiprocessing` pool to use instead of new processes.
+        generator: gives the workers' seeds. Without one they are the same in every call.
+        max_tasks_per_child: how many chunks a worker handles before it is replaced.
+        worker_threads: the number of threads that torch uses in each worker.
+        index_with_generator: accepted for compatibility. Chunks are always cut when needed.
+        pbar: whether to show a progress bar.
+        mp_start_method: "fork", "spawn" or "forkserver".
+    """
+    job = Job(
+        self,
+        fn,
+        dim,
+        num_workers,
+        chunksize=chunksize,
+        num_chunks=num_chunks,
+        pool=pool,
+        generator=generator,
+        max_tasks_per_child=max_tasks_per_child,
+        worker_threads=worker_threads,
+        pbar=pbar,
+        mp_start_method=mp_start_method,
+    )
+    return job.joined() if out is None else job.write_to(out)
+
+
+def map_iter(
+    self: Any,
+    fn: Callable[[Any], Any],
+    dim: int = 0,
+    num_workers: int | None = None,
+    *,
+    shuffle: bool = False,
+    chunksize: int | None = None,
+    num_chunks: int | None = None,
+    pool: Pool | None = None,
+    generator: torch.Generator | None = None,
+    max_tasks_per_child: int | None = None,
+    worker_threads: int = 1,
+    index_with_generator: bool = True,
+    pbar: bool = False,
+    mp_start_method: str | None = None,
+) -> Iterator[Any]:
+    """Like `map`, but yields each result. With `shuffle`, the rows come in a random order."""
+    job = Job(
+        self,
+        fn,
+        dim,
+        num_workers,
+        chunksize=chunksize,
+        num_chunks=num_chunks,
+        pool=pool,
+        generator=generator,
+        max_tasks_per_child=max_tasks_per_child,
+        worker_threads=worker_threads,
+        pbar=pbar,
+        mp_start_method=mp_start_method,
+    )
+    return job.results(torch.randperm(job.length) if shuffle else None)

@@ -120,6 +120,24 @@ TEST(Apply, TheFunctionMayEmptyTheContainer) {
   EXPECT_TRUE(negated.tensor({"n", "b"}).equal(counting({4, 3, 2}).neg()));
 }
 
+TEST(Write, AtAnIndexNeedsEveryKeyToExist) {
+  const TensorDict td = sample();
+  const TensorDict row = make_tensordict({{"a", at::ones({3})}, {"new", at::ones({3})}}, {3});
+  EXPECT_TRUE(fails(ErrorKind::Key, "new", [&] { update_at_(td, row, {0}); }));
+  EXPECT_TRUE(td.tensor("a").equal(counting({4, 3})));
+  set_at_(td, {"n", "b"}, at::Scalar(-1), {1, 2, 0});
+  EXPECT_EQ(td.tensor({"n", "b"}).view(-1).argmin().item<int64_t>(), 10);
+}
+
+TEST(Cast, FollowsAModelWhereItHasTheKey) {
+  const TensorDict model = make_tensordict({{"a", at::zeros({4, 3}, at::kLong)}}, {4, 3});
+  const TensorDict cast = cast_like(sample(), model);
+  EXPECT_EQ(cast.tensor("a").scalar_type(), at::kLong);
+  EXPECT_EQ(cast.tensor({"n", "b"}).scalar_type(), at::kFloat);
+  EXPECT_TRUE(is_floating_point(sample()));
+  EXPECT_FALSE(is_floating_point(cast));
+}
+
 TEST(NonTensor, TextFollowsItsRow) {
   const TensorDict td = labelled_rows();
   EXPECT_EQ(texts_of(index(td, {positions({2, 0})})), (Texts{"two", "zero"}));

@@ -21,7 +21,6 @@ from support.batches import (
     Trail,
     assert_gone,
     assert_same,
-    closed_afterwards,
     forked,
     in_child,
     members,
@@ -33,7 +32,6 @@ from tensorgrove import LazyStackedTensorDict, NonTensorStack, TensorDict
 from tensorgrove.envs import (
     Bounded,
     Compose,
-    EnvCreator,
     GymEnv,
     ParallelEnv,
     RewardSum,
@@ -42,23 +40,11 @@ from tensorgrove.envs import (
     TensorDictPrimer,
     TransformedEnv,
     Unbounded,
-    VecNorm,
-    VecNormV2,
     WorkerError,
     check_env_specs,
     step_mdp,
 )
 from tensorgrove.nn import TensorDictModule
-
-
-@pytest.fixture(params=KINDS)
-def batch(request):
-    yield from closed_afterwards(KINDS[request.param])
-
-
-@pytest.fixture
-def parallel():
-    yield from closed_afterwards(forked)
 
 
 def column(*values):
@@ -104,22 +90,6 @@ def test_packing_changes_the_processes_and_not_the_results(parallel, envs_per_wo
     found = pids(parallel(5, Member, envs_per_worker=envs_per_worker))
     assert found == [found[i - i % envs_per_worker] for i in range(5)]
     assert len({os.getpid(), *found}) == 1 + -(-5 // envs_per_worker)
-
-
-@pytest.mark.one_route
-@pytest.mark.parametrize("method", [None, "forkserver"], ids=["spawn", "forkserver"])
-def test_fresh_interpreters_take_lambdas_and_share_statistics(parallel, method):
-    limit = sys.getrecursionlimit()
-    length = 4
-    creator = EnvCreator(lambda: TransformedEnv(Member(length), VecNorm(["time"], decay=1.0)))
-    sys.setrecursionlimit(limit + 1)
-    try:
-        env = parallel(2, creator, mp_start_method=method, envs_per_worker=2)
-        assert limit + 1 not in env.call(sys.getrecursionlimit), "a fork would have kept it"
-    finally:
-        sys.setrecursionlimit(limit)
-    assert ints(env.rollout(9)["next", "done"]) == [[0, 0, 0, 1]] * 2
-    assert_share_statistics(env, creator)
 
 
 def test_single_steps_equal_a_rollout(batch):
@@ -479,37 +449,6 @@ def test_the_device_is_the_batch_s_own(batch):
     env = batch(2, Member, device="cpu")
     assert env.rollout(2).device == env.observation_spec.device == torch.device("cpu")
     assert env.reset().device == torch.device("cpu")
-
-
-def test_a_creator_makes_environments_with_its_keywords():
-    creator = EnvCreator(lambda lengths: Member(lengths), {"lengths": 4})
-    variant = creator.make_variant(lengths=6)
-    made = [make() for make in (creator, variant, pickle.loads(pickle.dumps(creator)))]
-    assert [int(env.lengths) for env in made] == [4, 6, 4]
-    assert creator() is not made[0]
-
-
-def assert_share_statistics(env, creator):
-    """What the members of `env` see moves the mean in an environment made here."""
-    here = creator()
-    before = float(here.transform.loc["time"])
-    env.reset()
-    env.wind(1000)
-    env.rand_step(env.fake_tensordict().exclude("next"))
-    assert float(here.transform.loc["time"]) > before + 50
-
-
-@pytest.mark.parametrize("norm", [VecNorm, VecNormV2])
-def test_a_creator_shares_running_statistics(batch, norm):
-    creator = EnvCreator(lambda: TransformedEnv(Member(), norm(["time"], decay=0.999)))
-    assert_share_statistics(batch(3, creator), creator)
-
-
-def test_a_creator_may_keep_statistics_apart(parallel):
-    creator = EnvCreator(lambda: TransformedEnv(Member(), VecNorm(["time"])), share_memory=False)
-    before = creator().transform.loc.clone()
-    parallel(2, creator).rollout(20)
-    assert_same(creator().transform.loc, before)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])

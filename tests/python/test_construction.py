@@ -34,6 +34,55 @@ def test_every_form_of_source_gives_the_same_container():
         assert td["n", "b"] is x
 
 
+def outcome(build):
+    try:
+        td = build()
+    except Exception as error:
+        return type(error), str(error)
+    return [(key, repr(entry)) for key, entry in td.items(True)], td.shape, td.names, td.device
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {},
+        {"a": torch.ones(2, 3), "n": {"b": torch.ones(2), "text": "hello"}},
+        {"a": torch.ones(2), ("n", "b"): torch.ones(2), "n": {}, "z": [1, 2]},
+        {"m": {}, "n": TensorDict({}, [2], names=["row"]), "o": {}},
+        {"a": torch.ones(2), "short": torch.ones(1)},
+        {3: torch.ones(2)},
+    ],
+)
+@pytest.mark.parametrize(
+    ("args", "kwargs"),
+    [
+        ((), {}),
+        (([2],), {}),
+        ((None, "meta"), {}),
+        ((), {"device": "cpu", "batch_size": 2}),
+        (([2],), {"batch_size": [2]}),
+        (([2],), {"names": ["row"]}),
+        (([-2],), {}),
+        (([2], "nowhere"), {}),
+    ],
+)
+def test_calling_the_class_is_new_and_init(source, args, kwargs):
+    def in_two_steps():
+        td = TensorDict.__new__(TensorDict)
+        td.__init__(source, *args, **kwargs)
+        return td
+
+    assert outcome(lambda: TensorDict(source, *args, **kwargs)) == outcome(in_two_steps)
+
+
+def test_a_patched_init_is_called(monkeypatch):
+    plain = TensorDict.__init__
+    monkeypatch.setattr(TensorDict, "__init__", lambda td, source: plain(td, source, [2]))
+    assert TensorDict({"a": torch.ones(2)}).batch_size == (2,)
+    monkeypatch.undo()
+    assert TensorDict({"a": torch.ones(2)}).batch_size == ()
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [

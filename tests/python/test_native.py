@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tensorgrove
-from support.batches import assert_same, closed_afterwards, forked, in_child
+from support.batches import assert_same, in_child
 from support.envs import ints
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
@@ -63,11 +63,6 @@ STARTS = {
     "Acrobot-v1": [(-0.1, 0.1)] * 4,
 }
 every_env = pytest.mark.parametrize("name", STATES)
-
-
-@pytest.fixture
-def parallel():
-    yield from closed_afterwards(forked)
 
 
 def seeded(name="CartPole-v1", num_envs=5, seed=0, **options):

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from support.batches import KINDS, Member, Trail, assert_same, closed_afterwards, members, pids
+from support.batches import Member, Trail, assert_same, members, pids
 from support.envs import ints
 from tensorgrove.envs import (
     ExplorationType,
@@ -18,11 +18,6 @@ from tensorgrove.envs import (
     set_exploration_type,
 )
 from tensorgrove.nn import TensorDictModule
-
-
-@pytest.fixture(params=KINDS)
-def batch(request):
-    yield from closed_afterwards(KINDS[request.param])
 
 
 def doubling():

@@ -74,6 +74,41 @@ def test_both_routes_give_the_same_tensor(operation):
 
 
 @each_operation
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
+def test_leaves_large_enough_for_several_threads(operation, dtype):
+    x = torch.randint(100, (4, 3, 4, 2**18 + 1)).to(dtype)[1]
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        ours = operation(TensorDict(x=x, batch_size=[3, 4]))["x"]
+    finally:
+        torch.set_num_threads(before)
+    plain = operation(TensorDict(x=torch.arange(12).view(3, 4), batch_size=[3, 4]))["x"]
+    assert ours.equal(x.flatten(0, 1)[plain.long()])
+    assert ours.dtype == (plain.dtype if plain.is_floating_point() else dtype)
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 300])
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_mask_picks_what_it_picks_of_a_tensor(size, share):
+    x = torch.arange(size)
+    # A bool tensor made from bytes may hold more than 0 and 1.
+    flags = (torch.rand(2 * size) < share).to(torch.uint8).mul(3).view(torch.bool)
+    for mask in (flags[size:], flags[::2]):
+        picked = TensorDict(x=x, batch_size=[size])[mask]["x"]
+        assert picked.equal(x[mask.view(torch.uint8) > 0])
+
+
+def test_small_results_are_tensors_like_any_other():
+    results = [TensorDict(x=torch.arange(n)).clone()["x"] for n in range(1, 9000, 97)]
+    for x in results:
+        count = len(x)
+        assert x.data_ptr() % 64 == 0
+        assert x.untyped_storage().nbytes() == 8 * count
+        assert x.resize_(3 * count)[:count].equal(torch.arange(count))
+
+
+@each_operation
 def test_under_vmap(operation):
     x = torch.randn(5, 3, 4)
     torch.testing.assert_close(

@@ -18,13 +18,11 @@ import torch
 
 from support.batches import (
     FORK,
-    KINDS,
     SPRING,
     Member,
     Scribe,
     Trail,
     assert_gone,
-    closed_afterwards,
     forked,
     in_child,
     is_running,
@@ -52,16 +50,6 @@ def _no_hang():
     yield
     signal.alarm(0)
     signal.signal(signal.SIGALRM, previous)
-
-
-@pytest.fixture(params=KINDS)
-def batch(request):
-    yield from closed_afterwards(KINDS[request.param])
-
-
-@pytest.fixture
-def parallel():
-    yield from closed_afterwards(forked)
 
 
 def is_anothers(file):

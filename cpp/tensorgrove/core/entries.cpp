@@ -6,8 +6,7 @@
 namespace tensorgrove {
 
 size_t Entries::Keys::home_of(const Key& key) const {
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  return ((reinterpret_cast<uintptr_t>(key.id()) * kGoldenRatio) >> 32U) & (cells.size() - 1);
+  return (mixed(reinterpret_cast<uintptr_t>(key.id())) >> 32U) & (cells.size() - 1);
 }
 
 size_t Entries::Keys::cell_of(const Key& key) const {
@@ -45,10 +44,12 @@ Entries::Keys& Entries::own_keys() {
 
 void Entries::rebuild_keys() {
   auto own = c10::make_intrusive<Keys>();
-  own->list.append(keys().begin(), keys().end());
-  own->reindex(0);
+  if (keys_) {
+    own->list.append(keys().begin(), keys().end());
+    own->reindex(0);
+    values_.erase(values_.begin(), values_.begin() + std::exchange(first_.value, 0));
+  }
   keys_ = std::move(own);
-  values_.erase(values_.begin(), values_.begin() + std::exchange(first_.value, 0));
 }
 
 Entries Entries::blank() const {
@@ -57,6 +58,11 @@ Entries Entries::blank() const {
   blank.values_.resize(values_.size());
   blank.first_ = first_;
   return blank;
+}
+
+void Entries::reserve(size_t count) {
+  own_keys().list.reserve(count);
+  values_.reserve(count);
 }
 
 void Entries::append(const Key& key, Value value) {

@@ -51,6 +51,7 @@ class Entries {
 
   /// Entries with the same keys, and undefined values to be filled in.
   Entries blank() const;
+  void reserve(size_t count);
   /// Adds a key that is known to be absent.
   void append(const Key& key, Value value);
   /// Sets or adds `key`, and returns what it held.

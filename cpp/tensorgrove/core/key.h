@@ -52,6 +52,12 @@ class Key {
   Record* record_;
 };
 
+/// Spreads an address over the high bits of a word, to index a hash table with.
+inline uint64_t mixed(uint64_t bits) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return bits * kGoldenRatio;
+}
+
 using PathRef = c10::ArrayRef<Key>;
 
 /// A nested key, outermost part first: `"reward"` or `{"next", "reward"}`.

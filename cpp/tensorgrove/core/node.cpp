@@ -64,9 +64,9 @@ Value Node::erase(const Key& key) {
 Entries Node::replace(Entries entries) {
   if (is_lazy() && !entries.empty()) fail_lazy();
   count_edges(-1);
-  std::swap(entries, body_->entries_);
+  Entries old = std::exchange(body_->entries_, std::move(entries));
   count_edges(+1);
-  return entries;
+  return old;
 }
 
 void Node::set_members(Members members) {

@@ -109,8 +109,11 @@ class Node : public Shared, public Pooled<Node> {
 };
 
 /// A new container. Nothing is validated.
-inline TensorDict make_node(Header header, Entries&& entries = {}) {
+inline TensorDict make_node(Header&& header, Entries&& entries = {}) {
   return TensorDict(make_ref<Node>(std::move(header), std::move(entries)));
+}
+inline TensorDict make_node(const Header& header, Entries&& entries = {}) {
+  return make_node(Header(header), std::move(entries));
 }
 
 /// Throws the error for a `path` whose last part is not among the keys of `entries`.

@@ -1,56 +1,84 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <new>
 #include <utility>
 
 namespace tensorgrove {
 
-/// Gives `T` a per-thread list of free blocks. Indexing a container makes and drops more objects of
-/// one size than malloc's own cache holds, which is seven.
-template <class T>
-class Pooled {
+/// Per-thread lists of freed blocks, each list of one size. An operation on a container makes and
+/// drops more objects of one size than malloc's own cache holds, which is seven.
+template <class Owner, size_t kLists = 1>
+class FreeLists {
  public:
-#ifndef __SANITIZE_ADDRESS__
-  static void* operator new(size_t size) {
-    Pool& own = pool;
-    if (size != sizeof(T) || own.first == nullptr) return ::operator new(size);
-    ++own.room;
+  static void* take(size_t list, size_t size) {
+    List& own = state.lists[list];
+    if (own.first == nullptr) return ::operator new(size);
+    --own.length;
     return std::exchange(own.first, own.first->next);
   }
 
-  static void operator delete(void* block, size_t size) {
-    Pool& own = pool;
-    if (size != sizeof(T) || own.room == 0) return ::operator delete(block);
-    if (!own.is_drained_at_exit) drain_at_exit();
-    --own.room;
-    own.first = ::new (block) Block{own.first};
+  /// Keeps `block`, unless the list has `most` already.
+  static void give(size_t list, void* block, size_t most) {
+    State& own = state;
+    List& kept = own.lists[list];
+    if (kept.length >= most || (own.phase != Phase::Open && !open()))
+      return ::operator delete(block);
+    ++kept.length;
+    kept.first = ::new (block) Block{kept.first};
   }
-#endif
 
  private:
   struct Block {
     Block* next;
   };
-  /// Trivially destructible, so that it can still be used while the thread is ending.
-  struct Pool {
+  struct List {
     Block* first = nullptr;
-    size_t room = 4096;
-    bool is_drained_at_exit = false;
+    size_t length = 0;
+  };
+  enum class Phase : unsigned char { Unused, Open, Closed };
+  /// Trivially destructible, so that it can still be used while the thread is ending.
+  struct State {
+    Phase phase = Phase::Unused;
+    std::array<List, kLists> lists{};
   };
   struct Drain {
     ~Drain() {
-      pool.room = 0;
-      while (pool.first != nullptr) ::operator delete(std::exchange(pool.first, pool.first->next));
+      state.phase = Phase::Closed;
+      for (List& list : state.lists) {
+        while (list.first != nullptr)
+          ::operator delete(std::exchange(list.first, list.first->next));
+      }
     }
   };
 
-  [[gnu::noinline]] static void drain_at_exit() {
+  [[gnu::noinline]] static bool open() {
+#ifdef __SANITIZE_ADDRESS__
+    return false;  // a kept block would hide a use after free
+#else
+    if (state.phase == Phase::Closed) return false;
     static thread_local const Drain drain;
-    pool.is_drained_at_exit = true;
+    state.phase = Phase::Open;
+    return true;
+#endif
   }
 
-  static inline constinit thread_local Pool pool{};
+  static inline constinit thread_local State state{};
+};
+
+/// Makes `T` reuse the memory of its freed instances.
+template <class T>
+class Pooled {
+ public:
+  static void* operator new(size_t size) {
+    return size == sizeof(T) ? FreeLists<T>::take(0, size) : ::operator new(size);
+  }
+
+  static void operator delete(void* block, size_t size) {
+    constexpr size_t kMostKept = 4096;
+    FreeLists<T>::give(0, block, size == sizeof(T) ? kMostKept : 0);
+  }
 };
 
 }  // namespace tensorgrove

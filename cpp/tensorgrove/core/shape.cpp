@@ -28,8 +28,9 @@ SymInt numel(ShapeRef shape) {
 }
 
 void check_sizes(const char* op, ShapeRef shape) {
-  if (!concrete(shape)) return;
-  if (std::ranges::any_of(shape, [](const SymInt& size) { return size < 0; })) {
+  const auto sizes = concrete(shape);
+  if (!sizes) return;
+  if (std::ranges::any_of(*sizes, [](int64_t size) { return size < 0; })) {
     fail(ErrorKind::Runtime, op, ": the shape ", shape, " has a negative size");
   }
   numel(shape);
@@ -40,7 +41,7 @@ bool broadcasts_to(ShapeRef from, ShapeRef to) {
   if (from.size() > to.size()) return false;
   const size_t lead = to.size() - from.size();
   for (size_t i = 0; i < from.size(); ++i) {
-    if (from[i] != to[lead + i] && from[i] != 1) return false;
+    if (!same_size(from[i], to[lead + i]) && from[i] != 1) return false;
   }
   return true;
 }
@@ -98,10 +99,6 @@ Names Names::without_dim(size_t dim) const {
   std::vector<Name> names = *names_;
   names.erase(names.begin() + dim);
   return Names(std::move(names));
-}
-
-bool Names::agrees(const Names& other, size_t rank) const {
-  return names_ == other.names_ || list(rank) == other.list(rank);
 }
 
 Layout Layout::contiguous(c10::IntArrayRef sizes) {

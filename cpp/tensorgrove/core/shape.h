@@ -28,12 +28,16 @@ inline bool is_ragged(ShapeRef shape) {
   return std::ranges::any_of(shape, [](const SymInt& size) { return is_ragged(size); });
 }
 
+/// `a == b`, without the call into torch that only symbolic sizes need.
+inline bool same_size(const SymInt& a, const SymInt& b) {
+  if (a.is_heap_allocated() || b.is_heap_allocated()) [[unlikely]]
+    return a == b;
+  return a.as_int_unchecked() == b.as_int_unchecked();
+}
+
 inline bool starts_with(ShapeRef shape, ShapeRef prefix) {
-  if (shape.size() < prefix.size()) return false;
-  for (size_t i = 0; i < prefix.size(); ++i) {
-    if (shape[i] != prefix[i]) return false;
-  }
-  return true;
+  return shape.size() >= prefix.size() &&
+         std::equal(prefix.begin(), prefix.end(), shape.begin(), same_size);
 }
 
 inline bool same_shape(ShapeRef a, ShapeRef b) { return a.size() == b.size() && starts_with(a, b); }
@@ -96,7 +100,9 @@ class Names {
   Names with_dim(size_t dim, Name name) const;
   Names without_dim(size_t dim) const;
   /// Whether the first `rank` names are those of `other`.
-  bool agrees(const Names& other, size_t rank) const;
+  bool agrees(const Names& other, size_t rank) const {
+    return names_ == other.names_ || list(rank) == other.list(rank);
+  }
 
  private:
   std::shared_ptr<const std::vector<Name>> names_;

@@ -24,7 +24,6 @@ void Column::open_chunk() {
   c10::DimVector sizes = sizes_;
   sizes.insert(sizes.begin() + time_dim_, capacity_);
   chunk_ = leaf::allocate(sizes, dtype_);
-  leaf::prefer_huge_pages(chunk_);
   cursor_ = leaf::mutable_bytes(chunk_);
 }
 

@@ -4,7 +4,7 @@
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/seed.h"
 #include "tensorgrove/env/step_mdp.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "tensorgrove/env/rows.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"

@@ -1,7 +1,7 @@
 #include "tensorgrove/env/native_play.h"
 
 #include "tensorgrove/leaf/direct.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove {
@@ -62,11 +62,8 @@ TensorDict play_natively(Env& env, int64_t steps, const RolloutOptions& options)
   TensorDict trajectory = options.out;
   if (!can_take(trajectory, batch, tracks)) {
     trajectory = make_node({.batch = batch, .device = env.specs().device()});
-    for (const Track& track : tracks) {
-      const Tensor tensor = leaf::allocate(track.shape, track.dtype);
-      leaf::prefer_huge_pages(tensor);
-      set(trajectory, track.key, tensor);
-    }
+    for (const Track& track : tracks)
+      set(trajectory, track.key, leaf::allocate(track.shape, track.dtype));
   }
   env.reset({}, options.reset);
   env.play_randomly(trajectory);

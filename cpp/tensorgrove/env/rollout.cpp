@@ -6,7 +6,7 @@
 #include "tensorgrove/env/native_play.h"
 #include "tensorgrove/env/slot_loop.h"
 #include "tensorgrove/nn/key_routing.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/map.h"

@@ -1,5 +1,6 @@
 #include "tensorgrove/leaf/compute.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
@@ -19,8 +20,8 @@ struct Joined {
   int64_t outer = 1;
 };
 
-template <class Parts, class SizesOf>
-Joined joined_shape(const Parts& parts, size_t dim, Joining joining, SizesOf sizes_of) {
+template <class List, class SizesOf>
+Joined joined_shape(const List& parts, size_t dim, Joining joining, SizesOf sizes_of) {
   Joined joined{.sizes = c10::DimVector(sizes_of(parts.front()))};
   if (joining == Joining::Stack) {
     joined.sizes.insert(joined.sizes.begin() + dim, static_cast<int64_t>(parts.size()));
@@ -31,52 +32,68 @@ Joined joined_shape(const Parts& parts, size_t dim, Joining joining, SizesOf siz
   return joined;
 }
 
-bool joins_directly(const Router& router, at::TensorList parts, size_t dim, Joining joining) {
-  const Tensor& first = parts.front();
+bool joins_directly(const Router& router, Parts parts, size_t dim, Joining joining) {
+  const Tensor& first = *parts.front();
   if (!router.direct(first) || dim + (joining == Joining::Cat ? 1 : 0) > first.sizes().size())
     return false;
   const c10::IntArrayRef expected = first.sizes();
-  return worth_copying_directly(first.nbytes()) &&
-         std::ranges::all_of(parts, [&](const Tensor& part) {
-           if (!router.direct(part) || part.dtype() != first.dtype() || !part.is_contiguous())
-             return false;
-           const c10::IntArrayRef sizes = part.sizes();
-           if (sizes.size() != expected.size()) return false;
-           for (size_t at = 0; at < sizes.size(); ++at) {
-             if (sizes[at] != expected[at] && (joining == Joining::Stack || at != dim))
-               return false;
-           }
-           return true;
-         });
+  return std::ranges::all_of(parts, [&](const Tensor* part) {
+    if (!router.direct(*part) || part->dtype() != first.dtype() || !part->is_contiguous())
+      return false;
+    const c10::IntArrayRef sizes = part->sizes();
+    if (sizes.size() != expected.size()) return false;
+    for (size_t at = 0; at < sizes.size(); ++at) {
+      if (sizes[at] != expected[at] && (joining == Joining::Stack || at != dim)) return false;
+    }
+    return true;
+  });
 }
 
-Tensor join_directly(at::TensorList parts, size_t dim, Joining joining) {
+void join_in_parallel(Tensor& result, Parts parts, size_t dim, Joining joining) {
+  std::vector<Tensor> list;
+  list.reserve(parts.size());
+  for (const Tensor* part : parts) list.push_back(*part);
+  const auto along = static_cast<int64_t>(dim);
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  joining == Joining::Stack ? at::stack_out(result, list, along) : at::cat_out(result, list, along);
+}
+
+}  // namespace
+
+Tensor join_directly(const Router& router, Parts parts, size_t dim, Joining joining) {
+  if (!joins_directly(router, parts, dim, joining)) return {};
   const Joined joined =
-      joined_shape(parts, dim, joining, [](const Tensor& part) { return part.sizes(); });
-  Tensor result = allocate(joined.sizes, parts.front().scalar_type());
+      joined_shape(parts, dim, joining, [](const Tensor* part) { return part->sizes(); });
+  Tensor result = allocate(joined.sizes, parts.front()->scalar_type());
   if (result.numel() == 0) return result;
+  if (!worth_copying_directly(result.nbytes() / parts.size())) {
+    join_in_parallel(result, parts, dim, joining);
+    return result;
+  }
   const int64_t item = result.element_size();
   const int64_t row = result.numel() / joined.outer * item;
   std::byte* to = mutable_bytes(result);
-  for (const Tensor& part : parts) {
-    const int64_t run = (joined.outer == 1 ? part.numel() : part.numel() / joined.outer) * item;
-    copy_rows(to, bytes(part),
+  for (const Tensor* part : parts) {
+    const int64_t run = (joined.outer == 1 ? part->numel() : part->numel() / joined.outer) * item;
+    copy_rows(to, bytes(*part),
               {.count = joined.outer, .size = run, .to_stride = row, .from_stride = run});
     to += run;
   }
   return result;
 }
 
-}  // namespace
-
 Tensor clone(const Router& router, const Tensor& tensor) {
   const Route route = router.route(tensor);
   if (route == Route::Host) return call_host("clone", {tensor});
-  if (route == Route::ATen || !tensor.is_contiguous() || !worth_copying_directly(tensor.nbytes())) {
-    return tensor.clone();
-  }
+  if (route == Route::ATen || !tensor.is_contiguous()) return tensor.clone();
   Tensor result = allocate(tensor.sizes(), tensor.scalar_type());
-  if (tensor.numel() > 0) std::memcpy(mutable_bytes(result), bytes(tensor), tensor.nbytes());
+  const size_t size = tensor.numel() * tensor.element_size();
+  if (!worth_copying_directly(size)) {
+    const at::AutoDispatchBelowADInplaceOrView unrecorded;
+    result.copy_(tensor);
+  } else if (size > 0) {
+    std::memcpy(mutable_bytes(result), bytes(tensor), size);
+  }
   return result;
 }
 
@@ -138,7 +155,10 @@ ObjectArray clone(const ObjectArray& array) {
 }
 
 Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining joining) {
-  if (joins_directly(router, parts, dim, joining)) return join_directly(parts, dim, joining);
+  c10::SmallVector<const Tensor*, 16> borrowed;
+  for (const Tensor& part : parts) borrowed.push_back(&part);
+  if (Tensor result = join_directly(router, borrowed, dim, joining); result.defined())
+    return result;
   if (joining == Joining::Cat && dim == 0 && parts.front().is_nested()) return cat_rows(parts);
   const auto along = static_cast<int64_t>(dim);
   if (std::ranges::any_of(parts, [&](const Tensor& part) { return router.hosted(part); })) {

@@ -35,6 +35,10 @@ enum class Joining : uint8_t { Stack, Cat };
 
 /// `parts` stacked along a new dimension `dim`, or concatenated along an existing one.
 Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining joining);
+/// Tensors that their containers keep alive, which spares counting a reference to each.
+using Parts = c10::ArrayRef<const Tensor*>;
+/// The same on the direct route, where no user code can run. Undefined if the parts cannot take it.
+Tensor join_directly(const Router& router, Parts parts, size_t dim, Joining joining);
 /// The same for arrays whose shapes are known to agree.
 ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining);
 /// Whether each array is one value, and those are equal.

@@ -4,13 +4,12 @@
 #include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/GradMode.h>
-#include <sys/mman.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #include "tensorgrove/core/pooled.h"
+#include "tensorgrove/leaf/memory.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -27,7 +26,13 @@ const c10::DispatchKeySet kInferenceKeys =
 
 // torch deletes these through virtual destructors, so a subclass can choose their memory.
 struct PooledImpl final : c10::TensorImpl, Pooled<PooledImpl> {
-  using TensorImpl::TensorImpl;
+  /// With no version counter, which a view gets from its base.
+  PooledImpl(c10::Storage&& storage, caffe2::TypeMeta dtype)
+      : TensorImpl(VIEW, std::move(storage), kInferenceKeys, dtype) {
+    key_set_ = kPlainKeys;
+  }
+  PooledImpl(c10::Storage&& storage, caffe2::TypeMeta dtype, c10::DispatchKeySet keys)
+      : TensorImpl(VIEW, std::move(storage), keys, dtype) {}
 };
 
 struct PooledStorage final : c10::StorageImpl, Pooled<PooledStorage> {
@@ -44,27 +49,11 @@ c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> make_impl(Args&&..
       new PooledImpl(std::forward<Args>(args)...));
 }
 
-/// Memory aligned as torch's is, since BLAS may round differently at another alignment. It is cut
-/// from a plain block, which malloc serves from its cache, and the byte before it holds the offset.
-c10::DataPtr small_block(size_t size) {
-  constexpr size_t kAlignment = 64;
-  auto* block = static_cast<uint8_t*>(::operator new(size + kAlignment));
-  const size_t offset = kAlignment - (reinterpret_cast<uintptr_t>(block) % kAlignment);
-  uint8_t* data = block + offset;
-  data[-1] = offset;
-  const auto release = [](void* start) {
-    auto* first = static_cast<uint8_t*>(start);
-    ::operator delete(first - first[-1]);
-  };
-  return {data, data, release, at::kCPU};
-}
-
 autograd::AutogradMeta* autograd_meta(const Tensor& tensor) {
   return static_cast<autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
 }
 
-autograd::DifferentiableViewMeta* view_meta(const Tensor& tensor) {
-  autograd::AutogradMeta* meta = autograd_meta(tensor);
+autograd::DifferentiableViewMeta* as_view(autograd::AutogradMeta* meta) {
   if (meta == nullptr || !meta->is_view_) return nullptr;
   return static_cast<autograd::DifferentiableViewMeta*>(meta);
 }
@@ -100,10 +89,6 @@ void with_row_size(int64_t size, Copy copy) {
 
 }  // namespace
 
-void* wrapper_of(const Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
-}
-
 bool is_cpu_memory(const Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return (impl.key_set() == kPlainKeys || impl.key_set() == kInferenceKeys) && has_bytes(impl);
@@ -112,8 +97,9 @@ bool is_cpu_memory(const Tensor& tensor) {
 bool is_plain(const Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (impl.key_set() != kPlainKeys || !has_bytes(impl)) return false;
-  if (has_gradient_state(autograd_meta(tensor))) return false;
-  const autograd::DifferentiableViewMeta* view = view_meta(tensor);
+  autograd::AutogradMeta* meta = autograd_meta(tensor);
+  if (has_gradient_state(meta)) return false;
+  const autograd::DifferentiableViewMeta* view = as_view(meta);
   if (view == nullptr) return true;
   return view->shared_view_info() && !view->get_backward_view().has_view_fn() &&
          !has_gradient_state(autograd_meta(view->get_backward_view().base_));
@@ -131,12 +117,12 @@ Layout layout_of(const Tensor& tensor) {
 }
 
 Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype) {
-  // Below this, torch's allocator costs more than filling the tensor.
-  constexpr size_t kSmall = size_t{64} << 10U;
-  const caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(dtype);
-  const size_t size = at::detail::computeStorageNbytesContiguous(sizes, type.itemsize());
-  if (size == 0 || size > kSmall) return at::detail::empty_cpu(sizes, dtype);
-
+  const size_t size = at::detail::computeStorageNbytesContiguous(sizes, c10::elementSize(dtype));
+  if (size == 0 || size > kLargestBlock) {
+    Tensor tensor = at::detail::empty_cpu(sizes, dtype);
+    prefer_huge_pages(mutable_bytes(tensor), size);
+    return tensor;
+  }
   c10::Storage storage(c10::intrusive_ptr<c10::StorageImpl>::unsafe_steal_from_new(
       new PooledStorage(c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(size),
                         small_block(size), c10::GetCPUAllocator(), /*resizable=*/true)));
@@ -144,22 +130,21 @@ Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype) {
 }
 
 Tensor over(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes, at::ScalarType dtype) {
-  auto impl = make_impl(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
-                        c10::scalarTypeToTypeMeta(dtype));
+  auto impl = make_impl(std::move(storage), c10::scalarTypeToTypeMeta(dtype),
+                        c10::InferenceMode::is_enabled() ? kInferenceKeys : kPlainKeys);
   impl->set_sizes_contiguous(sizes);
   if (offset != 0) impl->set_storage_offset(offset);
   return Tensor(std::move(impl));
 }
 
 Tensor make_view(const Tensor& base, const Layout& layout) {
-  auto impl =
-      make_impl(c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(), base.dtype());
+  auto impl = make_impl(c10::Storage(base.unsafeGetTensorImpl()->unsafe_storage()), base.dtype());
   impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), layout.strides, layout.offset);
 
   auto creation = c10::GradMode::is_enabled() ? autograd::CreationMeta::DEFAULT
                                               : autograd::CreationMeta::NO_GRAD_MODE;
   const Tensor* root = &base;
-  if (const autograd::DifferentiableViewMeta* parent = view_meta(base)) {
+  if (const autograd::DifferentiableViewMeta* parent = as_view(autograd_meta(base))) {
     creation = autograd::propagate_creation_meta(parent->get_creation_meta(), creation);
     root = &parent->get_backward_view().base_;
   }
@@ -167,15 +152,6 @@ Tensor make_view(const Tensor& base, const Layout& layout) {
       impl.get(), autograd::ViewInfo(*root, nullptr, nullptr), std::nullopt,
       /*shared_view_info=*/true, creation));
   return Tensor(std::move(impl));
-}
-
-const std::byte* storage_bytes(const Tensor& tensor) {
-  return static_cast<const std::byte*>(tensor.storage().data());
-}
-
-std::byte* written_storage_bytes(const Tensor& tensor) {
-  tensor.unsafeGetTensorImpl()->bump_version();
-  return static_cast<std::byte*>(tensor.storage().mutable_data());
 }
 
 bool worth_copying_directly(size_t byte_count) {
@@ -212,7 +188,7 @@ void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
               "an inference tensor cannot be written in place outside inference mode");
   if (!c10::GradMode::is_enabled() || !(target.requires_grad() || source.requires_grad())) return;
   const Tensor* root = &target;
-  if (autograd::DifferentiableViewMeta* view = view_meta(target);
+  if (autograd::DifferentiableViewMeta* view = as_view(autograd_meta(target));
       view != nullptr && view->has_bw_view()) {
     autograd::handle_view_on_rebase(view);
     root = &view->get_backward_view().base_;
@@ -220,17 +196,6 @@ void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
   const auto is_trained = [](const Tensor& each) { return each.requires_grad() && each.is_leaf(); };
   TORCH_CHECK(!is_trained(*root) && !is_trained(target),
               "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
-}
-
-void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20U;
-  void* start = tensor.mutable_data_ptr();
-  size_t size = tensor.nbytes();
-  if (std::align(kHugePage, kHugePage, start, size) != nullptr) {
-    madvise(start, size - (size % kHugePage), MADV_HUGEPAGE);
-  }
-#endif
 }
 
 }  // namespace tensorgrove::leaf

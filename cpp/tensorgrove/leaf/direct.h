@@ -10,7 +10,9 @@
 namespace tensorgrove::leaf {
 
 /// The host's object for `tensor`, or null if it has none.
-void* wrapper_of(const Tensor& tensor);
+inline void* wrapper_of(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
+}
 /// Whether it is a strided CPU tensor whose bytes are its values.
 bool is_cpu_memory(const Tensor& tensor);
 /// Whether, besides, autograd has nothing to record about it.
@@ -20,7 +22,8 @@ const c10::DataPtr* memory_of(const Tensor& tensor);
 
 Layout layout_of(const Tensor& tensor);
 
-/// A new contiguous CPU tensor, uninitialised.
+/// A new contiguous CPU tensor, uninitialised. A large one starts on huge pages if the system
+/// allows, since faulting in small ones costs more than filling them.
 Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype);
 
 /// A contiguous CPU tensor from element `offset` of `storage` on. It is no view to autograd.
@@ -29,13 +32,26 @@ Tensor over(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes, at::Sc
 /// A view of `base` that autograd tracks, so that a later write into it carries gradients.
 Tensor make_view(const Tensor& base, const Layout& layout);
 
-/// The start of the tensor's storage.
-const std::byte* storage_bytes(const Tensor& tensor);
-/// The same for writing. Counts as an in-place change of the tensor.
-std::byte* written_storage_bytes(const Tensor& tensor);
+inline c10::StorageImpl& storage_of(const Tensor& tensor) {
+  return *tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
 
+/// The start of the tensor's storage.
+inline const std::byte* storage_bytes(const Tensor& tensor) {
+  return static_cast<const std::byte*>(storage_of(tensor).data());
+}
+/// The same for writing. Counts as an in-place change of the tensor.
+inline std::byte* written_storage_bytes(const Tensor& tensor) {
+  tensor.unsafeGetTensorImpl()->bump_version();
+  return static_cast<std::byte*>(storage_of(tensor).mutable_data());
+}
+
+/// The first element, or null if there is none. Throws if the tensor has no memory.
 inline const std::byte* bytes(const Tensor& tensor) {
-  return static_cast<const std::byte*>(tensor.const_data_ptr());
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  if (!storage || storage.data() == nullptr || tensor.numel() == 0) [[unlikely]]
+    return static_cast<const std::byte*>(tensor.const_data_ptr());
+  return storage_bytes(tensor) + (tensor.storage_offset() * tensor.element_size());
 }
 inline std::byte* mutable_bytes(const Tensor& tensor) {
   return static_cast<std::byte*>(tensor.mutable_data_ptr());
@@ -61,9 +77,5 @@ void scatter_rows(std::byte* to, const std::byte* from, const Rows& rows, const 
 
 /// Throws what autograd would throw for an in-place write of `source` into `target`.
 void check_autograd_allows_write(const Tensor& target, const Tensor& source);
-
-/// Starts a large fresh tensor on huge pages, since faulting in small ones costs more than filling
-/// them. A hint that the system may ignore.
-void prefer_huge_pages(const Tensor& tensor);
 
 }  // namespace tensorgrove::leaf

@@ -7,8 +7,6 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "tensorgrove/leaf/direct.h"
-
 namespace tensorgrove {
 namespace {
 
@@ -38,17 +36,6 @@ Router::Router() : function_mode_(host.call != nullptr && at::impl::torch_functi
   direct_ = direct_route() && !watched_ && !function_mode_ && tracks_views;
 }
 
-bool Router::hosted(const Tensor& tensor) const {
-  if (function_mode_) return true;
-  void* wrapper = wrapper_of(tensor);
-  return wrapper != nullptr && host.is_subclass != nullptr && host.is_subclass(wrapper);
-}
-
-Route Router::route(const Tensor& tensor) const {
-  if (hosted(tensor)) return Route::Host;
-  return direct_ && is_plain(tensor) ? Route::Direct : Route::ATen;
-}
-
 bool Router::readable(const Tensor& tensor) const { return !watched_ && is_cpu_memory(tensor); }
 
 bool Router::fuses(const Tensor& tensor) const {
@@ -64,11 +51,6 @@ Tensor call_host(const char* name, c10::ArrayRef<HostArg> args, c10::ArrayRef<Ke
   Tensors results = host.call(name, args, keywords);
   if (results.empty()) fail(ErrorKind::Type, name, ": a tensor subclass did not return a tensor");
   return std::move(results.front());
-}
-
-bool is_unbatched(const Tensor& tensor) {
-  void* wrapper = wrapper_of(tensor);
-  return wrapper != nullptr && host.is_unbatched != nullptr && host.is_unbatched(wrapper);
 }
 
 Tensor standing_for(const Tensor& tensor, ShapeRef batch) {

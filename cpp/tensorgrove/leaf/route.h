@@ -4,6 +4,7 @@
 #include "tensorgrove/core/host.h"
 #include "tensorgrove/core/key.h"
 #include "tensorgrove/core/shape.h"
+#include "tensorgrove/leaf/direct.h"
 
 namespace tensorgrove {
 
@@ -29,9 +30,16 @@ class Router {
  public:
   Router();
 
-  Route route(const Tensor& tensor) const;
+  Route route(const Tensor& tensor) const {
+    if (hosted(tensor)) return Route::Host;
+    return direct_ && is_plain(tensor) ? Route::Direct : Route::ATen;
+  }
   bool direct(const Tensor& tensor) const { return direct_ && route(tensor) == Route::Direct; }
-  bool hosted(const Tensor& tensor) const;
+  bool hosted(const Tensor& tensor) const {
+    void* wrapper = wrapper_of(tensor);
+    return function_mode_ ||
+           (wrapper != nullptr && host.is_subclass != nullptr && host.is_subclass(wrapper));
+  }
   /// Whether many such tensors should share one fused operator. That pays on an accelerator. With
   /// the direct route off it is done on the CPU too, so that it is tested everywhere.
   bool fuses(const Tensor& tensor) const;
@@ -51,7 +59,10 @@ Tensor call_host(const char* name, c10::ArrayRef<HostArg> args,
                  c10::ArrayRef<Keyword> keywords = {});
 
 /// Whether the tensor is one value for a whole batch, which shape operations pass over.
-bool is_unbatched(const Tensor& tensor);
+inline bool is_unbatched(const Tensor& tensor) {
+  void* wrapper = wrapper_of(tensor);
+  return wrapper != nullptr && host.is_unbatched != nullptr && host.is_unbatched(wrapper);
+}
 /// The same data, knowing that it stands for a batch of size `batch`. Other tensors are unchanged.
 Tensor standing_for(const Tensor& tensor, ShapeRef batch);
 

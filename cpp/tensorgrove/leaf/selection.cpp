@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <span>
 
 #include "tensorgrove/leaf/direct.h"
 
@@ -43,6 +44,21 @@ SymInt clamp_bound(SymInt bound, const SymInt& size) {
   if (bound < 0) bound += size;
   if (bound < 0) return 0;
   return bound > size ? size : bound;
+}
+
+Tensor set_positions(const Tensor& mask) {
+  const std::span<const std::byte> flags(bytes(mask), mask.numel());
+  const int64_t count = std::ssize(flags) - std::ranges::count(flags, std::byte{0});
+  Tensor positions = allocate(count, at::kLong);
+  auto* out = reinterpret_cast<int64_t*>(mutable_bytes(positions));
+  // Without a branch on the flag. Both bounds hold even if another thread changes the mask.
+  int64_t found = 0;
+  for (int64_t at = 0; at < std::ssize(flags) && found < count; ++at) {
+    out[found] = at;
+    found += flags[at] != std::byte{0} ? 1 : 0;
+  }
+  std::fill(out + found, out + count, 0);
+  return positions;
 }
 
 }  // namespace
@@ -91,7 +107,8 @@ Selection::Selection(const Router& router, ShapeRef batch, IndexRef index) : vie
   }
   view_.keep(dim, batch.size());
   resolve_batch();
-  has_rows_ = tensors_.size() == 1 && router.readable(tensors_[0]) && tensors_[0].is_contiguous();
+  if (tensors_.size() == 1 && router.readable(tensors_[0]) && tensors_[0].is_contiguous())
+    rows_ = reinterpret_cast<const int64_t*>(bytes(tensors_[0]));
 }
 
 void Selection::add_position(size_t dim, const SymInt& position) {
@@ -148,6 +165,10 @@ void Selection::add_mask(const Router& router, size_t dim, const Tensor& mask) {
   if (!starts_with(ShapeRef(view_.source).slice(dim), mask.sym_sizes())) {
     fail(ErrorKind::Index, "a mask of shape ", mask.sym_sizes(), " does not match the batch size ",
          ShapeRef(view_.source), " at dimension ", dim);
+  }
+  if (mask.dim() == 1 && router.direct(mask) && mask.is_contiguous()) {
+    place_tensor(set_positions(mask));
+    return view_.keep(dim, dim + 1);
   }
   for (const Tensor& positions : at::nonzero_numpy(mask)) {
     place_tensor(router.readable(positions) ? positions.contiguous() : positions);

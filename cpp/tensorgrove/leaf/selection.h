@@ -29,9 +29,7 @@ class Selection {
   /// Positions for the leading dimensions of the view; undefined where one is kept whole.
   c10::ArrayRef<Tensor> tensors() const { return tensors_; }
   /// Non-negative positions, if only the view's first dimension is indexed and they could be read.
-  const int64_t* rows() const {
-    return has_rows_ ? tensors_.front().const_data_ptr<int64_t>() : nullptr;
-  }
+  const int64_t* rows() const { return rows_; }
   const Shape& batch() const { return batch_; }
   /// For each dimension of the result, the view's dimension that it runs along, or kNew.
   c10::IntArrayRef origins() const { return origins_; }
@@ -49,7 +47,7 @@ class Selection {
   c10::SmallVector<Tensor, 2> tensors_;
   Shape batch_;
   c10::SmallVector<int64_t, 5> origins_;
-  bool has_rows_ = false;
+  const int64_t* rows_ = nullptr;
 };
 
 }  // namespace tensorgrove::leaf

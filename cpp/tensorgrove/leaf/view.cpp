@@ -2,6 +2,7 @@
 
 #include <ATen/TensorUtils.h>
 #include <ATen/core/List.h>
+#include <ATen/ops/index_select.h>
 
 #include <algorithm>
 
@@ -99,11 +100,19 @@ Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
   const Tensor& picks = selection.tensors().front();
   const int64_t item = tensor.element_size();
   const int64_t row = layout.numel(1) * item;
-  if (!worth_copying_directly(row * picks.numel())) return {};
+  const bool is_large = !worth_copying_directly(row * picks.numel());
+  if (is_large && !layout.is_contiguous()) return {};
   c10::DimVector sizes(picks.sizes());
   sizes.append(layout.sizes.begin() + 1, layout.sizes.end());
   Tensor result = allocate(sizes, tensor.scalar_type());
   if (result.numel() == 0) return result;
+  if (is_large) {
+    Tensor rows = over(result.storage(), 0, {picks.numel(), row}, at::kByte);
+    const Tensor all =
+        over(tensor.storage(), layout.offset * item, {layout.sizes[0], row}, at::kByte);
+    at::index_select_out(rows, all, 0, picks.view(-1));
+    return result;
+  }
   gather_rows(mutable_bytes(result), storage_bytes(tensor) + (layout.offset * item),
               {.count = picks.numel(),
                .size = row,
@@ -225,17 +234,18 @@ Tensor reshape(const Router& router, const Tensor& tensor, size_t rank, ShapeRef
                Copying copying) {
   TORCH_CHECK(std::cmp_greater_equal(tensor.dim(), rank),
               "the tensor was resized and lost batch dimensions");
-  const Shape shape = concat(batch, tensor.sym_sizes().slice(rank));
   const Route route = router.route(tensor);
-  if (route == Route::Host) {
-    return call_host(copying == Copying::Never ? "view" : "reshape", {tensor, ShapeRef(shape)});
-  }
-  if (const auto sizes = concrete(shape);
+  if (const auto sizes = concrete(batch);
       sizes && route == Route::Direct && tensor.is_contiguous()) {
-    Layout layout = Layout::contiguous(*sizes);
+    c10::DimVector whole(*sizes);
+    whole.append(tensor.sizes().begin() + rank, tensor.sizes().end());
+    Layout layout = Layout::contiguous(whole);
     layout.offset = tensor.storage_offset();
     if (layout.numel() == tensor.numel()) return make_view(tensor, layout);
   }
+  const Shape shape = concat(batch, tensor.sym_sizes().slice(rank));
+  if (route == Route::Host)
+    return call_host(copying == Copying::Never ? "view" : "reshape", {tensor, ShapeRef(shape)});
   return copying == Copying::Never ? tensor.view_symint(shape) : tensor.reshape_symint(shape);
 }
 

@@ -29,11 +29,11 @@ std::vector<int64_t> to_vector(const Tensor& positions) {
 }  // namespace
 
 Footprint::Extent Footprint::extent_of(const Tensor& tensor) {
-  if (!tensor.has_storage()) return {};
   if (is_cpu_memory(tensor)) {
     const auto begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
-    return {.begin = begin, .end = begin + tensor.storage().nbytes()};
+    return {.begin = begin, .end = begin + storage_of(tensor).nbytes()};
   }
+  if (!tensor.has_storage()) return {};
   const auto identity = reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
   return {.begin = identity, .end = identity + 1};
 }
@@ -79,6 +79,19 @@ Shape Writes::written_shape(const Trail& trail, ShapeRef target) const {
   return concat(selection_->batch(), target.slice(batch.size()));
 }
 
+void Writes::check_shapes(const Trail& trail, ShapeRef target, ShapeRef source) const {
+  const ShapeRef batch = selection_ != nullptr ? ShapeRef(selection_->view().source) : ShapeRef();
+  const ShapeRef selected = selection_ != nullptr ? ShapeRef(selection_->batch()) : ShapeRef();
+  if (starts_with(target, batch) && starts_with(source, selected) &&
+      same_shape(target.slice(batch.size()), source.slice(selected.size())))
+    return;
+  const Shape shape = written_shape(trail, target);
+  if (!broadcasts_to(source, shape)) {
+    fail(selection_ == nullptr ? ErrorKind::InPlace : ErrorKind::Runtime, op_, ": entry ", trail,
+         " takes shape ", ShapeRef(shape), ", but the value has shape ", source);
+  }
+}
+
 void Writes::check_no_overlap(const Trail& trail, const Layout& target) const {
   Layout written = target;
   if (selection_ != nullptr) selection_->view().apply(target.sizes, target.strides, 0, written);
@@ -91,11 +104,7 @@ void Writes::check_no_overlap(const Trail& trail, const Layout& target) const {
 
 void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source) {
   if (target.is_nested()) return add_rows(trail, target, source);
-  const Shape shape = written_shape(trail, target.sym_sizes());
-  if (!broadcasts_to(source.sym_sizes(), shape)) {
-    fail(selection_ == nullptr ? ErrorKind::InPlace : ErrorKind::Runtime, op_, ": entry ", trail,
-         " takes shape ", ShapeRef(shape), ", but the value has shape ", source.sym_sizes());
-  }
+  check_shapes(trail, target.sym_sizes(), source.sym_sizes());
   if (selection_ == nullptr && target.is_same(source)) return;
   if (has_known_strides(target) && !target.is_contiguous())
     check_no_overlap(trail, layout_of(target));
@@ -201,7 +210,8 @@ bool Writes::write_directly(const TensorWrite& write) const {
   const Tensor& source = write.source;
   // An earlier write may have given a base that the target shares a gradient.
   if (!write.direct || !is_plain(target) || !source.is_contiguous()) return false;
-  if (!worth_copying_directly(source.nbytes())) return false;
+  const int64_t item = target.element_size();
+  if (source.numel() == 0 || !worth_copying_directly(source.numel() * item)) return false;
   Layout layout;
   if (selection == nullptr) {
     layout = layout_of(target);
@@ -209,12 +219,10 @@ bool Writes::write_directly(const TensorWrite& write) const {
                                       layout)) {
     return false;
   }
-  const int64_t item = target.element_size();
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
   const bool basic = selection == nullptr || selection->is_basic();
-  if (source.numel() == 0) return false;
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
-    std::memcpy(first_byte(), bytes(source), source.nbytes());
+    std::memcpy(first_byte(), bytes(source), source.numel() * item);
     return true;
   }
   if (layout.sizes.empty() || !layout.is_contiguous(1) || (!basic && selection->rows() == nullptr))

@@ -68,6 +68,7 @@ class Writes {
   };
 
   Shape written_shape(const Trail& trail, ShapeRef target) const;
+  void check_shapes(const Trail& trail, ShapeRef target, ShapeRef source) const;
   void check_no_overlap(const Trail& trail, const Layout& target) const;
   void add_rows(const Trail& trail, const Tensor& target, const Tensor& source);
   void detach_aliased_sources();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorgrove/core/node.h"
+#include "tensorgrove/leaf/route.h"
 
 /// The rules that tie entries to their container's batch size, names and device.
 namespace tensorgrove {
@@ -15,6 +16,14 @@ Value admit(const char* op, const Node& parent, const Trail& trail, Value value)
 /// The part of `admit` that makes `value` agree with a header.
 Value fit(const char* op, const Header& parent, const Trail& trail, Value value);
 
+/// Whether `value` is a tensor that `fit` would return as it is. The common case, cheaply.
+inline bool fits_already(const Header& parent, const Value& value) {
+  const Tensor& tensor = value.tensor();
+  return value.is_tensor() && !tensor.is_nested() &&
+         starts_with(tensor.sym_sizes(), parent.batch) &&
+         (!parent.device || tensor.device() == *parent.device) && !leaf::is_unbatched(tensor);
+}
+
 /// Whether `value` is non-tensor data whose one value is none.
 bool is_none(const Value& value);
 
@@ -27,22 +36,8 @@ void check_nesting(const char* op, const Node& parent, const Trail& trail, const
 /// Gives an unnamed `parent` the names of a `child` that it has just stored.
 void adopt_names(const TensorDict& parent, const Value& child);
 
-/// Changes the batch size in place, and that of nested containers that no longer start with it.
-/// Throws, and changes nothing, if a tensor does not fit.
-void set_batch_size(const TensorDict& td, ShapeRef batch);
-
-/// Sets the batch size to the longest shape, of at most `max_dims`, that all entries start with.
-/// With `keeps_long`, a nested container that has that many already stays as it is.
-TensorDict auto_batch_size_(const TensorDict& td, size_t max_dims = SIZE_MAX,
-                            bool keeps_long = false);
-
-/// Names the batch dimensions in place, in nested containers too. Takes one item for each.
-void set_names(const TensorDict& td, std::vector<Name> names);
-
-/// Forgets the device in place, in nested containers too, so that entries may be anywhere.
-TensorDict clear_device_(const TensorDict& td);
-
-/// Gives each container the device that all tensors in it are on, or none if they differ.
-TensorDict auto_device_(const TensorDict& td);
+/// Throws unless `tensor`, the entry at `trail`, fits the batch size.
+void check_tensor(const char* op, const Trail& trail, const Tensor& tensor, ShapeRef batch);
+[[noreturn]] void fail_shape(const char* op, const Trail& trail, ShapeRef shape, ShapeRef batch);
 
 }  // namespace tensorgrove

@@ -2,6 +2,7 @@
 
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 
@@ -88,8 +89,9 @@ class Applier {
         mapped = leaf::is_unbatched(mapped.tensor())
                      ? mapped
                      : leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
-      if (mapped.defined())
-        entries.value(i) = fit(options_.op, result->header, here, std::move(mapped));
+      if (mapped.defined() && !fits_already(result->header, mapped))
+        mapped = fit(options_.op, result->header, here, std::move(mapped));
+      entries.value(i) = std::move(mapped);
       if (entries.value(i).is_nested())
         check_nesting(options_.op, *result, here, *entries.value(i).node());
     }

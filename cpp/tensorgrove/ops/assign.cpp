@@ -36,7 +36,7 @@ class Assignment {
  public:
   void write_container(const TensorDict& td, IndexRef where, const TensorDict& source,
                        const Trail& trail) {
-    if (Value(td).is_nested() != Value(source).is_nested()) {
+    if ((td->kind() == Node::Kind::NonTensor) != (source->kind() == Node::Kind::NonTensor)) {
       fail(ErrorKind::Type, "assign: cannot write ", Value(source).description(), " into part of ",
            Value(td).description());
     }

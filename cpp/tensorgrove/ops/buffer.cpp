@@ -9,6 +9,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/memory.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/ops/walk.h"
@@ -93,7 +94,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
   // Gaps between tensors are zeroed, so that they give nothing away when the buffer is saved.
   const bool is_direct = router.direct(buffer);
   if (is_direct)
-    leaf::prefer_huge_pages(buffer);
+    leaf::prefer_huge_pages(leaf::mutable_bytes(buffer), plan.size);
   else
     buffer.zero_();
   for (size_t at = 0; at < parts.size(); ++at) {

@@ -110,4 +110,13 @@ TensorDict with_tensors(const TensorDict& td, c10::ArrayRef<Tensor> tensors) {
   return apply(td, [&](const Tensor&) { return tensors.at(next++); });
 }
 
+TensorDict detach_(const TensorDict& td) {
+  std::vector<Tensor> tensors = tensors_of(td);
+  std::erase_if(tensors, [](const Tensor& tensor) { return !tensor.requires_grad(); });
+  if (std::ranges::any_of(tensors, &Tensor::is_view))
+    fail(ErrorKind::Runtime, "detach_: a view cannot be detached in place; use detach()");
+  for (const Tensor& tensor : tensors) tensor.detach_();
+  return td;
+}
+
 }  // namespace tensorgrove

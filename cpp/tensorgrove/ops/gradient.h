@@ -31,4 +31,7 @@ BackwardArguments backward_arguments(const TensorDict& td, const TensorDict& gra
 /// leaves its entry out.
 TensorDict with_tensors(const TensorDict& td, c10::ArrayRef<Tensor> tensors);
 
+/// Cuts every tensor off from the autograd graph, in place. Throws first if one is a view.
+TensorDict detach_(const TensorDict& td);
+
 }  // namespace tensorgrove

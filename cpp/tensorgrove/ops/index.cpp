@@ -19,7 +19,21 @@ bool selects_everything(const IndexItem& item) {
                           : std::holds_alternative<Ellipsis>(item);
 }
 
-/// Indexing with many outputs: each leaf is cut once into all the pieces.
+/// Whether `td` has a part that must be cut into all pieces at once: a lazy stack, or a leaf with a
+/// gradient. Otherwise making one whole piece after another is kinder to the cache.
+bool needs_one_cut(const TensorDict& td, const Trail& trail) {
+  if (td->is_lazy()) return true;
+  const Entries& entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Value& value = entries.value(i);
+    if (value.is_tensor() ? value.tensor().requires_grad()
+                          : needs_one_cut(value.node(), Trail(trail, entries.key(i))))
+      return true;
+  }
+  return false;
+}
+
+/// Indexing with many outputs.
 class Cutter {
  public:
   Cutter(const char* op, const TensorDict& td, size_t dim, std::vector<BatchView> pieces)
@@ -31,8 +45,8 @@ class Cutter {
     std::vector<TensorDict> results;
     results.reserve(pieces_.size());
     if (td->is_lazy()) return cut_lazy(td);
-    if (td->kind() == Node::Kind::NonTensor) {
-      for (const BatchView& piece : pieces_) results.push_back(cut_non_tensor(td, piece));
+    if (!needs_one_cut(td, trail)) {
+      for (const BatchView& piece : pieces_) results.push_back(view_of(td, piece, trail));
       return results;
     }
     const Entries entries = td->entries();
@@ -79,13 +93,16 @@ class Cutter {
     return results;
   }
 
-  TensorDict cut_non_tensor(const TensorDict& td, const BatchView& piece) const {
-    return rebuild(td,
-                   {.op = op_,
-                    .objects = [&](const ObjectArray& array) { return leaf::view(array, piece); },
-                    .rank = piece.source.size(),
-                    .batch = piece.batch(),
-                    .names = names_});
+  TensorDict view_of(const TensorDict& td, const BatchView& piece, const Trail& trail) const {
+    return rebuild(
+        td,
+        {.op = op_,
+         .tensor = [&](const Tensor& tensor) { return leaf::view(router_, tensor, piece); },
+         .objects = [&](const ObjectArray& array) { return leaf::view(array, piece); },
+         .rank = piece.source.size(),
+         .batch = piece.batch(),
+         .names = names_},
+        trail);
   }
 
   const char* op_;

@@ -14,6 +14,8 @@ namespace {
 
 using leaf::Joining;
 
+bool holds_objects(const TensorDict& td) { return td->kind() == Node::Kind::NonTensor; }
+
 class Joiner {
  public:
   /// With `may_be_lazy`, containers that cannot be stacked are stacked lazily.
@@ -31,8 +33,7 @@ class Joiner {
         std::ranges::find_if(parts, [](const TensorDict& part) { return part->is_lazy(); });
     if (lazy != parts.end()) return join_members(Lazy(*lazy), parts, trail);
     Header header = joined_header(parts, trail);
-    if (parts.front()->kind() == Node::Kind::NonTensor)
-      return join_objects(parts, std::move(header));
+    if (holds_objects(parts.front())) return join_objects(parts, std::move(header));
     const Entries first = parts.front()->entries();
     for (size_t at = 1; at < parts.size(); ++at) {
       if (parts[at]->entries().size() > first.size())
@@ -142,9 +143,9 @@ class Joiner {
                    size_t slot, const Trail& above) const {
     const Trail trail(above, first.key(slot));
     const Value& model = first.value(slot);
-    c10::SmallVector<Tensor, 16> tensors;
+    c10::SmallVector<const Tensor*, 128> borrowed;
     c10::SmallVector<TensorDict, 16> nodes;
-    model.is_tensor() ? tensors.reserve(parts.size()) : nodes.reserve(parts.size());
+    model.is_tensor() ? borrowed.reserve(parts.size()) : nodes.reserve(parts.size());
     for (size_t at = 0; at < parts.size(); ++at) {
       const Value* value = parts[at]->entries().find_matching(first, slot);
       if (value == nullptr) refuse_keys(first, parts[at]->entries(), 0, at, above);
@@ -152,9 +153,15 @@ class Joiner {
         fail(ErrorKind::Runtime, op_, ": entry ", trail, " is ", model.description(),
              " in item 0, but ", value->description(), " in item ", at);
       }
-      model.is_tensor() ? tensors.push_back(value->tensor()) : nodes.push_back(value->node());
+      model.is_tensor() ? borrowed.push_back(&value->tensor()) : nodes.push_back(value->node());
     }
     if (model.is_node()) return join(nodes, trail);
+    Tensor joined = leaf::naming_entry(
+        op_, trail, [&] { return leaf::join_directly(router_, borrowed, dim_, joining_); });
+    if (joined.defined()) return joined;
+    std::vector<Tensor> tensors;
+    tensors.reserve(parts.size());
+    for (const Tensor* tensor : borrowed) tensors.push_back(*tensor);
     if (leaf::is_unbatched(model.tensor())) return first_unbatched(tensors, header, trail);
     return leaf::naming_entry(op_, trail,
                               [&] { return leaf::join(router_, tensors, dim_, joining_); });
@@ -166,7 +173,7 @@ class Joiner {
     for (size_t at = 1; at < parts.size(); ++at) {
       const Header& own = parts[at]->header;
       if (!batches_fit(first.batch, own.batch) ||
-          Value(parts[at]).is_nested() != Value(parts.front()).is_nested()) {
+          holds_objects(parts[at]) != holds_objects(parts.front())) {
         fail(ErrorKind::Runtime, op_, ": ",
              trail.depth() > 0 ? c10::str("entry ", trail, " of ") : "", "item ", at, " is ",
              Value(parts[at]).description(), " of batch size ", ShapeRef(own.batch),
@@ -189,7 +196,7 @@ class Joiner {
   bool batches_fit(ShapeRef a, ShapeRef b) const {
     if (a.size() != b.size() || a.size() < dim_ + (joining_ == Joining::Cat ? 1 : 0)) return false;
     for (size_t dim = 0; dim < a.size(); ++dim) {
-      if ((joining_ == Joining::Stack || dim != dim_) && a[dim] != b[dim]) return false;
+      if ((joining_ == Joining::Stack || dim != dim_) && !same_size(a[dim], b[dim])) return false;
     }
     return true;
   }

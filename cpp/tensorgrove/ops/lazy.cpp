@@ -5,6 +5,7 @@
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
 
@@ -30,7 +31,7 @@ Header header_over(const std::vector<TensorDict>& members, size_t dim, Object ta
            ShapeRef(first.batch));
     }
     for (size_t i = 0; i < rank; ++i) {
-      if (own.batch[i] != header.batch[i]) header.batch[i] = kRagged;
+      if (!same_size(own.batch[i], header.batch[i])) header.batch[i] = kRagged;
     }
     if (own.device != header.device) header.device.reset();
     if (!header.names.agrees(own.names, rank)) header.names = {};
@@ -160,6 +161,14 @@ TensorDict lazy_stack(std::vector<TensorDict> parts, int64_t dim, const LazyOpti
     fail(ErrorKind::Runtime, "lazy_stack: the batch sizes differ, which gives ",
          ShapeRef(td.batch_size()));
   return td;
+}
+
+TensorDict empty_lazy_stack(Header members, int64_t dim, const Name& name) {
+  check_sizes("batch_size", members.batch);
+  const size_t along = wrap_dim("lazy_stack", dim, members.batch.size() + 1, ErrorKind::Runtime);
+  members.batch.insert(members.batch.begin() + along, 0);
+  members.names = members.names.with_dim(along, name);
+  return make_lazy({}, along, std::move(members));
 }
 
 TensorDict to_lazystack(const TensorDict& td, int64_t dim) {

@@ -18,6 +18,9 @@ struct LazyOptions {
 TensorDict lazy_stack(std::vector<TensorDict> parts, int64_t dim = 0,
                       const LazyOptions& options = {});
 
+/// A lazy stack with no members yet. `members` is the header of those to come.
+TensorDict empty_lazy_stack(Header members, int64_t dim = 0, const Name& name = {});
+
 /// A lazy stack of views of `td` along `dim`; `td` itself if it is one already.
 TensorDict to_lazystack(const TensorDict& td, int64_t dim = 0);
 

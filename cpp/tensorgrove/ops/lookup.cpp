@@ -39,9 +39,23 @@ Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const T
   });
 }
 
+/// The members' tensors stacked on the direct route, or an undefined tensor.
+Tensor stack_directly(const Lazy& lazy, const Key& key) {
+  c10::SmallVector<const Tensor*, 128> parts;
+  for (const TensorDict& member : lazy.members()) {
+    const Value* value = member->is_lazy() ? nullptr : member->entries().find(key);
+    if (value == nullptr || !value->is_tensor()) return {};
+    parts.push_back(&value->tensor());
+  }
+  if (parts.empty()) return {};
+  return leaf::join_directly(leaf::Router(), parts, lazy.dim(), leaf::Joining::Stack);
+}
+
 /// The entry that `read` gives for each member, stacked. With `outline` no leaf is copied.
 Value read_members(const TensorDict& td, const Trail& trail, Reader read, bool outline) {
   const Lazy lazy(td);
+  if (Tensor stacked = outline ? Tensor() : stack_directly(lazy, trail.key()); stacked.defined())
+    return stacked;
   std::vector<Value> values;
   values.reserve(lazy.size());
   for (const TensorDict& member : lazy.members()) {

@@ -128,6 +128,21 @@ TensorDict to(const TensorDict& td,
       td);
 }
 
+TensorDict cast_like(const TensorDict& td, const TensorDict& model) {
+  const leaf::Router router;
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
+    if (!values[1].is_tensor()) return values[0];
+    return leaf::to(
+        router, values[0].tensor(),
+        {.device = values[1].tensor().device(), .dtype = values[1].tensor().scalar_type()});
+  };
+  return apply(td, Value(model), on_leaf,
+               {.op = "to",
+                .device = std::make_optional(model->header.device),
+                .pairing = Pairing::FirstOrMissing,
+                .drop_empty = DropEmpty::Never});
+}
+
 TensorDict empty(const TensorDict& td, bool recurse) {
   if (!Value(td).is_nested()) return copy(td);
   if (recurse) return empty_below(td, Trail());

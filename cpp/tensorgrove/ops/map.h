@@ -42,6 +42,9 @@ TensorDict to(const TensorDict& td,
               c10::function_ref<Destination(const Trail&, const Tensor&)> destination_of,
               std::optional<at::Device> device);
 
+/// Each tensor on the device and in the dtype of its counterpart in `model`, where it has one.
+TensorDict cast_like(const TensorDict& td, const TensorDict& model);
+
 /// A container like `td` with no leaves. With `recurse` it keeps the nested containers, emptied.
 TensorDict empty(const TensorDict& td, bool recurse = false);
 

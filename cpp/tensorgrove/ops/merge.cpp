@@ -3,6 +3,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/become.h"
 #include "tensorgrove/ops/edit.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -112,6 +113,10 @@ TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Tra
 /// The common case, with nothing to undo: one key, in a container that exists.
 void set_here(const char* op, const TensorDict& parent, const Trail& trail, Value value) {
   check_mutable(op, *parent, trail);
+  if (!parent->header.tag && fits_already(parent->header, value)) {
+    parent->put(trail.key(), std::move(value));
+    return;
+  }
   value = admit(op, *parent, trail, std::move(value));
   adopt_names(parent, value);
   clears_field(*parent, value) ? parent->erase(trail.key())
@@ -146,16 +151,48 @@ TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, cons
 
 }  // namespace
 
-TensorDict make_tensordict(std::span<Item> entries, Header header) {
-  // Entries must start with the batch size, so they can vouch for a ragged dimension.
-  Shape known = header.batch;
-  if (!entries.empty())
+TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& header) {
+  constexpr const char* op = "TensorDict";
+  if (is_ragged(header.batch) && !(entries.empty() && more.empty())) {
+    // Entries must start with the batch size, so they can vouch for a ragged dimension.
+    Shape known = header.batch;
     std::ranges::replace_if(known, [](const SymInt& size) { return is_ragged(size); }, SymInt(1));
-  check_sizes("TensorDict", known);
+    check_sizes(op, known);
+  } else {
+    check_sizes(op, header.batch);
+  }
   TensorDict td = make_node(std::move(header));
-  for (Item& entry : entries)
-    set_below("TensorDict", td, entry.path, std::move(entry.value), Trail());
+  const Trail root;
+  // A named child names its parent, which changes what the later ones become.
+  const bool goes_in_turn = std::ranges::any_of(entries.values(), [](const Value& value) {
+    return value.is_nested() && !value.node()->header.names.empty();
+  });
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Trail here(root, entries.key(i));
+    Value& value = entries.value(i);
+    if (goes_in_turn) {
+      set_here(op, td, here, std::move(value));
+    } else if (td->header.tag || !fits_already(td->header, value)) {
+      value = admit(op, *td, here, std::move(value));
+      if (clears_field(*td, value)) value = {};
+    }
+  }
+  if (!goes_in_turn) {
+    entries.compact();
+    td->replace(std::move(entries));
+  }
+  for (Item& item : more) set_below(op, td, item.path, std::move(item.value), root);
   return td;
+}
+
+TensorDict make_tensordict(std::span<Item> entries, Header header) {
+  Entries plain;
+  for (; !entries.empty(); entries = entries.subspan(1)) {
+    Item& item = entries.front();
+    if (item.path.size() != 1 || plain.find(item.path.front()) != nullptr) break;
+    plain.append(item.path.front(), std::move(item.value));
+  }
+  return make_tensordict(std::move(plain), entries, std::move(header));
 }
 
 TensorDict make_tensordict(std::initializer_list<Item> entries,
@@ -250,6 +287,24 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, I
     return td;
   }
   assign(part, where, set(make_node({}), key, value));
+  return td;
+}
+
+TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& number,
+                   IndexRef where) {
+  TensorDict part = select(td, path);
+  const Value entry = has_lazy(part) ? Value() : part.at(path);
+  if (entry.is_tensor() && !entry.tensor().is_nested())
+    part = set(make_node({.batch = to_shape(entry.shape())}), path.back(), entry);
+  assign(part, where, number);
+  return td;
+}
+
+TensorDict update_at_(const TensorDict& td, const TensorDict& source, IndexRef where) {
+  for_each_stored(source, [&](const Trail& trail, const Value&) {
+    if (!td->is_lazy() && !td.contains(trail.path())) td.at(trail.path(), "update_at_");
+  });
+  assign(td, where, source);
   return td;
 }
 

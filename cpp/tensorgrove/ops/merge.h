@@ -11,6 +11,8 @@ namespace tensorgrove {
 
 /// A container that takes the values of `entries`, which must start with the header's batch size.
 TensorDict make_tensordict(std::span<Item> entries, Header header = {});
+/// The same for `entries`, whose key list it keeps, followed by `more`.
+TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& header);
 
 /// The short form: `make_tensordict({{"a", x}, {{"next", "b"}, y}}, {4})`.
 TensorDict make_tensordict(std::initializer_list<Item> entries,
@@ -55,6 +57,11 @@ TensorDict update_(const TensorDict& td, const TensorDict& source);
 
 /// `td[path][where] = value`, where the index may reach past the batch dimensions.
 TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where);
+TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& number,
+                   IndexRef where);
+
+/// `td[where] = source`, where every leaf of `source` must exist in `td`.
+TensorDict update_at_(const TensorDict& td, const TensorDict& source, IndexRef where);
 
 /// Updates `td` with a changed form of it, in place if it is locked. Tensors that are still views
 /// of its own are left alone, and so keep their identity.

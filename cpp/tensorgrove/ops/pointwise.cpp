@@ -150,18 +150,10 @@ class Computation {
   bool in_place_;
 };
 
-/// About how many leaves there are.
-size_t count_entries(const TensorDict& td) {
-  size_t count = td->is_lazy() ? 0 : td->entries().size();
-  td->for_each_child(
-      [&](const TensorDict& child) { count += child->is_lazy() ? 0 : child->entries().size(); });
-  return count;
-}
-
 std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const leaf::Router& router,
                            const PointwiseOptions& options) {
   std::vector<Job> jobs;
-  jobs.reserve(count_entries(broadcast.td()));
+  jobs.reserve(estimate_leaves(broadcast.td()));
   const auto note = [&](const Site& site, c10::ArrayRef<Value> values) {
     jobs.push_back({.arguments = broadcast.arguments(router, site, values, options.fallback)});
     return Value();

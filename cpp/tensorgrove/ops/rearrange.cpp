@@ -8,7 +8,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy_index.h"
 #include "tensorgrove/ops/map.h"

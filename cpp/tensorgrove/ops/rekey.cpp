@@ -1,10 +1,7 @@
 #include "tensorgrove/ops/rekey.h"
 
 #include <array>
-#include <unordered_set>
 
-#include "tensorgrove/core/lock.h"
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/edit.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
@@ -78,13 +75,21 @@ class KeyJoiner {
   }
 
   Key join(const Key& head, const Key& tail) const {
-    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     const auto address = [](const Key& key) { return reinterpret_cast<uintptr_t>(key.id()); };
-    Joined& known = (*recent_)[(((address(head) * kGoldenRatio) + address(tail)) * kGoldenRatio) >>
-                               (64 - kBits)];
-    if (!known || (*known)[0] != head || (*known)[1] != separator_ || (*known)[2] != tail)
-      known = {head, separator_, tail, Key(head.text() + separator_.text() + tail.text())};
-    return (*known)[3];
+    const auto matches = [&](const Joined& known) {
+      return known && (*known)[0] == head && (*known)[1] == separator_ && (*known)[2] == tail;
+    };
+    // Two places for each hash, or two keys of one container that share it would evict each other.
+    const size_t place = mixed(mixed(address(head)) + address(tail)) >> (64 - kBits);
+    Joined& first = (*recent_)[place];
+    Joined& second = (*recent_)[place ^ 1U];
+    if (matches(second)) return (*second)[3];
+    if (!matches(first)) {
+      Joined made{{head, separator_, tail, Key(head.text() + separator_.text() + tail.text())}};
+      Joined evicted = std::exchange(first, std::move(made));
+      if (evicted) second = std::move(evicted);
+    }
+    return (*first)[3];
   }
 
  private:
@@ -165,76 +170,14 @@ void move_entry(Edit& edit, const TensorDict& td, const Path& from, const Path& 
   edit.set(td, to, value);
 }
 
-struct Replacement {
-  TensorDict td;
-  Header header;
-  Entries entries;
-  std::optional<Members> members;
-  std::optional<ObjectArray> objects;
-};
-
-struct Plan {
-  /// A node that the result holds, or that stands in two places, must stay as it is.
-  bool can_change(const TensorDict& td) { return taken.insert(&td->body()).second; }
-
-  std::vector<Replacement> replacements;
-  std::unordered_set<const Node*> taken;
-};
-
-/// Whether `td` can be changed to be `result`, and so keep its identity.
-bool can_become(const Value& td, const Value& result) {
-  return td.is_nested() && result.is_nested() && td.is_lazy() == result.is_lazy();
-}
-
-void plan_become(const char* op, const TensorDict& td, const TensorDict& result, const Trail& trail,
-                 Plan& plan) {
-  if (td.is(result)) return;
-  if (td->kind() != result->kind())
-    fail(ErrorKind::NotImplemented, op,
-         ": cannot work in place, since that would turn a lazy stack dense or the reverse");
-  if (td->locked()) {
-    if (trail.depth() > 0) fail_frozen(op, *td, trail.path());
-    fail(ErrorKind::Runtime, op,
-         ": cannot work in place on a locked tensordict. Call unlock_() first.");
-  }
-  Replacement replacement{.td = td, .header = result->header};
-  if (td->is_lazy()) {
-    const Lazy old(td);
-    Members members = *result->members();
-    for (size_t at = 0;
-         members.dim == old.dim() && members.list.size() == old.size() && at < old.size(); ++at) {
-      if (!can_become(old[at], members.list[at]) || !plan.can_change(old[at])) continue;
-      plan_become(op, old[at], members.list[at], trail, plan);
-      members.list[at] = old[at];
-    }
-    replacement.members = std::move(members);
-  } else if (Value(td).is_non_tensor()) {
-    replacement.objects = as_non_tensor(result).array();
-  } else {
-    Entries& entries = replacement.entries = result->entries();
-    for (size_t i = 0; i < entries.size(); ++i) {
-      const Trail here(trail, entries.key(i));
-      const Value old = read_entry(td, here);
-      Value& value = entries.value(i);
-      if (const Schema* schema = tensorclass_of(td->header.tag);
-          schema != nullptr && !schema->has(here.key()))
-        fail(ErrorKind::Attribute, op, ": ", here, " is no field of ", td->header.tag.class_name());
-      if (can_become(old, value) && plan.can_change(old.node())) {
-        plan_become(op, old.node(), value.node(), here, plan);
-        value = old;
-      } else if (value.is_nested()) {
-        check_nesting(op, *td, here, *value.node());
-      }
-    }
-  }
-  plan.replacements.push_back(std::move(replacement));
-}
-
 }  // namespace
 
 TensorDict select(const TensorDict& td, c10::ArrayRef<Path> paths, IfMissing if_missing) {
   for (const Path& path : paths) {
-    if (if_missing == IfMissing::Throw && !td.contains(path)) td.at(path, "select");
+    if (if_missing == IfMissing::Skip || td.contains(path)) continue;
+    const Schema* schema =
+        if_missing == IfMissing::ThrowUnlessField ? tensorclass_of(td->header.tag) : nullptr;
+    if (schema == nullptr || path.size() != 1 || !schema->has(path.front())) td.at(path, "select");
   }
   return select_below(td, c10::SmallVector<PathRef, 8>(paths.begin(), paths.end()), Trail());
 }
@@ -248,6 +191,7 @@ TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const 
     return map_rekeyed(
         td, [&](const TensorDict& member) { return flatten_keys(member, separator, is_leaf); });
   Entries entries;
+  entries.reserve(estimate_leaves(td));
   flatten_into(entries, td, nullptr, KeyJoiner(separator), is_leaf, Trail());
   return rekeyed(td, std::move(entries));
 }
@@ -280,27 +224,6 @@ TensorDict unflatten_keys(const TensorDict& td, std::string_view separator) {
     set(result, item.path, std::move(item.value));
   }
   return rekeyed(td, result->replace({}));
-}
-
-TensorDict become(const char* op, const TensorDict& td, const TensorDict& result) {
-  Plan plan;
-  for (const TensorDict& node : nodes_of(result)) plan.taken.insert(&node->body());
-  plan_become(op, td, result, Trail(), plan);
-  // What is replaced stays in the plan, so that nothing is released until all is done.
-  for (Replacement& replacement : plan.replacements) {
-    Node& node = *replacement.td;
-    if (replacement.members) {
-      Members old = *node.members();
-      node.set_members(std::exchange(*replacement.members, std::move(old)));
-    } else if (replacement.objects) {
-      NonTensorNode& leaf = as_non_tensor(replacement.td);
-      leaf.set_array(std::exchange(*replacement.objects, leaf.array()));
-    } else {
-      replacement.entries = node.replace(std::move(replacement.entries));
-    }
-    node.set_header(replacement.header);
-  }
-  return td;
 }
 
 TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to, IfTaken if_taken) {

@@ -6,7 +6,12 @@
 /// Operations on keys. Results share their leaves with the source.
 namespace tensorgrove {
 
-enum class IfMissing : uint8_t { Throw, Skip };
+enum class IfMissing : uint8_t {
+  Throw,
+  /// For `select`: a field of a tensorclass that is none has no entry, but is no mistake.
+  ThrowUnlessField,
+  Skip,
+};
 
 /// Only the entries at `paths`, in that order. A container named whole is shared.
 TensorDict select(const TensorDict& td, c10::ArrayRef<Path> paths,
@@ -21,11 +26,6 @@ TensorDict flatten_keys(const TensorDict& td, std::string_view separator = ".",
 
 /// Top-level keys split at `separator` into nested ones. Throws if an entry would be overwritten.
 TensorDict unflatten_keys(const TensorDict& td, std::string_view separator = ".");
-
-/// Makes `td` hold the header and entries of `result`, which an operation made from it. Nested
-/// containers keep their identity. Throws, and changes nothing, if a container to be changed is
-/// locked.
-TensorDict become(const char* op, const TensorDict& td, const TensorDict& result);
 
 enum class IfTaken : uint8_t { Overwrite, Throw };
 

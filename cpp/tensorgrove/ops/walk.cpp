@@ -105,10 +105,21 @@ std::vector<TensorDict> nodes_of(const TensorDict& td) {
   return nodes;
 }
 
+size_t estimate_leaves(const TensorDict& td) {
+  size_t count = td->is_lazy() ? 0 : td->entries().size();
+  td->for_each_child(
+      [&](const TensorDict& child) { count += child->is_lazy() ? 0 : child->entries().size(); });
+  return count;
+}
+
 bool is_empty(const TensorDict& td) {
   bool has_leaf = td->kind() == Node::Kind::NonTensor;
   for_each_stored(td, [&](const Trail&, const Value&) { has_leaf = true; });
   return !has_leaf;
+}
+
+bool has_lazy(const TensorDict& td) {
+  return std::ranges::any_of(nodes_of(td), [](const TensorDict& node) { return node->is_lazy(); });
 }
 
 bool lists(const TensorDict& td, const Path& path, const WalkOptions& options) {
@@ -123,6 +134,10 @@ std::optional<at::ScalarType> common_dtype(const TensorDict& td) {
     dtype = tensor.scalar_type();
   }
   return dtype;
+}
+
+bool is_floating_point(const TensorDict& td) {
+  return std::ranges::all_of(tensors_of(td), &Tensor::is_floating_point);
 }
 
 bool requires_grad(const TensorDict& td) {

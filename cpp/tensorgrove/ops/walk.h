@@ -52,14 +52,23 @@ Tensor first_tensor(const TensorDict& td, const Trail& trail = {});
 /// `td` and every node in it, each once.
 std::vector<TensorDict> nodes_of(const TensorDict& td);
 
+/// How many entries the first two levels have, to reserve room by.
+size_t estimate_leaves(const TensorDict& td);
+
 /// Whether there is no leaf at any level.
 bool is_empty(const TensorDict& td);
+
+/// Whether `td` is or holds a lazy stack.
+bool has_lazy(const TensorDict& td);
 
 /// Whether `items` would list `path`.
 bool lists(const TensorDict& td, const Path& path, const WalkOptions& options);
 
 /// The dtype that all tensors share, if there is one.
 std::optional<at::ScalarType> common_dtype(const TensorDict& td);
+
+/// Whether every tensor has a floating-point dtype.
+bool is_floating_point(const TensorDict& td);
 
 /// Whether any tensor requires a gradient.
 bool requires_grad(const TensorDict& td);

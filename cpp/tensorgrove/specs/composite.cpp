@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {

@@ -1,4 +1,4 @@
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"

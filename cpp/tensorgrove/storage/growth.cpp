@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/route.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/storage/memmap.h"

@@ -1,5 +1,6 @@
 #include "tensorgrove/transforms/keys.h"
 
+#include "tensorgrove/ops/become.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/specs/box.h"

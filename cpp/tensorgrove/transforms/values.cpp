@@ -1,7 +1,7 @@
 #include "tensorgrove/transforms/values.h"
 
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"

@@ -37,25 +37,16 @@ Calls = Mapping[int, Callable[[EnvBase], Any]]
 Rollout = Callable[[EnvBase, TensorDictBase | None], TensorDictBase]
 
 # TorchRL's ways to tune its buffers, of which we need none.
-_IGNORED = (
-    *(
-        "pin_memory",
-        "share_individual_td",
-        "shared_memory",
-        "memmap",
-        "policy_proof",
-        "allow_step_when_done",
-        "num_threads",
-    ),
-    *(
-        "non_blocking",
-        "use_buffers",
-        "metadata_from_workers",
-        "consolidate",
-        "auto_wrap_envs",
-        "serial_for_single",
-    ),
-)
+_IGNORED = {
+    *("allow_step_when_done", "auto_wrap_envs", "consolidate", "memmap", "metadata_from_workers"),
+    *("non_blocking", "num_threads", "pin_memory", "policy_proof", "serial_for_single"),
+    *("share_individual_td", "shared_memory", "use_buffers"),
+}
+
+
+def _refuse_unknown(caller: str, keywords: Mapping[str, Any]) -> None:
+    if unknown := sorted(keywords.keys() - _IGNORED):
+        raise TypeError(f"{caller} got unexpected keyword arguments {unknown}")
 
 
 def _for_each(name: str, given: Any, count: int) -> list[Any]:
@@ -111,8 +102,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     ) -> None:
         super().__init__(spec_locked=spec_locked)
         self.is_closed = True
-        if unknown := sorted(set(ignored) - set(_IGNORED)):
-            raise TypeError(f"{type(self).__name__} got unexpected keyword arguments {unknown}")
+        _refuse_unknown(type(self).__name__, ignored)
         counts = {
             "num_workers": num_workers,
             "envs_per_worker": envs_per_worker,
@@ -191,8 +181,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         **ignored: Any,
     ) -> Self:
         """Changes the constructor's options. If that changes anything, workers start anew."""
-        if unknown := sorted(set(ignored) - set(_IGNORED)):
-            raise TypeError(f"configure_parallel got unexpected keyword arguments {unknown}")
+        _refuse_unknown("configure_parallel", ignored)
         if num_sub_threads is not None and num_sub_threads < 1:
             raise ValueError(f"num_sub_threads must be at least 1, got {num_sub_threads}")
         method = mp_start_method and multiprocessing.get_context(mp_start_method).get_start_method()

@@ -1,0 +1,31 @@
+import pytest
+
+from support.batches import KINDS, closed_afterwards, forked
+from tensorgrove import TensorClass, tensorclass
+
+
+@pytest.fixture(params=KINDS)
+def batch(request):
+    yield from closed_afterwards(KINDS[request.param])
+
+
+@pytest.fixture
+def parallel():
+    yield from closed_afterwards(forked)
+
+
+@pytest.fixture(params=["decorator", "keywords", "brackets"])
+def declare(request):
+    """Makes a tensorclass from flags, annotations and members, in each of the three ways."""
+
+    def make(*flags, members=(), **annotations):
+        module = request.module.__name__
+        body = {"__annotations__": annotations, "__module__": module, **dict(members)}
+        options = dict.fromkeys(flags, True)
+        if request.param == "decorator":
+            return tensorclass(**options)(type("Made", (), body))
+        if request.param == "keywords":
+            return type(TensorClass)("Made", (TensorClass,), body, **options)
+        return type(TensorClass)("Made", (TensorClass[flags],), body)
+
+    return make
