@@ -10,14 +10,15 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALL
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
-CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp -name '*.h' -o -name '*.cpp')
+CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
 .PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format stubs docs sanitize fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
-	  -C build-dir=build/dev -C cmake.define.TENSORGROVE_TESTS=ON -C cmake.define.TENSORGROVE_WERROR=ON
+	  -C build-dir=build/dev -C cmake.define.TENSORGROVE_TESTS=ON -C cmake.define.TENSORGROVE_WERROR=ON \
+	  -C cmake.define.TENSORGROVE_BENCHMARKS=ON
 
 demo: setup
 	$(BIN)/tensorgrove run examples/python/half_cheetah.py

@@ -1,33 +1,46 @@
 """Runs the benchmarks, each in a process that sees its peer. Usage: run.py [NAME...]"""
 
+import json
 import os
 import platform
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
+
+from timing import print_header, print_row
 
 HERE = Path(__file__).resolve().parent
 PEERS = {
     "containers": "tensordict",
     "operations": "tensordict",
+    "limits": "tensordict",
+    "everyday": "tensordict",
+    "variations": "tensordict",
+    "large": "tensordict",
+    "importing": "tensordict",
     "modules": "tensordict",
     "compiled": "tensordict",
     "tables": "tensordict",
     "parameters": "tensordict",
     "scaling": "tensordict",
+    "growth": "tensordict",
     "storage": "tensordict",
     "redis_rows": "tensordict",
     "saving": "tensordict",
     "distributed": "tensordict",
     "rollouts": "torchrl",
+    "stepping": "torchrl",
     "batches": "torchrl",
     "collection": "torchrl",
     "native": "torchrl",
     "memory": "torchrl",
+    "accelerator": "torchrl",
     "simulators": "torchrl",
 }
+NAMES = ["cpp", *PEERS]
 # The simulators that live in a side environment, which `make test-simulators` builds.
 SIDE_GROUPS = {"brax": "jax", "jumanji": "jax", "genesis": "genesis", "meltingpot": "meltingpot"}
 
@@ -50,6 +63,20 @@ def running(script: Path) -> str:
     return f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
 
 
+def run_cpp() -> None:
+    program = HERE.parent / "build/dev/benchmarks/cpp/tensorgrove_benchmarks"
+    options = ["min_time=0.02", "repetitions=30", "enable_random_interleaving=true", "format=json"]
+    report = subprocess.check_output([program, *(f"--benchmark_{option}" for option in options)])
+    laps = [lap for lap in json.loads(report)["benchmarks"] if lap["run_type"] == "iteration"]
+    times = defaultdict(list)
+    for lap in sorted(laps, key=lambda lap: (lap["family_index"], lap["name"])):
+        items = lap.get("items_per_second")
+        times[lap["name"]].append(1e9 / items if items else lap["real_time"])
+    print_header("C++, nanoseconds a call, or a step of one environment", "Benchmark", "Time")
+    for name, own in times.items():
+        print_row(name, f"{min(own):.0f}")
+
+
 def run_simulators() -> None:
     run(sys.executable, "import simulator_timing; simulator_timing.print_title()", "torchrl")
     for script in sorted((HERE / "simulators").glob("*.py")):
@@ -59,13 +86,15 @@ def run_simulators() -> None:
 
 
 def main(names: list[str]) -> int:
-    if unknown := set(names) - set(PEERS):
-        print(f"no such benchmark: {sorted(unknown)}; there are {list(PEERS)}", file=sys.stderr)
+    if unknown := set(names) - set(NAMES):
+        print(f"no such benchmark: {sorted(unknown)}; there are {NAMES}", file=sys.stderr)
         return 2
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "gymnasium", "mujoco"))
     print(f"{processor()}; Python {platform.python_version()}, {packages}", flush=True)
-    for name in names or PEERS:
-        if name == "simulators":
+    for name in names or NAMES:
+        if name == "cpp":
+            run_cpp()
+        elif name == "simulators":
             run_simulators()
         else:
             run(sys.executable, running(HERE / f"{name}.py"), PEERS[name])

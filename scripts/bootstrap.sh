@@ -8,6 +8,7 @@ has_header() { echo "#include <$1>" | c++ -x c++ -std=c++20 -E - >/dev/null 2>&1
 missing=()
 command -v c++ >/dev/null || missing+=(g++)
 has_header gtest/gtest.h || missing+=(libgtest-dev)
+has_header benchmark/benchmark.h || missing+=(libbenchmark-dev)
 has_header zlib.h || missing+=(zlib1g-dev)
 has_header bzlib.h || missing+=(libbz2-dev)
 has_header lzma.h || missing+=(liblzma-dev)

@@ -16,7 +16,9 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDERS = [ROOT / name for name in ("cpp", "bindings", "tests/cpp", "examples/cpp")]
+FOLDERS = [
+    ROOT / name for name in ("cpp", "bindings", "tests/cpp", "examples/cpp", "benchmarks/cpp")
+]
 
 
 @cache
