@@ -139,12 +139,7 @@ Tensor zeros(const Router& router, c10::IntArrayRef sizes, at::ScalarType dtype,
   return result;
 }
 
-ObjectArray copy(const ObjectArray& array) {
-  const c10::IntArrayRef sizes = array.layout().sizes;
-  if (array.is_uniform() || array.listed().empty())
-    return ObjectArray(array.front(), sizes).listing(array.listed());
-  return ObjectArray(array.items(), sizes).listing(array.listed());
-}
+ObjectArray copy(const ObjectArray& array) { return array.with_own_cells(); }
 
 ObjectArray clone(const ObjectArray& array) {
   const c10::IntArrayRef sizes = array.layout().sizes;
