@@ -2,6 +2,7 @@
 
 #include <ATen/StorageUtils.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <cstring>
@@ -57,18 +58,27 @@ Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
             Layout::contiguous(part.sizes()).strides);
 }
 
+/// `td` with each plain tensor that holds its data replaced by `function` of it.
+TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
+                     std::optional<at::Device> device) {
+  const auto on_tensor = [&](const Tensor& tensor) {
+    Tensors parts = leaf::parts_of(tensor);
+    for (Tensor& part : parts) part = function(part);
+    const Tensor made = leaf::from_parts(tensor, parts);
+    return leaf::is_unbatched(tensor) ? leaf::call_host("_around", {tensor, made}) : made;
+  };
+  return rebuild(
+      td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy, .device = device});
+}
+
 TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef offsets,
                    std::optional<at::Device> device) {
   const leaf::Router router;
   size_t next = 0;
-  const auto on_tensor = [&](const Tensor& tensor) {
-    Tensors parts = leaf::parts_of(tensor);
-    for (Tensor& part : parts) part = placed(router, buffer, offsets.at(next++), part);
-    const Tensor made = leaf::from_parts(tensor, parts);
-    return leaf::is_unbatched(tensor) ? leaf::call_host("_around", {tensor, made}) : made;
+  const auto place = [&](const Tensor& part) {
+    return placed(router, buffer, offsets.at(next++), part);
   };
-  TensorDict result = lock_(rebuild(
-      td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy, .device = device}));
+  TensorDict result = lock_(map_parts(td, place, device));
   result->placement().buffer = buffer;
   return result;
 }
@@ -148,6 +158,13 @@ TensorDict without_data(const TensorDict& td) {
                                  : tensor.new_zeros({}).expand(tensor.sizes());
   };
   return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy});
+}
+
+TensorDict hollowed(const TensorDict& td) {
+  const auto hollow = [](const Tensor& part) {
+    return at::zeros({}, part.scalar_type()).expand(part.sizes());
+  };
+  return map_parts(td, hollow, std::nullopt);
 }
 
 TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::IntArrayRef offsets) {

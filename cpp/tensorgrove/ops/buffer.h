@@ -36,6 +36,10 @@ TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& dest
 /// `td` with tensors that take no room: zeros, expanded to the shapes of its own.
 TensorDict without_data(const TensorDict& td);
 
+/// The keys, shapes and non-tensor data of `td`, with CPU tensors that take no room. With it
+/// `view_buffer` makes a consolidated container again, in another process.
+TensorDict hollowed(const TensorDict& td);
+
 /// The consolidated container that has the keys and shapes of `outline` and the bytes of `buffer`.
 TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::IntArrayRef offsets);
 

@@ -9,10 +9,7 @@
 #include <cstring>
 #include <map>
 
-#include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
-#include "tensorgrove/leaf/jagged.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {
@@ -268,16 +265,6 @@ Tensor Cargo::place_of(const Berth& berth) const {
 bool Cargo::is_bytewise(const leaf::Router& router, const Berth& berth) const {
   return router.direct(berth.leaf) && router.direct(messages_[berth.message].tensor) &&
          berth.leaf.is_contiguous() && berth.leaf.scalar_type() == berth.dtype;
-}
-
-TensorDict hollowed(const TensorDict& td) {
-  const auto on_tensor = [](const Tensor& tensor) {
-    Tensors parts = leaf::parts_of(tensor);
-    for (Tensor& part : parts) part = at::zeros({}, part.scalar_type()).expand(part.sizes());
-    const Tensor made = leaf::from_parts(tensor, parts);
-    return leaf::is_unbatched(tensor) ? leaf::call_host("_around", {tensor, made}) : made;
-  };
-  return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy});
 }
 
 }  // namespace tensorgrove

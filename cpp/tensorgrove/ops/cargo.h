@@ -78,8 +78,4 @@ class Cargo {
   std::vector<Message> messages_;
 };
 
-/// The keys, shapes and non-tensor data of `td`, with CPU tensors that take no room. With it
-/// `view_buffer` makes a consolidated container again, in another process.
-TensorDict hollowed(const TensorDict& td);
-
 }  // namespace tensorgrove
