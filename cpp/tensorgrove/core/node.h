@@ -137,4 +137,9 @@ inline bool Value::is_non_tensor() const {
   return is_node() && node_->kind() == Node::Kind::NonTensor;
 }
 
+/// Whether two defined values are both tensors, both containers or both non-tensor data.
+inline bool same_kind(const Value& a, const Value& b) {
+  return a.is_tensor() == b.is_tensor() && a.is_nested() == b.is_nested();
+}
+
 }  // namespace tensorgrove

@@ -60,9 +60,8 @@ class Joiner {
   /// Whether the parts agree in their own batch sizes, keys and leaf shapes.
   static bool are_alike(c10::ArrayRef<TensorDict> parts) {
     const TensorDict& first = parts.front();
-    const auto same_kind = [](const Value& a, const Value* b) {
-      if (b == nullptr || a.is_tensor() != b->is_tensor() || a.is_nested() != b->is_nested())
-        return false;
+    const auto is_alike = [](const Value& a, const Value* b) {
+      if (b == nullptr || !same_kind(a, *b)) return false;
       if (a.is_tensor())
         return !a.tensor().is_nested() && !b->tensor().is_nested() &&
                same_shape(a.shape(), b->shape());
@@ -76,7 +75,7 @@ class Joiner {
       const Entries& wanted = first->entries();
       bool fits = part->entries().size() == wanted.size();
       for (size_t i = 0; fits && i < wanted.size(); ++i)
-        fits = same_kind(wanted.value(i), part->entries().find_matching(wanted, i));
+        fits = is_alike(wanted.value(i), part->entries().find_matching(wanted, i));
       return fits;
     });
   }
@@ -149,7 +148,7 @@ class Joiner {
     for (size_t at = 0; at < parts.size(); ++at) {
       const Value* value = parts[at]->entries().find_matching(first, slot);
       if (value == nullptr) refuse_keys(first, parts[at]->entries(), 0, at, above);
-      if (value->is_tensor() != model.is_tensor() || value->is_nested() != model.is_nested()) {
+      if (!same_kind(*value, model)) {
         fail(ErrorKind::Runtime, op_, ": entry ", trail, " is ", model.description(),
              " in item 0, but ", value->description(), " in item ", at);
       }

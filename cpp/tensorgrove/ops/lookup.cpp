@@ -64,9 +64,8 @@ Value read_members(const TensorDict& td, const Trail& trail, Reader read, bool o
   }
   if (values.empty()) return {};
   const Value& first = values.front();
-  const auto odd = std::ranges::find_if(values, [&](const Value& value) {
-    return value.is_tensor() != first.is_tensor() || value.is_nested() != first.is_nested();
-  });
+  const auto odd =
+      std::ranges::find_if(values, [&](const Value& value) { return !same_kind(value, first); });
   if (outline && (!first.is_nested() || odd != values.end()))
     return odd != values.end() && first.is_nested() ? *odd : first;
   if (odd != values.end()) {

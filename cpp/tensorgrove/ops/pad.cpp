@@ -80,8 +80,7 @@ class SequencePadder {
   Padded pad_all(const std::vector<Value>& values, size_t parent_rank, const Trail& trail) const {
     const Value& first = values.front();
     for (const Value& value : values) {
-      if (value.is_tensor() != first.is_tensor() || value.is_nested() != first.is_nested() ||
-          value.shape().size() != first.shape().size())
+      if (!same_kind(value, first) || value.shape().size() != first.shape().size())
         fail(ErrorKind::Runtime, "pad_sequence: the items differ in the kind or the rank of entry ",
              trail);
     }
