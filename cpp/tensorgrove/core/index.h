@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <utility>
 #include <variant>
 
 namespace tensorgrove {
@@ -26,5 +27,12 @@ struct Ellipsis {};
 using IndexItem = std::variant<c10::SymInt, Slice, NewAxis, Ellipsis, Tensor>;
 using Index = c10::SmallVector<IndexItem, 3>;
 using IndexRef = c10::ArrayRef<IndexItem>;
+
+/// The index that has `item` for dimension `dim`, and keeps those before it whole.
+inline Index along_dim(size_t dim, IndexItem item) {
+  Index where(dim, Slice());
+  where.push_back(std::move(item));
+  return where;
+}
 
 }  // namespace tensorgrove

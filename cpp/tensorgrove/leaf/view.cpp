@@ -53,8 +53,7 @@ class ViewChain {
 
  private:
   Tensor item_at(int64_t dim, IndexItem item) const {
-    Index index(dim, Slice());
-    index.push_back(std::move(item));
+    const Index index = along_dim(dim, std::move(item));
     return call_host("__getitem__", {tensor_, IndexRef(index)});
   }
 

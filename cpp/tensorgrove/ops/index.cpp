@@ -247,9 +247,7 @@ TensorDict narrow(const TensorDict& td, int64_t dim, const SymInt& start, const 
   if (length < 0 || length > size - first)
     fail(ErrorKind::Runtime, "narrow: ", length, " elements from ", start,
          " on do not fit a size of ", size);
-  Index where(along, Slice());
-  where.emplace_back(Slice{.start = first, .stop = first + length});
-  return index(td, where);
+  return index(td, along_dim(along, Slice{.start = first, .stop = first + length}));
 }
 
 }  // namespace tensorgrove

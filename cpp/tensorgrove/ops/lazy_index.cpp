@@ -187,8 +187,7 @@ TensorDict index_lazy(const TensorDict& td, IndexRef where) {
     const size_t empty_dim = std::ranges::find(distribution.grid, 0) - distribution.grid.begin();
     return make_lazy({}, distribution.place + empty_dim, std::move(header));
   }
-  Index drop_place(distribution.place, Slice());
-  drop_place.emplace_back(SymInt(0));
+  const Index drop_place = along_dim(distribution.place, SymInt(0));
   std::vector<TensorDict> cells;
   cells.reserve(distribution.shares.size());
   for (const Distribution::Share& share : distribution.shares) {

@@ -204,8 +204,7 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (mask_dim < 0 || mask.shape()[mask_dim] != value.shape()[along])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", mask.shape(),
            " does not fit entry ", trail, " of shape ", value.shape());
-    Index where(along, Slice());
-    where.emplace_back(marked_run(mask.tensor(), mask_dim, trail));
+    const Index where = along_dim(along, marked_run(mask.tensor(), mask_dim, trail));
     const leaf::Router router;
     return leaf::take(router, value.tensor(), leaf::Selection(router, value.shape(), where));
   }
@@ -218,9 +217,7 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (mask_dim < 0 || flags.sym_size(mask_dim) != td.batch_size()[dim])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", flags.sym_sizes(),
            " does not fit the batch size ", value.shape());
-    Index where(dim, Slice());
-    where.emplace_back(marked_run(flags, mask_dim, trail));
-    return index(td, where);
+    return index(td, along_dim(dim, marked_run(flags, mask_dim, trail)));
   }
   if (value.is_non_tensor()) return value;
   Entries entries = td->entries();

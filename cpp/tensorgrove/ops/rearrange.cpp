@@ -51,12 +51,6 @@ TensorDict take(const char* op, const TensorDict& td, IndexRef where,
            .names = selection.names(td->header.names)});
 }
 
-Index along_dim(size_t dim, const Tensor& positions) {
-  Index where(dim, Slice());
-  where.emplace_back(positions);
-  return where;
-}
-
 Tensor positions_of(const char* op, const TensorDict& td, size_t dim) {
   const SymInt& size = td.batch_size()[dim];
   return at::arange(size.is_symbolic() ? size : SymInt(length_of(op, td, dim)), at::kLong);
