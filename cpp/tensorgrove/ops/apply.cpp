@@ -145,7 +145,7 @@ class Applier {
   }
 
   Header result_header(Header header, bool was_lazy, const Trail& trail) const {
-    if (was_lazy && header.tag.schema() == nullptr) header.tag = {};
+    if (was_lazy) header.tag = dense_tag(header.tag);
     if (options_.batch) {
       header.batch = *options_.batch;
       header.names = {};

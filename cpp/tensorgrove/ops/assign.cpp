@@ -132,10 +132,10 @@ class Assignment {
       return non_tensor(
           fill, {.batch = std::move(full), .tag = is_metadata(own.tag) ? own.tag : Object()});
     }
-    const bool keeps_class = !value.is_lazy() || own.tag.schema() != nullptr;
     const Names names = own.names.with_head(rank, {}, part.selection.view().source.size());
-    return make_node(
-        {.batch = std::move(full), .names = names, .tag = keeps_class ? own.tag : Object()});
+    return make_node({.batch = std::move(full),
+                      .names = names,
+                      .tag = value.is_lazy() ? dense_tag(own.tag) : own.tag});
   }
 
   void write_members(const TensorDict& td, IndexRef where, const TensorDict& source,

@@ -65,7 +65,7 @@ TensorDict dense_below(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy()) {
     const Lazy lazy(td);
     Header header = lazy.header();
-    if (header.tag.schema() == nullptr) header.tag = {};
+    header.tag = dense_tag(header.tag);
     if (lazy.size() == 0) return make_node(std::move(header));
     std::vector<TensorDict> members = lazy.members();
     for (TensorDict& member : members) member = dense_below(member, trail);

@@ -47,6 +47,10 @@ TensorDict linked_as(const TensorDict& td, const Object& tag);
 TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header,
                      const Name& name = {});
 
+/// The class of a dense container made from a lazy stack of class `tag`. Only one with a schema
+/// carries over, since any other is a class of lazy stacks.
+inline Object dense_tag(const Object& tag) { return tag.schema() != nullptr ? tag : Object(); }
+
 /// A snapshot of a lazy stack. It also counts how deep stacks nest, so that no walk overflows.
 class Lazy {
  public:

@@ -87,7 +87,7 @@ TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& t
     return make_node(std::move(header), std::move(entries));
   }
   const Lazy lazy(td);
-  if (header.tag.schema() == nullptr) header.tag = {};
+  header.tag = dense_tag(header.tag);
   std::vector<TensorDict> members = lazy.members();
   for (TensorDict& member : members) {
     if (member->is_lazy()) member = densify_below(member, layout, trail);
