@@ -81,7 +81,7 @@ class Lazy {
 /// lazy for containers and a copy for leaves. Undefined unless all members have the key.
 Value read_entry(const TensorDict& td, const Trail& trail);
 
-/// The keys of any container; for a lazy stack, those that all members have, sorted.
+/// The keys of any container; for a lazy stack, those that all members have, in the first's order.
 std::vector<Key> keys_of(const TensorDict& td);
 
 /// `read_entry` for each key. Throws if only some members of a lazy stack have a key.

@@ -7,16 +7,6 @@
 namespace tensorgrove {
 namespace {
 
-using Reader = Value (*)(const TensorDict&, const Trail&);
-
-bool has_key(const TensorDict& td, const Key& key) {
-  if (!td->is_lazy()) return td->entries().find(key) != nullptr;
-  const Lazy lazy(td);
-  return lazy.size() > 0 && std::ranges::all_of(lazy.members(), [&](const TensorDict& member) {
-           return has_key(member, key);
-         });
-}
-
 Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const Trail& trail) {
   const Tensor& first = values.front().tensor();
   if (leaf::is_unbatched(first)) return leaf::standing_for(first, lazy.header().batch);
@@ -51,15 +41,15 @@ Tensor stack_directly(const Lazy& lazy, const Key& key) {
   return leaf::join_directly(leaf::Router(), parts, lazy.dim(), leaf::Joining::Stack);
 }
 
-/// The entry that `read` gives for each member, stacked. With `outline` no leaf is copied.
-Value read_members(const TensorDict& td, const Trail& trail, Reader read, bool outline) {
+/// The members' entries, stacked. With `outline` no leaf is copied.
+Value read_members(const TensorDict& td, const Trail& trail, bool outline) {
   const Lazy lazy(td);
   if (Tensor stacked = outline ? Tensor() : stack_directly(lazy, trail.key()); stacked.defined())
     return stacked;
   std::vector<Value> values;
   values.reserve(lazy.size());
   for (const TensorDict& member : lazy.members()) {
-    values.push_back(read(member, trail));
+    values.push_back(outline ? outline_entry(member, trail) : read_entry(member, trail));
     if (!values.back().defined()) return {};
   }
   if (values.empty()) return {};
@@ -143,14 +133,13 @@ void check_all_keys_shared(const char* op, const TensorDict& td, const Entries& 
 }  // namespace
 
 Value read_entry(const TensorDict& td, const Trail& trail) {
-  if (td->is_lazy()) return read_members(td, trail, read_entry, /*outline=*/false);
+  if (td->is_lazy()) return read_members(td, trail, /*outline=*/false);
   const Value* value = td->entries().find(trail.key());
   return value != nullptr ? *value : Value();
 }
 
 Value outline_entry(const TensorDict& td, const Trail& trail) {
-  return td->is_lazy() ? read_members(td, trail, outline_entry, /*outline=*/true)
-                       : read_entry(td, trail);
+  return td->is_lazy() ? read_members(td, trail, /*outline=*/true) : read_entry(td, trail);
 }
 
 std::vector<Key> keys_of(const TensorDict& td) {
@@ -158,7 +147,7 @@ std::vector<Key> keys_of(const TensorDict& td) {
   const Lazy lazy(td);
   if (lazy.size() == 0) return {};
   std::vector<Key> keys = keys_of(lazy[0]);
-  std::erase_if(keys, [&](const Key& key) { return !has_key(td, key); });
+  std::erase_if(keys, [&](const Key& key) { return !has_path(td, key); });
   return keys;
 }
 
