@@ -53,7 +53,8 @@ class Applier {
     }
     std::vector<TensorDict> members;
     members.reserve(parts.size());
-    const Applier unnamed(*this, /*names=*/false);
+    Applier unnamed = *this;
+    unnamed.sets_names_ = false;
     for (const Values& part : parts)
       members.push_back(unnamed.map_node(part, trail, /*may_drop=*/false));
     TensorDict result = lazy.with(std::move(members));
@@ -85,10 +86,9 @@ class Applier {
       }
       if (!is_complete && options_.pairing == Pairing::Intersection) continue;
       Value mapped = map_value({.trail = here, .header = header}, values);
-      if (mapped.is_tensor() && values[0].is_tensor() && leaf::is_unbatched(values[0].tensor()))
-        mapped = leaf::is_unbatched(mapped.tensor())
-                     ? mapped
-                     : leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
+      if (mapped.is_tensor() && values[0].is_tensor() && leaf::is_unbatched(values[0].tensor()) &&
+          !leaf::is_unbatched(mapped.tensor()))
+        mapped = leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
       if (mapped.defined() && !fits_already(result->header, mapped))
         mapped = fit(options_.op, result->header, here, std::move(mapped));
       entries.value(i) = std::move(mapped);
@@ -155,8 +155,6 @@ class Applier {
       header.names = trail.depth() == 0 && sets_names_ ? *options_.names : Names();
     return header;
   }
-
-  Applier(Applier other, bool names) : Applier(std::move(other)) { sets_names_ = names; }
 
   LeafFunction function_;
   const ApplyOptions& options_;

@@ -18,16 +18,12 @@ Tensor gradient_of(const Tensor& tensor) {
 
 TensorDict data(const TensorDict& td) {
   const leaf::Router router;
-  return inherit_lock(apply(
-                          td,
-                          [&](const Tensor& tensor) {
-                            return router.hosted(tensor)
-                                       ? leaf::call_host("__getattribute__",
-                                                         {tensor, std::string_view("data")})
-                                       : tensor.variable_data();
-                          },
-                          "data"),
-                      td);
+  const auto data_of = [&](const Tensor& tensor) {
+    return router.hosted(tensor)
+               ? leaf::call_host("__getattribute__", {tensor, std::string_view("data")})
+               : tensor.variable_data();
+  };
+  return inherit_lock(apply(td, data_of, "data"), td);
 }
 
 TensorDict grad(const TensorDict& td) {
