@@ -32,8 +32,8 @@ bool is_in_record(const Composite& specs, PathRef key) {
 void add_fields(std::vector<Field>& fields, const EnvSpecs& specs,
                 std::initializer_list<Role> roles, const Path& prefix = {}) {
   for (const Role role : roles) {
-    for (const auto& [key, spec] : specs.full(role)->leaves()) {
-      if (spec && spec->dtype() && !spec->is_dynamic() && spec->class_name() != "NonTensor" &&
+    for (const auto& [key, spec] : specs.full(role)->specified_leaves()) {
+      if (spec->dtype() && !spec->is_dynamic() && spec->class_name() != "NonTensor" &&
           !is_in_record(*specs.full(role), key))
         add_field(fields, prefix / key, spec->shape(), *spec->dtype(),
                   spec->device().value_or(at::kCPU));

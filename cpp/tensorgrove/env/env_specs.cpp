@@ -38,10 +38,9 @@ void unlocked(Composite& spec, c10::function_ref<void()> change) {
 /// Gives "done" and "terminated" to every level that has a flag.
 void complete_flags(Composite& flags) {
   const StepKeys& keys = step_keys();
-  for (const SpecItem& leaf : flags.leaves()) {
+  for (const SpecItem& leaf : flags.specified_leaves()) {
     const Key& name = leaf.path.back();
-    if (!leaf.spec || (name != keys.done && name != keys.terminated && name != keys.truncated))
-      continue;
+    if (name != keys.done && name != keys.terminated && name != keys.truncated) continue;
     for (const Key& wanted : {keys.done, keys.terminated}) {
       const Path path = Path(leaf.path.parent()) / wanted;
       if (flags.find(path) == nullptr) unlocked(flags, [&] { flags.set(path, clone(leaf.spec)); });
@@ -50,8 +49,7 @@ void complete_flags(Composite& flags) {
 }
 
 std::vector<SpecItem> sorted_leaves(const Composite& specs) {
-  std::vector<SpecItem> leaves = specs.leaves();
-  std::erase_if(leaves, [](const SpecItem& leaf) { return !leaf.spec; });
+  std::vector<SpecItem> leaves = specs.specified_leaves();
   std::ranges::stable_sort(leaves, {}, [](const SpecItem& leaf) {
     return std::pair(leaf.path.size(), leaf.path.join("\n"));
   });
@@ -252,8 +250,7 @@ std::shared_ptr<const StepPlan> EnvSpecs::plan() {
     plan->leaves.at(at) = sorted_leaves(*full(role));
     for (const SpecItem& leaf : plan->leaves.at(at)) plan->keys.at(at).push_back(leaf.path);
   }
-  plan->sampled = full(Role::Action)->leaves();
-  std::erase_if(plan->sampled, [](const SpecItem& leaf) { return !leaf.spec; });
+  plan->sampled = full(Role::Action)->specified_leaves();
   for (const Path& key : plan->keys_of(Role::Reward)) {
     if (full(Role::State)->find(key) == nullptr) plan->dropped.push_back(key);
   }

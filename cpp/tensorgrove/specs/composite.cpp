@@ -91,6 +91,12 @@ std::vector<SpecItem> Composite::items(const WalkOptions& options) const {
   return found;
 }
 
+std::vector<SpecItem> Composite::specified_leaves() const {
+  std::vector<SpecItem> found = leaves();
+  std::erase_if(found, [](const SpecItem& leaf) { return !leaf.spec; });
+  return found;
+}
+
 Ref<Spec> Composite::fitted(const Key& key, Ref<Spec> spec) const {
   if (!spec) return spec;
   if (const Composite* child = as_composite(spec)) {

@@ -29,6 +29,8 @@ class Composite final : public Spec {
   /// A snapshot of the entries. The options' leaf test is not used.
   std::vector<SpecItem> items(const WalkOptions& options = {}) const;
   std::vector<SpecItem> leaves() const { return items({.nested = true, .leaves_only = true}); }
+  /// The same without those whose spec is null.
+  std::vector<SpecItem> specified_leaves() const;
 
   /// Stores `spec`, moved to this one's device, creating Composites on the way. Throws, and
   /// changes nothing, if its shape does not start with this one's or if this one is locked.

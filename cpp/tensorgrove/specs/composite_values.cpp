@@ -65,8 +65,8 @@ TensorDict Composite::parameters() const {
 
 std::optional<at::ScalarType> Composite::dtype() const {
   std::optional<at::ScalarType> common;
-  for (const SpecItem& leaf : leaves()) {
-    const std::optional<at::ScalarType> own = leaf.spec ? leaf.spec->dtype() : std::nullopt;
+  for (const SpecItem& leaf : specified_leaves()) {
+    const std::optional<at::ScalarType> own = leaf.spec->dtype();
     if (own && common && own != common) return std::nullopt;
     if (own) common = own;
   }

@@ -49,8 +49,7 @@ Tensor enumerate_choices(const DiscreteSpec& spec, bool use_mask) {
 TensorDict enumerate_entries(const Composite& spec, bool use_mask) {
   std::vector<Item> lists;
   std::vector<Tensor> numbers;
-  for (const auto& [key, entry] : spec.leaves()) {
-    if (!entry) continue;
+  for (const auto& [key, entry] : spec.specified_leaves()) {
     lists.push_back({.path = key, .value = enumerate(*entry, use_mask)});
     numbers.push_back(at::arange(pinned(lists.back().value.shape()).front(), at::kLong));
   }
@@ -82,8 +81,7 @@ double cardinality(const Spec& spec) {
   if (const auto* discrete = dynamic_cast<const DiscreteSpec*>(&spec)) {
     for (const int64_t options : discrete->counts()) count *= static_cast<double>(options);
   } else if (const auto* composite = dynamic_cast<const Composite*>(&spec)) {
-    std::vector<SpecItem> leaves = composite->leaves();
-    std::erase_if(leaves, [](const SpecItem& leaf) { return !leaf.spec; });
+    const std::vector<SpecItem> leaves = composite->specified_leaves();
     for (const SpecItem& leaf : leaves) count *= cardinality(*leaf.spec);
     return leaves.empty() ? 0 : count;
   } else if (const auto* choice = dynamic_cast<const ChoiceSpec*>(&spec)) {

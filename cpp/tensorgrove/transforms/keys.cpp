@@ -211,8 +211,8 @@ class CatTensors final : public Transform {
 
   static std::vector<Path> vectors_in(const EnvSpecs& specs) {
     std::vector<Path> keys;
-    for (const auto& [key, spec] : specs.full(Role::Observation)->leaves()) {
-      if (spec && spec->shape().size() == specs.batch_size().size() + 1) keys.push_back(key);
+    for (const auto& [key, spec] : specs.full(Role::Observation)->specified_leaves()) {
+      if (spec->shape().size() == specs.batch_size().size() + 1) keys.push_back(key);
     }
     std::ranges::sort(keys, {}, [](const Path& key) { return key.join("\n"); });
     return keys;

@@ -198,8 +198,8 @@ TransformPtr linearise_rewards(const TransformKeys& keys, Tensor weights) {
 TransformKeys keys_of_dtype(const EnvSpecs& specs, at::ScalarType dtype) {
   TransformKeys keys;
   for (const Role role : {Role::Observation, Role::Reward, Role::Action, Role::State}) {
-    for (const auto& [key, spec] : specs.full(role)->leaves()) {
-      if (spec && spec->dtype() == dtype && spec->class_name() != "NonTensor")
+    for (const auto& [key, spec] : specs.full(role)->specified_leaves()) {
+      if (spec->dtype() == dtype && spec->class_name() != "NonTensor")
         (role == Role::Action || role == Role::State ? keys.in_inv : keys.in).push_back(key);
     }
   }
