@@ -25,6 +25,7 @@ from tensorgrove.envs import (
     check_env_specs,
     step_mdp,
 )
+from tensorgrove.specs import Composite
 
 PI = math.pi
 # The low and high corners of the states that are sampled, somewhat beyond those that occur.
@@ -103,6 +104,13 @@ def test_keys_and_specs_are_those_of_gymnasium(name, positions, num_envs):
     assert set(env.rollout(2).keys(True, True)) == set(model.rollout(2).keys(True, True))
     assert (env.state.shape, env.state.dtype) == ((*shape, len(STARTS[name])), torch.float64)
     check_env_specs(env, break_when_any_done="both")
+
+
+def test_a_random_rollout_passes_over_an_entry_with_no_spec():
+    env = NativeEnv("CartPole-v1")
+    expected = set(env.rollout(3, break_when_any_done=False).keys(True, True))
+    env.observation_spec = Composite(observation=env.observation_spec["observation"], unset=None)
+    assert set(env.rollout(3, break_when_any_done=False).keys(True, True)) == expected
 
 
 @every_env

@@ -18,7 +18,7 @@ std::vector<Track> tracks_of(Env& env, int64_t steps) {
   std::vector<Track> tracks;
   const auto add = [&](const Path& prefix, std::initializer_list<Role> roles) {
     for (const Role role : roles) {
-      for (const auto& [key, spec] : env.specs().full(role)->leaves()) {
+      for (const auto& [key, spec] : env.specs().full(role)->specified_leaves()) {
         c10::DimVector shape = spec->shape();
         shape.insert(shape.begin() + env.batch_size().size(), steps);
         check_sizes("rollout", to_shape(shape));
