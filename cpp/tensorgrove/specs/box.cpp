@@ -237,11 +237,9 @@ TensorDict BoxSpec::parameters() const {
 
 Ref<Spec> BoxSpec::rebuilt(const TensorDict& parameters,
                            const leaf::Destination& destination) const {
-  return make_ref<BoxSpec>(
-      parameters.get("low").tensor(), parameters.get("high").tensor(),
-      as_dynamic_as_this(pinned(parameters.batch_size())),
-      SpecOptions{.dtype = destination.dtype ? destination.dtype : dtype(),
-                  .device = destination.device ? destination.device : device_});
+  return make_ref<BoxSpec>(parameters.get("low").tensor(), parameters.get("high").tensor(),
+                           as_dynamic_as_this(pinned(parameters.batch_size())),
+                           options_at(destination));
 }
 
 std::string BoxSpec::repr() const {

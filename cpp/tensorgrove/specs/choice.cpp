@@ -54,7 +54,7 @@ TensorDict ConstantSpec::parameters() const {
 Ref<Spec> ConstantSpec::rebuilt(const TensorDict& parameters,
                                 const leaf::Destination& destination) const {
   return make_ref<ConstantSpec>(
-      to(parameters.child("data"), {.device = destination.device ? destination.device : device_}));
+      to(parameters.child("data"), {.device = options_at(destination).device}));
 }
 
 bool ConstantSpec::equals(const Spec& other) const {

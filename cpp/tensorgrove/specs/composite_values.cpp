@@ -136,7 +136,7 @@ Value Composite::encode(const Value& raw) const {
 Ref<Spec> Composite::rebuilt(const TensorDict& parameters,
                              const leaf::Destination& destination) const {
   auto result = make_ref<Composite>(as_dynamic_as_this(pinned(parameters.batch_size())),
-                                    destination.device ? destination.device : device_);
+                                    options_at(destination).device);
   result->names_ = parameters->header.names;
   result->tag_ = tag_;
   for_each([&](const Key& key, const Ref<Spec>& spec) {

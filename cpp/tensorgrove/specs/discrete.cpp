@@ -151,10 +151,8 @@ Ref<Spec> DiscreteSpec::rebuilt(const TensorDict& parameters,
   if (is_one_hot()) sizes.push_back(shape_.back());
   if (nvec_.defined()) sizes = nvec.dim() == 0 ? c10::DimVector{1} : c10::DimVector(nvec.sizes());
   if (nvec.numel() == 0) nvec = one_count(1);
-  auto spec = make_ref<DiscreteSpec>(
-      form_, nvec, as_dynamic_as_this(sizes),
-      SpecOptions{.dtype = destination.dtype ? destination.dtype : dtype(),
-                  .device = destination.device ? destination.device : device_});
+  auto spec =
+      make_ref<DiscreteSpec>(form_, nvec, as_dynamic_as_this(sizes), options_at(destination));
   spec->update_mask(parameters.get("mask").tensor());
   return spec;
 }

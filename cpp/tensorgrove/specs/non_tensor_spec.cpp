@@ -34,8 +34,7 @@ Ref<Spec> NonTensorSpec::rebuilt(const TensorDict& parameters,
                                  const leaf::Destination& destination) const {
   return make_ref<NonTensorSpec>(
       as_dynamic_as_this(pinned(parameters.batch_size())), example_,
-      SpecOptions{.dtype = dtype(), .device = destination.device ? destination.device : device_},
-      feature_dims_);
+      SpecOptions{.dtype = dtype(), .device = options_at(destination).device}, feature_dims_);
 }
 
 bool NonTensorSpec::equals(const Spec& other) const {

@@ -61,6 +61,11 @@ c10::DimVector Spec::as_dynamic_as_this(c10::DimVector sizes) const {
   return sizes;
 }
 
+SpecOptions Spec::options_at(const leaf::Destination& destination) const {
+  return {.dtype = destination.dtype ? destination.dtype : dtype_,
+          .device = destination.device ? destination.device : device_};
+}
+
 Tensor Spec::rand_directly(c10::IntArrayRef lead) const {
   if (device_ != at::Device(at::kCPU) || is_dynamic() || !leaf::Router().can_allocate()) return {};
   const Tensor sample = leaf::allocate(shape_after(lead), scalar_type());

@@ -71,6 +71,8 @@ class Spec : public Shared {
   /// The dtype and device of a spec that describes a tensor.
   at::TensorOptions options() const { return at::TensorOptions().dtype(dtype_).device(device_); }
   at::ScalarType scalar_type() const { return dtype_.value_or(at::kFloat); }
+  /// The dtype and device that this spec would have at `destination`.
+  SpecOptions options_at(const leaf::Destination& destination) const;
   /// A sample made by `rand_into`, or an undefined tensor.
   Tensor rand_directly(c10::IntArrayRef lead) const;
   /// The shape of a sample.
