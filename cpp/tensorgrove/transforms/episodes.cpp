@@ -56,7 +56,15 @@ void raise(const TensorDict& data, const Path& key, const Tensor& flags) {
   set(data, key, old.defined() ? leaf::either(leaf::Router(), old, lined_up(flags, old)) : flags);
 }
 
-class StepCounter final : public Transform {
+/// Its `forward` works on whole episodes, "next" included, and so is all that a replay needs.
+class Episodic : public Transform {
+ public:
+  TensorDict replay(const Place& place, TensorDict rollout) override {
+    return forward(place, std::move(rollout));
+  }
+};
+
+class StepCounter final : public Episodic {
  public:
   explicit StepCounter(StepCounterOptions options) : options_(std::move(options)) {
     if (options_.max_steps.value_or(1) < 1)
@@ -88,10 +96,6 @@ class StepCounter final : public Transform {
       record(place, data.child(step_keys().next, kName), prefix, count.add(1));
     }
     return data;
-  }
-
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    return forward(place, std::move(rollout));
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
@@ -132,7 +136,7 @@ class StepCounter final : public Transform {
   StepCounterOptions options_;
 };
 
-class InitTracker final : public Transform {
+class InitTracker final : public Episodic {
  public:
   explicit InitTracker(Key key) : key_(std::move(key)) {}
 
@@ -161,10 +165,6 @@ class InitTracker final : public Transform {
     return data;
   }
 
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    return forward(place, std::move(rollout));
-  }
-
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
     for_each_level(kName, *specs.copy().plan(), [&](const Path& prefix, const Spec& flag) {
       put_spec(specs, Role::Observation, prefix / key_, flag_like(flag));
@@ -177,7 +177,7 @@ class InitTracker final : public Transform {
   Key key_;
 };
 
-class RewardSum final : public Transform {
+class RewardSum final : public Episodic {
  public:
   RewardSum(TransformKeys keys, bool as_reward) : keys_(std::move(keys)), as_reward_(as_reward) {
     if (!keys_.in.empty()) keys_ = completed(keys_.in);
@@ -227,10 +227,6 @@ class RewardSum final : public Transform {
       if (is_later) set(data, next / keys.out[at], joined(after));
     }
     return data;
-  }
-
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    return forward(place, std::move(rollout));
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
@@ -284,7 +280,7 @@ class RewardSum final : public Transform {
   TransformKeys found_;
 };
 
-class EndOfLife final : public Transform {
+class EndOfLife final : public Episodic {
  public:
   explicit EndOfLife(EndOfLifeOptions options) : options_(std::move(options)) {}
 
@@ -307,10 +303,6 @@ class EndOfLife final : public Transform {
     return set(
         data, options_.flag_key,
         timeline.shifted(flags, goes_on.to(at::kLong).neg()).logical_and(lined_up(goes_on, flags)));
-  }
-
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    return forward(place, std::move(rollout));
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
