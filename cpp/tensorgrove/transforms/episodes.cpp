@@ -40,8 +40,7 @@ std::vector<Path> stored_levels(const char* name, const Place& place) {
 /// Zeros in the shape that a value of `spec` has in `data`.
 Tensor zeros_for(const Place& place, const TensorDict& data, const Spec& spec,
                  at::ScalarType dtype) {
-  const size_t lead = data.dim() - std::min(data.dim(), place.parent->batch_size().size());
-  c10::DimVector sizes = pinned(ShapeRef(data.batch_size()).slice(0, lead));
+  c10::DimVector sizes = place.lead_of(data);
   sizes.append(spec.shape());
   return leaf::zeros(leaf::Router(), sizes, dtype, spec.device());
 }

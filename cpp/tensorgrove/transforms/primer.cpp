@@ -142,11 +142,7 @@ class Primer final : public Transform {
 
   TensorDict prime(const Place& place, const TensorDict& input, const TensorDict& data) const {
     const Ref<Composite> specs = fitted(place.parent != nullptr ? &place.parent->specs() : nullptr);
-    const size_t lead = data.dim() - std::min(data.dim(), place.parent != nullptr
-                                                              ? place.parent->batch_size().size()
-                                                              : data.dim());
-    return update(data,
-                  values(place, input, *specs, pinned(ShapeRef(data.batch_size()).slice(0, lead))));
+    return update(data, values(place, input, *specs, place.lead_of(data)));
   }
 
   PrimerOptions options_;

@@ -14,6 +14,12 @@ Env& Place::required_parent(const char* name) const {
   return *parent;
 }
 
+c10::DimVector Place::lead_of(const TensorDict& data) const {
+  if (parent == nullptr) return {};
+  const size_t rank = data.dim() - std::min(data.dim(), parent->batch_size().size());
+  return pinned(ShapeRef(data.batch_size()).slice(0, rank));
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides pass it on
 TensorDict Transform::replay(const Place& place, TensorDict rollout) {
   const Path next = step_keys().next;

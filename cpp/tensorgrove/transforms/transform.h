@@ -19,6 +19,8 @@ struct Place {
   Place tolerant() const { return {parent, owner, true, batch_rank}; }
   /// Throws if there is no parent. `name` is the transform's.
   Env& required_parent(const char* name) const;
+  /// The batch sizes that `data` has before the parent's. None if there is no parent.
+  c10::DimVector lead_of(const TensorDict& data) const;
 };
 
 /// Changes the data and the specs of an environment. Each hook may change the container that it is

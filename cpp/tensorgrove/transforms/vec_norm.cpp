@@ -179,13 +179,7 @@ TensorDict VecNorm::normalise(const Place& place, const TensorDict& input, const
                                  ? find_spec(place.parent->specs(), Role::Reward, key)
                                  : Ref<Spec>();
       if (spec)
-        store(data,
-              blank(at,
-                    as_real(spec->zero(pinned(ShapeRef(data.batch_size())
-                                                  .slice(0, data.dim() -
-                                                                place.parent->batch_size().size())))
-                                .tensor()),
-                    data.dim()));
+        store(data, blank(at, as_real(spec->zero(place.lead_of(data)).tensor()), data.dim()));
       continue;
     }
     const Tensor value = as_real(raw);
