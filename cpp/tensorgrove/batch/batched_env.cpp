@@ -55,14 +55,14 @@ bool needs_lazy_stacks(const EnvSpecs& specs) {
 }
 
 /// Writes `data` into `frames`, and returns what must go beside them; undefined if nothing.
-TensorDict send(const batch::FrameLayout& layout, const TensorDict& data, batch::Frames frames,
-                bool steps, bool is_local) {
+TensorDict send(const batch::Crew& crew, const batch::FrameLayout& layout, const TensorDict& data,
+                batch::Frames frames, bool steps) {
   const bool only_actions = steps && std::ranges::all_of(frames.list, [](std::byte* frame) {
                               return head_of(frame).reads_only_actions;
                             });
   const c10::ArrayRef<Field> fields = layout.inputs;
   const size_t count = only_actions ? layout.action_count : fields.size();
-  const bool keeps_all = is_local && !only_actions;
+  const bool keeps_all = crew.is_local() && !only_actions;
   const std::vector<Path> packed = pack(fields.slice(0, count), data, frames,
                                         keeps_all ? batch::Taking::Plain : batch::Taking::Any);
   for (const Field& field : fields.slice(count)) {
@@ -110,17 +110,16 @@ void BatchedEnv::visit(Visitor visitor) const {
 void BatchedEnv::scatter(batch::Crew& crew, const TensorDict& input, bool steps,
                          std::span<Errand> errands) const {
   const bool goes_whole = is_uniform_ && !input->is_lazy();
-  const TensorDict left =
-      goes_whole ? send(crew.layouts.front(), input, {.list = crew.frames, .is_stacked = true},
-                        steps, crew.is_local())
-                 : input;
+  const TensorDict left = goes_whole ? send(crew, crew.layouts.front(), input,
+                                            {.list = crew.frames, .is_stacked = true}, steps)
+                                     : input;
   if (!left.defined()) return;
   for (size_t at = 0; at < errands.size(); ++at) {
     if (!is_active(crew.frames[at])) continue;
     const TensorDict row = index(left, {static_cast<int64_t>(at)});
-    errands[at].rest = goes_whole ? row
-                                  : send(crew.layouts[at], row, {.list = {&crew.frames[at], 1}},
-                                         steps, crew.is_local());
+    errands[at].rest =
+        goes_whole ? row
+                   : send(crew, crew.layouts[at], row, {.list = {&crew.frames[at], 1}}, steps);
   }
 }
 
