@@ -32,7 +32,8 @@ Tensor reset_rows(const StepPlan& plan, const TensorDict& input, size_t rank);
 /// is written to. An outer mask overrides those inside it.
 void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
 
-/// The tensor at `key` in the shape `lead + spec.shape()`. Throws if its size is another.
+/// Reshapes the tensor that `data` has for `entry` to `lead` followed by the spec's shape, unless
+/// that varies. Throws if it has another number of elements.
 void fit_to_spec(const char* op, const TensorDict& data, const SpecItem& entry,
                  c10::IntArrayRef lead);
 

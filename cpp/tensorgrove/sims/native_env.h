@@ -59,7 +59,7 @@ class NativeEnv : public Env {
   bool has_own_specs();
   size_t count() const { return population_.elapsed.size(); }
   c10::DimVector shape_with(c10::IntArrayRef features) const;
-  /// `rows` as memory; undefined if they are.
+  /// A contiguous copy of `rows` on the CPU, or an undefined tensor if `rows` is one.
   Tensor as_mask(const Tensor& rows) const;
   std::vector<double> read_actions(const TensorDict& input, const Tensor& mask) const;
   /// Shares the environments out among the threads, for `steps` steps each.

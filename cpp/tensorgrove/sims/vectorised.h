@@ -19,8 +19,8 @@ struct Feedback {
 ///     kChoices, or kActionLimits   the number of actions, or std::array<float, M> of magnitudes
 ///     State                        std::array<Lanes, S>
 ///     start(Random&)               std::array<double, S>: one environment's first state
-///     advance(State&, action)      Feedback; the action is std::array<Lanes, M>, or of one
-///     position observe(const State&)        std::array<Lanes, N>
+///     advance(State&, action)      Feedback; the action is std::array<Lanes, M>, or one position
+///     observe(const State&)        std::array<Lanes, N>
 template <class Model>
 class Vectorised final : public Simulator {
  public:
