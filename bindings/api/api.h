@@ -28,12 +28,20 @@ void bind_facts(const Type& type);
 void bind_fields(nb::module_& module, const Type& type);
 void bind_exports(nb::module_& module, const Type& type);
 void bind_pickling(nb::module_& module, const Type& type);
+void bind_parameters(nb::module_& module);
+void bind_cargo(nb::module_& module);
 void bind_storage(nb::module_& module);
 void bind_tables(nb::module_& module);
+void bind_nn(nb::module_& module);
 void bind_specs(nb::module_& module);
 void bind_composite(nb::module_& module);
 void bind_env(nb::module_& module);
 void bind_rollout(nb::module_& module);
+void bind_batches(nb::module_& module);
+void bind_transformed_env(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_native(nb::module_& module);
+void bind_adapter(nb::module_& module);
 void bind_gym(nb::module_& module);
 
 /// The wrapper of a copy, with no class hearing of it or of its parts.

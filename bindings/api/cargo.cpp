@@ -1,8 +1,7 @@
-#include "api/cargo.h"
+#include "tensorgrove/ops/cargo.h"
 
 #include "api/api.h"
 #include "tensorgrove/ops/buffer.h"
-#include "tensorgrove/ops/cargo.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
 

@@ -1,8 +1,4 @@
 #include "api/api.h"
-#include "api/cargo.h"
-#include "api/nn.h"
-#include "api/parameters.h"
-#include "api/python_env.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/numpy_api.h"

@@ -1,5 +1,3 @@
-#include "api/nn.h"
-
 #include <algorithm>
 #include <array>
 

@@ -1,8 +1,6 @@
 // Reads and swaps the tensors of ordinary modules. Whatever is unusual, errors included, is left to
 // the general walks of _module_state.py, which are also what torch.compile traces.
 
-#include "api/parameters.h"
-
 #include <c10/util/flat_hash_map.h>
 
 #include <map>

@@ -149,10 +149,4 @@ Type engine_type(nb::module_& module, const char* name, const char* doc) {
           nb::arg("tensordict"));
 }
 
-void bind_batches(nb::module_& module);
-void bind_transforms(nb::module_& module);
-void bind_transformed_env(nb::module_& module);
-void bind_native(nb::module_& module);
-void bind_adapter(nb::module_& module);
-
 }  // namespace tensorgrove::python

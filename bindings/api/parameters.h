@@ -1,9 +1,0 @@
-#pragma once
-
-#include "runtime/torch_api.h"
-
-namespace tensorgrove::python {
-
-void bind_parameters(nb::module_& module);
-
-}  // namespace tensorgrove::python
