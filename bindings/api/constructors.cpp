@@ -68,7 +68,7 @@ nb::object call_type(nb::handle cls, PyObject* const* args, size_t count, nb::ha
 /// A call of the class `TensorDict`. With a dict, a batch size and a device at most, and so nearly
 /// always, it skips the Python frame of `__init__`, which costs as much as the rest.
 nb::object construct(nb::handle cls, PyObject* const* args, size_t count, nb::handle keywords) {
-  static const nb::handle init = PyUnicode_InternFromString("__init__");
+  static const nb::handle init = interned("__init__");
   auto* type = reinterpret_cast<PyTypeObject*>(cls.ptr());
   std::array<nb::handle, 3> given;
   bool is_plain = count >= 1 && count <= given.size() && PyDict_CheckExact(args[0]) &&

@@ -57,8 +57,7 @@ Any make_field(const nb::str& name, bool required, nb::handle getter, nb::handle
         .release();
   }();
   nb::object field = type(getter, setter, nb::none(), doc);
-  state_of(field.ptr()) = {.name = own(PyUnicode_InternFromString(name.c_str())).release().ptr(),
-                           .required = required};
+  state_of(field.ptr()) = {.name = interned(name.c_str()).ptr(), .required = required};
   return {std::move(field)};
 }
 

@@ -10,8 +10,6 @@ namespace {
 
 using Keys = std::optional<std::vector<Path>>;
 
-nb::object interned(const char* text) { return own(PyUnicode_InternFromString(text)); }
-
 /// The value in a dict; invalid if there is none, or no dict.
 nb::object item(nb::handle dict, nb::handle name) {
   if (!dict.is_valid() || !PyDict_Check(dict.ptr())) return {};
@@ -107,17 +105,17 @@ class PlainModules {
 
   std::vector<std::pair<nb::object, nb::object>> members_;
   std::vector<nb::object> global_hooks_;
-  std::array<nb::object, 6> empty_{interned("_forward_hooks"),  interned("_forward_pre_hooks"),
+  std::array<nb::handle, 6> empty_{interned("_forward_hooks"),  interned("_forward_pre_hooks"),
                                    interned("_backward_hooks"), interned("_backward_pre_hooks"),
                                    interned("method_kwargs"),   interned("_get_kwargs")};
-  std::array<nb::object, 4> unset_{interned("forward"), interned("_compiled_call_impl"),
+  std::array<nb::handle, 4> unset_{interned("forward"), interned("_compiled_call_impl"),
                                    interned("method"), interned("_keywords")};
-  nb::object write_name_ = interned("_write_outputs");
-  nb::object inplace_ = interned("inplace");
-  nb::object module_ = interned("module");
-  nb::object children_ = interned("_modules");
-  nb::object in_keys_ = interned("_in_keys");
-  nb::object out_keys_ = interned("_out_keys");
+  nb::handle write_name_ = interned("_write_outputs");
+  nb::handle inplace_ = interned("inplace");
+  nb::handle module_ = interned("module");
+  nb::handle children_ = interned("_modules");
+  nb::handle in_keys_ = interned("_in_keys");
+  nb::handle out_keys_ = interned("_out_keys");
 };
 
 /// From (in_keys, out_keys) for a module, or from a list of the steps of a sequence.

@@ -11,8 +11,6 @@
 namespace tensorgrove::python {
 namespace {
 
-nb::handle interned(const char* text) { return own(PyUnicode_InternFromString(text)).release(); }
-
 nb::handle kept(nb::object object) { return object.release(); }
 
 struct Torch {

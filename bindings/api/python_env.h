@@ -8,7 +8,7 @@ namespace tensorgrove::python {
 /// A method's name, interned once.
 class Method {
  public:
-  explicit Method(const char* name) : name_(own(PyUnicode_InternFromString(name)).release()) {}
+  explicit Method(const char* name) : name_(interned(name)) {}
   nb::handle name() const { return name_; }
 
  private:

@@ -31,7 +31,7 @@ void bypass_bytecode(nb::handle function, nb::handle target) {
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
-  target_attribute = own(PyUnicode_InternFromString("_compiled")).release().ptr();
+  target_attribute = interned("_compiled").ptr();
   module.attr("MAX_DEPTH") = kMaxDepth;
   module.def("set_direct_route", &set_direct_route, "enabled"_a,
              "Turns the direct route on or off, and returns the previous setting. Results are the "

@@ -35,7 +35,7 @@ TensorDict spread(const TensorDict& td, const Key& key, nb::handle items, size_t
 }  // namespace
 
 void install_schema(nb::module_& module) {
-  schema_attribute = own(PyUnicode_InternFromString("__tensorgrove_schema__")).release().ptr();
+  schema_attribute = interned("__tensorgrove_schema__").ptr();
   schema_type =
       nb::class_<ClassSchema>(module, "Schema",
                               "What a class of containers promises about its instances.",

@@ -18,6 +18,11 @@ inline nb::object own(PyObject* result) {
   return nb::steal(result);
 }
 
+/// A name as an interned str, which is kept for good.
+inline nb::handle interned(const char* text) {
+  return own(PyUnicode_InternFromString(text)).release();
+}
+
 inline nb::object call_with(nb::handle function, c10::ArrayRef<nb::object> args) {
   static_assert(sizeof(nb::object) == sizeof(PyObject*));
   return own(PyObject_Vectorcall(function.ptr(), reinterpret_cast<PyObject* const*>(args.data()),
