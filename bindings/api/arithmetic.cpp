@@ -114,9 +114,9 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
       name,
       [=](const TensorDict& self, nb::handle other) -> Any {
         if (self->kind() == Node::Kind::NonTensor) {
-          const bool is_leaf = is_container(other) && as_value(other).is_non_tensor();
           return {to_python(compare_objects(
-              self, is_leaf ? as_container(other) : non_tensor(as_object(other)), comparison))};
+              self, is_non_tensor(other) ? as_container(other) : non_tensor(as_object(other)),
+              comparison))};
         }
         const std::optional<Operand> operand = try_operand(other);
         if (!operand || operand->value().is_non_tensor())

@@ -107,8 +107,8 @@ void initialise_non_tensor(const TensorDict& self, nb::handle data,
                            const std::optional<Shape>& batch, std::optional<at::Device> device,
                            nb::handle names) {
   NonTensorNode& leaf = as_non_tensor(self);
-  const bool is_wrapped = is_container(data) && Value(as_container(data)).is_non_tensor();
-  const Object value = as_object(is_wrapped ? plain_objects(as_container(data)) : nb::borrow(data));
+  const Object value =
+      as_object(is_non_tensor(data) ? plain_objects(as_container(data)) : nb::borrow(data));
   leaf.header = new_header(self, batch, device, names);
   leaf.set_array(ObjectArray(value, concrete(leaf.header.batch).value_or(c10::IntArrayRef())));
 }

@@ -126,8 +126,8 @@ void bind_non_tensor_entries(const Type& type) {
   type.def(
           "set_non_tensor",
           [](const TensorDict& self, const Path& key, nb::handle value) {
-            const bool is_wrapped = is_container(value) && as_value(value).is_non_tensor();
-            return set(self, key, is_wrapped ? as_container(value) : non_tensor(as_object(value)));
+            return set(self, key,
+                       is_non_tensor(value) ? as_container(value) : non_tensor(as_object(value)));
           },
           "key"_a, "value"_a.none(),
           "Stores any object as it is, as one value for the whole batch.")

@@ -365,9 +365,8 @@ void bind_choice(nb::module_& module) {
           [](nb::handle self, const nb::list& choices) {
             std::vector<Ref<Spec>> options;
             for (const nb::handle choice : choices) {
-              const bool is_data = is_container(choice) && as_value(choice).is_non_tensor();
-              options.push_back(is_data ? make_ref<ConstantSpec>(as_container(choice))
-                                        : clone(as_spec(choice)));
+              options.push_back(is_non_tensor(choice) ? make_ref<ConstantSpec>(as_container(choice))
+                                                      : clone(as_spec(choice)));
             }
             initialise_spec(self, make_ref<ChoiceSpec>(std::move(options)));
           },

@@ -12,6 +12,10 @@ void install_container(nb::module_& module);
 inline bool is_container(nb::handle object) { return container_type.holds(object); }
 /// Throws unless `is_container`.
 TensorDict as_container(nb::handle object);
+/// Whether it is the wrapper of non-tensor data.
+inline bool is_non_tensor(nb::handle object) {
+  return is_container(object) && as_container(object)->kind() == Node::Kind::NonTensor;
+}
 
 /// The tag for a container class. None for None, and for the classes that need no tag.
 Object as_tag(nb::handle cls);

@@ -158,10 +158,8 @@ TensorDict as_objects(nb::handle object) {
   const Grid cells = as_grid(object, [](nb::handle row) { return PyList_Check(row.ptr()) != 0; });
   std::vector<Object> objects;
   objects.reserve(cells.items.size());
-  for (const nb::object& item : cells.items) {
-    const bool is_wrapped = is_container(item) && Value(as_container(item)).is_non_tensor();
-    objects.push_back(as_object(is_wrapped ? plain_objects(as_container(item)) : item));
-  }
+  for (const nb::object& item : cells.items)
+    objects.push_back(as_object(is_non_tensor(item) ? plain_objects(as_container(item)) : item));
   return non_tensor(ObjectArray(std::move(objects), cells.sizes));
 }
 
