@@ -54,8 +54,7 @@ void bind_labels(const Type& type) {
           "names", "The name of each batch dimension, or None.",
           [](Self self) { return self->names().list(self->shape().size()); },
           [](Self self, nb::handle names) {
-            self->set_names(names.is_none() ? std::vector<Name>(self->shape().size())
-                                            : as_names(names));
+            self->set_names(as_names(names, self->shape().size()));
           },
           "names"_a.none())
       .property(

@@ -140,7 +140,7 @@ void initialise_lazy(const TensorDict& self, const std::vector<TensorDict>& memb
                      const std::optional<Shape>& batch, const std::optional<at::Device>& device,
                      nb::handle name, bool strict_shape) {
   check_unlocked(self);
-  const Name own_name = name.is_none() ? Name() : as_string(name);
+  const Name own_name = as_name(name);
   const TensorDict made =
       members.empty()
           ? empty_lazy_stack({.batch = batch.value_or(Shape()), .device = device}, dim, own_name)

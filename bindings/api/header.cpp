@@ -24,7 +24,7 @@ Scoped with_lock(const TensorDict& self, bool locked) {
 }
 
 void assign_names(const TensorDict& self, nb::handle names) {
-  set_names(self, names.is_none() ? std::vector<Name>(self.dim()) : as_names(names));
+  set_names(self, as_names(names, self.dim()));
 }
 
 /// The names in a call such as `refine_names(..., "time")`, where an ellipsis keeps the others.
@@ -54,7 +54,7 @@ TensorDict rename(const TensorDict& self, const nb::args& args, const nb::kwargs
     const auto at = std::ranges::find(old, Name(as_string(from)));
     if (at == old.end())
       fail(ErrorKind::Value, "rename: no dimension is named \"", as_string(from), "\"");
-    names[at - old.begin()] = to.is_none() ? Name() : as_string(to);
+    names[at - old.begin()] = as_name(to);
   }
   set_names(self, std::move(names));
   return self;

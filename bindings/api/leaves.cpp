@@ -18,7 +18,7 @@ TensorDict emptied(const TensorDict& self, bool recurse, const nb::kwargs& kwarg
   if (const nb::handle device = options.take("device"))
     result = device.is_none() ? clear_device_(result) : to(result, {.device = as_device(device)});
   if (const nb::handle names = options.take("names"))
-    set_names(result, names.is_none() ? std::vector<Name>(result.dim()) : as_names(names));
+    set_names(result, as_names(names, result.dim()));
   options.finish();
   return result;
 }

@@ -31,8 +31,7 @@ void bind_members(const Type& type) {
              nb::handle name, bool strict_shape) {
             return delivered("lazy_stack",
                              lazy_stack(std::move(parts), dim,
-                                        {.name = name.is_none() ? Name() : as_string(name),
-                                         .strict_shape = strict_shape}),
+                                        {.name = as_name(name), .strict_shape = strict_shape}),
                              out);
           },
           "parts"_a, "dim"_a, "out"_a.none(), "name"_a.none(), "strict_shape"_a)

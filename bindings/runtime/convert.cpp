@@ -179,12 +179,18 @@ Shape shape_from_args(const nb::args& args) {
   return as_shape(args.size() == 1 ? args[0] : nb::handle(args));
 }
 
+Name as_name(nb::handle name) { return name.is_none() ? Name() : as_string(name); }
+
 std::vector<Name> as_names(nb::handle names) {
   if (PyUnicode_Check(names.ptr()))
     fail(ErrorKind::Value, "names must be a list, got the string ", nb::repr(names).c_str());
   std::vector<Name> list;
-  for (const nb::handle name : names) list.push_back(name.is_none() ? Name() : as_string(name));
+  for (const nb::handle name : names) list.push_back(as_name(name));
   return list;
+}
+
+std::vector<Name> as_names(nb::handle names, size_t rank) {
+  return names.is_none() ? std::vector<Name>(rank) : as_names(names);
 }
 
 nb::object to_python(const std::vector<Name>& names) {

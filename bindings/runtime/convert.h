@@ -26,7 +26,11 @@ c10::DimVector as_sizes(nb::handle object);
 /// The shape in a call such as `reshape(2, 3)` or `reshape((2, 3))`.
 Shape shape_from_args(const nb::args& args);
 
+/// A str, or None for no name.
+Name as_name(nb::handle name);
 std::vector<Name> as_names(nb::handle names);
+/// The same, but None leaves `rank` dimensions unnamed.
+std::vector<Name> as_names(nb::handle names, size_t rank);
 nb::object to_python(const std::vector<Name>& names);
 
 /// Whatever a tensor takes between brackets.
