@@ -83,8 +83,7 @@ leaf::Loan loan_of(nb::handle buffer) {
     const auto bytes = nb::borrow<nb::bytes>(buffer);
     return {.memory = {static_cast<const std::byte*>(bytes.data()), bytes.size()}, .lender = {}};
   }
-  const auto view = nb::steal(PyMemoryView_FromObject(buffer.ptr()));
-  if (!view.is_valid()) throw nb::python_error();
+  const nb::object view = own(PyMemoryView_FromObject(buffer.ptr()));
   const Py_buffer* bytes = PyMemoryView_GET_BUFFER(view.ptr());
   if (PyBuffer_IsContiguous(bytes, 'C') == 0)
     fail(ErrorKind::Value, "the buffer of a pickled tensor must be contiguous");

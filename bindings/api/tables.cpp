@@ -31,20 +31,6 @@ Struct& in_capsule(nb::handle capsule) {
   return *static_cast<Struct*>(pointer);
 }
 
-std::vector<Object> as_object_list(nb::handle items) {
-  std::vector<Object> objects;
-  for (const nb::handle item : items) objects.push_back(as_object(item));
-  return objects;
-}
-
-/// A view of the UTF-8 that the str keeps.
-std::string_view as_view(nb::handle text) {
-  Py_ssize_t size = 0;
-  const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
-  if (data == nullptr) throw nb::python_error();
-  return {data, static_cast<size_t>(size)};
-}
-
 Nulls as_nulls(const std::optional<std::string>& name) {
   if (!name) return Nulls::Widen;
   if (name == "raise") return Nulls::Raise;

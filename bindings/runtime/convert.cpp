@@ -88,12 +88,16 @@ IndexItem as_index_item(nb::handle object) {
 
 }  // namespace
 
-std::string as_string(nb::handle text) {
-  if (!PyUnicode_Check(text.ptr())) fail(ErrorKind::Type, "expected a str, got ", type_of(text));
+std::string_view as_view(nb::handle text) {
   Py_ssize_t size = 0;
   const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (data == nullptr) throw nb::python_error();
   return {data, static_cast<size_t>(size)};
+}
+
+std::string as_string(nb::handle text) {
+  if (!PyUnicode_Check(text.ptr())) fail(ErrorKind::Type, "expected a str, got ", type_of(text));
+  return std::string(as_view(text));
 }
 
 nb::object to_python(const std::string& text) {

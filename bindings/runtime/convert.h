@@ -39,6 +39,8 @@ Index as_index(nb::handle object);
 /// A Python or NumPy number, or nothing.
 std::optional<at::Scalar> as_number(nb::handle object);
 
+/// A view of the UTF-8 that the str keeps.
+std::string_view as_view(nb::handle text);
 std::string as_string(nb::handle text);
 nb::object to_python(const std::string& text);
 

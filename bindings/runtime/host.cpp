@@ -170,6 +170,12 @@ Object as_object(nb::handle object) {
   return object.is_none() ? Object() : Object(object.inc_ref().ptr(), &kPythonOps);
 }
 
+std::vector<Object> as_object_list(nb::handle items) {
+  std::vector<Object> objects;
+  for (const nb::handle item : items) objects.push_back(as_object(item));
+  return objects;
+}
+
 nb::object to_python(const Object& object) {
   if (void* hosted = object.hosted()) return nb::borrow(as_handle(hosted));
   if (!object) return nb::none();

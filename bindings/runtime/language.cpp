@@ -103,9 +103,7 @@ class Python final : public storage::Language {
   std::optional<std::vector<Object>> items_of(const Object& object) const override {
     const nb::object list = to_python(object);
     if (!PyList_CheckExact(list.ptr())) return std::nullopt;
-    std::vector<Object> items;
-    for (const nb::handle item : list) items.push_back(as_object(item));
-    return items;
+    return as_object_list(list);
   }
 
   std::string pickle(const TensorDict& non_tensor) const override {

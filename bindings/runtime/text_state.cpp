@@ -18,8 +18,7 @@ nb::object get_payload(const TensorDict& td) {
 
 void set_payload(const TensorDict& td, nb::handle payload) {
   if (payload.is_none()) return;
-  std::vector<Object> items;
-  for (const nb::handle item : payload) items.push_back(as_object(item));
+  std::vector<Object> items = as_object_list(payload);
   if (PyTuple_Check(payload.ptr()) && items.size() == 1) {
     as_non_tensor(td).set_array(
         ObjectArray(items.front(), concrete(td.batch_size()).value_or(c10::IntArrayRef())));
