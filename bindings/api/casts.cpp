@@ -50,8 +50,9 @@ TensorDict cast_to_attrs(const TensorDict& self, const TensorDict& attrs, bool n
   return to(self, destination_of, std::nullopt);
 }
 
-Scoped convert(const TensorDict& self, const nb::args& args, Options& options,
-               const Destination& preset = {}) {
+Scoped convert(const char* op, const TensorDict& self, const nb::args& args,
+               const nb::kwargs& kwargs, const Destination& preset = {}) {
+  Options options(op, kwargs);
   const bool by_attrs = !args.empty() && holds_attrs(args[0]);
   if (by_attrs && args.size() > 1)
     fail(ErrorKind::Type, "to: attributes cannot be combined with another target");
@@ -80,12 +81,17 @@ Scoped convert(const TensorDict& self, const nb::args& args, Options& options,
   return writing_back(delivered("to", self, result, inplace), self, cast_like);
 }
 
+/// For a method whose name gives the destination.
+Scoped convert_to(const char* op, const TensorDict& self, const Destination& preset,
+                  const nb::kwargs& kwargs) {
+  return convert(op, self, nb::borrow<nb::args>(nb::tuple()), kwargs, preset);
+}
+
 void bind_shorthand(const Type& type, const char* name, at::ScalarType dtype) {
   type.def(
       name,
       [=](const TensorDict& self, const nb::kwargs& kwargs) {
-        Options options("to", kwargs);
-        return convert(self, nb::borrow<nb::args>(nb::tuple()), options, {.dtype = dtype});
+        return convert_to("to", self, {.dtype = dtype}, kwargs);
       },
       "options"_a, c10::str("Every tensor cast to `torch.", dtype_name(dtype), "`.").c_str());
 }
@@ -115,8 +121,7 @@ void bind_casts(const Type& type) {
   type.def(
           "to",
           [](const TensorDict& self, const nb::args& args, const nb::kwargs& kwargs) {
-            Options options("to", kwargs);
-            return convert(self, args, options);
+            return convert("to", self, args, kwargs);
           },
           "args"_a, "options"_a,
           "Every tensor moved to a device or cast to a dtype, with the arguments of "
@@ -125,24 +130,21 @@ void bind_casts(const Type& type) {
       .def(
           "cpu",
           [](const TensorDict& self, const nb::kwargs& kwargs) {
-            Options options("cpu", kwargs);
-            return convert(self, nb::borrow<nb::args>(nb::tuple()), options, {.device = at::kCPU});
+            return convert_to("cpu", self, {.device = at::kCPU}, kwargs);
           },
           "options"_a, "The same as `to(\"cpu\")`.")
       .def(
           "cuda",
           [](const TensorDict& self, const std::optional<at::Device>& device,
              const nb::kwargs& kwargs) {
-            Options options("cuda", kwargs);
-            return convert(self, nb::borrow<nb::args>(nb::tuple()), options,
-                           {.device = device ? *device : as_device(nb::str("cuda"))});
+            return convert_to("cuda", self,
+                              {.device = device ? *device : as_device(nb::str("cuda"))}, kwargs);
           },
           "device"_a = nb::none(), "options"_a, "The same as `to(\"cuda\")`, or to the given GPU.")
       .def(
           "type",
           [](const TensorDict& self, at::ScalarType dtype, const nb::kwargs& kwargs) {
-            Options options("type", kwargs);
-            return convert(self, nb::borrow<nb::args>(nb::tuple()), options, {.dtype = dtype});
+            return convert_to("type", self, {.dtype = dtype}, kwargs);
           },
           "dst_type"_a, "options"_a, "Every tensor cast to a dtype.")
       .def("attrs", &attributes, nb::kw_only(),
