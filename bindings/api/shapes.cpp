@@ -57,14 +57,21 @@ void bind_with_shape(const Type& type, const char* name, Reshaping operation, co
       name,
       [=](const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
         Options options(name, kwargs);
-        if (sizes.size() == 1 && is_dtype(sizes[0]) && std::string_view(name) == "view") {
-          const std::optional<Shape> batch = options.get<Shape>("batch_size");
-          options.finish();
-          return Scoped{to_python(view(self, as_dtype(sizes[0]), batch))};
-        }
         return operation(self, as_batch(sizes, options), options);
       },
       "sizes"_a, "options"_a, doc);
+}
+
+Scoped viewed(const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
+  Options options("view", kwargs);
+  if (sizes.size() == 1 && is_dtype(sizes[0])) {
+    const std::optional<Shape> batch = options.get<Shape>("batch_size");
+    options.finish();
+    return Scoped{to_python(view(self, as_dtype(sizes[0]), batch))};
+  }
+  const Shape shape = as_batch(sizes, options);
+  options.finish();
+  return refolded(view(self, shape), self);
 }
 
 void bind_reshapes(const Type& type) {
@@ -76,13 +83,8 @@ void bind_reshapes(const Type& type) {
         return refolded(delivered("reshape", self, reshape(self, shape), inplace), self);
       },
       "The same elements with another batch size; a view where possible.");
-  bind_with_shape(
-      type, "view",
-      [](const TensorDict& self, const Shape& shape, Options& options) {
-        options.finish();
-        return refolded(view(self, shape), self);
-      },
-      "A view with another batch size, or of each tensor's bytes as another dtype.");
+  type.def("view", &viewed, "sizes"_a, "options"_a,
+           "A view with another batch size, or of each tensor's bytes as another dtype.");
   for (const char* name : {"expand", "broadcast_to"}) {
     bind_with_shape(
         type, name,
