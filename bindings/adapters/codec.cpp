@@ -25,13 +25,13 @@ Tensor in_memory(const Tensor& tensor) {
 
 }  // namespace
 
-Codec::Codec(std::string what, nb::handle leaves, nb::handle root) : what_(std::move(what)) {
-  for (const nb::handle leaf : leaves) {
+Codec::Codec(std::string what, nb::handle layout) : what_(std::move(what)) {
+  for (const nb::handle leaf : layout.attr("leaves")) {
     leaves_.push_back({.key = as_path(leaf[0]),
                        .shape = as_sizes(leaf[1]),
                        .dtype = load<std::optional<at::ScalarType>>(leaf[2])});
   }
-  root_ = parse(root, 0);
+  root_ = parse(layout.attr("root"), 0);
 }
 
 Codec::Part Codec::parse(nb::handle description, size_t depth) {

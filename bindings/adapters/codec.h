@@ -32,9 +32,9 @@ class Codec {
     void link();
   };
 
-  /// `leaves` holds (key, shape, dtype) and `root` the outermost part. `what` names the value in
-  /// errors.
-  Codec(std::string what, nb::handle leaves, nb::handle root);
+  /// `layout` has `leaves`, each (key, shape, dtype), and `root`, the outermost part. `what` names
+  /// the value in errors.
+  Codec(std::string what, nb::handle layout);
 
   c10::ArrayRef<Leaf> leaves() const { return leaves_; }
   /// Appends a new, unfilled value for each leaf.

@@ -183,10 +183,9 @@ class GymEngine final : public Engine<Env> {
   std::shared_ptr<GymSlots> slots_;
 };
 
-/// `layout` is None, or has the `leaves` and the `root` of a Codec.
 std::optional<Codec> as_codec(const char* what, nb::handle layout) {
   if (layout.is_none()) return std::nullopt;
-  return Codec(what, layout.attr("leaves"), layout.attr("root"));
+  return Codec(what, layout);
 }
 
 void bind_codec(nb::module_& module) {
@@ -195,7 +194,7 @@ void bind_codec(nb::module_& module) {
       .def(
           "__init__",
           [](Codec* self, const std::string& what, nb::handle layout) {
-            new (self) Codec(what, layout.attr("leaves"), layout.attr("root"));
+            new (self) Codec(what, layout);
           },
           "what"_a, "layout"_a)
       .def(
@@ -235,7 +234,7 @@ void bind_gym(nb::module_& module) {
             if (frame_skip < 1)
               fail(ErrorKind::Value, "frame_skip must be at least 1, got ", frame_skip);
             check_sizes("reward", to_shape(reward_shape));
-            self->connect({.action = Codec("action", action.attr("leaves"), action.attr("root")),
+            self->connect({.action = Codec("action", action),
                            .observation = as_codec("simulator's observation", observation),
                            .pixels = as_codec("simulator's image", pixels),
                            .reward_shape = reward_shape,
