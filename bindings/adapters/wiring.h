@@ -26,7 +26,7 @@ class OutputWire {
   Tensor read_over(nb::handle raw, const Tensor& place) const;
   /// One agent's part of it; undefined if that agent has none.
   Value read_agent(nb::handle raw, c10::IntArrayRef lead, size_t agent) const;
-  /// Empty unless it is stacked from agents.
+  /// Zero unless it is stacked from agents.
   size_t agents() const { return members_.size(); }
 
   void visit(Visitor visitor) const { visitor(routes_.ptr()); }

@@ -33,7 +33,7 @@ inline Wrapper& as_wrapper(nb::handle object) { return *reinterpret_cast<Wrapper
 class Type {
  public:
   Type() = default;
-  /// With no `base`, a new root. `state` lists its raw attributes, and must stay alive.
+  /// With no `base`, a new root. `state` lists its raw attributes.
   Type(nb::module_& module, const char* name, const char* doc, const Type* base = nullptr,
        c10::ArrayRef<PyGetSetDef> state = {});
 
