@@ -12,7 +12,43 @@ void append_escape(std::string& out, uint32_t unit) {
   for (unsigned shift = 16; shift > 0;) out += "0123456789abcdef"[(unit >> (shift -= 4)) & 15U];
 }
 
-void write_text(std::string& out, std::string_view text) {
+void write(std::string& out, const Json& value, size_t depth) {
+  if (depth > kMaxJsonDepth)
+    fail(ErrorKind::Value, "metadata may nest ", kMaxJsonDepth, " levels deep at most");
+  const char* separator = "";
+  if (const auto* items = value.find<Json::Array>()) {
+    out += '[';
+    for (const Json& item : *items) write(out += std::exchange(separator, ","), item, depth + 1);
+    out += ']';
+  } else if (const auto* members = value.find<Json::Members>()) {
+    out += '{';
+    for (const auto& [name, member] : *members) {
+      append_json_text(out += std::exchange(separator, ","), name);
+      write(out += ':', member, depth + 1);
+    }
+    out += '}';
+  } else if (const auto* text = value.find<std::string>()) {
+    append_json_text(out, *text);
+  } else if (const auto* number = value.find<Json::Number>()) {
+    out += number->text;
+  } else {
+    out += value.is_null() ? "null" : value.flag() ? "true" : "false";
+  }
+}
+
+template <class Value, class Visit>
+void for_each_array(Value& value, const Visit& visit) {
+  if (auto* items = value.template find<Json::Array>()) {
+    visit(*items);
+    for (auto& item : *items) for_each_array(item, visit);
+  } else if (auto* members = value.template find<Json::Members>()) {
+    for (auto& member : *members) for_each_array(member.second, visit);
+  }
+}
+
+}  // namespace
+
+void append_json_text(std::string& out, std::string_view text) {
   out += '"';
   for (size_t at = 0; at < text.size(); ++at) {
     const auto byte = [&](size_t ahead) -> uint32_t {
@@ -32,42 +68,6 @@ void write_text(std::string& out, std::string_view text) {
   }
   out += '"';
 }
-
-void write(std::string& out, const Json& value, size_t depth) {
-  if (depth > kMaxJsonDepth)
-    fail(ErrorKind::Value, "metadata may nest ", kMaxJsonDepth, " levels deep at most");
-  const char* separator = "";
-  if (const auto* items = value.find<Json::Array>()) {
-    out += '[';
-    for (const Json& item : *items) write(out += std::exchange(separator, ","), item, depth + 1);
-    out += ']';
-  } else if (const auto* members = value.find<Json::Members>()) {
-    out += '{';
-    for (const auto& [name, member] : *members) {
-      write_text(out += std::exchange(separator, ","), name);
-      write(out += ':', member, depth + 1);
-    }
-    out += '}';
-  } else if (const auto* text = value.find<std::string>()) {
-    write_text(out, *text);
-  } else if (const auto* number = value.find<Json::Number>()) {
-    out += number->text;
-  } else {
-    out += value.is_null() ? "null" : value.flag() ? "true" : "false";
-  }
-}
-
-template <class Value, class Visit>
-void for_each_array(Value& value, const Visit& visit) {
-  if (auto* items = value.template find<Json::Array>()) {
-    visit(*items);
-    for (auto& item : *items) for_each_array(item, visit);
-  } else if (auto* members = value.template find<Json::Members>()) {
-    for (auto& member : *members) for_each_array(member.second, visit);
-  }
-}
-
-}  // namespace
 
 std::string Json::dump() const {
   std::string out;

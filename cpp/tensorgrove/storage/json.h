@@ -77,6 +77,9 @@ class Json {
   std::variant<std::monostate, bool, Number, std::string, Array, Members> value_;
 };
 
+/// Appends `text` as a JSON string, with its quotes.
+void append_json_text(std::string& out, std::string_view text);
+
 /// Which of the arrays in `value`, numbered as they are written, are tuples. Null if none is.
 Json tuples_in(const Json& value);
 /// `value` with those arrays marked again.

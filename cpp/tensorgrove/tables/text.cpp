@@ -7,6 +7,7 @@
 
 #include "tensorgrove/core/host.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/storage/json.h"
 #include "tensorgrove/storage/staging.h"
 #include "tensorgrove/tables/cells.h"
 
@@ -148,20 +149,6 @@ void append_csv_object(std::string& out, const Object& object, const CsvOptions&
   append_csv_text(out, text, escapes, options.delimiter);
 }
 
-void append_json_text(std::string& out, std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
-  out += '"';
-  for (const unsigned char c : text) {
-    if (c < 0x20) {
-      out.append("\\u00").append({kHex[c / 16], kHex[c % 16]});
-      continue;
-    }
-    if (c == '"' || c == '\\') out += '\\';
-    out += static_cast<char>(c);
-  }
-  out += '"';
-}
-
 }  // namespace
 
 bool looks_like_formula(std::string_view text) {
@@ -217,7 +204,7 @@ void write_json(const Table& table, TextSink sink, const JsonOptions& options) {
            " is complex, which JSON is not. Pass expand=True for its two parts.");
     }
     std::string& label = labels.emplace_back(labels.empty() ? "" : ",");
-    append_json_text(label, column.name);
+    storage::append_json_text(label, column.name);
     label += ':';
   }
   const std::vector<Numbers> numbers = numbers_of(table, true);
@@ -233,7 +220,7 @@ void write_json(const Table& table, TextSink sink, const JsonOptions& options) {
       } else if (options.encode && object.type_name() != "str") {
         out += options.encode(table.columns[at], object);
       } else {
-        append_json_text(out, object.text());
+        storage::append_json_text(out, object.text());
       }
     }
     out += options.lines || row + 1 == table.rows ? "}\n" : "},\n";
