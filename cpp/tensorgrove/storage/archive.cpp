@@ -47,7 +47,7 @@ void pack_folder(const fs::path& folder, const fs::path& archive, Compression co
                  std::optional<int> level) {
   if (!fs::is_directory(folder) || !fs::exists(current_version(folder) / kMeta))
     fail(ErrorKind::Value, folder.native(), " is not the folder of a saved tensordict");
-  if (resolved(archive).native().starts_with((resolved(folder) / "").native()))
+  if (lies_in(archive, resolved(folder)))
     fail(ErrorKind::Value, "the archive ", archive.native(),
          " cannot lie in the folder that it holds");
   language().blocking([&] {

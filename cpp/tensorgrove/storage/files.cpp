@@ -37,6 +37,10 @@ fs::path resolved(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
+bool lies_in(const fs::path& file, const fs::path& folder) {
+  return resolved(file).native().starts_with((folder / "").native());
+}
+
 bool stays_inside(std::string_view name) {
   if (name.empty() || name.find('\0') != std::string_view::npos) return false;
   const fs::path path(name);

@@ -29,6 +29,9 @@ template <class... Parts>
 /// `path` made absolute, with links followed and no separator at its end. It need not exist.
 fs::path resolved(const fs::path& path);
 
+/// Whether `file` is somewhere below `folder`, which must be resolved.
+bool lies_in(const fs::path& file, const fs::path& folder);
+
 /// Whether `name` is a relative path that cannot lead out of its folder.
 bool stays_inside(std::string_view name);
 

@@ -11,10 +11,6 @@
 namespace tensorgrove::storage {
 namespace {
 
-bool lies_in(const fs::path& file, const fs::path& folder) {
-  return resolved(file).native().starts_with((folder / "").native());
-}
-
 const fs::path* own_file(const Tensor& tensor) {
   const Window* window = window_of(tensor);
   const bool has_one =
