@@ -72,6 +72,10 @@ bool is_folder(const fs::directory_entry& entry) {
   return !entry.is_symlink() && entry.is_directory();
 }
 
+void make_lasting(const fs::path& path, Durability durability) {
+  if (durability == Durability::Synced) sync(path);
+}
+
 void sync_tree(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
     sync(entry.path());
@@ -122,10 +126,10 @@ void link_tree(const fs::path& from, const fs::path& to, Durability durability) 
       link_tree(entry, place, durability);
     } else if (link(entry.path().c_str(), place.c_str()) != 0) {
       fs::copy_file(entry, place);
-      if (durability == Durability::Synced) sync(place);
+      make_lasting(place, durability);
     }
   }
-  if (durability == Durability::Synced) sync(to);
+  make_lasting(to, durability);
 }
 
 }  // namespace
@@ -182,10 +186,10 @@ StagedFile::StagedFile(const fs::path& target) : target_(target), path_(target) 
 
 void StagedFile::commit(Durability durability) const {
   if (!workspace_) return;
-  if (durability == Durability::Synced) sync(path_);
+  make_lasting(path_, durability);
   copy_access(target_, path_);
   if (std::rename(path_.c_str(), target_.c_str()) != 0) fail_system(target_);
-  if (durability == Durability::Synced) sync(target_.parent_path());
+  make_lasting(target_.parent_path(), durability);
 }
 
 void StagedFile::write(c10::function_ref<void(File&)> fill, Durability durability) const {
@@ -204,26 +208,23 @@ StagedFolder::StagedFolder(const fs::path& target)
 }
 
 void StagedFolder::commit(const FileNames& previous, Durability durability) const {
-  const auto make_lasting = [&](const fs::path& path) {
-    if (durability == Durability::Synced) sync(path);
-  };
   if (durability == Durability::Synced) sync_tree(path_);
   if (!fs::exists(target_) && std::rename(path_.c_str(), target_.c_str()) == 0)
-    return make_lasting(target_.parent_path());
+    return make_lasting(target_.parent_path(), durability);
 
   const Survey survey(target_, path_, previous);
   if (!survey.has_others && !survey.replaced.empty() && !holds_working_directory(target_)) {
     copy_access(target_, path_);
-    if (exchange(path_, target_)) return make_lasting(target_.parent_path());
+    if (exchange(path_, target_)) return make_lasting(target_.parent_path(), durability);
   }
   const fs::path pending = path_.parent_path();
   File list = File::create(pending / kPrevious);
   for (const std::string& name : survey.replaced) list.append({name.c_str(), name.size() + 1});
   list.close();
-  make_lasting(pending / kPrevious);
-  make_lasting(pending);
+  make_lasting(pending / kPrevious, durability);
+  make_lasting(pending, durability);
   fs::rename(pending, target_ / kCommitted);
-  make_lasting(target_);
+  make_lasting(target_, durability);
   finish(durability);
 }
 
@@ -244,7 +245,7 @@ void StagedFolder::finish(Durability durability) const {
   }
   link_tree(staged, target_, durability);
   fs::rename(committed, workspace_.path() / "finished");
-  if (durability == Durability::Synced) sync(target_);
+  make_lasting(target_, durability);
   fs::remove_all(workspace_.path() / "finished");
 }
 
