@@ -42,6 +42,7 @@ struct Piece {
     return (read<uint8_t>(buffer, at / 8) & (1U << (at % 8))) != 0;
   }
   bool may_have_nulls() const { return array->null_count != 0 && array->buffers[0] != nullptr; }
+  bool is_null(int64_t row) const { return may_have_nulls() && !bit(0, row); }
   int64_t offset(int64_t row, bool is_large) const {
     return is_large ? read<int64_t>(1, start + row) : read<int32_t>(1, start + row);
   }
@@ -297,7 +298,7 @@ class Reader {
     int64_t before = 0;
     for (const Piece& piece : chunks.pieces) {
       for (int64_t row = 0; row < piece.length; ++row, ++place) {
-        const bool is_gap = piece.may_have_nulls() && !piece.bit(0, row);
+        const bool is_gap = piece.is_null(row);
         if (!is_gap && (*place < 0 || *place >= piece.array->dictionary->length))
           fail(ErrorKind::Value, "column ", path_, " has an index outside its dictionary");
         *place = is_gap ? gap : *place + before;
@@ -332,8 +333,7 @@ class Reader {
     } else if (format == "u" || format == "U" || format == "vu") {
       for (const Piece& piece : chunks.pieces) {
         for (int64_t row = 0; row < piece.length; ++row) {
-          const bool is_gap = piece.may_have_nulls() && !piece.bit(0, row);
-          found.push_back(is_gap ? Object() : Object(text_at(piece, format, row)));
+          found.push_back(piece.is_null(row) ? Object() : Object(text_at(piece, format, row)));
         }
       }
     } else {

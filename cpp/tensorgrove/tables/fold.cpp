@@ -123,7 +123,7 @@ class Folder {
       if (found && same_shape(found->batch, own.batch)) found = own;
     }
     if (!found) return {.batch = {table_.rows}};
-    for (const TableColumn* column : positions) unused_.erase(column->name);
+    use(positions);
     return *found;
   }
 
@@ -229,9 +229,7 @@ class Folder {
     }
     Tensor numbers = parts.empty() ? at::empty(full_shape(features), dtype)
                                    : at::stack(parts, 1).reshape(full_shape(features));
-    const bool must_stay = is_exact && options_.nulls == Nulls::Widen;
-    numbers = without_gaps(path, numbers, valid_of(group, features),
-                           must_stay ? Nulls::Raise : options_.nulls);
+    numbers = without_gaps(path, numbers, valid_of(group, features), is_exact);
     if (is_split) numbers = at::view_as_complex(numbers);
     return numbers.to(like.is_meta() ? at::Device(at::kCPU) : like.device(),
                       options_.dtype.value_or(like.scalar_type()));
@@ -320,9 +318,7 @@ class Folder {
                                          : at::stack(parts, 1).reshape(full_shape(shape));
     // A dtype that was asked for is not widened.
     const bool must_stay = options_.dtype && at::isIntegralType(dtype, true);
-    return without_gaps(
-        path, numbers, valid,
-        must_stay && options_.nulls == Nulls::Widen ? Nulls::Raise : options_.nulls);
+    return without_gaps(path, numbers, valid, must_stay);
   }
 
   Value objects_of(const Path& path, const Group& group, c10::IntArrayRef shape) {
@@ -368,8 +364,11 @@ class Folder {
     if (options_.nulls == Nulls::Mask) masks_.push_back({.path = path, .value = valid});
   }
 
-  Tensor without_gaps(const Path& path, const Tensor& numbers, const Tensor& valid, Nulls nulls) {
+  /// If the dtype `must_stay`, gaps that would widen it are an error.
+  Tensor without_gaps(const Path& path, const Tensor& numbers, const Tensor& valid,
+                      bool must_stay) {
     note_gaps(path, valid);
+    const Nulls nulls = must_stay && options_.nulls == Nulls::Widen ? Nulls::Raise : options_.nulls;
     return fill_gaps(path, numbers, valid, nulls);
   }
 
