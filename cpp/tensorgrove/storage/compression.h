@@ -38,8 +38,9 @@ class Compressor {
 void decompress(Compression method, Bytes packed, int64_t size,
                 c10::function_ref<void(Bytes)> take);
 
-/// The CRC-32 of what had `crc`, followed by `bytes` or by `count` zeros.
+/// The CRC-32 of what had `crc`, followed by `bytes`.
 uint32_t checksum(uint32_t crc, Bytes bytes);
+/// The CRC-32 of `count` zeros alone.
 uint32_t checksum_of_zeros(int64_t count);
 
 }  // namespace tensorgrove::storage

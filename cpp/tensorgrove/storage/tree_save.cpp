@@ -5,7 +5,6 @@
 #include <set>
 
 #include "tensorgrove/storage/placement.h"
-#include "tensorgrove/storage/ragged.h"
 #include "tensorgrove/storage/records.h"
 
 namespace tensorgrove::storage {
