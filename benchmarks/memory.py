@@ -16,12 +16,17 @@ def status_bytes(field: str) -> int:
     return int(kilobytes) * 1024
 
 
+def reset_peak() -> int:
+    """Lowers the peak to the bytes that are resident now, and returns those."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return status_bytes("VmRSS")
+
+
 def measure(library: str, name: str, steps: int, stops_early: bool) -> tuple[int, int]:
     limit = {"max_episode_steps": steps} if stops_early else {}
     env = importlib.import_module(f"{library}.envs").GymEnv(name, **limit)
     env.rollout(100, break_when_any_done=False)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    baseline = status_bytes("VmRSS")
+    baseline = reset_peak()
     data = env.rollout(10**9 if stops_early else steps, break_when_any_done=stops_early)
     return status_bytes("VmHWM") - baseline, sum(leaf.nbytes for leaf in data.values(True, True))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import tensorgrove
-from memory import status_bytes
+from memory import reset_peak, status_bytes
 from timing import print_header, print_row
 
 ROUNDS = 4
@@ -27,8 +27,7 @@ def measure(save: Callable[[Path], object], name: str) -> tuple[float, int]:
     """Its seconds, and how far it raises the peak memory."""
     folder = Path(tempfile.mkdtemp())
     try:
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        baseline = status_bytes("VmRSS")
+        baseline = reset_peak()
         started = time.perf_counter()
         save(folder / name)
         return time.perf_counter() - started, status_bytes("VmHWM") - baseline
