@@ -18,6 +18,7 @@ COLUMNS = ("Work", "Raw loop", "tensorgrove", "TorchRL", "Over raw", "Allowed")
 SHARE_ALLOWED = 0.1
 MICROSECONDS_AN_AGENT = 5.0
 LEAST_ROUNDS = 7
+LEAST_SECONDS = 5.0
 # TorchRL is slow enough to be timed well in fewer.
 PEER_ROUNDS = 3
 
@@ -57,13 +58,13 @@ def _lap(env: Any, steps: int, *, resets: bool) -> Lap:
     return lap
 
 
-def _take_turns(raw: Lap, ours: Lap, theirs: Lap | None, seconds: float) -> list[float]:
+def _take_turns(raw: Lap, ours: Lap, theirs: Lap | None) -> list[float]:
     """The seconds of a lap for each side.
 
     The machine's speed drifts, so a lap counts as a multiple of the raw one just before it.
     """
     pairs: list[tuple[float, float]] = []
-    deadline = time.perf_counter() + seconds
+    deadline = time.perf_counter() + LEAST_SECONDS
     while len(pairs) < LEAST_ROUNDS or time.perf_counter() < deadline:
         pairs.append((raw(), ours()))
     sides = [pairs, [(raw(), theirs()) for _ in range(PEER_ROUNDS)]] if theirs else [pairs]
@@ -79,7 +80,6 @@ def report(
     *,
     steps: int = 200,
     agents: int = 1,
-    seconds: float = 5.0,
     resets: bool = True,
 ) -> None:
     """Prints a row of `COLUMNS`.
@@ -88,7 +88,6 @@ def report(
         make: builds the environment from `tensorgrove.envs` or `torchrl.envs`.
         raw_lap: the seconds that a reset and so many bare steps take. A simulator's cost depends
             on its state, so it had best seed with 0 and replay the actions of `seeded_rollout`.
-        seconds: about how long to go on, after a lap of each side to warm up.
         resets: false if starting anew is too slow. Each lap then goes on from the last.
     """
     torch.set_num_threads(1)
@@ -105,7 +104,7 @@ def report(
             theirs = lap_of(importlib.import_module("torchrl.envs"))
         except Exception as error:
             print(f"{label}: TorchRL failed with {error!r:.200}", file=sys.stderr)
-        laps = _take_turns(lambda: raw_lap(steps), ours, theirs, seconds)
+        laps = _take_turns(lambda: raw_lap(steps), ours, theirs)
 
     raw, own, *peer = (lap / steps * 1e6 for lap in laps)
     allowed = max(SHARE_ALLOWED * raw, MICROSECONDS_AN_AGENT * agents)
