@@ -48,7 +48,8 @@ def kind_of(space: Any) -> str:
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in kinds), "other")
 
 
-def _dtype_of(space: Any) -> torch.dtype:
+def dtype_of(space: Any) -> torch.dtype:
+    """The torch dtype for a space, or for anything else that has a NumPy `dtype`."""
     return torch.from_numpy(numpy.zeros(0, space.dtype)).dtype
 
 
@@ -136,7 +137,7 @@ class Layout:
             low, high = (
                 numpy.stack([getattr(space, side) for space in spaces]) for side in ("low", "high")
             )
-            spec = _box_spec(low, high, _dtype_of(spaces[0]))
+            spec = _box_spec(low, high, dtype_of(spaces[0]))
         else:
             return self._add_children("tuple", named, path, {})
         leaf, offset, children = self._add_leaf(path, spec), 0, []
@@ -148,11 +149,11 @@ class Layout:
     def _describe(self, space: Any) -> Part:
         shape, kind = tuple(int(size) for size in space.shape), kind_of(space)
         if kind in ("Box", "MultiBinary"):
-            return Part("array", shape=shape, dtype=_dtype_of(space))
+            return Part("array", shape=shape, dtype=dtype_of(space))
         return Part(
             "choices",
             shape=shape,
-            dtype=_dtype_of(space),
+            dtype=dtype_of(space),
             counts=_integers(space.n if kind == "Discrete" else space.nvec, shape),
             starts=_integers(getattr(space, "start", 0), shape),
             one_hot=self._one_hot,

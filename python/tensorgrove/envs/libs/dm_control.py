@@ -20,6 +20,7 @@ from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs, unknown_task
 from tensorgrove.envs._libraries import has_module
+from tensorgrove.envs._spaces import dtype_of
 from tensorgrove.envs.libs._gl import choose_backend, load_triton_first
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
 
@@ -86,7 +87,7 @@ def _tasks() -> dict[str, list[str]]:
 def _spec_of(array: Any) -> TensorSpec:
     if isinstance(array, Mapping):
         return Composite({name: _spec_of(item) for name, item in array.items()})
-    shape, dtype = array.shape or (1,), torch.from_numpy(numpy.zeros(0, array.dtype)).dtype
+    shape, dtype = array.shape or (1,), dtype_of(array)
     if hasattr(array, "num_values"):
         return Categorical(array.num_values, dtype=dtype)
     if not hasattr(array, "minimum"):

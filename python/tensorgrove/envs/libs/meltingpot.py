@@ -6,14 +6,13 @@ import random
 import warnings
 from typing import Any
 
-import numpy
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._optional import require
 from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs, unknown_task
 from tensorgrove.envs._marl import MarlGroupMapType
-from tensorgrove.envs._spaces import Path
+from tensorgrove.envs._spaces import Path, dtype_of
 from tensorgrove.envs.libs._groups import GroupMap, Groups
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
@@ -31,7 +30,7 @@ def _library() -> Any:
 
 
 def _spec_of(array: Any) -> TensorSpec:
-    shape, dtype = array.shape or (1,), torch.from_numpy(numpy.zeros(0, array.dtype)).dtype
+    shape, dtype = array.shape or (1,), dtype_of(array)
     if hasattr(array, "minimum"):
         return Bounded(array.minimum.copy(), array.maximum.copy(), shape, dtype=dtype)
     return Unbounded(shape, dtype=dtype)
