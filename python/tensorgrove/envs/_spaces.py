@@ -57,7 +57,9 @@ def _integers(values: Any, shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(int(value) for value in numpy.broadcast_to(values, shape).flat)
 
 
-def _box_spec(low: Any, high: Any, dtype: torch.dtype) -> TensorSpec:
+def box_spec(low: Any, high: Any, dtype: torch.dtype | None = None) -> TensorSpec:
+    """The spec of a Box with those bounds. The dtype defaults to that of `low`."""
+    dtype = dtype or dtype_of(low)
     low, high = numpy.atleast_1d(low, high)
     if numpy.isneginf(low).all() and numpy.isposinf(high).all():
         return Unbounded(low.shape, dtype=dtype)
@@ -108,7 +110,7 @@ class Layout:
             return Part("object", self._add_leaf(path, NonTensor((), example_data=space.sample())))
         part = self._describe(space)
         if kind == "Box":
-            spec = _box_spec(space.low, space.high, part.dtype)
+            spec = box_spec(space.low, space.high, part.dtype)
         elif kind == "MultiBinary":
             spec = Binary(shape=part.shape, dtype=part.dtype)
         else:
@@ -137,7 +139,7 @@ class Layout:
             low, high = (
                 numpy.stack([getattr(space, side) for space in spaces]) for side in ("low", "high")
             )
-            spec = _box_spec(low, high, dtype_of(spaces[0]))
+            spec = box_spec(low, high, dtype_of(spaces[0]))
         else:
             return self._add_children("tuple", named, path, {})
         leaf, offset, children = self._add_leaf(path, spec), 0, []

@@ -8,34 +8,16 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._adapter import Adapter, unknown_task, usable_device
-from tensorgrove.envs._spaces import Layout
 from tensorgrove.envs.libs._child import Child, Remote
 from tensorgrove.envs.libs._hosted.driver import Driver
 from tensorgrove.envs.libs._task_names import TaskNames
-from tensorgrove.specs import TensorSpec
 
 Interpreter = str | os.PathLike[str] | None
-
-
-class Box(NamedTuple):
-    """Enough of Gym's Box for a Layout, which goes by the name of the class."""
-
-    low: Any
-    high: Any
-    shape: tuple[int, ...]
-    dtype: Any
-
-
-def box_spec(low: Any, high: Any) -> TensorSpec:
-    spec: TensorSpec = Layout(Box(low, high, low.shape, low.dtype), "box", one_hot=False).spec[
-        "box"
-    ]
-    return spec
 
 
 class RemoteDriver(Remote):

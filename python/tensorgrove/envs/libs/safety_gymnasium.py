@@ -10,12 +10,12 @@ import torch
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._adapter import Input, Output, Route, flag_specs
+from tensorgrove.envs._spaces import box_spec
 from tensorgrove.envs.libs._hosted.safety_driver import SafetyDriver
 from tensorgrove.envs.libs._hosting import (
     HostedAdapter,
     Interpreter,
     adapter_options,
-    box_spec,
     driver_of,
     launched,
     task_names,
