@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._adapter import Input, Output, Route, flag_specs
 from tensorgrove.envs._spaces import box_spec
+from tensorgrove.envs.libs._groups import leaves
 from tensorgrove.envs.libs._hosted.safety_driver import SafetyDriver
 from tensorgrove.envs.libs._hosting import (
     HostedAdapter,
@@ -20,19 +20,9 @@ from tensorgrove.envs.libs._hosting import (
     launched,
     task_names,
 )
-from tensorgrove.specs import Bounded, Composite, TensorSpec, Unbounded
+from tensorgrove.specs import Bounded, Composite, Unbounded
 
 __all__ = ["SafetyGymnasiumEnv", "SafetyGymnasiumWrapper"]
-
-
-def _leaves(
-    bounds: Any, path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], TensorSpec]]:
-    if isinstance(bounds, dict):
-        for name, member in bounds.items():
-            yield from _leaves(member, (*path, name))
-    else:
-        yield path, box_spec(*bounds)
 
 
 class SafetyGymnasiumWrapper(HostedAdapter):
@@ -66,8 +56,8 @@ class SafetyGymnasiumWrapper(HostedAdapter):
         specs = Composite(cost=Unbounded((), dtype=torch.float64))
         outputs: dict[NestedKey, Output | Route] = {}
         if not (from_pixels and pixels_only):
-            for path, spec in _leaves(observed):
-                specs[path or "observation"] = spec
+            for path, bounds in leaves(observed):
+                specs[path or "observation"] = box_spec(*bounds)
                 outputs[path or "observation"] = (0, *path)
         if from_pixels:
             self._driver.reset({})
