@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import sys
 import traceback
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._adapter import Adapter, Input, Route, flag_specs, unknown_task, usable_device
 from tensorgrove.envs.libs._genesis_tasks import TASKS
+from tensorgrove.envs.libs._gl import load_triton_first
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Composite, Unbounded
 
@@ -221,10 +221,8 @@ class GenesisWrapper(Adapter):
 
 def _start_genesis(device: DeviceLike | None) -> Any:
     """The module, initialised for `device`. A process can do that for only one kind."""
-    # Torch's optimisers import Triton, which crashes if Mesa has loaded its own LLVM by then.
     if "OpenGL" not in sys.modules:
-        with contextlib.suppress(ImportError):
-            importlib.import_module("triton")
+        load_triton_first()
     genesis = _genesis()
     wanted = torch.get_default_device() if device is None else torch.device(device)
     if not genesis._initialized:
