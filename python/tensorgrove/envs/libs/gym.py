@@ -14,7 +14,7 @@ import torch
 from tensorgrove import _C, TensorDictBase
 from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import usable_device
+from tensorgrove.envs._adapter import flag_specs, usable_device
 from tensorgrove.envs._libraries import has_module
 from tensorgrove.envs._spaces import Layout, kind_of
 from tensorgrove.envs.common import EnvBase
@@ -29,7 +29,7 @@ from tensorgrove.envs.libs._gym_backend import (
 )
 from tensorgrove.envs.libs._gym_rendering import prepare_rendering, start_rendering
 from tensorgrove.envs.libs._gym_vector import InfoReader, Rows, VectorSimulator
-from tensorgrove.specs import Categorical, Composite, Unbounded
+from tensorgrove.specs import Composite, Unbounded
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -128,11 +128,7 @@ class GymWrapper(_C.GymBase, EnvBase):
         self.observation_spec = self._batched(observations)
         self.full_action_spec = self._batched(action.spec)
         self.reward_spec = Unbounded((*shape, *reward_shape), dtype=torch.float32)
-        flags = {
-            name: Categorical(2, (1,), dtype=torch.bool)
-            for name in ("done", "terminated", "truncated")
-        }
-        self.full_done_spec = self._batched(Composite(flags))
+        self.full_done_spec = self._batched(flag_specs((1,)))
 
     def _batched(self, spec: Composite) -> Composite:
         return spec.expand(self.batch_size) if self.batch_size else spec
@@ -382,12 +378,11 @@ class GymEnv(GymWrapper):
         repeats = 1 if skips_itself else frame_skip
         try:
             if num_envs:
-                mode = vectorization_mode
                 env = make_vector(
                     library,
                     env_name,
                     num_envs,
-                    mode,
+                    vectorization_mode,
                     repeats,
                     make_kwargs,
                     uses_opengl=is_mujoco and from_pixels,
