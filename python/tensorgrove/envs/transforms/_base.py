@@ -217,12 +217,15 @@ class Transform(torch.nn.Module):
     def _holder(self) -> Any:
         return None if self._container is None else self._container()
 
-    def set_container(self, container: Any) -> None:
-        """Makes it part of an environment or a `Compose`. It can belong to only one."""
+    def _check_can_join(self, container: Any) -> None:
         if self.container is not None and self._holder() is not container:
             raise AttributeError(
                 f"this {type(self).__name__} belongs to an environment. Use its clone()."
             )
+
+    def set_container(self, container: Any) -> None:
+        """Makes it part of an environment or a `Compose`. It can belong to only one."""
+        self._check_can_join(container)
         # Weak, so that an environment and its workers go as soon as nobody uses them.
         vars(self)["_container"] = None if container is None else weakref.ref(container)
         self.empty_cache()

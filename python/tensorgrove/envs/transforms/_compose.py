@@ -76,10 +76,7 @@ class Compose(Transform):
         for member in members:
             if any(module is self for module in torch.nn.Module.modules(member)):
                 raise ValueError("a Compose cannot contain itself")
-            if member.container is not None and member._holder() is not self:
-                raise AttributeError(
-                    f"this {type(member).__name__} belongs to an environment. Use its clone()."
-                )
+            member._check_can_join(self)
         for member in self:
             if member._holder() is self:
                 member.reset_parent()
