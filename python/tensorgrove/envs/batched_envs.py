@@ -224,10 +224,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         """Seeds each environment with the seed that the one before it returned."""
         self._reopen()
         for member in range(self.num_workers):
-            owns_process = self._owns_process(member)
-            (seed,) = self._call_members(
-                {member: functools.partial(_seed, seed, static_seed, owns_process)}
+            call = functools.partial(
+                _seed, seed, static_seed=static_seed, owns_process=self._owns_process(member)
             )
+            (seed,) = self._call_members({member: call})
         return seed
 
     def _set_seed(self, seed: int | None) -> None:
@@ -326,7 +326,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self._finish_construction()
 
 
-def _seed(seed: int | None, static_seed: bool, owns_process: bool, env: EnvBase) -> Any:
+def _seed(seed: int | None, env: EnvBase, *, static_seed: bool, owns_process: bool) -> Any:
     following = env.set_seed(seed, static_seed=static_seed)
     if owns_process and seed is not None:
         torch.default_generator.manual_seed(seed)
