@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from tensorgrove import NestedKey, TensorDict, TensorDictBase, is_tensor_collection
+from tensorgrove._switches import environment_flag
 from tensorgrove.nn._keys import plain_key
 from tensorgrove.nn._sampling import deterministic_sample, draw, draw_with_log_prob
 from tensorgrove.nn._scopes import Scope, Setting
@@ -18,9 +18,7 @@ from tensorgrove.nn._scopes import Scope, Setting
 Shape = Sequence[int] | None
 ByKey = dict[NestedKey, Any]
 
-_aggregation = Setting(
-    os.environ.get("COMPOSITE_LP_AGGREGATE", "").lower() in ("1", "true", "t", "yes", "y", "on")
-)
+_aggregation = Setting(bool(environment_flag("COMPOSITE_LP_AGGREGATE")))
 
 
 def composite_lp_aggregate(nowarn: bool = False) -> bool:
