@@ -28,6 +28,11 @@ def may_run_compiled() -> bool:
     return not is_dynamo_compiling() and Module.__call__ is _MODULE_CALL and not skip_existing()
 
 
+def check_inplace(inplace: object) -> None:
+    if inplace not in (True, False, None, "empty"):
+        raise ValueError(f'inplace must be True, False, None or "empty", got {inplace!r}')
+
+
 class TensorDictModule(TensorDictModuleBase):
     """Calls `module` on the entries at `in_keys`, and stores its results at `out_keys`.
 
@@ -71,8 +76,7 @@ class TensorDictModule(TensorDictModuleBase):
         super().__init__()
         if isinstance(module, type) or (method is None and not callable(module)):
             raise ValueError(f"the module must be a callable object, got {module!r}")
-        if inplace not in (True, False, None, "empty"):
-            raise ValueError(f'inplace must be True, False, None or "empty", got {inplace!r}')
+        check_inplace(inplace)
         self._keywords: list[Any] | None = None
         if isinstance(in_keys, Mapping):
             sides = [list(in_keys), list(in_keys.values())]

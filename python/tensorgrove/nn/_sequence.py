@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
-from tensorgrove.nn._module import TensorDictModule, may_run_compiled, plain_modules
+from tensorgrove.nn._module import TensorDictModule, check_inplace, may_run_compiled, plain_modules
 from tensorgrove.nn._skipping import can_skip, skip_existing
 from tensorgrove.nn._wrappers import WrapModule
 
@@ -87,8 +87,7 @@ class TensorDictSequential(TensorDictModule):
         )
         in_keys, out_keys = chain_keys(steps._modules.values())
         super().__init__(steps, in_keys, out_keys)
-        if inplace not in (True, False, None, "empty"):
-            raise ValueError(f'inplace must be True, False, None or "empty", got {inplace!r}')
+        check_inplace(inplace)
         self.inplace = inplace
         self.partial_tolerant = partial_tolerant
         if selected_out_keys:
