@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import pickle
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -26,6 +26,11 @@ class Group(NamedTuple):
     batch: Shape | None = None
     names: tuple[str | None, ...] | None = None
     keys: tuple[str, ...] = ()
+
+    def holding(self, present: Collection[str]) -> Group:
+        """The group with just those keys. The ones that it lists come first, in its order."""
+        keys = tuple(key for key in dict.fromkeys((*self.keys, *present)) if key in present)
+        return self._replace(keys=keys)
 
 
 class Leaf(NamedTuple):
@@ -130,6 +135,12 @@ def as_shape(sizes: Any) -> Shape:
     if not all(type(size) is int and size >= 0 for size in sizes):
         raise ValueError(f"{sizes!r} is not a shape")
     return tuple(sizes)
+
+
+def as_group(batch: Any, names: Any, keys: Any) -> Group:
+    """A group from the JSON values that a store has for it."""
+    shape = None if batch is None else as_shape(batch)
+    return Group(shape, tuple(names) if names else None, tuple(keys))
 
 
 def shown_key(path: KeyPath) -> str:

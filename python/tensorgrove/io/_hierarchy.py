@@ -15,7 +15,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, as_shape, encoded_object, shown_key
+from tensorgrove.io._backend import (
+    Data,
+    Group,
+    KeyPath,
+    Leaf,
+    as_group,
+    as_shape,
+    encoded_object,
+    shown_key,
+)
 from tensorgrove.io._rows import Block, Rows, Shape
 
 VERSION = 1
@@ -141,23 +150,15 @@ class Hierarchy(abc.ABC):
                     continue
                 group = self._group(node)
                 members = {self._key_of(name): member for name, member in self._members(node)}
-                keys = tuple(
-                    key for key in dict.fromkeys((*group.keys, *members)) if key in members
-                )
-                found[path] = group._replace(keys=keys)
-                pending += [((*path, key), members[key]) for key in reversed(keys)]
+                found[path] = group = group.holding(members)
+                pending += [((*path, key), members[key]) for key in reversed(group.keys)]
         return found
 
     def _group(self, node: Any) -> Group:
         header, ours = self._attribute(node, HEADER) or {}, self._attribute(node, OURS) or {}
         if ours.get("version", VERSION) != VERSION:
             raise ValueError(f"it is in format {ours['version']}, and this release reads {VERSION}")
-        batch, names = header.get("batch_size"), header.get("names")
-        return Group(
-            None if batch is None else as_shape(batch),
-            tuple(names) if names else None,
-            tuple(ours.get("keys", ())),
-        )
+        return as_group(header.get("batch_size"), header.get("names"), ours.get("keys", ()))
 
     def _adopt(self, path: KeyPath, array: Any) -> Leaf:
         """Describes an array, and keeps it at hand."""

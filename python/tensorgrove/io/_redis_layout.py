@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensorgrove.io._backend import Group, KeyPath, Leaf, as_shape
+from tensorgrove.io._backend import Group, KeyPath, Leaf, as_group, as_shape
 from tensorgrove.io._rows import Rows, Shape, runs_of
 
 VERSION = 1
@@ -228,10 +228,7 @@ def read_labels(labels: Mapping[str, str]) -> tuple[Header, Shape, dict[KeyPath,
     if ours["version"] != VERSION:
         raise ValueError(f"it is in format {ours['version']}, and this release reads {VERSION}")
     groups = {
-        tuple(path): Group(
-            None if batch is None else as_shape(batch), tuple(names) if names else None, tuple(keys)
-        )
-        for path, batch, names, keys in ours["groups"]
+        tuple(path): as_group(batch, names, keys) for path, batch, names, keys in ours["groups"]
     }
     header = Header(None, labels.get("__device__", ""), labels.get("__tensorclass__", ""))
     if "__count__" not in labels:
@@ -266,12 +263,11 @@ def tree_of(
                 raise ValueError(f"{name_of(path)!r} is both a leaf and the parent of one")
             tree[path] = values[path]
             continue
-        group, own = groups.get(path, Group()), children.get(path, {})
-        keys = tuple(key for key in dict.fromkeys((*group.keys, *own)) if key in own)
+        group = groups.get(path, Group()).holding(children.get(path, {}))
         if not (_fits(group.batch, path, values) if path else group.batch == batch):
-            group = Group(None if path else batch)
-        tree[path] = group._replace(keys=keys)
-        pending += [(*path, key) for key in reversed(keys)]
+            group = Group(None if path else batch, keys=group.keys)
+        tree[path] = group
+        pending += [(*path, key) for key in reversed(group.keys)]
     return tree
 
 
