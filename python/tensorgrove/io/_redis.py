@@ -245,7 +245,7 @@ class Redis:
             self._entries = {
                 path: entry
                 for path, entry in self._entries.items()
-                if doomed.isdisjoint(path[: depth + 1] for depth in range(len(path)))
+                if not layout.lies_in(path, doomed)
             }
 
     def erase(self) -> None:

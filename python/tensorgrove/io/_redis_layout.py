@@ -7,7 +7,7 @@ import functools
 import json
 import math
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -251,7 +251,7 @@ def tree_of(
     """Every entry after its parent. The groups count as far as tensordict has not outdated them."""
     children: dict[KeyPath, dict[str, None]] = {(): {}}
     empty = (path for path, group in groups.items() if not group.keys)
-    for path in (*values, *(path for path in empty if not _lies_in(path, values))):
+    for path in (*values, *(path for path in empty if not lies_in(path, values))):
         for depth in range(len(path)):
             children.setdefault(path[:depth], {})[path[depth]] = None
     tree: dict[KeyPath, Group | Value] = {}
@@ -271,8 +271,9 @@ def tree_of(
     return tree
 
 
-def _lies_in(path: KeyPath, values: Mapping[KeyPath, Value]) -> bool:
-    return any(path[: depth + 1] in values for depth in range(len(path)))
+def lies_in(path: KeyPath, others: Container[KeyPath]) -> bool:
+    """Whether `path` is one of `others`, or below one."""
+    return any(path[: depth + 1] in others for depth in range(len(path)))
 
 
 def _fits(batch: Shape | None, path: KeyPath, values: Mapping[KeyPath, Value]) -> bool:
