@@ -70,6 +70,15 @@ class Catalog:
         if root.batch is None and self.batch_size is None:
             self.guess_batch_size()
 
+    def _load_keeping_locks(self) -> None:
+        locked = locked_paths(self.outline)
+        self._load()
+        lock(self.outline, locked)
+
+    def replace(self, stored: dict[KeyPath, Group | Leaf], outline: Any) -> None:
+        """Takes the structure that a change has made, or the old one if the change is undone."""
+        self.stored, self.outline = stored, outline
+
     def guess_batch_size(self, batch_dims: int | None = None) -> None:
         """Gives the outline the longest batch sizes that fit. The store is left alone."""
         groups = groups_of(self.outline)
@@ -85,9 +94,7 @@ class Catalog:
             if self.backend.describe() == stored:
                 self.stored = stored
                 return
-            locked = locked_paths(self.outline)
-            self._load()
-            lock(self.outline, locked)
+            self._load_keeping_locks()
 
     def outline_of(
         self, entries: Mapping[KeyPath, Group | Leaf], path: KeyPath = (), parent: Shape = ()

@@ -43,7 +43,7 @@ def editing(
     backend = catalog.backend
     with backend.transaction():
         with contextlib.ExitStack() as undo:
-            undo.callback(_Change.settle, catalog, catalog.stored, catalog.outline)
+            undo.callback(catalog.replace, catalog.stored, catalog.outline)
             # A real transaction needs no inverse calls, so theirs is a stack that is never run.
             change = _Change(catalog, contextlib.ExitStack() if backend.is_transactional else undo)
             if rows.is_whole:
@@ -85,10 +85,6 @@ class _Change:
         self.has_written = False
         self.doomed: list[KeyPath] = []
 
-    @staticmethod
-    def settle(catalog: Catalog, stored: dict[KeyPath, Group | Leaf], outline: Any) -> None:
-        catalog.stored, catalog.outline = stored, outline
-
     def begin(self) -> None:
         if not self.has_written:
             self.backend.check_writable()
@@ -126,7 +122,7 @@ class _Change:
         if new != old or groups != draft.groups:
             outline = self.catalog.outline_of({**new, **groups})
             lock(outline, locked_paths(self.catalog.outline))
-            self.settle(self.catalog, new, outline)
+            self.catalog.replace(new, outline)
 
     def _can_write(self) -> bool:
         try:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from tensorgrove.io._backend import Data, KeyPath, Leaf
-from tensorgrove.io._catalog import Catalog, lock, locked_paths
+from tensorgrove.io._catalog import Catalog
 from tensorgrove.io._redis import ATTEMPTS, OutdatedError, Redis
 from tensorgrove.io._rows import Rows
 
@@ -48,9 +48,8 @@ class RedisCatalog(Catalog):
 
     def reload(self, device: torch.device | None) -> None:
         with self.backend.lock:
-            locked, self.device = locked_paths(self.outline), device
-            self._load()
-            lock(self.outline, locked)
+            self.device = device
+            self._load_keeping_locks()
 
     def is_ragged(self, path: KeyPath) -> bool:
         """Whether the entry is a leaf whose shape differs among the members of a stack."""
