@@ -59,7 +59,7 @@ class Hdf5(Hierarchy):
         locking: bool | None,
         **settings: Any,
     ) -> Hdf5:
-        def write(destination: Any) -> None:
+        def write(destination: Any, entries: Mapping[KeyPath, Group | Data]) -> None:
             with h5py.File(destination, "w", track_order=True, locking=locking) as file:
                 backend = cls(file, **settings)
                 backend.name = os.fspath(target) if _is_path(target) else repr(target)
@@ -68,10 +68,9 @@ class Hdf5(Hierarchy):
 
         if _is_path(target):
             with staged_file(target) as temporary:
-                write(temporary)
+                write(temporary, entries)
         else:
-            entries = _hierarchy.in_memory(entries)
-            write(target)
+            write(target, _hierarchy.in_memory(entries))
         return cls.open(target, writable=True, locking=locking, **settings)
 
     def __reduce__(self) -> Any:

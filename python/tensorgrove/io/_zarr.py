@@ -67,7 +67,7 @@ class Zarr(Hierarchy):
     def save(
         cls, target: Any, root: Group, entries: Mapping[KeyPath, Group | Data], **settings: Any
     ) -> Zarr:
-        def write(destination: Any) -> Zarr:
+        def write(destination: Any, entries: Mapping[KeyPath, Group | Data]) -> Zarr:
             group = zarr.open_group(destination, mode="w", attributes=cls.attributes_of(root))
             backend = cls(group, **settings)
             backend.name = str(folder or backend.name)
@@ -78,10 +78,9 @@ class Zarr(Hierarchy):
         if getattr(target, "read_only", False):
             raise ValueError(f"{target} is open for reading only")
         if not (folder := _folder_of(target)):
-            entries = _hierarchy.in_memory(entries)
-            return write(target)
+            return write(target, _hierarchy.in_memory(entries))
         with _staging.staged_folder(folder, _own_files) as temporary:
-            write(temporary)
+            write(temporary, entries)
         return cls.open(folder, writable=True, **settings)
 
     def __reduce__(self) -> Any:
