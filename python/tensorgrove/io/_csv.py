@@ -36,7 +36,9 @@ def _widened(column: Column) -> Column:
     return column._replace(values=column.values.double())
 
 
-def write(table: _C.Table, path: PathOrStream, expand: bool, escapes: bool, **options: Any) -> None:
+def write(
+    table: _C.Table, path: PathOrStream, *, expand: bool, escapes: bool, **options: Any
+) -> None:
     delimiter = options.pop("sep", ",")
     if options or needs_pandas(path) or len(delimiter.encode()) != 1:
         columns = [Column(*item) for item in table.values().items()]

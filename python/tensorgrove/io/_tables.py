@@ -101,7 +101,7 @@ class Tables(_C.Container):
         from tensorgrove.io import _csv
 
         table = _C.to_table("to_csv", self, separator, expand)
-        _csv.write(table, path, expand, escape_formulas, **kwargs)
+        _csv.write(table, path, expand=expand, escapes=escape_formulas, **kwargs)
 
     @classmethod
     def from_csv(
