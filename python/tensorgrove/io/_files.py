@@ -283,7 +283,9 @@ class Files(_C.Container):
         robust_key: bool | None = True,
     ) -> MemoryMappedTensor:
         """`make_memmap` with the form of `tensor`, and with `copy_data`, its values."""
-        made = _C.make_memmap(self, key, tensor, bool(copy_data), robust_key is not False)
+        made = _C.make_memmap(
+            self, key, tensor, copies_values=bool(copy_data), escapes_keys=robust_key is not False
+        )
         return cast(MemoryMappedTensor, made)
 
     def make_memmap_from_storage(
