@@ -150,8 +150,6 @@ class Redis:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise OSError(f"cannot read {entry}{self.name}: {reason}") from error
 
-    # Structure
-
     def refresh(self) -> bool:
         if self.in_transaction:
             return False
@@ -261,8 +259,6 @@ class Redis:
                     return
             raise self._outdated()
 
-    # Transactions
-
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         with self.lock:
@@ -329,8 +325,6 @@ class Redis:
         labels = layout.labels_of(self.header, entries)
         steps += [Step(("SET", self._namespace + key, text)) for key, text in labels.items()]
         return [*steps, Step(("stamp",))], placed, entries
-
-    # Values
 
     def _shape(self, path: KeyPath, rows: Rows | None) -> Shape:
         shape = self.value(path).shape_in(rows)

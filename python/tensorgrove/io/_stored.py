@@ -89,8 +89,6 @@ class StoredTensorDict(Stored):
         """Closes the store, for every part of it."""
         self._catalog.backend.close()
 
-    # Reading
-
     def get(self, key: NestedKey, *args: Any, **kwargs: Any) -> Any:
         """An entry. A leaf is read into memory, and a nested tensordict stays in the store."""
         if key not in self.keys(include_nested=True):
@@ -213,8 +211,6 @@ class StoredTensorDict(Stored):
             contents[own] = _Column(self, own, stand_in.shape, stand_in.dtype)
         return contents
 
-    # Writing
-
     def __setitem__(self, key: Any, value: Any) -> None:
         if is_key(key):
             self.set(key, value, inplace=self._is_like(key, value))
@@ -289,8 +285,6 @@ class StoredTensorDict(Stored):
     @data.setter
     def data(self, value: Any) -> None:
         self.update_(value)
-
-    # Locks
 
     def _set_lock(self, name: str) -> Self:
         self._check_whole("lock or unlock")
