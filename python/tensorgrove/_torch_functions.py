@@ -21,11 +21,14 @@ def _cat(tensors: Sequence[Any], dim: int = 0, *, axis: int | None = None, out: 
 
 def _method(name: str) -> Callable[..., Any]:
     def call(input: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if not isinstance(input, _C.Container):
-            return _with_tensor_first(name, input, *args, **kwargs)
-        # Through the class, since a field of a tensorclass may hide the method.
-        result = getattr(_C.Container, name)(input, *args, **kwargs)
-        return result if out is None else out.update(result, inplace=True)
+        if isinstance(input, _C.Container):
+            # Through the class, since a field of a tensorclass may hide the method.
+            result = getattr(_C.Container, name)(input, *args, **kwargs)
+        else:
+            result = _with_tensor_first(name, input, *args, **kwargs)
+        if out is None or result is NotImplemented:
+            return result
+        return out.update(result, inplace=True)
 
     return call
 

@@ -265,6 +265,13 @@ def test_operands_that_share_memory_with_the_target_are_read_as_they_were():
     assert as_lists(ramp) == {"x": [1, 3, 5, 7]}
 
 
+def test_out_is_filled_when_a_tensor_comes_first():
+    td = TensorDict(x=[1.0, 2.0], batch_size=[2])
+    out = TensorDict(x=[0.0, 0.0], batch_size=[2])
+    assert torch.sub(torch.tensor(10.0), td, out=out) is out
+    assert as_lists(out) == {"x": [9, 8]}
+
+
 def test_an_operand_of_another_type_is_refused():
     with pytest.raises(TypeError, match="str"):
         TensorDict(x=1) + "text"
