@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -100,9 +100,9 @@ class Job:
             parts = [_copied(result) for result in results if result is not None]
         if not parts:
             return None
-        if not self.unbinds:
-            return torch.cat(parts, self.dim)
-        return _stacked(parts, self.dim)
+        if self.unbinds:
+            return tensorgrove.maybe_dense_stack(parts, self.dim)
+        return torch.cat(parts, self.dim)
 
     def write_to(self, out: Any) -> Any:
         """Copies the results into `out`, one after another."""
@@ -126,12 +126,6 @@ def _checked(result: Any) -> Any:
 def _copied(result: Any) -> Any:
     is_tensor = isinstance(_checked(result), torch.Tensor)
     return result.clone() if is_tensor else _C.Container.clone(result)
-
-
-def _stacked(parts: Sequence[Any], dim: int) -> Any:
-    if isinstance(parts[0], torch.Tensor):
-        return torch.stack(list(parts), dim)
-    return tensorgrove.maybe_dense_stack(parts, dim)
 
 
 def map(
