@@ -18,14 +18,16 @@ RowShapes: TypeAlias = "ShapeLike | torch.Tensor"
 
 def template(shape: RowShapes, dtype: torch.dtype | None) -> torch.Tensor:
     """A tensor with that form that takes no room. A table of shapes gives a nested one."""
-    if _is_table(shape):
-        sizes = cast(torch.Tensor, shape).long().contiguous()
+    if (sizes := _table(shape)) is not None:
         return _C.view_rows(torch.empty(_C.count_elements(sizes), dtype=dtype, device="cpu"), sizes)
     return torch.empty((), dtype=dtype, device="cpu").expand(_sizes(shape))
 
 
-def _is_table(shape: Any) -> bool:
-    return isinstance(shape, torch.Tensor) and shape.ndim == 2
+def _table(shape: RowShapes | None) -> torch.Tensor | None:
+    """A table with the shape of each row, as the core reads it. None for any other `shape`."""
+    if isinstance(shape, torch.Tensor) and shape.ndim == 2:
+        return shape.long().contiguous()
+    return None
 
 
 def _sizes(shape: Any) -> torch.Size:
@@ -125,8 +127,7 @@ class MemoryMappedTensor(torch.Tensor):
         Writes reach the file with `mode="r+"`, and never with "r". By default they do if it is
         writable. A table of shapes, with a line for each row, gives a nested tensor.
         """
-        if _is_table(shape):
-            sizes = cast(torch.Tensor, shape).long().contiguous()
+        if (sizes := _table(shape)) is not None:
             flat = _C.map_file(filename, _C.count_elements(sizes), dtype, mode)
             whole = _C.view_rows(flat, sizes)
         else:
@@ -156,8 +157,8 @@ class MemoryMappedTensor(torch.Tensor):
             raise RuntimeError(f"from_storage: the storage is not mapped from {filename}")
         if own and _C.locate(flat) is None:
             flat = _C.map_file(own, flat.shape, flat.dtype, "r+")
-        if _is_table(shape):
-            flat = _C.view_rows(flat, cast(torch.Tensor, shape).long().contiguous())
+        if (sizes := _table(shape)) is not None:
+            flat = _C.view_rows(flat, sizes)
         elif shape is not None:
             flat = flat.view(_sizes(shape))
         whole = flat if isinstance(flat, cls) else cls(flat)
