@@ -211,10 +211,9 @@ for _name in (
     setattr(LinkedList, _name, _cutting_loose(_name))
 for _public in (NonTensorData, NonTensorStack, MetaData, _new_typed_metadata):
     _public.__module__ = "tensorgrove"
-for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, LinkedList):
+for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData, LinkedList):
     _C.register_class(_cls.__name__, _cls)
 torch.utils._pytree.register_pytree_node(
     LinkedList, lambda values: (list(values), None), lambda values, _: list(values)
 )
 torch.serialization.add_safe_globals([NonTensorData, NonTensorStack, MetaData])
-_C.register_class("MetaData", MetaData)
