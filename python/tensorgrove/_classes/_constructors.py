@@ -93,14 +93,7 @@ def _signature(cls: Any, parameters: list[Parameter]) -> inspect.Signature:
         raise TypeError(f"{cls.__name__}: {error} among {[p.name for p in parameters]}") from None
 
 
-def generated_init(cls: Any) -> Callable[..., None]:
-    """A plain function of the fields, which stores them all in one compiled call."""
-    declared, fields = cls.__dataclass_fields__, cls._field_names
-    passed_on = init_vars(declared)
-    own = [_parameter(f) for name, f in declared.items() if name in fields or name in passed_on]
-    signature = _signature(cls, [Parameter("__self", Parameter.POSITIONAL_ONLY), *own])
-    parameters = _with_keywords(own, _KEYWORDS)
-
+def _spelled(parameters: list[Parameter]) -> str:
     # Dynamo can read only literal defaults off a constructor, so the body looks up the others.
     stand_ins = {p.name: "None" if p.default is None else "NotImplemented" for p in parameters}
     spelled = [
@@ -109,9 +102,14 @@ def generated_init(cls: Any) -> Callable[..., None]:
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     if len(positional) < len(parameters):
         spelled.insert(len(positional), "*")
-    made = [p.name for p in own if p.default is _FACTORY]
+    return ", ".join(spelled)
+
+
+def _source(cls: Any, own: list[Parameter]) -> str:
+    """`_TEMPLATE`, filled in for a class whose fields and InitVars are `own`."""
+    fields, passed_on = cls._field_names, init_vars(cls.__dataclass_fields__)
     defaults = {
-        p.name: f"__factory_{p.name}()" if p.name in made else f"__default_{p.name}"
+        p.name: f"__factory_{p.name}()" if p.default is _FACTORY else f"__default_{p.name}"
         for p in own
         if p.default is not p.empty and p.default is not None
     }
@@ -122,8 +120,8 @@ def generated_init(cls: Any) -> Callable[..., None]:
     locks = outermost if cls._frozen else "False"
     if lock != "None":
         locks = f"({locks} if lock is None else lock)" if cls._frozen else lock
-    source = _TEMPLATE.format(
-        parameters=", ".join(spelled),
+    return _TEMPLATE.format(
+        parameters=_spelled(_with_keywords(own, _KEYWORDS)),
         defaults="\n    ".join(f"if {n} is NotImplemented: {n} = {v}" for n, v in defaults.items()),
         at_once="False" if one_by_one else outermost,
         values="".join(f"{name}, " for name in fields),
@@ -132,6 +130,15 @@ def generated_init(cls: Any) -> Callable[..., None]:
         post_init=f"__self.__post_init__({', '.join(passed_on)})" * hasattr(cls, "__post_init__"),
         lock=locks,
     )
+
+
+def generated_init(cls: Any) -> Callable[..., None]:
+    """A plain function of the fields, which stores them all in one compiled call."""
+    declared, fields = cls.__dataclass_fields__, cls._field_names
+    passed_on = init_vars(declared)
+    own = [_parameter(f) for name, f in declared.items() if name in fields or name in passed_on]
+    signature = _signature(cls, [Parameter("__self", Parameter.POSITIONAL_ONLY), *own])
+    made = [p.name for p in own if p.default is _FACTORY]
     # It has no `__name__`: torch 2.11's Dynamo would seek these in the module of that name.
     scope: dict[str, Any] = {
         "__class": cls,
@@ -139,10 +146,10 @@ def generated_init(cls: Any) -> Callable[..., None]:
         "__refuse": refuse_unknown,
         "__assign": _assign,
         "__Collection": Collection,
-        **{f"__default_{p.name}": p.default for p in parameters},
+        **{f"__default_{p.name}": p.default for p in own},
         **{f"__factory_{name}": declared[name].default_factory for name in made},
     }
-    exec(compile(source, f"<{cls.__qualname__}.__init__>", "exec"), scope)
+    exec(compile(_source(cls, own), f"<{cls.__qualname__}.__init__>", "exec"), scope)
     init: Any = scope["__init__"]
     init.__module__ = cls.__module__
     init.__qualname__ = f"{cls.__qualname__}.__init__"
