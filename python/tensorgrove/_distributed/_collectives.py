@@ -19,6 +19,8 @@ from tensorgrove._joining import lazy_stack, stack
 from tensorgrove._typing import DeviceLike
 
 T = TypeVar("T")
+_Loaded = tuple[Any, _C.Cargo, list[torch.Tensor]]
+"""A container in memory, its cargo, and the buckets to reduce."""
 
 
 class _StructureError(Exception):
@@ -167,22 +169,15 @@ def reduce(
     reduction = getattr(op, "op", op).name
     call = f"{name}({'' if dst is None else f'dst={dst}, '}op={reduction}, {bucket_bytes=})"
 
-    def agree_on(source: Callable[[Any], Any]) -> tuple[Any, _C.Cargo, list[torch.Tensor]]:
-        def prepare() -> tuple[Any, _C.Cargo, list[torch.Tensor]]:
-            target = source(td)
-            cargo = _C.Cargo(name, target, is_reduction=True)
-            return target, cargo, cargo.load_buckets(reduction, bucket_bytes, gets_result)
-
-        prepared, digests = _roll_call(link, call, prepare, lambda own: _digest(own[1]))
-        if len(set(digests)) > 1:
-            _compare(link, prepared[1])
-        return prepared
+    def load(target: Any) -> _Loaded:
+        cargo = _C.Cargo(name, target, is_reduction=True)
+        return target, cargo, cargo.load_buckets(reduction, bucket_bytes, gets_result)
 
     try:
-        target, cargo, buckets = agree_on(in_memory)
+        target, cargo, buckets = _agreed(link, call, lambda: load(in_memory(td)))
     except _StructureError as first:
         try:  # one rank may hold as a lazy stack what is dense on another
-            target, cargo, buckets = agree_on(_stacked)
+            target, cargo, buckets = _agreed(link, call, lambda: load(_stacked(td)))
         except _StructureError:
             raise RuntimeError(*first.args) from None
 
@@ -204,6 +199,14 @@ def reduce(
         return _background.start(finish, line=cargo)
     finish()
     return None
+
+
+def _agreed(link: Link, call: str, prepare: Callable[[], _Loaded]) -> _Loaded:
+    """A roll call that raises `_StructureError` unless the cargoes of all ranks agree."""
+    prepared, digests = _roll_call(link, call, prepare, lambda own: _digest(own[1]))
+    if len(set(digests)) > 1:
+        _compare(link, prepared[1])
+    return prepared
 
 
 def _digest(cargo: _C.Cargo) -> bytes:
