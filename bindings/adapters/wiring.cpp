@@ -45,7 +45,7 @@ bool holds_objects(const Spec& spec) { return spec.class_name() == "NonTensor"; 
 OutputWire::OutputWire(const EnvSpecs& specs, Path key, nb::handle declared, bool copies)
     : key_(std::move(key)),
       role_(role_of(specs, key_, {Role::Observation, Role::Reward, Role::Done, Role::State})),
-      spec_(specs.full(role_)->at(key_)),
+      spec_(specs.full(role_)->specified_at(key_)),
       agent_dim_(specs.batch_size().size()),
       is_optional_(is_true(declared.attr("optional"))),
       is_summed_(role_ == Role::Reward || is_true(declared.attr("summed"))),

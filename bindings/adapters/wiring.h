@@ -78,7 +78,9 @@ class InputWire {
   /// `declared` is an `Input`.
   InputWire(const EnvSpecs& specs, Path key, nb::handle declared);
 
-  InputForm form_in(const EnvSpecs& specs) const { return {specs.full(role_)->at(key_), role_}; }
+  InputForm form_in(const EnvSpecs& specs) const {
+    return {specs.full(role_)->specified_at(key_), role_};
+  }
   /// A new value. Throws if the entry of `input` is not one that the spec allows.
   nb::object write(const InputForm& form, const TensorDict& input, c10::IntArrayRef lead) const;
 

@@ -227,9 +227,8 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
     def _list_values(self, *options: Any) -> Any:
         return [self._hooked(value) for value in self._param_td._list_values(*options)]
 
-    def _list_columns(self, *options: Any) -> Any:
-        keys, values = self._param_td._list_columns(*options)
-        return keys, [self._hooked(value) for value in values]
+    def _list_items(self, *options: Any) -> Any:
+        return [(key, self._hooked(value)) for key, value in self._param_td._list_items(*options)]
 
     @property
     def is_locked(self) -> bool:

@@ -293,6 +293,13 @@ def test_a_missing_key_is_named(make):
         play(TransformedEnv(World(action="OneHot"), make([("not", "there")])))
 
 
+def test_a_flag_with_no_spec_is_named():
+    world = World()
+    world.full_done_spec = envs.Composite(done=world.full_done_spec["done"], unset=None)
+    with pytest.raises(ValueError, match='"unset" needs a spec'):
+        play(TransformedEnv(world, envs.EndOfLifeTransform(done_key="unset")))
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

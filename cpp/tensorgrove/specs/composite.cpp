@@ -58,6 +58,12 @@ const Ref<Spec>* Composite::find(PathRef path) const {
   return found;
 }
 
+Ref<Spec> Composite::specified_at(const Path& path) const {
+  Ref<Spec> spec = at(path);
+  if (!spec) fail(ErrorKind::Value, "entry ", path, " needs a spec, but it has none");
+  return spec;
+}
+
 Ref<Spec> Composite::at(const Path& path) const {
   if (const Ref<Spec>* found = find(path)) return *found;
   const Composite* parent = this;

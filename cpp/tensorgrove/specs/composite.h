@@ -26,6 +26,8 @@ class Composite final : public Spec {
   const Ref<Spec>* find(PathRef path) const;
   /// Throws if there is no such entry, suggesting the nearest key.
   Ref<Spec> at(const Path& path) const;
+  /// The same, but a null spec is an error too.
+  Ref<Spec> specified_at(const Path& path) const;
   /// A snapshot of the entries. The options' leaf test is not used.
   std::vector<SpecItem> items(const WalkOptions& options = {}) const;
   std::vector<SpecItem> leaves() const { return items({.nested = true, .leaves_only = true}); }

@@ -306,7 +306,7 @@ class EndOfLife final : public Episodic {
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
     put_spec(specs, Role::Observation, options_.flag_key,
-             flag_like(*specs.full(Role::Done)->at(options_.done_key)));
+             flag_like(*specs.full(Role::Done)->specified_at(options_.done_key)));
     put_spec(specs, Role::Observation, options_.lives_key,
              unbounded(specs.batch_size(), {.dtype = at::kLong, .device = specs.device()}));
   }
