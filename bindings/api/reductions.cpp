@@ -44,6 +44,8 @@ Any finish(const TensorDict& self, Reduction reduction, Options& options) {
   const nb::handle key_transform = options.given("key_transform");
   const Output out = options.get<Output>("out").value_or(Output());
   options.finish();
+  if (together && out)
+    fail(ErrorKind::Value, reduction.name, ": reduce=True gives one tensor, so it cannot fill out");
   if (together) return {to_python(reduce_together(self, reduction).front())};
   return {to_python(
       delivered(reduction.name, with_new_keys(reduce(self, reduction), key_transform), out))};

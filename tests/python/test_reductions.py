@@ -147,3 +147,8 @@ def test_an_empty_batch():
 def test_bad_arguments_are_named(td, reduce, error, words):
     with pytest.raises(error, match=words):
         reduce(td)
+
+
+def test_one_result_for_all_leaves_cannot_fill_a_container(td):
+    with pytest.raises(ValueError, match="cannot fill out"):
+        td.sum(reduce=True, out=td.clone())
