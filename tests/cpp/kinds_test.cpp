@@ -83,5 +83,13 @@ TEST(Entries, KeepOrderAndFindEveryKeyAsOthersGo) {
   }
 }
 
+TEST(Lazy, ALaterMemberMayHoldTheFirstTensor) {
+  const TensorDict bare = make_node({.batch = {4, 3}});
+  const TensorDict stacked = lazy_stack({bare, sample()}, 0);
+  EXPECT_TRUE(first_tensor(stacked).equal(counting({4, 3})));
+  EXPECT_FALSE(is_empty(stacked));
+  EXPECT_TRUE(is_empty(lazy_stack({bare, bare}, 0)));
+}
+
 }  // namespace
 }  // namespace tensorgrove

@@ -28,6 +28,27 @@ Value outline_at(const TensorDict& td, PathRef path, const Trail& above) {
                                               : outline_at(value.node(), path.slice(1), trail);
 }
 
+/// The first leaf that `for_each_stored` would visit and that passes `test`, or null.
+const Value* find_stored(const TensorDict& td, bool (*test)(const Value&), const Trail& trail) {
+  if (td->is_lazy()) {
+    const Lazy lazy(td);
+    for (const TensorDict& member : lazy.members()) {
+      if (const Value* found = find_stored(member, test, trail)) return found;
+    }
+    return nullptr;
+  }
+  const Entries& entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Value& value = entries.value(i);
+    if (!value.is_nested()) {
+      if (test(value)) return &value;
+    } else if (const Value* found = find_stored(value.node(), test, Trail(trail, entries.key(i)))) {
+      return found;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const Trail& trail) {
@@ -79,19 +100,9 @@ std::vector<Tensor> tensors_of(const TensorDict& td) {
   return tensors;
 }
 
-Tensor first_tensor(const TensorDict& td, const Trail& trail) {
-  if (td->is_lazy()) {
-    const Lazy lazy(td);
-    return lazy.size() > 0 ? first_tensor(lazy[0], trail) : Tensor();
-  }
-  const Entries& entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Value& value = entries.value(i);
-    Tensor found = value.is_tensor() ? value.tensor()
-                                     : first_tensor(value.node(), Trail(trail, entries.key(i)));
-    if (found.defined()) return found;
-  }
-  return {};
+Tensor first_tensor(const TensorDict& td) {
+  const Value* found = find_stored(td, [](const Value& leaf) { return leaf.is_tensor(); }, Trail());
+  return found != nullptr ? found->tensor() : Tensor();
 }
 
 std::vector<TensorDict> nodes_of(const TensorDict& td) {
@@ -113,9 +124,8 @@ size_t estimate_leaves(const TensorDict& td) {
 }
 
 bool is_empty(const TensorDict& td) {
-  bool has_leaf = td->kind() == Node::Kind::NonTensor;
-  for_each_stored(td, [&](const Trail&, const Value&) { has_leaf = true; });
-  return !has_leaf;
+  return td->kind() != Node::Kind::NonTensor &&
+         find_stored(td, [](const Value&) { return true; }, Trail()) == nullptr;
 }
 
 bool has_lazy(const TensorDict& td) {

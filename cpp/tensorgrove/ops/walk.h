@@ -48,7 +48,7 @@ inline std::vector<Item> leaves(const TensorDict& td) {
 void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail = {});
 /// The tensors that `for_each_stored` visits, and the first of them, or an undefined one.
 std::vector<Tensor> tensors_of(const TensorDict& td);
-Tensor first_tensor(const TensorDict& td, const Trail& trail = {});
+Tensor first_tensor(const TensorDict& td);
 /// `td` and every node in it, each once.
 std::vector<TensorDict> nodes_of(const TensorDict& td);
 
