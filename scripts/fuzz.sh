@@ -17,7 +17,8 @@ for name in "${readers[@]}"; do sources+=("cpp/tensorgrove/storage/$name.cpp"); 
 flags=(-std=c++20 -O1 -g1 -w -fsanitize=address,undefined,fuzzer -fno-sanitize=vptr,function -fno-sanitize-recover=all)
 for source in "${sources[@]}"; do
   object=$folder/$(basename "$source").o
-  [[ $object -nt $source ]] || "$clang" "${flags[@]}" -DTENSORGROVE_BZIP2 -DTENSORGROVE_LZMA \
+  # The library is rebuilt after any change of a header, so it stands for them.
+  [[ $object -nt $source && $object -nt build/dev/cpp/libtensorgrove.so ]] || "$clang" "${flags[@]}" -DTENSORGROVE_BZIP2 -DTENSORGROVE_LZMA \
     -Icpp -Itests/cpp -isystem "$torch/include" -c "$source" -o "$object"
 done
 "$clang" "${flags[@]}" "$folder"/*.o -o "$folder/fuzz" -Lbuild/dev/cpp -L"$torch/lib" \
