@@ -29,10 +29,6 @@ std::vector<FrameLayout> layouts_of(c10::ArrayRef<Ref<Env>> envs) {
   return layouts;
 }
 
-void check_interrupt() {
-  if (host.check_interrupt != nullptr) host.check_interrupt();
-}
-
 }  // namespace
 
 RemoteCrew::RemoteCrew(std::span<EnvSpecs> specs, size_t per_worker, c10::ArrayRef<int> files,

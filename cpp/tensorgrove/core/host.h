@@ -39,4 +39,9 @@ struct Host {
 /// The hooks of this process. The bindings fill them in once, before anything is wrapped.
 extern Host host;
 
+/// Throws if the host's user has asked the program to stop. Long loops call it.
+inline void check_interrupt() {
+  if (host.check_interrupt != nullptr) host.check_interrupt();
+}
+
 }  // namespace tensorgrove

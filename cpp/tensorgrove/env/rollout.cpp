@@ -57,7 +57,7 @@ class Rollout {
   TensorDict run() {
     Resumption next{.input = first_input()};
     while (next.input.defined()) {
-      if (host.check_interrupt != nullptr) host.check_interrupt();
+      check_interrupt();
       const TensorDict input = next.input;
       if (!next.has_action && !choose_action(input)) break;
       next = {.input = options_.when_done == WhenDone::Reset ? step_through(input)

@@ -70,7 +70,7 @@ class FrameLoop {
 
   /// Puts the action in the frame, or else says where the container loop goes on.
   std::optional<Resumption> choose_action() const {
-    if (host.check_interrupt != nullptr) host.check_interrupt();
+    check_interrupt();
     if (!options_.policy) {
       draw_actions();
     } else if (const std::vector<Value> results = run_policy(); !store(results)) {

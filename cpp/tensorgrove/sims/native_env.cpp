@@ -282,7 +282,7 @@ void NativeEnv::play_randomly(const TensorDict& trajectory) {
   const InUse in_use(is_in_use_);
   std::vector<int64_t> action_keys;
   for (size_t first = 0; first < steps; first += action_keys.size()) {
-    if (host.check_interrupt != nullptr) host.check_interrupt();
+    check_interrupt();
     action_keys.resize(
         std::clamp<size_t>(kLongestStretch / std::max<size_t>(count(), 64), 1, steps - first));
     draw::integers(INT64_MAX, action_keys);

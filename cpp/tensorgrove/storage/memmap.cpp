@@ -1,6 +1,7 @@
 #include "tensorgrove/storage/memmap.h"
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/storage/placement.h"
 #include "tensorgrove/storage/tree_save.h"
@@ -14,9 +15,8 @@ fs::path absolute_name(const fs::path& path) {
 }
 
 TensorDict twin_of(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> on_tensor) {
-  const auto own_cells = [](const ObjectArray& array) { return array.with_own_cells(); };
   return rebuild(td,
-                 {.op = "memmap", .tensor = on_tensor, .objects = own_cells, .device = at::kCPU});
+                 {.op = "memmap", .tensor = on_tensor, .objects = leaf::copy, .device = at::kCPU});
 }
 
 TensorDict to_memory(const TensorDict& td, const SaveOptions& options, Manner manner) {

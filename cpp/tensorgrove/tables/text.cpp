@@ -122,7 +122,7 @@ std::vector<Numbers> numbers_of(const Table& table, bool widen_floats) {
 
 void pass_on_if_full(std::string& out, TextSink sink) {
   if (out.size() < kPartSize) return;
-  if (host.check_interrupt != nullptr) host.check_interrupt();
+  check_interrupt();
   sink(out);
   out.clear();
 }

@@ -89,19 +89,19 @@ Ref<Spec> mapped_spec(const Ref<Spec>& spec, Effect effect, Function function) {
 }
 
 TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
-                        c10::ArrayRef<Path> to, const Function& function) const {
+                        c10::ArrayRef<Path> to, const Function& function, int64_t reach) const {
   if (data->is_lazy()) {
-    return for_each_dense(
-        data, [&](const TensorDict& member) { return map(place, member, from, to, function); });
+    return for_each_dense(data, [&](const TensorDict& member) {
+      return map(place, member, from, to, function, reach);
+    });
   }
   // Several results go to a copy first, so that an error leaves `data` as it was.
   const TensorDict result = from.size() > 1 ? copy(data) : data;
   for (size_t at = 0; at < from.size(); ++at) {
     const Tensor tensor = read_tensor(name_.c_str(), place, result, from[at]);
     if (!tensor.defined()) continue;
-    if (&function == &rule_.apply && tensor.dim() >= rule_.reach &&
-        std::cmp_less(tensor.dim() - rule_.reach, data.dim())) {
-      fail(ErrorKind::Runtime, name_, ": works on the last ", rule_.reach, " dimensions of entry ",
+    if (reach > 0 && tensor.dim() >= reach && std::cmp_less(tensor.dim() - reach, data.dim())) {
+      fail(ErrorKind::Runtime, name_, ": works on the last ", reach, " dimensions of entry ",
            from[at], ", of shape ", tensor.sizes(), ", but the batch size is ",
            ShapeRef(data.batch_size()));
     }
@@ -121,7 +121,7 @@ TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRe
 }
 
 TensorDict Mapping::call(const Place& place, TensorDict data) {
-  return map(place, data, keys_.in, keys_.out, rule_.apply);
+  return map(place, data, keys_.in, keys_.out, rule_.apply, rule_.reach);
 }
 
 TensorDict Mapping::invert(const Place& place, TensorDict input) {
@@ -138,7 +138,7 @@ TensorDict Mapping::forward(const Place& place, TensorDict data) {
     from.push_back(prefix / keys_.in[at]);
     to.push_back(prefix / keys_.out[at]);
   }
-  return map(place, data, from, to, rule_.apply);
+  return map(place, data, from, to, rule_.apply, rule_.reach);
 }
 
 TensorDict Mapping::replay(const Place& place, TensorDict rollout) {

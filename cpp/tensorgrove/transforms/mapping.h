@@ -52,8 +52,9 @@ class Mapping : public Transform {
   TensorDict replay(const Place& place, TensorDict rollout) override;
 
  private:
+  /// Refuses an entry whose last `reach` dimensions include one of the batch.
   TensorDict map(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
-                 c10::ArrayRef<Path> to, const Function& function) const;
+                 c10::ArrayRef<Path> to, const Function& function, int64_t reach = 0) const;
 
   std::string name_;
   TransformKeys keys_;

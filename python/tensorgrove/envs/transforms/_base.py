@@ -74,8 +74,6 @@ class Transform(torch.nn.Module):
             if keys is not None:
                 setattr(self, name, keys)
 
-    # Data
-
     def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define _apply_transform")
 
@@ -198,8 +196,6 @@ class Transform(torch.nn.Module):
     def _stages(self) -> list[_C.Stage | Transform]:
         """What the compiled loop runs for this transform."""
         return [self]
-
-    # Its place
 
     @property
     def container(self) -> TransformedEnv | None:
