@@ -12,36 +12,43 @@ namespace {
 
 enum class Listing : uint8_t { Keys, Values, Items };
 
-/// The keys, the values or both, each in a list of its own.
-std::pair<nb::list, nb::list> columns(const TensorDict& self, Listing listing, bool nested,
-                                      bool leaves_only, nb::handle is_leaf, bool sort) {
-  const bool only_keys = listing == Listing::Keys;
-  WalkOptions options{.nested = nested,
-                      .leaves_only = leaves_only,
-                      .is_leaf = as_leaf_test(is_leaf),
-                      .order = only_keys ? WalkOrder::ChildrenFirst : WalkOrder::ParentsFirst,
-                      .outline = only_keys};
-  std::pair<nb::list, nb::list> lists;
-  const auto add = [&](const auto& where, const Value& value) {
-    if (listing != Listing::Values) lists.first.append(to_python(where));
-    if (!only_keys) lists.second.append(to_python(value));
-  };
+nb::object listed_as(Listing listing, const auto& where, const Value& value) {
+  if (listing == Listing::Keys) return to_python(where);
+  if (listing == Listing::Values) return to_python(value);
+  nb::object key = to_python(where);
+  nb::object entry = to_python(value);
+  nb::object pair = own(PyTuple_New(2));
+  PyTuple_SET_ITEM(pair.ptr(), 0, key.release().ptr());
+  PyTuple_SET_ITEM(pair.ptr(), 1, entry.release().ptr());
+  return pair;
+}
+
+nb::list listed(const TensorDict& self, Listing listing, WalkOptions options, bool sort) {
+  options.outline = listing == Listing::Keys;
+  options.order = options.outline ? WalkOrder::ChildrenFirst : WalkOrder::ParentsFirst;
+  nb::list list;
   if (sort) {
     options.order = WalkOrder::Sorted;
-    for (const Item& item : items(self, options)) add(item.path, item.value);
+    for (const Item& item : items(self, options))
+      list.append(listed_as(listing, item.path, item.value));
+  } else if (options.outline && !options.nested && !options.leaves_only && !options.is_leaf) {
+    for (const Key& key : keys_of(self)) list.append(to_python(key));
   } else {
-    walk(self, options, add);
+    walk(self, options, [&](const Trail& trail, const Value& value) {
+      list.append(listed_as(listing, trail, value));
+    });
   }
-  return lists;
+  return list;
 }
 
 void bind_listing(const Type& type, const char* name, Listing listing) {
   type.def(
       name,
       [=](const TensorDict& self, bool nested, bool leaves_only, nb::handle is_leaf, bool sort) {
-        const auto [keys, values] = columns(self, listing, nested, leaves_only, is_leaf, sort);
-        if (listing == Listing::Items) return Any{nb::make_tuple(keys, values)};
-        return Any{listing == Listing::Keys ? keys : values};
+        return Any{
+            listed(self, listing,
+                   {.nested = nested, .leaves_only = leaves_only, .is_leaf = as_leaf_test(is_leaf)},
+                   sort)};
       },
       "include_nested"_a, "leaves_only"_a, "is_leaf"_a.none(), "sort"_a);
 }
@@ -148,7 +155,7 @@ void bind_flattening(const Type& type) {
 void bind_keys(const Type& type) {
   bind_listing(type, "_list_keys", Listing::Keys);
   bind_listing(type, "_list_values", Listing::Values);
-  bind_listing(type, "_list_columns", Listing::Items);
+  bind_listing(type, "_list_items", Listing::Items);
   type.def(
           "_lists",
           [](const TensorDict& self, const Path& key, bool nested, bool leaves_only,

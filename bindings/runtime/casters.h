@@ -110,7 +110,11 @@ struct Conversion<Tuple<T>> {
   static constexpr auto name =
       const_name("tuple[") + nb::detail::make_caster<T>::Name + const_name(", ...]");
   static nb::object dump(const Tuple<T>& values) {
-    return nb::tuple(Conversion<std::vector<T>>::dump(values.items));
+    nb::object tuple = own(PyTuple_New(std::ssize(values.items)));
+    Py_ssize_t at = 0;
+    for (const T& value : values.items)
+      PyTuple_SET_ITEM(tuple.ptr(), at++, Conversion<T>::dump(value).release().ptr());
+    return tuple;
   }
 };
 

@@ -118,9 +118,8 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         sort: bool = False,
     ) -> Iterable[tuple[NestedKey, Any]]:
         """A snapshot of the keys with their entries, chosen as in `keys`."""
-        # Unlike a list of pairs, `zip` reuses one tuple for all.
-        items = zip(*self._list_columns(include_nested, leaves_only, is_leaf, sort), strict=True)
-        return items if include_nested or leaves_only else list(items)
+        items: list[Any] = self._list_items(include_nested, leaves_only, is_leaf, sort)
+        return iter(items) if include_nested or leaves_only else items
 
     def consolidate(
         self,

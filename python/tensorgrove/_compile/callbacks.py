@@ -10,7 +10,7 @@ from tensorgrove._compile import bridge
 from tensorgrove._compile.plans import LeafTable, class_token
 from tensorgrove._two_faced import COMPILED
 
-_LEAF_TEST_AT = {"_list_keys": 3, "_list_values": 3, "_list_columns": 3, "_lists": 4}
+_LEAF_TEST_AT = {"_list_keys": 3, "_list_values": 3, "_list_items": 3, "_lists": 4}
 _FOR_THE_RESULT = ("inplace", "out", "propagate_lock")
 
 

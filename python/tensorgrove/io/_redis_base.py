@@ -253,7 +253,7 @@ def atomic(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in (
-    *("__getitem__", "__getitems__", "_list_columns", "_snapshot", "_without_tensors", "get"),
+    *("__getitem__", "__getitems__", "_list_items", "_snapshot", "_without_tensors", "get"),
     *("get_at", "get_non_tensor", "__setitem__", "_absorb", "_relabel", "copy_at_", "popitem"),
     *("set", "set_at_", "setdefault", "update", "update_", "update_at_", *_families.WRITING),
 ):

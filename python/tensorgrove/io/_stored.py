@@ -135,19 +135,19 @@ class StoredTensorDict(Stored):
         path = (*self._path, *as_path(key))
         return self._part(path, self._rows.indexed(outline._leaf(key), index))._entry(path)
 
-    def _list_columns(self, *options: Any) -> Any:
-        keys, _ = self._outline()._list_columns(*options)
-        paths = [(*self._path, *as_path(key)) for key in keys]
+    def _list_items(self, *options: Any) -> Any:
+        listed = self._outline()._list_items(*options)
+        paths = {key: (*self._path, *as_path(key)) for key, _ in listed}
         catalog, rows = self._catalog, self._rows
-        leaves = (path for path in paths if not isinstance(catalog.stored[path], Group))
+        leaves = (path for path in paths.values() if not isinstance(catalog.stored[path], Group))
         values = catalog.read(leaves, rows)
-        return keys, [
-            catalog.copy_of(path, rows, values) if path in values else self._part(path, rows)
-            for path in paths
+        return [
+            (key, catalog.copy_of(path, rows, values) if path in values else self._part(path, rows))
+            for key, path in paths.items()
         ]
 
     def _list_values(self, *options: Any) -> Any:
-        return self._list_columns(*options)[1]
+        return [value for _, value in self._list_items(*options)]
 
     def entry_class(self, key: NestedKey) -> type:
         found: type = self._outline().entry_class(key)
