@@ -63,7 +63,9 @@ class Vectorised final : public Simulator {
         put(tile.actions, at, actions + ((tile.first + at) * kActionSize));
       tile.advance();
       for (size_t at = 0; at < tile.size; ++at) {
-        if (range.has(tile.first + at)) record(population, tile, at, records, tile.first + at);
+        if (!range.has(tile.first + at)) continue;
+        clear_flags(records, tile.first + at, 1);
+        record(population, tile, at, records, tile.first + at);
       }
     });
   }
@@ -74,10 +76,14 @@ class Vectorised final : public Simulator {
     for_each_tile(population, range, [&](Tile& tile) {
       const Records records = given;
       const bool is_one_hot = population.is_one_hot;
+      for (size_t at = 0; at < tile.size; ++at)
+        clear_flags(records, ((tile.first + at) * records.stride) + first, keys.size());
       tile.observe();
       for (size_t step = first; step < first + keys.size(); ++step) {
         for (size_t at = 0; at < tile.size; ++at) {
           const size_t row = ((tile.first + at) * records.stride) + step;
+          if ((step + at) % 4 == 0 && step + kRowsAhead < records.stride)
+            prefetch(records, is_one_hot, row + kRowsAhead);
           tile.write_observation(at, records.observation, row);
           put(tile.actions, at,
               draw_one(keys[step - first], tile.first + at, is_one_hot, records.action, row)
@@ -110,6 +116,7 @@ class Vectorised final : public Simulator {
   /// Enough vectors that one's arithmetic hides the latency of another's.
   static constexpr size_t kVectors = 4;
   static constexpr size_t kTileSize = kVectors * kLanes;
+  static constexpr size_t kRowsAhead = 8;
 
   template <size_t Size>
   using Columns = std::array<std::array<Lanes, Size>, kVectors>;
@@ -180,7 +187,24 @@ class Vectorised final : public Simulator {
     return action;
   }
 
-  /// Counts a step and writes its outcome. Returns whether the episode is over.
+  /// A tile writes more streams than the processor can follow by itself. Unless this is inlined
+  /// first, GCC drops the call as one with no effect.
+  [[gnu::always_inline]] static void prefetch(const Records& records, bool is_one_hot, size_t row) {
+    size_t action_bytes = kActionSize * sizeof(float);
+    if constexpr (kIsDiscrete) action_bytes = (is_one_hot ? Model::kChoices : 1) * sizeof(int64_t);
+    __builtin_prefetch(records.observation + (row * kObservationSize), 1);
+    __builtin_prefetch(records.next_observation + (row * kObservationSize), 1);
+    __builtin_prefetch(static_cast<std::byte*>(records.action) + (row * action_bytes), 1);
+    __builtin_prefetch(records.reward + row, 1);
+  }
+
+  static void clear_flags(const Records& records, size_t row, size_t count) {
+    std::fill_n(records.done + row, count, false);
+    std::fill_n(records.terminated + row, count, false);
+    std::fill_n(records.truncated + row, count, false);
+  }
+
+  /// Counts a step and writes its outcome over cleared flags. Returns whether the episode is over.
   static bool record(Population& population, const Tile& tile, size_t at, const Records& records,
                      size_t row) {
     const Feedback& feedback = tile.feedback[at / kLanes];
@@ -188,9 +212,11 @@ class Vectorised final : public Simulator {
     const bool truncated = ++population.elapsed[tile.first + at] >= population.max_episode_steps;
     tile.write_observation(at, records.next_observation, row);
     records.reward[row] = static_cast<float>(feedback.reward[at % kLanes]);
+    if (!terminated && !truncated) return false;
     records.terminated[row] = terminated;
     records.truncated[row] = truncated;
-    return records.done[row] = terminated || truncated;
+    records.done[row] = true;
+    return true;
   }
 
   template <class Work>
