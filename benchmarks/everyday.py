@@ -9,7 +9,7 @@ import operations
 import tensorgrove
 from timing import best_microseconds, print_header, print_row
 
-SHOWN = 8
+SHOWN = 12
 
 STATEMENTS = """
 td.batch_size; td.shape; td.device; td.names; td.ndim; td.is_locked; td.requires_grad

@@ -88,7 +88,7 @@ VARIATIONS = {
 
 def speed_up(statement: str, spaces: list[dict[str, Any]]) -> float:
     sides = [timeit.Timer(statement, globals=space).timeit for space in spaces]
-    theirs, ours = best_microseconds(sides, rounds=7, seconds=0.003)
+    theirs, ours = best_microseconds(sides, rounds=15, seconds=0.003)
     return theirs / ours
 
 

@@ -222,6 +222,9 @@ bool Writes::write_directly(const TensorWrite& write) const {
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
   const bool basic = selection == nullptr || selection->is_basic();
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
+    // Over memory that is in use and larger than the cache, ATen's loop beats memcpy.
+    constexpr int64_t kCacheSize = int64_t{1024} * 1024;
+    if (source.numel() * item > kCacheSize) return false;
     std::memcpy(first_byte(), bytes(source), source.numel() * item);
     return true;
   }
