@@ -33,7 +33,7 @@ def point_mass(
     batch: tuple[int, ...] = (),
     device: torch.device | None = None,
 ) -> Any:
-    """A subclass of `envs.EnvBase` whose step makes four small tensors."""
+    """A subclass of `envs.EnvBase` whose step makes three small tensors."""
 
     class PointMass(envs.EnvBase):  # type: ignore[name-defined, misc]
         def __init__(self) -> None:
