@@ -82,7 +82,7 @@ void aten(benchmark::State& state, Work work) {
 }
 
 template <class Work>
-void limit(benchmark::State& state, Work work) {
+void limit(benchmark::State& state, const Work& work) {
   aten(state, work);
 }
 
