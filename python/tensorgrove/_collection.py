@@ -118,7 +118,9 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         sort: bool = False,
     ) -> Iterable[tuple[NestedKey, Any]]:
         """A snapshot of the keys with their entries, chosen as in `keys`."""
-        items: list[Any] = self._list_items(include_nested, leaves_only, is_leaf, sort)
+        items: list[tuple[NestedKey, Any]] = self._list_items(
+            include_nested, leaves_only, is_leaf, sort
+        )
         return iter(items) if include_nested or leaves_only else items
 
     def consolidate(
