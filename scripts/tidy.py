@@ -17,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = [
-    ROOT / name for name in ("cpp", "bindings", "tests/cpp", "examples/cpp", "benchmarks/cpp")
+    ROOT / name
+    for name in ("cpp", "bindings", "tests/cpp", "tests/support", "examples/cpp", "benchmarks/cpp")
 ]
 
 

@@ -17,6 +17,9 @@ add_test(NAME direct_route_off COMMAND tensorgrove_tests --gtest_brief=1)
 set_tests_properties(direct_route_on PROPERTIES ENVIRONMENT TENSORGROVE_DIRECT=1)
 set_tests_properties(direct_route_off PROPERTIES ENVIRONMENT TENSORGROVE_DIRECT=0)
 
+# The Python tests compile this themselves. It is listed so that clang-tidy gets its flags.
+add_library(tensorgrove_faults OBJECT EXCLUDE_FROM_ALL ../support/faults.cpp)
+
 add_executable(tensorgrove_thread_tests threads/threads_test.cpp)
 target_link_libraries(tensorgrove_thread_tests PRIVATE GTest::gtest_main)
 if(TENSORGROVE_SANITIZE)
