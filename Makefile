@@ -10,10 +10,14 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALL
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
-CPP_FILES = $(shell find cpp bindings tests/cpp examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
+SANITIZED_SUITES := arithmetic autograd construction entries hazards indexing kinds lazy leaves \
+  non_tensor reductions routes safety shapes special_leaves tensorclass text_follows_rows threads \
+  load_modes mapped_tensor storage text_between_processes tables_arrow \
+  env gym gym_vector native rollout transformed_env transforms batch_views batches
+CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format stubs docs sanitize fuzz bench clean
+.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format stubs docs sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
@@ -77,6 +81,10 @@ sanitize: .venv/.ready
 	  -DCMAKE_BUILD_TYPE=None -DTENSORGROVE_TESTS=ON -DTENSORGROVE_SANITIZE=ON
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
+
+sanitize-python: .venv/.ready
+	scripts/sanitize_extension.sh --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist loadfile \
+	  $(SANITIZED_SUITES:%=tests/python/test_%.py)
 
 fuzz: setup
 	scripts/fuzz.sh $(SECONDS)
