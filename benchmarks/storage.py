@@ -23,6 +23,7 @@ STATEMENTS = {
     "consolidate": "td.consolidate()",
     "open 200 leaves": "TensorDict.load_memmap(folder)",
     "gather 256 mapped rows": "mapped[picks]",
+    "write a mapped row": "mapped[7] = row",
     "to_csv": "table.to_csv(csv)",
 }
 ROWS = 100_000
@@ -47,6 +48,7 @@ def variables(scratch: Path, library: ModuleType) -> dict[str, Any]:
         "td": td,
         "folder": home / "wide",
         "mapped": td[torch.arange(ROWS) % len(td)].memmap(home / "rows"),
+        "row": td[0],
         "picks": torch.randint(ROWS, (256,)),
         "table": library.TensorDict(columns, [10_000]),
         "csv": home / "table.csv",

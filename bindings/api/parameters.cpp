@@ -7,6 +7,7 @@
 
 #include "api/api.h"
 #include "runtime/scope.h"
+#include "tensorgrove/storage/mapped_file.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -121,7 +122,8 @@ class Planner {
     nb::object fresh = to_python(tensor);
     const bool is_parameter = fresh.type().is(torch_.parameter);
     if (!is_parameter && !fresh.type().is(torch_.tensor)) return {};
-    if (find_in_dict(slot.state.attributes, slot.name)) return {};
+    if (find_in_dict(slot.state.attributes, slot.name) || storage::is_tied_to_file(tensor))
+      return {};
     const nb::object source = to_python(slot.source);
     const nb::object old = find_in_dict(slot.state.parameters, slot.name);
     if (!old) {

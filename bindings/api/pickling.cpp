@@ -13,6 +13,7 @@
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/storage/placement.h"
+#include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -174,7 +175,25 @@ void place(const TensorDict& td, const std::optional<Tensor>& buffer,
     td->placement().buffer = *buffer;
   }
   td->placement().is_mapped = is_mapped && td->locked();
-  if (folder) storage::tie_again(td, *folder);
+  if (folder) td->placement().folder = std::make_shared<const std::string>(*folder);
+}
+
+Any text_link(const TensorDict& leaf) {
+  const std::optional<storage::TextLink> link = storage::link_of(leaf);
+  if (!link) return {nb::none()};
+  return {nb::make_tuple(link->description.dump(), link->path, link->descriptor)};
+}
+
+/// Shares the text as torch shares the tensors that it sends, unless those stay private.
+void share_text_for_sending(const TensorDict& td) {
+  const auto is_text = [](const TensorDict& node) { return node->kind() == Node::Kind::NonTensor; };
+  const auto will_be_shared = [](const Tensor& tensor) {
+    const storage::Window* window = storage::window_of(tensor);
+    return window == nullptr || window->region->is_shared();
+  };
+  if (std::ranges::any_of(nodes_of(td), is_text) &&
+      std::ranges::any_of(tensors_of(td), will_be_shared))
+    storage::share_text(td, /*replaces_refusals=*/false);
 }
 
 }  // namespace
@@ -202,6 +221,18 @@ void bind_pickling(nb::module_& module, const Type& type) {
              "The container whose raw state to pickle, and then the arguments of `place`.");
   module.def("place", &place, "td"_a, "buffer"_a.none(), "offsets"_a.none(), "is_mapped"_a,
              "folder"_a.none());
+  module.def("text_link", &text_link, "leaf"_a, "None, or the other arguments of `follow_link`.");
+  module.def(
+      "follow_link",
+      [](const TensorDict& leaf, const std::string& description, const std::filesystem::path& path,
+         int descriptor) {
+        storage::follow_link(leaf, {storage::Json::parse(description), path, descriptor});
+      },
+      "leaf"_a, "description"_a, "path"_a, "descriptor"_a);
+  module.def(
+      "share_text",
+      [](const TensorDict& td) { storage::share_text(td, /*replaces_refusals=*/false); }, "td"_a);
+  module.def("share_text_for_sending", &share_text_for_sending, "td"_a);
   type.def("_twin", [](const TensorDict& self) {
     const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
     twin->placement() = self->placement();

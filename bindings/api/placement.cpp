@@ -4,13 +4,20 @@
 #include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/storage/consolidated.h"
+#include "tensorgrove/storage/mapped_file.h"
+#include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::python {
 namespace {
 
 TensorDict shared(const TensorDict& self) {
-  return share_memory_(self,
-                       [](const Tensor& tensor) { to_python(tensor).attr("share_memory_")(); });
+  // Tensors that write to a file stay there, and their text must then stay refused.
+  bool has_shared_file = false;
+  share_memory_(self, [&](const Tensor& tensor) {
+    to_python(tensor).attr("share_memory_")();
+    has_shared_file = has_shared_file || storage::is_tied_to_file(tensor);
+  });
+  return storage::share_text(self, /*replaces_refusals=*/!has_shared_file);
 }
 
 TensorDict consolidated(const TensorDict& self, const std::optional<std::filesystem::path>& file,

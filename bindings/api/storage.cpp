@@ -1,9 +1,11 @@
 #include "api/api.h"
 #include "runtime/language.h"
 #include "runtime/paths.h"
+#include "tensorgrove/leaf/write_check.h"
 #include "tensorgrove/storage/archive.h"
 #include "tensorgrove/storage/consolidated.h"
 #include "tensorgrove/storage/language.h"
+#include "tensorgrove/storage/mapped_file.h"
 #include "tensorgrove/storage/memmap.h"
 #include "tensorgrove/storage/placement.h"
 #include "tensorgrove/storage/ragged.h"
@@ -30,8 +32,8 @@ Compression as_compression(nb::handle given) {
        nb::repr(given).c_str());
 }
 
-std::optional<MapMode> as_mode(nb::handle mode) {
-  if (mode.is_none()) return std::nullopt;
+MapMode as_mode(nb::handle mode, MapMode fallback = MapMode::SharedIfWritable) {
+  if (mode.is_none()) return fallback;
   if (mode.equal(nb::str("r"))) return MapMode::Private;
   if (mode.equal(nb::str("r+"))) return MapMode::Shared;
   fail(ErrorKind::Value, R"(mode must be None, "r" or "r+", not )", nb::repr(mode).c_str());
@@ -85,11 +87,13 @@ void bind_containers(nb::module_& module) {
       [](const fs::path& path, nb::handle mode, const std::optional<Path>& subpath,
          const nb::kwargs& kwargs) {
         Options options("load", kwargs);
-        const storage::LoadOptions chosen{.mode = as_mode(mode),
-                                          .subpath = subpath.value_or(Path()),
-                                          .num_threads = threads_in(options),
-                                          .allow_pickle = options.flag("allow_pickle"),
-                                          .escapes_keys = escapes_keys(options)};
+        const storage::LoadOptions chosen{
+            .mode = as_mode(mode, options.flag("writes_through") ? MapMode::SharedIfWritable
+                                                                 : MapMode::Guarded),
+            .subpath = subpath.value_or(Path()),
+            .num_threads = threads_in(options),
+            .allow_pickle = options.flag("allow_pickle"),
+            .escapes_keys = escapes_keys(options)};
         options.finish();
         return storage::load(path, chosen);
       },
@@ -118,28 +122,77 @@ void bind_archives(nb::module_& module) {
       },
       "folder"_a, "archive"_a, "compression"_a.none(), "level"_a.none());
   module.def("unpack_archive", &storage::unpack_archive, "archive"_a, "folder"_a);
+  module.def("verify_archive", &storage::verify_archive, "archive"_a);
   module.def("refresh_checksums", &storage::refresh_checksums, "archive"_a);
 }
 
-Any locate(const Tensor& tensor) {
+/// Null unless its storage is a named file.
+const storage::Region* file_of(const Tensor& tensor) {
   const storage::Window* window = storage::window_of(tensor);
-  if (window == nullptr || window->region->path().empty()) return {nb::none()};
-  const storage::Region& region = *window->region;
-  const bool is_entry = window->kind == storage::Window::Kind::Entry;
-  return {nb::make_tuple(
-      region.path(), region.is_shared(), window->offset, tensor.storage().nbytes(),
-      is_entry ? nb::object(nb::int_(region.status().inode)) : nb::none(), region.is_current())};
+  return window == nullptr || window->region->path().empty() ? nullptr : window->region.get();
+}
+
+Any reference_to(const Tensor& tensor) {
+  if (file_of(tensor) == nullptr || !storage::is_in_its_file(tensor)) return {nb::none()};
+  const storage::Window& window = *storage::window_of(tensor);
+  const storage::Region& region = *window.region;
+  const bool is_entry = window.kind == storage::Window::Kind::Entry;
+  return {nb::make_tuple(region.path(), region.is_shared(), window.offset,
+                         tensor.storage().nbytes(),
+                         is_entry ? nb::object(nb::int_(region.status().inode)) : nb::none(),
+                         region.mode() == MapMode::Guarded, storage::identity_of(region.path()))};
 }
 
 Tensor reopen(const fs::path& path, bool is_shared, int64_t offset, int64_t size,
-              std::optional<uint64_t> inode) {
-  const auto region =
-      storage::Region::open(path, is_shared ? MapMode::SharedIfWritable : MapMode::Private,
-                            inode ? std::nullopt : std::optional(size));
-  if (inode && region->status().inode != *inode)
-    storage::fail_damaged(path, "it has been replaced");
+              std::optional<uint64_t> inode, bool is_guarded,
+              const std::optional<std::string>& identity, at::ScalarType dtype,
+              const c10::DimVector& sizes) {
+  const MapMode mode = is_shared    ? MapMode::SharedIfWritable
+                       : is_guarded ? MapMode::Guarded
+                                    : MapMode::Private;
+  const auto region = storage::Region::open(path, mode, inode ? std::nullopt : std::optional(size));
+  if (identity && storage::identity_of(path) != *identity) {
+    if (inode) storage::fail_damaged(path, "it has been replaced");
+    storage::check_same_form(path, size, dtype, sizes);
+  }
   using Kind = storage::Window::Kind;
   return storage::view_window({region, offset, inode ? Kind::Entry : Kind::Whole}, size, at::kByte);
+}
+
+void bind_mappings(nb::module_& module) {
+  module.def(
+      "file_of",
+      [](const Tensor& tensor) {
+        return file_of(tensor) != nullptr ? std::optional(file_of(tensor)->path()) : std::nullopt;
+      },
+      "tensor"_a);
+  module.def(
+      "is_mapped_privately",
+      [](const Tensor& tensor) {
+        return file_of(tensor) != nullptr && !file_of(tensor)->is_shared();
+      },
+      "tensor"_a);
+  module.def(
+      "is_guarded",
+      [](const Tensor& tensor) {
+        return file_of(tensor) != nullptr && file_of(tensor)->mode() == MapMode::Guarded;
+      },
+      "tensor"_a);
+  module.def("is_tied_to_file", &storage::is_tied_to_file, "tensor"_a);
+  module.def(
+      "check_write",
+      [](const Tensor& target, const std::string& op, bool is_arithmetic) {
+        using Kind = leaf::WriteCheck::Kind;
+        leaf::WriteCheck{.op = op.c_str(), .kind = is_arithmetic ? Kind::Arithmetic : Kind::Store}(
+            Trail(), target);
+      },
+      "target"_a, "op"_a, "is_arithmetic"_a,
+      "Throws if the write is meant for a file that it would not reach.");
+  module.def("reference_to", &reference_to, "tensor"_a,
+             "The first arguments of `reopen`, if a named file holds the tensor's values.");
+  module.def("reopen", &reopen, "path"_a, "is_shared"_a, "offset"_a, "size"_a, "inode"_a.none(),
+             "is_guarded"_a = false, "identity"_a = nb::none(), nb::kw_only(), "dtype"_a,
+             "shape"_a);
 }
 
 void bind_tensors(nb::module_& module) {
@@ -148,8 +201,7 @@ void bind_tensors(nb::module_& module) {
   module.def(
       "map_file",
       [](const fs::path& path, const c10::DimVector& sizes, at::ScalarType dtype, nb::handle mode) {
-        return storage::map_file(path, sizes, dtype,
-                                 as_mode(mode).value_or(MapMode::SharedIfWritable));
+        return storage::map_file(path, sizes, dtype, as_mode(mode));
       },
       "path"_a, "shape"_a, "dtype"_a, "mode"_a.none());
   module.def(
@@ -160,10 +212,6 @@ void bind_tensors(nb::module_& module) {
       "tensor"_a, "path"_a.none(), "copies_values"_a);
   module.def("count_elements", &storage::count_elements, "sizes"_a);
   module.def("view_rows", &storage::view_rows, "flat"_a, "sizes"_a);
-  module.def("locate", &locate, "tensor"_a,
-             "None unless its storage is a named file. Else the arguments of `reopen`, and whether "
-             "the name still leads to that file.");
-  module.def("reopen", &reopen, "path"_a, "is_shared"_a, "offset"_a, "size"_a, "inode"_a.none());
 }
 
 /// A stage that Python ends when it chooses.
@@ -218,6 +266,7 @@ void bind_storage(nb::module_& module) {
   bind_containers(module);
   bind_archives(module);
   bind_tensors(module);
+  bind_mappings(module);
   bind_staging(module);
 }
 

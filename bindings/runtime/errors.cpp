@@ -3,6 +3,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "tensorgrove/storage/files.h"
+
 namespace tensorgrove::python {
 namespace {
 
@@ -44,6 +46,12 @@ void raise(const std::exception_ptr& error, void* /*payload*/) {
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text, std::strlen(text), "backslashreplace"));
     if (message.is_valid()) PyErr_SetObject(exception_type(own_error.kind()), message.ptr());
+  } catch (const storage::ExplainedError& explained) {
+    const std::string text = explained.code().message() + ". " + explained.explanation();
+    const nb::object arguments =
+        nb::steal(Py_BuildValue("isN", explained.code().value(), text.c_str(),
+                                PyUnicode_DecodeFSDefault(explained.path1().c_str())));
+    if (arguments.is_valid()) PyErr_SetObject(PyExc_OSError, arguments.ptr());
   } catch (const std::filesystem::filesystem_error& system_error) {
     errno = system_error.code().value();
     PyErr_SetFromErrnoWithFilename(PyExc_OSError, system_error.path1().c_str());

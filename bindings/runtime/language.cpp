@@ -147,6 +147,11 @@ class Python final : public storage::Language {
     if (PyGILState_Check() != 0) released.emplace();
     work();
   }
+
+  void check_interrupt() const override {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
 };
 
 }  // namespace

@@ -92,6 +92,7 @@ from tensorgrove.io._files import (
     save,
     to_safetensors,
     unpack_memmap,
+    verify_archive,
 )
 from tensorgrove.io._stores import from_h5, from_zarr
 from tensorgrove.io._table_functions import (
@@ -241,4 +242,5 @@ __all__ = [
     "unravel_key",
     "unravel_key_list",
     "unravel_key_to_tuple",
+    "verify_archive",
 ]

@@ -10,10 +10,14 @@ import torch
 from torch.multiprocessing import reductions
 
 from tensorgrove import _C
+from tensorgrove._mapped_writes import add_checks
 from tensorgrove._pickling import _unpack
 from tensorgrove._typing import DeviceLike, FilePath, ShapeLike
 
 RowShapes: TypeAlias = "ShapeLike | torch.Tensor"
+
+_ARCHIVE_INODE = 4
+"""The item of a reference that only an archive's entry has."""
 
 
 def template(shape: RowShapes, dtype: torch.dtype | None) -> torch.Tensor:
@@ -86,17 +90,17 @@ class MemoryMappedTensor(torch.Tensor):
         if not isinstance(input, torch.Tensor):
             raise TypeError(f"from_tensor takes a tensor, not a {type(input).__name__}")
         if isinstance(input, cls) and shape is None:
-            place = _C.locate(input)
-            if place is None and filename is None:
+            own = _C.file_of(input)
+            if own is None and filename is None:
                 return input
-            if place is not None and filename is not None:
-                if os.path.realpath(filename) != os.path.realpath(place[0]):
+            if own is not None and filename is not None and not _C.is_mapped_privately(input):
+                if os.path.realpath(filename) != os.path.realpath(own):
                     if not copy_existing:
                         raise RuntimeError(
-                            f"this tensor is already stored in {place[0]}. "
+                            f"this tensor is already stored in {own}. "
                             f"Pass copy_existing=True to store it again in {filename}"
                         )
-                elif place[1] and place[-1] and _spans_storage(input):
+                elif _C.reference_to(input) and _spans_storage(input):
                     return input
         if filename is not None and not existsok and os.path.exists(filename):
             raise RuntimeError(f"{filename} already exists. Pass existsok=True to replace it.")
@@ -124,8 +128,9 @@ class MemoryMappedTensor(torch.Tensor):
     ) -> MemoryMappedTensor:
         """Maps the start of a file, which must be long enough.
 
-        Writes reach the file with `mode="r+"`, and never with "r". By default they do if it is
-        writable. A table of shapes, with a line for each row, gives a nested tensor.
+        Writes reach the file with `mode="r+"`, and never with "r". By default they do, and if
+        it is read-only they are an error. A table of shapes, with a line for each row, gives a
+        nested tensor.
         """
         if (sizes := _table(shape)) is not None:
             flat = _C.map_file(filename, _C.count_elements(sizes), dtype, mode)
@@ -155,7 +160,7 @@ class MemoryMappedTensor(torch.Tensor):
         own = storage.filename if os.path.exists(storage.filename or "") else None
         if filename is not None and (own is None or not os.path.samefile(own, filename)):
             raise RuntimeError(f"from_storage: the storage is not mapped from {filename}")
-        if own and _C.locate(flat) is None:
+        if own and _C.file_of(flat) is None:
             flat = _C.map_file(own, flat.shape, flat.dtype, "r+")
         if (sizes := _table(shape)) is not None:
             flat = _C.view_rows(flat, sizes)
@@ -235,8 +240,7 @@ class MemoryMappedTensor(torch.Tensor):
 
     @property
     def _filename(self) -> str | None:
-        place = _C.locate(self)
-        return place and cast(str, place[0])
+        return _C.file_of(self)
 
     def _as_own(self, result: torch.Tensor) -> torch.Tensor:
         if torch.compiler.is_compiling():
@@ -246,6 +250,13 @@ class MemoryMappedTensor(torch.Tensor):
 
     def __getitem__(self, index: Any) -> torch.Tensor:
         return self._as_own(super().__getitem__(index))
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """As a tensor's, but read-only where writes need a `mode`."""
+        array = super().numpy(force=force)
+        if not torch.compiler.is_compiling() and _C.is_guarded(self):
+            array.flags.writeable = False
+        return array
 
     def unbind(self, dim: int = 0) -> tuple[torch.Tensor, ...]:
         """As a tensor's, but the parts keep the class."""
@@ -260,7 +271,9 @@ class MemoryMappedTensor(torch.Tensor):
         return tuple(map(self._as_own, super().split(split_size, dim)))
 
     def share_memory_(self) -> MemoryMappedTensor:
-        """Does nothing: other processes map the file."""
+        """Moves a private mapping to shared memory. Any other is shared already."""
+        if _C.is_mapped_privately(self):
+            super().share_memory_()
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
@@ -270,7 +283,7 @@ class MemoryMappedTensor(torch.Tensor):
         # torch.save uses protocol 2, and a checkpoint should hold values. An archive's entry does
         # not outlast the next save.
         place = _reference(self) if protocol > 2 else None
-        if place is not None and place[-1] is None:
+        if place is not None and place[_ARCHIVE_INODE] is None:
             return _by_reference(self, place)
         if protocol > 2 and not self.is_nested and not self.requires_grad:
             return _unpack, (_C.pack_tensor(self),)
@@ -285,11 +298,7 @@ def _spans_storage(tensor: torch.Tensor) -> bool:
 
 def _reference(tensor: torch.Tensor) -> Any:
     """The arguments that reopen the tensor's storage, if the file holds what the tensor does."""
-    place = _C.locate(tensor)
-    if place is None or not place[-1] or tensor.requires_grad:
-        return None
-    is_unchanged = place[1] or (not tensor.is_inference() and tensor._version == 0)
-    return place[:-1] if is_unchanged else None
+    return None if tensor.requires_grad else _C.reference_to(tensor)
 
 
 def _by_reference(tensor: torch.Tensor, place: Any) -> Any:
@@ -302,7 +311,7 @@ def _by_reference(tensor: torch.Tensor, place: Any) -> Any:
 
 
 def _open_mapped_tensor(place: Any, dtype: Any, sizes: Any, strides: Any, offset: Any) -> Any:
-    flat = _C.reopen(*place)
+    flat = _C.reopen(*place, dtype=dtype, shape=() if isinstance(sizes, torch.Tensor) else sizes)
     flat = flat.view(dtype) if flat.numel() else flat.to(dtype)
     if isinstance(sizes, torch.Tensor):
         return MemoryMappedTensor(torch._nested_view_from_buffer(flat, sizes, strides, offset))
@@ -310,13 +319,13 @@ def _open_mapped_tensor(place: Any, dtype: Any, sizes: Any, strides: Any, offset
 
 
 def _open_storage(*place: Any) -> torch.UntypedStorage:
-    return _C.reopen(*place).untyped_storage()
+    return _C.reopen(*place, dtype=torch.uint8, shape=()).untyped_storage()
 
 
 def _send_tensor(tensor: MemoryMappedTensor) -> Any:
     if (place := _reference(tensor)) is not None:
         return _by_reference(tensor, place)
-    is_anonymous = _C.locate(tensor) is None
+    is_anonymous = _C.file_of(tensor) is None
     return MemoryMappedTensor, (tensor.detach() if is_anonymous else tensor.detach().clone(),)
 
 
@@ -326,11 +335,12 @@ def _send_storage(storage: torch.UntypedStorage) -> Any:
         whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
         if (place := _reference(whole)) is not None:
             return _open_storage, place
-        if _C.locate(whole) is not None:
+        if _C.file_of(whole) is not None:
             storage = whole.clone().untyped_storage()
     return reductions.reduce_storage(storage)
 
 
+add_checks(MemoryMappedTensor)
 _open_mapped_tensor.__module__ = "tensorgrove"  # named in pickles
 _C.set_mapped_class(MemoryMappedTensor)
 ForkingPickler.register(MemoryMappedTensor, _send_tensor)

@@ -39,6 +39,15 @@ def rebind(td: Any, key: str, tensor: torch.Tensor) -> None:
     object.__setattr__(td, "_entries", {**td._entries, key: tensor})
 
 
+def untied(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor that a module may train: a copy, if this one is tied to a file."""
+    if torch.compiler.is_compiling() or not _C.is_tied_to_file(tensor):
+        return tensor
+    if isinstance(tensor, nn.Parameter):
+        return nn.Parameter(tensor.detach().clone(), tensor.requires_grad)
+    return tensor.clone()
+
+
 def read(module: Any, filter_empty: bool, depth: int = 0) -> Any:
     """The parameters and buffers of `module`, nested as its submodules are."""
     if isinstance(module, _C.Container):
@@ -169,6 +178,7 @@ class Planner:
         self._use_state_dict = use_state_dict
         self._non_blocking = non_blocking
         self._seen: dict[nn.Module, Any] = {}
+        self._copies: dict[int, torch.Tensor] = {}
         self._wrappers: dict[tuple[int, int], nn.Parameter] = {}
 
     def visit(self, source: Any, module: Any, path: Path = ()) -> Any:
@@ -213,10 +223,20 @@ class Planner:
             return held
         # Under vmap the batch size differs, and then entries that are not given cannot stay.
         new = source.copy()
+        for key, entry in () if torch.compiler.is_compiling() else new.items(True, True):
+            if isinstance(entry, torch.Tensor) and _C.is_tied_to_file(entry):
+                new.set(key, self._untied(entry))
         if new._batch == old._batch:
             new = old.copy().update(new)
         self.swap.writes.append((module._content.__dict__, "td", old, new, None))
         return old.copy()
+
+    def _untied(self, tensor: torch.Tensor) -> torch.Tensor:
+        if torch.compiler.is_compiling() or not _C.is_tied_to_file(tensor):
+            return tensor
+        if id(tensor) not in self._copies:  # tied weights stay tied
+            self._copies[id(tensor)] = untied(tensor)
+        return self._copies[id(tensor)]
 
     def _copy(self, tensor: Any, values: torch.Tensor, key: Path) -> torch.Tensor:
         if tensor is None:
@@ -246,6 +266,7 @@ class Planner:
         if self._inplace:
             return self._copy(old, new, key)
 
+        new = self._untied(new)
         if home == _PARAMETERS and self._wrap and isinstance(old, nn.Parameter):
             new = self._like_parameter(old, new)
         elif home == _BUFFERS and self._preserve and isinstance(new, nn.Parameter):

@@ -12,7 +12,8 @@ from torch import nn
 
 from tensorgrove import _C, TensorDict, _raw
 from tensorgrove._collection import Stored
-from tensorgrove._module_state import rebind
+from tensorgrove._mapped_tensor import MemoryMappedTensor
+from tensorgrove._module_state import rebind, untied
 from tensorgrove._torch_private import is_func_transformed
 from tensorgrove._two_faced import COMPILED
 
@@ -48,6 +49,7 @@ def _convert(slots: Iterable[Slot], function: Callable[[torch.Tensor], torch.Ten
 
 
 def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = untied(tensor)
     # A new Buffer is detached, which would cut a gradient off.
     is_final = isinstance(tensor, (nn.Parameter, nn.Buffer)) or tensor.requires_grad
     return tensor if is_final or is_func_transformed() else nn.Buffer(tensor)
@@ -56,7 +58,9 @@ def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
 def _as_parameter(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, (nn.Parameter, nn.Buffer)) or tensor.dtype not in _TRAINABLE:
         return _as_buffer(tensor)
-    return tensor if is_func_transformed() else nn.Parameter(tensor)
+    if isinstance(tensor, MemoryMappedTensor):
+        tensor = tensor.as_subclass(torch.Tensor)  # torch makes no Parameter of this class
+    return tensor if is_func_transformed() else nn.Parameter(untied(tensor))
 
 
 def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

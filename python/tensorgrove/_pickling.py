@@ -2,13 +2,15 @@
 
 import copy
 import copyreg
+import json
 import operator
 import pickle
 import threading
-from multiprocessing.reduction import ForkingPickler
+from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
 
 import torch
+import torch.multiprocessing
 
 from tensorgrove import _C
 
@@ -82,13 +84,41 @@ def _unpack(packed: Any) -> Any:
 
 
 _unpack.__module__ = "tensorgrove"  # named in pickles
-# Between processes, torch sends each tensor through shared memory.
-ForkingPickler.register(_Packed, lambda packed: (dict, (packed.source._entries,)))
+
+
+class _Link:
+    """What makes a copy of non-tensor data follow the same files or shared memory."""
+
+    def __init__(self, description: str, path: str, descriptor: int) -> None:
+        self.description, self.path, self.descriptor = description, path, descriptor
+
+    def __reduce__(self) -> Any:
+        # As with tensors, only a folder's files outlast this process and its next save.
+        is_folder = json.loads(self.description).get("kind") == "folder"
+        return tuple, ((self.description, self.path, None) if is_folder else (),)
+
+
+def _send_entries(packed: _Packed) -> Any:
+    """Between processes, torch sends each tensor through shared memory. Text goes with them."""
+    # The other strategy is chosen to save descriptors, of which shared text takes one.
+    if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
+        _C.share_text_for_sending(packed.source)
+    return dict, (packed.source._entries,)
+
+
+def _send_link(link: _Link) -> Any:
+    memory = DupFd(link.descriptor) if link.descriptor >= 0 else None
+    return tuple, ((link.description, link.path, memory),)
+
+
+ForkingPickler.register(_Packed, _send_entries)
+ForkingPickler.register(_Link, _send_link)
 
 
 def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
     # Each view of a buffer would be pickled with all of it, so it goes once, beside an outline.
     source, buffer, offsets, mapped, folder = _C.placement_of(td)
+    link = _C.text_link(td) if packs else None  # first, so that it misses no write
     state = {
         "version": _VERSION,
         "entries": _Packed(source) if packs else source._entries,
@@ -105,7 +135,9 @@ def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
     if buffer is not None:
         state.update(buffer=buffer, offsets=offsets)
     if packs and (mapped or folder):
-        state.update(mapped=mapped, folder=folder)
+        state.update(mapped=mapped, folder=folder, link=())
+    if link is not None:
+        state["link"] = _Link(*link)
     return state
 
 
@@ -120,6 +152,12 @@ def set_state(td: Any, state: dict[str, Any]) -> None:
         object.__setattr__(td, f"_{name}", state[name])
     if state["buffer"] is not None or state["mapped"] or state["folder"]:
         _C.place(td, *(state[name] for name in _UNPLACED))
+    # The first release stored the folder alone.
+    if "link" not in state and state["folder"] and state["payload"] is not None:
+        state["link"] = ('{"kind": "folder"}', state["folder"], None)
+    if state.get("link"):
+        description, path, memory = state["link"]
+        _C.follow_link(td, description, path, -1 if memory is None else memory.detach())
     vars(td).update(state["attributes"])
 
 

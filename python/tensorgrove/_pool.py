@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
@@ -66,7 +67,7 @@ class Job:
         self.step = max(chunksize, 1)
         # A dimension of size zero still gives one chunk, from which the result gets its keys.
         self.starts = range(0, self.length or int(not self.unbinds), self.step)
-        seed = torch.empty((), dtype=torch.int64).random_(generator=generator or torch.Generator())
+        seed = torch.empty((), dtype=torch.int64).random_(generator=generator)
         self.settings = _workers.Settings(
             count, int(seed), worker_threads, max_tasks_per_child, mp_start_method
         )
@@ -79,19 +80,31 @@ class Job:
 
     def results(self, order: torch.Tensor | None = None) -> Results:
         """The result for each chunk. The rows are taken in `order`, if there is one."""
-        chunks = (self.td[self._index(start, self.step, order)] for start in self.starts)
+        has_private = False
+        if not hasattr(self.td, "_snapshot"):  # a store's chunks reach it by themselves
+            has_private = any(_C.is_mapped_privately(tensor) for tensor in _tensors(self.td))
+            _C.share_text(self.td)
+        call = functools.partial(_call, self.fn)
+
+        def chunk(start: int) -> Any:
+            return self.td[self._index(start, self.step, order)]
+
+        tasks = (_task(chunk(start), has_private) for start in self.starts)
         with contextlib.ExitStack() as cleanup:
             results: Iterator[Any]
             if self.pool is None:
-                running = _workers.run(self.fn, chunks, self.settings)
+                running = _workers.run(call, tasks, self.settings)
                 results = cleanup.enter_context(contextlib.closing(running))
             else:
-                results = self.pool.imap(self.fn, chunks)
+                results = self.pool.imap(call, tasks)
             if self.pbar:
                 from tqdm import tqdm
 
                 results = cleanup.enter_context(tqdm(results, total=len(self.starts)))
-            yield from results
+            for start, (result, changed) in zip(self.starts, results, strict=True):
+                if changed:
+                    _write_back(chunk(start), changed)
+                yield result
 
     def joined(self) -> Any:
         """The results put together, or None if there are none."""
@@ -115,6 +128,36 @@ class Job:
                     write(out, _checked(result), self._index(written, size))
                 written += size
         return out
+
+
+def _tensors(td: Any) -> list[torch.Tensor]:
+    """The tensors that `td` and its members hold themselves."""
+    if td._stack_state is not None:
+        return [tensor for member in td._stack_state[1] for tensor in _tensors(member)]
+    held = td._entries.values()
+    parts = ([entry] if isinstance(entry, torch.Tensor) else _tensors(entry) for entry in held)
+    return [tensor for part in parts for tensor in part]
+
+
+def _task(chunk: Any, has_private: bool) -> tuple[Any, list[int]]:
+    """A chunk, and which of its tensors are private mappings. A worker maps those for itself."""
+    tensors = enumerate(_tensors(chunk) if has_private else ())
+    return chunk, [at for at, tensor in tensors if _C.is_mapped_privately(tensor)]
+
+
+def _call(fn: Callable[[Any], Any], task: tuple[Any, list[int]]) -> tuple[Any, dict[int, Any]]:
+    """Runs in a worker. Returns the result, and the private tensors that `fn` may have changed."""
+    chunk, private = task
+    tensors = _tensors(chunk) if private else []
+    result = fn(chunk)
+    return result, {at: tensors[at] for at in private if _C.reference_to(tensors[at]) is None}
+
+
+def _write_back(chunk: Any, changed: dict[int, torch.Tensor]) -> None:
+    tensors = _tensors(chunk)
+    for at, values in changed.items():
+        # As arithmetic in place does, this stays in memory whatever the mode.
+        torch.Tensor.copy_(tensors[at], values)
 
 
 def _checked(result: Any) -> Any:
@@ -153,7 +196,7 @@ def map(
         chunksize: the rows in a chunk. With 0, `fn` gets single rows, without `dim`.
         num_chunks: an alternative to `chunksize`. By default, one for each worker.
         pool: a `multiprocessing` pool to use instead of new processes.
-        generator: gives the workers' seeds. Without one they are the same in every call.
+        generator: gives the workers' seeds, in place of torch's default generator.
         max_tasks_per_child: how many chunks a worker handles before it is replaced.
         worker_threads: the number of threads that torch uses in each worker.
         index_with_generator: accepted for compatibility. Chunks are always cut when needed.

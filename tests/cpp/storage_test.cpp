@@ -68,6 +68,19 @@ TEST_F(Storage, RowsAreWrittenAndAppended) {
   EXPECT_EQ(text_at(td, "name", 3), "a");
 }
 
+TEST_F(Storage, WritesNeedAModeAndACurrentFile) {
+  const TensorDict mapped = save(sample(), folder);
+  const TensorDict row = index(sample(), {SymInt(1)});
+  EXPECT_THROW(assign(load(folder), {SymInt(0)}, row), Error);
+  assign(load(folder, {.mode = MapMode::Private}), {SymInt(0)}, row);
+  expect_sample(mapped);
+  assign(load(folder, {.mode = MapMode::Shared}), {SymInt(0)}, row);
+  EXPECT_EQ(text_at(mapped, "name", 0), "b");
+  save(sample(), folder);
+  EXPECT_THROW(assign(mapped, {SymInt(0)}, row), Error);
+  expect_sample(load(folder));
+}
+
 TEST_F(Storage, WhatPythonWroteIsReadAndWrittenAgain) {
   save(load(kFormats / "v1/sample.tdz"), folder);
   const TensorDict td = load(folder);

@@ -198,7 +198,7 @@ class TestMapped:
 
     def test_saving_to_its_own_folder_keeps_mappings_live(self, tmp_path):
         mapped = plain().memmap(tmp_path)
-        other = load(tmp_path)
+        other = load(tmp_path, mode="r+")
         mapped.save(tmp_path)
         other["obs"].zero_()
         mapped[0] = TensorDict(step=9, note="new")
@@ -217,14 +217,6 @@ class TestMapped:
         row = TensorDict(x=torch.zeros(2**20), y=torch.zeros(()))
         row.expand(2**18).memmap_like(tmp_path)[-1] = row + 1
         assert load(tmp_path, mode="r")[[5, -1]]["x"].sum(1).tolist() == [0, 2**20]
-
-    def test_a_buffer_keeps_only_rows_of_its_own_kind(self, tmp_path):
-        TensorDict(same=torch.ones(2, 3), other=torch.ones(2, 3), batch_size=[2]).save(tmp_path)
-        like = TensorDict(same=torch.ones(3, 3), other=torch.ones(3, 2), batch_size=[3])
-        assert like.memmap_like(tmp_path).sum("feature").to_dict(convert_tensors=True) == {
-            "same": [3, 3, 0],
-            "other": [0, 0, 0],
-        }
 
     @pytest.mark.parametrize("case", CASES["folder"])
     def test_anonymous(self, case):

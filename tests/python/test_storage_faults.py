@@ -95,7 +95,7 @@ def test_a_commit_in_place_that_stopped_halfway(tmp_path):
     (committed / "previous").write_text("\0".join(listed))
     (path / "meta.json").unlink()
     before = files_in(path)
-    td = load(path)
+    td = load(path, mode="r+")
     assert_same(td, version(2))
     assert files_in(path) == before
     td["both"].set_("n", "written")
@@ -131,7 +131,7 @@ def test_saving_over_the_source(tmp_path, kind):
     save(TensorDict(a=td["b"], b=td["a"].T, c=td["c"][2:], d=td["b"]), path)
     expected = TensorDict(a=-counted(40, 40), b=counted(40, 40).T, c=counted(9)[2:])
     assert_same(td["a"], counted(40, 40))
-    td = read(path)
+    td = load(path, mode="r+") if kind in ("folder", "tdz") else read(path)
     td["d"].zero_()
     assert_same(td.exclude("d"), expected)
 
@@ -184,7 +184,8 @@ def test_nothing_is_written_through_a_linked_file(tmp_path):
         tensorgrove.append_memmap(folder, td)
     with pytest.raises(RuntimeError, match="x.memmap is a link"):
         tensorgrove.MemoryMappedTensor.ones(2, filename=folder / "x.memmap", existsok=True)
-    mapped.make_memmap_from_tensor("y", counted(2))
+    with pytest.raises(RuntimeError, match="y.memmap is in the way"):
+        mapped.make_memmap_from_tensor("y", counted(2))
     td.memmap_like(folder)["x"].fill_(1)
     assert outside.read_bytes() == bytes(8)
 

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
+#include "tensorgrove/core/backing.h"
+
 namespace tensorgrove {
 
 ObjectArray::ObjectArray(Object fill, c10::IntArrayRef sizes)
@@ -22,6 +24,11 @@ ObjectArray::ObjectArray(std::vector<Object> items, c10::IntArrayRef sizes)
     fail(ErrorKind::Value, items.size(), " non-tensor values cannot fill the shape ", sizes);
   }
   cells_->items = std::move(items);
+}
+
+void ObjectArray::refresh() const {
+  const std::shared_ptr<Backing> backing = cells_->backing;
+  backing->refresh(all_cells());
 }
 
 Object ObjectArray::front() const {
@@ -52,17 +59,19 @@ Tensor ObjectArray::position_tensor() const {
 std::vector<Object> ObjectArray::read(c10::IntArrayRef positions) const {
   std::vector<Object> items;
   items.reserve(positions.size());
-  for (const int64_t at : positions) items.push_back(cells_->items.at(is_uniform() ? 0 : at));
+  const Cells& cells = current();
+  for (const int64_t at : positions) items.push_back(cells.items.at(cells.uniform ? 0 : at));
   return items;
 }
 
 void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items) const {
-  if (positions.empty() || (is_uniform() && items.size() == 1 && items.front().is(front()))) return;
-  if (const auto observer = cells_->observer) (*observer)(positions, items);
+  if (positions.empty() ||
+      (cells_->uniform && items.size() == 1 && items.front().is(cells_->items.front())))
+    return;
   std::vector<Object> replaced;  // released last, when the array is whole again
   replaced.reserve(positions.size());
-  if (is_uniform()) {
-    const Object fill = front();
+  if (cells_->uniform) {
+    const Object fill = cells_->items.front();
     cells_->items.assign(cells_->count, fill);
     cells_->uniform = false;
     replaced.push_back(fill);
@@ -75,12 +84,14 @@ void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items)
 }
 
 void ObjectArray::fill(const Object& value) const {
-  if (layout_.numel() != cells_->count || layout_.overlaps_itself())
-    return write(positions(), value);
-  if (const auto observer = cells_->observer) (*observer)({}, value);
+  if (!covers_its_cells()) return write(positions(), value);
   const std::vector<Object> replaced = std::exchange(cells_->items, {value});
   cells_->uniform = true;
   cells_->written = false;
+}
+
+bool ObjectArray::covers_its_cells() const {
+  return layout_.numel() == cells_->count && !layout_.overlaps_itself();
 }
 
 bool ObjectArray::spans_its_cells() const {

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
 #include "tensorgrove/core/node.h"
 
 namespace tensorgrove {
+
+class Backing;
 
 /// A set of dimensions. Those past the 64th, which no tensor has, count as one.
 class DimSet {
@@ -48,10 +49,14 @@ class ObjectArray {
   }
   /// The dimensions along which elements may differ. With none, the array reads as one value. So
   /// a row of stacked containers gives back the one value that its container had.
-  DimSet listed() const { return cells_->written ? DimSet::first(layout_.sizes.size()) : listed_; }
+  DimSet listed() const {
+    return current().written ? DimSet::first(layout_.sizes.size()) : listed_;
+  }
   ObjectArray listing(DimSet listed) const { return view(layout_, listed); }
   /// Whether one object stands for all elements.
-  bool is_uniform() const { return cells_->uniform; }
+  bool is_uniform() const { return current().uniform; }
+  /// The same, without asking the backing.
+  bool is_uniform_here() const { return cells_->uniform; }
   /// The first element, or the object that stands for all.
   Object front() const;
 
@@ -61,21 +66,24 @@ class ObjectArray {
   Tensor position_tensor() const;
   std::vector<Object> read(c10::IntArrayRef positions) const;
   std::vector<Object> items() const { return read(positions()); }
-  /// Stores `items` at `positions`. A single item goes to all of them.
+  /// Stores `items` at `positions`. A single item goes to all of them. This and `fill` leave the
+  /// backing out: `leaf::Writes` writes both.
   void write(c10::IntArrayRef positions, c10::ArrayRef<Object> items) const;
   /// Makes every element `value`. An array that spans all its cells becomes uniform again.
   void fill(const Object& value) const;
 
   bool has_cells_of(const ObjectArray& other) const { return cells_ == other.cells_; }
+  /// Whether each of the cells is one element.
+  bool covers_its_cells() const;
   /// Whether the elements are all the cells, in their order.
   bool spans_its_cells() const;
   /// The same objects in new cells, which they span.
   ObjectArray with_own_cells() const;
-  /// Hears of each write to the cells before it happens. With no positions, it is to all.
-  using Observer = std::function<void(c10::IntArrayRef positions, c10::ArrayRef<Object> items)>;
-  void observe(Observer observer) const {
-    cells_->observer = std::make_shared<Observer>(std::move(observer));
-  }
+  /// All the cells, in one dimension.
+  ObjectArray all_cells() const { return view(Layout::contiguous(cells_->count), {}); }
+  /// The copy of the cells that other processes see, or null.
+  const std::shared_ptr<Backing>& backing() const { return cells_->backing; }
+  void set_backing(std::shared_ptr<Backing> backing) const { cells_->backing.swap(backing); }
 
   void visit(Visitor visitor) const;
 
@@ -86,8 +94,15 @@ class ObjectArray {
     bool written = false;
     std::vector<Object> items;
     Tensor iota;
-    std::shared_ptr<Observer> observer;
+    std::shared_ptr<Backing> backing;
   };
+  /// The cells, with what other processes have written.
+  const Cells& current() const {
+    if (cells_->backing) [[unlikely]]
+      refresh();
+    return *cells_;
+  }
+  void refresh() const;
   ObjectArray(std::shared_ptr<Cells> cells, Layout layout, DimSet listed)
       : cells_(std::move(cells)), layout_(std::move(layout)), listed_(listed) {}
 

@@ -106,6 +106,7 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
   if (target.is_nested()) return add_rows(trail, target, source);
   check_shapes(trail, target.sym_sizes(), source.sym_sizes());
   if (selection_ == nullptr && target.is_same(source)) return;
+  check_writable_(trail, target);
   if (has_known_strides(target) && !target.is_contiguous())
     check_no_overlap(trail, layout_of(target));
   if (router_.direct(target) && router_.direct(source) && target.dtype() == source.dtype()) {
@@ -262,8 +263,28 @@ void Writes::write_by_operators(const TensorWrite& write) const {
   }
 }
 
+PendingList Writes::commit_backings() const {
+  PendingList pending;
+  for (const auto& [target, cells, items] : objects_) {
+    const std::shared_ptr<Backing> backing = target.backing();
+    if (!backing) continue;
+    if (!cells && target.covers_its_cells()) {
+      backing->stage({}, items, pending);
+    } else if (const std::vector<int64_t> positions = cells ? *cells : target.positions();
+               !positions.empty()) {
+      backing->stage(positions, items, pending);
+    }
+  }
+  std::ranges::sort(pending, {}, [](const auto& writes) { return writes->place(); });
+  for (const auto& writes : pending) writes->prepare();
+  for (const auto& writes : pending) writes->commit();
+  return pending;
+}
+
 void Writes::commit() {
   if (!tensors_.empty()) detach_aliased_sources();
+  // Files can still fail, and memory cannot, so they come first.
+  const PendingList pending = objects_.empty() ? PendingList() : commit_backings();
   for (const TensorWrite& write : tensors_) {
     if (!write_directly(write)) write_by_operators(write);
   }
@@ -274,6 +295,7 @@ void Writes::commit() {
       write.target.fill(write.items.front());
     }
   }
+  for (const auto& writes : pending) writes->finish();
 }
 
 }  // namespace tensorgrove::leaf

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/backing.h"
 #include "tensorgrove/leaf/selection.h"
+#include "tensorgrove/leaf/write_check.h"
 
 namespace tensorgrove::leaf {
 
@@ -72,12 +73,14 @@ class Writes {
   void check_no_overlap(const Trail& trail, const Layout& target) const;
   void add_rows(const Trail& trail, const Tensor& target, const Tensor& source);
   void detach_aliased_sources();
+  PendingList commit_backings() const;
   bool write_directly(const TensorWrite& write) const;
   void write_by_operators(const TensorWrite& write) const;
 
   const char* op_;
   const Router& router_;
   const Selection* selection_ = nullptr;
+  WriteCheck check_writable_{.op = op_};
   c10::SmallVector<TensorWrite, 8> tensors_;
   std::vector<ObjectWrite> objects_;
 };

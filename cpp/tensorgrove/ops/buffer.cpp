@@ -59,6 +59,9 @@ Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
 }
 
 /// `td` with each plain tensor that holds its data replaced by `function` of it.
+ObjectArray share(const ObjectArray& array) { return array; }
+
+/// The result shares its non-tensor data with `td`.
 TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
                      std::optional<at::Device> device) {
   const auto on_tensor = [&](const Tensor& tensor) {
@@ -67,8 +70,8 @@ TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor
     const Tensor made = leaf::from_parts(tensor, parts);
     return leaf::is_unbatched(tensor) ? leaf::call_host("_around", {tensor, made}) : made;
   };
-  return rebuild(
-      td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy, .device = device});
+  return rebuild(td,
+                 {.op = "consolidate", .tensor = on_tensor, .objects = share, .device = device});
 }
 
 TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef offsets,
@@ -84,6 +87,11 @@ TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef 
 }
 
 }  // namespace
+
+TensorDict with_own_objects(const TensorDict& td) {
+  const auto same = [](const Tensor& tensor) { return tensor; };
+  return rebuild(td, {.op = "consolidate", .tensor = same, .objects = leaf::copy});
+}
 
 BufferPlan plan_buffer(const TensorDict& td) { return plan_parts(parts_of(td)); }
 
@@ -121,7 +129,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
     }
     placed(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
   }
-  return lay_out(td, buffer, plan.offsets, options.device);
+  return lay_out(with_own_objects(td), buffer, plan.offsets, options.device);
 }
 
 bool is_consolidated(const TensorDict& td) {
@@ -147,8 +155,8 @@ std::vector<int64_t> offsets_in_buffer(const TensorDict& td) {
 
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination) {
   const Tensor buffer = td->placement().buffer;
-  return lay_out(td, leaf::to(leaf::Router(), buffer, destination), offsets_in_buffer(td),
-                 destination.device);
+  return lay_out(with_own_objects(td), leaf::to(leaf::Router(), buffer, destination),
+                 offsets_in_buffer(td), destination.device);
 }
 
 TensorDict without_data(const TensorDict& td) {
@@ -157,7 +165,7 @@ TensorDict without_data(const TensorDict& td) {
     return router.hosted(tensor) ? leaf::clone(router, tensor)
                                  : tensor.new_zeros({}).expand(tensor.sizes());
   };
-  return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = leaf::copy});
+  return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = share});
 }
 
 TensorDict hollowed(const TensorDict& td) {

@@ -33,6 +33,9 @@ std::vector<int64_t> offsets_in_buffer(const TensorDict& td);
 /// A consolidated container on another device, moved in one transfer.
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination);
 
+/// `td` with its tensors, and a copy of its non-tensor data.
+TensorDict with_own_objects(const TensorDict& td);
+
 /// `td` with tensors that take no room: zeros, expanded to the shapes of its own.
 TensorDict without_data(const TensorDict& td);
 
@@ -41,6 +44,7 @@ TensorDict without_data(const TensorDict& td);
 TensorDict hollowed(const TensorDict& td);
 
 /// The consolidated container that has the keys and shapes of `outline` and the bytes of `buffer`.
+/// It shares the non-tensor data of `outline`.
 TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::IntArrayRef offsets);
 
 /// Moves every CPU tensor's storage to memory that other processes can map, by `share`, and locks.

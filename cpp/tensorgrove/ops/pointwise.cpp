@@ -255,7 +255,11 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
       list_jobs(name, broadcast, computation.router(),
                 {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing,
                  .fallback = options.fallback});
-  for (const Job& job : jobs) naming_job(name, td, job, [&] { computation.rehearse(job); });
+  leaf::WriteCheck check_writable{.op = name, .kind = leaf::WriteCheck::Kind::Arithmetic};
+  for (const Job& job : jobs) {
+    check_writable(Trail(), job.target());
+    naming_job(name, td, job, [&] { computation.rehearse(job); });
+  }
   drop_repeats(name, td, jobs);
   detach_aliased_operands(computation.router(), jobs);
   if (might_fuse(computation.router(), td) && computation.run_fused(jobs)) return td;

@@ -1,9 +1,7 @@
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/storage/content.h"
 #include "tensorgrove/storage/language.h"
-#include "tensorgrove/storage/memmap.h"
-#include "tensorgrove/storage/staging.h"
+#include "tensorgrove/storage/tree_save.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -42,9 +40,10 @@ class Appender {
   }
 
   /// Bytes past the end of a tensor mean nothing until the metadata says so.
-  void write() const {
+  void write(const fs::path& scratch) const {
     language().blocking([&] {
       for (const Extension& extension : extensions_) {
+        if (fs::hard_link_count(extension.path) > 1) unshare(extension.path, scratch);
         const File file = File::open(extension.path, File::Access::Write);
         int64_t end = extension.offset;
         extension.content.stream([&](Bytes bytes) {
@@ -57,16 +56,31 @@ class Appender {
                                                     extension.dtype, MapMode::Shared));
   }
 
+  /// Cuts off what `write` added.
+  void undo() const {
+    std::error_code ignored;
+    for (const Extension& extension : extensions_)
+      fs::resize_file(extension.path, extension.old_size, ignored);
+  }
+
  private:
   struct Extension {
     TensorDict parent;
     Key key;
     fs::path path;
     int64_t offset;
+    int64_t old_size;
     Content content;
     c10::DimVector sizes;
     at::ScalarType dtype;
   };
+
+  /// Gives the name a file of its own. Another save has this one too, and may append as well.
+  static void unshare(const fs::path& path, const fs::path& scratch) {
+    fs::copy_file(path, scratch);
+    sync(scratch);
+    fs::rename(scratch, path);
+  }
 
   static std::string class_name(const TensorDict& td) {
     return tensorclass_of(td->header.tag) != nullptr ? language().name_of_class(td->header.tag)
@@ -114,7 +128,8 @@ class Appender {
     if (fs::is_symlink(window_of(old)->region->path()))
       fail(ErrorKind::Runtime, "append_memmap: the file of entry ", trail, " is a link to another");
     extensions_.push_back({parent, trail.key(), window_of(old)->region->path(),
-                           static_cast<int64_t>(old.nbytes()), std::move(content), pinned(shape),
+                           static_cast<int64_t>(old.nbytes()),
+                           window_of(old)->region->status().size, std::move(content), pinned(shape),
                            old.scalar_type()});
   }
 
@@ -127,12 +142,23 @@ void append_memmap(const fs::path& path, const TensorDict& rows, bool allow_pick
   if (fs::is_regular_file(path))
     fail(ErrorKind::Value, "append_memmap: ", path.native(),
          " is no folder, and an archive cannot grow");
-  language().blocking([&] { settle(path); });
-  const TensorDict stored = load(path, {.mode = MapMode::Shared, .allow_pickle = allow_pickle});
+  if (!fs::exists(path)) fail_system(path, std::errc::no_such_file_or_directory);
+  FolderEdit edit(path);
+  edit.require_lock("append_memmap");
+  if (edit.is_nested())
+    fail(ErrorKind::Value, "append_memmap: ", path.native(),
+         " is a part of the save above it, and cannot grow alone. Append to that one.");
+  const TensorDict stored =
+      load(edit.target(), {.mode = MapMode::Shared, .allow_pickle = allow_pickle});
   Appender appender;
   const TensorDict grown = appender.grown(stored, dense(rows), Trail());
-  appender.write();
-  save(grown, path, {.copy_existing = true, .archive = false});
+  try {
+    appender.write(edit.staged().path() / "copy");
+    to_folder(grown, edit.target(), edit, {.copy_existing = true}, Manner::Save);
+  } catch (...) {
+    if (!edit.staged().is_published()) appender.undo();
+    throw;
+  }
 }
 
 }  // namespace tensorgrove::storage

@@ -1,6 +1,6 @@
 #include "tensorgrove/storage/archive.h"
 
-#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/folder_edit.h"
 #include "tensorgrove/storage/records.h"
 
 namespace tensorgrove::storage {
@@ -11,18 +11,21 @@ namespace {
 std::map<std::string, std::optional<int64_t>> files_to_pack(const Folder& folder) {
   read_meta(folder, "");
   std::map<std::string, std::optional<int64_t>> files;
-  for (auto at = fs::recursive_directory_iterator(folder.root(),
-                                                  fs::directory_options::follow_directory_symlink);
+  const fs::path root = folder.file(kMeta).parent_path();
+  for (auto at =
+           fs::recursive_directory_iterator(root, fs::directory_options::follow_directory_symlink);
        at != fs::end(at); ++at) {
     if (is_staging_name(at->path().filename().native()))
       at.disable_recursion_pending();
     else if (at->is_regular_file())
-      files.try_emplace(at->path().lexically_relative(folder.root()));
+      files.try_emplace(at->path().lexically_relative(root));
   }
   for (const auto& listed : list_tree(folder)) {
     const Json& record = listed.second;
     if (listed.first.ends_with(kMeta))
       read_meta(folder, listed.first.substr(0, listed.first.rfind('/') + 1));
+    // An unfinished save of a nested folder has its files elsewhere.
+    if (fs::is_regular_file(folder.file(listed.first))) files.try_emplace(listed.first);
     reading(folder.path() / listed.first, [&] {
       if (record.is_null() || is_ragged(record)) return;
       const int64_t size =
@@ -31,6 +34,12 @@ std::map<std::string, std::optional<int64_t>> files_to_pack(const Folder& folder
     });
   }
   return files;
+}
+
+bool has_content(const fs::path& path, const fs::path& model) {
+  return fs::is_regular_file(path) && fs::file_size(path) == fs::file_size(model) &&
+         Region::open(path, MapMode::Private)->bytes() ==
+             Region::open(model, MapMode::Private)->bytes();
 }
 
 }  // namespace
@@ -57,20 +66,25 @@ void pack_folder(const fs::path& folder, const fs::path& archive, Compression co
     StagedFile(archive).write([&](File& file) {
       ZipWriter zip(file);
       for (const auto& [name, stated] : files) {
-        const int64_t size = stated ? *stated : File::open(source.root() / name).status().size;
+        const int64_t size = stated ? *stated : File::open(source.file(name)).status().size;
         zip.add(name, Content("pack_memmap", Trail(), source.tensor(name, size, at::kByte)),
                 name.ends_with(kTensorSuffix) ? compression : Compression::Stored, level);
       }
       zip.finish();
+      if (!source.is_unchanged()) fail_damaged(folder, "it was saved again while it was packed");
     });
   });
 }
 
 void unpack_archive(const fs::path& archive, const fs::path& folder) {
+  const Archive source(Region::open(archive, MapMode::Private));
+  FolderEdit edit(folder);
+  if (edit.is_nested())
+    fail(ErrorKind::Value, folder.native(),
+         " is a part of the save above it. Choose another folder.");
   language().blocking([&] {
-    const Archive source(Region::open(archive, MapMode::Private));
-    const StagedFolder staged(folder);
-    FileNames previous = names_in(list_tree(Folder(staged.target(), MapMode::Private)));
+    StagedFolder& staged = edit.staged();
+    FileNames previous = names_in(edit.listing());
     for (const auto& named : source.zip().entries()) {
       const fs::path name = fs::path(named.first).lexically_normal();
       if (std::ranges::any_of(name,
@@ -82,9 +96,19 @@ void unpack_archive(const fs::path& archive, const fs::path& folder) {
         source.zip().extract(named.second, [&](Bytes bytes) { file.append(bytes); });
       });
       file.close();
-      previous.insert(name);
+      // Any other file that is there may be replaced only by itself.
+      if (!previous.contains(name) && has_content(staged.target() / name, staged.path() / name))
+        previous.insert(name);
     }
     staged.commit(previous);
+  });
+}
+
+void verify_archive(const fs::path& archive) {
+  language().blocking([&] {
+    const Archive source(Region::open(archive, MapMode::Private));
+    for (const auto& named : source.zip().entries())
+      reading(archive / named.first, [&] { source.zip().extract(named.second, [](Bytes) {}); });
   });
 }
 

@@ -13,6 +13,9 @@ void pack_folder(const fs::path& folder, const fs::path& archive,
 
 void unpack_archive(const fs::path& archive, const fs::path& folder);
 
+/// Reads every entry, and throws if one does not match its checksum.
+void verify_archive(const fs::path& archive);
+
 /// Makes the checksums right again, in place, after writes through a shared mapping.
 void refresh_checksums(const fs::path& archive);
 

@@ -13,6 +13,7 @@
 #include "tensorgrove/ops/walk.h"
 #include "tensorgrove/storage/records.h"
 #include "tensorgrove/storage/staging.h"
+#include "tensorgrove/storage/text_backing.h"
 #include "tensorgrove/storage/zip.h"
 
 namespace tensorgrove::storage {
@@ -274,7 +275,7 @@ class Builder {
 TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
   if (!Value(td).is_nested())
     fail(ErrorKind::Type, kOp, ": put non-tensor data in a tensordict first");
-  const TensorDict twin = inherit_lock(copy(td), td);
+  const TensorDict twin = inherit_lock(with_own_objects(td), td);
   const BufferPlan plan = plan_buffer(twin);
   std::vector<Content> contents;
   for_each_stored(twin, [&](const Trail& trail, const Value& value) {
@@ -284,8 +285,8 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
   const std::string description = Describer(plan.offsets).node(twin, Trail()).dump();
   std::shared_ptr<const Region> region;
   language().blocking([&] {
-    const StagedFile staged(path);  // no other saver comes before it is mapped
-    staged.write([&](File& file) {
+    const StagedFile staged(path);
+    staged.create([&](File& file) {
       for (size_t at = 0; at < contents.size(); ++at) {
         file.append(std::string(plan.offsets[at] - file.end(), '\0'));
         contents[at].append_to(file);
@@ -293,10 +294,11 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
       file.append(std::string(plan.size - file.end(), '\0') + description +
                   little_endian(description.size(), 8));
     });
-    region = Region::open(path, MapMode::Shared);
+    region = Region::open(staged.path(), MapMode::Shared, {}, fs::absolute(path));
+    staged.commit();
   });
-  return view_buffer(twin, view_window({region, 0, Window::Kind::Entry}, plan.size, at::kByte),
-                     plan.offsets);
+  const Tensor buffer = view_window({region, 0, Window::Kind::Entry}, plan.size, at::kByte);
+  return refuse_text_writes(view_buffer(twin, buffer, plan.offsets), *region);
 }
 
 TensorDict load_consolidated(const fs::path& path) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 namespace tensorgrove::storage {
@@ -56,8 +57,19 @@ bool is_writable(const fs::path& path) {
 std::optional<FileStatus> status_of(const fs::path& path) {
   struct stat info{};
   if (stat(path.c_str(), &info) == 0) return to_status(info);
-  if (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG) fail_system(path);
+  if (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG && errno != ELOOP)
+    fail_system(path);
   return std::nullopt;
+}
+
+std::string identity_of(const fs::path& path) {
+#ifdef STATX_BTIME
+  struct statx info{};
+  if (statx(AT_FDCWD, path.c_str(), 0, STATX_INO | STATX_BTIME, &info) == 0)
+    return c10::str(info.stx_ino, ":", info.stx_btime.tv_sec, ".", info.stx_btime.tv_nsec);
+#endif
+  const std::optional<FileStatus> status = status_of(path);
+  return status ? std::to_string(status->inode) : "";
 }
 
 void sync(const fs::path& path) {
@@ -113,9 +125,13 @@ FileStatus File::status() const {
 std::string File::read(int64_t limit) const {
   const int64_t size = status().size;
   if (size > limit) fail_damaged(path_, "it has ", size, " bytes, and the limit is ", limit);
+  return read_at(0, size);
+}
+
+std::string File::read_at(int64_t offset, int64_t size) const {
   std::string text(size, '\0');
   for (int64_t done = 0; done < size;) {
-    const ssize_t count = pread(descriptor_, text.data() + done, size - done, done);
+    const ssize_t count = pread(descriptor_, text.data() + done, size - done, offset + done);
     if (count == 0) fail_damaged(path_, "it was cut short while it was read");
     if (count < 0 && errno != EINTR) fail_system(path_);
     done += std::max<ssize_t>(count, 0);
@@ -137,6 +153,13 @@ void File::write_at(int64_t offset, Bytes bytes) const {
 
 void File::resize(int64_t size) const {
   if (ftruncate(descriptor_, size) != 0) fail_system(path_);
+}
+
+void File::touch() const {
+  std::array<timespec, 2> times{};
+  clock_gettime(CLOCK_REALTIME, times.data());
+  times[1] = times[0];
+  futimens(descriptor_, times.data());
 }
 
 void File::append(Bytes bytes) {

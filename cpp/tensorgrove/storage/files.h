@@ -20,6 +20,17 @@ using Bytes = std::string_view;
 [[noreturn]] void fail_system(const fs::path& path);
 [[noreturn]] void fail_system(const fs::path& path, std::errc code);
 
+/// An error of the system, with what it means for the user.
+class ExplainedError : public fs::filesystem_error {
+ public:
+  ExplainedError(const fs::path& path, std::error_code code, const std::string& explanation)
+      : filesystem_error(explanation, path, code), explanation_(explanation) {}
+  const char* explanation() const { return explanation_.what(); }
+
+ private:
+  std::runtime_error explanation_;  // a string that is copied without throwing
+};
+
 /// Throws the error for a file whose content is wrong.
 template <class... Parts>
 [[noreturn]] void fail_damaged(const fs::path& path, const Parts&... parts) {
@@ -53,6 +64,10 @@ struct FileStatus {
 /// Nothing if there is no such file.
 std::optional<FileStatus> status_of(const fs::path& path);
 
+/// Text that tells a file from any other that has had its path. An inode's number alone is soon
+/// used again. Empty if there is no such file.
+std::string identity_of(const fs::path& path);
+
 /// Waits until a file's content, or a folder's list of names, is on the disk.
 void sync(const fs::path& path);
 
@@ -67,6 +82,8 @@ class File {
   static File create(const fs::path& path);
   /// A file with no name, in memory.
   static File anonymous();
+  /// Takes over the descriptor of such a file.
+  static File adopt(int descriptor) { return {{}, descriptor, true}; }
 
   File(File&& other) noexcept
       : path_(std::move(other.path_)),
@@ -83,8 +100,11 @@ class File {
 
   /// All of it. Throws if it has more than `limit` bytes.
   std::string read(int64_t limit) const;
+  std::string read_at(int64_t offset, int64_t size) const;
   void write_at(int64_t offset, Bytes bytes) const;
   void resize(int64_t size) const;
+  /// Gives it the exact time. The system's own is coarse, and two versions could share it.
+  void touch() const;
 
   /// Where `append` writes next. It starts at zero.
   int64_t end() const { return end_; }

@@ -38,6 +38,8 @@ class Language {
 
   /// Runs `work`, which touches no object or container, and lets other threads run meanwhile.
   virtual void blocking(c10::function_ref<void()> work) const;
+  /// Throws if the user has asked the program to stop. For use inside `blocking`.
+  virtual void check_interrupt() const {}
 };
 
 const Language& language();

@@ -12,36 +12,85 @@ constexpr const char* kDisplaced = "_displaced";
 constexpr std::array<std::string_view, 7> kReserved{
     "shape", "device", "_type", "_class", "_format_version", "_names", kDisplaced};
 
-void list_node(const Tree& tree, const std::string& place, size_t depth, Listing& listing) {
-  if (depth > 3 * kMaxDepth || !listing.try_emplace(place + kMeta).second) return;
-  const auto list_child = [&](const std::string& name) {
-    listing.try_emplace(place + name);
-    list_node(tree, place + name + "/", depth + 1, listing);
-  };
-  try {
+/// What the metadata of one node names, beside itself.
+struct OwnFiles {
+  OwnFiles(const Tree& tree, const std::string& place) {
     const Json meta = read_meta(tree, place);
-    if (class_from(meta.at("_type")) != kDenseType) {
-      for (const char* name : {kValuePickle, kStackPickle}) listing.try_emplace(place + name);
-      for (const char* name : {"_tensordict", "_source"}) {
-        if (tree.has(place + name + "/" + kMeta)) list_child(name);
-      }
-      for (size_t at = 0; tree.has(place + std::to_string(at) + "/" + kMeta); ++at)
-        list_child(std::to_string(at));
-      return;
+    const std::string type = class_from(meta.at("_type"));
+    const bool has_data = std::ranges::count(meta.members(), "data", &Json::Member::first) > 0;
+    if (type == kDenseType) {
+      add_entries(tree, place, meta);
+    } else if (type == kValueType || type == kMetadataType) {
+      // The peer pickles any field that JSON cannot hold.
+      files.try_emplace(kValuePickle);
+    } else if (type == kStackType && has_data && !meta.at("data").is_null()) {
+      if (meta.at("data").find<std::string>() != nullptr) files.try_emplace(kStackPickle);
+    } else if (type == kLazyType || type == kStackType) {
+      add_members(tree, place, meta.get("_count"));
+    } else if (type == kRowsType) {
+      children.emplace_back("_source");
+    } else {
+      children.emplace_back("_tensordict");
+      files.try_emplace(kValuePickle);
     }
+  }
+
+  void add_entries(const Tree& tree, const std::string& place, const Json& meta) {
     for (const auto& [key, record] : records_in(meta)) {
       const bool is_child = !record->get("type").is_null();
-      const std::string name = stored_name(tree, place, *key, is_child, true);
+      std::string name = stored_name(tree, place, *key, is_child, true);
       if (is_child) {
-        list_child(name);
+        children.push_back(std::move(name));
         continue;
       }
-      listing[place + name + kTensorSuffix] = *record;
-      if (is_ragged(*record)) listing.try_emplace(place + name + kSizesSuffix);
+      files[name + kTensorSuffix] = *record;
+      if (is_ragged(*record)) files.try_emplace(name + kSizesSuffix);
     }
-  } catch (const Error&) {
-    return;  // what damaged metadata would have listed is taken for someone else's
   }
+
+  /// The peer states no count, and takes every numbered folder for a member.
+  void add_members(const Tree& tree, const std::string& place, const Json& count) {
+    const int64_t stated = count.is_null() ? INT64_MAX : count.count();
+    for (int64_t at = 0; at < stated && tree.has(place + std::to_string(at) + "/" + kMeta); ++at)
+      children.push_back(std::to_string(at));
+    if (!count.is_null() && std::ssize(children) < stated) lacks_members = true;
+  }
+
+  Listing files;
+  std::vector<std::string> children;
+  bool lacks_members = false;
+};
+
+/// False if some metadata is damaged. What that would have listed is left out.
+bool list_node(const Tree& tree, const std::string& place, size_t depth, Listing& listing) {
+  if (depth > 3 * kMaxDepth || !listing.try_emplace(place + kMeta).second) return false;
+  try {
+    const OwnFiles own(tree, place);
+    bool is_whole = !own.lacks_members;
+    for (const auto& [name, record] : own.files) listing[place + name] = record;
+    for (const std::string& name : own.children) {
+      listing.try_emplace(place + name);
+      is_whole = list_node(tree, place + name + "/", depth + 1, listing) && is_whole;
+    }
+    return is_whole;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// Whether the metadata in `tree` leads to the folder `part`.
+bool has_part(const Tree& tree, const fs::path& part) {
+  if (!tree.has(kMeta) || !tree.has(part / kMeta)) return false;
+  std::string place;
+  try {
+    for (const fs::path& name : part) {
+      if (std::ranges::count(OwnFiles(tree, place).children, name.native()) == 0) return false;
+      place += name.native() + "/";
+    }
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+  return true;
 }
 
 bool is_safe_as_it_is(const std::string& key) {
@@ -126,10 +175,22 @@ std::string find_place(const Tree& tree, const Path& path, bool escapes_keys) {
   return place;
 }
 
-Listing list_tree(const Tree& tree) {
+Listing list_tree(const Tree& tree, bool* is_damaged) {
   Listing listing;
-  if (tree.has(kMeta)) list_node(tree, "", 0, listing);
+  const bool is_whole = !tree.has(kMeta) || list_node(tree, "", 0, listing);
+  if (is_damaged != nullptr) *is_damaged = !is_whole;
   return listing;
+}
+
+fs::path outermost_save(const fs::path& folder) {
+  fs::path outermost = folder;
+  for (fs::path above = folder; above.has_relative_path();) {
+    above = above.parent_path();
+    if (has_part(Folder(above, MapMode::Private), folder.lexically_relative(above)) &&
+        can_rename_between(above, folder))
+      outermost = above;
+  }
+  return outermost;
 }
 
 FileNames names_in(const Listing& listing) {

@@ -89,7 +89,11 @@ std::string find_place(const Tree& tree, const Path& path, bool escapes_keys);
 /// The files and folders that belong to the container in `tree`, as far as its metadata can be
 /// read. A tensor's file comes with its record.
 using Listing = std::map<std::string, Json>;
-Listing list_tree(const Tree& tree);
+Listing list_tree(const Tree& tree, bool* is_damaged = nullptr);
 FileNames names_in(const Listing& listing);
+
+/// The outermost folder whose save has `folder` as a part, or else `folder`, which must be
+/// resolved.
+fs::path outermost_save(const fs::path& folder);
 
 }  // namespace tensorgrove::storage

@@ -157,6 +157,7 @@ void write_tree(const TreePlan& plan, const fs::path& folder, size_t threads,
   in_parallel(left.size(), threads, [&](size_t at) {
     File file = File::create(folder / left[at]->name);
     left[at]->content.append_to(file);
+    if (left[at]->name.ends_with(kMeta)) file.touch();
     file.close();
   });
 }

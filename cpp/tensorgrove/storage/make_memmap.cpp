@@ -1,51 +1,91 @@
+#include <set>
+
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
+#include "tensorgrove/storage/folder_edit.h"
 #include "tensorgrove/storage/memmap.h"
 #include "tensorgrove/storage/placement.h"
 #include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {
 namespace {
 
-void replace_file(const fs::path& path, const Content& content) {
-  if (fs::is_symlink(path)) fs::remove(path);  // it may lead out of the folder
-  StagedFile(path).write([&](File& file) { content.append_to(file); }, Durability::Cached);
+bool is_at(const Content& content, const fs::path& path) {
+  const Region* source = content.file();
+  return source != nullptr && source->is_current() && !fs::is_symlink(path) &&
+         resolved(source->path()) == path;
+}
+
+/// The metadata of `edit`'s folder, with the one entry of `plan` too.
+Json with_entry(const FolderEdit& edit, const TreePlan& plan) {
+  Json meta = read_meta(Folder(edit.target(), MapMode::Private), "");
+  std::string text;
+  plan.pieces.front().content.stream([&](Bytes bytes) { text += bytes; });
+  const Json added = Json::parse(text);
+  if (!meta.get("shape").is_null() && meta.at("shape").dump() != added.at("shape").dump())
+    fail(ErrorKind::Runtime, "make_memmap: the data in ", edit.target().native(),
+         " has another batch size by now. Load it again.");
+  const auto [key, record] = records_in(added).front();
+  const auto listed = records_in(meta);
+  if (std::ranges::any_of(listed, [key = key](const auto& other) { return *other.first == *key; }))
+    fail(ErrorKind::Runtime, "make_memmap: ", edit.target().native(), " has an entry ", Path(*key),
+         " already");
+  add_record(meta, *key, *record, listed.size());
+  return meta;
+}
+
+/// Moves the files `names`, and then the metadata that lists them. A failure takes them back.
+void move_into_place(const std::set<fs::path>& names, const fs::path& staged,
+                     const fs::path& target) {
+  std::error_code ignored;
+  try {
+    for (const fs::path& name : names) {
+      sync(staged / name);
+      fs::create_directories((target / name).parent_path());
+      fs::rename(staged / name, target / name);
+      sync((target / name).parent_path());
+    }
+    sync(staged / kMeta);
+    fs::permissions(staged / kMeta, fs::status(target / kMeta).permissions());
+    fs::rename(staged / kMeta, target / kMeta);
+  } catch (const fs::filesystem_error&) {
+    for (const fs::path& name : names) fs::remove(target / name, ignored);
+    throw;
+  }
 }
 
 /// Writes the one entry of `holder` into `folder`, whose metadata lists it last of all.
 void add_entry(const TensorDict& holder, const fs::path& folder, const PlanOptions& options) {
-  const TreePlan plan = plan_tree(holder, options);
-  language().blocking([&] {
-    const StagedFile staged(folder / kMeta);
-    const Folder files(folder, MapMode::Private);
-    Json meta = read_meta(files, "");
-    std::string text;
-    plan.pieces.front().content.stream([&](Bytes bytes) { text += bytes; });
-    const Json added = Json::parse(text);
-    const auto [key, record] = records_in(added).front();
-    const auto listed = records_in(meta);
-    if (std::ranges::any_of(listed,
-                            [key = key](const auto& other) { return *other.first == *key; }))
-      fail(ErrorKind::Runtime, "make_memmap: ", folder.native(), " has an entry ", Path(*key),
-           " already");
-    for (const auto& [name, content] : c10::ArrayRef(plan.pieces).slice(1)) {
-      if (files.has(name) && list_tree(files).contains(name))
-        fail(ErrorKind::Runtime, "make_memmap: another entry uses ", (folder / name).native());
-      const Region* source = content.file();
-      if (source != nullptr && source->is_current() &&
-          resolved(source->path()) == resolved(folder / name))
-        continue;
-      fs::create_directories((folder / name).parent_path());
-      replace_file(folder / name, content);
-    }
-    add_record(meta, *key, *record, listed.size());
-    staged.write([&](File& file) { file.append(meta.dump()); });
-  });
-  Folder files(folder, MapMode::Shared);
+  TreePlan plan = plan_tree(holder, options);
+  FolderEdit edit(folder);
+  edit.require_lock("make_memmap");
+  const fs::path& staged = edit.staged().path();
+  plan.pieces.front().content = Content(with_entry(edit, plan).dump());
+  const auto is_placed = [&](const TreePlan::Piece& piece) {
+    return is_at(piece.content, edit.target() / piece.name);
+  };
+  std::set<fs::path> names;
+  bool is_mapped_there = false;
+  for (const TreePlan::Piece& piece : c10::ArrayRef(plan.pieces).slice(1)) {
+    const fs::path place = edit.target() / piece.name;
+    if (edit.listing().contains(piece.name) ||
+        (fs::exists(fs::symlink_status(place)) && !is_placed(piece)))
+      fail(ErrorKind::Runtime, "make_memmap: ", place.native(),
+           " is in the way. Move it, or choose another key.");
+    if (is_placed(piece))
+      is_mapped_there = true;
+    else
+      names.insert(piece.name);
+  }
+  language().blocking([&] { write_tree(plan, staged, 0, is_placed); });
+  Folder files(folder, MapMode::Shared, is_mapped_there ? fs::path() : staged);
   const TreePlan::Leaf& leaf = plan.leaves.front();
   leaf.parent->put(leaf.key, read_tensor(files, leaf.stem, leaf.record, leaf.parent.batch_size()));
-  tie_to_folder(plan.branches, folder, false);
+  language().blocking([&] { move_into_place(names, staged, edit.target()); });
+  Folder placed(folder, MapMode::Shared);
+  tie_to_folder(plan.branches, placed, MapMode::Shared, false);
 }
 
 }  // namespace
@@ -73,14 +113,16 @@ Tensor make_memmap(const TensorDict& td, const Path& key, const Tensor& tensor, 
   if (const fs::path folder = folder_of(parent); folder.empty()) {
     set(holder, Path(rest), map_copy(tensor, {}, copies_values));
   } else {
-    settle(folder);
-    const fs::path entries = entries_folder(folder);
-    add_entry(holder, entries,
-              {.op = "make_memmap", .copies_values = copies_values, .escapes_keys = escapes_keys});
+    // New metadata looks like another save to the text beside it, which is therefore tied again.
+    std::vector<std::pair<TensorDict, TextLink>> links;
     for (const auto& [path, value] : items(parent)) {
-      if (value.is_non_tensor() && !folder_of(value.node()).empty())
-        tie_again(value.node(), folder_of(value.node()));
+      if (!value.is_non_tensor() || folder_of(value.node()).empty()) continue;
+      if (std::optional<TextLink> link = link_of(value.node()))
+        links.emplace_back(value.node(), *link);
     }
+    add_entry(holder, entries_folder(folder),
+              {.op = "make_memmap", .copies_values = copies_values, .escapes_keys = escapes_keys});
+    for (const auto& [value, link] : links) follow_link(value, link);
   }
   const Value added = auto_device_(holder).at(rest.front());
   if (added.is_node()) lock_as_mapped(added.node());

@@ -33,11 +33,15 @@ Tensor map_copy(const Tensor& tensor, const fs::path& path, bool copies_values) 
     const std::optional<FileStatus> old = status_of(path);
     if (old && (!copies_values || (source != nullptr && source->status().is_same_file(*old)))) {
       if (old->size < content.size()) File::open(path, File::Access::Write).resize(content.size());
-    } else {
-      const Durability durability = old ? Durability::Synced : Durability::Cached;
-      StagedFile(path).write([&](File& file) { content.append_to(file); }, durability);
+      mapped = map_file(path, sizes, dtype, MapMode::Shared);
+      return;
     }
-    mapped = map_file(path, sizes, dtype, MapMode::Shared);
+    const StagedFile staged(path);
+    staged.create([&](File& file) { content.append_to(file); });
+    mapped = view_window(
+        {Region::open(staged.path(), MapMode::Shared, content.size(), fs::absolute(path))}, sizes,
+        dtype);
+    staged.commit(old ? Durability::Synced : Durability::Cached);
   });
   if (tensor.layout() == at::kJagged)
     return jagged_rows(mapped, row_sizes(tensor), describe_jagged(tensor));

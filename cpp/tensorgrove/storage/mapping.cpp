@@ -4,7 +4,9 @@
 #include <c10/util/safe_numerics.h>
 #include <sys/mman.h>
 
+#include <cerrno>
 #include <cstring>
+#include <typeinfo>
 
 #include "tensorgrove/leaf/direct.h"
 
@@ -17,13 +19,19 @@ struct SharedWindow final : at::MapAllocator, Window {
   SharedWindow(Window window, int64_t size)
       : MapAllocator(window.region->path().native(), at::ALLOCATOR_MAPPED_SHARED, 0),
         Window(std::move(window)) {
-    fd_ = region->descriptor();
+    fd_ = region->kept() ? region->kept()->descriptor() : -1;
     size_ = size;
   }
   SharedWindow(const SharedWindow&) = delete;
   SharedWindow& operator=(const SharedWindow&) = delete;
   ~SharedWindow() override { size_ = 0; }
 };
+
+const Window* as_window(const at::MapAllocator& memory) {
+  // Far quicker than dynamic_cast, and each write to a mapped tensor asks.
+  return typeid(memory) == typeid(SharedWindow) ? static_cast<const SharedWindow*>(&memory)
+                                                : nullptr;
+}
 
 void delete_window(void* window) { delete static_cast<Window*>(window); }
 
@@ -50,14 +58,23 @@ void check_fits(const Window& window, int64_t size) {
 
 }  // namespace
 
-Region::Region(File file, int64_t size, fs::path path)
-    : size_(size), path_(std::move(path)), status_(file.status()), is_shared_(file.is_writable()) {
+Region::Region(File file, int64_t size, fs::path path, MapMode otherwise)
+    : size_(size),
+      path_(std::move(path)),
+      status_(file.status()),
+      mode_(file.is_writable() ? MapMode::Shared : otherwise) {
   if (status_.size < size)
     fail_damaged(path_, "it has ", status_.size, " bytes, but its tensor needs ", size);
   if (size > 0) {
     // Without MAP_NORESERVE, a private mapping could be no larger than memory.
-    const int flags = is_shared_ ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
+    const int flags = is_shared() ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
     void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file.descriptor(), 0);
+    if (data == MAP_FAILED && errno == ENOMEM) {
+      throw ExplainedError(path_, std::make_error_code(std::errc::not_enough_memory),
+                           "Each tensor of a folder takes a mapping, and a process can have only "
+                           "vm.max_map_count of them. Raise that limit, or use an archive (.tdz), "
+                           "which takes one");
+    }
     if (data == MAP_FAILED) fail_system(path_);
     data_ = static_cast<char*>(data);
   }
@@ -66,12 +83,13 @@ Region::Region(File file, int64_t size, fs::path path)
 
 std::shared_ptr<const Region> Region::open(const fs::path& path, MapMode mode,
                                            std::optional<int64_t> size, fs::path final_path) {
-  File file = File::open(path, mode == MapMode::Private  ? File::Access::Read
-                               : mode == MapMode::Shared ? File::Access::Write
-                                                         : File::Access::WriteIfAllowed);
+  File file = File::open(path, mode == MapMode::SharedIfWritable ? File::Access::WriteIfAllowed
+                               : mode == MapMode::Shared         ? File::Access::Write
+                                                                 : File::Access::Read);
   if (!size) size = file.status().size;
   if (final_path.empty()) final_path = fs::absolute(path);
-  return std::make_shared<const Region>(std::move(file), *size, std::move(final_path));
+  return std::make_shared<const Region>(std::move(file), *size, std::move(final_path),
+                                        mode == MapMode::Private ? mode : MapMode::Guarded);
 }
 
 Region::~Region() {
@@ -90,7 +108,7 @@ const Window* window_of(const Tensor& tensor) {
   if (pointer->get_deleter() == delete_window)
     window = static_cast<const Window*>(pointer->get_context());
   else if (pointer->get_deleter() == delete_shared())
-    window = dynamic_cast<const SharedWindow*>(at::MapAllocator::fromDataPtr(*pointer));
+    window = as_window(*static_cast<const at::MapAllocator*>(pointer->get_context()));
   return window != nullptr && window->kind != Window::Kind::Plain ? window : nullptr;
 }
 

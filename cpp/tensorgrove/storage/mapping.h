@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "tensorgrove/core/index.h"
@@ -13,15 +14,18 @@ enum class MapMode : uint8_t {
   Private,
   /// Writes reach the file.
   Shared,
-  /// Shared, unless the file is read-only.
+  /// Private, and a write that could be meant for the file is refused. Arithmetic is allowed.
+  Guarded,
+  /// Shared, or Guarded if the file is read-only.
   SharedIfWritable,
 };
 
 /// A mapped file.
 class Region {
  public:
-  /// The first `size` bytes of `file`, which goes by `path`. One with no name is kept open.
-  Region(File file, int64_t size, fs::path path);
+  /// The first `size` bytes of `file`, which goes by `path`. One with no name is kept open. It is
+  /// shared if the file is open for writing, and else has the mode `otherwise`.
+  Region(File file, int64_t size, fs::path path, MapMode otherwise = MapMode::Private);
   /// The whole file, or its first `size` bytes. Throws if it has fewer.
   static std::shared_ptr<const Region> open(const fs::path& path, MapMode mode,
                                             std::optional<int64_t> size = {},
@@ -35,17 +39,23 @@ class Region {
   /// Empty if it has no name.
   const fs::path& path() const { return path_; }
   const FileStatus& status() const { return status_; }
-  bool is_shared() const { return is_shared_; }
-  int descriptor() const { return kept_ ? kept_->descriptor() : -1; }
+  /// Never SharedIfWritable.
+  MapMode mode() const { return mode_; }
+  bool is_shared() const { return mode_ == MapMode::Shared; }
+  /// The file of one with no name.
+  const std::optional<File>& kept() const { return kept_; }
   /// Whether its path still leads to this file.
   bool is_current() const;
+
+  /// Until when it need not ask again whether its file was replaced: see lease.h.
+  mutable std::atomic<int64_t> lease_end = 0;
 
  private:
   char* data_ = nullptr;
   size_t size_;
   fs::path path_;
   FileStatus status_;
-  bool is_shared_;
+  MapMode mode_;
   std::optional<File> kept_;
 };
 

@@ -4,6 +4,7 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/storage/placement.h"
+#include "tensorgrove/storage/text_backing.h"
 #include "tensorgrove/storage/tree_save.h"
 
 namespace tensorgrove::storage {
@@ -14,18 +15,28 @@ fs::path absolute_name(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
-TensorDict twin_of(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> on_tensor) {
-  return rebuild(td,
-                 {.op = "memmap", .tensor = on_tensor, .objects = leaf::copy, .device = at::kCPU});
-}
-
 TensorDict to_memory(const TensorDict& td, const SaveOptions& options, Manner manner) {
-  return lock_as_mapped(twin_of(td, [&](const Tensor& tensor) {
-    const Window* window = window_of(tensor);
-    const bool stays = manner != Manner::Like && window != nullptr && window->region->is_shared() &&
+  const auto on_tensor = [&](const Tensor& tensor) {
+    const Window* window = manner != Manner::Like ? window_of(tensor) : nullptr;
+    if (window != nullptr && window->region->mode() == MapMode::Guarded)
+      fail(ErrorKind::Runtime, "no path is given, and ", window->region->path().native(),
+           R"( is mapped privately. Give one, or load it with mode="r+" to save where it is, )",
+           R"(or with mode="r" to copy it to shared memory.)");
+    const bool stays = window != nullptr && window->region->is_shared() &&
                        (window->region->path().empty() || !options.copy_existing);
     return stays ? tensor : map_copy(tensor, {}, manner != Manner::Like);
-  }));
+  };
+  // Text stays where its tensors do.
+  const auto on_text = [&](const ObjectArray& array) {
+    TextBacking* backing = manner != Manner::Like ? backing_of(array) : nullptr;
+    const std::optional<TextLink> link = backing != nullptr && backing->mode() != MapMode::Private
+                                             ? backing->link(array)
+                                             : std::nullopt;
+    return link && (link->path.empty() || !options.copy_existing) ? array : leaf::copy(array);
+  };
+  const TensorDict twin =
+      rebuild(td, {.op = "memmap", .tensor = on_tensor, .objects = on_text, .device = at::kCPU});
+  return lock_as_mapped(share_text(twin, /*replaces_refusals=*/false));
 }
 
 bool is_archive_path(const fs::path& path, const SaveOptions& options) {
@@ -42,38 +53,28 @@ TensorDict store(const TensorDict& td, const fs::path& given, const SaveOptions&
   if (given.empty() && home.empty()) return to_memory(td, options, manner);
 
   const fs::path path = given.empty() ? home : absolute_name(given);
-  TensorDict twin = twin_of(td, [](const Tensor& tensor) { return tensor; });
-  const TreePlan plan = plan_tree(twin, {.op = manner == Manner::Save ? "save" : "memmap",
-                                         .copies_values = manner != Manner::Like,
-                                         .escapes_keys = options.escapes_keys});
-  (is_archive ? to_archive : to_folder)(plan, path, options, manner);
-  // Files that the source had mapped may be gone now, and writes to them would vanish.
-  if (!is_archive && !home.empty() && resolved(home) == resolved(path)) graft(td, twin);
-  return is_archive && manner != Manner::Like ? twin : lock_as_mapped(twin);
+  if (is_archive) {
+    const TensorDict twin = to_archive(td, path, options, manner);
+    return manner == Manner::Like ? lock_as_mapped(twin) : twin;
+  }
+  FolderEdit edit(path);
+  const TensorDict twin = to_folder(td, path, edit, options, manner);
+  // Files that the source had mapped may be gone now, and it could then not be written.
+  if (!home.empty() && resolved(home) == edit.target()) graft(td, twin);
+  return lock_as_mapped(twin);
 }
 
 TensorDict load_folder(const fs::path& path, const LoadOptions& options) {
-  const MapMode mode = options.mode.value_or(MapMode::SharedIfWritable);
-  const auto stamp = [&] {
-    return std::pair(current_version(path), status_of(current_version(path) / kMeta));
-  };
-  // A save may replace the folder while it is read, which shows in the file of its metadata.
-  constexpr int kAttempts = 100;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const auto before = stamp();
-    try {
-      Folder folder(path, mode);
-      const std::vector<TreePlan::Branch> branches =
-          read_tree(folder, find_place(folder, options.subpath, options.escapes_keys),
-                    {.allow_pickle = options.allow_pickle, .escapes_keys = options.escapes_keys});
-      if (mode != MapMode::Private && is_writable(path))
-        tie_to_folder(branches, path, options.allow_pickle);
-      if (stamp() == before) return branches.front().node;
-    } catch (const std::runtime_error&) {
-      if (stamp() == before) throw;
-    }
-  }
-  fail_damaged(path, "it is being saved again and again");
+  MapMode mode = options.mode;
+  if (mode == MapMode::SharedIfWritable && !is_writable(path)) mode = MapMode::Guarded;
+  return read_one_version(path, options.mode, [&](Folder& folder) {
+    const std::vector<TreePlan::Branch> branches =
+        read_tree(folder, find_place(folder, options.subpath, options.escapes_keys),
+                  {.allow_pickle = options.allow_pickle, .escapes_keys = options.escapes_keys});
+    tie_to_folder(branches, folder, mode == MapMode::SharedIfWritable ? MapMode::Shared : mode,
+                  options.allow_pickle);
+    return branches.front().node;
+  });
 }
 
 }  // namespace
@@ -100,13 +101,13 @@ TensorDict memmap_like(const TensorDict& td, const fs::path& path, const SaveOpt
 
 TensorDict load(const fs::path& path, const LoadOptions& options) {
   if (fs::is_directory(path)) return load_folder(absolute_name(path), options);
-  Archive archive(Region::open(path, options.mode.value_or(MapMode::Private)), options.num_threads);
+  const MapMode mode = options.mode == MapMode::SharedIfWritable ? MapMode::Guarded : options.mode;
+  Archive archive(Region::open(path, mode), options.num_threads);
   const std::string place = find_place(archive, options.subpath, options.escapes_keys);
   archive.prefetch(place);
-  return read_tree(archive, place,
-                   {.allow_pickle = options.allow_pickle, .escapes_keys = options.escapes_keys})
-      .front()
-      .node;
+  const ReadOptions reading{.allow_pickle = options.allow_pickle,
+                            .escapes_keys = options.escapes_keys};
+  return refuse_text_writes(read_tree(archive, place, reading).front().node, archive.region());
 }
 
 }  // namespace tensorgrove::storage

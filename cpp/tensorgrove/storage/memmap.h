@@ -20,7 +20,7 @@ struct SaveOptions {
 };
 
 /// Writes `td` to `path`, and waits for the disk. Returns the same data, mapped from there: locked
-/// and shared with a folder, private from an archive. With no path, it goes to the folder that
+/// and shared with a folder, guarded from an archive. With no path, it goes to the folder that
 /// `td` came from, or else to anonymous shared memory.
 TensorDict save(const TensorDict& td, const fs::path& path, const SaveOptions& options = {});
 /// The same, but it waits for the disk only if it replaces earlier data.
@@ -28,13 +28,13 @@ TensorDict memmap(const TensorDict& td, const fs::path& path = {}, const SaveOpt
 /// The same in place.
 TensorDict memmap_(const TensorDict& td, const fs::path& path = {},
                    const SaveOptions& options = {});
-/// The same with zeros, which take no room yet. A file that fits its tensor keeps its values.
+/// The same with zeros, which take no room yet.
 TensorDict memmap_like(const TensorDict& td, const fs::path& path = {},
                        const SaveOptions& options = {});
 
 struct LoadOptions {
-  /// By default, SharedIfWritable for a folder and Private for an archive.
-  std::optional<MapMode> mode;
+  /// SharedIfWritable is Guarded for an archive, whose checksums a write would spoil.
+  MapMode mode = MapMode::Guarded;
   /// The nested container to load alone.
   Path subpath;
   /// For decompression.
@@ -54,7 +54,7 @@ Tensor map_copy(const Tensor& tensor, const fs::path& path = {}, bool copies_val
 Tensor make_memmap(const TensorDict& td, const Path& key, const Tensor& tensor,
                    bool copies_values = true, bool escapes_keys = true);
 
-/// Adds `rows` to the container in a folder, along its first dimension. For one writer at a time.
+/// Adds `rows` to the container in a folder, along its first dimension. Writers take turns.
 void append_memmap(const fs::path& path, const TensorDict& rows, bool allow_pickle = false);
 
 }  // namespace tensorgrove::storage

@@ -4,83 +4,23 @@
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
 #include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {
 namespace {
 
-/// Repeats each write to a non-tensor leaf on its files. Those are read again first, under the
-/// savers' lock, so that processes which write different rows keep each other's.
-class WriteThrough {
- public:
-  WriteThrough(const NonTensorNode& leaf, fs::path root, fs::path folder, bool allow_pickle)
-      : sizes_(pinned(leaf.header.batch)),
-        is_metadata_(is_metadata(leaf.header.tag)),
-        root_(std::move(root)),
-        folder_(std::move(folder)),
-        parent_(status_of(current_version(root_) / folder_.lexically_relative(root_).parent_path() /
-                          kMeta)),
-        allow_pickle_(allow_pickle) {}
-
-  void operator()(c10::IntArrayRef positions, c10::ArrayRef<Object> items) {
-    std::optional<StagedFolder> staged;
-    language().blocking([&] {
-      settle(root_);
-      if (status_of(folder_.parent_path() / kMeta) != parent_)
-        fail(ErrorKind::Runtime, "cannot write to ", folder_.native(),
-             ": its container was saved again, moved or removed. Load it again.");
-      staged.emplace(folder_);
-    });
-    Folder files(folder_, MapMode::Private);
-    const ObjectArray array = stored(files);
-    if (positions.empty()) {
-      array.fill(items.front());
-    } else {
-      if (holds(array, positions, items)) return;
-      array.write(positions, items);
+/// The file of any one tensor of those nodes.
+fs::path witness_among(c10::ArrayRef<TreePlan::Branch> branches) {
+  for (const TreePlan::Branch& branch : branches) {
+    if (branch.node->kind() != Node::Kind::Dense) continue;
+    const Entries& entries = branch.node->entries();
+    for (size_t at = 0; at < entries.size(); ++at) {
+      const Tensor& tensor = entries.value(at).tensor();
+      if (const Window* window = tensor.defined() ? window_of(tensor) : nullptr)
+        return window->region->path();
     }
-    const TreePlan plan = plan_tree(
-        non_tensor(array, {.tag = is_metadata_ ? language().metadata_class() : Object()}), {});
-    language().blocking([&] {
-      write_tree(plan, staged->path());
-      staged->commit(names_in(list_tree(files)), Durability::Cached);
-    });
-    allow_pickle_ = allow_pickle_ || plan.pieces.size() > 1;  // it may read what it wrote
   }
-
- private:
-  ObjectArray stored(Folder& files) const {
-    const TensorDict td = read_tree(files, "", {.allow_pickle = allow_pickle_}).front().node;
-    const NonTensorNode& leaf = as_non_tensor(td);
-    if (!leaf.is_stack()) return {leaf.front(), sizes_};
-    if (pinned(td.batch_size()) != sizes_) fail_damaged(folder_, "its shape has changed");
-    return {leaf.array().items(), sizes_};
-  }
-
-  static bool holds(const ObjectArray& array, c10::IntArrayRef positions,
-                    c10::ArrayRef<Object> items) {
-    const std::vector<Object> old = array.read(positions);
-    for (size_t at = 0; at < old.size(); ++at) {
-      const Object& item = items[items.size() == 1 ? 0 : at];
-      // Other objects can be equal and yet differ, as [1] and [True] do.
-      if (item.type_name() != "str" || !item.equals(old[at])) return false;
-    }
-    return true;
-  }
-
-  c10::DimVector sizes_;
-  bool is_metadata_;
-  fs::path root_;
-  fs::path folder_;
-  /// Of the metadata above, which every save of the container replaces.
-  std::optional<FileStatus> parent_;
-  bool allow_pickle_;
-};
-
-void tie_leaf(const TensorDict& td, const fs::path& root, const fs::path& folder,
-              bool allow_pickle) {
-  NonTensorNode& leaf = as_non_tensor(td);
-  if (!leaf.array().spans_its_cells()) leaf.set_array(leaf.array().with_own_cells());
-  leaf.array().observe(WriteThrough(leaf, root, folder, allow_pickle));
+  return {};
 }
 
 /// Whether `loaded` can go into the container `own` that stands in its place.
@@ -125,19 +65,30 @@ fs::path folder_of(const TensorDict& td) {
   return folder ? fs::path(*folder) : fs::path();
 }
 
-void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root,
+void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, Folder& folder, MapMode mode,
                    bool allow_pickle) {
+  const auto is_text = [](const auto& branch) {
+    return branch.node->kind() == Node::Kind::NonTensor;
+  };
+  const fs::path witness = std::ranges::any_of(branches, is_text) ? witness_among(branches) : "";
+  const std::string identity =
+      witness.empty() ? "" : identity_of(folder.file(witness.lexically_relative(folder.path())));
   for (const auto& [node, place] : branches) {
-    const fs::path folder = (root / place).parent_path();
-    node->placement().folder = std::make_shared<const std::string>(folder);
-    if (node->kind() == Node::Kind::NonTensor) tie_leaf(node, root, folder, allow_pickle);
+    const fs::path own = (folder.path() / place).parent_path();
+    if (mode == MapMode::Shared)
+      node->placement().folder = std::make_shared<const std::string>(own);
+    if (node->kind() != Node::Kind::NonTensor) continue;
+    const fs::path above = place.empty()
+                               ? own.parent_path() / kMeta
+                               : folder.file(fs::path(place).parent_path().parent_path() / kMeta);
+    tie_leaf(node, {.folder = own,
+                    .mode = mode,
+                    .allow_pickle = allow_pickle,
+                    .read = folder.take_status(place + kMeta),
+                    .parent = status_of(above),
+                    .witness = witness,
+                    .witness_identity = identity});
   }
-}
-
-void tie_again(const TensorDict& td, const fs::path& folder) {
-  td->placement().folder = std::make_shared<const std::string>(folder);
-  if (td->kind() == Node::Kind::NonTensor)
-    tie_leaf(td, folder.parent_path(), folder, !values_to_json(td));
 }
 
 TensorDict take_loaded(const TensorDict& td, const TensorDict& loaded) {

@@ -11,13 +11,10 @@ bool is_memmap(const TensorDict& td);
 /// The folder that `td` was mapped from, to write. Empty if there is none.
 fs::path folder_of(const TensorDict& td);
 
-/// Notes where the nodes lie under `root`, and makes writes to non-tensor data reach the files.
-void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, const fs::path& root,
+/// Makes the non-tensor data follow its files in `folder`. If the mode is Shared, it also notes
+/// where each node lies.
+void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, Folder& folder, MapMode mode,
                    bool allow_pickle);
-
-/// The same for one node that was tied before. If it holds what only a pickle can, that was trusted
-/// then, and is again.
-void tie_again(const TensorDict& td, const fs::path& folder);
 
 /// Makes `td` hold what `loaded` does, in its own nested containers. If it was memory-mapped, it
 /// is again, provided that `loaded` has a folder.

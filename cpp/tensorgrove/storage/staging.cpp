@@ -1,7 +1,6 @@
 #include "tensorgrove/storage/staging.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +8,8 @@
 #include <cstdio>
 #include <sstream>
 #include <vector>
+
+#include "tensorgrove/storage/lease.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -73,13 +74,52 @@ bool is_folder(const fs::directory_entry& entry) {
 }
 
 void make_lasting(const fs::path& path, Durability durability) {
-  if (durability == Durability::Synced) sync(path);
+  if (durability != Durability::Cached) sync(path);
 }
 
-void sync_tree(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
-    sync(entry.path());
+void sync_tree(const fs::path& folder, Durability durability) {
+  if (durability == Durability::Cached) return;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_symlink()) continue;
+    if (durability == Durability::Synced || entry.is_directory() || entry.hard_link_count() == 1)
+      sync(entry.path());
+  }
   sync(folder);
+}
+
+bool move(const fs::path& from, const fs::path& to) {
+  return std::rename(from.c_str(), to.c_str()) == 0;
+}
+
+/// Moves or exchanges, and waits for the disk. If that fails, it takes the step back and throws.
+bool put_in_place(bool (*step)(const fs::path&, const fs::path&), const fs::path& staged,
+                  const fs::path& target, Durability durability) {
+  if (!step(staged, target)) return false;
+  try {
+    if (durability == Durability::Synced) sync(target.parent_path());
+  } catch (const fs::filesystem_error&) {
+    step(target, staged);
+    throw;
+  }
+  return true;
+}
+
+/// Runs what is left to do after a commit that cannot be taken back.
+void after_commit(const fs::path& target, c10::function_ref<void()> work) {
+  try {
+    work();
+  } catch (const fs::filesystem_error& error) {
+    throw ExplainedError(target, error.code(),
+                         "The new data is committed and loads, but the save is not finished. The "
+                         "next one finishes it");
+  }
+}
+
+bool is_one_file(const fs::path& one, const fs::path& other) {
+  struct stat first{};
+  struct stat second{};
+  return lstat(one.c_str(), &first) == 0 && lstat(other.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
 /// What stands in a target folder. Links are not followed, so nothing outside it is ever listed.
@@ -124,7 +164,7 @@ void link_tree(const fs::path& from, const fs::path& to, Durability durability) 
     if (is_folder(entry)) {
       fs::create_directory(place);
       link_tree(entry, place, durability);
-    } else if (link(entry.path().c_str(), place.c_str()) != 0) {
+    } else if (!is_one_file(entry, place) && link(entry.path().c_str(), place.c_str()) != 0) {
       fs::copy_file(entry, place);
       make_lasting(place, durability);
     }
@@ -134,45 +174,26 @@ void link_tree(const fs::path& from, const fs::path& to, Durability durability) 
 
 }  // namespace
 
-Workspace::Workspace(fs::path path, const fs::path& target) : path_(std::move(path)) {
-  if (claim(target)) {
-    for (const fs::directory_entry& left : fs::directory_iterator(path_)) fs::remove_all(left);
+Workspace::Workspace(fs::path path, const fs::path& target)
+    : lock_(path.native() + ".lock", target), path_(std::move(path)) {
+  std::error_code error;
+  if (lock_.is_held()) fs::remove_all(path_, error);
+  if (lock_.is_held() && !error) {
+    if (mkdir(path_.c_str(), 0700) != 0) fail_system(target);
     return;
   }
+  // There are no locks here, or the folder is what another user's killed save left.
   std::string unique = path_.native() + "-XXXXXX";
   if (mkdtemp(unique.data()) == nullptr) fail_system(target);
   path_ = unique;
 }
 
-/// False if the folder is another user's, or the file system has no locks.
-bool Workspace::claim(const fs::path& target) {
-  while (true) {
-    if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) fail_system(target);
-    const int folder = ::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder < 0 && errno == ENOENT) continue;
-    if (folder < 0) return false;
-    struct stat held{};
-    struct stat named{};
-    const bool is_ours = fstat(folder, &held) == 0 && held.st_uid == geteuid();
-    const int error = !is_ours ? EPERM : flock(folder, LOCK_EX) == 0 ? 0 : errno;
-    // The saver that we waited for removes the folder when it is done.
-    if (error == 0 && lstat(path_.c_str(), &named) == 0 && named.st_ino == held.st_ino) {
-      lock_ = folder;
-      return true;
-    }
-    close(folder);
-    if (error == 0 || error == EINTR) continue;
-    if (error != EPERM) rmdir(path_.c_str());
-    return false;
-  }
-}
+void Workspace::note_replacement() const { replaced_at_ = lease_clock(); }
 
 Workspace::~Workspace() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
-  if (lock_ < 0) return;
-  flock(lock_, LOCK_UN);  // closing is not enough if a forked child has it open
-  close(lock_);
+  wait_for_leases(replaced_at_);
 }
 
 StagedFile::StagedFile(const fs::path& target) : target_(target), path_(target) {
@@ -188,49 +209,86 @@ void StagedFile::commit(Durability durability) const {
   if (!workspace_) return;
   make_lasting(path_, durability);
   copy_access(target_, path_);
-  if (std::rename(path_.c_str(), target_.c_str()) != 0) fail_system(target_);
-  make_lasting(target_.parent_path(), durability);
+  if (!fs::exists(target_)) {
+    if (!put_in_place(move, path_, target_, durability)) fail_system(target_);
+    return;
+  }
+  if (!fs::is_regular_file(target_) || !put_in_place(exchange, path_, target_, durability)) {
+    if (!move(path_, target_)) fail_system(target_);
+    after_commit(target_, [&] { make_lasting(target_.parent_path(), durability); });
+  }
+  workspace_->note_replacement();
 }
 
-void StagedFile::write(c10::function_ref<void(File&)> fill, Durability durability) const {
+void StagedFile::create(c10::function_ref<void(File&)> fill) const {
   File file = File::create(path_);
   fill(file);
   file.close();
+}
+
+void StagedFile::write(c10::function_ref<void(File&)> fill, Durability durability) const {
+  create(fill);
   commit(durability);
 }
 
-StagedFolder::StagedFolder(const fs::path& target)
+StagedFolder::StagedFolder(const fs::path& target, const fs::path& root)
     : target_(resolved(target)),
-      workspace_(workspace_of_folder(target_), target_),
+      workspace_(workspace_of_folder(root.empty() ? target_ : root), target_),
       path_(workspace_.path() / "pending" / kNew) {
-  if (current_version(target_) != target_) finish(Durability::Synced);
+  fs::path folder = root.empty() ? target_ : root;
+  settle(folder);
+  for (const fs::path& name : target_.lexically_relative(folder)) {
+    if (name != ".") settle(folder /= name);
+  }
   fs::create_directories(path_);
 }
 
-void StagedFolder::commit(const FileNames& previous, Durability durability) const {
-  if (durability == Durability::Synced) sync_tree(path_);
-  if (!fs::exists(target_) && std::rename(path_.c_str(), target_.c_str()) == 0)
-    return make_lasting(target_.parent_path(), durability);
+void StagedFolder::commit(const FileNames& previous, Durability durability) {
+  publish(previous, durability);
+  finish(durability);
+}
+
+void StagedFolder::publish(const FileNames& previous, Durability durability) {
+  sync_tree(path_, durability);
+  is_published_ = !fs::exists(target_) && put_in_place(move, path_, target_, durability);
+  if (is_published_) return;
 
   const Survey survey(target_, path_, previous);
   if (!survey.has_others && !survey.replaced.empty() && !holds_working_directory(target_)) {
     copy_access(target_, path_);
-    if (exchange(path_, target_)) return make_lasting(target_.parent_path(), durability);
+    is_published_ = put_in_place(exchange, path_, target_, durability);
   }
-  const fs::path pending = path_.parent_path();
-  File list = File::create(pending / kPrevious);
-  for (const std::string& name : survey.replaced) list.append({name.c_str(), name.size() + 1});
-  list.close();
-  make_lasting(pending / kPrevious, durability);
-  make_lasting(pending, durability);
-  fs::rename(pending, target_ / kCommitted);
-  make_lasting(target_, durability);
-  finish(durability);
+  if (!is_published_) {
+    const fs::path pending = path_.parent_path();
+    std::string names;
+    for (const std::string& name : survey.replaced) names.append(name.c_str(), name.size() + 1);
+    File list = File::create(pending / kPrevious);
+    list.append(names);
+    list.close();
+    make_lasting(pending / kPrevious, durability);
+    make_lasting(pending, durability);
+    is_published_ = put_in_place(move, pending, target_ / kCommitted, durability);
+    if (!is_published_) fail_system(target_);
+  }
+  workspace_.note_replacement();
+}
+
+bool StagedFolder::finish(Durability durability) const {
+  if (current_version(target_) == target_) return false;
+  after_commit(target_, [&] {
+    if (durability == Durability::Ordered) sync(target_);
+    link_into_place(target_, durability);
+  });
+  return true;
+}
+
+void StagedFolder::settle(const fs::path& folder) const {
+  if (current_version(folder) != folder) link_into_place(folder, Durability::Synced);
 }
 
 /// The committed version stays whole until it stands in place too, so this can always start again.
-void StagedFolder::finish(Durability durability) const {
-  const fs::path committed = target_ / kCommitted;
+void StagedFolder::link_into_place(const fs::path& folder, Durability durability) const {
+  const fs::path committed = folder / kCommitted;
   const fs::path staged = committed / kNew;
   FileNames previous;
   std::istringstream names(File::open(committed / kPrevious).read(INT32_MAX));
@@ -238,15 +296,26 @@ void StagedFolder::finish(Durability durability) const {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged)) {
     if (!is_folder(entry)) previous.insert(entry.path().lexically_relative(staged));
   }
-  const Survey survey(target_, staged, previous);
+  const Survey survey(folder, staged, previous);
   for (size_t at = survey.replaced.size(); at-- > 0;) {
-    const fs::path path = target_ / survey.replaced[at];
+    const fs::path path = folder / survey.replaced[at];
+    // A file that both versions have stays, so that those who write to it always find it.
+    if (is_one_file(path, staged / survey.replaced[at])) continue;
     if (std::remove(path.c_str()) != 0 && errno != ENOTEMPTY && errno != EEXIST) fail_system(path);
   }
-  link_tree(staged, target_, durability);
-  fs::rename(committed, workspace_.path() / "finished");
-  make_lasting(target_, durability);
-  fs::remove_all(workspace_.path() / "finished");
+  link_tree(staged, folder, durability);
+  const fs::path finished = workspace_.path() / "finished";
+  fs::rename(committed, finished);
+  workspace_.note_replacement();
+  make_lasting(folder, durability);
+  fs::remove_all(finished);
+}
+
+bool can_rename_between(const fs::path& folder, const fs::path& inner) {
+  for (fs::path at = inner; at != folder; at = at.parent_path()) {
+    if (fs::exists(at) && is_mount_point(at)) return false;
+  }
+  return true;
 }
 
 fs::path current_version(const fs::path& folder) {

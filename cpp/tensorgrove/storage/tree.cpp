@@ -12,21 +12,72 @@ void Tree::fail_missing(const std::string& name) const {
   fail_damaged(path_ / name, "it is missing");
 }
 
-bool Folder::has(const std::string& name) const { return status_of(root_ / name).has_value(); }
+Folder::Folder(const fs::path& path, MapMode mode, const fs::path& staged)
+    : Tree(path), mode_(mode), folders_{{"", staged.empty() ? current_version(path) : staged}} {}
+
+const fs::path& Folder::folder(const std::string& place) const {
+  if (const auto found = folders_.find(place); found != folders_.end()) return found->second;
+  const fs::path own = file(place.substr(0, place.size() - 1));
+  const fs::path& now = folders_[place] = current_version(own);
+  if (now != own) unfinished_.push_back(place);
+  return now;
+}
+
+fs::path Folder::file(const std::string& name) const {
+  const size_t start = name.rfind('/') + 1;
+  return folder(name.substr(0, start)) / name.substr(start);
+}
+
+bool Folder::has(const std::string& name) const { return status_of(file(name)).has_value(); }
 
 std::string Folder::read(const std::string& name, int64_t limit) const {
+  std::optional<FileStatus>& status = read_[name];
   if (!has(name)) fail_missing(name);
-  return File::open(root_ / name).read(limit);
+  const File opened = File::open(file(name));
+  if (!status) status = opened.status();
+  return opened.read(limit);
+}
+
+bool Folder::is_unchanged() const {
+  const Folder now(path(), mode_);
+  return std::ranges::all_of(read_, [&](const auto& was) {
+    const fs::path place = now.file(was.first);
+    return place == file(was.first) && status_of(place) == was.second;
+  });
+}
+
+std::optional<FileStatus> Folder::take_status(const std::string& name) {
+  const auto found = read_.extract(name);
+  return found ? found.mapped() : status_of(file(name));
 }
 
 Tensor Folder::tensor(const std::string& name, c10::IntArrayRef sizes, at::ScalarType dtype) {
   const int64_t size = byte_count(sizes, dtype);
   try {
-    return view_window({Region::open(root_ / name, mode_, size, path() / name)}, sizes, dtype);
+    return view_window({Region::open(file(name), mode_, size, path() / name)}, sizes, dtype);
   } catch (const fs::filesystem_error& error) {
     if (error.code() == std::errc::no_such_file_or_directory) fail_missing(name);
     throw;
   }
+}
+
+fs::path current_file(const fs::path& path) {
+  return Folder(path.root_path(), MapMode::Private).file(path.relative_path());
+}
+
+TensorDict read_one_version(const fs::path& path, MapMode mode,
+                            c10::function_ref<TensorDict(Folder&)> read) {
+  constexpr int kAttempts = 100;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    Folder folder(path, mode);
+    try {
+      TensorDict td = read(folder);
+      if (folder.is_unchanged()) return td;
+    } catch (const std::runtime_error&) {
+      if (folder.is_unchanged()) throw;
+    }
+  }
+  fail_damaged(path, "it is being saved again and again");
 }
 
 Archive::Archive(std::shared_ptr<const Region> region, size_t threads)

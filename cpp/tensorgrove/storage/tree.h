@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorgrove/core/node.h"
 #include "tensorgrove/storage/staging.h"
 #include "tensorgrove/storage/zip.h"
 
@@ -28,20 +29,37 @@ class Tree {
 
 class Folder final : public Tree {
  public:
-  /// `path` must be absolute.
-  Folder(const fs::path& path, MapMode mode)
-      : Tree(path), root_(current_version(path)), mode_(mode) {}
+  /// `path` must be absolute. The files lie at `staged`, if they are still to be moved to `path`.
+  Folder(const fs::path& path, MapMode mode, const fs::path& staged = {});
 
-  /// Where the files are now.
-  const fs::path& root() const { return root_; }
+  /// Where a file is now: at its own path, unless a save into a folder above it is not finished.
+  fs::path file(const std::string& name) const;
   bool has(const std::string& name) const override;
   std::string read(const std::string& name, int64_t limit) const override;
   Tensor tensor(const std::string& name, c10::IntArrayRef sizes, at::ScalarType dtype) override;
 
+  /// Whether the files that `read` gave are still the ones under their names.
+  bool is_unchanged() const;
+  /// The status that a file had when it was read. `is_unchanged` then leaves it out.
+  std::optional<FileStatus> take_status(const std::string& name);
+  /// The folders met so far that hold an unfinished save, parents first.
+  const std::vector<std::string>& unfinished() const { return unfinished_; }
+
  private:
-  fs::path root_;
+  const fs::path& folder(const std::string& place) const;
+
   MapMode mode_;
+  mutable std::map<std::string, fs::path> folders_;
+  mutable std::vector<std::string> unfinished_;
+  mutable std::map<std::string, std::optional<FileStatus>> read_;
 };
+
+/// Where the file at the absolute `path` is now, though a save above it may be unfinished.
+fs::path current_file(const fs::path& path);
+
+/// Calls `read` on the folder, and again for as long as a save changes the folder meanwhile.
+TensorDict read_one_version(const fs::path& path, MapMode mode,
+                            c10::function_ref<TensorDict(Folder&)> read);
 
 class Archive final : public Tree {
  public:
@@ -49,6 +67,7 @@ class Archive final : public Tree {
   explicit Archive(std::shared_ptr<const Region> region, size_t threads = 0);
 
   const ZipReader& zip() const { return zip_; }
+  const Region& region() const { return *region_; }
   bool has(const std::string& name) const override { return zip_.entries().contains(name); }
   std::string read(const std::string& name, int64_t limit) const override;
   Tensor tensor(const std::string& name, c10::IntArrayRef sizes, at::ScalarType dtype) override;

@@ -1,18 +1,20 @@
 #pragma once
 
-#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/folder_edit.h"
 #include "tensorgrove/storage/memmap.h"
 
-/// Carries out a planned save, and replaces the plan's leaves by mappings of what was written.
+/// Saves a container, and returns it mapped from what was written. The files are mapped before the
+/// commit, so that a failure to map them leaves the old data.
 namespace tensorgrove::storage {
 
 /// Which of `save`, `memmap` and `memmap_like` it is for.
 enum class Manner : uint8_t { Save, Map, Like };
 
-void to_folder(const TreePlan& plan, const fs::path& path, const SaveOptions& options,
-               Manner manner);
+/// `edit` must be a turn at `path`.
+TensorDict to_folder(const TensorDict& td, const fs::path& path, FolderEdit& edit,
+                     const SaveOptions& options, Manner manner);
 
-void to_archive(const TreePlan& plan, const fs::path& path, const SaveOptions& options,
-                Manner manner);
+TensorDict to_archive(const TensorDict& td, const fs::path& path, const SaveOptions& options,
+                      Manner manner);
 
 }  // namespace tensorgrove::storage

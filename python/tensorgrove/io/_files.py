@@ -60,6 +60,33 @@ def _as_instance_of(cls: Any, td: Any) -> Any:
     return cls._adopt(td) if hasattr(cls, "_adopt") else cls.from_tensordict(td)
 
 
+def _load(
+    cls: Any,
+    prefix: FilePath,
+    device: DeviceLike | None,
+    non_blocking: bool,
+    out: Any,
+    subpath: NestedKey | None,
+    mode: str | None,
+    allow_pickle: bool | None,
+    **options: Any,
+) -> Any:
+    if isinstance(subpath, str | os.PathLike):
+        subpath = tuple(filter(None, os.fspath(subpath).split("/")))
+    if out is not None and out.device is not None:
+        if device is not None and not _is_device(torch.device(device), out.device):
+            raise ValueError(f"cannot load onto {device} into a tensordict on {out.device}")
+        device = out.device
+    td = _C.load(
+        prefix, mode, subpath or None, allow_pickle=trusts_pickles(allow_pickle), **options
+    )
+    if device is not None:
+        td = _C.Container.to(td, device, non_blocking=non_blocking)
+    if out is not None:
+        return _C.take_loaded(out, td)
+    return td if subpath else _as_instance_of(cls, td)
+
+
 class Files(_C.Container):
     """Folders of mapped files, archives, consolidated files and safetensors.
 
@@ -85,8 +112,8 @@ class Files(_C.Container):
     ) -> Any:
         """Writes the data to `prefix`, and returns it mapped from there.
 
-        From a folder the result is locked, and writes to it reach the files. From an archive they
-        stay in memory.
+        From a folder the result is locked, and writes to it reach the files. From an archive it
+        is as `load` gives it.
 
         Args:
             prefix: by default the folder that this came from, or else anonymous shared memory.
@@ -169,7 +196,7 @@ class Files(_C.Container):
     ) -> Any:
         """`memmap` of zeros, which take no room until they are written. Use it to make a buffer.
 
-        In a folder, a file whose rows have the same shape and dtype keeps its values.
+        It replaces what was saved there. To go on with an earlier buffer, use `load_memmap`.
         """
         return _store(
             *(_C.memmap_like, self, prefix, return_early),
@@ -193,36 +220,44 @@ class Files(_C.Container):
         num_threads: int | None = 0,
         allow_pickle: bool | None = None,
     ) -> Any:
+        """`load`, but with no `mode`, writes reach the files of a writable folder."""
+        return _load(
+            *(cls, prefix, device, non_blocking, out, subpath, mode, allow_pickle),
+            robust_key=robust_key,
+            num_threads=num_threads,
+            writes_through=True,
+        )
+
+    @classmethod
+    def load(
+        cls,
+        prefix: FilePath,
+        device: DeviceLike | None = None,
+        non_blocking: bool = False,
+        *,
+        out: Any = None,
+        robust_key: bool | None = True,
+        subpath: NestedKey | None = None,
+        mode: str | None = None,
+        num_threads: int | None = 0,
+        allow_pickle: bool | None = None,
+    ) -> Any:
         """Maps a saved folder or archive. Tensors are read only where they are used.
 
         Args:
             device: where to copy the tensors.
             out: a container to hold the result in place of its own entries.
             subpath: the nested container to load alone, as a key or as "a/b".
-            mode: with "r+" writes reach the files, and with "r" they stay in memory. By default
-                they reach those of a writable folder.
+            mode: with "r+" writes reach the files, and with "r" they stay in memory. With none,
+                arithmetic in place stays in memory, and any other write is an error.
             num_threads: how many entries of an archive to decompress at once.
             allow_pickle: load pickled objects, which can run any code.
         """
-        if isinstance(subpath, str | os.PathLike):
-            subpath = tuple(filter(None, os.fspath(subpath).split("/")))
-        if out is not None and out.device is not None:
-            if device is not None and not _is_device(torch.device(device), out.device):
-                raise ValueError(f"cannot load onto {device} into a tensordict on {out.device}")
-            device = out.device
-        td = _C.load(
-            *(prefix, mode, subpath or None),
+        return _load(
+            *(cls, prefix, device, non_blocking, out, subpath, mode, allow_pickle),
             robust_key=robust_key,
             num_threads=num_threads,
-            allow_pickle=trusts_pickles(allow_pickle),
         )
-        if device is not None:
-            td = _C.Container.to(td, device, non_blocking=non_blocking)
-        if out is not None:
-            return _C.take_loaded(out, td)
-        return td if subpath else _as_instance_of(cls, td)
-
-    load = load_memmap
 
     def load_memmap_(
         self,
@@ -238,10 +273,20 @@ class Files(_C.Container):
         )
         return self
 
-    load_ = load_memmap_
+    def load_(
+        self,
+        prefix: FilePath,
+        robust_key: bool | None = True,
+        *,
+        allow_pickle: bool | None = None,
+        mode: str | None = None,
+    ) -> Self:
+        """`load` with `out=self`."""
+        Files.load(prefix, out=self, robust_key=robust_key, allow_pickle=allow_pickle, mode=mode)
+        return self
 
     def memmap_refresh_(self, *, allow_pickle: bool | None = None) -> Self:
-        """Loads its folder again, to see the entries and text that others have written."""
+        """Loads its folder again, to see the entries and rows that others have added."""
         if not _C.is_memmap(self) or not _C.folder_of(self):
             raise RuntimeError("memmap_refresh_: this tensordict is not mapped from a folder")
         return Files.load_memmap_(self, _C.folder_of(self), allow_pickle=allow_pickle)
@@ -308,11 +353,13 @@ class Files(_C.Container):
 
 
 def load(prefix: FilePath, *args: Any, **options: Any) -> Any:
+    """`TensorDict.load`."""
+    return Files.load(prefix, *args, **options)
+
+
+def load_memmap(prefix: FilePath, *args: Any, **options: Any) -> Any:
     """`TensorDict.load_memmap`."""
     return Files.load_memmap(prefix, *args, **options)
-
-
-load_memmap = load
 
 
 def save(data: Files, *args: Any, **options: Any) -> Any:
@@ -333,7 +380,7 @@ def from_consolidated(filename: FilePath) -> Any:
 def append_memmap(prefix: FilePath, rows: Files, *, allow_pickle: bool | None = None) -> None:
     """Adds rows to the data in a folder, along its first dimension, all or nothing.
 
-    They must have its keys, dtypes and shapes. Use one writer at a time.
+    They must have its keys, dtypes and shapes. Several writers take turns.
     """
     _C.append_memmap(prefix, rows, trusts_pickles(allow_pickle))
 
@@ -370,6 +417,11 @@ def unpack_memmap(archive_path: FilePath, prefix: FilePath) -> Path:
     """Makes a folder of an archive, and returns its path. Checksums are verified."""
     _C.unpack_archive(archive_path, prefix)
     return Path(prefix)
+
+
+def verify_archive(archive_path: FilePath) -> None:
+    """Reads all of an archive, and raises a ValueError that names an entry whose checksum fails."""
+    _C.verify_archive(archive_path)
 
 
 def refresh_archive_checksums(archive_path: FilePath) -> Path:
