@@ -1,6 +1,7 @@
 #include "api/api.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
+#include "runtime/temporary.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -33,7 +34,18 @@ nb::object get_item(nb::handle self, nb::handle key) {
                       : to_python(index(td, as_index(key)));
 }
 
+/// Refuses `store[rows][key] = value` where the rows are a copy, which then names its store.
+void check_not_lost(nb::handle self) {
+  PyObject* attributes = as_wrapper(self).dict;
+  if (attributes == nullptr || !is_temporary(self)) return;
+  if (PyObject* store = PyDict_GetItemString(attributes, "_rows_of")) {
+    fail(ErrorKind::Runtime, "this write would not reach ", as_string(store),
+         ", since its rows come as a copy. Write store[rows] = {key: value}.");
+  }
+}
+
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
+  check_not_lost(self);
   const TensorDict td = as_container(self);
   if (is_path(key)) {
     store(td, bracketed_path(td, key), value);

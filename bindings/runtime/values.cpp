@@ -9,10 +9,12 @@
 #include "runtime/convert.h"
 #include "runtime/host.h"
 #include "runtime/numpy_api.h"
+#include "tensorgrove/core/read_only.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
@@ -34,9 +36,17 @@ bool is_sequence(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
+/// A container whose entries another may take. Those of a store come as copies that can be written.
+TensorDict entries_to_take(nb::handle container) {
+  TensorDict td = as_container(container);
+  if (as_read_only(*td) != nullptr) td = clone(td);
+  return td;
+}
+
 TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth) {
   if (is_container(mapping))
-    return make_tensordict(entries_of("TensorDict", as_container(mapping)), {}, std::move(header));
+    return make_tensordict(entries_of("TensorDict", entries_to_take(mapping)), {},
+                           std::move(header));
   Entries entries;
   // From the first nested key on, order matters.
   std::vector<Item> more;
@@ -170,7 +180,7 @@ TensorDict from_mapping(nb::handle mapping, Header header) {
 }
 
 TensorDict as_source(const char* op, nb::handle object) {
-  if (is_container(object)) return as_container(object);
+  if (is_container(object)) return entries_to_take(object);
   if (!is_mapping(object))
     fail(ErrorKind::Type, op, ": expected a tensordict or a dict, got ", type_of(object));
   return from_mapping(object);

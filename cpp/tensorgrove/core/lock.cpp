@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "tensorgrove/core/read_only.h"
+
 namespace tensorgrove {
 namespace {
 
@@ -62,12 +64,13 @@ TensorDict unlock_(const TensorDict& td) {
   std::vector<Placement> forgotten;  // released last, since that can run host code
   for (const auto& edge : edges) {
     if (edge.first->placement().buffer.defined()) forgotten.push_back(edge.first->placement());
-    edge.first->set_locked(false);
+    if (as_read_only(*edge.first) == nullptr) edge.first->set_locked(false);
   }
   return td;
 }
 
 void fail_frozen(const char* op, const Node& node, const Path& path) {
+  if (const ReadOnlyNode* copy = as_read_only(node)) fail_read_only(copy->store());
   if (node.kind() == Node::Kind::NonTensor) {
     fail(ErrorKind::Type, op, ": non-tensor data cannot hold an entry ", path);
   }

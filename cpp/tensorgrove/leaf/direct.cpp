@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "tensorgrove/core/pooled.h"
+#include "tensorgrove/core/read_only.h"
 #include "tensorgrove/leaf/memory.h"
 
 namespace tensorgrove::leaf {
@@ -184,6 +185,7 @@ void scatter_rows(std::byte* to, const std::byte* from, const Rows& rows, const 
 }
 
 void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
+  check_not_read_only(target);
   TORCH_CHECK(!target.is_inference() || c10::InferenceMode::is_enabled(),
               "an inference tensor cannot be written in place outside inference mode");
   if (!c10::GradMode::is_enabled() || !(target.requires_grad() || source.requires_grad())) return;

@@ -4,6 +4,7 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/read_only.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
@@ -39,7 +40,7 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
     fail(ErrorKind::NotImplemented, op,
          ": cannot work in place, since that would turn a lazy stack dense or the reverse");
   if (td->locked()) {
-    if (trail.depth() > 0) fail_frozen(op, *td, trail.path());
+    if (trail.depth() > 0 || as_read_only(*td) != nullptr) fail_frozen(op, *td, trail.path());
     fail(ErrorKind::Runtime, op,
          ": cannot work in place on a locked tensordict. Call unlock_() first.");
   }

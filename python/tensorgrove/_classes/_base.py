@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,7 +14,7 @@ from tensorgrove._classes._building import equip
 from tensorgrove._classes._casting import annotated_tensorclass, fits, is_tensorclass_with_fields
 from tensorgrove._classes._constructors import refuse_unknown, set_header
 from tensorgrove._classes._hints import Hint
-from tensorgrove._collection import Collection, Stored, TensorCollection, TensorDict, TensorDictBase
+from tensorgrove._collection import Collection, TensorCollection, TensorDict, TensorDictBase
 from tensorgrove._non_tensor import NonTensorData
 from tensorgrove._typing import DeviceLike, ShapeLike
 
@@ -129,12 +128,6 @@ class TensorClassBase(Collection):
             raise RuntimeError(
                 f"{cls.__name__}.from_tensordict takes a tensordict, "
                 f"not a {type(tensordict).__name__}"
-            )
-        if isinstance(tensordict, Stored):
-            warnings.warn(
-                f"this {cls.__name__} is a copy in memory, and writes to it do not reach the "
-                "store. Pass to_tensordict() of the store if that is what you want.",
-                stacklevel=3,
             )
         if extra:
             tensordict = _with_objects(cls, tensordict, extra)
