@@ -72,12 +72,17 @@ Any values_of(const Table& table) {
 
 /// `convert(key, values)` gives the capsules of a schema and an array.
 ArrowExport export_options(nb::handle convert) {
-  return {.objects = [=](const Path& path, const ObjectArray& objects, ArrowSchema& schema,
-                         ArrowArray& array) {
-    const nb::object capsules = convert(to_python(path), to_lists(objects));
-    schema = std::exchange(in_capsule<ArrowSchema>(capsules[0]), {});
-    array = std::exchange(in_capsule<ArrowArray>(capsules[1]), {});
-  }};
+  return {.objects =
+              [=](const Path& path, const ObjectArray& objects, ArrowSchema& schema,
+                  ArrowArray& array) {
+                const nb::object capsules = convert(to_python(path), to_lists(objects));
+                schema = std::exchange(in_capsule<ArrowSchema>(capsules[0]), {});
+                array = std::exchange(in_capsule<ArrowArray>(capsules[1]), {});
+              },
+          .is_shared =
+              [](const Tensor& tensor) {
+                return nb::cast<bool>(to_python(tensor).attr("is_shared")());
+              }};
 }
 
 template <class Source>

@@ -213,3 +213,53 @@ def test_bad_tables():
 
     with pytest.raises(RuntimeError, match="the source broke"):
         from_arrow(pa.RecordBatchReader.from_batches(pa.schema({"a": pa.int64()}), batches()))
+
+
+def from_numpy(leaf, folder):
+    return torch.from_numpy(leaf.numpy().copy())
+
+
+def privately_mapped(leaf, folder):
+    TensorDict(x=leaf).save(folder)
+    return TensorDict.load(folder, mode="r")["x"]
+
+
+def from_arrow_table(leaf, folder):
+    return from_arrow(TensorDict(x=leaf, batch_size=len(leaf)).to_arrow())["x"]
+
+
+@pytest.mark.parametrize(
+    ("make", "move"),
+    [
+        (lambda leaf, _: leaf, lambda leaf: leaf.resize_(2 * len(leaf))),
+        (lambda leaf, _: leaf, lambda leaf: leaf.untyped_storage().resize_(0)),
+        *(
+            (make, torch.Tensor.share_memory_)
+            for make in (lambda leaf, _: leaf, from_numpy, privately_mapped, from_arrow_table)
+        ),
+    ],
+)
+def test_a_table_outlives_a_move_of_its_tensor(make, move, tmp_path):
+    size = 9_000_000  # so large that freeing it unmaps it
+    td = TensorDict(x=make(torch.ones(size), tmp_path), batch_size=[size])
+    table = td.to_arrow()
+    assert table["x"].chunk(0).buffers()[1].address == td["x"].data_ptr()
+    move(td["x"])
+    del td
+    assert table["x"].to_numpy().sum(dtype=float) == size
+
+
+def test_frames_and_records_hold_copies():
+    td = TensorDict(x=torch.ones(3), batch_size=[3])
+    for exported in (td.to_pandas(), td.to_struct_array()):
+        assert not np.shares_memory(np.asarray(exported["x"]), td["x"].numpy())
+
+
+def test_a_tensor_stays_shared_or_mapped_when_it_is_exported(tmp_path):
+    td = TensorDict(x=torch.ones(3), batch_size=[3])
+    mapped, shared = td.memmap(tmp_path), td.clone().share_memory_()
+    tables = [mapped.to_arrow(), shared.to_arrow()]
+    assert shared["x"].is_shared()
+    assert mapped["x"].filename.startswith(str(tmp_path))
+    mapped["x"][0] = shared["x"][0] = 5
+    assert [table["x"][0].as_py() for table in tables] == [5, 5]

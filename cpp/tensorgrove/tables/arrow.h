@@ -13,12 +13,15 @@ namespace tensorgrove {
 struct ArrowExport {
   /// Fills in an array of objects that are not all text or none. Without it those are an error.
   std::function<void(const Path&, const ObjectArray&, ArrowSchema&, ArrowArray&)> objects;
+  /// Whether a tensor is in memory that the host shares among processes.
+  std::function<bool(const Tensor&)> is_shared;
 };
 
 /// A stream of one record batch, which the caller must release. It has a row for each element of
 /// the batch and a column for each entry: a tensor with features is an `arrow.fixed_shape_tensor`,
 /// a jagged one a list, and a container a struct. Contiguous CPU tensors are shared, except for
-/// booleans, which Arrow packs, and floats that it lacks, which become float32.
+/// booleans, which Arrow packs, and floats that it lacks, which become float32. The stream keeps
+/// their memory, even if a tensor moves on to other memory.
 ArrowArrayStream to_arrow(const TensorDict& td, const ArrowExport& options = {});
 ArrowArrayStream to_arrow(const Table& table, const ArrowExport& options = {});
 

@@ -1,5 +1,7 @@
+#include <ATen/MapAllocator.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
+#include <c10/core/RefcountedDeleter.h>
 
 #include <array>
 #include <cerrno>
@@ -8,11 +10,13 @@
 #include <unordered_set>
 
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/read_only.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rebatch.h"
+#include "tensorgrove/storage/mapping.h"
 #include "tensorgrove/tables/arrow.h"
 
 namespace tensorgrove {
@@ -69,7 +73,7 @@ std::string tensor_metadata(c10::IntArrayRef shape) {
 /// Builds the structs of a record batch, and owns them and all that they point to.
 class Exported {
  public:
-  Exported() = default;
+  explicit Exported(const ArrowExport& options) : is_shared_(options.is_shared) {}
   Exported(const Exported&) = delete;
   Exported& operator=(const Exported&) = delete;
   ~Exported() {
@@ -110,9 +114,23 @@ class Exported {
     return bytes_.emplace_back(std::move(bytes)).c_str();
   }
 
+  /// `share_memory_` and `resize_` give a storage new memory and free the old, which Arrow reads.
+  void hold_memory(const Tensor& tensor) {
+    const c10::Storage& storage = tensor.storage();
+    if (const storage::Window* window = storage::window_of(tensor)) {
+      foreign_.push_back(window->region);
+      return;
+    }
+    // These stay where they are, and are known by the deleter that counting would replace.
+    const bool is_shared = at::MapAllocator::fromDataPtr(storage.data_ptr()) != nullptr ||
+                           (!storage.resizable() && is_shared_ && is_shared_(tensor));
+    if (is_shared || store_of(tensor) != nullptr) return;
+    memory_.push_back(c10::newStorageImplFromRefcountedDataPtr(storage));
+  }
+
   const void* share(const Tensor& tensor) {
     if (tensor.numel() == 0) return keep({});
-    // The storage, not the tensor, which may be pointed at other memory while Arrow reads this.
+    hold_memory(tensor);
     const void* address = shared_.emplace_back(tensor.storage(), tensor.const_data_ptr()).second;
     LentBuffers& lent = lent_buffers();
     const std::scoped_lock lock(lent.mutex);
@@ -236,9 +254,11 @@ class Exported {
     return result;
   }
 
+  std::function<bool(const Tensor&)> is_shared_;
   std::deque<Parts> parts_;
   std::deque<std::string> bytes_;
   std::vector<std::pair<c10::Storage, const void*>> shared_;
+  std::vector<c10::Storage> memory_;
   std::vector<std::shared_ptr<const void>> foreign_;
 };
 
@@ -286,7 +306,7 @@ const char* arrow::format_of(at::ScalarType dtype) {
 
 ArrowArrayStream to_arrow(const TensorDict& td, const ArrowExport& options) {
   if (!Value(td).is_nested()) fail(ErrorKind::Type, "to_arrow: non-tensor data has no columns");
-  auto owner = std::make_shared<Exported>();
+  auto owner = std::make_shared<Exported>(options);
   const TensorDict rows = td.dim() == 1 ? td : reshape(dense(td), {numel(td.batch_size())});
   const Field batch = owner->container(rows, options, Trail());
   batch.schema->name = "";
