@@ -13,7 +13,7 @@ import torch
 
 from tensorgrove import _C, TensorDict, __version__, compat
 from tensorgrove._optional import require
-from tensorgrove.io._by_suffix import FORMATS, format_of
+from tensorgrove.io._by_suffix import FORMATS, Reading, format_of, is_archive, load
 from tensorgrove.io._staging import staged_file
 
 if TYPE_CHECKING:
@@ -75,6 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument(
         "--stats", action="store_true", help="also read all values, for ranges, means and NaNs"
     )
+    inspect.add_argument(
+        "--verify", action="store_true", help="also compare an archive with its checksums"
+    )
     inspect.set_defaults(command=_inspect)
 
     convert = commands.add_parser("convert", help="save a file's data in another format")
@@ -84,6 +87,9 @@ def _parser() -> argparse.ArgumentParser:
     for reader in (inspect, convert):
         reader.add_argument(
             "--allow-pickle", action="store_true", help="load pickles, which can run any code"
+        )
+        reader.add_argument(
+            "--encoding", metavar="NAME", help="of CSV or JSON that is not Unicode, such as cp1252"
         )
 
     envs = commands.add_parser("envs", help="list the simulators, and how to install missing ones")
@@ -95,6 +101,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _refuse(problem: object) -> int:
+    problem = str(problem).replace("its encoding=", "its --encoding")
     print(f"tensorgrove: {problem}", file=sys.stderr)
     return 2
 
@@ -194,8 +201,12 @@ def _rollout(options: argparse.Namespace) -> int:
 
 def _inspect(options: argparse.Namespace) -> int:
     try:
-        data = format_of(options.source).load(options.source, options.allow_pickle)
+        if options.verify and not is_archive(options.source):
+            return _refuse(f"--verify is for .tdz archives, and {options.source} is none")
+        data = load(options.source, Reading(options.allow_pickle, options.encoding, options.verify))
         print(data.describe() if options.stats else data)
+        if options.verify:
+            print("All checksums match.")
     except _FILE_ERRORS as error:
         return _refuse(error)
     return 0
@@ -203,8 +214,9 @@ def _inspect(options: argparse.Namespace) -> int:
 
 def _convert(options: argparse.Namespace) -> int:
     try:
-        source, target = format_of(options.source), format_of(options.target)
-        target.save(source.load(options.source, options.allow_pickle), options.target)
+        target = format_of(options.target)
+        reading = Reading(options.allow_pickle, options.encoding, verify=True)
+        target.save(load(options.source, reading), options.target)
     except _FILE_ERRORS as error:
         return _refuse(error)
     return 0

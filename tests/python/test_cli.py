@@ -273,3 +273,47 @@ def test_inspecting_values_and_pickles(tmp_path, capsys):
     assert "pickle" in capsys.readouterr().err
     assert main(["inspect", str(tmp_path), "--allow-pickle", "--stats"]) == 0
     assert "123.5" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.csv", "town\nPlzeň\n"), ("a.jsonl", '{"town": "Plzeň"}\n')]
+)
+def test_text_that_is_not_unicode_needs_its_encoding(tmp_path, capsys, name, text):
+    source, target = str(tmp_path / name), str(tmp_path / "b.tdz")
+    Path(source).write_bytes(text.encode("cp1250"))
+    for arguments, words in (
+        (["inspect", source], "--encoding"),
+        (["convert", source, target], "--encoding"),
+        (["convert", source, target, "--encoding", "klingon"], "klingon"),
+        (["inspect", target, "--encoding", "cp1250"], "CSV and JSON"),
+    ):
+        assert main(arguments) == 2
+        assert words in capsys.readouterr().err
+    assert main(["inspect", source, "--encoding", "cp1250"]) == 0
+    assert main(["convert", source, target, "--encoding", "cp1250"]) == 0
+    assert tensorgrove.load(target)[0]["town"] == "Plzeň"
+
+
+def test_a_flipped_bit_in_an_archive_is_found(tmp_path, capsys):
+    source, target, values = tmp_path / "a.tdz", tmp_path / "b", numpy.arange(100.0)
+    TensorDict(weight=values).save(source)
+    assert main(["inspect", str(source), "--verify"]) == 0
+    assert "checksums match" in capsys.readouterr().out
+    data = bytearray(source.read_bytes())
+    data[data.index(values.tobytes()) + 80] ^= 1
+    source.write_bytes(data)
+    for arguments in (["inspect", source, "--verify"], ["convert", source, target]):
+        assert main(list(map(str, arguments))) == 2
+        error = capsys.readouterr().err
+        assert all(word in error for word in ("a.tdz", "weight"))
+    assert not target.exists()
+    TensorDict(weight=values).save(target)
+    assert main(["inspect", str(target), "--verify"]) == 2
+    assert "for .tdz archives" in capsys.readouterr().err
+
+
+def test_pickles_in_hdf5_are_read_when_allowed(tmp_path):
+    source, target = str(tmp_path / "a.h5"), str(tmp_path / "b.tdz")
+    TensorDict(odd=NonTensorData({1, 2})).to_h5(source).close()
+    assert main(["convert", source, target]) == 2
+    assert main(["convert", source, target, "--allow-pickle"]) == 0

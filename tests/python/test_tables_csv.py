@@ -31,7 +31,7 @@ def written(td, **options):
 @pytest.mark.parametrize(
     "data",
     [
-        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n  \n", "\n,,\n", ",\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", ", ")),
         CLEAN.replace(",", ";").replace(".", ","),
@@ -57,8 +57,9 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(data):
 @pytest.mark.parametrize(
     ("data", "words", "fix", "first"),
     [
-        (b"a\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "code page", {"encoding": "cp1251"}, ["Привет"]),
-        ("a\nMałgorzata\n".encode("cp1250"), "code page", {"encoding": "cp1250"}, ["Małgorzata"]),
+        (b"a\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "encoding=", {"encoding": "cp1251"}, ["Привет"]),
+        ("a\nMałgorzata\n".encode("cp1250"), "encoding=", {"encoding": "cp1250"}, ["Małgorzata"]),
+        ("a\ncrème\n".encode("cp1252"), "encoding=", {"encoding": "cp1252"}, ["crème"]),
         ("a\tb\n1,234\t1\n", '"1,234" at line 2', {"thousands": ","}, [1234]),
         ("a;b\n1.234;0,5\n", '"1.234" at line 2', {"thousands": "."}, [1234]),
         ("a\n0,5\n1,25\n", "line 2 has 2 cells", {"sep": ";"}, [0.5, 1.25]),
@@ -80,7 +81,7 @@ def test_an_ambiguous_file_names_the_cause_and_the_fix(data, words, fix, first):
         ("a,b\n1,2\n3", "line 3 has 1 cells"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3 cells"),
         ('a,b\n1,"x\ny', "line 2 is cut short"),
-        (CLEAN.encode("utf-16")[:-1], "cut short"),
+        (CLEAN.encode("utf-16")[:-1], "truncated"),
     ],
 )
 def test_a_broken_file_is_refused(data, words):
@@ -95,7 +96,6 @@ def test_a_broken_file_is_refused(data, words):
         ('a,b\n"1,234",1\n', "decimal or thousands"),
         ("a\n€1.5\n€2\n", "'€1.5' at line 2"),
         ("a,b\nx,1\nTotal,1\n", "line 3 looks like totals"),
-        ("a\ncrème\n".encode("cp1252"), "cp1252"),
     ],
 )
 def test_a_doubtful_file_is_read_with_a_warning(data, words):

@@ -8,26 +8,39 @@ import tensorgrove
 from tensorgrove import TensorDict
 
 
+class Reading(NamedTuple):
+    allow_pickle: bool = False
+    encoding: str | None = None
+    verify: bool = False
+    """Whether to compare an archive with its checksums."""
+
+
 class _Format(NamedTuple):
-    load: Callable[[Path, bool], Any]
-    """Takes the path, and whether pickles are allowed."""
+    load: Callable[[Path, Reading], Any]
     save: Callable[[Any, Path], object]
+    is_text: bool = False
 
 
-def _table(kind: str, **options: Any) -> _Format:
+def _table(kind: str, *, is_text: bool = True, **options: Any) -> _Format:
+    def load(path: Path, reading: Reading) -> Any:
+        text = {"encoding": reading.encoding} if is_text else {}
+        return getattr(TensorDict, f"from_{kind}")(path, expand=True, **text, **options)
+
     return _Format(
-        lambda path, _: getattr(TensorDict, f"from_{kind}")(path, expand=True, **options),
-        lambda td, path: getattr(td, f"to_{kind}")(path, expand=True, **options),
+        load, lambda td, path: getattr(td, f"to_{kind}")(path, expand=True, **options), is_text
     )
 
 
-_MAPPED = _Format(
-    lambda path, trusted: tensorgrove.load(path, mode="r", allow_pickle=trusted),
-    lambda td, path: td.save(path, copy_existing=True),
-)
+def _load_mapped(path: Path, reading: Reading) -> Any:
+    if reading.verify and path.is_file():
+        tensorgrove.verify_archive(path)
+    return tensorgrove.load(path, mode="r", allow_pickle=reading.allow_pickle)
+
+
+_MAPPED = _Format(_load_mapped, lambda td, path: td.save(path, copy_existing=True))
 _HDF5 = _Format(
-    lambda path, _: TensorDict.from_h5(path, non_tensor_as_stack=True),
-    lambda td, path: td.to_h5(path),
+    lambda path, reading: TensorDict.from_h5(path, allow_pickle=reading.allow_pickle),
+    lambda td, path: td.to_h5(path).close(),
 )
 FORMATS = {
     "": _MAPPED,
@@ -41,13 +54,13 @@ FORMATS = {
     ".h5": _HDF5,
     ".hdf5": _HDF5,
     ".zarr": _Format(
-        lambda path, trusted: TensorDict.from_zarr(path, allow_pickle=trusted),
+        lambda path, reading: TensorDict.from_zarr(path, allow_pickle=reading.allow_pickle),
         lambda td, path: td.to_zarr(path),
     ),
     ".csv": _table("csv"),
     ".json": _table("json"),
     ".jsonl": _table("json", lines=True),
-    ".parquet": _table("parquet"),
+    ".parquet": _table("parquet", is_text=False),
 }
 
 
@@ -60,3 +73,14 @@ def format_of(path: Path) -> _Format:
         known = ", ".join(filter(None, FORMATS))
         raise ValueError(f"{path} has an unknown suffix. Use one of {known}, or none for a folder.")
     return FORMATS[suffix]
+
+
+def load(path: Path, reading: Reading) -> Any:
+    form = format_of(path)
+    if reading.encoding is not None and not form.is_text:
+        raise ValueError(f"--encoding is for CSV and JSON files, and {path} is neither")
+    return form.load(path, reading)
+
+
+def is_archive(path: Path) -> bool:
+    return format_of(path) is _MAPPED and not path.is_dir()

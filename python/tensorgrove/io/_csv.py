@@ -9,9 +9,9 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove.io import _pandas
-from tensorgrove.io._csv_layout import decode, find_table
+from tensorgrove.io._csv_layout import find_table
 from tensorgrove.io._folding import Column, Folding
-from tensorgrove.io._table_files import PathOrStream, needs_pandas, read_all, staged, writing
+from tensorgrove.io._table_files import PathOrStream, needs_pandas, read_text, staged, writing
 
 _OWN_OPTIONS = {"sep", "delimiter", "encoding", "decimal", "thousands", "skiprows"}
 
@@ -94,8 +94,7 @@ def _read_with_pandas(path: PathOrStream, escapes: bool, **options: Any) -> _C.T
 def read(path: PathOrStream, folding: Folding, escapes: bool, **options: Any) -> Any:
     if needs_pandas(path) or not _is_own(options):
         return folding.fold(_read_with_pandas(path, escapes, **options))
-    data = read_all(path)
-    text = data if isinstance(data, str) else decode(data, options.get("encoding"))
+    text = read_text(path, options.get("encoding"))
     decimal, thousands = options.get("decimal"), options.get("thousands") or ""
     if thousands and not decimal:
         decimal = "," if thousands == "." else "."

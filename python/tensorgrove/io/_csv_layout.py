@@ -1,4 +1,4 @@
-"""Finds the table in a CSV file as people save it: its encoding, delimiter, header and rows."""
+"""Finds the table in a CSV file as people save it: its delimiter, header and rows."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import collections
 import contextlib
 import csv
 import itertools
-import json
 import re
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,36 +15,11 @@ from tensorgrove import _C
 _RARER_DELIMITERS = ";\t|"
 # The number of rows from which the delimiter and the header are judged.
 _SAMPLE = 100
-# Western text has no run of accents, and no symbol inside a word. Other scripts read as it do.
-_NOT_WESTERN = re.compile(r"[^\0-\x7f]{3}|[a-z][\xa1-\xb1\xb3\xb6\xb8-\xbf][a-z]")
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
-
-
-def decode(data: bytes, encoding: str | None) -> str:
-    with contextlib.suppress(UnicodeDecodeError):
-        # It tells UTF-8, -16 and -32 apart, by their marks or by their zero bytes.
-        encoding = encoding or (found if (found := json.detect_encoding(data)) != "utf-8" else None)
-        return data.decode(encoding or "utf-8")
-    if encoding is not None:
-        raise ValueError(f"it is cut short or is not {encoding}. Pass its encoding=.")
-    text = data.decode("cp1252", errors="replace")
-    has_utf8 = not data.decode("utf-8", errors="ignore").isascii()
-    if has_utf8 or "\ufffd" in text or _NOT_WESTERN.search(text):
-        raise ValueError(
-            "it is neither Unicode nor Western text, and does not tell its code page. "
-            'Pass one, such as encoding="cp1251".'
-        )
-    if text != data.decode("cp1250", errors="replace"):
-        warnings.warn(
-            "from_csv: the file is not Unicode, and was read as Western European (cp1252). "
-            "If it has another code page, pass encoding=.",
-            stacklevel=4,
-        )
-    return text
 
 
 def _rows(sheet: _C.Sheet, delimiter: str, spaced: bool) -> Iterator[Row]:
@@ -183,7 +156,7 @@ def find_table(
 
     With `skiprows`, the header is the first row after that many lines.
     """
-    sheet, first = _C.Sheet(text.removeprefix("\ufeff")), skiprows or 0
+    sheet, first = _C.Sheet(text), skiprows or 0
     if first < 0:
         raise ValueError(f"skiprows={skiprows} is negative")
     if skiprows is None and (told := re.fullmatch(r'"?sep=(.)"?[\r\n]*', sheet.read_line())):

@@ -12,7 +12,7 @@ import torch
 from tensorgrove import _C
 from tensorgrove.io import _pandas
 from tensorgrove.io._folding import Column, Folding
-from tensorgrove.io._table_files import PathOrStream, needs_pandas, read_all, staged, writing
+from tensorgrove.io._table_files import PathOrStream, needs_pandas, read_text, staged, writing
 
 
 def _plain(value: Any) -> Any:
@@ -133,14 +133,7 @@ def read(path: PathOrStream, folding: Folding, lines: bool, **options: Any) -> A
         exact = {"precise_float": True, "dtype_backend": "numpy_nullable", "encoding": encoding}
         frame = pandas.read_json(path, lines=lines, **{**exact, **options})
         return folding.fold(_C.Table(len(frame), _pandas.columns_of(frame)))
-    data = read_all(path)
-    try:
-        text = (
-            data if isinstance(data, str) else data.decode(encoding or json.detect_encoding(data))
-        )
-    except UnicodeDecodeError as error:
-        raise ValueError(f"it is not Unicode ({error}). Pass its encoding=.") from None
-    rows, fields = _fields(_parse(text.removeprefix("\ufeff"), lines))
+    rows, fields = _fields(_parse(read_text(path, encoding), lines))
     may_round = folding.dtype is not None and folding.dtype.is_floating_point
     objects = {name for name, kind in folding.expected().items() if isinstance(kind, list)}
     columns = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import io
+import json
 import lzma
 import os
 import shutil
@@ -32,7 +33,7 @@ def _opener(path: Path) -> Callable[[Path, str], Any]:
     return importlib.import_module(module).open if module else open
 
 
-def read_all(source: PathOrStream) -> bytes | str:
+def _read_all(source: PathOrStream) -> bytes | str:
     if not isinstance(source, (str, os.PathLike)):
         return source.read()  # type: ignore[no-any-return]
     path = Path(source).expanduser()
@@ -43,6 +44,23 @@ def read_all(source: PathOrStream) -> bytes | str:
             if getattr(error, "errno", None) is not None:
                 raise
             raise ValueError(f"it cannot be decompressed: {error}") from error
+
+
+def read_text(source: PathOrStream, encoding: str | None) -> str:
+    """Without `encoding` it must be Unicode: UTF-8, -16 or -32."""
+    data = _read_all(source)
+    try:
+        text = (
+            data if isinstance(data, str) else data.decode(encoding or json.detect_encoding(data))
+        )
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"it is not {encoding or 'Unicode'} ({error}). Pass its encoding=, such as "
+            '"cp1252" for Western European text from Windows.'
+        ) from None
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is no text encoding") from None
+    return text.removeprefix("\ufeff")
 
 
 @contextlib.contextmanager

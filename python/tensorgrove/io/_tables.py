@@ -121,10 +121,11 @@ class Tables(_C.Container):
         escape_formulas: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Reads a CSV file, and finds its encoding, delimiter, decimal mark and header.
+        """Reads a CSV file, and finds its delimiter, decimal mark and header.
 
-        `encoding`, `sep`, `decimal`, `thousands` and `skiprows` settle those. Any other keyword has
-        `pandas.read_csv` read the file. `escape_formulas` undoes what it does in `to_csv`.
+        `sep`, `decimal`, `thousands` and `skiprows` settle those. A file that is not Unicode needs
+        its `encoding`. Any other keyword has `pandas.read_csv` read the file. `escape_formulas`
+        undoes what it does in `to_csv`.
         """
         from tensorgrove.io import _csv
 
