@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "api/stores.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/numpy_api.h"
@@ -37,6 +38,7 @@ NB_MODULE(_C, module) {
   bind_parameters(module);
   bind_cargo(module);
   bind_storage(module);
+  bind_stores(module);
   bind_tables(module);
   bind_nn(module);
   bind_specs(module);

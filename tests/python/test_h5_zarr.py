@@ -430,12 +430,3 @@ def test_other_kinds_of_zarr_store(store):
     zarr.open_group(store.path, mode="w", zarr_format=2)["x"] = np.arange(3)
     store.open(mode="r+")["y"] = torch.ones(3)
     assert (store.open()[1]["x"], store.open()[1]["y"]) == (1, 1)
-
-
-def test_a_tensorclass_over_a_store_warns_that_it_is_a_copy(place):
-    class Point(TensorClass):
-        x: torch.Tensor
-
-    with pytest.warns(UserWarning, match="Point is a copy"):
-        point = Point.from_tensordict(place.save(TensorDict(x=torch.ones(2))))
-    assert point.x.tolist() == [1, 1]

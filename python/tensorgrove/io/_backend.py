@@ -59,6 +59,10 @@ class Backend(Protocol):
     is_transactional: bool
     """Whether `transaction` is all or nothing by itself, among other writers."""
 
+    @property
+    def rolls_back(self) -> bool:
+        """Whether a `transaction` that fails leaves nothing. If not, inverse calls must undo it."""
+
     def transaction(self) -> AbstractContextManager[None]:
         """Encloses the calls that make one change."""
 
@@ -76,6 +80,12 @@ class Backend(Protocol):
 
     def write(self, values: Mapping[KeyPath, Data], rows: Rows | None = None) -> None:
         """The inverse of `read`, for tensors and for the objects that a leaf takes."""
+
+    def holds(self, path: KeyPath, objects: Data) -> bool:
+        """Whether objects can be written into the leaf as it is stored."""
+
+    def check_rebuild(self, path: KeyPath) -> None:
+        """Raises if making the leaf anew, for objects that it cannot hold, would lose anything."""
 
     def create(self, entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Leaf]:
         """Adds entries, each after its parent, and describes the leaves. All or nothing.

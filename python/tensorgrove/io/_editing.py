@@ -17,7 +17,7 @@ import torch
 
 from tensorgrove import _raw
 from tensorgrove._collection import TensorDict
-from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, bits_of, is_plain_text, shown_key
+from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, bits_of, shown_key
 from tensorgrove.io._catalog import (
     ALL,
     Catalog,
@@ -29,6 +29,7 @@ from tensorgrove.io._catalog import (
     objects,
     walk,
 )
+from tensorgrove.io._narrowing import cast
 from tensorgrove.io._rows import Rows
 
 
@@ -42,10 +43,12 @@ def editing(
     """
     backend = catalog.backend
     with backend.transaction():
+        if not backend.is_transactional:
+            needed = _caught_up(catalog, needed)
         with contextlib.ExitStack() as undo:
             undo.callback(catalog.replace, catalog.stored, catalog.outline)
             # A real transaction needs no inverse calls, so theirs is a stack that is never run.
-            change = _Change(catalog, contextlib.ExitStack() if backend.is_transactional else undo)
+            change = _Change(catalog, contextlib.ExitStack() if backend.rolls_back else undo)
             if rows.is_whole:
                 draft = _Draft(catalog, (), ALL, needed)
                 yield draft.entry._leaf(path) if path else draft.entry
@@ -56,6 +59,15 @@ def editing(
                 change.store_rows(draft)
             undo.pop_all()
         change.finish()
+
+
+def _caught_up(catalog: Catalog, needed: Iterable[KeyPath]) -> Iterable[KeyPath]:
+    """The leaves to read, since another writer may have changed the keys while we waited."""
+    known, needed = catalog.stored, list(needed)
+    catalog.refresh()
+    if catalog.stored == known:
+        return needed
+    return catalog.leaves([*needed, *(path for path in catalog.stored if path not in known)])
 
 
 class _Draft:
@@ -155,6 +167,8 @@ class _Change:
             if stays:
                 sources[path] = path
             else:
+                if path in draft.old and entry is draft.before[path] and _raw.holds_objects(entry):
+                    self.backend.check_rebuild(path)
                 fresh[path] = value
         return sources, fresh, overwritten
 
@@ -171,7 +185,7 @@ class _Change:
             return data.dtype == leaf.dtype
         if self.catalog.is_shared(path):
             return False
-        return leaf.takes_objects or (leaf.is_text and is_plain_text(data))
+        return leaf.takes_objects or self.backend.holds(path, data)
 
     def _restructure(
         self, sources: Mapping[KeyPath, KeyPath], fresh: Mapping[KeyPath, Any]
@@ -246,10 +260,11 @@ class _Change:
             elif path not in old:
                 old.update(self.catalog.read([path], rows))
             if isinstance(data, torch.Tensor):
-                in_place[path] = data.to(old[path].dtype)
+                in_place[path] = cast(data, old[path].dtype, path)
             elif self._takes(path, data := np.broadcast_to(data, entry.shape), rows):
                 in_place[path] = data
             elif not _is_same(data, np.broadcast_to(old[path], entry.shape)):
+                self.backend.check_rebuild(path)
                 replaced[path] = _with_rows(self.catalog.read([path])[path], entry, rows)
         if replaced:
             whole = _Draft(self.catalog, (), ALL, ())

@@ -52,7 +52,7 @@ def _viewing(name: str) -> Method:
 
     def method(self: StoredTensorDict, *args: Any, **kwargs: Any) -> Any:
         if any(isinstance(item, torch.dtype) for item in (*args, *kwargs.values())):
-            return getattr(self._snapshot(), name)(*args, **kwargs)
+            return getattr(self._copy(), name)(*args, **kwargs)
         if not lazy_legacy():
             return _refusing(name, "has no views with other dimensions")(self)
         result, base = view(self, *args, **kwargs), self if self._base is None else self._base
@@ -82,7 +82,7 @@ def _everything(self: StoredTensorDict, /, *args: Any, **kwargs: Any) -> list[Ke
     return self._below(EVERYTHING)
 
 
-def _tensors(self: StoredTensorDict, /, *args: Any, **kwargs: Any) -> list[KeyPath]:
+def tensors_of(self: StoredTensorDict, /, *args: Any, **kwargs: Any) -> list[KeyPath]:
     return [path for path in self._below(EVERYTHING) if self._catalog.leaf(path).dtype]
 
 
@@ -117,10 +117,12 @@ def _copying(name: str) -> Method:
                 )
             return self._edit(name, self._below(EVERYTHING), *args, **kwargs)
         if name not in _SCOPED:
-            return getattr(TensorDictBase, name)(self, *args, **kwargs)
-        snapshot = self._snapshot()
+            reader = self if name in ("map", "map_iter") else self._reader()
+            result = getattr(TensorDictBase, name)(reader, *args, **kwargs)
+            return self if result is reader else result
+        snapshot = self._copy()
         snapshot.is_locked = self.is_locked
-        vars(snapshot)["_stored"] = lambda: self  # a `with` block then ends in `_absorb`
+        vars(snapshot)["_stored"] = self._reader  # a `with` block then ends in `_absorb`
         result = getattr(snapshot, name)(*args, **kwargs)
         return self if result is snapshot else result
 
@@ -184,6 +186,15 @@ _FAMILIES: dict[Callable[[str], Any], Iterable[str]] = {
         *("is_empty", "is_floating_point", "is_non_tensor", "is_shared", "param_count"),
         "is_memmap",
     ),
+    _copying: (
+        *(f"__{name}__" for name in ("abs", "neg", "invert", "eq", "ne", "lt", "le", "gt", "ge")),
+        *(
+            name
+            for operator in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or", "xor")
+            for name in (f"__{operator}__", f"__r{operator}__")
+            if name in vars(_C.Container)
+        ),
+    ),
     _cutting: _CUTS,
     functools.partial(_refusing, reason="cannot share its leaves", kind=NotImplementedError): (
         *("exclude", "select"),
@@ -193,8 +204,8 @@ _FAMILIES: dict[Callable[[str], Any], Iterable[str]] = {
         *("__delitem__", "_write_outputs", "clear", "create_nested", "del_", "filter_empty_"),
         *("rename_key_", "set_non_tensor"),
     ),
-    functools.partial(_writing, needed=_given_key): ("fill_", "pop", "set_"),
-    functools.partial(_writing, needed=_tensors): (
+    functools.partial(_writing, needed=_given_key): ("pop",),
+    functools.partial(_writing, needed=tensors_of): (
         *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "pow")),
         *(
             name
@@ -204,7 +215,7 @@ _FAMILIES: dict[Callable[[str], Any], Iterable[str]] = {
         "zero_",
     ),
     functools.partial(_writing, needed=_everything): (
-        *("apply_", "cat_tensors", "copy_", "load_state_dict", "separates", "stack_tensors"),
+        *("apply_", "cat_tensors", "load_state_dict", "separates", "stack_tensors"),
     ),
     _viewing: _VIEWS,
 }

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import json
+import math
 import os
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensorgrove._optional import require
 from tensorgrove.io import _hierarchy
-from tensorgrove.io._backend import Data, Group, KeyPath, is_plain_text
-from tensorgrove.io._hierarchy import ENCODED, HEADER, NUMPY_DTYPES, OURS, STACK, VERSION, Hierarchy
+from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, is_plain_text
+from tensorgrove.io._hdf5_file import Stream, check_room, h5py, open_file, stream_of
+from tensorgrove.io._hierarchy import (
+    ENCODED,
+    HEADER,
+    NUMPY_DTYPES,
+    OURS,
+    STACK,
+    STRING,
+    VERSION,
+    Hierarchy,
+)
 from tensorgrove.io._rows import Block
 from tensorgrove.io._staging import staged_file
 
-h5py: Any = require("h5py", feature="HDF5", package="'tensorgrove[h5]'")
-
-# Tells tensordict that a string was a str.
-_STRING = "__tensordict_str__"
+_METADATA_BYTES = 16 << 10
+# As many bytes as are read in the time of one call to a file object.
+_PIECE_BYTES = 16 << 10
 _NEED_CHUNKS = (
     *("chunks", "compression", "compression_opts", "fletcher32"),
     *("maxshape", "scaleoffset", "shuffle"),
@@ -38,7 +50,19 @@ class Hdf5(Hierarchy):
         # HDF5 shares a file among all who open it in one process, and gives them the first's mode.
         self._writable = root.file.mode != "r" if writable is None else writable
         self._path, self._process = path, os.getpid()
+        self._stream: Callable[[], Stream | None] = lambda: None
+        self._attach(root)
         self._stamp = self._current_stamp()
+
+    def _attach(self, root: Any) -> None:
+        if (old := self._stream()) is not None:
+            old.users.discard(self)
+        self.root, self._root_name, stream = root, root.name, stream_of(root)
+        # Not kept alive here, so that closing the file by any means gives up its lock.
+        self._stream = (lambda: None) if stream is None else weakref.ref(stream)
+        self._arrays.clear()
+        if stream is not None:
+            stream.users.add(self)
 
     @staticmethod
     def exists(target: Any) -> bool:
@@ -59,18 +83,28 @@ class Hdf5(Hierarchy):
         locking: bool | None,
         **settings: Any,
     ) -> Hdf5:
-        def write(destination: Any, entries: Mapping[KeyPath, Group | Data]) -> None:
-            with h5py.File(destination, "w", track_order=True, locking=locking) as file:
-                backend = cls(file, **settings)
-                backend.name = os.fspath(target) if _is_path(target) else repr(target)
-                backend.label({(): root})
-                backend.create(entries)
+        def write(file: Any, entries: Mapping[KeyPath, Group | Data]) -> None:
+            backend = cls(file, **settings)
+            backend.name = os.fspath(target) if _is_path(target) else repr(target)
+            backend.label({(): root})
+            backend.create(entries)
+            backend.flush()
 
         if _is_path(target):
             with staged_file(target) as temporary:
-                write(temporary, entries)
+                temporary.touch()
+                stream = Stream(str(temporary), writable=True)
+                stream.is_held = True
+                try:
+                    write(stream.open("w", track_order=True), entries)
+                    stream.close()
+                    stream.check()
+                finally:
+                    stream.discard()
         else:
-            write(target, _hierarchy.in_memory(entries))
+            entries = _hierarchy.in_memory(entries)
+            with h5py.File(target, "w", track_order=True, locking=locking) as file:
+                write(file, entries)
         return cls.open(target, writable=True, locking=locking, **settings)
 
     def __reduce__(self) -> Any:
@@ -78,7 +112,7 @@ class Hdf5(Hierarchy):
             raise ValueError(f"{self.name} is closed")
         path = self._path or os.path.abspath(self.name)
         settings = {"allow_pickle": self.allow_pickle, "options": self.options}
-        return _reopened, (path, self.root.name, self._writable, self._process, settings)
+        return _reopened, (path, self._root_name, self._writable, self._process, settings)
 
     def check_writable(self) -> None:
         if not self._writable:
@@ -86,33 +120,92 @@ class Hdf5(Hierarchy):
         if self._process != os.getpid():
             raise ValueError(f"{self.name} can only be written by the process that opened it")
 
-    def _current_stamp(self) -> tuple[int, int, int] | None:
+    def _current_stamp(self) -> tuple[int, int, int, int]:
+        stream = self._stream()
+        edits = 0 if stream is None else stream.edits
         try:
             status = os.stat(self._path or "")
         except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
+            return 0, 0, 0, edits
+        return status.st_ino, status.st_size, status.st_mtime_ns, edits
 
     def refresh(self) -> bool:
-        stamp = self._current_stamp()
-        if self.is_closed or stamp is None or self._stamp in (None, stamp):
+        if self.is_closed or (stamp := self._current_stamp()) == self._stamp:
             return False
-        if self._stamp and stamp[0] != self._stamp[0]:
-            self.root = _beside_a_writer(self.name, self._is_writer())[self.root.name]
-        self._stamp = stamp
+        if self._path and stamp[0] and stamp[0] != self._stamp[0]:
+            self._attach(_beside_a_writer(self._path, self._is_writer())[self._root_name])
+        elif self._path and stamp[0] and not self._sees_edits():
+            # HDF5 keeps what it knows of a file, and shares that with all who open it by name.
+            self._attach(Stream(self._path, writable=False).open("r")[self._root_name])
+        self._stamp = (*stamp[:3], self._current_stamp()[3])
         return True
+
+    def _sees_edits(self) -> bool:
+        """Whether the writer has the same open file."""
+        if (stream := self._stream()) is None:
+            return bool(self.root.file.mode != "r")
+        return stream.writable and stream.process == os.getpid()
 
     def _is_writer(self) -> bool:
         return self._writable and self._process == os.getpid()
 
+    @property
+    def rolls_back(self) -> bool:
+        return self._stream() is not None
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        if (stream := self._stream()) is None or not self._is_writer():
+            yield
+            return
+        with stream.lock:
+            try:
+                yield
+            finally:
+                # It may be another by now, if the file was replaced.
+                if (stream := self._stream()) is not None and stream.is_held:
+                    _roll_back(stream)
+
+    def _begin(self) -> None:
+        if (stream := self._stream()) is not None and not stream.is_held:
+            self.root.file.flush()  # what was written through `file` is no part of this edit
+            stream.is_held = True
+            stream.check()
+
     def flush(self) -> None:
-        self.root.file.flush()
+        with self._naming("write", ()):
+            self.root.file.flush()
+            if (stream := self._stream()) is not None:
+                stream.commit()
         self._stamp = self._current_stamp()
 
     def close(self) -> None:
-        if not self.is_closed and self.root:
-            self.root.file.close()
-        self.is_closed = True
+        was_open, self.is_closed = not self.is_closed and bool(self.root), True
+        if (stream := self._stream()) is None:
+            if was_open:
+                self.root.file.close()
+        elif was_open:
+            stream.users.discard(self)
+            if not stream.users:
+                stream.close()
+                if self._is_writer():
+                    stream.check()
+            self.root = None  # the others close the file when they go
+            self._arrays.clear()
+
+    def create(self, entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Leaf]:
+        if self._stream() is None:
+            with self._naming("write", ()):
+                check_room(self.root.file, sum(map(self._room_for, entries.values())))
+        return super().create(entries)
+
+    def _room_for(self, entry: Group | Data) -> int:
+        """About how much the file grows. What compression will leave is not known."""
+        if isinstance(entry, Group) or self.options.get("compression"):
+            return _METADATA_BYTES
+        if isinstance(entry, np.ndarray):
+            return _METADATA_BYTES + 64 * entry.size + len(_hierarchy.encoded(entry)[0])
+        return _METADATA_BYTES + int(math.prod(entry.shape) * entry.dtype.itemsize)
 
     def _is_reserved(self, name: str) -> bool:
         return name in ("", ".") or "/" in name or "\0" in name
@@ -162,7 +255,7 @@ class Hdf5(Hierarchy):
         attributes: dict[str, Any] = {STACK: values.shape} if values.shape else {}
         if is_plain_text(values):
             data = values.astype(h5py.string_dtype())
-            attributes = attributes or {_STRING: True}
+            attributes = attributes or {STRING: True}  # tells tensordict that it was a str
         elif (plain := _as_plain_array(values)) is not None:
             data = _opaque(plain)
         else:
@@ -181,16 +274,57 @@ class Hdf5(Hierarchy):
         is_object = array.shape is None or h5py.check_opaque_dtype(array.dtype)
         return None if is_object else super()._dtype(array)
 
+    def _is_fragmented(self, array: Any, block: Block) -> bool:
+        """Whether it is faster to take all rows between the first and the last of a block.
+
+        HDF5 does that by itself, but not through a file object, which it calls for each piece.
+        """
+        if not block or self._stream() is None or array.dtype.kind not in "biufc" or array.chunks:
+            return False
+        axes = [_positions(item, size) for item, size in zip(block, array.shape, strict=False)]
+        span = axes[0][-1] - axes[0][0] + 1
+        while axes[1:] and len(axes[-1]) == array.shape[len(axes) - 1]:
+            axes.pop()
+        is_run = axes[-1][-1] - axes[-1][0] + 1 == len(axes[-1])
+        pieces = math.prod(map(len, axes[:-1] if is_run else axes))
+        return bool(pieces > 8 and span * _row_bytes(array) <= pieces * _PIECE_BYTES)
+
     def _get(self, array: Any, block: Block) -> NDArray[Any]:
         if array.shape is None:
             return np.array(None)
+        if self._is_fragmented(array, block):
+            return np.concatenate([array[slab][inner] for slab, inner, _ in _slabs(array, block)])
         values = np.asarray(array[block or ...])
         if h5py.check_opaque_dtype(array.dtype) or not h5py.check_string_dtype(array.dtype):
             return values
         return np.fromiter(map(_as_text, values.flat), object, values.size).reshape(values.shape)
 
     def _put(self, array: Any, block: Block, values: NDArray[Any]) -> None:
-        array[block or ...] = values
+        if self._is_fragmented(array, block):
+            for slab, inner, part in _slabs(array, block):
+                (rows := array[slab])[inner] = values[part]
+                array[slab] = rows
+        else:
+            array[block or ...] = values
+        if (stream := self._stream()) is not None:
+            stream.check()  # from then on, all that is written would pile up in memory
+
+    def _typed(self, array: Any, objects: Data) -> NDArray[Any] | None:
+        if h5py.check_opaque_dtype(array.dtype) or not h5py.check_string_dtype(array.dtype):
+            return super()._typed(array, objects)
+        if not is_plain_text(objects):
+            return None
+        raw = [text.encode() for text in objects.flat]
+        typed = np.array(raw, array.dtype)
+        # A string that must end in a NUL has room for one byte less, which HDF5 would cut off.
+        kind = array.id.get_type()
+        room = kind.get_size() - (kind.get_strpad() == h5py.h5t.STR_NULLTERM)
+        fits = kind.is_variable_str() or all(len(item) <= room for item in raw)
+        return typed.reshape(objects.shape) if fits else None
+
+    def _is_ours(self, array: Any) -> bool:
+        is_number = array.shape == () and h5py.check_opaque_dtype(array.dtype) and not array.attrs
+        return (is_number and array.dtype.kind in "biufS") or super()._is_ours(array)
 
     def _move(self, old: str, new: str) -> None:
         self.root.move(old, new)
@@ -200,8 +334,31 @@ def _is_path(target: Any) -> bool:
     return isinstance(target, (str, os.PathLike))
 
 
+def _positions(item: slice | NDArray[np.int64], size: int) -> Any:
+    return range(size)[item] if isinstance(item, slice) else item
+
+
+def _row_bytes(array: Any) -> int:
+    return max(1, int(math.prod(array.shape[1:]) * array.dtype.itemsize))
+
+
+def _slabs(array: Any, block: Block) -> Iterator[tuple[slice, Block, slice]]:
+    """Ranges of rows, each with the index for a block's part of it, and that part of the block."""
+    rows, start = _positions(block[0], array.shape[0]), 0
+    while start < len(rows):
+        first = int(rows[start])
+        stop = bisect.bisect_right(rows, first + _hierarchy.SLAB_BYTES // _row_bytes(array))
+        inner = (
+            slice(None, None, rows.step) if isinstance(rows, range) else rows[start:stop] - first
+        )
+        yield slice(first, int(rows[stop - 1]) + 1), (inner, *block[1:]), slice(start, stop)
+        start = stop
+
+
 def _open(target: Any, writable: bool, locking: bool | None) -> Any:
     try:
+        if _is_path(target):
+            return open_file(target, writable, locking)
         return h5py.File(target, "r+" if writable else "r", locking=locking)
     except OSError as error:
         raise type(error)(f"cannot open {target}: {error}") from error
@@ -212,7 +369,17 @@ def _beside_a_writer(path: str, writable: bool) -> Any:
     try:
         return _open(path, writable, locking=None)
     except OSError:
+        if writable:
+            raise
         return _open(path, writable, locking=False)
+
+
+def _roll_back(stream: Stream) -> None:
+    stream.discard()
+    file = stream.open("r+")
+    for user in list(stream.users):
+        if user._root_name in file:
+            user._attach(file[user._root_name])
 
 
 def _reopened(

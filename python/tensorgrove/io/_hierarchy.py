@@ -23,6 +23,7 @@ from tensorgrove.io._backend import (
     as_group,
     as_shape,
     encoded_object,
+    is_plain_text,
     shown_key,
 )
 from tensorgrove.io._rows import Block, Rows, Shape
@@ -33,10 +34,11 @@ OURS = "__tensorgrove__"
 HEADER = "__tensordict__"
 STACK = "__tensordict_stack__"
 ENCODED = "__tensordict_non_tensor__"
+STRING = "__tensordict_str__"
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 100_000
-_SLAB_BYTES = 16 << 20
+SLAB_BYTES = 16 << 20
 
 NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): np.dtype(name)
@@ -95,6 +97,13 @@ class Hierarchy(abc.ABC):
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
+    @property
+    def rolls_back(self) -> bool:
+        return False
+
+    def _begin(self) -> None:  # noqa: B027
+        """Comes before each change."""
+
     def _is_taken(self, location: str) -> bool:
         return location in self.root
 
@@ -124,6 +133,8 @@ class Hierarchy(abc.ABC):
         if self.is_closed:
             raise ValueError(f"{self.name} is closed")
         try:
+            if verb != "read":
+                self._begin()
             yield
         except MemoryError:
             raise
@@ -209,10 +220,45 @@ class Hierarchy(abc.ABC):
                 return values.astype(object)
             return torch.from_numpy(np.require(values, NUMPY_DTYPES[leaf.dtype], ["C", "W"]))
 
+    def holds(self, path: KeyPath, objects: Data) -> bool:
+        array, leaf = self._array(path)
+        if leaf.is_text:
+            return is_plain_text(objects)
+        return leaf.is_foreign and self._typed(array, objects) is not None
+
+    def _typed(self, array: Any, objects: Data) -> NDArray[Any] | None:
+        """Objects in the type of another tool's array, if they would be read back as they are."""
+        if array.dtype.kind == "O":
+            return None
+        typed = np.zeros(objects.size, array.dtype)
+        try:
+            for at, item in enumerate(objects.flat):
+                typed[at] = item
+        except (OverflowError, TypeError, ValueError):
+            return None
+        is_exact = all(map(_is_read_as, objects.flat, typed, typed.astype(object)))
+        return typed.reshape(objects.shape) if is_exact else None
+
+    def _is_ours(self, array: Any) -> bool:
+        """Whether all that there is to an array of objects is what we would write again."""
+        names = set(array.attrs)
+        return bool(names) and names <= {OURS, STACK, ENCODED, STRING}
+
+    def check_rebuild(self, path: KeyPath) -> None:
+        self._arrays.pop(path, None)  # zarr keeps the attributes that it first read
+        if not self._is_ours(array := self._array(path)[0]):
+            raise TypeError(
+                f"entry {shown_key(path)} of {self.name} is an array of {array.dtype} that cannot "
+                "hold these values, and a new one would lose its type or attributes. To replace "
+                "it all the same, assign the whole entry."
+            )
+
     def write(self, values: Mapping[KeyPath, Data], rows: Rows | None = None) -> None:
         for path, data in values.items():
-            array, _ = self._array(path)
+            array, leaf = self._array(path)
             with self._naming("write", path):
+                if leaf.is_foreign and not leaf.is_text:
+                    data = self._typed(array, data)
                 if rows is None:
                     self._fill(array, data)
                     continue
@@ -231,7 +277,7 @@ class Hierarchy(abc.ABC):
             return
         unit = (getattr(array, "shards", None) or array.chunks or (1,))[0]
         unit_bytes = unit * math.prod(values.shape[1:]) * values.dtype.itemsize
-        step = unit * max(1, _SLAB_BYTES // unit_bytes)
+        step = unit * max(1, SLAB_BYTES // unit_bytes)
         for start in range(0, values.shape[0], step):
             slab = slice(start, start + step)
             self._put(array, (slab,), _as_numpy(values[slab]))
@@ -246,7 +292,7 @@ class Hierarchy(abc.ABC):
                     location = self._location(path)
                     if self._is_taken(location):
                         raise FileExistsError(f"the name {location} is taken")
-                    if path[:-1] not in entries:
+                    if path[:-1] not in entries and not self.rolls_back:
                         undo.callback(self._discard, path)
                     if isinstance(entry, Group):
                         self._add_group(location, self.attributes_of(entry))
@@ -292,7 +338,10 @@ class Hierarchy(abc.ABC):
         for path in paths:
             self._arrays.clear()
             with self._naming("delete", path):
-                del self.root[self._location(path)]
+                self._remove(self._location(path))
+
+    def _remove(self, location: str) -> None:
+        del self.root[location]
 
 
 def in_memory(entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Group | Data]:
@@ -322,6 +371,12 @@ def _decoded(payload: bytes, leaf: Leaf) -> Data:
             raise ValueError(f"its values do not have the shape {list(leaf.shape)}")
         items = [item for row in items for item in row]
     return np.fromiter(items, object, len(items)).reshape(leaf.shape)
+
+
+def _is_read_as(given: Any, stored: Any, read: Any) -> bool:
+    if isinstance(given, np.generic):
+        return bool(given == stored or (given != given and stored != stored))
+    return type(given) is type(read) and (given == read or repr(given) == repr(read))
 
 
 def _as_numpy(values: Data) -> NDArray[Any]:

@@ -161,7 +161,7 @@ class PersistentTensorDict(StoredTensorDict):
     def clone(self, recurse: bool = True, newfile: Any = None) -> Any:
         """A copy in memory, or in the store `newfile`."""
         if newfile is None:
-            return self._snapshot()
+            return self._copy()
         backend: Any = self._catalog.backend
         return self.from_dict(
             self, newfile, backend=self.backend, device=self.device, **backend.options

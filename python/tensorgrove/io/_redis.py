@@ -38,7 +38,7 @@ class OutdatedError(RuntimeError):
 class Redis:
     """The store `td_id`. If the server has none, it is an empty one with the root `blank`."""
 
-    is_transactional = True
+    is_transactional = rolls_back = True
 
     def __init__(
         self,
@@ -205,6 +205,12 @@ class Redis:
         value = self._entries[path]
         assert isinstance(value, Value)
         return value
+
+    def holds(self, path: KeyPath, objects: Data) -> bool:
+        return False  # beyond those that `takes_objects` admits
+
+    def check_rebuild(self, path: KeyPath) -> None:
+        """A value has no type or attributes of another tool's."""
 
     def create(self, entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Leaf]:
         """Also takes a list, with a tensor for each member of a lazy stack."""

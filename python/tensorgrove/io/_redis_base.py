@@ -174,7 +174,7 @@ class RedisTensorDict(StoredTensorDict):
         if not recurse:
             return self.__copy__()
         if not self._rows.is_whole:
-            return self._snapshot()
+            return self._copy()
         backend = self._catalog.backend
         return self._copied(
             **backend.server.settings,
@@ -188,7 +188,7 @@ class RedisTensorDict(StoredTensorDict):
         raise NotImplementedError
 
     def _contents(self) -> dict[KeyPath, Group | Data]:
-        return contents_of(self._snapshot())  # not slice by slice, for others may be writing
+        return contents_of(self._copy())  # not slice by slice, for others may be writing
 
     def is_contiguous(self) -> bool:
         return False
@@ -200,11 +200,15 @@ class RedisTensorDict(StoredTensorDict):
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
-        return found if is_key(key) or found is self else found._snapshot()
+        if is_key(key) or found is self:
+            return found
+        rows = found._copy()
+        vars(rows)["_rows_of"] = self._catalog.backend.name  # `store[rows][key] = value` raises
+        return rows
 
     def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
         found = super().get_at(key, index, *args, **kwargs)
-        return found._snapshot() if key in self and isinstance(found, type(self)) else found
+        return found._copy() if key in self and isinstance(found, type(self)) else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part, path = (self, as_path(key)) if is_key(key) else (self._at(key), ())
@@ -253,9 +257,10 @@ def atomic(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in (
-    *("__getitem__", "__getitems__", "_list_items", "_snapshot", "_without_tensors", "get"),
+    *("__getitem__", "__getitems__", "_list_items", "_copy", "_without_tensors", "get"),
     *("get_at", "get_non_tensor", "__setitem__", "_absorb", "_relabel", "copy_at_", "popitem"),
     *("set", "set_at_", "setdefault", "update", "update_", "update_at_", *_families.WRITING),
+    *("copy_", "fill_", "set_"),
 ):
     setattr(RedisTensorDict, _name, atomic(getattr(RedisTensorDict, _name)))
 

@@ -105,7 +105,7 @@ class LazyStackedTensorDictStore(RedisTensorDict):
         return {"count": count, "stack_dim": self.stack_dim, **super()._details()}
 
     def _copied(self, **options: Any) -> Any:
-        copy, dim = self._snapshot(), self.stack_dim
+        copy, dim = self._copy(), self.stack_dim
         if not isinstance(copy, LazyStackedTensorDict):
             names = copy.names
             copy = LazyStackedTensorDict(*copy.unbind(dim), stack_dim=dim, names=names)
@@ -126,10 +126,10 @@ class LazyStackedTensorDictStore(RedisTensorDict):
         return None  # the backend says what is wrong
 
     @atomic
-    def _snapshot(self) -> Any:
+    def _copy(self) -> Any:
         catalog, leaves = self._catalog, self._below(EVERYTHING)
         if (found := self._members(leaves)) is None:
-            return super()._snapshot()
+            return super()._copy()
         dim, pieces = found
         shared = catalog.read(filter(catalog.is_shared, leaves))
         paths = [path for path in leaves if path not in shared]
@@ -145,13 +145,11 @@ class LazyStackedTensorDictStore(RedisTensorDict):
 
     def _measurable(self) -> Any:
         """The outline, or the data if the outline cannot tell every leaf's shape."""
-        return (
-            self._outline() if self._members(self._below(EVERYTHING)) is None else self._snapshot()
-        )
+        return self._outline() if self._members(self._below(EVERYTHING)) is None else self._copy()
 
     def _without_tensors(self) -> Any:
         is_even = self._members(self._below(EVERYTHING)) is None
-        return super()._without_tensors() if is_even else self._snapshot()
+        return super()._without_tensors() if is_even else self._copy()
 
     def get_item_shape(self, key: NestedKey) -> Any:
         return self._measurable().get_item_shape(key)
@@ -204,7 +202,7 @@ class LazyStackedTensorDictStore(RedisTensorDict):
             values: Any = [value] * len(pieces)
         else:
             shape = self._at(key).batch_size
-            value = value if _raw.is_nested(value) else TensorDict(value, shape)
+            value = value if _raw.is_nested(value) else TensorDict(self._fitted(value), shape)
             values = (value if value.batch_size == shape else value.expand(shape)).unbind(dim)
         for piece, own in zip(pieces, values, strict=True):
             piece[...] = own

@@ -12,14 +12,14 @@ import torch
 import tensorgrove
 from tensorgrove import _C, _raw
 from tensorgrove._classes._base import TensorClassBase
-from tensorgrove._collection import LazyStackedTensorDict, Stored, TensorDict
+from tensorgrove._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.io._backend import KeyPath, shown_key
 from tensorgrove.io._objects import find_class, name_of_class
 from tensorgrove.io._redis_base import RedisTensorDict, device_name, merge
 from tensorgrove.io._redis_layout import Header
 from tensorgrove.io._rows import Rows
-from tensorgrove.io._stored import as_path, is_key
+from tensorgrove.io._stored import StoredTensorDict, as_path, is_key
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -97,7 +97,7 @@ class TensorDictStore(RedisTensorDict):
         """
         if not _raw.is_nested(td):
             raise TypeError(f"a store holds a container with keys, not a {type(td).__name__}")
-        source = td._snapshot() if isinstance(td, Stored) else td._linked_as(None)
+        source = td._copy() if isinstance(td, StoredTensorDict) else td._linked_as(None)
         if isinstance(source, LazyStackedTensorDict):
             stacked = tensorgrove.LazyStackedTensorDictStore
             return stacked.from_lazy_stack(source, device=device, **kwargs)
@@ -185,7 +185,7 @@ class TensorDictStore(RedisTensorDict):
         return self._use_device(device)
 
     def _copied(self, **options: Any) -> Any:
-        copy = TensorDictStore.from_tensordict(self._snapshot(), **options)
+        copy = TensorDictStore.from_tensordict(self._copy(), **options)
         vars(copy)["_class"] = self._class
         return copy
 

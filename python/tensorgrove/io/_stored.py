@@ -11,10 +11,11 @@ from tensorgrove import _raw
 from tensorgrove._collection import Stored, TensorDict
 from tensorgrove._functions import is_leaf_nontensor
 from tensorgrove._typing import NestedKey
-from tensorgrove.io import _families
+from tensorgrove.io import _copies, _families
 from tensorgrove.io._backend import Data, Group, KeyPath
 from tensorgrove.io._catalog import ALL, EVERYTHING, Catalog, data_of, group_of, walk
 from tensorgrove.io._editing import editing
+from tensorgrove.io._narrowing import fitted
 from tensorgrove.io._rows import Rows
 from tensorgrove.utils import unravel_key_to_tuple
 
@@ -39,10 +40,12 @@ class StoredTensorDict(Stored):
     _relock: bool | None = None
     """The lock state that a `with` block restores, if one begins now."""
     _blocks: tuple[bool | None, ...] = ()
+    _is_reading = False
 
     def _part(self, path: KeyPath, rows: Rows) -> Self:
         part = object.__new__(type(self))
         vars(part).update(vars(self), _path=path, _rows=rows, _base=None, _relock=None, _blocks=())
+        vars(part).pop("_is_reading", None)
         return part
 
     def _outline(self) -> Any:
@@ -60,9 +63,28 @@ class StoredTensorDict(Stored):
         values = self._catalog.read(leaves, self._rows)
         return self._catalog.copy_of(self._path if path is None else path, self._rows, values)
 
+    def _copy(self) -> TensorDict:
+        copy: TensorDict = self._read(self._below(EVERYTHING))
+        return copy
+
     def _snapshot(self) -> TensorDict:
-        snapshot: TensorDict = self._read(self._below(EVERYTHING))
-        return snapshot
+        """Compiled code may keep this or write to it, in the belief that it is the store."""
+        copy = self._copy()
+        return copy if self._is_reading else _copies.read_only(copy, self._catalog.backend.name)
+
+    def _reader(self) -> Self:
+        """The same part, for a method that only reads it, and whose result may share the copy."""
+        reader = self.__copy__()
+        vars(reader)["_is_reading"] = True
+        return reader
+
+    def _fitted(self, value: Any, key: Any = ()) -> Any:
+        """`value` as it may be written into the entry at `key`, or into this part."""
+        self._catalog.refresh()
+        path = (*self._path, *as_path(key))
+        if path not in self._catalog.stored:
+            return value
+        return fitted(value, self._catalog.at(path), path)
 
     def _edit(self, name: str, needed: Iterable[KeyPath], /, *args: Any, **kwargs: Any) -> Any:
         """Calls a method that writes."""
@@ -98,7 +120,7 @@ class StoredTensorDict(Stored):
     def _entry(self, path: KeyPath) -> Any:
         if isinstance(self._catalog.stored[path], Group):
             return self._part(path, self._rows)
-        return self._read([path], path)
+        return _copies.fresh(self._read([path], path))
 
     def __getitem__(self, key: Any) -> Any:
         if is_key(key):
@@ -125,7 +147,7 @@ class StoredTensorDict(Stored):
 
     def __getitems__(self, rows: Sequence[int]) -> Any:
         """A DataLoader's whole batch, read at once by the process that asks."""
-        return self._at(rows)._snapshot()
+        return self._at(rows)._copy()
 
     def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
         """`self.get(key)[index]`, reading only what the index selects."""
@@ -155,7 +177,7 @@ class StoredTensorDict(Stored):
 
     def to_tensordict(self, *, retain_none: object = None) -> Any:
         """Everything, read into memory."""
-        return self._snapshot()
+        return self._copy()
 
     def get_non_tensor(self, key: NestedKey, *args: Any, **kwargs: Any) -> Any:
         return self._read(self._below([key])).get_non_tensor(key, *args, **kwargs)
@@ -190,7 +212,7 @@ class StoredTensorDict(Stored):
         return self._part(self._path, self._rows)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self._snapshot()
+        return self._copy()
 
     def __getstate__(self) -> dict[str, Any]:  # type: ignore[override]
         return vars(self)
@@ -216,7 +238,7 @@ class StoredTensorDict(Stored):
             self.set(key, value, inplace=self._is_like(key, value))
         else:
             part = self._at(key)
-            part._edit("__setitem__", part._below(keys_in(value)), ..., value)
+            part._edit("__setitem__", part._below(keys_in(value)), ..., part._fitted(value))
 
     def _is_like(self, key: NestedKey, value: Any) -> bool:
         """Whether `value` can replace an entry without a change of structure."""
@@ -226,15 +248,29 @@ class StoredTensorDict(Stored):
         return not value.is_nested and (entry.shape, entry.dtype) == (value.shape, value.dtype)
 
     def set(self, key: NestedKey, item: Any, inplace: bool = False, **options: Any) -> Any:
+        if inplace or not self._rows.is_whole:
+            item = self._fitted(item, key)
         return self._edit(
             "set", self._below([key] if inplace else []), key, item, inplace, **options
         )
+
+    def set_(self, key: NestedKey, item: Any, **options: Any) -> Any:
+        return self._edit("set_", self._below([key]), key, self._fitted(item, key), **options)
+
+    def fill_(self, key: NestedKey, value: Any) -> Any:
+        self._fitted(value, key)
+        return self._edit("fill_", self._below([key]), key, value)
+
+    def masked_fill_(self, mask: Any, value: Any) -> Any:
+        self._fitted(value)
+        return self._edit("masked_fill_", _families.tensors_of(self), mask, value)
 
     def set_at_(self, key: NestedKey, value: Any, index: Any, **options: Any) -> Self:
         """`self.get(key)[index] = value`, touching only what the index selects."""
         self._catalog.backend.check_writable()
         rows = self._rows.indexed(self._outline()._leaf(key), index)
         path = (*self._path, *as_path(key))
+        value = self._fitted(value, key)
         with editing(self._catalog, path, rows, self._below([key])) as entry:
             TensorDict({key: entry}).set_at_(key, value, ..., **options)
         return self
@@ -248,21 +284,29 @@ class StoredTensorDict(Stored):
     ) -> Any:
         keys = [*keys_in(input_dict_or_td), *kwargs] if inplace else []
         needed = self._below(EVERYTHING if kwargs.get("update_batch_size") else keys)
+        if inplace or not self._rows.is_whole:
+            input_dict_or_td, kwargs = self._fitted(input_dict_or_td), self._fitted(kwargs)
         return self._edit("update", needed, input_dict_or_td, clone, inplace, **kwargs)
 
     def update_(self, input_dict_or_td: Any = None, *args: Any, **kwargs: Any) -> Any:
         needed = self._below([*keys_in(input_dict_or_td), *kwargs])
-        return self._edit("update_", needed, input_dict_or_td, *args, **kwargs)
+        source = self._fitted(input_dict_or_td)
+        return self._edit("update_", needed, source, *args, **self._fitted(kwargs))
+
+    def copy_(self, tensordict: Any, *args: Any, **kwargs: Any) -> Any:
+        source = self._fitted(tensordict)
+        return self._edit("copy_", self._below(EVERYTHING), source, *args, **kwargs)
 
     def update_at_(self, input_dict_or_td: Any, idx: Any, *args: Any, **kwargs: Any) -> Self:
         part = self._at(idx)
         needed = part._below(keys_in(input_dict_or_td))
-        part._edit("update_at_", needed, input_dict_or_td, ..., *args, **kwargs)
+        part._edit("update_at_", needed, part._fitted(input_dict_or_td), ..., *args, **kwargs)
         return self
 
     def copy_at_(self, tensordict: Any, idx: Any, *args: Any, **kwargs: Any) -> Self:
         part = self._at(idx)
-        part._edit("copy_at_", part._below(keys_in(tensordict)), tensordict, ..., *args, **kwargs)
+        needed = part._below(keys_in(tensordict))
+        part._edit("copy_at_", needed, part._fitted(tensordict), ..., *args, **kwargs)
         return self
 
     def setdefault(self, key: NestedKey, default: Any, inplace: bool = False) -> Any:

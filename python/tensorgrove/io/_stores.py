@@ -166,7 +166,7 @@ def _opened(
     )
     if batch_size is None and (auto or batch_dims is not None):
         td._catalog.guess_batch_size(batch_dims)
-    return cls._adopt(td._snapshot()) if has_fields else td
+    return cls._adopt(td._copy()) if has_fields else td
 
 
 def from_h5(

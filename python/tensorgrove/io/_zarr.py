@@ -9,6 +9,7 @@ import math
 import os
 import pickle
 import re
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorgrove._optional import require
-from tensorgrove.io import _hierarchy, _staging
+from tensorgrove.io import _folder_journal, _hierarchy, _staging
 from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, is_plain_text
 from tensorgrove.io._hierarchy import ENCODED, HEADER, NUMPY_DTYPES, OURS, STACK, VERSION, Hierarchy
 from tensorgrove.io._rows import Block, Shape
@@ -28,8 +29,11 @@ if tuple(map(int, re.findall(r"\d+", zarr.__version__)[:3])) < (3, 1, 1):
     raise ImportError(f"zarr {zarr.__version__} is too old: pip install -U 'tensorgrove[zarr]'")
 
 _METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
-_CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*")
+# With the temporary name that zarr writes a file under, and that a killed writer leaves.
+_CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.[0-9a-f]{32}\.partial)?")
 _CHUNK_BYTES = 1 << 20
+# A store that is no folder has no lock of its own. This one at least keeps threads apart.
+_ELSEWHERE = threading.RLock()
 
 
 class Zarr(Hierarchy):
@@ -38,8 +42,11 @@ class Zarr(Hierarchy):
     def __init__(self, root: Any, **settings: Any) -> None:
         folder = _folder_of(root.store)
         name = str(folder / root.path if folder else root.store_path)
+        if folder:
+            _folder_journal.settle(folder)
         super().__init__(_open(root.store, name, path=root.path), name, **settings)
-        self._process, self._is_restructured = os.getpid(), False
+        self._folder, self._process, self._is_restructured = folder, os.getpid(), False
+        self._journal: _folder_journal.Journal | None = None
         self._stamp = self._current_stamp()
 
     @staticmethod
@@ -61,6 +68,7 @@ class Zarr(Hierarchy):
             if writable:
                 _staging.settle(folder)
             target = _staging.current_version(folder)
+            _folder_journal.settle(target)
         return cls(_open(target, str(target), mode="r+" if writable else "r"), **settings)
 
     @classmethod
@@ -71,16 +79,29 @@ class Zarr(Hierarchy):
             group = zarr.open_group(destination, mode="w", attributes=cls.attributes_of(root))
             backend = cls(group, **settings)
             backend.name = str(folder or backend.name)
-            backend.create(entries)
-            backend._consolidate()
+            try:
+                backend.create(entries)
+                backend._consolidate()
+            except BaseException:
+                _drain()
+                raise
             return backend
 
         if getattr(target, "read_only", False):
             raise ValueError(f"{target} is open for reading only")
         if not (folder := _folder_of(target)):
             return write(target, _hierarchy.in_memory(entries))
-        with _staging.staged_folder(folder, _own_files) as temporary:
-            write(temporary, entries)
+        with contextlib.ExitStack() as turn:
+
+            def previous(old: Path) -> list[str]:
+                """Waits for the edit that is under way, which must not reach the new data."""
+                if not any((old / name).is_file() for name in _METADATA):
+                    return []
+                turn.enter_context(_folder_journal.locked(old))
+                return [*_own_files(old), _folder_journal.LOG]
+
+            with _staging.staged_folder(folder, previous) as temporary:
+                write(temporary, entries)
         return cls.open(folder, writable=True, **settings)
 
     def __reduce__(self) -> Any:
@@ -91,15 +112,53 @@ class Zarr(Hierarchy):
         if self.root.read_only:
             raise ValueError(f'{self.name} is open for reading only. Open it with mode="r+".')
 
-    def _current_stamp(self) -> tuple[int, int] | None:
-        folder = _folder_of(self.root.store)
+    @property
+    def rolls_back(self) -> bool:
+        return self._folder is not None
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self.root.read_only or self.is_closed:
+            yield
+            return
+        with contextlib.ExitStack() as turn:
+            if self._folder is None:
+                turn.enter_context(_ELSEWHERE)
+            else:
+                with self._naming("write", ()):
+                    _staging.settle(self._folder)
+                    journal = turn.enter_context(_folder_journal.locked(self._folder))
+                turn.callback(setattr, self, "_journal", self._journal)
+                self._journal = journal
+            try:
+                yield
+            except BaseException:
+                if self._journal is not None:
+                    self._is_restructured, self._stamp = False, ()
+                    _drain()
+                    self._journal.roll_back()
+                raise
+
+    def _keep(self, parent: str, names: Iterable[str]) -> None:
+        """Comes before a write to those keys below `parent`."""
+        if self._journal is not None:
+            self._journal.keep(f"{parent}/{name}".lstrip("/") for name in names)
+
+    def _current_stamp(self) -> tuple[int, ...] | None:
         try:
-            status = os.stat(folder / "zarr.json" if folder else "")
+            status = os.stat(self._root_file() or "")
         except OSError:
             return None
-        return status.st_ino, status.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _root_file(self) -> Path | None:
+        """The file that changes whenever the keys of the store do."""
+        name = "zarr.json" if self.root.metadata.zarr_format == 3 else ".zgroup"
+        return self._folder and self._folder / name
 
     def refresh(self) -> bool:
+        if self._folder is not None and not self.is_closed:
+            _folder_journal.settle(self._folder)
         store, stamp = self.root.store, self._current_stamp()
         if self._process != os.getpid() and isinstance(store, zarr.storage.ZipStore):
             store = pickle.loads(pickle.dumps(store))  # a fork shares its position in the file
@@ -110,8 +169,13 @@ class Zarr(Hierarchy):
         return True
 
     def flush(self) -> None:
-        if self._is_restructured and self._manifest() is not None:
-            self._consolidate()
+        with self._naming("write", ()):
+            if self._is_restructured and self._manifest() is not None:
+                self._consolidate()
+            elif self._is_restructured and (file := self._root_file()) and file.exists():
+                file.touch()
+            if self._journal is not None:
+                self._journal.commit()
         if self._is_restructured:
             self._is_restructured, self._stamp = False, self._current_stamp()
 
@@ -122,6 +186,7 @@ class Zarr(Hierarchy):
 
     def _consolidate(self) -> None:
         if self.root.store.supports_deletes:  # a zip file would keep both versions
+            self._keep("", _METADATA)
             with _quietly():
                 zarr.consolidate_metadata(self.root.store)
         self._is_restructured, self._stamp = False, self._current_stamp()
@@ -147,7 +212,8 @@ class Zarr(Hierarchy):
         return found
 
     def _is_reserved(self, name: str) -> bool:
-        return not name.strip(".") or name in _METADATA or any(c in name for c in "/\\\0")
+        is_own = name in (*_METADATA, _folder_journal.LOG, _folder_journal.UNDO)
+        return not name.strip(".") or is_own or any(c in name for c in "/\\\0")
 
     def _is_taken(self, location: str) -> bool:
         folder = _folder_of(self.root.store)
@@ -177,6 +243,7 @@ class Zarr(Hierarchy):
         path = f"{self.root.path}/{location}".strip("/")
         group = _open(self.root.store, self.name, path=path, use_consolidated=None)
         self._is_restructured = True
+        self._keep(path, _METADATA)
         kept = {name: value for name, value in group.attrs.items() if name != HEADER}
         group.attrs.put({**kept, **attributes})
         self.root = _open(self.root.store, self.name, path=self.root.path)
@@ -184,6 +251,7 @@ class Zarr(Hierarchy):
     def _place(self, location: str) -> dict[str, Any]:
         """Where a new member goes, as zarr's functions take it."""
         self._is_restructured = True
+        self._keep(self.root.path, [location])
         store = self.root.store_path / location
         return {"store": store, "zarr_format": self.root.metadata.zarr_format}
 
@@ -248,6 +316,7 @@ class Zarr(Hierarchy):
         return "/".join(filter(None, (self.name, inner, key)))
 
     def _put(self, array: Any, block: Block, values: NDArray[Any]) -> None:
+        self._keep(array.path, _chunks(array, block))
         config = {"write_empty_chunks": True}
         keeping = zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
         keeping.set_orthogonal_selection(block or ..., values)
@@ -257,8 +326,8 @@ class Zarr(Hierarchy):
         if not store.supports_deletes:
             raise ValueError("this kind of store can only be added to")
         self._is_restructured = True
-        if folder := _folder_of(store):
-            os.rename(folder / (base / old).path, folder / (base / new).path)
+        if self._journal is not None:
+            self._journal.move((base / old).path, (base / new).path)
             return
         prefix = f"{(base / old).path}/"
         for key in _listed(store.list_prefix(prefix)):
@@ -266,10 +335,12 @@ class Zarr(Hierarchy):
             _wait((base / new / name).set(_wait((base / old / name).get())))
         del self.root[old]
 
-    def remove(self, paths: Iterable[KeyPath]) -> None:
-        for path in paths:
-            self._is_restructured = True
-            super().remove([path])
+    def _remove(self, location: str) -> None:
+        self._is_restructured = True
+        if self._journal is None:
+            super()._remove(location)
+        else:
+            self._journal.remove((self.root.store_path / location).path)
 
 
 def _folder_of(target: Any) -> Path | None:
@@ -328,6 +399,20 @@ def _unlikely_value(dtype: np.dtype[Any]) -> Any:
 
 def _wait(task: Any) -> Any:
     return zarr.core.sync.sync(task)
+
+
+def _drain() -> None:
+    """Waits for the writes that go on in zarr's threads after one of them has failed."""
+
+    async def wait() -> None:
+        if own := asyncio.current_task():
+            own.set_name("drain")
+        # A task that fails meanwhile can leave others. Other threads may never run out of them.
+        for _ in range(4):
+            if others := [task for task in asyncio.all_tasks() if task.get_name() != "drain"]:
+                await asyncio.wait(others)
+
+    _wait(wait())
 
 
 def _listed(names: Any) -> list[str]:

@@ -1,0 +1,198 @@
+#include "tensorgrove/storage/journaled_file.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <vector>
+
+namespace tensorgrove::storage {
+namespace {
+
+constexpr int64_t kPage = 8192;
+constexpr std::array<char, 24> kMagic{"tensorgrove journal v1\n"};
+
+/// The end of a journal. Before it are the pages, and then their offsets.
+struct Footer {
+  /// That of the file once the journal is applied.
+  int64_t size = 0;
+  int64_t start = 0;
+  int64_t count = 0;
+  std::array<char, 24> magic{};
+};
+
+constexpr int64_t kFooter = sizeof(Footer);
+constexpr int64_t kRecord = kPage + sizeof(int64_t);
+
+int64_t page_start(int64_t offset) { return offset - (offset % kPage); }
+int64_t page_end(int64_t offset) { return page_start(offset + kPage - 1); }
+
+template <class T>
+std::span<char> bytes_of(T* items, size_t count) {
+  return {reinterpret_cast<char*>(items), count * sizeof(T)};
+}
+
+Bytes as_bytes(std::span<char> bytes) { return {bytes.data(), bytes.size()}; }
+
+void read_at(const File& file, int64_t offset, std::span<char> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(file.descriptor(), bytes.data(), bytes.size(), offset);
+    if (count == 0) break;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system(file.path());
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  std::ranges::fill(bytes, 0);
+}
+
+std::optional<Footer> footer_of(const File& file) {
+  const int64_t end = file.status().size - kFooter;
+  if (end < 0) return std::nullopt;
+  Footer footer;
+  read_at(file, end, bytes_of(&footer, 1));
+  const bool fits = footer.size >= 0 && footer.size <= footer.start && footer.count >= 0 &&
+                    footer.count <= end / kRecord && footer.start == end - (footer.count * kRecord);
+  return footer.magic == kMagic && fits ? std::optional(footer) : std::nullopt;
+}
+
+void overlay(const std::map<int64_t, std::string>& pages, int64_t offset, std::span<char> bytes) {
+  const int64_t end = offset + std::ssize(bytes);
+  for (auto at = pages.lower_bound(page_start(offset)); at != pages.end() && at->first < end;
+       ++at) {
+    const int64_t first = std::max(offset, at->first);
+    std::copy_n(at->second.data() + (first - at->first), std::min(end, at->first + kPage) - first,
+                bytes.data() + (first - offset));
+  }
+}
+
+}  // namespace
+
+JournaledFile::JournaledFile(File file) : file_(std::move(file)) {
+  const std::optional<Footer> footer = footer_of(file_);
+  size_ = committed_size_ = footer ? footer->size : file_.status().size;
+  if (!footer) return;
+  std::vector<int64_t> offsets(footer->count);
+  read_at(file_, footer->start + (footer->count * kPage), bytes_of(offsets.data(), offsets.size()));
+  Pages& journal = journal_.emplace();
+  for (int64_t at = 0; at < footer->count; ++at) {
+    if (offsets[at] < 0 || offsets[at] >= size_ || offsets[at] % kPage != 0)
+      fail_damaged(file_.path(), "its journal has a page outside the file");
+    read_at(file_, footer->start + (at * kPage), journal[offsets[at]] = std::string(kPage, '\0'));
+  }
+}
+
+bool JournaledFile::has_journal(const File& file) { return footer_of(file).has_value(); }
+
+void JournaledFile::read(int64_t offset, std::span<char> bytes) const {
+  read_at(file_, offset, bytes);
+  if (journal_) overlay(*journal_, offset, bytes);
+  overlay(pages_, offset, bytes);
+  std::ranges::fill(bytes.subspan(std::clamp<int64_t>(size_ - offset, 0, std::ssize(bytes))), 0);
+}
+
+std::string& JournaledFile::page_at(int64_t start) {
+  if (const auto found = pages_.find(start); found != pages_.end()) return found->second;
+  std::string page(kPage, '\0');
+  read(start, page);
+  return pages_[start] = std::move(page);
+}
+
+void JournaledFile::write(int64_t offset, Bytes bytes) {
+  is_changed_ = true;
+  while (!bytes.empty()) {
+    if (offset >= page_end(committed_size_) && !journal_ && !error_) {
+      try {
+        file_.write_at(offset, bytes);
+        size_ = std::max(size_, offset + std::ssize(bytes));
+        return;
+      } catch (const fs::filesystem_error&) {
+        error_ = std::current_exception();
+      }
+    }
+    const int64_t start = page_start(offset);
+    const int64_t count = std::min(std::ssize(bytes), start + kPage - offset);
+    std::copy_n(bytes.data(), count, page_at(start).data() + (offset - start));
+    bytes.remove_prefix(count);
+    offset += count;
+    size_ = std::max(size_, offset);
+  }
+}
+
+void JournaledFile::resize(int64_t size) {
+  is_changed_ = is_changed_ || size != size_;
+  size_ = size;
+}
+
+void JournaledFile::check() const {
+  if (error_) std::rethrow_exception(error_);
+}
+
+void JournaledFile::append_journal() {
+  constexpr size_t kMostAtOnce = size_t{1} << 20U;
+  const int64_t start = std::max({size_, committed_size_, file_.status().size});
+  Footer footer{.size = size_, .start = start, .count = std::ssize(pages_), .magic = kMagic};
+  std::vector<int64_t> offsets;
+  std::string buffer;
+  int64_t end = start;
+  const auto flush = [&] {
+    file_.write_at(end, buffer);
+    end += std::ssize(buffer);
+    buffer.clear();
+  };
+  for (const auto& [offset, page] : pages_) {
+    offsets.push_back(offset);
+    buffer += page;
+    if (buffer.size() >= kMostAtOnce) flush();
+  }
+  buffer += as_bytes(bytes_of(offsets.data(), offsets.size()));
+  buffer += as_bytes(bytes_of(&footer, 1));
+  flush();
+}
+
+void JournaledFile::apply(const Pages& pages, int64_t size) const {
+  for (const auto& [offset, page] : pages)
+    file_.write_at(offset, Bytes(page).substr(0, size - offset));
+  file_.resize(size);
+}
+
+void JournaledFile::commit() {
+  check();
+  if (journal_ && file_.is_writable()) {
+    apply(*journal_, committed_size_);
+    journal_.reset();
+  }
+  if (!is_changed_) return;
+  pages_.erase(pages_.lower_bound(size_), pages_.end());
+  if (pages_.empty()) {
+    file_.resize(size_);
+  } else {
+    append_journal();
+    journal_ = std::exchange(pages_, {});
+  }
+  committed_size_ = size_;
+  is_changed_ = false;
+  try {
+    if (journal_) apply(*journal_, size_);
+    journal_.reset();
+  } catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch)
+    // The journal holds the change, and the next commit tries again.
+  }
+}
+
+void JournaledFile::abandon() {
+  if (!error_) error_ = std::make_exception_ptr(std::runtime_error("this change was abandoned"));
+}
+
+void JournaledFile::roll_back() {
+  // Only to give the room back: what lies past the end is never read.
+  if (!journal_ && file_.is_writable())
+    std::ignore = ftruncate(file_.descriptor(), committed_size_);
+  pages_.clear();
+  size_ = committed_size_;
+  is_changed_ = false;
+  error_ = nullptr;
+}
+
+}  // namespace tensorgrove::storage

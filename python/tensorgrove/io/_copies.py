@@ -1,0 +1,144 @@
+"""Tensors that were read from a store, and refuse the writes that were meant for it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorgrove import _C
+
+_OPERATORS = ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
+_WRITING = {"__setitem__", "__ilshift__", "__irshift__", *(f"__i{name}__" for name in _OPERATORS)}
+
+
+def _plainly(func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunctionSubclass():
+        return func(*args, **(kwargs or {}))
+
+
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    items = value if isinstance(value, (list, tuple)) else [value]
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    name = getattr(func, "__name__", "").partition(".")[0]
+    is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    sets_data = name == "__set__" and func.__self__.__name__ in ("data", "real", "imag")
+    if is_in_place or sets_data or name in _WRITING or kwargs.get("inplace"):
+        return _tensors_in(args[0] if args else list(kwargs.values())[:1])
+    return _tensors_in(kwargs.get("out"))
+
+
+class ReadOnlyTensor(torch.Tensor):
+    """A leaf of a copy that stands for a store. Its views are read-only too; all else is plain."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        for target in _written(func, args, kwargs or {}):
+            _C.check_not_read_only(target)
+        if func in _ON_A_COPY:
+            return func(args[0].clone(), *args[1:], **(kwargs or {}))
+        result = _plainly(func, args, kwargs)
+        if isinstance(result, np.ndarray):
+            result.flags.writeable = False
+        if type(result) in (list, tuple) and func is not torch.Tensor.tolist:
+            return type(result)(map(_marked, result))
+        return _marked(result)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__deepcopy__({}).__reduce_ex__(protocol)
+
+
+_ON_A_COPY = {torch.Tensor.__repr__}
+
+
+def _marked(result: Any) -> Any:
+    is_view = type(result) is torch.Tensor and _C.is_read_only(result)
+    return result.as_subclass(ReadOnlyTensor) if is_view else result
+
+
+def read_only(copy: Any, store: str) -> Any:
+    """A new container, marked so that every write to it raises an error that names `store`."""
+    return _C.read_only(copy, store, _marked)
+
+
+class FreshLeaf(torch.Tensor):
+    """A leaf that was just read. It refuses `store[key][index] = value`, which would be lost.
+
+    At its first use of any other kind it becomes the plain tensor that it is: a copy.
+    """
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if not torch.compiler.is_compiling():
+            for value in (*args, *(kwargs or {}).values()):
+                for tensor in _tensors_in(value):
+                    if isinstance(tensor, FreshLeaf):
+                        tensor.__class__ = torch.Tensor
+        return _plainly(func, args, kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _plain(self).__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _plain(self).__reduce_ex__(protocol)
+
+
+class _IndexedLeaf(FreshLeaf):
+    """One that was indexed once, as it is halfway through `store[key][index] += 1`."""
+
+
+def fresh(entry: Any) -> Any:
+    if type(entry) is torch.Tensor:
+        entry.__class__ = FreshLeaf
+    return entry
+
+
+def _plain(leaf: Any) -> Any:
+    leaf.__class__ = torch.Tensor
+    return leaf
+
+
+def _refuse(leaf: Any, *args: Any, **kwargs: Any) -> None:
+    raise RuntimeError(
+        "this write would not reach the store, since a leaf comes as a copy. "
+        "Use store.set_at_(key, value, index), or store[index] = {key: value}."
+    )
+
+
+def _install() -> None:
+    def part(leaf: Any, index: Any) -> Any:
+        return fresh(_plain(leaf)[index])
+
+    def first_part(leaf: Any, index: Any) -> Any:
+        leaf.__class__ = _IndexedLeaf
+        return _plainly(torch.Tensor.__getitem__, (leaf, index), None)
+
+    def usual(name: str) -> Callable[..., Any]:
+        return lambda leaf, *args, **kwargs: getattr(_plain(leaf), name)(*args, **kwargs)
+
+    def add(cls: type, name: str, then: Any, otherwise: Any) -> None:
+        setattr(cls, name, _C.if_temporary(then, otherwise, view_references))
+
+    base = torch.empty(1, device="cpu")
+    before, _view = sys.getrefcount(base), base[:]
+    view_references = sys.getrefcount(base) - before
+    for name in ("__setitem__", "copy_", "fill_", "zero_"):
+        add(FreshLeaf, name, _refuse, usual(name))
+    add(FreshLeaf, "__getitem__", part, first_part)
+    add(_IndexedLeaf, "__getitem__", part, usual("__getitem__"))
+
+
+_install()

@@ -1,0 +1,79 @@
+"""Casts the values that are written into a store's tensors, and refuses those that do not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorgrove import _raw
+from tensorgrove.io._backend import KeyPath, shown_key
+from tensorgrove.io._catalog import walk
+from tensorgrove.utils import unravel_key_to_tuple
+
+
+def cast(values: torch.Tensor, dtype: torch.dtype, path: KeyPath) -> torch.Tensor:
+    """Integers and booleans must be exact. Floats are rounded, but not to infinity."""
+    if values.dtype == dtype or values.is_meta or values.is_nested or values.is_sparse:
+        return values
+    real = values.real if values.is_complex() and not dtype.is_complex else values
+    result = real.to(dtype)
+    if dtype.is_floating_point or dtype.is_complex:
+        wide = torch.complex128 if real.is_complex() or dtype.is_complex else torch.float64
+        is_lost = real.to(wide).isfinite() & ~result.to(wide).isfinite()
+    else:
+        # The way back finds fractions, and the way through float64 a sign that has wrapped.
+        is_lost = (result.to(real.dtype) != real) | (result.double() != real.double())
+    if real is not values:
+        is_lost |= values.imag != 0
+    if is_lost.any():
+        value = values.reshape(-1)[int(is_lost.reshape(-1).byte().argmax())].item()
+        raise RuntimeError(
+            f"entry {shown_key(path)} is {dtype}, which cannot hold {value}. Cast the value first."
+        )
+    return result
+
+
+def fitted(value: Any, entry: Any, path: KeyPath) -> Any:
+    """`value` as it may be written into `entry`, which has the dtypes of what is stored at `path`.
+
+    What is wrong in another way is returned as it is, for the container's method to refuse.
+    """
+    if isinstance(entry, torch.Tensor):
+        numbers = _as_tensor(value)
+        return value if numbers is None else cast(numbers, entry.dtype, path)
+    if not _raw.is_nested(entry):
+        return value
+    if _raw.is_nested(value):
+        for key, leaf in value.items(True, True):
+            _fitted_at(key, leaf, entry, path)
+    elif isinstance(value, Mapping):
+        return {key: _fitted_at(key, item, entry, path) for key, item in value.items()}
+    elif (numbers := _as_tensor(value)) is not None:
+        for at, leaf in walk(entry, path):
+            if isinstance(leaf, torch.Tensor):
+                cast(numbers, leaf.dtype, at)
+    return value
+
+
+def _fitted_at(key: Any, value: Any, parent: Any, path: KeyPath) -> Any:
+    parts = tuple(unravel_key_to_tuple(key))
+    return fitted(value, parent.get(key), (*path, *parts)) if parts and key in parent else value
+
+
+def _as_tensor(value: Any) -> torch.Tensor | None:
+    """Python's numbers keep all their digits, which the default dtype would not."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], torch.Tensor):
+        is_even = all(getattr(item, "shape", None) == value[0].shape for item in value)
+        return torch.stack(list(map(torch.as_tensor, value))) if is_even else None
+    if not isinstance(value, (int, float, complex, list, tuple, np.ndarray, np.generic)):
+        return None
+    try:
+        array = np.asarray(value)
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    except (TypeError, ValueError):
+        return None
