@@ -54,10 +54,12 @@ def strike(backend, scratch):
             assert outcome.ending != "returned" or found == plain(new)
             assert outcome.ending != "raised" or found == plain(old()) or new is saved
             if outcome.ending == "killed":
-                # The next writer goes on from there, and then other tools read it too.
-                with contextlib.closing(place.open(mode="r+")) as opened:
-                    opened.names = ["rows"]
-                assert set(place.raw().keys()) == set(found[2])
+                # Once a writer has opened it, other tools read it too.
+                place.open(mode="r+").close()
+                root = place.raw()
+                assert set(root.keys()) == set(found[2])
+                if "x" in root and root["x"].dtype.kind in "if":
+                    assert plain(torch.from_numpy(root["x"][...])) == found[2]["x"]
 
         return check
 

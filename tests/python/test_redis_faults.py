@@ -17,6 +17,7 @@ import torch
 from support.redis_server import running
 from support.stores import plain, sample
 from tensorgrove import NonTensorData, TensorDict, TensorDictStore
+from tensorgrove.io._redis import Redis
 from tensorgrove.io._redis_server import Server
 
 pytestmark = [pytest.mark.one_route, pytest.mark.filterwarnings("ignore:.*fork")]
@@ -144,6 +145,33 @@ def test_a_write_between_anothers_read_and_write_is_not_mixed_in(server, monkeyp
     monkeypatch.setattr(Server, "run", run_then_interfere)
     store[:2] = {"a": 0, "n": {"b": 1}}
     assert (store[0]["a"][0], store[0]["n", "b"], store[0]["text"]) == (0, 1, "5")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda td: td.add_(1),
+        lambda td: td.unbind(0)[0].mul_(2),
+        lambda td: td.masked_fill_(torch.arange(4) == 3, 9),
+        lambda td: td.__setitem__(0, 7),
+        lambda td: td.copy_(td.to_tensordict().select("n").zero_()),
+    ],
+)
+def test_a_change_that_reads_keeps_a_write_that_came_between(change, server, monkeypatch):
+    store, expected = rows(0).to_store(td_id="id", **server.options), rows(0)
+    other, commit = opened(server), Redis._commit
+
+    def interfere_then_commit(backend, before):
+        if backend._steps:
+            monkeypatch.undo()
+            other[:2] = rows(5, 2)
+        commit(backend, before)
+
+    monkeypatch.setattr(Redis, "_commit", interfere_then_commit)
+    change(store)
+    expected[:2] = rows(5, 2)
+    change(expected)
+    assert plain(store) == plain(expected)
 
 
 @pytest.mark.parametrize("shares_a_handle", [True, False])

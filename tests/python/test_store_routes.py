@@ -192,9 +192,20 @@ def test_a_holder_is_saved_and_exported(save, tmp_path):
     assert plain(outer.consolidate()["inner"]) == plain(data())
     assert outer.to_arrow()["inner"][1]["text"].as_py() == "b"
     assert repr(outer["inner", "x"]) == repr(data()["x"])
+    compiled = torch.compile(lambda td: td["inner", "x"] + 1, backend="eager", fullgraph=True)
+    assert compiled(outer).equal(data()["x"] + 1)
+    with pytest.raises(RuntimeError, match="would not reach"):
+        torch.compile(lambda td: td["inner", "x"].add_(1), backend="eager")(outer)
     weight = torch.ones(2, requires_grad=True)
     (outer["inner", "x"] @ weight).sum().backward()
     assert weight.grad.tolist() == [6, 9]
+
+
+def test_rows_come_from_a_tensorclass_or_another_store(save, tmp_path):
+    store, expected = save(data()), data()
+    store[0] = Point.from_tensordict(data())[1]
+    store[1:] = data().to_h5(tmp_path / "other.h5")[[2, 0]]
+    assert plain(store) == plain(expected[[1, 2, 0]])
 
 
 def test_modules_write_to_the_store(save):
@@ -240,6 +251,10 @@ def test_a_write_to_a_leaf_that_nothing_holds_is_refused(save):
         store["x"][0].copy_(torch.ones(2))
     with pytest.raises(RuntimeError, match="set_at_"):
         store["x"].zero_()
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store["text"][0] = "new"
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store.get("text")[0] = "new"
     assert plain(store) == plain(data())
 
 
@@ -255,6 +270,8 @@ def test_a_leaf_that_is_kept_is_a_plain_copy(save):
     assert isinstance(torch.nn.Parameter(store["x"]), torch.nn.Parameter)
     doubled = torch.compile(lambda x: x[1:] * 2, backend="eager", fullgraph=True)
     assert doubled(store["x"]).equal(data()["x"][1:] * 2)
+    shifted = torch.compile(lambda td: (td + 1)["in", "x"], backend="eager", fullgraph=True)
+    assert shifted(TensorDict({"in": {"x": store["x"]}})).equal(data()["x"] + 1)
     store["x"] += 1
     assert store["x"].equal(data()["x"] + 1)
 

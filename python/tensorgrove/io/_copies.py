@@ -15,6 +15,14 @@ _OPERATORS = ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "
 _WRITING = {"__setitem__", "__ilshift__", "__irshift__", *(f"__i{name}__" for name in _OPERATORS)}
 
 
+def _writes(name: str) -> bool:
+    is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return is_in_place or name in _WRITING
+
+
+_WRITING_METHODS = {getattr(torch.Tensor, name) for name in dir(torch.Tensor) if _writes(name)}
+
+
 def _plainly(func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
     with torch._C.DisableTorchFunctionSubclass():
         return func(*args, **(kwargs or {}))
@@ -27,9 +35,8 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
     name = getattr(func, "__name__", "").partition(".")[0]
-    is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
     sets_data = name == "__set__" and func.__self__.__name__ in ("data", "real", "imag")
-    if is_in_place or sets_data or name in _WRITING or kwargs.get("inplace"):
+    if _writes(name) or sets_data or kwargs.get("inplace"):
         return _tensors_in(args[0] if args else list(kwargs.values())[:1])
     return _tensors_in(kwargs.get("out"))
 
@@ -41,10 +48,13 @@ class ReadOnlyTensor(torch.Tensor):
     def __torch_function__(
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        # Dynamo cannot trace the rest, and so leaves a write to Python, which refuses it.
+        if torch.compiler.is_compiling() and func not in _WRITING_METHODS:
+            return _plainly(func, args, kwargs)
         for target in _written(func, args, kwargs or {}):
             _C.check_not_read_only(target)
-        if func in _ON_A_COPY:
-            return func(args[0].clone(), *args[1:], **(kwargs or {}))
+        if func is torch.Tensor.__repr__:
+            return func(args[0].clone(), **(kwargs or {}))
         result = _plainly(func, args, kwargs)
         if isinstance(result, np.ndarray):
             result.flags.writeable = False
@@ -59,12 +69,10 @@ class ReadOnlyTensor(torch.Tensor):
         return self.__deepcopy__({}).__reduce_ex__(protocol)
 
 
-_ON_A_COPY = {torch.Tensor.__repr__}
-
-
 def _marked(result: Any) -> Any:
-    is_view = type(result) is torch.Tensor and _C.is_read_only(result)
-    return result.as_subclass(ReadOnlyTensor) if is_view else result
+    if type(result) is torch.Tensor and _C.is_read_only(result):
+        result.__class__ = ReadOnlyTensor
+    return result
 
 
 def read_only(copy: Any, store: str) -> Any:
@@ -86,7 +94,7 @@ class FreshLeaf(torch.Tensor):
             for value in (*args, *(kwargs or {}).values()):
                 for tensor in _tensors_in(value):
                     if isinstance(tensor, FreshLeaf):
-                        tensor.__class__ = torch.Tensor
+                        _plain(tensor)
         return _plainly(func, args, kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -98,6 +106,10 @@ class FreshLeaf(torch.Tensor):
 
 class _IndexedLeaf(FreshLeaf):
     """One that was indexed once, as it is halfway through `store[key][index] += 1`."""
+
+
+LEAF_CLASSES = (FreshLeaf, _IndexedLeaf)
+"""They compute as plain tensors do."""
 
 
 def fresh(entry: Any) -> Any:

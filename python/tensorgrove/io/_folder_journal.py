@@ -32,8 +32,10 @@ class Journal:
         self.folder, self._descriptor = folder, descriptor
         self._covered: set[str] = set()
         self._numbers = itertools.count()
+        self._is_own = False
 
     def _note(self, steps: Iterable[tuple[str | None, str]]) -> None:
+        self._is_own = True
         text = "".join(json.dumps(step) + "\n" for step in steps).encode()
         while text:
             text = text[os.write(self._descriptor, text) :]
@@ -88,9 +90,10 @@ class Journal:
             raise OSError(f"{self.folder / LOG} is damaged ({error})") from error
 
     def _inside(self, name: str) -> Path:
-        """The notes may have come with the folder, and must not reach outside it."""
+        """Another's notes may have come with the folder, and must not reach outside it."""
         path = self.folder / name
-        if path.name == ".." or not path.parent.resolve().is_relative_to(self.folder):
+        is_inside = path.name != ".." and path.parent.resolve().is_relative_to(self.folder)
+        if not (is_inside or self._is_own):
             raise ValueError(f"{name} lies outside the folder")
         return path
 

@@ -1,7 +1,7 @@
 """The `Backend` for a Redis server, which other clients may be changing at the same time.
 
 A transaction changes a copy of the description and stages new values. One run of the script then
-makes all of it real, provided that the structure is still the one that was described.
+makes all of it real, provided that the structure and the values that were read are still the same.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tensorgrove.io import _redis_layout as layout
 from tensorgrove.io._backend import Data, Group, KeyPath, Leaf, bits_of, shown_key
 from tensorgrove.io._catalog import objects
 from tensorgrove.io._redis_layout import LABELS, REGISTRY, Entries, Header, Value
-from tensorgrove.io._redis_server import SLAB_BYTES, Check, Refusal, Server, Step
+from tensorgrove.io._redis_server import SLAB_BYTES, Check, Refusal, Server, Step, expecting
 from tensorgrove.io._redis_staging import Staging, tagged
 from tensorgrove.io._rows import Rows, Shape
 
@@ -32,7 +32,7 @@ _Touched = dict[Value, KeyPath]
 
 
 class OutdatedError(RuntimeError):
-    """Another client changed the structure of a store. Nothing was read or written."""
+    """Another client changed the keys of a store, or what a change has read. Nothing is written."""
 
 
 class Redis:
@@ -68,6 +68,7 @@ class Redis:
         self._staging = Staging(self.server, self.name, self._namespace)
         self._steps: list[Step] = []
         self._written: _Touched = {}
+        self._reads: list[tuple[Step, Any]] = []
         self._depth, self._is_confirmed = 0, False
 
     @property
@@ -119,7 +120,7 @@ class Redis:
 
     def _outdated(self) -> OutdatedError:
         self._stamp = ""
-        return OutdatedError(f"another client changed the keys of {self.name} during the call")
+        return OutdatedError(f"another client changed {self.name} during the call")
 
     def _guarded(self, steps: Sequence[Step], touched: _Touched) -> list[Any]:
         if self.is_outdated:
@@ -285,6 +286,12 @@ class Redis:
                 raise
             finally:
                 self._depth -= 1
+                if not self._depth:
+                    self._reads = []
+
+    def forget_reads(self) -> None:
+        """For a transaction whose writes do not depend on what it has read."""
+        self._reads = []
 
     def _discard(self, staged: list[str], error: BaseException) -> None:
         """What cannot be deleted now expires. A silent server is not waited for twice."""
@@ -293,6 +300,8 @@ class Redis:
                 self.server.send(self.name, [("UNLINK", *staged)])
 
     def _commit(self, before: Entries) -> None:
+        if self._reads and (self._steps or self._entries is not before):
+            self._steps[:0] = [step for read in self._reads for step in expecting(*read)]
         if self._entries is not before:
             steps, placed, entries = self._restructuring(before)
             *_, stamp = self._guarded([*self._steps, *steps], {**self._written, **placed})
@@ -361,6 +370,8 @@ class Redis:
             else:
                 steps.append(Step(("GET", value.key)))
         replies = self._guarded(steps, {self.value(path): path for path, _ in parts})
+        if self._depth:
+            self._reads += zip(steps, replies, strict=True)
         return [
             self._decoded(*part, reply).reshape(shape)
             for part, reply, shape in zip(parts, replies, shapes, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +28,9 @@ from tensorgrove.io._stored import StoredTensorDict, as_path, contents_of, is_ke
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+# They replace all that they read, so others' writes to the same rows are no reason to run again.
+_ASSIGNING = ("copy_at_", "set", "set_", "update_at_")
 
 
 class RedisTensorDict(StoredTensorDict):
@@ -200,11 +203,7 @@ class RedisTensorDict(StoredTensorDict):
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
-        if is_key(key) or found is self:
-            return found
-        rows = found._copy()
-        vars(rows)["_rows_of"] = self._catalog.backend.name  # `store[rows][key] = value` raises
-        return rows
+        return found if is_key(key) or found is self else self._named(found._copy())
 
     def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
         found = super().get_at(key, index, *args, **kwargs)
@@ -214,6 +213,14 @@ class RedisTensorDict(StoredTensorDict):
         part, path = (self, as_path(key)) if is_key(key) else (self._at(key), ())
         if not part._overwrite((*self._path, *path), value):
             super().__setitem__(key, value)
+
+    def _edit(self, name: str, needed: Iterable[KeyPath], /, *args: Any, **kwargs: Any) -> Any:
+        backend = self._catalog.backend
+        with backend.transaction():
+            result = super()._edit(name, needed, *args, **kwargs)
+            if name in _ASSIGNING or (name == "__setitem__" and isinstance(args[1], Mapping)):
+                backend.forget_reads()
+            return result
 
     def _overwrite(self, path: KeyPath, value: Any) -> bool:
         """Writes `value` with no draft and no read, if it has exactly the form of what is there."""

@@ -44,7 +44,7 @@ class RedisCatalog(Catalog):
                     self.refresh()
                     if self.stored == known:
                         raise
-            raise OutdatedError(f"other clients keep changing the keys of {backend.name}")
+            raise OutdatedError(f"other clients keep changing {backend.name}")
 
     def reload(self, device: torch.device | None) -> None:
         with self.backend.lock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -62,6 +63,10 @@ for _, step in ipairs(plan.steps) do
       redis.call('PERSIST', given)
     end
   elseif verb == 'stamp' then result = stamp()
+  elseif verb == 'expect' then -- of the read before it; both come before any write
+    local read = table.remove(results)
+    if type(read) == 'table' then read = table.concat(read, '\\0') end
+    if redis.sha1hex(read) ~= given then return {0} end
   else result = redis.call(unpack(step)) end
   results[#results + 1] = result
 end
@@ -74,6 +79,13 @@ class Step(NamedTuple):
 
     words: tuple[Any, ...]
     payload: bytes | memoryview | None = None
+
+
+def expecting(read: Step, reply: Any) -> list[Step]:
+    """Steps that end the script, as an outdated stamp does, unless `read` gives `reply` again."""
+    joined = b"\0".join(reply) if isinstance(reply, list) else reply
+    digest = hashlib.sha1(joined, usedforsecurity=False).hexdigest()
+    return [read, Step(("expect", read.words[1], digest))]
 
 
 Check = tuple[Any, ...]

@@ -120,13 +120,22 @@ class StoredTensorDict(Stored):
     def _entry(self, path: KeyPath) -> Any:
         if isinstance(self._catalog.stored[path], Group):
             return self._part(path, self._rows)
-        return _copies.fresh(self._read([path], path))
+        leaf = self._read([path], path)
+        return _copies.fresh(leaf) if isinstance(leaf, torch.Tensor) else self._named(leaf)
+
+    def _named(self, rows: Any) -> Any:
+        """A copy of rows, to which `[...] = value` raises for as long as nothing holds it."""
+        vars(rows)["_rows_of"] = self._catalog.backend.name
+        return rows
 
     def __getitem__(self, key: Any) -> Any:
         if is_key(key):
             self._outline()._leaf(key)
             entry = self._entry((*self._path, *as_path(key)))
-            return entry._unwrapped() if _raw.holds_objects(entry) else entry
+            if not _raw.holds_objects(entry):
+                return entry
+            # It becomes a list that writes to the entry.
+            return _copies.read_only(entry, self._catalog.backend.name)._unwrapped()
         return self._at(key)
 
     def _at(self, index: Any) -> Self:
