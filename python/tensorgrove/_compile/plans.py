@@ -17,6 +17,7 @@ from tensorgrove._compile.faces import body_of, publish
 from tensorgrove._keys_view import KeysView
 from tensorgrove._mapped_tensor import MemoryMappedTensor
 from tensorgrove._non_tensor import LinkedList
+from tensorgrove.io._copies import LEAF_CLASSES
 
 Plan = tuple[Any, ...]
 
@@ -25,7 +26,7 @@ _CONSTANTS = (
     *(str, bytes, bool, float, complex, type(None), type(...), type(NotImplemented)),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
-_ORDINARY = (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer, MemoryMappedTensor)
+_ORDINARY = (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer, MemoryMappedTensor, *LEAF_CLASSES)
 
 
 class LookedAtObject(BaseException):
