@@ -226,6 +226,20 @@ def test_ctrl_c_ends_the_wait_for_a_zarr_writer(store, is_save):
     assert plain(store.open()) == plain(old())
 
 
+def test_zarr_opens_whole_while_its_keys_change(store, monkeypatch):
+    stored = store.save(old())
+    library = type(stored._catalog.backend)
+    manifest = library._manifest
+
+    def change_then_list(backend):
+        monkeypatch.undo()
+        stored.rename_key_("x", "y")
+        return manifest(backend)
+
+    monkeypatch.setattr(library, "_manifest", change_then_list)
+    assert plain(store.open()) == plain(old().rename_key_("x", "y"))
+
+
 def test_a_zarr_edit_can_make_another(store):
     stored, other = store.save(old()), store.open(mode="r+")
 

@@ -113,7 +113,7 @@ void JournaledFile::write(int64_t offset, Bytes bytes) {
     }
     const int64_t start = page_start(offset);
     const int64_t count = std::min(std::ssize(bytes), start + kPage - offset);
-    std::copy_n(bytes.data(), count, page_at(start).data() + (offset - start));
+    std::copy_n(bytes.begin(), count, page_at(start).data() + (offset - start));
     bytes.remove_prefix(count);
     offset += count;
     size_ = std::max(size_, offset);

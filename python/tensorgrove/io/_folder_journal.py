@@ -127,23 +127,24 @@ def locked(folder: Path) -> Iterator[Journal]:
                     os.unlink(folder / LOG)
 
 
-def settle(folder: Path) -> bool:
-    """Waits for the edit that is under way, or undoes a killed one. Says whether there was one."""
+def settle(folder: Path) -> None:
+    """Waits for the edit that is under way, or undoes a killed one."""
     try:
         if not os.stat(folder / LOG).st_size:
-            return False
+            return
     except OSError:
-        return False
+        return
     if (os.getpid(), threading.get_ident(), folder.resolve()) in _held:
-        return False
+        return
     try:
         with _lock(folder / LOG, os.O_RDONLY, fcntl.LOCK_SH) as descriptor:
-            is_left = os.fstat(descriptor).st_size > 0
+            if not os.fstat(descriptor).st_size:
+                return
     except FileNotFoundError:
-        return True
+        return
     try:
-        with locked(folder) if is_left else contextlib.nullcontext():
-            return True
+        with locked(folder):
+            pass
     except OSError as error:
         raise OSError(
             f"a writer of {folder} was killed, and its edit cannot be undone ({error}). "

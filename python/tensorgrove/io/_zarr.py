@@ -201,6 +201,27 @@ class Zarr(Hierarchy):
         return None if manifest is None else list(manifest.flattened_metadata)
 
     def describe(self) -> dict[KeyPath, Group | Leaf]:
+        """Readers take no lock, so this starts again if a writer changed the keys meanwhile."""
+        while True:
+            stamp = self._current_stamp()
+            try:
+                found = self._describe()
+            except OSError:
+                if not self._has_changed_since(stamp):
+                    raise
+            else:
+                if not self._has_changed_since(stamp):
+                    return found
+
+    def _has_changed_since(self, stamp: tuple[int, ...] | None) -> bool:
+        if self._folder is not None:
+            _folder_journal.settle(self._folder)
+        if (now := self._current_stamp()) == stamp:
+            return False
+        self.root, self._stamp = _open(self.root.store, self.name, path=self.root.path), now
+        return True
+
+    def _describe(self) -> dict[KeyPath, Group | Leaf]:
         found = super().describe()
         present = set(map(self._location, found))
         for location in [] if self.root.path else self._manifest() or []:
