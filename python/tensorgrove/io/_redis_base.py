@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +28,9 @@ from tensorgrove.io._stored import StoredTensorDict, as_path, contents_of, is_ke
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+# They replace all that they read, so others' writes to the same rows are no reason to run again.
+_ASSIGNING = ("copy_at_", "set", "set_", "update_at_")
 
 
 class RedisTensorDict(StoredTensorDict):
@@ -174,7 +177,7 @@ class RedisTensorDict(StoredTensorDict):
         if not recurse:
             return self.__copy__()
         if not self._rows.is_whole:
-            return self._snapshot()
+            return self._copy()
         backend = self._catalog.backend
         return self._copied(
             **backend.server.settings,
@@ -188,7 +191,7 @@ class RedisTensorDict(StoredTensorDict):
         raise NotImplementedError
 
     def _contents(self) -> dict[KeyPath, Group | Data]:
-        return contents_of(self._snapshot())  # not slice by slice, for others may be writing
+        return contents_of(self._copy())  # not slice by slice, for others may be writing
 
     def is_contiguous(self) -> bool:
         return False
@@ -200,16 +203,24 @@ class RedisTensorDict(StoredTensorDict):
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
-        return found if is_key(key) or found is self else found._snapshot()
+        return found if is_key(key) or found is self else self._named(found._copy())
 
     def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
         found = super().get_at(key, index, *args, **kwargs)
-        return found._snapshot() if key in self and isinstance(found, type(self)) else found
+        return found._copy() if key in self and isinstance(found, type(self)) else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part, path = (self, as_path(key)) if is_key(key) else (self._at(key), ())
         if not part._overwrite((*self._path, *path), value):
             super().__setitem__(key, value)
+
+    def _edit(self, name: str, needed: Iterable[KeyPath], /, *args: Any, **kwargs: Any) -> Any:
+        backend = self._catalog.backend
+        with backend.transaction():
+            result = super()._edit(name, needed, *args, **kwargs)
+            if name in _ASSIGNING or (name == "__setitem__" and isinstance(args[1], Mapping)):
+                backend.forget_reads()
+            return result
 
     def _overwrite(self, path: KeyPath, value: Any) -> bool:
         """Writes `value` with no draft and no read, if it has exactly the form of what is there."""
@@ -253,9 +264,10 @@ def atomic(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in (
-    *("__getitem__", "__getitems__", "_list_items", "_snapshot", "_without_tensors", "get"),
+    *("__getitem__", "__getitems__", "_list_items", "_copy", "_without_tensors", "get"),
     *("get_at", "get_non_tensor", "__setitem__", "_absorb", "_relabel", "copy_at_", "popitem"),
     *("set", "set_at_", "setdefault", "update", "update_", "update_at_", *_families.WRITING),
+    *("copy_", "fill_", "set_"),
 ):
     setattr(RedisTensorDict, _name, atomic(getattr(RedisTensorDict, _name)))
 
