@@ -1,6 +1,6 @@
 #include "tensorgrove/core/read_only.h"
 
-#include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/backing.h"
 
 namespace tensorgrove {
 namespace {
@@ -19,6 +19,20 @@ void mark(const Tensor& tensor, const std::string& store) {
   storage.set_data_ptr_noswap({own->memory.get(), own, delete_mark, own->memory.device()});
 }
 
+class Refusal final : public Backing {
+ public:
+  explicit Refusal(std::string store) : store_(std::move(store)) {}
+
+  void refresh(const ObjectArray& /*cells*/) override {}
+  void stage(c10::IntArrayRef /*positions*/, c10::ArrayRef<Object> /*items*/,
+             PendingList& /*pending*/) override {
+    fail_read_only(store_);
+  }
+
+ private:
+  std::string store_;
+};
+
 }  // namespace
 
 ReadOnlyNode::~ReadOnlyNode() = default;
@@ -26,7 +40,7 @@ ReadOnlyNode::~ReadOnlyNode() = default;
 TensorDict read_only(const TensorDict& td, const std::string& store,
                      c10::function_ref<Tensor(const Tensor&)> wrap) {
   if (td->kind() == Node::Kind::NonTensor) {
-    as_non_tensor(td).array().observe([store](const auto&... /*write*/) { fail_read_only(store); });
+    as_non_tensor(td).array().set_backing(std::make_shared<Refusal>(store));
     return td;
   }
   Entries entries = td->is_lazy() ? Entries() : td->entries();

@@ -92,7 +92,7 @@ std::vector<int64_t> CellMap::cells_in(int64_t first, int64_t count) const {
 }
 
 TextBacking* backing_of(const ObjectArray& array) {
-  return static_cast<TextBacking*>(array.backing().get());
+  return dynamic_cast<TextBacking*>(array.backing().get());
 }
 
 TensorDict share_text(const TensorDict& td, bool replaces_refusals) {
