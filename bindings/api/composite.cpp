@@ -1,5 +1,5 @@
 #include "api/api.h"
-#include "api/spec_types.h"
+#include "api/spec_overrides.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -19,6 +19,16 @@ Ref<Spec> as_entry(const Composite& parent, nb::handle object, size_t depth = 0)
   return child;
 }
 
+/// Changes the entry at `key`, which may lead into a member of a stack.
+void change_at(Self self, const Path& key,
+               c10::function_ref<void(Composite& level, const Path& rest)> edit) {
+  const Ref<Spec>* first = key.size() > 1 ? self->find(key.front()) : nullptr;
+  if (!self->membership && first != nullptr && as_composite(*first) != nullptr &&
+      (*first)->membership)
+    return change_at(Ref(as_composite(*first)), Path(PathRef(key).slice(1)), edit);
+  change_as(self, [&](Composite& level) { edit(level, key); });
+}
+
 Ref<Composite> set_entry(Self self, const Path& key, nb::handle spec) {
   const auto is_key = [&](const char* name) { return key == Path(name); };
   if (std::ranges::any_of(std::array{"shape", "device", "dtype", "space"}, is_key) &&
@@ -26,7 +36,8 @@ Ref<Composite> set_entry(Self self, const Path& key, nb::handle spec) {
     fail(ErrorKind::Attribute, "Composite: ", key,
          " as a key names an entry, which must be a spec, and not the attribute");
   }
-  self->set(key, as_entry(*self, spec));
+  const Ref<Spec> entry = as_entry(*self, spec);
+  change_at(self, key, [&](Composite& level, const Path& rest) { level.set(rest, entry); });
   return self;
 }
 
@@ -61,6 +72,12 @@ void bind_labels(const Type& type) {
           "data_cls", "The class of a value, such as a tensorclass. None for TensorDict.",
           [](Self self) { return Any{to_python(self->tag())}; },
           [](Self self, nb::handle cls) { self->set_tag(as_tag(cls)); }, "cls"_a.none())
+      .property(
+          "_member_dim", "The dimension along which it was stacked from unlike members, or None.",
+          [](Self self) {
+            return Any{self->member_dim() ? nb::cast(*self->member_dim()) : nb::none()};
+          },
+          [](Self self, std::optional<int64_t> dim) { self->set_member_dim(dim); }, "dim"_a.none())
       .def(
           "empty", [](Self self) { return self->blank(); },
           "A Composite like this one, with no entries.");
@@ -70,7 +87,10 @@ void bind_labels(const Type& type) {
 
 void bind_composite(nb::module_& module) {
   const auto get_shape = [](Self self) { return self->shape(); };
-  const auto set_shape = [](Self self, const c10::DimVector& shape) { self->set_shape(shape); };
+  const auto set_shape = [](Self self, const c10::DimVector& shape) {
+    if (shape != self->shape() || !self->membership)
+      change_as(self, [&](Composite& level) { level.set_shape(shape); });
+  };
   const auto is_locked = [](Self self) { return self->locked(); };
   const Type type(module, "CompositeBase", "The compiled methods of Composite.", &spec_type);
   bind_labels(type);
@@ -95,7 +115,11 @@ void bind_composite(nb::module_& module) {
           },
           "key"_a, "spec"_a.none())
       .def(
-          "__delitem__", [](Self self, const Path& key) { self->pop(key); }, "key"_a)
+          "__delitem__",
+          [](Self self, const Path& key) {
+            change_at(self, key, [](Composite& level, const Path& rest) { level.pop(rest); });
+          },
+          "key"_a)
       .def(
           "get",
           [](Self self, const Path& key, nb::handle fallback) {
@@ -111,7 +135,7 @@ void bind_composite(nb::module_& module) {
             const Ref<Spec> given = as_entry(*self, specs);
             if (as_composite(given) == nullptr)
               fail(ErrorKind::Type, "update: expected a Composite or a dict, got ", type_of(specs));
-            self->update(*as_composite(given));
+            change_as(self, [&](Composite& level) { level.update(*as_composite(given)); });
             return self;
           },
           "dict_or_spec"_a, "Sets every given entry, merging nested Composites.")

@@ -1,11 +1,12 @@
 #include "api/api.h"
+#include "api/spec_overrides.h"
 #include "api/spec_types.h"
-#include "runtime/numpy_api.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/choice.h"
 #include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/specs/narrowing.h"
 #include "tensorgrove/specs/non_tensor_spec.h"
 #include "tensorgrove/specs/stacked.h"
 #include "tensorgrove/specs/survey.h"
@@ -25,38 +26,11 @@ std::optional<c10::IntArrayRef> as_ref(Sizes sizes) {
 
 c10::IntArrayRef or_none(Sizes sizes) { return as_ref(sizes).value_or(c10::IntArrayRef()); }
 
-/// A tensor with all the precision that `object` has. `as_value` would round floats to float32.
-Tensor exact_tensor(nb::handle object) {
-  if (is_tensor(object)) return as_tensor(object);
-  const nb::object array = numpy_module().attr("array")(object);
-  if (!is_numeric_array(array)) fail(ErrorKind::Type, "expected numbers, got ", type_of(object));
-  return array_to_tensor(array);
-}
-
-/// `object` as a value for `spec`, which decides whether it is a tensor.
-Value value_for(const Spec& spec, nb::handle object) {
-  if (is_container(object) || (is_tensor(object) && spec.class_name() != "NonTensor"))
-    return as_value(object);
-  if (spec.class_name() == "NonTensor" || (spec.class_name() == "Choice" && !spec.dtype()))
-    return non_tensor(as_object(object));
-  const auto* composite = dynamic_cast<const Composite*>(&spec);
-  if (composite == nullptr) return exact_tensor(object);
-  if (!is_mapping(object)) return as_value(object);
-  nb::dict entries;
-  for (const nb::handle item : object.attr("items")()) {
-    const Ref<Spec>* found = composite->find(as_path(item[0]));
-    entries[item[0]] = found != nullptr && *found
-                           ? to_python(value_for(*Ref<Spec>(*found), item[1]))
-                           : nb::object(item[1]);
-  }
-  return from_mapping(entries);
-}
-
 Any to_numpy(Self self, nb::handle value, nb::handle safe) {
   const Value given = value_for(*self, value);
   if (nb::bool_(safe) && !self->is_in(given))
     fail(ErrorKind::Assertion, "to_numpy: the value is not in the spec");
-  const Value raw = self->decode(given);
+  const Value raw = self->own_decode(given);
   if (raw.is_tensor()) return {to_python(raw.tensor().detach().cpu()).attr("numpy")()};
   return {raw.is_nested() ? to_python(raw).attr("to_dict")("convert_tensors"_a = "numpy")
                           : unwrapped(raw)};
@@ -64,13 +38,18 @@ Any to_numpy(Self self, nb::handle value, nb::handle safe) {
 
 Value project(Self self, nb::handle value) {
   const Value given = value_for(*self, value);
-  if (!given.is_nested()) return self->project(given);
-  return self->is_in(given) ? given : update(given.node(), self->project(given).node());
+  static const nb::handle nearest = interned("_project");
+  const bool is_custom = overrides(*self, nearest);
+  if ((given.is_nested() || is_custom || self->overrides(SpecMethod::IsIn)) && self->is_in(given))
+    return given;
+  const Value result = is_custom ? value_for(*self, wrap_spec(self).attr(nearest)(unwrapped(given)))
+                                 : self->own_project(given);
+  return given.is_nested() && result.is_nested() ? update(given.node(), result.node()) : result;
 }
 
 void check_types(Self self, nb::handle value, nb::handle keys) {
   const Composite* composite = as_composite(self);
-  if (composite == nullptr || keys.is_none()) return type_check(self, value_for(*self, value));
+  if (composite == nullptr || keys.is_none()) return own_type_check(self, value_for(*self, value));
   const Value given = value_for(*self, value);
   for (const Path& key : as_paths(keys))
     type_check(composite->at(key), given.is_nested() ? given.node().at(key) : given, key);
@@ -80,13 +59,13 @@ void bind_survey(const Type& type) {
   type.def(
           "cardinality",
           [](Self self) {
-            const double count = cardinality(*self);
+            const double count = own_cardinality(*self);
             return Any{
                 own(std::isinf(count) ? PyFloat_FromDouble(count) : PyLong_FromDouble(count))};
           },
           "How many values `enumerate` gives; infinity for a Bounded spec.")
       .def(
-          "enumerate", [](Self self, bool use_mask) { return enumerate(*self, use_mask); },
+          "enumerate", [](Self self, bool use_mask) { return own_enumerate(*self, use_mask); },
           "use_mask"_a = false,
           "Every value that is the same in all rows, along a new first dimension.")
       .def("type_check", &check_types, "value"_a, "selected_keys"_a = nb::none(),
@@ -98,21 +77,32 @@ void bind_survey(const Type& type) {
 }
 
 void bind_values(const Type& type) {
-  for (const char* name : {"rand", "sample"}) {
+  // The first name of each is what `super()` reaches. The others call an override of that.
+  for (const auto& [name, draw] : {std::pair("rand", &Spec::own_rand), {"sample", &Spec::rand}}) {
     type.def(
-        name, [](Self self, Sizes shape) { return self->rand(or_none(shape)); },
+        name, [draw](Self self, Sizes shape) { return (*self.*draw)(or_none(shape)); },
         "shape"_a = nb::none(), "A random value, with `shape` in front of the spec's own.");
   }
-  for (const auto& [name, fill] : {std::pair("zero", 0), {"zeros", 0}, {"one", 1}, {"ones", 1}}) {
+  for (const auto& [name, make, fill] : {std::tuple("zero", &Spec::own_full, 0),
+                                         {"zeros", &Spec::full, 0},
+                                         {"one", &Spec::own_full, 1},
+                                         {"ones", &Spec::full, 1}}) {
     type.def(
-        name, [fill](Self self, Sizes shape) { return self->full(or_none(shape), fill); },
+        name, [make, fill](Self self, Sizes shape) { return (*self.*make)(or_none(shape), fill); },
         "shape"_a = nb::none(), "A constant value, with `shape` in front of the spec's own.");
   }
-  for (const char* name : {"is_in", "contains", "__contains__"}) {
+  for (const auto& [name, test] : {std::pair("is_in", &Spec::own_is_in),
+                                   {"contains", &Spec::is_in},
+                                   {"__contains__", &Spec::is_in}}) {
     type.def(
-        name, [](Self self, nb::handle value) { return self->is_in(value_for(*self, value)); },
+        name,
+        [test](Self self, nb::handle value) { return (*self.*test)(value_for(*self, value)); },
         "val"_a.none(), "Whether a value has the spec's dtype and shape, and lies in its range.");
   }
+  type.def(
+      "_project",
+      [](Self self, nb::handle value) { return self->own_project(value_for(*self, value)); },
+      "val"_a.none());
   type.def(
           "assert_is_in",
           [](Self self, nb::handle value) {
@@ -125,7 +115,7 @@ void bind_values(const Type& type) {
       .def(
           "encode",
           [](Self self, nb::handle value, bool /*ignore_device*/) {
-            return self->encode(value_for(*self, value));
+            return self->own_encode(value_for(*self, value, Purpose::Encoding));
           },
           "val"_a.none(), nb::kw_only(), "ignore_device"_a = false,
           "A simulator's raw value in the spec's form. One-hot specs take positions.")
@@ -153,23 +143,6 @@ void bind_common(const Type& type) {
       .property(
           "dtype", "The dtype of a value.", [](Self self) { return self->dtype(); }, &set_dtype)
       .def(
-          "clone", [](Self self) { return clone(self); }, "A deep copy, unlocked.")
-      .def(
-          "to",
-          [](Self self, const nb::args& args, const nb::kwargs& kwargs) {
-            return to(self, as_destination(args, kwargs));
-          },
-          "args"_a, "kwargs"_a, "The spec on another device or with another dtype.")
-      .def(
-          "cpu", [](Self self) { return to(self, {.device = at::kCPU}); },
-          "The same spec on the CPU.")
-      .def(
-          "cuda",
-          [](Self self, std::optional<at::Device> device) {
-            return to(self, {.device = device.value_or(at::Device(at::kCUDA, 0))});
-          },
-          "device"_a = nb::none(), "The same spec on a GPU, by default the first.")
-      .def(
           "clear_device_",
           [](Self self) {
             if (Composite* composite = as_composite(self)) composite->clear_device();
@@ -186,52 +159,6 @@ void bind_common(const Type& type) {
   nb::setattr(type.handle(), "__hash__", nb::none());
 }
 
-void bind_reshaping(const Type& type) {
-  type.def(
-          "__getitem__",
-          [](Self self, nb::handle key) {
-            const Composite* composite = as_composite(self);
-            return Any{wrap_spec(composite != nullptr && is_path(key)
-                                     ? composite->at(as_path(key))
-                                     : index(self, as_index(key)))};
-          },
-          "key"_a.none(),
-          "The spec of a part of a value; for a Composite, also the spec under a key.")
-      .def(
-          "expand",
-          [](Self self, const nb::args& shape) { return expand(self, shape_from_args(shape)); },
-          "shape"_a, "The spec of an expanded value.")
-      .def(
-          "reshape",
-          [](Self self, const nb::args& shape) { return reshape(self, shape_from_args(shape)); },
-          "shape"_a, "The spec of a reshaped value.")
-      .def(
-          "squeeze", [](Self self, std::optional<int64_t> dim) { return squeeze(self, dim); },
-          "dim"_a = nb::none(), "Drops `dim` if its size is one; by default, all such dimensions.")
-      .def(
-          "unsqueeze", [](Self self, int64_t dim) { return unsqueeze(self, dim); }, "dim"_a,
-          "Adds a dimension of size one.")
-      .def(
-          "unbind", [](Self self, int64_t dim) { return Tuple<Ref<Spec>>{unbind(self, dim)}; },
-          "dim"_a = 0, "A spec for each position along `dim`.")
-      .def(
-          "flatten",
-          [](Self self, int64_t start, int64_t end) { return flatten(self, start, end); },
-          "start_dim"_a = 0, "end_dim"_a = -1, "Joins a range of dimensions into one.")
-      .def(
-          "unflatten",
-          [](Self self, int64_t dim, const c10::DimVector& sizes) {
-            return unflatten(self, dim, to_shape(sizes));
-          },
-          "dim"_a, "sizes"_a, "Splits a dimension into several.")
-      .def(
-          "index_select",
-          [](Self self, int64_t dim, const Tensor& index) {
-            return index_select(self, dim, index);
-          },
-          "dim"_a, "index"_a, "The spec of the positions `index` along `dim`.");
-}
-
 void bind_box(const Type& type) {
   using Box = const Ref<BoxSpec>&;
   for (const auto& [name, side] :
@@ -239,7 +166,9 @@ void bind_box(const Type& type) {
     type.property(
         name, "A bound, which may be ahead of the shape.",
         [side](Box self) { return self->proposed_bound(side); },
-        [side](Box self, nb::handle bound) { self->propose_bound(side, exact_tensor(bound)); });
+        [side](Box self, nb::handle bound) {
+          change_as(self, [&](BoxSpec& box) { box.propose_bound(side, exact_tensor(bound)); });
+        });
   }
   type.def(
           "_initialise_bounded",
@@ -260,10 +189,14 @@ void bind_box(const Type& type) {
           [](Box self) { return std::string(self->is_continuous() ? "continuous" : "discrete"); })
       .property(
           "low", "The least value of each element.", [](Box self) { return self->low(); },
-          [](Box self, nb::handle low) { self->set_bounds(exact_tensor(low), {}); })
+          [](Box self, nb::handle low) {
+            change_as(self, [&](BoxSpec& box) { box.set_bounds(exact_tensor(low), {}); });
+          })
       .property(
           "high", "The greatest value of each element.", [](Box self) { return self->high(); },
-          [](Box self, nb::handle high) { self->set_bounds({}, exact_tensor(high)); });
+          [](Box self, nb::handle high) {
+            change_as(self, [&](BoxSpec& box) { box.set_bounds({}, exact_tensor(high)); });
+          });
 }
 
 Ref<DiscreteSpec> make_discrete(const std::string& form, const Tensor& counts, Sizes shape,
@@ -281,7 +214,7 @@ Ref<DiscreteSpec> make_discrete(const std::string& form, const Tensor& counts, S
 void bind_discrete(const Type& type) {
   using Discrete = const Ref<DiscreteSpec>&;
   const auto update_mask = [](Discrete self, const std::optional<Tensor>& mask) {
-    self->update_mask(mask.value_or(Tensor()));
+    change_as(self, [&](DiscreteSpec& spec) { spec.update_mask(mask.value_or(Tensor())); });
   };
   type.def(
           "_initialise",
@@ -309,8 +242,9 @@ void bind_discrete(const Type& type) {
           "to_one_hot_spec", [](Discrete self) { return self->to_one_hot_spec(); },
           "The same choices, one-hot.")
       .def(
-          "to_categorical", [](Discrete self, const Tensor& value) { return self->decode(value); },
-          "val"_a, "A value of this spec as positions.")
+          "to_categorical",
+          [](Discrete self, const Tensor& value) { return self->own_decode(value); }, "val"_a,
+          "A value of this spec as positions.")
       .def(
           "to_one_hot",
           [](Discrete self, const Tensor& value) {
@@ -388,9 +322,14 @@ void bind_specs(nb::module_& module) {
   spec_type = Type(module, "TensorSpec",
                    "What values an entry may take: their shape, dtype, device and range.");
   bind_common(spec_type);
-  bind_reshaping(spec_type);
+  bind_spec_shapes(spec_type);
+  install_spec_host();
   bind_values(spec_type);
   bind_survey(spec_type);
+  module.def(
+      "fits_dtype",
+      [](const Tensor& tensor, at::ScalarType dtype) { return narrowed(tensor, dtype).defined(); },
+      "tensor"_a, "dtype"_a);
   bind_choice(module);
   bind_stacked(module);
   bind_box(Type(module, "BoxBase", "The compiled methods of Bounded and Unbounded.", &spec_type));

@@ -1,6 +1,5 @@
 #include "tensorgrove/specs/box.h"
 
-#include <ATen/Dispatch_v2.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/rand.h>
@@ -14,28 +13,49 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/draw.h"
+#include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove {
 namespace {
 
 using Side = BoxSpec::Side;
 
-Tensor extreme(Side side, at::ScalarType dtype) {
-  Tensor result = at::empty({}, c10::toRealValueType(dtype));
-  AT_DISPATCH_V2(result.scalar_type(), "extreme", AT_WRAP([&] {
-                   using Limits = std::numeric_limits<scalar_t>;
-                   *result.mutable_data_ptr<scalar_t>() =
-                       side == Side::Low ? Limits::lowest() : Limits::max();
-                 }),
-                 AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kBool,
-                 at::kHalf, at::kBFloat16);
-  return result.to(dtype);
+/// `tensor` in a dtype that ATen can compare, in the same order.
+Tensor comparable(const Tensor& tensor) {
+  return c10::isBarebonesUnsignedType(tensor.scalar_type()) ? to_ordered(tensor) : tensor;
 }
 
-/// ATen has few kernels for the wide unsigned types, so they are compared in another.
-Tensor comparable(const Tensor& tensor) {
-  if (!c10::isBarebonesUnsignedType(tensor.scalar_type())) return tensor;
-  return tensor.to(tensor.scalar_type() == at::kUInt64 ? at::kDouble : at::kLong);
+/// The tightest bound of the integer `dtype` that admits the same values as `bound`.
+Tensor whole_bound(Side side, const Tensor& bound, at::ScalarType dtype) {
+  if (bound.scalar_type() == dtype || bound.is_meta()) return bound.to(dtype);
+  const bool is_low = side == Side::Low;
+  const Tensor real = bound.to(at::kDouble);
+  const Tensor admits_some =
+      is_low ? real.le(highest(dtype).to(at::kDouble)) : real.ge(lowest(dtype).to(at::kDouble));
+  if (!admits_some.all().is_nonzero()) {
+    fail(ErrorKind::Value, "the bound ", is_low ? "low" : "high", " admits no value of ",
+         dtype_name(dtype));
+  }
+  if (!bound.is_floating_point()) return saturated(bound, dtype);
+  return saturated(is_low ? real.ceil() : real.floor(), dtype);
+}
+
+/// Uniform integers from zero to `span`. Both are the bits of a uint64.
+Tensor draw_wide(const Tensor& span, c10::IntArrayRef sizes) {
+  Tensor mask = span;
+  for (int shift = 1; shift < 64; shift *= 2)
+    mask = mask.bitwise_or(mask.bitwise_right_shift(shift));
+  const auto draw = [&] {
+    return at::empty(sizes, span.options())
+        .random_(INT64_MIN, std::optional<int64_t>())
+        .bitwise_and(mask);
+  };
+  // At least half of all draws are within the span.
+  for (Tensor offset = draw();;) {
+    const Tensor is_over = offset.bitwise_xor(INT64_MIN).gt(span.bitwise_xor(INT64_MIN));
+    if (!is_over.any().is_nonzero()) return offset;
+    offset = at::where(is_over, draw(), offset);
+  }
 }
 
 /// Returns false if some interval is not finite.
@@ -66,8 +86,13 @@ BoxSpec::BoxSpec(const Tensor& low, const Tensor& high, c10::IntArrayRef shape,
            options.dtype.value_or(c10::get_default_dtype_as_scalartype())) {
   if (low.defined() != high.defined()) fail(ErrorKind::Type, "Bounded: needs both low and high");
   if (!low.defined()) return;
-  low_ = as_bound("low", low);
+  low_ = as_bound(Side::Low, low);
   set_bounds({}, high);
+  const bool was_rounded = !is_continuous() && low.is_floating_point() && !low_.is_meta();
+  if (was_rounded && comparable(low_).gt(comparable(high_)).any().is_nonzero()) {
+    fail(ErrorKind::Value, "Bounded: no value of ", dtype_name(scalar_type()),
+         " lies between low and high");
+  }
 }
 
 bool BoxSpec::fits(const Tensor& bound) const {
@@ -86,24 +111,17 @@ void BoxSpec::check_proposals() const {
   check_fits("space.high", proposed_high_);
 }
 
-Tensor BoxSpec::as_bound(const char* name, const Tensor& bound) const {
-  check_fits(name, bound);
-  Tensor cast = bound.detach().to(options());
-  if (!is_continuous() && bound.is_floating_point()) {
-    // Casting a real that is out of range, such as infinity, gives an arbitrary integer.
-    const Tensor real = bound.detach().to(cast.device(), at::kDouble);
-    const Tensor least = extreme(Side::Low, scalar_type());
-    const Tensor most = extreme(Side::High, scalar_type());
-    cast = at::where(real.le(least.to(at::kDouble)), least,
-                     at::where(real.ge(most.to(at::kDouble)), most, cast));
-  }
-  return cast.expand(shape_after()).clone(at::MemoryFormat::Contiguous);
+Tensor BoxSpec::as_bound(Side side, const Tensor& bound) const {
+  check_fits(side == Side::Low ? "low" : "high", bound);
+  const Tensor cast =
+      is_continuous() ? bound.detach() : whole_bound(side, bound.detach(), scalar_type());
+  return cast.to(options()).expand(shape_after()).clone(at::MemoryFormat::Contiguous);
 }
 
 void BoxSpec::set_bounds(const Tensor& low, const Tensor& high) {
   if (!is_bounded()) fail(ErrorKind::Type, "an Unbounded spec has no bounds to set");
-  Tensor new_low = low.defined() ? as_bound("low", low) : low_;
-  high_ = high.defined() ? as_bound("high", high) : high_;
+  Tensor new_low = low.defined() ? as_bound(Side::Low, low) : low_;
+  high_ = high.defined() ? as_bound(Side::High, high) : high_;
   low_ = std::move(new_low);
   if (low.defined()) proposed_low_.reset();
   if (high.defined()) proposed_high_.reset();
@@ -144,13 +162,11 @@ bool BoxSpec::is_continuous() const {
 }
 
 Tensor BoxSpec::low() const {
-  return is_bounded() ? low_
-                      : extreme(Side::Low, scalar_type()).to(options()).expand(shape_after());
+  return is_bounded() ? low_ : lowest(scalar_type()).to(options()).expand(shape_after());
 }
 
 Tensor BoxSpec::high() const {
-  return is_bounded() ? high_
-                      : extreme(Side::High, scalar_type()).to(options()).expand(shape_after());
+  return is_bounded() ? high_ : highest(scalar_type()).to(options()).expand(shape_after());
 }
 
 std::string_view BoxSpec::class_name() const {
@@ -170,7 +186,7 @@ bool BoxSpec::rand_into(std::byte* out, int64_t count) const {
   return scalar_type() == at::kDouble && uniform_into<double>(out, count, low_, high_);
 }
 
-Value BoxSpec::rand(c10::IntArrayRef lead) const {
+Value BoxSpec::own_rand(c10::IntArrayRef lead) const {
   check_proposals();
   const c10::DimVector sizes = shape_after(lead);
   if (!is_continuous()) return rand_integer(sizes);
@@ -195,17 +211,23 @@ Tensor BoxSpec::rand_real(c10::IntArrayRef sizes) const {
 }
 
 Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
-  // The offset is drawn as a double but added as an integer, so large bounds stay exact.
-  constexpr double kWidest = 0x1p62;
-  const Tensor least = low().to(at::kLong);
-  const Tensor most = high().to(at::kLong);
-  const Tensor rough = high().to(at::kDouble).sub(low().to(at::kDouble));
-  const Tensor span = at::where(rough.lt(kWidest), most.sub(least), static_cast<int64_t>(kWidest));
-  const Tensor unit = at::rand(sizes, options().dtype(at::kDouble));
-  return least.add(unit.mul(span.add(1)).to(at::kLong).minimum(span)).to(scalar_type());
+  // The offset is added as an integer, so large bounds stay exact. Sums wrap, as those of a uint64.
+  const Tensor least = to_ordered(low());
+  const Tensor span = to_ordered(high()).sub(least);
+  // A double has too few digits to pick among more values than this.
+  constexpr double kWidest = 0x1p53;
+  const bool is_wide =
+      c10::elementSize(scalar_type()) == sizeof(int64_t) && !span.is_meta() &&
+      high().to(at::kDouble).sub(low().to(at::kDouble)).ge(kWidest).any().is_nonzero();
+  const Tensor offset = is_wide ? draw_wide(span, sizes)
+                                : at::rand(sizes, options().dtype(at::kDouble))
+                                      .mul(span.add(1))
+                                      .to(at::kLong)
+                                      .minimum(span);
+  return from_ordered(least.add(offset), scalar_type());
 }
 
-bool BoxSpec::is_in(const Value& value) const {
+bool BoxSpec::own_is_in(const Value& value) const {
   check_proposals();
   if (!has_form(value)) return false;
   if (!is_bounded()) return true;
@@ -217,15 +239,20 @@ bool BoxSpec::is_in(const Value& value) const {
       .is_nonzero();
 }
 
-Value BoxSpec::project(const Value& value) const {
+Value BoxSpec::own_project(const Value& value) const {
   check_proposals();
-  Tensor tensor = comparable(fitting_tensor("project", value));
-  if (!is_continuous() && tensor.is_floating_point()) tensor = tensor.round();
-  if (!is_bounded()) return tensor.to(scalar_type());
+  const Tensor& given = fitting_tensor("project", value);
+  const at::ScalarType type = scalar_type();
+  // Cast first: the nearest value of the dtype leads to the nearest one within the bounds.
+  Tensor tensor = is_continuous() ? given.to(type)
+                  : given.is_floating_point()
+                      ? saturated(given.nan_to_num(0, INFINITY, -INFINITY).round(), type)
+                      : saturated(given, type);
+  if (!is_bounded()) return tensor;
   const at::Device device = tensor.device();
-  return tensor.maximum(comparable(low_).to(device))
-      .minimum(comparable(high_).to(device))
-      .to(scalar_type());
+  tensor =
+      comparable(tensor).maximum(comparable(low_).to(device)).minimum(comparable(high_).to(device));
+  return c10::isBarebonesUnsignedType(type) ? from_ordered(tensor, type) : tensor;
 }
 
 TensorDict BoxSpec::parameters() const {
@@ -235,8 +262,8 @@ TensorDict BoxSpec::parameters() const {
   return parameters;
 }
 
-Ref<Spec> BoxSpec::rebuilt(const TensorDict& parameters,
-                           const leaf::Destination& destination) const {
+Ref<Spec> BoxSpec::own_rebuilt(const TensorDict& parameters,
+                               const leaf::Destination& destination) const {
   return make_ref<BoxSpec>(parameters.get("low").tensor(), parameters.get("high").tensor(),
                            as_dynamic_as_this(pinned(parameters.batch_size())),
                            options_at(destination));

@@ -8,7 +8,8 @@ namespace tensorgrove {
 /// `unbounded`.
 class BoxSpec final : public Spec {
  public:
-  /// The bounds are broadcast to `shape` and cast. Both are undefined for an unbounded spec.
+  /// The bounds are broadcast to `shape` and cast. Those of integers are rounded inwards and kept
+  /// to the dtype's range. Both are undefined for an unbounded spec.
   BoxSpec(const Tensor& low, const Tensor& high, c10::IntArrayRef shape,
           const SpecOptions& options);
 
@@ -30,13 +31,13 @@ class BoxSpec final : public Spec {
   std::string_view class_name() const override;
   /// Uniform between finite bounds. As in Gymnasium, exponential from a single finite bound, and
   /// normal with none.
-  Value rand(c10::IntArrayRef lead = {}) const override;
+  Value own_rand(c10::IntArrayRef lead) const override;
   bool rand_into(std::byte* out, int64_t count) const override;
-  bool is_in(const Value& value) const override;
-  Value project(const Value& value) const override;
+  bool own_is_in(const Value& value) const override;
+  Value own_project(const Value& value) const override;
   TensorDict parameters() const override;
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   std::string repr() const override;
 
  protected:
@@ -46,7 +47,7 @@ class BoxSpec final : public Spec {
   bool fits(const Tensor& bound) const;
   void check_fits(const char* name, const Tensor& bound) const;
   void check_proposals() const;
-  Tensor as_bound(const char* name, const Tensor& bound) const;
+  Tensor as_bound(Side side, const Tensor& bound) const;
   Tensor rand_real(c10::IntArrayRef sizes) const;
   Tensor rand_integer(c10::IntArrayRef sizes) const;
 

@@ -36,11 +36,11 @@ Path option_key(size_t number) { return std::to_string(number); }
 ConstantSpec::ConstantSpec(const TensorDict& data)
     : Spec(pinned(data.batch_size()), as_non_tensor(data).header.device, {}), data_(clone(data)) {}
 
-Value ConstantSpec::full(c10::IntArrayRef lead, int64_t /*fill*/) const {
+Value ConstantSpec::own_full(c10::IntArrayRef lead, int64_t /*fill*/) const {
   return clone(expand(data_, to_shape(shape_after(lead))));
 }
 
-bool ConstantSpec::is_in(const Value& value) const {
+bool ConstantSpec::own_is_in(const Value& value) const {
   if (!value.is_non_tensor() || !broadcasts_to(data_.batch_size(), value.shape())) return false;
   return compare_objects(expand(data_, value.shape()), value.node(), Comparison::Equal)
       .all()
@@ -51,8 +51,8 @@ TensorDict ConstantSpec::parameters() const {
   return set(make_node({.batch = data_.batch_size()}), "data", data_);
 }
 
-Ref<Spec> ConstantSpec::rebuilt(const TensorDict& parameters,
-                                const leaf::Destination& destination) const {
+Ref<Spec> ConstantSpec::own_rebuilt(const TensorDict& parameters,
+                                    const leaf::Destination& destination) const {
   return make_ref<ConstantSpec>(
       to(parameters.child("data"), {.device = options_at(destination).device}));
 }
@@ -73,26 +73,26 @@ ChoiceSpec::ChoiceSpec(std::vector<Ref<Spec>> options)
   for (const Ref<Spec>& option : choices_) option->freeze();
 }
 
-Value ChoiceSpec::rand(c10::IntArrayRef lead) const {
+Value ChoiceSpec::own_rand(c10::IntArrayRef lead) const {
   const Tensor drawn = at::randint(std::ssize(choices_), {}, at::kLong);
   return choices_[drawn.item<int64_t>()]->rand(lead);
 }
 
-Value ChoiceSpec::full(c10::IntArrayRef lead, int64_t fill) const {
+Value ChoiceSpec::own_full(c10::IntArrayRef lead, int64_t fill) const {
   return choices_.front()->full(lead, fill);
 }
 
-bool ChoiceSpec::is_in(const Value& value) const {
+bool ChoiceSpec::own_is_in(const Value& value) const {
   return std::ranges::any_of(choices_,
                              [&](const Ref<Spec>& option) { return option->is_in(value); });
 }
 
-Value ChoiceSpec::project(const Value& value) const {
+Value ChoiceSpec::own_project(const Value& value) const {
   if (!is_in(value)) fail(ErrorKind::NotImplemented, "project: a Choice has no nearest value");
   return value;
 }
 
-Value ChoiceSpec::encode(const Value& raw) const {
+Value ChoiceSpec::own_encode(const Value& raw) const {
   return raw.is_non_tensor() ? raw : choices_.front()->encode(raw);
 }
 
@@ -105,13 +105,19 @@ TensorDict ChoiceSpec::parameters() const {
   return all;
 }
 
+bool ChoiceSpec::overrides_within(SpecMethod method) const {
+  return overrides(method) || std::ranges::any_of(choices_, [&](const Ref<Spec>& option) {
+           return option->overrides_within(method);
+         });
+}
+
 void ChoiceSpec::vary(c10::IntArrayRef lead) {
   for (const Ref<Spec>& option : choices_) option->vary(lead);
   Spec::vary(lead);
 }
 
-Ref<Spec> ChoiceSpec::rebuilt(const TensorDict& parameters,
-                              const leaf::Destination& destination) const {
+Ref<Spec> ChoiceSpec::own_rebuilt(const TensorDict& parameters,
+                                  const leaf::Destination& destination) const {
   std::vector<Ref<Spec>> options;
   options.reserve(choices_.size());
   for (size_t at = 0; at < choices_.size(); ++at)
@@ -121,7 +127,7 @@ Ref<Spec> ChoiceSpec::rebuilt(const TensorDict& parameters,
 
 bool ChoiceSpec::equals(const Spec& other) const {
   const auto* theirs = dynamic_cast<const ChoiceSpec*>(&other);
-  return theirs != nullptr &&
+  return theirs != nullptr && has_overrides_of(other) &&
          std::ranges::equal(choices_, theirs->choices_,
                             [](const Ref<Spec>& a, const Ref<Spec>& b) { return a->equals(*b); });
 }

@@ -13,13 +13,13 @@ class ConstantSpec final : public Spec {
   explicit ConstantSpec(const TensorDict& data);
 
   std::string_view class_name() const override { return "Constant"; }
-  Value rand(c10::IntArrayRef lead = {}) const override { return zero(lead); }
-  Value full(c10::IntArrayRef lead, int64_t fill) const override;
-  bool is_in(const Value& value) const override;
-  Value project(const Value& /*value*/) const override { return zero(); }
+  Value own_rand(c10::IntArrayRef lead) const override { return own_full(lead, 0); }
+  Value own_full(c10::IntArrayRef lead, int64_t fill) const override;
+  bool own_is_in(const Value& value) const override;
+  Value own_project(const Value& /*value*/) const override { return own_full({}, 0); }
   TensorDict parameters() const override;
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
 
@@ -39,19 +39,20 @@ class ChoiceSpec final : public Spec {
 
   std::string_view class_name() const override { return "Choice"; }
   /// Draws one option, and the whole sample from that.
-  Value rand(c10::IntArrayRef lead = {}) const override;
-  Value full(c10::IntArrayRef lead, int64_t fill) const override;
-  bool is_in(const Value& value) const override;
+  Value own_rand(c10::IntArrayRef lead) const override;
+  Value own_full(c10::IntArrayRef lead, int64_t fill) const override;
+  bool own_is_in(const Value& value) const override;
   /// Throws unless `value` is in the spec already: no option is nearer than another.
-  Value project(const Value& value) const override;
-  Value encode(const Value& raw) const override;
-  Value decode(const Value& value) const override { return choices_.front()->decode(value); }
+  Value own_project(const Value& value) const override;
+  Value own_encode(const Value& raw) const override;
+  Value own_decode(const Value& value) const override { return choices_.front()->decode(value); }
   TensorDict parameters() const override;
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
   void vary(c10::IntArrayRef lead) override;
+  bool overrides_within(SpecMethod method) const override;
 
   void visit(Visitor visitor) const override;
 

@@ -42,6 +42,8 @@ Ref<Composite> Composite::blank() const {
   Ref<Composite> result = make_ref<Composite>(shape_, device_);
   result->names_ = names_;
   result->tag_ = tag_;
+  result->member_dim_ = member_dim_;
+  pass_class_to(*result);
   return result;
 }
 
@@ -245,6 +247,14 @@ void Composite::vary(c10::IntArrayRef lead) {
     if (spec) spec->vary(lead);
   });
   Spec::vary(lead);
+}
+
+bool Composite::overrides_within(SpecMethod method) const {
+  bool found = overrides(method);
+  for_each([&](const Key&, const Ref<Spec>& spec) {
+    found = found || (spec && spec->overrides_within(method));
+  });
+  return found;
 }
 
 void Composite::watch() {

@@ -19,7 +19,7 @@ class Composite final : public Spec {
   explicit Composite(c10::IntArrayRef shape = {}, std::optional<at::Device> device = {})
       : Spec(shape, device, {}) {}
 
-  /// One with the same shape, device, names and class, but no entries.
+  /// One with the same shape, device, names and classes, but no entries.
   Ref<Composite> blank() const;
   bool empty() const { return entries_.empty(); }
   /// The entry at `path`, or null if there is none. Valid until the spec changes.
@@ -53,6 +53,10 @@ class Composite final : public Spec {
   const Object& tag() const { return tag_; }
   void set_tag(Object tag) { std::swap(tag_, tag); }
 
+  /// The dimension along which it was stacked from Composites that were not all equal.
+  std::optional<size_t> member_dim() const { return member_dim_; }
+  void set_member_dim(std::optional<size_t> dim) { member_dim_ = dim; }
+
   bool locked() const { return locked_; }
   /// Locks or unlocks the keys, at every level.
   void set_locked(bool locked);
@@ -69,20 +73,21 @@ class Composite final : public Spec {
   std::string_view class_name() const override;
   /// The dimension along which values are lazy stacks, since their rows have other keys or shapes.
   std::optional<int64_t> ragged_dim() const;
-  Value rand(c10::IntArrayRef lead = {}) const override;
-  Value full(c10::IntArrayRef lead, int64_t fill) const override;
+  Value own_rand(c10::IntArrayRef lead) const override;
+  Value own_full(c10::IntArrayRef lead, int64_t fill) const override;
   /// Entries that the spec does not name are ignored.
-  bool is_in(const Value& value) const override;
-  Value project(const Value& value) const override;
-  Value encode(const Value& raw) const override;
-  Value decode(const Value& value) const override;
+  bool own_is_in(const Value& value) const override;
+  Value own_project(const Value& value) const override;
+  Value own_encode(const Value& raw) const override;
+  Value own_decode(const Value& value) const override;
   TensorDict parameters() const override;
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
   void freeze() override;
   void vary(c10::IntArrayRef lead) override;
+  bool overrides_within(SpecMethod method) const override;
 
   void visit(Visitor visitor) const override;
   void clear() override;
@@ -109,6 +114,7 @@ class Composite final : public Spec {
   std::vector<Entry> entries_;
   Names names_;
   Object tag_;
+  std::optional<size_t> member_dim_;
   bool locked_ = false;
   bool watched_ = false;
 };

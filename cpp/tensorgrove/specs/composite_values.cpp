@@ -47,15 +47,15 @@ TensorDict Composite::sample(c10::IntArrayRef lead,
   const std::optional<int64_t> dim = ragged_dim();
   if (!dim) return build(lead, tag_, make);
   std::vector<TensorDict> members;
-  for (const Ref<Spec>& row : rows(*dim)) members.push_back(make(*row).node());
+  for (const Ref<Spec>& row : rows(*dim)) members.push_back(as_composite(row)->sample(lead, make));
   return lazy_stack(std::move(members), std::ssize(lead) + *dim);
 }
 
-Value Composite::rand(c10::IntArrayRef lead) const {
+Value Composite::own_rand(c10::IntArrayRef lead) const {
   return sample(lead, [&](const Spec& spec) { return spec.rand(lead); });
 }
 
-Value Composite::full(c10::IntArrayRef lead, int64_t fill) const {
+Value Composite::own_full(c10::IntArrayRef lead, int64_t fill) const {
   return sample(lead, [&](const Spec& spec) { return spec.full(lead, fill); });
 }
 
@@ -73,7 +73,7 @@ std::optional<at::ScalarType> Composite::dtype() const {
   return common;
 }
 
-bool Composite::is_in(const Value& value) const {
+bool Composite::own_is_in(const Value& value) const {
   bool holds = value.is_nested();
   if (holds && value.is_lazy()) {
     // Its members may differ in shape, so that its entries cannot be read whole.
@@ -81,10 +81,10 @@ bool Composite::is_in(const Value& value) const {
     const auto dim = static_cast<int64_t>(stack.dim() + shape_.size() - value.node().dim());
     if (dim < 0)
       return std::ranges::all_of(stack.members(),
-                                 [&](const TensorDict& member) { return is_in(member); });
+                                 [&](const TensorDict& member) { return own_is_in(member); });
     return std::ranges::equal(
         rows(dim), stack.members(),
-        [](const Ref<Spec>& row, const TensorDict& member) { return row->is_in(member); });
+        [](const Ref<Spec>& row, const TensorDict& member) { return row->own_is_in(member); });
   }
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     const Composite* child = as_composite(spec);
@@ -118,27 +118,28 @@ TensorDict Composite::converted(const char* op, const Value& value,
   return result;
 }
 
-Value Composite::project(const Value& value) const {
+Value Composite::own_project(const Value& value) const {
   return converted("project", value, &Spec::project);
 }
 
-Value Composite::decode(const Value& value) const {
+Value Composite::own_decode(const Value& value) const {
   return converted("decode", value, &Spec::decode);
 }
 
-Value Composite::encode(const Value& raw) const {
+Value Composite::own_encode(const Value& raw) const {
   const TensorDict result = converted("encode", raw, &Spec::encode);
   for (const Key& key : keys_of(result)) at(key);  // refuses what the spec does not name
   if (result.dim() < shape_.size()) set_batch_size(result, to_shape(shape_));
   return result;
 }
 
-Ref<Spec> Composite::rebuilt(const TensorDict& parameters,
-                             const leaf::Destination& destination) const {
+Ref<Spec> Composite::own_rebuilt(const TensorDict& parameters,
+                                 const leaf::Destination& destination) const {
   auto result = make_ref<Composite>(as_dynamic_as_this(pinned(parameters.batch_size())),
                                     options_at(destination).device);
   result->names_ = parameters->header.names;
   result->tag_ = tag_;
+  if (result->shape_ == shape_) result->member_dim_ = member_dim_;
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     const Ref<Spec> entry = spec ? spec->rebuilt(parameters.child(key), destination) : spec;
     // Rows of a stack may lack an entry, or all that was in a nested Composite.
@@ -152,7 +153,7 @@ Ref<Spec> Composite::rebuilt(const TensorDict& parameters,
 bool Composite::equals(const Spec& other) const {
   const auto* theirs = dynamic_cast<const Composite*>(&other);
   bool same = theirs != nullptr && shape_ == theirs->shape_ && device_ == theirs->device_ &&
-              entries_.size() == theirs->entries_.size();
+              entries_.size() == theirs->entries_.size() && has_overrides_of(other);
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     const Ref<Spec>* match = same ? theirs->find(key) : nullptr;
     same = match != nullptr && (spec && *match ? spec->equals(**match) : spec == *match);

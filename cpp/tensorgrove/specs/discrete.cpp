@@ -27,7 +27,9 @@ c10::DimVector followed_by(c10::IntArrayRef sizes, int64_t last) {
 
 /// Whether the dtype holds every whole number up to `largest` exactly.
 bool can_hold(at::ScalarType dtype, int64_t largest) {
-  return one_count(largest).to(dtype).to(at::kLong).item<int64_t>() == largest;
+  // Reals hold some even numbers beyond the last odd one.
+  const Tensor last = at::tensor({std::max<int64_t>(largest - 1, 0), largest}, at::kLong);
+  return last.to(dtype).to(at::kLong).equal(last);
 }
 
 }  // namespace
@@ -36,12 +38,13 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
                            const SpecOptions& options)
     : Spec(shape, options.device.value_or(at::kCPU), options.dtype.value_or(default_dtype(form))),
       form_(form) {
-  if (counts.numel() == 0 || counts.is_floating_point() || counts.min().item<int64_t>() < 1) {
+  Tensor given = counts.to(at::kCPU, at::kLong);
+  if (counts.numel() == 0 || counts.is_floating_point() || given.min().item<int64_t>() < 1) {
     fail(ErrorKind::Value, class_name(), ": the number of options must be a positive integer");
   }
   if (form == Form::MultiCategorical && !shape.empty() && shape.back() == kRagged)
     fail(ErrorKind::Value, "MultiCategorical: the last size of ", shape, " cannot vary");
-  Tensor given = counts.to(at::kCPU, at::kLong);
+  const auto most = given.max().item<int64_t>();
   if (form == Form::MultiCategorical) {
     if (shape.empty() || !broadcasts_to(given.sym_sizes(), to_shape(shape_after()))) {
       fail(ErrorKind::Value, "MultiCategorical: nvec has shape ", given.sizes(),
@@ -58,8 +61,7 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
     fail(ErrorKind::Value, class_name(), ": the shape ", shape, " must end in ",
          c10::sum_integers(counts_), ", the number of options");
   }
-  if (const auto most = counts.max().item<int64_t>();
-      !is_one_hot() && !can_hold(scalar_type(), most - 1)) {
+  if (!is_one_hot() && !can_hold(scalar_type(), most - 1)) {
     fail(ErrorKind::Value, class_name(), ": ", dtype_name(scalar_type()), " cannot tell ", most,
          " options apart");
   }
@@ -144,8 +146,8 @@ TensorDict DiscreteSpec::parameters() const {
   return parameters;
 }
 
-Ref<Spec> DiscreteSpec::rebuilt(const TensorDict& parameters,
-                                const leaf::Destination& destination) const {
+Ref<Spec> DiscreteSpec::own_rebuilt(const TensorDict& parameters,
+                                    const leaf::Destination& destination) const {
   Tensor nvec = nvec_.defined() ? parameters.tensor("nvec") : at::tensor(counts());
   c10::DimVector sizes = pinned(parameters.batch_size());
   if (is_one_hot()) sizes.push_back(shape_.back());

@@ -38,16 +38,16 @@ class DiscreteSpec final : public Spec {
   Ref<DiscreteSpec> to_one_hot_spec() const;
 
   std::string_view class_name() const override;
-  Value rand(c10::IntArrayRef lead = {}) const override;
+  Value own_rand(c10::IntArrayRef lead) const override;
   bool rand_into(std::byte* out, int64_t count) const override;
-  bool is_in(const Value& value) const override;
+  bool own_is_in(const Value& value) const override;
   /// A position that the mask forbids becomes a random allowed one.
-  Value project(const Value& value) const override;
-  Value encode(const Value& raw) const override;
-  Value decode(const Value& value) const override;
+  Value own_project(const Value& value) const override;
+  Value own_encode(const Value& raw) const override;
+  Value own_decode(const Value& value) const override;
   TensorDict parameters() const override;
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
 

@@ -9,6 +9,7 @@
 #include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
+#include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove {
 namespace {
@@ -37,8 +38,9 @@ Tensor DiscreteSpec::to_positions(const Tensor& value) const {
     fail(ErrorKind::Runtime, "a one-hot value must end in a dimension of size ", shape_.back(),
          ", got shape ", value.sizes());
   }
-  std::vector<Tensor> choices = (value.scalar_type() == at::kBool ? value.to(at::kByte) : value)
-                                    .split_with_sizes(counts_, -1);
+  std::vector<Tensor> choices =
+      (value.scalar_type() == at::kBool ? value.to(at::kByte) : computable(value))
+          .split_with_sizes(counts_, -1);
   for (Tensor& choice : choices) choice = choice.argmax(-1);
   return at::stack(choices, -1);
 }
@@ -47,8 +49,9 @@ Tensor DiscreteSpec::from_positions(const Tensor& positions) const {
   if (!is_one_hot()) return (is_multi() ? positions : positions.squeeze(-1)).to(scalar_type());
   c10::DimVector sizes(positions.sizes());
   sizes.back() = shape_.back();
-  return positions.new_zeros(sizes, scalar_type())
-      .scatter_(-1, positions.add(starts_of(counts_, positions.device())), 1);
+  return positions.new_zeros(sizes, at::kBool)
+      .scatter_(-1, positions.add(starts_of(counts_, positions.device())), 1)
+      .to(scalar_type());
 }
 
 Tensor DiscreteSpec::allowed(const Tensor& positions) const {
@@ -110,7 +113,7 @@ bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
 }
 
 Tensor DiscreteSpec::allowed_positions(const Path& key, const Tensor& value) const {
-  const std::vector<double> numbers = leaf::read_all<double>(value);
+  const std::vector<double> numbers = leaf::read_all<double>(computable(value));
   const std::vector<uint8_t> allows =
       mask_.defined() ? leaf::read_all<uint8_t>(mask_) : std::vector<uint8_t>();
   const std::vector<int64_t> limits =
@@ -126,6 +129,8 @@ Tensor DiscreteSpec::allowed_positions(const Path& key, const Tensor& value) con
     double choice = 0;
     if (is_one_hot()) {
       const std::span scores = std::span(numbers).subspan(start, limit);
+      if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
+        fail(ErrorKind::Runtime, "step: the action ", key, " holds NaN");
       choice = static_cast<double>(std::ranges::max_element(scores) - scores.begin());
     } else {
       choice = numbers[at];
@@ -170,14 +175,14 @@ bool DiscreteSpec::rand_into(std::byte* out, int64_t count) const {
   return true;
 }
 
-Value DiscreteSpec::rand(c10::IntArrayRef lead) const {
+Value DiscreteSpec::own_rand(c10::IntArrayRef lead) const {
   if (Tensor sample = rand_directly(lead); sample.defined()) return sample;
   c10::DimVector sizes = shape_after(lead);
   sizes.resize(lead.size() + rows().size());
   return from_positions(rand_positions(sizes));
 }
 
-bool DiscreteSpec::is_in(const Value& value) const {
+bool DiscreteSpec::own_is_in(const Value& value) const {
   if (!has_form(value) || (rows().size() < shape_.size() && value.shape().back() != shape_.back()))
     return false;
   const Tensor positions = to_positions(value.tensor());
@@ -187,8 +192,8 @@ bool DiscreteSpec::is_in(const Value& value) const {
          (!mask_.defined() || allowed(positions).all().is_nonzero());
 }
 
-Value DiscreteSpec::project(const Value& value) const {
-  Tensor tensor = fitting_tensor("project", value).detach();
+Value DiscreteSpec::own_project(const Value& value) const {
+  Tensor tensor = computable(fitting_tensor("project", value).detach());
   const at::Device device = tensor.device();
   if (is_one_hot()) {
     if (mask_.defined())
@@ -208,11 +213,12 @@ Value DiscreteSpec::project(const Value& value) const {
   return from_positions(positions);
 }
 
-Value DiscreteSpec::encode(const Value& raw) const {
-  if (!is_one_hot()) return Spec::encode(raw);
+Value DiscreteSpec::own_encode(const Value& raw) const {
+  if (!is_one_hot()) return Spec::own_encode(raw);
   const Tensor& given = as_tensor("encode", raw);
-  const Tensor positions =
-      (is_multi() ? given : given.unsqueeze(-1)).to(options().dtype(at::kLong));
+  const Tensor whole = narrowed(given, at::kLong);
+  if (!whole.defined()) fail(ErrorKind::Runtime, "encode: a position must be a whole number");
+  const Tensor positions = (is_multi() ? whole : whole.unsqueeze(-1)).to(options().device());
   if (positions.dim() == 0 || positions.size(-1) != std::ssize(counts_)) {
     fail(ErrorKind::Runtime, "encode: expected ", counts_.size(),
          " positions in the last dimension, got shape ", given.sizes());
@@ -223,7 +229,7 @@ Value DiscreteSpec::encode(const Value& raw) const {
   return from_positions(positions);
 }
 
-Value DiscreteSpec::decode(const Value& value) const {
+Value DiscreteSpec::own_decode(const Value& value) const {
   if (!is_one_hot()) return value;
   const Tensor positions = to_positions(as_tensor("decode", value));
   return is_multi() ? positions : positions.squeeze(-1);

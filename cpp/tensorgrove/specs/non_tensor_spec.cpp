@@ -5,7 +5,7 @@
 
 namespace tensorgrove {
 
-Value NonTensorSpec::full(c10::IntArrayRef lead, int64_t /*fill*/) const {
+Value NonTensorSpec::own_full(c10::IntArrayRef lead, int64_t /*fill*/) const {
   const c10::DimVector sizes = shape_after(lead);
   const size_t rank = sizes.size() - std::min(sizes.size(), feature_dims_.value_or(sizes.size()));
   const int64_t count = c10::multiply_integers(c10::IntArrayRef(sizes).slice(0, rank));
@@ -20,7 +20,7 @@ void NonTensorSpec::refit(c10::IntArrayRef shape, const SpecOptions& /*options*/
   const NonTensorSpec checked(shape);
 }
 
-Value NonTensorSpec::encode(const Value& raw) const {
+Value NonTensorSpec::own_encode(const Value& raw) const {
   if (!raw.is_non_tensor())
     fail(ErrorKind::Type, "encode: a NonTensor spec takes non-tensor data, got ",
          raw.description());
@@ -30,8 +30,8 @@ Value NonTensorSpec::encode(const Value& raw) const {
              : non_tensor(leaf.front(), {.batch = to_shape(shape_after()), .device = device_});
 }
 
-Ref<Spec> NonTensorSpec::rebuilt(const TensorDict& parameters,
-                                 const leaf::Destination& destination) const {
+Ref<Spec> NonTensorSpec::own_rebuilt(const TensorDict& parameters,
+                                     const leaf::Destination& destination) const {
   return make_ref<NonTensorSpec>(
       as_dynamic_as_this(pinned(parameters.batch_size())), example_,
       SpecOptions{.dtype = dtype(), .device = options_at(destination).device}, feature_dims_);

@@ -19,14 +19,14 @@ class NonTensorSpec final : public Spec {
   std::optional<size_t> feature_dims() const { return feature_dims_; }
 
   std::string_view class_name() const override { return "NonTensor"; }
-  Value rand(c10::IntArrayRef lead = {}) const override { return zero(lead); }
-  Value full(c10::IntArrayRef lead, int64_t fill) const override;
-  bool is_in(const Value& value) const override { return value.is_non_tensor(); }
-  Value project(const Value& value) const override { return value; }
-  Value encode(const Value& raw) const override;
+  Value own_rand(c10::IntArrayRef lead) const override { return own_full(lead, 0); }
+  Value own_full(c10::IntArrayRef lead, int64_t fill) const override;
+  bool own_is_in(const Value& value) const override { return value.is_non_tensor(); }
+  Value own_project(const Value& value) const override { return value; }
+  Value own_encode(const Value& raw) const override;
   TensorDict parameters() const override { return make_node({.batch = to_shape(shape_after())}); }
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override {
     return describe("None", "None,\nexample_data=" + example_.text());

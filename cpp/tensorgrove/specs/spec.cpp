@@ -3,6 +3,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/reduce.h"
+#include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove {
 namespace {
@@ -17,10 +18,66 @@ bool covers(c10::IntArrayRef spec, ShapeRef value) {
 
 }  // namespace
 
+SpecHost spec_host;
+
 Spec::Spec(c10::IntArrayRef shape, std::optional<at::Device> device,
            std::optional<at::ScalarType> dtype)
     : shape_(shape), device_(device), dtype_(dtype) {
   check_sizes("spec", to_shape(shape_after()));
+}
+
+Value Spec::rand(c10::IntArrayRef lead) const {
+  return overrides(SpecMethod::Rand) ? spec_host.call(*this, SpecMethod::Rand, {}, lead)
+                                     : own_rand(lead);
+}
+
+Value Spec::full(c10::IntArrayRef lead, int64_t fill) const {
+  const SpecMethod method = fill == 0 ? SpecMethod::Zero : SpecMethod::One;
+  return (fill == 0 || fill == 1) && overrides(method) ? spec_host.call(*this, method, {}, lead)
+                                                       : own_full(lead, fill);
+}
+
+bool Spec::is_in(const Value& value) const {
+  if (!value.defined() || !overrides(SpecMethod::IsIn)) return own_is_in(value);
+  return spec_host.call(*this, SpecMethod::IsIn, value, {}).tensor().is_nonzero();
+}
+
+Value Spec::project(const Value& value) const {
+  return overrides(SpecMethod::Project) ? spec_host.call(*this, SpecMethod::Project, value, {})
+                                        : own_project(value);
+}
+
+Value Spec::encode(const Value& raw) const {
+  return overrides(SpecMethod::Encode) ? spec_host.call(*this, SpecMethod::Encode, raw, {})
+                                       : own_encode(raw);
+}
+
+Value Spec::decode(const Value& value) const {
+  return overrides(SpecMethod::Decode) ? spec_host.call(*this, SpecMethod::Decode, value, {})
+                                       : own_decode(value);
+}
+
+bool Spec::overrides_any() const {
+  for (int method = 0; method <= static_cast<int>(SpecMethod::TypeCheck); ++method) {
+    if (overrides(static_cast<SpecMethod>(method))) return true;
+  }
+  return false;
+}
+
+bool Spec::has_overrides_of(const Spec& other) const {
+  const bool mine = overrides_any();
+  return mine == other.overrides_any() && (!mine || spec_host.are_of_one_class(*this, other));
+}
+
+void Spec::pass_class_to(const Spec& made) const {
+  if (wrapper() != nullptr && made.wrapper() == nullptr && typeid(made) == typeid(*this))
+    spec_host.inherit(*this, made);
+}
+
+Ref<Spec> Spec::rebuilt(const TensorDict& parameters, const leaf::Destination& destination) const {
+  Ref<Spec> made = own_rebuilt(parameters, destination);
+  if (made) pass_class_to(*made);
+  return made;
 }
 
 void Spec::change_form(c10::IntArrayRef shape, std::optional<at::ScalarType> dtype) {
@@ -72,7 +129,7 @@ Tensor Spec::rand_directly(c10::IntArrayRef lead) const {
   return rand_into(leaf::mutable_bytes(sample), c10::multiply_integers(lead)) ? sample : Tensor();
 }
 
-Value Spec::full(c10::IntArrayRef lead, int64_t fill) const {
+Value Spec::own_full(c10::IntArrayRef lead, int64_t fill) const {
   const Tensor zeros = leaf::zeros(leaf::Router(), shape_after(lead), scalar_type(), device_);
   return fill == 0 ? zeros : zeros.fill_(fill);
 }
@@ -97,8 +154,11 @@ const Tensor& Spec::fitting_tensor(const char* op, const Value& value) const {
   return value.tensor();
 }
 
-Value Spec::encode(const Value& raw) const {
-  Tensor tensor = as_tensor("encode", raw).to(options());
+Value Spec::own_encode(const Value& raw) const {
+  const Tensor cast = narrowed(as_tensor("encode", raw), scalar_type());
+  if (!cast.defined())
+    fail(ErrorKind::Runtime, "encode: the value does not fit ", dtype_name(scalar_type()));
+  Tensor tensor = cast.to(options());
   const c10::IntArrayRef sizes = tensor.sizes();
   const auto fits = [](int64_t own, int64_t size) { return own == size || own == kRagged; };
   if (sizes.size() >= shape_.size() &&
@@ -112,7 +172,7 @@ Value Spec::encode(const Value& raw) const {
 
 bool Spec::equals(const Spec& other) const {
   if (class_name() != other.class_name() || shape_ != other.shape_ || device_ != other.device_ ||
-      dtype_ != other.dtype_) {
+      dtype_ != other.dtype_ || !has_overrides_of(other)) {
     return false;
   }
   const TensorDict mine = parameters();

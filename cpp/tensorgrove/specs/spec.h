@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "tensorgrove/core/node.h"
@@ -13,7 +14,40 @@ struct SpecOptions {
   std::optional<at::Device> device;
 };
 
+class Spec;
+struct Membership;
+
+/// The methods of a spec that a subclass in the host language may override.
+enum class SpecMethod : uint8_t {
+  Rand,
+  Zero,
+  One,
+  IsIn,
+  Project,
+  Encode,
+  Decode,
+  UpdateMask,
+  Enumerate,
+  Cardinality,
+  TypeCheck
+};
+
+/// How specs reach those subclasses. It is asked only about specs that have a wrapper.
+struct SpecHost {
+  bool (*overrides)(const Spec& spec, SpecMethod method) = nullptr;
+  /// Calls an override with whichever of `value` and `lead` it takes. Flags and counts are tensors.
+  Value (*call)(const Spec& spec, SpecMethod method, const Value& value,
+                c10::IntArrayRef lead) = nullptr;
+  /// Gives `made`, which has no wrapper, the subclass and the attributes of `source`, if any.
+  void (*inherit)(const Spec& source, const Spec& made) = nullptr;
+  /// Whether both have one class and equal attributes.
+  bool (*are_of_one_class)(const Spec& one, const Spec& other) = nullptr;
+};
+extern SpecHost spec_host;
+
 /// What values an entry may take: their shape, dtype, device and range.
+///
+/// Each kind defines the `own_` methods. Their namesakes call the host's override if there is one.
 class Spec : public Shared {
  public:
   /// A size of kRagged may differ from value to value. Samples have size one there.
@@ -25,28 +59,49 @@ class Spec : public Shared {
   virtual std::string_view class_name() const = 0;
 
   /// A sample of shape `lead + shape()`, drawn from torch's default generator.
-  virtual Value rand(c10::IntArrayRef lead = {}) const = 0;
-  /// The direct route of `rand`: writes `count` samples to contiguous CPU memory. Returns false,
-  /// having drawn nothing, if this spec has no such route.
+  Value rand(c10::IntArrayRef lead = {}) const;
+  /// The direct route of `own_rand`: writes `count` samples to contiguous CPU memory. Returns
+  /// false, having drawn nothing, if this spec has no such route.
   virtual bool rand_into(std::byte* /*out*/, int64_t /*count*/) const { return false; }
   /// Zeros of shape `lead + shape()`. They need not be in the spec.
   Value zero(c10::IntArrayRef lead = {}) const { return full(lead, 0); }
-  virtual Value full(c10::IntArrayRef lead, int64_t fill) const;
+  Value full(c10::IntArrayRef lead, int64_t fill) const;
   /// Whether `value` has the spec's dtype, ends in its shape and lies in its range.
-  virtual bool is_in(const Value& value) const = 0;
+  bool is_in(const Value& value) const;
   /// The nearest value that is in the spec. `value` is left as it is.
-  virtual Value project(const Value& value) const = 0;
-  /// A simulator's raw value in the spec's form. One-hot specs take positions.
-  virtual Value encode(const Value& raw) const;
+  Value project(const Value& value) const;
+  /// A simulator's raw value in the spec's form. One-hot specs take positions. Throws if the dtype
+  /// cannot hold it.
+  Value encode(const Value& raw) const;
   /// The reverse of `encode`.
-  virtual Value decode(const Value& value) const { return value; }
+  Value decode(const Value& value) const;
+
+  virtual Value own_rand(c10::IntArrayRef lead) const = 0;
+  virtual Value own_full(c10::IntArrayRef lead, int64_t fill) const;
+  virtual bool own_is_in(const Value& value) const = 0;
+  virtual Value own_project(const Value& value) const = 0;
+  virtual Value own_encode(const Value& raw) const;
+  virtual Value own_decode(const Value& value) const { return value; }
+
+  bool overrides(SpecMethod method) const {
+    return wrapper() != nullptr && spec_host.overrides(*this, method);
+  }
+  bool overrides_any() const;
+  /// Whether it does, or a spec in it.
+  virtual bool overrides_within(SpecMethod method) const { return overrides(method); }
+  /// Whether neither overrides anything, or both do so alike.
+  bool has_overrides_of(const Spec& other) const;
+  /// Gives `made`, a new spec of the same kind, the host's subclass of this one.
+  void pass_class_to(const Spec& made) const;
 
   /// The tensors that define the spec, batched over the dimensions that are free to change: all
   /// but, say, a one-hot's last. Shape operations on specs are those on this container.
   virtual TensorDict parameters() const = 0;
-  /// A spec of the same kind with other parameters, on another device or with another dtype.
-  virtual Ref<Spec> rebuilt(const TensorDict& parameters,
-                            const leaf::Destination& destination) const = 0;
+  /// A spec of the same kind and class with other parameters, on another device or with another
+  /// dtype.
+  Ref<Spec> rebuilt(const TensorDict& parameters, const leaf::Destination& destination) const;
+  virtual Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                                const leaf::Destination& destination) const = 0;
   virtual bool equals(const Spec& other) const;
   virtual std::string repr() const = 0;
 
@@ -59,6 +114,9 @@ class Spec : public Shared {
   /// For a spec that was just made: gives it these first sizes, which differ from its own only
   /// in having kRagged for one, or one for kRagged.
   virtual void vary(c10::IntArrayRef lead) { std::ranges::copy(lead, shape_.begin()); }
+
+  /// Where it lies in a stack, if changes to it are meant for that. See `membership.h`.
+  std::shared_ptr<const Membership> membership;
 
  protected:
   Spec(c10::IntArrayRef shape, std::optional<at::Device> device,

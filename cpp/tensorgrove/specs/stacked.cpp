@@ -50,7 +50,8 @@ c10::DimVector stacked_shape(Specs specs, size_t dim) {
 /// Whether two leaves differ in their parameters at most.
 bool are_alike(const Spec& first, const Ref<Spec>& other, size_t dim) {
   if (!other || other->class_name() != first.class_name() || other->shape() != first.shape() ||
-      as_stacked(other) != nullptr)
+      as_stacked(other) != nullptr || first.overrides_within(SpecMethod::Rand) ||
+      first.overrides_within(SpecMethod::Zero))
     return false;
   // The parameters of a Choice are nested, and may differ further down.
   if (first.class_name() == "Choice")
@@ -108,8 +109,18 @@ Ref<Spec> stack_composites(Specs specs, size_t dim) {
   };
   if (std::ranges::any_of(specs, differs))
     fail(ErrorKind::Runtime, "stack: the Composites must have one shape");
+  if (std::ranges::any_of(
+          specs, [&](const Ref<Spec>& spec) { return spec && !first.has_overrides_of(*spec); })) {
+    fail(ErrorKind::Type,
+         "stack: Composites that override methods must have one class and equal attributes. "
+         "Override those of their entries instead.");
+  }
   const auto result =
       make_ref<Composite>(shape, common(specs, [](const Spec& spec) { return spec.device(); }));
+  if (first.overrides_any()) first.pass_class_to(*result);
+  if (std::ranges::any_of(specs,
+                          [&](const Ref<Spec>& spec) { return !spec || !first.equals(*spec); }))
+    result->set_member_dim(dim);
   for (const Ref<Spec>& spec : specs) {
     for (const SpecItem& item : spec ? as_composite(spec)->items() : std::vector<SpecItem>()) {
       if (!item.spec || result->find(item.path) != nullptr) continue;
@@ -137,7 +148,8 @@ Ref<Spec> stack_at(Specs specs, size_t dim) {
   const auto is_like = [&](const Ref<Spec>& spec) {
     // Examples need not agree.
     if (is_object && spec)
-      return spec->class_name() == "NonTensor" && spec->shape() == first.shape();
+      return spec->class_name() == "NonTensor" && spec->shape() == first.shape() &&
+             first.has_overrides_of(*spec);
     return are_alike(first, spec, dim);
   };
   std::vector<TensorDict> parameters;
@@ -168,6 +180,12 @@ StackedSpec::StackedSpec(std::vector<Ref<Spec>> members, size_t dim)
   }
 }
 
+bool StackedSpec::overrides_within(SpecMethod method) const {
+  return overrides(method) || std::ranges::any_of(members_, [&](const Ref<Spec>& member) {
+           return member && member->overrides_within(method);
+         });
+}
+
 void StackedSpec::vary(c10::IntArrayRef lead) {
   if (!std::equal(lead.begin(), lead.end(), shape_.begin()))
     fail(ErrorKind::Value, "a Stacked spec cannot be given the varying sizes ", lead);
@@ -194,27 +212,50 @@ std::vector<Tensor> StackedSpec::split(const Value& value) const {
   return parts.size() == members_.size() ? parts : std::vector<Tensor>();
 }
 
-Value StackedSpec::rand(c10::IntArrayRef lead) const {
+Value StackedSpec::own_rand(c10::IntArrayRef lead) const {
   return join(lead.size(), [&](size_t, const Spec& member) { return member.rand(lead); });
 }
 
-Value StackedSpec::full(c10::IntArrayRef lead, int64_t fill) const {
+Value StackedSpec::own_full(c10::IntArrayRef lead, int64_t fill) const {
   return join(lead.size(), [&](size_t, const Spec& member) { return member.full(lead, fill); });
 }
 
-bool StackedSpec::is_in(const Value& value) const {
+bool StackedSpec::own_is_in(const Value& value) const {
   return std::ranges::equal(
       members_, split(value),
       [](const Ref<Spec>& member, const Tensor& part) { return !member || member->is_in(part); });
 }
 
-Value StackedSpec::project(const Value& value) const {
+Value StackedSpec::own_project(const Value& value) const {
   const std::vector<Tensor> parts = split(value);
   if (parts.empty())
     fail(ErrorKind::Runtime, "project: the value does not end in the spec's shape, ",
          c10::IntArrayRef(shape_));
   return join(value.tensor().dim() - shape_.size(),
               [&](size_t at, const Spec& member) { return member.project(parts[at]); });
+}
+
+bool StackedSpec::has_subclasses() const {
+  return !is_ragged_ && std::ranges::any_of(members_, [](const Ref<Spec>& member) {
+    return member->overrides_any() ||
+           (as_stacked(member) != nullptr && as_stacked(member)->has_subclasses());
+  });
+}
+
+Value StackedSpec::own_encode(const Value& raw) const {
+  if (!has_subclasses()) return Spec::own_encode(raw);
+  const std::vector<Tensor> parts = as_tensor("encode", raw).unbind(static_cast<int64_t>(dim_));
+  if (parts.size() != members_.size())
+    fail(ErrorKind::Runtime, "encode: the value has ", parts.size(), " rows, not ",
+         members_.size());
+  return join(0, [&](size_t at, const Spec& member) { return member.encode(parts[at]); });
+}
+
+Value StackedSpec::own_decode(const Value& value) const {
+  const std::vector<Tensor> parts = has_subclasses() ? split(value) : std::vector<Tensor>();
+  if (parts.empty()) return value;
+  return join(value.tensor().dim() - shape_.size(),
+              [&](size_t at, const Spec& member) { return member.decode(parts[at]); });
 }
 
 TensorDict StackedSpec::parameters() const {
@@ -228,8 +269,8 @@ TensorDict StackedSpec::parameters() const {
              at::arange(c10::multiply_integers(sizes), at::kLong).view(sizes).movedim(-1, dim));
 }
 
-Ref<Spec> StackedSpec::rebuilt(const TensorDict& parameters,
-                               const leaf::Destination& destination) const {
+Ref<Spec> StackedSpec::own_rebuilt(const TensorDict& parameters,
+                                   const leaf::Destination& destination) const {
   const Tensor positions = parameters.tensor("position").cpu();
   if (positions.numel() == 0) fail(ErrorKind::Index, "a stacked spec cannot be empty");
   const Tensor chosen = positions.remainder(std::ssize(members_));
@@ -255,7 +296,7 @@ Ref<Spec> StackedSpec::rebuilt(const TensorDict& parameters,
 
 bool StackedSpec::equals(const Spec& other) const {
   const auto* theirs = dynamic_cast<const StackedSpec*>(&other);
-  return theirs != nullptr && dim_ == theirs->dim_ &&
+  return theirs != nullptr && dim_ == theirs->dim_ && has_overrides_of(other) &&
          std::ranges::equal(members_, theirs->members_, [](const Ref<Spec>& a, const Ref<Spec>& b) {
            return a && b ? a->equals(*b) : a == b;
          });

@@ -18,18 +18,21 @@ class StackedSpec final : public Spec {
 
   std::string_view class_name() const override { return "Stacked"; }
   /// Values of unequal shapes are the rows of a nested tensor.
-  Value rand(c10::IntArrayRef lead = {}) const override;
-  Value full(c10::IntArrayRef lead, int64_t fill) const override;
-  bool is_in(const Value& value) const override;
-  Value project(const Value& value) const override;
+  Value own_rand(c10::IntArrayRef lead) const override;
+  Value own_full(c10::IntArrayRef lead, int64_t fill) const override;
+  bool own_is_in(const Value& value) const override;
+  Value own_project(const Value& value) const override;
+  Value own_encode(const Value& raw) const override;
+  Value own_decode(const Value& value) const override;
   /// The dimensions from the first in which members differ cannot change.
   TensorDict parameters() const override;
   /// Null if only rows that lack the entry are left.
-  Ref<Spec> rebuilt(const TensorDict& parameters,
-                    const leaf::Destination& destination) const override;
+  Ref<Spec> own_rebuilt(const TensorDict& parameters,
+                        const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
   void vary(c10::IntArrayRef lead) override;
+  bool overrides_within(SpecMethod method) const override;
 
   void visit(Visitor visitor) const override;
 
@@ -37,6 +40,8 @@ class StackedSpec final : public Spec {
   Value join(size_t lead_rank, c10::function_ref<Value(size_t, const Spec&)> make) const;
   /// Each member's part of `value`; nothing if it has no such parts.
   std::vector<Tensor> split(const Value& value) const;
+  /// Whether a member overrides a method, and one tensor holds a value.
+  bool has_subclasses() const;
 
   std::vector<Ref<Spec>> members_;
   size_t dim_;
@@ -46,7 +51,8 @@ class StackedSpec final : public Spec {
 };
 
 /// The spec of stacked values. Composites are stacked key by key. Leaves that differ only in their
-/// bounds or masks give one of their own kind, and others a StackedSpec.
+/// bounds or masks give one of their own kind. Others give a StackedSpec, as do those whose samples
+/// come from an override, which may know only its own shape.
 Ref<Spec> stack(c10::ArrayRef<Ref<Spec>> specs, int64_t dim = 0);
 
 /// `spec`, in which rows that lack an entry get one with no elements, so that all have the same

@@ -3,6 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cartesian_prod.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include <cmath>
 
@@ -40,8 +41,8 @@ Tensor enumerate_choices(const DiscreteSpec& spec, bool use_mask) {
   for (Tensor& option : options) option = option.nonzero().squeeze(-1);
   const Tensor positions = combinations(options);
   const Tensor list = spec.is_multi() ? positions : positions.squeeze(-1);
-  Tensor values = spec.is_one_hot() ? spec.encode(list).tensor() : list.to(*spec.dtype());
-  const Tensor model = spec.zero({values.size(0)}).tensor();
+  Tensor values = spec.is_one_hot() ? spec.own_encode(list).tensor() : list.to(*spec.dtype());
+  const Tensor model = spec.own_full({values.size(0)}, 0).tensor();
   while (values.dim() < model.dim()) values = values.unsqueeze(1);
   return model.copy_(values);
 }
@@ -77,6 +78,21 @@ Value enumerate_options(const ChoiceSpec& spec, bool use_mask) {
 }  // namespace
 
 double cardinality(const Spec& spec) {
+  if (!spec.overrides(SpecMethod::Cardinality)) return own_cardinality(spec);
+  return spec_host.call(spec, SpecMethod::Cardinality, {}, {}).tensor().item<double>();
+}
+
+Value enumerate(const Spec& spec, bool use_mask) {
+  if (!spec.overrides(SpecMethod::Enumerate)) return own_enumerate(spec, use_mask);
+  return spec_host.call(spec, SpecMethod::Enumerate, at::scalar_tensor(use_mask, at::kBool), {});
+}
+
+void type_check(const Ref<Spec>& spec, const Value& value, const Path& path) {
+  if (!spec || !spec->overrides(SpecMethod::TypeCheck)) return own_type_check(spec, value, path);
+  spec_host.call(*spec, SpecMethod::TypeCheck, value, {});
+}
+
+double own_cardinality(const Spec& spec) {
   double count = 1;
   if (const auto* discrete = dynamic_cast<const DiscreteSpec*>(&spec)) {
     for (const int64_t options : discrete->counts()) count *= static_cast<double>(options);
@@ -96,7 +112,7 @@ double cardinality(const Spec& spec) {
   return count;
 }
 
-Value enumerate(const Spec& spec, bool use_mask) {
+Value own_enumerate(const Spec& spec, bool use_mask) {
   if (const auto* discrete = dynamic_cast<const DiscreteSpec*>(&spec))
     return enumerate_choices(*discrete, use_mask);
   if (const auto* composite = dynamic_cast<const Composite*>(&spec))
@@ -107,7 +123,7 @@ Value enumerate(const Spec& spec, bool use_mask) {
   return spec.zero({1});
 }
 
-void type_check(const Ref<Spec>& spec, const Value& value, const Path& path) {
+void own_type_check(const Ref<Spec>& spec, const Value& value, const Path& path) {
   if (!spec) return;
   const Composite* composite = as_composite(spec);
   const auto mismatch = [&](const std::string& found, std::string_view wanted) {
@@ -124,7 +140,7 @@ void type_check(const Ref<Spec>& spec, const Value& value, const Path& path) {
   } else if (const std::optional<int64_t> dim = composite->ragged_dim()) {
     const std::vector<TensorDict> rows = unbind(value.node(), *dim - std::ssize(spec->shape()));
     for (size_t at = 0; const Ref<Spec>& row : unbind(spec, *dim))
-      type_check(row, rows.at(at++), path);
+      own_type_check(row, rows.at(at++), path);
   } else {
     for (const auto& [key, entry] : composite->items()) {
       if (entry) type_check(entry, value.node().at(key, "type_check"), path / key);

@@ -16,4 +16,9 @@ Value enumerate(const Spec& spec, bool use_mask = false);
 /// Throws unless each tensor of `value`, which lies at `path`, has its spec's dtype.
 void type_check(const Ref<Spec>& spec, const Value& value, const Path& path = {});
 
+/// The same three without the host's override of `spec` itself, which reaches them as its base's.
+double own_cardinality(const Spec& spec);
+Value own_enumerate(const Spec& spec, bool use_mask);
+void own_type_check(const Ref<Spec>& spec, const Value& value, const Path& path = {});
+
 }  // namespace tensorgrove

@@ -56,4 +56,6 @@ for _name in __all__:
     if _name != "TensorSpec" and isinstance(globals()[_name], type):
         # Pickles name a class by its module, which must not depend on how we split files.
         globals()[_name].__module__ = __name__
+        # Tells them from subclasses, whose class passes on to the specs that are made from them.
+        globals()[_name]._built_in_class = globals()[_name]
         _C.register_class(_name, globals()[_name])

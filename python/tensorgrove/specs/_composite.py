@@ -61,11 +61,13 @@ class Composite(Picklable, _C.CompositeBase):
             self.names = names
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "entries": self.items(), "locked": self.locked}
+        own = {"entries": self.items(), "locked": self.locked, "member_dim": self._member_dim}
+        return {**super().__getstate__(), **own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.update(dict(state["entries"]))
+        _C.CompositeBase.update(self, dict(state["entries"]))
+        self._member_dim = state.get("member_dim")
         if state["locked"]:
             self.lock_()
 

@@ -10,7 +10,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.specs._pickling import Picklable
+from tensorgrove.specs._pickling import SIGNED_TWINS, Picklable
 
 _COMMON = ("shape", "device", "dtype")
 
@@ -72,6 +72,19 @@ class Bounded(_Box):
     ) -> None:
         self._initialise_bounded(low, high, shape, device, dtype)
         self._specialise(Bounded, BoundedContinuous, BoundedDiscrete)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if self.dtype in SIGNED_TWINS:
+            bounds = (state["arguments"].pop(side) for side in ("low", "high"))
+            state["bits"] = [bound.view(SIGNED_TWINS[bound.dtype]) for bound in bounds]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arguments = dict(state["arguments"])
+        for side, bits in zip(("low", "high"), state.get("bits", ()), strict=False):
+            arguments[side] = bits.view(arguments["dtype"])
+        super().__setstate__({**state, "arguments": arguments})
 
 
 class BoundedContinuous(Bounded):

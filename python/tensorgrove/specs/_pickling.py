@@ -2,13 +2,29 @@
 
 from typing import Any, ClassVar
 
+import torch
+
 _VERSION = 1
+
+SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+"""torch pickles tensors of these dtypes in a form that it cannot load, so they go as their bits."""
+
+# TorchRL's public methods call these, and ours do not.
+_UNCALLED = {"_encode_eager", "_encode_memo", "_flatten", "_reshape", "_unflatten"}
 
 
 class Picklable:
     """A subclass names its constructor's keywords, which are also its attributes."""
 
     _ARGUMENTS: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if name := next((name for name in sorted(_UNCALLED) if hasattr(cls, name)), None):
+            raise TypeError(
+                f"{cls.__name__} overrides {name}, which tensorgrove's specs never call. "
+                f"Override {name.split('_')[1]} instead."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         arguments = {name: getattr(self, name) for name in self._ARGUMENTS}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, KeysView
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,18 +30,43 @@ class Stacked(Picklable, _C.StackedBase):
         """The same as `dim`."""
         return self.dim
 
+    @property
+    def space(self) -> Any:
+        """The bounds of the members, stacked, or the options that they all have."""
+        if isinstance(self._specs[0], _C.BoxBase):
+            return SimpleNamespace(low=self.low, high=self.high)
+        return self._of_members("space")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("low", "high", "mask", "n", "nvec", "domain"):
+            return self._of_members(name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def _of_members(self, name: str) -> Any:
+        first, *others = values = [getattr(member, name) for member in self._specs]
+        tensors = [value for value in values if isinstance(value, torch.Tensor)]
+        if len(tensors) == len(values) and len({tensor.shape for tensor in tensors}) == 1:
+            return torch.stack(tensors, self.dim)
+        if tensors or any(other != first for other in others):
+            raise AttributeError(f"the members of the stack differ in {name}")
+        return first
+
 
 class StackedComposite(Composite):
     """Composites along a new dimension: a Composite with Stacked leaves where theirs differ.
 
-    If their keys or shapes do, its values are lazy stacks.
+    If their keys or shapes do, its values are lazy stacks. A change to a member, such as
+    `del stack[0]["key"]`, is made to the stack too.
     """
 
     def __init__(self, *specs: Composite, dim: int = 0) -> None:
         stacked = _C.stack_specs(specs, dim)
         if not isinstance(stacked, Composite):
             raise TypeError("StackedComposite takes Composites. For leaf specs, use Stacked.")
+        if type(stacked).__module__ != StackedComposite.__module__:
+            raise TypeError("these Composites override methods, which only torch.stack keeps")
         super().__init__(stacked, shape=stacked.shape, device=stacked.device)
+        self._member_dim = dim % self.ndim
 
     def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[NestedKey]:
         """Those that all members have, as for a lazy stack. `items` gives the others too."""
