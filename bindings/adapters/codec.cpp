@@ -1,6 +1,6 @@
 #include "adapters/codec.h"
 
-#include <ATen/Dispatch.h>
+#include <ATen/Dispatch_v2.h>
 #include <ATen/ops/from_blob.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "runtime/numpy_api.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -177,7 +178,8 @@ nb::object Codec::write_part(const Part& part, const Slot* slots) const {
     const std::byte* first = slot.data + (part.offset * c10::elementSize(slot.dtype));
     if (slot.dtype == part.dtype) return new_array(first, part.shape, part.dtype);
     const Tensor cast =
-        at::from_blob(const_cast<std::byte*>(first), part.shape, slot.dtype).to(part.dtype);
+        narrowed(at::from_blob(const_cast<std::byte*>(first), part.shape, slot.dtype), part.dtype);
+    if (!cast.defined()) refuse(part, "has values that do not fit " + dtype_name(part.dtype));
     return new_array(leaf::bytes(in_memory(cast)), part.shape, part.dtype);
   }
   nb::dict items;
@@ -188,12 +190,11 @@ nb::object Codec::write_part(const Part& part, const Slot* slots) const {
 
 nb::object Codec::write_choices(const Part& part, const Slot& slot) const {
   c10::DimVector chosen(part.counts.size());
-  AT_DISPATCH_ALL_TYPES_AND3(at::kBool, at::kHalf, at::kBFloat16, slot.dtype, "step", [&] {
-    const scalar_t* given = reinterpret_cast<const scalar_t*>(slot.data) + part.offset;
+  const auto choose = [&]<class Number>(const Number* given) {
     for (size_t i = 0; i < chosen.size(); ++i) {
       const int64_t width = part.one_hot ? part.counts[i] : 1;
       if (std::any_of(given, given + width,
-                      [](scalar_t score) { return std::isnan(static_cast<double>(score)); }))
+                      [](Number score) { return std::isnan(static_cast<double>(score)); }))
         refuse(part, "holds NaN");
       const double position =
           part.one_hot ? static_cast<double>(std::max_element(given, given + width) - given)
@@ -206,7 +207,12 @@ nb::object Codec::write_choices(const Part& part, const Slot& slot) const {
       chosen[i] = static_cast<int64_t>(position) + part.starts[i];
       given += width;
     }
-  });
+  };
+  AT_DISPATCH_V2(slot.dtype, "step", AT_WRAP([&] {
+                   choose(reinterpret_cast<const scalar_t*>(slot.data) + part.offset);
+                 }),
+                 AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kBool,
+                 at::kHalf, at::kBFloat16);
   if (part.shape.empty()) return nb::int_(chosen.front());
   nb::object array =
       new_array(reinterpret_cast<const std::byte*>(chosen.data()), part.shape, at::kLong);

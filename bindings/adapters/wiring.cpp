@@ -8,6 +8,7 @@
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
+#include "tensorgrove/specs/narrowing.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove::python {
@@ -123,10 +124,10 @@ Value OutputWire::convert(nb::handle value, const Spec& spec, c10::IntArrayRef l
   if (!is_near(given.sizes(), shape))
     refuse(c10::str("has shape ", given.sizes(), ", not ", c10::IntArrayRef(shape)));
   const leaf::Router router;
-  Tensor tensor = leaf::to(router, given, {.dtype = dtype});
-  if (!tensor.is_same(given) && !tensor.is_floating_point() && dtype != at::kBool &&
-      !tensor.to(given.scalar_type()).equal(given))
-    refuse("has values that do not fit " + dtype_name(dtype));
+  Tensor tensor = c10::isIntegralType(dtype, /*includeBool=*/false)
+                      ? narrowed(given, dtype)
+                      : leaf::to(router, given, {.dtype = dtype});
+  if (!tensor.defined()) refuse("has values that do not fit " + dtype_name(dtype));
   if (copies_ && tensor.is_same(given)) tensor = leaf::clone(router, tensor);
   return tensor.sizes() == c10::IntArrayRef(shape)
              ? tensor
@@ -228,12 +229,14 @@ Tensor InputWire::checked(const InputForm& form, const Tensor& tensor,
   }
   const Tensor shaped = tensor.sizes() == c10::IntArrayRef(shape) ? tensor : tensor.reshape(shape);
   if (form.choices != nullptr) return form.choices->allowed_positions(key_, shaped);
-  Tensor cast = shaped.scalar_type() == form.dtype
-                    ? shaped
-                    : leaf::to(leaf::Router(), shaped, {.dtype = form.dtype});
+  const at::ScalarType dtype = form.dtype.value_or(shaped.scalar_type());
+  Tensor cast = shaped.scalar_type() == dtype ? shaped : narrowed(shaped, dtype);
+  if (!cast.defined())
+    fail(ErrorKind::Runtime, "step: entry ", key_, " has values that do not fit ",
+         dtype_name(dtype));
   if (is_bounded_ && !spec.is_in(cast.detach()))
     fail(ErrorKind::Runtime, "step: entry ", key_, " has values outside the bounds of its spec");
-  if (is_finite_ && !std::ranges::all_of(leaf::read_all<double>(cast),
+  if (is_finite_ && !std::ranges::all_of(leaf::read_all<double>(computable(cast)),
                                          [](double number) { return std::isfinite(number); }))
     fail(ErrorKind::Runtime, "step: entry ", key_, " holds NaN or infinity");
   return cast;

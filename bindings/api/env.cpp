@@ -1,7 +1,6 @@
 #include "api/api.h"
 #include "api/python_env.h"
 #include "api/spec_types.h"
-#include "tensorgrove/env/done.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -9,12 +8,22 @@ namespace {
 using Self = const Ref<Env>&;
 using Input = const std::optional<TensorDict>&;
 
+void check_translation(Self self, const Spec& spec) {
+  if ((spec.overrides_within(SpecMethod::Encode) || spec.overrides_within(SpecMethod::Decode)) &&
+      is_true(Shell(*self).self().attr("_translates_values"))) {
+    fail(ErrorKind::Type, "a spec overrides encode or to_numpy, which ",
+         type_of(Shell(*self).self()),
+         " never calls: it translates its simulator's values itself. Use a transform.");
+  }
+}
+
 /// Binds `NOUN_spec`, `full_NOUN_spec`, `NOUN_keys` and, where one key is usual, `NOUN_key`.
 void bind_role(const Type& type, Role role, const std::string& noun) {
   const bool has_usual_key = role != Role::Observation && role != Role::State;
   const std::string all = "All " + noun + " specs, as a Composite.";
   const std::string one = "The spec of \"" + noun + "\" if that is the only one, else a Composite.";
   const auto set = [=](Self self, nb::handle spec) {
+    if (!spec.is_none()) check_translation(self, *as_spec(spec));
     self->specs().set(role, spec.is_none() ? Ref<Spec>() : as_spec(spec));
   };
   type.property((noun + "_spec").c_str(), (has_usual_key ? one : all).c_str(),
@@ -51,6 +60,7 @@ void bind_env_specs(const Type& type) {
   bind_role(type, Role::Done, "done");
   bind_role(type, Role::State, "state");
   const auto set_all = [](Self self, const Ref<Composite>& specs) {
+    check_translation(self, *specs);
     self->specs().set_all(*specs);
   };
   type.property(
@@ -157,26 +167,28 @@ void bind_env(nb::module_& module) {
           "tensordict"_a = nb::none(), "A step with a random action.")
       .def(
           "maybe_reset",
-          [](Self self, const TensorDict& input) { return self->maybe_reset(input); },
+          [](Self self, const TensorDict& input) { return self->Env::maybe_reset(input); },
           "tensordict"_a, "Resets the rows that are done.")
       .def(
           "any_done",
-          [](Self self, const TensorDict& input) {
-            const auto plan = self->specs().plan();
-            const bool has_ended = any_done(*plan, input);
-            if (has_ended) write_reset_masks(*plan, input);
-            return has_ended;
-          },
+          [](Self self, const TensorDict& input) { return self->Env::has_ended(input); },
           "tensordict"_a,
           "Whether an episode has ended in any row. If so, it writes the reset masks.")
       .def(
           "step_mdp",
-          [](Self self, const TensorDict& transition) { return self->step_mdp(transition); },
+          [](Self self, const TensorDict& transition) { return self->Env::step_mdp(transition); },
           "next_tensordict"_a,
           "The input that follows a transition: \"next\" lifted to the root, without rewards.")
       .def("set_seed", &set_seed, "seed"_a = nb::none(), "static_seed"_a = false,
            "Seeds the dynamics and returns the seed for the next environment. `torch.manual_seed` "
            "seeds random actions.")
+      .def(
+          "_call_isolated",
+          [](Self self, nb::handle function) {
+            const Env::Isolation isolation(*self);
+            return Any{function()};
+          },
+          "function"_a, "Calls it while the environment's outputs are copied, as in a rollout.")
       .def(
           "fake_tensordict", [](Self self) { return self->fake_tensordict(); },
           "Zeros in the layout of a transition.");

@@ -1,5 +1,7 @@
 #include "api/python_env.h"
 
+#include "tensorgrove/ops/map.h"
+
 namespace tensorgrove::python {
 
 Type env_type;
@@ -53,9 +55,15 @@ bool Shell::overrides(const Method& method) const {
 }
 
 bool Shell::overrides_any() const {
-  const auto& [reset, step, rand_action, step_and_maybe_reset, on_reset, on_step] = env_methods();
-  return overrides(reset) || overrides(step) || overrides(rand_action) ||
-         overrides(step_and_maybe_reset) || overrides(on_reset) || overrides(on_step);
+  const EnvMethods& all = env_methods();
+  return overrides(all.reset) || overrides(all.step) || overrides(all.rand_action) ||
+         overrides(all.step_and_maybe_reset) || overrides(all.maybe_reset) ||
+         overrides(all.any_done) || overrides(all.step_mdp) || overrides(all.on_reset) ||
+         overrides(all.on_step);
+}
+
+bool Shell::any_done(const TensorDict& input) const {
+  return static_cast<bool>(nb::bool_(self_.attr(env_methods().any_done.name())(to_python(input))));
 }
 
 TensorDict Shell::call(const Method& method, const TensorDict& input) const {
@@ -68,6 +76,17 @@ TensorDict Shell::reset(const TensorDict& input, const ResetOptions& options) co
   const nb::dict given = keywords(options);
   if (options.select_reset_only) given["select_reset_only"] = true;
   return returned(method, self_.attr(method.name())(to_python(input), **given));
+}
+
+TensorDict Shell::first_of(const TensorDict& input, const ResetOptions& options) const {
+  // The wrapper has selected the masks already, so the keyword only says not to restore a state.
+  const bool tells = options.select_reset_only && nb::bool_(self_.attr("_supports_set_state"));
+  return reset(input.defined() ? copy(input) : input,
+               {.select_reset_only = tells, .arguments = options.arguments});
+}
+
+TensorDict Shell::next_of(const TensorDict& input) const {
+  return call(env_methods().step, copy(input)).child(step_keys().next, "step");
 }
 
 TensorDict Shell::on_reset(const TensorDict& input, const ResetOptions& options) const {

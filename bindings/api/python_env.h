@@ -20,6 +20,9 @@ struct EnvMethods {
   Method step{"step"};
   Method rand_action{"rand_action"};
   Method step_and_maybe_reset{"step_and_maybe_reset"};
+  Method maybe_reset{"maybe_reset"};
+  Method any_done{"any_done"};
+  Method step_mdp{"step_mdp"};
   Method on_reset{"_reset"};
   Method on_step{"_step"};
 };
@@ -37,7 +40,11 @@ class Shell {
   bool overrides_any() const;
 
   TensorDict call(const Method& method, const TensorDict& input) const;
+  bool any_done(const TensorDict& input) const;
   TensorDict reset(const TensorDict& input, const ResetOptions& options) const;
+  /// `reset` and `step` for a wrapper, which must find `input` as it left it.
+  TensorDict first_of(const TensorDict& input, const ResetOptions& options) const;
+  TensorDict next_of(const TensorDict& input) const;
   TensorDict on_reset(const TensorDict& input, const ResetOptions& options) const;
   std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) const;
 
@@ -49,28 +56,55 @@ class Shell {
 TensorDict returned(const Method& method, nb::handle result);
 
 /// The engine of an environment that is a Python object. Its hooks and its public methods call that
-/// object, wherever the class or the instance overrides them.
+/// object, wherever the class or the instance overrides them. What an override returns may hold
+/// buffers of its own, so a rollout gets a copy.
 template <class Base>
 class Engine : public Base {
  public:
   Shell shell() const { return Shell(*this); }
 
   TensorDict reset(const TensorDict& input = {}, const ResetOptions& options = {}) override {
-    return shell().overrides(env_methods().reset) ? shell().reset(input, options)
+    return shell().overrides(env_methods().reset) ? this->isolated(shell().reset(input, options))
                                                   : Env::reset(input, options);
   }
   TensorDict step(const TensorDict& input) override {
     const Method& method = env_methods().step;
-    return shell().overrides(method) ? shell().call(method, input) : Env::step(input);
+    return shell().overrides(method) ? from_override(method, input) : Env::step(input);
   }
   TensorDict rand_action(const TensorDict& input = {}) override {
     const Method& method = env_methods().rand_action;
     return shell().overrides(method) ? shell().call(method, input) : Env::rand_action(input);
   }
   std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) override {
-    return shell().overrides(env_methods().step_and_maybe_reset)
-               ? shell().step_and_maybe_reset(input)
-               : Env::step_and_maybe_reset(input);
+    if (!shell().overrides(env_methods().step_and_maybe_reset))
+      return Env::step_and_maybe_reset(input);
+    auto [transition, next] = shell().step_and_maybe_reset(input);
+    return {std::move(transition), this->isolated(std::move(next))};
+  }
+  TensorDict maybe_reset(const TensorDict& input) override {
+    const Method& method = env_methods().maybe_reset;
+    return shell().overrides(method) ? from_override(method, input) : Env::maybe_reset(input);
+  }
+  bool has_ended(const TensorDict& input) override {
+    return shell().overrides(env_methods().any_done) ? shell().any_done(input)
+                                                     : Env::has_ended(input);
+  }
+  TensorDict step_mdp(const TensorDict& transition) override {
+    const Method& method = env_methods().step_mdp;
+    return shell().overrides(method) ? from_override(method, transition)
+                                     : Env::step_mdp(transition);
+  }
+  TensorDict first_of(const TensorDict& input, const ResetOptions& options = {}) override {
+    if (!shell().overrides(env_methods().reset)) return Env::first_of(input, options);
+    TensorDict fresh = shell().first_of(input, options);
+    mark_touched();
+    return fresh;
+  }
+  TensorDict next_of(const TensorDict& input) override {
+    if (!shell().overrides(env_methods().step)) return Env::next_of(input);
+    TensorDict next = shell().next_of(input);
+    mark_touched();
+    return next;
   }
   bool batch_locked() const override {
     return static_cast<bool>(nb::bool_(shell().self().attr("batch_locked")));
@@ -108,6 +142,10 @@ class Engine : public Base {
   void mark_touched() { is_untouched_ = false; }
 
  private:
+  TensorDict from_override(const Method& method, const TensorDict& input) const {
+    return this->isolated(shell().call(method, input));
+  }
+
   bool is_untouched_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include "api/api.h"
 #include "api/output.h"
 #include "api/python_env.h"
+#include "api/spec_overrides.h"
 #include "tensorgrove/env/check.h"
 #include "tensorgrove/env/step_mdp.h"
 #include "tensorgrove/ops/merge.h"
@@ -41,12 +42,24 @@ std::optional<PolicyRouting> as_routing(nb::handle routing) {
       .in_keys = load<std::vector<Path>>(routing[1]), .out_keys = out_keys, .function = call};
 }
 
-std::function<Value()> as_action_source(nb::handle actions) {
+/// Python's floats must not pass through float32 on their way to a float64 action.
+Value as_action(nb::handle action, Env& env) {
+  Value value = as_value(action);
+  if (is_tensor(action) || is_container(action)) return value;
+  const Ref<Composite> specs = env.specs().full(Role::Action);
+  const std::vector<SpecItem> leaves = specs->specified_leaves();
+  const auto is_double = [](const SpecItem& leaf) { return leaf.spec->dtype() == at::kDouble; };
+  if (leaves.empty() || !std::ranges::all_of(leaves, is_double)) return value;
+  return value_for(value.is_nested() ? static_cast<const Spec&>(*specs) : *leaves.front().spec,
+                   action);
+}
+
+std::function<Value()> as_action_source(nb::handle actions, Env& env) {
   if (actions.is_none()) return {};
-  return [iterator = own(PyObject_GetIter(actions.ptr()))] {
+  return [iterator = own(PyObject_GetIter(actions.ptr())), &env] {
     const nb::object action = nb::steal(PyIter_Next(iterator.ptr()));
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    return action.is_valid() ? as_value(action) : Value();
+    return action.is_valid() ? as_action(action, env) : Value();
   };
 }
 
@@ -65,7 +78,7 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                        Device storing_device, const Output& out) {
   RolloutOptions options{.policy = as_policy(policy),
                          .routing = as_routing(routing),
-                         .next_action = as_action_source(actions),
+                         .next_action = as_action_source(actions, *as_env(self)),
                          .when_done = when_done(any, all),
                          .auto_reset = auto_reset,
                          .start = start.value_or(TensorDict()),

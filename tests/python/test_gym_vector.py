@@ -293,3 +293,36 @@ def test_a_subclass_wraps_the_hooks_and_a_copy_continues(duplicate):
     td, twin_td = env.rand_action(env.maybe_reset(td.clone())), twin.maybe_reset(td)
     assert (twin.step(twin_td.set("action", td["action"])) == env.step(td)).all()
     assert ints(td["next", "reward"]) == [-2, -1]
+
+
+def test_a_reset_of_one_row_keeps_the_returns_of_the_others():
+    wrapper = gymnasium.wrappers.vector.NormalizeReward(countdowns("NextStep", (2, 9)), gamma=1)
+    GymWrapper(wrapper).rollout(4, break_when_any_done=False)
+    assert wrapper.accumulated_reward[1] == 1 + 2 + 3 + 4
+
+
+def test_a_last_observation_that_its_reset_overwrote_is_refused():
+    class Thrifty(Countdown):
+        def _observe(self):
+            buffer = vars(self).setdefault("buffer", np.zeros(2, np.float32))
+            buffer[:] = super()._observe()
+            return buffer
+
+    env = GymWrapper(SyncVectorEnv([lambda: Thrifty(2)], autoreset_mode="SameStep"))
+    with pytest.raises(RuntimeError, match="reuses its arrays"):
+        env.rollout(3)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_random_text_is_drawn_anew_and_seeded(count):
+    def member():
+        return Echo(spaces.Text(12, min_length=12))
+
+    env = GymWrapper(SyncVectorEnv([member] * count) if count else member())
+
+    def words():
+        torch.manual_seed(0)
+        return [step["action"] for step in env.rollout(4).reshape(-1)]
+
+    assert len(set(words())) == 4 * env.numel()
+    assert words() == words()

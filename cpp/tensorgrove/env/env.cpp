@@ -3,25 +3,18 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/seed.h"
+#include "tensorgrove/env/snapshot.h"
 #include "tensorgrove/env/step_mdp.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/stacked.h"
 
 namespace tensorgrove {
 namespace {
-
-TensorDict snapshot(const TensorDict& td) {
-  const leaf::Router router;
-  return rebuild(td, {.op = "snapshot",
-                      .tensor = [&](const Tensor& tensor) { return leaf::clone(router, tensor); },
-                      .objects = leaf::copy});
-}
 
 /// A copy of `mask`, in which a choice that has no option left, as at the end of a game, has all.
 Tensor usable_mask(const DiscreteSpec& spec, const Tensor& mask) {
@@ -40,9 +33,14 @@ Tensor usable_mask(const DiscreteSpec& spec, const Tensor& mask) {
   return copy;
 }
 
+void give_mask(DiscreteSpec& spec, const Tensor& mask) {
+  if (!spec.overrides(SpecMethod::UpdateMask)) return spec.update_mask(mask);
+  spec_host.call(spec, SpecMethod::UpdateMask, mask, {});
+}
+
 void take_mask(const Ref<Spec>& spec, const TensorDict& data, const Path& key) {
   if (auto* choices = dynamic_cast<DiscreteSpec*>(spec.get()))
-    return choices->update_mask(usable_mask(*choices, data.tensor(key, "action mask")));
+    return give_mask(*choices, usable_mask(*choices, data.tensor(key, "action mask")));
   const StackedSpec* stacked = as_stacked(spec);
   if (stacked == nullptr) return;
   // Its members have unlike options, so each has a mask of its own in a row of the data.
@@ -93,6 +91,10 @@ TensorDict Env::accept(const char* op, TensorDict output, const TensorDict& inpu
   return to(output, {.device = specs_.device()});
 }
 
+TensorDict Env::isolated(TensorDict output) const {
+  return isolations_ > 0 ? snapshot(output) : std::move(output);
+}
+
 void Env::take_masks(const TensorDict& data) {
   for (const ActionMasking& masking : std::vector(specs_.maskings)) {
     const Ref<Spec>* spec = specs_.full(Role::Action)->find(masking.action);
@@ -101,7 +103,7 @@ void Env::take_masks(const TensorDict& data) {
       take_mask(Ref<Spec>(*spec), data, masking.mask);
     } else if (auto* choices = dynamic_cast<DiscreteSpec*>(spec->get())) {
       // The spec has no room for the masks of a batch that the environment does not know.
-      choices->update_mask({});
+      give_mask(*choices, {});
     }
   }
 }
@@ -117,10 +119,10 @@ TensorDict Env::first_of(const TensorDict& input, const ResetOptions& options) {
 TensorDict Env::reset(const TensorDict& input, const ResetOptions& options) {
   const auto plan = specs().plan();
   lead_of("reset", input);
-  TensorDict fresh = first_of(input.defined() && options.select_reset_only
-                                  ? select(input, plan->reset_keys, IfMissing::Skip)
-                                  : input,
-                              options);
+  TensorDict fresh = Env::first_of(input.defined() && options.select_reset_only
+                                       ? select(input, plan->reset_keys, IfMissing::Skip)
+                                       : input,
+                                   options);
   if (!checks.allow_done_after_reset) check_not_done(*plan, input, fresh);
   if (!input.defined()) return fresh;
   TensorDict merged = able_to_hold(input, fresh);
@@ -149,7 +151,7 @@ TensorDict Env::next_of_some(const StepPlan& plan, const TensorDict& input) {
   const bool steps_any = any_set(rows);
   // A batch-locked environment is shown the mask, and decides itself what to skip.
   if (steps_any && batch_locked()) {
-    TensorDict next = next_of(input);
+    TensorDict next = Env::next_of(input);
     if (!skips_rows()) return next;
     next = blend_rows(rows, next, exclude(input, plan.dropped));
     take_masks(next);
@@ -159,8 +161,8 @@ TensorDict Env::next_of_some(const StepPlan& plan, const TensorDict& input) {
   for (const Role role : {Role::Observation, Role::Done})
     update_(skipped, select(input, plan.keys_of(role), IfMissing::Skip));
   pop(input, step_keys().step);
-  if (steps_any && input.dim() == 0) return next_of(input);
-  if (steps_any) assign(skipped, IndexItem(rows), next_of(index(input, IndexItem(rows))));
+  if (steps_any && input.dim() == 0) return Env::next_of(input);
+  if (steps_any) assign(skipped, IndexItem(rows), Env::next_of(index(input, IndexItem(rows))));
   return skipped;
 }
 
@@ -169,7 +171,7 @@ TensorDict Env::step(const TensorDict& input) {
   const auto plan = specs().plan();
   if (input->locked()) fail_frozen("step", *input, keys.next);
   const Value preset = input.get(keys.next);
-  TensorDict next = input.contains(keys.step) ? next_of_some(*plan, input) : next_of(input);
+  TensorDict next = input.contains(keys.step) ? next_of_some(*plan, input) : Env::next_of(input);
   // Entries that a policy put under "next", such as a recurrent state, stay.
   if (preset.is_nested()) next = update(able_to_hold(copy(preset.node()), next), next);
   return set(input, keys.next, std::move(next));
@@ -183,11 +185,10 @@ TensorDict Env::rand_action(const TensorDict& input) {
 TensorDict Env::on_rand_action(const TensorDict& input) {
   const c10::DimVector lead = lead_of("rand_action", input);
   const auto plan = specs_.plan();
-  if (const auto& actions = plan->leaves_of(Role::Action); input.defined() && actions.size() == 1 &&
-                                                           actions[0].path.size() == 1 &&
-                                                           as_stacked(actions[0].spec) == nullptr) {
+  const auto& actions = plan->leaves_of(Role::Action);
+  if (input.defined() && actions.size() == 1 && actions[0].path.size() == 1 &&
+      as_stacked(actions[0].spec) == nullptr && !plan->actions->overrides(SpecMethod::Rand))
     return set(input, actions[0].path, actions[0].spec->rand(lead));
-  }
   const TensorDict sample = specs_.full(Role::Action)->rand(lead).node();
   return input.defined() ? update(able_to_hold(input, sample), sample) : sample;
 }
@@ -197,10 +198,14 @@ TensorDict Env::step_mdp(const TensorDict& transition) {
 }
 
 TensorDict Env::maybe_reset(const TensorDict& input) {
+  return has_ended(input) ? reset(input, {.select_reset_only = true}) : input;
+}
+
+bool Env::has_ended(const TensorDict& input) {
   const auto plan = specs().plan();
-  if (!any_done(*plan, input)) return input;
+  if (!any_done(*plan, input)) return false;
   write_reset_masks(*plan, input);
-  return reset(input, {.select_reset_only = true});
+  return true;
 }
 
 std::pair<TensorDict, TensorDict> Env::step_and_maybe_reset(const TensorDict& input) {

@@ -50,12 +50,14 @@ class Env : public Shared {
   virtual TensorDict rand_action(const TensorDict& input = {});
   /// The transition, and the next input with its finished rows already reset.
   virtual std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input);
+  /// Resets the rows of `input` that are done.
+  virtual TensorDict maybe_reset(const TensorDict& input);
+  /// Whether an episode has ended in any row. If so, it writes the reset masks into `input`.
+  virtual bool has_ended(const TensorDict& input);
+  /// The input that follows `transition`: "next" lifted to the root, without rewards.
+  virtual TensorDict step_mdp(const TensorDict& transition);
 
   TensorDict rand_step(const TensorDict& input = {}) { return step(rand_action(input)); }
-  /// Resets the rows of `input` that are done.
-  TensorDict maybe_reset(const TensorDict& input);
-  /// The input that follows `transition`: "next" lifted to the root, without rewards.
-  TensorDict step_mdp(const TensorDict& transition);
   /// Seeds the dynamics, not random actions, and returns the seed for the next environment.
   virtual uint64_t set_seed(uint64_t seed);
   /// Zeros in the layout of a transition.
@@ -63,13 +65,13 @@ class Env : public Shared {
 
   /// For an environment that wraps this one: what `reset` would merge into `input`, and what `step`
   /// would store under "next". Rows that a mask leaves out hold anything.
-  TensorDict first_of(const TensorDict& input, const ResetOptions& options = {});
-  TensorDict next_of(const TensorDict& input);
+  virtual TensorDict first_of(const TensorDict& input, const ResetOptions& options = {});
+  virtual TensorDict next_of(const TensorDict& input);
 
   /// Whether the rows that a "_step" mask leaves out really stand still. `step` then gives them the
   /// observations and flags of its input, and no reward.
   virtual bool skips_rows() const { return false; }
-  /// Whether the environment promises never to write to a tensor that it has returned.
+  /// Whether the environment promises never to change a tensor or an object that it has returned.
   virtual bool returns_fresh_tensors() const { return false; }
   /// Whether inputs must have exactly the environment's batch size. One with no batch size of its
   /// own and no state may say no, and is then stepped on a batch of any shape.
@@ -110,6 +112,8 @@ class Env : public Shared {
   virtual void on_seed(uint64_t seed) = 0;
   /// The body of `rand_action`.
   virtual TensorDict on_rand_action(const TensorDict& input);
+  /// `output`, or under an Isolation a deep copy of it.
+  TensorDict isolated(TensorDict output) const;
   /// Applies the specs' `maskings` to the masks in `data`.
   void take_masks(const TensorDict& data);
   /// Runs before each use of the specs, for an environment that derives them from others.

@@ -79,6 +79,13 @@ Ref<Spec> with_own_composites(const Ref<Spec>& spec) {
   return result;
 }
 
+Ref<Composite> refitted(const Composite& spec, c10::IntArrayRef shape,
+                        std::optional<at::Device> device) {
+  Ref<Composite> result = composite(spec.items(), shape, device);
+  spec.pass_class_to(*result);
+  return result;
+}
+
 }  // namespace
 
 const StepKeys& step_keys() {
@@ -130,8 +137,7 @@ void EnvSpecs::set_batch_size(c10::IntArrayRef batch_size) {
   if (batch_size == c10::IntArrayRef(this->batch_size())) return;
   EnvSpecs resized(batch_size, device());
   resized.is_exact_ = is_exact_;
-  for (const Role role : kRoles)
-    resized.set(role, composite(full(role)->items(), batch_size, device()));
+  for (const Role role : kRoles) resized.set(role, refitted(*full(role), batch_size, device()));
   replace(resized.input_, resized.output_);
 }
 
@@ -139,7 +145,7 @@ void EnvSpecs::set_device(std::optional<at::Device> device) {
   EnvSpecs moved(batch_size(), device);
   moved.is_exact_ = is_exact_;
   for (const Role role : kRoles)
-    moved.set(role, composite(full(role)->items(), full(role)->shape(), device));
+    moved.set(role, refitted(*full(role), full(role)->shape(), device));
   replace(moved.input_, moved.output_);
 }
 
@@ -171,6 +177,8 @@ Ref<Spec> EnvSpecs::get(Role role) {
 
 void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
   Ref<Spec> specs = spec ? spec : make_ref<Composite>(batch_size(), device());
+  // The environment's changes to its specs are not meant for a stack.
+  if (specs->membership) specs = clone(specs);
   if (as_composite(specs) == nullptr && role == Role::State) {
     fail(ErrorKind::Type, role_name(role), "_spec must be a Composite, got a ", spec->class_name());
   }
@@ -180,7 +188,7 @@ void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
          c10::IntArrayRef(batch_size()));
   }
   if (as_composite(specs) == nullptr)
-    specs = composite(SpecItem{.path = role_name(role), .spec = spec}, batch_size(), device());
+    specs = composite(SpecItem{.path = role_name(role), .spec = specs}, batch_size(), device());
   if (role == Role::Done && !is_exact_) complete_flags(*as_composite(specs));
   ++version_;
   Composite& parent = parent_of(role);
@@ -250,6 +258,7 @@ std::shared_ptr<const StepPlan> EnvSpecs::plan() {
     plan->leaves.at(at) = sorted_leaves(*full(role));
     for (const SpecItem& leaf : plan->leaves.at(at)) plan->keys.at(at).push_back(leaf.path);
   }
+  plan->actions = full(Role::Action).get();
   plan->sampled = full(Role::Action)->specified_leaves();
   for (const Path& key : plan->keys_of(Role::Reward)) {
     if (full(Role::State)->find(key) == nullptr) plan->dropped.push_back(key);
@@ -264,6 +273,16 @@ std::shared_ptr<const StepPlan> EnvSpecs::plan() {
 void EnvSpecs::visit(Visitor visitor) const {
   input_->visit_as_child(visitor);
   output_->visit_as_child(visitor);
+  if (plan_.use_count() != 1) return;
+  // The plan has references of its own, and a subclass of a spec may hold the environment.
+  const auto visit_wrappers = [&](const std::vector<SpecItem>& items) {
+    for (const SpecItem& item : items) {
+      if (void* wrapper = item.spec->wrapper()) visitor(wrapper);
+    }
+  };
+  std::ranges::for_each(plan_->leaves, visit_wrappers);
+  visit_wrappers(plan_->sampled);
+  for (const DoneGroup& group : plan_->groups) visit_wrappers(group.flags);
 }
 
 }  // namespace tensorgrove

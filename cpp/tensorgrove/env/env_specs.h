@@ -31,6 +31,8 @@ struct StepPlan {
   std::array<std::vector<Path>, 5> keys;
   /// The action leaves in the order of their spec, which is the order of sampling.
   std::vector<SpecItem> sampled;
+  /// All action specs. Valid only until a spec changes.
+  const Composite* actions = nullptr;
   /// What the next input does not keep: the rewards, unless they are state too.
   std::vector<Path> dropped;
   /// Outermost first.

@@ -1,9 +1,9 @@
 #include "tensorgrove/env/recorder.h"
 
+#include "tensorgrove/env/snapshot.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/map.h"
 
 namespace tensorgrove {
 
@@ -14,6 +14,7 @@ Recorder::Track Recorder::learn(const Value& value, const Trail& trail) const {
   const Entries entries = value.node()->entries();
   Track track{
       .is_nested = value.is_nested(), .header = value.node()->header, .keys = entries.blank()};
+  if (!track.is_nested) track.key = trail.path();
   if (track.header.batch.size() < time_dim_)
     fail(ErrorKind::Runtime, "rollout: entry ", trail,
          " has fewer batch dimensions than its parent");
@@ -43,7 +44,7 @@ bool Recorder::fits(const Track& track, const Value& value) {
 void Recorder::append(Track& track, const Value& value, const leaf::Router& router) {
   if (track.column) return track.column->append(router, value.tensor());
   if (!track.is_nested)
-    return track.objects.push_back(leaf::copy(as_non_tensor(value.node()).array()));
+    return track.objects.push_back(snapshot(as_non_tensor(value.node()).array(), track.key));
   for (size_t i = 0; i < track.children.size(); ++i) {
     const Value* child = value.node()->entries().find_matching(track.keys, i);
     if (child == nullptr) fail(ErrorKind::Runtime, "rollout: a step changed while it was recorded");
@@ -62,7 +63,7 @@ void Recorder::record(const TensorDict& step) {
   } else {
     if (separate_.empty() && steps_ > 0)
       separate_ = unbind(join(root_).node(), static_cast<int64_t>(time_dim_));
-    separate_.push_back(clone(step));
+    separate_.push_back(snapshot(step));
   }
   ++steps_;
 }

@@ -31,6 +31,8 @@ class Recorder {
     Entries keys;
     std::vector<Track> children;
     std::vector<ObjectArray> objects;
+    /// Of non-tensor data, for errors.
+    Path key;
   };
 
   Track learn(const Value& value, const Trail& trail) const;

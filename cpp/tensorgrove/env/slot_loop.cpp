@@ -32,11 +32,12 @@ bool has_form_of(const Tensor& tensor, const Place& place) {
 bool is_alike(const Place& a, const Place& b) { return has_form_of(a.tensor, b); }
 
 /// A loop on one private transition, the frame, which is overwritten and recorded again and again.
-/// It is never lent: a policy gets copies of its inputs.
+/// It is never lent. A policy gets copies of what the environment gave, and as in the container
+/// loop, the very tensors that it gave itself or that the rollout started with.
 class FrameLoop {
  protected:
-  FrameLoop(TensorDict frame, const RolloutOptions& options)
-      : frame_(std::move(frame)), options_(options) {}
+  FrameLoop(TensorDict frame, TensorDict input, const RolloutOptions& options)
+      : frame_(std::move(frame)), options_(options), first_input_(std::move(input)) {}
 
   bool find(const Path& prefix, c10::ArrayRef<Path> keys, std::vector<Place>& places) const {
     for (const Path& key : keys) {
@@ -55,8 +56,10 @@ class FrameLoop {
       const auto is_ahead = [](const Path& key) { return key.front() == step_keys().next; };
       return routing && std::ranges::none_of(routing->in_keys, is_ahead) &&
              std::ranges::none_of(routing->out_keys, is_ahead) &&
-             find({}, routing->in_keys, inputs_) && find({}, routing->out_keys, outputs_);
+             find({}, routing->in_keys, inputs_) && find({}, routing->out_keys, outputs_) &&
+             bind_passengers(*routing);
     }
+    if (plan.actions->overrides_within(SpecMethod::Rand)) return false;
     // In the order in which the container loop draws them.
     for (const auto& [key, spec] : plan.sampled) {
       if (!find({}, key, outputs_)) return false;
@@ -69,14 +72,17 @@ class FrameLoop {
   }
 
   /// Puts the action in the frame, or else says where the container loop goes on.
-  std::optional<Resumption> choose_action() const {
+  std::optional<Resumption> choose_action() {
     check_interrupt();
-    if (!options_.policy) {
-      draw_actions();
-    } else if (const std::vector<Value> results = run_policy(); !store(results)) {
-      return hand_back(results);
-    }
+    if (options_.policy) return run_policy();
+    draw_actions();
     return std::nullopt;
+  }
+
+  /// `input`, which comes from the frame, with the tensors that the frame has only copies of.
+  TensorDict with_passengers(const TensorDict& input) const {
+    for (const Passenger& passenger : passengers_) set(input, passenger.key, passenger.value);
+    return input;
   }
 
   bool fits(const Value& value, const Place& place) const {
@@ -88,6 +94,35 @@ class FrameLoop {
   const RolloutOptions& options_;
 
  private:
+  /// An entry that goes from step to step untouched by the environment. The policy may own it.
+  struct Passenger {
+    Path key;
+    Value value;
+    Place place;
+    /// Its position among the policy's results, if it is one.
+    std::optional<size_t> result;
+  };
+
+  bool bind_passengers(const PolicyRouting& routing) {
+    const TensorDict outcome = frame_.child(step_keys().next);
+    for (const auto& [key, value] : leaves(first_input_)) {
+      const auto result =
+          std::ranges::find(routing.out_keys.rbegin(), routing.out_keys.rend(), key);
+      const bool is_result = result != routing.out_keys.rend();
+      if (outcome.contains(key) || (is_result && std::ranges::count(routing.in_keys, key) == 0))
+        continue;
+      std::vector<Place> place;
+      if (!find({}, key, place)) return false;
+      passengers_.push_back({.key = key, .value = value, .place = place.front()});
+      if (is_result) passengers_.back().result = routing.out_keys.rend() - result - 1;
+    }
+    for (const Path& key : routing.in_keys) {
+      const auto passenger = std::ranges::find(passengers_, key, &Passenger::key);
+      lent_as_is_.push_back(passenger != passengers_.end() ? &passenger->value : nullptr);
+    }
+    return true;
+  }
+
   void draw_actions() const {
     for (size_t i = 0; i < action_specs_.size(); ++i) {
       if (action_specs_[i]->rand_into(outputs_[i].data, 1)) continue;
@@ -95,43 +130,59 @@ class FrameLoop {
     }
   }
 
-  std::vector<Value> run_policy() const {
+  std::optional<Resumption> run_policy() {
     c10::SmallVector<Value, 4> lent;
-    for (const Place& input : inputs_) lent.emplace_back(leaf::clone(router_, input.tensor));
-    std::vector<Value> results = options_.routing->function(lent);
-    // What a policy does to its inputs in place is recorded, as in the container loop.
-    for (size_t i = 0; i < lent.size(); ++i) {
-      if (fits(lent[i], inputs_[i])) inputs_[i].fill_from(leaf::bytes(lent[i].tensor()));
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      lent.push_back(lent_as_is_[i] != nullptr ? *lent_as_is_[i]
+                                               : Value(leaf::clone(router_, inputs_[i].tensor)));
     }
-    return results;
-  }
-
-  bool store(const std::vector<Value>& results) const {
-    if (!std::ranges::equal(results, outputs_, [&](const Value& value, const Place& place) {
-          return fits(value, place);
-        }))
-      return false;
+    const std::vector<Value> results = options_.routing->function(lent);
+    const auto fits_place = [&](const Value& value, const Place& place) {
+      return fits(value, place);
+    };
+    const auto stays = [&](const Passenger& passenger) {
+      return passenger.result || fits(passenger.value, passenger.place);
+    };
+    if (!std::ranges::equal(lent, inputs_, fits_place) ||
+        !std::ranges::equal(results, outputs_, fits_place) ||
+        !std::ranges::all_of(passengers_, stays))
+      return hand_back(lent, results);
+    // What a policy does in place is recorded, as in the container loop.
+    for (size_t i = 0; i < lent.size(); ++i) inputs_[i].fill_from(leaf::bytes(lent[i].tensor()));
+    for (Passenger& passenger : passengers_) {
+      if (passenger.result) {
+        passenger.value = results[*passenger.result];
+      } else {
+        passenger.place.fill_from(leaf::bytes(passenger.value.tensor()));
+      }
+    }
     for (size_t i = 0; i < results.size(); ++i)
       outputs_[i].fill_from(leaf::bytes(results[i].tensor()));
-    return true;
+    return std::nullopt;
   }
 
-  Resumption hand_back(const std::vector<Value>& results) const {
-    const TensorDict input = exclude(frame_, Path(step_keys().next));
+  Resumption hand_back(c10::ArrayRef<Value> lent, c10::ArrayRef<Value> results) const {
+    const TensorDict input = with_passengers(exclude(frame_, Path(step_keys().next)));
+    for (size_t i = 0; i < lent.size(); ++i) set(input, options_.routing->in_keys[i], lent[i]);
     nn::write_outputs(input, options_.routing->out_keys, results);
     return {.input = input, .has_action = true};
   }
 
   leaf::Router router_;
+  TensorDict first_input_;
   /// What the policy reads and writes. Random actions are outputs too.
   std::vector<Place> inputs_, outputs_;
+  std::vector<Passenger> passengers_;
+  /// For each input, the value of its passenger, or null.
+  std::vector<const Value*> lent_as_is_;
   std::vector<Ref<Spec>> action_specs_;
 };
 
 class SlotLoop : FrameLoop {
  public:
-  SlotLoop(std::shared_ptr<SlotDynamics> dynamics, TensorDict frame, const RolloutOptions& options)
-      : FrameLoop(std::move(frame), options), dynamics_(std::move(dynamics)) {}
+  SlotLoop(std::shared_ptr<SlotDynamics> dynamics, TensorDict frame, TensorDict input,
+           const RolloutOptions& options)
+      : FrameLoop(std::move(frame), std::move(input), options), dynamics_(std::move(dynamics)) {}
 
   /// Finds every entry in the frame. Returns false if it does not have just the expected ones.
   bool bind(const StepPlan& plan, Recorder& recorder) {
@@ -194,8 +245,11 @@ class SlotLoop : FrameLoop {
 
 class OverwritingLoop : FrameLoop {
  public:
-  OverwritingLoop(Env& env, Overwriter& overwriter, TensorDict frame, const RolloutOptions& options)
-      : FrameLoop(std::move(frame), options), env_(env), overwriter_(overwriter) {}
+  OverwritingLoop(Env& env, Overwriter& overwriter, TensorDict frame, TensorDict input,
+                  const RolloutOptions& options)
+      : FrameLoop(std::move(frame), std::move(input), options),
+        env_(env),
+        overwriter_(overwriter) {}
 
   /// Finds every entry in the frame. Returns false if it does not have just the expected ones.
   bool bind(c10::ArrayRef<Path> written, Recorder& recorder) {
@@ -230,7 +284,7 @@ class OverwritingLoop : FrameLoop {
         continue;
       }
       const TensorDict input = env_.maybe_reset(env_.step_mdp(frame_));
-      if (!is_intact || !load(input)) return {.input = input};
+      if (!is_intact || !load(input)) return {.input = with_passengers(input)};
     }
   }
 
@@ -333,10 +387,10 @@ Resumption run_on_slots(Env& env, int64_t max_steps, const RolloutOptions& optio
   if (!frame.defined()) return {.input = input};
 
   if (dynamics) {
-    SlotLoop loop(std::move(dynamics), std::move(frame), options);
+    SlotLoop loop(std::move(dynamics), std::move(frame), input, options);
     if (loop.bind(*env.specs().plan(), recorder)) return loop.run(max_steps, recorder);
   } else if (overwriter != nullptr) {
-    OverwritingLoop loop(env, *overwriter, std::move(frame), options);
+    OverwritingLoop loop(env, *overwriter, std::move(frame), input, options);
     if (loop.bind(written, recorder)) return loop.run(max_steps, recorder);
   }
   return {.input = input};

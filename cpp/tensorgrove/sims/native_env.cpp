@@ -13,6 +13,7 @@
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
+#include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove {
 namespace {
@@ -56,7 +57,7 @@ std::vector<T> values_of(const char* what, const Tensor& tensor, c10::IntArrayRe
          ", got ", dtype_name(tensor.scalar_type()), " of shape ",
          tensor.is_nested() ? "that varies" : c10::str(tensor.sizes()));
   }
-  return leaf::read_all<T>(tensor);
+  return leaf::read_all<T>(computable(tensor));
 }
 
 void check_positive(const char* name, std::optional<int64_t> value, int64_t most = INT64_MAX) {
@@ -142,7 +143,8 @@ bool NativeEnv::has_own_specs() {
   };
   const auto is_same = [](const Value& a, const Value& b) { return a.is(b); };
   return simulator_ && specs().device().value_or(at::kCPU).is_cpu() &&
-         std::ranges::all_of(kRoles, is_same_role) &&
+         std::ranges::all_of(kRoles, is_same_role) && !plan->actions->overrides(SpecMethod::Rand) &&
+         !action_spec_->overrides(SpecMethod::Rand) &&
          std::ranges::equal(action_spec_->parameters()->entries().values(),
                             action_parameters_->entries().values(), is_same);
 }
@@ -205,12 +207,15 @@ std::vector<double> NativeEnv::read_actions(const TensorDict& input, const Tenso
       values_of<double>("action", given, has_unit ? given.sizes() : action_shape_);
   for (size_t env = 0; env < count() && facts_.choices > 0; ++env) {
     double& action = actions[env];
+    const bool is_stepped = !mask.defined() || mask.const_data_ptr<bool>()[env];
     if (population_.is_one_hot) {
       const std::span scores = std::span(actions).subspan(env * facts_.choices, facts_.choices);
+      if (is_stepped && std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
+        fail(ErrorKind::Runtime, "step: the action of environment ", env, " holds NaN");
       action = static_cast<double>(std::ranges::max_element(scores) - scores.begin());
     } else if ((!(action >= 0 && action < static_cast<double>(facts_.choices)) ||
                 action != std::floor(action)) &&
-               (!mask.defined() || mask.const_data_ptr<bool>()[env])) {
+               is_stepped) {
       fail(ErrorKind::Runtime, "step: the action of environment ", env, " is ", action,
            ", which is none of 0 to ", facts_.choices - 1);
     }

@@ -73,6 +73,7 @@ class Adapter(_C.AdapterBase, EnvBase):
     """A simulator, held as `_env`, behind the EnvBase interface. Unknown attributes are its own."""
 
     _env: Any
+    _translates_values = True
     # Whether a rollout of a batch, given neither break flag, resets what is done and goes on.
     _plays_on = False
 

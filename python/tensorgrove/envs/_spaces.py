@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ from typing import Any, Literal
 import numpy
 import torch
 
+from tensorgrove import NonTensorData
+from tensorgrove._typing import ShapeLike
 from tensorgrove.specs import (
     Binary,
     Bounded,
@@ -83,16 +86,41 @@ def _choices_spec(counts: Any, one_hot: bool) -> TensorSpec:
     )
 
 
+class SpaceSpec(NonTensor):
+    """The spec of a space of objects, such as Text. torch's generator seeds its samples."""
+
+    def __init__(self, space: Any) -> None:
+        super().__init__((), example_data=space.sample())
+        self._source = copy.deepcopy(space)
+
+    def rand(self, shape: ShapeLike | None = None) -> Any:
+        batch_size = self.zero(shape).batch_size
+        self._source.seed(int(torch.randint(2**31, ())))
+        samples: list[Any] = [
+            NonTensorData(self._source.sample()) for _ in range(batch_size.numel())
+        ]
+        if not batch_size:
+            return samples[0]
+        return torch.stack(samples).reshape(batch_size) if samples else self.zero(shape)
+
+
 class Layout:
     """The entries that hold the values of `space`.
 
-    A Dict's keys go to the root. Any other space goes under `default_key`.
+    A Dict's keys go to the root. Any other space goes under `default_key`. With `is_sampled`, the
+    specs of objects draw from their spaces.
     """
 
     def __init__(
-        self, space: Any, default_key: str, *, one_hot: bool, renames: dict[str, str] | None = None
+        self,
+        space: Any,
+        default_key: str,
+        *,
+        one_hot: bool,
+        renames: dict[str, str] | None = None,
+        is_sampled: bool = False,
     ) -> None:
-        self._one_hot = one_hot
+        self._one_hot, self._is_sampled = one_hot, is_sampled
         self.spec = Composite()
         self.leaves: list[tuple[Path, torch.Size, torch.dtype | None]] = []
         if kind_of(space) == "Dict":
@@ -107,7 +135,10 @@ class Layout:
         if kind == "Tuple":
             return self._add_tuple(space.spaces, path)
         if kind == "other":
-            return Part("object", self._add_leaf(path, NonTensor((), example_data=space.sample())))
+            objects = (
+                SpaceSpec(space) if self._is_sampled else NonTensor((), example_data=space.sample())
+            )
+            return Part("object", self._add_leaf(path, objects))
         part = self._describe(space)
         if kind == "Box":
             spec = box_spec(space.low, space.high, part.dtype)

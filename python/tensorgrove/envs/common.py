@@ -12,6 +12,12 @@ import torch
 
 from tensorgrove import _C, LazyStackedTensorDict, TensorDict, TensorDictBase
 from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.envs._hooks import (
+    check_hooks,
+    check_properties,
+    declare_uncalled,
+    guard_hidden_overrides,
+)
 from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
 from tensorgrove.specs import Composite
@@ -29,7 +35,12 @@ _ENGINE_STATE = (
 
 
 class _EnvMeta(abc.ABCMeta):
+    def __init__(cls, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        declare_uncalled(cls)
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        check_hooks(cls)
         if (
             getattr(cls, "_takes_num_workers", False)
             and (count := kwargs.pop("num_workers", 1)) != 1
@@ -48,6 +59,9 @@ class _EnvMeta(abc.ABCMeta):
             env._spec_locked = is_locked
             env._finish_specs(is_locked)
         env._finish_construction()
+        check_properties(env)
+        if isinstance(env, _C.TransformedBase):
+            guard_hidden_overrides(env)
         if resets_itself:
             from tensorgrove.envs.transforms import AutoResetEnv, AutoResetTransform
 
@@ -58,7 +72,8 @@ class _EnvMeta(abc.ABCMeta):
 def _unbatched(name: str) -> property:
     def get(self: EnvBase) -> Any:
         spec = getattr(self, name)
-        return spec[(0,) * self.ndim] if self.ndim else spec
+        # A clone, since a member of a stack passes changes on to that.
+        return spec[(0,) * self.ndim].clone() if self.ndim else spec
 
     def set(self: EnvBase, spec: Any) -> None:
         setattr(self, name, spec.expand(*self.batch_size, *spec.shape))
@@ -93,6 +108,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     _supports_set_state = False
     # Whether the keyword `num_workers` gives a ParallelEnv of that many.
     _takes_num_workers = False
+    # Whether compiled code translates a simulator's values, with no call to the specs.
+    _translates_values = False
 
     observation_spec_unbatched = _unbatched("observation_spec")
     action_spec_unbatched = _unbatched("action_spec")

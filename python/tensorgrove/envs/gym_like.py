@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 import torch
 
-from tensorgrove import NestedKey, NonTensorData, TensorDictBase
+from tensorgrove import _C, NestedKey, NonTensorData, TensorDictBase
 from tensorgrove.specs import Composite, NonTensor, TensorSpec, Unbounded
 
 
@@ -64,10 +64,7 @@ def _read(spec: Any, value: Any, path: tuple[str, ...]) -> Any:
     if value is None:
         return spec.zero()
     numbers = _as_numbers(value)
-    is_whole = not (spec.dtype.is_floating_point or spec.dtype.is_complex)
-    if numbers is None or (
-        is_whole and not numbers.to(spec.dtype).to(numbers.dtype).equal(numbers)
-    ):
+    if numbers is None or not _C.fits_dtype(numbers, spec.dtype):
         raise RuntimeError(
             f"the info entry {'.'.join(path)!r} is {value!r}, which does not fit {spec.dtype}. "
             "Give default_info_dict_reader a spec for it."

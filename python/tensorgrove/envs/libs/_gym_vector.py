@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -39,10 +39,38 @@ class _KeptOptions(dict[str, Any]):
         return dict, (dict(self),)
 
 
+def _wrappers(env: Any) -> Iterator[Any]:
+    while env is not env.unwrapped:
+        yield env
+        env = env.env
+
+
+def _shares_arrays(one: Any, other: Any) -> bool:
+    """Whether two observations of one space have an array or a dict in common."""
+    if isinstance(one, Mapping):
+        return one is other or any(_shares_arrays(one[key], other[key]) for key in one)
+    if isinstance(one, tuple):
+        return any(map(_shares_arrays, one, other))
+    return (
+        isinstance(one, numpy.ndarray) and one.flags.writeable and numpy.shares_memory(one, other)
+    )
+
+
 def _reset_by_mask(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     kind = dict if env is env.unwrapped else _KeptOptions
     options = kind(arguments.get("options", {}), reset_mask=rows.copy())
-    return env.reset(**{**arguments, "options": options})
+    # NormalizeReward ignores the mask, and would restart the returns of all rows.
+    returns = [
+        (wrapper, name, numpy.copy(old))
+        for wrapper in _wrappers(env)
+        if any(cls.__name__ == "NormalizeReward" for cls in type(wrapper).__mro__)
+        for name, old in vars(wrapper).items()
+        if name in ("accumulated_reward", "_prev_dones")
+    ]
+    result = env.reset(**{**arguments, "options": options})
+    for wrapper, name, old in returns:
+        getattr(wrapper, name)[~rows] = old[~rows]
+    return result
 
 
 def _reset_cartpoles(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
@@ -241,6 +269,12 @@ class VectorSimulator:
         observation = own.get("final_obs", own.get("final_observation"))
         if observation is None or self._observation is None:
             raise RuntimeError(f'step: row {row} was reset, and its info has no "final_obs"')
+        firsts = getattr(self._env.unwrapped, "_env_obs", None)
+        if firsts is not None and _shares_arrays(observation, firsts[row]):
+            raise RuntimeError(
+                f"step: the member {row} reuses its arrays, so its reset has overwritten its last "
+                'observation. Make the vector environment with autoreset_mode="Disabled".'
+            )
         return self._observation.row.read(observation), own.get("final_info", {})
 
     @staticmethod

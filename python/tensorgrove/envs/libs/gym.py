@@ -69,6 +69,8 @@ class GymWrapper(_C.GymBase, EnvBase):
         frame_skip: repeat each action this often, or until the episode ends, and sum the rewards.
     """
 
+    _translates_values = True
+
     def __init__(
         self,
         env: Any,
@@ -110,7 +112,7 @@ class GymWrapper(_C.GymBase, EnvBase):
 
         one_hot = not categorical_action_encoding
         space = env.single_action_space if is_vector else env.action_space
-        action = Layout(space, "action", one_hot=one_hot)
+        action = Layout(space, "action", one_hot=one_hot, is_sampled=True)
         observation, pixels = self._observation_layouts(one_hot)
         reward_shape = getattr(
             getattr(getattr(env, "unwrapped", env), "reward_space", None), "shape", None
