@@ -27,6 +27,8 @@ from support.batches import (
     Member,
     Scribe,
     Trail,
+    Witness,
+    assert_members_get_all_inputs,
     assert_same,
     closed_afterwards,
     in_child,
@@ -220,6 +222,10 @@ def test_text_and_partial_resets(scribes):
     assert (ints(td["time"]), td["text"]) == ([1, 0, 1], ["a0", "b", "c0"])
     scribes.step(speak(td).set("_step", torch.tensor([False, False, True])))
     assert scribes.text == ["a0", "b", "c01"]
+
+
+def test_members_get_entries_that_no_spec_names(actors):
+    assert_members_get_all_inputs(actors(2, Witness))
 
 
 def test_attributes_methods_and_state_are_forwarded(scribes):

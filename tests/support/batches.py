@@ -191,3 +191,40 @@ def wait_until(condition, seconds=30):
 
 def assert_gone(workers):
     wait_until(lambda: not any(map(is_running, workers)), seconds=10)
+
+
+class Witness(Member):
+    """Keeps its latest input."""
+
+    def _step(self, tensordict):
+        self.inputs = [tensordict.to_dict(), tensordict["plan", "steps"].batch_size]
+        return super()._step(tensordict)
+
+
+def assert_members_get_all_inputs(env):
+    """For a batch of two `Witness`es, with entries of every kind that no spec names."""
+    extras = TensorDict(
+        log_prob=torch.tensor([1.0, 2.0], requires_grad=True) * 2,
+        plan={
+            "steps": TensorDict(x=torch.arange(12).view(3, 2, 2).transpose(0, 1), batch_size=[2, 3])
+        },
+        large=torch.rand(2, 20_000),
+        nothing=torch.zeros(2, 0),
+        unsigned=torch.tensor([1, 65535], dtype=torch.uint16),
+        next={"memory": torch.ones(2, 4, requires_grad=True) * 3},
+        note=["left", "right"],
+        batch_size=[2],
+    )
+    outcome = play(env, env.reset().update(extras), 0, 0)
+    assert outcome["next", "memory"].requires_grad
+    for row, (seen, steps) in zip(extras.unbind(0), env.inputs, strict=True):
+        assert (seen["note"], steps) == (row["note"], (3,))
+        for key, value in row.items(True, True):
+            got = TensorDict(seen)[key]
+            assert (got.dtype, got.shape, got.tolist()) == (
+                value.dtype,
+                value.shape,
+                value.tolist(),
+            )
+    play(env, env.reset().update(extras.select("plan")), 0, 0)
+    assert [set(seen) & set(extras.keys()) for seen, _ in env.inputs] == [{"plan"}] * 2

@@ -7,6 +7,7 @@
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/partition.h"
 #include "tensorgrove/specs/stacked.h"
@@ -62,21 +63,19 @@ TensorDict send(const batch::Crew& crew, const batch::FrameLayout& layout, const
                             });
   const c10::ArrayRef<Field> fields = layout.inputs;
   const size_t count = only_actions ? layout.action_count : fields.size();
-  const bool keeps_all = crew.is_local() && !only_actions;
-  const std::vector<Path> packed = pack(fields.slice(0, count), data, frames,
-                                        keeps_all ? batch::Taking::Plain : batch::Taking::Any);
+  const bool stays_here = crew.is_local() && !only_actions;
+  std::vector<Path> packed = pack(fields.slice(0, count), data, frames,
+                                  stays_here ? batch::Taking::Plain : batch::Taking::Any);
   for (const Field& field : fields.slice(count)) {
     for (std::byte* frame : frames.list) field.mark(frame, false);
   }
-  if (keeps_all || !steps) {
-    const TensorDict rest = exclude(data, packed);
-    return is_empty(rest) ? TensorDict() : without_empty(rest);
-  }
-  std::vector<Path> left;
-  for (const Path& key : layout.needed) {
-    if (std::ranges::count(packed, key) == 0 && data.contains(key)) left.push_back(key);
-  }
-  return left.empty() ? TensorDict() : select(data, left);
+  if (only_actions && packed.size() == count) return {};
+  const size_t leaves = batch::count_leaves(data);
+  if (packed.size() < leaves && !crew.is_local()) pack_extras(layout, data, frames, packed);
+  if (packed.size() == leaves) return {};
+  const TensorDict rest = exclude(data, packed);
+  if (is_empty(rest)) return {};
+  return crew.is_local() ? without_empty(rest) : detach(without_empty(rest));
 }
 
 }  // namespace
@@ -179,6 +178,7 @@ TensorDict BatchedEnv::exchange(const batch::Head& head, const Tensor& rows,
     const bool is_picked = !picks.defined() || picks.const_data_ptr<bool>()[at];
     own.command = is_picked ? head.command : Command::Skip;
     own.has_input = input.defined();
+    own.extra_size = 0;
     own.select_reset_only = head.select_reset_only;
     if (is_picked && arguments) errands[at].arguments = arguments_for(at, arguments);
   }

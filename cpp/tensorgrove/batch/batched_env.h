@@ -15,7 +15,7 @@ class Crew {
   Crew& operator=(const Crew&) = delete;
   virtual ~Crew() = default;
 
-  /// Whether members can be given any value at no cost. If not, a step gets only what specs name.
+  /// Whether members can be given any value at no cost. If not, frames have room for extras.
   virtual bool is_local() const = 0;
   /// Returns once the frames may be written.
   virtual void settle() {}

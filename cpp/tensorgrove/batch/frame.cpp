@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/stacked.h"
 
@@ -66,18 +67,110 @@ Tensor as_run(const leaf::Router& router, const Field& field, const Value& value
   return leaf::is_cpu_memory(staged) ? staged : Tensor();
 }
 
+/// An extra is this, its sizes, the length and the text of each part of its key, and its bytes. One
+/// with no dtype is a nested container, and follows its entries.
+struct Label {
+  at::ScalarType dtype;
+  uint8_t rank;
+  uint8_t depth;
+};
+
+template <class Plain>
+void append(std::string& text, const Plain& value) {
+  text.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+class ExtraWriter {
+ public:
+  ExtraWriter(const FrameLayout& layout, Frames frames, std::vector<Path>& packed)
+      : start_(layout.size), frames_(frames), packed_(packed) {}
+
+  /// Returns whether it wrote any entry of `level`.
+  bool write_level(const TensorDict& level, const Trail& trail) {
+    const size_t count = packed_.size();
+    const Entries entries = level->entries();
+    for (size_t at = 0; at < entries.size(); ++at) {
+      const Trail here(trail, entries.key(at));
+      const Value& value = entries.value(at);
+      if (value.is_tensor()) {
+        write_tensor(here.path(), value.tensor());
+      } else if (value.is_nested() && !value.is_lazy() && !value.node()->header.tag) {
+        write_nested(here, value.node(), level.dim());
+      }
+    }
+    return packed_.size() > count;
+  }
+
+ private:
+  c10::IntArrayRef of_row(c10::IntArrayRef sizes) const {
+    return sizes.slice(frames_.is_stacked && !sizes.empty() ? 1 : 0);
+  }
+
+  void write_nested(const Trail& trail, const TensorDict& nested, size_t parent_rank) {
+    const c10::DimVector batch = pinned(nested.batch_size());
+    const std::string label = batch.size() > parent_rank
+                                  ? label_of(trail.path(), at::ScalarType::Undefined, of_row(batch))
+                                  : std::string();
+    if (label.size() > room_) return;
+    room_ -= label.size();
+    if (write_level(nested, trail) && !label.empty()) write(label, nullptr, 0);
+  }
+
+  void write_tensor(const Path& key, const Tensor& tensor) {
+    if (std::ranges::count(packed_, key) > 0 || tensor.is_nested() || router_.hosted(tensor) ||
+        tensor.dim() > UINT8_MAX)
+      return;
+    const Field field{.shape = c10::DimVector(of_row(tensor.sizes())),
+                      .dtype = tensor.scalar_type(),
+                      .device = at::kCPU};
+    const std::string label = label_of(key, field.dtype, field.shape);
+    const size_t size = c10::multiply_integers(field.shape) * c10::elementSize(field.dtype);
+    if (label.size() + size > room_) return;
+    const Tensor run = as_run(router_, field, tensor, frames_, Taking::Any);
+    if (!run.defined()) return;
+    room_ -= label.size() + size;
+    write(label, leaf::bytes(run), size);
+    packed_.push_back(key);
+  }
+
+  static std::string label_of(const Path& key, at::ScalarType dtype, c10::IntArrayRef sizes) {
+    std::string label;
+    append(label, Label{.dtype = dtype,
+                        .rank = static_cast<uint8_t>(sizes.size()),
+                        .depth = static_cast<uint8_t>(key.size())});
+    for (const int64_t size : sizes) append(label, size);
+    for (const Key& part : key) {
+      append(label, part.text().size());
+      label += part.text();
+    }
+    return label;
+  }
+
+  /// `rows` has `size` bytes for each frame.
+  void write(const std::string& label, const std::byte* rows, size_t size) const {
+    for (size_t at = 0; at < frames_.list.size(); ++at) {
+      Head& head = head_of(frames_.list[at]);
+      if (head.command == Command::Skip) continue;
+      std::byte* end = frames_.list[at] + start_ + head.extra_size;
+      std::memcpy(end, label.data(), label.size());
+      if (size > 0) std::memcpy(end + label.size(), rows + (at * size), size);
+      head.extra_size += label.size() + size;
+    }
+  }
+
+  leaf::Router router_;
+  size_t start_;
+  Frames frames_;
+  std::vector<Path>& packed_;
+  size_t room_ = kExtraRoom;
+};
+
 }  // namespace
 
 FrameLayout::FrameLayout(EnvSpecs& specs)
     : batch(specs.batch_size()), device(specs.device()), levels(specs.levels()) {
   const StepKeys& keys = step_keys();
   const auto plan = specs.plan();
-  needed = plan->keys_of(Role::Action);
-  needed.emplace_back(keys.step);
-  for (const Path& key : plan->keys_of(Role::State)) {
-    needed.push_back(key);
-    needed.push_back(Path(keys.next) / key);
-  }
   // Lazy stacks cannot be taken apart key by key, and so travel whole.
   if (!has_ragged_spec(specs)) {
     add_fields(inputs, specs, {Role::Action});
@@ -91,11 +184,6 @@ FrameLayout::FrameLayout(EnvSpecs& specs)
     }
     add_fields(outputs, specs, {Role::Observation, Role::Reward, Role::Done, Role::State});
   }
-  // A step may read any observation, also one that has no field.
-  for (const Path& key : plan->keys_of(Role::Observation)) {
-    if (std::ranges::count(inputs, key, &Field::key) + std::ranges::count(needed, key) == 0)
-      needed.push_back(key);
-  }
   size_t flag = sizeof(Head);
   size = flag + inputs.size() + outputs.size();
   for (std::vector<Field>* fields : {&inputs, &outputs}) {
@@ -106,6 +194,12 @@ FrameLayout::FrameLayout(EnvSpecs& specs)
     }
   }
   size = rounded_up(size, kCacheLine);
+}
+
+size_t count_leaves(const TensorDict& td) {
+  size_t count = 0;
+  for_each_stored(td, [&](const Trail&, const Value&) { ++count; });
+  return count;
 }
 
 std::vector<Path> pack(c10::ArrayRef<Field> fields, const TensorDict& data, Frames frames,
@@ -127,6 +221,39 @@ std::vector<Path> pack(c10::ArrayRef<Field> fields, const TensorDict& data, Fram
     if (run.defined()) packed.push_back(field.key);
   }
   return packed;
+}
+
+void pack_extras(const FrameLayout& layout, const TensorDict& data, Frames frames,
+                 std::vector<Path>& packed) {
+  if (!data->is_lazy()) ExtraWriter(layout, frames, packed).write_level(data, Trail());
+}
+
+void unpack_extras(const FrameLayout& layout, std::byte* frame, const TensorDict& data) {
+  std::string_view left(reinterpret_cast<const char*>(frame + layout.size),
+                        head_of(frame).extra_size);
+  const auto take = [&](size_t size) {
+    TORCH_CHECK(size <= left.size(), "the extra inputs of an environment are cut short");
+    return std::exchange(left, left.substr(size)).substr(0, size);
+  };
+  const auto read = [&](void* out, size_t size) { take(size).copy(static_cast<char*>(out), size); };
+  while (!left.empty()) {
+    Label label{};
+    read(&label, sizeof(label));
+    c10::DimVector sizes(label.rank);
+    read(sizes.data(), sizes.size() * sizeof(int64_t));
+    Path key;
+    for (size_t length = 0; key.size() < label.depth;) {
+      read(&length, sizeof(length));
+      key.emplace_back(take(length));
+    }
+    if (label.dtype == at::ScalarType::Undefined) {
+      set_batch_size(data.child(key), to_shape(sizes));
+      continue;
+    }
+    const Tensor tensor = leaf::allocate(sizes, label.dtype);
+    read(leaf::mutable_bytes(tensor), tensor.nbytes());
+    set(data, key, tensor);
+  }
 }
 
 TensorDict unpack(const FrameLayout& layout, c10::ArrayRef<Field> fields, Frames frames,

@@ -5,10 +5,13 @@
 #include "tensorgrove/env/env_specs.h"
 
 /// A frame is the memory through which a batch talks to one of its members: a command, and a place
-/// for each input and output whose spec has a fixed shape. All else travels beside it, as the rest.
+/// for each input and output whose spec has a fixed shape. Other input tensors may follow it, as
+/// extras. All else travels beside it, as the rest.
 namespace tensorgrove::batch {
 
 inline constexpr size_t kCacheLine = 64;
+/// The bytes for extras after the frame of a member that is in another process.
+inline constexpr size_t kExtraRoom = size_t{64} * 1024;
 
 enum class Command : uint8_t { Skip, Step, Reset };
 
@@ -19,6 +22,8 @@ struct Head {
   bool select_reset_only;
   /// Set by the member when no other input could matter to its next step.
   bool reads_only_actions;
+  /// How much of the room for extras is in use.
+  uint32_t extra_size;
 };
 
 inline Head& head_of(std::byte* frame) { return *reinterpret_cast<Head*>(frame); }
@@ -47,8 +52,6 @@ struct FrameLayout {
   std::vector<Field> inputs;
   size_t action_count = 0;
   std::vector<Field> outputs;
-  /// The inputs that a step must get, even if they do not fit a field.
-  std::vector<Path> needed;
   Levels levels;
   /// A multiple of the cache line.
   size_t size = 0;
@@ -65,9 +68,19 @@ struct Frames {
 /// Which tensors may go into a frame. It has no room for a gradient, a device or a subclass.
 enum class Taking : uint8_t { Plain, Any };
 
+/// How many tensors and objects `td` stores, to compare with how many were packed.
+size_t count_leaves(const TensorDict& td);
+
 /// Copies those entries of `data` that fit `fields`, and returns their keys.
 std::vector<Path> pack(c10::ArrayRef<Field> fields, const TensorDict& data, Frames frames,
                        Taking taking);
+
+/// Writes the tensors of `data` whose keys are not in `packed` after the frames, as far as there is
+/// room, and adds their keys to it.
+void pack_extras(const FrameLayout& layout, const TensorDict& data, Frames frames,
+                 std::vector<Path>& packed);
+/// Adds new tensors with the extras of one frame to `data`.
+void unpack_extras(const FrameLayout& layout, std::byte* frame, const TensorDict& data);
 
 /// New tensors with the values of those `fields` that `model`, one of the frames, has. The rows of
 /// members that were skipped are zero.

@@ -5,6 +5,7 @@
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/partition.h"
+#include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove::batch {
 namespace {
@@ -14,10 +15,15 @@ const Field* find(c10::ArrayRef<Field> fields, const Path& key) {
   return found != fields.end() ? found : nullptr;
 }
 
-size_t count_leaves(const TensorDict& td) {
-  size_t count = 0;
-  for_each_stored(td, [&](const Trail&, const Value&) { ++count; });
-  return count;
+/// `next` without what a policy had put there and no step replaced. The batch has that already, and
+/// with its gradient.
+TensorDict without_echoes(const FrameLayout& layout, const TensorDict& next,
+                          c10::ArrayRef<Item> given) {
+  std::vector<Path> keys;
+  for (const auto& [key, value] : given) {
+    if (find(layout.outputs, key) == nullptr && next.get(key).is(value)) keys.push_back(key);
+  }
+  return keys.empty() ? next : without_empty(exclude(next, keys));
 }
 
 }  // namespace
@@ -70,7 +76,7 @@ bool Member::run_on_slots(const Errand& errand) {
   }
   Head& head = head_of(frame_);
   head.reads_only_actions = binding_.has_value();
-  if (!binding_ || errand.rest.defined() || errand.arguments) return false;
+  if (!binding_ || errand.rest.defined() || errand.arguments || head.extra_size > 0) return false;
   const bool steps = head.command == Command::Step;
   const auto is_there = [&](const Field& field) { return field.is_in(frame_); };
   if (steps &&
@@ -95,6 +101,7 @@ bool Member::run_on_slots(const Errand& errand) {
 TensorDict Member::read_input(const TensorDict& rest) const {
   if (Value(rest).is_lazy() && layout_->inputs.empty()) return copy(rest);
   const TensorDict input = unpack(*layout_, layout_->inputs, {.list = {&frame_, 1}}, frame_);
+  unpack_extras(*layout_, frame_, input);
   return rest.defined() ? update(input, copy(rest)) : input;
 }
 
@@ -112,8 +119,8 @@ TensorDict Member::write_output(const char* op, TensorDict output) const {
     }
     const at::ScalarType dtype = value.tensor().scalar_type();
     if (dtype == field.dtype) continue;
-    const Tensor cast = value.tensor().to(field.dtype);
-    if (!cast.is_floating_point() && !cast.to(dtype).equal(value.tensor())) {
+    const Tensor cast = narrowed(value.tensor(), field.dtype);
+    if (!cast.defined()) {
       fail(ErrorKind::Runtime, op, ": environment ", number_, " gave ", field.key, " with ",
            dtype_name(dtype), " values that its spec's ", dtype_name(field.dtype), " cannot hold");
     }
@@ -132,7 +139,12 @@ void Member::run(Errand& errand) {
   const TensorDict input = head.has_input ? read_input(errand.rest) : TensorDict();
   const Object arguments = std::exchange(errand.arguments, {});
   if (head.command == Command::Step) {
-    errand.rest = write_output("step", env_->step(input).child(step_keys().next, "step"));
+    const Value preset = taking_ == Taking::Any ? input.get(step_keys().next) : Value();
+    const std::vector<Item> given = preset.is_nested() && !has_lazy(preset.node())
+                                        ? leaves(preset.node())
+                                        : std::vector<Item>();
+    errand.rest = write_output(
+        "step", without_echoes(*layout_, env_->step(input).child(step_keys().next, "step"), given));
   } else {
     errand.rest = write_output(
         "reset",

@@ -9,7 +9,7 @@ namespace tensorgrove::batch {
 /// A request to one member, or its answer.
 struct Parcel {
   size_t member;
-  /// The head of the frame, and those of its inputs or outputs that are there.
+  /// The head of the frame, those of its inputs or outputs that are there, and its extras.
   std::string contents;
   Errand errand;
 };

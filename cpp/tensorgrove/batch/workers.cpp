@@ -7,7 +7,7 @@ using parallel::Channel;
 
 size_t size_of(std::span<const FrameLayout> layouts) {
   size_t size = 0;
-  for (const FrameLayout& layout : layouts) size += layout.size;
+  for (const FrameLayout& layout : layouts) size += layout.size + kExtraRoom;
   return size;
 }
 
@@ -40,7 +40,7 @@ RemoteCrew::RemoteCrew(std::span<EnvSpecs> specs, size_t per_worker, c10::ArrayR
     std::byte* frame =
         channels_.emplace_back(Channel::End::Parent, files[worker], size_of(own), spins).data();
     for (const FrameLayout& layout : own)
-      frames.push_back(std::exchange(frame, frame + layout.size));
+      frames.push_back(std::exchange(frame, frame + layout.size + kExtraRoom));
   }
 }
 
@@ -94,7 +94,7 @@ Station::Station(c10::ArrayRef<Ref<Env>> envs, size_t first, int file, bool spin
   std::byte* frame = channel_.data();
   for (size_t at = 0; at < envs.size(); ++at) {
     members_.emplace_back(envs[at], layouts_[at], frame, first + at, Taking::Any);
-    frame += layouts_[at].size;
+    frame += layouts_[at].size + kExtraRoom;
   }
 }
 

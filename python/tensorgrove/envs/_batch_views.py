@@ -8,6 +8,7 @@ import numpy
 import torch
 
 from tensorgrove import TensorDictBase
+from tensorgrove.envs._members import delegate, delegated_methods
 from tensorgrove.envs.batched_envs import BatchedEnvBase, Calls, ParallelEnv, SerialEnv
 from tensorgrove.envs.common import EnvBase
 
@@ -40,6 +41,7 @@ class _View(BatchedEnvBase):
         self._settings = batch._settings
         # Not a submodule, since moving or closing the view must leave the batch alone.
         vars(self)["_batch"] = batch
+        delegate(self, delegated_methods(batch))
 
     def _whole(self) -> BatchedEnvBase:
         batch: BatchedEnvBase = vars(self)["_batch"]

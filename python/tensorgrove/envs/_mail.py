@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import operator
 import pickle
 from collections.abc import Callable
 from multiprocessing.context import get_spawning_popen
@@ -12,8 +13,17 @@ from typing import Any, cast
 import cloudpickle
 import torch
 
+from tensorgrove.specs._pickling import SIGNED_TWINS
 
-class _SharingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, part: Any) -> Any:
+        if type(part) is torch.Tensor and part.dtype in SIGNED_TWINS:
+            return operator.methodcaller("view", part.dtype), (part.view(SIGNED_TWINS[part.dtype]),)
+        return super().reducer_override(part)
+
+
+class _SharingPickler(_Pickler):
     def reducer_override(self, part: Any) -> Any:
         if isinstance(part, torch.Tensor) and part.is_cpu and part.is_shared():
             return pickle.loads, (bytes(ForkingPickler.dumps(part)),)
@@ -29,7 +39,7 @@ def write(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> b
     So do tensors, but for those in shared memory that go to a process as it starts.
     """
     file = io.BytesIO()
-    pickler = cloudpickle.Pickler if get_spawning_popen() is None else _SharingPickler
+    pickler = _Pickler if get_spawning_popen() is None else _SharingPickler
     pickler(file, buffer_callback=buffer_callback).dump(value)
     return file.getvalue()
 
@@ -44,10 +54,14 @@ class ByValue:
             )
         self.function: Callable[..., Any] | bytes = function
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def load(self) -> Callable[..., Any]:
+        """The function, unpickled in this process if it is not yet."""
         if isinstance(self.function, bytes):
             self.function = pickle.loads(self.function)
-        return cast("Callable[..., Any]", self.function)(*args, **kwargs)
+        return cast("Callable[..., Any]", self.function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.load()(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         # It is unpickled when called, so that a worker can report a failure of that.

@@ -11,6 +11,7 @@ import random
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
@@ -18,6 +19,7 @@ import torch
 
 from tensorgrove import _C, TensorDictBase, maybe_dense_stack
 from tensorgrove._typing import DeviceLike
+from tensorgrove.envs import _members
 from tensorgrove.envs._forwarding import forward
 from tensorgrove.envs._mail import ByValue, write
 from tensorgrove.envs._pools import Settings
@@ -57,8 +59,12 @@ def _for_each(name: str, given: Any, count: int) -> list[Any]:
     return list(given)
 
 
+def _shares_statistics(function: Any) -> bool:
+    return isinstance(function, EnvCreator) and bool(function._shared)
+
+
 def _refuse_shared_statistics(functions: list[Any]) -> None:
-    if any(isinstance(function, EnvCreator) and function._shared for function in functions):
+    if any(map(_shares_statistics, functions)):
         raise ValueError(
             "Ray's actors cannot share the running statistics of an EnvCreator. Give each its own "
             "with share_memory=False, or put the transform around the batch."
@@ -119,7 +125,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         if backend == "ray" and not self._is_local:
             _refuse_shared_statistics(functions)
         self.num_workers = num_workers
-        self.create_env_fn = [ByValue(function) for function in functions]
+        # Members that have one function have one in a copy too, and so can go on sharing its state.
+        distinct = {id(function): ByValue(function) for function in functions}
+        self.create_env_fn = [distinct[id(function)] for function in functions]
         self.create_env_kwargs = [
             dict(kwargs or {})
             for kwargs in _for_each("create_env_kwargs", create_env_kwargs, num_workers)
@@ -155,6 +163,13 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             pairs = zip(self.create_env_fn, self.create_env_kwargs, strict=True)
             self._start([functools.partial(function, **kwargs) for function, kwargs in pairs])
             self._loss = None
+            try:
+                _members.delegate(
+                    self, set().union(*self._map_members(_members.overridden_methods))
+                )
+            except BaseException:
+                self.close()
+                raise
 
     def _reopen(self) -> None:
         if self.is_closed and self._loss is not None:
@@ -180,7 +195,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         shutdown_timeout: float | None = None,
         **ignored: Any,
     ) -> Self:
-        """Changes the constructor's options. If that changes anything, workers start anew."""
+        """Changes the constructor's options. If that changes anything, workers start anew.
+
+        Their environments get the state that a copy would.
+        """
         _refuse_unknown("configure_parallel", ignored)
         if num_sub_threads is not None and num_sub_threads < 1:
             raise ValueError(f"num_sub_threads must be at least 1, got {num_sub_threads}")
@@ -194,13 +212,23 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         changes = {name: value for name, value in given.items() if value is not None}
         before, self._settings = self._settings, dataclasses.replace(self._settings, **changes)
         if self._settings != before and not self._is_local:
+            states = self._member_states()
             self._restart()
+            self._restore(states, keeps_shared=True)
         return self
 
     def _restart(self) -> None:
         if not self.is_closed:
             self.close()
             self.start()
+
+    def _member_states(self) -> list[_members.State]:
+        return [] if self.is_closed else self._map_members(_members.state_of)
+
+    def _restore(self, states: list[_members.State], *, keeps_shared: bool) -> None:
+        restore = functools.partial(_members.restore, keeps_shared=keeps_shared)
+        if states:
+            self._call_members({at: functools.partial(restore, it) for at, it in enumerate(states)})
 
     def _owns_process(self, member: int) -> bool:
         return not self._is_local and member % self._settings.envs_per_worker == 0
@@ -270,7 +298,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         """That of each environment, under "worker0" and so on."""
         if args or kwargs:
             return super().state_dict(*args, **kwargs)
-        self._reopen()
+        if self.is_closed:
+            raise RuntimeError(
+                "state_dict: the batch is closed, and its environments are gone with their state. "
+                "Take it before close(), or call start() for that of new ones."
+            )
         states = self._map_members(operator.methodcaller("state_dict"))
         return OrderedDict((f"worker{member}", state) for member, state in enumerate(states))
 
@@ -316,13 +348,23 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         return forward(self._map_members, (name,), self._is_local)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The recipe only: a copy makes its environments anew."""
-        return {name: value for name, value in vars(self).items() if name not in ("_envs", "_pool")}
+        """The recipe and each member's state dict. A copy makes its environments anew."""
+        left_out = ("_envs", "_pool", *_members.delegated_methods(self))
+        state = {name: value for name, value in vars(self).items() if name not in left_out}
+        creators = [maker for maker in self.create_env_fn if _shares_statistics(maker.function)]
+        # A process that is starting gets shared memory itself, and no copy of it.
+        keeps_shared = get_spawning_popen() is not None
+        return {**state, "_copied": (self._member_states(), creators, keeps_shared)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
+        states, creators, keeps_shared = vars(self).pop("_copied", ([], [], False))
+        # Loaded in each worker, they would share nothing.
+        for creator in creators:
+            creator.load()
         self.is_closed = True
         self.start()
+        self._restore(states, keeps_shared=keeps_shared)
         self._finish_construction()
 
 

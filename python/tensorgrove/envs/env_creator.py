@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _norms(env: EnvBase) -> Iterator[RunningNorm]:
+def running_norms(env: EnvBase) -> Iterator[RunningNorm]:
     return (module for module in env.modules() if isinstance(module, RunningNorm))
 
 
@@ -41,7 +41,7 @@ class EnvCreator:
         try:
             env.rand_step(env.reset())
             self.env_type = type(env)
-            self._shared = [norm._share() for norm in _norms(env)] if share_memory else []
+            self._shared = [norm._share() for norm in running_norms(env)] if share_memory else []
             self._state_dict = env.state_dict()
         finally:
             env.close()
@@ -50,7 +50,7 @@ class EnvCreator:
         env: EnvBase = self.create_env_fn(**{**self.create_env_kwargs, **kwargs})
         if self._state_dict:
             env.load_state_dict(self._state_dict, strict=False)
-        for norm, shared in zip(_norms(env), self._shared, strict=False):
+        for norm, shared in zip(running_norms(env), self._shared, strict=False):
             norm._join(*shared)
         return env
 
@@ -67,6 +67,15 @@ class EnvCreator:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies into that state."""
         _copy_into(self._state_dict, state_dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # A copy has statistics of its own, which its environments share in turn.
+        for statistics, turn in self._shared:
+            if not turn.is_shared():
+                turn.zero_().share_memory_()
+                for leaf in statistics.values(True, True):
+                    leaf.share_memory_()
 
     def __repr__(self) -> str:
         return f"EnvCreator({self.env_type.__name__})"

@@ -1,0 +1,128 @@
+"""A batch loses none of its members' inputs or state."""
+
+import contextlib
+import copy
+import pickle
+import sys
+
+import pytest
+import torch
+
+from support.batches import (
+    FORK,
+    Member,
+    Witness,
+    assert_members_get_all_inputs,
+    assert_same,
+    forked,
+    in_child,
+)
+from tensorgrove import TensorDict
+from tensorgrove.envs import EnvCreator, SerialEnv, StepCounter, TransformedEnv, VecNorm
+
+every_copy = pytest.mark.parametrize(
+    "duplicate",
+    [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))],
+    ids=["deep", "pickle"],
+)
+
+
+def test_members_get_entries_that_no_spec_names(batch):
+    assert_members_get_all_inputs(batch(2, Witness))
+
+
+def test_a_member_that_is_left_out_shifts_no_other_members_entries(batch):
+    class Paid(Member):
+        def _step(self, tensordict):
+            return super()._step(tensordict).set("reward", tensordict["wage"])
+
+    env = batch(3, Paid)
+    given = env.rand_action(env.reset()).set("wage", torch.tensor([[1.0], [2.0], [3.0]]))
+    outcome = env.step(given.set("_step", torch.tensor([True, False, True])))
+    assert outcome["next", "reward"].flatten().tolist() == [1, 0, 3]
+
+
+def test_a_policys_tensors_are_not_pickled():
+    def act(td):
+        extras = {"log_prob": torch.zeros(2), "next": {"memory": torch.ones(2, 256)}}
+        return td.update({"action": torch.zeros(2, 1), **extras})
+
+    def main():
+        loads = FORK.RawValue("i")
+
+        def count(event, _):
+            loads.value += event == "pickle.find_class"
+
+        sys.addaudithook(count)
+        with contextlib.closing(forked(2, lambda: Member(3))) as env:
+            assert loads.value > 0
+            loads.value = 0
+            env.rollout(9, act, break_when_any_done=False)
+            assert loads.value == 0
+
+    in_child(main)
+
+
+def normalised():
+    return TransformedEnv(Member(), VecNorm(["time"]))
+
+
+def times(env):
+    """What a fixed episode looks like through the normalisation."""
+    actions = [env.action_spec.zero()] * 3
+    return env.rollout(3, actions=actions)["next"].select("time")
+
+
+@every_copy
+def test_a_copy_normalises_as_the_original_does(batch, duplicate):
+    env = batch(2, normalised)
+    env.rollout(9)
+    env[1].rollout(30)
+    with contextlib.closing(duplicate(env)) as twin:
+        assert_same(times(twin), times(env))
+        twin.rollout(30)
+        assert (times(twin) != times(env)).any()
+
+
+@every_copy
+def test_a_copy_has_the_state_of_every_layer(duplicate):
+    def layered():
+        return TransformedEnv(SerialEnv(1, normalised), StepCounter())
+
+    env = SerialEnv(1, layered)
+    env.rollout(9)
+    (inner,) = env._envs[0].base_env._envs
+    inner.transform.freeze()
+    inner.base_env.weight += 4
+    twin = duplicate(env)
+    assert_same(times(twin), times(env))
+    assert twin._envs[0].base_env.weight[0].tolist() == [4, 4]
+
+
+@every_copy
+def test_the_members_of_a_copy_share_statistics_among_themselves_alone(batch, duplicate):
+    env = batch(2, EnvCreator(normalised))
+    env.rollout(4)
+    before = TensorDict(env.state_dict()).clone()
+    with contextlib.closing(duplicate(env)) as twin:
+        assert_same(TensorDict(twin.state_dict()), before)
+        twin[0].rollout(9)
+        after = TensorDict(twin.state_dict())
+        assert_same(after["worker0"], after["worker1"])
+        assert (after != before).any()
+    assert_same(TensorDict(env.state_dict()), before)
+
+
+def test_new_settings_keep_the_statistics(parallel):
+    env = parallel(1, normalised)
+    env.rollout(9)
+    before = TensorDict(env.state_dict()).clone()
+    assert_same(TensorDict(env.configure_parallel(daemon=True).state_dict()), before)
+
+
+def test_a_closed_batch_does_not_pass_new_members_off_as_its_state(batch):
+    env = batch(1, normalised)
+    env.rollout(3)
+    env.close()
+    with pytest.raises(RuntimeError, match="before close"):
+        env.state_dict()
