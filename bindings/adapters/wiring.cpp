@@ -276,8 +276,10 @@ nb::object InputWire::write_agents(const InputForm& form, const TensorDict& inpu
         continue;
       }
       const InputForm own(stacked->members()[at], role_);
-      values.append(convert(checked(own, agents[at].tensor(key_.back(), "step"), lead),
-                            own.choices != nullptr));
+      values.append(own.holds_objects
+                        ? unwrapped(agents[at].at(key_.back(), "step"))
+                        : convert(checked(own, agents[at].tensor(key_.back(), "step"), lead),
+                                  own.choices != nullptr));
     }
     return values;
   }

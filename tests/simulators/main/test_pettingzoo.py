@@ -295,3 +295,16 @@ def test_missing_packages_are_named(monkeypatch):
     assert PettingZooEnv.available_envs == []
     with pytest.raises(ImportError, match=r"tensorgrove\[pettingzoo\]"):
         spread()
+
+
+@pytest.mark.parametrize("lengths", [(12, 12), (12, 14)])
+def test_random_text_is_drawn_for_each_agent_and_step(lengths):
+    env = PettingZooWrapper(Echo(*(spaces.Text(length, min_length=length) for length in lengths)))
+
+    def words():
+        torch.manual_seed(0)
+        return [agent["action"] for step in env.rollout(4) for agent in step["echo"]]
+
+    assert len(set(words())) == 8
+    assert list(map(len, words())) == [*lengths] * 4
+    assert words() == words()

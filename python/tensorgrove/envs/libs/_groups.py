@@ -77,9 +77,9 @@ def split_by_prefix(names: Sequence[str]) -> tuple[dict[str, list[str]], list[st
     return groups, others
 
 
-def space_spec(space: Any, key: str, *, one_hot: bool) -> Composite:
+def space_spec(space: Any, key: str, *, one_hot: bool, is_sampled: bool = False) -> Composite:
     """A spec that has an agent's Gym space under `key`, even if that is a Dict."""
-    spec = Layout(space, key, one_hot=one_hot).spec
+    spec = Layout(space, key, one_hot=one_hot, is_sampled=is_sampled).spec
     return Composite({key: spec}) if kind_of(space) == "Dict" else spec
 
 

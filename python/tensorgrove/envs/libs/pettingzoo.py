@@ -183,7 +183,10 @@ class PettingZooWrapper(Adapter):
         self._spaces = {agent: self._env.action_space(agent) for agent in self._agents}
         one_hot = not self.categorical_actions
         spec = self._groups.stack(
-            [space_spec(space, "action", one_hot=one_hot) for space in self._spaces.values()]
+            [
+                space_spec(space, "action", one_hot=one_hot, is_sampled=True)
+                for space in self._spaces.values()
+            ]
         )
         self.action_spec = spec
         keys = [key for key, _ in leaves(spec)]
