@@ -301,18 +301,6 @@ def test_a_reset_of_one_row_keeps_the_returns_of_the_others():
     assert wrapper.accumulated_reward[1] == 1 + 2 + 3 + 4
 
 
-def test_a_last_observation_that_its_reset_overwrote_is_refused():
-    class Thrifty(Countdown):
-        def _observe(self):
-            buffer = vars(self).setdefault("buffer", np.zeros(2, np.float32))
-            buffer[:] = super()._observe()
-            return buffer
-
-    env = GymWrapper(SyncVectorEnv([lambda: Thrifty(2)], autoreset_mode="SameStep"))
-    with pytest.raises(RuntimeError, match="reuses its arrays"):
-        env.rollout(3)
-
-
 @pytest.mark.parametrize("count", [0, 2])
 def test_random_text_is_drawn_anew_and_seeded(count):
     def member():

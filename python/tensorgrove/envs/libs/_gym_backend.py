@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import multiprocessing
@@ -79,11 +80,41 @@ def skip_broken_checker(env: Any) -> None:
         env = vars(env).get("env")
 
 
-class _RepeatAction:
-    """Frame skipping for one member of a vector environment, which cannot stop a row by itself."""
+class _MemberWrapper:
+    """Wraps one member of a vector environment, of either backend."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+
+class CopyEnding(_MemberWrapper):
+    """Copies an episode's last observation and info, which a same-step reset may overwrite."""
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation, info = copy.deepcopy(observation), _copy_info(info)
+        return observation, reward, terminated, truncated, info
+
+
+def _copy_info(info: Any) -> Any:
+    """Copies dicts, lists and arrays. Other objects may not allow it."""
+    if isinstance(info, dict):
+        return {key: _copy_info(value) for key, value in info.items()}
+    return info.copy() if isinstance(info, (numpy.ndarray, list)) else info
+
+
+class _RepeatAction(_MemberWrapper):
+    """Frame skipping, since a vector environment cannot stop a row by itself."""
 
     def __init__(self, env: Any, times: int) -> None:
-        self.env, self._times = env, times
+        super().__init__(env)
+        self._times = times
 
     def step(self, action: Any) -> tuple[Any, ...]:
         total = 0.0
@@ -93,11 +124,6 @@ class _RepeatAction:
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.env, name)
 
 
 def make_vector(
@@ -117,7 +143,8 @@ def make_vector(
         mode = "sync"  # A daemon may have no children.
     wrappers = [functools.partial(_RepeatAction, times=frame_skip)] if frame_skip > 1 else []
     if not hasattr(backend, "make_vec"):
-        return backend.vector.make(name, size, mode == "async", wrappers, **options)
+        # Gym always resets in the same step.
+        return backend.vector.make(name, size, mode == "async", [*wrappers, CopyEnding], **options)
     vector_options: dict[str, Any] = {"autoreset_mode": "Disabled"}
     if mode == "async":
         # Shared memory does not hold every kind of space.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +14,13 @@ from tensorgrove import TensorDict, TensorDictBase
 from tensorgrove.envs._batch_codec import BatchCodec
 from tensorgrove.envs._spaces import Layout
 from tensorgrove.envs.libs._gym_backend import is_legacy
+from tensorgrove.envs.libs._gym_members import EndingCheck, copied_endings, exact_infos, is_kind
 
 InfoReader = Callable[[Any, Any], Any]
 Rows = NDArray[numpy.bool_]
 
 _FINAL_KEYS = ("final_obs", "final_observation", "final_info")
+_AS_IS = contextlib.nullcontext()
 
 
 def _autoreset_mode(env: Any) -> str:
@@ -45,17 +48,6 @@ def _wrappers(env: Any) -> Iterator[Any]:
         env = env.env
 
 
-def _shares_arrays(one: Any, other: Any) -> bool:
-    """Whether two observations of one space have an array or a dict in common."""
-    if isinstance(one, Mapping):
-        return one is other or any(_shares_arrays(one[key], other[key]) for key in one)
-    if isinstance(one, tuple):
-        return any(map(_shares_arrays, one, other))
-    return (
-        isinstance(one, numpy.ndarray) and one.flags.writeable and numpy.shares_memory(one, other)
-    )
-
-
 def _reset_by_mask(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     kind = dict if env is env.unwrapped else _KeptOptions
     options = kind(arguments.get("options", {}), reset_mask=rows.copy())
@@ -63,7 +55,7 @@ def _reset_by_mask(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     returns = [
         (wrapper, name, numpy.copy(old))
         for wrapper in _wrappers(env)
-        if any(cls.__name__ == "NormalizeReward" for cls in type(wrapper).__mro__)
+        if is_kind(wrapper, "NormalizeReward")
         for name, old in vars(wrapper).items()
         if name in ("accumulated_reward", "_prev_dones")
     ]
@@ -84,11 +76,10 @@ def _reset_cartpoles(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
 
 def _partial_reset_of(env: Any, mode: str) -> Callable[[Any, Rows, dict[str, Any]], Any] | None:
     """How to reset some rows. One that does not know the mask would silently reset them all."""
-    classes = {cls.__name__ for cls in type(env.unwrapped).__mro__}
-    is_known = classes & {"SyncVectorEnv", "AsyncVectorEnv", "AtariVectorEnv"}
+    is_known = is_kind(env.unwrapped, "SyncVectorEnv", "AsyncVectorEnv", "AtariVectorEnv")
     if mode == "Disabled" or (is_known and hasattr(env.unwrapped, "autoreset_mode")):
         return _reset_by_mask
-    return _reset_cartpoles if "CartPoleVectorEnv" in classes else None
+    return _reset_cartpoles if is_kind(env.unwrapped, "CartPoleVectorEnv") else None
 
 
 def _check_vector(env: Any, mode: str, observation: Layout | None, pixels: Layout | None) -> None:
@@ -130,6 +121,10 @@ def _positions(rows: Rows) -> list[int]:
     return positions
 
 
+def _arrays(observation: TensorDictBase) -> Any:
+    return observation.to_dict(convert_tensors="numpy")
+
+
 def _read_infos(
     output: TensorDictBase, infos: Mapping[int, Any], readers: Sequence[InfoReader]
 ) -> TensorDictBase:
@@ -148,6 +143,8 @@ class VectorSimulator:
     Outputs hold nothing of meaning in the rows that were not asked for.
     """
 
+    _check_ending: EndingCheck | None = None
+
     def __init__(
         self, env: Any, action: Layout, observation: Layout | None, pixels: Layout | None
     ) -> None:
@@ -155,6 +152,8 @@ class VectorSimulator:
         self._mode = _autoreset_mode(env)
         _check_vector(env, self._mode, observation, pixels)
         self._reset_some = _partial_reset_of(env, self._mode)
+        if self._mode == "SameStep" and is_kind(env.unwrapped, "AsyncVectorEnv"):
+            self._check_ending = EndingCheck(env.unwrapped)
         self._action = BatchCodec("action", action, self._size)
         self._observation, self._pixels = (
             None if layout is None else BatchCodec(f"simulator's {what}", layout, self._size)
@@ -185,7 +184,8 @@ class VectorSimulator:
             fresh = rows
         begun, begun_info = self._beginnings or (None, None)
         if begun is None or fresh.any():
-            observation, info = self._restart(fresh, arguments)
+            with self._reading(readers):
+                observation, info = self._restart(fresh, arguments)
             output = self._observe(observation)
         else:
             output, info = begun.clone(), None
@@ -210,7 +210,12 @@ class VectorSimulator:
         action = self._action.write(tensordict)
         if self._mode == "Disabled" and self._ended.any():
             self._restart(self._ended, {})
-        observation, reward, terminated, truncated, info = self._env.step(action)
+        is_same_step = self._mode == "SameStep"
+        with (
+            self._reading(readers),
+            copied_endings(self._env.unwrapped) if is_same_step else _AS_IS,
+        ):
+            observation, reward, terminated, truncated, info = self._env.step(action)
         terminated = self._column("terminated", terminated, numpy.bool_)
         truncated = self._column("truncated", truncated, numpy.bool_)
         done = terminated | truncated
@@ -220,10 +225,15 @@ class VectorSimulator:
 
         output = self._observe(observation)
         infos = {row: _info_of(info, row) for row in (_positions(rows) if readers else ())}
-        if self._mode == "SameStep" and self._ended.any():
+        if is_same_step and self._ended.any():
             self._beginnings = output.clone(), info
             for row in _positions(self._ended & rows):
-                output[row], final_info = self._ending(info, row)
+                last, final_info = self._ending(info, row)
+                if self._check_ending is not None:
+                    self._check_ending(row, "observation", _arrays(last), _arrays(output[row]))
+                    if readers:
+                        self._check_ending(row, "info", final_info, self._first_info(info, row))
+                output[row] = last
                 if readers:
                     infos[row] = final_info
         output["reward"] = torch.from_numpy(self._column("reward", reward, numpy.float32))
@@ -231,6 +241,9 @@ class VectorSimulator:
         output["terminated"] = torch.from_numpy(terminated)
         output["truncated"] = torch.from_numpy(truncated)
         return _read_infos(output, infos, readers)
+
+    def _reading(self, readers: Sequence[InfoReader]) -> contextlib.AbstractContextManager[None]:
+        return exact_infos(self._env.unwrapped) if readers else _AS_IS
 
     def _restart(self, rows: Rows, arguments: dict[str, Any]) -> Any:
         if rows.all():
@@ -269,12 +282,6 @@ class VectorSimulator:
         observation = own.get("final_obs", own.get("final_observation"))
         if observation is None or self._observation is None:
             raise RuntimeError(f'step: row {row} was reset, and its info has no "final_obs"')
-        firsts = getattr(self._env.unwrapped, "_env_obs", None)
-        if firsts is not None and _shares_arrays(observation, firsts[row]):
-            raise RuntimeError(
-                f"step: the member {row} reuses its arrays, so its reset has overwritten its last "
-                'observation. Make the vector environment with autoreset_mode="Disabled".'
-            )
         return self._observation.row.read(observation), own.get("final_info", {})
 
     @staticmethod
