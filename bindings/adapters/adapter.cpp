@@ -66,6 +66,8 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
         is_partial ? to_python(leaf::clone(leaf::Router(), rows)) : nb::none(), to_python(input),
         **arguments);
     has_been_reset = true;
+    left_out = is_partial && left_out.defined() ? left_out.logical_and(rows.cpu().logical_not())
+                                                : Tensor();
     return read(*wiring, raw, lead_of(input), [&](const OutputWire& wire) {
       return wire.role() != Role::Reward &&
              (wire.role() != Role::Done || checks.allow_done_after_reset);
@@ -75,6 +77,7 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
   TensorDict own_step(const TensorDict& input) override {
     const auto wiring = wired();
     if (!has_been_reset) take_masks(own_reset({}, {}));
+    leave_out(input);
     take_masks_of_state(input);
     const c10::DimVector lead = lead_of(input);
     TensorDict totals;
@@ -141,8 +144,25 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
   void clear() override { const auto dropped = std::move(wiring_); }
 
   bool has_been_reset = false;
+  /// The rows that the latest step left out, and that have not been reset since. May be undefined.
+  Tensor left_out;
 
  private:
+  /// A simulator that keeps its state moves all rows, so only those that are over may be left out.
+  void leave_out(const TensorDict& input) {
+    const Tensor rows = stepped_rows(input);
+    if (!rows.defined() || has_state()) return left_out.reset();
+    const Tensor idle = rows.cpu().logical_not();
+    Tensor is_over = done_rows(*specs().plan(), input).cpu();
+    if (left_out.defined()) is_over = is_over.logical_or(left_out);
+    if (any_set(idle.logical_and(is_over.logical_not()))) {
+      fail(ErrorKind::Runtime, "step: the simulator of ", type_of(shell().self()),
+           " moves all its rows, so none can be left out before it is done. A SerialEnv or a "
+           "ParallelEnv can do that.");
+    }
+    left_out = idle;
+  }
+
   TensorDict on_rand_action(const TensorDict& input) override {
     take_masks_of_state(input);
     return Env::on_rand_action(input);
@@ -235,6 +255,10 @@ void bind_adapter(nb::module_& module) {
              int64_t frame_skip,
              bool copies) { self->wire(outputs, inputs, masks, frame_skip, copies); },
           "outputs"_a, "inputs"_a, "masks"_a, "frame_skip"_a, "copies"_a)
+      .property("_left_out", "The rows that the current step leaves out, or None.",
+                [](Self self) {
+                  return Any{self->left_out.defined() ? to_python(self->left_out) : nb::none()};
+                })
       .property(
           "_has_been_reset", "Whether the simulator can be stepped.",
           [](Self self) { return self->has_been_reset; },

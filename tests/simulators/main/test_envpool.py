@@ -79,6 +79,20 @@ def test_finished_rows_stand_still_until_all_are_done():
     assert torch.equal(done, done.cummax(-1).values)
 
 
+def test_a_finished_row_is_not_stepped_into_its_next_episode():
+    env = make("Pendulum-v1", 2, max_episode_steps=2)
+    td = env.step_mdp(env.rand_step(env.reset()))
+    td = env.step_mdp(env.rand_step(env.reset(td.set("_reset", torch.tensor([False, True])))))
+    assert td["done"].tolist() == [True, False]
+    with pytest.raises(RuntimeError, match=r"rows \[0\] have finished"):
+        env.rand_step(td.clone())
+    outcome = env.rand_step(td.clone().set("_step", torch.tensor([False, True])))
+    assert outcome["next", "done"][1]
+    with pytest.raises(RuntimeError, match=r"rows \[0, 1\] have finished"):
+        env.rand_step(td.clone())
+    assert not env.rand_step(env.reset())["next", "done"].any()
+
+
 def test_missing_bounds_are_not_taken_for_positive_ones():
     assert isinstance(make("ReacherEasy-v1").observation_spec["velocity"], Unbounded)
 

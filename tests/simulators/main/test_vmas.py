@@ -219,3 +219,19 @@ def test_bad_arguments(monkeypatch):
     monkeypatch.setitem(sys.modules, "vmas", None)
     with pytest.raises(ImportError, match=r"tensorgrove\[vmas\]"):
         navigation()
+
+
+def test_only_a_row_that_is_over_can_be_left_out():
+    env = navigation(num_envs=2)
+    second = torch.tensor([False, True])
+    td = env.rand_action(env.reset()).set("_step", second)
+    with pytest.raises(RuntimeError, match="moves all its rows"):
+        env.step(td.clone())
+    assert not env.steps.any()
+    env.step(td.clone().set("done", ~second.unsqueeze(-1)))
+    # It stays over, whatever its flags say since, until it is reset.
+    env.step(td.clone())
+    env.reset(td.exclude("_step").set("_reset", ~second.unsqueeze(-1)))
+    with pytest.raises(RuntimeError, match="moves all its rows"):
+        env.step(td.clone())
+    assert env.steps.tolist() == [0, 2]

@@ -116,6 +116,8 @@ class MultiThreadedEnvWrapper(Adapter):
                 "in create_env_kwargs"
             )
         self._env, self.num_workers = env, len(env)
+        # The rows whose episode has ended, and that have not been reset since.
+        self._finished = numpy.zeros(shape, bool)
 
         observations = Composite()
         outputs: dict[NestedKey, Output | Route] = {
@@ -142,14 +144,31 @@ class MultiThreadedEnvWrapper(Adapter):
     ) -> Any:
         if rows is None:
             observation, _ = self._env.reset(**kwargs)
+            self._finished[:] = False
         else:
             # This takes the place of the pool's own reset, which would swallow the next action.
             observation, info = self._env.reset(rows.numpy(force=True).nonzero()[0], **kwargs)
             observation = _spread(observation, info["env_id"], self.num_workers)
+            self._finished[info["env_id"]] = False
         return observation, None, None, None
 
     def _simulate(self, *inputs: Any) -> Any:
-        return self._env.step(*inputs)
+        finished = self._finished
+        if numpy.count_nonzero(finished):
+            self._check_left_out(finished)
+        outcome = self._env.step(*inputs)
+        finished |= outcome[2]
+        finished |= outcome[3]
+        return outcome
+
+    def _check_left_out(self, finished: Any) -> None:
+        """The pool would restart a finished row, and pass that off as the action's outcome."""
+        stepped = finished if self._left_out is None else finished & ~self._left_out.numpy()
+        if stepped.any():
+            raise RuntimeError(
+                f"step: the rows {numpy.flatnonzero(stepped).tolist()} have finished. Reset them, "
+                'as step_and_maybe_reset does, or leave them out with a "_step" mask.'
+            )
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is None:
