@@ -18,7 +18,15 @@ from support.batches import (
     in_child,
 )
 from tensorgrove import TensorDict
-from tensorgrove.envs import EnvCreator, SerialEnv, StepCounter, TransformedEnv, VecNorm
+from tensorgrove.envs import (
+    Bounded,
+    EnvCreator,
+    SerialEnv,
+    StepCounter,
+    TransformedEnv,
+    Unbounded,
+    VecNorm,
+)
 
 every_copy = pytest.mark.parametrize(
     "duplicate",
@@ -126,3 +134,47 @@ def test_a_closed_batch_does_not_pass_new_members_off_as_its_state(batch):
     env.close()
     with pytest.raises(RuntimeError, match="before close"):
         env.state_dict()
+
+
+def narrowed(env):
+    env.action_spec = Bounded(0.25, 0.5, (2, 1))
+    env.set_spec_lock_(False).observation_spec["time"] = Bounded(0, 99, (2, 1))
+    return env
+
+
+@every_copy
+def test_a_copy_has_the_specs_that_were_assigned(batch, duplicate):
+    env = narrowed(batch(2, Member))
+    with contextlib.closing(duplicate(env)) as twin, contextlib.closing(duplicate(twin)) as third:
+        assert third.specs == env.specs
+        assert not third.is_spec_locked
+        actions = third.rollout(9)["action"]
+        assert ((actions >= 0.25) & (actions <= 0.5)).all()
+
+
+def test_new_members_leave_the_specs_that_were_assigned(batch):
+    env = narrowed(batch(2, Member))
+    specs = env.specs.clone()
+    env.configure_parallel(daemon=True)
+    env.close()
+    env.reset()
+    assert env.specs == specs
+
+
+def test_specs_that_were_not_assigned_follow_the_members():
+    widths = [1]
+
+    def make():
+        env = Member()
+        env.action_spec = Unbounded(widths[-1])
+        return env
+
+    env = SerialEnv(2, make).to("cpu")
+    env.close()
+    widths.append(3)
+    env.start()
+    assert env.action_spec.shape == (2, 3)
+    env.action_spec = Bounded(0, 1, (2, 3))
+    widths.append(4)
+    env.update_kwargs({})
+    assert env.action_spec.shape == (2, 4)

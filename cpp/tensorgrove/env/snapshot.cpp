@@ -10,7 +10,7 @@ ObjectArray snapshot(const ObjectArray& objects, const Path& key) {
   try {
     return leaf::clone(objects);
   } catch (const std::exception&) {
-    // An interruption does not happen twice, and goes on as it is.
+    // Only an object that fails again is to blame. Other errors, such as Ctrl-C, pass unchanged.
     try {
       leaf::clone(objects);
     } catch (const std::exception& error) {

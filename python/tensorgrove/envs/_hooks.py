@@ -146,14 +146,24 @@ def guard_hidden_overrides(env: Any) -> None:
     """Has a TransformedEnv raise where its loop would do without an override of its base."""
     base = env.base_env
     for name, user in _LOOP.items():
-        if not is_overridden(base, name) or is_overridden(env, name) or is_overridden(env, user):
+        if not must_be_called(base, name) or is_overridden(env, name) or is_overridden(env, user):
             continue
         method = getattr(base, name)
-        # TorchRL's own classes are written for a wrapper that passes over them.
-        module = getattr(method, "__module__", None) or ""
-        if not module.startswith(("torchrl.", "tensorgrove.envs.transforms")):
+        if not _module_of(method).startswith("tensorgrove.envs.transforms"):
             is_passed_on = isinstance(method, _Hidden)
             vars(env)[user] = method if is_passed_on else _Hidden(type(base).__name__, name)
+
+
+def _module_of(method: Any) -> str:
+    return getattr(method, "__module__", None) or ""
+
+
+def must_be_called(env: Any, name: str) -> bool:
+    """Whether a transform or a batch around `env` may not pass over that method of the loop.
+
+    The overrides in TorchRL's own classes only save time, and its wrappers pass over them too.
+    """
+    return is_overridden(env, name) and not _module_of(getattr(env, name)).startswith("torchrl.")
 
 
 def is_overridden(env: Any, name: str) -> bool:

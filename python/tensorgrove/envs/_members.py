@@ -1,19 +1,22 @@
-"""What a batch asks of each member beside steps: its overrides of the loop, and its state."""
+"""What a batch asks of each member beside steps: its overrides, its seed and its state."""
 
 from __future__ import annotations
 
 import functools
+import random
 from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+import numpy
 import torch
 
 from tensorgrove import _C, TensorDictBase, maybe_dense_stack
-from tensorgrove.envs._hooks import is_overridden
+from tensorgrove.envs._hooks import is_overridden, must_be_called
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.env_creator import running_norms
 from tensorgrove.envs.transforms import TransformedEnv
+from tensorgrove.nn import set_interaction_type
 
 if TYPE_CHECKING:
     from tensorgrove.envs.batched_envs import BatchedEnvBase
@@ -31,9 +34,9 @@ def overridden_methods(env: EnvBase) -> set[str]:
     names = {
         name
         for name in ("maybe_reset", "step_and_maybe_reset", "step_mdp")
-        if is_overridden(env, name)
+        if must_be_called(env, name)
     }
-    if is_overridden(env, "any_done"):
+    if must_be_called(env, "any_done"):
         names.add("maybe_reset")
     # The batch would not see the masks that such a method gives to the member's action spec.
     _, _, maskings, _ = _C.describe_env(env)
@@ -109,6 +112,27 @@ def delegate(batch: BatchedEnvBase, names: Iterable[str]) -> None:
         if is_overridden(batch, name):
             raise TypeError(f"{name} cannot be overridden in both a batch and its environments")
         vars(batch)[name] = MethodType(DELEGATES[name], batch)
+
+
+def set_seed(seed: int | None, env: EnvBase, *, static_seed: bool, owns_process: bool) -> Any:
+    """The first member in a worker seeds the global generators too."""
+    following = env.set_seed(seed, static_seed=static_seed)
+    if owns_process and seed is not None:
+        torch.default_generator.manual_seed(seed)
+        numpy.random.seed(int(seed) % 2**32)
+        random.seed(int(seed))
+    return following
+
+
+def roll(
+    options: dict[str, Any], interaction: Any, batch: EnvBase, start: TensorDictBase | None
+) -> TensorDictBase:
+    with torch.no_grad(), set_interaction_type(interaction, thread_local=True):
+        return batch.rollout(**options, tensordict=start, break_when_any_done=False)
+
+
+def load_state(state: Any, options: dict[str, Any], env: EnvBase) -> None:
+    env.load_state_dict(state, **options)
 
 
 State = list[Any]

@@ -7,27 +7,31 @@ import dataclasses
 import functools
 import multiprocessing
 import operator
-import random
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy
 import torch
 
 from tensorgrove import _C, TensorDictBase, maybe_dense_stack
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs import _members
+from tensorgrove.envs._batch_arguments import (
+    for_each,
+    refuse_shared_statistics,
+    refuse_unknown,
+    shares_statistics,
+)
+from tensorgrove.envs._batch_specs import Specs, assigned_specs, specs_of
 from tensorgrove.envs._forwarding import forward
 from tensorgrove.envs._mail import ByValue, write
 from tensorgrove.envs._pools import Settings
 from tensorgrove.envs._processes import WorkerPool
 from tensorgrove.envs._worker import make_member
 from tensorgrove.envs.common import EnvBase
-from tensorgrove.envs.env_creator import EnvCreator
-from tensorgrove.nn import interaction_type, set_interaction_type
+from tensorgrove.nn import interaction_type
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -37,38 +41,6 @@ if TYPE_CHECKING:
 Maker = Callable[..., EnvBase]
 Calls = Mapping[int, Callable[[EnvBase], Any]]
 Rollout = Callable[[EnvBase, TensorDictBase | None], TensorDictBase]
-
-# TorchRL's ways to tune its buffers, of which we need none.
-_IGNORED = {
-    *("allow_step_when_done", "auto_wrap_envs", "consolidate", "memmap", "metadata_from_workers"),
-    *("non_blocking", "num_threads", "pin_memory", "policy_proof", "serial_for_single"),
-    *("share_individual_td", "shared_memory", "use_buffers"),
-}
-
-
-def _refuse_unknown(caller: str, keywords: Mapping[str, Any]) -> None:
-    if unknown := sorted(keywords.keys() - _IGNORED):
-        raise TypeError(f"{caller} got unexpected keyword arguments {unknown}")
-
-
-def _for_each(name: str, given: Any, count: int) -> list[Any]:
-    if not isinstance(given, Sequence):
-        return [given] * count
-    if len(given) != count:
-        raise RuntimeError(f"{name} has {len(given)} items, but there are {count} environments")
-    return list(given)
-
-
-def _shares_statistics(function: Any) -> bool:
-    return isinstance(function, EnvCreator) and bool(function._shared)
-
-
-def _refuse_shared_statistics(functions: list[Any]) -> None:
-    if any(map(_shares_statistics, functions)):
-        raise ValueError(
-            "Ray's actors cannot share the running statistics of an EnvCreator. Give each its own "
-            "with share_memory=False, or put the transform around the batch."
-        )
 
 
 class BatchedEnvBase(_C.BatchBase, EnvBase):
@@ -87,6 +59,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     _is_local: bool
     # Why it was closed, unless it was asked to be.
     _loss: str | None = None
+    # The specs as the environments gave them, to tell those that were assigned since.
+    _member_specs: Specs | None = None
 
     def __init__(
         self,
@@ -108,7 +82,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     ) -> None:
         super().__init__(spec_locked=spec_locked)
         self.is_closed = True
-        _refuse_unknown(type(self).__name__, ignored)
+        refuse_unknown(type(self).__name__, ignored)
         counts = {
             "num_workers": num_workers,
             "envs_per_worker": envs_per_worker,
@@ -117,20 +91,20 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         for name, count in counts.items():
             if operator.index(count) < 1:
                 raise ValueError(f"{name} must be at least 1, got {count}")
-        functions = _for_each("create_env_fn", create_env_fn, num_workers)
+        functions = for_each("create_env_fn", create_env_fn, num_workers)
         if any(isinstance(function, EnvBase) for function in functions):
             raise TypeError(
                 "create_env_fn must be a function that makes an environment, not an environment"
             )
         if backend == "ray" and not self._is_local:
-            _refuse_shared_statistics(functions)
+            refuse_shared_statistics(functions)
         self.num_workers = num_workers
         # Members that have one function have one in a copy too, and so can go on sharing its state.
         distinct = {id(function): ByValue(function) for function in functions}
         self.create_env_fn = [distinct[id(function)] for function in functions]
         self.create_env_kwargs = [
             dict(kwargs or {})
-            for kwargs in _for_each("create_env_kwargs", create_env_kwargs, num_workers)
+            for kwargs in for_each("create_env_kwargs", create_env_kwargs, num_workers)
         ]
         self._device = device
         method = multiprocessing.get_context(mp_start_method or "spawn").get_start_method()
@@ -160,16 +134,23 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def start(self) -> None:
         """Makes the environments, if it is closed. They are new, and unseeded."""
         if self.is_closed:
+            assigned = assigned_specs(self, self._member_specs)
             pairs = zip(self.create_env_fn, self.create_env_kwargs, strict=True)
             self._start([functools.partial(function, **kwargs) for function, kwargs in pairs])
             self._loss = None
             try:
+                self._member_specs = specs_of(self)
+                self._assign(assigned)
                 _members.delegate(
                     self, set().union(*self._map_members(_members.overridden_methods))
                 )
             except BaseException:
                 self.close()
                 raise
+
+    def _assign(self, specs: Specs) -> None:
+        for name, spec in specs.items():
+            setattr(self, name, spec)
 
     def _reopen(self) -> None:
         if self.is_closed and self._loss is not None:
@@ -179,11 +160,15 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self.start()
 
     def update_kwargs(self, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Changes `create_env_kwargs`. If the batch is open, its environments are made anew."""
+        """Changes `create_env_kwargs`. If the batch is open, its environments are made anew.
+
+        The new ones' specs replace those of the batch, even if these were assigned.
+        """
         for own, new in zip(
-            self.create_env_kwargs, _for_each("kwargs", kwargs, self.num_workers), strict=True
+            self.create_env_kwargs, for_each("kwargs", kwargs, self.num_workers), strict=True
         ):
             own.update(new)
+        self._member_specs = None
         self._restart()
 
     def configure_parallel(
@@ -199,7 +184,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
         Their environments get the state that a copy would.
         """
-        _refuse_unknown("configure_parallel", ignored)
+        refuse_unknown("configure_parallel", ignored)
         if num_sub_threads is not None and num_sub_threads < 1:
             raise ValueError(f"num_sub_threads must be at least 1, got {num_sub_threads}")
         method = mp_start_method and multiprocessing.get_context(mp_start_method).get_start_method()
@@ -243,9 +228,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
     def _reset_arguments(self, member: int, arguments: dict[str, Any]) -> dict[str, Any] | None:
         shared = dict(arguments)
-        own = _for_each(
-            "list_of_kwargs", shared.pop("list_of_kwargs", None) or {}, self.num_workers
-        )
+        own = for_each("list_of_kwargs", shared.pop("list_of_kwargs", None) or {}, self.num_workers)
         return {**shared, **own[member]} or None
 
     def set_seed(self, seed: Any = None, static_seed: bool = False) -> Any:
@@ -253,7 +236,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self._reopen()
         for member in range(self.num_workers):
             call = functools.partial(
-                _seed, seed, static_seed=static_seed, owns_process=self._owns_process(member)
+                _members.set_seed,
+                seed,
+                static_seed=static_seed,
+                owns_process=self._owns_process(member),
             )
             (seed,) = self._call_members({member: call})
         return seed
@@ -292,7 +278,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         }
         if auto_reset:
             self._reopen()
-        return self._call_teams(functools.partial(_roll, options, interaction_type()), tensordict)
+        return self._call_teams(
+            functools.partial(_members.roll, options, interaction_type()), tensordict
+        )
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """That of each environment, under "worker0" and so on."""
@@ -315,7 +303,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             for member in members
         ]
         self._call_members(
-            {member: functools.partial(_load, states[member], kwargs) for member in members}
+            {
+                member: functools.partial(_members.load_state, states[member], kwargs)
+                for member in members
+            }
         )
 
     def to(self, device: DeviceLike | None) -> Self:  # type: ignore[override]
@@ -348,13 +339,18 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         return forward(self._map_members, (name,), self._is_local)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The recipe and each member's state dict. A copy makes its environments anew."""
-        left_out = ("_envs", "_pool", *_members.delegated_methods(self))
+        """The recipe, assigned specs and each member's state dict. A copy has new environments."""
+        left_out = ("_envs", "_pool", "_member_specs", *_members.delegated_methods(self))
         state = {name: value for name, value in vars(self).items() if name not in left_out}
-        creators = [maker for maker in self.create_env_fn if _shares_statistics(maker.function)]
+        creators = [maker for maker in self.create_env_fn if shares_statistics(maker.function)]
         # A process that is starting gets shared memory itself, and no copy of it.
         keeps_shared = get_spawning_popen() is not None
-        return {**state, "_copied": (self._member_states(), creators, keeps_shared)}
+        return {
+            **state,
+            "_spec_locked": self.is_spec_locked,
+            "_assigned": assigned_specs(self, self._member_specs),
+            "_copied": (self._member_states(), creators, keeps_shared),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
@@ -364,28 +360,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             creator.load()
         self.is_closed = True
         self.start()
+        self._assign(vars(self).pop("_assigned", {}))
         self._restore(states, keeps_shared=keeps_shared)
         self._finish_construction()
-
-
-def _seed(seed: int | None, env: EnvBase, *, static_seed: bool, owns_process: bool) -> Any:
-    following = env.set_seed(seed, static_seed=static_seed)
-    if owns_process and seed is not None:
-        torch.default_generator.manual_seed(seed)
-        numpy.random.seed(int(seed) % 2**32)
-        random.seed(int(seed))
-    return following
-
-
-def _load(state: Any, options: dict[str, Any], env: EnvBase) -> None:
-    env.load_state_dict(state, **options)
-
-
-def _roll(
-    options: dict[str, Any], interaction: Any, batch: EnvBase, start: TensorDictBase | None
-) -> TensorDictBase:
-    with torch.no_grad(), set_interaction_type(interaction, thread_local=True):
-        return batch.rollout(**options, tensordict=start, break_when_any_done=False)
 
 
 def _as_one_batch(

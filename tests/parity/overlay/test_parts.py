@@ -13,6 +13,7 @@ from tensordict import NonTensorData, TensorClass, TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl import collectors, data, envs, modules, objectives
 from torchrl.envs.model_based import ModelBasedEnvBase
+from torchrl.envs.model_based.dreamer import DreamerEnv
 
 from support.torchrl_programs import cart_pole
 
@@ -106,6 +107,21 @@ def test_a_world_model_takes_the_specs_of_an_environment():
     dream = Dream(model)
     dream.set_specs_from_env(pendulum())
     assert dream.rollout(3)["next", "observation"].tolist() == [[1] * 3, [2] * 3, [3] * 3]
+
+
+def test_a_transform_ends_the_episodes_of_a_model_that_never_resets():
+    def dream():
+        model = TensorDictModule(lambda x: (x + 1, x[:1]), ["state"], ["state", "reward"])
+        env = DreamerEnv(model, (3,), (3,))
+        names = envs.RenameTransform(["observation"] * 2, ["state", "belief"], create_copy=True)
+        env.set_specs_from_env(pendulum(names))
+        return env
+
+    for base in (dream(), envs.SerialEnv(1, dream)):
+        env = envs.TransformedEnv(base, envs.StepCounter(2))
+        start = base.observation_spec.zero()
+        steps = env.rollout(5, tensordict=start, break_when_any_done=False)
+        assert steps["step_count"].flatten().tolist() == [0, 1, 0, 1, 0]
 
 
 def test_a_loss_that_lists_its_keys_in_its_class():
