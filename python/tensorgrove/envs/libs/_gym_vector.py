@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -13,11 +14,13 @@ from tensorgrove import TensorDict, TensorDictBase
 from tensorgrove.envs._batch_codec import BatchCodec
 from tensorgrove.envs._spaces import Layout
 from tensorgrove.envs.libs._gym_backend import is_legacy
+from tensorgrove.envs.libs._gym_members import EndingCheck, copied_endings, exact_infos, is_kind
 
 InfoReader = Callable[[Any, Any], Any]
 Rows = NDArray[numpy.bool_]
 
 _FINAL_KEYS = ("final_obs", "final_observation", "final_info")
+_AS_IS = contextlib.nullcontext()
 
 
 def _autoreset_mode(env: Any) -> str:
@@ -39,10 +42,27 @@ class _KeptOptions(dict[str, Any]):
         return dict, (dict(self),)
 
 
+def _wrappers(env: Any) -> Iterator[Any]:
+    while env is not env.unwrapped:
+        yield env
+        env = env.env
+
+
 def _reset_by_mask(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     kind = dict if env is env.unwrapped else _KeptOptions
     options = kind(arguments.get("options", {}), reset_mask=rows.copy())
-    return env.reset(**{**arguments, "options": options})
+    # NormalizeReward ignores the mask, and would restart the returns of all rows.
+    returns = [
+        (wrapper, name, numpy.copy(old))
+        for wrapper in _wrappers(env)
+        if is_kind(wrapper, "NormalizeReward")
+        for name, old in vars(wrapper).items()
+        if name in ("accumulated_reward", "_prev_dones")
+    ]
+    result = env.reset(**{**arguments, "options": options})
+    for wrapper, name, old in returns:
+        getattr(wrapper, name)[~rows] = old[~rows]
+    return result
 
 
 def _reset_cartpoles(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
@@ -56,11 +76,10 @@ def _reset_cartpoles(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
 
 def _partial_reset_of(env: Any, mode: str) -> Callable[[Any, Rows, dict[str, Any]], Any] | None:
     """How to reset some rows. One that does not know the mask would silently reset them all."""
-    classes = {cls.__name__ for cls in type(env.unwrapped).__mro__}
-    is_known = classes & {"SyncVectorEnv", "AsyncVectorEnv", "AtariVectorEnv"}
+    is_known = is_kind(env.unwrapped, "SyncVectorEnv", "AsyncVectorEnv", "AtariVectorEnv")
     if mode == "Disabled" or (is_known and hasattr(env.unwrapped, "autoreset_mode")):
         return _reset_by_mask
-    return _reset_cartpoles if "CartPoleVectorEnv" in classes else None
+    return _reset_cartpoles if is_kind(env.unwrapped, "CartPoleVectorEnv") else None
 
 
 def _check_vector(env: Any, mode: str, observation: Layout | None, pixels: Layout | None) -> None:
@@ -102,6 +121,10 @@ def _positions(rows: Rows) -> list[int]:
     return positions
 
 
+def _arrays(observation: TensorDictBase) -> Any:
+    return observation.to_dict(convert_tensors="numpy")
+
+
 def _read_infos(
     output: TensorDictBase, infos: Mapping[int, Any], readers: Sequence[InfoReader]
 ) -> TensorDictBase:
@@ -120,6 +143,8 @@ class VectorSimulator:
     Outputs hold nothing of meaning in the rows that were not asked for.
     """
 
+    _check_ending: EndingCheck | None = None
+
     def __init__(
         self, env: Any, action: Layout, observation: Layout | None, pixels: Layout | None
     ) -> None:
@@ -127,6 +152,8 @@ class VectorSimulator:
         self._mode = _autoreset_mode(env)
         _check_vector(env, self._mode, observation, pixels)
         self._reset_some = _partial_reset_of(env, self._mode)
+        if self._mode == "SameStep" and is_kind(env.unwrapped, "AsyncVectorEnv"):
+            self._check_ending = EndingCheck(env.unwrapped)
         self._action = BatchCodec("action", action, self._size)
         self._observation, self._pixels = (
             None if layout is None else BatchCodec(f"simulator's {what}", layout, self._size)
@@ -157,7 +184,8 @@ class VectorSimulator:
             fresh = rows
         begun, begun_info = self._beginnings or (None, None)
         if begun is None or fresh.any():
-            observation, info = self._restart(fresh, arguments)
+            with self._reading(readers):
+                observation, info = self._restart(fresh, arguments)
             output = self._observe(observation)
         else:
             output, info = begun.clone(), None
@@ -182,7 +210,12 @@ class VectorSimulator:
         action = self._action.write(tensordict)
         if self._mode == "Disabled" and self._ended.any():
             self._restart(self._ended, {})
-        observation, reward, terminated, truncated, info = self._env.step(action)
+        is_same_step = self._mode == "SameStep"
+        with (
+            self._reading(readers),
+            copied_endings(self._env.unwrapped) if is_same_step else _AS_IS,
+        ):
+            observation, reward, terminated, truncated, info = self._env.step(action)
         terminated = self._column("terminated", terminated, numpy.bool_)
         truncated = self._column("truncated", truncated, numpy.bool_)
         done = terminated | truncated
@@ -192,10 +225,15 @@ class VectorSimulator:
 
         output = self._observe(observation)
         infos = {row: _info_of(info, row) for row in (_positions(rows) if readers else ())}
-        if self._mode == "SameStep" and self._ended.any():
+        if is_same_step and self._ended.any():
             self._beginnings = output.clone(), info
             for row in _positions(self._ended & rows):
-                output[row], final_info = self._ending(info, row)
+                last, final_info = self._ending(info, row)
+                if self._check_ending is not None:
+                    self._check_ending(row, "observation", _arrays(last), _arrays(output[row]))
+                    if readers:
+                        self._check_ending(row, "info", final_info, self._first_info(info, row))
+                output[row] = last
                 if readers:
                     infos[row] = final_info
         output["reward"] = torch.from_numpy(self._column("reward", reward, numpy.float32))
@@ -203,6 +241,9 @@ class VectorSimulator:
         output["terminated"] = torch.from_numpy(terminated)
         output["truncated"] = torch.from_numpy(truncated)
         return _read_infos(output, infos, readers)
+
+    def _reading(self, readers: Sequence[InfoReader]) -> contextlib.AbstractContextManager[None]:
+        return exact_infos(self._env.unwrapped) if readers else _AS_IS
 
     def _restart(self, rows: Rows, arguments: dict[str, Any]) -> Any:
         if rows.all():
