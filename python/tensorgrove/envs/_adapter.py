@@ -11,14 +11,13 @@ import abc
 import contextlib
 import difflib
 import operator
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from tensorgrove import _C, NestedKey, TensorDict, TensorDictBase
+from tensorgrove import _C, NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.specs import Categorical, Composite
@@ -74,7 +73,7 @@ class Adapter(_C.AdapterBase, EnvBase):
 
     _env: Any
     # Whether a rollout of a batch, given neither break flag, resets what is done and goes on.
-    _plays_on = False
+    _batches_play_on = False
 
     def __init__(
         self,
@@ -135,23 +134,9 @@ class Adapter(_C.AdapterBase, EnvBase):
     def _simulate(self, *inputs: Any) -> Any:
         """Takes a step, and returns what the outputs' routes start from."""
 
-    def rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
-        flags = (kwargs.get(f"break_when_{which}_done") for which in ("any", "all"))
-        if (
-            not self._plays_on
-            or self.batch_size.numel() < 2
-            or any(flag is not None for flag in flags)
-        ):
-            return super().rollout(*args, **kwargs)
-        data = super().rollout(*args, **{**kwargs, "break_when_any_done": False})
-        if "_has_warned" not in vars(self) and self.any_done(data["next"][..., :-1]):
-            self._has_warned = True
-            warnings.warn(
-                f"{type(self).__name__}.rollout went on past the end of an episode, where TorchRL "
-                "would stop. Pass break_when_any_done to choose.",
-                stacklevel=2,
-            )
-        return data
+    @property
+    def _plays_on(self) -> bool:
+        return self._batches_play_on and self.batch_size.numel() > 1
 
     def _release(self) -> None:
         """Closes the simulator."""

@@ -213,6 +213,13 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self._reopen()
         return all(self._map_members(operator.attrgetter("_supports_set_state")))
 
+    @property
+    def _plays_on(self) -> bool:
+        if "_members_play_on" not in vars(self):
+            self._reopen()
+            self._members_play_on = any(self._map_members(operator.attrgetter("_plays_on")))
+        return self._members_play_on
+
     def _reset_arguments(self, member: int, arguments: dict[str, Any]) -> dict[str, Any] | None:
         shared = dict(arguments)
         own = _for_each(

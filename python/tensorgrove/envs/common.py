@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -292,13 +293,14 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         """
         function, routing = (policy, None) if trust_policy else adapt_policy(policy, self)
         passes_state = set_state is not None and self._accepts_set_state(set_state)
+        plays_on = break_when_any_done is None and break_when_all_done is None and self._plays_on
         data = self._rollout(
             operator.index(max_steps),
             function,
             routing,
             callback,
             actions,
-            break_when_any_done,
+            False if plays_on else break_when_any_done,
             break_when_all_done,
             auto_reset,
             tensordict,
@@ -312,7 +314,22 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
             raise RuntimeError(
                 "rollout: the steps differ in shape, so return_contiguous must be false"
             )
+        if plays_on and "_has_warned" not in vars(self) and self.any_done(data["next"][..., :-1]):
+            self._has_warned = True
+            warnings.warn(
+                f"{type(self).__name__}.rollout went on past the end of an episode, where TorchRL "
+                "would stop. Pass break_when_any_done to choose.",
+                stacklevel=2,
+            )
         return data
+
+    @property
+    def _plays_on(self) -> bool:
+        """Whether a rollout that is given neither break flag resets what is done and goes on."""
+        return False
+
+    def _check_can_be_member(self) -> None:
+        """Raises if it cannot work inside a batch."""
 
     def check_env_specs(
         self,

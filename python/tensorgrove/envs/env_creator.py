@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -66,10 +67,24 @@ class EnvCreator:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copies into that state."""
-        _copy_into(self._state_dict, state_dict)
+        if _has_places(self._state_dict, state_dict):
+            _copy_into(self._state_dict, state_dict)
+            return
+        # Only a normaliser can read statistics that come as sums or averages.
+        with contextlib.closing(self()) as env:
+            if unknown := state_dict.keys() - self._state_dict.keys():
+                raise KeyError(f"the environment's state has no {sorted(unknown)}")
+            env.load_state_dict(state_dict, strict=False)
+            self._state_dict.update(env.state_dict())
 
     def __repr__(self) -> str:
         return f"EnvCreator({self.env_type.__name__})"
+
+
+def _has_places(target: Any, source: Any) -> bool:
+    return not isinstance(source, Mapping) or all(
+        key in target and _has_places(target[key], value) for key, value in source.items()
+    )
 
 
 def _copy_into(target: Any, source: Any) -> None:

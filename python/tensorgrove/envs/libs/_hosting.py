@@ -74,8 +74,8 @@ def launched(
     if not isinstance(name, str):
         raise TypeError(f"{kind.library} needs the name of a task, got {type(name).__name__}")
     with _opened(kind, python, settings) as driver:
-        if name not in (names := driver.names()):
-            raise ValueError(unknown_task(kind.library, name, names))
+        if not driver.may_have(name):
+            raise ValueError(unknown_task(kind.library, name, driver.names()))
         driver.make(name, options)
         try:
             yield driver

@@ -50,7 +50,7 @@ class BraxWrapper(JaxAdapter):
     """
 
     available_envs = TaskNames(lambda: _brax_envs()._envs)
-    _plays_on = True
+    _batches_play_on = True
 
     def __init__(
         self,
