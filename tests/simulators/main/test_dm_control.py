@@ -140,12 +140,30 @@ torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # Imports Triton, which M
 """
 
 
-def test_the_example_needs_no_display_and_exits_quietly():
+ESCAPE = """
+from dm_control import suite
+from tensorgrove.envs.libs.dm_control import DMControlWrapper
+
+print(DMControlWrapper(suite.load("quadruped", "escape")).rollout(2).shape)
+"""
+
+
+def without_display(code):
     unset = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
     variables = {name: value for name, value in os.environ.items() if name not in unset}
-    run = subprocess.run(
-        [sys.executable, "-c", EXAMPLE], env=variables, capture_output=True, text=True, check=True
+    return subprocess.run(
+        [sys.executable, "-c", code], env=variables, capture_output=True, text=True, check=True
     )
+
+
+def test_a_task_that_needs_opengl_to_reset_needs_no_display():
+    run = without_display(ESCAPE)
+    assert run.stdout == "torch.Size([2])\n"
+    assert "Traceback" not in run.stderr
+
+
+def test_the_example_needs_no_display_and_exits_quietly():
+    run = without_display(EXAMPLE)
     assert run.stdout.splitlines() == ["acrobot", "torch.Size([240, 320, 3])", "torch.Size([1])"]
     assert "Traceback" not in run.stderr
     assert "DISPLAY" not in run.stderr

@@ -45,12 +45,12 @@ def only(row, data):
 
 @pytest.mark.parametrize("kind", KEYS)
 def test_conformance(lab, kind):
-    check_conformance(lambda: IsaacLabWrapper(getattr(lab, kind)(compute_final_obs=True)))
+    check_conformance(lambda: IsaacLabWrapper(getattr(lab, kind)()))
 
 
 def test_the_trajectory_is_the_simulators(lab):
     actions = torch.rand(20, 3, 1)
-    env = IsaacLabWrapper(lab.ManagerBasedRLEnv(compute_final_obs=True))
+    env = IsaacLabWrapper(lab.ManagerBasedRLEnv())
     env.set_seed(2)
     data = env.rollout(20, actions=actions, break_when_any_done=False)
     raw = lab.ManagerBasedRLEnv()
@@ -65,17 +65,42 @@ def test_the_trajectory_is_the_simulators(lab):
 
 @pytest.mark.parametrize("keeps_final", [False, True])
 @pytest.mark.parametrize("kind", KEYS)
-def test_an_episodes_last_observation_is_true_or_nan(lab, kind, keeps_final):
+def test_an_episodes_last_observation_is_true(lab, kind, keeps_final):
     raw = getattr(lab, kind)(compute_final_obs=keeps_final)
     data = play(IsaacLabWrapper(raw), 9)
     before, after = (side[KEYS[kind]][..., 1].view(3, 9) for side in (data, data["next"]))
     assert before[:2].tolist() == [[0, 1] * 4 + [0], [*range(8), 0]]
-    lost = data["next", "done"][..., 0] & (not keeps_final)
-    assert torch.equal(after.isnan(), lost)
-    assert torch.equal(after[~lost], before[~lost] + 1)
+    assert torch.equal(after, before + 1)
     assert data["next", "terminated"].sum((1, 2)).tolist() == [4, 0, 0]
     assert data["next", "truncated"].sum((1, 2)).tolist() == [0, 1, 1]
     assert raw.resets.tolist() == [5, 2, 2]
+
+
+@pytest.mark.parametrize("limit", [3, 99])
+def test_each_row_remembers_its_own_episode_alone(lab, limit):
+    env = IsaacLabWrapper(lab.ManagerBasedRLEnv()).append_transform(StepCounter(limit))
+    data = play(env, 10)
+    for side in (data, data["next"]):
+        frame = side["step_count"] + 1.0
+        memory = side["memory"]
+        assert torch.equal(memory["history"], (frame + torch.arange(-2, 1)).clamp_min(1))
+        assert torch.equal(memory["delayed"], (frame - 1).clamp_min(1))
+        assert torch.equal(memory["total"], frame * (frame + 1) / 2)
+
+
+def test_a_state_for_one_row_leaves_the_memory_of_the_others(lab):
+    env = IsaacLabWrapper(lab.ManagerBasedRLEnv())
+    data = env.step_mdp(env.step(env.reset().set("action", torch.zeros(3, 1))))
+    data = env.reset_to_state(env.get_state(), only(0, data))
+    memory = env.step(data.set("action", torch.zeros(3, 1)))["next", "memory"]
+    assert memory["history"].tolist() == [[1, 1, 2], [1, 2, 3], [1, 2, 3]]
+
+
+def test_a_direct_task_observes_a_row_once_for_each_of_its_steps(lab):
+    raw = lab.DirectRLEnv()
+    env = IsaacLabWrapper(raw)
+    env.reset(only(2, env.step_mdp(play(env, 5)[:, -1])))
+    assert raw.times_observed.tolist() == [6, 6, 7]
 
 
 def test_rows_that_all_end_together_are_reset_once(lab):
@@ -142,7 +167,7 @@ def test_pixels_come_from_a_camera(lab):
     data = play(env, 3)
     assert data["eye", "rgb"].shape == (3, 3, 4, 6, 3)
     assert data["eye", "rgb"][0, :, 0, 0, 0].tolist() == [15, 31, 15]
-    assert data["next", "eye", "rgb"][:2, :, 0, 0, 0].tolist() == [[31, 0, 31], [31, 47, 63]]
+    assert data["next", "eye", "rgb"][:2, :, 0, 0, 0].tolist() == [[31, 47, 31], [31, 47, 63]]
     plain = {"from_tiled_camera": True, "pixels_dtype": None, "pixels_channels": None}
     pixels = IsaacLabWrapper(lab.DirectRLEnv(), **plain).reset()["pixels"]
     assert torch.equal(pixels, torch.full((3, 4, 6, 4), 1 / 16))

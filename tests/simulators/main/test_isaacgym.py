@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from support import stand_ins
+from tensorgrove.envs import RewardSum, SerialEnv
 from tensorgrove.envs.libs.isaacgym import IsaacGymEnv, IsaacGymWrapper
 from tensorgrove.envs.testing import check_conformance
 
@@ -44,7 +45,7 @@ def test_the_specifications_example_in_a_child_and_here(library, tmp_path, monke
     assert (rollouts[0] == rollouts[1]).all()
 
 
-@pytest.mark.parametrize("task", ["Ant", "ShadowHand"])
+@pytest.mark.parametrize("task", ["Ant", "ShadowHand", "AnymalTerrain"])
 def test_conformance(library, task):
     check_conformance(lambda: ants(task=task))
 
@@ -63,16 +64,57 @@ def test_the_trajectory_is_the_simulators(library):
         assert torch.equal(outcome["truncated"], extras["time_outs"])
 
 
-def test_episodes_have_true_boundaries(library):
-    actions = torch.zeros(12, 3, 8)
+def first_row_pushes(env, steps):
+    """The first row's episodes are terminated at their second step, and the others stand still."""
+    actions = torch.zeros(steps, 3, 8)
     actions[:, 0] = 1
-    data = ants().rollout(12, actions=actions, break_when_any_done=False)
+    return env.rollout(steps, actions=actions, break_when_any_done=False)
+
+
+@pytest.mark.parametrize("task", ["Ant", "AllegroHandDextremeADR", "AnymalTerrain"])
+def test_episodes_have_true_boundaries(library, task):
+    data = first_row_pushes(ants(task=task), 12)
+    assert data["next", "obs"][1, :, 1].tolist() == [*range(1, 11), 1, 2]
     assert data["obs"][0, :, 1].tolist() == [0, 1] * 6
     assert data["next", "obs"][0, :, 1].tolist() == [1, 2] * 6
     assert data["next", "terminated"].sum(1).tolist() == [6, 0, 0]
     assert data["next", "truncated"].nonzero().tolist() == [[1, 9], [2, 9]]
     assert data["obs"][1, 10, 1] == 0
     assert data["obs"][:, 0, 0].ne(0).all()
+
+
+def test_a_task_that_resets_its_own_rows_is_not_reset_again(library):
+    env = ants(task="AnymalTerrain")
+    data = first_row_pushes(env, 12)
+    assert torch.equal(env.terrain_levels, 1 + data["next", "done"].sum(1))
+
+
+def test_a_partial_reset_leaves_the_delays_of_other_rows(library):
+    delayed = first_row_pushes(ants(task="AllegroHandDextremeADR"), 4)["next", "delayed"]
+    assert delayed[1].flatten().tolist() == [0, 1, 2.5, 4.25]
+
+
+def test_a_task_that_moves_all_rows_to_reset_refuses_to_reset_some(library):
+    env = ants(task="FactoryTaskNutBoltPick")
+    data, joints = env.reset(), env.joints.clone()
+    with pytest.raises(RuntimeError, match="just 1 of 3"):
+        env.reset(data.set("_reset", torch.tensor([True, False, False])))
+    assert torch.equal(env.joints, joints)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda make: make().append_transform(RewardSum()),
+        lambda make: SerialEnv(1, make),
+        lambda make: SerialEnv(1, lambda: make().append_transform(RewardSum())),
+    ],
+)
+def test_a_wrapped_task_has_the_same_default_stop(library, wrap):
+    env = wrap(ants)
+    with pytest.warns(UserWarning, match="break_when_any_done"):
+        assert env.rollout(30).shape[-1] == 30
+    assert env.rollout(30, break_when_any_done=True).shape[-1] <= 10
 
 
 def test_break_flags_win_and_do_not_warn(library):
@@ -102,7 +144,11 @@ def test_it_is_headless_unless_pixels_are_wanted(library):
 
 
 def test_bad_input(library, monkeypatch):
-    assert IsaacGymEnv.available_envs == ["Ant", "ShadowHand"]
+    assert IsaacGymEnv.available_envs == [
+        *("AllegroHandDextremeADR", "Ant", "AnymalTerrain", "FactoryTaskNutBoltPick", "ShadowHand")
+    ]
+    with pytest.raises(ValueError, match="Did you mean 'AllegroHandDextremeADR'"):
+        ants(task="AllegroHandADR")
     with pytest.raises(ValueError, match="Did you mean 'Ant'"):
         ants(task="Ants")
     with pytest.raises(RuntimeError, match="only one"):

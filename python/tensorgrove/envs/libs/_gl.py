@@ -30,21 +30,21 @@ def load_triton_first() -> None:
         importlib.import_module("triton")
 
 
-def choose_backend() -> str | None:
+def choose_backend(user: str = "from_pixels") -> str | None:
     """Sets MUJOCO_GL if it is unset and there is no display, and returns its value.
 
-    Raises a RuntimeError if nothing could be rendered.
+    Raises a RuntimeError if nothing could be rendered, which says that `user` needs it.
     """
     backend = os.environ.get("MUJOCO_GL", "").strip().lower()
     if backend in _OFF:
-        raise RuntimeError(f"from_pixels needs OpenGL, which MUJOCO_GL={backend} turns off")
+        raise RuntimeError(f"{user} needs OpenGL, which MUJOCO_GL={backend} turns off")
     if backend in _HEADLESS and not _is_installed(backend):
         raise RuntimeError(
-            f"from_pixels needs lib{_HEADLESS[backend]} for MUJOCO_GL={backend}, and it is not "
+            f"{user} needs lib{_HEADLESS[backend]} for MUJOCO_GL={backend}, and it is not "
             f"installed. {_REMEDY}"
         )
     if backend in ("glfw", "glx") and not has_display():
-        raise RuntimeError(f"from_pixels needs a display for MUJOCO_GL={backend}. {_REMEDY}")
+        raise RuntimeError(f"{user} needs a display for MUJOCO_GL={backend}. {_REMEDY}")
     if not backend and not has_display():
         # PyOpenGL serves one platform for the life of a process.
         platform = os.environ.get("PYOPENGL_PLATFORM", "").lower()
@@ -53,7 +53,7 @@ def choose_backend() -> str | None:
         if not backend:
             libraries = " or ".join(f"lib{_HEADLESS[name]}" for name in candidates)
             raise RuntimeError(
-                f"from_pixels needs OpenGL, and there is no display and no {libraries}. {_REMEDY}"
+                f"{user} needs OpenGL, and there is no display and no {libraries}. {_REMEDY}"
             )
         os.environ["MUJOCO_GL"] = backend
     load_triton_first()

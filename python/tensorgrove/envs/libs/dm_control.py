@@ -28,6 +28,7 @@ __all__ = ["DMControlEnv", "DMControlWrapper"]
 
 # What `_restart` and `_simulate` return, by position.
 _SIMULATOR, _OBSERVATION, _REWARD, _TERMINATED, _TRUNCATED = range(5)
+_ESCAPE = "quadruped escape"
 _LAST = 2  # dm_env.StepType.LAST
 
 
@@ -41,8 +42,8 @@ def _import(name: str) -> Any:
         return importlib.import_module(f"dm_control.{name}")
 
 
-def _prepare_rendering() -> None:
-    backend = choose_backend()
+def _prepare_rendering(user: str = "from_pixels") -> None:
+    backend = choose_backend(user)
     renderers = _import("_render")
     # It picks a backend when it is imported, which may have been before the choice.
     if backend in ("osmesa", "egl") and backend != renderers.BACKEND:
@@ -145,6 +146,9 @@ class DMControlWrapper(Adapter):
                 f"DM Control has no batch size, got {list(self.batch_size)}. Try num_workers."
             )
         self._env = env
+        if self._uploads_terrain:
+            _prepare_rendering(_ESCAPE)
+            _rendering().add(self)
         self.from_pixels, self.pixels_only, self.frame_skip = from_pixels, pixels_only, frame_skip
         self.render_kwargs = {"camera_id": camera_id, **(render_kwargs or {})}
 
@@ -165,6 +169,11 @@ class DMControlWrapper(Adapter):
             "truncated": (_TRUNCATED,),
         }
         self._connect(outputs, {"action": Input()}, frame_skip=frame_skip)
+
+    @property
+    def _uploads_terrain(self) -> bool:
+        """Whether each reset needs OpenGL, as that of quadruped escape does."""
+        return any(base.__name__ == "Escape" for base in type(self._env.task).__mro__)
 
     def _observations(self) -> tuple[Composite, dict[NestedKey, Route]]:
         own = _spec_of(self._env.observation_spec())
@@ -189,6 +198,8 @@ class DMControlWrapper(Adapter):
     def _restart(
         self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
     ) -> Any:
+        if self._uploads_terrain:
+            _claim_context(self._env.physics)
         return self._env, self._env.reset(**kwargs).observation, None, False, False
 
     def _simulate(self, *inputs: Any) -> Any:
@@ -211,7 +222,7 @@ class DMControlWrapper(Adapter):
 
     def _release(self) -> None:
         super()._release()
-        if self.from_pixels:
+        if self.from_pixels or self._uploads_terrain:
             _claim_context(self._env.physics)
             self._env.physics.free()
 
@@ -245,6 +256,8 @@ class DMControlEnv(DMControlWrapper):
     ) -> None:
         if from_pixels:
             _prepare_rendering()
+        elif (env_name, task_name) == ("quadruped", "escape"):
+            _prepare_rendering(_ESCAPE)
         tasks = _tasks()
         if env_name not in tasks:
             raise RuntimeError(unknown_task("DM Control", env_name, tasks))

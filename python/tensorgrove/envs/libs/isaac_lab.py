@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import operator
 from collections.abc import Iterator, Mapping
@@ -12,11 +11,11 @@ from typing import Any
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs
 from tensorgrove.envs._spaces import Layout, kind_of
 from tensorgrove.envs.libs._isaac_lab_camera import Camera, add_tiled_camera_config
+from tensorgrove.envs.libs._isaac_lab_rows import observing_before_resets, reset_rows, restore_rows
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 __all__ = ["IsaacLabWrapper"]
@@ -59,12 +58,26 @@ def _select(state: Any, ids: torch.Tensor) -> Any:
     return state[ids.to(state.device)]
 
 
+def _merged(rows: torch.Tensor, chosen: Values, others: Values) -> Values:
+    """`others`, but with those rows from `chosen`. What that lacks is NaN, or zero."""
+    merged = {}
+    for key, value in others.items():
+        lost = math.nan if value.is_floating_point() else value.new_zeros(())
+        mask = rows.to(value.device).view(-1, *(1,) * (value.ndim - 1))
+        merged[key] = torch.where(mask, chosen.get(key, lost), value)
+    return merged
+
+
+def _copied(values: Values) -> Values:
+    return {key: value.clone() for key, value in values.items()}
+
+
 class IsaacLabWrapper(Adapter):
     """An environment of IsaacLab, with the batch size `[num_envs]`.
 
-    IsaacLab resets a row in the step that ends its episode. That step's "next" has the true last
-    observation if `cfg.compute_final_obs` is set, and otherwise NaN, or zero for integers. The
-    reset that follows hands out the new episode's first observation, and does not reset again.
+    IsaacLab resets a row in the step that ends its episode. That step's "next" has the observation
+    from before the reset. The reset that follows hands out the new episode's first observation, and
+    does not reset again.
 
     Args:
         env: a `ManagerBasedRLEnv`, a `DirectRLEnv` or a `DirectMARLEnv`, with wrappers or not.
@@ -187,10 +200,11 @@ class IsaacLabWrapper(Adapter):
         routes = self._routes.items()
         return {key: functools.reduce(operator.getitem, way, groups) for key, way in routes}
 
-    def _observe(self, groups: Any) -> None:
-        self._latest = self._flatten(groups)
+    def _read(self, groups: Any) -> Values:
+        values = self._flatten(groups)
         if self._camera is not None:
-            self._latest[self.pixels_key] = self._camera.read()
+            values[self.pixels_key] = self._camera.read()
+        return values
 
     def _simulate(self, *inputs: Any) -> Any:
         core, agents = self._core, self._agents
@@ -199,32 +213,30 @@ class IsaacLabWrapper(Adapter):
             action = {agent: _assemble(core.action_spaces[agent], leaves) for agent in agents}
         else:
             action = _assemble(core.single_action_space, iter(inputs))
-        groups, reward, terminated, truncated, extras = self._env.step(action)
+        final: Values = {}
+        with observing_before_resets(core, lambda seen: final.update(_copied(self._read(seen)))):
+            groups, reward, terminated, truncated, extras = self._env.step(action)
         if agents:
             # It resets a row once all agents agree on the reason.
             terminated, truncated = (
                 torch.stack(list(flags.values())).all(0) for flags in (terminated, truncated)
             )
-        self._observe(groups)
+        self._latest = self._read(groups)
         self._fresh = (terminated | truncated).bool()
         rewards: Values = {(agent, "reward"): reward[agent] for agent in agents}
         rewards = rewards or {("reward",): reward}
-        last = self._last_observations(extras) if self._fresh.any() else self._latest
+        last = self._latest
+        if self._fresh.any():
+            last = _merged(self._fresh, final or self._final_in(extras), last)
         return {**last, **rewards, "terminated": terminated, "truncated": truncated}
 
-    def _last_observations(self, extras: Any) -> Values:
-        """The latest observations, but from before their reset in the rows that are done."""
-        known: Values = {}
-        if not self._agents and "final_obs" in extras:
-            known = self._flatten(extras["final_obs"])
-        elif self._agents and all("final_obs" in extras.get(agent, ()) for agent in self._agents):
-            known = self._flatten({agent: extras[agent]["final_obs"] for agent in self._agents})
-        last = {}
-        for key, value in self._latest.items():
-            rows = self._fresh.view(-1, *(1,) * (value.ndim - 1))
-            lost = math.nan if value.is_floating_point() else value.new_zeros(())
-            last[key] = torch.where(rows, known.get(key, lost), value)
-        return last
+    def _final_in(self, extras: Any) -> Values:
+        """What `cfg.compute_final_obs` gives, for a task that resets its rows unseen."""
+        if not self._agents:
+            return self._flatten(extras["final_obs"]) if "final_obs" in extras else {}
+        if all("final_obs" in extras.get(agent, ()) for agent in self._agents):
+            return self._flatten({agent: extras[agent]["final_obs"] for agent in self._agents})
+        return {}
 
     def _restart(
         self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
@@ -237,32 +249,27 @@ class IsaacLabWrapper(Adapter):
         # A seed, options or a state would not reach a row that has reset itself.
         needed = asked if kwargs or state is not None else asked & ~fresh
         if needed.any():
-            self._observe(self._reset_rows(needed, state, kwargs)[0])
+            self._reset_rows(needed, state, kwargs)
         self._fresh = fresh & ~asked
         never = torch.zeros_like(fresh)
         return {**self._latest, "terminated": never, "truncated": never}
 
-    def _reset_rows(self, rows: torch.Tensor, state: Any, options: dict[str, Any]) -> Any:
-        core, ids = self._core, rows.nonzero().flatten()
-        if state is not None:
-            return core.reset_to(_select(state, ids), env_ids=ids, **options)
-        if rows.all():
-            return self._env.reset(**options)
-        if hasattr(core, "observation_manager"):
-            return core.reset(env_ids=ids, **options)
-        # Direct environments have no public way to reset some rows.
-        if options.get("seed") is not None:
-            core.seed(options["seed"])
-        if "mask" in inspect.signature(core._reset_idx).parameters:
-            core._reset_idx(
-                require("warp", feature="IsaacLab", package="warp-lang").from_torch(rows)
-            )
+    def _reset_rows(self, rows: torch.Tensor, state: Any, options: dict[str, Any]) -> None:
+        if state is None and rows.all():
+            self._latest = self._read(self._env.reset(**options)[0])
+            return
+        # The simulator reuses its buffers, and a row that has reset itself may yet be asked for.
+        before = _copied(self._latest)
+
+        def take(groups: Any) -> None:
+            values = self._read(groups)
+            self._latest = _merged(rows, values, before or values)
+
+        if state is None:
+            reset_rows(self._core, rows, options.get("seed"), take)
         else:
-            core._reset_idx(ids)
-        core.scene.write_data_to_sim()
-        core.sim.forward()
-        # Since IsaacLab 3, the first of these adds the noise.
-        return getattr(core, "_compute_observations", core._get_observations)(), core.extras
+            ids = rows.nonzero().flatten()
+            restore_rows(self._core, _select(state, ids), ids, options, take)
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:

@@ -97,7 +97,7 @@ class IsaacGymEnv(IsaacGymWrapper):
             The default is `TENSORGROVE_ISAACGYM_PYTHON`, and without that this process.
     """
 
-    _plays_on = True
+    _batches_play_on = True
 
     def __init__(
         self,

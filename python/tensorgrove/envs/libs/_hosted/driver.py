@@ -23,6 +23,10 @@ class Driver(abc.ABC):
     def names(self) -> list[str]:
         """The tasks that `make` takes."""
 
+    def may_have(self, name: str) -> bool:
+        """Whether `make` should be tried with that name."""
+        return name in self.names()
+
     @abc.abstractmethod
     def make(self, name: str, options: dict[str, Any]) -> None:
         """Builds `env`."""

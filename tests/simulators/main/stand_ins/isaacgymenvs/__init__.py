@@ -1,5 +1,7 @@
 """A stand-in for IsaacGymEnvs. A process can hold one simulation."""
 
+from pathlib import Path
+
 from isaacgymenvs.tasks import isaacgym_task_map
 
 simulations = []
@@ -20,5 +22,6 @@ def make(
 ):
     assert not simulations, "a process can hold one simulation"
     captures = virtual_screen_capture and not headless and graphics_device_id >= 0
-    simulations.append(isaacgym_task_map[task](num_envs, sim_device, rl_device, headless, captures))
+    _, name = (Path(__file__).parent / f"cfg/task/{task}.yaml").read_text().split()
+    simulations.append(isaacgym_task_map[name](num_envs, sim_device, rl_device, headless, captures))
     return simulations[0]

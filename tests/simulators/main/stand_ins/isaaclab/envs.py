@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import torch
 from gymnasium import spaces
 
+from isaaclab.managers import ObservationManager
+
 
 def _box(size):
     return spaces.Box(-float("inf"), float("inf"), (size,))
@@ -64,6 +66,9 @@ class _Carts:
     def _push(self, action):
         return action
 
+    def _observe(self, update_history):
+        return self._get_observations()
+
     def _keep_final(self, observations):
         self.extras["final_obs"] = observations
 
@@ -72,7 +77,7 @@ class _Carts:
             self.seed(seed)
         self._reset_idx(torch.arange(self.num_envs) if env_ids is None else env_ids)
         self._forward()
-        return self._get_observations(), self.extras
+        return self._observe(update_history=True), self.extras
 
     def step(self, action):
         self.scene.place += self._push(action).to(self.device) / 2
@@ -82,37 +87,41 @@ class _Carts:
         self.flags[0], self.flags[1] = self.reward > 1, self.episode_length_buf >= 8
         if len(ended := self.flags.any(0).nonzero().flatten()):
             if self.cfg.compute_final_obs:
-                self._keep_final(copy.deepcopy(self._get_observations()))
+                self._keep_final(copy.deepcopy(self._observe(update_history=False)))
             self._reset_idx(ended)
             self._forward()
-        return self._get_observations(), self.reward, *self.flags, self.extras
+        return self._observe(update_history=True), self.reward, *self.flags, self.extras
 
 
 class ManagerBasedRLEnv(_Carts):
-    observation_manager = None
-
     def __init__(self, **options):
         super().__init__(**options)
-        terms = spaces.Dict(place=_box(1), time=_box(1))
-        self.single_observation_space = spaces.Dict(policy=_box(2), critic=terms)
+        self.observation_manager = ObservationManager(self)
+        self.single_observation_space = spaces.Dict(
+            policy=_box(2),
+            critic=spaces.Dict(place=_box(1), time=_box(1)),
+            memory=spaces.Dict(history=_box(3), delayed=_box(1), total=_box(1)),
+        )
 
-    def _get_observations(self):
-        return {
-            "policy": self.seen,
-            "critic": {"place": self.seen[:, :1], "time": self.seen[:, 1:]},
-        }
+    def _reset_idx(self, env_ids):
+        super()._reset_idx(env_ids)
+        self.observation_manager.reset(env_ids)
+
+    def _observe(self, update_history):
+        return self.observation_manager.compute(update_history)
 
     def reset_to(self, state, env_ids, seed=None, is_relative=False):
         self._reset_idx(env_ids)
         self.scene.place[env_ids] = state["articulation"]["cart"]["joint_position"]
         self._forward()
-        return self._get_observations(), self.extras
+        return self._observe(update_history=True), self.extras
 
 
 class DirectRLEnv(_Carts):
     def __init__(self, action_space=None, **options):
         super().__init__(**options)
         self.single_observation_space = spaces.Dict(policy=_box(2))
+        self.times_observed = torch.zeros(self.num_envs, dtype=torch.int64)
         if action_space is not None:
             self.single_action_space = action_space
 
@@ -120,6 +129,8 @@ class DirectRLEnv(_Carts):
         return super().reset(seed)
 
     def _get_observations(self):
+        # Tasks keep their own histories here.
+        self.times_observed = self.times_observed + 1
         return {"policy": self.seen}
 
     def _push(self, action):
