@@ -48,7 +48,7 @@ def make_member(maker: Callable[[], Any]) -> EnvBase:
     env = maker()
     if not isinstance(env, EnvBase):
         raise TypeError(f"create_env_fn must return an environment, got {type(env).__name__}")
-    env._check_can_be_member()
+    env._become_member()
     return env
 
 

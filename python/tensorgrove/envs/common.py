@@ -328,8 +328,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         """Whether a rollout that is given neither break flag resets what is done and goes on."""
         return False
 
-    def _check_can_be_member(self) -> None:
-        """Raises if it cannot work inside a batch."""
+    def _become_member(self) -> None:
+        """Called when it is made for a batch. Raises if it cannot work inside one."""
 
     def check_env_specs(
         self,
