@@ -44,6 +44,10 @@ class Settings {
     return maybe<std::vector<Path>>(name).value_or(std::vector<Path>());
   }
   nb::object object(const char* name) const { return shell_.attr(name); }
+  /// Looks the method up each time it is called.
+  auto method(const char* name) const {
+    return [shell = WeakShell(shell_), name = nb::str(name)] { return shell.method(name); };
+  }
 
   std::string name() const { return as_string(shell_.type().attr("__name__")); }
   TransformKeys keys() const {
@@ -95,8 +99,8 @@ TransformPtr make_step_counter(const Settings& given) {
 }
 
 TransformPtr make_end_of_life(const Settings& given) {
-  return end_of_life({.count_lives = [count = given.object(
-                                          "_lives_counter")] { return Tensor(as_tensor(count())); },
+  const auto count = given.method("_count_lives");
+  return end_of_life({.count_lives = [=] { return Tensor(as_tensor(count()())); },
                       .flag_key = given.get<Path>("eol_key"),
                       .lives_key = given.get<Path>("lives_key"),
                       .done_key = given.get<Path>("done_key")});
@@ -107,13 +111,14 @@ TransformPtr make_primer(const Settings& given) {
                         .is_random = given.get<bool>("random"),
                         .expands = given.maybe<bool>("expand_specs"),
                         .comes_before_reset = given.get<bool>("call_before_env_reset")};
-  const nb::object function = given.object("_defaults");
   if (given.get<bool>("_has_one_function")) {
-    options.values_for = [=](const Tensor& rows) {
-      return as_source("TensorDictPrimer", function("reset"_a = to_python(rows)));
+    options.values_for = [function = given.method("default_value")](const Tensor& rows) {
+      return as_source("TensorDictPrimer", function()("reset"_a = to_python(rows)));
     };
   } else {
-    options.value_of = [=](const Path& key) { return as_value(function(to_python(key))); };
+    options.value_of = [function = given.method("_default_for")](const Path& key) {
+      return as_value(function()(to_python(key)));
+    };
   }
   return primer(std::move(options));
 }
@@ -238,7 +243,8 @@ void bind_transforms(nb::module_& module) {
       [](const std::string& kind, nb::handle shell) {
         const auto* maker = std::ranges::find(kMakers, kind, &Maker::first);
         if (maker == kMakers.end()) fail(ErrorKind::Value, "there is no compiled transform ", kind);
-        return Stage{maker->second(Settings(shell))};
+        TransformPtr transform = maker->second(Settings(shell));
+        return Stage{std::move(transform), Snapshot(shell.attr("_mutable_settings")())};
       },
       "kind"_a, "shell"_a);
 }

@@ -8,8 +8,11 @@
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/transform.h"
+#include "tensorgrove/transforms/dtypes.h"
+#include "tensorgrove/transforms/mapping.h"
 #include "tensorgrove/transforms/timeline.h"
 
 namespace tensorgrove::transforms {
@@ -83,6 +86,10 @@ class FrameSkip final : public Driver {
     Env& parent = place.required_parent(name());
     const auto plan = parent.specs().plan();
     Tensor running = stepped_rows(input);
+    for (const Path& key : plan->dropped) {
+      if (const Tensor reward = next.get(key).tensor(); reward.defined())
+        set(next, key, summable(reward));
+    }
     for (int64_t frame = 1; frame < count_; ++frame) {
       const Tensor unfinished = done_rows(*plan, next).logical_not();
       running = running.defined() ? running.logical_and(unfinished) : unfinished;
@@ -91,13 +98,34 @@ class FrameSkip final : public Driver {
       const TensorDict later = copy(advance(
           parent, lift_next(set(copy(input), step_keys().next, next), plan->dropped), running));
       for (const Path& key : plan->dropped)
-        set(later, key, next.tensor(key, name()).add(later.tensor(key, name())));
+        set(later, key, next.tensor(key, name()).add(summable(later.tensor(key, name()))));
       next = update(next, blend_rows(running, later, next));
     }
     return next;
   }
 
+  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+    const auto plan = specs.copy().plan();
+    for (const Path& key : plan->dropped) {
+      if (const Ref<Spec> spec = find_spec(specs, Role::Reward, key))
+        put_spec(specs, Role::Reward, key, spec_of_sum(spec));
+    }
+  }
+
  private:
+  Ref<Spec> spec_of_sum(const Ref<Spec>& reward) const {
+    Ref<Spec> spec = mapped_spec(reward, Effect::Monotone, summable);
+    auto* box = dynamic_cast<BoxSpec*>(spec.get());
+    if (box == nullptr || !box->is_bounded()) return spec;
+    const auto times = [&](const Tensor& bound) {
+      return bound_cast(bound.to(at::kDouble).mul(count_), bound.scalar_type());
+    };
+    // An episode may end with the first frame.
+    box->set_bounds(lesser(box->low(), times(box->low())),
+                    greater(box->high(), times(box->high())));
+    return spec;
+  }
+
   int64_t count_;
 };
 

@@ -1,12 +1,11 @@
 #include "tensorgrove/transforms/auto_reset.h"
 
-#include <ATen/ops/full_like.h>
-
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/transforms/dtypes.h"
 
 namespace tensorgrove::transforms {
 namespace {
@@ -72,6 +71,8 @@ class AutoReset final : public Transform {
     fail(ErrorKind::Runtime, kName, " works only in an environment");
   }
 
+  void visit(Visitor visitor) const override { state_->visit_as_child(visitor); }
+
  private:
   TensorDict take_ended() const {
     return state_.contains(kEnded) ? pop(state_, kEnded).node() : TensorDict();
@@ -81,7 +82,8 @@ class AutoReset final : public Transform {
     const std::optional<at::Scalar>& value = tensor.is_floating_point() ? placeholders_.real
                                              : tensor.is_signed() ? placeholders_.signed_integer
                                                                   : placeholders_.other;
-    return value ? at::full_like(tensor, *value) : tensor;
+    if (!value) return tensor;
+    return filler_for(kName, "the placeholder", *value, tensor).expand(tensor.sizes()).clone();
   }
 
   Placeholders placeholders_;

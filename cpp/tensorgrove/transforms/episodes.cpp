@@ -7,6 +7,7 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/transforms/dtypes.h"
 #include "tensorgrove/transforms/mapping.h"
 #include "tensorgrove/transforms/timeline.h"
 
@@ -187,7 +188,7 @@ class RewardSum final : public Episodic {
     for (size_t at = 0; at < keys.in.size(); ++at) {
       const Ref<Spec> reward = reward_spec(place.required_parent(kName).specs(), keys.in[at]);
       set(fresh, keys.out[at],
-          zeros_for(place, fresh, *reward, reward->dtype().value_or(at::kFloat)));
+          zeros_for(place, fresh, *reward, sum_dtype(reward->dtype().value_or(at::kFloat))));
     }
     return fresh;
   }
@@ -198,7 +199,8 @@ class RewardSum final : public Episodic {
       const Tensor reward = read_tensor(kName, place, next, keys.in[at]);
       const Tensor sum = input.get(keys.out[at]).tensor();
       if (reward.defined())
-        set(next, keys.out[at], sum.defined() ? sum.add(reward) : reward.clone());
+        set(next, keys.out[at],
+            sum.defined() ? sum.add(summable(reward)) : summable(reward).clone());
     }
     return next;
   }
@@ -208,7 +210,8 @@ class RewardSum final : public Episodic {
     const TransformKeys& keys = keys_at(place);
     for (size_t at = 0; at < keys.in.size(); ++at) {
       const bool is_later = !data.contains(keys.in[at]) && data.contains(next / keys.in[at]);
-      const Tensor rewards = data.tensor(is_later ? next / keys.in[at] : keys.in[at], kName);
+      const Tensor rewards =
+          summable(data.tensor(is_later ? next / keys.in[at] : keys.in[at], kName));
       const Timeline timeline(kName, data, flag_for(data, keys.in[at]));
       const std::vector<Tensor> starts =
           lined_up(timeline.steps_before().eq(0), rewards).unbind(timeline.dim());
@@ -232,8 +235,7 @@ class RewardSum final : public Episodic {
     const TransformKeys keys =
         keys_.in.empty() ? completed(specs.copy().plan()->keys_of(Role::Reward)) : keys_;
     for (size_t at = 0; at < keys.in.size(); ++at) {
-      const Ref<Spec> sum = mapped_spec(reward_spec(specs, keys.in[at]), Effect::Unknown,
-                                        [](const Tensor& x) { return x; });
+      const Ref<Spec> sum = mapped_spec(reward_spec(specs, keys.in[at]), Effect::Unknown, summable);
       put_spec(specs, as_reward_ ? Role::Reward : Role::Observation, keys.out[at], sum);
       put_spec(specs, Role::State, keys.out[at], sum);
     }

@@ -7,6 +7,7 @@
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
+#include "tensorgrove/transforms/dtypes.h"
 #include "tensorgrove/transforms/mapping.h"
 #include "tensorgrove/transforms/timeline.h"
 
@@ -76,14 +77,20 @@ class CatFrames final : public Transform {
           mapped_spec(spec, options_.padding ? Effect::Monotone : Effect::Moves, repeated);
       if (auto* box = dynamic_cast<BoxSpec*>(result.get());
           box != nullptr && box->is_bounded() && options_.padding) {
-        const Tensor padding = box->low().new_full({}, *options_.padding);
-        box->set_bounds(box->low().minimum(padding), box->high().maximum(padding));
+        const Tensor padding = padding_for(box->low());
+        box->set_bounds(lesser(box->low(), padding), greater(box->high(), padding));
       }
       put_spec(specs, Role::Observation, keys_.out[at], result);
     }
   }
 
+  void visit(Visitor visitor) const override { options_.history->visit_as_child(visitor); }
+
  private:
+  Tensor padding_for(const Tensor& frame) const {
+    return filler_for(kName, "padding_value", *options_.padding, frame);
+  }
+
   void require_online() const {
     if (options_.looks_ahead || options_.mask_key || options_.is_inverse)
       fail(ErrorKind::Runtime, kName,
@@ -98,7 +105,7 @@ class CatFrames final : public Transform {
   Tensor first_window(const Tensor& frame) const {
     std::vector<Tensor> frames(
         options_.count,
-        options_.padding ? frame.new_full(frame.sizes(), *options_.padding) : frame);
+        options_.padding ? padding_for(frame).expand(frame.sizes()).contiguous() : frame);
     frames.back() = frame;
     return joined(frames);
   }
@@ -136,8 +143,8 @@ class CatFrames final : public Transform {
     if (earlier.defined())
       frame = frame.where(lined_up(room.ge(distance), frame), timeline.shifted(earlier, offsets));
     if (!options_.padding) return frame;
-    return frame.masked_fill(lined_up(room.lt(earlier.defined() ? distance - 1 : distance), frame),
-                             *options_.padding);
+    return frame.where(lined_up(room.ge(earlier.defined() ? distance - 1 : distance), frame),
+                       padding_for(frame));
   }
 
   TensorDict unfold(const TensorDict& data, const TransformKeys& keys) const {

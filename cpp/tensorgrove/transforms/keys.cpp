@@ -4,6 +4,7 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/specs/box.h"
+#include "tensorgrove/transforms/dtypes.h"
 
 namespace tensorgrove::transforms {
 namespace {
@@ -238,6 +239,11 @@ class CatTensors final : public Transform {
              part.sizes(), " cannot be joined with ", keys[model], " of shape ",
              parts[model].sizes(), " along dimension ", options_.dim);
       }
+    }
+    at::ScalarType dtype = parts.front().scalar_type();
+    for (const Tensor& part : parts) dtype = common_dtype(dtype, part.scalar_type());
+    for (Tensor& part : parts) {
+      if (part.scalar_type() != dtype) part = part.to(dtype);
     }
     return leaf::join(leaf::Router(), parts, dim, leaf::Joining::Cat);
   }

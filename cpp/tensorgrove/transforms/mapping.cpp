@@ -8,6 +8,7 @@
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/stacked.h"
+#include "tensorgrove/transforms/dtypes.h"
 
 namespace tensorgrove {
 namespace {
@@ -19,8 +20,8 @@ SpecOptions options_of(const Tensor& tensor) {
 }
 
 Ref<Spec> between(const Tensor& one, const Tensor& other) {
-  Tensor low = one.minimum(other);
-  Tensor high = one.maximum(other);
+  Tensor low = transforms::lesser(one, other);
+  Tensor high = transforms::greater(one, other);
   if (low.is_floating_point()) {
     // An infinite bound times zero.
     low = low.masked_fill(low.isnan(), -INFINITY);

@@ -6,6 +6,7 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rebatch.h"
 #include "tensorgrove/specs/transform.h"
+#include "tensorgrove/transforms/dtypes.h"
 
 namespace tensorgrove::transforms {
 namespace {
@@ -80,6 +81,11 @@ class Primer final : public Transform {
     }
   }
 
+  void visit(Visitor visitor) const override {
+    options_.specs->visit_as_child(visitor);
+    for (const SpecItem& leaf : leaves_) leaf.spec->visit_as_child(visitor);
+  }
+
  private:
   /// The specs with the batch size and the device of an environment, if there is one.
   Ref<Composite> fitted(const EnvSpecs* env) const {
@@ -133,7 +139,8 @@ class Primer final : public Transform {
         if (!value.is_tensor() || value.tensor().dim() > 0) {
           set(result, key, checked(key, *spec, value));
         } else if (blank.is_tensor()) {
-          blank.tensor().fill_(value.tensor().item());
+          const Tensor target = blank.tensor();
+          target.copy_(filler_for(kName, "default_value", value.tensor().item(), target));
         }
       }
     }

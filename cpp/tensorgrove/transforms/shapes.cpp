@@ -9,6 +9,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "tensorgrove/transforms/dtypes.h"
 #include "tensorgrove/transforms/mapping.h"
 
 namespace tensorgrove::transforms {
@@ -101,8 +102,14 @@ TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& opti
     check_rank("ToTensorImage", pixels, 3);
     Tensor image =
         !options.shape_tolerant || pixels.size(-1) == 3 ? pixels.movedim(-1, -3) : pixels;
-    if (options.from_int.value_or(!image.is_floating_point())) image = image.div(255);
-    image = image.to(options.dtype);
+    if (options.from_int.value_or(!image.is_floating_point())) {
+      if (!c10::isFloatingType(options.dtype))
+        fail(ErrorKind::Type,
+             "ToTensorImage: values that are divided by 255 need a real dtype, not ",
+             dtype_name(options.dtype));
+      image = (options.dtype == at::kDouble ? image.to(at::kDouble) : image).div(255);
+    }
+    image = checked_cast("ToTensorImage", image, options.dtype);
     return options.unsqueeze && image.dim() == 3 ? image.unsqueeze(0) : image;
   };
   return std::make_shared<Mapping>("ToTensorImage", keys,
@@ -117,7 +124,7 @@ TransformPtr gray_scale(const TransformKeys& keys) {
            image.sizes());
     // The luma of ITU-R BT.601.
     const auto share = [&](int64_t channel, double weight) {
-      return image.narrow(-3, channel, 1).mul(weight);
+      return as_real(image.narrow(-3, channel, 1)).mul(weight);
     };
     return share(0, 0.2989).add(share(1, 0.587)).add(share(2, 0.114)).to(image.scalar_type());
   };
@@ -135,16 +142,19 @@ TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
   const auto apply = [=, mode = std::string(interpolation)](const Place&, const Tensor& image) {
     check_rank("Resize", image, 2);
     if (image.size(-2) == rows && image.size(-1) == columns) return image;
-    const Tensor real = image.scalar_type() == at::kDouble ? image : image.to(at::kFloat);
+    const Tensor real = image.is_floating_point() ? summable(image) : as_real(image);
     Tensor result = interpolated(real.reshape({1, -1, image.size(-2), image.size(-1)}).contiguous(),
                                  {rows, columns}, mode);
-    if (image.scalar_type() == at::kByte) result = result.clamp(0, 255);
-    if (!image.is_floating_point()) result = result.round();
+    // A cubic overshoots.
+    if (image.scalar_type() == at::kByte) {
+      result = result.clamp(0, 255).round();
+    } else if (!image.is_floating_point()) {
+      result = bound_cast(result.round(), image.scalar_type());
+    }
     c10::DimVector sizes(image.sizes().slice(0, image.dim() - 2));
     sizes.append({rows, columns});
     return result.to(image.scalar_type()).view(sizes);
   };
-  // A cubic overshoots.
   return std::make_shared<Mapping>(
       "Resize", keys,
       Mapping::Rule{.apply = apply,

@@ -62,6 +62,9 @@ class Transform {
   /// TorchRL, and it is not trusted to leave alone what it has returned.
   virtual bool is_foreign() const { return false; }
 
+  /// Reports the host objects that it holds, for the host's cycle collector.
+  virtual void visit(Visitor /*visitor*/) const {}
+
   bool is_tolerant = false;
 };
 

@@ -1,9 +1,12 @@
 #include "tensorgrove/transforms/transformed_env.h"
 
-#include "tensorgrove/env/rows.h"
+#include <ranges>
+
+#include "tensorgrove/env/done.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/specs/discrete.h"
 
 namespace tensorgrove {
 namespace {
@@ -22,9 +25,30 @@ TensorDict unchanged(EnvSpecs& specs, const TensorDict& input) {
   const c10::DimVector lead =
       specs.batch_size().empty() ? pinned(input.batch_size()) : c10::DimVector();
   const TensorDict outcome = specs.zeros({Role::Observation, Role::Reward, Role::Done}, lead);
-  for (const Role role : {Role::Observation, Role::Reward, Role::Done})
+  for (const Role role : kOutputRoles)
     update(outcome, clone(select(input, plan->keys_of(role), IfMissing::Skip)));
   return outcome;
+}
+
+/// Transforms see what the policy put under "next", so that a primer does not replace it.
+TensorDict with_preset(const TensorDict& input, TensorDict next) {
+  const Value preset = input.get(step_keys().next);
+  if (!preset.is_nested()) return next;
+  return update(able_to_hold(copy(preset.node()), next), next);
+}
+
+/// Gives the actions that `derived` masks the masks that they have in `old`, so that a change of
+/// the transforms between two steps allows no forbidden action.
+void keep_masks(const EnvSpecs& old, const EnvSpecs& derived, size_t first) {
+  for (const ActionMasking& masking : derived.maskings | std::views::drop(first)) {
+    const Ref<Spec> before = find_spec(old, Role::Action, masking.action);
+    const Ref<Spec> after = find_spec(derived, Role::Action, masking.action);
+    const auto* from = dynamic_cast<const DiscreteSpec*>(before.get());
+    auto* to = dynamic_cast<DiscreteSpec*>(after.get());
+    if (from != nullptr && to != nullptr && from->mask().defined() && from->form() == to->form() &&
+        from->shape() == to->shape() && std::ranges::equal(from->counts(), to->counts()))
+      to->update_mask(from->mask());
+  }
 }
 
 }  // namespace
@@ -40,6 +64,7 @@ void TransformedEnv::set_base(Ref<Env> base) {
   // Throws if it has no base of its own yet, so that no chain can close on itself.
   if (const auto* inner = dynamic_cast<const TransformedEnv*>(base.get())) inner->base();
   base_ = std::move(base);
+  if (auto* inner = dynamic_cast<TransformedEnv*>(base_.get())) inner->mark_wrapped();
 }
 
 void TransformedEnv::close() {
@@ -50,6 +75,7 @@ void TransformedEnv::close() {
 void TransformedEnv::visit(Visitor visitor) const {
   Env::visit(visitor);
   if (base_) base_->visit_as_child(visitor);
+  if (shown_.defined()) shown_->visit_as_child(visitor);
 }
 
 Place TransformedEnv::place_of(const Stage& stage) {
@@ -72,11 +98,13 @@ void TransformedEnv::refresh_specs(EnvSpecs& specs) {
   }
   // A transform may also settle its own keys meanwhile, which is no reason to start again.
   is_stale_ = false;
+  on_derived();
 }
 
 void TransformedEnv::derive_specs(EnvSpecs& specs) {
   checks.allow_done_after_reset = base_->checks.allow_done_after_reset;
   EnvSpecs derived = base_->specs().copy();
+  const EnvSpecs old = specs.copy();
   specs.assign(derived.copy());
   std::vector<Stage> stages;
   for (TransformPtr& transform : list_transforms()) {
@@ -93,6 +121,7 @@ void TransformedEnv::derive_specs(EnvSpecs& specs) {
     stage.transform->transform_specs(place_of(stage), derived);
     stages.push_back(std::move(stage));
   }
+  keep_masks(old, derived, base_->specs().maskings.size());
   is_native_ = std::ranges::none_of(
       stages, [](const Stage& stage) { return stage.transform->is_foreign(); });
   has_base_actions_ = derived.maskings == base_->specs().maskings &&
@@ -120,10 +149,29 @@ TensorDict TransformedEnv::on_reset(const TensorDict& input, const ResetOptions&
   if (!request.defined()) request = empty(fresh);
   for (const Stage& stage : *pipeline)
     fresh = stage.transform->reset(place_of(stage), request, std::move(fresh));
+  if (is_wrapped_ && !is_native_)
+    remember(fresh, reset_rows(*plan, input, input.defined() ? input.dim() : 0));
   return fresh;
 }
 
+void TransformedEnv::remember(const TensorDict& output, const Tensor& rows) {
+  const bool is_partial = rows.defined() && !all_set(rows);
+  if (!batch_locked() || (is_partial && !shown_.defined())) return;
+  const auto plan = specs().plan();
+  // The state is the input's to say.
+  const TensorDict observations =
+      copy(exclude(select(output, plan->keys_of(Role::Observation), IfMissing::Skip),
+                   plan->keys_of(Role::State)));
+  shown_ = is_partial ? blend_rows(rows, observations, shown_) : observations;
+}
+
 TensorDict TransformedEnv::on_step(const TensorDict& input) {
+  TensorDict next = outcome_of(input);
+  if (is_wrapped_ && !is_native_) remember(next, {});
+  return next;
+}
+
+TensorDict TransformedEnv::outcome_of(const TensorDict& input) {
   specs();
   const Pipeline pipeline = pipeline_;
   // What each stage's parent takes.
@@ -137,19 +185,48 @@ TensorDict TransformedEnv::on_step(const TensorDict& input) {
   }
   // A transform may ask for rows to be skipped, as a policy can.
   const Tensor rows = is_native_ ? Tensor() : stepped_rows(innermost);
-  if (rows.defined() && !any_set(rows)) return unchanged(specs(), innermost);
-  const bool skips_here = rows.defined() && !base().batch_locked();
-  TensorDict next = skips_here ? base().step(copy(innermost)).child(step_keys().next)
-                               : owned(base().next_of(innermost));
-  // Transforms see what the policy put under "next", so that a primer does not replace it.
-  if (const Value preset = input.get(step_keys().next); preset.is_nested())
-    next = update(able_to_hold(copy(preset.node()), next), next);
-  for (size_t at = 0; at < pipeline->size(); ++at) {
-    const Stage& stage = (*pipeline)[at];
-    next = stage.transform->step(
-        place_of(stage), stage.transform->is_foreign() ? innermost : inputs[at], std::move(next));
+  if (rows.defined() && (!any_set(rows) || !base().batch_locked() || base().skips_rows()))
+    return step_rows(*pipeline, input, inputs, rows);
+  return pass_outcome(*pipeline, inputs, 0, pipeline->size(),
+                      with_preset(input, owned(base().next_of(innermost))));
+}
+
+TensorDict TransformedEnv::pass_outcome(const std::vector<Stage>& stages,
+                                        c10::ArrayRef<TensorDict> inputs, size_t first, size_t last,
+                                        TensorDict next) {
+  for (size_t at = first; at < last; ++at) {
+    const Stage& stage = stages[at];
+    next = stage.transform->step(place_of(stage), inputs[stage.transform->is_foreign() ? 0 : at],
+                                 std::move(next));
   }
-  return skips_here ? blend_rows(rows, next, unchanged(specs(), innermost)) : next;
+  return next;
+}
+
+TensorDict TransformedEnv::step_rows(const std::vector<Stage>& stages, const TensorDict& input,
+                                     c10::ArrayRef<TensorDict> given, const Tensor& rows) {
+  const auto plan = specs().plan();
+  const TensorDict innermost = given.empty() ? input : given.front();
+  // A stage that takes steps of its own holds back the rows that these have ended. To the stages
+  // from that one on, they have been stepped. All other rows that are held back stand still.
+  size_t stepper = given.size();
+  const Tensor held = done_rows(*plan, input).logical_or(rows).logical_not();
+  for (size_t at = 0; at < given.size(); ++at) {
+    if (any_set(done_rows(*plan, given[at]).logical_and(held))) stepper = at;
+  }
+  const bool has_stepper = stepper < given.size();
+  TensorDict last = has_stepper ? given[stepper] : exclude(input, plan->dropped);
+  if (!has_stepper && shown_.defined()) last = update(able_to_hold(copy(last), shown_), shown_);
+  if (!any_set(rows)) return unchanged(specs(), last);
+
+  std::vector<TensorDict> inputs = given.vec();
+  for (size_t at = 0; at < stepper; ++at)
+    inputs[at] = set(copy(inputs[at]), step_keys().step, rows);
+  TensorDict next = base().batch_locked() ? owned(base().next_of(innermost))
+                                          : base().step(copy(innermost)).child(step_keys().next);
+  next = pass_outcome(stages, inputs, 0, stepper, with_preset(input, std::move(next)));
+  if (!has_stepper) return blend_rows(rows, next, unchanged(specs(), last));
+  return pass_outcome(stages, inputs, stepper, stages.size(),
+                      blend_rows(rows, next, exclude(last, plan->dropped)));
 }
 
 TensorDict TransformedEnv::on_rand_action(const TensorDict& input) {

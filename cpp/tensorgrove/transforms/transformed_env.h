@@ -19,6 +19,11 @@ class TransformedEnv : public Env {
     invalidate();
   }
 
+  /// Says that its inputs come through an environment around it, which may have transformed the
+  /// observations in them. It then keeps its own, for the rows that a transform holds back.
+  void mark_wrapped() { is_wrapped_ = true; }
+  bool is_wrapped() const { return is_wrapped_; }
+
   uint64_t set_seed(uint64_t seed) override { return base().set_seed(seed); }
   bool batch_locked() const override { return base().batch_locked(); }
   bool skips_rows() const override { return base().skips_rows(); }
@@ -33,6 +38,8 @@ class TransformedEnv : public Env {
   TransformedEnv() = default;
   void set_base(Ref<Env> base);
   virtual std::vector<TransformPtr> list_transforms() { return transforms_; }
+  /// Runs when the specs have been worked out anew.
+  virtual void on_derived() {}
 
   TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override;
   TensorDict on_step(const TensorDict& input) override;
@@ -51,15 +58,27 @@ class TransformedEnv : public Env {
 
   Place place_of(const Stage& stage);
   void derive_specs(EnvSpecs& specs);
+  TensorDict outcome_of(const TensorDict& input);
+  /// Keeps the observations that `output` has in `rows`, or in all.
+  void remember(const TensorDict& output, const Tensor& rows);
+  /// Passes `next` through the stages from `first` up to `last`. `inputs` has what the parent of
+  /// each stage took.
+  TensorDict pass_outcome(const std::vector<Stage>& stages, c10::ArrayRef<TensorDict> inputs,
+                          size_t first, size_t last, TensorDict next);
+  /// The step of `rows` alone. `given` has what the parent of each stage takes.
+  TensorDict step_rows(const std::vector<Stage>& stages, const TensorDict& input,
+                       c10::ArrayRef<TensorDict> given, const Tensor& rows);
 
   Ref<Env> base_;
   /// Set instead in the parent of a transform, which its owner outlives.
   const TransformedEnv* owner_ = nullptr;
   std::vector<TransformPtr> transforms_;
   Pipeline pipeline_ = std::make_shared<std::vector<Stage>>();
+  TensorDict shown_;
   uint64_t base_version_ = 0;
   bool is_stale_ = true;
   bool is_native_ = true;
+  bool is_wrapped_ = false;
   bool has_base_actions_ = false;
 };
 

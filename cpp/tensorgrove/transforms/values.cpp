@@ -1,11 +1,15 @@
 #include "tensorgrove/transforms/values.h"
 
+#include <c10/core/DefaultDtype.h>
+
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
+#include "tensorgrove/specs/narrowing.h"
 #include "tensorgrove/specs/transform.h"
+#include "tensorgrove/transforms/dtypes.h"
 #include "tensorgrove/transforms/mapping.h"
 
 namespace tensorgrove::transforms {
@@ -16,16 +20,58 @@ Tensor beside(const Tensor& constant, const Tensor& tensor) {
                                                                      : constant.to(tensor.device());
 }
 
+/// `result`, which was computed from `as_real(x)` and two constants, in its final dtype. Only a
+/// constant with dimensions has a say in that.
+Tensor as_result(Tensor result, const Tensor& x, const Tensor& one, const Tensor& other) {
+  if (result.is_complex() || (x.is_floating_point() && x.dim() > 0)) return result;
+  at::ScalarType dtype =
+      x.is_floating_point() ? x.scalar_type() : c10::get_default_dtype_as_scalartype();
+  for (const Tensor* constant : {&one, &other}) {
+    if (constant->defined() && constant->dim() > 0)
+      dtype = common_dtype(dtype, constant->scalar_type());
+  }
+  return result.to(dtype);
+}
+
+Tensor clamped(const Tensor& x, const Tensor& low, const Tensor& high) {
+  if (!low.defined()) return x.clamp_max(high);
+  return high.defined() ? x.clamp(low, high) : x.clamp_min(low);
+}
+
+/// Whether `tensor`, if it is defined, holds integers.
+bool is_whole(const Tensor& tensor) {
+  return !tensor.defined() || c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
+}
+
+Tensor clamped_integers(const char* name, const Tensor& x, const Tensor& low, const Tensor& high) {
+  const at::ScalarType dtype = x.scalar_type();
+  // A bound may lie beyond its own end of the dtype's range, but not beyond the other.
+  if (low.defined()) checked_cast(name, greater(low, low.new_zeros({})), dtype);
+  if (high.defined()) checked_cast(name, lesser(high, high.new_zeros({})), dtype);
+  const auto ordered = [&](const Tensor& bound) {
+    return bound.defined() ? to_ordered(bound_cast(bound, dtype)) : bound;
+  };
+  return from_ordered(clamped(to_ordered(x), ordered(low), ordered(high)), dtype);
+}
+
+constexpr const char* kCastName = "DTypeCastTransform";
+
+Ref<Spec> cast_spec(const Ref<Spec>& spec, at::ScalarType from, at::ScalarType to) {
+  if (spec->dtype() != from)
+    fail(ErrorKind::Type, kCastName, ": expected a spec of ", dtype_name(from), ", got\n",
+         spec->repr());
+  const auto* box = dynamic_cast<const BoxSpec*>(spec.get());
+  if (box == nullptr || !box->is_bounded() || spec->is_dynamic())
+    return tensorgrove::to(spec, {.dtype = to});
+  if (to == at::kBool) return unbounded(spec->shape(), {.dtype = to, .device = spec->device()});
+  return mapped_spec(spec, Effect::Monotone,
+                     [&](const Tensor& bound) { return bound_cast(bound, to); });
+}
+
 Mapping::Rule cast_rule(at::ScalarType from, at::ScalarType to) {
-  return {.apply = [=](const Place&, const Tensor& tensor) { return tensor.to(to); },
-          .invert = [=](const Place&, const Tensor& tensor) { return tensor.to(from); },
-          .spec =
-              [=](const Ref<Spec>& spec) {
-                if (spec->dtype() != from)
-                  fail(ErrorKind::Type, "DTypeCastTransform: expected a spec of ", dtype_name(from),
-                       ", got\n", spec->repr());
-                return tensorgrove::to(spec, {.dtype = to});
-              }};
+  return {.apply = [=](const Place&, const Tensor& x) { return checked_cast(kCastName, x, to); },
+          .invert = [=](const Place&, const Tensor& x) { return checked_cast(kCastName, x, from); },
+          .spec = [=](const Ref<Spec>& spec) { return cast_spec(spec, from, to); }};
 }
 
 /// Finds its keys in the parent's specs, or else in the data.
@@ -58,13 +104,13 @@ class CastAll final : public Transform {
  private:
   static TensorDict cast(const TensorDict& data, at::ScalarType from, at::ScalarType to) {
     return update(data, apply(data, [&](const Tensor& tensor) {
-                    return tensor.scalar_type() == from ? tensor.to(to) : tensor;
+                    return tensor.scalar_type() == from ? checked_cast(kCastName, tensor, to)
+                                                        : tensor;
                   }));
   }
 
   std::shared_ptr<Mapping> with_keys_of(const EnvSpecs& specs) const {
-    return std::make_shared<Mapping>("DTypeCastTransform", keys_of_dtype(specs, from_),
-                                     cast_rule(from_, to_));
+    return std::make_shared<Mapping>(kCastName, keys_of_dtype(specs, from_), cast_rule(from_, to_));
   }
 
   Mapping& keyed(const Place& place) {
@@ -136,8 +182,13 @@ TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& l
       if (!is_set)
         fail(ErrorKind::Runtime, name,
              " has no loc and scale yet. Give them, or call init_stats().");
-      return divides ? x.sub(beside(loc, x)).div(beside(scale, x))
-                     : x.mul(beside(scale, x)).add(beside(loc, x));
+      const Tensor real = as_real(x);
+      Tensor result = divides ? real.sub(beside(loc, x)).div(beside(scale, x))
+                              : real.mul(beside(scale, x)).add(beside(loc, x));
+      if (result.sym_numel() != x.sym_numel())
+        fail(ErrorKind::Runtime, name, ": loc and scale have the shapes ", loc.sizes(), " and ",
+             scale.sizes(), ", which do not fit a value of shape ", x.sym_sizes());
+      return as_result(std::move(result), x, loc, scale);
     };
   };
   Mapping::Rule rule{.apply = function(standard_normal), .invert = function(!standard_normal)};
@@ -152,10 +203,11 @@ TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& l
 TransformPtr clip(std::string name, const TransformKeys& keys, Tensor low, Tensor high) {
   if (!low.defined() && !high.defined())
     fail(ErrorKind::Type, name, " needs a lower bound, an upper one or both");
-  const auto function = [low = std::move(low), high = std::move(high)](const Place&,
-                                                                       const Tensor& x) {
-    if (!low.defined()) return x.clamp_max(beside(high, x));
-    return high.defined() ? x.clamp(beside(low, x), beside(high, x)) : x.clamp_min(beside(low, x));
+  const auto function = [name, low = std::move(low), high = std::move(high)](const Place&,
+                                                                             const Tensor& x) {
+    if (is_whole(x) && is_whole(low) && is_whole(high))
+      return clamped_integers(name.c_str(), x, beside(low, x), beside(high, x));
+    return as_result(clamped(as_real(x), beside(low, x), beside(high, x)), x, low, high);
   };
   return std::make_shared<Mapping>(std::move(name), keys,
                                    Mapping::Rule{.apply = function,
@@ -165,7 +217,9 @@ TransformPtr clip(std::string name, const TransformKeys& keys, Tensor low, Tenso
 }
 
 TransformPtr sign(const TransformKeys& keys) {
-  const auto function = [](const Place&, const Tensor& x) { return x.sign(); };
+  const auto function = [](const Place&, const Tensor& x) {
+    return c10::isBarebonesUnsignedType(x.scalar_type()) ? x.ne(0).to(x.scalar_type()) : x.sign();
+  };
   return std::make_shared<Mapping>("SignTransform", keys,
                                    Mapping::Rule{.apply = function,
                                                  .invert = function,
@@ -178,11 +232,15 @@ TransformPtr linearise_rewards(const TransformKeys& keys, Tensor weights) {
     fail(ErrorKind::Value, "LineariseRewards: the weights must be a vector, got shape ",
          weights.sizes());
   const auto weighted = [weights = std::move(weights)](const Tensor& x) {
-    if (!weights.defined()) return x;
+    if (!weights.defined()) return x.is_floating_point() ? x : summable(x);
     if (x.dim() == 0 || x.size(-1) != weights.numel())
       fail(ErrorKind::Value, "LineariseRewards: ", weights.numel(),
            " weights do not fit rewards of shape ", x.sizes());
-    return beside(weights, x).mul(x);
+    const Tensor values = summable(x);
+    if (!weights.is_floating_point()) return beside(weights, x).mul(values);
+    const at::ScalarType dtype =
+        values.is_floating_point() ? values.scalar_type() : c10::get_default_dtype_as_scalartype();
+    return beside(weights, x).to(dtype).mul(values);
   };
   const auto total = [](const Tensor& x) { return x.sum(-1, /*keepdim=*/true); };
   // A weight may be negative, so the two steps are not monotone together.
@@ -209,7 +267,7 @@ TransformKeys keys_of_dtype(const EnvSpecs& specs, at::ScalarType dtype) {
 TransformPtr dtype_cast(at::ScalarType from, at::ScalarType to,
                         const std::optional<TransformKeys>& keys) {
   if (!keys) return std::make_shared<CastAll>(from, to);
-  return std::make_shared<Mapping>("DTypeCastTransform", *keys, cast_rule(from, to));
+  return std::make_shared<Mapping>(kCastName, *keys, cast_rule(from, to));
 }
 
 TransformPtr device_cast(at::Device device, std::optional<at::Device> origin,

@@ -1,10 +1,8 @@
 #include "tensorgrove/transforms/vec_norm.h"
 
-#include <ATen/core/List.h>
 #include <c10/core/DefaultDtype.h>
 
 #include <chrono>
-#include <cmath>
 #include <thread>
 
 #include "tensorgrove/env/done.h"
@@ -39,19 +37,31 @@ class Turn {
   int32_t* word_;
 };
 
-Tensor as_real(const Tensor& value) {
-  return value.is_floating_point() ? value : value.to(c10::get_default_dtype_as_scalartype());
+/// The dtype of the normalised `value`.
+at::ScalarType result_dtype(const Tensor& value) {
+  if (value.is_complex()) fail(ErrorKind::Type, kName, " cannot normalise complex numbers");
+  return value.is_floating_point() ? value.scalar_type() : c10::get_default_dtype_as_scalartype();
 }
 
-/// The sum over all but the last `rank` dimensions.
-Tensor summed_to(const Tensor& value, int64_t rank) {
-  return value.dim() > rank ? value.flatten(0, value.dim() - rank - 1).sum(0) : value;
+bool ends_with(c10::IntArrayRef sizes, c10::IntArrayRef tail) {
+  return sizes.size() >= tail.size() && sizes.slice(sizes.size() - tail.size()) == tail;
+}
+
+[[noreturn]] void fail_to_fit(const Path& key, const Statistics& statistics, c10::IntArrayRef sizes,
+                              bool is_by_row) {
+  fail(ErrorKind::Runtime, kName, ": the statistics of ", key, " have shape ",
+       statistics.mean.sizes(), ", which does not fit a value of shape ", sizes,
+       is_by_row ? ". Each row has its own: for any batch size, gather them with "
+                   "reduce_batch_dims=True. For a rollout, use apply_to_rollout."
+                 : "");
 }
 
 }  // namespace
 
 VecNorm::VecNorm(const TransformKeys& keys, VecNormOptions options)
-    : keys_(keys.paired(kName)), options_(std::move(options)) {
+    : keys_(keys.paired(kName)),
+      options_(std::move(options)),
+      decay_{.factor = options_.decay, .is_by_sample = options_.form != Form::Sums} {
   if (!(options_.decay > 0 && options_.decay <= 1))
     fail(ErrorKind::Value, kName, ": decay must be above 0 and at most 1, got ", options_.decay);
   if (!options_.shapes.empty() && options_.shapes.size() != keys_.in.size())
@@ -59,147 +69,184 @@ VecNorm::VecNorm(const TransformKeys& keys, VecNormOptions options)
   if (const Tensor& turn = options_.turn;
       turn.defined() && (!turn.is_cpu() || turn.scalar_type() != at::kInt || turn.numel() != 1))
     fail(ErrorKind::Type, kName, ": processes take turns by one int32 on the CPU");
-}
-
-std::array<Path, 3> VecNorm::keys_of_statistics(const Path& key) const {
-  if (options_.form == Form::Sums) {
-    const auto suffixed = [&](const char* suffix) {
-      return Path(key.parent()) / Key(key.back().text() + suffix);
-    };
-    return {suffixed("_sum"), suffixed("_ssq"), suffixed("_count")};
+  using Kind = StatisticsLayout::Kind;
+  for (const Path& key : keys_.in) {
+    std::vector<StatisticsLayout>& layouts = layouts_.emplace_back();
+    layouts.emplace_back(is_in_data() ? Kind::InData : Kind::Moments, key, decay_);
+    if (!is_in_data())
+      layouts.emplace_back(decay_.is_by_sample ? Kind::Averages : Kind::Sums, key, decay_);
   }
-  const std::string prefix = options_.form == Form::AveragesInData ? "_vecnorm_" : "";
-  return {Path(prefix + "loc") / key, Path(prefix + "var") / key, Path(prefix + "count") / key};
 }
 
-VecNorm::Triple VecNorm::read(const TensorDict& source, const Path& key) const {
-  const auto [first, second, count] = keys_of_statistics(key);
-  if (!source.defined() || !source.contains(first)) return {};
-  return {source.tensor(first, kName), source.tensor(second, kName), source.tensor(count, kName)};
+const StatisticsLayout* VecNorm::layout_in(const TensorDict& source, size_t at) const {
+  for (const StatisticsLayout& layout : layouts_[at]) {
+    if (layout.is_in(source)) return &layout;
+  }
+  return nullptr;
 }
 
-VecNorm::Triple VecNorm::blank(size_t at, const Tensor& value, size_t rank) const {
+Statistics VecNorm::read(const TensorDict& source, size_t at) const {
+  const StatisticsLayout* layout = layout_in(source, at);
+  return layout != nullptr ? layout->read(source) : Statistics();
+}
+
+Statistics VecNorm::present(size_t at) const {
+  const Turn turn(options_.turn);
+  Statistics statistics = read(options_.statistics, at);
+  if (!statistics.defined())
+    fail(ErrorKind::Runtime, kName, " has no statistics of ", keys_.in[at],
+         " yet. Run the environment, or load a state dict.");
+  statistics.mean = statistics.mean.clone();
+  statistics.variance = statistics.variance.clone();
+  return statistics;
+}
+
+Statistics VecNorm::blank(size_t at, const Tensor& value, size_t rank) const {
   const c10::IntArrayRef sizes = value.sizes();
-  const auto make = [&](c10::IntArrayRef shape, c10::IntArrayRef count, at::ScalarType dtype) {
-    return Triple{value.new_zeros(shape), value.new_zeros(shape), value.new_zeros(count, dtype)};
-  };
-  if (options_.form == Form::Sums)
-    return make(options_.shapes.empty() ? sizes.slice(rank) : options_.shapes[at], {1}, at::kFloat);
-  if (options_.form == Form::PooledAverages) return make(sizes.slice(rank), {}, at::kLong);
-  return make(sizes, options_.form == Form::Averages ? sizes.slice(0, rank) : sizes, at::kLong);
+  const size_t row_rank = options_.form == Form::Averages ? rank : 0;
+  const c10::IntArrayRef pooled =
+      options_.shapes.empty() ? sizes.slice(rank) : c10::IntArrayRef(options_.shapes[at]);
+  Statistics statistics = blank_statistics(
+      is_by_row() ? sizes : pooled, value.new_zeros(sizes.slice(0, row_rank), result_dtype(value)));
+  if (is_in_data()) statistics.count = statistics.weight;
+  return statistics;
 }
 
-VecNorm::Triple VecNorm::updated(const Triple& old, const Tensor& value, size_t rank,
-                                 const Tensor& rows) const {
-  if (rows.defined() && rows.dim() == 0) return any_set(rows) ? updated(old, value, rank, {}) : old;
-  const auto& [first, second, count] = old;
-  const double decay = options_.decay;
-  const auto towards = [&](const Tensor& mean, const Tensor& mean_square,
-                           int64_t samples) -> Triple {
-    const Tensor total = count.add(samples);
-    if (decay < 1) {
-      const double weight = 1 - std::pow(decay, samples);
-      return {first.lerp(mean, weight), second.lerp(mean_square, weight), total};
-    }
-    const Tensor weight = lined_up(total.to(first.scalar_type()).reciprocal().mul(samples), first);
-    return {first.lerp(mean, weight), second.lerp(mean_square, weight), total};
-  };
-  if (options_.form == Form::Averages || options_.form == Form::AveragesInData) {
-    if (first.sizes() != value.sizes()) {
-      fail(ErrorKind::Runtime, kName, ": statistics of shape ", first.sizes(),
-           " do not fit a value of shape ", value.sizes(),
-           ". For any batch size, pass reduce_batch_dims=True.");
-    }
-    Triple fresh = towards(value, value.square(), 1);
-    for (size_t at = 0; at < fresh.size() && rows.defined(); ++at) {
-      if (fresh.at(at).dim() >= rows.dim())
-        fresh.at(at) = fresh.at(at).where(lined_up(rows, fresh.at(at)), old.at(at));
-    }
-    return fresh;
-  }
-  const Tensor samples =
-      rows.defined() ? value.index(c10::List<std::optional<Tensor>>({rows})) : value;
-  const int64_t size =
-      rows.defined() ? samples.size(0) : c10::multiply_integers(value.sizes().slice(0, rank));
-  if (size == 0) return old;
-  const Tensor sum = summed_to(samples, first.dim());
-  const Tensor sum_of_squares = summed_to(samples.square(), first.dim());
-  if (options_.form == Form::PooledAverages)
-    return towards(sum.div(size), sum_of_squares.div(size), size);
-  return {first.mul(decay).add(sum), second.mul(decay).add(sum_of_squares),
-          count.mul(decay).add(samples.numel() / std::max<int64_t>(sum.numel(), 1))};
+Statistics VecNorm::updated(size_t at, const Statistics& old, const Tensor& samples,
+                            const Tensor& rows) const {
+  const c10::IntArrayRef shape = old.mean.sizes();
+  if (is_by_row() ? samples.sizes() != shape : !ends_with(samples.sizes(), shape))
+    fail_to_fit(keys_.in[at], old, samples.sizes(), is_by_row());
+  return with_samples(old, samples.detach().to(old.mean.device()), rows, decay_);
 }
 
-VecNorm::Moments VecNorm::moments(const Triple& statistics) const {
-  const auto& [first, second, count] = statistics;
-  if (options_.form == Form::Sums) {
-    const Tensor weight = count.squeeze();
-    const Tensor loc = first.div(weight);
-    return {.loc = loc,
-            .scale = second.div(weight)
-                         .sub(loc.square())
-                         .clamp_min(options_.eps)
-                         .sqrt()
-                         .clamp_min(options_.eps)};
+Statistics VecNorm::fitted(size_t at, Statistics statistics, c10::IntArrayRef sizes,
+                           c10::IntArrayRef batch) const {
+  const c10::DimVector own(statistics.mean.sizes());
+  const c10::IntArrayRef rows = statistics.like.sizes();
+  // Those of a single row suit any batch.
+  const bool has_one_row = statistics.like.numel() == 1;
+  const c10::IntArrayRef shape =
+      c10::IntArrayRef(own).slice(has_one_row ? std::min(rows.size(), own.size()) : 0);
+  const bool may_be_rollout =
+      !has_one_row && batch.size() > rows.size() && batch.slice(0, rows.size()) == rows;
+  if (!ends_with(sizes, shape) || may_be_rollout)
+    fail_to_fit(keys_.in[at], statistics, sizes, !has_one_row);
+  if (shape.size() < own.size()) {
+    statistics.mean = statistics.mean.reshape(shape);
+    statistics.variance = statistics.variance.reshape(shape);
   }
-  // Averages that start at zero are too small by this factor.
-  const Tensor bias = options_.decay < 1
-                          ? lined_up(count.mul(std::log(options_.decay)).exp().neg().add(1), first)
-                                .to(first.scalar_type())
-                          : first.new_ones({});
-  return {
-      .loc = first.div(bias),
-      .scale = second.sub(first.square()).div(bias).clamp_min(0).sqrt().clamp_min(options_.eps)};
+  return statistics;
+}
+
+Tensor VecNorm::scale_of(const Statistics& statistics) const {
+  const double least = options_.eps * options_.eps;
+  return statistics.variance
+      .clamp_min(options_.form == Form::Sums ? std::max(options_.eps, least) : least)
+      .sqrt_();
+}
+
+Tensor VecNorm::normalised(const Statistics& statistics, const Tensor& wide,
+                           at::ScalarType dtype) const {
+  return wide.sub(statistics.mean.to(wide.device()))
+      .div(scale_of(statistics).to(wide.device()))
+      .to(dtype);
 }
 
 VecNorm::Moments VecNorm::moments(const Path& key) const {
+  const auto found = std::ranges::find(keys_.in, key);
+  if (found == keys_.in.end()) fail(ErrorKind::Key, kName, ": ", key, " is none of the in_keys");
+  const Statistics statistics = present(found - keys_.in.begin());
+  const at::ScalarType dtype = result_dtype(statistics.like);
+  return {statistics.mean.to(dtype), scale_of(statistics).to(dtype), statistics.like.dim()};
+}
+
+TensorDict VecNorm::denormalise(TensorDict data) const {
+  for (size_t at = 0; at < keys_.in.size(); ++at) {
+    const Statistics own = present(at);
+    if (!data.contains(keys_.out[at])) continue;
+    const Tensor value = data.tensor(keys_.out[at], kName);
+    const Statistics statistics = fitted(at, own, value.sizes(), pinned(data.batch_size()));
+    set(data, keys_.in[at],
+        value.to(at::kDouble)
+            .mul(scale_of(statistics).to(value.device()))
+            .add(statistics.mean.to(value.device()))
+            .to(result_dtype(value)));
+  }
+  return data;
+}
+
+TensorDict VecNorm::as_moments(const TensorDict& source) const {
+  TensorDict result = make_node({});
+  for (size_t at = 0; at < keys_.in.size(); ++at) {
+    if (const Statistics statistics = read(source, at); statistics.defined())
+      layouts_[at].front().insert(result, statistics);
+  }
+  return result;
+}
+
+void VecNorm::overwrite(const TensorDict& source) const {
   const Turn turn(options_.turn);
-  const Triple statistics = read(options_.statistics, key);
-  if (!statistics[0].defined())
-    fail(ErrorKind::Runtime, kName, " has no statistics of ", key,
-         " yet. Run the environment, or load a state dict.");
-  return moments(statistics);
+  std::vector<Statistics> given;
+  for (size_t at = 0; at < keys_.in.size(); ++at) {
+    const Statistics& statistics = given.emplace_back(read(source, at));
+    if (!statistics.defined()) continue;
+    const Statistics own = read(options_.statistics, at);
+    if (!own.defined() || own.mean.sizes() != statistics.mean.sizes())
+      fail(ErrorKind::Runtime, kName, ": the shared statistics have no place for those of ",
+           keys_.in[at], ", of shape ", statistics.mean.sizes());
+  }
+  for (size_t at = 0; at < given.size(); ++at) {
+    if (given[at].defined()) store(options_.statistics, at, given[at]);
+  }
+}
+
+void VecNorm::store(const TensorDict& data, size_t at, const Statistics& statistics) const {
+  const TensorDict& target = is_in_data() ? data : options_.statistics;
+  const StatisticsLayout* layout = is_in_data() ? nullptr : layout_in(target, at);
+  if (layout != nullptr) return layout->overwrite(target, statistics);
+  layouts_[at].front().insert(target, statistics);
 }
 
 TensorDict VecNorm::normalise(const Place& place, const TensorDict& input, const TensorDict& data,
                               const Tensor& rows) {
-  const bool is_in_data = options_.form == Form::AveragesInData;
   const Turn turn(options_.turn);
+  // Nothing is stored until all entries are known to fit.
+  c10::SmallVector<std::pair<Statistics, Tensor>, 2> results(keys_.in.size());
   for (size_t at = 0; at < keys_.in.size(); ++at) {
     const Path& key = keys_.in[at];
-    const auto store = [&](const TensorDict& target, const Triple& statistics) {
-      for (size_t part = 0; part < statistics.size(); ++part)
-        set(target, keys_of_statistics(key).at(part), statistics.at(part));
-    };
-    const Tensor raw =
+    auto& [statistics, result] = results[at];
+    const Tensor value =
         read_tensor(kName, options_.form == Form::Sums ? place.tolerant() : place, data, key);
-    if (!raw.defined()) {
+    if (!value.defined()) {
       // A reset has no reward, but its data must have all statistics.
-      const Ref<Spec> spec = is_in_data && place.parent != nullptr
+      const Ref<Spec> spec = is_in_data() && place.parent != nullptr
                                  ? find_spec(place.parent->specs(), Role::Reward, key)
                                  : Ref<Spec>();
-      if (spec)
-        store(data, blank(at, as_real(spec->zero(place.lead_of(data)).tensor()), data.dim()));
+      if (spec) statistics = blank(at, spec->zero(place.lead_of(data)).tensor(), data.dim());
       continue;
     }
-    const Tensor value = as_real(raw);
-    Triple statistics = read(is_in_data ? input : options_.statistics, key);
-    if (!statistics[0].defined()) {
-      if (options_.is_frozen && !is_in_data)
+    const at::ScalarType dtype = result_dtype(value);
+    const Tensor wide = value.to(at::kDouble);
+    statistics = read(is_in_data() ? input : options_.statistics, at);
+    if (!statistics.defined()) {
+      if (options_.is_frozen && !is_in_data())
         fail(ErrorKind::Runtime, kName, " is frozen, and has no statistics of ", key);
       statistics = blank(at, value.detach(), data.dim());
-      if (!is_in_data) store(options_.statistics, statistics);
     }
-    if (!options_.is_frozen) {
-      const Triple fresh =
-          updated(statistics, value.detach().to(statistics[0].options()), data.dim(), rows);
-      for (size_t part = 0; part < fresh.size() && !is_in_data; ++part)
-        statistics.at(part).copy_(fresh.at(part));
-      statistics = fresh;
+    if (options_.is_frozen) {
+      result =
+          normalised(fitted(at, statistics, wide.sizes(), pinned(data.batch_size())), wide, dtype);
+    } else {
+      statistics = updated(at, statistics, wide, rows);
+      result = normalised(statistics, wide, dtype);
     }
-    if (is_in_data) store(data, statistics);
-    const auto [loc, scale] = moments(statistics);
-    set(data, keys_.out[at], value.sub(loc.to(value.options())).div(scale.to(value.options())));
+  }
+  for (size_t at = 0; at < results.size(); ++at) {
+    if (results[at].second.defined()) set(data, keys_.out[at], results[at].second);
+  }
+  for (size_t at = 0; at < results.size() && (is_in_data() || !options_.is_frozen); ++at) {
+    if (results[at].first.defined()) store(data, at, results[at].first);
   }
   return data;
 }
@@ -220,21 +267,19 @@ TensorDict VecNorm::reset(const Place& place, const TensorDict& input, TensorDic
 }
 
 TensorDict VecNorm::replay(const Place& /*place*/, TensorDict rollout) {
-  if (options_.form == Form::AveragesInData)
+  if (is_in_data())
     fail(ErrorKind::Runtime, kName,
          " has no statistics to apply to a rollout unless it is stateful");
   const Timeline timeline(kName, rollout);
   for (size_t at = 0; at < keys_.in.size(); ++at) {
     for (const Path& prefix : {Path(), Path(step_keys().next)}) {
       if (!rollout.contains(prefix / keys_.in[at])) continue;
-      const auto [loc, scale] = moments(keys_.in[at]);
       // With time in front, statistics line up from the end, whether they are of rows or of all.
-      const Tensor steps =
-          as_real(rollout.tensor(prefix / keys_.in[at], kName)).movedim(timeline.dim(), 0);
+      const Tensor steps = rollout.tensor(prefix / keys_.in[at], kName).movedim(timeline.dim(), 0);
+      const at::ScalarType dtype = result_dtype(steps);
+      const Statistics statistics = fitted(at, present(at), steps.sizes().slice(1), {});
       set(rollout, prefix / keys_.out[at],
-          steps.sub(loc.to(steps.options()))
-              .div(scale.to(steps.options()))
-              .movedim(0, timeline.dim()));
+          normalised(statistics, steps.to(at::kDouble), dtype).movedim(0, timeline.dim()));
     }
   }
   return rollout;
@@ -245,13 +290,17 @@ void VecNorm::transform_specs(const Place& /*place*/, EnvSpecs& specs) {
     for (const Role role : {Role::Observation, Role::Reward}) {
       const Ref<Spec> spec = find_spec(specs, role, keys_.in[at]);
       if (!spec) continue;
-      const Ref<Spec> real = mapped_spec(spec, Effect::Unknown, as_real);
-      put_spec(specs, role, keys_.out[at], real);
-      if (options_.form != Form::AveragesInData) continue;
-      const auto [first, second, count] = keys_of_statistics(keys_.in[at]);
-      put_spec(specs, Role::Observation, first, real);
-      put_spec(specs, Role::Observation, second, real);
-      put_spec(specs, Role::Observation, count,
+      put_spec(specs, role, keys_.out[at], mapped_spec(spec, Effect::Unknown, [](const Tensor& x) {
+                 return x.to(result_dtype(x));
+               }));
+      if (!is_in_data()) continue;
+      const Ref<Spec> moment = mapped_spec(spec, Effect::Unknown, [](const Tensor& x) {
+        return x.to(dtype_in_data(result_dtype(x)));
+      });
+      const c10::ArrayRef<Path> keys = layouts_[at].front().keys();
+      put_spec(specs, Role::Observation, keys[0], moment);
+      put_spec(specs, Role::Observation, keys[1], moment);
+      put_spec(specs, Role::Observation, keys[2],
                unbounded(spec->shape(), {.dtype = at::kLong, .device = spec->device()}));
     }
   }

@@ -1,18 +1,19 @@
 #pragma once
 
+#include "tensorgrove/transforms/statistics_layout.h"
 #include "tensorgrove/transforms/transform.h"
 
 namespace tensorgrove::transforms {
 
 struct VecNormOptions {
   enum class Form : uint8_t {
-    /// Decaying sums over the whole batch, under the key followed by "_sum", "_ssq" and "_count".
+    /// Over the whole batch. Samples decay with each update.
     Sums,
-    /// Moving averages over the whole batch, under "loc", "var" and "count" and then the key.
+    /// Over the whole batch. Samples decay with each new sample.
     PooledAverages,
-    /// The same for each row alone.
+    /// For each row alone.
     Averages,
-    /// The same again, but they travel in the data, and start anew with each episode.
+    /// The same, but they travel in the data, and start anew with each episode.
     AveragesInData,
   };
 
@@ -23,24 +24,36 @@ struct VecNormOptions {
   bool is_frozen = false;
   /// For sums, the shape of each key's statistics. By default, what follows the batch size.
   std::vector<c10::DimVector> shapes;
-  /// Filled at first use, and then changed in place.
+  /// Filled with moments at first use, and then changed in place. Sums or averages that it has
+  /// already keep their layout.
   TensorDict statistics = make_node({});
   /// If the statistics are in shared memory, an int32 that is there too, by which processes take
   /// turns.
   Tensor turn;
 };
 
-/// Normalises entries by running statistics. Only rows that were really stepped or reset count.
+/// Normalises entries by running statistics. Only finite values count, and only in rows that were
+/// really stepped or reset.
 class VecNorm final : public Transform {
  public:
   VecNorm(const TransformKeys& keys, VecNormOptions options);
 
+  /// In the entry's dtype.
   struct Moments {
     Tensor loc;
     Tensor scale;
+    /// How many of their dimensions are rows of a batch.
+    int64_t row_rank;
   };
   /// Throws if `key` has not been seen yet.
   Moments moments(const Path& key) const;
+  /// Undoes the normalisation of the entries that `data` has.
+  TensorDict denormalise(TensorDict data) const;
+
+  /// New moments for the statistics that `source` has, in any layout.
+  TensorDict as_moments(const TensorDict& source) const;
+  /// Writes those of `source` into its own. Throws, and changes nothing, unless all fit.
+  void overwrite(const TensorDict& source) const;
 
   TensorDict call(const Place& place, TensorDict data) override;
   TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override;
@@ -48,22 +61,37 @@ class VecNorm final : public Transform {
   /// By the present statistics, which stay as they are.
   TensorDict replay(const Place& place, TensorDict rollout) override;
   void transform_specs(const Place& place, EnvSpecs& specs) override;
+  void visit(Visitor visitor) const override { options_.statistics->visit_as_child(visitor); }
 
  private:
   using Form = VecNormOptions::Form;
-  /// The first moment, the second and the count.
-  using Triple = std::array<Tensor, 3>;
 
-  std::array<Path, 3> keys_of_statistics(const Path& key) const;
-  Triple read(const TensorDict& source, const Path& key) const;
-  Triple blank(size_t at, const Tensor& value, size_t rank) const;
-  Triple updated(const Triple& old, const Tensor& value, size_t rank, const Tensor& rows) const;
-  Moments moments(const Triple& statistics) const;
+  bool is_in_data() const { return options_.form == Form::AveragesInData; }
+  bool is_by_row() const { return is_in_data() || options_.form == Form::Averages; }
+  /// The layout in which `source` has the statistics of key number `at`, or null.
+  const StatisticsLayout* layout_in(const TensorDict& source, size_t at) const;
+  /// Undefined if there are none.
+  Statistics read(const TensorDict& source, size_t at) const;
+  /// A copy of its own. Throws if there are none.
+  Statistics present(size_t at) const;
+  Statistics blank(size_t at, const Tensor& value, size_t rank) const;
+  Statistics updated(size_t at, const Statistics& old, const Tensor& samples,
+                     const Tensor& rows) const;
+  /// `statistics` for values of shape `sizes` in that batch. Throws if they would change the shape,
+  /// or meet other rows than their own.
+  Statistics fitted(size_t at, Statistics statistics, c10::IntArrayRef sizes,
+                    c10::IntArrayRef batch) const;
+  Tensor scale_of(const Statistics& statistics) const;
+  Tensor normalised(const Statistics& statistics, const Tensor& wide, at::ScalarType dtype) const;
+  void store(const TensorDict& data, size_t at, const Statistics& statistics) const;
   TensorDict normalise(const Place& place, const TensorDict& input, const TensorDict& data,
                        const Tensor& rows);
 
   TransformKeys keys_;
   VecNormOptions options_;
+  Decay decay_;
+  /// For each key, those that it may have. New statistics get the first.
+  std::vector<std::vector<StatisticsLayout>> layouts_;
 };
 
 }  // namespace tensorgrove::transforms

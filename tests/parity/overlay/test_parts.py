@@ -92,6 +92,24 @@ def test_a_chunk_of_actions_stops_at_the_end_of_the_episode():
     assert (outcome["step_count"].item(), outcome["done"].item()) == (2, True)
 
 
+def test_a_chunk_of_actions_stops_row_by_row():
+    inner = envs.SerialEnv(2, [lambda n=n: pendulum(envs.StepCounter(n)) for n in (2, 9)])
+    doubled = envs.ObservationNorm(0.0, 2.0, ["step_count"], ["doubled"])
+    env = envs.TransformedEnv(inner, envs.Compose(envs.MultiAction(), doubled))
+    outcome = env.step(env.reset().set("action", torch.zeros(2, 4, 1)))["next"]
+    assert outcome["doubled"].flatten().tolist() == [4, 8]
+    assert outcome["done"].flatten().tolist() == [True, False]
+    assert outcome["reward"].ne(0).sum((1, 2)).tolist() == [2, 4]
+
+
+def test_a_transform_trims_each_transition():
+    env = pendulum(envs.NextObservationDelta(["observation"]))
+    steps = env.rollout(4)
+    assert "observation" not in steps["next"]
+    moves = steps["next", "delta", "observation"][:-1].float()
+    torch.testing.assert_close(steps["observation"].diff(dim=0), moves, atol=1e-2, rtol=0)
+
+
 def test_a_transform_of_text_gets_the_text():
     length = envs.UnaryTransform(["text"], ["length"], fn=lambda text: torch.tensor(len(text)))
     assert length(TensorDict(text=NonTensorData("four")))["length"] == 4

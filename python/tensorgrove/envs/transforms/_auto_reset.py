@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tensorgrove import TensorDict
+from tensorgrove import TensorDict, TensorDictBase
 from tensorgrove.envs.transforms._compiled import Stateful
 from tensorgrove.envs.transforms._env import TransformedEnv
 
@@ -42,6 +42,10 @@ class AutoResetTransform(Stateful):
             fill_bool=fill_bool,
             _state=TensorDict(),
         )
+
+    def _preempt_reset(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
+        fresh: TensorDictBase | None = self._stage.preempt_reset(self, tensordict)
+        return fresh
 
 
 class AutoResetEnv(TransformedEnv):

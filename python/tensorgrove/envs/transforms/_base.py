@@ -6,11 +6,12 @@ import contextlib
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
 from tensorgrove import _C, NestedKey, TensorDictBase, unravel_key_list
+from tensorgrove.envs.transforms._hooks import note_hooks, overrides
 from tensorgrove.specs import Composite
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tensorgrove.envs.transforms._env import TransformedEnv
 
 Keys = Sequence[NestedKey] | NestedKey | None
+KEY_LISTS = ("_in_keys", "_out_keys", "_in_keys_inv", "_out_keys_inv")
 
 
 def as_keys(keys: Any) -> list[NestedKey]:
@@ -30,7 +32,8 @@ def as_keys(keys: Any) -> list[NestedKey]:
 
 def _keys_property(name: str, doc: str) -> Any:
     def get(self: Transform) -> list[NestedKey]:
-        return vars(self).get(name) or []
+        keys: list[NestedKey] | None = vars(self).get(name)
+        return [] if keys is None else keys
 
     def set(self: Transform, keys: Keys) -> None:
         vars(self)[name] = as_keys(keys)
@@ -60,6 +63,13 @@ class Transform(torch.nn.Module):
 
     _missing_tolerance = False
     _container: Callable[[], Any] | None = None
+    # Whether its container is a Compose that has it in its list.
+    _is_listed = False
+    _original_hooks: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        note_hooks(cls)
 
     def __init__(
         self,
@@ -123,6 +133,24 @@ class Transform(torch.nn.Module):
         with tolerating(self):
             return self._inv_call(tensordict)
 
+    def _preempt_reset(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
+        """Asked of the first transform: observations to use instead of resetting the base."""
+        return None
+
+    def _post_step_mdp_hooks(
+        self, tensordict: TensorDictBase, tensordict_: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        """Changes a transition and the next input, in `rollout` and `step_and_maybe_reset`."""
+        return tensordict, tensordict_
+
+    def _check_batched_worker_compat(self) -> None:
+        """Raises if it cannot work inside a member of a batch."""
+
+    def _prefers_inv(self) -> bool:
+        """Whether inputs pass through `inv`. Within a Compose, an own `_inv_call` comes first."""
+        is_member = isinstance(self._holder(), Transform)
+        return overrides(self, "inv") and not (is_member and overrides(self, "_inv_call"))
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Transforms the entries of stored data that `in_keys` names."""
         return self._map(tensordict, self._apply_transform, self.in_keys, self.out_keys)
@@ -136,9 +164,19 @@ class Transform(torch.nn.Module):
 
         `rollout` is left as it is.
         """
+        self._check_can_replay("_step")
         outcome = self._call(rollout["next"].copy())
         with tolerating(self):
             return self._call(rollout.exclude("next").copy()).set("next", outcome)
+
+    def _check_can_replay(self, *hooks: str) -> None:
+        """Raises if one of those is overridden, since a stored rollout would miss it."""
+        for hook in () if overrides(self, "apply_to_rollout") else hooks:
+            if overrides(self, hook):
+                raise NotImplementedError(
+                    f"{type(self).__name__} overrides {hook}, and so needs an apply_to_rollout of "
+                    "its own"
+                )
 
     # Specs. Each method gets a copy, which it may change.
 
@@ -185,6 +223,10 @@ class Transform(torch.nn.Module):
         """The batch size of the transformed environment, given that of its base."""
         return batch_size
 
+    def transform_fake_tensordict(self, fake_tensordict: TensorDictBase) -> TensorDictBase:
+        """Gives the environment's `fake_tensordict` what the specs do not say."""
+        return fake_tensordict
+
     def _transform_specs(self, inputs: Composite, outputs: Composite) -> tuple[Any, ...]:
         header = (
             self.transform_env_batch_size(inputs.shape),
@@ -197,6 +239,21 @@ class Transform(torch.nn.Module):
         """What the compiled loop runs for this transform."""
         return [self]
 
+    def _watched(self) -> list[Any]:
+        """What its environment must look at to notice a change. See bindings/api/snapshot.h."""
+        lists = [vars(self)[name] for name in KEY_LISTS if name in vars(self)]
+        names = (*KEY_LISTS, "inv", "_inv_call", "_post_step_mdp_hooks")
+        return [
+            *(keys for keys in lists if isinstance(keys, list)),
+            *((vars(self), name) for name in names),
+        ]
+
+    def _adopt_newcomers(self) -> None:
+        """Takes up the transforms that were put into it behind its back."""
+
+    def _has_post_step_hook(self) -> bool:
+        return overrides(self, "_post_step_mdp_hooks")
+
     @property
     def container(self) -> TransformedEnv | None:
         """The environment that it belongs to."""
@@ -206,12 +263,17 @@ class Transform(torch.nn.Module):
     @property
     def parent(self) -> TransformedEnv | None:
         """What it transforms: the base environment with the transforms before this one."""
+        if self._is_listed and self._holder() is None:
+            return None
         if vars(self).get("_parent") is None and (env := self.container) is not None:
             vars(self)["_parent"] = env._up_to(self)
         return vars(self).get("_parent")
 
     def _holder(self) -> Any:
-        return None if self._container is None else self._container()
+        holder = None if self._container is None else self._container()
+        if self._is_listed and holder is not None:
+            return holder if any(member is self for member in holder.transforms) else None
+        return holder
 
     def _check_can_join(self, container: Any) -> None:
         if self.container is not None and self._holder() is not container:
@@ -224,11 +286,12 @@ class Transform(torch.nn.Module):
         self._check_can_join(container)
         # Weak, so that an environment and its workers go as soon as nobody uses them.
         vars(self)["_container"] = None if container is None else weakref.ref(container)
+        vars(self).pop("_is_listed", None)
         self.empty_cache()
 
     def reset_parent(self) -> None:
         """Takes it out of its environment."""
-        vars(self)["_container"] = None
+        vars(self).update(_container=None, _is_listed=False)
         self.empty_cache()
 
     def empty_cache(self) -> None:
@@ -260,16 +323,19 @@ class Transform(torch.nn.Module):
     def clone(self) -> Self:
         """A copy that belongs to no environment. Parameters and buffers are shared."""
         twin = copy.copy(self)
-        for name in ("_parameters", "_buffers", "_modules"):
+        for name in vars(self).keys() & {"_parameters", "_buffers", "_modules", *KEY_LISTS}:
             vars(twin)[name] = copy.copy(vars(self)[name])
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("_container", "_parent", "_built", "_compiled_call_impl")
+        derived = ("_container", "_is_listed", "_parent", "_built", "_compiled_call_impl")
         return {name: value for name, value in vars(self).items() if name not in derived}
 
     def extra_repr(self) -> str:
         return f"keys={self.in_keys}" if self.in_keys else ""
+
+
+note_hooks(Transform)
 
 
 @contextlib.contextmanager
@@ -322,26 +388,3 @@ def as_transform(transform: Any) -> Transform:
     if isinstance(transform, type) or not callable(transform):
         raise ValueError(f"expected a Transform or a function of a tensordict, got {transform!r}")
     return _Function(transform)
-
-
-HOOKS = (
-    *(
-        "_apply_transform",
-        "_inv_apply_transform",
-        "_call",
-        "_inv_call",
-        "_step",
-        "_reset",
-        "_reset_env_preprocess",
-    ),
-    *(name for name in vars(Transform) if name.startswith("transform_")),
-)
-
-
-def has_own_hooks(transform: Transform) -> bool:
-    """Whether the class or the instance replaces any of what an environment calls."""
-    return transform.enable_inv_on_reset or any(
-        name in vars(transform)
-        or not getattr(getattr(type(transform), name), "__module__", "").startswith("tensorgrove.")
-        for name in HOOKS
-    )

@@ -12,18 +12,30 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 
 from tensorgrove import _C, TensorDict, TensorDictBase
-from tensorgrove.envs.transforms._base import (
+from tensorgrove.envs.transforms._base import KEY_LISTS, Keys, Transform, as_keys, tolerating
+from tensorgrove.envs.transforms._hooks import (
     HOOKS,
-    Keys,
-    Transform,
-    as_keys,
     has_own_hooks,
-    tolerating,
+    has_property,
+    overrides,
+    refuse_uncalled,
 )
 from tensorgrove.specs import Composite
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+Action = Callable[[TensorDictBase], TensorDictBase]
+
+
+def as_constant(value: Any) -> Any:
+    """Python's numbers as a real tensor: of the default dtype, unless that would round them."""
+    if value is None or isinstance(value, torch.Tensor):
+        return value
+    exact = torch.as_tensor(value, dtype=torch.float64)
+    rounded = exact.to(torch.get_default_dtype())
+    # A constant with dimensions would pass its dtype on to the data.
+    return rounded if exact.ndim or rounded.double().equal(exact) else exact
 
 
 def _spec_hook(role: str) -> Any:
@@ -41,9 +53,11 @@ def _spec_hook(role: str) -> Any:
 
 
 class Compiled(Transform):
-    """A built-in transform. Assigning to any setting takes effect at once, in the specs too."""
+    """A built-in transform. A change of any setting takes effect at once, in the specs too."""
 
     _KIND: ClassVar[str]
+    # The settings that can change in place, beside its keys: tensors, lists and Composites.
+    _MUTABLE: ClassVar[tuple[str, ...]] = ()
 
     def _configure(
         self,
@@ -57,6 +71,7 @@ class Compiled(Transform):
         **settings: Any,
     ) -> None:
         """What each `__init__` comes down to. Outputs go where their inputs are, by default."""
+        refuse_uncalled(type(self))
         Transform.__init__(self)
         vars(self).update(
             settings,
@@ -70,16 +85,50 @@ class Compiled(Transform):
         self._compile()
 
     def _compile(self) -> _C.Stage:
-        stage = vars(self)["_built"] = _C.make_stage(self._KIND, self)
+        vars(self).pop("_built", None)
+        stage = _C.make_stage(self._KIND, self)
         stage.is_tolerant = self.missing_tolerance
+        if not self._is_volatile():
+            vars(self)["_built"] = stage
         return stage
+
+    def _is_volatile(self) -> bool:
+        """Whether no stage may be kept.
+
+        A subclass may compute a setting. And a stage would hide a cycle through the hooks of a
+        tensor that is learnt from the collector.
+        """
+        public = (name.lstrip("_") for name in KEY_LISTS)
+        names = (*vars(self), *self._MUTABLE, *public, "frozen", "missing_tolerance")
+        return has_property(type(self), names) or any(
+            getattr(getattr(self, name), "requires_grad", False) for name in self._MUTABLE
+        )
+
+    def _mutable_settings(self) -> list[Any]:
+        """What can change without an assignment, as by `to_module` or `functional_call`."""
+        own = vars(self)
+        found = [type(self), *(own[name] for name in KEY_LISTS if isinstance(own[name], list))]
+        for name in self._MUTABLE:
+            value = getattr(self, name)
+            if isinstance(value, (torch.Tensor, Composite)):
+                found += [value, *([(own, name)] if name in own else [])]
+            elif isinstance(value, list):
+                found += [value, *(item for item in value if isinstance(item, list))]
+        return [*found, self._buffers, self._parameters] if self._MUTABLE else found
 
     @property
     def _stage(self) -> _C.Stage:
-        return vars(self).get("_built") or self._compile()
+        stage: _C.Stage | None = vars(self).get("_built")
+        return stage if stage is not None and stage.is_current() else self._compile()
 
     def _stages(self) -> list[_C.Stage | Transform]:
-        return [self] if has_own_hooks(self) else [self._compile()]
+        return [self] if has_own_hooks(self) or self._is_volatile() else [self._stage]
+
+    def _watched(self) -> list[Any]:
+        # A subclass may change its buffers at each step, which must not renew the specs each time.
+        if has_own_hooks(self) or has_property(type(self), self._MUTABLE):
+            return super()._watched()
+        return self._mutable_settings()
 
     def _changed(self) -> None:
         vars(self).pop("_built", None)
@@ -89,9 +138,10 @@ class Compiled(Transform):
         if name in vars(self).get("_buffers", ()) and not isinstance(
             value, (torch.Tensor, type(None))
         ):
-            value = torch.as_tensor(value)
+            value = torch.as_tensor(value) if isinstance(value, bool) else as_constant(value)
         super().__setattr__(name, value)
-        if name in HOOKS or (name != "training" and not has_own_hooks(self)):
+        is_hook = name in (*HOOKS, "enable_inv_on_reset", "_post_step_mdp_hooks", "__class__")
+        if is_hook or (name != "training" and not has_own_hooks(self)):
             self._changed()
         elif name != "training":
             # A subclass may count steps in an attribute, which must not renew the specs each time.
@@ -108,7 +158,8 @@ class Compiled(Transform):
 
     def set_missing_tolerance(self, mode: bool = False) -> None:
         super().set_missing_tolerance(mode)
-        self._stage.is_tolerant = bool(mode)
+        if (stage := vars(self).get("_built")) is not None:
+            stage.is_tolerant = bool(mode)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
         return self._stage.call(self, next_tensordict)
@@ -131,6 +182,7 @@ class Compiled(Transform):
     def apply_to_rollout(self, rollout: TensorDictBase) -> TensorDictBase:
         if has_own_hooks(self) and not isinstance(self, Episodic):
             return super().apply_to_rollout(rollout)
+        self._check_can_replay("_call", "_step", "_reset")
         return self._stage.replay(self, rollout.copy())
 
     transform_observation_spec = _spec_hook("observation")
@@ -159,14 +211,41 @@ class Mapped(Compiled):
 class Episodic(Compiled):
     """One that treats steps and resets differently."""
 
+    # Whether first observations pass through `_call` too.
+    _RESETS_BY_CALL: ClassVar[bool] = False
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        if (pending := vars(self).get("_pending")) is None:
+            return super()._call(next_tensordict)
+        result: TensorDictBase = pending(next_tensordict)
+        return result
+
+    def _through_call(self, action: Action, data: TensorDictBase) -> TensorDictBase:
+        """Runs `action`, which an override of `_call` reaches through `super()`."""
+        if not overrides(self, "_call"):
+            return action(data)
+        vars(self)["_pending"] = action
+        try:
+            return self._call(data)
+        finally:
+            vars(self).pop("_pending", None)
+
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return self._stage.step(self, tensordict, next_tensordict)
+        return self._through_call(
+            lambda data: self._stage.step(self, tensordict, data), next_tensordict
+        )
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
         given = tensordict_reset.empty() if tensordict is None else tensordict
-        return self._stage.reset(self, given, tensordict_reset)
+
+        def restart(data: TensorDictBase) -> TensorDictBase:
+            return self._stage.reset(self, given, data)
+
+        if self._RESETS_BY_CALL:
+            return self._through_call(restart, tensordict_reset)
+        return restart(tensordict_reset)
 
 
 class Stateful(Episodic):
@@ -186,8 +265,14 @@ class Stateful(Episodic):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if not self._is_shared() and not self._state.is_empty():
-            self._state = self._state.apply(fn, device=None)
+            self._state = self._state.apply(lambda leaf: self._converted(leaf, fn), device=None)
         return super()._apply(fn, recurse)
+
+    def _converted(
+        self, leaf: torch.Tensor, fn: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        """What `to` and its kin make of a tensor of the state."""
+        return fn(leaf)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_state": self._state.detach()}

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorgrove import _C
-from tensorgrove.envs.transforms._base import Transform, as_transform, has_own_hooks
+from tensorgrove import _C, TensorDictBase
+from tensorgrove.envs.transforms._base import Transform, as_transform
+from tensorgrove.envs.transforms._hooks import HOOKS, has_own_hooks
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -40,10 +41,8 @@ class Compose(Transform):
     _call = _chained("_call")
     _step = _chained("_step")
     _reset = _chained("_reset")
-    _inv_call = _chained("_inv_call", backwards=True)
     _reset_env_preprocess = _chained("_reset_env_preprocess", backwards=True)
     forward = _chained("forward")
-    apply_to_rollout = _chained("apply_to_rollout")
     transform_observation_spec = _chained("transform_observation_spec")
     transform_reward_spec = _chained("transform_reward_spec")
     transform_done_spec = _chained("transform_done_spec")
@@ -53,6 +52,35 @@ class Compose(Transform):
     transform_input_spec = _chained("transform_input_spec")
     transform_env_device = _chained("transform_env_device")
     transform_env_batch_size = _chained("transform_env_batch_size")
+    transform_fake_tensordict = _chained("transform_fake_tensordict")
+
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        for member in reversed(list(self)):
+            tensordict = (member.inv if member._prefers_inv() else member._inv_call)(tensordict)
+        return tensordict
+
+    def _preempt_reset(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
+        return next((member._preempt_reset(tensordict) for member in self), None)
+
+    def _post_step_mdp_hooks(
+        self, tensordict: TensorDictBase, tensordict_: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        for member in self:
+            tensordict, tensordict_ = member._post_step_mdp_hooks(tensordict, tensordict_)
+        return tensordict, tensordict_
+
+    def _has_post_step_hook(self) -> bool:
+        return super()._has_post_step_hook() or any(each._has_post_step_hook() for each in self)
+
+    def _check_batched_worker_compat(self) -> None:
+        for member in self:
+            member._check_batched_worker_compat()
+
+    def apply_to_rollout(self, rollout: TensorDictBase) -> TensorDictBase:
+        self._check_can_replay("_step", "_reset")
+        for member in self:
+            rollout = member.apply_to_rollout(rollout)
+        return rollout
 
     def _stages(self) -> list[_C.Stage | Transform]:
         return (
@@ -60,6 +88,27 @@ class Compose(Transform):
             if has_own_hooks(self)
             else [stage for member in self for stage in member._stages()]
         )
+
+    def _watched(self) -> list[Any]:
+        own = [type(self), self._modules, self.transforms._modules]
+        return [*own, *(source for member in self for source in member._watched())]
+
+    def _adopt_newcomers(self) -> None:
+        for position, given in enumerate(list(self.transforms)):
+            if (member := as_transform(given)) is not given:
+                self.transforms[position] = member
+            if member._holder() is not self:
+                self._enlist(member)
+            member._adopt_newcomers()
+
+    def _enlist(self, member: Transform) -> None:
+        member.set_container(self)
+        vars(member)["_is_listed"] = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in (*HOOKS, "_post_step_mdp_hooks"):
+            self._changed()
 
     def _before(self, target: Transform) -> list[Transform] | None:
         """The transforms that come before `target`, or None if it is not in here."""
@@ -78,7 +127,7 @@ class Compose(Transform):
                 raise ValueError("a Compose cannot contain itself")
             member._check_can_join(self)
         for member in self:
-            if member._holder() is self:
+            if isinstance(member, Transform) and member._holder() is self:
                 member.reset_parent()
         self.transforms = torch.nn.ModuleList(members)
         self._adopt()
@@ -86,7 +135,7 @@ class Compose(Transform):
 
     def _adopt(self) -> None:
         for member in self:
-            member.set_container(self)
+            self._enlist(member)
 
     def _edit(self, change: Callable[[list[Any]], Any]) -> Any:
         members = list(self)
@@ -141,6 +190,11 @@ class Compose(Transform):
         for member in self:
             member.set_missing_tolerance(mode)
 
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        for member in self:
+            member.to(*args, **kwargs)
+        return super().to(*args, **kwargs)
+
     def init(self, tensordict: Any) -> None:
         for member in self:
             member.init(tensordict)
@@ -164,7 +218,7 @@ class Compose(Transform):
         # A shallow copy shares its members, which stay where they are.
         for member in self:
             if member._holder() is None:
-                member.set_container(self)
+                self._enlist(member)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self))})"

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorgrove import _C
+from tensorgrove import _C, TensorDict
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._base import Transform, as_transform
 from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._episodes import ActionMask
+from tensorgrove.envs.transforms._hooks import refuse_uncalled
+from tensorgrove.envs.transforms._post_step import StepAndMaybeReset, running_hooks
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -24,8 +26,8 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
 
     Args:
         transform: a Transform, or a function of a tensordict. By default an empty Compose.
-        cache_specs: accepted for compatibility. Specs are renewed when a built-in transform or the
-            base's specs change, and by `empty_cache()`.
+        cache_specs: accepted for compatibility. Specs are renewed when a built-in transform, a
+            list of keys or of transforms or the base's specs change, and by `empty_cache()`.
         auto_unwrap: if the base is a TransformedEnv too, take its base and a clone of its
             transform, which is the default.
     """
@@ -43,6 +45,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         device: DeviceLike | None = None,
         spec_locked: bool = True,
     ) -> None:
+        refuse_uncalled(type(self))
         super().__init__(spec_locked=spec_locked)
         if not isinstance(base_env, EnvBase):
             raise TypeError(f"TransformedEnv needs an environment, got {type(base_env).__name__}")
@@ -101,11 +104,46 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
     def empty_cache(self) -> None:
         """Has the specs worked out again."""
         self._invalidate()
+        self._transform._adopt_newcomers()
         self._transform.empty_cache()
 
     def _list_stages(self) -> list[_C.Stage | Transform]:
+        self._transform._adopt_newcomers()
         self._transform.empty_cache()
+        if not isinstance(self._transform, _Borrowed):
+            for module in self._transform.modules():
+                vars(module).pop("_built", None)
+        if self._with_post_step_hooks():
+            vars(self).setdefault("step_and_maybe_reset", StepAndMaybeReset(self))
         return self._transform._stages()
+
+    def _with_post_step_hooks(self) -> list[Transform]:
+        base = self.base_env
+        inner = base._with_post_step_hooks() if isinstance(base, TransformedEnv) else []
+        return [self._transform, *inner] if self._transform._has_post_step_hook() else inner
+
+    def _rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
+        # Reading a spec takes up any change of the transforms.
+        _ = self.input_spec
+        if "step_and_maybe_reset" not in vars(self):
+            return super()._rollout(*args, **kwargs)
+        with running_hooks(self):
+            return super()._rollout(*args, **kwargs)
+
+    def fake_tensordict(self) -> TensorDict:
+        """Zeros in the layout of a transition."""
+        fake = super().fake_tensordict()
+        result: TensorDict = self.transform.transform_fake_tensordict(fake)
+        return result
+
+    def add_truncated_keys(self) -> Self:
+        self.base_env.add_truncated_keys()
+        return self
+
+    def _become_member(self) -> None:
+        self._mark_wrapped()
+        self._transform._check_batched_worker_compat()
+        self.base_env._become_member()
 
     def _up_to(self, target: Transform) -> TransformedEnv:
         """An environment that borrows the transforms before `target`."""
@@ -125,6 +163,10 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
     @property
     def _supports_set_state(self) -> bool:  # type: ignore[override]
         return self.base_env._supports_set_state
+
+    @property
+    def _plays_on(self) -> bool:
+        return self.base_env._plays_on
 
     @property
     def is_closed(self) -> bool:
@@ -192,7 +234,8 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         keys = [module.in_keys[0] for module in masking]
         specs = {key: self.full_action_spec.get(key) for key in keys}
         masks = {key: spec.mask for key, spec in specs.items() if hasattr(spec, "mask")}
-        return {**vars(self), "_masks": masks}
+        own = {name: it for name, it in vars(self).items() if not isinstance(it, StepAndMaybeReset)}
+        return {**own, "_masks": masks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
@@ -213,7 +256,7 @@ class _Borrowed(Compose):
         super().__init__()
         self.transforms = torch.nn.ModuleList(members)
 
-    def _adopt(self) -> None:
+    def _enlist(self, member: Transform) -> None:
         pass
 
     def empty_cache(self) -> None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -133,6 +132,8 @@ class CatFrames(Stateful, ObservationTransform):
     """
 
     _KIND = "cat_frames"
+    _RESETS_BY_CALL = True
+    as_inverse: bool
 
     def __init__(
         self,
@@ -167,15 +168,17 @@ class CatFrames(Stateful, ObservationTransform):
 
     def unfolding(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Joins the frames of stored data, whatever `as_inverse` says."""
-        return self._inv_call(tensordict) if self.as_inverse else self.forward(tensordict)
+        return (self._stage.invert if self.as_inverse else self._stage.forward)(self, tensordict)
 
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return tensordict if self.as_inverse else self.unfolding(tensordict)
 
-def _default_for(defaults: Any, key: NestedKey) -> Any:
-    value = defaults[key] if isinstance(defaults, Mapping) else defaults
-    value = value() if callable(value) else value
-    if isinstance(value, float):
-        return torch.tensor(value, dtype=torch.float64)
-    return value.clone() if isinstance(value, torch.Tensor) else value
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self.unfolding(tensordict) if self.as_inverse else tensordict
+
+    def _call(self, next_tensordict: TensorDictBase, _reset: Any = None) -> TensorDictBase:
+        """Overrides written for TorchRL pass `_reset` on. The rows are known without it."""
+        return super()._call(next_tensordict)
 
 
 def _flattened(values: Mapping[Any, Any], prefix: tuple[Any, ...] = ()) -> dict[NestedKey, Any]:
@@ -203,6 +206,7 @@ class TensorDictPrimer(Episodic):
     """
 
     _KIND = "primer"
+    _MUTABLE = ("primers",)
     primers: Composite
     default_value: Any
     single_default_value: bool
@@ -252,13 +256,13 @@ class TensorDictPrimer(Episodic):
     def _has_one_function(self) -> bool:
         return self.single_default_value and callable(self.default_value)
 
-    @property
-    def _defaults(self) -> Any:
-        return (
-            self.default_value
-            if self._has_one_function
-            else functools.partial(_default_for, self.default_value)
-        )
+    def _default_for(self, key: NestedKey) -> Any:
+        defaults = self.default_value
+        value = defaults[key] if isinstance(defaults, Mapping) else defaults
+        value = value() if callable(value) else value
+        if isinstance(value, float):
+            return torch.tensor(value, dtype=torch.float64)
+        return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 class ActionMask(Compiled):
@@ -324,11 +328,13 @@ class EndOfLifeTransform(Episodic):
             eol_attribute=eol_attribute.split("."),
         )
 
-    @property
-    def _lives_counter(self) -> Callable[[], torch.Tensor]:
-        # Weak, since the stage that holds it is held by this.
-        this: Any = weakref.proxy(self)
-        return lambda: torch.tensor(_count_lives(this.container, this.eol_attribute))
+    def _get_lives(self) -> Any:
+        """How many lives each row has now."""
+        env: Any = self.container
+        return _count_lives(env, self.eol_attribute)
+
+    def _count_lives(self) -> torch.Tensor:
+        return torch.as_tensor(self._get_lives())
 
     def register_keys(self, loss_or_advantage: Any) -> None:
         """Has a loss treat the loss of a life as the end of an episode."""

@@ -34,6 +34,7 @@ class SelectTransform(Compiled):
     """Drops all outputs but the given ones and the state. By default rewards and flags stay."""
 
     _KIND = "select"
+    _MUTABLE = ("selected_keys",)
 
     def __init__(
         self, *selected_keys: NestedKey, keep_rewards: bool = True, keep_dones: bool = True
@@ -49,6 +50,7 @@ class ExcludeTransform(Compiled):
     """Drops the given outputs, or with `inverse`, inputs."""
 
     _KIND = "exclude"
+    _MUTABLE = ("excluded_keys",)
 
     def __init__(self, *excluded_keys: NestedKey, inverse: bool = False) -> None:
         self._configure(excluded_keys=_given_keys(excluded_keys), inverse=inverse)

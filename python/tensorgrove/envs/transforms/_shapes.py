@@ -77,6 +77,7 @@ class PermuteTransform(Mapped):
     """Reorders the last dimensions. `dims` counts from the end."""
 
     _KIND = "permute"
+    _MUTABLE = ("dims",)
 
     def __init__(
         self,

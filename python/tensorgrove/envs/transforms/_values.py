@@ -10,19 +10,18 @@ import torch
 from tensorgrove import _C, NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs.transforms._base import Keys, ObservationTransform, Transform, as_keys
-from tensorgrove.envs.transforms._compiled import Compiled, Mapped
+from tensorgrove.envs.transforms._compiled import Compiled, Mapped, as_constant
+from tensorgrove.envs.transforms._hooks import overrides
 from tensorgrove.specs import Composite
 
 Number = float | torch.Tensor
 
 
-def _as_real(value: Any) -> Any:
-    is_given = value is None or isinstance(value, torch.Tensor)
-    return value if is_given else torch.as_tensor(value, dtype=torch.get_default_dtype())
+_AFFINE = ("loc", "scale", "standard_normal")
 
 
-def _away_from_zero(scale: torch.Tensor, eps: float) -> torch.Tensor:
-    return torch.where(scale.abs() < eps, eps, scale)
+def _divisor(scale: torch.Tensor, eps: float) -> torch.Tensor:
+    return torch.where(scale == 0, eps, scale)
 
 
 def _or(keys: Keys, default: str) -> Keys:
@@ -33,9 +32,11 @@ class ObservationNorm(Mapped, ObservationTransform):
     """`x * scale + loc`, or with `standard_normal`, `(x - loc) / scale`.
 
     Without `loc` and `scale`, call `init_stats` or load a state dict before the first reset.
+    `eps` is the least deviation that `init_stats` takes, and stands for a divisor of zero.
     """
 
     _KIND = "affine"
+    _MUTABLE = _AFFINE
     loc: torch.Tensor
     scale: torch.Tensor
     eps: float
@@ -57,20 +58,20 @@ class ObservationNorm(Mapped, ObservationTransform):
             raise ValueError("ObservationNorm needs both loc and scale, or neither")
         if eps is None:
             is_real = isinstance(scale, torch.Tensor) and scale.is_floating_point()
-            eps = torch.finfo(_as_real(scale).dtype).eps if is_real else 1e-6
-        if scale is not None and not isinstance(scale, torch.Tensor):
-            scale = _away_from_zero(_as_real(scale), eps)
+            eps = torch.finfo(as_constant(scale).dtype).eps if is_real else 1e-6
+        if (standard_normal or in_keys_inv) and not isinstance(scale, (torch.Tensor, type(None))):
+            scale = _divisor(as_constant(scale), eps)
         buffers = {
             "standard_normal": torch.as_tensor(standard_normal),
-            "loc": _as_real(loc),
-            "scale": scale,
+            "loc": as_constant(loc),
+            "scale": as_constant(scale),
         }
         self._configure(in_keys, out_keys, in_keys_inv, out_keys_inv, buffers=buffers, eps=eps)
 
     @property
     def initialized(self) -> bool:
         """Whether `loc` and `scale` have been given or measured."""
-        return self._buffers["loc"] is not None
+        return self.loc is not None
 
     def init_stats(
         self,
@@ -107,24 +108,28 @@ class ObservationNorm(Mapped, ObservationTransform):
         )
         if not kept <= reduced:
             raise ValueError(f"init_stats: keep_dims must be among the reduced dimensions, {dims}")
-        moments = torch.std_mean(
-            data if data.is_floating_point() else data * 1.0, dims, keepdim=True
-        )
-        scale, loc = (moment.detach().squeeze(sorted(reduced - kept)) for moment in moments)
+        moments = torch.std_mean(data.detach().double(), dims, keepdim=True)
+        scale, loc = (moment.squeeze(sorted(reduced - kept)) for moment in moments)
+        scale = scale.clamp_min(self.eps)
         if not self.standard_normal:
-            scale = 1 / scale.clamp_min(self.eps)
+            scale = 1 / scale
             loc = -loc * scale
+        dtype = data.dtype if data.is_floating_point() else torch.get_default_dtype()
+        # Buffers outlive any inference mode that they are made in.
+        with torch.inference_mode(False):
+            loc, scale = loc.to(dtype, copy=True), scale.to(dtype, copy=True)
         if not (loc.isfinite().all() and scale.isfinite().all()):
-            raise RuntimeError("init_stats: the statistics are not finite")
-        self.loc, self.scale = loc, scale.clamp_min(self.eps)
+            raise RuntimeError(f"init_stats: the statistics are not finite in {dtype}")
+        self.loc, self.scale = loc, scale
         self._changed()
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         for name in ("loc", "scale"):
-            if self._buffers[name] is None and prefix + name in state_dict:
-                self._buffers[name] = state_dict[prefix + name].detach().clone()
+            if getattr(self, name) is None and prefix + name in state_dict:
+                with torch.inference_mode(False):
+                    self._buffers[name] = state_dict[prefix + name].detach().clone()
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
@@ -132,6 +137,7 @@ class RewardScaling(Mapped):
     """`reward * scale + loc`, or with `standard_normal`, `(reward - loc) / scale`."""
 
     _KIND = "affine"
+    _MUTABLE = _AFFINE
 
     def __init__(
         self,
@@ -143,8 +149,8 @@ class RewardScaling(Mapped):
     ) -> None:
         buffers = {
             "standard_normal": torch.as_tensor(standard_normal),
-            "loc": torch.as_tensor(loc),
-            "scale": _away_from_zero(torch.as_tensor(scale), 1e-6),
+            "loc": as_constant(loc),
+            "scale": _divisor(as_constant(scale), 1e-6) if standard_normal else as_constant(scale),
         }
         self._configure(_or(in_keys, "reward"), out_keys, buffers=buffers)
 
@@ -153,6 +159,7 @@ class RewardClipping(Mapped):
     """Keeps rewards between two bounds, of which one may be None."""
 
     _KIND = "reward_clipping"
+    _MUTABLE = ("clamp_min", "clamp_max")
 
     def __init__(
         self,
@@ -161,7 +168,7 @@ class RewardClipping(Mapped):
         in_keys: Keys = None,
         out_keys: Keys = None,
     ) -> None:
-        buffers = {"clamp_min": _as_real(clamp_min), "clamp_max": _as_real(clamp_max)}
+        buffers = {"clamp_min": as_constant(clamp_min), "clamp_max": as_constant(clamp_max)}
         self._configure(_or(in_keys, "reward"), out_keys, buffers=buffers)
 
 
@@ -169,6 +176,7 @@ class ClipTransform(Mapped):
     """Keeps outputs or inputs between two numbers, of which one may be None."""
 
     _KIND = "clip"
+    _MUTABLE = ("low", "high")
 
     def __init__(
         self,
@@ -180,7 +188,7 @@ class ClipTransform(Mapped):
         low: Number | None = None,
         high: Number | None = None,
     ) -> None:
-        bounds = {"low": _as_real(low), "high": _as_real(high)}
+        bounds = {"low": as_constant(low), "high": as_constant(high)}
         for name, bound in bounds.items():
             if bound is not None and bound.numel() != 1:
                 raise TypeError(
@@ -210,6 +218,7 @@ class LineariseRewards(Mapped):
     """Turns a vector of rewards into their sum, weighted if `weights` are given."""
 
     _KIND = "linearise_rewards"
+    _MUTABLE = ("weights",)
 
     def __init__(
         self,
@@ -218,7 +227,9 @@ class LineariseRewards(Mapped):
         *,
         weights: Sequence[float] | torch.Tensor | None = None,
     ) -> None:
-        self._configure(in_keys, out_keys, buffers={"weights": _as_real(weights)})
+        if weights is not None and not isinstance(weights, torch.Tensor):
+            weights = torch.as_tensor(weights, dtype=torch.float64)
+        self._configure(in_keys, out_keys, buffers={"weights": weights})
 
 
 def _found_keys(name: str, side: int) -> Any:
@@ -267,21 +278,36 @@ class DTypeCastTransform(Mapped):
             _finds_keys=finds_keys,
         )
 
-    def _walker(self) -> type[Compiled]:
-        """Given keys go through the hooks below. Without any, the stage finds them by dtype."""
-        return Compiled if self.in_keys is None else Mapped
+    def _cast_found(self, data: TensorDictBase, hook: str, dtype: torch.dtype) -> TensorDictBase:
+        """Passes all entries of that dtype through an overridden hook."""
+        items = data.items(True, True)
+        keys = [key for key, value in items if getattr(value, "dtype", None) == dtype]
+        return self._map(data, getattr(self, hook), keys, keys)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if not self._finds_keys:
+            return super().forward(tensordict)
+        if overrides(self, "_apply_transform"):
+            return self._cast_found(tensordict, "_apply_transform", self.dtype_in)
+        return Compiled.forward(self, tensordict)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return self._walker()._call(self, next_tensordict)
+        if self.in_keys is None:
+            return DTypeCastTransform.forward(self, next_tensordict)
+        return super()._call(next_tensordict)
 
     def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
-        return obs.to(dtype=self.dtype_out)
+        return _C.checked_cast(type(self).__name__, obs, self.dtype_out)
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self._walker()._inv_call(self, tensordict)
+        if self.in_keys is not None:
+            return super()._inv_call(tensordict)
+        if overrides(self, "_inv_apply_transform"):
+            return self._cast_found(tensordict, "_inv_apply_transform", self.dtype_out)
+        return Compiled._inv_call(self, tensordict)
 
     def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
-        return state.to(dtype=self.dtype_in)
+        return _C.checked_cast(type(self).__name__, state, self.dtype_in)
 
 
 class DoubleToFloat(DTypeCastTransform):

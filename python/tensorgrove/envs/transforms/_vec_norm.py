@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,6 +23,8 @@ class RunningNorm(Stateful):
     """What VecNorm and VecNormV2 share."""
 
     _KIND = "vec_norm"
+    _MUTABLE = ("shapes",)
+    _RESETS_BY_CALL = True
     standard_normal = True
     frozen = False
     shapes: Sequence[ShapeLike] | None = None
@@ -58,17 +60,18 @@ class RunningNorm(Stateful):
         """A frozen clone with a copy of the present statistics."""
         self._moments()
         twin = self.clone()
-        twin._state, twin._turn = self._state.clone(), None
+        twin._state, twin._turn = self._stage.as_moments(self._state), None
         return twin.freeze()
 
-    def _moments(self) -> list[tuple[torch.Tensor, ...]]:
+    def _moments(self) -> list[tuple[torch.Tensor, torch.Tensor, int]]:
+        """For each key, the mean, the deviation, and how many of their dimensions are rows."""
         return [self._stage.moments(key) for key in self.in_keys]
 
     def _moment(self, which: int) -> TensorDict:
-        moments = zip(self.in_keys, self._moments(), strict=True)
-        is_by_row = self._form == "rows"
-        batch_size = self._state["count", self.in_keys[0]].shape if is_by_row else ()
-        return TensorDict({key: pair[which] for key, pair in moments}, batch_size)
+        moments = self._moments()
+        rows = next((loc.shape[:rank] for loc, _, rank in moments), ())
+        pairs = zip(self.in_keys, moments, strict=True)
+        return TensorDict({key: parts[which] for key, parts in pairs}, rows)
 
     @property
     def _form(self) -> str:
@@ -88,7 +91,7 @@ class RunningNorm(Stateful):
         """An ObservationNorm with the present statistics, or a Compose of one for each key."""
         norms = [
             ObservationNorm(loc, scale, [source], [target], standard_normal=True, eps=self.eps)
-            for source, target, (loc, scale) in zip(
+            for source, target, (loc, scale, _) in zip(
                 self.in_keys, self.out_keys, self._moments(), strict=True
             )
         ]
@@ -96,13 +99,14 @@ class RunningNorm(Stateful):
 
     def denorm(self, tensordict: TensorDictBase) -> TensorDictBase:
         """A shallow copy with the normalisation undone."""
-        result = tensordict.copy()
-        for source, target, (loc, scale) in zip(
-            self.in_keys, self.out_keys, self._moments(), strict=True
-        ):
-            if target in result:
-                result[source] = result[target] * scale + loc
-        return result
+        return self._stage.denormalise(tensordict.copy())
+
+    def _converted(
+        self, leaf: torch.Tensor, fn: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        # A narrower dtype would lose the statistics.
+        converted = fn(leaf)
+        return converted if converted.dtype == leaf.dtype else leaf.to(converted.device)
 
     def _share(self) -> tuple[TensorDict, torch.Tensor]:
         """The statistics in shared memory, and their turn, for `_join`."""
@@ -117,23 +121,33 @@ class RunningNorm(Stateful):
         return self._state.to_dict()
 
     def set_extra_state(self, state: Mapping[str, Any] | None) -> None:
-        loaded = TensorDict(state or {})
-        if loaded.is_empty() and not self._state.is_empty():
-            raise KeyError(f"the state dict has no statistics for this {type(self).__name__}")
+        given = TensorDict(state or {})
+        loaded = self._stage.as_moments(given)
+        if loaded.is_empty() and not (given.is_empty() and self._state.is_empty()):
+            raise KeyError(
+                f"the state dict has no statistics of {self.in_keys} for this {type(self).__name__}"
+            )
         if self._is_shared():
-            self._state.update_(loaded)
+            self._stage.overwrite(given)
         else:
-            self._state = loaded.clone()
+            self._state = loaded
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Sums and plain averages become moments, unless other processes add to them.
+        if not (self._state.is_empty() or "like" in self._state or self._is_shared()):
+            self._state = self._stage.as_moments(self._state)
 
 
 class VecNorm(RunningNorm):
-    """Normalises entries by decaying sums over all steps and all rows.
+    """Normalises entries by a mean and a variance over all rows, which decay with each step.
 
     Workers made by one EnvCreator share the statistics.
 
     Args:
         in_keys: by default "observation" and "reward".
         shared_td: statistics to share, under each key followed by "_sum", "_ssq" and "_count".
+            They keep their dtype, so make them float64.
         lock: held during each update.
         eps: the least variance.
         shapes: of each key's statistics. By default, what follows the batch size.
@@ -175,7 +189,7 @@ class VecNormV2(RunningNorm):
         lock: held during each update.
         stateful: keep the statistics here. If not they travel in the data, episode by episode.
         eps: the least standard deviation.
-        shared_data: statistics to share, under "loc", "var" and "count".
+        shared_data: statistics to share, under "loc", "var" and "count". They keep their dtype.
         reduce_batch_dims: pool the rows of a batch.
     """
 
