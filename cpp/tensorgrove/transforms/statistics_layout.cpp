@@ -34,7 +34,7 @@ StatisticsLayout::StatisticsLayout(Kind kind, const Path& key, const Decay& deca
 StatisticsLayout::Parts StatisticsLayout::parts_of(const TensorDict& source) const {
   Parts parts;
   for (const Path& key : keys_) parts.push_back(source.tensor(key, kName));
-  for (size_t at = 1; at < (kind_ == Kind::Moments ? 3 : 2); ++at) {
+  for (size_t at = 1; at < (kind_ == Kind::Moments ? 3U : 2U); ++at) {
     if (parts[at].sizes() != parts[0].sizes())
       fail(ErrorKind::Runtime, kName, ": the statistics ", keys_[at], " have shape ",
            parts[at].sizes(), ", but ", keys_[0], " have shape ", parts[0].sizes());

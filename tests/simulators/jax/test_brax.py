@@ -7,6 +7,7 @@ import pytest
 import torch
 from brax import envs
 
+from tensorgrove.envs import SerialEnv
 from tensorgrove.envs.libs.brax import BraxEnv, BraxWrapper
 from tensorgrove.envs.testing import check_conformance
 
@@ -148,6 +149,11 @@ def test_workers_on_top_of_a_batch():
     assert td.shape == (2, 3, 4)
     expected = BraxEnv("fast", batch_size=[2, 3]).rollout(4, actions=td["action"].unbind(2))
     torch.testing.assert_close(td["next", "observation"], expected["next", "observation"])
+
+
+def test_unseeded_members_of_a_batch_start_apart():
+    first, second = SerialEnv(2, lambda: BraxEnv("inverted_pendulum")).reset()["observation"]
+    assert not torch.equal(first, second)
 
 
 def test_bad_input(poles, monkeypatch):

@@ -6,6 +6,7 @@ import abc
 import functools
 import math
 import operator
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -77,7 +78,7 @@ class JaxAdapter(Adapter):
         self.frame_skip, self._differentiates = frame_skip, requires_grad
         on_cuda = self.device is not None and self.device.type == "cuda"
         self._on_gpu = on_cuda and jax.default_backend() == "gpu"
-        self._set_seed(0)
+        self._key = jax.random.PRNGKey(0)
 
         # Only traced: nothing is compiled before the first reset.
         example = jax.eval_shape(lambda key: self._entries(env.reset(key)), self._key)
@@ -195,6 +196,12 @@ class JaxAdapter(Adapter):
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
             self._key = import_jax().random.PRNGKey(seed)
+            self._is_seeded = True
+
+    def _become_member(self) -> None:
+        # From one default seed, all members of a batch would play the same episodes.
+        if "_is_seeded" not in vars(self):
+            self._set_seed(secrets.randbits(31))
 
     def _restart(
         self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
