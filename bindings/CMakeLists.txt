@@ -11,6 +11,10 @@ target_include_directories(_C SYSTEM PRIVATE "${Python_NumPy_INCLUDE_DIRS}")
 target_link_libraries(_C PRIVATE tensorgrove "${torch_python_library}")
 tensorgrove_target(_C <nanobind/nanobind.h> <ATen/core/Tensor.h> <algorithm> <variant>)
 
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # See core/thread_exit.cpp.
+  target_link_options(_C PRIVATE LINKER:--wrap=__gxx_personality_v0)
+endif()
 # torch's libraries need no search path: the package imports torch first.
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
 

@@ -26,4 +26,6 @@ tensorgrove_target(tensorgrove
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Calls inside the library skip the procedure linkage table.
   target_link_options(tensorgrove PRIVATE LINKER:-Bsymbolic-functions)
+  # See core/thread_exit.cpp.
+  target_link_options(tensorgrove PRIVATE LINKER:--wrap=__gxx_personality_v0)
 endif()

@@ -1,6 +1,7 @@
 #include "runtime/host.h"
 
 #include "runtime/fields.h"
+#include "tensorgrove/core/thread_exit.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -146,9 +147,19 @@ bool is_unbatched(void* tensor) noexcept {
          PyObject_TypeCheck(static_cast<PyObject*>(tensor), unbatched_class) != 0;
 }
 
+bool is_finalising() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing() != 0;
+#else
+  return _Py_IsFinalizing() != 0;
+#endif
+}
+
 }  // namespace
 
 void install_host() {
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function([] { park_exiting_threads(is_finalising); }));
   host = {
       .retain = retain,
       .release = release,
