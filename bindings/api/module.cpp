@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "runtime/collector.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/numpy_api.h"
@@ -49,5 +50,6 @@ NB_MODULE(_C, module) {
   bind_native(module);
   bind_adapter(module);
   bind_gym(module);
+  install_collector();
   make_exclusive(module);
 }

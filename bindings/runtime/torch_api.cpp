@@ -10,6 +10,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/python_symnode.h>
 
+#include "runtime/collector.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/storage/mapping.h"
 
@@ -49,6 +50,11 @@ nb::object to_python(const Tensor& tensor) {
                          storage::window_of(tensor) != nullptr && mapped_class != nullptr &&
                          !tensor.requires_grad();
   return own(is_mapped ? THPVariable_Wrap(tensor, mapped_class) : THPVariable_Wrap(tensor));
+}
+
+bool is_held_by_cpp(PyObject* wrapper) {
+  const Tensor& tensor = THPVariable_Unpack(wrapper);
+  return tensor.defined() && tensor.use_count() > 1;
 }
 
 bool is_dtype(nb::handle object) { return THPDtype_Check(object.ptr()); }

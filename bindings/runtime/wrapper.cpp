@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 
+#include "runtime/collector.h"
 #include "runtime/exclusive.h"
 
 namespace tensorgrove::python {
@@ -17,7 +18,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(wrapper.dict);
   int status = 0;
   if (wrapper.target != nullptr) {
-    wrapper.target->visit([&](void* object) {
+    visit_target(self, *wrapper.target, [&](void* object) {
       if (status == 0) status = visit(static_cast<PyObject*>(object), arg);
     });
   }
@@ -88,6 +89,7 @@ Type::Type(nb::module_& module, const char* name, const char* doc, const Type* b
       own(PyType_FromSpecWithBases(&spec, base != nullptr ? base->handle().ptr() : nullptr))
           .release()
           .ptr());
+  if (base == nullptr) add_wrapper_root(type_);
   module.attr(name) = handle();
 }
 

@@ -1,5 +1,7 @@
 #include "tensorgrove/core/node.h"
 
+#include "tensorgrove/core/sharing.h"
+
 namespace tensorgrove {
 
 Node::Node(Node& source, Object tag)
@@ -106,8 +108,12 @@ void Node::set_locked(bool locked) {
 void Node::visit(Visitor visitor) const {
   header.tag.visit(visitor);
   if (owned_body_) return owned_body_->visit_as_child(visitor);
-  if (members_.use_count() > 1) return;  // as in Shared::visit_as_child
+  if (members_.use_count() > 1) return;  // a running call holds them too
   for_each_child([&](const TensorDict& child) { child->visit_as_child(visitor); });
+  if (!PartListener::exists()) return;
+  for (const Value& value : entries_.values()) {
+    if (value.is_tensor()) PartListener::announce(value.tensor());
+  }
 }
 
 void Node::clear() {

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
+#include "tensorgrove/core/sharing.h"
+
 namespace tensorgrove {
 
 ObjectArray::ObjectArray(Object fill, c10::IntArrayRef sizes)
@@ -94,8 +96,16 @@ ObjectArray ObjectArray::with_own_cells() const {
 }
 
 void ObjectArray::visit(Visitor visitor) const {
-  if (cells_.use_count() > 1) return;  // as in Shared::visit_as_child
-  for (const Object& item : cells_->items) item.visit(visitor);
+  const auto visit_items = [this](Visitor each) {
+    for (const Object& item : cells_->items) item.visit(each);
+  };
+  if (cells_.use_count() == 1) return visit_items(visitor);
+  PartListener::announce({.identity = cells_.get(),
+                          .owners = static_cast<size_t>(cells_.use_count()),
+                          .visit = visit_items,
+                          .own = [this]() -> PartOwner {
+                            return [self = *this](Visitor each) { self.visit(each); };
+                          }});
 }
 
 ObjectArray NonTensorNode::array() const {

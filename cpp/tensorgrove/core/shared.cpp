@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "tensorgrove/core/sharing.h"
+
 namespace tensorgrove {
 
 Host host;
@@ -39,9 +41,15 @@ void Shared::visit_as_child(Visitor visitor) const {
   if (void* own = wrapper()) {
     visitor(own);
   } else if (unique()) {
-    // With several owners each would report the same references, and the collector would free
-    // live objects.
     visit(visitor);
+  } else if (PartListener::exists()) {
+    const auto own = [this]() -> PartOwner {
+      return [self = Ref(const_cast<Shared*>(this))](Visitor each) { self->visit_as_child(each); };
+    };
+    PartListener::announce({.identity = this,
+                            .owners = state_.load(std::memory_order_acquire) / kOne,
+                            .visit = [this](Visitor each) { visit(each); },
+                            .own = own});
   }
 }
 
