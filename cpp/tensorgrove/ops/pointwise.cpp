@@ -9,6 +9,7 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/kernels.h"
+#include "tensorgrove/leaf/overlap.h"
 #include "tensorgrove/leaf/writes.h"
 #include "tensorgrove/ops/lazy.h"
 
@@ -162,36 +163,98 @@ std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const l
   return jobs;
 }
 
-/// Leaves one job for each target. Throws if they would have given it different values.
-void drop_repeats(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
-  const auto place = [](const Tensor& tensor) -> std::pair<const void*, int64_t> {
-    if (tensor.is_nested() || !tensor.has_storage()) return {tensor.unsafeGetTensorImpl(), 0};
-    return {tensor.storage().unsafeGetStorageImpl(),
-            tensor.sym_storage_offset().maybe_as_int().value_or(0)};
-  };
-  std::vector<std::pair<std::pair<const void*, int64_t>, size_t>> order;
-  order.reserve(jobs.size());
-  for (size_t at = 0; at < jobs.size(); ++at) order.emplace_back(place(jobs[at].target()), at);
-  std::ranges::sort(order);
+/// Jobs whose targets may share elements. They work on copies, which are then written back.
+struct Overlap {
+  std::vector<Job> jobs;
+  std::vector<Tensor> targets;
+};
+
+/// Empties the `job` that repeats `kept`. Throws if it would have given other values.
+void drop_repeat(const char* name, const TensorDict& td, const Job& kept, Job& job) {
   const auto agree = [](const HostArg& a, const HostArg& b) {
     const auto* tensor = std::get_if<Tensor>(&a);
     return tensor == nullptr || is_same_view(*tensor, std::get<Tensor>(b)) ||
            tensor->equal(std::get<Tensor>(b));
   };
-  for (size_t first = 0, at = 1; at < order.size(); ++at) {
-    const Job& kept = jobs[order[first].second];
-    Job& job = jobs[order[at].second];
-    if (order[at].first != order[first].first || !is_same_view(kept.target(), job.target())) {
-      first = at;
-      continue;
+  naming_job(name, td, job, [&] {
+    TORCH_CHECK(std::ranges::equal(kept.arguments, job.arguments, agree),
+                "the tensor is stored twice, with different operands. Call clone() first.");
+  });
+  job.arguments.clear();
+}
+
+using Place = std::pair<leaf::Span, Job*>;
+
+/// Moves the jobs of `places`, whose spans meet, to `overlaps` unless their targets are apart.
+void examine(const char* name, const TensorDict& td, c10::ArrayRef<Place> places,
+             std::vector<Overlap>& overlaps) {
+  std::vector<Job*> kept;
+  std::vector<Tensor> targets;
+  for (const auto& [span, job] : places) {
+    if (!kept.empty() && is_same_view(targets.back(), job->target())) {
+      drop_repeat(name, td, *kept.back(), *job);
+    } else {
+      kept.push_back(job);
+      targets.push_back(job->target());
     }
-    naming_job(name, td, job, [&] {
-      TORCH_CHECK(std::ranges::equal(kept.arguments, job.arguments, agree),
-                  "the tensor is stored twice, with different operands. Call clone() first.");
-    });
-    job.arguments.clear();
+  }
+  if (!leaf::may_overlap(targets)) return;
+  Overlap& overlap = overlaps.emplace_back(Overlap{.targets = std::move(targets)});
+  for (Job* job : kept) overlap.jobs.push_back({.arguments = std::exchange(job->arguments, {})});
+}
+
+/// Leaves in `jobs` those that can run in place, one for each target, and returns the others.
+std::vector<Overlap> take_overlaps(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
+  std::vector<Place> places;
+  places.reserve(jobs.size());
+  for (Job& job : jobs) places.emplace_back(leaf::span_of(job.target()), &job);
+  std::ranges::sort(places);
+  std::vector<Overlap> overlaps;
+  for (size_t first = 0, past = 0; first < places.size(); first = past) {
+    leaf::Span all = places[first].first;
+    for (past = first + 1; past < places.size(); ++past) {
+      const leaf::Span& next = places[past].first;
+      if (next.space != all.space || next.begin >= all.end) break;
+      all.end = std::max(all.end, next.end);
+    }
+    if (past - first > 1 || leaf::may_overlap_itself(places[first].second->target()))
+      examine(name, td, c10::ArrayRef<Place>(places).slice(first, past - first), overlaps);
   }
   std::erase_if(jobs, [](const Job& job) { return job.arguments.empty(); });
+  return overlaps;
+}
+
+/// Whether the jobs do the same to every element.
+bool are_uniform(const std::vector<Job>& jobs) {
+  const auto is_common = [](const HostArg& a, const HostArg& b) {
+    const auto* tensor = std::get_if<Tensor>(&a);
+    return tensor == nullptr || (tensor->dim() == 0 && tensor->is_same(std::get<Tensor>(b)));
+  };
+  const auto operands = [](const Job& job) {
+    return c10::ArrayRef<HostArg>(job.arguments).slice(1);
+  };
+  return std::ranges::all_of(jobs, [&](const Job& job) {
+    return job.target().dtype() == jobs.front().target().dtype() &&
+           std::ranges::equal(operands(job), operands(jobs.front()), is_common);
+  });
+}
+
+/// Plans the writes that do the jobs. Throws if they would give one element different values.
+void plan_overlap(const char* name, const TensorDict& td, const Computation& computation,
+                  const Overlap& overlap, leaf::Writes& writes) {
+  std::vector<Tensor> results;
+  results.reserve(overlap.jobs.size());
+  for (const Job& job : overlap.jobs) {
+    Arguments arguments = job.arguments;
+    arguments.front() = results.emplace_back(leaf::clone(computation.router(), job.target()));
+    naming_job(name, td, job, [&] { computation.run(arguments); });
+    writes.add(Trail(), job.target(), results.back());
+  }
+  if (are_uniform(overlap.jobs)) return;
+  naming_job(name, td, overlap.jobs.front(), [&] {
+    TORCH_CHECK(leaf::can_hold_together(overlap.targets, results),
+                "elements that share memory would get different values. Call clone() first.");
+  });
 }
 
 void detach_aliased_operands(const leaf::Router& router, std::vector<Job>& jobs) {
@@ -256,10 +319,14 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
                 {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing,
                  .fallback = options.fallback});
   for (const Job& job : jobs) naming_job(name, td, job, [&] { computation.rehearse(job); });
-  drop_repeats(name, td, jobs);
+  leaf::Writes writes(name, computation.router());
+  for (const Overlap& overlap : take_overlaps(name, td, jobs))
+    plan_overlap(name, td, computation, overlap, writes);
   detach_aliased_operands(computation.router(), jobs);
-  if (might_fuse(computation.router(), td) && computation.run_fused(jobs)) return td;
-  for (Job& job : jobs) naming_job(name, td, job, [&] { computation.run(job.arguments); });
+  if (!might_fuse(computation.router(), td) || !computation.run_fused(jobs)) {
+    for (Job& job : jobs) naming_job(name, td, job, [&] { computation.run(job.arguments); });
+  }
+  writes.commit();
   return td;
 }
 

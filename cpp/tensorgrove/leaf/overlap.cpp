@@ -1,0 +1,128 @@
+#include "tensorgrove/leaf/overlap.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace tensorgrove::leaf {
+namespace {
+
+bool has_strides(const Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested();
+}
+
+/// The layout of the tensor's bytes, with a last dimension for those of one element. Its offset is
+/// an address, for CPU memory.
+Layout bytes_of(const Tensor& tensor) {
+  const int64_t item = tensor.element_size();
+  Layout layout{.sizes = pinned(tensor.sym_sizes()),
+                .strides = pinned(tensor.sym_strides()),
+                .offset = tensor.sym_storage_offset().guard_int(__FILE__, __LINE__) * item};
+  if (is_cpu_memory(tensor)) layout.offset += reinterpret_cast<intptr_t>(storage_bytes(tensor));
+  for (int64_t& stride : layout.strides) stride *= item;
+  layout.sizes.push_back(item);
+  layout.strides.push_back(1);
+  return layout;
+}
+
+/// How far `layout` reaches along the dimensions whose strides are no multiples of `period`.
+int64_t reach_of(const Layout& layout, int64_t period = INT64_MAX) {
+  int64_t reach = 1;
+  for (size_t dim = 0; dim < layout.sizes.size(); ++dim) {
+    if (layout.strides[dim] % period != 0) reach += (layout.sizes[dim] - 1) * layout.strides[dim];
+  }
+  return reach;
+}
+
+/// Whether each layout keeps to a part of every `period` bytes that is its own.
+bool are_interleaved(const std::vector<Layout>& layouts, int64_t period) {
+  std::vector<std::pair<int64_t, int64_t>> parts;
+  parts.reserve(layouts.size());
+  for (const Layout& layout : layouts)
+    parts.emplace_back(layout.offset % period, (layout.offset % period) + reach_of(layout, period));
+  std::ranges::sort(parts);
+  const auto meet = [](const auto& a, const auto& b) { return a.second > b.first; };
+  return std::ranges::adjacent_find(parts, meet) == parts.end() &&
+         parts.back().second <= parts.front().first + period;
+}
+
+}  // namespace
+
+Span span_of(const Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const bool is_memory = is_cpu_memory(tensor);
+  if (!is_memory && (!has_strides(tensor) || !impl.has_storage()))
+    return {.space = reinterpret_cast<uintptr_t>(&impl), .end = UINTPTR_MAX};
+  Span span;
+  if (is_memory) {
+    span.begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
+  } else {
+    span.space = reinterpret_cast<uintptr_t>(&storage_of(tensor));
+    if (impl.has_symbolic_sizes_strides()) return {.space = span.space, .end = UINTPTR_MAX};
+  }
+  const bool is_run = impl.is_contiguous() || impl.numel() == 0;
+  span.begin += impl.storage_offset() * impl.itemsize();
+  span.end = span.begin + ((is_run ? impl.numel() : reach_of(layout_of(tensor))) * impl.itemsize());
+  return span;
+}
+
+bool may_overlap_itself(const Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (!has_strides(tensor) || (!impl.has_symbolic_sizes_strides() && impl.is_contiguous()))
+    return false;
+  c10::SmallVector<std::pair<SymInt, SymInt>, 5> steps;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.sym_size(dim).sym_le(1).guard_or_false(__FILE__, __LINE__)) continue;
+    steps.emplace_back(tensor.sym_stride(dim), tensor.sym_size(dim));
+  }
+  // Each step must clear all that the shorter ones reach.
+  for (const auto& own : steps) {
+    SymInt reach = 0;
+    for (const auto& other : steps) {
+      if (&other != &own && other.first.sym_le(own.first).guard_or_false(__FILE__, __LINE__))
+        reach += other.first * (other.second - 1);
+    }
+    if (own.first.sym_le(reach).guard_or_false(__FILE__, __LINE__)) return true;
+  }
+  return false;
+}
+
+bool may_overlap(at::TensorList tensors) {
+  if (std::ranges::any_of(tensors, may_overlap_itself)) return true;
+  if (tensors.size() < 2) return false;
+  std::vector<Layout> layouts;
+  layouts.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) layouts.push_back(bytes_of(tensor));
+  const auto separates = [&](int64_t period) {
+    return period > 0 && are_interleaved(layouts, period);
+  };
+  return !separates(INT64_MAX) && std::ranges::none_of(layouts.front().strides, separates);
+}
+
+bool can_hold_together(at::TensorList targets, at::TensorList values) {
+  std::vector<Layout> layouts;
+  layouts.reserve(targets.size());
+  int64_t begin = INT64_MAX;
+  int64_t end = 0;
+  for (const Tensor& target : targets) {
+    const Layout& layout = layouts.emplace_back(bytes_of(target));
+    begin = std::min(begin, layout.offset);
+    end = std::max(end, layout.offset + reach_of(layout));
+  }
+  const Tensor trial =
+      at::empty({end - begin}, at::TensorOptions(at::kByte).device(targets.front().device()));
+  std::vector<std::pair<Tensor, Tensor>> writes;
+  writes.reserve(targets.size());
+  for (size_t at = 0; at < targets.size(); ++at) {
+    const Layout& layout = layouts[at];
+    const Tensor run = values[at].detach().unsqueeze(-1).clone(at::MemoryFormat::Contiguous);
+    writes.emplace_back(trial.as_strided(layout.sizes, layout.strides, layout.offset - begin),
+                        run.view(at::kByte));
+    writes.back().first.copy_(writes.back().second);
+  }
+  return std::ranges::all_of(writes,
+                             [](const auto& write) { return write.first.equal(write.second); });
+}
+
+}  // namespace tensorgrove::leaf
