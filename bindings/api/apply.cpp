@@ -2,6 +2,7 @@
 
 #include "api/api.h"
 #include "api/output.h"
+#include "runtime/written.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/merge.h"
 
@@ -46,7 +47,8 @@ TensorDict apply_function(const TensorDict& self, nb::handle function, const nb:
       arguments.push_back(value.defined() || !fallback.is_valid() ? to_python(value)
                                                                   : nb::borrow(fallback));
     const nb::object result = call_with(function, arguments);
-    return result.is_none() ? Value() : as_value(result);
+    if (result.is_none()) return Value();
+    return inplace ? as_value_for(values.front(), result) : as_value(result);
   };
   TensorDict result = apply(self, others, on_leaf, options);
   if (!result.defined())

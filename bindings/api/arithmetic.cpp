@@ -1,5 +1,6 @@
 #include "api/api.h"
 #include "api/output.h"
+#include "runtime/written.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
@@ -9,6 +10,14 @@ namespace tensorgrove::python {
 namespace {
 
 enum class Form : uint8_t { Result, InPlace, Reversed };
+
+std::optional<Operand> try_operand_for(const TensorDict& self, nb::handle object) {
+  return PyDict_Check(object.ptr()) ? Operand(as_operand_for(self, object)) : try_operand(object);
+}
+
+Operand operand_for(const char* op, const TensorDict& self, nb::handle object) {
+  return PyDict_Check(object.ptr()) ? as_operand_for(self, object) : as_operand(op, object);
+}
 
 TensorDict run(const char* op, Form form, const TensorDict& self, c10::ArrayRef<Operand> operands,
                PointwiseOptions options = {}) {
@@ -57,7 +66,8 @@ void bind_binary(const Type& type, const char* op, Form form, const char* name =
     type.def(
         method.name.c_str(),
         [=](const TensorDict& self, nb::handle other, nb::handle alpha, nb::handle fallback) {
-          return run(op, form, self, as_operand(op, other), options_for("alpha", alpha, fallback));
+          return run(op, form, self, operand_for(op, self, other),
+                     options_for("alpha", alpha, fallback));
         },
         "other"_a, "alpha"_a = nb::none(), nb::kw_only(), "default"_a = nb::none(),
         method.doc.c_str());
@@ -66,7 +76,8 @@ void bind_binary(const Type& type, const char* op, Form form, const char* name =
   type.def(
       method.name.c_str(),
       [=](const TensorDict& self, nb::handle other, nb::handle fallback) {
-        return run(op, form, self, as_operand(op, other), options_for("", nb::none(), fallback));
+        return run(op, form, self, operand_for(op, self, other),
+                   options_for("", nb::none(), fallback));
       },
       "other"_a, "default"_a = nb::none(), method.doc.c_str());
 }
@@ -75,7 +86,7 @@ void bind_operator(const Type& type, const std::string& name, const char* op, Fo
   type.def(
       name.c_str(),
       [=](const TensorDict& self, nb::handle other) -> Any {
-        const std::optional<Operand> operand = try_operand(other);
+        const std::optional<Operand> operand = try_operand_for(self, other);
         return {operand ? to_python(run(op, form, self, *operand)) : nb::not_implemented()};
       },
       "other"_a.none());
@@ -87,7 +98,7 @@ void bind_ternary(const Type& type, Form form) {
     type.def(
         method.name.c_str(),
         [=](const TensorDict& self, nb::handle first, nb::handle second, nb::handle value) {
-          return run(op, form, self, {as_operand(op, first), as_operand(op, second)},
+          return run(op, form, self, {operand_for(op, self, first), operand_for(op, self, second)},
                      options_for("value", value, nb::none()));
         },
         "other1"_a, "other2"_a, "value"_a.none() = 1, method.doc.c_str());
@@ -96,15 +107,16 @@ void bind_ternary(const Type& type, Form form) {
   type.def(
       method.name.c_str(),
       [=](const TensorDict& self, nb::handle end, nb::handle weight) {
-        return run("lerp", form, self, {as_operand("lerp", end), as_operand("lerp", weight)});
+        return run("lerp", form, self,
+                   {operand_for("lerp", self, end), operand_for("lerp", self, weight)});
       },
       "end"_a, "weight"_a, method.doc.c_str());
 }
 
 TensorDict clamp_between(const TensorDict& self, nb::handle least, nb::handle most,
                          const Output& out) {
-  const auto bound = [](nb::handle object) {
-    return object.is_none() ? Operand() : as_operand("clamp", object);
+  const auto bound = [&](nb::handle object) {
+    return object.is_none() ? Operand() : operand_for("clamp", self, object);
   };
   return delivered("clamp", clamp(self, bound(least), bound(most)), out);
 }
@@ -118,7 +130,7 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
               self, is_non_tensor(other) ? as_container(other) : non_tensor(as_object(other)),
               comparison))};
         }
-        const std::optional<Operand> operand = try_operand(other);
+        const std::optional<Operand> operand = try_operand_for(self, other);
         if (!operand || operand->value().is_non_tensor())
           return {nb::bool_(comparison == Comparison::NotEqual)};
         return {to_python(compare(self, *operand, comparison))};
@@ -129,7 +141,7 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
 
 TensorDict choose(const TensorDict& self, const Tensor& condition, nb::handle other,
                   const Output& out, nb::handle pad, bool update_batch_size) {
-  const TensorDict result = where(condition, self, as_operand("where", other),
+  const TensorDict result = where(condition, self, operand_for("where", self, other),
                                   pad.is_none() ? std::nullopt : std::optional(as_scalar(pad)));
   if (out && update_batch_size) return update(*out, result, {.update_batch_size = true});
   return delivered("where", result, out);

@@ -1,6 +1,7 @@
 #include "api/api.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
+#include "runtime/written.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -42,8 +43,9 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   const Index where = as_index(key);
   if (td->kind() == Node::Kind::NonTensor)
     return assign(td, where, is_container(value) ? as_value(value) : as_objects(value));
-  const std::optional<at::Scalar> number = is_container(value) ? std::nullopt : as_number(value);
-  number ? assign(td, where, *number) : assign(td, where, as_value(value));
+  if (is_container(value)) return assign(td, where, as_value(value));
+  const std::optional<at::Scalar> number = as_number(value);
+  number ? assign(td, where, *number) : assign(td, where, as_value_for(td, value));
 }
 
 void delete_item(nb::handle self, nb::handle key) { del_(as_container(self), as_path(key)); }

@@ -1,5 +1,6 @@
 #include "api/api.h"
 #include "runtime/fields.h"
+#include "runtime/written.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/index.h"
@@ -15,27 +16,33 @@ namespace {
 using Keys = std::optional<std::vector<Path>>;
 
 /// A container as it is, or a mapping as one, converted by the rules of the class of `self`.
-TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle source) {
-  if (schema_of(self->header.tag) == nullptr || !is_mapping(source)) return as_source(op, source);
+TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle source, bool inplace) {
+  if (schema_of(self->header.tag) == nullptr || !is_mapping(source))
+    return inplace ? as_source_for(op, self, source) : as_source(op, source);
   const TensorDict given = make_node({});
   for (const nb::handle item : nb::list(source.attr("items")())) {
     const Path path = as_path(item[0]);
     const nb::object value = item[1];
     const Value old = path.size() == 1 && is_mapping(value) ? self.get(path) : Value();
-    if (old.is_nested())
-      set(given, path, as_entries_for(op, old.node(), value));
-    else
-      set(given, path,
-          path.size() == 1 ? as_field(self->header, path.front(), value) : as_value(value));
+    if (old.is_nested()) {
+      set(given, path, as_entries_for(op, old.node(), value, inplace));
+      continue;
+    }
+    Value entry = path.size() == 1 ? as_field(self->header, path.front(), value) : as_value(value);
+    if (inplace && !is_tensor(value) && (entry.is_tensor() || path.size() > 1))
+      entry = as_value_for(target_at(self, path), value);
+    set(given, path, std::move(entry));
   }
   return given;
 }
 
 /// The source of an update: its argument and its keywords, narrowed to `keys`.
 TensorDict gather_source(const char* op, const TensorDict& self, nb::handle source,
-                         const nb::kwargs& more, const Keys& keys) {
-  TensorDict given = as_entries_for(op, self, source.is_none() ? nb::handle(more) : source);
-  if (!source.is_none() && !more.empty()) given = replace(given, as_entries_for(op, self, more));
+                         const nb::kwargs& more, const Keys& keys, bool inplace) {
+  TensorDict given =
+      as_entries_for(op, self, source.is_none() ? nb::handle(more) : source, inplace);
+  if (!source.is_none() && !more.empty())
+    given = replace(given, as_entries_for(op, self, more, inplace));
   return keys ? select(given, *keys, IfMissing::Skip) : given;
 }
 
@@ -72,8 +79,8 @@ Any get_entry(const TensorDict& self, const Path& key, nb::handle fallback, bool
 
 TensorDict update_at(const TensorDict& self, nb::handle source, nb::handle where,
                      const Keys& keys) {
-  const TensorDict given =
-      gather_source("update_at_", self, source, nb::borrow<nb::kwargs>(nb::dict()), keys);
+  const TensorDict given = gather_source(
+      "update_at_", self, source, nb::borrow<nb::kwargs>(nb::dict()), keys, /*inplace=*/true);
   return update_at_(self, given, as_index(where));
 }
 
@@ -100,7 +107,9 @@ void bind_indexed(const Type& type) {
             if (number)
               set_at_(self, key, *number, as_index(where));
             else
-              set_at_(self, key, is_text ? as_objects(value) : as_value(value), as_index(where));
+              set_at_(self, key,
+                      is_text ? as_objects(value) : as_value_for(target_at(self, key), value),
+                      as_index(where));
             return self;
           },
           "key"_a, "value"_a.none(), "index"_a.none(), nb::kw_only(),
@@ -158,7 +167,7 @@ TensorDict update_from(const TensorDict& self, nb::handle source, bool clone, bo
   if (keys && update_batch_size)
     fail(ErrorKind::Runtime,
          "update: the batch size cannot change when only some keys are updated");
-  return update(self, gather_source("update", self, source, more, keys),
+  return update(self, gather_source("update", self, source, more, keys, inplace),
                 {.clone = clone,
                  .inplace = inplace,
                  .update_batch_size = update_batch_size,
@@ -262,7 +271,8 @@ void bind_entries(const Type& type) {
           "update_",
           [](const TensorDict& self, nb::handle source, bool /*clone*/, nb::handle /*non_blocking*/,
              const Keys& keys, const nb::kwargs& more) {
-            return update_(self, gather_source("update_", self, source, more, keys));
+            return update_(self,
+                           gather_source("update_", self, source, more, keys, /*inplace=*/true));
           },
           "input_dict_or_td"_a = nb::none(), "clone"_a = false, nb::kw_only(),
           "non_blocking"_a.none() = false, "keys_to_update"_a = nb::none(), "kwargs"_a,
@@ -270,7 +280,7 @@ void bind_entries(const Type& type) {
       .def(
           "copy_",
           [](const TensorDict& self, nb::handle source, nb::handle /*non_blocking*/) {
-            return update_(self, as_source("copy_", source));
+            return update_(self, as_source_for("copy_", self, source));
           },
           "tensordict"_a, "non_blocking"_a.none() = false, "The same as `update_`.")
       .def(
@@ -278,9 +288,9 @@ void bind_entries(const Type& type) {
           [](const TensorDict& self, const nb::args& source, const nb::kwargs& more) {
             if (source.size() > 1)
               fail(ErrorKind::Type, "replace takes one source, and entries as keywords");
-            return replace(
-                self, gather_source("replace", self,
-                                    source.empty() ? nb::none() : nb::borrow(source[0]), more, {}));
+            return replace(self, gather_source("replace", self,
+                                               source.empty() ? nb::none() : nb::borrow(source[0]),
+                                               more, {}, /*inplace=*/false));
           },
           "source"_a, "kwargs"_a, "A shallow copy, updated with the given entries.")
       .def(

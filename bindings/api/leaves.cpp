@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "runtime/written.h"
 #include "tensorgrove/ops/create.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
@@ -69,8 +70,8 @@ void bind_creation(const Type& type) {
           "size"_a, "fill_value"_a, "options"_a, "Like `new_zeros`, with another value.")
       .def(
           "new_tensor",
-          [](const TensorDict& self, const Value& data, const nb::kwargs& kwargs) {
-            return new_tensor(self, data, as_creation("new_tensor", kwargs));
+          [](const TensorDict& self, nb::handle data, const nb::kwargs& kwargs) {
+            return new_tensor(self, as_value_for(self, data), as_creation("new_tensor", kwargs));
           },
           "data"_a, "options"_a, "A copy of `data` in the dtype and on the device of each tensor.")
       .def("empty", &emptied, "recurse"_a = false, "options"_a,

@@ -1,6 +1,7 @@
 #include "runtime/fields.h"
 
 #include "runtime/casters.h"
+#include "runtime/written.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -100,7 +101,11 @@ TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool
   }
   const bool has_rules = parent.defined() && (path.size() == 1 || !is_here);
   Value value = has_rules ? as_field(parent->header, path.back(), object) : as_value(object);
-  return inplace ? set_or_write(td, path, value) : set(td, path, std::move(value));
+  if (!inplace) return set(td, path, std::move(value));
+  const bool has_numbers = !value.is_non_tensor() && !is_tensor(object) && !is_container(object);
+  if (has_numbers && (value.is_tensor() || !has_rules || schema_of(parent->header.tag) == nullptr))
+    value = as_value_for(target_at(td, path), object);
+  return set_or_write(td, path, value);
 }
 
 }  // namespace tensorgrove::python

@@ -9,6 +9,7 @@
 #include "runtime/convert.h"
 #include "runtime/host.h"
 #include "runtime/numpy_api.h"
+#include "runtime/written.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/join.h"
@@ -18,7 +19,28 @@
 namespace tensorgrove::python {
 namespace {
 
-Value convert(nb::handle object, size_t depth);
+/// Where a value is going.
+struct Target {
+  /// An entry or a container; undefined if the value is to be stored as it is.
+  Value value;
+  /// Whether it meets the value in arithmetic, where a wider dtype would change the result's.
+  bool is_operand = false;
+
+  Target below(PathRef path) const {
+    return {.value = value.is_nested() ? target_at(value.node(), path) : Value(),
+            .is_operand = is_operand};
+  }
+
+  /// Whether floats must arrive unrounded. Unlike one number, a list overflows in silence.
+  bool wants_double(bool is_list) const {
+    if (!value.is_tensor()) return value.is_nested() && !is_operand;
+    const at::ScalarType dtype = value.tensor().scalar_type();
+    if (is_operand) return c10::toRealValueType(dtype) == at::kDouble;
+    return is_list || dtype != c10::get_default_dtype_as_scalartype();
+  }
+};
+
+Value convert(nb::handle object, size_t depth, const Target& target = {});
 
 void check_depth(size_t depth) {
   if (depth > kMaxDepth)
@@ -34,16 +56,19 @@ bool is_sequence(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
-TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth) {
+TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth,
+                           const Target& target = {}) {
   if (is_container(mapping))
     return make_tensordict(entries_of("TensorDict", as_container(mapping)), {}, std::move(header));
   Entries entries;
   // From the first nested key on, order matters.
   std::vector<Item> more;
   const auto add = [&](const nb::object& key, const nb::object& item) {
+    Value value = target.value.defined() && !is_tensor(item)
+                      ? convert(item, depth + 1, target.below(as_path(key)))
+                      : convert(item, depth + 1);
     if (!more.empty() || !PyUnicode_Check(key.ptr()))
-      return more.push_back({.path = as_path(key), .value = convert(item, depth + 1)});
-    Value value = convert(item, depth + 1);
+      return more.push_back({.path = as_path(key), .value = std::move(value)});
     entries.put(as_key(key), std::move(value));
   };
   if (PyDict_CheckExact(mapping.ptr())) {
@@ -97,11 +122,15 @@ Grid as_grid(nb::handle sequence, bool (*is_row)(nb::handle)) {
   return grid;
 }
 
-Value convert_sequence(nb::handle sequence, size_t depth) {
+Value convert_sequence(nb::handle sequence, size_t depth, const Target& target) {
   const bool is_list = PyList_Check(sequence.ptr());
   const Grid grid = as_grid(sequence, is_sequence);
   const auto all_are = [&](auto test) { return std::ranges::all_of(grid.items, test); };
   if (all_are(is_plain_number)) {
+    const auto is_integer = [](nb::handle item) { return PyLong_Check(item.ptr()) != 0; };
+    if (target.wants_double(/*is_list=*/true) && !all_are(is_integer))
+      return as_tensor(
+          torch_module().attr("tensor")(sequence, nb::arg("dtype") = to_python(at::kDouble)));
     // As in tensordict, a tuple goes through NumPy, so its floats stay double.
     return as_tensor(torch_module().attr("tensor")(
         is_list ? nb::borrow(sequence) : numpy_module().attr("asarray")(sequence)));
@@ -112,7 +141,8 @@ Value convert_sequence(nb::handle sequence, size_t depth) {
       })) {
     std::vector<Tensor> parts;
     parts.reserve(grid.items.size());
-    for (const nb::object& item : grid.items) parts.push_back(convert(item, depth + 1).tensor());
+    for (const nb::object& item : grid.items)
+      parts.push_back(convert(item, depth + 1, target).tensor());
     return leaf::join(leaf::Router(), parts, 0, leaf::Joining::Stack).unflatten(0, grid.sizes);
   }
   if (!is_list || !settings.list_to_stack) return non_tensor(as_object(sequence));
@@ -125,21 +155,22 @@ Value convert_sequence(nb::handle sequence, size_t depth) {
   return as_objects(sequence);
 }
 
-Value convert(nb::handle object, size_t depth) {
+Value convert(nb::handle object, size_t depth, const Target& target) {
   if (is_tensor(object)) return as_tensor(object);
   if (is_container(object)) return as_container(object);
   check_depth(depth);
-  if (PyDict_Check(object.ptr())) return convert_mapping(object, {}, depth);
+  if (PyDict_Check(object.ptr())) return convert_mapping(object, {}, depth, target);
   if (PyUnicode_Check(object.ptr()) || object.is_none()) return non_tensor(as_object(object));
   if (is_array(object)) return convert_array(object, depth);
   if (is_numpy_number(object)) return array_to_tensor(numpy_module().attr("asarray")(object));
   if (is_plain_number(object)) {
     const at::Scalar number = as_number(object).value_or(0);
-    return at::scalar_tensor(
-        number, number.isFloatingPoint() ? c10::get_default_dtype_as_scalartype() : number.type());
+    const bool is_rounded = number.isFloatingPoint() && !target.wants_double(/*is_list=*/false);
+    return at::scalar_tensor(number,
+                             is_rounded ? c10::get_default_dtype_as_scalartype() : number.type());
   }
-  if (is_sequence(object)) return convert_sequence(object, depth);
-  if (is_mapping(object)) return convert_mapping(object, {}, depth);
+  if (is_sequence(object)) return convert_sequence(object, depth, target);
+  if (is_mapping(object)) return convert_mapping(object, {}, depth, target);
   return non_tensor(as_object(object));
 }
 
@@ -169,11 +200,44 @@ TensorDict from_mapping(nb::handle mapping, Header header) {
   return convert_mapping(mapping, std::move(header), 0);
 }
 
-TensorDict as_source(const char* op, nb::handle object) {
+TensorDict as_source(const char* op, nb::handle object) { return as_source_for(op, {}, object); }
+
+Value as_value_for(const Value& target, nb::handle object) {
+  return convert(object, 0, {.value = target});
+}
+
+TensorDict as_source_for(const char* op, const TensorDict& target, nb::handle object) {
   if (is_container(object)) return as_container(object);
   if (!is_mapping(object))
     fail(ErrorKind::Type, op, ": expected a tensordict or a dict, got ", type_of(object));
-  return from_mapping(object);
+  return convert_mapping(object, {}, 0, {.value = target});
+}
+
+TensorDict as_operand_for(const TensorDict& td, nb::handle mapping) {
+  return convert_mapping(mapping, {}, 0, {.value = td, .is_operand = true});
+}
+
+Value target_at(const TensorDict& td, PathRef path) {
+  if (path.empty()) return td;
+  if (!td->is_lazy()) {
+    const Value* found = td->entries().find(path.front());
+    if (found == nullptr || path.size() == 1) return found != nullptr ? *found : Value();
+    return found->is_nested() ? target_at(found->node(), path.slice(1)) : Value();
+  }
+  // Members may differ. One that needs the precision speaks for all, and nested ones all count.
+  Value chosen;
+  std::vector<TensorDict> nested;
+  const auto members = td->members();
+  for (const TensorDict& member : members->list) {
+    Value own = target_at(member, path);
+    if (own.is_nested()) nested.push_back(own.node());
+    if (own.is_tensor() && !Target{.value = chosen}.wants_double(/*is_list=*/false))
+      chosen = std::move(own);
+  }
+  if (nested.empty()) return chosen;
+  TensorDict all = make_node({});
+  all->set_members({.list = std::move(nested)});
+  return all;
 }
 
 }  // namespace tensorgrove::python

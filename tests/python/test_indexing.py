@@ -117,9 +117,9 @@ def test_numbers_and_tensors_go_to_every_leaf():
     td = TensorDict(
         a=torch.zeros(3, dtype=torch.float64), b=torch.zeros(3, 2, dtype=torch.int8), batch_size=[3]
     )
-    td[0] = 1.1
+    td[0] = 1.0
     td[[2]] = torch.tensor(5)
-    assert as_lists(td) == {"a": [1.1, 0, 5], "b": [[1, 1], [0, 0], [5, 5]]}
+    assert as_lists(td) == {"a": [1, 0, 5], "b": [[1, 1], [0, 0], [5, 5]]}
     with pytest.raises(RuntimeError, match='"b"'):
         td[1] = 1000
     assert td["a"][1] == 0

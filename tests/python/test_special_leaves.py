@@ -5,6 +5,7 @@ import pickle
 import pytest
 import torch
 
+import tensorgrove
 from support.kinds import lazily
 from tensorgrove import TensorDict, UnbatchedTensor, lazy_stack
 
@@ -99,11 +100,47 @@ class TestUnbatched:
         table = double(td)[0]["n", "table"]
         assert (type(table), table.tolist()) == (UnbatchedTensor, [0, 2, 4, 6, 8])
 
-    def test_assigning_a_row_writes_it_whole_or_not_at_all(self, td):
-        td[0] = td[0].exclude("n") * 0
-        assert td["n", "table"].tolist() == [0, 1, 2, 3, 4]
-        td[1] = td[1] + 1
+    @pytest.mark.parametrize("some", [1, slice(1), [0, 0], torch.tensor([True, False])])
+    @pytest.mark.parametrize("every", [slice(None), [1, 0], torch.tensor([True, True])])
+    def test_only_a_write_of_all_rows_changes_it(self, td, some, every):
+        td[some] = td[some].clone()
+        before = td.clone()
+        with pytest.raises(RuntimeError, match='"table".*one value for all rows'):
+            td[some] = td[some] + 1
+        assert (td == before).all()
+        td[every] = td[every] + 1
         assert td["n", "table"].tolist() == [1, 2, 3, 4, 5]
+
+    @pytest.mark.parametrize(
+        "join",
+        [
+            lambda a, b: torch.stack([a, b]),
+            lambda a, b: torch.cat([a, b]),
+            lambda a, b: tensorgrove.lazy_stack([a, b])["u"],
+            lambda a, b: tensorgrove.lazy_stack([a, b]).contiguous(),
+            lambda a, b: tensorgrove.pad_sequence([a, b]),
+            lambda a, b: a.where(torch.tensor([True, False]), b),
+        ],
+    )
+    def test_rows_with_different_ones_are_not_joined(self, join):
+        def holding(tensor):
+            return TensorDict(u=tensor, x=torch.zeros(2), batch_size=[2])
+
+        table = torch.tensor([[1.0, torch.nan], [3.0, 4.0]])
+        first = holding(UnbatchedTensor(table[0]))
+        join(first, first.clone())
+        for other in (holding(UnbatchedTensor(table[1])), holding(table[0])):
+            for pair in ((first, other), (other, first)):
+                with pytest.raises(RuntimeError, match='"u" is an UnbatchedTensor'):
+                    join(*pair)
+
+    def test_rows_with_different_ones_stay_apart_where_they_may(self, td):
+        rows = TensorDict.maybe_dense_stack([td, td + 1])
+        assert [row["n", "table"][0].item() for row in rows] == [0, 1]
+
+    def test_set_at_indexes_its_own_dimensions(self, td):
+        td.set_at_(("n", "table"), 9, 4).set_at_(("n", "table"), torch.tensor([7, 8]), slice(2))
+        assert td["n", "table"].tolist() == [7, 8, 2, 3, 9]
 
     def test_it_has_no_say_in_the_batch_size(self, td):
         td.batch_size = []

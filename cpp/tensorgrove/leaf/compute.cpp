@@ -10,6 +10,7 @@
 
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/narrowing.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -56,6 +57,13 @@ void join_in_parallel(Tensor& result, Parts parts, size_t dim, Joining joining) 
   const auto along = static_cast<int64_t>(dim);
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
   joining == Joining::Stack ? at::stack_out(result, list, along) : at::cat_out(result, list, along);
+}
+
+/// Throws if promoting `parts` to one dtype would change an integer.
+void check_promotion(const Router& router, at::TensorList parts) {
+  at::ScalarType dtype = parts.front().scalar_type();
+  for (const Tensor& part : parts) dtype = c10::promoteTypes(dtype, part.scalar_type());
+  for (const Tensor& part : parts) check_holds(router, dtype, part);
 }
 
 }  // namespace
@@ -154,6 +162,7 @@ Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining join
   for (const Tensor& part : parts) borrowed.push_back(&part);
   if (Tensor result = join_directly(router, borrowed, dim, joining); result.defined())
     return result;
+  check_promotion(router, parts);
   if (joining == Joining::Cat && dim == 0 && parts.front().is_nested()) return cat_rows(parts);
   const auto along = static_cast<int64_t>(dim);
   if (std::ranges::any_of(parts, [&](const Tensor& part) { return router.hosted(part); })) {

@@ -2,6 +2,7 @@
 
 #include <ATen/core/List.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/real.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
 
@@ -123,14 +125,18 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
                 " tensor into a ", target.layout(), " one");
     TORCH_CHECK(selection_ == nullptr || !target.is_sparse(),
                 "cannot write into part of a sparse tensor");
-    Tensor cast = to(router_, source, {.device = target.device(), .dtype = target.scalar_type()});
+    check_holds(router_, target.scalar_type(), source);
+    const Tensor given = source.is_complex() && !target.is_complex() ? at::real(source) : source;
+    Tensor cast = to(router_, given, {.device = target.device(), .dtype = target.scalar_type()});
+    const bool direct = router_.direct(target) && router_.direct(cast);
     tensors_.push_back(
-        {.target = target, .source = std::move(cast), .selection = selection_, .direct = false});
+        {.target = target, .source = std::move(cast), .selection = selection_, .direct = direct});
   });
 }
 
 void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar& value) {
   const Tensor source = naming_entry(op_, trail, [&] {
+    check_holds(target.scalar_type(), value);
     return at::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
   });
   if (selection_ != nullptr || !overlaps_itself(target)) {

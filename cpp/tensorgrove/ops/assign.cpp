@@ -1,6 +1,7 @@
 #include <list>
 
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/edit.h"
@@ -81,7 +82,7 @@ class Assignment {
   void write(const Part& part, const Alignment& alignment, const Value& target, const Value& source,
              const Trail& trail) {
     if (target.is_tensor() && leaf::is_unbatched(target.tensor()))
-      return write_whole(target, source, trail);
+      return write_whole(part, target, source, trail);
     if (!target.is_nested() || !source.is_nested()) return edit_.write(trail, target, source);
     const TensorDict& parent = target.node();
     if (parent->is_lazy()) return write_members(parent, part.nested(), source.node(), trail);
@@ -97,12 +98,27 @@ class Assignment {
     }
   }
 
-  /// For a leaf that has no rows.
-  void write_whole(const Value& target, const Value& source, const Trail& trail) {
+  /// For a leaf that has no rows, and so changes only if all of them are written.
+  void write_whole(const Part& part, const Value& target, const Value& source, const Trail& trail) {
     if (source.is_tensor() && leaf::is_same_view(target.tensor(), source.tensor())) return;
+    if (source.is_tensor() && !covers_batch(part.selection)) {
+      if (leaf::has_same_values(target.tensor(), source.tensor())) return;
+      fail(ErrorKind::Runtime, "assign: entry ", trail,
+           " is an UnbatchedTensor, which is one value for all rows, so some rows cannot get "
+           "another. Set the entry itself, or make it a plain tensor.");
+    }
     const leaf::Selection* selection = edit_.writes().select(nullptr);
     edit_.write(trail, target, source);
     edit_.writes().select(selection);
+  }
+
+  static bool covers_batch(const leaf::Selection& selection) {
+    const c10::DimVector sizes = pinned(selection.view().source);
+    const int64_t count = c10::multiply_integers(sizes);
+    if (c10::multiply_integers(pinned(selection.batch())) < count) return false;
+    if (selection.is_basic()) return true;
+    const Tensor rows = leaf::positions(ObjectArray(Object(), sizes), selection);
+    return rows.flatten().bincount().count_nonzero().item<int64_t>() == count;
   }
 
   static void check_same_fields(const TensorDict& td, const TensorDict& source) {

@@ -3,6 +3,8 @@
 #include <ATen/ops/lift_fresh.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include "tensorgrove/leaf/narrowing.h"
+#include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -15,6 +17,14 @@ namespace {
 Tensor unequal(ShapeRef shape, Comparison comparison) {
   return leaf::zeros(leaf::Router(), pinned(shape), at::kBool, {})
       .fill_(comparison == Comparison::NotEqual);
+}
+
+/// Throws unless `dtype`, to which `where` has promoted its two sides, holds both.
+void check_kept(const leaf::Router& router, at::ScalarType dtype, const Tensor& first,
+                const HostArg& second) {
+  leaf::check_holds(router, dtype, first);
+  if (const auto* tensor = std::get_if<Tensor>(&second)) leaf::check_holds(router, dtype, *tensor);
+  if (const auto* number = std::get_if<at::Scalar>(&second)) leaf::check_holds(dtype, *number);
 }
 
 /// `mask` expanded over the leading batch dimensions that it stands for.
@@ -113,19 +123,25 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
       return choose_objects(values[1].tensor(), values[0], second, site.trail);
     if (second.is_node())
       fail(ErrorKind::Type, "where: entry ", site.trail, " is a tensor on one side only");
+    if (second.is_tensor() &&
+        (leaf::is_unbatched(model.tensor()) || leaf::is_unbatched(second.tensor())))
+      leaf::check_one_value("where", site.trail, model.tensor(), second.tensor());
     if (leaf::is_unbatched(model.tensor())) return model;
     return leaf::naming_entry("where", site.trail, [&] {
       const auto side = [&](const Value& value) {
-        return value.defined()
-                   ? value.tensor()
-                   : at::scalar_tensor(
-                         pad.value_or(0),
-                         at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
+        if (value.defined()) return value.tensor();
+        leaf::check_holds(model.tensor().scalar_type(), pad.value_or(0));
+        return at::scalar_tensor(
+            pad.value_or(0),
+            at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
       };
       const Tensor flags = leaf::aligned(router, values[1].tensor(), model.tensor().dim())
                                .to(model.tensor().device());
-      return operation(router, {flags, side(values[0]),
-                                given.is_node() ? HostArg(side(second)) : other.constant()});
+      const Tensor first = side(values[0]);
+      const HostArg otherwise = given.is_node() ? HostArg(side(second)) : other.constant();
+      Tensor chosen = operation(router, {flags, first, otherwise});
+      check_kept(router, chosen.scalar_type(), first, otherwise);
+      return chosen;
     });
   };
   c10::SmallVector<Value, 2> others{mask};
@@ -146,6 +162,7 @@ TensorDict masked_fill(const TensorDict& td, const Tensor& mask, const at::Scala
     const Tensor& tensor = values[0].tensor();
     if (leaf::is_unbatched(tensor)) return tensor;
     return leaf::naming_entry("masked_fill", site.trail, [&] {
+      leaf::check_holds(tensor.scalar_type(), value);
       return operation(
           router,
           {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),

@@ -1,6 +1,7 @@
 #include "tensorgrove/ops/create.h"
 
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/lazy.h"
@@ -13,7 +14,11 @@ using leaf::Destination;
 
 Tensor make(const leaf::Operator& operation, c10::SmallVector<HostArg, 3> args,
             const Creation& creation) {
-  if (creation.fill) args.emplace_back(*creation.fill);
+  if (creation.fill) {
+    const at::ScalarType own = std::get<Tensor>(args.front()).scalar_type();
+    leaf::check_holds(creation.dtype.value_or(own), *creation.fill);
+    args.emplace_back(*creation.fill);
+  }
   auto keywords = creation.keywords;
   if (creation.dtype) keywords.push_back({.name = "dtype", .value = *creation.dtype});
   if (creation.device) keywords.push_back({.name = "device", .value = *creation.device});

@@ -1,9 +1,8 @@
 #include "tensorgrove/ops/join.h"
 
-#include <c10/util/Exception.h>
-
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -57,11 +56,14 @@ class Joiner {
     }
   }
 
-  /// Whether the parts agree in their own batch sizes, keys and leaf shapes.
+  /// Whether the parts agree in their own batch sizes, keys, leaf shapes and unbatched values.
   static bool are_alike(c10::ArrayRef<TensorDict> parts) {
     const TensorDict& first = parts.front();
     const auto is_alike = [](const Value& a, const Value* b) {
       if (b == nullptr || !same_kind(a, *b)) return false;
+      if (a.is_tensor() && (leaf::is_unbatched(a.tensor()) || leaf::is_unbatched(b->tensor())))
+        return leaf::is_unbatched(a.tensor()) == leaf::is_unbatched(b->tensor()) &&
+               leaf::has_same_values(a.tensor(), b->tensor());
       if (a.is_tensor())
         return !a.tensor().is_nested() && !b->tensor().is_nested() &&
                same_shape(a.shape(), b->shape());
@@ -127,17 +129,6 @@ class Joiner {
     return non_tensor(leaf::join(arrays, dim_, joining_), std::move(header));
   }
 
-  Tensor first_unbatched(at::TensorList tensors, const Header& header, const Trail& trail) const {
-    const Tensor& first = tensors.front();
-    const auto is_same = [&](const Tensor& other) {
-      return other.is_alias_of(first) || other.equal(first);
-    };
-    if (!std::ranges::all_of(tensors, is_same)) {
-      TORCH_WARN(op_, ": the unbatched tensors at ", trail, " differ, and only the first is kept");
-    }
-    return leaf::standing_for(first, header.batch);
-  }
-
   Value join_entry(c10::ArrayRef<TensorDict> parts, const Header& header, const Entries& first,
                    size_t slot, const Trail& above) const {
     const Trail trail(above, first.key(slot));
@@ -161,7 +152,11 @@ class Joiner {
     std::vector<Tensor> tensors;
     tensors.reserve(parts.size());
     for (const Tensor* tensor : borrowed) tensors.push_back(*tensor);
-    if (leaf::is_unbatched(model.tensor())) return first_unbatched(tensors, header, trail);
+    if (std::ranges::any_of(tensors, leaf::is_unbatched)) {
+      for (const Tensor& tensor : tensors)
+        leaf::check_one_value(op_, trail, tensors.front(), tensor);
+      return leaf::standing_for(tensors.front(), header.batch);
+    }
     return leaf::naming_entry(op_, trail,
                               [&] { return leaf::join(router_, tensors, dim_, joining_); });
   }

@@ -1,6 +1,7 @@
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
 
@@ -9,7 +10,17 @@ namespace {
 
 Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const Trail& trail) {
   const Tensor& first = values.front().tensor();
-  if (leaf::is_unbatched(first)) return leaf::standing_for(first, lazy.header().batch);
+  if (std::ranges::any_of(values,
+                          [](const Value& each) { return leaf::is_unbatched(each.tensor()); })) {
+    for (const Value& value : values) {
+      if (!leaf::is_unbatched(value.tensor()) || !leaf::has_same_values(first, value.tensor())) {
+        fail(ErrorKind::Runtime, "entry ", trail,
+             " is an UnbatchedTensor that differs between the members of the lazy stack. Read it "
+             "with get(key, as_list=True).");
+      }
+    }
+    return leaf::standing_for(first, lazy.header().batch);
+  }
   const Shape shape = leaf::shape_of(first);
   std::vector<Tensor> tensors;
   tensors.reserve(values.size());

@@ -149,6 +149,13 @@ TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, cons
   return td;
 }
 
+/// A container of `tensor` alone, all of whose dimensions are the batch, even if it is unbatched.
+TensorDict batched_throughout(const Key& key, const Tensor& tensor) {
+  Entries entries;
+  entries.append(key, leaf::is_unbatched(tensor) ? tensor.alias() : tensor);
+  return make_node({.batch = to_shape(tensor.sym_sizes())}, std::move(entries));
+}
+
 }  // namespace
 
 TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& header) {
@@ -281,7 +288,7 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, I
   TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent()), "set_at_") : td, key);
   const Value entry = part->is_lazy() ? Value() : part.at(key);
   if (entry.is_tensor() && !entry.tensor().is_nested())
-    part = make_node({.batch = to_shape(entry.shape())}, Entries(part->entries()));
+    part = batched_throughout(key.front(), entry.tensor());
   else if (entry.is_node()) {
     assign(entry.node(), where, value);
     return td;
@@ -295,7 +302,7 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& num
   TensorDict part = select(td, path);
   const Value entry = has_lazy(part) ? Value() : part.at(path);
   if (entry.is_tensor() && !entry.tensor().is_nested())
-    part = set(make_node({.batch = to_shape(entry.shape())}), path.back(), entry);
+    part = batched_throughout(path.back(), entry.tensor());
   assign(part, where, number);
   return td;
 }

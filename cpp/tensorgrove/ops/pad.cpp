@@ -3,6 +3,7 @@
 #include <ATen/ops/ones.h>
 
 #include "tensorgrove/leaf/compute.h"
+#include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
@@ -22,6 +23,8 @@ Tensor pad_tensor(const Tensor& tensor, c10::IntArrayRef widths, const at::Scala
   TORCH_CHECK(widths.size() <= reversed.size(), "the tensor has too few dimensions");
   for (size_t at = 0; at < widths.size(); ++at)
     reversed[reversed.size() - 2 - at + (2 * (at % 2))] = widths[at];
+  if (std::ranges::any_of(widths, [](int64_t width) { return width > 0; }))
+    leaf::check_holds(tensor.scalar_type(), value);
   return leaf::Operator("constant_pad_nd")(leaf::Router(), {tensor, ShapeRef(reversed), value});
 }
 
@@ -56,7 +59,9 @@ TensorDict pad_lazy(const TensorDict& td, c10::IntArrayRef widths, const at::Sca
         {.op = "pad",
          .tensor =
              [&](const Tensor& tensor) {
-               return leaf::is_unbatched(tensor) ? tensor : tensor.fill_(value);
+               if (leaf::is_unbatched(tensor)) return tensor;
+               leaf::check_holds(tensor.scalar_type(), value);
+               return tensor.fill_(value);
              },
          .objects =
              [](const ObjectArray& array) { return ObjectArray(Object(), array.layout().sizes); }});
