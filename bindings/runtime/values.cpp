@@ -26,8 +26,10 @@ struct Target {
   /// Whether it meets the value in arithmetic, where a wider dtype would change the result's.
   bool is_operand = false;
 
-  Target below(PathRef path) const {
-    return {.value = value.is_nested() ? target_at(value.node(), path) : Value(),
+  Target below(nb::handle key) const {
+    if (!value.is_nested()) return {};
+    return {.value = PyUnicode_Check(key.ptr()) ? target_at(value.node(), as_key(key))
+                                                : target_at(value.node(), as_path(key)),
             .is_operand = is_operand};
   }
 
@@ -64,9 +66,9 @@ TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth,
   // From the first nested key on, order matters.
   std::vector<Item> more;
   const auto add = [&](const nb::object& key, const nb::object& item) {
-    Value value = target.value.defined() && !is_tensor(item)
-                      ? convert(item, depth + 1, target.below(as_path(key)))
-                      : convert(item, depth + 1);
+    Value value = !target.value.defined() || is_tensor(item)
+                      ? convert(item, depth + 1)
+                      : convert(item, depth + 1, target.below(key));
     if (!more.empty() || !PyUnicode_Check(key.ptr()))
       return more.push_back({.path = as_path(key), .value = std::move(value)});
     entries.put(as_key(key), std::move(value));

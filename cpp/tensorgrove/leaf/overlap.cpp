@@ -61,9 +61,10 @@ Span span_of(const Tensor& tensor) {
     span.space = reinterpret_cast<uintptr_t>(&storage_of(tensor));
     if (impl.has_symbolic_sizes_strides()) return {.space = span.space, .end = UINTPTR_MAX};
   }
-  const bool is_run = impl.is_contiguous() || impl.numel() == 0;
-  span.begin += impl.storage_offset() * impl.itemsize();
-  span.end = span.begin + ((is_run ? impl.numel() : reach_of(layout_of(tensor))) * impl.itemsize());
+  const size_t item = impl.dtype().itemsize();
+  span.is_run = impl.is_contiguous() || impl.numel() == 0;
+  span.begin += impl.storage_offset() * item;
+  span.end = span.begin + ((span.is_run ? impl.numel() : reach_of(layout_of(tensor))) * item);
   return span;
 }
 

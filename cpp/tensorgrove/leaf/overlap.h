@@ -1,7 +1,5 @@
 #pragma once
 
-#include <compare>
-
 #include "tensorgrove/leaf/route.h"
 
 /// Tensors whose elements may lie in the same places, such as two windows on one buffer.
@@ -13,8 +11,8 @@ struct Span {
   uintptr_t space = 0;
   uintptr_t begin = 0;
   uintptr_t end = 0;
-
-  auto operator<=>(const Span&) const = default;
+  /// Whether the elements are known to fill it, each in a place of its own.
+  bool is_run = false;
 };
 
 /// All of the storage, if the sizes are symbolic.

@@ -208,7 +208,11 @@ std::vector<Overlap> take_overlaps(const char* name, const TensorDict& td, std::
   std::vector<Place> places;
   places.reserve(jobs.size());
   for (Job& job : jobs) places.emplace_back(leaf::span_of(job.target()), &job);
-  std::ranges::sort(places);
+  const auto comes_first = [](const Place& a, const Place& b) {
+    return a.first.space != b.first.space ? a.first.space < b.first.space
+                                          : a.first.begin < b.first.begin;
+  };
+  if (!std::ranges::is_sorted(places, comes_first)) std::ranges::sort(places, comes_first);
   std::vector<Overlap> overlaps;
   for (size_t first = 0, past = 0; first < places.size(); first = past) {
     leaf::Span all = places[first].first;
@@ -217,7 +221,8 @@ std::vector<Overlap> take_overlaps(const char* name, const TensorDict& td, std::
       if (next.space != all.space || next.begin >= all.end) break;
       all.end = std::max(all.end, next.end);
     }
-    if (past - first > 1 || leaf::may_overlap_itself(places[first].second->target()))
+    if (past - first > 1 ||
+        (!all.is_run && leaf::may_overlap_itself(places[first].second->target())))
       examine(name, td, c10::ArrayRef<Place>(places).slice(first, past - first), overlaps);
   }
   std::erase_if(jobs, [](const Job& job) { return job.arguments.empty(); });
