@@ -7,13 +7,14 @@ it reads and writes the raw state only.
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _pytree
 
-from tensorgrove import _C, _raw
+from tensorgrove import _C, _raw, _row_order
 
 Shape = tuple[int, ...]
 
@@ -134,10 +135,20 @@ def _recorded(batch: Shape) -> Shape:
     return tuple([int(size) if has_static_value(size) else _ANY_SIZE for size in batch])
 
 
+def _is_asked_by_export() -> bool:
+    """Strict export notes the structure of its example before it says that it is exporting."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, _pytree.__name__):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("torch.export.")
+
+
 def _flatten(td: Any) -> tuple[list[Any], _Context]:
-    if torch.compiler.is_exporting() and torch.compiler.is_dynamo_compiling() and _raw.has_rows(td):
-        # It would be built in, and strict export gives `_Context.__eq__` no chance to check it.
-        raise ValueError("strict export cannot carry an object for each row: exclude the entry")
+    payload, exported = td._payload, torch.compiler.is_exporting()
+    if payload is not None and not torch.compiler.is_compiling():
+        exported = exported or _is_asked_by_export()
+        if isinstance(payload, list):
+            _row_order.note_rows()
     children = [_as_child(part) for part in _parts(td)]
     shapes = [_shape_of(child) for child in children]
     return children, _Context(
@@ -148,8 +159,8 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
         is_tensor=tuple([isinstance(child, torch.Tensor) for child in children]),
         names=td._names,
         device=td._device,
-        payload=td._payload,
-        exported=torch.compiler.is_exporting(),
+        payload=payload,
+        exported=exported,
     )
 
 

@@ -97,6 +97,56 @@ def test_text_stays_with_its_rows_or_there_is_an_error():
         assert_holds(mapped, ids[index])
 
 
+def with_text():
+    text = {"text": [list("abc"), list("def"), list("ghi")]}
+    return TensorDict(n={"x": torch.rand(3, 3, 3)}, notes=text, batch_size=[3, 3])
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x.flip(0),
+        lambda x: x.flip(-2) * 2,
+        lambda x: (x + 1).roll(1, 0),
+        lambda x: x[torch.randperm(3)],
+        lambda x: x[:, [2, 0, 0]],
+        lambda x: x.sort(0).values,
+        lambda x: x.transpose(0, 1),
+        lambda x: x.movedim(1, 0),
+        lambda x: torch.cat([x[1:], x[:1]]),
+        lambda x: x.flatten(0, 1).index_select(0, torch.randperm(9)).view(x.shape),
+    ],
+)
+def test_a_map_cannot_move_rows_away_from_their_text(move):
+    td = with_text()
+    for tree in (td, {"inside": [td]}, lazy_stack([td, td])):
+        with pytest.raises(ValueError, match='"notes".*each row'):
+            pytree.tree_map(move, tree)
+    # Neither a tensor beside the container nor one without the text is held to that.
+    plain = [td["n", "x"], td.exclude("notes"), td.exclude("n")]
+    assert pytree.tree_map(move, plain)[2]["notes", "text"] == td["notes", "text"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: (1 - x).double(),
+        lambda x: x.flip(-1),
+        lambda x: x - x[0] - x.mean(0),
+        lambda x: x[..., [2, 0]],
+        lambda x: torch.cat([x, x], -1),
+        lambda x: torch.nn.functional.linear(x, torch.eye(3)),
+        lambda x: torch.arange(2.0)[x.round().long()],
+        lambda x: torch.from_numpy(x.numpy() + 1),
+    ],
+)
+def test_a_map_that_leaves_rows_in_place_keeps_their_text(change):
+    td = with_text()
+    mapped = pytree.tree_map(lambda x, _: change(x), td, td)
+    assert mapped["notes", "text"] == td["notes", "text"]
+    assert mapped["n", "x"].equal(change(td["n", "x"]))
+
+
 def test_leaves_need_not_be_tensors():
     td = sample()
     shapes = pytree.tree_map(lambda x: x.ndim, td)
@@ -188,11 +238,14 @@ def test_export_with_a_dynamic_batch(strict):
 
 
 @pytest.mark.one_route
-def test_an_exported_program_never_returns_the_text_of_other_rows():
-    td = sample().set("s", ["a", "b", "c"])
-    module = torch.export.export(Model(), (td,)).module()
-    assert module(td)["s"] == ["a", "b", "c"]
-    with pytest.raises(ValueError, match="other"):
-        module(sample().set("s", ["a", "b", "other"]))
-    with pytest.raises(RuntimeError, match="each row"):
-        torch.export.export(Model(), (td,), strict=True)
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(("text", "other"), [("a", "other"), (list("abc"), ["a", "b", "other"])])
+def test_an_exported_program_refuses_other_text_than_it_has_built_in(strict, text, other):
+    td = sample().set("s", text)
+    program = torch.export.export(Model(), (td,), strict=strict)
+    program.example_inputs = None
+    torch.export.save(program, file := io.BytesIO())
+    for module in (program.module(), torch.export.load(file).module()):
+        assert module(td)["s"] == text
+        with pytest.raises(ValueError, match="other"):
+            module(sample().set("s", other))
