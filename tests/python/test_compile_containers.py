@@ -182,6 +182,40 @@ def test_a_view_that_leaves_the_graph_still_shares_its_text(cut):
     assert "new0" in whole["rows"]
 
 
+@pytest.mark.parametrize(
+    ("backend", "view"),
+    [
+        ("aot_eager", lambda td: td[1:, ::2]),
+        ("eager", lambda td: td.transpose(0, 1)[1].split(2)[1]),
+        ("eager", lambda td: td.copy().flatten_keys().reshape(-1)[3:].unflatten_keys()),
+        ("eager", lambda td: td.clone()[1:]),
+        ("eager", lambda td: td[torch.tensor([1, 0])]),
+    ],
+)
+def test_a_view_shares_one_value_for_all_rows_whatever_their_number(backend, view):
+    fast = compiled(view, dynamic=True, backend=backend)
+    for rows in (4, 7):
+        results = []
+        for call in (fast, view):
+            td = TensorDict(x=torch.zeros(rows, 3), n={"text": "old"}, batch_size=[rows, 3])
+            call(td)[0] = {"x": 1.0, "n": {"text": "new"}}
+            results.append((td["x"].tolist(), td.get(("n", "text")).tolist()))
+        assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_compiled_write_refuses_what_its_entry_cannot_hold(backend):
+    def function(td, values):
+        td[:2] = {"count": values}
+
+    fast = compiled(function, backend=backend)
+    td = TensorDict(count=[0, 0, 0], batch_size=[3])
+    fast(td, torch.tensor([1.0, 2.0]))
+    with pytest.raises(RuntimeError, match="int64 cannot hold"):
+        fast(td, torch.tensor([3.0, 0.5]))
+    assert td["count"].tolist() == [1, 2, 0]
+
+
 def test_a_block_may_begin_after_the_graph_has_ended():
     td = numbers()
     with compiled(lambda td: td.set("c", td["a"] + 1).reshape(2, 2))(td) as square:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from tensorgrove import _C, _switches, _two_faced
-from tensorgrove._compile import dynamo, plans
+from tensorgrove._compile import dynamo, plans, views
 from tensorgrove._compile.faces import body_of, publish
 from tensorgrove._compile.plans import Plan, Scope
 from tensorgrove._two_faced import COMPILED
@@ -155,6 +155,13 @@ def run_eagerly(name: str, args: Any, kwargs: Any, reason: str) -> Any:
     return COMPILED[name](*args, **kwargs)
 
 
+def _link_views(name: str, args: Any, kwargs: Any, result: Any, unplaced: list[Any]) -> None:
+    sources, places = views.leaves_of(args[0]), call("_places", name, args, kwargs)
+    for leaf, place in zip(views.leaves_of(result), places, strict=True):
+        if place[0] >= 0 and any(leaf is each for each in unplaced):
+            plans.link_text(leaf, sources[place[0]], place[1], place[2])
+
+
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """The traced side of one call."""
     _switches.current()  # reading them makes the graph depend on them
@@ -177,6 +184,8 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     for position, _ in changes:
         publish(scope.containers[position])
     result = plans.read(written, scope)
+    if scope.unplaced and views.makes_views(name, args, kwargs):
+        _link_views(name, args, kwargs, result, scope.unplaced)
     for position in rebuilt:
         scope.containers[position]._after_rebuild()
     if is_scoped and body_of(result) is not body_of(args[0]):

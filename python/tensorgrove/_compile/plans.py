@@ -72,6 +72,8 @@ class Scope:
         self.values: list[Any] = []
         self.objects: list[Any] = []
         self.compared: list[int] = []
+        # In traced code: new non-tensor data of which a symbolic size hides whether it is a view.
+        self.unplaced: list[Any] = []
         # In a node: whether to fix the batch size of non-tensor data, and where the given data is.
         self.pins_text = False
         self.given_text: list[int] = []
@@ -219,6 +221,15 @@ def write(item: Any, scope: Scope) -> Plan:
     return ("object", _add(scope.objects, item))
 
 
+def link_text(view: Any, source: Any, offset: Any, strides: Any) -> None:
+    """Makes `view` share the cells of `source` when the graph has ended."""
+    # The first owner of the cells lists all views, since Dynamo finishes that object last.
+    owner = source._origin if isinstance(source._origin, _C.Container) else source
+    views = owner._origin if isinstance(owner._origin, tuple) else ()
+    owner._origin = (*views, (view, source, offset, strides))
+    view._origin = owner
+
+
 def _read_text(td: Any, text: Plan, scope: Scope) -> None:
     payload, listed, origin = text
     if scope.pins_text:
@@ -231,14 +242,11 @@ def _read_text(td: Any, text: Plan, scope: Scope) -> None:
         if origin:
             scope.seen_by_others.append(td)
     elif isinstance(origin, tuple):
-        # The first owner of the cells lists all views, since Dynamo finishes that object last.
-        source = scope.containers[origin[0]]
-        owner = source._origin if isinstance(source._origin, _C.Container) else source
-        views = owner._origin if isinstance(owner._origin, tuple) else ()
-        owner._origin = (*views, (td, source, origin[1], origin[2]))
-        td._origin = owner
+        link_text(td, scope.containers[origin[0]], origin[1], origin[2])
     elif origin is None:
         td._origin = None
+    else:
+        scope.unplaced.append(td)
 
 
 def read_state(td: Any, state: Plan, scope: Scope) -> None:

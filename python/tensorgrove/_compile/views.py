@@ -1,0 +1,82 @@
+"""Links a view's text to its source's while the batch size is symbolic.
+
+Non-tensor data has no layout then, so the node cannot say which view it has made. Tensors have one:
+the call is made again with an empty tensor in the place of each shared value.
+"""
+
+from typing import Any
+
+import torch
+
+from tensorgrove import _C, LazyStackedTensorDict, TensorDict, _raw
+from tensorgrove._compile.faces import body_of
+from tensorgrove._two_faced import COMPILED
+
+# Methods that change nothing, and whose results may be views.
+_VIEWING = (
+    *("__getitem__", "get_at", "narrow", "unbind", "split", "chunk", "tensor_split"),
+    *("view", "reshape", "flatten", "unflatten", "squeeze", "to_lazystack"),
+    *("atleast_1d", "atleast_2d", "atleast_3d"),
+    *("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis"),
+    *("copy", "_twin", "detach", "data", "rename", "refine_names", "replace"),
+    *("select", "exclude", "flatten_keys", "unflatten_keys", "rename_keys", "split_keys"),
+)
+
+
+def _is_basic(index: Any) -> bool:
+    if isinstance(index, tuple):
+        return all(_is_basic(part) for part in index)
+    return not isinstance(index, (torch.Tensor, list, range))
+
+
+def makes_views(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if name == "clone":
+        return not (args[1] if len(args) > 1 else kwargs.get("recurse", True))
+    if name in ("__getitem__", "get_at"):
+        return _is_basic((*args[1:], *kwargs.values()))
+    return name in _VIEWING and not kwargs.get("inplace", False)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    """The tensors and the non-tensor data in a result."""
+    if isinstance(value, (tuple, list)):
+        return [leaf for part in value for leaf in leaves_of(part)]
+    if not isinstance(value, _C.Container) or value._payload is not None:
+        return [value]
+    if value._stack_state is not None:
+        return leaves_of(value._stack_state[1])
+    return leaves_of(list(body_of(value)._entries.values()))
+
+
+def _with_probes(value: Any) -> Any:
+    if not isinstance(value, _C.Container):
+        return value
+    if value._payload is not None:
+        return torch.empty(value._batch, dtype=torch.bool, device=value._device)
+    header = {"names": value._names, "device": value._device}
+    if value._stack_state is not None:
+        dim, members = value._stack_state
+        stack = (dim, [_with_probes(member) for member in members])
+        return _raw.make(LazyStackedTensorDict, value._batch, stack_state=stack, **header)
+    entries = {key: _with_probes(entry) for key, entry in value._entries.items()}
+    return _raw.make(TensorDict, value._batch, entries=entries, **header)
+
+
+def _places(name: str, args: Any, kwargs: Any) -> list[tuple[Any, ...]]:
+    """For each leaf of the result: which of the source's it is a view of, or -1, and where."""
+    probed = _with_probes(args[0])
+    if not isinstance(probed, _C.Container):
+        probed = _raw.make(TensorDict, args[0]._batch, entries={"": probed}, names=args[0]._names)
+    pairs = enumerate(zip(leaves_of(args[0]), leaves_of(probed), strict=True))
+    probes = [(at, probe) for at, (leaf, probe) in pairs if leaf is not probe]
+    places: list[tuple[Any, ...]] = []
+    for leaf in leaves_of(COMPILED[name](probed, *args[1:], **kwargs)):
+        if not isinstance(leaf, torch.Tensor) or leaf.dtype != torch.bool or leaf.is_nested:
+            places.append((-1,))
+            continue
+        source = next((at for at, probe in probes if torch._C._is_alias_of(leaf, probe)), -1)
+        places.append((source, leaf.storage_offset(), leaf.stride()))
+    return places
+
+
+COMPILED["_places"] = _places
