@@ -333,6 +333,49 @@ def test_resetting_given_parameters_leaves_the_modules_own():
     assert linear.weight.equal(own)
 
 
+class Gain(torch.nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain = torch.nn.Parameter(gain)
+
+
+class Redrawn(Gain):
+    def reset_parameters(self):
+        self.gain = torch.nn.Parameter(torch.randn(2))
+
+
+class Rebound(Gain):
+    def reset_parameters(self):
+        self.gain.data = torch.randn(2)
+
+
+@pytest.mark.parametrize(
+    ("make", "key"),
+    [
+        (lambda: Redrawn(torch.ones(2)), "gain"),
+        (lambda: Rebound(torch.ones(2)), "gain"),
+        (lambda: torch.nn.MultiheadAttention(2, 1), "in_proj_weight"),
+    ],
+)
+def test_the_copies_of_an_ensemble_differ(make, key):
+    module = make()
+    own = getattr(module, key).clone()
+    drawn = nn.EnsembleModule(Module(module, ["x"], ["y"]), 3).params_td["module", key]
+    assert len(drawn.unique(dim=0)) == 3
+    assert getattr(module, key).equal(own)
+
+
+def test_an_ensemble_refuses_parameters_that_nothing_draws():
+    def ensemble(*parts):
+        return nn.EnsembleModule(Module(torch.nn.Sequential(*parts), ["x"], ["y"]), 2)
+
+    for parts in ([Gain(torch.zeros(2))], [Gain(torch.randn(2)), torch.nn.Linear(2, 2)]):
+        with pytest.raises(ValueError, match=r"same \['module.0.gain'\]"):
+            ensemble(*parts)
+    constant = ensemble(Gain(torch.zeros(2)), torch.nn.Linear(2, 2))
+    assert not constant.params_td["module", "0", "gain"].any()
+
+
 def test_resetting_a_sequence_reaches_the_copies_of_an_ensemble():
     linear = torch.nn.Linear(2, 2)
     own = linear.weight.clone()

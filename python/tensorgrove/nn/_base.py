@@ -72,6 +72,12 @@ def _reset_all(modules: Iterable[torch.nn.Module]) -> bool:
     return sum(map(reset_module, modules)) > 0
 
 
+def reset_method(module: torch.nn.Module) -> Any:
+    """What initialises `module`, or None. torch's attention has it under a private name."""
+    methods = [getattr(module, name, None) for name in ("reset_parameters", "_reset_parameters")]
+    return next(filter(callable, methods), None)
+
+
 def reset_module(module: torch.nn.Module) -> bool:
     """Calls each `reset_parameters` in `module`, and says whether there was one.
 
@@ -81,9 +87,9 @@ def reset_module(module: torch.nn.Module) -> bool:
         found = module._reset_children()
     else:
         found = _reset_all(module.children())
-    if callable(reset := getattr(module, "reset_parameters", None)):
+    if (reset := reset_method(module)) is not None:
         reset()
-    return found or callable(reset)
+    return found or reset is not None
 
 
 class TensorDictModuleBase(torch.nn.Module):

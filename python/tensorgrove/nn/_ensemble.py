@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
 from torch import nn
 from torch.utils._pytree import tree_map
 
-from tensorgrove import TensorDictBase, from_modules, is_tensor_collection
-from tensorgrove.nn._base import TensorDictModuleBase, reset_module
+from tensorgrove import TensorDictBase, from_module, from_modules, is_tensor_collection
+from tensorgrove.nn._base import TensorDictModuleBase, reset_method, reset_module
+
+
+def _never_reset(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    """The trained parameters that nothing would draw anew, but for those of one constant value."""
+    if reset_method(module) is not None:
+        return
+    for name, parameter in module.named_parameters(recurse=False):
+        values = parameter.detach().flatten()
+        if parameter.requires_grad and not values.is_meta and (values != values[:1]).any():
+            yield prefix + name
+    for name, child in module.named_children():
+        if not isinstance(module, EnsembleModule) or child is not module.params_td:
+            yield from _never_reset(child, f"{prefix}{name}.")
 
 
 class EnsembleModule(TensorDictModuleBase):
     """Runs `num_copies` of `module`, each with parameters of its own, in one vectorised call.
 
-    The parameters are in `params_td`, drawn anew for each copy. The result has the copies along a
-    new first dimension. Each copy draws its own random numbers.
+    The parameters are in `params_td`, drawn anew for each copy by the `reset_parameters` methods
+    in `module`; it is an error if those do not make the copies differ. The result has the copies
+    along a new first dimension. Each copy draws its own random numbers.
 
     Args:
         expand_input: all copies get the same input. If false, its first dimension runs over them.
@@ -37,6 +52,21 @@ class EnsembleModule(TensorDictModuleBase):
         self.expand_input = expand_input
         self.params_td = from_modules(*[module] * num_copies, as_module=True, lock=False)
         self.reset_parameters_recursive(self.params_td)
+        if num_copies > 1:
+            self._check_copies_differ()
+
+    def _check_copies_differ(self) -> None:
+        trained = {
+            name: stacked.detach()
+            for name, stacked in self.params_td.named_parameters()
+            if stacked.requires_grad and not stacked.is_meta
+        }
+        are_twins = all(stacked[0].equal(stacked[1]) for stacked in trained.values())
+        if shared := list(trained if are_twins else _never_reset(self.module)):
+            raise ValueError(
+                f"the copies of the ensemble would all start with the same {shared}. Give the "
+                "module that holds them a reset_parameters method that draws them"
+            )
 
     def _call_copy(self, tensordict: TensorDictBase, params: TensorDictBase) -> Any:
         with params.to_module(self.module):
@@ -52,7 +82,9 @@ class EnsembleModule(TensorDictModuleBase):
         if parameters is None:
             raise ValueError("pass the parameters to reset, such as the ensemble's params_td")
         if others := self._modules.keys() - {"module", "params_td"}:
-            warnings.warn(f"the ensemble does not reset {sorted(others)}", stacklevel=2)
+            warnings.warn(
+                f"the parameters of the copies hold none of {sorted(others)}", stacklevel=2
+            )
         self._reset_each(parameters.data)
         return parameters
 
@@ -60,11 +92,17 @@ class EnsembleModule(TensorDictModuleBase):
         if parameters.ndim:
             were_reset = [self._reset_each(row) for row in parameters.unbind(0)]
             return any(were_reset)
-        with parameters.to_module(self.module):
-            return reset_module(self.module)
+        with parameters.copy().to_module(self.module):
+            found = reset_module(self.module)
+            # A method may also assign new tensors, which would leave with the block.
+            drawn = from_module(self.module).data
+        parameters.update_(drawn)
+        return found
 
     def _reset_children(self) -> bool:
-        return self._reset_each(self.params_td.data)
+        own = ("module", "params_td")
+        others = [reset_module(child) for name, child in self.named_children() if name not in own]
+        return self._reset_each(self.params_td.data) or any(others)
 
 
 def _mapped_dim(name: str, value: Any, dim: int, batch: torch.Size) -> int:
