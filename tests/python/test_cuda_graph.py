@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorgrove import TensorDict
-from tensorgrove.nn import CudaGraphModule, TensorDictModule
+from tensorgrove.nn import CudaGraphModule, TensorDictModule, set_interaction_type
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -70,6 +70,22 @@ def test_a_module_writes_its_keys(device, has_target):
         result = graphed(td, tensordict_out=target)
         assert result is (target if has_target else td)
         assert result["n", "y"].tolist() == [2 * at] * 2
+
+
+def test_a_replay_refuses_what_it_would_ignore(device):
+    def given(mode="a", note="first", dtype=torch.float32):
+        return TensorDict(x=torch.ones(2, dtype=dtype, device=device), mode=mode, note=note)
+
+    module = TensorDictModule(lambda x, mode: x * (2 if mode == "a" else 3), ["x", "mode"], ["y"])
+    graphed = CudaGraphModule(module, warmup=1)
+    graphed(given())
+    assert graphed(given(note="not read"))["y"].tolist() == [2, 2]
+    with pytest.raises(ValueError, match="mode"):
+        graphed(given(mode="b"))
+    with pytest.raises(ValueError, match="float32"):
+        graphed(given(dtype=torch.float64))
+    with set_interaction_type("random"), pytest.raises(RuntimeError, match="interaction type"):
+        graphed(given())
 
 
 def test_without_a_gpu_it_only_calls(monkeypatch):

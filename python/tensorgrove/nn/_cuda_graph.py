@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from tensorgrove import _C, NestedKey, unravel_key_list
+from tensorgrove import _C, NestedKey, is_non_tensor, unravel_key_list, unravel_key_to_tuple
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._interaction import interaction_type
 
@@ -33,6 +33,12 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
     return {_pytree.keystr(path): leaf for path, leaf in pairs}
 
 
+def _named_objects(tree: Any) -> dict[tuple[Any, ...], Any]:
+    """The non-tensor data in the containers of `tree`, by its path."""
+    pairs, _ = _pytree.tree_flatten_with_path(tree, is_leaf=is_non_tensor)
+    return {path: leaf.reshape(-1) for path, leaf in pairs if is_non_tensor(leaf)}
+
+
 def _written(after: Any, before: Any) -> list[NestedKey]:
     """The keys of the tensors that `after` has gained or had replaced."""
     return [key for key, leaf in after.items(True, True) if leaf is not before.get(key, None)]
@@ -41,17 +47,44 @@ def _written(after: Any, before: Any) -> list[NestedKey]:
 class _Recording:
     """A graph, with the memory that it reads and writes."""
 
-    def __init__(self, function: Callable[..., Any], inputs: Any, stream: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], inputs: Any, stream: Any, in_keys: Any
+    ) -> None:
         self._inputs = _named_leaves(inputs)
         for name, leaf in self._inputs.items():
             if isinstance(leaf, torch.Tensor) and not leaf.is_cuda:
                 raise ValueError(f"CudaGraphModule: input {name} is on {leaf.device}, not on CUDA")
         self._interaction = interaction_type()
+        self._objects = _named_objects(inputs)
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph, stream=stream):
             self._outputs = function(*inputs[0], **inputs[1])
+        if in_keys is not None and not _named_objects(self._outputs):
+            # What a module neither reads nor returns is free to change.
+            read = {unravel_key_to_tuple(key)[0] for key in in_keys}
+            self._objects = {
+                path: leaf
+                for path, leaf in self._objects.items()
+                if any(getattr(part, "key", None) in read for part in path)
+            }
+
+    def _check_constants(self, inputs: Any) -> None:
+        if interaction_type() != self._interaction:
+            raise RuntimeError(
+                f"CudaGraphModule was recorded with the interaction type {self._interaction}, and "
+                f"cannot replay {interaction_type()}. Make one for each type"
+            )
+        given = _named_objects(inputs) if self._objects else {}
+        for path, recorded in self._objects.items():
+            leaf = given.get(path)
+            if leaf is None or leaf.shape != recorded.shape or not (leaf == recorded).all():
+                raise ValueError(
+                    f"CudaGraphModule: input {_pytree.keystr(path)} was recorded with other "
+                    "non-tensor data. Only tensors vary"
+                )
 
     def replay(self, inputs: Any) -> Any:
+        self._check_constants(inputs)
         given = _named_leaves(inputs)
         targets, sources = [], []
         for name, recorded in self._inputs.items():
@@ -59,10 +92,10 @@ class _Recording:
                 raise KeyError(f"CudaGraphModule: input {name} was recorded, but is missing now")
             leaf = given[name]
             if isinstance(recorded, torch.Tensor):
-                if getattr(leaf, "shape", None) != recorded.shape:
+                if getattr(leaf, "shape", None) != recorded.shape or leaf.dtype != recorded.dtype:
                     raise ValueError(
                         f"CudaGraphModule: input {name} was recorded with shape "
-                        f"{list(recorded.shape)}, and cannot have another"
+                        f"{list(recorded.shape)} and {recorded.dtype}, and cannot have another"
                     )
                 targets.append(recorded)
                 sources.append(leaf)
@@ -70,10 +103,6 @@ class _Recording:
                 raise ValueError(
                     f"CudaGraphModule: input {name} was recorded as {recorded!r}. Only tensors vary"
                 )
-        if interaction_type() != self._interaction:
-            warnings.warn(
-                f"CudaGraphModule replays the interaction type {self._interaction}", stacklevel=4
-            )
         if targets:
             with torch.no_grad():
                 torch._foreach_copy_(targets, sources)
@@ -84,8 +113,8 @@ class _Recording:
 class CudaGraphModule:
     """Replays `module` as a CUDA graph, which spares the host the launch of each kernel.
 
-    Inputs keep their shapes and take no gradient, and the work must not depend on their values.
-    Outputs are copies. Without a GPU it warns, and calls `module` as it is.
+    Inputs keep their shapes, dtypes and non-tensor data and take no gradient, and the work must not
+    depend on their values. Outputs are copies. Without a GPU it warns, and calls `module` as it is.
 
     Args:
         module: a function of tensors and tensordicts, or a module with `in_keys`.
@@ -184,7 +213,9 @@ class CudaGraphModule:
         current.wait_stream(self._stream)
         if self.counter + 1 == self._warmup:
             # Recording runs no kernel, so this call has its effects once.
-            self._recording = _Recording(function, _cloned((args, kwargs)), self._stream)
+            self._recording = _Recording(
+                function, _cloned((args, kwargs)), self._stream, self.in_keys
+            )
         self.counter += 1
         return result
 
