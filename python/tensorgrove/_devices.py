@@ -1,0 +1,54 @@
+"""Keeps the device of a container or a spec true when `torch.load` has a `map_location`.
+
+torch moves the storages that it loads, and nothing else.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from tensorgrove import _C
+
+SAVE_PROTOCOL = 2
+"""The pickle protocol of `torch.save`."""
+
+
+def marker_for(device: torch.device | None) -> torch.Tensor | None:
+    """An empty tensor to save beside `device`, which is loaded wherever that one is mapped to."""
+    is_present = device is not None and (device.type != "cuda" or torch.cuda.is_available())
+    return torch.empty(0, device=device) if is_present else None
+
+
+def _parts(td: Any) -> list[Any]:
+    return list(td._entries.values() if td._stack_state is None else td._stack_state[1])
+
+
+def _devices_in(td: Any) -> set[torch.device]:
+    found: set[torch.device] = set()
+    for part in _parts(td):
+        found |= _devices_in(part) if isinstance(part, _C.Container) else {part.device}
+    return found
+
+
+def needs_marker(td: Any) -> bool:
+    """Whether `td` has a device, and no tensor to tell where that is mapped to."""
+    return td._device is not None and not _devices_in(td)
+
+
+def _assign(td: Any, old: torch.device, new: torch.device | None) -> None:
+    if td._device == old:
+        object.__setattr__(td, "_device", new)
+        for part in _parts(td):
+            if isinstance(part, _C.Container):
+                _assign(part, old, new)
+
+
+def follow_leaves(td: Any, marker: torch.Tensor | None) -> None:
+    """Gives `td`, which has just been loaded, the device of its tensors; None if they differ."""
+    saved = td._device
+    found = _devices_in(td) or {saved if marker is None else marker.device}
+    # A container may say "cpu:1", but a tensor never does.
+    if found not in ({saved}, {torch.device("cpu")} if saved.type == "cpu" else None):
+        _assign(td, saved, found.pop() if len(found) == 1 else None)
