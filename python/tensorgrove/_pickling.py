@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C
+from tensorgrove import _C, _devices
 
 _VERSION = 1
 # The first protocol that can hand bytes over without copying them into the pickle.
@@ -120,13 +120,19 @@ def set_state(td: Any, state: dict[str, Any]) -> None:
         object.__setattr__(td, f"_{name}", state[name])
     if state["buffer"] is not None or state["mapped"] or state["folder"]:
         _C.place(td, *(state[name] for name in _UNPLACED))
+    if state["device"] is not None:
+        _devices.follow_leaves(td, state.get("device_marker"))
     vars(td).update(state["attributes"])
 
 
 def reduce(td: Any, protocol: int) -> Any:
     """torch.save uses protocol 2, and must see each tensor. Later ones get bytes, or file names."""
     cls: Any = type(td)
-    if protocol > 2 and cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__:
+    is_plain = cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__
+    if is_plain and protocol == _devices.SAVE_PROTOCOL and _devices.needs_marker(td):
+        state = {**get_state(td), "device_marker": _devices.marker_for(td._device)}
+        return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
+    if is_plain and protocol > _devices.SAVE_PROTOCOL:
         state = get_state(td, packs=True)
         if protocol >= _OUT_OF_BAND and "buffer" in state and _C.is_worth_lending(state["buffer"]):
             state["buffer"] = _Lent(state["buffer"])
