@@ -2,7 +2,22 @@
 
 from typing import Any, ClassVar
 
+import torch
+
+from tensorgrove import _devices
+
 _VERSION = 1
+
+
+def _where_loaded(state: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with the device that `torch.load` has mapped theirs to."""
+    arguments: dict[str, Any] = state["arguments"]
+    if arguments.get("device") is not None:
+        bounds = (arguments.get("low"), arguments.get("mask"))
+        for tensor in (state.get("device_marker"), *bounds):
+            if isinstance(tensor, torch.Tensor):
+                return {**arguments, "device": tensor.device}
+    return arguments
 
 
 class Picklable:
@@ -14,6 +29,13 @@ class Picklable:
         arguments = {name: getattr(self, name) for name in self._ARGUMENTS}
         return {"version": _VERSION, "arguments": arguments, "attributes": vars(self)}
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        parts: Any = super().__reduce_ex__(protocol)
+        state = parts[2] if protocol == _devices.SAVE_PROTOCOL and len(parts) > 2 else None
+        if isinstance(state, dict) and "arguments" in state:
+            state["device_marker"] = _devices.marker_for(state["arguments"].get("device"))
+        return parts
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _VERSION:
             raise ValueError(
@@ -22,5 +44,5 @@ class Picklable:
             )
         # A user's subclass may have a constructor with other arguments.
         own: Any = next(cls for cls in type(self).__mro__ if "_ARGUMENTS" in vars(cls))
-        own.__init__(self, **state["arguments"])
+        own.__init__(self, **_where_loaded(state))
         vars(self).update(state["attributes"])
