@@ -227,6 +227,10 @@ class Planner:
                 f"to_module: entry {key} has shape {list(values.shape)}, but the module's tensor "
                 f"has shape {list(tensor.shape)}"
             )
+        if values.dtype != tensor.dtype:
+            # A container refuses the values that the dtype cannot hold.
+            cast = tensorgrove.TensorDict({key: torch.empty_like(values, dtype=tensor.dtype)})
+            values = cast.set_(key, values.detach())[key]
         old: torch.Tensor = tensor.detach().clone()
         self.swap.loads.append(
             (functools.partial(_copy_into, tensor, self._non_blocking), old, values)
