@@ -15,9 +15,11 @@ def wait(result=None):
     return result
 
 class Slow(torch.Tensor):
-    @classmethod
-    def __torch_function__(cls, func, types, args=(), kwargs=None):
-        return super().__torch_function__(func, types, args, wait(kwargs))
+    # torch's own frames around a __torch_function__ do not survive the exit.
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def clone(self):
+        return wait(self)
 
 class Late:
     def __del__(self, sleep=time.sleep):

@@ -88,10 +88,11 @@ class Computation {
     return fused.all_results(router_, arguments, options_.keywords);
   }
 
-  /// Throws what running `job` in place would, without touching its target.
-  void rehearse(const Job& job) const {
+  /// Throws what running `job` in place would, without touching its target. Returns whether a
+  /// kernel does it.
+  bool rehearse(const Job& job) const {
     const Tensor& target = job.target();
-    if (has_kernel(job.arguments)) return;
+    if (has_kernel(job.arguments)) return true;
     TORCH_CHECK(
         !leaf::overlaps_itself(target),
         "the tensor is expanded, so several of its elements share one place. Call clone() first.");
@@ -111,7 +112,7 @@ class Computation {
             is_usual && kernel_ != Kernel::None && !number->isComplex() && !number->isBoolean();
       }
     }
-    if (is_usual && !name_.starts_with("bitwise")) return;
+    if (is_usual && !name_.starts_with("bitwise")) return false;
     // What else can fail hangs on dtypes, devices and numbers, so one element shows it.
     Arguments sample = job.arguments;
     for (HostArg& argument : sample) {
@@ -120,6 +121,11 @@ class Computation {
                             at::TensorOptions(tensor->dtype()).device(tensor->device()));
     }
     run(sample);
+    return false;
+  }
+
+  void run_kernel_(const Job& job) const {
+    leaf::run_kernel_(kernel_, job.target(), job.arguments[1]);
   }
 
  private:
@@ -203,8 +209,14 @@ void examine(const char* name, const TensorDict& td, c10::ArrayRef<Place> places
   for (Job* job : kept) overlap.jobs.push_back({.arguments = std::exchange(job->arguments, {})});
 }
 
-/// Leaves in `jobs` those that can run in place, one for each target, and returns the others.
-std::vector<Overlap> take_overlaps(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
+struct Survey {
+  /// The memory of all targets, in order and apart.
+  std::vector<leaf::Span> covered;
+  std::vector<Overlap> overlaps;
+};
+
+/// Leaves in `jobs` those that can run in place, one for each target.
+Survey survey_targets(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
   std::vector<Place> places;
   places.reserve(jobs.size());
   for (Job& job : jobs) places.emplace_back(leaf::span_of(job.target()), &job);
@@ -213,7 +225,8 @@ std::vector<Overlap> take_overlaps(const char* name, const TensorDict& td, std::
                                           : a.first.begin < b.first.begin;
   };
   if (!std::ranges::is_sorted(places, comes_first)) std::ranges::sort(places, comes_first);
-  std::vector<Overlap> overlaps;
+  Survey survey;
+  survey.covered.reserve(places.size());
   for (size_t first = 0, past = 0; first < places.size(); first = past) {
     leaf::Span all = places[first].first;
     for (past = first + 1; past < places.size(); ++past) {
@@ -223,10 +236,11 @@ std::vector<Overlap> take_overlaps(const char* name, const TensorDict& td, std::
     }
     if (past - first > 1 ||
         (!all.is_run && leaf::may_overlap_itself(places[first].second->target())))
-      examine(name, td, c10::ArrayRef<Place>(places).slice(first, past - first), overlaps);
+      examine(name, td, c10::ArrayRef<Place>(places).slice(first, past - first), survey.overlaps);
+    survey.covered.push_back(all);
   }
   std::erase_if(jobs, [](const Job& job) { return job.arguments.empty(); });
-  return overlaps;
+  return survey;
 }
 
 /// Whether the jobs do the same to every element.
@@ -262,17 +276,25 @@ void plan_overlap(const char* name, const TensorDict& td, const Computation& com
   });
 }
 
-void detach_aliased_operands(const leaf::Router& router, std::vector<Job>& jobs) {
+void detach_aliased_operands(const leaf::Router& router, c10::ArrayRef<leaf::Span> covered,
+                             std::vector<Job>& jobs) {
   const auto is_tensor = [](const HostArg& argument) {
     return std::holds_alternative<Tensor>(argument);
   };
   if (jobs.empty() || std::ranges::count_if(jobs.front().arguments, is_tensor) == 1) return;
-  leaf::Footprint targets;
-  for (const Job& job : jobs) targets.add(job.target());
+  const auto is_written = [&](const Tensor& operand) {
+    const leaf::Span own = leaf::span_of(operand);
+    const auto* next = std::ranges::partition_point(covered, [&](const leaf::Span& span) {
+      return span.space != own.space ? span.space < own.space : span.end <= own.begin;
+    });
+    return next != covered.end() && next->space == own.space && next->begin < own.end;
+  };
   for (Job& job : jobs) {
     for (size_t at = 1; at < job.arguments.size(); ++at) {
       auto* operand = std::get_if<Tensor>(&job.arguments[at]);
-      if (operand != nullptr && targets.touches(*operand)) *operand = leaf::clone(router, *operand);
+      // Where the elements of a nested tensor lie is not known.
+      if (operand != nullptr && (job.target().is_nested() || is_written(*operand)))
+        *operand = leaf::clone(router, *operand);
     }
   }
 }
@@ -323,12 +345,18 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
       list_jobs(name, broadcast, computation.router(),
                 {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing,
                  .fallback = options.fallback});
-  for (const Job& job : jobs) naming_job(name, td, job, [&] { computation.rehearse(job); });
+  // An operator could give a base that leaves share a gradient, so kernels are sure only together.
+  bool are_kernels = true;
+  for (const Job& job : jobs)
+    naming_job(name, td, job, [&] { are_kernels = computation.rehearse(job) && are_kernels; });
   leaf::Writes writes(name, computation.router());
-  for (const Overlap& overlap : take_overlaps(name, td, jobs))
+  const Survey survey = survey_targets(name, td, jobs);
+  for (const Overlap& overlap : survey.overlaps)
     plan_overlap(name, td, computation, overlap, writes);
-  detach_aliased_operands(computation.router(), jobs);
-  if (!might_fuse(computation.router(), td) || !computation.run_fused(jobs)) {
+  detach_aliased_operands(computation.router(), survey.covered, jobs);
+  if (are_kernels) {
+    for (const Job& job : jobs) computation.run_kernel_(job);
+  } else if (!might_fuse(computation.router(), td) || !computation.run_fused(jobs)) {
     for (Job& job : jobs) naming_job(name, td, job, [&] { computation.run(job.arguments); });
   }
   writes.commit();
