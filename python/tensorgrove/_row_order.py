@@ -61,7 +61,7 @@ class _Watch(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, leaves: tuple[Any, ...], rows: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._rows = rows
         # By id: a tensor that comes of the leaves, and the operator that has moved its rows.
         self._made: dict[int, tuple[torch.Tensor, str | None]] = {
@@ -154,7 +154,8 @@ def _watch_maps() -> None:
         if torch.compiler.is_compiling() or type(leaves) is not map:
             return original(self, leaves)
         if vars(_state).pop("has_met_rows", False):
-            function, *columns = leaves.__reduce__()[1]
+            recipe: Any = leaves.__reduce__()
+            function, *columns = recipe[1]
             calls = zip(zip(*columns, strict=False), _rows_of_leaves(self), strict=True)
             leaves = [_call(function, *call) for call in calls]
         return original(self, leaves)

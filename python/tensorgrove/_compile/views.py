@@ -10,7 +10,10 @@ import torch
 
 from tensorgrove import _C, LazyStackedTensorDict, TensorDict, _raw
 from tensorgrove._compile.faces import body_of
+from tensorgrove._torch_private import private
 from tensorgrove._two_faced import COMPILED
+
+_is_alias_of = private("torch._C._is_alias_of", "compiling views of text with dynamic shapes")
 
 # Methods that change nothing, and whose results may be views.
 _VIEWING = (
@@ -74,7 +77,7 @@ def _places(name: str, args: Any, kwargs: Any) -> list[tuple[Any, ...]]:
         if not isinstance(leaf, torch.Tensor) or leaf.dtype != torch.bool or leaf.is_nested:
             places.append((-1,))
             continue
-        source = next((at for at, probe in probes if torch._C._is_alias_of(leaf, probe)), -1)
+        source = next((at for at, probe in probes if _is_alias_of(leaf, probe)), -1)
         places.append((source, leaf.storage_offset(), leaf.stride()))
     return places
 
