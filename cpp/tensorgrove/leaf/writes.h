@@ -37,7 +37,8 @@ bool overlaps_itself(const Tensor& tensor);
 /// Every source is read as it was before the first write, even if it shares memory with a target.
 class Writes {
  public:
-  Writes(const char* op, const Router& router) : op_(op), router_(router) {}
+  Writes(const char* op, const Router& router, WriteCheck::Kind kind = WriteCheck::Kind::Store)
+      : op_(op), router_(router), check_writable_{.op = op, .kind = kind} {}
 
   /// Sends the writes that follow to that part of their targets; with null, to all of them. The
   /// selection must last until `commit`. Returns the previous one.
@@ -80,7 +81,7 @@ class Writes {
   const char* op_;
   const Router& router_;
   const Selection* selection_ = nullptr;
-  WriteCheck check_writable_{.op = op_};
+  WriteCheck check_writable_;
   c10::SmallVector<TensorWrite, 8> tensors_;
   std::vector<ObjectWrite> objects_;
 };
