@@ -12,7 +12,8 @@ SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 SANITIZED_SUITES := arithmetic autograd construction entries hazards indexing kinds lazy leaves \
   non_tensor reductions routes safety shapes special_leaves tensorclass text_follows_rows threads \
-  load_modes mapped_tensor storage text_between_processes tables_arrow \
+  load_modes mapped_tensor storage text_between_processes tables_arrow collector narrowing overlap \
+  spec_subclasses stack_members env_hooks transform_changes running_statistics store_routes \
   env gym gym_vector native rollout transformed_env transforms batch_views batches
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 

@@ -5,6 +5,7 @@
 #include "runtime/paths.h"
 #include "runtime/temporary.h"
 #include "tensorgrove/core/read_only.h"
+#include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/storage/journaled_file.h"
 
 // What the containers in HDF5, zarr and Redis need of compiled code.
@@ -155,6 +156,16 @@ void bind_copies(nb::module_& module) {
 void bind_stores(nb::module_& module) {
   bind_stream(module);
   bind_copies(module);
+  module.def(
+      "check_holds",
+      [](const std::string& op, const Path& key, at::ScalarType dtype, const Tensor& values) {
+        try {
+          leaf::check_holds(leaf::Router(), dtype, values);
+        } catch (const c10::Error& error) {
+          fail(ErrorKind::Runtime, op, ": at entry ", key, ", ", error.what_without_backtrace());
+        }
+      },
+      "op"_a, "key"_a, "dtype"_a, "values"_a, "Raises unless `dtype` holds the values.");
 }
 
 }  // namespace tensorgrove::python

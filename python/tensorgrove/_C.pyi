@@ -466,7 +466,7 @@ class Container:
     def new_full(self, size: tensorgrove._typing.ShapeLike, fill_value: object, **options) -> Self:
         """Like `new_zeros`, with another value."""
 
-    def new_tensor(self, data: Any, **options) -> Self:
+    def new_tensor(self, data: object, **options) -> Self:
         """A copy of `data` in the dtype and on the device of each tensor."""
 
     def empty(self, recurse: builtins.bool = False, **options) -> Self:
@@ -1420,6 +1420,54 @@ def current_version(folder: str | os.PathLike[str]) -> str: ...
 
 def settle(folder: str | os.PathLike[str]) -> None: ...
 
+class JournaledFile:
+    def __init__(self, path: str | os.PathLike[str], writable: bool) -> None: ...
+
+    @staticmethod
+    def has_journal(path: str | os.PathLike[str]) -> bool: ...
+
+    def fileno(self) -> int: ...
+
+    def tell(self) -> int: ...
+
+    def seek(self, offset: int, whence: int = 0) -> None: ...
+
+    def readinto(self, target: object) -> None: ...
+
+    def write(self, source: object) -> None: ...
+
+    def truncate(self, size: int) -> None: ...
+
+    def flush(self) -> None:
+        """Commits, unless `is_held`. An error is left to `check`."""
+
+    @property
+    def is_held(self) -> bool: ...
+
+    @is_held.setter
+    def is_held(self, arg: bool, /) -> None: ...
+
+    def check(self) -> None:
+        """Raises the error of a write or a commit that failed."""
+
+    def abandon(self) -> None: ...
+
+    def roll_back(self) -> None: ...
+
+def read_only(td: Container, store: str, wrap: object) -> tensorgrove.TensorDict: ...
+
+def is_read_only(tensor: torch.Tensor) -> bool: ...
+
+def check_not_read_only(tensor: torch.Tensor) -> None: ...
+
+def if_temporary(then: object, otherwise: object, view_references: int) -> Any:
+    """
+    A method of tensors that calls `then` if nothing else refers to the tensor.
+    """
+
+def check_holds(op: str, key: tensorgrove._typing.NestedKey, dtype: torch.dtype, values: torch.Tensor) -> None:
+    """Raises unless `dtype` holds the values."""
+
 class Sheet:
     """A CSV text, and the cells that were found in it so far."""
 
@@ -1519,6 +1567,15 @@ class TensorSpec:
     @dtype.setter
     def dtype(self, arg: torch.dtype, /) -> None: ...
 
+    def clear_device_(self) -> Self:
+        """Makes a Composite forget its device, so that entries may be anywhere."""
+
+    def __eq__(self, other: object | None) -> bool: ...
+
+    def __repr__(self) -> str: ...
+
+    __hash__: None = None
+
     def clone(self) -> Self:
         """A deep copy, unlocked."""
 
@@ -1530,15 +1587,6 @@ class TensorSpec:
 
     def cuda(self, device: tensorgrove._typing.DeviceLike | None = None) -> Self:
         """The same spec on a GPU, by default the first."""
-
-    def clear_device_(self) -> Self:
-        """Makes a Composite forget its device, so that entries may be anywhere."""
-
-    def __eq__(self, other: object | None) -> bool: ...
-
-    def __repr__(self) -> str: ...
-
-    __hash__: None = None
 
     def __getitem__(self, key: object | None) -> Any:
         """
@@ -1596,6 +1644,8 @@ class TensorSpec:
     def __contains__(self, val: object | None) -> bool:
         """Whether a value has the spec's dtype and shape, and lies in its range."""
 
+    def _project(self, val: object | None) -> Any: ...
+
     def assert_is_in(self, value: object | None) -> None:
         """Raises unless `is_in(value)`."""
 
@@ -1628,6 +1678,8 @@ class TensorSpec:
 
     def erase_memoize_cache(self) -> None:
         """Accepted, as `memoize_encode` is."""
+
+def fits_dtype(tensor: torch.Tensor, dtype: torch.dtype) -> bool: ...
 
 class ChoiceBase(TensorSpec):
     """The compiled methods of Choice."""
@@ -1760,6 +1812,13 @@ class CompositeBase(TensorSpec):
 
     @data_cls.setter
     def data_cls(self, cls: object | None) -> None: ...
+
+    @property
+    def _member_dim(self) -> Any:
+        """The dimension along which it was stacked from unlike members, or None."""
+
+    @_member_dim.setter
+    def _member_dim(self, dim: int | None) -> None: ...
 
     def empty(self) -> tensorgrove.specs.Composite:
         """A Composite like this one, with no entries."""
@@ -2028,6 +2087,9 @@ class Env:
         Seeds the dynamics and returns the seed for the next environment. `torch.manual_seed` seeds random actions.
         """
 
+    def _call_isolated(self, function: object) -> Any:
+        """Calls it while the environment's outputs are copied, as in a rollout."""
+
     def fake_tensordict(self) -> tensorgrove.TensorDict:
         """Zeros in the layout of a transition."""
 
@@ -2087,6 +2149,14 @@ def check_distinct(envs: Iterable[Env]) -> None: ...
 class Stage:
     """A compiled transform. `shell` is the Transform that made it."""
 
+    def moments(self, key: tensorgrove._typing.NestedKey) -> Any: ...
+
+    def denormalise(self, data: Container) -> tensorgrove.TensorDict: ...
+
+    def as_moments(self, source: Container) -> tensorgrove.TensorDict: ...
+
+    def overwrite(self, source: Container) -> None: ...
+
     def call(self, shell: object, data: Container) -> tensorgrove.TensorDict: ...
 
     def invert(self, shell: object, data: Container) -> tensorgrove.TensorDict: ...
@@ -2101,9 +2171,11 @@ class Stage:
 
     def before_reset(self, shell: object, input: Container | None) -> Any: ...
 
-    def map(self, shell: object, tensor: torch.Tensor, inverse: bool) -> torch.Tensor: ...
+    def preempt_reset(self, shell: object, input: Container | None) -> Any: ...
 
-    def moments(self, key: tensorgrove._typing.NestedKey) -> tuple[torch.Tensor, ...]: ...
+    def is_current(self) -> bool: ...
+
+    def map(self, shell: object, tensor: torch.Tensor, inverse: bool) -> torch.Tensor: ...
 
     def transform_role(self, shell: object, role: str, specs: CompositeBase) -> tensorgrove.specs.Composite: ...
 
@@ -2122,9 +2194,13 @@ class TransformedBase(Env):
 
     def _set_base(self, base: Env) -> None: ...
 
+    def _mark_wrapped(self) -> None: ...
+
     def _invalidate(self) -> None: ...
 
 def keys_of_dtype(env: Env, dtype: torch.dtype) -> tuple[list[tensorgrove._typing.NestedKey], ...]: ...
+
+def checked_cast(name: str, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor: ...
 
 def make_stage(kind: str, shell: object) -> Stage: ...
 
@@ -2165,6 +2241,10 @@ class AdapterBase(Env):
     def _step(self, tensordict: Container) -> tensorgrove.TensorDict: ...
 
     def _wire(self, outputs: dict, inputs: dict, masks: dict, frame_skip: int, copies: bool) -> None: ...
+
+    @property
+    def _left_out(self) -> Any:
+        """The rows that the current step leaves out, or None."""
 
     @property
     def _has_been_reset(self) -> bool:

@@ -328,7 +328,7 @@ def test_a_value_that_does_not_fit_is_refused(save, dtype, value):
         lambda store: store.__setitem__(1, {"n": {"v": np.array(value)}}),
         lambda store: TensorDictModule(lambda: row["n", "v"], [], [("n", "v")])(store.unbind(0)[1]),
     ):
-        with pytest.raises(RuntimeError, match=rf'\("n", "v"\) is {dtype}, which cannot hold'):
+        with pytest.raises(RuntimeError, match=r'\("n", "v"\), \w+ cannot hold'):
             write(store)
     assert plain(store) == plain(td)
 

@@ -101,6 +101,13 @@ def test_sending_shares_text_as_it_shares_tensors():
     assert numbers(td) == [0, 7, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("method", ["contiguous", "cpu"])
+def test_a_result_that_keeps_the_tensors_keeps_the_text(tmp_path, method):
+    for td in (rows(), rows().memmap(tmp_path)):
+        getattr(td, method)()[1] = row(7)
+        assert numbers(td) == [0, 7, 2, 3, 4, 5]
+
+
 def test_copies_share_nothing(shared):
     for twin in (shared.clone(), pickle.loads(pickle.dumps(shared.clone()))):
         twin[0] = row(9)

@@ -101,13 +101,14 @@ bool is_read_directly(const Router& router, const Tensor& values) {
          (given == at::kFloat || given == at::kDouble || given == at::kInt || given == at::kLong);
 }
 
-void check_directly(at::ScalarType dtype, const Range& range, const Tensor& values) {
-  AT_DISPATCH_ALL_TYPES(values.scalar_type(), "check_holds", [&] {
+/// The first of `values` that is not in `range`.
+std::optional<at::Scalar> find_misfit(const Range& range, const Tensor& values) {
+  return AT_DISPATCH_ALL_TYPES(values.scalar_type(), "find_misfit", [&] {
     using Wide = std::conditional_t<std::is_integral_v<scalar_t>, int64_t, double>;
     const std::span numbers(reinterpret_cast<const scalar_t*>(bytes(values)), values.numel());
     const auto misfit =
         std::ranges::find_if(numbers, [&](Wide number) { return !range.holds(number); });
-    if (misfit != numbers.end()) check_number(dtype, range, Wide{*misfit});
+    return misfit != numbers.end() ? std::optional<at::Scalar>(Wide{*misfit}) : std::nullopt;
   });
 }
 
@@ -163,24 +164,44 @@ Tensor stored_values(const Tensor& tensor) {
   return tensor.is_nested() || tensor.is_sparse_csr() ? tensor.values() : tensor;
 }
 
+bool drops_part(at::ScalarType dtype, at::ScalarType given) {
+  return c10::isComplexType(given) && !c10::isComplexType(dtype);
+}
+
+/// The range of `dtype`, unless that holds every value of `given`.
+std::optional<Range> range_to_check(at::ScalarType dtype, at::ScalarType given) {
+  if (given == dtype) return std::nullopt;
+  const std::optional<Range> range = range_of(dtype);
+  const std::optional<Range> own = range_of(given);
+  return !range || !own || (range->holds(*own) && !drops_part(dtype, given)) ? std::nullopt : range;
+}
+
+Tensor flags_of(at::ScalarType dtype, const Range& range, const Tensor& values) {
+  const c10::NoGradGuard no_grad;
+  const Tensor numbers = stored_values(values);
+  Tensor flags = which_fit(dtype, range, at::real(numbers));
+  if (!numbers.is_complex()) return flags;
+  const Tensor part = at::imag(numbers);
+  return flags.logical_and(drops_part(dtype, values.scalar_type()) ? part.eq(0)
+                                                                   : which_fit(dtype, range, part));
+}
+
 }  // namespace
 
 void check_holds(const Router& router, at::ScalarType dtype, const Tensor& values) {
-  const at::ScalarType given = values.scalar_type();
-  if (given == dtype) return;
-  const std::optional<Range> range = range_of(dtype);
-  const std::optional<Range> own = range_of(given);
-  const bool drops_part = c10::isComplexType(given) && !c10::isComplexType(dtype);
-  if (!range || !own || (range->holds(*own) && !drops_part)) return;
-  if (is_read_directly(router, values)) return check_directly(dtype, *range, values);
-  const c10::NoGradGuard no_grad;
-  const Tensor numbers = stored_values(values);
-  Tensor flags = which_fit(dtype, *range, at::real(numbers));
-  if (numbers.is_complex()) {
-    const Tensor part = at::imag(numbers);
-    flags = flags.logical_and(drops_part ? part.eq(0) : which_fit(dtype, *range, part));
-  }
-  require_all(flags, dtype, given);
+  const std::optional<Range> range = range_to_check(dtype, values.scalar_type());
+  if (!range) return;
+  if (!is_read_directly(router, values))
+    return require_all(flags_of(dtype, *range, values), dtype, values.scalar_type());
+  if (const std::optional<at::Scalar> misfit = find_misfit(*range, values))
+    check_holds(dtype, *misfit);
+}
+
+bool holds(const Router& router, at::ScalarType dtype, const Tensor& values) {
+  const std::optional<Range> range = range_to_check(dtype, values.scalar_type());
+  if (!range) return true;
+  return is_read_directly(router, values) ? !find_misfit(*range, values)
+                                          : flags_of(dtype, *range, values).all().is_nonzero();
 }
 
 void check_holds(at::ScalarType dtype, const at::Scalar& number) {

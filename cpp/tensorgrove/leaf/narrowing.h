@@ -11,4 +11,7 @@ void check_holds(const Router& router, at::ScalarType dtype, const Tensor& value
 
 void check_holds(at::ScalarType dtype, const at::Scalar& number);
 
+/// Whether `dtype` holds all of `values`, which must be readable.
+bool holds(const Router& router, at::ScalarType dtype, const Tensor& values);
+
 }  // namespace tensorgrove::leaf

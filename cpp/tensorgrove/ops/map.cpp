@@ -73,7 +73,10 @@ TensorDict contiguous(const TensorDict& td, bool canonical) {
     return leaf::Operator("clone")(router, {packed},
                                    {{"memory_format", at::MemoryFormat::Contiguous}});
   };
-  return rebuild(dense(td), {.op = "contiguous", .tensor = pack, .objects = leaf::copy});
+  const auto pack_objects = [](const ObjectArray& array) {
+    return array.layout().is_contiguous() ? array : leaf::copy(array);
+  };
+  return rebuild(dense(td), {.op = "contiguous", .tensor = pack, .objects = pack_objects});
 }
 
 TensorDict to_tensordict(const TensorDict& td, bool retain_none) {
@@ -107,9 +110,15 @@ TensorDict to(const TensorDict& td, const Destination& destination) {
   if (only_moves && is_consolidated(td)) return move_consolidated(td, destination);
   const leaf::Router router;
   const auto move = [&](const Tensor& tensor) { return leaf::to(router, tensor, destination); };
+  // Where the tensors stay as they are, a write to a row reaches `td`, and so must its text.
+  const auto move_objects = [&](const ObjectArray& array) {
+    const Tensor first = first_tensor(td);
+    const bool stays = only_moves && first.defined() && destination.device == first.device();
+    return stays ? array : leaf::copy(array);
+  };
   return inherit_lock(
       rebuild(td,
-              {.op = "to", .tensor = move, .objects = leaf::copy, .device = destination.device}),
+              {.op = "to", .tensor = move, .objects = move_objects, .device = destination.device}),
       td);
 }
 

@@ -6,6 +6,8 @@
 
 #include <limits>
 
+#include "tensorgrove/leaf/narrowing.h"
+
 namespace tensorgrove {
 namespace {
 
@@ -22,17 +24,6 @@ Tensor extreme(bool is_low, at::ScalarType dtype) {
 
 bool is_whole(at::ScalarType dtype) { return c10::isIntegralType(dtype, /*includeBool=*/true); }
 
-/// Whether no value of `from` needs a look.
-bool always_fits(at::ScalarType from, at::ScalarType to) {
-  if (from == to || from == at::kBool) return true;
-  if (c10::isComplexType(from)) return c10::isComplexType(to);
-  if (is_whole(to)) {
-    return is_whole(from) && c10::elementSize(to) > c10::elementSize(from) &&
-           (c10::isSignedType(to) || !c10::isSignedType(from));
-  }
-  return to != at::kHalf && (from != at::kDouble || c10::toRealValueType(to) == at::kDouble);
-}
-
 }  // namespace
 
 Tensor lowest(at::ScalarType dtype) { return extreme(/*is_low=*/true, dtype); }
@@ -41,19 +32,13 @@ Tensor highest(at::ScalarType dtype) { return extreme(/*is_low=*/false, dtype); 
 
 Tensor narrowed(const Tensor& tensor, at::ScalarType dtype) {
   const at::ScalarType from = tensor.scalar_type();
-  if (always_fits(from, dtype) || tensor.is_meta()) return tensor.to(dtype);
-  if (tensor.is_complex()) return {};
-  const Tensor cast = tensor.to(dtype);
-  bool fits = false;
-  if (is_whole(dtype)) {
-    // The way back misses a change of sign, and doubles miss the last digits.
-    fits = cast.to(from).equal(tensor) && (c10::isSignedType(from) == c10::isSignedType(dtype) ||
-                                           cast.to(at::kDouble).equal(tensor.to(at::kDouble)));
-  } else {
-    const Tensor infinite = cast.isinf();
-    fits = !infinite.any().is_nonzero() || infinite.equal(computable(tensor).isinf());
-  }
-  return fits ? cast : Tensor();
+  if (from == dtype || tensor.is_meta()) return tensor.to(dtype);
+  if (tensor.is_complex() && !c10::isComplexType(dtype)) return {};
+  // Unlike a container's entry, a real may round an integer. Only float16 can overflow then.
+  const bool may_round = is_whole(from) && !is_whole(dtype);
+  const bool fits = (may_round && dtype != at::kHalf) ||
+                    leaf::holds(leaf::Router(), dtype, may_round ? tensor.to(at::kDouble) : tensor);
+  return fits ? tensor.to(dtype) : Tensor();
 }
 
 Tensor saturated(const Tensor& tensor, at::ScalarType dtype) {

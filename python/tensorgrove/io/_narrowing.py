@@ -8,32 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorgrove import _raw
-from tensorgrove.io._backend import KeyPath, shown_key
+from tensorgrove import _C, _raw
+from tensorgrove.io._backend import KeyPath
 from tensorgrove.io._catalog import walk
 from tensorgrove.utils import unravel_key_to_tuple
 
 
 def cast(values: torch.Tensor, dtype: torch.dtype, path: KeyPath) -> torch.Tensor:
-    """Integers and booleans must be exact. Floats are rounded, but not to infinity."""
+    """`values` in `dtype`, by the rule of a write in memory."""
     if values.dtype == dtype or values.is_meta or values.is_nested or values.is_sparse:
         return values
-    real = values.real if values.is_complex() and not dtype.is_complex else values
-    result = real.to(dtype)
-    if dtype.is_floating_point or dtype.is_complex:
-        wide = torch.complex128 if real.is_complex() or dtype.is_complex else torch.float64
-        is_lost = real.to(wide).isfinite() & ~result.to(wide).isfinite()
-    else:
-        # The way back finds fractions, and the way through float64 a sign that has wrapped.
-        is_lost = (result.to(real.dtype) != real) | (result.double() != real.double())
-    if real is not values:
-        is_lost |= values.imag != 0
-    if is_lost.any():
-        value = values.reshape(-1)[int(is_lost.reshape(-1).byte().argmax())].item()
-        raise RuntimeError(
-            f"entry {shown_key(path)} is {dtype}, which cannot hold {value}. Cast the value first."
-        )
-    return result
+    _C.check_holds("write", path, dtype, values)
+    return (values.real if values.is_complex() and not dtype.is_complex else values).to(dtype)
 
 
 def fitted(value: Any, entry: Any, path: KeyPath) -> Any:
