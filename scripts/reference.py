@@ -58,6 +58,8 @@ def members_of(cls: type) -> dict[str, Entry]:
             value = getattr(member, "__func__", member)
             if name.startswith("_") or name in fields or isinstance(value, type):
                 continue
+            if getattr(value, "__wrapped__", ...) is getattr(base.__base__, name, None):
+                continue  # its base's method, behind a check
             if callable(value) or isinstance(value, property):
                 if not is_ours(base):
                     members[name] = Entry(name, None, f"As for `{base.__name__}`.")

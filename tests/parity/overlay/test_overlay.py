@@ -1,4 +1,4 @@
-"""Whose each name is, when TorchRL is installed. Run with `tensorgrove run`."""
+"""Whose each name is when TorchRL is installed, and what needs ours. Run with `tensorgrove run`."""
 
 import importlib
 import importlib.metadata
@@ -7,7 +7,9 @@ import pickle
 import pytest
 import torch
 import torchrl
+from tensordict.nn import TensorDictModule
 from torchrl import data, envs
+from torchrl.envs.model_based.dreamer import DreamerEnv
 
 import tensorgrove.envs as ours
 
@@ -55,3 +57,34 @@ def test_a_transform_skips_some_rows_of_a_stateless_environment():
     step = env.rand_step(env.reset(env.gen_params(batch_size=[2])))
     assert step["next", "step_count"].flatten().tolist() == [1, 0]
     assert (step["next", "th"] == step["th"]).tolist() == [False, True]
+
+
+def pendulum(*transforms):
+    env = envs.TransformedEnv(envs.GymEnv("Pendulum-v1"), envs.Compose(*transforms))
+    env.set_seed(0)
+    return env
+
+
+def test_a_chunk_of_actions_stops_row_by_row():
+    inner = envs.SerialEnv(2, [lambda n=n: pendulum(envs.StepCounter(n)) for n in (2, 9)])
+    doubled = envs.ObservationNorm(0.0, 2.0, ["step_count"], ["doubled"])
+    env = envs.TransformedEnv(inner, envs.Compose(envs.MultiAction(), doubled))
+    outcome = env.step(env.reset().set("action", torch.zeros(2, 4, 1)))["next"]
+    assert outcome["doubled"].flatten().tolist() == [4, 8]
+    assert outcome["done"].flatten().tolist() == [True, False]
+    assert outcome["reward"].ne(0).sum((1, 2)).tolist() == [2, 4]
+
+
+def test_a_transform_ends_the_episodes_of_a_model_that_never_resets():
+    def dream():
+        model = TensorDictModule(lambda x: (x + 1, x[:1]), ["state"], ["state", "reward"])
+        env = DreamerEnv(model, (3,), (3,))
+        names = envs.RenameTransform(["observation"] * 2, ["state", "belief"], create_copy=True)
+        env.set_specs_from_env(pendulum(names))
+        return env
+
+    for base in (dream(), envs.SerialEnv(1, dream)):
+        env = envs.TransformedEnv(base, envs.StepCounter(2))
+        start = base.observation_spec.zero()
+        steps = env.rollout(5, tensordict=start, break_when_any_done=False)
+        assert steps["step_count"].flatten().tolist() == [0, 1, 0, 1, 0]

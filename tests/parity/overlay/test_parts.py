@@ -13,7 +13,6 @@ from tensordict import NonTensorData, TensorClass, TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl import collectors, data, envs, modules, objectives
 from torchrl.envs.model_based import ModelBasedEnvBase
-from torchrl.envs.model_based.dreamer import DreamerEnv
 
 from support.torchrl_programs import cart_pole
 
@@ -93,16 +92,6 @@ def test_a_chunk_of_actions_stops_at_the_end_of_the_episode():
     assert (outcome["step_count"].item(), outcome["done"].item()) == (2, True)
 
 
-def test_a_chunk_of_actions_stops_row_by_row():
-    inner = envs.SerialEnv(2, [lambda n=n: pendulum(envs.StepCounter(n)) for n in (2, 9)])
-    doubled = envs.ObservationNorm(0.0, 2.0, ["step_count"], ["doubled"])
-    env = envs.TransformedEnv(inner, envs.Compose(envs.MultiAction(), doubled))
-    outcome = env.step(env.reset().set("action", torch.zeros(2, 4, 1)))["next"]
-    assert outcome["doubled"].flatten().tolist() == [4, 8]
-    assert outcome["done"].flatten().tolist() == [True, False]
-    assert outcome["reward"].ne(0).sum((1, 2)).tolist() == [2, 4]
-
-
 def test_a_transform_trims_each_transition():
     env = pendulum(envs.NextObservationDelta(["observation"]))
     steps = env.rollout(4)
@@ -125,21 +114,6 @@ def test_a_world_model_takes_the_specs_of_an_environment():
     dream = Dream(model)
     dream.set_specs_from_env(pendulum())
     assert dream.rollout(3)["next", "observation"].tolist() == [[1] * 3, [2] * 3, [3] * 3]
-
-
-def test_a_transform_ends_the_episodes_of_a_model_that_never_resets():
-    def dream():
-        model = TensorDictModule(lambda x: (x + 1, x[:1]), ["state"], ["state", "reward"])
-        env = DreamerEnv(model, (3,), (3,))
-        names = envs.RenameTransform(["observation"] * 2, ["state", "belief"], create_copy=True)
-        env.set_specs_from_env(pendulum(names))
-        return env
-
-    for base in (dream(), envs.SerialEnv(1, dream)):
-        env = envs.TransformedEnv(base, envs.StepCounter(2))
-        start = base.observation_spec.zero()
-        steps = env.rollout(5, tensordict=start, break_when_any_done=False)
-        assert steps["step_count"].flatten().tolist() == [0, 1, 0, 1, 0]
 
 
 def test_a_loss_that_lists_its_keys_in_its_class():
