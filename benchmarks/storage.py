@@ -48,7 +48,7 @@ def variables(scratch: Path, library: ModuleType) -> dict[str, Any]:
         "td": td,
         "folder": home / "wide",
         "mapped": td[torch.arange(ROWS) % len(td)].memmap(home / "rows"),
-        "row": td[0],
+        "row": td[0].clone(),
         "picks": torch.randint(ROWS, (256,)),
         "table": library.TensorDict(columns, [10_000]),
         "csv": home / "table.csv",

@@ -14,7 +14,10 @@ function(tensorgrove_target target)
     -Wall -Wextra -Wno-missing-field-initializers
     # The direct route must round as ATen's separate operators do.
     -ffp-contract=off -fopenmp-simd
-    $<$<CONFIG:Release>:-O2>
+    # Unaligned, short hot functions and loops gain or lose a tenth with where the linker puts them.
+    "$<$<CONFIG:Release>:-O2;-falign-functions=64;-falign-loops=32>"
+    # By default, GCC stops inlining even a tensor's accessors once a file has grown a little.
+    $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:--param=inline-unit-growth=100>
     $<$<BOOL:${TENSORGROVE_WERROR}>:-Werror>
     # GCC reports these falsely inside inlined standard containers.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds>

@@ -23,9 +23,6 @@ endif()
 
 tensorgrove_target(tensorgrove
   <ATen/core/Tensor.h> <algorithm> <sstream> <unordered_map> <variant>)
-# These loops are a few instructions long, and a tenth slower where the linker has them straddle a
-# cache line.
-set_property(SOURCE tensorgrove/leaf/kernels.cpp APPEND PROPERTY COMPILE_OPTIONS -falign-loops=32)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Calls inside the library skip the procedure linkage table.
   target_link_options(tensorgrove PRIVATE LINKER:-Bsymbolic-functions)

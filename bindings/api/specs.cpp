@@ -37,7 +37,7 @@ Any to_numpy(Self self, nb::handle value, nb::handle safe) {
 }
 
 Value project(Self self, nb::handle value) {
-  const Value given = value_for(*self, value);
+  Value given = value_for(*self, value);
   static const nb::handle nearest = interned("_project");
   const bool is_custom = overrides(*self, nearest);
   if ((given.is_nested() || is_custom || self->overrides(SpecMethod::IsIn)) && self->is_in(given))

@@ -89,6 +89,17 @@ def result(transform, values, dtype):
     return transform(TensorDict(x=torch.tensor(values, dtype=dtype)))["x"]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "constant", [torch.tensor(0.1).double(), torch.tensor(0.3), torch.arange(1, 8) / 3]
+)
+def test_a_norm_rounds_as_torch_does(dtype, constant):
+    x = torch.randn(7, dtype=dtype)
+    for divides, expected in ((True, (x - constant) / constant), (False, x * constant + constant)):
+        norm = envs.ObservationNorm(constant, constant, ["x"], standard_normal=divides)
+        assert torch.equal(norm(TensorDict(x=x))["x"], expected)
+
+
 def test_bounds_beyond_the_range_of_int64_keep_their_order():
     base = Picture(torch.uint64)
     high = torch.tensor(2**64 - 2, dtype=torch.uint64)

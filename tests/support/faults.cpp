@@ -32,7 +32,8 @@ bool is_watched(int descriptor) {
 /// Whether this is the chosen call, which must then fail.
 template <class... Files>
 bool strikes(Files... files) {
-  if (calls_left <= 0 || !(is_watched(files) || ...) || --calls_left != 0) return false;
+  if (calls_left <= 0 || !(is_watched(files) || ...)) return false;
+  if (--calls_left != 0) return false;
   was_reached = true;
   if (kills) kill(getpid(), SIGKILL);
   errno = ENOSPC;
@@ -44,8 +45,10 @@ Result call(const char* name, Arguments... arguments) {
   return reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_NEXT, name))(arguments...);
 }
 
-int open_file(const char* name, const char* path, int flags, va_list rest) {
-  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+int open_file(const char* name, const char* path, unsigned flags, va_list rest) {
+  constexpr auto kCreates = static_cast<unsigned>(O_CREAT);
+  constexpr auto kTemporary = static_cast<unsigned>(O_TMPFILE);
+  const bool has_mode = (flags & kCreates) != 0 || (flags & kTemporary) == kTemporary;
   const unsigned mode = has_mode ? va_arg(rest, unsigned) : 0;
   return has_mode && strikes(path) ? -1 : call<int>(name, path, flags, mode);
 }

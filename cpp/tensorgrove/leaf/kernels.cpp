@@ -72,4 +72,17 @@ void run_kernel_(Kernel kernel, const Tensor& tensor, const HostArg& other) {
            tensor, other);
 }
 
+Tensor combine(const Router& router, Kernel kernel, const Tensor& tensor, const Tensor& other) {
+  HostArg operand = other;
+  // Beside a tensor with dimensions, one with none acts as a number.
+  if (other.dim() == 0 && tensor.dim() > 0 && router.direct(other)) {
+    if (other.scalar_type() == at::kFloat) operand = at::Scalar(*other.const_data_ptr<float>());
+    if (other.scalar_type() == at::kDouble) operand = at::Scalar(*other.const_data_ptr<double>());
+  }
+  if (has_kernel(router, tensor, operand)) return run_kernel(kernel, tensor, operand);
+  if (kernel == Kernel::Add) return tensor.add(other);
+  if (kernel == Kernel::Sub) return tensor.sub(other);
+  return kernel == Kernel::Mul ? tensor.mul(other) : tensor.div(other);
+}
+
 }  // namespace tensorgrove::leaf

@@ -17,4 +17,7 @@ Tensor run_kernel(Kernel kernel, const Tensor& tensor, const HostArg& other);
 /// The same in place. `other` may be `tensor`, but must not overlap it otherwise.
 void run_kernel_(Kernel kernel, const Tensor& tensor, const HostArg& other);
 
+/// The operator on two tensors: by a kernel where there is one, and else by ATen.
+Tensor combine(const Router& router, Kernel kernel, const Tensor& tensor, const Tensor& other);
+
 }  // namespace tensorgrove::leaf

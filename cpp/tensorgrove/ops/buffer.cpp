@@ -61,9 +61,10 @@ Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
 /// `td` with each plain tensor that holds its data replaced by `function` of it.
 ObjectArray share(const ObjectArray& array) { return array; }
 
-/// The result shares its non-tensor data with `td`.
+using OnObjects = ObjectArray (*)(const ObjectArray&);
+
 TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
-                     std::optional<at::Device> device) {
+                     OnObjects objects, std::optional<at::Device> device) {
   const auto on_tensor = [&](const Tensor& tensor) {
     Tensors parts = leaf::parts_of(tensor);
     for (Tensor& part : parts) part = function(part);
@@ -71,17 +72,17 @@ TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor
     return leaf::is_unbatched(tensor) ? leaf::call_host("_around", {tensor, made}) : made;
   };
   return rebuild(td,
-                 {.op = "consolidate", .tensor = on_tensor, .objects = share, .device = device});
+                 {.op = "consolidate", .tensor = on_tensor, .objects = objects, .device = device});
 }
 
 TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef offsets,
-                   std::optional<at::Device> device) {
+                   OnObjects objects, std::optional<at::Device> device) {
   const leaf::Router router;
   size_t next = 0;
   const auto place = [&](const Tensor& part) {
     return placed(router, buffer, offsets.at(next++), part);
   };
-  TensorDict result = lock_(map_parts(td, place, device));
+  TensorDict result = lock_(map_parts(td, place, objects, device));
   result->placement().buffer = buffer;
   return result;
 }
@@ -129,7 +130,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
     }
     placed(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
   }
-  return lay_out(with_own_objects(td), buffer, plan.offsets, options.device);
+  return lay_out(td, buffer, plan.offsets, leaf::copy, options.device);
 }
 
 bool is_consolidated(const TensorDict& td) {
@@ -155,8 +156,8 @@ std::vector<int64_t> offsets_in_buffer(const TensorDict& td) {
 
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination) {
   const Tensor buffer = td->placement().buffer;
-  return lay_out(with_own_objects(td), leaf::to(leaf::Router(), buffer, destination),
-                 offsets_in_buffer(td), destination.device);
+  return lay_out(td, leaf::to(leaf::Router(), buffer, destination), offsets_in_buffer(td),
+                 leaf::copy, destination.device);
 }
 
 TensorDict without_data(const TensorDict& td) {
@@ -172,7 +173,7 @@ TensorDict hollowed(const TensorDict& td) {
   const auto hollow = [](const Tensor& part) {
     return at::zeros({}, part.scalar_type()).expand(part.sizes());
   };
-  return map_parts(td, hollow, std::nullopt);
+  return map_parts(td, hollow, leaf::copy, std::nullopt);
 }
 
 TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::IntArrayRef offsets) {
@@ -181,7 +182,7 @@ TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::Int
     fail(ErrorKind::Value,
          "the buffer of a consolidated tensordict must be a whole storage of bytes");
   const bool has_device = outline->header.device.has_value();
-  return lay_out(outline, buffer, offsets,
+  return lay_out(outline, buffer, offsets, share,
                  has_device ? std::optional(buffer.device()) : std::nullopt);
 }
 

@@ -14,14 +14,14 @@ namespace {
 
 /// -1 if it was removed meanwhile.
 int open_lock(const fs::path& path, const fs::path& target) {
-  constexpr int kFlags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-  int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | kFlags, 0666);
+  int descriptor =
+      ::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
   if (descriptor >= 0) {
     fchmod(descriptor, 0666);  // other users of the folder wait on it too
     return descriptor;
   }
   if (errno != EACCES || !is_writable(path.parent_path())) fail_system(target);
-  descriptor = ::open(path.c_str(), O_RDONLY | kFlags);
+  descriptor = ::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0 && errno != ENOENT) fail_system(path);
   return descriptor;
 }

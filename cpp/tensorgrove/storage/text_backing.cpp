@@ -97,11 +97,9 @@ TextBacking* backing_of(const ObjectArray& array) {
 
 TensorDict share_text(const TensorDict& td, bool replaces_refusals) {
   for_each_text(td, [&](const ObjectArray& array) {
-    if (const TextBacking* backing = backing_of(array); backing != nullptr) {
-      if (backing->mode() != MapMode::Private &&
-          (backing->mode() == MapMode::Shared || !replaces_refusals))
-        return;
-    }
+    const MapMode mode =
+        backing_of(array) != nullptr ? backing_of(array)->mode() : MapMode::Private;
+    if (mode == MapMode::Shared || (mode == MapMode::Guarded && !replaces_refusals)) return;
     array.set_backing(
         memory_backing(File::anonymous(), {0, array.all_cells().layout().numel()}, 0));
   });

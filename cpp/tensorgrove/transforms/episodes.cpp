@@ -3,6 +3,7 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 
+#include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
@@ -200,7 +201,8 @@ class RewardSum final : public Episodic {
       const Tensor sum = input.get(keys.out[at]).tensor();
       if (reward.defined())
         set(next, keys.out[at],
-            sum.defined() ? sum.add(summable(reward)) : summable(reward).clone());
+            sum.defined() ? leaf::combine(leaf::Router(), leaf::Kernel::Add, sum, summable(reward))
+                          : summable(reward).clone());
     }
     return next;
   }

@@ -139,7 +139,7 @@ class Primer final : public Transform {
         if (!value.is_tensor() || value.tensor().dim() > 0) {
           set(result, key, checked(key, *spec, value));
         } else if (blank.is_tensor()) {
-          const Tensor target = blank.tensor();
+          const Tensor& target = blank.tensor();
           target.copy_(filler_for(kName, "default_value", value.tensor().item(), target));
         }
       }

@@ -2,6 +2,7 @@
 
 #include <c10/core/DefaultDtype.h>
 
+#include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/map.h"
@@ -183,8 +184,13 @@ TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& l
         fail(ErrorKind::Runtime, name,
              " has no loc and scale yet. Give them, or call init_stats().");
       const Tensor real = as_real(x);
-      Tensor result = divides ? real.sub(beside(loc, x)).div(beside(scale, x))
-                              : real.mul(beside(scale, x)).add(beside(loc, x));
+      using leaf::Kernel;
+      const leaf::Router router;
+      const auto by = [&](Kernel kernel, const Tensor& value, const Tensor& constant) {
+        return leaf::combine(router, kernel, value, beside(constant, x));
+      };
+      Tensor result = divides ? by(Kernel::Div, by(Kernel::Sub, real, loc), scale)
+                              : by(Kernel::Add, by(Kernel::Mul, real, scale), loc);
       if (result.sym_numel() != x.sym_numel())
         fail(ErrorKind::Runtime, name, ": loc and scale have the shapes ", loc.sizes(), " and ",
              scale.sizes(), ", which do not fit a value of shape ", x.sym_sizes());
