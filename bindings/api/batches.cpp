@@ -65,7 +65,7 @@ EnvSpecs described_specs(nb::handle description) {
   EnvSpecs specs = EnvSpecs::exact(input->shape(), input->device());
   specs.set_all(*input);
   specs.set_all(*load<Ref<Composite>>(description[1]));
-  for (const nb::handle masking : nb::tuple(description[2]))
+  for (const nb::handle masking : nb::object(description[2]))
     specs.maskings.push_back({as_path(masking[0]), as_path(masking[1])});
   return specs;
 }

@@ -49,8 +49,9 @@ def _refuse_device(device: DeviceLike | None) -> None:
 class MemoryMappedTensor(torch.Tensor):
     """A CPU tensor over a file with no header, or over anonymous shared memory.
 
-    Views by indexing stay in this class; the results of other operations are plain tensors. Other
-    processes and `pickle` get the file's name. `torch.save` and `deepcopy` take the values.
+    Views by indexing stay in this class, and so do other views of what was loaded with no `mode`.
+    All other results are plain tensors. Other processes and `pickle` get the file's name.
+    `torch.save` and `deepcopy` take the values.
     """
 
     __module__ = "tensorgrove"

@@ -150,6 +150,13 @@ class TestFolder:
         td.save(tmp_path)
         assert numbers(load(tmp_path)) == [0, 7, 2, 3, 4, 5]
 
+    def test_a_part_that_is_sent_does_not_read_the_text_again(self, tmp_path):
+        td, file = rows().memmap(tmp_path), tmp_path / "name/meta.json"
+        status = file.stat()
+        file.write_bytes(b"?" * status.st_size)
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert numbers(sent(td[2:4])) == [2, 3]
+
     def test_a_mapping_outlasts_an_append(self, tmp_path):
         td = rows(2).memmap(tmp_path)
         tensorgrove.append_memmap(tmp_path, rows(1))

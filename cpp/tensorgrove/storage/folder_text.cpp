@@ -14,6 +14,11 @@ std::optional<FileStatus> status_above(const fs::path& folder) {
   return status_of(current_file(folder.parent_path() / kMeta));
 }
 
+/// The same on every host that mounts the file.
+std::string version_of(const std::optional<FileStatus>& status) {
+  return status ? c10::str(status->inode, " ", status->size, " ", status->modified) : "";
+}
+
 class FolderText final : public TextBacking, public std::enable_shared_from_this<FolderText> {
  public:
   /// `sizes` are those of all that the files hold.
@@ -40,10 +45,11 @@ class FolderText final : public TextBacking, public std::enable_shared_from_this
         .add("mode", mode() == MapMode::Shared    ? "r+"
                      : mode() == MapMode::Private ? "r"
                                                   : "")
+        .add("version", version_of(tie_.read))
         .add("allow_pickle", tie_.allow_pickle)
         .add("shape", to_json(c10::IntArrayRef(sizes_)))
         .add("cells", map_.of_view(view).to_json());
-    // A name that is no UTF-8 cannot be in JSON. Keys always are.
+    // Relative, since JSON holds the names of keys, but not of every folder above them.
     if (!tie_.witness.empty())
       description.add("witness", tie_.witness.lexically_relative(folder()).native());
     return TextLink{.description = std::move(description), .path = folder()};
@@ -288,6 +294,9 @@ std::shared_ptr<TextBacking> folder_backing(const TextLink& link, const TensorDi
   const std::string& mode = given.at("mode").text();
   tie.mode = mode == "r+" ? MapMode::Shared : mode == "r" ? MapMode::Private : MapMode::Guarded;
   tie.allow_pickle = given.at("allow_pickle").flag();
+  // Otherwise each small part that is sent would read all the text again.
+  if (const auto now = status_of(link.path / kMeta); version_of(now) == given.at("version").text())
+    tie.read = now;
   if (!given.get("witness").is_null()) {
     tie.witness = (link.path / given.at("witness").text()).lexically_normal();
     tie.witness_identity = identity_of(current_file(tie.witness));
