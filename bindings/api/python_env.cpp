@@ -80,7 +80,8 @@ TensorDict Shell::reset(const TensorDict& input, const ResetOptions& options) co
 
 TensorDict Shell::first_of(const TensorDict& input, const ResetOptions& options) const {
   // The wrapper has selected the masks already, so the keyword only says not to restore a state.
-  const bool tells = options.select_reset_only && nb::bool_(self_.attr("_supports_set_state"));
+  const bool tells =
+      options.select_reset_only && nb::bool_(nb::object(self_.attr("_supports_set_state")));
   return reset(input.defined() ? copy(input) : input,
                {.select_reset_only = tells, .arguments = options.arguments});
 }
@@ -93,7 +94,7 @@ TensorDict Shell::on_reset(const TensorDict& input, const ResetOptions& options)
   const Method& method = env_methods().on_reset;
   const nb::dict given = keywords(options);
   // An environment that can restore a state from its input must not do so in an automatic reset.
-  if (options.select_reset_only && nb::bool_(self_.attr("_supports_set_state")))
+  if (options.select_reset_only && nb::bool_(nb::object(self_.attr("_supports_set_state"))))
     given["set_state"] = false;
   return returned(method, self_.attr(method.name())(to_python(input), **given));
 }

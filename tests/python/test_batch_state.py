@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 
+from support import transforms
 from support.batches import (
     FORK,
     Member,
@@ -178,3 +179,9 @@ def test_specs_that_were_not_assigned_follow_the_members():
     widths.append(4)
     env.update_kwargs({})
     assert env.action_spec.shape == (2, 4)
+
+
+def test_random_actions_keep_to_the_masks_of_members(batch):
+    env = batch(2, lambda: transforms.CASES["mask"].env())
+    data = env.rollout(8, break_when_any_done=False)
+    assert data["action_mask"].gather(-1, data["action"].unsqueeze(-1)).all()
