@@ -209,18 +209,22 @@ def test_zarr_writers_of_one_chunk_and_of_keys_lose_nothing(store):
 
 
 @pytest.mark.parametrize("is_save", [False, True])
-def test_ctrl_c_ends_the_wait_for_a_zarr_writer(store, is_save):
+def test_ctrl_c_ends_the_wait_for_a_zarr_writer(store, is_save, monkeypatch, request):
     stored, log = store.save(old()), store.path / ".tensorgrove-edit"
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGALRM, previous))
+    signal.siginterrupt(signal.SIGALRM, False)  # as Polars has it for SIGINT
+    flock = fcntl.flock
 
-    def interrupt_the_wait(inode):
-        while not any("->" in line and f":{inode} " in line for line in open("/proc/locks")):  # noqa: SIM115
-            os.sched_yield()
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    def start_the_timer(*arguments):
+        monkeypatch.undo()
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        flock(*arguments)
 
     with log.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         assert stat.S_ISREG(log.stat().st_mode)
-        threading.Thread(target=interrupt_the_wait, args=[log.stat().st_ino], daemon=True).start()
+        monkeypatch.setattr(fcntl, "flock", start_the_timer)
         with pytest.raises(KeyboardInterrupt):
             store.save(old()[:1]) if is_save else stored.zero_()
     assert plain(store.open()) == plain(old())

@@ -153,6 +153,7 @@ def test_concurrent_appends_keep_every_row(tmp_path):
 def test_ctrl_c_ends_the_wait_for_the_lock_file(tmp_path):
     def body():
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.siginterrupt(signal.SIGALRM, False)  # as Polars has it for SIGINT
         with (tmp_path / ".data.tensorgrove-saving.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with pytest.raises(KeyboardInterrupt):  # noqa: PT012

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <thread>
 
 #include "tensorgrove/storage/language.h"
 
@@ -32,7 +34,7 @@ FileLock::FileLock(fs::path path, const fs::path& target) : path_(std::move(path
   while (true) {
     const int descriptor = open_lock(path_, target);
     if (descriptor < 0) continue;
-    const int error = flock(descriptor, LOCK_EX) == 0 ? 0 : errno;
+    const int error = flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
     // The holder that we waited for removes the file when it is done.
     struct stat held{};
     struct stat named{};
@@ -42,11 +44,13 @@ FileLock::FileLock(fs::path path, const fs::path& target) : path_(std::move(path
       return;
     }
     close(descriptor);
-    if (error != 0 && error != EINTR && error != ESTALE) {
+    if (error != 0 && error != EWOULDBLOCK && error != EINTR && error != ESTALE) {
       unlink(path_.c_str());
       return;
     }
+    // It polls, since a library such as Polars has the system resume a call after Ctrl-C.
     language().check_interrupt();
+    if (error == EWOULDBLOCK) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 

@@ -15,12 +15,14 @@ import json
 import os
 import shutil
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 LOG = ".tensorgrove-edit"
 UNDO = ".tensorgrove-undo"
 _NO_LOCKS = (errno.ENOSYS, errno.EOPNOTSUPP)
+_POLL_SECONDS = 0.001
 
 _held: dict[tuple[int, int, Path], Journal] = {}
 
@@ -169,11 +171,16 @@ def _lock(path: Path, flags: int, kind: int) -> Iterator[int]:
 
 
 def _flock(descriptor: int, kind: int) -> None:
-    try:
-        fcntl.flock(descriptor, kind)
-    except OSError as error:
-        if error.errno not in _NO_LOCKS:
-            raise
+    """It polls, since a library such as Polars has the system resume a call after Ctrl-C."""
+    while True:
+        try:
+            return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(_POLL_SECONDS)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            return None
 
 
 def _is_named(descriptor: int, path: Path) -> bool:
