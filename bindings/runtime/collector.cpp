@@ -163,7 +163,7 @@ bool count_owner(Census& taken, const SharedPart& shared) {
 bool is_wrapper(PyObject* object) {
   // A class takes its instances' layout from this chain of bases.
   const PyTypeObject* type = Py_TYPE(object);
-  if (type->tp_basicsize < static_cast<Py_ssize_t>(sizeof(Wrapper))) return false;
+  if (std::cmp_less(type->tp_basicsize, sizeof(Wrapper))) return false;
   while (type->tp_base != nullptr && type->tp_base != &PyBaseObject_Type) type = type->tp_base;
   return std::ranges::find(roots, type) != roots.end();
 }

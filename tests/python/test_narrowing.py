@@ -135,6 +135,24 @@ def test_joining_does_not_round_integers():
             join([ids, real])
 
 
+def test_a_module_is_not_given_values_that_it_would_cut():
+    module = torch.nn.BatchNorm1d(1)
+    values = TensorDict(running_mean=torch.ones(1).double(), num_batches_tracked=2.5)
+    with pytest.raises(RuntimeError, match='cannot hold.*"num_batches_tracked"'):
+        values.to_module(module, inplace=True)
+    assert module.running_mean == 0
+    (values * 2).to_module(module, inplace=True)
+    assert (module.running_mean, module.num_batches_tracked) == (2, 5)
+
+
+def test_metadata_that_differs_is_kept_for_each_row():
+    rows = [TensorDict(note=tensorgrove.MetaData(each)) for each in "ab"]
+    written = TensorDict({}, [2])
+    written[0], written[1] = rows
+    for td in (written, torch.stack(rows), torch.cat([row.unsqueeze(0) for row in rows])):
+        assert td["note"] == ["a", "b"]
+
+
 def test_casts_that_are_asked_for_are_made():
     td = TensorDict(x=[0.5, 300.0])
     assert td.to(torch.int64)["x"].tolist() == td.int()["x"].tolist() == [0, 300]
