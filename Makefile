@@ -10,11 +10,8 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALL
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
-SANITIZED_SUITES := arithmetic autograd construction entries hazards indexing kinds lazy leaves \
-  non_tensor reductions routes safety shapes special_leaves tensorclass text_follows_rows threads \
-  load_modes mapped_tensor storage text_between_processes tables_arrow collector narrowing overlap \
-  spec_subclasses stack_members env_hooks transform_changes running_statistics store_routes \
-  env gym gym_vector native rollout transformed_env transforms batch_views batches
+SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
+  tables/test_tables_arrow.py specs envs
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
@@ -85,7 +82,7 @@ sanitize: .venv/.ready
 
 sanitize-python: .venv/.ready
 	scripts/sanitize_extension.sh --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist loadfile \
-	  $(SANITIZED_SUITES:%=tests/python/test_%.py)
+	  $(SANITIZED_SUITES:%=tests/python/%)
 
 fuzz: setup
 	scripts/fuzz.sh $(SECONDS)

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.dlpack import from_dlpack
 
 from simulator_timing import report, seeded_rollout
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 
 ROWS, STEPS = 256, 5
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorgrove.envs
 from simulator_timing import report, seeded_rollout
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 
 
 def compare(domain: str, task: str, *, from_pixels: bool = False, steps: int = 500) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 
 from simulator_timing import report
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 
 
 def compare(name: str, rows: int, steps: int) -> None:

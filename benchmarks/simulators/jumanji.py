@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.dlpack import from_dlpack
 
 from simulator_timing import report, seeded_rollout
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove.envs.libs.jumanji import JumanjiEnv
 
 ROWS, CITIES = 64, 50

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from simulator_timing import report
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 
 STEPS = 500
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorgrove.envs
 from simulator_timing import report, seeded_rollout
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 
 STEPS = 100
 

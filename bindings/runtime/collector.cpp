@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/exclusive.h"
+#include "runtime/global_lock.h"
 #include "runtime/wrapper.h"
 #include "tensorgrove/core/sharing.h"
 
@@ -226,7 +226,7 @@ void install_collector() {
       .attr("append")(nb::cpp_function(
           [=](const nb::str& phase, const nb::dict& details) {
             static size_t population = 0;
-            const Exclusive exclusive;
+            const GlobalLock exclusive;
             delete std::exchange(census, nullptr);
             if (PyUnicode_CompareWithASCIIString(phase.ptr(), "start") == 0 &&
                 is_thorough(nb::cast<int>(details[generation]), population))

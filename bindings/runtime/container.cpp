@@ -6,8 +6,8 @@
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/host.h"
+#include "runtime/non_tensor_state.h"
 #include "runtime/pending.h"
-#include "runtime/text_state.h"
 #include "tensorgrove/core/non_tensor.h"
 
 namespace tensorgrove::python {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/exclusive.h"
+#include "runtime/global_lock.h"
 #include "runtime/torch_api.h"
 
 namespace tensorgrove::python {
@@ -14,7 +14,7 @@ void raise_current() noexcept;
 /// Runs the body of a type slot or a getset, which returns `on_error` if it throws.
 template <class Result, class Body>
 Result guarded(Result on_error, Body body) noexcept {
-  const Exclusive exclusive;
+  const GlobalLock exclusive;
   try {
     return body();
   } catch (...) {

@@ -12,7 +12,7 @@
 
 #include "runtime/collector.h"
 #include "tensorgrove/leaf/direct.h"
-#include "tensorgrove/storage/mapping.h"
+#include "tensorgrove/storage/mmap.h"
 
 namespace tensorgrove::python {
 namespace {

@@ -1,6 +1,5 @@
 #include "runtime/values.h"
 
-#include <ATen/ops/scalar_tensor.h>
 #include <c10/core/DefaultDtype.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include "runtime/host.h"
 #include "runtime/numpy_api.h"
 #include "runtime/written.h"
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/read_only.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
@@ -178,8 +178,8 @@ Value convert(nb::handle object, size_t depth, const Target& target) {
   if (is_plain_number(object)) {
     const at::Scalar number = as_number(object).value_or(0);
     const bool is_rounded = number.isFloatingPoint() && !target.wants_double(/*is_list=*/false);
-    return at::scalar_tensor(number,
-                             is_rounded ? c10::get_default_dtype_as_scalartype() : number.type());
+    return aten::scalar_tensor(number,
+                               is_rounded ? c10::get_default_dtype_as_scalartype() : number.type());
   }
   if (is_sequence(object)) return convert_sequence(object, depth, target);
   if (is_mapping(object)) return convert_mapping(object, {}, depth, target);

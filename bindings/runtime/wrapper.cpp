@@ -7,7 +7,7 @@
 #include <map>
 
 #include "runtime/collector.h"
-#include "runtime/exclusive.h"
+#include "runtime/global_lock.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -26,7 +26,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 }
 
 int clear(PyObject* self) {
-  const Exclusive exclusive;
+  const GlobalLock exclusive;
   Wrapper& wrapper = as_wrapper(self);
   Py_CLEAR(wrapper.dict);
   if (wrapper.target != nullptr) wrapper.target->clear();
@@ -39,7 +39,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (wrapper.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_CLEAR(wrapper.dict);
-  const Exclusive exclusive;
+  const GlobalLock exclusive;
   delete std::exchange(wrapper.attachment, nullptr);
   if (wrapper.target != nullptr) Shared::destroy(std::exchange(wrapper.target, nullptr));
   type->tp_free(self);

@@ -3,69 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tensorgrove._loading import check_torch_version
+from tensorgrove._base._loading import check_torch_version
 
 check_torch_version()
 
-from tensorgrove import _collate, _vmap
-from tensorgrove._C import direct_route, set_direct_route
-from tensorgrove._classes import (
-    TensorAttrs,
-    TensorClass,
-    TypedTensorDict,
-    from_dataclass,
-    is_tensorclass,
-    tensorclass,
-)
-from tensorgrove._collate import collate
-from tensorgrove._collection import (
-    LazyStackedTensorDict,
-    TensorCollection,
-    TensorDict,
-    TensorDictBase,
-)
-from tensorgrove._constructors import (
-    from_any,
-    from_dict,
-    from_list,
-    from_namedtuple,
-    from_pytree,
-    from_struct_array,
-    from_tuple,
-    fromkeys,
-    make_tensordict,
-)
-from tensorgrove._distributed import _ddp
-from tensorgrove._functions import (
-    default_is_leaf,
-    group_by,
-    is_leaf_nontensor,
-    is_non_tensor,
-    is_tensor_collection,
-    pad,
-    unpad_sequence,
-    unravel_key,
-    unravel_key_list,
-)
-from tensorgrove._joining import (
-    cat,
-    dense_stack_tds,
-    lazy_stack,
-    maybe_dense_stack,
-    merge_tensordicts,
-    pad_sequence,
-    stack,
-)
-from tensorgrove._mapped_tensor import MemoryMappedTensor
-from tensorgrove._mapped_tensor import (
-    _open_mapped_tensor as _open_mapped_tensor,  # named in pickles
-)
-from tensorgrove._non_tensor import MetaData, NonTensorData, NonTensorDataBase, NonTensorStack
-from tensorgrove._non_tensor import _new_typed_metadata as _new_typed_metadata  # named in pickles
-from tensorgrove._packing import PackLayout
-from tensorgrove._parameters import from_module, from_modules
-from tensorgrove._pickling import _unpack as _unpack  # named in pickles
-from tensorgrove._switches import (
+from tensorgrove._base import _moved
+from tensorgrove._base._settings import (
     capture_non_tensor_stack,
     get_defaults_to_none,
     get_printoptions,
@@ -77,9 +20,53 @@ from tensorgrove._switches import (
     set_list_to_stack,
     set_printoptions,
 )
-from tensorgrove._typing import NestedKey
-from tensorgrove._unbatched import UnbatchedTensor
-from tensorgrove.io._files import (
+from tensorgrove._C import direct_route, set_direct_route
+from tensorgrove._containers._collection import (
+    LazyStackedTensorDict,
+    TensorCollection,
+    TensorDict,
+    TensorDictBase,
+)
+from tensorgrove._containers._constructors import (
+    from_any,
+    from_dict,
+    from_list,
+    from_namedtuple,
+    from_pytree,
+    from_struct_array,
+    from_tuple,
+    fromkeys,
+    make_tensordict,
+)
+from tensorgrove._containers._functions import (
+    default_is_leaf,
+    group_by,
+    is_leaf_nontensor,
+    is_non_tensor,
+    is_tensor_collection,
+    pad,
+    unpad_sequence,
+    unravel_key,
+    unravel_key_list,
+)
+from tensorgrove._containers._non_tensor import (
+    MetaData,
+    NonTensorData,
+    NonTensorDataBase,
+    NonTensorStack,
+)
+from tensorgrove._containers._non_tensor import (
+    _new_typed_metadata as _new_typed_metadata,  # named in pickles
+)
+from tensorgrove._containers._table_functions import (
+    from_arrow,
+    from_csv,
+    from_json,
+    from_pandas,
+    from_parquet,
+    to_arrow,
+)
+from tensorgrove._methods._files import (
     append_memmap,
     from_consolidated,
     from_safetensors,
@@ -94,15 +81,35 @@ from tensorgrove.io._files import (
     unpack_memmap,
     verify_archive,
 )
-from tensorgrove.io._stores import from_h5, from_zarr
-from tensorgrove.io._table_functions import (
-    from_arrow,
-    from_csv,
-    from_json,
-    from_pandas,
-    from_parquet,
-    to_arrow,
+from tensorgrove._methods._parameters import from_module, from_modules
+from tensorgrove._methods._stores import from_h5, from_zarr
+from tensorgrove._patches import _collate, _ddp, _vmap
+from tensorgrove._patches._collate import collate
+from tensorgrove._tensorclass import (
+    TensorAttrs,
+    TensorClass,
+    TypedTensorDict,
+    from_dataclass,
+    is_tensorclass,
+    tensorclass,
 )
+from tensorgrove._typing import NestedKey
+from tensorgrove._values._joining import (
+    cat,
+    dense_stack_tds,
+    lazy_stack,
+    maybe_dense_stack,
+    merge_tensordicts,
+    pad_sequence,
+    stack,
+)
+from tensorgrove._values._mapped_tensor import MemoryMappedTensor
+from tensorgrove._values._mapped_tensor import (
+    _open_mapped_tensor as _open_mapped_tensor,  # named in pickles
+)
+from tensorgrove._values._packing import PackLayout
+from tensorgrove._values._pickling import _unpack as _unpack  # named in pickles
+from tensorgrove._values._unbatched import UnbatchedTensor
 from tensorgrove.utils import (
     KEY_SEPARATOR,
     assert_allclose_td,
@@ -117,17 +124,17 @@ from tensorgrove.utils import (
 
 _LOADED_ON_USE = {
     "LazyStackedTensorDictStore": "tensorgrove.store",
-    "PersistentTensorDict": "tensorgrove.io._persistent",
+    "PersistentTensorDict": "tensorgrove._stores._persistent",
     "TensorClassModuleBase": "tensorgrove.nn",
     "TensorClassModuleWrapper": "tensorgrove.nn",
-    "TensorDictParams": "tensorgrove._params_module",
+    "TensorDictParams": "tensorgrove._containers._params_module",
     "TensorDictStore": "tensorgrove.store",
     "as_tensordict_module": "tensorgrove.nn",
 }
 
 if TYPE_CHECKING:
-    from tensorgrove._params_module import TensorDictParams
-    from tensorgrove.io._persistent import PersistentTensorDict
+    from tensorgrove._containers._params_module import TensorDictParams
+    from tensorgrove._stores._persistent import PersistentTensorDict
     from tensorgrove.nn import TensorClassModuleBase, TensorClassModuleWrapper, as_tensordict_module
     from tensorgrove.store import LazyStackedTensorDictStore, TensorDictStore
 else:
@@ -143,6 +150,7 @@ else:
 
 _collate.register()
 _ddp.install()
+_moved.install()
 _vmap.install()
 
 __version__ = "0.1.0"

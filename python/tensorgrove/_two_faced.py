@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 
 from tensorgrove import _C
-from tensorgrove._after_import import after_import
+from tensorgrove._base._after_import import after_import
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -15,18 +15,7 @@ import numpy
 import torch
 from torch.nn import Buffer
 
-from tensorgrove._classes import is_tensorclass
-from tensorgrove._comparison import assert_close
-from tensorgrove._functions import (
-    is_non_tensor,
-    isin,
-    remove_duplicates,
-    unravel_key,
-    unravel_key_list,
-)
-from tensorgrove._non_tensor import LinkedList
-from tensorgrove._repr_parser import parse_tensor_dict_string
-from tensorgrove._switches import (
+from tensorgrove._base._settings import (
     capture_non_tensor_stack,
     get_printoptions,
     lazy_legacy,
@@ -36,6 +25,17 @@ from tensorgrove._switches import (
     set_list_to_stack,
     set_printoptions,
 )
+from tensorgrove._containers._comparison import assert_close
+from tensorgrove._containers._functions import (
+    is_non_tensor,
+    isin,
+    remove_duplicates,
+    unravel_key,
+    unravel_key_list,
+)
+from tensorgrove._containers._non_tensor import LinkedList
+from tensorgrove._containers._repr_parser import parse_tensor_dict_string
+from tensorgrove._tensorclass import is_tensorclass
 from tensorgrove._typing import DeviceLike, NestedKey
 
 __all__ = [

@@ -47,7 +47,7 @@ from tensorgrove.envs import (
     WorkerError,
     check_env_specs,
 )
-from tensorgrove.envs._ray_cluster import connected_ray
+from tensorgrove.envs._batch._ray_cluster import connected_ray
 from tensorgrove.nn import TensorDictModule
 
 # Ray has a copy of its own, which importing it puts on the path.

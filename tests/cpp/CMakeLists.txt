@@ -1,10 +1,11 @@
 find_package(GTest REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp fuzz/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/cpp/parallel/")
 add_executable(tensorgrove_tests ${sources})
 target_link_libraries(tensorgrove_tests PRIVATE tensorgrove::tensorgrove GTest::gtest_main)
 target_include_directories(tensorgrove_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-set_property(SOURCE storage_test.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE storage/storage_test.cpp PROPERTY COMPILE_DEFINITIONS
   "TENSORGROVE_FORMATS=\"${PROJECT_SOURCE_DIR}/tests/formats\"")
 tensorgrove_target(tensorgrove_tests <ATen/core/Tensor.h> <gtest/gtest.h>)
 if(NOT TENSORGROVE_SANITIZE)
@@ -20,7 +21,7 @@ set_tests_properties(direct_route_off PROPERTIES ENVIRONMENT TENSORGROVE_DIRECT=
 # The Python tests compile this themselves. It is listed so that clang-tidy gets its flags.
 add_library(tensorgrove_faults OBJECT EXCLUDE_FROM_ALL ../support/faults.cpp)
 
-add_executable(tensorgrove_thread_tests threads/threads_test.cpp)
+add_executable(tensorgrove_thread_tests parallel/threads_test.cpp)
 target_link_libraries(tensorgrove_thread_tests PRIVATE GTest::gtest_main)
 if(TENSORGROVE_SANITIZE)
   # ThreadSanitizer cannot be mixed with the others, so it gets its own copy of the threaded code.

@@ -1,7 +1,6 @@
 #include "tensorgrove/core/non_tensor.h"
 
-#include <ATen/ops/arange.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/backing.h"
 #include "tensorgrove/core/sharing.h"
 
@@ -53,7 +52,7 @@ std::vector<int64_t> ObjectArray::positions() const {
 
 Tensor ObjectArray::position_tensor() const {
   // Kept, so that sampling a few rows of a large buffer does not cost its whole length each time.
-  if (!cells_->iota.defined()) cells_->iota = at::arange(cells_->count, at::kLong);
+  if (!cells_->iota.defined()) cells_->iota = aten::arange(cells_->count, at::kLong);
   return cells_->iota.as_strided(layout_.sizes, layout_.strides, layout_.offset);
 }
 

@@ -1,13 +1,11 @@
 #include "tensorgrove/leaf/compute.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/narrowing.h"
@@ -56,7 +54,8 @@ void join_in_parallel(Tensor& result, Parts parts, size_t dim, Joining joining) 
   for (const Tensor* part : parts) list.push_back(*part);
   const auto along = static_cast<int64_t>(dim);
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
-  joining == Joining::Stack ? at::stack_out(result, list, along) : at::cat_out(result, list, along);
+  if (joining == Joining::Cat) return aten::cat_out(result, list, along);
+  at::_ops::stack_out::call(list, along, result);
 }
 
 /// Throws if promoting `parts` to one dtype would change an integer.
@@ -140,7 +139,7 @@ Tensor new_zeros(const Router& router, const Tensor& like, ShapeRef shape) {
 Tensor zeros(const Router& router, c10::IntArrayRef sizes, at::ScalarType dtype,
              std::optional<at::Device> device) {
   if (!router.can_allocate() || (device && !device->is_cpu())) {
-    return at::zeros(sizes, at::TensorOptions(dtype).device(device));
+    return aten::zeros(sizes, at::TensorOptions(dtype).device(device));
   }
   Tensor result = allocate(sizes, dtype);
   if (result.numel() > 0) std::memset(mutable_bytes(result), 0, result.nbytes());
@@ -168,7 +167,7 @@ Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining join
   if (std::ranges::any_of(parts, [&](const Tensor& part) { return router.hosted(part); })) {
     return call_host(joining == Joining::Stack ? "stack" : "cat", {parts, SymInt(along)});
   }
-  return joining == Joining::Stack ? at::stack(parts, along) : at::cat(parts, along);
+  return joining == Joining::Stack ? aten::stack(parts, along) : aten::cat(parts, along);
 }
 
 ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining) {

@@ -1,8 +1,9 @@
 #include "tensorgrove/leaf/jagged.h"
 
 #include <ATen/NestedTensorImpl.h>
-#include <ATen/ops/_nested_tensor_from_tensor_list.h>
-#include <ATen/ops/arange.h>
+#include <ATen/ops/_nested_tensor_from_tensor_list_ops.h>
+
+#include "tensorgrove/core/aten.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -59,7 +60,8 @@ std::vector<Tensor> rows_of(const Tensor& tensor) {
 }
 
 Tensor nest(at::TensorList rows, at::Layout layout) {
-  if (layout == at::kStrided) return at::_nested_tensor_from_tensor_list(rows);
+  if (layout == at::kStrided)
+    return at::_ops::_nested_tensor_from_tensor_list::call(rows, {}, {}, {}, {});
   if (host.call == nullptr) fail(ErrorKind::NotImplemented, "the jagged layout needs Python");
   return call_host("torch.nested.as_nested_tensor", {rows}, {{"layout", layout}});
 }
@@ -78,7 +80,7 @@ Tensor slice_rows(const Tensor& tensor, const Slice& range) {
   const int64_t stop = range.stop->guard_int(__FILE__, __LINE__);
   const Tensors parts = parts_of(tensor);
   if (range.step != 1 || parts.size() != 2)
-    return take_rows(tensor, at::arange(start, stop, range.step));
+    return take_rows(tensor, aten::make<at::_ops::arange_start_step>({}, start, stop, range.step));
   const Tensor offsets = parts[1].slice(0, start, stop + 1);
   const int64_t first = offsets[0].item().toLong();
   const Tensor values = parts[0].slice(jagged_dim(tensor) - 1, first, offsets[-1].item().toLong());

@@ -1,10 +1,11 @@
 #include "tensorgrove/leaf/narrowing.h"
 
 #include <ATen/Dispatch.h>
-#include <ATen/ops/_assert_async.h>
-#include <ATen/ops/_is_all_true.h>
-#include <ATen/ops/imag.h>
-#include <ATen/ops/real.h>
+#include <ATen/core/Formatting.h>
+#include <ATen/ops/_assert_async_ops.h>
+#include <ATen/ops/_is_all_true_ops.h>
+#include <ATen/ops/imag_ops.h>
+#include <ATen/ops/real_ops.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -153,8 +154,8 @@ void require_all(const Tensor& flags, at::ScalarType dtype, at::ScalarType given
   // Only this reduction spans the dimensions that vmap hides.
   const bool is_mapped =
       c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
-  const Tensor verdict = is_mapped ? at::_is_all_true(flags) : flags.all();
-  if (is_recorded(flags)) return at::_assert_async(verdict, message());
+  const Tensor verdict = is_mapped ? at::_ops::_is_all_true::call(flags) : flags.all();
+  if (is_recorded(flags)) return at::_ops::_assert_async_msg::call(verdict, message());
   TORCH_CHECK(verdict.is_nonzero(), message());
 }
 
@@ -179,9 +180,9 @@ std::optional<Range> range_to_check(at::ScalarType dtype, at::ScalarType given) 
 Tensor flags_of(at::ScalarType dtype, const Range& range, const Tensor& values) {
   const c10::NoGradGuard no_grad;
   const Tensor numbers = stored_values(values);
-  Tensor flags = which_fit(dtype, range, at::real(numbers));
+  Tensor flags = which_fit(dtype, range, at::_ops::real::call(numbers));
   if (!numbers.is_complex()) return flags;
-  const Tensor part = at::imag(numbers);
+  const Tensor part = at::_ops::imag::call(numbers);
   return flags.logical_and(drops_part(dtype, values.scalar_type()) ? part.eq(0)
                                                                    : which_fit(dtype, range, part));
 }

@@ -1,9 +1,9 @@
 #include "tensorgrove/leaf/overlap.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <vector>
+
+#include "tensorgrove/core/aten.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -112,7 +112,7 @@ bool can_hold_together(at::TensorList targets, at::TensorList values) {
     end = std::max(end, layout.offset + reach_of(layout));
   }
   const Tensor trial =
-      at::empty({end - begin}, at::TensorOptions(at::kByte).device(targets.front().device()));
+      aten::empty({end - begin}, at::TensorOptions(at::kByte).device(targets.front().device()));
   std::vector<std::pair<Tensor, Tensor>> writes;
   writes.reserve(targets.size());
   for (size_t at = 0; at < targets.size(); ++at) {

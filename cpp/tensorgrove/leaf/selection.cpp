@@ -1,12 +1,11 @@
 #include "tensorgrove/leaf/selection.h"
 
-#include <ATen/ExpandUtils.h>
-#include <ATen/ops/nonzero_numpy.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/nonzero_numpy_ops.h>
 
 #include <algorithm>
 #include <span>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 
 namespace tensorgrove::leaf {
@@ -158,7 +157,7 @@ void Selection::add_positions(const Router& router, size_t dim, const Tensor& po
 
 void Selection::add_mask(const Router& router, size_t dim, const Tensor& mask) {
   if (mask.dim() == 0) {
-    place_tensor(at::zeros({mask.is_nonzero() ? 1 : 0}, at::kLong));
+    place_tensor(aten::zeros({mask.is_nonzero() ? 1 : 0}, at::kLong));
     view_.dims.push_back({.size = 1});
     return;
   }
@@ -170,7 +169,7 @@ void Selection::add_mask(const Router& router, size_t dim, const Tensor& mask) {
     place_tensor(set_positions(mask));
     return view_.keep(dim, dim + 1);
   }
-  for (const Tensor& positions : at::nonzero_numpy(mask)) {
+  for (const Tensor& positions : at::_ops::nonzero_numpy::call(mask)) {
     place_tensor(router.readable(positions) ? positions.contiguous() : positions);
     view_.keep(dim, dim + 1);
     ++dim;

@@ -2,7 +2,7 @@
 
 #include <ATen/TensorUtils.h>
 #include <ATen/core/List.h>
-#include <ATen/ops/index_select.h>
+#include <ATen/ops/index_select_ops.h>
 
 #include <algorithm>
 
@@ -109,7 +109,7 @@ Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
     Tensor rows = over(result.storage(), 0, {picks.numel(), row}, at::kByte);
     const Tensor all =
         over(tensor.storage(), layout.offset * item, {layout.sizes[0], row}, at::kByte);
-    at::index_select_out(rows, all, 0, picks.view(-1));
+    at::_ops::index_select_out::call(all, 0, picks.view(-1), rows);
     return result;
   }
   gather_rows(mutable_bytes(result), storage_bytes(tensor) + (layout.offset * item),

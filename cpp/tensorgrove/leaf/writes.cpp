@@ -1,13 +1,12 @@
 #include "tensorgrove/leaf/writes.h"
 
 #include <ATen/core/List.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/real.h>
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/real_ops.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
@@ -127,7 +126,8 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
     TORCH_CHECK(selection_ == nullptr || !target.is_sparse(),
                 "cannot write into part of a sparse tensor");
     check_holds(router_, target.scalar_type(), source);
-    const Tensor given = source.is_complex() && !target.is_complex() ? at::real(source) : source;
+    const Tensor given =
+        source.is_complex() && !target.is_complex() ? at::_ops::real::call(source) : source;
     Tensor cast = to(router_, given, {.device = target.device(), .dtype = target.scalar_type()});
     const bool direct = router_.direct(target) && router_.direct(cast);
     tensors_.push_back(
@@ -138,7 +138,7 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
 void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar& value) {
   const Tensor source = naming_entry(op_, trail, [&] {
     check_holds(target.scalar_type(), value);
-    return at::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
+    return aten::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
   });
   if (selection_ != nullptr || !overlaps_itself(target)) {
     return add(trail, target, source);
@@ -183,7 +183,7 @@ void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArra
 
 void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& source) {
   std::vector<Tensor> rows = rows_of(target);
-  Tensor picks = at::arange(std::ssize(rows));
+  Tensor picks = aten::arange(std::ssize(rows));
   if (selection_ != nullptr) {
     if (selection_->view().source.size() != 1)
       fail(ErrorKind::Runtime, op_, ": entry ", trail,

@@ -1,6 +1,6 @@
 #include "tensorgrove/nn/key_routing.h"
 
-#include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/detail/edit.h"
 
 namespace tensorgrove::nn {
 

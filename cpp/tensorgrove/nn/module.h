@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "tensorgrove/core/node.h"
-#include "tensorgrove/nn/wiring.h"
+#include "tensorgrove/nn/dataflow.h"
 
 /// Functions of tensors as functions of a container.
 namespace tensorgrove::nn {

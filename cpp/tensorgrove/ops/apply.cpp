@@ -1,7 +1,7 @@
 #include "tensorgrove/ops/apply.h"
 
 #include "tensorgrove/leaf/compute.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"

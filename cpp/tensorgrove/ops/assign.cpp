@@ -3,10 +3,10 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/leaf/view.h"
-#include "tensorgrove/ops/admit.h"
-#include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/detail/edit.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/index.h"
-#include "tensorgrove/ops/lazy_index.h"
 #include "tensorgrove/ops/ragged.h"
 #include "tensorgrove/ops/rebatch.h"
 

@@ -1,18 +1,17 @@
 #include "tensorgrove/ops/buffer.h"
 
 #include <ATen/StorageUtils.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <cstring>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/memory.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove {
@@ -53,7 +52,7 @@ Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
          part.sizes(), " at ", offset);
   if (router.direct(buffer))
     return leaf::over(buffer.storage(), offset / width, part.sizes(), part.scalar_type());
-  return at::empty({0}, buffer.options().dtype(part.dtype()))
+  return aten::empty({0}, buffer.options().dtype(part.dtype()))
       .set_(buffer.storage(), offset / width, part.sizes(),
             Layout::contiguous(part.sizes()).strides);
 }
@@ -106,7 +105,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
            part.device(), ". Pass a device.");
   }
   const BufferPlan plan = plan_parts(parts);
-  const Tensor buffer = at::empty(
+  const Tensor buffer = aten::empty(
       {plan.size}, at::TensorOptions(at::kByte).device(device).pinned_memory(options.pin_memory));
   const c10::NoGradGuard no_grad;
   const leaf::Router router;
@@ -171,7 +170,7 @@ TensorDict without_data(const TensorDict& td) {
 
 TensorDict hollowed(const TensorDict& td) {
   const auto hollow = [](const Tensor& part) {
-    return at::zeros({}, part.scalar_type()).expand(part.sizes());
+    return aten::zeros({}, part.scalar_type()).expand(part.sizes());
   };
   return map_parts(td, hollow, leaf::copy, std::nullopt);
 }

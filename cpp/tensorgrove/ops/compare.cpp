@@ -1,8 +1,8 @@
 #include "tensorgrove/ops/compare.h"
 
-#include <ATen/ops/lift_fresh.h>
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/lift_fresh_ops.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/leaf/view.h"
@@ -81,9 +81,9 @@ Tensor compare_objects(const TensorDict& left, const TensorDict& right, Comparis
     return unequal(left.batch_size(), comparison);
   const bool is_one_value = !as_non_tensor(right).is_stack();
   // A tracer must be told of a tensor that no operator made.
-  return at::lift_fresh(leaf::compare(as_non_tensor(left).array(),
-                                      is_one_value ? ObjectArray(other.front(), {}) : other,
-                                      comparison));
+  return at::_ops::lift_fresh::call(
+      leaf::compare(as_non_tensor(left).array(),
+                    is_one_value ? ObjectArray(other.front(), {}) : other, comparison));
 }
 
 TensorDict compare(const TensorDict& td, const Operand& other, Comparison comparison) {
@@ -131,7 +131,7 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
       const auto side = [&](const Value& value) {
         if (value.defined()) return value.tensor();
         leaf::check_holds(model.tensor().scalar_type(), pad.value_or(0));
-        return at::scalar_tensor(
+        return aten::scalar_tensor(
             pad.value_or(0),
             at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
       };

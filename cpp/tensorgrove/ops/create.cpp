@@ -4,8 +4,8 @@
 #include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/leaf/jagged.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
 

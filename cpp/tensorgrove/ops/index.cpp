@@ -5,8 +5,8 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
-#include "tensorgrove/ops/lazy_index.h"
-#include "tensorgrove/ops/rebuild.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 
 namespace tensorgrove {
 namespace {

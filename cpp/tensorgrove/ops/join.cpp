@@ -3,10 +3,10 @@
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/unbatched.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {

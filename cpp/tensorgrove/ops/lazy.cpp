@@ -4,7 +4,7 @@
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"

@@ -5,8 +5,8 @@
 #include "tensorgrove/leaf/writes.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/buffer.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {

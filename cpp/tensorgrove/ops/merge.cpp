@@ -1,14 +1,14 @@
 #include "tensorgrove/ops/merge.h"
 
 #include "tensorgrove/core/lock.h"
-#include "tensorgrove/ops/admit.h"
 #include "tensorgrove/ops/apply.h"
-#include "tensorgrove/ops/become.h"
-#include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/detail/edit.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/replace_contents.h"
 
 namespace tensorgrove {
 namespace {
@@ -33,7 +33,7 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
   } else if (merges) {
     merge(edit, target.node(), value.node(), options, trail);
   } else if (target.defined() && options.inplace) {
-    edit.write(trail, target, admit(edit.op(), *parent, trail, value));
+    edit.write(trail, target, validate_entry(edit.op(), *parent, trail, value));
   } else {
     edit.put(parent, trail, value);
   }
@@ -117,7 +117,7 @@ void set_here(const char* op, const TensorDict& parent, const Trail& trail, Valu
     parent->put(trail.key(), std::move(value));
     return;
   }
-  value = admit(op, *parent, trail, std::move(value));
+  value = validate_entry(op, *parent, trail, std::move(value));
   adopt_names(parent, value);
   clears_field(*parent, value) ? parent->erase(trail.key())
                                : parent->put(trail.key(), std::move(value));
@@ -180,7 +180,7 @@ TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& hea
     if (goes_in_turn) {
       set_here(op, td, here, std::move(value));
     } else if (td->header.tag || !fits_already(td->header, value)) {
-      value = admit(op, *td, here, std::move(value));
+      value = validate_entry(op, *td, here, std::move(value));
       if (clears_field(*td, value)) value = {};
     }
   }
@@ -254,8 +254,8 @@ TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOp
   if (options.update_batch_size) {
     if (options.inplace)
       fail(ErrorKind::Runtime, "update: the batch size cannot change when writing in place");
-    return become("update", td,
-                  update(resized_for(td, given, Trail()), given, {.is_leaf = options.is_leaf}));
+    return replace_contents(
+        "update", td, update(resized_for(td, given, Trail()), given, {.is_leaf = options.is_leaf}));
   }
   const size_t rank = std::min(td.dim(), given.dim());
   if (!same_shape(ShapeRef(td.batch_size()).slice(0, rank),

@@ -1,7 +1,6 @@
 #include "tensorgrove/ops/operands.h"
 
-#include <ATen/ExpandUtils.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/rebatch.h"
 

@@ -1,7 +1,7 @@
 #include "tensorgrove/ops/pack.h"
 
 #include "tensorgrove/leaf/view.h"
-#include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/detail/edit.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 

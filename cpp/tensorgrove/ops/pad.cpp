@@ -1,18 +1,17 @@
 #include "tensorgrove/ops/pad.h"
 
-#include <ATen/ops/ones.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/detail/rebuild.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {
@@ -131,7 +130,7 @@ class SequencePadder {
     if (dim >= rank) sizes.push_back(shape[dim]);
     c10::DimVector full = sizes;
     full[std::min(dim, rank)] = length;
-    return pad_to(at::ones(sizes, at::TensorOptions(at::kBool).device(tensor.device())), full,
+    return pad_to(aten::ones(sizes, at::TensorOptions(at::kBool).device(tensor.device())), full,
                   false, options_.side);
   }
 

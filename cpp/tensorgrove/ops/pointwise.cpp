@@ -1,10 +1,9 @@
 #include "tensorgrove/ops/pointwise.h"
 
 #include <ATen/ScalarOps.h>
-#include <ATen/ops/ones.h>
 #include <ATen/ops/result_type.h>
-#include <ATen/ops/scalar_tensor.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
@@ -117,8 +116,8 @@ class Computation {
     Arguments sample = job.arguments;
     for (HostArg& argument : sample) {
       if (const auto* tensor = std::get_if<Tensor>(&argument))
-        argument = at::ones(c10::DimVector(tensor->dim(), 1),
-                            at::TensorOptions(tensor->dtype()).device(tensor->device()));
+        argument = aten::ones(c10::DimVector(tensor->dim(), 1),
+                              at::TensorOptions(tensor->dtype()).device(tensor->device()));
     }
     run(sample);
     return false;
@@ -144,7 +143,7 @@ class Computation {
     const auto& tensor = std::get<Tensor>(arguments.front());
     for (HostArg& argument : arguments) {
       if (const auto* number = std::get_if<at::Scalar>(&argument))
-        argument = at::scalar_tensor(
+        argument = aten::scalar_tensor(
             *number, at::TensorOptions(at::result_type(tensor, *number)).device(tensor.device()));
     }
   }

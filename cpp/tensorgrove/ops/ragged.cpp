@@ -1,11 +1,10 @@
 #include "tensorgrove/ops/ragged.h"
 
-#include <ATen/ops/ones.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/jagged.h"
-#include "tensorgrove/ops/admit.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -107,7 +106,7 @@ TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& t
 Tensor mask_of(const Tensor& nested, size_t rank) {
   std::vector<Tensor> rows = leaf::rows_of(nested);
   for (Tensor& row : rows)
-    row = at::ones(row.sizes().slice(0, rank - 1), row.options().dtype(at::kBool));
+    row = aten::ones(row.sizes().slice(0, rank - 1), row.options().dtype(at::kBool));
   return stack_padded(std::move(rows), 0, false, Side::Right);
 }
 

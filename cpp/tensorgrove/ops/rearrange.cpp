@@ -1,19 +1,17 @@
 #include "tensorgrove/ops/rearrange.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/repeat_interleave.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
-#include "tensorgrove/ops/lazy_index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rebatch.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {
@@ -53,14 +51,14 @@ TensorDict take(const char* op, const TensorDict& td, IndexRef where,
 
 Tensor positions_of(const char* op, const TensorDict& td, size_t dim) {
   const SymInt& size = td.batch_size()[dim];
-  return at::arange(size.is_symbolic() ? size : SymInt(length_of(op, td, dim)), at::kLong);
+  return aten::arange(size.is_symbolic() ? size : SymInt(length_of(op, td, dim)), at::kLong);
 }
 
 /// `td` with its rows along `dim` in the order into which `arrange` puts their positions.
 TensorDict rearranged(const char* op, const TensorDict& td, size_t dim,
                       c10::function_ref<Tensor(const Tensor&)> arrange) {
   return take(op, td, along_dim(dim, arrange(positions_of(op, td, dim))), [&] {
-    return along_dim(dim, arrange(at::arange(length_of(op, td, dim), at::kLong)));
+    return along_dim(dim, arrange(aten::arange(length_of(op, td, dim), at::kLong)));
   });
 }
 
@@ -95,8 +93,8 @@ TensorDict gather(const TensorDict& td, int64_t dim, const Tensor& positions) {
   for (int64_t at = 0; at < positions.dim(); ++at) {
     // A dimension of size one is spread over the batch's.
     const bool is_whole = positions.sym_size(at) == 1;
-    const Tensor own = at::arange(is_whole ? td.batch_size()[at] : positions.sym_size(at),
-                                  positions.options().dtype(at::kLong));
+    const Tensor own = aten::arange(is_whole ? td.batch_size()[at] : positions.sym_size(at),
+                                    positions.options().dtype(at::kLong));
     where.emplace_back(std::cmp_equal(at, along)
                            ? positions
                            : leaf::aligned(leaf::Router(), own, positions.dim() - at));
@@ -195,8 +193,7 @@ TensorDict repeat_interleave(const TensorDict& td, const Tensor& counts,
   }
   const Tensor positions = positions_of("repeat_interleave", td, along).to(counts.device());
   return inherit_lock(
-      take("repeat_interleave", td, along_dim(along, at::repeat_interleave(positions, counts, 0))),
-      td);
+      take("repeat_interleave", td, along_dim(along, positions.repeat_interleave(counts, 0))), td);
 }
 
 }  // namespace tensorgrove

@@ -7,11 +7,11 @@
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
-#include "tensorgrove/ops/lazy_index.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {

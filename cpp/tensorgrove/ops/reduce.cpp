@@ -7,10 +7,10 @@
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/apply.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/rebuild.h"
 
 namespace tensorgrove {
 namespace {

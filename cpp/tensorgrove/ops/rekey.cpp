@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "tensorgrove/ops/edit.h"
+#include "tensorgrove/ops/detail/edit.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"

@@ -1,9 +1,9 @@
 #include "tensorgrove/ops/rows.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/isin.h>
 #include <ATen/ops/unique_dim.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/rearrange.h"
 
@@ -26,7 +26,7 @@ Tensor isin(const TensorDict& td, const TensorDict& reference, const Path& path,
     fail(ErrorKind::Value, "isin: the batch sizes ", ShapeRef(td.batch_size()), " and ",
          ShapeRef(reference.batch_size()), " differ in rank");
   const auto along = static_cast<int64_t>(wrap_dim("isin", dim, td.dim(), ErrorKind::Value));
-  const Tensor codes = std::get<1>(at::unique_dim(at::cat({labels, known}, along), along,
+  const Tensor codes = std::get<1>(at::unique_dim(aten::cat({labels, known}, along), along,
                                                   /*sorted=*/true, /*return_inverse=*/true));
   return at::isin(codes.slice(0, 0, labels.size(along)), codes.slice(0, labels.size(along)));
 }

@@ -1,15 +1,10 @@
 #include "tensorgrove/specs/box.h"
 
-#include <ATen/ExpandUtils.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/rand.h>
-#include <ATen/ops/randn.h>
-#include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/where.h>
 #include <c10/core/DefaultDtype.h>
 
 #include <cmath>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/draw.h"
@@ -46,7 +41,7 @@ Tensor draw_wide(const Tensor& span, c10::IntArrayRef sizes) {
   for (int shift = 1; shift < 64; shift *= 2)
     mask = mask.bitwise_or(mask.bitwise_right_shift(shift));
   const auto draw = [&] {
-    return at::empty(sizes, span.options())
+    return aten::empty(sizes, span.options())
         .random_(INT64_MIN, std::optional<int64_t>())
         .bitwise_and(mask);
   };
@@ -54,7 +49,7 @@ Tensor draw_wide(const Tensor& span, c10::IntArrayRef sizes) {
   for (Tensor offset = draw();;) {
     const Tensor is_over = offset.bitwise_xor(INT64_MIN).gt(span.bitwise_xor(INT64_MIN));
     if (!is_over.any().is_nonzero()) return offset;
-    offset = at::where(is_over, draw(), offset);
+    offset = aten::where(is_over, draw(), offset);
   }
 }
 
@@ -190,24 +185,25 @@ Value BoxSpec::own_rand(c10::IntArrayRef lead) const {
   check_proposals();
   const c10::DimVector sizes = shape_after(lead);
   if (!is_continuous()) return rand_integer(sizes);
-  if (!is_bounded()) return at::randn(sizes, options());
+  if (!is_bounded()) return aten::randn(sizes, options());
   const Tensor sample = rand_directly(lead);
   return sample.defined() ? sample : rand_real(sizes);
 }
 
 Tensor BoxSpec::rand_real(c10::IntArrayRef sizes) const {
-  const Tensor unit = at::rand(sizes, options());
+  const Tensor unit = aten::rand(sizes, options());
   const Tensor width = high_.sub(low_);
   Tensor sample = unit.mul(width).add(low_).minimum(high_);
   if (width.isfinite().all().is_nonzero()) return sample;
 
   const Tensor has_low = low_.isfinite();
   const Tensor has_high = high_.isfinite();
-  const Tensor tail = at::empty(sizes, options()).exponential_();
+  const Tensor tail = aten::empty(sizes, options()).exponential_();
   const Tensor very_wide = low_.mul(unit.neg().add(1)).add(high_.mul(unit)).clamp(low_, high_);
-  const Tensor other = at::where(has_low, at::where(has_high, very_wide, low_.add(tail)),
-                                 at::where(has_high, high_.sub(tail), at::randn(sizes, options())));
-  return at::where(width.isfinite(), sample, other);
+  const Tensor other =
+      aten::where(has_low, aten::where(has_high, very_wide, low_.add(tail)),
+                  aten::where(has_high, high_.sub(tail), aten::randn(sizes, options())));
+  return aten::where(width.isfinite(), sample, other);
 }
 
 Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
@@ -220,7 +216,7 @@ Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
       c10::elementSize(scalar_type()) == sizeof(int64_t) && !span.is_meta() &&
       high().to(at::kDouble).sub(low().to(at::kDouble)).ge(kWidest).any().is_nonzero();
   const Tensor offset = is_wide ? draw_wide(span, sizes)
-                                : at::rand(sizes, options().dtype(at::kDouble))
+                                : aten::rand(sizes, options().dtype(at::kDouble))
                                       .mul(span.add(1))
                                       .to(at::kLong)
                                       .minimum(span);
@@ -287,8 +283,8 @@ Ref<BoxSpec> bounded(const Tensor& low, const Tensor& high, std::optional<c10::I
 }
 
 Ref<BoxSpec> bounded(double low, double high, c10::IntArrayRef shape, const SpecOptions& options) {
-  return make_ref<BoxSpec>(at::scalar_tensor(low, at::kDouble),
-                           at::scalar_tensor(high, at::kDouble), shape, options);
+  return make_ref<BoxSpec>(aten::scalar_tensor(low, at::kDouble),
+                           aten::scalar_tensor(high, at::kDouble), shape, options);
 }
 
 Ref<BoxSpec> unbounded(c10::IntArrayRef shape, const SpecOptions& options) {

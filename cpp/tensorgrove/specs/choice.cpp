@@ -1,7 +1,6 @@
 #include "tensorgrove/specs/choice.h"
 
-#include <ATen/ops/randint.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -74,7 +73,7 @@ ChoiceSpec::ChoiceSpec(std::vector<Ref<Spec>> options)
 }
 
 Value ChoiceSpec::own_rand(c10::IntArrayRef lead) const {
-  const Tensor drawn = at::randint(std::ssize(choices_), {}, at::kLong);
+  const Tensor drawn = aten::randint(std::ssize(choices_), {}, at::kLong);
   return choices_[drawn.item<int64_t>()]->rand(lead);
 }
 

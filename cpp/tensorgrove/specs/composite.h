@@ -63,8 +63,8 @@ class Composite final : public Spec {
   /// The same for this level alone.
   void set_own_lock(bool locked) { locked_ = locked; }
 
-  /// Marks this Composite and those in it, so that `epoch` moves whenever one of them changes.
-  /// That lets what is derived from specs be cached.
+  /// Marks this Composite and those in it, so that `epoch` moves whenever one of them
+  /// changes. That lets what is derived from specs be cached.
   void watch();
   static uint64_t epoch();
 

@@ -1,10 +1,10 @@
 #include "tensorgrove/specs/discrete.h"
 
-#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/tensor.h>
 
 #include <array>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove {
@@ -17,7 +17,7 @@ at::ScalarType default_dtype(Form form) {
   return form == Form::OneHot || form == Form::MultiOneHot ? at::kBool : at::kLong;
 }
 
-Tensor one_count(int64_t n) { return at::scalar_tensor(n, at::kLong); }
+Tensor one_count(int64_t n) { return aten::scalar_tensor(n, at::kLong); }
 
 c10::DimVector followed_by(c10::IntArrayRef sizes, int64_t last) {
   c10::DimVector result(sizes);

@@ -1,10 +1,7 @@
 #include <ATen/Dispatch.h>
-#include <ATen/ops/rand.h>
-#include <ATen/ops/randint.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
-#include <ATen/ops/where.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/specs/discrete.h"
@@ -42,7 +39,7 @@ Tensor DiscreteSpec::to_positions(const Tensor& value) const {
       (value.scalar_type() == at::kBool ? value.to(at::kByte) : computable(value))
           .split_with_sizes(counts_, -1);
   for (Tensor& choice : choices) choice = choice.argmax(-1);
-  return at::stack(choices, -1);
+  return aten::stack(choices, -1);
 }
 
 Tensor DiscreteSpec::from_positions(const Tensor& positions) const {
@@ -78,11 +75,11 @@ Tensor DiscreteSpec::rand_positions(c10::IntArrayRef sizes) const {
   } else if (nvec_.defined()) {
     c10::DimVector full(sizes);
     full.push_back(shape_.back());
-    return at::rand(full, options().dtype(at::kDouble)).mul(nvec_).to(at::kLong);
+    return aten::rand(full, options().dtype(at::kDouble)).mul(nvec_).to(at::kLong);
   } else {
-    for (const int64_t count : counts_) choices.push_back(at::randint(count, sizes, as_long));
+    for (const int64_t count : counts_) choices.push_back(aten::randint(count, sizes, as_long));
   }
-  return at::stack(choices, -1);
+  return aten::stack(choices, -1);
 }
 
 bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
@@ -206,8 +203,8 @@ Value DiscreteSpec::own_project(const Value& value) const {
     const Tensor kept = allowed(positions);
     if (!kept.all().is_nonzero()) {
       positions =
-          at::where(kept, positions,
-                    rand_positions(positions.sizes().slice(0, positions.dim() - 1)).to(device));
+          aten::where(kept, positions,
+                      rand_positions(positions.sizes().slice(0, positions.dim() - 1)).to(device));
     }
   }
   return from_positions(positions);

@@ -1,18 +1,17 @@
 #include "tensorgrove/specs/narrowing.h"
 
 #include <ATen/Dispatch_v2.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/where.h>
 
 #include <limits>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/narrowing.h"
 
 namespace tensorgrove {
 namespace {
 
 Tensor extreme(bool is_low, at::ScalarType dtype) {
-  const Tensor result = at::empty({}, c10::toRealValueType(dtype));
+  const Tensor result = aten::empty({}, c10::toRealValueType(dtype));
   AT_DISPATCH_V2(result.scalar_type(), "extreme", AT_WRAP([&] {
                    using Limits = std::numeric_limits<scalar_t>;
                    *result.mutable_data_ptr<scalar_t>() = is_low ? Limits::lowest() : Limits::max();
@@ -51,7 +50,7 @@ Tensor saturated(const Tensor& tensor, at::ScalarType dtype) {
     const Tensor is_over = real.ge(most.to(at::kDouble));
     const Tensor inside = to_ordered(real.masked_fill(is_under.logical_or(is_over), 0).to(dtype));
     return from_ordered(
-        at::where(is_under, to_ordered(least), at::where(is_over, to_ordered(most), inside)),
+        aten::where(is_under, to_ordered(least), aten::where(is_over, to_ordered(most), inside)),
         dtype);
   }
   Tensor whole = tensor.to(at::kLong);

@@ -1,8 +1,6 @@
 #include "tensorgrove/specs/stacked.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/stack.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
@@ -201,7 +199,7 @@ Value StackedSpec::join(size_t lead_rank,
   parts.reserve(members_.size());
   for (size_t at = 0; at < members_.size(); ++at)
     parts.push_back(as_tensor("stack", make(at, *members_[at])));
-  return is_ragged_ ? leaf::nest(parts, at::kStrided) : at::stack(parts, dim);
+  return is_ragged_ ? leaf::nest(parts, at::kStrided) : aten::stack(parts, dim);
 }
 
 std::vector<Tensor> StackedSpec::split(const Value& value) const {
@@ -266,7 +264,7 @@ TensorDict StackedSpec::parameters() const {
   const Shape batch = to_shape(sizes);
   std::rotate(sizes.begin() + dim, sizes.begin() + dim + 1, sizes.end());
   return set(make_node({.batch = batch}), "position",
-             at::arange(c10::multiply_integers(sizes), at::kLong).view(sizes).movedim(-1, dim));
+             aten::arange(c10::multiply_integers(sizes), at::kLong).view(sizes).movedim(-1, dim));
 }
 
 Ref<Spec> StackedSpec::own_rebuilt(const TensorDict& parameters,

@@ -1,6 +1,6 @@
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/storage/language.h"
+#include "tensorgrove/storage/object_codec.h"
 #include "tensorgrove/storage/tree_save.h"
 
 namespace tensorgrove::storage {

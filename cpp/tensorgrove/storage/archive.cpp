@@ -1,7 +1,7 @@
 #include "tensorgrove/storage/archive.h"
 
 #include "tensorgrove/storage/folder_edit.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/json_schema.h"
 
 namespace tensorgrove::storage {
 namespace {

@@ -11,7 +11,7 @@
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/walk.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/staging.h"
 #include "tensorgrove/storage/text_backing.h"
 #include "tensorgrove/storage/zip.h"

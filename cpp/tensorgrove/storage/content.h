@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tensorgrove/core/key.h"
-#include "tensorgrove/storage/mapping.h"
+#include "tensorgrove/storage/mmap.h"
 
 namespace tensorgrove::storage {
 

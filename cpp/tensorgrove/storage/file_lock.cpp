@@ -9,7 +9,7 @@
 #include <chrono>
 #include <thread>
 
-#include "tensorgrove/storage/language.h"
+#include "tensorgrove/storage/object_codec.h"
 
 namespace tensorgrove::storage {
 namespace {

@@ -1,6 +1,6 @@
 #include "tensorgrove/storage/folder_edit.h"
 
-#include "tensorgrove/storage/language.h"
+#include "tensorgrove/storage/object_codec.h"
 
 namespace tensorgrove::storage {
 

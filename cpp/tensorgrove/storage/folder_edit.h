@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/folder_format.h"
 
 namespace tensorgrove::storage {
 

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "tensorgrove/storage/folder_edit.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/lease.h"
-#include "tensorgrove/storage/records.h"
 #include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {

@@ -4,9 +4,9 @@
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/storage/folder_edit.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/memmap.h"
 #include "tensorgrove/storage/placement.h"
-#include "tensorgrove/storage/records.h"
 #include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {

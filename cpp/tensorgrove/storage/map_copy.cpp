@@ -2,8 +2,8 @@
 
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
-#include "tensorgrove/storage/language.h"
 #include "tensorgrove/storage/memmap.h"
+#include "tensorgrove/storage/object_codec.h"
 #include "tensorgrove/storage/ragged.h"
 #include "tensorgrove/storage/staging.h"
 

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "tensorgrove/leaf/write_check.h"
-#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/folder_format.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/lease.h"
-#include "tensorgrove/storage/records.h"
 #include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {

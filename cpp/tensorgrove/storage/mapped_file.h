@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorgrove/storage/mapping.h"
+#include "tensorgrove/storage/mmap.h"
 
 /// What a mapped tensor has to do with its file by now.
 namespace tensorgrove::storage {

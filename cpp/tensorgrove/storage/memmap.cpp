@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/compute.h"
-#include "tensorgrove/ops/rebuild.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/storage/placement.h"
 #include "tensorgrove/storage/text_backing.h"
 #include "tensorgrove/storage/tree_save.h"

@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/node.h"
 #include "tensorgrove/storage/compression.h"
-#include "tensorgrove/storage/mapping.h"
+#include "tensorgrove/storage/mmap.h"
 
 /// Containers in folders and archives of mapped files. Each save is all or nothing.
 namespace tensorgrove::storage {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <set>
 
-#include "tensorgrove/storage/language.h"
+#include "tensorgrove/storage/object_codec.h"
 #include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {

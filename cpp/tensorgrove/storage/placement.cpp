@@ -3,7 +3,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {

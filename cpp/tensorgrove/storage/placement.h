@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/folder_format.h"
 
 /// The ties between a container in memory and the folder that it is mapped from.
 namespace tensorgrove::storage {

@@ -1,11 +1,11 @@
 #include "tensorgrove/storage/ragged.h"
 
-#include <ATen/ops/_nested_view_from_buffer.h>
-#include <ATen/ops/cat.h>
+#include <ATen/ops/_nested_view_from_buffer_ops.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/json_schema.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -70,7 +70,7 @@ Tensor view_rows(const Tensor& flat, const Tensor& sizes) {
     offsets.mutable_data_ptr<int64_t>()[at] = std::exchange(offset, offset + layout.numel());
   }
   // The table is copied, or a change to its file could send torch outside the values.
-  return at::_nested_view_from_buffer(flat, sizes.clone(), strides, offsets);
+  return at::_ops::_nested_view_from_buffer::call(flat, sizes.clone(), strides, offsets);
 }
 
 Json describe_jagged(const Tensor& jagged) {
@@ -102,7 +102,7 @@ Tensor jagged_rows(const Tensor& flat, const Tensor& sizes, const Json& descript
     start += rows.back().numel();
   }
   shape[dim] = bounds[sizes.size(0)];
-  return leaf::jagged(rows.empty() ? flat.view(shape) : at::cat(rows, dim), offsets, {}, dim + 1);
+  return leaf::jagged(rows.empty() ? flat.view(shape) : aten::cat(rows, dim), offsets, {}, dim + 1);
 }
 
 Content content_of(const char* op, const Trail& trail, const Tensor& tensor, bool copies_values) {

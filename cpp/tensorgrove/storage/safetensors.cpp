@@ -5,7 +5,7 @@
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/rekey.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/staging.h"
 #include "tensorgrove/storage/zip.h"
 

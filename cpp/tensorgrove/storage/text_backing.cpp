@@ -1,7 +1,7 @@
 #include "tensorgrove/storage/text_backing.h"
 
 #include "tensorgrove/ops/walk.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/json_schema.h"
 
 namespace tensorgrove::storage {
 namespace {

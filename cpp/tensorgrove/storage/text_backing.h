@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/backing.h"
 #include "tensorgrove/storage/json.h"
-#include "tensorgrove/storage/mapping.h"
+#include "tensorgrove/storage/mmap.h"
 
 /// What makes non-tensor data ("text", for short) follow its rows between processes, as mapped and
 /// shared tensors do by themselves.

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "tensorgrove/leaf/direct.h"
-#include "tensorgrove/storage/layout.h"
-#include "tensorgrove/storage/records.h"
+#include "tensorgrove/storage/folder_format.h"
+#include "tensorgrove/storage/json_schema.h"
 
 namespace tensorgrove::storage {
 

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "tensorgrove/leaf/compute.h"
-#include "tensorgrove/ops/rebuild.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/walk.h"
+#include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/placement.h"
-#include "tensorgrove/storage/records.h"
 #include "tensorgrove/storage/text_backing.h"
 
 namespace tensorgrove::storage {

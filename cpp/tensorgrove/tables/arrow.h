@@ -4,7 +4,7 @@
 
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/tables/arrow_abi.h"
-#include "tensorgrove/tables/gaps.h"
+#include "tensorgrove/tables/nulls.h"
 #include "tensorgrove/tables/table.h"
 
 /// Containers to and from Arrow's C stream interface. Numbers are shared, not copied.

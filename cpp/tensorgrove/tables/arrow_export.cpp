@@ -1,5 +1,4 @@
 #include <ATen/MapAllocator.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 #include <c10/core/RefcountedDeleter.h>
 
@@ -9,6 +8,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/core/read_only.h"
 #include "tensorgrove/leaf/direct.h"
@@ -16,7 +16,7 @@
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rebatch.h"
-#include "tensorgrove/storage/mapping.h"
+#include "tensorgrove/storage/mmap.h"
 #include "tensorgrove/tables/arrow.h"
 
 namespace tensorgrove {
@@ -206,7 +206,7 @@ class Exported {
       const std::vector<Tensor> rows = leaf::rows_of(given);
       std::vector<int64_t> offsets{0};
       for (const Tensor& row : rows) offsets.push_back(offsets.back() + row.size(0));
-      parts = {rows.empty() ? parts[0] : at::cat(rows), at::tensor(offsets)};
+      parts = {rows.empty() ? parts[0] : aten::cat(rows), at::tensor(offsets)};
     }
     const Tensor offsets = parts[1].to(at::kCPU, at::kLong).contiguous();
     return field("+L", offsets.numel() - 1, {nullptr, share(offsets)}, tensor(parts[0], trail));

@@ -1,12 +1,8 @@
-#include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/repeat_interleave.h>
-#include <ATen/ops/zeros.h>
 
 #include <cstring>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/storage/json.h"
 #include "tensorgrove/tables/arrow.h"
@@ -74,7 +70,7 @@ struct Chunks {
 };
 
 Tensor bits(const Chunks& chunks, int buffer) {
-  const Tensor flags = at::empty({chunks.length()}, at::kBool);
+  const Tensor flags = aten::empty({chunks.length()}, at::kBool);
   bool* out = flags.data_ptr<bool>();
   for (const Piece& piece : chunks.pieces) {
     const bool all_set = buffer == 0 && !piece.may_have_nulls();
@@ -203,7 +199,7 @@ class Reader {
             at::TensorOptions(dtype));
       }
     }
-    const Tensor copy = at::empty({chunks.length()}, dtype);
+    const Tensor copy = aten::empty({chunks.length()}, dtype);
     auto* out = static_cast<char*>(copy.data_ptr());
     for (const Piece& piece : chunks.pieces)
       out = std::copy_n(piece.bytes(1) + (piece.start * size), piece.length * size, out);
@@ -213,7 +209,7 @@ class Reader {
   Tensor nanoseconds(const Chunks& chunks, int64_t unit, const Tensor& valid) const {
     Tensor counts = values(chunks, chunks.format() == "tdD" ? at::kInt : at::kLong).to(at::kLong);
     if (unit == 1) return counts;
-    counts = fill_gaps(path_, counts, valid, Nulls::Fill);
+    counts = fill_nulls(path_, counts, valid, Nulls::Fill);
     if (!counts.clamp(INT64_MIN / unit, INT64_MAX / unit).equal(counts)) {
       fail(ErrorKind::Value, "column ", path_,
            " has a time that int64 nanoseconds cannot hold: they span the years 1677 to 2262");
@@ -225,7 +221,7 @@ class Reader {
   Tensor inner(const Chunks& chunks, const Tensor& counted) const {
     const TableColumn found = numbers(chunks);
     if (!found.numbers.defined() || !found.valid.defined()) return found.numbers;
-    return fill_gaps(
+    return fill_nulls(
         path_, found.numbers,
         counted.defined() ? found.valid.logical_or(counted.logical_not()) : found.valid,
         options_.nulls);
@@ -244,7 +240,7 @@ class Reader {
   /// The values of all lists, end to end, and the length of each. A null list has none.
   std::pair<Tensor, Tensor> lists(const Chunks& chunks, const Tensor& valid) const {
     const bool is_large = chunks.format() == "+L";
-    const Tensor lengths = at::empty({chunks.length()}, at::kLong);
+    const Tensor lengths = aten::empty({chunks.length()}, at::kLong);
     auto* out = lengths.data_ptr<int64_t>();
     const Chunks items = chunks.map(chunks.type->children[0], [&](const Piece& piece) {
       for (int64_t row = 0; row < piece.length; ++row)
@@ -253,14 +249,14 @@ class Reader {
       return piece.part(piece.array->children[0], first,
                         piece.offset(piece.length, is_large) - first);
     });
-    if (!has_gaps(valid)) return {inner(items, {}), lengths};
+    if (!has_nulls(valid)) return {inner(items, {}), lengths};
     const Tensor counted = valid.repeat_interleave(lengths, 0);
     const Tensor flat = inner(items, counted);
     return {flat.defined() ? take(flat, counted.nonzero().flatten()) : flat, lengths.mul(valid)};
   }
 
   Tensor even_lists(const Chunks& chunks, const Tensor& valid) const {
-    if (has_gaps(valid) || chunks.pieces.empty()) return {};
+    if (has_nulls(valid) || chunks.pieces.empty()) return {};
     const auto [flat, lengths] = lists(chunks, {});
     if (!flat.defined() || !lengths.eq(lengths[0]).all().item<bool>()) return {};
     return flat.unflatten(0, {chunks.length(), lengths[0].item<int64_t>()});
@@ -273,7 +269,7 @@ class Reader {
       const c10::IntArrayRef sizes(lengths.const_data_ptr<int64_t>(), lengths.numel());
       return {.numbers = leaf::nest(flat.split_with_sizes(sizes), at::kStrided), .valid = valid};
     }
-    const Tensor offsets = at::cat({at::zeros({1}, at::kLong), lengths.cumsum(0)});
+    const Tensor offsets = aten::cat({aten::zeros({1}, at::kLong), lengths.cumsum(0)});
     return {.numbers = leaf::call_host("torch.nested.nested_tensor_from_jagged", {flat, offsets}),
             .valid = valid};
   }
@@ -312,11 +308,11 @@ class Reader {
     const TableColumn known = numbers(dictionaries(chunks));
     if (!known.numbers.defined()) return {};
     c10::DimVector one_row(known.numbers.sizes());
-    const Tensor valid = both(at::ones({one_row[0]}, at::kBool), known.valid);
+    const Tensor valid = both(aten::ones({one_row[0]}, at::kBool), known.valid);
     one_row[0] = 1;
     const Tensor rows = places(chunks);
-    return {.numbers = take(at::cat({known.numbers, known.numbers.new_zeros(one_row)}), rows),
-            .valid = both(outer, take(at::cat({valid, valid.new_zeros({1})}), rows))};
+    return {.numbers = take(aten::cat({known.numbers, known.numbers.new_zeros(one_row)}), rows),
+            .valid = both(outer, take(aten::cat({valid, valid.new_zeros({1})}), rows))};
   }
 
   std::vector<Object> objects(const Chunks& chunks) const {

@@ -1,11 +1,11 @@
 #include "tensorgrove/tables/table.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/imag.h>
-#include <ATen/ops/real.h>
+#include <ATen/ops/imag_ops.h>
+#include <ATen/ops/real_ops.h>
 
 #include <unordered_set>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/index.h"
@@ -28,8 +28,8 @@ void add_numbers(Table& table, const std::string& name, const Tensor& tensor,
     const std::string element = element_name(name, shape, at);
     const Tensor column = numbers.select(1, at);
     if (splits_complex && column.is_complex()) {
-      table.columns.push_back({.name = element + ".real", .numbers = at::real(column)});
-      table.columns.push_back({.name = element + ".imag", .numbers = at::imag(column)});
+      table.columns.push_back({.name = element + ".real", .numbers = at::_ops::real::call(column)});
+      table.columns.push_back({.name = element + ".imag", .numbers = at::_ops::imag::call(column)});
     } else {
       table.columns.push_back({.name = element, .numbers = column});
     }
@@ -150,7 +150,7 @@ std::string element_name(const std::string& name, c10::IntArrayRef shape, int64_
 Tensor batch_positions(c10::IntArrayRef batch, size_t dim) {
   c10::DimVector along(batch.size(), 1);
   along[dim] = batch[dim];
-  return at::arange(batch[dim], at::kLong).view(along).expand(batch).reshape({-1});
+  return aten::arange(batch[dim], at::kLong).view(along).expand(batch).reshape({-1});
 }
 
 Table to_table(const char* op, const TensorDict& td, const TableOptions& options) {

@@ -9,7 +9,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/storage/json.h"
 #include "tensorgrove/storage/staging.h"
-#include "tensorgrove/tables/cells.h"
+#include "tensorgrove/tables/csv/cells.h"
 
 namespace tensorgrove {
 namespace {

@@ -1,8 +1,6 @@
 #include "tensorgrove/transforms/actions.h"
 
-#include <ATen/ops/full.h>
-#include <ATen/ops/randint.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/step_mdp.h"
 #include "tensorgrove/ops/map.h"
@@ -145,7 +143,7 @@ class NoopReset final : public Driver {
       fail(ErrorKind::Value, name(),
            " needs a single environment, or a batch that can step some rows alone");
     Tensor wanted =
-        is_random_ ? at::randint(count_, batch, at::kLong) : at::full(batch, count_, at::kLong);
+        is_random_ ? aten::randint(count_, batch, at::kLong) : aten::full(batch, count_, at::kLong);
     if (const Tensor rows = reset_rows(*plan, input, batch.size()); rows.defined())
       wanted = wanted.mul(rows.cpu());
     std::vector<Path> keys;

@@ -1,9 +1,9 @@
 #include "tensorgrove/transforms/auto_reset.h"
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rebuild.h"
 #include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/transforms/dtypes.h"
 

@@ -1,8 +1,9 @@
 #include "tensorgrove/transforms/dtypes.h"
 
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/core/Formatting.h>
 #include <c10/core/DefaultDtype.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove::transforms {
@@ -37,7 +38,7 @@ Tensor filler_for(const char* name, const char* setting, const at::Scalar& value
                   const Tensor& like) {
   const at::ScalarType dtype = like.scalar_type();
   if (!c10::isIntegralType(dtype, /*includeBool=*/true)) return like.new_full({}, value);
-  const Tensor result = narrowed(at::scalar_tensor(value, value.type()), dtype);
+  const Tensor result = narrowed(aten::scalar_tensor(value, value.type()), dtype);
   if (!result.defined())
     fail(ErrorKind::Value, name, ": ", setting, " is ", value, ", which is no value of ",
          dtype_name(dtype));

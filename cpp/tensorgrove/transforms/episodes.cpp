@@ -1,8 +1,6 @@
 #include "tensorgrove/transforms/episodes.h"
 
-#include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/stack.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/merge.h"
@@ -102,7 +100,7 @@ class StepCounter final : public Episodic {
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
     for_each_level(kName, *specs.copy().plan(), [&](const Path& prefix, const Spec& flag) {
       const Ref<Spec> count =
-          bounded(at::scalar_tensor(0, at::kLong), at::scalar_tensor(INT64_MAX, at::kLong),
+          bounded(aten::scalar_tensor(0, at::kLong), aten::scalar_tensor(INT64_MAX, at::kLong),
                   flag.shape(), {.dtype = at::kLong, .device = flag.device()});
       put_spec(specs, Role::Observation, prefix / options_.count_key, count);
       put_spec(specs, Role::State, prefix / options_.count_key, count);
@@ -225,7 +223,7 @@ class RewardSum final : public Episodic {
         after[step] = before.back().add(after[step]);
       }
       const auto joined = [&](at::TensorList steps) {
-        return steps.empty() ? rewards.clone() : at::stack(steps, timeline.dim());
+        return steps.empty() ? rewards.clone() : aten::stack(steps, timeline.dim());
       };
       set(data, keys.out[at], joined(is_later ? before : after));
       if (is_later) set(data, next / keys.out[at], joined(after));

@@ -1,8 +1,6 @@
 #include "tensorgrove/transforms/frames.h"
 
-#include <ATen/ops/cat.h>
-#include <ATen/ops/stack.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/merge.h"
@@ -170,14 +168,14 @@ class CatFrames final : public Transform {
       for (const int64_t distance : distances)
         parts.push_back(frame_at(timeline, frames, has_root ? data.tensor(root, kName) : Tensor(),
                                  room, distance));
-      windows.push_back(at::cat(parts, options_.dim));
+      windows.push_back(aten::cat(parts, options_.dim));
     }
     for (size_t at = 0; at < windows.size(); ++at) set(data, keys.out[at], windows[at]);
     if (!options_.mask_key) return data;
     std::vector<Tensor> is_padding(distances.size());
     std::ranges::transform(distances, is_padding.begin(),
                            [&](int64_t distance) { return room.lt(distance); });
-    return set(data, *options_.mask_key, at::stack(is_padding, -1));
+    return set(data, *options_.mask_key, aten::stack(is_padding, -1));
   }
 
   TransformKeys keys_;

@@ -1,8 +1,8 @@
 #include "tensorgrove/transforms/keys.h"
 
-#include "tensorgrove/ops/become.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/replace_contents.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/transforms/dtypes.h"
 
@@ -178,9 +178,10 @@ class CatTensors final : public Transform {
         if (!parts.back().defined()) return dense;
       }
       const Tensor whole = joined(keys, std::move(parts));
-      return set(
-          options_.drops_parts ? become(kName, dense, tensorgrove::exclude(dense, keys)) : dense,
-          options_.out, whole);
+      return set(options_.drops_parts
+                     ? replace_contents(kName, dense, tensorgrove::exclude(dense, keys))
+                     : dense,
+                 options_.out, whole);
     });
   }
 

@@ -1,8 +1,8 @@
 #include "tensorgrove/transforms/mapping.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
@@ -50,7 +50,7 @@ Ref<Spec> moved_choices(const DiscreteSpec& spec, Function function) {
   if (spec.nvec().defined())
     return multi_categorical(function(spec.nvec()), sample.sizes(), options_of(sample));
   if (spec.is_one_hot()) {
-    const Tensor columns = at::arange(spec.shape().back(), at::kLong);
+    const Tensor columns = aten::arange(spec.shape().back(), at::kLong);
     const Tensor moved = function(columns.expand(spec.shape()));
     if (moved.dim() == 0 || moved.size(-1) != columns.numel() ||
         !moved.eq(columns).all().is_nonzero())

@@ -1,13 +1,11 @@
 #include "tensorgrove/transforms/statistics.h"
 
-#include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/linalg_vector_norm_ops.h>
 
 #include <cfloat>
 #include <cmath>
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/transforms/timeline.h"
 
@@ -46,9 +44,9 @@ Update of_all(const Tensor& samples, int64_t rank, const Decay& decay) {
   const bool ages = decay.is_by_sample && decay.factor < 1;
   const double weight =
       ages ? std::expm1(count * std::log(decay.factor)) / (decay.factor - 1) : count;
-  update.count = at::scalar_tensor(count, at::kDouble);
-  update.weight = at::scalar_tensor(weight, at::kDouble);
-  update.kept = at::scalar_tensor(std::pow(decay.factor, ages ? count : 1), at::kDouble);
+  update.count = aten::scalar_tensor(count, at::kDouble);
+  update.weight = aten::scalar_tensor(weight, at::kDouble);
+  update.kept = aten::scalar_tensor(std::pow(decay.factor, ages ? count : 1), at::kDouble);
   return update;
 }
 
@@ -82,9 +80,9 @@ Tensor Decay::count_of(const Tensor& weight) const {
 
 Statistics blank_statistics(c10::IntArrayRef shape, Tensor like) {
   const at::TensorOptions options = like.options().dtype(at::kDouble);
-  return {.mean = at::zeros(shape, options),
-          .variance = at::ones(shape, options),
-          .weight = at::zeros(shape, options),
+  return {.mean = aten::zeros(shape, options),
+          .variance = aten::ones(shape, options),
+          .weight = aten::zeros(shape, options),
           .like = std::move(like)};
 }
 
@@ -100,8 +98,9 @@ Statistics usable_part(Statistics statistics) {
 Statistics with_samples(const Statistics& old, const Tensor& samples, const Tensor& rows,
                         const Decay& decay) {
   if (samples.numel() == 0) return old;
-  const bool takes_all = !rows.defined() && leaf::Router().direct(samples) &&
-                         at::linalg_vector_norm(samples).item<double>() < kLargest;
+  const bool takes_all =
+      !rows.defined() && leaf::Router().direct(samples) &&
+      at::_ops::linalg_vector_norm::call(samples, 2, {}, false, {}).item<double>() < kLargest;
   const int64_t rank = old.mean.dim();
   const Update update =
       takes_all ? of_all(samples, rank, decay) : of_some(samples, rows, rank, decay);

@@ -1,7 +1,6 @@
 #include "tensorgrove/transforms/timeline.h"
 
-#include <ATen/ops/arange.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/env/env_specs.h"
 #include "tensorgrove/env/rows.h"
 #include "tensorgrove/leaf/view.h"
@@ -28,7 +27,7 @@ Timeline::Timeline(const char* name, const TensorDict& rollout, const Path& done
 Tensor Timeline::times() const {
   c10::DimVector sizes(ends_.dim(), 1);
   sizes[dim_] = ends_.size(dim_);
-  return at::arange(sizes[dim_], ends_.options().dtype(at::kLong)).view(sizes);
+  return aten::arange(sizes[dim_], ends_.options().dtype(at::kLong)).view(sizes);
 }
 
 Tensor Timeline::counted(const Tensor& starts) const {

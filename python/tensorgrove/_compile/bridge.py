@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, _switches, _two_faced
+from tensorgrove import _C, _two_faced
+from tensorgrove._base import _settings
 from tensorgrove._compile import dynamo, plans, views
 from tensorgrove._compile.faces import body_of, publish
 from tensorgrove._compile.plans import Plan, Scope
@@ -164,7 +165,7 @@ def _link_views(name: str, args: Any, kwargs: Any, result: Any, unplaced: list[A
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """The traced side of one call."""
-    _switches.current()  # reading them makes the graph depend on them
+    _settings.current()  # reading them makes the graph depend on them
     shows_rows = name in _COMPARING
     shows_shared = shows_rows or name in _WRITING_ROWS
     scope = Scope(is_node=False, shows_shared=shows_shared, shows_rows=shows_rows)

@@ -12,7 +12,7 @@ import torch._guards
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tensorgrove import _C
-from tensorgrove._keys_view import KeysView
+from tensorgrove._values._keys_view import KeysView
 
 _variables: Any = torch._dynamo.variables
 

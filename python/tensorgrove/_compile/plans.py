@@ -14,10 +14,10 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._compile.faces import body_of, publish
-from tensorgrove._keys_view import KeysView
-from tensorgrove._mapped_tensor import MemoryMappedTensor
-from tensorgrove._non_tensor import LinkedList
-from tensorgrove.io._copies import LEAF_CLASSES
+from tensorgrove._containers._non_tensor import LinkedList
+from tensorgrove._stores._copies import LEAF_CLASSES
+from tensorgrove._values._keys_view import KeysView
+from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 
 Plan = tuple[Any, ...]
 

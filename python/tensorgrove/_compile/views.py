@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, LazyStackedTensorDict, TensorDict, _raw
+from tensorgrove import _C, LazyStackedTensorDict, TensorDict
+from tensorgrove._base._torch_private import private
 from tensorgrove._compile.faces import body_of
-from tensorgrove._torch_private import private
 from tensorgrove._two_faced import COMPILED
+from tensorgrove._values import _raw
 
 _is_alias_of = private("torch._C._is_alias_of", "compiling views of text with dynamic shapes")
 

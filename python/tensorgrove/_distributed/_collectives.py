@@ -15,8 +15,8 @@ from tensorgrove import _C
 from tensorgrove._distributed import _background
 from tensorgrove._distributed._contents import Label, Parcel, in_memory, write_back
 from tensorgrove._distributed._link import COLLECTIVE_TAG, Link, is_outside
-from tensorgrove._joining import lazy_stack, stack
 from tensorgrove._typing import DeviceLike
+from tensorgrove._values._joining import lazy_stack, stack
 
 T = TypeVar("T")
 _Loaded = tuple[Any, _C.Cargo, list[torch.Tensor]]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorgrove import _C
-from tensorgrove._after_import import after_import
+from tensorgrove._base._after_import import after_import
 from tensorgrove._distributed import _collectives
 from tensorgrove._distributed._background import Transfer
 from tensorgrove._distributed._pairs import Channel

@@ -24,9 +24,9 @@ from tensorgrove import (
     is_tensorclass,
     unravel_key_to_tuple,
 )
-from tensorgrove._classes._base import TensorClassBase
-from tensorgrove._collection import Collection
-from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove._containers._collection import Collection
+from tensorgrove._containers._non_tensor import NonTensorLeaf
+from tensorgrove._tensorclass._base import TensorClassBase
 from tensorgrove.compat._extending import extends
 
 __all__ = [

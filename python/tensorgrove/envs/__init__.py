@@ -1,6 +1,6 @@
 """Environments, their transforms, and the specs that describe them."""
 
-from tensorgrove.envs._pools import WorkerError
+from tensorgrove.envs._batch._pools import WorkerError
 from tensorgrove.envs.batched_envs import BatchedEnvBase, ParallelEnv, SerialEnv
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.env_creator import EnvCreator, env_creator

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection, is_tensorclass
-from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove._containers._non_tensor import NonTensorLeaf
 from tensorgrove.specs import Composite, NonTensor, TensorSpec, Unbounded
 
 if TYPE_CHECKING:

@@ -17,26 +17,26 @@ import torch
 
 from tensorgrove import _C, TensorDictBase, maybe_dense_stack
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs import _members
-from tensorgrove.envs._batch_arguments import (
+from tensorgrove.envs._batch import _sub_envs
+from tensorgrove.envs._batch._arguments import (
     for_each,
     refuse_shared_statistics,
     refuse_unknown,
     shares_statistics,
 )
-from tensorgrove.envs._batch_specs import Specs, assigned_specs, specs_of
-from tensorgrove.envs._forwarding import forward
-from tensorgrove.envs._mail import ByValue, write
-from tensorgrove.envs._pools import Settings
-from tensorgrove.envs._processes import WorkerPool
-from tensorgrove.envs._worker import make_member
+from tensorgrove.envs._batch._forwarding import forward
+from tensorgrove.envs._batch._pools import Settings
+from tensorgrove.envs._batch._processes import WorkerPool
+from tensorgrove.envs._batch._specs import Specs, assigned_specs, specs_of
+from tensorgrove.envs._batch._worker import make_member
+from tensorgrove.envs._serialization import ByValue, write
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.nn import interaction_type
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from tensorgrove.envs._ray_actors import ActorPool
+    from tensorgrove.envs._batch._ray_actors import ActorPool
 
 Maker = Callable[..., EnvBase]
 Calls = Mapping[int, Callable[[EnvBase], Any]]
@@ -141,8 +141,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             try:
                 self._member_specs = specs_of(self)
                 self._assign(assigned)
-                _members.delegate(
-                    self, set().union(*self._map_members(_members.overridden_methods))
+                _sub_envs.delegate(
+                    self, set().union(*self._map_members(_sub_envs.overridden_methods))
                 )
             except BaseException:
                 self.close()
@@ -207,11 +207,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             self.close()
             self.start()
 
-    def _member_states(self) -> list[_members.State]:
-        return [] if self.is_closed else self._map_members(_members.state_of)
+    def _member_states(self) -> list[_sub_envs.State]:
+        return [] if self.is_closed else self._map_members(_sub_envs.state_of)
 
-    def _restore(self, states: list[_members.State], *, keeps_shared: bool) -> None:
-        restore = functools.partial(_members.restore, keeps_shared=keeps_shared)
+    def _restore(self, states: list[_sub_envs.State], *, keeps_shared: bool) -> None:
+        restore = functools.partial(_sub_envs.restore, keeps_shared=keeps_shared)
         if states:
             self._call_members({at: functools.partial(restore, it) for at, it in enumerate(states)})
 
@@ -243,7 +243,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self._reopen()
         for member in range(self.num_workers):
             call = functools.partial(
-                _members.set_seed,
+                _sub_envs.set_seed,
                 seed,
                 static_seed=static_seed,
                 owns_process=self._owns_process(member),
@@ -286,7 +286,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         if auto_reset:
             self._reopen()
         return self._call_teams(
-            functools.partial(_members.roll, options, interaction_type()), tensordict
+            functools.partial(_sub_envs.roll, options, interaction_type()), tensordict
         )
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -311,7 +311,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         ]
         self._call_members(
             {
-                member: functools.partial(_members.load_state, states[member], kwargs)
+                member: functools.partial(_sub_envs.load_state, states[member], kwargs)
                 for member in members
             }
         )
@@ -325,7 +325,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
     def __getitem__(self, index: Any) -> BatchedEnvBase:
         """Some of the environments as a batch, live. An integer gives a batch of one."""
-        from tensorgrove.envs._batch_views import view_of
+        from tensorgrove.envs._batch._views import view_of
 
         self._reopen()
         return view_of(self, index)
@@ -347,7 +347,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
     def __getstate__(self) -> dict[str, Any]:
         """The recipe, assigned specs and each member's state dict. A copy has new environments."""
-        left_out = ("_envs", "_pool", "_member_specs", *_members.delegated_methods(self))
+        left_out = ("_envs", "_pool", "_member_specs", *_sub_envs.delegated_methods(self))
         state = {name: value for name, value in vars(self).items() if name not in left_out}
         creators = [maker for maker in self.create_env_fn if shares_statistics(maker.function)]
         # A process that is starting gets shared memory itself, and no copy of it.
@@ -444,7 +444,7 @@ class ParallelEnv(BatchedEnvBase):
     def _start(self, makers: list[Callable[[], Any]]) -> None:
         arguments = len(makers), self._settings, weakref.WeakMethod(self._lose)
         if self._settings.backend == "ray":
-            from tensorgrove.envs._ray_actors import ActorPool
+            from tensorgrove.envs._batch._ray_actors import ActorPool
 
             actors = ActorPool(*arguments)
             with actors.starting(makers) as descriptions:

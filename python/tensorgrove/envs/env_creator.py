@@ -7,7 +7,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensorgrove.envs._mail import ByValue
+from tensorgrove.envs._serialization import ByValue
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._vec_norm import RunningNorm
 

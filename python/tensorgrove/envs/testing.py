@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from tensorgrove import LazyStackedTensorDict, TensorDict, TensorDictBase, is_tensor_collection
-from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove._containers._non_tensor import NonTensorLeaf
 from tensorgrove.envs.common import EnvBase
 
 __all__ = ["check_conformance"]

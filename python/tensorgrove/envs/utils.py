@@ -10,7 +10,7 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection
 from tensorgrove._C import step_mdp
-from tensorgrove._non_tensor import NonTensorLeaf
+from tensorgrove._containers._non_tensor import NonTensorLeaf
 from tensorgrove.envs._inference import make_composite_from_td
 from tensorgrove.envs._libraries import get_available_libraries
 from tensorgrove.envs._marl import MarlGroupMapType, check_marl_grouping

@@ -1,7 +1,7 @@
 """Modules that read and write tensordicts."""
 
 from tensorgrove import make_tensordict
-from tensorgrove._params_module import TensorDictParams
+from tensorgrove._containers._params_module import TensorDictParams
 from tensorgrove.nn import distributions as distributions
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._composite import (

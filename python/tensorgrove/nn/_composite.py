@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from tensorgrove import NestedKey, TensorDict, TensorDictBase, is_tensor_collection
-from tensorgrove._switches import environment_flag
+from tensorgrove._base._settings import environment_flag
 from tensorgrove.nn._keys import plain_key
 from tensorgrove.nn._sampling import deterministic_sample, draw, draw_with_log_prob
 from tensorgrove.nn._scopes import Scope, Setting

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgrove import NestedKey, TensorDict, make_tensordict, unravel_key_to_tuple
+from tensorgrove._base._settings import environment_flag
 from tensorgrove._C import Container
-from tensorgrove._switches import environment_flag
 from tensorgrove.nn._scopes import Setting
 
 Keys = str | Sequence[NestedKey]

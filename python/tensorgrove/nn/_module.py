@@ -11,8 +11,9 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
-from tensorgrove import _C, NestedKey, TensorDict, TensorDictBase, _raw
-from tensorgrove._torch_private import global_hooks
+from tensorgrove import _C, NestedKey, TensorDict, TensorDictBase
+from tensorgrove._base._torch_private import global_hooks
+from tensorgrove._values import _raw
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._keys import as_keys

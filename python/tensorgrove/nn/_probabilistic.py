@@ -12,10 +12,10 @@ from tensorgrove import (
     NestedKey,
     NonTensorData,
     TensorDictBase,
-    _raw,
     is_tensor_collection,
     unravel_key_to_tuple,
 )
+from tensorgrove._values import _raw
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._composite import (
     CompositeDistribution,

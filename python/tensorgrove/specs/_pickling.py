@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from tensorgrove import _devices
+from tensorgrove._values import _devices
 
 _VERSION = 1
 

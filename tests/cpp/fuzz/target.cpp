@@ -8,12 +8,12 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/walk.h"
 #include "tensorgrove/storage/consolidated.h"
-#include "tensorgrove/storage/layout.h"
+#include "tensorgrove/storage/folder_format.h"
 #include "tensorgrove/storage/memmap.h"
 #include "tensorgrove/storage/ragged.h"
 #include "tensorgrove/storage/safetensors.h"
-#include "tensorgrove/tables/fold.h"
-#include "tensorgrove/tables/sheet_columns.h"
+#include "tensorgrove/tables/csv/columns.h"
+#include "tensorgrove/tables/from_table.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -65,7 +65,7 @@ int loads(c10::function_ref<TensorDict()> load_one) {
 
 /// The first line has the names. Rows that need a parser are passed over.
 void check_table(Bytes bytes, char delimiter) {
-  Sheet sheet(bytes);
+  CsvTokenizer sheet(bytes);
   std::vector<std::string> names;
   std::istringstream header{std::string(sheet.read_line())};
   for (std::string name; std::getline(header, name, delimiter);) names.push_back(name);

@@ -7,7 +7,7 @@ from tensordict._torch_func import LAZY_TD_HANDLED_FUNCTIONS, TD_HANDLED_FUNCTIO
 
 import tensorgrove
 import tensorgrove.utils
-from tensorgrove._torch_functions import TORCH_FUNCTIONS
+from tensorgrove._methods._torch_functions import TORCH_FUNCTIONS
 
 NOT_YET = {
     "vmap hooks of lazy stacks": "hook_in hook_out",

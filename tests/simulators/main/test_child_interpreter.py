@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from support import stand_ins
-from tensorgrove.envs.libs import _hosted
+from tensorgrove.envs.libs import _subprocess
 from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv
 
 TASK = "SafetyPointGoal1-v0"
@@ -65,7 +65,7 @@ def test_the_parents_python_path_is_withheld(monkeypatch):
 
 
 def test_the_childs_code_has_the_syntax_of_python_3_8():
-    for path in Path(_hosted.__file__).parent.glob("*.py"):
+    for path in Path(_subprocess.__file__).parent.glob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 8))
 
 

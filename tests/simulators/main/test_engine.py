@@ -8,7 +8,7 @@ import torch
 
 import tensorgrove
 from tensorgrove.envs import Categorical, Composite, OneHot, Unbounded
-from tensorgrove.envs._adapter import Adapter, Input, Output, flag_specs
+from tensorgrove.envs._adapters._adapter import Adapter, Input, Output, flag_specs
 from tensorgrove.nn import TensorDictModule
 
 

@@ -1,4 +1,4 @@
-"""A child interpreter that holds a simulator's driver. `_hosted` has the other end."""
+"""A child interpreter that holds a simulator's driver. `_subprocess` has the other end."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ import weakref
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tensorgrove.envs.libs._hosted.channel import Channel, encode
+from tensorgrove.envs.libs._subprocess.channel import Channel, encode
 
-_SCRIPT = Path(__file__).parent / "_hosted" / "__main__.py"
+_SCRIPT = Path(__file__).parent / "_subprocess" / "__main__.py"
 # These would show the child the parent's packages.
 _WITHHELD = ("PYTHONPATH", "PYTHONHOME", "PYTHONPLATLIBDIR")
 _CHECK_SECONDS = 0.5

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from tensorgrove import NestedKey
-from tensorgrove.envs._adapter import Output, Route
+from tensorgrove.envs._adapters._adapter import Output, Route
+from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
 from tensorgrove.envs._marl import MarlGroupMapType, check_marl_grouping
-from tensorgrove.envs._spaces import Layout, Path, kind_of
 from tensorgrove.specs import Composite
 
 GroupMap = MarlGroupMapType | Mapping[str, Sequence[str]]

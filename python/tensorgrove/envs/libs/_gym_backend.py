@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy
 
-from tensorgrove._optional import require
-from tensorgrove._switches import _Setting
+from tensorgrove._base._optional import require
+from tensorgrove._base._settings import _Setting
 
 Backend = str | ModuleType | Callable[[], ModuleType]
 

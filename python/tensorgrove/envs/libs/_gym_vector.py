@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from tensorgrove import TensorDict, TensorDictBase
-from tensorgrove.envs._batch_codec import BatchCodec
-from tensorgrove.envs._spaces import Layout
+from tensorgrove.envs._adapters._batch_codec import BatchCodec
+from tensorgrove.envs._adapters._spaces import Layout
 from tensorgrove.envs.libs._gym_backend import is_legacy
 from tensorgrove.envs.libs._gym_members import EndingCheck, copied_endings, exact_infos, is_kind
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove.specs import Bounded, TensorSpec, Unbounded
 
 _RENDERERS = {

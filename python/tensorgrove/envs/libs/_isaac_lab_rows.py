@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from tensorgrove._optional import require
-from tensorgrove.envs.libs._hosted.isaac_rows import announcing, preserving
+from tensorgrove._base._optional import require
+from tensorgrove.envs.libs._subprocess.isaac_rows import announcing, preserving
 
 
 def _histories(manager: Any) -> list[Any]:

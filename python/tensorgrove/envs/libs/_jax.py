@@ -15,8 +15,8 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
-from tensorgrove.envs._adapter import Adapter, Input, Route, flag_specs
+from tensorgrove._base._optional import require
+from tensorgrove.envs._adapters._adapter import Adapter, Input, Route, flag_specs
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 Path = tuple[str, ...]

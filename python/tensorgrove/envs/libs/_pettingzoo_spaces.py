@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy
 
-from tensorgrove.envs._adapter import Route
-from tensorgrove.envs._spaces import Path, kind_of
+from tensorgrove.envs._adapters._adapter import Route
+from tensorgrove.envs._adapters._spaces import Path, kind_of
 from tensorgrove.envs.libs._groups import leaves
 from tensorgrove.specs import Composite, Unbounded
 

@@ -10,8 +10,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tensorgrove._optional import require
-from tensorgrove.envs._adapter import unknown_task
+from tensorgrove._base._optional import require
+from tensorgrove.envs._adapters._adapter import unknown_task
 
 _EXTRA = '"tensorgrove[pettingzoo]"'
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import unknown_task
+from tensorgrove.envs._adapters._adapter import unknown_task
 from tensorgrove.envs.libs._jax import JaxAdapter, Path, import_jax
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Bounded, TensorSpec

@@ -16,11 +16,18 @@ import numpy
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs, unknown_task
+from tensorgrove.envs._adapters._adapter import (
+    Adapter,
+    Input,
+    Output,
+    Route,
+    flag_specs,
+    unknown_task,
+)
+from tensorgrove.envs._adapters._spaces import dtype_of
 from tensorgrove.envs._libraries import has_module
-from tensorgrove.envs._spaces import dtype_of
 from tensorgrove.envs.libs._gl import choose_backend, load_triton_first
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
 

@@ -11,11 +11,18 @@ import numpy
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs, unknown_task
+from tensorgrove.envs._adapters._adapter import (
+    Adapter,
+    Input,
+    Output,
+    Route,
+    flag_specs,
+    unknown_task,
+)
+from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
 from tensorgrove.envs._libraries import has_module
-from tensorgrove.envs._spaces import Layout, Path, kind_of
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 __all__ = ["MultiThreadedEnv", "MultiThreadedEnvWrapper"]

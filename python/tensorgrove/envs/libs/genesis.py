@@ -12,9 +12,16 @@ import numpy
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import Adapter, Input, Route, flag_specs, unknown_task, usable_device
+from tensorgrove.envs._adapters._adapter import (
+    Adapter,
+    Input,
+    Route,
+    flag_specs,
+    unknown_task,
+    usable_device,
+)
 from tensorgrove.envs.libs._genesis_tasks import TASKS
 from tensorgrove.envs.libs._gl import load_triton_first
 from tensorgrove.envs.libs._task_names import TaskNames

@@ -12,11 +12,11 @@ import numpy
 import torch
 
 from tensorgrove import _C, TensorDictBase
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import flag_specs, usable_device
+from tensorgrove.envs._adapters._adapter import flag_specs, usable_device
+from tensorgrove.envs._adapters._spaces import Layout, kind_of
 from tensorgrove.envs._libraries import has_module
-from tensorgrove.envs._spaces import Layout, kind_of
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.gym_like import default_info_dict_reader
 from tensorgrove.envs.libs._gym_backend import (

@@ -12,8 +12,8 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs
-from tensorgrove.envs._spaces import Layout, kind_of
+from tensorgrove.envs._adapters._adapter import Adapter, Input, Output, Route, flag_specs
+from tensorgrove.envs._adapters._spaces import Layout, kind_of
 from tensorgrove.envs.libs._isaac_lab_camera import Camera, add_tiled_camera_config
 from tensorgrove.envs.libs._isaac_lab_rows import observing_before_resets, reset_rows, restore_rows
 from tensorgrove.specs import Composite, TensorSpec, Unbounded

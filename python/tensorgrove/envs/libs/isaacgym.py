@@ -9,10 +9,10 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapter import Input, Output, Route, flag_specs
-from tensorgrove.envs._spaces import box_spec
-from tensorgrove.envs.libs._hosted.isaacgym_driver import IsaacGymDriver
-from tensorgrove.envs.libs._hosting import (
+from tensorgrove.envs._adapters._adapter import Input, Output, Route, flag_specs
+from tensorgrove.envs._adapters._spaces import box_spec
+from tensorgrove.envs.libs._subprocess.isaacgym_driver import IsaacGymDriver
+from tensorgrove.envs.libs._subprocess_adapter import (
     HostedAdapter,
     Interpreter,
     adapter_options,

@@ -11,9 +11,9 @@ import numpy
 import torch
 
 from tensorgrove import TensorDictBase
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import unknown_task
+from tensorgrove.envs._adapters._adapter import unknown_task
 from tensorgrove.envs.libs._jax import Arrays, JaxAdapter, Path, import_jax, torch_dtype
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import (

@@ -9,10 +9,17 @@ from typing import Any
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
-from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs, unknown_task
+from tensorgrove._base._optional import require
+from tensorgrove.envs._adapters._adapter import (
+    Adapter,
+    Input,
+    Output,
+    Route,
+    flag_specs,
+    unknown_task,
+)
+from tensorgrove.envs._adapters._spaces import Path, dtype_of
 from tensorgrove.envs._marl import MarlGroupMapType
-from tensorgrove.envs._spaces import Path, dtype_of
 from tensorgrove.envs.libs._groups import GroupMap, Groups
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded

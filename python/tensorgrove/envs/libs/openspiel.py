@@ -13,8 +13,8 @@ import numpy
 import torch
 
 from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._optional import require
-from tensorgrove.envs._adapter import (
+from tensorgrove._base._optional import require
+from tensorgrove.envs._adapters._adapter import (
     Adapter,
     Input,
     Output,
@@ -22,8 +22,8 @@ from tensorgrove.envs._adapter import (
     flag_specs,
     unknown_task,
 )
+from tensorgrove.envs._adapters._spaces import Path
 from tensorgrove.envs._marl import MarlGroupMapType
-from tensorgrove.envs._spaces import Path
 from tensorgrove.envs.libs._groups import GroupMap, Groups
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Categorical, Composite, NonTensor, OneHot, Unbounded

@@ -9,9 +9,9 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import Adapter, Input, Output, Route, flag_specs
+from tensorgrove.envs._adapters._adapter import Adapter, Input, Output, Route, flag_specs
+from tensorgrove.envs._adapters._spaces import Path, kind_of
 from tensorgrove.envs._marl import MarlGroupMapType
-from tensorgrove.envs._spaces import Path, kind_of
 from tensorgrove.envs.libs import _pettingzoo_spaces as spaces
 from tensorgrove.envs.libs import _pettingzoo_tasks as tasks
 from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, space_spec, split_by_prefix

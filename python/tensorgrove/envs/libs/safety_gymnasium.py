@@ -8,11 +8,11 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapter import Input, Output, Route, flag_specs
-from tensorgrove.envs._spaces import box_spec
+from tensorgrove.envs._adapters._adapter import Input, Output, Route, flag_specs
+from tensorgrove.envs._adapters._spaces import box_spec
 from tensorgrove.envs.libs._groups import leaves
-from tensorgrove.envs.libs._hosted.safety_driver import SafetyDriver
-from tensorgrove.envs.libs._hosting import (
+from tensorgrove.envs.libs._subprocess.safety_driver import SafetyDriver
+from tensorgrove.envs.libs._subprocess_adapter import (
     HostedAdapter,
     Interpreter,
     adapter_options,

@@ -10,9 +10,9 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapter import Input, Output, Route, flag_specs
-from tensorgrove.envs.libs._hosted.smac_driver import SmacDriver
-from tensorgrove.envs.libs._hosting import (
+from tensorgrove.envs._adapters._adapter import Input, Output, Route, flag_specs
+from tensorgrove.envs.libs._subprocess.smac_driver import SmacDriver
+from tensorgrove.envs.libs._subprocess_adapter import (
     HostedAdapter,
     Interpreter,
     adapter_options,

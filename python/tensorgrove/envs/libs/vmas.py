@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorgrove import LazyStackedTensorDict, NestedKey, TensorDict, TensorDictBase
-from tensorgrove._optional import require
+from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapter import (
+from tensorgrove.envs._adapters._adapter import (
     Adapter,
     Input,
     Output,
@@ -20,7 +20,7 @@ from tensorgrove.envs._adapter import (
     unknown_task,
     usable_device,
 )
-from tensorgrove.envs._spaces import Path, kind_of
+from tensorgrove.envs._adapters._spaces import Path, kind_of
 from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, space_spec, split_by_prefix
 from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Composite, MultiCategorical, MultiOneHot, Unbounded

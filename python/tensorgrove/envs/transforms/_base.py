@@ -240,7 +240,7 @@ class Transform(torch.nn.Module):
         return [self]
 
     def _watched(self) -> list[Any]:
-        """What its environment must look at to notice a change. See bindings/api/snapshot.h."""
+        """What its environment must look at to notice a change. See bindings/envs/snapshot.h."""
         lists = [vars(self)[name] for name in KEY_LISTS if name in vars(self)]
         names = (*KEY_LISTS, "inv", "_inv_call", "_post_step_mdp_hooks")
         return [

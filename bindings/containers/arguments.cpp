@@ -1,0 +1,116 @@
+#include "containers/arguments.h"
+
+#include "runtime/numpy_api.h"
+#include "tensorgrove/ops/join.h"
+#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/replace_contents.h"
+
+namespace tensorgrove::python {
+namespace {
+
+void add_target(leaf::Destination& destination, nb::handle target) {
+  if (!target.is_valid() || target.is_none()) return;
+  if (is_dtype(target)) {
+    destination.dtype = as_dtype(target);
+  } else if (is_tensor(target)) {
+    destination.device = as_tensor(target).device();
+    destination.dtype = as_tensor(target).scalar_type();
+  } else if (is_container(target)) {
+    destination.device = as_container(target)->header.device;
+    destination.dtype = common_dtype(as_container(target));
+  } else if (PyBool_Check(target.ptr())) {
+    destination.non_blocking = target.ptr() == Py_True;
+  } else {
+    destination.device = as_device(target);
+  }
+}
+
+}  // namespace
+
+nb::handle Options::take(const char* name) {
+  if (kwargs_.empty()) return {};
+  taken_.emplace_back(name);
+  return PyDict_GetItemString(kwargs_.ptr(), name);
+}
+
+nb::handle Options::given(const char* name) {
+  const nb::handle value = take(name);
+  return value.is_valid() && !value.is_none() ? value : nb::handle();
+}
+
+bool Options::flag(const char* name, bool fallback) {
+  const nb::handle value = given(name);
+  return value.is_valid() ? is_true(value) : fallback;
+}
+
+void Options::finish() const {
+  for (const auto [key, value] : kwargs_) {
+    const std::string name = as_string(key);
+    if (std::ranges::count(taken_, name) == 0)
+      fail(ErrorKind::Type, op_, ": unexpected keyword argument \"", name, "\"");
+  }
+}
+
+LeafTest as_leaf_test(nb::handle is_leaf) {
+  if (!is_leaf.is_valid() || is_leaf.is_none()) return {};
+  return [is_leaf](const Value& value) { return is_true(is_leaf(class_of(value))); };
+}
+
+leaf::Destination as_destination(const nb::args& args, Options& options) {
+  leaf::Destination destination;
+  for (const nb::handle target : args) add_target(destination, target);
+  for (const char* name : {"other", "tensor", "device", "dtype", "non_blocking"})
+    add_target(destination, options.take(name));
+  return destination;
+}
+
+leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs) {
+  Options options("to", kwargs);
+  const leaf::Destination destination = as_destination(args, options);
+  options.finish();
+  return destination;
+}
+
+std::optional<Operand> try_operand(nb::handle object) {
+  if (is_tensor(object) || is_container(object)) return Operand(as_value(object));
+  if (const std::optional<at::Scalar> number = as_number(object)) return Operand(*number);
+  if (is_symbolic_int(object)) return Operand(at::Scalar(as_size(object)));
+  if (is_numeric_array(object) || is_mapping(object)) return Operand(as_value(object));
+  return std::nullopt;
+}
+
+Operand as_operand(const char* op, nb::handle object) {
+  std::optional<Operand> operand = try_operand(object);
+  if (!operand)
+    fail(ErrorKind::Type, op, ": expected a number, a tensor or a tensordict, got ",
+         type_of(object));
+  return *std::move(operand);
+}
+
+at::Scalar as_scalar(nb::handle object) {
+  if (const std::optional<at::Scalar> number = as_number(object)) return *number;
+  if (!is_tensor(object)) fail(ErrorKind::Type, "expected a number, got ", type_of(object));
+  return as_tensor(object).item();
+}
+
+c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys) {
+  c10::SmallVector<Path, 4> paths;
+  for (const nb::handle key : keys) paths.push_back(as_path(key));
+  return paths;
+}
+
+nb::object as_tuple(const Path& path) {
+  return path.size() == 1 ? nb::make_tuple(to_python(path)) : to_python(path);
+}
+
+TensorDict delivered(const char* op, const TensorDict& self, const TensorDict& result,
+                     bool inplace) {
+  return inplace ? replace_contents(op, self, result) : result;
+}
+
+TensorDict delivered(const char* op, const TensorDict& result,
+                     const std::optional<TensorDict>& out) {
+  return out ? write_out(op, *out, result) : result;
+}
+
+}  // namespace tensorgrove::python

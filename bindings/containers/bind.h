@@ -1,0 +1,38 @@
+#pragma once
+
+#include "containers/arguments.h"
+#include "tensorgrove/ops/pad.h"
+
+/// One function for each topic. A binding converts arguments, makes a call and converts the result.
+namespace tensorgrove::python {
+
+using nb::literals::operator""_a;
+
+void bind_settings(nb::module_& module);
+void bind_constructors(nb::module_& module, const Type& type);
+void bind_batch_size(const Type& type);
+void bind_subscript(nb::module_& module, const Type& type);
+void bind_entries(const Type& type);
+void bind_keys(const Type& type);
+void bind_shapes(const Type& type);
+void bind_leaves(const Type& type);
+void bind_apply(const Type& type);
+void bind_casts(const Type& type);
+void bind_arithmetic(const Type& type);
+void bind_reductions(const Type& type);
+void bind_stacks(const Type& type);
+void bind_gradients(const Type& type);
+void bind_placement(const Type& type);
+void bind_packing(nb::module_& module, const Type& type);
+void bind_properties(const Type& type);
+void bind_fields(nb::module_& module, const Type& type);
+void bind_to_python(nb::module_& module, const Type& type);
+void bind_pickling(nb::module_& module, const Type& type);
+
+/// The wrapper of a copy, with no class hearing of it or of its parts.
+nb::object wrapped_whole(const TensorDict& td);
+
+Side as_side(nb::handle side);
+Tensor get_nested_as(const TensorDict& self, const Path& key, nb::handle layout);
+
+}  // namespace tensorgrove::python

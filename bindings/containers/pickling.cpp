@@ -1,0 +1,246 @@
+#include <ATen/ops/empty_strided_ops.h>
+#include <nanobind/ndarray.h>
+
+#include <cstring>
+
+#include "containers/bind.h"
+#include "runtime/paths.h"
+#include "tensorgrove/core/aten.h"
+#include "tensorgrove/core/lock.h"
+#include "tensorgrove/leaf/borrowed.h"
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/ops/buffer.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/replace_contents.h"
+#include "tensorgrove/storage/placement.h"
+#include "tensorgrove/storage/text_backing.h"
+
+namespace tensorgrove::python {
+namespace {
+
+/// From this size on, bytes are offered out of band. Ray aligns smaller buffers too loosely to be
+/// used in place, and they are not worth keeping a whole stored object alive for.
+constexpr size_t kLeastLent = 2048;
+
+/// Whether Python knows no more of `tensor` than C++ does: no subclass, and no attributes.
+bool is_bare(const Tensor& tensor) {
+  const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
+  static const nb::handle plain_class = nb::object(torch_module().attr("Tensor")).release();
+  return !wrapper.is_valid() ||
+         (wrapper.type().is(plain_class) && !is_true(nb::getattr(wrapper, "__dict__")));
+}
+
+/// Whether only its container, and one snapshot of that, can reach `tensor`. Any other holder may
+/// be in the same pickle, and must then get the same object back.
+bool is_private(const Tensor& tensor) {
+  const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
+  if (!wrapper.is_valid()) return tensor.use_count() == 2;
+  return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 && is_bare(tensor);
+}
+
+bool is_in_shared_memory(const Tensor& tensor) {
+  return !tensor.storage().resizable() && storage::window_of(tensor) == nullptr &&
+         is_true(to_python(tensor).attr("is_shared")());
+}
+
+nb::object as_tuple(c10::IntArrayRef sizes) {
+  nb::list list;
+  for (const int64_t size : sizes) list.append(size);
+  return nb::tuple(list);
+}
+
+/// The elements from the first to the last.
+int64_t span_of(const Tensor& tensor) {
+  int64_t span = 1;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim)
+    span += (tensor.size(dim) - 1) * tensor.stride(dim);
+  return tensor.numel() == 0 ? 0 : span;
+}
+
+/// A `pickle.PickleBuffer` over the tensor's own memory. It is read-only, so that in band it is
+/// stored as `bytes`, and out of band no reader writes to what another sees.
+nb::object lent_bytes(const Tensor& tensor, size_t size) {
+  const nb::capsule owner(new c10::Storage(tensor.storage()), [](void* storage) noexcept {
+    delete static_cast<c10::Storage*>(storage);
+  });
+  nb::ndarray<nb::memview, const uint8_t> view(tensor.const_data_ptr(), {size}, owner);
+  return nb::module_::import_("pickle").attr("PickleBuffer")(view.cast());
+}
+
+/// dtype, shape, strides or None, and bytes. torch's own way costs a small `torch.save` for each
+/// tensor, and takes all of the storage that a view lies in.
+nb::object packed(const Tensor& given, bool lends) {
+  const Tensor tensor = span_of(given) > given.numel() ? given.contiguous() : given;
+  const size_t size = span_of(tensor) * tensor.element_size();
+  return nb::make_tuple(tensor.scalar_type(), as_tuple(tensor.sizes()),
+                        tensor.is_contiguous() ? nb::none() : as_tuple(tensor.strides()),
+                        lends && size >= kLeastLent ? lent_bytes(tensor, size)
+                                                    : nb::bytes(tensor.const_data_ptr(), size));
+}
+
+/// Has no lender for `bytes`, which are how a pickle holds a tensor in band.
+leaf::Loan loan_of(nb::handle buffer) {
+  if (PyBytes_CheckExact(buffer.ptr())) {
+    const auto bytes = nb::borrow<nb::bytes>(buffer);
+    return {.memory = {static_cast<const std::byte*>(bytes.data()), bytes.size()}, .lender = {}};
+  }
+  const nb::object view = own(PyMemoryView_FromObject(buffer.ptr()));
+  const Py_buffer* bytes = PyMemoryView_GET_BUFFER(view.ptr());
+  if (PyBuffer_IsContiguous(bytes, 'C') == 0)
+    fail(ErrorKind::Value, "the buffer of a pickled tensor must be contiguous");
+  return {.memory = {static_cast<const std::byte*>(bytes->buf), static_cast<size_t>(bytes->len)},
+          .lender = as_object(view)};
+}
+
+Tensor unpacked(nb::handle parts) {
+  const at::ScalarType dtype = as_dtype(nb::object(parts[0]));
+  const c10::DimVector sizes = as_sizes(nb::object(parts[1]));
+  const nb::object strides = parts[2];
+  const nb::object buffer = parts[3];
+  const leaf::Loan loan = loan_of(buffer);
+  const std::span<const std::byte> bytes = loan.memory;
+  check_sizes("unpickle", to_shape(sizes));
+  Tensor tensor = strides.is_none() ? leaf::allocate(sizes, dtype)
+                                    : aten::make<at::_ops::empty_strided>(
+                                          dtype, c10::fromIntArrayRefSlow(sizes),
+                                          c10::fromIntArrayRefSlow(as_sizes(strides)));
+  if (!leaf::is_cpu_memory(tensor) || tensor.storage().nbytes() != bytes.size())
+    fail(ErrorKind::Value, "a pickled tensor of shape ", tensor.sizes(), " cannot have ",
+         bytes.size(), " bytes");
+  if (bytes.empty() || (loan.lender && leaf::borrow(tensor, loan))) return tensor;
+  std::memcpy(leaf::mutable_bytes(tensor), bytes.data(), bytes.size());
+  return tensor;
+}
+
+bool is_worth_packing(const leaf::Router& router, const Tensor& tensor) {
+  const storage::Window* window = storage::window_of(tensor);
+  if (window != nullptr && leaf::wrapper_of(tensor) == nullptr) return false;  // its class decides
+  // torch cannot unpickle its own tensors of the newer dtypes.
+  const bool is_newer = tensor.scalar_type() > at::kBFloat16 || tensor.dtype() == at::kComplexHalf;
+  if (is_newer && window == nullptr && router.readable(tensor) && !router.hosted(tensor) &&
+      !tensor.requires_grad())
+    return !is_in_shared_memory(tensor);
+  return router.direct(tensor) && is_private(tensor) && !is_in_shared_memory(tensor);
+}
+
+bool is_worth_lending(const leaf::Router& router, const Tensor& tensor) {
+  return router.readable(tensor) && !router.hosted(tensor) && !tensor.requires_grad() &&
+         tensor.nbytes() >= kLeastLent && storage::window_of(tensor) == nullptr &&
+         is_bare(tensor) && !is_in_shared_memory(tensor);
+}
+
+/// `lend` is None before protocol 5. It is given the tensors that something else may hold too.
+nb::object pack_entry(const leaf::Router& router, const Value& value, nb::handle lend) {
+  const Tensor& tensor = value.tensor();
+  if (!tensor.defined()) return to_python(value);
+  if (is_worth_packing(router, tensor)) return packed(tensor, !lend.is_none());
+  if (!lend.is_none() && is_worth_lending(router, tensor)) return lend(to_python(value));
+  return to_python(value);
+}
+
+nb::dict pack_entries(const TensorDict& td, nb::handle lend) {
+  const Entries entries = td->is_lazy() ? Entries() : td->entries();
+  const leaf::Router router;
+  nb::dict dict;
+  for (size_t at = 0; at < entries.size(); ++at)
+    dict[to_python(entries.key(at))] = pack_entry(router, entries.value(at), lend);
+  return dict;
+}
+
+nb::dict unpack_entries(const nb::dict& packed_entries) {
+  nb::dict dict;
+  for (const auto [key, value] : packed_entries)
+    dict[key] = PyTuple_CheckExact(value.ptr()) ? to_python(unpacked(value)) : nb::borrow(value);
+  return dict;
+}
+
+Any placement_of(const TensorDict& td) {
+  const bool is_whole = is_consolidated(td);
+  const std::filesystem::path folder = storage::folder_of(td);
+  return {nb::make_tuple(is_whole ? wrapped_whole(without_data(td)) : to_python(td),
+                         is_whole ? to_python(td->placement().buffer) : nb::none(),
+                         is_whole ? as_tuple(offsets_in_buffer(td)) : nb::none(),
+                         td->placement().is_mapped,
+                         folder.empty() ? std::nullopt : std::optional(folder))};
+}
+
+void place(const TensorDict& td, const std::optional<Tensor>& buffer,
+           const std::optional<std::vector<int64_t>>& offsets, bool is_mapped,
+           const std::optional<std::filesystem::path>& folder) {
+  if (buffer) {
+    const Placement placement = td->placement();
+    const bool was_locked = td->locked();
+    td->set_locked(false);
+    const TensorDict views = view_buffer(td, *buffer, offsets.value_or(plan_buffer(td).offsets));
+    replace_contents("consolidate", td, unlock_(views));
+    if (was_locked) (placement.is_shared ? lock_as_shared : lock_)(td);
+    td->placement().buffer = *buffer;
+  }
+  td->placement().is_mapped = is_mapped && td->locked();
+  if (folder) td->placement().folder = std::make_shared<const std::string>(*folder);
+}
+
+Any text_link(const TensorDict& leaf) {
+  const std::optional<storage::TextLink> link = storage::link_of(leaf);
+  if (!link) return {nb::none()};
+  return {nb::make_tuple(link->description.dump(), link->path, link->descriptor)};
+}
+
+/// Shares the text as torch shares the tensors that it sends, unless those stay private.
+void share_text_for_sending(const TensorDict& td) {
+  const auto is_text = [](const TensorDict& node) { return node->kind() == Node::Kind::NonTensor; };
+  const auto will_be_shared = [](const Tensor& tensor) {
+    const storage::Window* window = storage::window_of(tensor);
+    return window == nullptr || window->region->is_shared();
+  };
+  if (std::ranges::any_of(nodes_of(td), is_text) &&
+      std::ranges::any_of(tensors_of(td), will_be_shared))
+    storage::share_text(td, /*replaces_refusals=*/false);
+}
+
+}  // namespace
+
+nb::object wrapped_whole(const TensorDict& td) {
+  for (const TensorDict& node : nodes_of(td)) wrapped(node);
+  return wrapped(td);
+}
+
+void bind_pickling(nb::module_& module, const Type& type) {
+  module.def("pack_entries", &pack_entries, "td"_a, "lend"_a.none());
+  module.def(
+      "is_worth_lending",
+      [](const Tensor& tensor) { return is_worth_lending(leaf::Router(), tensor); }, "tensor"_a);
+  module.def(
+      "pack_tensor",
+      [](const Tensor& tensor, bool lends) {
+        if (!leaf::is_cpu_memory(tensor)) fail(ErrorKind::Type, "expected a plain CPU tensor");
+        return Any{packed(tensor, lends)};
+      },
+      "tensor"_a, "lends"_a = false);
+  module.def("unpack_tensor", &unpacked, "parts"_a);
+  module.def("unpack_entries", &unpack_entries, "entries"_a);
+  module.def("placement_of", &placement_of, "td"_a,
+             "The container whose raw state to pickle, and then the arguments of `place`.");
+  module.def("place", &place, "td"_a, "buffer"_a.none(), "offsets"_a.none(), "is_mapped"_a,
+             "folder"_a.none());
+  module.def("text_link", &text_link, "leaf"_a, "None, or the other arguments of `follow_link`.");
+  module.def(
+      "follow_link",
+      [](const TensorDict& leaf, const std::string& description, const std::filesystem::path& path,
+         int descriptor) {
+        storage::follow_link(leaf, {storage::Json::parse(description), path, descriptor});
+      },
+      "leaf"_a, "description"_a, "path"_a, "descriptor"_a);
+  module.def(
+      "share_text",
+      [](const TensorDict& td) { storage::share_text(td, /*replaces_refusals=*/false); }, "td"_a);
+  module.def("share_text_for_sending", &share_text_for_sending, "td"_a);
+  type.def("_twin", [](const TensorDict& self) {
+    const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
+    twin->placement() = self->placement();
+    return Any{wrapped_whole(twin)};
+  });
+}
+
+}  // namespace tensorgrove::python

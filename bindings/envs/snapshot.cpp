@@ -1,0 +1,125 @@
+#include "envs/snapshot.h"
+
+#include "specs/spec_types.h"
+#include "tensorgrove/specs/transform.h"
+
+namespace tensorgrove::python {
+namespace {
+
+bool has_items(PyObject* list, const std::vector<nb::object>& items) {
+  if (PyList_GET_SIZE(list) != std::ssize(items)) return false;
+  for (size_t at = 0; at < items.size(); ++at) {
+    if (PyList_GET_ITEM(list, at) != items[at].ptr()) return false;
+  }
+  return true;
+}
+
+bool has_pairs(PyObject* dict, const std::vector<nb::object>& items) {
+  if (2 * PyDict_GET_SIZE(dict) != std::ssize(items)) return false;
+  Py_ssize_t position = 0;
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (size_t at = 0; at < items.size(); at += 2) {
+    if (PyDict_Next(dict, &position, &key, &value) == 0 || key != items[at].ptr() ||
+        value != items[at + 1].ptr())
+      return false;
+  }
+  return true;
+}
+
+/// CPython clears it when the class or one of its bases is assigned to.
+unsigned int version_of(nb::handle cls) {
+  return reinterpret_cast<PyTypeObject*>(cls.ptr())->tp_version_tag;
+}
+
+uint32_t version_of(const Tensor& tensor) {
+  const c10::VariableVersion& counter = tensor.unsafeGetTensorImpl()->version_counter();
+  return counter.enabled() ? counter.current_version() : 0;
+}
+
+/// Empty unless they lie in a row in the CPU's memory.
+std::string_view bytes_of(const Tensor& tensor) {
+  if (!leaf::is_cpu_memory(tensor) || !tensor.is_contiguous()) return {};
+  return {reinterpret_cast<const char*>(leaf::bytes(tensor)), tensor.nbytes()};
+}
+
+}  // namespace
+
+Snapshot::Snapshot(nb::handle sources) {
+  for (const nb::handle source : sources) add(source);
+}
+
+void Snapshot::add(nb::handle source) {
+  const nb::object held = nb::borrow(source);
+  if (PyList_Check(source.ptr())) {
+    Items& list = lists_.emplace_back(Items{.source = held});
+    for (const nb::handle item : nb::borrow<nb::list>(source))
+      list.items.push_back(nb::borrow(item));
+  } else if (PyDict_Check(source.ptr())) {
+    Items& dict = dicts_.emplace_back(Items{.source = held});
+    for (const auto [key, value] : nb::borrow<nb::dict>(source))
+      dict.items.insert(dict.items.end(), {nb::borrow(key), nb::borrow(value)});
+  } else if (PyType_Check(source.ptr())) {
+    // A lookup gives it a version, if it has none.
+    static const nb::handle name = interned("__doc__");
+    _PyType_Lookup(reinterpret_cast<PyTypeObject*>(source.ptr()), name.ptr());
+    classes_.push_back({held, version_of(source)});
+  } else if (is_tensor(source)) {
+    const Tensor& tensor = as_tensor(source);
+    tensors_.push_back({held, std::string(bytes_of(tensor)), version_of(tensor)});
+  } else if (PyTuple_Check(source.ptr())) {
+    const nb::object dict = source[0];
+    const nb::object key = source[1];
+    if (!PyDict_Check(dict.ptr())) fail(ErrorKind::Type, "expected a dict, got ", type_of(dict));
+    entries_.push_back({dict, key, find_in_dict(dict, key)});
+  } else {
+    const auto specs = load<Ref<Composite>>(source);
+    specs->watch();
+    specs_.push_back({specs, clone(specs), Composite::epoch()});
+  }
+}
+
+bool Snapshot::is_current() const {
+  using std::ranges::all_of;
+  const auto has_values = [](const Values& own) {
+    const Tensor& tensor = as_tensor(own.source);
+    const std::string_view bytes = bytes_of(tensor);
+    return bytes == own.bytes && (!bytes.empty() || version_of(tensor) == own.version);
+  };
+  const auto has_specs = [](const Specs& own) {
+    if (own.epoch != Composite::epoch() && !own.source->equals(*own.copy)) return false;
+    own.epoch = Composite::epoch();
+    return true;
+  };
+  return all_of(lists_, [](const Items& own) { return has_items(own.source.ptr(), own.items); }) &&
+         all_of(dicts_, [](const Items& own) { return has_pairs(own.source.ptr(), own.items); }) &&
+         all_of(entries_,
+                [](const Entry& own) { return find_in_dict(own.dict, own.key).is(own.value); }) &&
+         all_of(classes_, [](const Class& own) { return version_of(own.source) == own.version; }) &&
+         all_of(tensors_, has_values) && all_of(specs_, has_specs);
+}
+
+void Snapshot::visit(Visitor visitor) const {
+  const auto report = [&](const nb::object& object) {
+    if (object.is_valid()) visitor(object.ptr());
+  };
+  for (const std::vector<Items>* group : {&lists_, &dicts_}) {
+    for (const Items& own : *group) {
+      report(own.source);
+      std::ranges::for_each(own.items, report);
+    }
+  }
+  for (const Entry& own : entries_) {
+    report(own.dict);
+    report(own.key);
+    report(own.value);
+  }
+  for (const Class& own : classes_) report(own.source);
+  for (const Values& own : tensors_) report(own.source);
+  for (const Specs& own : specs_) {
+    own.source->visit_as_child(visitor);
+    own.copy->visit_as_child(visitor);
+  }
+}
+
+}  // namespace tensorgrove::python

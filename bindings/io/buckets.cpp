@@ -1,0 +1,90 @@
+#include "tensorgrove/distributed/buckets.h"
+
+#include "io/bind.h"
+#include "tensorgrove/ops/buffer.h"
+#include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/walk.h"
+
+namespace tensorgrove::python {
+namespace {
+
+/// By the name of one of torch's `ReduceOp`s.
+Combining as_combining(std::string_view name) {
+  if (name == "SUM") return Combining::Sum;
+  if (name == "AVG" || name == "PREMUL_SUM") return Combining::ScaledSum;
+  return name == "BAND" || name == "BOR" || name == "BXOR" ? Combining::Bitwise : Combining::Other;
+}
+
+Any objects_of(const Cargo& cargo) {
+  nb::dict objects;
+  for (const Piece& piece : cargo.objects())
+    objects[nb::str(piece.label.data(), piece.label.size())] = to_python(piece.value);
+  return {objects};
+}
+
+/// Results are data that was made elsewhere, so no tensorclass runs `__post_init__` on them.
+void bind_buffers(nb::module_& module) {
+  module.def(
+      "in_one_buffer",
+      [](const TensorDict& td, std::optional<at::Device> device, bool copy) {
+        const bool is_ready = !copy && is_consolidated(td);
+        return Any{wrapped_whole(is_ready ? td : consolidate(td, {.device = device}))};
+      },
+      "td"_a, "device"_a.none(), "copy"_a);
+  module.def(
+      "take_apart",
+      [](const TensorDict& td) {
+        nb::list offsets;
+        for (const int64_t offset : offsets_in_buffer(td)) offsets.append(offset);
+        return Any{nb::make_tuple(td->placement().buffer, wrapped_whole(hollowed(td)), offsets)};
+      },
+      "td"_a, "For a consolidated container, the arguments of `put_together`.");
+  module.def(
+      "put_together",
+      [](const Tensor& buffer, const TensorDict& outline, const std::vector<int64_t>& offsets) {
+        return Any{wrapped_whole(view_buffer(outline, buffer, offsets))};
+      },
+      "buffer"_a, "outline"_a, "offsets"_a);
+}
+
+}  // namespace
+
+void bind_buckets(nb::module_& module) {
+  nb::class_<Cargo>(module, "Cargo", "The leaves of a container as a few messages.")
+      .def(
+          "__init__",
+          [](Cargo* self, const std::string& op, const TensorDict& td, bool is_reduction) {
+            new (self) Cargo(op, td, is_reduction);
+          },
+          "op"_a, "td"_a, "is_reduction"_a = false)
+      .def("manifest", &Cargo::manifest)
+      .def("objects", &objects_of, "The non-tensor entries, by their labels.")
+      .def("load", &Cargo::load, "device"_a)
+      .def("make_room", &Cargo::make_room, "device"_a, "objects"_a)
+      .def(
+          "load_buckets",
+          [](Cargo& self, const std::string& reduction, std::optional<int64_t> bucket_bytes,
+             bool gets_result) {
+            return self.load_buckets({.combining = as_combining(reduction),
+                                      .bucket_bytes = bucket_bytes,
+                                      .gets_result = gets_result});
+          },
+          "reduction"_a, "bucket_bytes"_a.none(), "gets_result"_a)
+      .def("unload", &Cargo::unload);
+  module.def(
+      "check_agreement",
+      [](const std::string& op, const std::string& name, const std::string& manifest,
+         const std::string& other_name, const std::string& other_manifest, bool same_keys) {
+        check_agreement(op.c_str(), {.name = name, .manifest = manifest},
+                        {.name = other_name, .manifest = other_manifest},
+                        same_keys ? Labels::Same : Labels::Shared);
+      },
+      "op"_a, "name"_a, "manifest"_a, "other_name"_a, "other_manifest"_a, "same_keys"_a = true);
+  module.def(
+      "without_lazy_stacks", [](const TensorDict& td) { return Any{wrapped_whole(dense(td))}; },
+      "td"_a);
+  module.def("count_tensors", [](const TensorDict& td) { return tensors_of(td).size(); }, "td"_a);
+  bind_buffers(module);
+}
+
+}  // namespace tensorgrove::python

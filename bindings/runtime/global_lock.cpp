@@ -1,0 +1,72 @@
+#include "runtime/global_lock.h"
+
+#ifdef Py_GIL_DISABLED
+
+#include <unordered_map>
+
+#include "runtime/torch_api.h"
+
+namespace tensorgrove::python {
+namespace {
+
+/// Only its mutex is used.
+PyObject* lock_owner() {
+  static PyObject* const owner = PyList_New(0);
+  return owner;
+}
+
+// What was replaced. Written while the module is imported, and only read afterwards.
+std::unordered_map<PyObject*, vectorcallfunc>& calls =
+    *new std::unordered_map<PyObject*, vectorcallfunc>;
+std::unordered_map<PyTypeObject*, destructor>& destructors =
+    *new std::unordered_map<PyTypeObject*, destructor>;
+
+PyObject* call(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
+  const GlobalLock exclusive;
+  return calls.at(function)(function, args, count, keywords);
+}
+
+void destroy(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  while (!destructors.contains(type)) type = type->tp_base;
+  // Waiting for the lock lets the collector run.
+  if (PyType_IS_GC(Py_TYPE(self))) PyObject_GC_UnTrack(self);
+  const GlobalLock exclusive;
+  destructors.at(type)(self);
+}
+
+bool is_bound_function(nb::handle object) {
+  return std::string_view(type_of(object)).starts_with("nanobind.nb_") &&
+         Py_TYPE(object.ptr())->tp_vectorcall_offset > 0 && !PyType_Check(object.ptr());
+}
+
+void guard_member(nb::handle member) {
+  if (PyObject_TypeCheck(member.ptr(), &PyProperty_Type)) {
+    guard_member(member.attr("fget"));
+    guard_member(member.attr("fset"));
+  } else if (is_bound_function(member)) {
+    auto& entry = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(member.ptr()) +
+                                                     Py_TYPE(member.ptr())->tp_vectorcall_offset);
+    if (entry != call) calls[member.inc_ref().ptr()] = std::exchange(entry, call);
+  }
+}
+
+void guard_class(nb::handle cls) {
+  for (const nb::handle member : cls.attr("__dict__").attr("values")()) guard_member(member);
+  auto* type = reinterpret_cast<PyTypeObject*>(cls.ptr());
+  if (nb::type_check(cls) && type->tp_dealloc != destroy)
+    destructors[type] = std::exchange(type->tp_dealloc, destroy);
+}
+
+}  // namespace
+
+GlobalLock::GlobalLock() noexcept { PyCriticalSection_Begin(&section_, lock_owner()); }
+
+void install_global_lock(nb::handle module) {
+  for (const nb::handle member : module.attr("__dict__").attr("values")())
+    PyType_Check(member.ptr()) ? guard_class(member) : guard_member(member);
+}
+
+}  // namespace tensorgrove::python
+
+#endif

@@ -1,0 +1,127 @@
+#include "tensorgrove/ops/detail/edit.h"
+
+#include "tensorgrove/core/lock.h"
+#include "tensorgrove/ops/detail/validate.h"
+#include "tensorgrove/ops/lazy.h"
+
+namespace tensorgrove {
+
+namespace {
+
+void restore(Node& parent, size_t slot, const Key& key, const Value& value) {
+  const Entries& rest = parent.entries();
+  Entries entries;
+  for (size_t i = 0; i <= rest.size(); ++i) {
+    if (i == std::min(slot, rest.size())) entries.put(key, value);
+    if (i < rest.size()) entries.put(rest.key(i), rest.value(i));
+  }
+  parent.replace(std::move(entries));
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only an undefined handle throws, and none is logged
+Edit::~Edit() {
+  if (committed_) return;
+  for (size_t i = undos_.size(); i-- > 0;) {
+    Undo& undo = undos_[i];
+    if (undo.slot) {
+      restore(*undo.parent, *undo.slot, undo.key, undo.old);
+    } else if (undo.old.defined()) {
+      undo.parent->put(undo.key, std::move(undo.old));
+    } else {
+      undo.parent->erase(undo.key);
+    }
+  }
+}
+
+Value Edit::put(const TensorDict& parent, const Trail& trail, Value value) {
+  if (respects_locks_ || parent->kind() != Node::Kind::Dense) check_mutable(op_, *parent, trail);
+  Value admitted = validate_entry(op_, *parent, trail, std::move(value));
+  if (clears_field(*parent, admitted)) {
+    erase(parent, trail);
+    return admitted;
+  }
+  undos_.push_back(
+      {.parent = parent, .key = trail.key(), .old = parent->put(trail.key(), admitted)});
+  return admitted;
+}
+
+void Edit::erase(const TensorDict& parent, const Trail& trail) {
+  const size_t slot = parent->entries().slot(trail.key());
+  if (slot == Entries::kAbsent) return;
+  if (respects_locks_) check_mutable(op_, *parent, trail);
+  undos_.push_back(
+      {.parent = parent, .key = trail.key(), .old = parent->erase(trail.key()), .slot = slot});
+}
+
+bool Edit::erase_at(const TensorDict& root, PathRef path, const Trail& above) {
+  if (path.empty()) return false;
+  if (root->is_lazy()) {
+    const Lazy lazy(root);
+    return std::ranges::count_if(lazy.members(), [&](const TensorDict& member) {
+             return erase_at(member, path, above);
+           }) > 0;
+  }
+  const Trail trail(above, path.front());
+  const Value found = read_entry(root, trail);
+  if (path.size() > 1) return found.is_nested() && erase_at(found.node(), path.slice(1), trail);
+  erase(root, trail);
+  return found.defined();
+}
+
+void Edit::write(const Trail& trail, const Value& target, const Value& source) {
+  if (target.is_tensor() && source.is_tensor()) {
+    writes_.add(trail, target.tensor(), source.tensor());
+  } else if (target.is_non_tensor() && source.is_non_tensor()) {
+    writes_.add(trail, as_non_tensor(target.node()).array(), as_non_tensor(source.node()).array());
+  } else {
+    fail(ErrorKind::InPlace, op_, ": entry ", trail, " is ", target.description(), ", so ",
+         source.description(), " cannot be written into it");
+  }
+}
+
+void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
+                 const Trail& above) {
+  if (path.empty()) fail(ErrorKind::Key, op_, ": a key needs at least one part");
+  const Trail trail(above, path.front());
+  if (root->is_lazy()) {
+    const Lazy lazy(root);
+    const std::vector<Value> parts = lazy.split(op_, trail, value);
+    for (size_t at = 0; at < parts.size(); ++at) reach(lazy[at], path, parts[at], action, above);
+    return;
+  }
+  if (path.size() == 1) return action(root, trail, value);
+  const Value* found = root->entries().find(path.front());
+  const Header& header = root->header;
+  const Value child =
+      found != nullptr
+          ? *found
+          : put(root, trail,
+                make_node({.batch = header.batch, .names = header.names, .device = header.device}));
+  if (!child.is_nested()) {
+    fail(ErrorKind::Value, op_, ": there can be no entry ", trail.path() / path.slice(1),
+         ", because ", trail, " is ", child.description());
+  }
+  reach(child.node(), path.slice(1), value, action, trail);
+}
+
+void Edit::set(const TensorDict& root, PathRef path, const Value& value, const Trail& above) {
+  reach(
+      root, path, value,
+      [&](const TensorDict& parent, const Trail& trail, const Value& part) {
+        put(parent, trail, part);
+      },
+      above);
+}
+
+void Edit::commit() {
+  writes_.commit();
+  committed_ = true;
+  for (const Undo& undo : undos_) {
+    if (const Value* stored = undo.parent->entries().find(undo.key))
+      adopt_names(undo.parent, *stored);
+  }
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,201 @@
+#include "tensorgrove/ops/detail/lazy_index.h"
+
+#include <ATen/ops/nonzero_numpy_ops.h>
+
+#include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/selection.h"
+#include "tensorgrove/ops/index.h"
+
+namespace tensorgrove {
+namespace {
+
+bool is_picking(const IndexItem& item) { return std::holds_alternative<Tensor>(item); }
+
+bool gives_dim(const IndexItem& item) {
+  return std::holds_alternative<Slice>(item) || std::holds_alternative<NewAxis>(item);
+}
+
+/// `where` with an item of its own for the stack dimension, whose position is stored in `found`.
+/// If a tensor indexes that dimension, all masks become positions.
+Index itemised(const Lazy& lazy, IndexRef where, size_t& found) {
+  const Index given = leaf::spelled_out(lazy.header().batch, where);
+  bool picks_members = false;
+  size_t dim = 0;
+  for (const IndexItem& item : given) {
+    const size_t taken = leaf::dims_taken(item);
+    if (dim <= lazy.dim() && lazy.dim() < dim + taken) picks_members = is_picking(item);
+    dim += taken;
+  }
+  Index items;
+  for (const IndexItem& item : given) {
+    const auto* tensor = std::get_if<Tensor>(&item);
+    if (tensor != nullptr && !leaf::is_mask(*tensor) && tensor->dim() == 0) {
+      items.emplace_back(SymInt(tensor->item().toLong()));
+    } else if (tensor != nullptr && leaf::is_mask(*tensor) && tensor->dim() > 0 && picks_members) {
+      for (const Tensor& positions : at::_ops::nonzero_numpy::call(*tensor))
+        items.emplace_back(positions);
+    } else {
+      items.push_back(item);
+    }
+  }
+  for (found = 0, dim = 0; dim + leaf::dims_taken(items[found]) <= lazy.dim(); ++found)
+    dim += leaf::dims_taken(items[found]);
+  return items;
+}
+
+/// Where the tensors of an index stand among the items that give a dimension.
+struct Picking {
+  explicit Picking(IndexRef items) {
+    const IndexItem* first = std::ranges::find_if(items, is_picking);
+    bool has_gap = false;
+    for (const IndexItem* item = first; item != items.end(); ++item) {
+      has_gap = has_gap || gives_dim(*item);
+      if (!is_picking(*item)) continue;
+      is_separated = has_gap;
+      const auto& tensor = std::get<Tensor>(*item);
+      rank = std::max<size_t>(rank, leaf::is_mask(tensor) ? 1 : tensor.dim());
+    }
+    place = is_separated ? 0 : std::count_if(items.begin(), first, gives_dim);
+  }
+
+  /// The dimensions that the tensors give together: how many, and where they start.
+  size_t rank = 0;
+  size_t place = 0;
+  bool is_separated = false;
+};
+
+const TensorDict& member_at(const Lazy& lazy, int64_t position) {
+  const auto count = static_cast<int64_t>(lazy.size());
+  if (position < -count || position >= count) {
+    fail(ErrorKind::Index, "index ", position, " is out of bounds for dimension ", lazy.dim(),
+         " of the batch size ", ShapeRef(lazy.header().batch));
+  }
+  return lazy[position < 0 ? position + count : position];
+}
+
+std::vector<TensorDict> members_in(const Lazy& lazy, const IndexItem& slice) {
+  const leaf::Selection chosen(leaf::Router(), {static_cast<int64_t>(lazy.size())}, slice);
+  const int64_t start = pinned(chosen.view().starts).front();
+  std::vector<TensorDict> members(pinned(chosen.batch()).front());
+  for (size_t i = 0; i < members.size(); ++i)
+    members[i] = lazy[start + (i * chosen.view().dims[0].step)];
+  return members;
+}
+
+void share_by_slice(Distribution& result, const Lazy& lazy, Index items, size_t own) {
+  const std::vector<TensorDict> members = members_in(lazy, items[own]);
+  const Picking picking(items);
+  const bool picks_before = std::any_of(items.begin(), items.begin() + own, is_picking);
+  const bool picks_after = std::any_of(items.begin() + own, items.end(), is_picking);
+  result.place = std::count_if(items.begin(), items.begin() + own, gives_dim) +
+                 (picks_before || picking.is_separated ? picking.rank : 0);
+  result.keeps_place = picks_before && picks_after;
+  if (result.keeps_place)
+    items[own] = NewAxis();
+  else
+    items.erase(items.begin() + own);
+  result.grid = {std::ssize(members)};
+  result.shares.reserve(members.size());
+  for (const TensorDict& member : members)
+    result.shares.push_back({.member = member, .where = items});
+}
+
+void share_by_tensors(Distribution& result, const Lazy& lazy, const Index& items, size_t own) {
+  result.place = Picking(items).place;
+  const auto is_flag = [](const Tensor& tensor) { return tensor.dim() == 0; };
+  for (const IndexItem& item : items) {
+    const auto* tensor = std::get_if<Tensor>(&item);
+    if (tensor == nullptr) continue;
+    const c10::DimVector sizes = is_flag(*tensor) ? c10::DimVector{tensor->is_nonzero() ? 1 : 0}
+                                                  : c10::DimVector(tensor->sizes());
+    result.grid = at::infer_size_dimvector(result.grid, sizes);
+  }
+  std::vector<Tensor> positions(items.size());
+  for (size_t at = 0; at < items.size(); ++at) {
+    const auto* tensor = std::get_if<Tensor>(&items[at]);
+    if (tensor != nullptr && !is_flag(*tensor))
+      positions[at] = tensor->to(at::kCPU, at::kLong).expand(result.grid).contiguous();
+  }
+  for (int64_t cell = 0; cell < positions[own].numel(); ++cell) {
+    Index where;
+    for (size_t at = 0; at < items.size(); ++at) {
+      if (!is_picking(items[at]))
+        where.push_back(items[at]);
+      else if (at != own && positions[at].defined())
+        where.emplace_back(SymInt(positions[at].const_data_ptr<int64_t>()[cell]));
+    }
+    result.shares.push_back(
+        {.member = member_at(lazy, positions[own].const_data_ptr<int64_t>()[cell]),
+         .where = std::move(where)});
+  }
+}
+
+}  // namespace
+
+Distribution::Distribution(const Lazy& lazy, IndexRef where) {
+  // Along a ragged dimension only the members can tell what is in range.
+  if (!is_ragged(lazy.header().batch)) leaf::Selection(leaf::Router(), lazy.header().batch, where);
+  size_t own = 0;
+  Index items = itemised(lazy, where, own);
+  if (const auto* position = std::get_if<SymInt>(&items[own])) {
+    const TensorDict& member = member_at(lazy, position->guard_int(__FILE__, __LINE__));
+    items.erase(items.begin() + own);
+    shares.push_back({.member = member, .where = std::move(items)});
+  } else if (is_picking(items[own])) {
+    share_by_tensors(*this, lazy, items, own);
+  } else {
+    share_by_slice(*this, lazy, std::move(items), own);
+  }
+}
+
+Index Distribution::part(size_t at) const {
+  Index where(place + grid.size(), Slice());
+  auto rest = static_cast<int64_t>(at);
+  for (size_t dim = grid.size(); dim-- > 0; rest /= grid[dim]) {
+    const SymInt position = rest % grid[dim];
+    where[place + dim] = keeps_place ? IndexItem(Slice{.start = position, .stop = position + 1})
+                                     : IndexItem(position);
+  }
+  return where;
+}
+
+TensorDict stack_grid(c10::ArrayRef<TensorDict> cells, c10::IntArrayRef grid, size_t place,
+                      const Object& tag, const Name& name) {
+  if (grid.empty()) return cells.front();
+  const size_t run = cells.size() / grid[0];
+  std::vector<TensorDict> members;
+  members.reserve(grid[0]);
+  for (int64_t i = 0; i < grid[0]; ++i)
+    members.push_back(stack_grid(cells.slice(i * run, run), grid.slice(1), place, tag));
+  return make_lazy(std::move(members), place, {.tag = tag}, grid.size() == 1 ? name : Name());
+}
+
+TensorDict index_lazy(const TensorDict& td, IndexRef where) {
+  const Lazy lazy(td);
+  if (const auto* position = where.size() == 1 ? std::get_if<SymInt>(where.data()) : nullptr;
+      position != nullptr && lazy.dim() == 0)
+    return member_at(lazy, position->guard_int(__FILE__, __LINE__));
+  if (where.size() == 1 && lazy.dim() == 0 && std::holds_alternative<Slice>(where[0])) {
+    if (std::vector<TensorDict> members = members_in(lazy, where[0]); !members.empty())
+      return lazy.with(std::move(members));
+  }
+  const Distribution distribution(lazy, where);
+  if (distribution.shares.empty()) {
+    const leaf::Selection selection(leaf::Router(), lazy.header().batch, where);
+    Header header = lazy.header();
+    header.batch = selection.batch();
+    header.names = selection.names(header.names);
+    const size_t empty_dim = std::ranges::find(distribution.grid, 0) - distribution.grid.begin();
+    return make_lazy({}, distribution.place + empty_dim, std::move(header));
+  }
+  const Index drop_place = along_dim(distribution.place, SymInt(0));
+  std::vector<TensorDict> cells;
+  cells.reserve(distribution.shares.size());
+  for (const Distribution::Share& share : distribution.shares) {
+    cells.push_back(index(share.member, share.where));
+    if (distribution.keeps_place) cells.back() = index(cells.back(), drop_place);
+  }
+  return stack_grid(cells, distribution.grid, distribution.place, lazy.header().tag, lazy.name());
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,62 @@
+#include "tensorgrove/ops/detail/rebuild.h"
+
+#include "tensorgrove/leaf/route.h"
+#include "tensorgrove/ops/lazy.h"
+
+namespace tensorgrove {
+
+Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names& names) {
+  if (rank == 0 && batch.empty()) return header;
+  if (header.batch.size() < rank) {
+    fail(ErrorKind::Runtime, "a nested batch size ", ShapeRef(header.batch),
+         " has fewer dimensions than its parent's");
+  }
+  return {.batch = concat(batch, ShapeRef(header.batch).slice(rank)),
+          .names = header.names.with_head(rank, names, batch.size()),
+          .device = header.device,
+          .tag = header.tag};
+}
+
+TensorDict non_tensor_like(const NonTensorNode& source, ObjectArray array, Header header) {
+  if (!source.is_stack() && is_metadata(header.tag)) array = array.listing({});
+  return non_tensor(std::move(array), std::move(header));
+}
+
+TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail) {
+  if (td->is_lazy()) {
+    if (plan.lazy) return plan.lazy(td);
+    TensorDict result =
+        Lazy(td).map([&](const TensorDict& member) { return rebuild(member, plan, trail); });
+    if (plan.device) result->header.device = plan.device;
+    return result;
+  }
+  Header header = with_batch(td->header, plan.rank, plan.batch, plan.names);
+  if (plan.device) header.device = plan.device;
+
+  if (td->kind() == Node::Kind::NonTensor) {
+    const NonTensorNode& leaf = as_non_tensor(td);
+    // One shared value needs no layout, and so need not pin symbolic sizes.
+    if (!leaf.is_stack() && (!leaf.has_layout() || !concrete(header.batch))) {
+      return non_tensor(leaf.front(), std::move(header));
+    }
+    return non_tensor_like(leaf, plan.objects(leaf.array()), std::move(header));
+  }
+
+  const bool moves_rows = plan.rank > 0 || !plan.batch.empty();
+  Entries entries = td->entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Trail here(trail, entries.key(i));
+    Value& value = entries.value(i);
+    if (value.is_node()) {
+      value = rebuild(value.node(), plan, here);
+    } else if (leaf::is_unbatched(value.tensor())) {
+      const Tensor made = moves_rows ? value.tensor() : plan.tensor(value.tensor());
+      value = leaf::standing_for(made, header.batch);
+    } else {
+      value = leaf::naming_entry(plan.op, here, [&] { return plan.tensor(value.tensor()); });
+    }
+  }
+  return make_node(std::move(header), std::move(entries));
+}
+
+}  // namespace tensorgrove

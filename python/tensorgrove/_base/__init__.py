@@ -1,0 +1,1 @@
+"""What every other layer may use: settings, optional imports and private parts of torch."""

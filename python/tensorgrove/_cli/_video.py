@@ -1,0 +1,73 @@
+"""Films an environment as it runs. Frames go straight to the encoder, so none pile up."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import torch
+
+from tensorgrove import TensorDictBase
+from tensorgrove._base._optional import require
+from tensorgrove.envs.libs.gym import GymWrapper
+from tensorgrove.envs.transforms import ExcludeTransform, Transform, TransformedEnv
+
+# The codec and the pixel format that most players take, for each suffix.
+_ENCODINGS = {
+    ".mp4": ("libx264", "yuv420p"),
+    ".webm": ("libvpx-vp9", "yuv420p"),
+    ".gif": ("gif", "rgb8"),
+}
+_USUAL_RATE = 30
+
+
+class _Camera(Transform):
+    def __init__(self, on_frame: Callable[[torch.Tensor], None]) -> None:
+        super().__init__()
+        self.on_frame = on_frame
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        self.on_frame(next_tensordict["pixels"])
+        return next_tensordict
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self._call(tensordict_reset)
+
+
+def check_can_film(path: Path) -> None:
+    if path.suffix.lower() not in _ENCODINGS:
+        raise ValueError(f"{path} has an unknown suffix. Use one of {', '.join(_ENCODINGS)}.")
+    require("av", feature="A video", package='"tensorgrove[video]"')
+
+
+@contextlib.contextmanager
+def filmed(env: GymWrapper, path: Path, suffix: str) -> Iterator[TransformedEnv]:
+    """`env`, made with `from_pixels`, with a frame written to `path` for each reset and step.
+
+    Pixels stay in its outputs only if they are the simulator's own observation.
+    """
+    import av
+
+    codec, pixel_format = _ENCODINGS[suffix]
+    height, width, _ = env.observation_spec["pixels"].shape
+    rate = Fraction(env.metadata.get("render_fps") or _USUAL_RATE) / env.frame_skip
+    # Given a name, FFmpeg would take what precedes a colon for a protocol.
+    with path.open("wb") as file, av.open(file, "w", suffix.removeprefix(".")) as container:
+        stream = container.add_stream(codec, rate.limit_denominator(1000))
+        assert isinstance(stream, av.VideoStream)
+        encoder = stream.codec_context
+        encoder.pix_fmt = pixel_format
+        # Colour is stored for pairs of pixels.
+        encoder.height, encoder.width = height + height % 2, width + width % 2
+
+        def write(pixels: torch.Tensor) -> None:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.numpy(), "rgb24")))
+
+        result = env.append_transform(_Camera(write))
+        own_keys = getattr(env.observation_space, "spaces", ())
+        if env.observation_keys != ["pixels"] and "pixels" not in own_keys:
+            result.append_transform(ExcludeTransform("pixels"))
+        yield result
+        container.mux(stream.encode())

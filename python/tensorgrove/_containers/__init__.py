@@ -1,0 +1,1 @@
+"""The container classes, and the top-level functions of containers."""

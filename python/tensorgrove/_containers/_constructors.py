@@ -1,0 +1,69 @@
+"""`TensorDict`'s constructors, as functions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorgrove import _C
+from tensorgrove._containers._collection import TensorDict
+from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove._values import _raw
+
+__all__ = [
+    "from_any",
+    "from_dict",
+    "from_list",
+    "from_namedtuple",
+    "from_pytree",
+    "from_struct_array",
+    "from_tuple",
+    "fromkeys",
+    "make_tensordict",
+]
+
+from_any = TensorDict.from_any
+from_list = TensorDict.from_list
+from_namedtuple = TensorDict.from_namedtuple
+from_pytree = TensorDict.from_pytree
+from_struct_array = TensorDict.from_struct_array
+from_tuple = TensorDict.from_tuple
+fromkeys = TensorDict.fromkeys
+
+
+def from_dict(
+    d: Mapping[Any, Any],
+    *,
+    auto_batch_size: bool | None = None,
+    batch_dims: int | None = None,
+    device: DeviceLike | None = None,
+    batch_size: ShapeLike | None = None,
+    names: Sequence[str | None] | None = None,
+) -> TensorDict:
+    """The same as `TensorDict.from_dict`."""
+    return TensorDict.from_dict(
+        d,
+        auto_batch_size=auto_batch_size,
+        batch_dims=batch_dims,
+        device=device,
+        batch_size=batch_size,
+        names=names,
+    )
+
+
+def make_tensordict(
+    input_dict: Mapping[Any, Any] | TensorDict | None = None,
+    batch_size: ShapeLike | None = None,
+    device: DeviceLike | None = None,
+    auto_batch_size: bool | None = None,
+    **kwargs: Any,
+) -> TensorDict:
+    """`from_dict` of the keywords and of `input_dict`, which wins where both have a key."""
+    given: Any = input_dict
+    if isinstance(given, _C.Container):
+        # Its nested tensordicts are about to get new batch sizes.
+        given = _raw.entries(given.copy())
+    return from_dict(
+        {**kwargs, **(given or {})},
+        auto_batch_size=auto_batch_size,
+        batch_size=batch_size,
+        device=device,
+    )

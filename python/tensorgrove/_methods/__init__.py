@@ -1,0 +1,1 @@
+"""The container methods that need Python, as mixins and functions."""

@@ -1,0 +1,1 @@
+"""Every change that tensorgrove makes to torch."""

@@ -1,0 +1,241 @@
+"""Lets `torch.vmap` map over a batch dimension of a container.
+
+As a pytree, a container would keep its batch size while its leaves lose a dimension, and a lazy
+stack would be mapped inside its members. So four private functions of torch are wrapped. They
+hand anything with no container in it straight on.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.func
+from torch.utils import _pytree
+
+from tensorgrove import _C
+from tensorgrove._values import _raw
+from tensorgrove._values._unbatched import UnbatchedTensor
+
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+_torch: Any = getattr(torch._functorch, "vmap", None)
+_original: dict[str, Any] = {}
+
+# Marks a row of a lazy stack with the level that maps it, so that it comes back as a lazy stack.
+_UNSTACKED = "_unstacked_by_vmap"
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, _C.Container)
+
+
+def _is_ours(value: Any) -> bool:
+    return isinstance(value, (_C.Container, UnbatchedTensor))
+
+
+def _flatten(tree: Any) -> Any:
+    return _pytree.tree_flatten(tree, is_leaf=_is_container)
+
+
+def _is_traceable(td: Any) -> bool:
+    """Whether Dynamo is at work, and `td` is a tree of plain tensors, which `_spliced` takes."""
+    if not torch.compiler.is_dynamo_compiling():
+        return False
+    if not _raw.is_nested(td) or td._stack_state is not None or hasattr(td, "__post_init__"):
+        return False
+    return all(_is_traceable(entry) for entry in td._entries.values() if _is_ours(entry))
+
+
+def _resized(td: Any, dim: int, sizes: tuple[int, ...], **content: Any) -> Any:
+    """A container like `td`, without the dimension `dim` or else with one of `sizes` there."""
+    end = dim if sizes else dim + 1
+    names = td._names and (*td._names[:dim], *[None for _ in sizes], *td._names[end:])
+    batch = (*td._batch[:dim], *sizes, *td._batch[end:])
+    return _raw.make(type(td), batch, names=names or None, device=td._device, **content)
+
+
+def _spliced(td: Any, dim: int, sizes: tuple[int, ...], convert: Convert) -> Any:
+    """The traceable form of `_hide_dim`, or with a size in `sizes`, of `_show_dim`."""
+    entries = {
+        key: _spliced(entry, dim, sizes, convert) if _is_container(entry) else convert(entry)
+        for key, entry in td._entries.items()
+    }
+    return _resized(td, dim, sizes, entries=entries)
+
+
+def _hide(td: Any, dim: int, level: int) -> Any:
+    def convert(tensor: torch.Tensor) -> Any:
+        return _torch._add_batch_dim(tensor, dim, level)
+
+    if _is_traceable(td):
+        return _spliced(td, dim, (), convert)
+    if td._stack_state is None:
+        return td._hide_dim(dim, convert)
+    stack_dim, members = td._stack_state
+    if dim != stack_dim:
+        members = [_hide(member, dim - (dim > stack_dim), level) for member in members]
+        return _resized(td, dim, (), stack_state=(stack_dim - (dim < stack_dim), members))
+    row = td._hide_dim(dim, convert)
+    vars(row)[_UNSTACKED] = level
+    return row
+
+
+def _show(td: Any, dim: int, level: int, size: int, func: Any) -> Any:
+    def convert(tensor: torch.Tensor) -> Any:
+        return _original["_unwrap_batched"](tensor, dim, level, size, func)
+
+    if _is_traceable(td):
+        return _spliced(td, dim, (size,), convert)
+    if td._stack_state is not None:
+        stack_dim, members = td._stack_state
+        members = [_show(member, dim - (dim > stack_dim), level, size, func) for member in members]
+        return _resized(td, dim, (size,), stack_state=(stack_dim + (dim <= stack_dim), members))
+    result = td._show_dim(dim, size, convert)
+    return result.to_lazystack(dim) if vars(td).get(_UNSTACKED) == level else result
+
+
+def _inherit_lock(result: Any, source: Any) -> Any:
+    if source._locked:
+        _C.Container.lock_(result)
+    return result
+
+
+def _content(arg: Any) -> Any:
+    """The tensordict in a `TensorDictParams`, without its lock. Anything else as it is."""
+    is_module = _is_container(arg) and isinstance(arg, torch.nn.Module)
+    return arg._param_td.copy() if is_module else arg
+
+
+def _with_batch_dim(arg: Any, dim: Any) -> Any:
+    """`arg` with `dim` among its batch dimensions, if its leaves allow that."""
+    if not _is_container(arg) or not isinstance(dim, int) or arg._stack_state is not None:
+        return arg
+    rank = dim + 1 if dim >= 0 else -dim
+    if rank <= len(arg._batch):
+        return arg
+    return _C.Container.auto_batch_size_(_C.Container.copy(arg), rank)
+
+
+def _stand_in(arg: Any, dim: Any) -> Any:
+    if not _is_ours(arg) or dim is None:
+        return torch.empty((), device="meta") if _is_container(arg) else arg
+    sizes = arg._batch if _is_container(arg) else arg.batch_size
+    return torch.empty([max(size, 0) for size in sizes], device="meta")
+
+
+def _process_batched_inputs(in_dims: Any, args: Any, func: Any) -> Any:
+    process = _original["_process_batched_inputs"]
+    flat, spec = _flatten(args)
+    if not any(_is_ours(arg) for arg in flat):
+        return process(in_dims, args, func)
+    dims = _pytree._broadcast_to_and_flatten(in_dims, spec) or [None] * len(flat)
+    flat = [_with_batch_dim(_content(arg), dim) for arg, dim in zip(flat, dims, strict=True)]
+    # torch checks the dimensions, on tensors that have the batch sizes.
+    shapes = [_stand_in(arg, dim) for arg, dim in zip(flat, dims, strict=True)]
+    size, dims, _, spec = process(in_dims, _pytree.tree_unflatten(shapes, spec), func)
+    return size, dims, flat, spec
+
+
+def _create_batched_inputs(dims: Any, flat: Any, level: int, spec: Any) -> Any:
+    if not any(_is_ours(arg) for arg in flat):
+        return _original["_create_batched_inputs"](dims, flat, level, spec)
+
+    def hide(arg: Any, dim: int | None) -> Any:
+        if dim is None:
+            return _C.Container.copy(arg) if _is_container(arg) else arg
+        if _is_container(arg):
+            return _inherit_lock(_hide(arg, dim, level), arg)
+        if _is_ours(arg):
+            return arg._with_batch_size(arg.batch_size[:dim] + arg.batch_size[dim + 1 :])
+        return _torch._add_batch_dim(arg, dim, level)
+
+    hidden = [hide(arg, dim) for arg, dim in zip(flat, dims, strict=True)]
+    return _pytree.tree_unflatten(hidden, spec)
+
+
+def _position(dim: int, batch: Any) -> int:
+    if not -len(batch) - 1 <= dim <= len(batch):
+        raise IndexError(f"vmap: out_dim {dim} does not fit the batch size {list(batch)}")
+    return dim % (len(batch) + 1)
+
+
+def _unwrap_batched(outputs: Any, out_dims: Any, level: int, size: int, func: Any) -> Any:
+    unwrap = _original["_unwrap_batched"]
+    flat, spec = _flatten(outputs)
+    if not any(_is_ours(output) for output in flat):
+        return unwrap(outputs, out_dims, level, size, func)
+    is_single = _is_ours(outputs) and isinstance(out_dims, tuple) and len(out_dims) == 1
+    dims = out_dims if is_single else _pytree._broadcast_to_and_flatten(out_dims, spec)
+    if dims is None:
+        raise ValueError(f"vmap: out_dims {out_dims} does not match the outputs, {spec}")
+
+    def show(output: Any, dim: int | None) -> Any:
+        if dim is None or not _is_ours(output):
+            return unwrap(output, dim, level, size, func)
+        if _is_container(output):
+            shown = _show(output, _position(dim, output._batch), level, size, func)
+            return _inherit_lock(shown, output)
+        if torch._C._functorch.is_batchedtensor(output):
+            return unwrap(output, dim, level, size, func)
+        sizes = list(output.batch_size)
+        sizes.insert(_position(dim, sizes), size)
+        return output._with_batch_size(torch.Size(sizes))
+
+    shown = [show(_content(output), dim) for output, dim in zip(flat, dims, strict=True)]
+    return _pytree.tree_unflatten(shown, spec)
+
+
+def _flatten_chunks_output(chunks: Any) -> Any:
+    """Keeps containers whole, so that they are joined along a batch dimension."""
+    flat, spec = _flatten(chunks[0])
+    if not any(_is_container(output) for output in flat):
+        return _original["_flatten_chunks_output"](chunks)
+    return list(zip(*[_flatten(chunk)[0] for chunk in chunks], strict=True)), spec
+
+
+def _is_replaceable(wrapper: Callable[..., Any]) -> bool:
+    original = getattr(_torch, wrapper.__name__, None)
+    return (
+        inspect.isfunction(original)
+        and original.__code__.co_argcount == wrapper.__code__.co_argcount
+    )
+
+
+def _refusing_containers(vmap: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(vmap)
+    def checked_vmap(func: Any, *options: Any, **named_options: Any) -> Any:
+        def refuse(tree: Any) -> Any:
+            if any(_is_container(leaf) for leaf in _flatten(tree)[0]):
+                raise RuntimeError(
+                    f"vmap over a tensordict does not work on torch {torch.__version__}, which has "
+                    "moved the private functions that it needs. Upgrade tensorgrove"
+                )
+            return tree
+
+        mapped = vmap(func, *options, **named_options)
+        return functools.wraps(mapped)(
+            lambda *args, **kwargs: refuse(mapped(*refuse(args), **kwargs))
+        )
+
+    return checked_vmap
+
+
+def install() -> None:
+    wrappers: tuple[Callable[..., Any], ...] = (
+        _process_batched_inputs,
+        _create_batched_inputs,
+        _unwrap_batched,
+        _flatten_chunks_output,
+    )
+    has_helpers = hasattr(_torch, "_add_batch_dim") and hasattr(
+        _pytree, "_broadcast_to_and_flatten"
+    )
+    if not has_helpers or not all(_is_replaceable(wrapper) for wrapper in wrappers):
+        # As a pytree, a container would be mapped wrongly, and in silence.
+        torch.vmap = torch.func.vmap = _refusing_containers(torch.vmap)
+        return
+    for wrapper in wrappers:
+        _original[wrapper.__name__] = getattr(_torch, wrapper.__name__)
+        setattr(_torch, wrapper.__name__, wrapper)

@@ -1,0 +1,246 @@
+"""What is known of an open store without reading its values, and copies of parts of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorgrove import _C
+from tensorgrove._containers._collection import TensorDict
+from tensorgrove._containers._non_tensor import NonTensorData
+from tensorgrove._stores._backend import Backend, Data, Group, KeyPath, Leaf, shown_key
+from tensorgrove._stores._rows import Rows, Shape
+from tensorgrove._values import _raw
+from tensorgrove._values._unbatched import UnbatchedTensor
+
+ALL = Rows()
+EVERYTHING: tuple[KeyPath] = ((),)
+"""The paths under which all entries lie."""
+
+
+class Unread:
+    """Stands in for the objects of the leaf at `path`."""
+
+    def __init__(self, path: KeyPath) -> None:
+        self.path = path
+
+    def __repr__(self) -> str:
+        return "<not read>"
+
+
+class Catalog:
+    """A backend with its `outline`: a tensordict of stand-ins, which take no memory.
+
+    The core answers every question about keys, shapes, names and locks from the outline.
+
+    Args:
+        batch_size: overrules the stored one. If there is neither, it is guessed.
+    """
+
+    def __init__(
+        self, backend: Backend, batch_size: Shape | None, device: torch.device | None
+    ) -> None:
+        self.backend, self.batch_size, self.device = backend, batch_size, device
+        self._load()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "outline": (groups_of(self.outline), locked_paths(self.outline))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        groups, locked = state["outline"]
+        stored = self.backend.describe()
+        if stored == self.stored:
+            self.outline = self.outline_of({**stored, **groups})
+        else:
+            self._load()
+        lock(self.outline, locked)
+
+    def _load(self) -> None:
+        stored = self.backend.describe()
+        root = stored[()]
+        assert isinstance(root, Group)
+        try:
+            outline = self.outline_of({**stored, (): _resized(root, self.batch_size)})
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"cannot read {self.backend.name}: {error}") from error
+        self.stored, self.outline = stored, outline
+        if root.batch is None and self.batch_size is None:
+            self.guess_batch_size()
+
+    def _load_keeping_locks(self) -> None:
+        locked = locked_paths(self.outline)
+        self._load()
+        lock(self.outline, locked)
+
+    def replace(self, stored: dict[KeyPath, Group | Leaf], outline: Any) -> None:
+        """Takes the structure that a change has made, or the old one if the change is undone."""
+        self.stored, self.outline = stored, outline
+
+    def guess_batch_size(self, batch_dims: int | None = None) -> None:
+        """Gives the outline the longest batch sizes that fit. The store is left alone."""
+        groups = groups_of(self.outline)
+        unsized = {path: Group((), None, group.keys) for path, group in groups.items()}
+        guess = groups_of(self.outline_of({**self.stored, **unsized}).auto_batch_size_(batch_dims))
+        resized = {path: _resized(group, guess[path].batch) for path, group in groups.items()}
+        self.outline = self.outline_of({**self.stored, **resized})
+
+    def refresh(self) -> None:
+        """Catches up with what others have done to the store's structure."""
+        if self.backend.refresh() or not self.stored:
+            stored, self.stored = self.stored, {}  # stays empty if the store is now damaged
+            if self.backend.describe() == stored:
+                self.stored = stored
+                return
+            self._load_keeping_locks()
+
+    def outline_of(
+        self, entries: Mapping[KeyPath, Group | Leaf], path: KeyPath = (), parent: Shape = ()
+    ) -> Any:
+        """Stand-ins for the entry at `path`, which is in a container of the batch size `parent`."""
+        entry = entries[path]
+        if isinstance(entry, Group):
+            if entry.batch is None or entry.batch[: len(parent)] != parent:
+                entry = _resized(entry, parent)
+            batch = entry.batch or ()
+            children = {key: self.outline_of(entries, (*path, key), batch) for key in entry.keys}
+            return TensorDict(children, batch, self.device, entry.names)
+        fits = entry.shape[: len(parent)] == parent
+        if entry.dtype is None and (
+            not entry.shape or (entry.is_foreign and not (parent and fits))
+        ):
+            return NonTensorData(Unread(path), batch_size=parent)
+        if not fits:
+            raise ValueError(
+                f"entry {shown_key(path)} has shape {list(entry.shape)}, which does not start "
+                f"with the batch size {list(parent)}"
+            )
+        return self._stand_in(path, entry.shape, entry.dtype)
+
+    def _stand_in(self, path: KeyPath, shape: Shape, dtype: torch.dtype | None) -> Any:
+        if dtype is None:
+            return NonTensorData(Unread(path)).expand(shape)
+        return torch.zeros((), dtype=dtype, device=self.device or "cpu").expand(shape)
+
+    def at(self, path: KeyPath) -> Any:
+        """The outline's entry."""
+        return self.outline._leaf(path) if path else self.outline
+
+    def leaf(self, path: KeyPath) -> Leaf:
+        leaf = self.stored[path]
+        assert isinstance(leaf, Leaf)
+        return leaf
+
+    def leaves(self, paths: Iterable[KeyPath]) -> list[KeyPath]:
+        """The leaves at and below those of `paths` that exist."""
+        if (paths := tuple(paths)) == EVERYTHING:
+            return [path for path, entry in self.stored.items() if isinstance(entry, Leaf)]
+        found = (
+            own
+            for path in paths
+            if path in self.stored
+            for own, entry in walk(self.at(path), path)
+            if not _raw.is_nested(entry)
+        )
+        return list(dict.fromkeys(found))
+
+    def is_shared(self, path: KeyPath) -> bool:
+        """Whether the leaf is one object for the whole batch."""
+        return isinstance(self.at(path), NonTensorData)
+
+    def check_rows(self, paths: Iterable[KeyPath], rows: Rows) -> None:
+        if rows.source != tuple(self.outline.batch_size[: len(rows.source)]):
+            for path in paths:
+                if rows.source != tuple(self.at(path).shape[: len(rows.source)]):
+                    raise RuntimeError(f"{self.backend.name} changed shape since it was indexed")
+
+    def read(self, paths: Iterable[KeyPath], rows: Rows = ALL) -> dict[KeyPath, Data]:
+        """The leaves as `rows` shows them."""
+        shared = {path: self.is_shared(path) for path in paths}
+        self.check_rows(shared, rows)
+        whole = [path for path in shared if shared[path] or rows.is_whole]
+        parts = [path for path in shared if not shared[path] and not rows.is_whole]
+        values = dict(zip(whole, self.backend.read(whole), strict=True))
+        values.update(zip(parts, map(rows.spread, self.backend.read(parts, rows)), strict=True))
+        return {
+            path: objects([data.tolist()], ()) if shared[path] else data
+            for path, data in values.items()
+        }
+
+    def copy_of(self, path: KeyPath, rows: Rows, values: Mapping[KeyPath, Data]) -> Any:
+        """The entry as `rows` shows it, with `values` as leaves and stand-ins for the others."""
+        entry, data = self.at(path), values.get(path)
+        shape = rows.shape_of(entry.shape)
+        if _raw.is_nested(entry):
+            children = {key: self.copy_of((*path, key), rows, values) for key in entry._entries}
+            return TensorDict(children, shape, self.device, rows.names_of(entry.names))
+        if isinstance(data, torch.Tensor):
+            return data.to(self.device or "cpu")
+        if isinstance(entry, NonTensorData):
+            value = Unread(path) if data is None else data.item()
+            return NonTensorData(value, batch_size=shape, device=self.device)
+        if data is None:
+            dtype = entry.dtype if isinstance(entry, torch.Tensor) else None
+            return self._stand_in(path, shape, dtype)
+        return _raw.object_rows(data.flat, shape) if shape else NonTensorData(data.item())
+
+
+def walk(entry: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """`entry` and all below it, each after its parent. Lazy stacks come dense."""
+    if _raw.is_nested(entry) and entry._stack_state is not None:
+        entry = _C.Container.to_tensordict(entry)
+    yield path, entry
+    if _raw.is_nested(entry):
+        if len(path) > 100:
+            raise RecursionError(f"entry {shown_key(path[:3])}... is nested too deeply")
+        for key, child in entry._entries.items():
+            yield from walk(child, (*path, key))
+
+
+def group_of(td: Any) -> Group:
+    names = td._names if td._names and any(td._names) else None
+    return Group(td._batch, names, tuple(td._entries))
+
+
+def groups_of(td: Any) -> dict[KeyPath, Group]:
+    return {path: group_of(entry) for path, entry in walk(td) if _raw.is_nested(entry)}
+
+
+def data_of(leaf: Any, path: KeyPath, *, detach: bool = False) -> Data:
+    """A leaf's values, as a backend takes them."""
+    if _raw.holds_objects(leaf):
+        return objects(leaf._payload, leaf._batch if _raw.has_rows(leaf) else ())
+    if leaf.requires_grad and not detach:
+        raise RuntimeError(f"entry {shown_key(path)} requires grad: detach it before storing it")
+    if leaf.is_meta:
+        raise RuntimeError(f"entry {shown_key(path)} is on the meta device, and has no values")
+    if leaf.is_nested or leaf.layout != torch.strided or isinstance(leaf, UnbatchedTensor):
+        raise TypeError(
+            f"entry {shown_key(path)} is nested, sparse or unbatched: store a plain tensor"
+        )
+    leaf = leaf.detach() if leaf.requires_grad else leaf
+    return leaf.as_subclass(torch.Tensor) if type(leaf) is not torch.Tensor else leaf
+
+
+def objects(items: Any, shape: Shape) -> Data:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def locked_paths(td: Any) -> list[KeyPath]:
+    return [path for path, entry in walk(td) if _raw.is_nested(entry) and entry._locked]
+
+
+def lock(td: Any, paths: Iterable[KeyPath]) -> None:
+    for path in paths:
+        if _raw.is_nested(entry := td.get(path, None) if path else td):
+            entry.lock_()
+
+
+def _resized(group: Group, batch: Shape | None) -> Group:
+    if batch is None:
+        return group
+    names = group.names and (*group.names, *[None] * len(batch))[: len(batch)]
+    return group._replace(batch=batch, names=names)

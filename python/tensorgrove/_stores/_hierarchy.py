@@ -1,0 +1,383 @@
+"""What HDF5 and zarr have in common: named groups and NumPy-like arrays, both with attributes."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import json
+import math
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tensorgrove._stores._backend import (
+    Data,
+    Group,
+    KeyPath,
+    Leaf,
+    as_group,
+    as_shape,
+    encoded_object,
+    is_plain_text,
+    shown_key,
+)
+from tensorgrove._stores._rows import Block, Rows, Shape
+
+VERSION = 1
+OURS = "__tensorgrove__"
+# The attributes that tensordict reads.
+HEADER = "__tensordict__"
+STACK = "__tensordict_stack__"
+ENCODED = "__tensordict_non_tensor__"
+STRING = "__tensordict_str__"
+
+MAX_DEPTH = 100
+MAX_ENTRIES = 100_000
+SLAB_BYTES = 16 << 20
+
+NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
+    getattr(torch, name): np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+_TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
+
+
+class Hierarchy(abc.ABC):
+    """A `Backend` over the groups and arrays of a library. `root` is the outermost group."""
+
+    is_transactional = False
+
+    def __init__(self, root: Any, name: str, *, allow_pickle: bool, options: dict[str, Any]):
+        self.root, self.name = root, name
+        self.allow_pickle, self.options = allow_pickle, options
+        self.is_closed = False
+        self._arrays: dict[KeyPath, tuple[Any, Leaf]] = {}
+
+    @abc.abstractmethod
+    def _is_reserved(self, name: str) -> bool:
+        """Whether the library would not take `name` as that of one member."""
+
+    @abc.abstractmethod
+    def _members(self, group: Any) -> Iterable[tuple[str, Any]]: ...
+
+    @abc.abstractmethod
+    def _attribute(self, node: Any, name: str) -> Any:
+        """The JSON value of an attribute, or None."""
+
+    @abc.abstractmethod
+    def _annotate(self, location: str, attributes: dict[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def _add_group(self, location: str, attributes: dict[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def _add_array(self, location: str, values: Data) -> Any:
+        """Room for a tensor like `values`."""
+
+    @abc.abstractmethod
+    def _add_objects(self, location: str, values: Data) -> Any: ...
+
+    @abc.abstractmethod
+    def _get(self, array: Any, block: Block) -> NDArray[Any]: ...
+
+    @abc.abstractmethod
+    def _put(self, array: Any, block: Block, values: NDArray[Any]) -> None: ...
+
+    @abc.abstractmethod
+    def _move(self, old: str, new: str) -> None: ...
+
+    def transaction(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    @property
+    def rolls_back(self) -> bool:
+        return False
+
+    def _begin(self) -> None:  # noqa: B027
+        """Comes before each change."""
+
+    def _is_taken(self, location: str) -> bool:
+        return location in self.root
+
+    def _is_text(self, array: Any) -> bool:
+        """Whether `array` holds strings of any length."""
+        return bool(array.dtype.kind == "T")
+
+    def _dtype(self, array: Any) -> torch.dtype | None:
+        is_number = array.dtype.kind in "biufc"
+        return _TORCH_DTYPES.get(np.dtype(array.dtype.name)) if is_number else None
+
+    def _name_of(self, key: str) -> str:
+        """A key as a member's name. Those that need it are escaped, behind a "%"."""
+        is_plain = not self._is_reserved(key) and self._key_of(key) == key
+        return key if is_plain else "%" + quote(key, safe="")
+
+    def _key_of(self, name: str) -> str:
+        key = unquote(name[1:]) if name.startswith("%") else name
+        return key if key != name and self._name_of(key) == name else name
+
+    def _location(self, path: KeyPath) -> str:
+        return "/".join(map(self._name_of, path))
+
+    @contextlib.contextmanager
+    def _naming(self, verb: str, path: KeyPath) -> Iterator[None]:
+        """Names the store and the entry in a library's errors. What cannot be read is damaged."""
+        if self.is_closed:
+            raise ValueError(f"{self.name} is closed")
+        try:
+            if verb != "read":
+                self._begin()
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            entry = f"entry {shown_key(path)} of " if path else ""
+            message = f"cannot {verb} {entry}{self.name}: {error}"
+            if isinstance(error, OSError) and error.errno:
+                raise OSError(error.errno, message) from error
+            kinds = () if verb == "read" else (TypeError, ValueError, FileExistsError)
+            kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
+            raise kind(message) from error
+
+    def describe(self) -> dict[KeyPath, Group | Leaf]:
+        self._arrays.clear()
+        found: dict[KeyPath, Group | Leaf] = {}
+        pending: list[tuple[KeyPath, Any]] = [((), self.root)]
+        while pending:
+            path, node = pending.pop()
+            with self._naming("read", path):
+                if len(path) > MAX_DEPTH or len(found) > MAX_ENTRIES:
+                    raise ValueError(f"the limits are {MAX_DEPTH} levels and {MAX_ENTRIES} entries")
+                if hasattr(node, "dtype"):
+                    found[path] = self._adopt(path, node)
+                    continue
+                group = self._group(node)
+                members = {self._key_of(name): member for name, member in self._members(node)}
+                found[path] = group = group.holding(members)
+                pending += [((*path, key), members[key]) for key in reversed(group.keys)]
+        return found
+
+    def _group(self, node: Any) -> Group:
+        header, ours = self._attribute(node, HEADER) or {}, self._attribute(node, OURS) or {}
+        if ours.get("version", VERSION) != VERSION:
+            raise ValueError(f"it is in format {ours['version']}, and this release reads {VERSION}")
+        return as_group(header.get("batch_size"), header.get("names"), ours.get("keys", ()))
+
+    def _adopt(self, path: KeyPath, array: Any) -> Leaf:
+        """Describes an array, and keeps it at hand."""
+        stack, encoded = self._attribute(array, STACK), self._attribute(array, ENCODED)
+        if encoded is not None:
+            if encoded["encoding"] not in ("json", "pickle"):
+                raise ValueError(f"its encoding {encoded['encoding']!r} is unknown")
+            shape = as_shape(stack or encoded.get("shape", ()))
+            leaf = Leaf(shape, is_pickled=encoded["encoding"] == "pickle")
+        elif (dtype := self._dtype(array)) is not None:
+            leaf = Leaf(tuple(array.shape), dtype)
+        else:
+            shape = tuple(array.shape or ())
+            leaf = Leaf(shape, is_text=self._is_text(array), is_foreign=stack is None)
+        self._arrays[path] = array, leaf
+        return leaf
+
+    def _array(self, path: KeyPath) -> tuple[Any, Leaf]:
+        if path not in self._arrays:
+            with self._naming("read", path):
+                self._adopt(path, self.root[self._location(path)])
+        return self._arrays[path]
+
+    def read(self, paths: Sequence[KeyPath], rows: Rows | None = None) -> list[Data]:
+        return [self._read(path, rows) for path in paths]
+
+    def _read(self, path: KeyPath, rows: Rows | None) -> Data:
+        array, leaf = self._array(path)
+        if leaf.is_pickled and not self.allow_pickle:
+            raise RuntimeError(
+                f"entry {shown_key(path)} of {self.name} is a pickle, which can run any code. "
+                "If you trust the file, open it with allow_pickle=True."
+            )
+        with self._naming("read", path):
+            features = leaf.shape[len(rows.source) :] if rows else ()
+            if leaf.dtype is None and self._attribute(array, ENCODED) is not None:
+                whole = _decoded(self._get(array, ()).tobytes(), leaf)
+                return whole if rows is None else whole.reshape(-1, *features)[rows.positions]
+            if rows is None:
+                values = self._get(array, ())
+            else:
+                parts = [
+                    self._get(array, block).reshape(math.prod(shape), *features)
+                    for block, shape in rows.blocks
+                ] or [np.empty((0, *features), array.dtype)]
+                values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+            if leaf.dtype is None:
+                return values.astype(object)
+            return torch.from_numpy(np.require(values, NUMPY_DTYPES[leaf.dtype], ["C", "W"]))
+
+    def holds(self, path: KeyPath, objects: Data) -> bool:
+        array, leaf = self._array(path)
+        if leaf.is_text:
+            return is_plain_text(objects)
+        return leaf.is_foreign and self._typed(array, objects) is not None
+
+    def _typed(self, array: Any, objects: Data) -> NDArray[Any] | None:
+        """Objects in the type of another tool's array, if they would be read back as they are."""
+        if array.dtype.kind == "O":
+            return None
+        typed = np.zeros(objects.size, array.dtype)
+        try:
+            for at, item in enumerate(objects.flat):
+                typed[at] = item
+        except (OverflowError, TypeError, ValueError):
+            return None
+        is_exact = all(map(_is_read_as, objects.flat, typed, typed.astype(object)))
+        return typed.reshape(objects.shape) if is_exact else None
+
+    def _is_ours(self, array: Any) -> bool:
+        """Whether all that there is to an array of objects is what we would write again."""
+        names = set(array.attrs)
+        return bool(names) and names <= {OURS, STACK, ENCODED, STRING}
+
+    def check_rebuild(self, path: KeyPath) -> None:
+        self._arrays.pop(path, None)  # zarr keeps the attributes that it first read
+        if not self._is_ours(array := self._array(path)[0]):
+            raise TypeError(
+                f"entry {shown_key(path)} of {self.name} is an array of {array.dtype} that cannot "
+                "hold these values, and a new one would lose its type or attributes. To replace "
+                "it all the same, assign the whole entry."
+            )
+
+    def write(self, values: Mapping[KeyPath, Data], rows: Rows | None = None) -> None:
+        for path, data in values.items():
+            array, leaf = self._array(path)
+            with self._naming("write", path):
+                if leaf.is_foreign and not leaf.is_text:
+                    data = self._typed(array, data)
+                if rows is None:
+                    self._fill(array, data)
+                    continue
+                start = 0
+                for block, shape in rows.blocks:
+                    part = _as_numpy(data[start : (start := start + math.prod(shape))])
+                    if part.size:
+                        self._put(array, block, part.reshape((*shape, *part.shape[1:])))
+
+    def _fill(self, array: Any, values: Data) -> None:
+        """Writes all of `array`, a slab of whole chunks at a time."""
+        if 0 in values.shape:
+            return
+        if not values.shape:
+            self._put(array, (), _as_numpy(values))
+            return
+        unit = (getattr(array, "shards", None) or array.chunks or (1,))[0]
+        unit_bytes = unit * math.prod(values.shape[1:]) * values.dtype.itemsize
+        step = unit * max(1, SLAB_BYTES // unit_bytes)
+        for start in range(0, values.shape[0], step):
+            slab = slice(start, start + step)
+            self._put(array, (slab,), _as_numpy(values[slab]))
+
+    def create(self, entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Leaf]:
+        if len(entries) >= MAX_ENTRIES:
+            raise ValueError(f"cannot write {self.name}: the limit is {MAX_ENTRIES} entries")
+        leaves = {}
+        with contextlib.ExitStack() as undo:
+            for path, entry in entries.items():
+                with self._naming("write", path):
+                    location = self._location(path)
+                    if self._is_taken(location):
+                        raise FileExistsError(f"the name {location} is taken")
+                    if path[:-1] not in entries and not self.rolls_back:
+                        undo.callback(self._discard, path)
+                    if isinstance(entry, Group):
+                        self._add_group(location, self.attributes_of(entry))
+                    else:
+                        leaves[path] = self._adopt(path, self._add_leaf(location, entry))
+            undo.pop_all()
+        return leaves
+
+    def _add_leaf(self, location: str, values: Data) -> Any:
+        if isinstance(values, np.ndarray):
+            return self._add_objects(location, values)
+        if values.dtype not in NUMPY_DTYPES:
+            raise TypeError(f"the format has no {values.dtype}. Cast the entry, or use save().")
+        array = self._add_array(location, values)
+        self._fill(array, values)
+        return array
+
+    def _discard(self, path: KeyPath) -> None:
+        with contextlib.suppress(OSError):  # it may never have been made
+            self.remove([path])
+
+    @staticmethod
+    def attributes_of(group: Group) -> dict[str, Any]:
+        ours = {"version": VERSION, "keys": list(group.keys)}
+        if group.batch is None:
+            return {OURS: ours}
+        names = {"names": list(group.names)} if group.names else {}
+        return {HEADER: {"batch_size": list(group.batch), "version": 1, **names}, OURS: ours}
+
+    def label(self, groups: Mapping[KeyPath, Group]) -> None:
+        for path, group in groups.items():
+            with self._naming("write", path):
+                self._annotate(self._location(path), self.attributes_of(group))
+
+    def move(self, old: KeyPath, new: KeyPath) -> None:
+        self._arrays.clear()
+        with self._naming("move", old):
+            if self._is_taken(self._location(new)):
+                raise FileExistsError(f"the name {self._location(new)} is taken")
+            self._move(self._location(old), self._location(new))
+
+    def remove(self, paths: Iterable[KeyPath]) -> None:
+        for path in paths:
+            self._arrays.clear()
+            with self._naming("delete", path):
+                self._remove(self._location(path))
+
+    def _remove(self, location: str) -> None:
+        del self.root[location]
+
+
+def in_memory(entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Group | Data]:
+    """The entries, read now: for a target that is emptied first, and may be their source."""
+    return {
+        path: entry if isinstance(entry, (Group, np.ndarray)) else entry[...]
+        for path, entry in entries.items()
+    }
+
+
+def leading(sizes: int | Sequence[int], shape: Shape) -> Shape:
+    """`sizes` for the first dimensions of `shape`, with the others left whole."""
+    given = (sizes,) if isinstance(sizes, int) else tuple(sizes)
+    return tuple(max(1, size) for size in (*given[: len(shape)], *shape[len(given) :]))
+
+
+def encoded(values: Data) -> tuple[NDArray[np.uint8], str]:
+    """Objects as JSON if that gives them back unchanged, else as a pickle; and which it is."""
+    payload, encoding = encoded_object(values.tolist())
+    return np.frombuffer(payload, np.uint8), encoding
+
+
+def _decoded(payload: bytes, leaf: Leaf) -> Data:
+    items = [pickle.loads(payload) if leaf.is_pickled else json.loads(payload)]
+    for size in leaf.shape:
+        if not all(isinstance(row, list) and len(row) == size for row in items):
+            raise ValueError(f"its values do not have the shape {list(leaf.shape)}")
+        items = [item for row in items for item in row]
+    return np.fromiter(items, object, len(items)).reshape(leaf.shape)
+
+
+def _is_read_as(given: Any, stored: Any, read: Any) -> bool:
+    if isinstance(given, np.generic):
+        return bool(given == stored or (given != given and stored != stored))
+    return type(given) is type(read) and (given == read or repr(given) == repr(read))
+
+
+def _as_numpy(values: Data) -> NDArray[Any]:
+    return values if isinstance(values, np.ndarray) else values[...].numpy(force=True)

@@ -1,0 +1,1 @@
+"""Containers as tables: CSV, JSON, Arrow, Parquet, pandas and MDS."""

@@ -1,0 +1,109 @@
+"""Arrow tables. Compiled code converts the arrays; pyarrow is asked about Python objects."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tensorgrove import _C
+from tensorgrove._base._optional import require
+from tensorgrove._tables import _table_layout
+from tensorgrove._tables._folding import Folding
+from tensorgrove._typing import NestedKey
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def _pyarrow(feature: str) -> Any:
+    return require("pyarrow", feature=feature, package="tensorgrove[parquet]")
+
+
+class _Capsules:
+    """Offers capsules to pyarrow, which takes them only from a method."""
+
+    def __init__(self, method: str, capsules: object) -> None:
+        setattr(self, method, lambda requested_schema=None: capsules)
+
+
+def _export_objects(key: NestedKey, values: list[Any]) -> Any:
+    pyarrow = _pyarrow(f"entry {key!r}, which is not all text,")
+    try:
+        return pyarrow.array(values).__arrow_c_array__()
+    except (pyarrow.ArrowException, OverflowError) as error:
+        raise ValueError(f"the objects of entry {key!r} fit no Arrow type: {error}") from error
+
+
+def to_stream(td: _C.Container) -> object:
+    return _C.to_arrow(td, _export_objects)
+
+
+def to_columns(op: str, td: _C.Container, separator: str | None, expand: bool) -> pyarrow.Table:
+    """The flat table that `to_pandas` would give, with the metadata to fold it if `expand`."""
+    stream = _C.to_table(op, td, separator, expand).to_arrow(_export_objects)
+    table = _pyarrow(op).table(_Capsules("__arrow_c_stream__", stream))
+    if not expand:
+        return table
+    return table.replace_schema_metadata({_table_layout.KEY: _table_layout.dump(td, separator)})
+
+
+def to_table(td: _C.Container, expand: bool) -> pyarrow.Table:
+    if expand:
+        return to_columns("to_arrow", td, None, expand)
+    if len(td._batch) != 1:
+        raise ValueError(
+            f"to_arrow needs one batch dimension, not the batch size {list(td._batch)}. "
+            "Call reshape(-1) first, or pass expand=True."
+        )
+    return _pyarrow("to_arrow").table(_Capsules("__arrow_c_stream__", to_stream(td)))
+
+
+def _holds_none(value: Any) -> bool:
+    if isinstance(value, (dict, list, tuple)):
+        return any(map(_holds_none, value.values() if isinstance(value, dict) else value))
+    return value is None
+
+
+def _sharing(table: Any, copy: bool | None) -> Callable[[int, bool], bool]:
+    """Whether to view the buffer at an address, which may be that of a tensor of ours."""
+    if copy is not None:
+        return lambda address, is_tensor: not copy
+    arrays = (
+        array
+        for column in (table.columns if _is_pyarrow(table) else ())
+        for array in getattr(column, "chunks", [column])
+    )
+    buffers = (buffer for array in arrays for buffer in array.buffers() if buffer is not None)
+    writable = {buffer.address for buffer in buffers if buffer.is_mutable}
+    return lambda address, is_tensor: is_tensor or address in writable
+
+
+def _is_pyarrow(table: Any) -> bool:
+    pyarrow = sys.modules.get("pyarrow")
+    return pyarrow is not None and isinstance(table, (pyarrow.Table, pyarrow.RecordBatch))
+
+
+def from_table(
+    table: Any, folding: Folding, *, copy: bool | None = None, dense_lists: bool = False
+) -> Any:
+    def import_objects(key: NestedKey, *capsules: object) -> list[Any]:
+        pyarrow = _pyarrow(f"the type of column {key!r}")
+        values: list[Any] = pyarrow.array(_Capsules("__arrow_c_array__", capsules)).to_pylist()
+        if folding.nulls == "raise" and _holds_none(values):
+            raise ValueError(f'column {key!r} has null values. Pass nulls="fill" to keep them.')
+        return values
+
+    if not hasattr(table, "__arrow_c_stream__"):
+        table = _pyarrow("from_arrow").table(table)
+    if _is_pyarrow(table):
+        metadata = table.schema.metadata or {}
+        folding = _table_layout.apply(metadata.get(_table_layout.KEY.encode()), folding)
+    columns = _C.read_arrow(
+        table.__arrow_c_stream__(),
+        shares=_sharing(table, copy),
+        nulls=folding.nulls,
+        dense_lists=dense_lists,
+        convert=import_objects,
+    )
+    return folding.fold(columns)

@@ -1,0 +1,143 @@
+"""JSON files of records."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from typing import Any
+
+import numpy
+import torch
+
+from tensorgrove import _C
+from tensorgrove._tables import _pandas
+from tensorgrove._tables._folding import Column, Folding
+from tensorgrove._tables._table_files import PathOrStream, needs_pandas, read_text, staged, writing
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+def _encode(column: str, value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f'to_json: column "{column}": {error}') from error
+
+
+def write(table: _C.Table, path: PathOrStream, lines: bool, **options: Any) -> None:
+    if options or needs_pandas(path):
+        frame = _pandas.frame_of("to_json with the options of pandas", table)
+        with staged(path, options.get("mode", "w")) as place:
+            frame.to_json(
+                place, orient="records", lines=lines, **{"double_precision": 15, **options}
+            )
+        return
+    with writing(path) as sink:
+        table.write_json(sink, lines=lines, encode=_encode)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        keys = [key for key, _ in pairs]
+        repeated = next(a for a, b in zip(keys, [*record, None], strict=False) if a != b)
+        raise ValueError(f'an object has the field "{repeated}" twice')
+    return record
+
+
+def _parse(text: str, lines: bool) -> Any:
+    decode = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False).decode
+    parts = text.replace("\r\n", "\n").replace("\r", "\n").split("\n") if lines else [text]
+    values = []
+    for number, part in enumerate(parts):
+        try:
+            if part.strip() or not lines:
+                values.append(decode(part))
+        except json.JSONDecodeError as error:
+            is_more = error.msg == "Extra data" and not lines
+            hint = ". Pass lines=True if it has a record on each line." if is_more else ""
+            if lines and text.lstrip().startswith("["):
+                hint = ". Leave out lines=True if it is one array."
+            place = f"line {number + error.lineno}, column {error.colno}"
+            raise ValueError(f"it is not JSON at {place}: {error.msg}{hint}") from None
+        except RecursionError:
+            raise ValueError("it nests too deep") from None
+    return values if lines else values[0]
+
+
+def _fields(data: Any) -> tuple[int, dict[str, list[Any]]]:
+    """The number of rows and the columns of records, or of an object with a member per column."""
+    if isinstance(data, list) and all(isinstance(record, dict) for record in data):
+        names = dict.fromkeys(itertools.chain.from_iterable(data))
+        return len(data), {name: [record.get(name) for record in data] for name in names}
+    kinds = set(map(type, data.values())) if isinstance(data, dict) else None
+    if kinds == {list}:
+        return len(next(iter(data.values()))), data
+    if kinds == {dict}:
+        rows = dict.fromkeys(itertools.chain.from_iterable(data.values()))
+        return len(rows), {name: list(map(cells.get, rows)) for name, cells in data.items()}
+    raise ValueError("it holds no array of records. For one object, use json.load and from_dict.")
+
+
+def _dtype(name: str, values: list[Any], may_round: bool) -> Any:
+    """The NumPy type that holds the values, which are not None. None if they stay objects."""
+    kinds = set(map(type, values))
+    if kinds == {bool}:
+        return numpy.bool_
+    if kinds == {int}:
+        low, high = min(values), max(values)
+        if low >= -(2**63) and high < 2**63:
+            return numpy.int64
+        return numpy.uint64 if low >= 0 and high < 2**64 else None
+    if not kinds <= {int, float}:
+        return None
+    for value in values if int in kinds else ():
+        if abs(value) >= 2**1023 and isinstance(value, int):
+            return None
+        if (
+            not may_round
+            and isinstance(value, int)
+            and abs(value) < 2**64
+            and float(value) != value
+        ):
+            raise ValueError(
+                f'column "{name}" has fractions and the integer {value}, which float64 would '
+                "round. Pass a float dtype= to accept that."
+            )
+    return numpy.float64
+
+
+def _column(name: str, values: list[Any], may_round: bool) -> Column:
+    given = [value for value in values if value is not None]
+    dtype = _dtype(name, given, may_round)
+    if dtype is None:
+        return Column(name, values)
+    if len(given) == len(values):
+        return Column(name, torch.from_numpy(numpy.array(values, dtype)))
+    valid = numpy.array([value is not None for value in values])
+    numbers = numpy.zeros(len(values), dtype)
+    numbers[valid] = numpy.array(given, dtype)
+    return Column(name, torch.from_numpy(numbers), torch.from_numpy(valid))
+
+
+def read(path: PathOrStream, folding: Folding, lines: bool, **options: Any) -> Any:
+    encoding = options.pop("encoding", None)
+    if options or needs_pandas(path):
+        pandas = _pandas.module("from_json with the options of pandas")
+        exact = {"precise_float": True, "dtype_backend": "numpy_nullable", "encoding": encoding}
+        frame = pandas.read_json(path, lines=lines, **{**exact, **options})
+        return folding.fold(_C.Table(len(frame), _pandas.columns_of(frame)))
+    rows, fields = _fields(_parse(read_text(path, encoding), lines))
+    may_round = folding.dtype is not None and folding.dtype.is_floating_point
+    objects = {name for name, kind in folding.expected().items() if isinstance(kind, list)}
+    columns = [
+        Column(name, values) if name in objects else _column(name, values, may_round)
+        for name, values in fields.items()
+    ]
+    return folding.fold(_C.Table(rows, columns))

@@ -1,0 +1,85 @@
+"""The metadata with which an expanded table folds back exactly. docs/tables.md has its format."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Any
+
+import torch
+
+import tensorgrove
+from tensorgrove import _C
+from tensorgrove._tables._folding import Folding
+from tensorgrove._values import _raw
+
+KEY = "tensorgrove"
+_VERSION = 1
+_MAX_BYTES = 16 << 20
+_DTYPES = {
+    str(dtype).removeprefix("torch."): dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype) and "qint" not in str(dtype) and "quint" not in str(dtype)
+}
+
+
+def _describe(value: Any) -> dict[str, Any]:
+    if isinstance(value, torch.Tensor):
+        return {"dtype": str(value.dtype).removeprefix("torch."), "shape": list(value.shape)}
+    shape = list(value._batch)
+    if not _raw.is_nested(value):
+        return {"objects": "each" if _raw.has_rows(value) else "one", "shape": shape}
+    entries = {key: _describe(entry) for key, entry in _raw.entries(value).items()}
+    device = None if value._device is None else str(value._device)
+    return {
+        "shape": shape,
+        "names": value._linked_as(None).names,
+        "device": device,
+        "entries": entries,
+    }
+
+
+def dump(td: _C.Container, separator: str | None) -> str:
+    """The layout of `td`, as JSON."""
+    layout = {"version": _VERSION, "separator": separator or ".", **_describe(td)}
+    text = json.dumps(layout, separators=(",", ":"))
+    if len(text) > _MAX_BYTES:
+        raise ValueError(f"the keys need over {_MAX_BYTES >> 20} MiB of metadata")
+    return text
+
+
+def _template(node: dict[str, Any]) -> Any:
+    """An entry of that layout, which takes no memory whatever its shape."""
+    shape = node["shape"]
+    if "dtype" in node:
+        return torch.empty((), dtype=_DTYPES[node["dtype"]], device="cpu").expand(shape)
+    if "objects" in node:
+        if node["objects"] == "one":
+            return tensorgrove.NonTensorData(None, batch_size=shape)
+        return tensorgrove.NonTensorStack(None).reshape([1] * len(shape)).expand(shape)
+    entries = {key: _template(entry) for key, entry in node["entries"].items()}
+    return tensorgrove.TensorDict(entries, shape, node["device"] and "cpu", node["names"])
+
+
+def apply(text: str | bytes | None, folding: Folding) -> Folding:
+    """`folding` by the layout in `text`, if there is one and the caller has not overruled it."""
+    if text is None or folding.expand is False:
+        return folding
+    try:
+        if len(text) > _MAX_BYTES:
+            raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
+        layout = json.loads(text)
+        if layout["version"] != _VERSION:
+            raise ValueError(f"it has version {layout['version']}; this release reads {_VERSION}")
+        if not isinstance(layout["separator"], str) or "entries" not in layout:
+            raise ValueError("it describes no tensordict")
+        folding = dataclasses.replace(folding, separator=layout["separator"])
+        if folding.like is not None:
+            return folding
+        # Other programs keep metadata as they drop columns.
+        return dataclasses.replace(folding, like=_template(layout), partial=True)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f'the "{KEY}" metadata cannot be used ({error!r:.200}). '
+            "Pass expand=False to read the columns as they are."
+        ) from error

@@ -1,0 +1,295 @@
+"""The methods that turn containers into tables and back. Each format loads on first use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorgrove import _C
+from tensorgrove._tables._folding import Folding, Nulls, reading
+from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+    from typing_extensions import Self
+
+    from tensorgrove._tables._table_files import PathOrStream
+
+
+class Tables(_C.Container):
+    """A part of every container class.
+
+    The writers make a column of each leaf, and replace a file whole or not at all. They share:
+
+    - `separator` joins nested keys into column names. Nested tensordicts need one.
+    - `expand` accepts any shape. Each element of the batch is a row, a trailing dimension of size
+      one is dropped, a vector `x` becomes `x[0]`, `x[1]` and so on, and the separator defaults
+      to ".".
+
+    The readers give a batch element for each row. Text is a value for each row, categories are
+    their values, and dates are int64 nanoseconds. They share:
+
+    - `separator` splits column names into nested keys, and `expand` folds vectors back too.
+    - `like` is a container whose keys, dtypes, feature shapes and classes the result takes.
+    - `dtype` casts all numbers and booleans. `device`, `batch_size`, `auto_batch_size` and
+      `batch_dims` are as for `from_dict`.
+    - `nulls` is for gaps. By default they are NaN, which makes integers float64, or raises if
+      that might round one. "raise" refuses them; "fill" gives NaN, zero or None; "mask" also
+      stores under `mask_key`, by default "_mask", where each such entry had a value.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def _of_table(cls, td: Any) -> Self:
+        adopted: Self = cls._result(td)  # type: ignore[attr-defined]
+        return adopted
+
+    def to_pandas(self, *, separator: str | None = None, expand: bool = False) -> pandas.DataFrame:
+        """A DataFrame with a copy of each leaf as a column. With `expand`, the batch is its index.
+
+        Raises:
+            ValueError: without `expand`, if a leaf does not hold one value for each row, or if
+                there is a nested tensordict and no separator.
+        """
+        from tensorgrove._tables import _pandas
+
+        return _pandas.to_frame(self, separator, expand)
+
+    @classmethod
+    def from_pandas(
+        cls,
+        dataframe: pandas.DataFrame,
+        *,
+        auto_batch_size: bool = False,
+        batch_dims: int | None = None,
+        device: DeviceLike | None = None,
+        batch_size: ShapeLike | None = None,
+        separator: str | None = None,
+        dtype: torch.dtype | None = None,
+        expand: bool = False,
+        like: _C.Container | None = None,
+        nulls: Nulls | None = None,
+        mask_key: NestedKey | None = None,
+    ) -> Self:
+        """A copy of the columns of a DataFrame. Its index counts only with `expand` or `like`."""
+        from tensorgrove._tables import _pandas
+
+        folding = Folding(
+            auto_batch_size, batch_dims, device, batch_size, separator, dtype,
+            expand, like, nulls, mask_key,
+        )  # fmt: skip
+        with reading("from_pandas"):
+            return cls._of_table(_pandas.from_frame(dataframe, folding))
+
+    def to_csv(
+        self,
+        path: PathOrStream,
+        *,
+        separator: str | None = None,
+        expand: bool = False,
+        escape_formulas: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Writes a CSV file, whose floats read back exactly.
+
+        With `escape_formulas`, text that a spreadsheet would run goes behind an apostrophe. Any
+        other keyword but `sep` has `DataFrame.to_csv` write the file.
+        """
+        from tensorgrove._tables import _csv
+
+        table = _C.to_table("to_csv", self, separator, expand)
+        _csv.write(table, path, expand=expand, escapes=escape_formulas, **kwargs)
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: PathOrStream,
+        *,
+        auto_batch_size: bool = False,
+        batch_dims: int | None = None,
+        device: DeviceLike | None = None,
+        batch_size: ShapeLike | None = None,
+        separator: str | None = None,
+        dtype: torch.dtype | None = None,
+        expand: bool = False,
+        like: _C.Container | None = None,
+        nulls: Nulls | None = None,
+        mask_key: NestedKey | None = None,
+        escape_formulas: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Reads a CSV file, and finds its delimiter, decimal mark and header.
+
+        `sep`, `decimal`, `thousands` and `skiprows` settle those. A file that is not Unicode needs
+        its `encoding`. Any other keyword has `pandas.read_csv` read the file. `escape_formulas`
+        undoes what it does in `to_csv`.
+        """
+        from tensorgrove._tables import _csv
+
+        folding = Folding(
+            auto_batch_size, batch_dims, device, batch_size, separator, dtype,
+            expand, like, nulls, mask_key,
+        )  # fmt: skip
+        with reading("from_csv", path):
+            return cls._of_table(_csv.read(path, folding, escape_formulas, **kwargs))
+
+    def to_json(
+        self,
+        path: PathOrStream,
+        *,
+        separator: str | None = None,
+        lines: bool = False,
+        expand: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Writes an array of records, or with `lines` a record on each line.
+
+        Any other keyword has `DataFrame.to_json` write the file, which rounds floats.
+        """
+        from tensorgrove._tables import _json
+
+        _json.write(_C.to_table("to_json", self, separator, expand), path, lines, **kwargs)
+
+    @classmethod
+    def from_json(
+        cls,
+        path: PathOrStream,
+        *,
+        auto_batch_size: bool = False,
+        batch_dims: int | None = None,
+        device: DeviceLike | None = None,
+        batch_size: ShapeLike | None = None,
+        separator: str | None = None,
+        dtype: torch.dtype | None = None,
+        lines: bool = False,
+        expand: bool = False,
+        like: _C.Container | None = None,
+        nulls: Nulls | None = None,
+        mask_key: NestedKey | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Reads an array of records, or with `lines` a record on each line.
+
+        Any other keyword but `encoding` has `pandas.read_json` read the file.
+        """
+        from tensorgrove._tables import _json
+
+        folding = Folding(
+            auto_batch_size, batch_dims, device, batch_size, separator, dtype,
+            expand, like, nulls, mask_key,
+        )  # fmt: skip
+        with reading("from_json", path):
+            return cls._of_table(_json.read(path, folding, lines, **kwargs))
+
+    def to_parquet(
+        self,
+        path: PathOrStream,
+        *,
+        separator: str | None = None,
+        expand: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Writes a Parquet file. With `expand` it has the metadata to fold back exactly.
+
+        Other keywords go to `pyarrow.parquet.write_table`, or without pyarrow to fastparquet.
+        """
+        from tensorgrove._tables import _parquet
+
+        _parquet.write(self, path, separator, expand, **kwargs)
+
+    @classmethod
+    def from_parquet(
+        cls,
+        path: PathOrStream,
+        *,
+        auto_batch_size: bool = False,
+        batch_dims: int | None = None,
+        device: DeviceLike | None = None,
+        batch_size: ShapeLike | None = None,
+        separator: str | None = None,
+        dtype: torch.dtype | None = None,
+        columns: list[str] | None = None,
+        expand: bool | None = None,
+        like: _C.Container | None = None,
+        nulls: Nulls | None = None,
+        mask_key: NestedKey | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Reads a Parquet file, or its `columns`. One written with `expand` folds back by default.
+
+        Other keywords go to `pyarrow.parquet.read_table`, or without pyarrow to fastparquet.
+        """
+        from tensorgrove._tables import _parquet
+
+        folding = Folding(
+            auto_batch_size, batch_dims, device, batch_size, separator, dtype,
+            expand, like, nulls, mask_key,
+        )  # fmt: skip
+        with reading("from_parquet", path):
+            return cls._of_table(_parquet.read(path, folding, columns, **kwargs))
+
+    def to_arrow(self, *, expand: bool = False) -> pyarrow.Table:
+        """A pyarrow Table that shares contiguous CPU tensors. It needs one batch dimension.
+
+        Features become fixed-shape tensors, jagged tensors lists, and nested tensordicts structs.
+        `expand` takes any batch size, and gives the flat columns of `to_parquet` instead.
+        """
+        from tensorgrove._tables import _arrow
+
+        return _arrow.to_table(self, expand)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """`to_arrow` of the flattened batch, as Polars and DuckDB read it, with no pyarrow."""
+        from tensorgrove._tables import _arrow
+
+        return _arrow.to_stream(self)
+
+    @classmethod
+    def from_arrow(
+        cls,
+        table: Any,
+        *,
+        copy: bool | None = None,
+        nulls: Nulls = "raise",
+        mask_key: NestedKey | None = None,
+        device: DeviceLike | None = None,
+        expand: bool | None = None,
+        like: _C.Container | None = None,
+    ) -> Self:
+        """The inverse of `to_arrow`, for a pyarrow table or anything with `__arrow_c_stream__`.
+
+        Tensors view the buffers that are known to be writable. `copy=True` copies those too.
+        `copy=False` views all it can, and then a write to read-only memory ends the process.
+        """
+        from tensorgrove._tables import _arrow
+
+        folding = Folding(device=device, expand=expand, like=like, nulls=nulls, mask_key=mask_key)
+        with reading("from_arrow"):
+            return cls._of_table(_arrow.from_table(table, folding, copy=copy))
+
+    def to_mds(
+        self,
+        *,
+        columns: dict[str, str] | None = None,
+        out: str | tuple[str, str],
+        keep_local: bool = False,
+        compression: str | None = None,
+        hashes: list[str] | None = None,
+        size_limit: int | str | None = 1 << 26,
+        writer: Any = None,
+        finish_writer: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Writes a MosaicML Streaming dataset, with a sample for each row.
+
+        The keywords are those of `streaming.MDSWriter`; `columns` defaults to what fits the first
+        sample. A `writer` of your own replaces them, and is finished if `finish_writer`, which
+        defaults to whether there is a batch dimension.
+        """
+        from tensorgrove._tables import _mds
+
+        kwargs.update(out=out, keep_local=keep_local, compression=compression, hashes=hashes)
+        _mds.write(self, columns, writer, finish_writer, size_limit=size_limit, **kwargs)

@@ -1,0 +1,198 @@
+"""How containers are pickled and copied."""
+
+import copy
+import copyreg
+import json
+import operator
+import pickle
+import threading
+from multiprocessing.reduction import DupFd, ForkingPickler
+from typing import Any
+
+import torch
+import torch.multiprocessing
+
+from tensorgrove import _C
+from tensorgrove._values import _devices
+
+_VERSION = 1
+# The first protocol that can hand bytes over without copying them into the pickle.
+_OUT_OF_BAND = 5
+# In the order in which they are restored: a payload needs its batch size, and a lock its children.
+_RAW = (
+    "entries",
+    "stack_state",
+    "batch",
+    "names",
+    "device",
+    "payload",
+    "listed",
+    "locked",
+    "shared",
+)
+_UNPLACED = {"buffer": None, "offsets": None, "mapped": False, "folder": None}
+_OPTIONAL = {"stack_state": None, "listed": None, "shared": False, **_UNPLACED}
+
+
+class _Packed:
+    """The entries of a container, whose tensors pickle as bytes."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _unpack, (_C.pack_entries(self.source, _Lent if protocol >= _OUT_OF_BAND else None),)
+
+
+class _Lent:
+    """A tensor whose bytes can go out of band, though the same pickle may hold it elsewhere too.
+
+    It loads as one object in all places only if the pickler meets the tensor itself, and then the
+    pickler asks `copyreg` how to save it. The tensor is not touched: other threads may be using it.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __reduce__(self) -> Any:
+        copyreg.dispatch_table.setdefault(torch.Tensor, _reduce_tensor)
+        _lending.tensor = self.tensor
+        return operator.getitem, ((self.tensor, _Returned()), 0)
+
+
+class _Returned:
+    """Follows a lent tensor, about which the pickler does not ask if it has met it before."""
+
+    def __reduce__(self) -> Any:
+        _lending.tensor = None
+        return tuple, ()
+
+
+_lending = threading.local()
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """torch's own answer, for all but the tensor that this thread is lending."""
+    if vars(_lending).pop("tensor", None) is tensor:
+        return _unpack, (_C.pack_tensor(tensor, lends=True),)
+    return tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+
+
+def _unpack(packed: Any) -> Any:
+    return _C.unpack_entries(packed) if isinstance(packed, dict) else _C.unpack_tensor(packed)
+
+
+_unpack.__module__ = "tensorgrove"  # named in pickles
+
+
+class _Link:
+    """What makes a copy of non-tensor data follow the same files or shared memory."""
+
+    def __init__(self, description: str, path: str, descriptor: int) -> None:
+        self.description, self.path, self.descriptor = description, path, descriptor
+
+    def __reduce__(self) -> Any:
+        # As with tensors, only a folder's files outlast this process and its next save.
+        is_folder = json.loads(self.description).get("kind") == "folder"
+        return tuple, ((self.description, self.path, None) if is_folder else (),)
+
+
+def _send_entries(packed: _Packed) -> Any:
+    """Between processes, torch sends each tensor through shared memory. Text goes with them."""
+    # The other strategy is chosen to save descriptors, of which shared text takes one.
+    if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
+        _C.share_text_for_sending(packed.source)
+    return dict, (packed.source._entries,)
+
+
+def _send_link(link: _Link) -> Any:
+    memory = DupFd(link.descriptor) if link.descriptor >= 0 else None
+    return tuple, ((link.description, link.path, memory),)
+
+
+ForkingPickler.register(_Packed, _send_entries)
+ForkingPickler.register(_Link, _send_link)
+
+
+def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
+    # Each view of a buffer would be pickled with all of it, so it goes once, beside an outline.
+    source, buffer, offsets, mapped, folder = _C.placement_of(td)
+    link = _C.text_link(td) if packs else None  # first, so that it misses no write
+    state = {
+        "version": _VERSION,
+        "entries": _Packed(source) if packs else source._entries,
+        "stack_state": source._stack_state,
+        "batch": source._batch,
+        "names": source._names,
+        "device": source._device,
+        "payload": source._payload,
+        "listed": source._listed,
+        "locked": td._locked,
+        "shared": td._shared,
+        "attributes": vars(td),
+    }
+    if buffer is not None:
+        state.update(buffer=buffer, offsets=offsets)
+    if packs and (mapped or folder):
+        state.update(mapped=mapped, folder=folder, link=())
+    if link is not None:
+        state["link"] = _Link(*link)
+    return state
+
+
+def set_state(td: Any, state: dict[str, Any]) -> None:
+    if state.get("version") != _VERSION:
+        raise ValueError(
+            f"this {type(td).__name__} was pickled in format {state.get('version')}, but this "
+            f"release of tensorgrove reads format {_VERSION}"
+        )
+    state = {**_OPTIONAL, **state}
+    for name in _RAW:
+        object.__setattr__(td, f"_{name}", state[name])
+    if state["buffer"] is not None or state["mapped"] or state["folder"]:
+        _C.place(td, *(state[name] for name in _UNPLACED))
+    # The first release stored the folder alone.
+    if "link" not in state and state["folder"] and state["payload"] is not None:
+        state["link"] = ('{"kind": "folder"}', state["folder"], None)
+    if state.get("link"):
+        description, path, memory = state["link"]
+        _C.follow_link(td, description, path, -1 if memory is None else memory.detach())
+    if state["device"] is not None:
+        _devices.follow_leaves(td, state.get("device_marker"))
+    vars(td).update(state["attributes"])
+
+
+def reduce(td: Any, protocol: int) -> Any:
+    """torch.save uses protocol 2, and must see each tensor. Later ones get bytes, or file names."""
+    cls: Any = type(td)
+    is_plain = cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__
+    if is_plain and protocol == _devices.SAVE_PROTOCOL and _devices.needs_marker(td):
+        state = {**get_state(td), "device_marker": _devices.marker_for(td._device)}
+        return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
+    if is_plain and protocol > _devices.SAVE_PROTOCOL:
+        state = get_state(td, packs=True)
+        if protocol >= _OUT_OF_BAND and "buffer" in state and _C.is_worth_lending(state["buffer"]):
+            state["buffer"] = _Lent(state["buffer"])
+        return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
+    # Protocols 0 and 1 would try to pickle the compiled base class on its own.
+    return object.__reduce_ex__(td, max(protocol, 2))
+
+
+def shallow_copy(td: Any) -> Any:
+    """New containers at every level, with the same leaves, lock and attributes."""
+    twin = td._twin()
+    vars(twin).update(vars(td))
+    return twin
+
+
+def deep_copy(td: Any, memo: dict[int, Any]) -> Any:
+    # torch refuses to deep-copy a tensor inside a graph. The memo keeps the original alive.
+    for tensor in td._entries.values():
+        if not getattr(tensor, "is_leaf", True) and id(tensor) not in memo:
+            memo[id(tensor)] = tensor.clone()
+            memo.setdefault(id(memo), []).append(tensor)
+    twin = memo[id(td)] = object.__new__(type(td))
+    twin.__setstate__(copy.deepcopy(td.__getstate__(), memo))
+    return twin

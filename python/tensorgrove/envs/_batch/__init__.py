@@ -1,0 +1,1 @@
+"""The parts of batched environments: their workers, arguments and views."""

@@ -1,0 +1,161 @@
+"""The worker processes of a ParallelEnv, and the sockets to them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import multiprocessing
+import multiprocessing.util
+import os
+import pickle
+import signal
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tensorgrove.envs import _serialization
+from tensorgrove.envs._batch import _worker
+from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings, WorkerError
+
+
+def usable_cores() -> float:
+    """By this process's affinity and its control group's quota."""
+    cores: float = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, int(quota) / int(period))
+    return cores
+
+
+def _stop(processes: list[Any], pipes: list[Connection], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    try:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        while pipes:
+            pipes.pop().close()
+        while processes:
+            process = processes.pop()
+            process.kill()
+            process.join()
+            process.close()
+
+
+class WorkerPool(Pool):
+    """Starts the workers and carries letters. They are stopped when it is collected, or at exit."""
+
+    def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
+        self._processes: list[Any] = []
+        self._pipes: list[Connection] = []
+        super().__init__(count, settings, on_loss)
+        # The parent needs no core while it waits.
+        self.spins = len(self.shares) <= usable_cores()
+        # Before multiprocessing waits for its children, at exit.
+        multiprocessing.util.Finalize(
+            self, _stop, (self._processes, self._pipes, settings.shutdown_timeout), exitpriority=10
+        )
+
+    @contextlib.contextmanager
+    def starting(
+        self, makers: Sequence[Callable[[], Any]]
+    ) -> Iterator[tuple[list[Any], list[int]]]:
+        """Gives each environment's description and each worker's file. An error stops them all."""
+        context: Any = multiprocessing.get_context(self.settings.start_method)
+        descriptions, files = [], []
+        try:
+            for share in self.shares:
+                ours, theirs = context.Pipe()
+                self._pipes.append(ours)
+                arguments = (
+                    theirs,
+                    _serialization.ByValue(
+                        functools.partial(list, makers[share.start : share.stop])
+                    ),
+                    share,
+                    self.settings.threads,
+                    self.spins,
+                )
+                process = context.Process(
+                    target=_worker.main, args=arguments, daemon=self.settings.daemon
+                )
+                with theirs:
+                    process.start()
+                self._processes.append(process)
+            for worker in range(len(self.shares)):
+                descriptions += self.receive(worker)
+                with self._using(worker) as pipe:
+                    files.append(recv_handle(pipe))
+            yield descriptions, files
+        except BaseException:
+            self.stop(GRACE_SECONDS)
+            raise
+        finally:
+            for file in files:
+                os.close(file)
+
+    def stop(self, seconds: float) -> None:
+        _stop(self._processes, self._pipes, seconds)
+
+    write = staticmethod(_serialization.write)
+
+    def send(self, worker: int, letter: bytes) -> None:
+        with self._using(worker) as pipe:
+            pipe.send_bytes(letter)
+
+    def read(self, worker: int) -> bytes:
+        with self._using(worker) as pipe:
+            # A dead worker's children may keep its end of the socket open.
+            while not pipe.poll(0.1):
+                self.check()
+            return pipe.recv_bytes()
+
+    def receive(self, worker: int) -> Any:
+        """A worker's answer. Raises if that is a failure."""
+        return self.unwrap(worker, pickle.loads(self.read(worker)))
+
+    def check(self) -> None:
+        """Raises if a worker has died."""
+        if not self._processes:
+            raise RuntimeError("the environment is closed")
+        for worker, process in enumerate(self._processes):
+            if not process.is_alive():
+                self._report_death(worker)
+
+    @contextlib.contextmanager
+    def _using(self, worker: int) -> Iterator[Connection]:
+        if not self._pipes:
+            raise RuntimeError("the environment is closed")
+        try:
+            yield self._pipes[worker]
+        except (EOFError, OSError):
+            self._report_death(worker)
+        except WorkerError:
+            raise
+        except BaseException:
+            self._lose("it was interrupted in the middle of a message to or from a worker")
+            raise
+
+    def _report_death(self, worker: int) -> NoReturn:
+        process = self._processes[worker]
+        process.join(GRACE_SECONDS)
+        how = (
+            "closed its socket"
+            if process.exitcode is None
+            else f"exited with code {process.exitcode}"
+        )
+        with contextlib.suppress(ValueError):
+            how = f"was killed by {signal.Signals(-(process.exitcode or 0)).name}"
+        self.report_loss(worker, how)
+
+    def _forget_workers(self) -> None:
+        # The sockets are left for `stop` to close: a worker ends when nobody holds the other end.
+        self._processes.clear()

@@ -1,0 +1,221 @@
+"""The workers of a ParallelEnv as Ray actors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import math
+import os
+import pickle
+import sys
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from tensorgrove import _C
+from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings
+from tensorgrove.envs._batch._ray_cluster import connected_ray, connection
+from tensorgrove.envs._batch._worker import Team, prepare_process
+from tensorgrove.envs._serialization import ByValue, write
+
+# A pickle, and the buffers that it has out of band.
+Answer = tuple[bytes, list[Any]]
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _Inheritance:
+    """What a spawned process has from its parent, and an actor does not."""
+
+    node: str
+    path: list[str]
+    aliased: str | None
+
+    def take(self) -> None:
+        if importlib.import_module("ray").get_runtime_context().get_node_id() == self.node:
+            sys.path.extend([folder for folder in self.path if folder not in sys.path])
+        if self.aliased:
+            compat = importlib.import_module("tensorgrove.compat")
+            compat.install(envs="torchrl" in self.aliased.split(","))
+
+
+class EnvWorker:
+    """The actor. Letters are pickled by hand, so that one that will not load is a Failure too."""
+
+    def __init__(self, share: range) -> None:
+        self._team = Team(share)
+        self._correspondents: dict[int, _C.Correspondent] = {}
+
+    def start(self, inheritance: _Inheritance, threads: int, letter: bytes) -> Answer:
+        def describe() -> list[Any]:
+            inheritance.take()
+            prepare_process(threads)
+            descriptions = self._team.make(pickle.loads(letter))
+            for number, env in zip(self._team.share, self._team.envs, strict=True):
+                self._correspondents[number] = _C.Correspondent(env, number)
+            return descriptions
+
+        return self._answer(describe)
+
+    def deliver(self, letter: bytes) -> Answer:
+        def answer_each() -> list[Any]:
+            answers = []
+            for number, parcel in pickle.loads(letter).items():
+                self._team.latest = number
+                answers.append(self._correspondents[number].answer(parcel))
+            return answers
+
+        return self._answer(answer_each)
+
+    def call_members(self, letter: bytes) -> Answer:
+        return self._answer(lambda: self._team.call_members(pickle.loads(letter)))
+
+    def call_team(self, function: bytes, letter: bytes) -> Answer:
+        return self._answer(
+            lambda: self._team.call_team(function, pickle.loads(letter)), lends_tensors=True
+        )
+
+    def close(self) -> None:
+        self._team.close()
+
+    def __ray_shutdown__(self) -> None:
+        self.close()
+
+    def _answer(self, work: Callable[[], Any], lends_tensors: bool = False) -> Answer:
+        buffers: list[pickle.PickleBuffer] = []
+
+        def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+            # An array would arrive read-only.
+            if not lends_tensors or isinstance(memoryview(buffer).obj, numpy.ndarray):
+                return True
+            buffers.append(buffer)
+            return False
+
+        self._team.latest = None
+        try:
+            return write(work(), stays_in_band), buffers
+        except Exception as error:
+            return self._team.report(error), []
+
+
+class ActorPool(Pool):
+    """Starts the actors and carries letters. Ray ends them when it is collected, or at exit."""
+
+    def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
+        self._ray = connected_ray()
+        self._connection = connection(self._ray)
+        self._actors: list[Any] = []
+        super().__init__(count, settings, on_loss)
+
+    @contextlib.contextmanager
+    def starting(self, makers: Sequence[Callable[[], Any]]) -> Iterator[list[Any]]:
+        """Gives each environment's description. An error stops all actors."""
+        letters = [
+            write(ByValue(functools.partial(list, makers[share.start : share.stop])))
+            for share in self.shares
+        ]
+        node = self._ray.get_runtime_context().get_node_id()
+        path = [os.path.abspath(folder) for folder in sys.path]
+        inheritance = _Inheritance(node, path, os.environ.get("TENSORGROVE_ALIAS"))
+        try:
+            self._place_actors()
+            answers = self._ask(
+                "start", dict(enumerate(letters)), inheritance, self.settings.threads
+            )
+            yield [description for answer in answers for description in answer]
+        except BaseException:
+            self.stop(GRACE_SECONDS)
+            raise
+
+    def deliver(self, parcels: Mapping[int, Any]) -> list[Any]:
+        """The answer to the parcel of each environment."""
+        return self._ask_members("deliver", parcels)
+
+    def call_members(self, calls: Mapping[int, Any]) -> list[Any]:
+        return self._ask_members("call_members", calls)
+
+    def call_teams(self, function: bytes, arguments: Sequence[Any]) -> list[Any]:
+        """The tensors in the results lie in the object store."""
+        letters = dict(enumerate(map(write, arguments)))
+        self._check_connection()
+        # In the store, it crosses the network once for each machine.
+        return self._ask("call_team", letters, self._ray.put(function))
+
+    def stop(self, seconds: float) -> None:
+        actors, self._actors = self._actors, []
+        if not actors or connection(self._ray) != self._connection:
+            return
+        try:
+            closings = [actor.close.remote() for actor in actors]
+            self._ray.wait(closings, num_returns=len(closings), timeout=seconds)
+        finally:
+            for actor in actors:
+                self._ray.kill(actor)
+
+    def _place_actors(self) -> None:
+        options = {"scheduling_strategy": "SPREAD", **self.settings.actor_options}
+        actor_class = self._ray.remote(EnvWorker).options(**options)
+        self._actors.extend(actor_class.remote(share) for share in self.shares)
+        pending = {actor.__ray_ready__.remote(): at for at, actor in enumerate(self._actors)}
+        list(self._arrivals(pending, self.settings.placement_timeout))
+        if pending:
+            raise TimeoutError(
+                f"Ray did not start worker {min(pending.values())} within the placement_timeout of "
+                f"{self.settings.placement_timeout} seconds. It has the options {options}, and "
+                f"the cluster has {self._ray.available_resources()} free."
+            )
+
+    def _ask_members(self, method: str, requests: Mapping[int, Any]) -> list[Any]:
+        letters = {worker: write(own) for worker, own in self.by_worker(requests).items()}
+        return [result for results in self._ask(method, letters) for result in results]
+
+    def _ask(self, method: str, letters: Mapping[int, bytes], *shared: Any) -> list[Any]:
+        """An actor takes its calls in order, so one that is given up on disturbs no later one."""
+        self._check_connection()
+        pending = {
+            getattr(self._actors[worker], method).remote(*shared, letter): worker
+            for worker, letter in letters.items()
+        }
+        answers = {
+            worker: self.unwrap(worker, pickle.loads(letter, buffers=buffers))
+            for worker, (letter, buffers) in self._arrivals(pending)
+        }
+        return [answers[worker] for worker in letters]
+
+    def _arrivals(
+        self, pending: dict[Any, int], seconds: float = math.inf
+    ) -> Iterator[tuple[int, Any]]:
+        """Takes results out of `pending` as they come, so that no slow actor hides a dead one."""
+        deadline = time.monotonic() + seconds
+        while pending and time.monotonic() < deadline:
+            ready, _ = self._ray.wait([*pending], num_returns=len(pending), timeout=_POLL_SECONDS)
+            for reference in ready:
+                worker = pending.pop(reference)
+                try:
+                    result = self._ray.get(reference)
+                except self._ray.exceptions.RayError as error:
+                    self.report_loss(worker, f"was lost ({type(error).__name__})", error)
+                yield worker, result
+            if pending:
+                self._check_connection()
+
+    def _check_connection(self) -> None:
+        """Without a connection, any call of Ray's would start a cluster with its defaults."""
+        if not self._actors:
+            raise RuntimeError("the environment is closed")
+        if connection(self._ray) != self._connection:
+            self.report_loss(0, "ended when Ray was shut down")
+
+    def _forget_workers(self) -> None:
+        # Dropping a handle talks to Ray, whose threads a forked child does not have.
+        _INHERITED.extend(self._actors)
+        self._actors = []
+
+
+_INHERITED: list[Any] = []

@@ -1,0 +1,176 @@
+"""What a worker of a ParallelEnv runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import random
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from typing import Any, NoReturn
+
+import numpy
+import torch
+
+from tensorgrove import _C
+from tensorgrove.envs._serialization import write
+from tensorgrove.envs.common import EnvBase
+
+LoadMakers = Callable[[], Sequence[Callable[[], Any]]]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception, in a form that can always be sent."""
+
+    environment: int | None
+    summary: str
+    trace: str
+    pickled: bytes | None
+
+    @classmethod
+    def of(cls, error: BaseException, environment: int | None) -> Failure:
+        pickled = None
+        with contextlib.suppress(Exception):
+            pickled = write(error)
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        return cls(environment, summary, "".join(traceback.format_exception(error)), pickled)
+
+
+def make_member(maker: Callable[[], Any]) -> EnvBase:
+    env = maker()
+    if not isinstance(env, EnvBase):
+        raise TypeError(f"create_env_fn must return an environment, got {type(env).__name__}")
+    env._become_member()
+    return env
+
+
+def prepare_process(threads: int) -> None:
+    torch.set_num_threads(threads)
+    # Forked workers would all draw the same numbers.
+    torch.default_generator.seed()
+    numpy.random.seed()
+    random.seed()
+
+
+class Team:
+    """The environments of one worker, be it a process or an actor. `share` has their numbers."""
+
+    def __init__(self, share: range) -> None:
+        self.share = share
+        self.envs: list[EnvBase] = []
+        # The environment that an error would be blamed on.
+        self.latest: int | None = None
+
+    def make(self, load_makers: LoadMakers) -> list[Any]:
+        """Makes the environments, and describes each."""
+        self.latest = self.share.start
+        for number, maker in zip(self.share, load_makers(), strict=True):
+            self.latest = number
+            self.envs.append(make_member(maker))
+        _C.check_distinct(self.envs)
+        return [_C.describe_env(env) for env in self.envs]
+
+    def call_members(self, calls: Mapping[int, Callable[[EnvBase], Any]]) -> list[Any]:
+        results = []
+        for number, function in calls.items():
+            self.latest = number
+            results.append(function(self.envs[number - self.share.start]))
+        return results
+
+    def call_team(self, function: bytes, argument: Any) -> Any:
+        """Calls a pickled function on all the environments and `argument`."""
+        return pickle.loads(function)(self.envs, argument)
+
+    def report(self, error: BaseException) -> bytes:
+        return write(Failure.of(error, self.latest))
+
+    def close(self) -> None:
+        envs, self.envs = self.envs, []
+        for env in envs:
+            env.close()
+
+
+def _nameless_file() -> Any:
+    """A file with no name, so that no crash can leave it behind."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("tensorgrove"), "rb")
+    return tempfile.TemporaryFile()
+
+
+class _Stop(BaseException):
+    pass
+
+
+def _stop(*_: Any) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise _Stop
+
+
+class _Worker(Team):
+    def __init__(self, pipe: Connection, share: range) -> None:
+        super().__init__(share)
+        self.pipe = pipe
+
+    def start(self, load_makers: LoadMakers, spins: bool) -> _C.Station | None:
+        """Sends the specs and the shared memory, or else what went wrong."""
+        with _nameless_file() as file:
+            try:
+                letter = write(self.make(load_makers))
+                station = _C.Station(self.envs, self.share.start, file.fileno(), spins)
+            except Exception as error:
+                self.pipe.send_bytes(self.report(error))
+                return None
+            self.pipe.send_bytes(letter)
+            send_handle(self.pipe, file.fileno(), os.getppid())
+        return station
+
+    def answer(self, station: _C.Station) -> bytes:
+        """Serves until a letter is needed.
+
+        A list asks for steps or resets, a dict for `call_members` and a tuple for `call_team`.
+        """
+        request = self.latest = None
+        try:
+            if (result := station.serve()) is not None:
+                return write(result)
+            request = pickle.loads(self.pipe.recv_bytes())
+            if isinstance(request, list):
+                return write(station.run(request))
+            if isinstance(request, dict):
+                return write(self.call_members(request))
+            return write(self.call_team(*request))
+        except Exception as error:
+            if not isinstance(request, dict | tuple):
+                self.latest = station.latest
+            return self.report(error)
+
+
+def main(
+    pipe: Connection, load_makers: LoadMakers, share: range, threads: int, spins: bool
+) -> None:
+    """Runs the environments with those numbers until SIGTERM comes, or the parent goes."""
+    _C.exit_on_hangup(pipe.fileno())
+    # Ctrl-C reaches the parent too, which decides.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, _stop)
+    prepare_process(threads)
+    worker = _Worker(pipe, share)
+    try:
+        station = worker.start(load_makers, spins)
+        while station is not None:
+            letter = worker.answer(station)
+            station.announce()
+            pipe.send_bytes(letter)
+    except (_Stop, ConnectionError):
+        sys.exit(128 + signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        worker.close()
