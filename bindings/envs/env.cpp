@@ -10,9 +10,9 @@ using Input = const std::optional<TensorDict>&;
 
 void check_translation(Self self, const Spec& spec) {
   if ((spec.overrides_within(SpecMethod::Encode) || spec.overrides_within(SpecMethod::Decode)) &&
-      is_true(Shell(*self).self().attr("_translates_values"))) {
+      is_true(PyHooks(*self).self().attr("_translates_values"))) {
     fail(ErrorKind::Type, "a spec overrides encode or to_numpy, which ",
-         type_of(Shell(*self).self()),
+         type_of(PyHooks(*self).self()),
          " never calls: it translates its simulator's values itself. Use a transform.");
   }
 }
@@ -95,7 +95,7 @@ void bind_env_specs(const Type& type) {
 TensorDict reset(Self self, Input input, nb::handle set_state, bool select_reset_only,
                  const nb::kwargs& arguments) {
   if (!set_state.is_none() &&
-      nb::bool_(Shell(*self).self().attr("_accepts_set_state")(set_state))) {
+      nb::bool_(PyHooks(*self).self().attr("_accepts_set_state")(set_state))) {
     arguments["set_state"] = set_state;
   }
   return self->Env::reset(input.value_or(TensorDict()),
@@ -105,7 +105,7 @@ TensorDict reset(Self self, Input input, nb::handle set_state, bool select_reset
 
 Any set_seed(Self self, nb::handle seed, bool static_seed) {
   if (seed.is_none()) {
-    Shell(*self).self().attr("_set_seed")(seed);
+    PyHooks(*self).self().attr("_set_seed")(seed);
     return {nb::none()};
   }
   uint64_t value = 0;

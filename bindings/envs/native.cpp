@@ -6,7 +6,7 @@
 namespace tensorgrove::python {
 namespace {
 
-class NativeEngine final : public Engine<NativeEnv> {
+class PyNativeEnv final : public PyEnv<NativeEnv> {
  public:
   void start(const std::string& name, const NativeOptions& options) { open(name, options); }
   // NOLINTNEXTLINE(bugprone-parent-virtual-call): the override would call Python, which calls this
@@ -18,9 +18,9 @@ class NativeEngine final : public Engine<NativeEnv> {
       Options given("reset", arguments);
       const nb::handle seed = given.given("seed");
       given.finish();
-      if (seed.is_valid()) shell().self().attr("set_seed")(seed);
+      if (seed.is_valid()) hooks().self().attr("set_seed")(seed);
     }
-    return Engine::own_reset(input, options);
+    return PyEnv::own_reset(input, options);
   }
 
  private:
@@ -33,8 +33,8 @@ class NativeEngine final : public Engine<NativeEnv> {
 }  // namespace
 
 void bind_native(nb::module_& module) {
-  using Self = const Ref<NativeEngine>&;
-  engine_type<NativeEngine>(module, "NativeBase", "The compiled methods of NativeEnv.")
+  using Self = const Ref<PyNativeEnv>&;
+  env_subtype<PyNativeEnv>(module, "NativeBase", "The compiled methods of NativeEnv.")
       .def(
           "_open",
           [](Self self, const std::string& name, std::optional<int64_t> num_envs,

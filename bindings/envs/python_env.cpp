@@ -8,7 +8,7 @@ Type env_type;
 
 namespace {
 
-std::vector<std::pair<Type, Ref<Env> (*)()>> engines;
+std::vector<std::pair<Type, Ref<Env> (*)()>> factories;
 
 nb::dict keywords(const ResetOptions& options) {
   nb::dict given;
@@ -31,21 +31,21 @@ TensorDict returned(const Method& method, nb::handle result) {
   return as_container(result);
 }
 
-void register_engine(const Type& type, Ref<Env> (*make)()) { engines.emplace_back(type, make); }
+void register_factory(const Type& type, Ref<Env> (*make)()) { factories.emplace_back(type, make); }
 
 Ref<Env> as_env(nb::handle object) {
   if (!env_type.holds(object))
     fail(ErrorKind::Type, "expected an environment, got ", type_of(object));
   if (as_wrapper(object).target == nullptr) {
     const auto special = std::ranges::find_if(
-        engines, [&](const auto& engine) { return engine.first.holds(object); });
+        factories, [&](const auto& factory) { return factory.first.holds(object); });
     attach(object,
-           *(special != engines.end() ? special->second() : Ref<Env>(make_ref<Engine<Env>>())));
+           *(special != factories.end() ? special->second() : Ref<Env>(make_ref<PyEnv<Env>>())));
   }
   return Ref(static_cast<Env*>(as_wrapper(object).target));
 }
 
-bool Shell::overrides(const Method& method) const {
+bool PyHooks::overrides(const Method& method) const {
   static const PyTypeObject* compiled =
       Py_TYPE(_PyType_Lookup(env_type.get(), env_methods().step.name().ptr()));
   PyObject* found = _PyType_Lookup(Py_TYPE(self_.ptr()), method.name().ptr());
@@ -54,7 +54,7 @@ bool Shell::overrides(const Method& method) const {
          (attributes != nullptr && PyDict_Contains(attributes, method.name().ptr()) != 0);
 }
 
-bool Shell::overrides_any() const {
+bool PyHooks::overrides_any() const {
   const EnvMethods& all = env_methods();
   return overrides(all.reset) || overrides(all.step) || overrides(all.rand_action) ||
          overrides(all.step_and_maybe_reset) || overrides(all.maybe_reset) ||
@@ -62,23 +62,23 @@ bool Shell::overrides_any() const {
          overrides(all.on_step);
 }
 
-bool Shell::any_done(const TensorDict& input) const {
+bool PyHooks::any_done(const TensorDict& input) const {
   return static_cast<bool>(nb::bool_(self_.attr(env_methods().any_done.name())(to_python(input))));
 }
 
-TensorDict Shell::call(const Method& method, const TensorDict& input) const {
+TensorDict PyHooks::call(const Method& method, const TensorDict& input) const {
   return returned(method, own(PyObject_CallMethodOneArg(self_.ptr(), method.name().ptr(),
                                                         to_python(input).ptr())));
 }
 
-TensorDict Shell::reset(const TensorDict& input, const ResetOptions& options) const {
+TensorDict PyHooks::reset(const TensorDict& input, const ResetOptions& options) const {
   const Method& method = env_methods().reset;
   const nb::dict given = keywords(options);
   if (options.select_reset_only) given["select_reset_only"] = true;
   return returned(method, self_.attr(method.name())(to_python(input), **given));
 }
 
-TensorDict Shell::first_of(const TensorDict& input, const ResetOptions& options) const {
+TensorDict PyHooks::first_of(const TensorDict& input, const ResetOptions& options) const {
   // The wrapper has selected the masks already, so the keyword only says not to restore a state.
   const bool tells =
       options.select_reset_only && nb::bool_(nb::object(self_.attr("_supports_set_state")));
@@ -86,11 +86,11 @@ TensorDict Shell::first_of(const TensorDict& input, const ResetOptions& options)
                {.select_reset_only = tells, .arguments = options.arguments});
 }
 
-TensorDict Shell::next_of(const TensorDict& input) const {
+TensorDict PyHooks::next_of(const TensorDict& input) const {
   return call(env_methods().step, copy(input)).child(step_keys().next, "step");
 }
 
-TensorDict Shell::on_reset(const TensorDict& input, const ResetOptions& options) const {
+TensorDict PyHooks::on_reset(const TensorDict& input, const ResetOptions& options) const {
   const Method& method = env_methods().on_reset;
   const nb::dict given = keywords(options);
   // An environment that can restore a state from its input must not do so in an automatic reset.
@@ -99,7 +99,7 @@ TensorDict Shell::on_reset(const TensorDict& input, const ResetOptions& options)
   return returned(method, self_.attr(method.name())(to_python(input), **given));
 }
 
-std::pair<TensorDict, TensorDict> Shell::step_and_maybe_reset(const TensorDict& input) const {
+std::pair<TensorDict, TensorDict> PyHooks::step_and_maybe_reset(const TensorDict& input) const {
   const Method& method = env_methods().step_and_maybe_reset;
   const nb::tuple pair(self_.attr(method.name())(to_python(input)));
   if (pair.size() != 2)

@@ -28,10 +28,10 @@ struct EnvMethods {
 };
 const EnvMethods& env_methods();
 
-/// The Python object of an environment.
-class Shell {
+/// Calls the methods of an environment's Python object.
+class PyHooks {
  public:
-  explicit Shell(const Env& env) : self_(static_cast<PyObject*>(env.wrapper())) {}
+  explicit PyHooks(const Env& env) : self_(static_cast<PyObject*>(env.wrapper())) {}
 
   nb::handle self() const { return self_; }
   /// Whether Python code stands in for the compiled method. Asked at each call, so patches count.
@@ -55,87 +55,85 @@ class Shell {
 /// `result`, which `method` returned. Throws if it is no container.
 TensorDict returned(const Method& method, nb::handle result);
 
-/// The engine of an environment that is a Python object. Its hooks and its public methods call that
-/// object, wherever the class or the instance overrides them. What an override returns may hold
-/// buffers of its own, so a rollout gets a copy.
+/// The C++ side of an environment that is a Python object. Its hooks and its public methods call
+/// that object, wherever the class or the instance overrides them. What an override returns may
+/// hold buffers of its own, so a rollout gets a copy.
 template <class Base>
-class Engine : public Base {
+class PyEnv : public Base {
  public:
-  Shell shell() const { return Shell(*this); }
+  PyHooks hooks() const { return PyHooks(*this); }
 
   TensorDict reset(const TensorDict& input = {}, const ResetOptions& options = {}) override {
-    return shell().overrides(env_methods().reset) ? this->isolated(shell().reset(input, options))
+    return hooks().overrides(env_methods().reset) ? this->isolated(hooks().reset(input, options))
                                                   : Env::reset(input, options);
   }
   TensorDict step(const TensorDict& input) override {
     const Method& method = env_methods().step;
-    return shell().overrides(method) ? from_override(method, input) : Env::step(input);
+    return hooks().overrides(method) ? from_override(method, input) : Env::step(input);
   }
   TensorDict rand_action(const TensorDict& input = {}) override {
     const Method& method = env_methods().rand_action;
-    return shell().overrides(method) ? shell().call(method, input) : Env::rand_action(input);
+    return hooks().overrides(method) ? hooks().call(method, input) : Env::rand_action(input);
   }
   std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) override {
-    if (!shell().overrides(env_methods().step_and_maybe_reset))
+    if (!hooks().overrides(env_methods().step_and_maybe_reset))
       return Env::step_and_maybe_reset(input);
-    auto [transition, next] = shell().step_and_maybe_reset(input);
+    auto [transition, next] = hooks().step_and_maybe_reset(input);
     return {std::move(transition), this->isolated(std::move(next))};
   }
   TensorDict maybe_reset(const TensorDict& input) override {
     const Method& method = env_methods().maybe_reset;
-    return shell().overrides(method) ? from_override(method, input) : Env::maybe_reset(input);
+    return hooks().overrides(method) ? from_override(method, input) : Env::maybe_reset(input);
   }
   bool has_ended(const TensorDict& input) override {
-    return shell().overrides(env_methods().any_done) ? shell().any_done(input)
+    return hooks().overrides(env_methods().any_done) ? hooks().any_done(input)
                                                      : Env::has_ended(input);
   }
   TensorDict step_mdp(const TensorDict& transition) override {
     const Method& method = env_methods().step_mdp;
-    return shell().overrides(method) ? from_override(method, transition)
+    return hooks().overrides(method) ? from_override(method, transition)
                                      : Env::step_mdp(transition);
   }
   TensorDict first_of(const TensorDict& input, const ResetOptions& options = {}) override {
-    if (!shell().overrides(env_methods().reset)) return Env::first_of(input, options);
-    TensorDict fresh = shell().first_of(input, options);
+    if (!hooks().overrides(env_methods().reset)) return Env::first_of(input, options);
+    TensorDict fresh = hooks().first_of(input, options);
     mark_touched();
     return fresh;
   }
   TensorDict next_of(const TensorDict& input) override {
-    if (!shell().overrides(env_methods().step)) return Env::next_of(input);
-    TensorDict next = shell().next_of(input);
+    if (!hooks().overrides(env_methods().step)) return Env::next_of(input);
+    TensorDict next = hooks().next_of(input);
     mark_touched();
     return next;
   }
   bool batch_locked() const override {
-    return static_cast<bool>(nb::bool_(shell().self().attr("batch_locked")));
+    return static_cast<bool>(nb::bool_(hooks().self().attr("batch_locked")));
   }
   bool returns_fresh_tensors() const override {
     return is_untouched_ && Base::returns_fresh_tensors();
-  }
-  bool can_play_randomly() override {
-    return Base::can_play_randomly() && !shell().overrides_any();
   }
 
   /// The compiled `_reset` and `_step`, which `super()` reaches.
   virtual TensorDict own_reset(const TensorDict& input, const ResetOptions& options) {
     if constexpr (!std::same_as<Base, Env>) return Base::on_reset(input, options);
-    return shell().on_reset(input, options);
+    return hooks().on_reset(input, options);
   }
   virtual TensorDict own_step(const TensorDict& input) {
     if constexpr (!std::same_as<Base, Env>) return Base::on_step(input);
-    return shell().call(env_methods().on_step, input);
+    return hooks().call(env_methods().on_step, input);
   }
 
  protected:
   TensorDict on_reset(const TensorDict& input, const ResetOptions& options) final {
-    is_untouched_ = !shell().overrides(env_methods().on_reset);
-    return is_untouched_ ? own_reset(input, options) : shell().on_reset(input, options);
+    is_untouched_ = !hooks().overrides(env_methods().on_reset);
+    return is_untouched_ ? own_reset(input, options) : hooks().on_reset(input, options);
   }
   TensorDict on_step(const TensorDict& input) final {
-    is_untouched_ = !shell().overrides(env_methods().on_step);
-    return is_untouched_ ? own_step(input) : shell().call(env_methods().on_step, input);
+    is_untouched_ = !hooks().overrides(env_methods().on_step);
+    return is_untouched_ ? own_step(input) : hooks().call(env_methods().on_step, input);
   }
-  void on_seed(uint64_t seed) final { shell().self().attr("_set_seed")(seed); }
+  bool has_dynamics() override { return Base::has_dynamics() && !hooks().overrides_any(); }
+  void on_seed(uint64_t seed) final { hooks().self().attr("_set_seed")(seed); }
 
   /// Whether no Python code had a hand in the latest output.
   bool is_untouched() const { return is_untouched_; }
@@ -143,7 +141,7 @@ class Engine : public Base {
 
  private:
   TensorDict from_override(const Method& method, const TensorDict& input) const {
-    return this->isolated(shell().call(method, input));
+    return this->isolated(hooks().call(method, input));
   }
 
   bool is_untouched_ = false;
@@ -152,7 +150,7 @@ class Engine : public Base {
 /// The base of all environment classes.
 extern Type env_type;
 
-/// The engine of an environment, which is created on first use.
+/// The C++ side of an environment, which is created on first use.
 Ref<Env> as_env(nb::handle object);
 
 template <std::derived_from<Env> Kind>
@@ -167,14 +165,15 @@ struct Conversion<Ref<Kind>> {
   }
 };
 
-/// Makes instances of `type`, a subtype of `env_type`, get their engine from `make`.
-void register_engine(const Type& type, Ref<Env> (*make)());
+/// Makes instances of `type`, a subtype of `env_type`, get their C++ side from `make`.
+void register_factory(const Type& type, Ref<Env> (*make)());
 
-/// A subtype of `env_type` whose instances have engines of that kind, and its `_reset` and `_step`.
+/// A subtype of `env_type` whose instances have a C++ side of that kind, and its `_reset` and
+/// `_step`.
 template <class Kind>
-Type engine_type(nb::module_& module, const char* name, const char* doc) {
+Type env_subtype(nb::module_& module, const char* name, const char* doc) {
   const Type type(module, name, doc, &env_type);
-  register_engine(type, [] { return Ref<Env>(make_ref<Kind>()); });
+  register_factory(type, [] { return Ref<Env>(make_ref<Kind>()); });
   const auto reset = [](const Ref<Kind>& self, const std::optional<TensorDict>& input,
                         const nb::kwargs& arguments) {
     return self->own_reset(input.value_or(TensorDict()),

@@ -15,9 +15,9 @@ struct Stage {
 
 /// A Python transform that a compiled one calls. Its environment keeps it alive, and a strong
 /// reference here would hide a cycle from the collector.
-class WeakShell {
+class WeakTransform {
  public:
-  explicit WeakShell(nb::handle transform) : transform_(transform) {}
+  explicit WeakTransform(nb::handle transform) : transform_(transform) {}
 
   nb::object method(nb::handle name) const {
     const nb::object transform = transform_();

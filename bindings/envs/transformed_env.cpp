@@ -16,7 +16,7 @@ namespace {
 class PythonTransform final : public Transform {
  public:
   explicit PythonTransform(nb::handle transform)
-      : shell_(transform), prefers_inv_(is_true(transform.attr("_prefers_inv")())) {}
+      : transform_(transform), prefers_inv_(is_true(transform.attr("_prefers_inv")())) {}
 
   TensorDict step(const Place& /*place*/, const TensorDict& input, TensorDict next) override {
     static const Method method("_step");
@@ -63,34 +63,34 @@ class PythonTransform final : public Transform {
   bool is_foreign() const override { return true; }
 
  private:
-  nb::object hook(const Method& method) const { return shell_.method(method.name()); }
+  nb::object hook(const Method& method) const { return transform_.method(method.name()); }
 
-  WeakShell shell_;
+  WeakTransform transform_;
   bool prefers_inv_;
 };
 
 /// Makes its stages anew when it finds that their Python transforms have changed.
-class TransformedEngine final : public Engine<TransformedEnv> {
+class PyTransformedEnv final : public PyEnv<TransformedEnv> {
  public:
   using TransformedEnv::set_base;
 
   /// Only a loop calls it, which steps at once, unless it is another environment's.
   TensorDict rand_action(const TensorDict& input) override {
-    TensorDict result = Engine::rand_action(input);
-    has_just_looked_ = !is_wrapped() && !shell().overrides(env_methods().rand_action);
+    TensorDict result = PyEnv::rand_action(input);
+    has_just_looked_ = !is_wrapped() && !hooks().overrides(env_methods().rand_action);
     return result;
   }
   TensorDict step(const TensorDict& input) override {
     const Stepping stepping(*this);
-    return Engine::step(input);
+    return PyEnv::step(input);
   }
   std::pair<TensorDict, TensorDict> step_and_maybe_reset(const TensorDict& input) override {
     const Stepping stepping(*this);
-    return Engine::step_and_maybe_reset(input);
+    return PyEnv::step_and_maybe_reset(input);
   }
 
   void visit(Visitor visitor) const override {
-    Engine::visit(visitor);
+    PyEnv::visit(visitor);
     transforms_seen_.visit(visitor);
     for (const nb::object& stage : stages_) visitor(stage.ptr());
   }
@@ -99,16 +99,16 @@ class TransformedEngine final : public Engine<TransformedEnv> {
   /// Looks for changes once, where a step would look at each use of the specs.
   class Stepping {
    public:
-    explicit Stepping(TransformedEngine& engine) : engine_(engine) {
-      if (!std::exchange(engine_.has_just_looked_, false)) engine_.look_for_changes();
-      ++engine_.steps_under_way_;
+    explicit Stepping(PyTransformedEnv& env) : env_(env) {
+      if (!std::exchange(env_.has_just_looked_, false)) env_.look_for_changes();
+      ++env_.steps_under_way_;
     }
     Stepping(const Stepping&) = delete;
     Stepping& operator=(const Stepping&) = delete;
-    ~Stepping() { --engine_.steps_under_way_; }
+    ~Stepping() { --env_.steps_under_way_; }
 
    private:
-    TransformedEngine& engine_;
+    PyTransformedEnv& env_;
   };
 
   void look_for_changes() {
@@ -118,7 +118,7 @@ class TransformedEngine final : public Engine<TransformedEnv> {
 
   void refresh_specs(EnvSpecs& specs) override {
     look_for_changes();
-    Engine::refresh_specs(specs);
+    PyEnv::refresh_specs(specs);
   }
 
   std::vector<TransformPtr> list_transforms() override {
@@ -126,7 +126,7 @@ class TransformedEngine final : public Engine<TransformedEnv> {
     const Snapshot outdated = std::exchange(transforms_seen_, {});
     std::vector<TransformPtr> transforms;
     std::vector<nb::object> stages;
-    for (const nb::handle stage : shell().self().attr("_list_stages")()) {
+    for (const nb::handle stage : hooks().self().attr("_list_stages")()) {
       if (nb::isinstance<python::Stage>(stage)) {
         transforms.push_back(nb::cast<python::Stage&>(stage).transform);
         stages.push_back(nb::borrow(stage));
@@ -139,7 +139,7 @@ class TransformedEngine final : public Engine<TransformedEnv> {
   }
 
   void on_derived() override {
-    Snapshot seen(shell().self().attr("_transform").attr("_watched")());
+    Snapshot seen(hooks().self().attr("_transform").attr("_watched")());
     std::swap(transforms_seen_, seen);
   }
 
@@ -177,9 +177,9 @@ Role as_role(const std::string& name) {
 }
 
 /// What the transform makes of one role's specs, the others being those of its parent.
-Ref<Composite> transform_role(const Stage& self, nb::handle shell, const std::string& name,
+Ref<Composite> transform_role(const Stage& self, nb::handle transform, const std::string& name,
                               const Ref<Composite>& given) {
-  const PlaceOf place(shell);
+  const PlaceOf place(transform);
   Env* parent = (*place).parent;
   const bool has_parent = parent != nullptr && parent->batch_size() == given->shape();
   EnvSpecs specs =
@@ -242,7 +242,7 @@ void bind_stage(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots{
       {{Py_tp_traverse, reinterpret_cast<void*>(traverse_stage)}, {}}};
   nb::class_<Stage> type(module, "Stage",
-                         "A compiled transform. `shell` is the Transform that made it.",
+                         "A compiled transform. `transform` is the Transform that made it.",
                          nb::is_final(), nb::type_slots(slots.data()));
   bind_statistics(type);
   using OnData = TensorDict (Transform::*)(const Place&, TensorDict);
@@ -252,43 +252,43 @@ void bind_stage(nb::module_& module) {
                                    {"replay", &Transform::replay}}) {
     type.def(
         name,
-        [hook](const Stage& self, nb::handle shell, const TensorDict& data) {
-          return (*self.transform.*hook)(*PlaceOf(shell), data);
+        [hook](const Stage& self, nb::handle transform, const TensorDict& data) {
+          return (*self.transform.*hook)(*PlaceOf(transform), data);
         },
-        "shell"_a, "data"_a);
+        "transform"_a, "data"_a);
   }
   using OnOutput = TensorDict (Transform::*)(const Place&, const TensorDict&, TensorDict);
   for (const auto& [name, hook] :
        {std::pair<const char*, OnOutput>{"step", &Transform::step}, {"reset", &Transform::reset}}) {
     type.def(
         name,
-        [hook](const Stage& self, nb::handle shell, const TensorDict& input,
+        [hook](const Stage& self, nb::handle transform, const TensorDict& input,
                const TensorDict& output) {
-          return (*self.transform.*hook)(*PlaceOf(shell), input, output);
+          return (*self.transform.*hook)(*PlaceOf(transform), input, output);
         },
-        "shell"_a, "input"_a, "output"_a);
+        "transform"_a, "input"_a, "output"_a);
   }
   const auto def_on_request = [&](const char* name, auto hook) {
     type.def(
         name,
-        [hook](const Stage& self, nb::handle shell, const std::optional<TensorDict>& input) {
-          return Any{
-              to_python((*self.transform.*hook)(*PlaceOf(shell), input.value_or(TensorDict())))};
+        [hook](const Stage& self, nb::handle transform, const std::optional<TensorDict>& input) {
+          return Any{to_python(
+              (*self.transform.*hook)(*PlaceOf(transform), input.value_or(TensorDict())))};
         },
-        "shell"_a, "input"_a.none());
+        "transform"_a, "input"_a.none());
   };
   def_on_request("before_reset", &Transform::before_reset);
   def_on_request("preempt_reset", &Transform::preempt_reset);
   type.def("is_current", [](const Stage& self) { return self.settings.is_current(); })
       .def(
           "map",
-          [](const Stage& self, nb::handle shell, const Tensor& tensor, bool is_inverse) {
+          [](const Stage& self, nb::handle transform, const Tensor& tensor, bool is_inverse) {
             const Mapping::Rule& rule = as_kind<Mapping>(self).rule();
             const Mapping::Function& function = is_inverse ? rule.invert : rule.apply;
-            return function ? function(*PlaceOf(shell), tensor) : tensor;
+            return function ? function(*PlaceOf(transform), tensor) : tensor;
           },
-          "shell"_a, "tensor"_a, "inverse"_a)
-      .def("transform_role", &transform_role, "shell"_a, "role"_a, "specs"_a)
+          "transform"_a, "tensor"_a, "inverse"_a)
+      .def("transform_role", &transform_role, "transform"_a, "role"_a, "specs"_a)
       .def_prop_rw(
           "is_tolerant", [](const Stage& self) { return self.transform->is_tolerant; },
           [](const Stage& self, bool value) { self.transform->is_tolerant = value; });
@@ -297,10 +297,10 @@ void bind_stage(nb::module_& module) {
 }  // namespace
 
 void bind_transformed_env(nb::module_& module) {
-  using Self = const Ref<TransformedEngine>&;
+  using Self = const Ref<PyTransformedEnv>&;
   bind_stage(module);
-  engine_type<TransformedEngine>(module, "TransformedBase",
-                                 "The compiled methods of TransformedEnv.")
+  env_subtype<PyTransformedEnv>(module, "TransformedBase",
+                                "The compiled methods of TransformedEnv.")
       .def(
           "_set_base", [](Self self, const Ref<Env>& base) { self->set_base(base); }, "base"_a)
       .def("_mark_wrapped", [](Self self) { self->mark_wrapped(); })

@@ -19,11 +19,11 @@ using namespace transforms;
 
 class Settings {
  public:
-  explicit Settings(nb::handle shell) : shell_(shell) {}
+  explicit Settings(nb::handle shell) : transform_(shell) {}
 
   template <class T>
   T get(const char* name) const {
-    const nb::object value = shell_.attr(name);
+    const nb::object value = transform_.attr(name);
     if constexpr (std::same_as<T, bool>) {
       return is_true(value);
     } else {
@@ -36,26 +36,26 @@ class Settings {
   }
   template <class T>
   std::optional<T> maybe(const char* name) const {
-    return shell_.attr(name).is_none() ? std::nullopt : std::optional(get<T>(name));
+    return transform_.attr(name).is_none() ? std::nullopt : std::optional(get<T>(name));
   }
   Tensor tensor(const char* name) const { return maybe<Tensor>(name).value_or(Tensor()); }
   int64_t integer(const char* name) const { return pinned({get<SymInt>(name)}).front(); }
   std::vector<Path> paths(const char* name) const {
     return maybe<std::vector<Path>>(name).value_or(std::vector<Path>());
   }
-  nb::object object(const char* name) const { return shell_.attr(name); }
+  nb::object object(const char* name) const { return transform_.attr(name); }
   /// Looks the method up each time it is called.
   auto method(const char* name) const {
-    return [shell = WeakShell(shell_), name = nb::str(name)] { return shell.method(name); };
+    return [shell = WeakTransform(transform_), name = nb::str(name)] { return shell.method(name); };
   }
 
-  std::string name() const { return as_string(shell_.type().attr("__name__")); }
+  std::string name() const { return as_string(transform_.type().attr("__name__")); }
   TransformKeys keys() const {
     return {paths("in_keys"), paths("out_keys"), paths("in_keys_inv"), paths("out_keys_inv")};
   }
 
  private:
-  nb::handle shell_;
+  nb::handle transform_;
 };
 
 TransformPtr make_auto_reset(const Settings& given) {

@@ -2,7 +2,6 @@
 #include "envs/bind.h"
 #include "envs/python_env.h"
 #include "tensorgrove/env/done.h"
-#include "tensorgrove/env/overwriter.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -36,7 +35,7 @@ std::vector<std::pair<Path, int64_t>> find_lazy_groups(const EnvSpecs& specs) {
 }
 
 /// Drives the simulator of an `Adapter`.
-class AdapterEngine final : public Engine<Env>, public Overwriter {
+class PyAdapter final : public PyEnv<Env> {
  public:
   void wire(const nb::dict& outputs, const nb::dict& inputs, const nb::dict& masks,
             int64_t frame_skip, bool copies) {
@@ -62,7 +61,7 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
     nb::dict arguments;
     if (options.arguments) arguments.update(to_python(options.arguments));
     const bool is_partial = rows.defined() && !all_set(rows) && has_been_reset;
-    const nb::object raw = shell().self().attr("_restart")(
+    const nb::object raw = hooks().self().attr("_restart")(
         is_partial ? to_python(leaf::clone(leaf::Router(), rows)) : nb::none(), to_python(input),
         **arguments);
     has_been_reset = true;
@@ -100,12 +99,12 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
     }
   }
 
-  std::vector<Path> overwritten_keys() override {
+  std::vector<Path> overwritten_keys() {
     const auto wiring = wired();
     // Arrays that are shared are cheaper to record than to copy into a frame.
     if (wiring->frame_skip > 1 || !wiring->copies || !wiring->lazy_groups.empty() ||
         !std::ranges::all_of(wiring->outputs, &OutputWire::has_fixed_form) ||
-        shell().overrides_any())
+        hooks().overrides_any())
       return {};
     std::vector<Path> keys;
     std::ranges::transform(wiring->outputs, std::back_inserter(keys), &OutputWire::key);
@@ -114,7 +113,7 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
 
   // A simulator's step can fill the processor's caches, and each line of code that runs between
   // two of them is then fetched again. So all that can be is looked up once.
-  std::function<bool()> step_over(TensorDict transition, std::vector<Tensor> places) override {
+  std::function<bool()> step_over(TensorDict transition, std::vector<Tensor> places) {
     return [this, transition, places = std::move(places), wiring = wired(),
             next = transition.child(step_keys().next), forms = forms_of(*wired()),
             is_masked = !specs().maskings.empty(), has_state = has_state()] {
@@ -156,7 +155,7 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
     Tensor is_over = done_rows(*specs().plan(), input).cpu();
     if (left_out.defined()) is_over = is_over.logical_or(left_out);
     if (any_set(idle.logical_and(is_over.logical_not()))) {
-      fail(ErrorKind::Runtime, "step: the simulator of ", type_of(shell().self()),
+      fail(ErrorKind::Runtime, "step: the simulator of ", type_of(hooks().self()),
            " moves all its rows, so none can be left out before it is done. A SerialEnv or a "
            "ParallelEnv can do that.");
     }
@@ -199,7 +198,7 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
     c10::SmallVector<nb::object, 4> arguments;
     for (size_t at = 0; at < forms.size(); ++at)
       arguments.push_back(wiring.inputs[at].write(forms[at], input, lead));
-    return call_with(shell().self().attr(method.name()), arguments);
+    return call_with(hooks().self().attr(method.name()), arguments);
   }
 
   c10::DimVector lead_of(const TensorDict& input) {
@@ -246,9 +245,9 @@ class AdapterEngine final : public Engine<Env>, public Overwriter {
 }  // namespace
 
 void bind_adapter(nb::module_& module) {
-  using Self = const Ref<AdapterEngine>&;
-  engine_type<AdapterEngine>(module, "AdapterBase",
-                             "The compiled methods of the adapters of simulators.")
+  using Self = const Ref<PyAdapter>&;
+  env_subtype<PyAdapter>(module, "AdapterBase",
+                         "The compiled methods of the adapters of simulators.")
       .def(
           "_wire",
           [](Self self, const nb::dict& outputs, const nb::dict& inputs, const nb::dict& masks,

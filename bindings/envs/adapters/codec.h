@@ -1,12 +1,23 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "runtime/torch_api.h"
 #include "tensorgrove/core/node.h"
-#include "tensorgrove/env/slots.h"
 
 namespace tensorgrove::python {
+
+struct Slot {
+  std::byte* data = nullptr;
+  at::ScalarType dtype = at::kByte;
+  Value* object = nullptr;
+};
+using Slots = std::span<const Slot>;
+struct Outcome {
+  bool terminated = false;
+  bool truncated = false;
+};
 
 /// Translates between a simulator's nested Python values and the leaves of a container, by a
 /// mapping that its adapter declares once. See `Layout` in `tensorgrove/envs/_spaces.py`.

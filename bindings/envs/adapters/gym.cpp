@@ -65,50 +65,13 @@ struct Link {
 
 nb::object simulator_of(const Env& env) {
   static const Method attribute("_env");
-  return Shell(env).self().attr(attribute.name());
+  return PyHooks(env).self().attr(attribute.name());
 }
 
-/// Whoever holds these must hold the environment too.
-class GymSlots final : public SlotDynamics {
- public:
-  GymSlots(const Env& env, std::shared_ptr<const Link> link) : env_(env), link_(std::move(link)) {
-    for (const Codec::Leaf& leaf : link_->mapping.action.leaves()) action_keys.push_back(leaf.key);
-    for (const Codec::Leaf& leaf : link_->mapping.observed()) observation_keys.push_back(leaf.key);
-  }
-
-  void reset(Slots observations) override {
-    reset_gym(simulator_of(env_), link_->mapping, {}, observations);
-  }
-
-  Outcome step(Slots actions, Slots observations, float* reward) override {
-    nb::object info;
-    return step_gym(simulator_of(env_), link_->mapping, actions, observations, reward, info);
-  }
-
-  bool has_entry(const Path& key, c10::IntArrayRef shape, at::ScalarType dtype) const override {
-    std::vector<Codec::Leaf> leaves = link_->mapping.observed();
-    std::ranges::copy(link_->mapping.action.leaves(), std::back_inserter(leaves));
-    leaves.push_back(
-        {.key = step_keys().reward, .shape = link_->mapping.reward_shape, .dtype = at::kFloat});
-    return std::ranges::all_of(leaves, [&](const Codec::Leaf& leaf) {
-      return leaf.key != key || (c10::IntArrayRef(leaf.shape) == shape && leaf.dtype == dtype);
-    });
-  }
-
- private:
-  const Env& env_;
-  std::shared_ptr<const Link> link_;
-};
-
 /// Drives a simulator with Gymnasium's interface, which the Python object holds as `_env`.
-class GymEngine final : public Engine<Env> {
+class PyGymEnv final : public PyEnv<Env> {
  public:
-  void connect(GymMapping mapping) {
-    link_ = std::make_shared<const Link>(std::move(mapping));
-    const bool has_objects = std::ranges::any_of(
-        link_->mapping.action.leaves(), [](const Codec::Leaf& leaf) { return !leaf.dtype; });
-    slots_ = has_objects ? nullptr : std::make_shared<GymSlots>(*this, link_);
-  }
+  void connect(GymMapping mapping) { link_ = std::make_shared<const Link>(std::move(mapping)); }
 
   TensorDict own_reset(const TensorDict& /*input*/, const ResetOptions& options) override {
     const nb::object arguments = options.arguments ? to_python(options.arguments) : nb::object();
@@ -140,12 +103,6 @@ class GymEngine final : public Engine<Env> {
     return with_info(link->after_step.fill(output.values, header()), info);
   }
 
-  std::shared_ptr<SlotDynamics> slot_dynamics() override {
-    return has_been_reset && !is_closed && !nb::bool_(readers()) && !shell().overrides_any()
-               ? slots_
-               : nullptr;
-  }
-
   bool returns_fresh_tensors() const override { return is_untouched(); }
 
   bool has_been_reset = false;
@@ -165,7 +122,7 @@ class GymEngine final : public Engine<Env> {
 
   nb::object readers() const {
     static const Method attribute("info_dict_reader");
-    return shell().self().attr(attribute.name());
+    return hooks().self().attr(attribute.name());
   }
 
   TensorDict with_info(TensorDict output, nb::handle info) {
@@ -180,7 +137,6 @@ class GymEngine final : public Engine<Env> {
   }
 
   std::shared_ptr<const Link> link_;
-  std::shared_ptr<GymSlots> slots_;
 };
 
 std::optional<Codec> as_codec(const char* what, nb::handle layout) {
@@ -224,9 +180,9 @@ void bind_codec(nb::module_& module) {
 }  // namespace
 
 void bind_gym(nb::module_& module) {
-  using Self = const Ref<GymEngine>&;
+  using Self = const Ref<PyGymEnv>&;
   bind_codec(module);
-  engine_type<GymEngine>(module, "GymBase", "The compiled methods of GymWrapper.")
+  env_subtype<PyGymEnv>(module, "GymBase", "The compiled methods of GymWrapper.")
       .def(
           "_connect",
           [](Self self, nb::handle action, nb::handle observation, nb::handle pixels,

@@ -59,11 +59,11 @@ nb::object reset_gym(nb::handle simulator, const GymMapping& mapping, nb::handle
   return nb::borrow(PyTuple_GET_ITEM(result.ptr(), 1));
 }
 
-SlotDynamics::Outcome step_gym(nb::handle simulator, const GymMapping& mapping, Slots actions,
-                               Slots observations, float* reward, nb::object& info) {
+Outcome step_gym(nb::handle simulator, const GymMapping& mapping, Slots actions, Slots observations,
+                 float* reward, nb::object& info) {
   static const Method method("step");
   c10::SmallVector<double, 4> total(c10::multiply_integers(mapping.reward_shape));
-  SlotDynamics::Outcome outcome;
+  Outcome outcome;
   nb::object result;
   for (int64_t frame = 0; frame < mapping.frame_skip && !outcome.terminated && !outcome.truncated;
        ++frame) {

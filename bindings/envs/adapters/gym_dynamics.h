@@ -22,7 +22,7 @@ nb::object reset_gym(nb::handle simulator, const GymMapping& mapping, nb::handle
                      Slots observations);
 
 /// Steps it, `frame_skip` times unless the episode ends, and sets `info` to the last one.
-SlotDynamics::Outcome step_gym(nb::handle simulator, const GymMapping& mapping, Slots actions,
-                               Slots observations, float* reward, nb::object& info);
+Outcome step_gym(nb::handle simulator, const GymMapping& mapping, Slots actions, Slots observations,
+                 float* reward, nb::object& info);
 
 }  // namespace tensorgrove::python

@@ -5,8 +5,8 @@
 namespace tensorgrove {
 
 /// Makes `env` the batch of `members`, which it runs one after another in this thread.
-void employ_locally(BatchedEnv& env, c10::ArrayRef<Ref<Env>> members,
-                    std::optional<at::Device> device);
+void attach_serially(BatchedEnv& env, c10::ArrayRef<Ref<Env>> members,
+                     std::optional<at::Device> device);
 
 /// A batch whose members run one after another. Gradients flow through it.
 class SerialEnv : public BatchedEnv {

@@ -46,25 +46,18 @@ Tensor union_of_flags(const DoneGroup& group, const TensorDict& data) {
 }
 
 void derive_missing_flags(const DoneGroup& group, c10::IntArrayRef lead, const TensorDict& node) {
-  const StepKeys& keys = step_keys();
-  const Tensor done = node.get(keys.done).tensor();
-  const Tensor terminated = node.get(keys.terminated).tensor();
-  const Tensor truncated = node.get(keys.truncated).tensor();
-  if (done.defined() && !terminated.defined()) {
-    if (truncated.defined()) {
-      fail(ErrorKind::Runtime, "the environment gave ", group.prefix / keys.done,
-           R"( and "truncated" but no "terminated", which cannot be derived from them)");
+  const auto is_given = [&](const Key& name) { return node.get(name).is_tensor(); };
+  c10::SmallVector<Item, 3> derived;
+  for (const auto& [name, spec] : group.flags) {
+    if (node.contains(name)) continue;
+    Tensor flag;
+    for (const Key& key : sources_of_flag(group, name.back(), is_given)) {
+      const Tensor source = node.tensor(key);
+      flag = flag.defined() ? leaf::either(leaf::Router(), flag, source) : source;
     }
-    set(node, keys.terminated, done);
-  } else if (!done.defined() && terminated.defined()) {
-    set(node, keys.done,
-        truncated.defined() ? leaf::either(leaf::Router(), terminated, truncated) : terminated);
-  } else if (!done.defined() && truncated.defined()) {
-    set(node, keys.done, truncated);
+    derived.push_back({.path = name, .value = flag.defined() ? Value(flag) : spec->zero(lead)});
   }
-  for (const SpecItem& flag : group.flags) {
-    if (!node.contains(flag.path)) set(node, flag.path, flag.spec->zero(lead));
-  }
+  for (const auto& [name, flag] : derived) set(node, name, flag);
 }
 
 /// A reset mask, with the level that it governs.
@@ -87,6 +80,23 @@ c10::SmallVector<ResetMask, 2> governing_masks(const StepPlan& plan, const Tenso
 }
 
 }  // namespace
+
+c10::SmallVector<Key, 2> sources_of_flag(const DoneGroup& group, const Key& name,
+                                         c10::function_ref<bool(const Key&)> is_given) {
+  const StepKeys& keys = step_keys();
+  c10::SmallVector<Key, 2> sources;
+  if (name == keys.done) {
+    if (is_given(keys.terminated)) sources.push_back(keys.terminated);
+    if (is_given(keys.truncated)) sources.push_back(keys.truncated);
+  } else if (name == keys.terminated && is_given(keys.done)) {
+    if (is_given(keys.truncated)) {
+      fail(ErrorKind::Runtime, "the environment gave ", group.prefix / keys.done,
+           R"( and "truncated" but no "terminated", which cannot be derived from them)");
+    }
+    sources.push_back(keys.done);
+  }
+  return sources;
+}
 
 void fit_to_spec(const char* op, const TensorDict& data, const SpecItem& entry,
                  c10::IntArrayRef lead) {

@@ -11,6 +11,10 @@ namespace tensorgrove {
 /// "truncated" without "terminated", which cannot be told.
 void complete_done(const StepPlan& plan, c10::IntArrayRef lead, const TensorDict& data);
 
+/// The flags of `group` whose union stands in for the missing flag `name`. With none it is false.
+c10::SmallVector<Key, 2> sources_of_flag(const DoneGroup& group, const Key& name,
+                                         c10::function_ref<bool(const Key&)> is_given);
+
 /// Whether an episode has ended anywhere in the batch.
 bool any_done(const StepPlan& plan, const TensorDict& data);
 

@@ -109,8 +109,13 @@ void Env::take_masks(const TensorDict& data) {
 }
 
 TensorDict Env::first_of(const TensorDict& input, const ResetOptions& options) {
-  const auto plan = specs().plan();
-  TensorDict fresh = accept("reset", on_reset(input, options), input);
+  refresh_specs(specs_);
+  return complete_reset(on_reset(input, options), input);
+}
+
+TensorDict Env::complete_reset(TensorDict output, const TensorDict& input) {
+  const auto plan = specs_.plan();
+  TensorDict fresh = accept("reset", std::move(output), input);
   complete_done(*plan, lead_of("reset", fresh), fresh);
   take_masks(fresh);
   return fresh;
@@ -123,6 +128,11 @@ TensorDict Env::reset(const TensorDict& input, const ResetOptions& options) {
                                        ? select(input, plan->reset_keys, IfMissing::Skip)
                                        : input,
                                    options);
+  return after_reset(input, std::move(fresh));
+}
+
+TensorDict Env::after_reset(const TensorDict& input, TensorDict fresh) {
+  const auto plan = specs_.plan();
   if (!checks.allow_done_after_reset) check_not_done(*plan, input, fresh);
   if (!input.defined()) return fresh;
   TensorDict merged = able_to_hold(input, fresh);
@@ -132,9 +142,15 @@ TensorDict Env::reset(const TensorDict& input, const ResetOptions& options) {
 }
 
 TensorDict Env::next_of(const TensorDict& input) {
-  const auto plan = specs().plan();
+  refresh_specs(specs_);
+  lead_of("step", input);
+  return complete_step(on_step(input), input);
+}
+
+TensorDict Env::complete_step(TensorDict output, const TensorDict& input) {
+  const auto plan = specs_.plan();
   const c10::DimVector lead = lead_of("step", input);
-  TensorDict next = accept("step", on_step(input), input);
+  TensorDict next = accept("step", std::move(output), input);
   for (const SpecItem& reward : plan->leaves_of(Role::Reward)) {
     if (specs_.requires_rewards() || next.contains(reward.path))
       fit_to_spec("step", next, reward, lead);

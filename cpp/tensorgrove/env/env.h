@@ -3,9 +3,10 @@
 #include <utility>
 
 #include "tensorgrove/env/env_specs.h"
-#include "tensorgrove/env/slots.h"
 
 namespace tensorgrove {
+
+class Dynamics;
 
 struct EnvOptions {
   c10::DimVector batch_size;
@@ -67,6 +68,8 @@ class Env : public Shared {
   /// would store under "next". Rows that a mask leaves out hold anything.
   virtual TensorDict first_of(const TensorDict& input, const ResetOptions& options = {});
   virtual TensorDict next_of(const TensorDict& input);
+  /// The rest of `reset`: checks `fresh`, which `first_of` gave, and merges it into `input`.
+  TensorDict after_reset(const TensorDict& input, TensorDict fresh);
 
   /// Whether the rows that a "_step" mask leaves out really stand still. `step` then gives them the
   /// observations and flags of its input, and no reward.
@@ -76,14 +79,10 @@ class Env : public Shared {
   /// Whether inputs must have exactly the environment's batch size. One with no batch size of its
   /// own and no state may say no, and is then stepped on a batch of any shape.
   virtual bool batch_locked() const { return true; }
-  /// The same dynamics over raw memory, or null. Offer them only while stepping on them cannot be
-  /// told from calling the methods above.
-  virtual std::shared_ptr<SlotDynamics> slot_dynamics() { return nullptr; }
-  /// Whether `play_randomly` exists, and cannot be told from calling the methods above.
-  virtual bool can_play_randomly() { return false; }
-  /// Takes random steps with resets, and writes them into `trajectory`: plain contiguous tensors
-  /// in the layout of a transition, with time as the last batch dimension.
-  virtual void play_randomly(const TensorDict& /*trajectory*/) {}
+  /// Whether `dynamics` would return any now.
+  bool offers_dynamics();
+  /// The raw interface of the environment as it is now, or null.
+  std::unique_ptr<Dynamics> dynamics();
   virtual void close() { is_closed = true; }
 
   /// While one of these lives, the environment's outputs are copied as they arrive, unless it
@@ -110,6 +109,9 @@ class Env : public Shared {
   /// A new container of observations, reward and flags, for the action in `input`.
   virtual TensorDict on_step(const TensorDict& input) = 0;
   virtual void on_seed(uint64_t seed) = 0;
+  /// Say yes only while stepping on `make_dynamics` cannot be told from calling the methods above.
+  virtual bool has_dynamics() { return false; }
+  virtual std::unique_ptr<Dynamics> make_dynamics();
   /// The body of `rand_action`.
   virtual TensorDict on_rand_action(const TensorDict& input);
   /// `output`, or under an Isolation a deep copy of it.
@@ -120,9 +122,14 @@ class Env : public Shared {
   virtual void refresh_specs(EnvSpecs& /*specs*/) {}
 
  private:
+  friend class Dynamics;
+
   /// The dimensions that `input` has before the environment's own. Throws if it may have none.
   c10::DimVector lead_of(const char* op, const TensorDict& input) const;
   TensorDict accept(const char* op, TensorDict output, const TensorDict& input) const;
+  /// What `first_of` and `next_of` make of the results of `on_reset` and `on_step`.
+  TensorDict complete_reset(TensorDict output, const TensorDict& input);
+  TensorDict complete_step(TensorDict output, const TensorDict& input);
   TensorDict next_of_some(const StepPlan& plan, const TensorDict& input);
 
   EnvSpecs specs_;

@@ -104,6 +104,8 @@ class EnvSpecs {
 
   /// Grows whenever a role's spec is replaced.
   uint64_t version() const { return version_; }
+  /// For a change beside the specs that outdates what was derived from the environment.
+  void bump_version() { ++version_; }
 
   void visit(Visitor visitor) const;
 

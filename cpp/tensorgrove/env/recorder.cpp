@@ -74,8 +74,6 @@ bool Recorder::bind(Track& track, const Value& value) {
     bound_.emplace_back(&*track.column, leaf::bytes(value.tensor()));
     return true;
   }
-  if (!track.is_nested || !value.is_nested() || value.node()->entries().size() != track.keys.size())
-    return false;
   for (size_t i = 0; i < track.children.size(); ++i) {
     const Value* child = value.node()->entries().find_matching(track.keys, i);
     if (child == nullptr || !bind(track.children[i], *child)) return false;
@@ -83,9 +81,9 @@ bool Recorder::bind(Track& track, const Value& value) {
   return true;
 }
 
-bool Recorder::bind(const TensorDict& frame) {
+bool Recorder::bind(const TensorDict& transition) {
   bound_.clear();
-  return separate_.empty() && bind(root_, frame);
+  return steps_ > 0 && separate_.empty() && fits(root_, transition) && bind(root_, transition);
 }
 
 void Recorder::record_bound() {

@@ -1,24 +1,22 @@
 #pragma once
 
 #include "tensorgrove/env/column.h"
+#include "tensorgrove/env/stepper.h"
 
 namespace tensorgrove {
 
 /// Copies one container after another into trajectory storage of shape `[*batch, time]`, and keeps
 /// none of them. The layout is learnt from the first, since policies add entries that no spec
 /// lists.
-class Recorder {
+class Recorder final : public Sink {
  public:
   explicit Recorder(Duration duration) : duration_(duration) {}
 
   /// Once the keys or shapes of a step are not those of the first, steps are kept one by one, and
   /// the trajectory is a lazy stack of them.
-  void record(const TensorDict& step);
-  /// Prepares `record_bound`, which records whatever the tensors of `frame` then hold. They must be
-  /// plain and contiguous, and stay where they are. Returns false if `frame` is unlike the steps.
-  bool bind(const TensorDict& frame);
-  void record_bound();
-  int64_t steps() const { return steps_; }
+  void record(const TensorDict& step) override;
+  bool bind(const TensorDict& transition) override;
+  void record_bound() override;
   /// The trajectory. Gradients reach the steps' tensors. Call it once, after at least one step.
   TensorDict finish();
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/env/dynamics.h"
 #include "tensorgrove/env/in_use.h"
 #include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/ops/merge.h"
@@ -183,13 +184,16 @@ void NativeEnv::spread(size_t steps, const Tensor& mask,
   });
 }
 
+void NativeEnv::reset_into(const Tensor& mask, float* observation) {
+  const InUse in_use(is_in_use_);
+  spread(1, mask, [&](native::Range range) { simulator_->reset(population_, range, observation); });
+}
+
 TensorDict NativeEnv::on_reset(const TensorDict& input, const ResetOptions& /*options*/) {
   require_open();
   const Tensor mask = as_mask(reset_rows(*specs().plan(), input, batch_.size()));
   const Tensor observation = leaf::allocate(shape_with({std::ssize(facts_.low)}), at::kFloat);
-  auto* memory = memory_of<float>(observation);
-  const InUse in_use(is_in_use_);
-  spread(1, mask, [&](native::Range range) { simulator_->reset(population_, range, memory); });
+  reset_into(mask, memory_of<float>(observation));
   const StepKeys& keys = step_keys();
   Entries entries;
   entries.append(observation_key(), observation);
@@ -223,11 +227,19 @@ std::vector<double> NativeEnv::read_actions(const TensorDict& input, const Tenso
   return actions;
 }
 
+void NativeEnv::step_into(const TensorDict& input, const Tensor& mask,
+                          const native::Records& records) {
+  const std::vector<double> actions = read_actions(input, mask);
+  const InUse in_use(is_in_use_);
+  spread(1, mask, [&](native::Range range) {
+    simulator_->step(population_, range, actions.data(), records);
+  });
+}
+
 TensorDict NativeEnv::on_step(const TensorDict& input) {
   require_open();
   const StepKeys& keys = step_keys();
   const Tensor mask = as_mask(stepped_rows(input));
-  const std::vector<double> actions = read_actions(input, mask);
   const auto blank = [&](int64_t width, at::ScalarType dtype) {
     const Tensor tensor = leaf::allocate(shape_with({width}), dtype);
     return mask.defined() ? cleared(tensor) : Tensor(tensor);
@@ -238,11 +250,7 @@ TensorDict NativeEnv::on_step(const TensorDict& input) {
   for (const Key& key : {keys.done, keys.terminated, keys.truncated})
     entries.append(key, blank(1, at::kBool));
   TensorDict next = make_node({.batch = to_shape(batch_)}, std::move(entries));
-  const native::Records records = records_in(next, 1);
-  const InUse in_use(is_in_use_);
-  spread(1, mask, [&](native::Range range) {
-    simulator_->step(population_, range, actions.data(), records);
-  });
+  step_into(input, mask, records_in(next, 1));
   return next;
 }
 
@@ -256,21 +264,25 @@ void NativeEnv::on_seed(uint64_t seed) {
   simulator_->reset(population_, {.begin = 0, .end = count()}, unseen.data());
 }
 
+void NativeEnv::draw_into(std::byte* action) {
+  // One draw from torch's generator for the whole batch, so that `play` can do the same.
+  int64_t key = 0;
+  draw::integers(INT64_MAX, {&key, 1});
+  simulator_->draw(population_, {.begin = 0, .end = count()}, key, action);
+}
+
 TensorDict NativeEnv::on_rand_action(const TensorDict& input) {
   if (!has_own_specs() ||
       (input.defined() && concrete(input.batch_size()) != c10::IntArrayRef(batch_)))
     return Env::on_rand_action(input);
-  // One draw from torch's generator for the whole batch, so that `play_randomly` can do the same.
-  int64_t key = 0;
-  draw::integers(INT64_MAX, {&key, 1});
-  const Tensor action = leaf::allocate(action_shape_, facts_.choices > 0 ? at::kLong : at::kFloat);
-  simulator_->draw(population_, {.begin = 0, .end = count()}, key, leaf::mutable_bytes(action));
+  const Tensor action = leaf::allocate(action_shape_, action_dtype());
+  draw_into(leaf::mutable_bytes(action));
   return set(
       input.defined() ? input : make_node({.batch = to_shape(batch_), .device = specs().device()}),
       step_keys().action, action);
 }
 
-void NativeEnv::play_randomly(const TensorDict& trajectory) {
+void NativeEnv::play(const TensorDict& trajectory) {
   require_open();
   const StepKeys& keys = step_keys();
   const auto steps = static_cast<size_t>(pinned(trajectory.batch_size()).back());
@@ -295,6 +307,51 @@ void NativeEnv::play_randomly(const TensorDict& trajectory) {
       simulator_->play(population_, range, action_keys, first, records);
     });
   }
+}
+
+class NativeEnv::NativeDynamics final : public Dynamics {
+ public:
+  explicit NativeDynamics(NativeEnv& env, const StepKeys& keys = step_keys())
+      : Dynamics(env), native_(env) {
+    traits_ = {
+        .outputs = {observation_key(), keys.reward, keys.done, keys.terminated, keys.truncated},
+        .reads_only_actions = true,
+        .can_reset = true};
+  }
+
+  std::function<void()> sampler(const StepBuffer& input) override {
+    const Slot* action = input.find(step_keys().action);
+    if (action == nullptr || !action->has_form(native_.action_shape_, native_.action_dtype()))
+      return {};
+    return [this, memory = action->data] { native_.draw_into(memory); };
+  }
+  bool can_play() const override { return true; }
+  void play(const TensorDict& trajectory) override { native_.play(trajectory); }
+
+ private:
+  bool on_bind(std::vector<Slot> slots) override {
+    records_ = records_in(outcome().data(), 1);
+    const c10::DimVector column = native_.shape_with({1});
+    return slots[0].has_form(native_.shape_with({std::ssize(native_.facts_.low)}), at::kFloat) &&
+           slots[1].has_form(column, at::kFloat) &&
+           std::ranges::all_of(std::span(slots).subspan(2),
+                               [&](const Slot& flag) { return flag.has_form(column, at::kBool); });
+  }
+  TensorDict on_step(const TensorDict& input) override {
+    native_.step_into(input, {}, records_);
+    return {};
+  }
+  TensorDict on_reset(const Tensor& rows) override {
+    native_.reset_into(native_.as_mask(rows), records_.next_observation);
+    return {};
+  }
+
+  NativeEnv& native_;
+  native::Records records_;
+};
+
+std::unique_ptr<Dynamics> NativeEnv::make_dynamics() {
+  return std::make_unique<NativeDynamics>(*this);
 }
 
 Tensor NativeEnv::state() { return checkpoint().tensor("state"); }

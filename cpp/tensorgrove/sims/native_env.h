@@ -37,8 +37,6 @@ class NativeEnv : public Env {
 
   bool skips_rows() const override { return true; }
   bool returns_fresh_tensors() const override { return true; }
-  bool can_play_randomly() override { return has_own_specs() && !checks.run_type_checks; }
-  void play_randomly(const TensorDict& trajectory) override;
 
  protected:
   /// For a host language, which must then call `open`.
@@ -51,8 +49,12 @@ class NativeEnv : public Env {
   TensorDict on_step(const TensorDict& input) override;
   void on_seed(uint64_t seed) override;
   TensorDict on_rand_action(const TensorDict& input) override;
+  bool has_dynamics() override { return has_own_specs(); }
+  std::unique_ptr<Dynamics> make_dynamics() override;
 
  private:
+  class NativeDynamics;
+
   void open(std::unique_ptr<native::Simulator> simulator, const NativeOptions& options);
   void require_open() const;
   /// Whether the specs are still those that the simulator was given.
@@ -62,6 +64,12 @@ class NativeEnv : public Env {
   /// A contiguous copy of `rows` on the CPU, or an undefined tensor if `rows` is one.
   Tensor as_mask(const Tensor& rows) const;
   std::vector<double> read_actions(const TensorDict& input, const Tensor& mask) const;
+  // The work of a reset, a step and a random action, on memory that the caller has allocated.
+  void reset_into(const Tensor& mask, float* observation);
+  void step_into(const TensorDict& input, const Tensor& mask, const native::Records& records);
+  void draw_into(std::byte* action);
+  at::ScalarType action_dtype() const { return facts_.choices > 0 ? at::kLong : at::kFloat; }
+  void play(const TensorDict& trajectory);
   /// Shares the environments out among the threads, for `steps` steps each.
   void spread(size_t steps, const Tensor& mask, c10::function_ref<void(native::Range)> work);
 

@@ -16,7 +16,7 @@
 namespace tensorgrove::transforms {
 namespace {
 
-class ActionMask final : public Transform {
+class ActionMask final : public BorrowingTransform {
  public:
   explicit ActionMask(ActionMasking masking) : masking_(std::move(masking)) {}
 
@@ -49,7 +49,7 @@ class ActionMask final : public Transform {
 };
 
 /// Runs the parent, so stored data cannot stand in for it.
-class Driver : public Transform {
+class Driver : public BorrowingTransform {
  public:
   explicit Driver(const char* name) : name_(name) {}
 
@@ -79,6 +79,9 @@ class FrameSkip final : public Driver {
   explicit FrameSkip(int64_t count) : Driver("FrameSkipTransform"), count_(count) {
     if (count < 1) fail(ErrorKind::Value, name(), ": frame_skip must be at least 1, got ", count);
   }
+
+  /// Its further steps may show the input to user code.
+  bool retains_tensors() const override { return true; }
 
   TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override {
     Env& parent = place.required_parent(name());

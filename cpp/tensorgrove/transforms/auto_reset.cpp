@@ -39,7 +39,7 @@ bool covers(const StepPlan& plan, const TensorDict& ended, const TensorDict& req
   return has_mask;
 }
 
-class AutoReset final : public Transform {
+class AutoReset final : public BorrowingTransform {
  public:
   AutoReset(Placeholders placeholders, TensorDict state)
       : placeholders_(std::move(placeholders)), state_(std::move(state)) {}

@@ -56,7 +56,7 @@ void raise(const TensorDict& data, const Path& key, const Tensor& flags) {
 }
 
 /// Its `forward` works on whole episodes, "next" included, and so is all that a replay needs.
-class Episodic : public Transform {
+class Episodic : public BorrowingTransform {
  public:
   TensorDict replay(const Place& place, TensorDict rollout) override {
     return forward(place, std::move(rollout));

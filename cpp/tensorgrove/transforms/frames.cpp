@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kName = "CatFrames";
 
-class CatFrames final : public Transform {
+class CatFrames final : public BorrowingTransform {
  public:
   CatFrames(const TransformKeys& keys, CatFramesOptions options)
       : keys_(keys.paired(kName)), options_(std::move(options)) {

@@ -9,7 +9,7 @@
 namespace tensorgrove::transforms {
 namespace {
 
-class Rename final : public Transform {
+class Rename final : public BorrowingTransform {
  public:
   Rename(const TransformKeys& keys, bool keeps_originals)
       : keys_(keys.paired(kName)), keeps_originals_(keeps_originals) {
@@ -84,7 +84,7 @@ class Rename final : public Transform {
   bool keeps_originals_;
 };
 
-class Select final : public Transform {
+class Select final : public BorrowingTransform {
  public:
   Select(std::vector<Path> keys, bool keep_rewards, bool keep_dones)
       : keys_(std::move(keys)), keep_rewards_(keep_rewards), keep_dones_(keep_dones) {}
@@ -134,7 +134,7 @@ class Select final : public Transform {
   bool keep_dones_;
 };
 
-class Exclude final : public Transform {
+class Exclude final : public BorrowingTransform {
  public:
   Exclude(std::vector<Path> keys, bool inverse) : keys_(std::move(keys)), inverse_(inverse) {}
 
@@ -163,7 +163,7 @@ class Exclude final : public Transform {
   bool inverse_;
 };
 
-class CatTensors final : public Transform {
+class CatTensors final : public BorrowingTransform {
  public:
   explicit CatTensors(CatOptions options) : options_(std::move(options)) {}
 

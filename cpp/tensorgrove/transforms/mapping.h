@@ -22,7 +22,7 @@ Ref<Spec> mapped_spec(const Ref<Spec>& spec, Effect effect,
                       c10::function_ref<Tensor(const Tensor&)> function);
 
 /// A transform that is a function of one tensor, applied to each of its keys.
-class Mapping : public Transform {
+class Mapping : public BorrowingTransform {
  public:
   using Function = std::function<Tensor(const Place&, const Tensor&)>;
   struct Rule {

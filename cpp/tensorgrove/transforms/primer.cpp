@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kName = "TensorDictPrimer";
 
-class Primer final : public Transform {
+class Primer final : public BorrowingTransform {
  public:
   explicit Primer(PrimerOptions options)
       : options_(std::move(options)), leaves_(options_.specs->leaves()) {

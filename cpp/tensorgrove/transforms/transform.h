@@ -62,10 +62,20 @@ class Transform {
   /// TorchRL, and it is not trusted to leave alone what it has returned.
   virtual bool is_foreign() const { return false; }
 
+  /// Whether `step` or `invert` may keep a tensor that it is given, or hand it to code that does.
+  /// If no transform does, rollouts can reuse the memory, and run on the fast loop.
+  virtual bool retains_tensors() const { return true; }
+
   /// Reports the host objects that it holds, for the host's cycle collector.
   virtual void visit(Visitor /*visitor*/) const {}
 
   bool is_tolerant = false;
+};
+
+/// The base of transforms that keep no tensor that they are given.
+class BorrowingTransform : public Transform {
+ public:
+  bool retains_tensors() const override { return false; }
 };
 
 using TransformPtr = std::shared_ptr<Transform>;

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/env/dynamics.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
@@ -124,6 +125,8 @@ void TransformedEnv::derive_specs(EnvSpecs& specs) {
   keep_masks(old, derived, base_->specs().maskings.size());
   is_native_ = std::ranges::none_of(
       stages, [](const Stage& stage) { return stage.transform->is_foreign(); });
+  retains_tensors_ = std::ranges::any_of(
+      stages, [](const Stage& stage) { return stage.transform->retains_tensors(); });
   has_base_actions_ = derived.maskings == base_->specs().maskings &&
                       derived.full(Role::Action)->equals(*base_->specs().full(Role::Action));
   pipeline_ = std::make_shared<std::vector<Stage>>(std::move(stages));
@@ -171,18 +174,22 @@ TensorDict TransformedEnv::on_step(const TensorDict& input) {
   return next;
 }
 
+c10::SmallVector<TensorDict, 8> TransformedEnv::inputs_of(const std::vector<Stage>& stages,
+                                                          TensorDict input) {
+  c10::SmallVector<TensorDict, 8> inputs(stages.size());
+  for (size_t at = stages.size(); at-- > 0;) {
+    if (stages[at].transform->inverts())
+      input = stages[at].transform->invert(place_of(stages[at]), copy(input));
+    inputs[at] = input;
+  }
+  return inputs;
+}
+
 TensorDict TransformedEnv::outcome_of(const TensorDict& input) {
   specs();
   const Pipeline pipeline = pipeline_;
-  // What each stage's parent takes.
-  c10::SmallVector<TensorDict, 8> inputs(pipeline->size());
-  TensorDict innermost = is_native_ ? input : copy(input);
-  for (size_t at = pipeline->size(); at-- > 0;) {
-    const Stage& stage = (*pipeline)[at];
-    if (stage.transform->inverts())
-      innermost = stage.transform->invert(place_of(stage), copy(innermost));
-    inputs[at] = innermost;
-  }
+  const auto inputs = inputs_of(*pipeline, is_native_ ? input : copy(input));
+  const TensorDict& innermost = inputs.empty() ? input : inputs.front();
   // A transform may ask for rows to be skipped, as a policy can.
   const Tensor rows = is_native_ ? Tensor() : stepped_rows(innermost);
   if (rows.defined() && (!any_set(rows) || !base().batch_locked() || base().skips_rows()))
@@ -232,6 +239,59 @@ TensorDict TransformedEnv::step_rows(const std::vector<Stage>& stages, const Ten
 TensorDict TransformedEnv::on_rand_action(const TensorDict& input) {
   // The base may know which actions are allowed.
   return has_base_actions_ ? base().rand_action(input) : Env::on_rand_action(input);
+}
+
+/// Steps the base on a buffer of its own, and runs the stages on containers over that buffer. So a
+/// transform has one implementation for both loops. Resets run on containers.
+class TransformedEnv::TransformedDynamics final : public Dynamics {
+ public:
+  explicit TransformedDynamics(TransformedEnv& env)
+      : Dynamics(env), outer_(env), stages_(env.pipeline_), base_(env.base().dynamics()) {
+    const auto plan = env.specs().plan();
+    for (const Role role : kOutputRoles)
+      std::ranges::copy(plan->keys_of(role), std::back_inserter(traits_.outputs));
+    for (const Path& key : plan->keys_of(Role::State)) {
+      if (std::ranges::count(base_->traits().outputs, key) >
+          std::ranges::count(traits_.outputs, key))
+        traits_.outputs.push_back(key);
+    }
+  }
+
+  std::function<void()> sampler(const StepBuffer& input) override {
+    return outer_.has_base_actions_ ? base_->sampler(input) : Dynamics::sampler(input);
+  }
+
+ private:
+  bool on_bind(std::vector<Slot> /*slots*/) override {
+    const TensorDict all =
+        outer_.base().specs().zeros({Role::Observation, Role::Reward, Role::Done, Role::State});
+    auto buffer = StepBuffer::over(select(all, base_->buffer_keys(), IfMissing::Skip));
+    return buffer && base_->bind(*std::move(buffer));
+  }
+
+  TensorDict on_step(const TensorDict& input) override {
+    const auto inputs = outer_.inputs_of(*stages_, input);
+    const TensorDict other = base_->step(inputs.front());
+    const TensorDict next =
+        outer_.pass_outcome(*stages_, inputs, 0, stages_->size(),
+                            copy(other.defined() ? other : base_->outcome().data()));
+    // A copy, since `next` may share the tensors of either buffer.
+    return outcome().store(next) ? TensorDict() : clone(next);
+  }
+
+  TransformedEnv& outer_;
+  Pipeline stages_;
+  std::unique_ptr<Dynamics> base_;
+};
+
+bool TransformedEnv::has_dynamics() {
+  specs();
+  return base_ && !retains_tensors_ && base_->offers_dynamics();
+}
+
+std::unique_ptr<Dynamics> TransformedEnv::make_dynamics() {
+  if (pipeline_->empty()) return base_->dynamics();
+  return std::make_unique<TransformedDynamics>(*this);
 }
 
 }  // namespace tensorgrove

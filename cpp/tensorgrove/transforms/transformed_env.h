@@ -46,8 +46,12 @@ class TransformedEnv : public Env {
   void on_seed(uint64_t seed) override { set_seed(seed); }
   TensorDict on_rand_action(const TensorDict& input) override;
   void refresh_specs(EnvSpecs& specs) override;
+  bool has_dynamics() override;
+  std::unique_ptr<Dynamics> make_dynamics() override;
 
  private:
+  class TransformedDynamics;
+
   struct Stage {
     TransformPtr transform;
     /// Null for the first, whose parent is the base.
@@ -58,6 +62,8 @@ class TransformedEnv : public Env {
 
   Place place_of(const Stage& stage);
   void derive_specs(EnvSpecs& specs);
+  /// What the parent of each stage takes, given the input of a step. The first is the base's.
+  c10::SmallVector<TensorDict, 8> inputs_of(const std::vector<Stage>& stages, TensorDict input);
   TensorDict outcome_of(const TensorDict& input);
   /// Keeps the observations that `output` has in `rows`, or in all.
   void remember(const TensorDict& output, const Tensor& rows);
@@ -78,6 +84,7 @@ class TransformedEnv : public Env {
   uint64_t base_version_ = 0;
   bool is_stale_ = true;
   bool is_native_ = true;
+  bool retains_tensors_ = false;
   bool is_wrapped_ = false;
   bool has_base_actions_ = false;
 };

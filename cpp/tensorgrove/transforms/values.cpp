@@ -76,7 +76,7 @@ Mapping::Rule cast_rule(at::ScalarType from, at::ScalarType to) {
 }
 
 /// Finds its keys in the parent's specs, or else in the data.
-class CastAll final : public Transform {
+class CastAll final : public BorrowingTransform {
  public:
   CastAll(at::ScalarType from, at::ScalarType to) : from_(from), to_(to) {}
 
@@ -128,7 +128,7 @@ class CastAll final : public Transform {
   std::shared_ptr<Mapping> keyed_;
 };
 
-class MoveAll final : public Transform {
+class MoveAll final : public BorrowingTransform {
  public:
   MoveAll(at::Device device, std::optional<at::Device> origin) : device_(device), origin_(origin) {}
 

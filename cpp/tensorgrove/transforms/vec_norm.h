@@ -34,7 +34,7 @@ struct VecNormOptions {
 
 /// Normalises entries by running statistics. Only finite values count, and only in rows that were
 /// really stepped or reset.
-class VecNorm final : public Transform {
+class VecNorm final : public BorrowingTransform {
  public:
   VecNorm(const TransformKeys& keys, VecNormOptions options);
 

@@ -380,7 +380,7 @@ def _as_one_batch(
     try:
         return function(batch, start)
     finally:
-        batch._dismiss()
+        batch._detach()
 
 
 class SerialEnv(BatchedEnvBase):
@@ -394,7 +394,7 @@ class SerialEnv(BatchedEnvBase):
         self._envs = envs
         try:
             envs.extend(map(make_member, makers))
-            self._employ(envs, self._device)
+            self._attach(envs, self._device)
         except BaseException:
             self.close()
             raise
@@ -408,7 +408,7 @@ class SerialEnv(BatchedEnvBase):
         return function(self, start)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
-        self._dismiss()
+        self._detach()
         envs, self._envs = self._envs, ()
         for env in envs:
             env.close()
@@ -448,20 +448,20 @@ class ParallelEnv(BatchedEnvBase):
 
             actors = ActorPool(*arguments)
             with actors.starting(makers) as descriptions:
-                self._employ_actors(descriptions, actors, self._device)
+                self._attach_actors(descriptions, actors, self._device)
             self._pool = actors
         else:
             pool = WorkerPool(*arguments)
             with pool.starting(makers) as (descriptions, files):
                 per_worker = self._settings.envs_per_worker
-                self._employ_workers(
+                self._attach_workers(
                     descriptions, per_worker, files, pool.spins, pool, self._device
                 )
             self._pool = pool
 
     def _lose(self, reason: str) -> None:
         self._loss, self._pool = reason, None
-        self._dismiss()
+        self._detach()
 
     def _open_pool(self) -> WorkerPool | ActorPool:
         if self._pool is None:
@@ -489,6 +489,6 @@ class ParallelEnv(BatchedEnvBase):
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         pool, self._pool = self._pool, None
-        self._dismiss()
+        self._detach()
         if pool is not None:
             pool.stop(self._settings.shutdown_timeout)

@@ -50,7 +50,7 @@ class EnvWorker:
 
     def __init__(self, share: range) -> None:
         self._team = Team(share)
-        self._correspondents: dict[int, _C.Correspondent] = {}
+        self._correspondents: dict[int, _C.MessageWorker] = {}
 
     def start(self, inheritance: _Inheritance, threads: int, letter: bytes) -> Answer:
         def describe() -> list[Any]:
@@ -58,7 +58,7 @@ class EnvWorker:
             prepare_process(threads)
             descriptions = self._team.make(pickle.loads(letter))
             for number, env in zip(self._team.share, self._team.envs, strict=True):
-                self._correspondents[number] = _C.Correspondent(env, number)
+                self._correspondents[number] = _C.MessageWorker(env, number)
             return descriptions
 
         return self._answer(describe)

@@ -119,12 +119,12 @@ class _Worker(Team):
         super().__init__(share)
         self.pipe = pipe
 
-    def start(self, load_makers: LoadMakers, spins: bool) -> _C.Station | None:
+    def start(self, load_makers: LoadMakers, spins: bool) -> _C.SharedMemoryWorker | None:
         """Sends the specs and the shared memory, or else what went wrong."""
         with _nameless_file() as file:
             try:
                 letter = write(self.make(load_makers))
-                station = _C.Station(self.envs, self.share.start, file.fileno(), spins)
+                station = _C.SharedMemoryWorker(self.envs, self.share.start, file.fileno(), spins)
             except Exception as error:
                 self.pipe.send_bytes(self.report(error))
                 return None
@@ -132,7 +132,7 @@ class _Worker(Team):
             send_handle(self.pipe, file.fileno(), os.getppid())
         return station
 
-    def answer(self, station: _C.Station) -> bytes:
+    def answer(self, station: _C.SharedMemoryWorker) -> bytes:
         """Serves until a letter is needed.
 
         A list asks for steps or resets, a dict for `call_members` and a tuple for `call_team`.
@@ -167,7 +167,7 @@ def main(
         station = worker.start(load_makers, spins)
         while station is not None:
             letter = worker.answer(station)
-            station.announce()
+            station.notify_message()
             pipe.send_bytes(letter)
     except (_Stop, ConnectionError):
         sys.exit(128 + signal.SIGTERM)

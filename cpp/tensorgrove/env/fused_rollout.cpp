@@ -1,5 +1,6 @@
-#include "tensorgrove/env/native_play.h"
+#include "tensorgrove/env/fused_rollout.h"
 
+#include "tensorgrove/env/dynamics.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
@@ -52,11 +53,12 @@ bool can_take(const TensorDict& out, ShapeRef batch, c10::ArrayRef<Track> tracks
 
 }  // namespace
 
-TensorDict play_natively(Env& env, int64_t steps, const RolloutOptions& options) {
+TensorDict fused_rollout(Env& env, int64_t steps, const RolloutOptions& options) {
   if (options.policy || options.next_action || options.callback || options.start.defined() ||
-      !options.auto_reset || options.when_done != WhenDone::Reset || options.storing_device ||
-      !leaf::Router().can_allocate() || !env.can_play_randomly())
+      !options.auto_reset || options.when_done != WhenDone::Reset || options.storing_device)
     return {};
+  const std::unique_ptr<Dynamics> dynamics = env.dynamics();
+  if (!dynamics || !dynamics->can_play()) return {};
   const std::vector<Track> tracks = tracks_of(env, steps);
   const Shape batch = concat(to_shape(env.batch_size()), {steps});
   TensorDict trajectory = options.out;
@@ -66,7 +68,7 @@ TensorDict play_natively(Env& env, int64_t steps, const RolloutOptions& options)
       set(trajectory, track.key, leaf::allocate(track.shape, track.dtype));
   }
   env.reset({}, options.reset);
-  env.play_randomly(trajectory);
+  dynamics->play(trajectory);
   std::vector<Name> names(batch.size());
   names.back() = "time";
   set_names(trajectory, std::move(names));

@@ -1,4 +1,6 @@
-#include "tensorgrove/batch/frame.h"
+#include "tensorgrove/batch/block.h"
+
+#include <ATen/ops/from_blob.h>
 
 #include <cstring>
 
@@ -51,25 +53,26 @@ bool has_ragged_spec(const EnvSpecs& specs) {
 }
 
 /// The values of `value` as one run of memory, if it fits `field`.
-Tensor as_run(const leaf::Router& router, const Field& field, const Value& value, Frames frames,
-              Taking taking) {
+Tensor as_run(const leaf::Router& router, const Field& field, const Value& value, Blocks blocks,
+              TensorFilter filter) {
   const Tensor& tensor = value.tensor();
   if (!value.is_tensor() || tensor.is_nested() || tensor.scalar_type() != field.dtype) return {};
   c10::IntArrayRef sizes = tensor.sizes();
-  if (frames.is_stacked) {
-    if (sizes.empty() || std::cmp_not_equal(sizes.front(), frames.list.size())) return {};
+  if (blocks.is_stacked) {
+    if (sizes.empty() || std::cmp_not_equal(sizes.front(), blocks.list.size())) return {};
     sizes = sizes.slice(1);
   }
   if (sizes != c10::IntArrayRef(field.shape)) return {};
   if (router.direct(tensor)) return tensor.contiguous();
-  if (taking == Taking::Plain || tensor.layout() != at::kStrided || tensor.is_meta()) return {};
+  if (filter == TensorFilter::Plain || tensor.layout() != at::kStrided || tensor.is_meta())
+    return {};
   Tensor staged = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
   return leaf::is_cpu_memory(staged) ? staged : Tensor();
 }
 
-/// An extra is this, its sizes, the length and the text of each part of its key, and its bytes. One
-/// with no dtype is a nested container, and follows its entries.
-struct Label {
+/// An inline entry is this header, its sizes, the length and the text of each part of its key, and
+/// its bytes. One with no dtype is a nested container, and follows its entries.
+struct InlineHeader {
   at::ScalarType dtype;
   uint8_t rank;
   uint8_t depth;
@@ -80,10 +83,10 @@ void append(std::string& text, const Plain& value) {
   text.append(reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
-class ExtraWriter {
+class InlineWriter {
  public:
-  ExtraWriter(const FrameLayout& layout, Frames frames, std::vector<Path>& packed)
-      : start_(layout.size), frames_(frames), packed_(packed) {}
+  InlineWriter(const BlockLayout& layout, Blocks blocks, std::vector<Path>& packed)
+      : start_(layout.size), blocks_(blocks), packed_(packed) {}
 
   /// Returns whether it wrote any entry of `level`.
   bool write_level(const TensorDict& level, const Trail& trail) {
@@ -103,17 +106,18 @@ class ExtraWriter {
 
  private:
   c10::IntArrayRef of_row(c10::IntArrayRef sizes) const {
-    return sizes.slice(frames_.is_stacked && !sizes.empty() ? 1 : 0);
+    return sizes.slice(blocks_.is_stacked && !sizes.empty() ? 1 : 0);
   }
 
   void write_nested(const Trail& trail, const TensorDict& nested, size_t parent_rank) {
     const c10::DimVector batch = pinned(nested.batch_size());
-    const std::string label = batch.size() > parent_rank
-                                  ? label_of(trail.path(), at::ScalarType::Undefined, of_row(batch))
-                                  : std::string();
-    if (label.size() > room_) return;
-    room_ -= label.size();
-    if (write_level(nested, trail) && !label.empty()) write(label, nullptr, 0);
+    const std::string header =
+        batch.size() > parent_rank
+            ? header_of_entry(trail.path(), at::ScalarType::Undefined, of_row(batch))
+            : std::string();
+    if (header.size() > room_) return;
+    room_ -= header.size();
+    if (write_level(nested, trail) && !header.empty()) write(header, nullptr, 0);
   }
 
   void write_tensor(const Path& key, const Tensor& tensor) {
@@ -123,51 +127,59 @@ class ExtraWriter {
     const Field field{.shape = c10::DimVector(of_row(tensor.sizes())),
                       .dtype = tensor.scalar_type(),
                       .device = at::kCPU};
-    const std::string label = label_of(key, field.dtype, field.shape);
+    const std::string header = header_of_entry(key, field.dtype, field.shape);
     const size_t size = c10::multiply_integers(field.shape) * c10::elementSize(field.dtype);
-    if (label.size() + size > room_) return;
-    const Tensor run = as_run(router_, field, tensor, frames_, Taking::Any);
+    if (header.size() + size > room_) return;
+    const Tensor run = as_run(router_, field, tensor, blocks_, TensorFilter::Any);
     if (!run.defined()) return;
-    room_ -= label.size() + size;
-    write(label, leaf::bytes(run), size);
+    room_ -= header.size() + size;
+    write(header, leaf::bytes(run), size);
     packed_.push_back(key);
   }
 
-  static std::string label_of(const Path& key, at::ScalarType dtype, c10::IntArrayRef sizes) {
-    std::string label;
-    append(label, Label{.dtype = dtype,
-                        .rank = static_cast<uint8_t>(sizes.size()),
-                        .depth = static_cast<uint8_t>(key.size())});
-    for (const int64_t size : sizes) append(label, size);
+  static std::string header_of_entry(const Path& key, at::ScalarType dtype,
+                                     c10::IntArrayRef sizes) {
+    std::string header;
+    append(header, InlineHeader{.dtype = dtype,
+                                .rank = static_cast<uint8_t>(sizes.size()),
+                                .depth = static_cast<uint8_t>(key.size())});
+    for (const int64_t size : sizes) append(header, size);
     for (const Key& part : key) {
-      append(label, part.text().size());
-      label += part.text();
+      append(header, part.text().size());
+      header += part.text();
     }
-    return label;
+    return header;
   }
 
-  /// `rows` has `size` bytes for each frame.
-  void write(const std::string& label, const std::byte* rows, size_t size) const {
-    for (size_t at = 0; at < frames_.list.size(); ++at) {
-      Head& head = head_of(frames_.list[at]);
-      if (head.command == Command::Skip) continue;
-      std::byte* end = frames_.list[at] + start_ + head.extra_size;
-      std::memcpy(end, label.data(), label.size());
-      if (size > 0) std::memcpy(end + label.size(), rows + (at * size), size);
-      head.extra_size += label.size() + size;
+  /// `rows` has `size` bytes for each block.
+  void write(const std::string& header, const std::byte* rows, size_t size) const {
+    for (size_t at = 0; at < blocks_.list.size(); ++at) {
+      BlockHeader& block = header_of(blocks_.list[at]);
+      if (block.command == Command::Skip) continue;
+      std::byte* end = blocks_.list[at] + start_ + block.inline_size;
+      std::memcpy(end, header.data(), header.size());
+      if (size > 0) std::memcpy(end + header.size(), rows + (at * size), size);
+      block.inline_size += header.size() + size;
     }
   }
 
   leaf::Router router_;
   size_t start_;
-  Frames frames_;
+  Blocks blocks_;
   std::vector<Path>& packed_;
-  size_t room_ = kExtraRoom;
+  size_t room_ = kInlineRoom;
 };
+
+TensorDict assemble(const BlockLayout& layout, std::span<const Item> entries, const Shape& lead) {
+  TensorDict data = make_tensordict(
+      entries, {.batch = concat(lead, to_shape(layout.batch)), .device = layout.device});
+  shape_levels(data, layout.levels, lead);
+  return data;
+}
 
 }  // namespace
 
-FrameLayout::FrameLayout(EnvSpecs& specs)
+BlockLayout::BlockLayout(EnvSpecs& specs)
     : batch(specs.batch_size()), device(specs.device()), levels(specs.levels()) {
   const StepKeys& keys = step_keys();
   const auto plan = specs.plan();
@@ -176,6 +188,7 @@ FrameLayout::FrameLayout(EnvSpecs& specs)
     add_fields(inputs, specs, {Role::Action});
     action_count = inputs.size();
     add_fields(inputs, specs, {Role::State, Role::Observation, Role::Done});
+    usual_count = inputs.size();
     add_fields(inputs, specs, {Role::State}, keys.next);
     add_field(inputs, keys.step, batch, at::kBool, at::kCPU);
     for (const DoneGroup& group : plan->groups) {
@@ -184,7 +197,7 @@ FrameLayout::FrameLayout(EnvSpecs& specs)
     }
     add_fields(outputs, specs, {Role::Observation, Role::Reward, Role::Done, Role::State});
   }
-  size_t flag = sizeof(Head);
+  size_t flag = sizeof(BlockHeader);
   size = flag + inputs.size() + outputs.size();
   for (std::vector<Field>* fields : {&inputs, &outputs}) {
     for (Field& field : *fields) {
@@ -202,20 +215,20 @@ size_t count_leaves(const TensorDict& td) {
   return count;
 }
 
-std::vector<Path> pack(c10::ArrayRef<Field> fields, const TensorDict& data, Frames frames,
-                       Taking taking) {
+std::vector<Path> pack(c10::ArrayRef<Field> fields, const TensorDict& data, Blocks blocks,
+                       TensorFilter filter) {
   const leaf::Router router;
   std::vector<Path> packed;
   for (const Field& field : fields) {
     const Tensor run = data.contains(field.key)
-                           ? as_run(router, field, data.get(field.key), frames, taking)
+                           ? as_run(router, field, data.get(field.key), blocks, filter)
                            : Tensor();
     const std::byte* source = run.defined() ? leaf::bytes(run) : nullptr;
-    for (std::byte* frame : frames.list) {
-      field.mark(frame, run.defined());
+    for (std::byte* block : blocks.list) {
+      field.mark(block, run.defined());
       if (source == nullptr) continue;
-      if (head_of(frame).command != Command::Skip)
-        std::memcpy(frame + field.offset, source, field.size);
+      if (header_of(block).command != Command::Skip)
+        std::memcpy(block + field.offset, source, field.size);
       source += field.size;
     }
     if (run.defined()) packed.push_back(field.key);
@@ -223,65 +236,69 @@ std::vector<Path> pack(c10::ArrayRef<Field> fields, const TensorDict& data, Fram
   return packed;
 }
 
-void pack_extras(const FrameLayout& layout, const TensorDict& data, Frames frames,
+void pack_inline(const BlockLayout& layout, const TensorDict& data, Blocks blocks,
                  std::vector<Path>& packed) {
-  if (!data->is_lazy()) ExtraWriter(layout, frames, packed).write_level(data, Trail());
+  if (!data->is_lazy()) InlineWriter(layout, blocks, packed).write_level(data, Trail());
 }
 
-void unpack_extras(const FrameLayout& layout, std::byte* frame, const TensorDict& data) {
-  std::string_view left(reinterpret_cast<const char*>(frame + layout.size),
-                        head_of(frame).extra_size);
+void unpack_inline(const BlockLayout& layout, std::byte* block, const TensorDict& data) {
+  std::string_view left(reinterpret_cast<const char*>(block + layout.size),
+                        header_of(block).inline_size);
   const auto take = [&](size_t size) {
     TORCH_CHECK(size <= left.size(), "the extra inputs of an environment are cut short");
     return std::exchange(left, left.substr(size)).substr(0, size);
   };
   const auto read = [&](void* out, size_t size) { take(size).copy(static_cast<char*>(out), size); };
   while (!left.empty()) {
-    Label label{};
-    read(&label, sizeof(label));
-    c10::DimVector sizes(label.rank);
+    InlineHeader header{};
+    read(&header, sizeof(header));
+    c10::DimVector sizes(header.rank);
     read(sizes.data(), sizes.size() * sizeof(int64_t));
     Path key;
-    for (size_t length = 0; key.size() < label.depth;) {
+    for (size_t length = 0; key.size() < header.depth;) {
       read(&length, sizeof(length));
       key.emplace_back(take(length));
     }
-    if (label.dtype == at::ScalarType::Undefined) {
+    if (header.dtype == at::ScalarType::Undefined) {
       set_batch_size(data.child(key), to_shape(sizes));
       continue;
     }
-    const Tensor tensor = leaf::allocate(sizes, label.dtype);
+    const Tensor tensor = leaf::allocate(sizes, header.dtype);
     read(leaf::mutable_bytes(tensor), tensor.nbytes());
     set(data, key, tensor);
   }
 }
 
-TensorDict unpack(const FrameLayout& layout, c10::ArrayRef<Field> fields, Frames frames,
+void stack_field(const Field& field, Blocks blocks, std::byte* target) {
+  for (std::byte* block : blocks.list) {
+    target = header_of(block).command == Command::Skip
+                 ? std::fill_n(target, field.size, std::byte{0})
+                 : std::copy_n(block + field.offset, field.size, target);
+  }
+}
+
+TensorDict unpack(const BlockLayout& layout, c10::ArrayRef<Field> fields, Blocks blocks,
                   const std::byte* model) {
-  const Shape lead = frames.is_stacked ? Shape{std::ssize(frames.list)} : Shape();
+  const Shape lead = blocks.is_stacked ? Shape{std::ssize(blocks.list)} : Shape();
   c10::SmallVector<Item, 8> entries;
   for (const Field& field : fields) {
     if (!field.is_in(model)) continue;
     c10::DimVector sizes = pinned(lead);
     sizes.append(field.shape);
     Tensor tensor = leaf::allocate(sizes, field.dtype);
-    std::byte* target = leaf::mutable_bytes(tensor);
-    for (std::byte* frame : field.size > 0 ? frames.list : frames.list.first(0)) {
-      if (head_of(frame).command == Command::Skip) {
-        std::memset(target, 0, field.size);
-      } else {
-        std::memcpy(target, frame + field.offset, field.size);
-      }
-      target += field.size;
-    }
+    stack_field(field, blocks, leaf::mutable_bytes(tensor));
     entries.push_back(
         {.path = field.key,
          .value = field.device.is_cpu() ? std::move(tensor) : tensor.to(field.device)});
   }
-  TensorDict data = make_tensordict(
-      entries, {.batch = concat(lead, to_shape(layout.batch)), .device = layout.device});
-  shape_levels(data, layout.levels, lead);
-  return data;
+  return assemble(layout, entries, lead);
+}
+
+TensorDict view_fields(const BlockLayout& layout, c10::ArrayRef<Field> fields, std::byte* block) {
+  c10::SmallVector<Item, 8> entries;
+  for (const Field& field : fields)
+    entries.push_back({field.key, at::from_blob(block + field.offset, field.shape, field.dtype)});
+  return assemble(layout, entries, {});
 }
 
 }  // namespace tensorgrove::batch

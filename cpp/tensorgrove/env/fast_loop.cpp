@@ -1,0 +1,261 @@
+#include "tensorgrove/env/fast_loop.h"
+
+#include <algorithm>
+
+#include "tensorgrove/env/done.h"
+#include "tensorgrove/env/dynamics.h"
+#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/nn/key_routing.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+
+namespace tensorgrove {
+namespace {
+
+using Stage = Resumption::Stage;
+
+bool find_all(const StepBuffer& buffer, c10::ArrayRef<Path> keys, std::vector<const Slot*>& slots) {
+  for (const Path& key : keys) slots.push_back(buffer.find(key));
+  return std::ranges::count(slots, nullptr) == 0;
+}
+
+/// Calls a policy on a buffer of inputs. The policy never sees the buffer's tensors. It gets copies
+/// of what the environment gave and, as in the container loop, the very tensors that it returned
+/// itself or that the rollout started with.
+class BoundPolicy {
+ public:
+  /// `first` is the container that `input` was copied from.
+  bool bind(const PolicyRouting& routing, const StepBuffer& input, const StepBuffer& outcome,
+            const TensorDict& first) {
+    routing_ = &routing;
+    if (!find_all(input, routing.in_keys, reads_) || !find_all(input, routing.out_keys, writes_))
+      return false;
+    for (const Slot& slot : input.slots()) {
+      const auto result = std::ranges::find(writes_.rbegin(), writes_.rend(), &slot);
+      const bool is_result = result != writes_.rend();
+      if (outcome.find(slot.key) != nullptr ||
+          (is_result && std::ranges::count(reads_, &slot) == 0))
+        continue;
+      kept_.push_back({.slot = &slot, .value = first.at(slot.key)});
+      if (is_result) kept_.back().result = writes_.rend() - result - 1;
+    }
+    for (const Slot* slot : reads_) {
+      const auto kept = std::ranges::find(kept_, slot, &Kept::slot);
+      kept_reads_.push_back(kept != kept_.end() ? &kept->value : nullptr);
+    }
+    return true;
+  }
+
+  /// Writes the policy's results into the buffer. If they do not fit, returns the input with them.
+  TensorDict run(const StepBuffer& input) {
+    c10::SmallVector<Value, 4> given;
+    for (size_t at = 0; at < reads_.size(); ++at) {
+      given.push_back(kept_reads_[at] != nullptr ? *kept_reads_[at]
+                                                 : Value(leaf::clone(router_, reads_[at]->tensor)));
+    }
+    const std::vector<Value> results = routing_->function(given);
+    const auto fits = [&](const Value& value, const Slot* slot) {
+      return slot->fits(router_, value);
+    };
+    const auto stays = [&](const Kept& kept) { return kept.result || fits(kept.value, kept.slot); };
+    if (!std::ranges::equal(given, reads_, fits) || !std::ranges::equal(results, writes_, fits) ||
+        !std::ranges::all_of(kept_, stays)) {
+      TensorDict data = with_kept(input.data());
+      for (size_t at = 0; at < given.size(); ++at) set(data, routing_->in_keys[at], given[at]);
+      nn::write_outputs(data, routing_->out_keys, results);
+      return data;
+    }
+    // What a policy changes in place is recorded, as in the container loop.
+    for (size_t at = 0; at < given.size(); ++at) fill(reads_[at], given[at]);
+    for (Kept& kept : kept_) {
+      if (kept.result) {
+        kept.value = results[*kept.result];
+      } else {
+        fill(kept.slot, kept.value);
+      }
+    }
+    for (size_t at = 0; at < results.size(); ++at) fill(writes_[at], results[at]);
+    return {};
+  }
+
+  /// A copy of the buffer's container, with the kept tensors in place of their slots.
+  TensorDict with_kept(const TensorDict& input) const {
+    TensorDict data = copy(input);
+    for (const Kept& kept : kept_) set(data, kept.slot->key, kept.value);
+    return data;
+  }
+
+  /// Whether a reset has left all kept tensors in `input`.
+  bool is_kept_in(const TensorDict& input) const {
+    return std::ranges::all_of(
+        kept_, [&](const Kept& kept) { return input.get(kept.slot->key).is(kept.value); });
+  }
+
+ private:
+  /// An entry that goes from step to step untouched by the environment. The policy may own it.
+  struct Kept {
+    const Slot* slot;
+    Value value;
+    /// Its position among the policy's results, if it is one.
+    std::optional<size_t> result;
+  };
+
+  static void fill(const Slot* slot, const Value& value) {
+    slot->fill_from(leaf::bytes(value.tensor()));
+  }
+
+  leaf::Router router_;
+  const PolicyRouting* routing_ = nullptr;
+  std::vector<const Slot*> reads_, writes_;
+  std::vector<Kept> kept_;
+  /// For each of `reads_`, its kept value, or null.
+  std::vector<const Value*> kept_reads_;
+};
+
+class FastLoop {
+ public:
+  FastLoop(Env& env, const RolloutOptions& options, Dynamics& dynamics, StepBuffer input)
+      : env_(env), options_(options), dynamics_(dynamics), input_(std::move(input)) {}
+
+  /// Returns false if the buffers lack an entry that the loop needs.
+  bool bind(const TensorDict& first) {
+    const auto plan = env_.specs().plan();
+    const StepBuffer& outcome = dynamics_.outcome();
+    for (const Slot& slot : outcome.slots()) {
+      if (std::ranges::count(plan->dropped, slot.key) > 0) continue;
+      const Slot* target = input_.find(slot.key);
+      if (target == nullptr || !target->has_form(slot.tensor)) return false;
+      carried_.push_back({.to = target->data, .from = slot.data, .size = slot.size});
+    }
+    for (const DoneGroup& group : plan->groups) {
+      if (group.outermost && !find_all(outcome, group.prefix / step_keys().done, endings_))
+        return false;
+    }
+    // The dynamics reset whole rows, so each row must have one flag that ends it.
+    const c10::DimVector& batch = env_.batch_size();
+    row_count_ = c10::multiply_integers(batch);
+    resets_directly_ = dynamics_.traits().can_reset && endings_.size() == 1 &&
+                       endings_[0]->key.size() == 1 && endings_[0]->size == row_count_;
+    if (resets_directly_ && !batch.empty()) rows_ = leaf::allocate(batch, at::kBool);
+    if (options_.policy)
+      return options_.routing && policy_.bind(*options_.routing, input_, outcome, first);
+    draw_actions_ = dynamics_.sampler(input_);
+    return static_cast<bool>(draw_actions_);
+  }
+
+  Resumption run(int64_t steps, Sink& sink) {
+    const TensorDict transition =
+        set(copy(input_.data()), step_keys().next, dynamics_.outcome().data());
+    const bool is_bound = sink.bind(transition);
+    for (int64_t recorded = 0;; ++recorded) {
+      check_interrupt();
+      if (TensorDict input = choose_action(); input.defined())
+        return {std::move(input), Stage::BeforeStep, recorded};
+      const TensorDict other = dynamics_.step(input_.data());
+      const bool is_done = std::ranges::any_of(endings_, [](const Slot* flag) {
+        return std::any_of(flag->data, flag->data + flag->size, std::to_integer<bool>);
+      });
+      if (other.defined() || recorded + 1 == steps ||
+          (is_done && options_.when_done != WhenDone::Reset)) {
+        return {set(policy_.with_kept(input_.data()), step_keys().next,
+                    other.defined() ? other : dynamics_.outcome().data()),
+                Stage::BeforeRecord, recorded};
+      }
+      is_bound ? sink.record_bound() : sink.record(transition);
+      for (const Carried& entry : carried_) entry.copy(0, entry.size);
+      if (!is_done) continue;
+      if (TensorDict input = reset(); input.defined())
+        return {std::move(input), Stage::BeforeAction, recorded + 1};
+    }
+  }
+
+ private:
+  /// An entry that goes from the outcome to the next input.
+  struct Carried {
+    std::byte* to;
+    const std::byte* from;
+    size_t size;
+
+    void copy(size_t offset, size_t count) const { std::copy_n(from + offset, count, to + offset); }
+  };
+
+  // These two fill the buffer of inputs, or else return the input as a container.
+  TensorDict choose_action() {
+    if (draw_actions_) {
+      draw_actions_();
+      return {};
+    }
+    TensorDict input = policy_.run(input_);
+    return input.defined() || dynamics_.is_current() ? input : policy_.with_kept(input_.data());
+  }
+
+  TensorDict reset() {
+    const TensorDict fresh = resets_directly_ ? reset_directly() : TensorDict();
+    if (resets_directly_ && !fresh.defined()) return {};
+    TensorDict input = policy_.with_kept(input_.data());
+    if (fresh.defined()) {
+      write_reset_masks(*env_.specs().plan(), input);
+      input = env_.after_reset(input, fresh);
+    } else {
+      input = env_.maybe_reset(input);
+    }
+    return policy_.is_kept_in(input) && input_.store(input) ? TensorDict() : input;
+  }
+
+  TensorDict reset_directly() {
+    const std::byte* picks = endings_[0]->data;
+    if (rows_.defined())
+      picks = static_cast<std::byte*>(std::memcpy(leaf::mutable_bytes(rows_), picks, row_count_));
+    TensorDict fresh = dynamics_.reset(rows_);
+    for (size_t row = 0; row < row_count_ && !fresh.defined(); ++row) {
+      if (rows_.defined() && picks[row] == std::byte{0}) continue;
+      for (const Carried& entry : carried_)
+        entry.copy(row * (entry.size / row_count_), entry.size / row_count_);
+    }
+    return fresh;
+  }
+
+  Env& env_;
+  const RolloutOptions& options_;
+  Dynamics& dynamics_;
+  StepBuffer input_;
+  BoundPolicy policy_;
+  std::function<void()> draw_actions_;
+  std::vector<Carried> carried_;
+  /// The flags that end an episode.
+  std::vector<const Slot*> endings_;
+  bool resets_directly_ = false;
+  size_t row_count_ = 1;
+  /// The rows to reset. Undefined for a single environment.
+  Tensor rows_;
+};
+
+bool is_observed(const RolloutOptions& options) {
+  const auto moves = [](const std::optional<at::Device>& device) {
+    return device && !device->is_cpu();
+  };
+  return options.callback || options.next_action || (options.policy && !options.routing) ||
+         moves(options.policy_device) || moves(options.storing_device);
+}
+
+std::optional<StepBuffer> buffer_like(const TensorDict& data) {
+  return StepBuffer::over(data) ? StepBuffer::over(clone(data)) : std::nullopt;
+}
+
+}  // namespace
+
+Resumption run_fast_loop(Env& env, const RolloutOptions& options, int64_t steps, Sink& sink,
+                         const TensorDict& input, const TensorDict& outcome) {
+  const StepKeys& keys = step_keys();
+  if (is_observed(options) || input.dim() != env.batch_size().size() || input.contains(keys.step) ||
+      input.contains(keys.next))
+    return {input};
+  const std::unique_ptr<Dynamics> dynamics = env.dynamics();
+  std::optional<StepBuffer> inputs = dynamics ? buffer_like(input) : std::nullopt;
+  std::optional<StepBuffer> outputs = inputs ? buffer_like(outcome) : std::nullopt;
+  if (!inputs || !outputs || !dynamics->bind(*std::move(outputs))) return {input};
+  FastLoop loop(env, options, *dynamics, *std::move(inputs));
+  return loop.bind(input) ? loop.run(steps, sink) : Resumption{input};
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,127 @@
+#include "tensorgrove/env/stepper.h"
+
+#include <algorithm>
+
+#include "tensorgrove/env/done.h"
+#include "tensorgrove/env/fast_loop.h"
+#include "tensorgrove/nn/key_routing.h"
+#include "tensorgrove/ops/map.h"
+#include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rekey.h"
+
+namespace tensorgrove {
+
+int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
+  using Stage = Resumption::Stage;
+  if (options_.policy && options_.next_action)
+    fail(ErrorKind::Value, "rollout: pass a policy or actions, not both");
+  const Env::Isolation isolation(env_);
+  // Taken out, so that the stepper is over if anything throws.
+  Resumption now{std::exchange(has_started_, true) ? std::exchange(input_, {}) : first_input()};
+  int64_t taken = 0;
+  while (taken < steps && now.data.defined()) {
+    check_interrupt();
+    if (now.stage == Stage::BeforeAction && !choose_action(now.data)) return taken;
+    const bool is_last = ++taken == steps && ending == Ending::Stop;
+    TensorDict transition = now.data;
+    TensorDict input;
+    if (now.stage != Stage::BeforeRecord && options_.when_done == WhenDone::Reset && !is_last) {
+      // One call, since a subclass may override it.
+      std::tie(transition, input) = env_.step_and_maybe_reset(now.data);
+      if (options_.callback) options_.callback(transition);
+      record(sink, transition);
+    } else {
+      if (now.stage != Stage::BeforeRecord) transition = env_.step(now.data);
+      record(sink, transition);
+      if (!is_last) input = input_after(transition);
+    }
+    now = {input};
+    // The first step has checked the environment and the policy, and shown the layout.
+    if (taken > 1 || taken == steps || !input.defined()) continue;
+    if (const Value outcome = transition.get(step_keys().next); outcome.is_nested())
+      now = run_fast_loop(env_, options_, steps - taken, sink, input, outcome.node());
+    taken += now.recorded;
+  }
+  if (ending == Ending::Pause) input_ = now.data;
+  return taken;
+}
+
+TensorDict Stepper::first_input() {
+  // A start taken from an earlier step's "next" has its reward, which no later input will have.
+  const auto without_rewards = [&](const TensorDict& input) {
+    const auto plan = env_.specs().plan();
+    return std::ranges::any_of(plan->dropped, [&](const Path& key) { return input.contains(key); })
+               ? exclude(input, plan->dropped)
+               : input;
+  };
+  if (options_.auto_reset) return without_rewards(env_.reset(options_.start, options_.reset));
+  if (!options_.start.defined())
+    fail(ErrorKind::Runtime, "rollout: without auto_reset, a tensordict to start from is needed");
+  return env_.maybe_reset(without_rewards(options_.start));
+}
+
+bool Stepper::choose_action(const TensorDict& input) {
+  if (options_.next_action) return replay_action(input);
+  TensorDict chosen;
+  if (!options_.policy) {
+    chosen = env_.rand_action(input);
+  } else {
+    const TensorDict shown = to(input, {.device = options_.policy_device});
+    chosen = call_policy(shown);
+    if (!chosen.defined()) chosen = shown;
+  }
+  if (!chosen.is(input)) update(input, chosen);
+  return true;
+}
+
+TensorDict Stepper::call_policy(const TensorDict& input) const {
+  if (const std::optional<PolicyRouting>& routing = options_.routing) {
+    const std::vector<Value> values = nn::read_inputs(input, routing->in_keys);
+    if (std::ranges::all_of(values, &Value::defined)) {
+      nn::write_outputs(input, routing->out_keys, routing->function(values));
+      return input;
+    }
+  }
+  return options_.policy(input);
+}
+
+bool Stepper::replay_action(const TensorDict& input) {
+  const Value action = options_.next_action();
+  if (!action.defined()) return false;
+  const Ref<Composite> specs = env_.specs().full(Role::Action);
+  const std::vector<SpecItem> entries = action.is_nested() ? specs->items() : specs->leaves();
+  if (entries.empty())
+    fail(ErrorKind::Runtime, "rollout: actions were given, but the action spec is empty");
+  if (action.is_nested() && action.node().contains(entries.front().path)) {
+    update(input, action.node());
+  } else {
+    set(input, entries.front().path, action);
+  }
+  return true;
+}
+
+void Stepper::record(Sink& sink, const TensorDict& transition) {
+  TensorDict data = transition;
+  if (options_.when_done == WhenDone::StopAtLast) {
+    // A finished row repeats its last step.
+    data = exclude(transition, Path(step_keys().step));
+    data = previous_ = running_.defined() ? blend_rows(running_, data, previous_) : clone(data);
+  }
+  sink.record(options_.storing_device ? to(data, {.device = options_.storing_device}) : data);
+}
+
+TensorDict Stepper::input_after(const TensorDict& transition) {
+  TensorDict next = env_.step_mdp(transition);
+  if (options_.when_done == WhenDone::Reset) return env_.maybe_reset(next);
+  if (any_done(*env_.specs().plan(), next) || running_.defined()) {
+    if (options_.when_done == WhenDone::StopAtFirst) return {};
+    const Tensor unfinished = done_rows(*env_.specs().plan(), next).logical_not();
+    running_ = running_.defined() ? running_.logical_and(unfinished) : unfinished;
+    if (!running_.any().is_nonzero()) return {};
+    set(next, step_keys().step, running_.clone());
+  }
+  if (options_.callback) options_.callback(next);
+  return next;
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "tensorgrove/env/rollout.h"
+
+namespace tensorgrove {
+
+/// Where a Stepper writes its transitions.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  /// Copies what it wants to keep. The tensors of `transition` may be overwritten afterwards.
+  virtual void record(const TensorDict& transition) = 0;
+  /// Offers a transition whose contiguous CPU tensors will be overwritten in place at each step.
+  /// If it returns true, `record_bound` is then called for those steps instead of `record`.
+  virtual bool bind(const TensorDict& /*transition*/) { return false; }
+  virtual void record_bound() {}
+};
+
+/// Runs a policy in an environment, and can go on from where it stopped. Steps that no user code
+/// can observe run on the environment's Dynamics, with the same results.
+class Stepper {
+ public:
+  /// `env` must outlive it. The options `set_truncated` and `out` are for `rollout` alone.
+  Stepper(Env& env, RolloutOptions options) : env_(env), options_(std::move(options)) {}
+
+  /// Takes up to `steps` steps, and returns how many. It resets what the last step has ended, so
+  /// that several calls give the transitions of one long call.
+  int64_t run(int64_t steps, Sink& sink) { return run(steps, sink, Ending::Pause); }
+  /// The same, but leaves the environment as the last step left it. The stepper is then over.
+  int64_t finish(int64_t steps, Sink& sink) { return run(steps, sink, Ending::Stop); }
+  /// Whether it takes no more steps: after `finish`, an error, or the end that `when_done` names.
+  bool is_over() const { return has_started_ && !input_.defined(); }
+
+ private:
+  enum class Ending : uint8_t { Pause, Stop };
+
+  int64_t run(int64_t steps, Sink& sink, Ending ending);
+  TensorDict first_input();
+  /// Returns false when the given actions have run out.
+  bool choose_action(const TensorDict& input);
+  TensorDict call_policy(const TensorDict& input) const;
+  bool replay_action(const TensorDict& input);
+  void record(Sink& sink, const TensorDict& transition);
+  /// The input that follows a recorded transition. Undefined if the rollout ends there.
+  TensorDict input_after(const TensorDict& transition);
+
+  Env& env_;
+  RolloutOptions options_;
+  bool has_started_ = false;
+  TensorDict input_;
+  /// For WhenDone::StopAtLast: the rows that have not finished, once any has, and the last record.
+  Tensor running_;
+  TensorDict previous_;
+};
+
+}  // namespace tensorgrove
