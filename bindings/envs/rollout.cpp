@@ -114,6 +114,8 @@ void bind_rollout(nb::module_& module) {
            "break_when_all_done"_a.none(), "auto_reset"_a, "start"_a.none(),
            "reset_arguments"_a.none(), "set_truncated"_a, "policy_device"_a.none(),
            "storing_device"_a.none(), "out"_a.none())
+      .property("_fast_steps", "How many steps have run on the raw interface.",
+                [](const Ref<Env>& self) { return self->fast_steps; })
       .def(
           "_check_specs",
           [](const Ref<Env>& self, bool check_dtype, bool stops, Input start) {

@@ -170,7 +170,7 @@ class InlineWriter {
   size_t room_ = kInlineRoom;
 };
 
-TensorDict assemble(const BlockLayout& layout, std::span<const Item> entries, const Shape& lead) {
+TensorDict assemble(const BlockLayout& layout, std::span<Item> entries, const Shape& lead) {
   TensorDict data = make_tensordict(
       entries, {.batch = concat(lead, to_shape(layout.batch)), .device = layout.device});
   shape_levels(data, layout.levels, lead);

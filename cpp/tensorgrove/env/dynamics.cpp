@@ -69,6 +69,7 @@ bool Dynamics::bind_flags(const DoneGroup& group) {
 }
 
 TensorDict Dynamics::step(const TensorDict& input) {
+  ++owner_->fast_steps;
   if (TensorDict other = on_step(input); other.defined())
     return env_.complete_step(std::move(other), input);
   for (const auto& [flag, sources] : derived_) {

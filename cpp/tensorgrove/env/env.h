@@ -102,6 +102,8 @@ class Env : public Shared {
 
   EnvChecks checks;
   bool is_closed = false;
+  /// How many steps have run on its dynamics. It shows whether rollouts take the fast loop.
+  int64_t fast_steps = 0;
 
  protected:
   /// A new container of first observations. `input` may be undefined. Missing flags are false.
