@@ -1,5 +1,6 @@
-"""Code that users write themselves, beside TorchRL: a loop over `step`, and an environment."""
+"""Code that users write themselves: a loop over `step`, an environment, a TransformedEnv."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +11,7 @@ import torchrl.envs
 
 import tensorgrove
 import tensorgrove.envs
+import tensorgrove.nn
 from timing import Work, best_microseconds, print_header, print_row
 
 STEPS = 200
@@ -68,6 +70,37 @@ def report(label: str, theirs: Work, ours: Work) -> None:
     print_row(label, f"{peer:.1f}", f"{own:.1f}", f"{peer / own:.1f}")
 
 
+def report_wrapping() -> None:
+    envs = tensorgrove.envs
+    network = tensorgrove.nn.TensorDictModule(torch.nn.Linear(3, 1), ["observation"], ["action"])
+
+    def playing(policy: Any = None) -> Callable[[Any], Work]:
+        return lambda env: (
+            lambda count: env.rollout(count * STEPS, policy, break_when_any_done=False)
+        )
+
+    def cart_pole() -> Any:
+        return envs.GymEnv("CartPole-v1")
+
+    def pendulums() -> Any:
+        return envs.NativeEnv("Pendulum-v1", num_envs=16)
+
+    cases: dict[str, tuple[Callable[[], Any], Callable[[Any], Work]]] = {
+        "CartPole-v1, rollout": (cart_pole, playing()),
+        "CartPole-v1, loop": (cart_pole, user_loop),
+        "SerialEnv of 8, rollout": (lambda: envs.SerialEnv(8, cart_pole), playing()),
+        "16 native, rollout": (pendulums, playing()),
+        "16 native, linear policy": (pendulums, playing(network)),
+        "subclass, rollout": (lambda: point_mass(tensorgrove, envs, envs), playing()),
+    }
+    title = "An empty TransformedEnv, microseconds a step"
+    print_header(title, "Work", "Its base", "Wrapped", "Times base")
+    for label, (make, work) in cases.items():
+        sides = [work(make()), work(envs.TransformedEnv(make()))]
+        base, wrapped = (t / STEPS for t in best_microseconds(sides, rounds=40, seconds=0.01))
+        print_row(label, f"{base:.2f}", f"{wrapped:.2f}", f"{wrapped / base:.2f}")
+
+
 @torch.no_grad()
 def main() -> None:
     torch.set_num_threads(1)
@@ -84,6 +117,7 @@ def main() -> None:
     )
     report("subclass, rollout", *map(rollouts, pair))
     report("subclass, loop", *map(user_loop, pair))
+    report_wrapping()
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ void from_list(nb::handle list, std::span<Payload> payloads) {
   for (size_t at = 0; at < payloads.size(); ++at) payloads[at] = as_payload(nb::object(list[at]));
 }
 
-/// What a worker tells of an environment, and the specs that its parent makes of that.
+/// A picklable description of an environment's specs, which a worker sends to its parent.
 Any describe_env(const Ref<Env>& env) {
   EnvSpecs& specs = env->specs();
   specs.complete();
@@ -95,7 +95,7 @@ class ProcessExecutor final : public batch::SharedMemoryExecutor {
 
  private:
   void post(size_t worker, nb::handle request) {
-    // Written first, since that may fail, and a worker waits for what was announced.
+    // Pickled first: that may fail, and a notified worker would wait for the message forever.
     const nb::object message = pool_.attr("write")(request);
     notify_message(worker);
     pool_.attr("send")(worker, message);

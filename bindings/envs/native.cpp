@@ -56,7 +56,7 @@ void bind_native(nb::module_& module) {
           [](Self self) { return self->state(); },
           [](Self self, const Tensor& state) { self->set_state(state); })
       .property(
-          "_checkpoint", "All that the future depends on.",
+          "_checkpoint", "All the state that later steps depend on.",
           [](Self self) { return self->checkpoint(); },
           [](Self self, const TensorDict& checkpoint) { self->restore(checkpoint); });
   module.def("native_names", [] {

@@ -132,6 +132,7 @@ class PyEnv : public Base {
     is_untouched_ = !hooks().overrides(env_methods().on_step);
     return is_untouched_ ? own_step(input) : hooks().call(env_methods().on_step, input);
   }
+  bool has_passed_through() const override { return is_untouched_ && Base::has_passed_through(); }
   bool has_dynamics() override { return Base::has_dynamics() && !hooks().overrides_any(); }
   void on_seed(uint64_t seed) final { hooks().self().attr("_set_seed")(seed); }
 

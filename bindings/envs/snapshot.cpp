@@ -37,7 +37,7 @@ uint32_t version_of(const Tensor& tensor) {
   return counter.enabled() ? counter.current_version() : 0;
 }
 
-/// Empty unless they lie in a row in the CPU's memory.
+/// The tensor's bytes. Empty unless it is contiguous and on the CPU.
 std::string_view bytes_of(const Tensor& tensor) {
   if (!leaf::is_cpu_memory(tensor) || !tensor.is_contiguous()) return {};
   return {reinterpret_cast<const char*>(leaf::bytes(tensor)), tensor.nbytes()};

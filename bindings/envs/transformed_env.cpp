@@ -74,7 +74,8 @@ class PyTransformedEnv final : public PyEnv<TransformedEnv> {
  public:
   using TransformedEnv::set_base;
 
-  /// Only a loop calls it, which steps at once, unless it is another environment's.
+  /// A rollout steps right after this, so that step need not look for changes again. A wrapping
+  /// environment may run user code in between.
   TensorDict rand_action(const TensorDict& input) override {
     TensorDict result = PyEnv::rand_action(input);
     has_just_looked_ = !is_wrapped() && !hooks().overrides(env_methods().rand_action);
@@ -144,13 +145,14 @@ class PyTransformedEnv final : public PyEnv<TransformedEnv> {
   }
 
   Snapshot transforms_seen_;
-  /// They report what the compiled transforms hold, so they must live as long as those run here.
+  /// The Python objects of the stages. They report what their transforms hold to the cycle
+  /// collector, so they must outlive the pipeline.
   std::vector<nb::object> stages_;
   int steps_under_way_ = 0;
   bool has_just_looked_ = false;
 };
 
-/// The place of a Python transform, which holds its environments while it lives.
+/// The Place of a Python transform. It keeps the environments that it points to alive.
 class PlaceOf {
  public:
   explicit PlaceOf(nb::handle transform)

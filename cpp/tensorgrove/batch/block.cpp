@@ -52,7 +52,7 @@ bool has_ragged_spec(const EnvSpecs& specs) {
          std::ranges::any_of(specs.output()->leaves(), is_ragged);
 }
 
-/// The values of `value` as one run of memory, if it fits `field`.
+/// `value` as a contiguous CPU tensor. Undefined if it does not fit `field`.
 Tensor as_run(const leaf::Router& router, const Field& field, const Value& value, Blocks blocks,
               TensorFilter filter) {
   const Tensor& tensor = value.tensor();

@@ -20,7 +20,8 @@ struct BlockHeader {
   Command command;
   bool has_input;
   bool select_reset_only;
-  /// Set by the sub-environment when no other input could matter to its next step.
+  /// Set by the sub-environment if its next step needs only the actions, so that the batch can
+  /// skip sending the rest.
   bool reads_only_actions;
   /// How much of the room for inline tensors is in use.
   uint32_t inline_size;
@@ -33,7 +34,8 @@ struct Field {
   c10::DimVector shape;
   at::ScalarType dtype;
   at::Device device;
-  /// The bytes of a value, where they lie, and where the flag lies that says if they are there.
+  /// The size of a value in bytes, its offset in the block, and the offset of a byte that says
+  /// whether the block holds one.
   size_t size = 0;
   size_t offset = 0;
   size_t flag = 0;

@@ -21,7 +21,7 @@ std::string contents_of(c10::ArrayRef<Field> fields, std::byte* block) {
   return contents;
 }
 
-/// What follows the fields goes to `extras`, if they may have any.
+/// Copies a message into `block`. Inline entries go to `extras`, which is null if there are none.
 void fill(c10::ArrayRef<Field> fields, std::byte* block, const StepMessage& message,
           std::byte* extras) {
   const auto check = [&](bool fits) {

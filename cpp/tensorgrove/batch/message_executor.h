@@ -9,7 +9,8 @@ namespace tensorgrove::batch {
 /// A request to one member, or its answer.
 struct StepMessage {
   size_t member;
-  /// The header of the block, those of its inputs or outputs that are there, and its extras.
+  /// The header of the block, those of its inputs or outputs that are there, and its inline
+  /// entries.
   std::string contents;
   Payload payload;
 };

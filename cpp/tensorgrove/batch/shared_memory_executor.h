@@ -15,12 +15,13 @@ using Waiter = bool (*)(parallel::Channel& channel);
 /// The parent's side.
 class SharedMemoryExecutor : public Executor {
  public:
-  /// Each worker has `per_worker` members, but perhaps the last, and one of `files` to map.
+  /// Each worker has `per_worker` sub-environments (the last may have fewer) and maps one of
+  /// `files`.
   SharedMemoryExecutor(std::span<EnvSpecs> specs, size_t per_worker, c10::ArrayRef<int> files,
                        bool spins, Waiter wait);
 
   bool is_local() const override { return false; }
-  /// Waits out, and drops, the answers that an error or an interruption left behind.
+  /// Waits for and discards the answers that were still due after an error or an interruption.
   void drain() override;
   void run(std::span<Payload> payloads) override;
 

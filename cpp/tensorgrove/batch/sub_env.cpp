@@ -61,7 +61,7 @@ void SubEnv::bind() {
 bool SubEnv::run_directly(Payload& payload) {
   if (!dynamics_ || !dynamics_->is_current()) bind();
   BlockHeader& header = header_of(block_);
-  // One with rows of its own must also get the masks that pick some of them.
+  // A sub-environment that is itself a batch also needs the masks that pick its rows.
   header.reads_only_actions = input_.defined() && dynamics_->traits().reads_only_actions &&
                               layout_->batch.empty() && !env_->checks.allow_done_after_reset;
   if (!input_.defined() || payload.extras.defined() || payload.arguments || header.inline_size > 0)

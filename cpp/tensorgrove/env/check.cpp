@@ -73,7 +73,7 @@ void check_env_specs(Env& env, const CheckOptions& options) {
     const auto names_it = [&](Role role) {
       return env.specs().full(role)->find(PathRef(path).slice(is_later ? 1 : 0)) != nullptr;
     };
-    // A step may give the next state, and need not.
+    // State entries are optional in the outcome of a step.
     if (std::ranges::none_of(is_later ? later : now, names_it) && !names_it(Role::State))
       refuse(path, "is in the data, but not in the specs");
   });

@@ -15,7 +15,7 @@ Column::Column(const Tensor& first, size_t time_dim, Duration duration)
 }
 
 void Column::open_chunk() {
-  // `max_steps` may be far more than will ever run, so no chunk trusts it without limit.
+  // `max_steps` may be far more than will ever run, so the size of a chunk is capped.
   constexpr int64_t kLargestChunk = int64_t{1024} * 1024 * 1024;
   constexpr int64_t kFewestSteps = 64;
   const int64_t wanted = duration_.is_known ? duration_.max_steps : std::max(kFewestSteps, steps_);

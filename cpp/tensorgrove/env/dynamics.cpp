@@ -26,7 +26,7 @@ std::unique_ptr<Dynamics> Env::make_dynamics() {
 }
 
 bool Dynamics::is_current() const {
-  return owner_->offers_dynamics() && owner_->specs().version() == version_ &&
+  return owner_->offers_dynamics() && owner_->specs_.version() == version_ &&
          Composite::epoch() == epoch_;
 }
 

@@ -22,7 +22,8 @@ class Dynamics {
   struct Traits {
     /// The entries that `on_step` writes. Done flags that are not among them are derived.
     std::vector<Path> outputs;
-    /// Whether a step looks at nothing of its input but the actions.
+    /// Whether a step needs nothing of its input but the values of the actions: no other entry,
+    /// and no gradient.
     bool reads_only_actions = false;
     /// Whether it has `on_reset`.
     bool can_reset = false;

@@ -148,9 +148,10 @@ TensorDict Env::next_of(const TensorDict& input) {
 }
 
 TensorDict Env::complete_step(TensorDict output, const TensorDict& input) {
+  TensorDict next = accept("step", std::move(output), input);
+  if (has_passed_through() && !checks.run_type_checks) return next;
   const auto plan = specs_.plan();
   const c10::DimVector lead = lead_of("step", input);
-  TensorDict next = accept("step", std::move(output), input);
   for (const SpecItem& reward : plan->leaves_of(Role::Reward)) {
     if (specs_.requires_rewards() || next.contains(reward.path))
       fit_to_spec("step", next, reward, lead);

@@ -71,7 +71,7 @@ class Env : public Shared {
   /// The rest of `reset`: checks `fresh`, which `first_of` gave, and merges it into `input`.
   TensorDict after_reset(const TensorDict& input, TensorDict fresh);
 
-  /// Whether the rows that a "_step" mask leaves out really stand still. `step` then gives them the
+  /// Whether the rows that a "_step" mask leaves out keep their state. `step` then gives them the
   /// observations and flags of its input, and no reward.
   virtual bool skips_rows() const { return false; }
   /// Whether the environment promises never to change a tensor or an object that it has returned.
@@ -114,6 +114,8 @@ class Env : public Shared {
   /// Say yes only while stepping on `make_dynamics` cannot be told from calling the methods above.
   virtual bool has_dynamics() { return false; }
   virtual std::unique_ptr<Dynamics> make_dynamics();
+  /// Whether the latest `on_step` only passed on the `next_of` of an environment with these specs.
+  virtual bool has_passed_through() const { return false; }
   /// The body of `rand_action`.
   virtual TensorDict on_rand_action(const TensorDict& input);
   /// `output`, or under an Isolation a deep copy of it.

@@ -177,7 +177,7 @@ Ref<Spec> EnvSpecs::get(Role role) {
 
 void EnvSpecs::set(Role role, const Ref<Spec>& spec) {
   Ref<Spec> specs = spec ? spec : make_ref<Composite>(batch_size(), device());
-  // The environment's changes to its specs are not meant for a stack.
+  // A spec taken from a stack would pass the environment's edits back to that stack.
   if (specs->membership) specs = clone(specs);
   if (as_composite(specs) == nullptr && role == Role::State) {
     fail(ErrorKind::Type, role_name(role), "_spec must be a Composite, got a ", spec->class_name());

@@ -7,7 +7,7 @@
 
 namespace tensorgrove {
 
-/// The parts that entries play in a step.
+/// The kinds of entries that an environment has specs for.
 enum class Role : uint8_t { Observation, Action, Reward, Done, State };
 
 inline constexpr std::array kRoles{Role::Observation, Role::Done, Role::Reward, Role::State,

@@ -9,7 +9,7 @@ namespace tensorgrove {
 
 Recorder::Track Recorder::learn(const Value& value, const Trail& trail) const {
   if (value.is_lazy() || (value.is_tensor() && value.tensor().is_nested()))
-    return {};  // nothing fits these
+    return {};  // a track that no step fits, so that steps are kept one by one
   if (value.is_tensor()) return {.column = Column(value.tensor(), time_dim_, duration_)};
   const Entries entries = value.node()->entries();
   Track track{

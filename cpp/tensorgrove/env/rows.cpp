@@ -12,7 +12,7 @@ namespace {
 TensorDict blend(const leaf::Router& router, const Tensor& rows, const TensorDict& fresh,
                  const TensorDict& old, const Trail& trail);
 
-/// Any leaf at all, by indexing.
+/// The slow way to blend one entry, which works for any kind of leaf.
 Value blend_by_index(const Tensor& rows, const Header& header, const Key& key, const Value& fresh,
                      const Value& old) {
   const auto holding = [&](const Value& value) {

@@ -10,7 +10,8 @@ ObjectArray snapshot(const ObjectArray& objects, const Path& key) {
   try {
     return leaf::clone(objects);
   } catch (const std::exception&) {
-    // Only an object that fails again is to blame. Other errors, such as Ctrl-C, pass unchanged.
+    // The error names this entry only if copying it fails again. Other errors, such as Ctrl-C, pass
+    // unchanged.
     try {
       leaf::clone(objects);
     } catch (const std::exception& error) {
@@ -25,7 +26,7 @@ TensorDict snapshot(const TensorDict& td) {
   try {
     return clone(td);
   } catch (const std::exception&) {
-    // Finds the entry to blame.
+    // Copies entry by entry, to name the one that fails.
     for_each_stored(td, [](const Trail& trail, const Value& value) {
       if (value.is_non_tensor()) snapshot(as_non_tensor(value.node()).array(), trail.path());
     });

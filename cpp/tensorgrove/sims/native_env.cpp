@@ -19,7 +19,7 @@
 namespace tensorgrove {
 namespace {
 
-/// Fewer steps than this are done before another thread would have woken.
+/// The fewest steps worth giving to a thread: waking one takes about as long.
 constexpr size_t kLeastShare = 8192;
 /// Ctrl-C is noticed after this many steps.
 constexpr size_t kLongestStretch = size_t{1} << 23;
@@ -50,7 +50,7 @@ native::Records records_in(const TensorDict& next, size_t stride) {
           .truncated = memory_of<bool>(next.tensor(keys.truncated))};
 }
 
-/// The values of `tensor`, whatever it is and wherever it is.
+/// The elements of `tensor` as numbers of type T, from any dtype and device.
 template <class T>
 std::vector<T> values_of(const char* what, const Tensor& tensor, c10::IntArrayRef shape) {
   if (tensor.is_nested() || tensor.sizes() != shape || tensor.is_complex()) {
@@ -204,7 +204,7 @@ TensorDict NativeEnv::on_reset(const TensorDict& input, const ResetOptions& /*op
 
 std::vector<double> NativeEnv::read_actions(const TensorDict& input, const Tensor& mask) const {
   const Tensor given = input.tensor(step_keys().action, "step");
-  // A position often comes with a trailing dimension of size one.
+  // The index of a discrete action often comes with a trailing dimension of size one.
   const bool has_unit = facts_.choices > 0 && !population_.is_one_hot && !given.is_nested() &&
                         given.sizes() == c10::IntArrayRef(shape_with({1}));
   std::vector<double> actions =

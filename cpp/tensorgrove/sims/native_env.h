@@ -31,7 +31,7 @@ class NativeEnv : public Env {
   /// A copy of the state variables, as doubles in a last dimension.
   Tensor state();
   void set_state(const Tensor& state);
-  /// All that the future depends on, and the way back to it.
+  /// Saves and restores all that later steps depend on: states, step counts and the seed.
   TensorDict checkpoint();
   void restore(const TensorDict& checkpoint);
 
@@ -42,7 +42,7 @@ class NativeEnv : public Env {
   /// For a host language, which must then call `open`.
   NativeEnv() = default;
   void open(std::string_view name, const NativeOptions& options);
-  /// Runs `work`, which is long and touches nothing of the host's.
+  /// Runs `work`, which is long and calls no host code, so Python can release the GIL.
   virtual void without_host(c10::function_ref<void()> work) { work(); }
 
   TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override;
@@ -81,7 +81,7 @@ class NativeEnv : public Env {
   c10::DimVector action_shape_;
   Ref<Spec> action_spec_;
   TensorDict action_parameters_;
-  /// Of the specs as they were at first.
+  /// The plan of the original specs, to notice when they are replaced.
   std::shared_ptr<const StepPlan> plan_;
   std::atomic<bool> is_in_use_ = false;
 };

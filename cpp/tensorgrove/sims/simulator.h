@@ -8,7 +8,7 @@
 /// The dynamics of many like environments, over raw memory. `vectorised.h` makes them from a model.
 namespace tensorgrove::native {
 
-/// Random numbers that depend only on what they were made from, and so not on any thread.
+/// A counter-based generator. Its numbers depend only on its key and stream, not on the thread.
 class Random {
  public:
   Random(uint64_t key, uint64_t stream) : state_(key + (stream * kStride)) {}
@@ -30,7 +30,7 @@ class Random {
   uint64_t state_;
 };
 
-/// What environments remember. Each has a row of `states`, and an element of the other arrays.
+/// The state of all environments. Each has a row of `states`, and an element of the other arrays.
 struct Population {
   std::vector<double> states;
   /// The steps of the present episode, and the episodes begun since the seed was set.

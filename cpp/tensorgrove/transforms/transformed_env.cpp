@@ -187,9 +187,10 @@ c10::SmallVector<TensorDict, 8> TransformedEnv::inputs_of(const std::vector<Stag
 
 TensorDict TransformedEnv::outcome_of(const TensorDict& input) {
   specs();
+  if (pipeline_->empty()) return base().next_of(input);
   const Pipeline pipeline = pipeline_;
   const auto inputs = inputs_of(*pipeline, is_native_ ? input : copy(input));
-  const TensorDict& innermost = inputs.empty() ? input : inputs.front();
+  const TensorDict& innermost = inputs.front();
   // A transform may ask for rows to be skipped, as a policy can.
   const Tensor rows = is_native_ ? Tensor() : stepped_rows(innermost);
   if (rows.defined() && (!any_set(rows) || !base().batch_locked() || base().skips_rows()))
@@ -212,7 +213,7 @@ TensorDict TransformedEnv::pass_outcome(const std::vector<Stage>& stages,
 TensorDict TransformedEnv::step_rows(const std::vector<Stage>& stages, const TensorDict& input,
                                      c10::ArrayRef<TensorDict> given, const Tensor& rows) {
   const auto plan = specs().plan();
-  const TensorDict innermost = given.empty() ? input : given.front();
+  const TensorDict& innermost = given.front();
   // A stage that takes steps of its own holds back the rows that these have ended. To the stages
   // from that one on, they have been stepped. All other rows that are held back stand still.
   size_t stepper = given.size();

@@ -46,6 +46,7 @@ class TransformedEnv : public Env {
   void on_seed(uint64_t seed) override { set_seed(seed); }
   TensorDict on_rand_action(const TensorDict& input) override;
   void refresh_specs(EnvSpecs& specs) override;
+  bool has_passed_through() const override { return pipeline_->empty(); }
   bool has_dynamics() override;
   std::unique_ptr<Dynamics> make_dynamics() override;
 
