@@ -57,4 +57,10 @@ Tensor make_memmap(const TensorDict& td, const Path& key, const Tensor& tensor,
 /// Adds `rows` to the container in a folder, along its first dimension. Writers take turns.
 void append_memmap(const fs::path& path, const TensorDict& rows, bool allow_pickle = false);
 
+/// Whether `td` came from `memmap` or its like, and is still locked.
+bool is_memmap(const TensorDict& td);
+
+/// The folder that `td` was mapped from, to write. Empty if there is none.
+fs::path folder_of(const TensorDict& td);
+
 }  // namespace tensorgrove::storage

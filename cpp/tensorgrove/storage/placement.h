@@ -1,15 +1,10 @@
 #pragma once
 
 #include "tensorgrove/storage/folder_format.h"
+#include "tensorgrove/storage/memmap.h"
 
 /// The ties between a container in memory and the folder that it is mapped from.
 namespace tensorgrove::storage {
-
-/// Whether `td` came from `memmap` or its like, and is still locked.
-bool is_memmap(const TensorDict& td);
-
-/// The folder that `td` was mapped from, to write. Empty if there is none.
-fs::path folder_of(const TensorDict& td);
 
 /// Makes the non-tensor data follow its files in `folder`. If the mode is Shared, it also notes
 /// where each node lies.
