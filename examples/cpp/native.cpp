@@ -36,7 +36,7 @@ struct Docking {
 };
 
 TensorDict steer(const TensorDict& input) {
-  const Tensor seen = input.tensor("observation");
+  const Tensor seen = input["observation"];
   return set(input, "action", seen.narrow(-1, 0, 1).add(seen.narrow(-1, 1, 1), 2).neg());
 }
 
@@ -48,7 +48,7 @@ int main() try {
   TransformedEnv env(boats, {transforms::reward_sum()});
   env.set_seed(0);
   const TensorDict data = rollout(env, 200, {.policy = steer, .when_done = WhenDone::StopAtLast});
-  const Tensor returns = data.tensor({"next", "episode_reward"}).select(1, -1);
+  const Tensor returns = data[{"next", "episode_reward"}].select(1, -1);
   std::cout << returns.sum().item<int64_t>() << " of 1000 boats docked\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,4 +1,4 @@
-// Builds and indexes a TensorDict, with no Python in the process.
+// Builds a TensorDict, indexes it and computes with it, with no Python in the process.
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
@@ -16,13 +16,17 @@ int main() try {
       {4});
   std::cout << td << '\n';
 
-  const tg::TensorDict window = tg::index(td, {tg::Slice{.start = 1, .stop = 3}});
+  const tg::TensorDict window = td[tg::Slice{.start = 1, .stop = 3}];
   tg::assign(window, {0}, at::Scalar(-1));  // a view, so this writes row 1 of `td`
 
-  const tg::TensorDict picked = tg::index(td, {at::tensor({3, 1}, at::kLong)});
+  const tg::TensorDict picked = td[at::tensor({3, 1}, at::kLong)];
   std::cout << picked << '\n';
-  std::cout << "rewards: " << picked.tensor({"next", "reward"}).sum().item<double>() << '\n';
+  std::cout << "rewards: " << picked[{"next", "reward"}].sum().item<double>() << '\n';
   std::cout << tg::stack({td, td}, 1) << '\n';
+
+  tg::TensorDict centred = 2 * td;
+  centred -= tg::mean(centred, 0);
+  std::cout << centred["observation"] << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -7,7 +7,6 @@
 
 #include "tensorgrove/env/rollout.h"
 #include "tensorgrove/ops/create.h"
-#include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/pointwise.h"
 #include "tensorgrove/ops/rebatch.h"
@@ -28,12 +27,12 @@ constexpr double kGoal = 475;
 /// The return of one episode in each environment, which has a network of its own in `weights`.
 Tensor play(Env& env, const TensorDict& weights) {
   const Policy policy = [&](const TensorDict& input) {
-    const Tensor seen = input.tensor("observation").unsqueeze(1);
-    const Tensor scores = seen.bmm(weights.tensor("hidden")).tanh().bmm(weights.tensor("output"));
+    const Tensor seen = input["observation"].unsqueeze(1);
+    const Tensor scores = seen.bmm(weights["hidden"]).tanh().bmm(weights["output"]);
     return set(input, "action", scores.squeeze(1).argmax(-1));
   };
   const TensorDict data = rollout(env, kMaxSteps, {.policy = policy, .when_done = WhenDone::Reset});
-  const Tensor is_first_episode = data.tensor({"next", "done"}).cumsum(1).eq(0);
+  const Tensor is_first_episode = data[{"next", "done"}].cumsum(1).eq(0);
   // Each step earns one, and so does the last.
   return is_first_episode.flatten(1).sum(1).add(1).to(at::kFloat);
 }
@@ -50,12 +49,12 @@ int main() try {
       make_tensordict({{"hidden", at::ones({4, 8})}, {"output", at::ones({8, 2})}}, {});
   TensorDict centre = zeros_like(spread);
   for (int generation = 1; generation <= kMaxGenerations; ++generation) {
-    const TensorDict noise = create_like("randn_like", new_zeros(centre, {kPopulation}));
+    const TensorDict noise = randn_like(new_zeros(centre, {kPopulation}));
     const TensorDict population = (noise * spread) + centre;
     const Tensor best = std::get<1>(play(env, population).topk(kElite));
-    const TensorDict elite = index(population, {best});
+    const TensorDict elite = population[best];
     centre = mean(elite, 0);
-    spread = reduce(elite, {.name = "std", .over = Over::Dims, .dims = {0}}) + kLeastSpread;
+    spread = tensorgrove::std(elite, 0) + kLeastSpread;
 
     const auto score = play(env, expand(centre, {kPopulation})).mean().item<double>();
     std::cout << "generation " << generation << ": mean return " << score << '\n';

@@ -31,6 +31,12 @@ inline std::vector<std::string> key_texts(const TensorDict& td) {
 
 using Sizes = std::vector<int64_t>;
 using Texts = std::vector<std::string>;
+using Numbers = std::vector<double>;
+
+inline Numbers numbers_in(const Tensor& tensor) {
+  const Tensor flat = tensor.to(at::kDouble).flatten().contiguous();
+  return {flat.const_data_ptr<double>(), flat.const_data_ptr<double>() + flat.numel()};
+}
 
 /// Whether `action` throws an Error of that kind whose message contains `words`.
 inline testing::AssertionResult fails(ErrorKind kind, std::string_view words,

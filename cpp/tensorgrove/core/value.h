@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorgrove/core/index.h"
 #include "tensorgrove/core/key.h"
 #include "tensorgrove/core/shape.h"
 #include "tensorgrove/core/shared.h"
@@ -10,7 +11,7 @@ class Node;
 class Value;
 
 /// A handle to a batch of named entries. Copies of the handle share the container, as copies of a
-/// Tensor share its data, and constness is as shallow. A default handle is undefined.
+/// Tensor share its data, and a const handle can still change it. A default handle is undefined.
 ///
 /// Only lookups are members. The operations are the free functions of `tensorgrove/ops/`.
 class TensorDict {
@@ -32,7 +33,7 @@ class TensorDict {
   /// path runs through a lazy stack, whose entries exist only when they are read.
   const Value* find(PathRef path) const;
 
-  // These read through lazy stacks, and so are defined in ops/lookup.cpp.
+  // The lookups below also work on lazy stacks.
 
   bool contains(const Path& path) const;
   /// The entry at `path`, undefined if there is none. Throws if the path runs through a leaf.
@@ -43,6 +44,19 @@ class TensorDict {
   Tensor tensor(const Path& path, const char* op = "get") const;
   /// Like `at`, but throws if the entry is a tensor.
   TensorDict child(const Path& path, const char* op = "get") const;
+
+  // Subscripts only read. Their results are const, so that `td["a"] = x` and `td[mask] += 1` do
+  // not compile: they would change a temporary. Write with `set` and `assign`.
+
+  /// The same as `tensor`: `td["a"]` or `td[{"next", "reward"}]`.
+  const Tensor operator[](const Path& path) const { return tensor(path); }
+  /// The same as `index`: `td[0]`, `td[mask]` or `td[{Slice{.stop = 2}, NewAxis()}]`.
+  const TensorDict operator[](IndexRef where) const;
+  const TensorDict operator[](std::initializer_list<IndexItem> where) const {
+    return (*this)[IndexRef(where)];
+  }
+  const TensorDict operator[](const IndexItem& item) const { return (*this)[IndexRef(item)]; }
+  const TensorDict operator[](int64_t position) const { return (*this)[IndexItem(position)]; }
 
  private:
   Ref<Node> node_;

@@ -12,14 +12,14 @@ struct Creation {
   std::optional<at::ScalarType> dtype;
   std::optional<at::Device> device;
   bool requires_grad = false;
-  /// For the operator, such as `pin_memory`.
+  /// Keyword arguments of the operator, such as `pin_memory`.
   c10::SmallVector<Keyword, 2> keywords;
-  /// Make lazy stacks of empty members, to be filled with whatever comes.
+  /// Give lazy stacks empty members, so that each can later take entries of any shape.
   bool empty_lazy = false;
 };
 
 /// "new_zeros", "new_ones", "new_empty" or "new_full", with another batch size. Non-tensor data
-/// that is one value keeps it, and other becomes none.
+/// that has one value for the whole batch keeps it. Other non-tensor data becomes none.
 TensorDict create(const char* name, const TensorDict& td, ShapeRef batch,
                   const Creation& creation = {});
 
@@ -30,10 +30,25 @@ TensorDict create_like(const char* name, const TensorDict& td, const Creation& c
 /// batch size, or a container with the keys of `td`.
 TensorDict new_tensor(const TensorDict& td, const Value& data, const Creation& creation = {});
 
-inline TensorDict new_zeros(const TensorDict& td, ShapeRef batch) {
-  return create("new_zeros", td, batch);
+// clang-format off
+/// Each name is a function: `zeros_like(td)` and `new_zeros(td, {4, 2})`.
+#define TENSORGROVE_LIKE(X) X(zeros_like) X(ones_like) X(empty_like) X(rand_like) X(randn_like)
+#define TENSORGROVE_NEW(X) X(new_zeros) X(new_ones) X(new_empty)
+#define TENSORGROVE_DEFINE(name) \
+  inline TensorDict name(const TensorDict& td, const Creation& creation = {}) { return create_like(#name, td, creation); }
+TENSORGROVE_LIKE(TENSORGROVE_DEFINE)
+#undef TENSORGROVE_DEFINE
+#define TENSORGROVE_DEFINE(name) \
+  inline TensorDict name(const TensorDict& td, ShapeRef batch, const Creation& creation = {}) { return create(#name, td, batch, creation); }
+TENSORGROVE_NEW(TENSORGROVE_DEFINE)
+#undef TENSORGROVE_DEFINE
+// clang-format on
+
+inline TensorDict full_like(const TensorDict& td, const at::Scalar& value) {
+  return create_like("full_like", td, {.fill = value});
 }
-inline TensorDict zeros_like(const TensorDict& td) { return create_like("zeros_like", td); }
-inline TensorDict ones_like(const TensorDict& td) { return create_like("ones_like", td); }
+inline TensorDict new_full(const TensorDict& td, ShapeRef batch, const at::Scalar& value) {
+  return create("new_full", td, batch, {.fill = value});
+}
 
 }  // namespace tensorgrove

@@ -110,7 +110,7 @@ TensorDict to(const TensorDict& td, const Destination& destination) {
   if (only_moves && is_consolidated(td)) return move_consolidated(td, destination);
   const leaf::Router router;
   const auto move = [&](const Tensor& tensor) { return leaf::to(router, tensor, destination); };
-  // Where the tensors stay as they are, a write to a row reaches `td`, and so must its text.
+  // If the result shares its tensors with `td`, it must share the non-tensor data too.
   const auto move_objects = [&](const ObjectArray& array) {
     const Tensor first = first_tensor(td);
     const bool stays = only_moves && first.defined() && destination.device == first.device();

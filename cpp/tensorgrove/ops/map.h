@@ -22,13 +22,14 @@ TensorDict detach(const TensorDict& td);
 TensorDict contiguous(const TensorDict& td, bool canonical = false);
 
 /// A dense deep copy in which no container has a class. With `retain_none`, the fields of a
-/// tensorclass that are none get entries.
+/// tensorclass that are none are kept as non-tensor entries.
 TensorDict to_tensordict(const TensorDict& td, bool retain_none = false);
 
 /// Every tensor in page-locked memory.
 TensorDict pin_memory(const TensorDict& td);
 
-/// Every tensor's bytes seen as `dtype`. The last dimension changes, so `batch` may have to.
+/// Every tensor's bytes reinterpreted as `dtype`. That may resize the last dimension; if it is a
+/// batch dimension, give the new `batch`.
 TensorDict view(const TensorDict& td, at::ScalarType dtype, const std::optional<Shape>& batch = {});
 
 /// `td` without its non-tensor data.

@@ -28,7 +28,8 @@ struct Job {
 
 /// Runs `action` for a job on `td`. If that throws, the job's key is looked up for the message.
 template <class Action>
-void naming_job(const char* op, const TensorDict& td, const Job& job, const Action& action) {
+void with_key_in_errors(const char* op, const TensorDict& td, const Job& job,
+                        const Action& action) {
   try {
     action();
   } catch (const std::exception&) {
@@ -87,16 +88,16 @@ class Computation {
     return fused.all_results(router_, arguments, options_.keywords);
   }
 
-  /// Throws what running `job` in place would, without touching its target. Returns whether a
-  /// kernel does it.
-  bool rehearse(const Job& job) const {
+  /// Throws what running `job` in place would, without touching its target. Returns whether
+  /// one of our own kernels can run it.
+  bool dry_run(const Job& job) const {
     const Tensor& target = job.target();
     if (has_kernel(job.arguments)) return true;
     TORCH_CHECK(
         !leaf::overlaps_itself(target),
         "the tensor is expanded, so several of its elements share one place. Call clone() first.");
     leaf::check_autograd_allows_write(target, target);
-    bool is_usual = target.scalar_type() == at::kFloat || target.scalar_type() == at::kDouble;
+    bool cannot_fail = target.scalar_type() == at::kFloat || target.scalar_type() == at::kDouble;
     for (const HostArg& argument : c10::ArrayRef<HostArg>(job.arguments).slice(1)) {
       if (const auto* tensor = std::get_if<Tensor>(&argument)) {
         TORCH_CHECK(target.is_nested() || (tensor->dim() <= target.dim() &&
@@ -104,15 +105,15 @@ class Computation {
                     "an operand of shape ", tensor->sym_sizes(), " does not broadcast to ",
                     target.sym_sizes());
         leaf::check_autograd_allows_write(target, *tensor);
-        is_usual =
-            is_usual && tensor->dtype() == target.dtype() && tensor->device() == target.device();
+        cannot_fail =
+            cannot_fail && tensor->dtype() == target.dtype() && tensor->device() == target.device();
       } else if (const auto* number = std::get_if<at::Scalar>(&argument)) {
-        is_usual =
-            is_usual && kernel_ != Kernel::None && !number->isComplex() && !number->isBoolean();
+        cannot_fail =
+            cannot_fail && kernel_ != Kernel::None && !number->isComplex() && !number->isBoolean();
       }
     }
-    if (is_usual && !name_.starts_with("bitwise")) return false;
-    // What else can fail hangs on dtypes, devices and numbers, so one element shows it.
+    if (cannot_fail && !name_.starts_with("bitwise")) return false;
+    // Any other error depends only on dtypes, devices and numbers, so one element provokes it.
     Arguments sample = job.arguments;
     for (HostArg& argument : sample) {
       if (const auto* tensor = std::get_if<Tensor>(&argument))
@@ -160,11 +161,11 @@ std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const l
                            const PointwiseOptions& options) {
   std::vector<Job> jobs;
   jobs.reserve(estimate_leaves(broadcast.td()));
-  const auto note = [&](const Site& site, c10::ArrayRef<Value> values) {
+  const auto add_job = [&](const Site& site, c10::ArrayRef<Value> values) {
     jobs.push_back({.arguments = broadcast.arguments(router, site, values, options.fallback)});
     return Value();
   };
-  apply(broadcast.td(), broadcast.others(), note, {.op = name, .pairing = options.pairing});
+  apply(broadcast.td(), broadcast.others(), add_job, {.op = name, .pairing = options.pairing});
   return jobs;
 }
 
@@ -174,28 +175,29 @@ struct Overlap {
   std::vector<Tensor> targets;
 };
 
-/// Empties the `job` that repeats `kept`. Throws if it would have given other values.
+/// Empties `job`, which has the same target as `kept`. Throws if their operands differ.
 void drop_repeat(const char* name, const TensorDict& td, const Job& kept, Job& job) {
   const auto agree = [](const HostArg& a, const HostArg& b) {
     const auto* tensor = std::get_if<Tensor>(&a);
     return tensor == nullptr || is_same_view(*tensor, std::get<Tensor>(b)) ||
            tensor->equal(std::get<Tensor>(b));
   };
-  naming_job(name, td, job, [&] {
+  with_key_in_errors(name, td, job, [&] {
     TORCH_CHECK(std::ranges::equal(kept.arguments, job.arguments, agree),
                 "the tensor is stored twice, with different operands. Call clone() first.");
   });
   job.arguments.clear();
 }
 
-using Place = std::pair<leaf::Span, Job*>;
+/// A job, with the range of memory that it writes.
+using Target = std::pair<leaf::Span, Job*>;
 
-/// Moves the jobs of `places`, whose spans meet, to `overlaps` unless their targets are apart.
-void examine(const char* name, const TensorDict& td, c10::ArrayRef<Place> places,
-             std::vector<Overlap>& overlaps) {
+/// For jobs whose ranges of memory intersect: moves them to `overlaps` if they may share elements.
+void extract_overlap(const char* name, const TensorDict& td, c10::ArrayRef<Target> spans,
+                     std::vector<Overlap>& overlaps) {
   std::vector<Job*> kept;
   std::vector<Tensor> targets;
-  for (const auto& [span, job] : places) {
+  for (const auto& [span, job] : spans) {
     if (!kept.empty() && is_same_view(targets.back(), job->target())) {
       drop_repeat(name, td, *kept.back(), *job);
     } else {
@@ -208,38 +210,39 @@ void examine(const char* name, const TensorDict& td, c10::ArrayRef<Place> places
   for (Job* job : kept) overlap.jobs.push_back({.arguments = std::exchange(job->arguments, {})});
 }
 
-struct Survey {
-  /// The memory of all targets, in order and apart.
+struct WrittenMemory {
+  /// The memory of all targets, as sorted, disjoint ranges.
   std::vector<leaf::Span> covered;
   std::vector<Overlap> overlaps;
 };
 
 /// Leaves in `jobs` those that can run in place, one for each target.
-Survey survey_targets(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
-  std::vector<Place> places;
-  places.reserve(jobs.size());
-  for (Job& job : jobs) places.emplace_back(leaf::span_of(job.target()), &job);
-  const auto comes_first = [](const Place& a, const Place& b) {
+WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
+  std::vector<Target> spans;
+  spans.reserve(jobs.size());
+  for (Job& job : jobs) spans.emplace_back(leaf::span_of(job.target()), &job);
+  const auto comes_first = [](const Target& a, const Target& b) {
     return a.first.space != b.first.space ? a.first.space < b.first.space
                                           : a.first.begin < b.first.begin;
   };
-  if (!std::ranges::is_sorted(places, comes_first)) std::ranges::sort(places, comes_first);
-  Survey survey;
-  survey.covered.reserve(places.size());
-  for (size_t first = 0, past = 0; first < places.size(); first = past) {
-    leaf::Span all = places[first].first;
-    for (past = first + 1; past < places.size(); ++past) {
-      const leaf::Span& next = places[past].first;
+  if (!std::ranges::is_sorted(spans, comes_first)) std::ranges::sort(spans, comes_first);
+  WrittenMemory written;
+  written.covered.reserve(spans.size());
+  for (size_t first = 0, past = 0; first < spans.size(); first = past) {
+    leaf::Span all = spans[first].first;
+    for (past = first + 1; past < spans.size(); ++past) {
+      const leaf::Span& next = spans[past].first;
       if (next.space != all.space || next.begin >= all.end) break;
       all.end = std::max(all.end, next.end);
     }
     if (past - first > 1 ||
-        (!all.is_run && leaf::may_overlap_itself(places[first].second->target())))
-      examine(name, td, c10::ArrayRef<Place>(places).slice(first, past - first), survey.overlaps);
-    survey.covered.push_back(all);
+        (!all.is_run && leaf::may_overlap_itself(spans[first].second->target())))
+      extract_overlap(name, td, c10::ArrayRef<Target>(spans).slice(first, past - first),
+                      written.overlaps);
+    written.covered.push_back(all);
   }
   std::erase_if(jobs, [](const Job& job) { return job.arguments.empty(); });
-  return survey;
+  return written;
 }
 
 /// Whether the jobs do the same to every element.
@@ -265,18 +268,19 @@ void plan_overlap(const char* name, const TensorDict& td, const Computation& com
   for (const Job& job : overlap.jobs) {
     Arguments arguments = job.arguments;
     arguments.front() = results.emplace_back(leaf::clone(computation.router(), job.target()));
-    naming_job(name, td, job, [&] { computation.run(arguments); });
+    with_key_in_errors(name, td, job, [&] { computation.run(arguments); });
     writes.add(Trail(), job.target(), results.back());
   }
   if (are_uniform(overlap.jobs)) return;
-  naming_job(name, td, overlap.jobs.front(), [&] {
+  with_key_in_errors(name, td, overlap.jobs.front(), [&] {
     TORCH_CHECK(leaf::can_hold_together(overlap.targets, results),
                 "elements that share memory would get different values. Call clone() first.");
   });
 }
 
-void detach_aliased_operands(const leaf::Router& router, c10::ArrayRef<leaf::Span> covered,
-                             std::vector<Job>& jobs) {
+/// Copies the operands that lie in `covered`, so that they are read as they were before the writes.
+void clone_aliased_operands(const leaf::Router& router, c10::ArrayRef<leaf::Span> covered,
+                            std::vector<Job>& jobs) {
   const auto is_tensor = [](const HostArg& argument) {
     return std::holds_alternative<Tensor>(argument);
   };
@@ -346,19 +350,22 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
                  .fallback = options.fallback});
   leaf::WriteCheck check_writable{.op = name, .kind = leaf::WriteCheck::Kind::Arithmetic};
   for (const Job& job : jobs) check_writable(Trail(), job.target());
-  // An operator could give a base that leaves share a gradient, so kernels are sure only together.
+  // Kernels run for all leaves or none: an ATen call on one view could make its siblings require
+  // a gradient, which a kernel would not record.
   bool are_kernels = true;
   for (const Job& job : jobs)
-    naming_job(name, td, job, [&] { are_kernels = computation.rehearse(job) && are_kernels; });
+    with_key_in_errors(name, td, job,
+                       [&] { are_kernels = computation.dry_run(job) && are_kernels; });
   leaf::Writes writes(name, computation.router(), leaf::WriteCheck::Kind::Arithmetic);
-  const Survey survey = survey_targets(name, td, jobs);
-  for (const Overlap& overlap : survey.overlaps)
+  const WrittenMemory written = separate_overlaps(name, td, jobs);
+  for (const Overlap& overlap : written.overlaps)
     plan_overlap(name, td, computation, overlap, writes);
-  detach_aliased_operands(computation.router(), survey.covered, jobs);
+  clone_aliased_operands(computation.router(), written.covered, jobs);
   if (are_kernels) {
     for (const Job& job : jobs) computation.run_kernel_(job);
   } else if (!might_fuse(computation.router(), td) || !computation.run_fused(jobs)) {
-    for (Job& job : jobs) naming_job(name, td, job, [&] { computation.run(job.arguments); });
+    for (Job& job : jobs)
+      with_key_in_errors(name, td, job, [&] { computation.run(job.arguments); });
   }
   writes.commit();
   return td;

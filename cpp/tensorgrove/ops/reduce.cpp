@@ -34,7 +34,7 @@ c10::DimVector range(size_t first, size_t last) {
   return dims;
 }
 
-/// Counted from the front, and sorted.
+/// `given` as sorted, non-negative batch dimensions. Throws if there are none, or one repeats.
 c10::DimVector batch_dims(const char* op, const TensorDict& td, c10::IntArrayRef given,
                           ErrorKind kind = ErrorKind::Index) {
   c10::DimVector dims;
@@ -104,10 +104,11 @@ std::vector<Tensor> flat_rows(const Tensor& nested) {
   return rows;
 }
 
-TensorDict without_text_along(const TensorDict& td, DimSet dims) {
+/// `td` without the non-tensor data whose values may differ along `dims`.
+TensorDict without_varying_objects(const TensorDict& td, DimSet dims) {
   return filter(td, [&](const Site&, const Value& value) {
     if (value.is_tensor()) return true;
-    // Asking for the array would pin a symbolic batch size.
+    // `is_stack` comes first, since `array` would specialise a symbolic batch size.
     const NonTensorNode& leaf = as_non_tensor(value.node());
     return !leaf.is_stack() || !leaf.array().listed().meets(dims);
   });
@@ -130,15 +131,17 @@ TensorDict reduce_along(const char* op, const TensorDict& td, c10::IntArrayRef d
     return array.layout().numel() > 0 ? leaf::copy(first)
                                       : ObjectArray(array.front(), first.layout().sizes);
   };
-  return rebuild(without_text_along(dense(td), reduced), {.op = op,
-                                                          .tensor = reduce_tensor,
-                                                          .objects = first_value,
-                                                          .rank = td.dim(),
-                                                          .batch = rest.batch(),
-                                                          .names = rest.names(td->header.names)});
+  return rebuild(without_varying_objects(dense(td), reduced),
+                 {.op = op,
+                  .tensor = reduce_tensor,
+                  .objects = first_value,
+                  .rank = td.dim(),
+                  .batch = rest.batch(),
+                  .names = rest.names(td->header.names)});
 }
 
-/// The two results of an operator, from a traversal that takes a function of one tensor.
+/// The values and the indices that `run` gives for each tensor. `traverse` builds a container
+/// from a function of one tensor.
 Extremes with_indices(
     const TensorDict& td, c10::function_ref<Tensors(const Tensor&)> run,
     c10::function_ref<TensorDict(const TensorDict&, c10::function_ref<Tensor(const Tensor&)>)>
@@ -157,6 +160,15 @@ Extremes with_indices(
   return result;
 }
 
+/// `apply`, but tensors that have no batch dimensions stay as they are.
+TensorDict apply_to_batched(const char* op, const TensorDict& td,
+                            c10::function_ref<Tensor(const Tensor&)> function) {
+  const auto on_tensor = [&](const Tensor& tensor) {
+    return leaf::is_unbatched(tensor) ? tensor : function(tensor);
+  };
+  return apply(td, on_tensor, op);
+}
+
 }  // namespace
 
 TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
@@ -164,7 +176,7 @@ TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
       reduction.keywords.empty() ? nullptr : std::get_if<Tensor>(&reduction.keywords[0].value);
   if (quantiles != nullptr && quantiles->dim() == 1 &&
       (reduction.over != Over::Everything || reduction.keepdim)) {
-    // torch puts a dimension for them first, so here it is a batch dimension.
+    // torch stacks several quantiles along a new first dimension, which becomes a batch dimension.
     std::vector<TensorDict> results;
     Reduction single = reduction;
     for (const Tensor& quantile : quantiles->unbind()) {
@@ -198,7 +210,7 @@ TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
     });
   };
   if (!is_whole) return apply(td, {}, on_leaf, {.op = op, .drop_empty = DropEmpty::Never});
-  return apply(without_text_along(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
+  return apply(without_varying_objects(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
                {.op = op,
                 .batch = Shape(reduction.keepdim ? td.dim() : 0, SymInt(1)),
                 .drop_empty = DropEmpty::Never});
@@ -248,12 +260,7 @@ Extremes running_extremes(const char* name, const TensorDict& td, int64_t dim) {
   return with_indices(
       td, [&](const Tensor& tensor) { return operation.all_results(router, {tensor, along}); },
       [&](const TensorDict& whole, auto function) {
-        return apply(
-            whole,
-            [&](const Tensor& tensor) {
-              return leaf::is_unbatched(tensor) ? tensor : function(tensor);
-            },
-            name);
+        return apply_to_batched(name, whole, function);
       });
 }
 
@@ -262,12 +269,9 @@ TensorDict softmax(const TensorDict& td, int64_t dim, std::optional<at::ScalarTy
   const leaf::Operator operation("softmax");
   const SymInt along = batch_dims("softmax", td, dim).front();
   const Keyword cast{.name = "dtype", .value = dtype ? HostArg(*dtype) : HostArg()};
-  return apply(
-      dense(td),
-      [&](const Tensor& tensor) {
-        return leaf::is_unbatched(tensor) ? tensor : operation(router, {tensor, along}, cast);
-      },
-      "softmax");
+  return apply_to_batched("softmax", dense(td), [&](const Tensor& tensor) {
+    return operation(router, {tensor, along}, cast);
+  });
 }
 
 bool all(const TensorDict& td) { return holds(td, Quantifier::All); }

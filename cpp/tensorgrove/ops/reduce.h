@@ -21,7 +21,7 @@ struct Reduction {
   Over over = Over::Everything;
   c10::DimVector dims;
   bool keepdim = false;
-  /// For the operator, such as `dtype`, `correction` or `q`.
+  /// Keyword arguments of the operator, such as `dtype`, `correction` or `q`.
   c10::SmallVector<Keyword, 2> keywords;
 };
 
@@ -50,19 +50,38 @@ bool all(const TensorDict& td);
 /// Whether some element of some tensor is non-zero.
 bool any(const TensorDict& td);
 
-inline TensorDict sum(const TensorDict& td) { return reduce(td, {.name = "sum"}); }
-inline TensorDict mean(const TensorDict& td) { return reduce(td, {.name = "mean"}); }
-inline TensorDict sum(const TensorDict& td, int64_t dim) {
-  return reduce(td, {.name = "sum", .over = Over::Dims, .dims = {dim}});
-}
-inline TensorDict mean(const TensorDict& td, int64_t dim) {
-  return reduce(td, {.name = "mean", .over = Over::Dims, .dims = {dim}});
-}
 inline TensorDict all(const TensorDict& td, int64_t dim) {
-  return reduce(td, {.name = "all", .over = Over::Dims, .dims = {dim}});
+  return reduce(td, {"all", Over::Dims, {dim}});
 }
 inline TensorDict any(const TensorDict& td, int64_t dim) {
-  return reduce(td, {.name = "any", .over = Over::Dims, .dims = {dim}});
+  return reduce(td, {"any", Over::Dims, {dim}});
 }
+
+inline TensorDict logsumexp(const TensorDict& td, c10::IntArrayRef dims, bool keepdim = false) {
+  return reduce(td, {"logsumexp", Over::Dims, c10::DimVector(dims), keepdim});
+}
+/// The Euclidean norm of each tensor.
+inline TensorDict norm(const TensorDict& td) {
+  return reduce(td, {.name = "norm", .keywords = {{.name = "p", .value = at::Scalar(2)}}});
+}
+
+// clang-format off
+/// Each name is a function: `sum(td)`, `sum(td, 0)`, `sum(td, {0, 1})`, `sum(td, Over::Features)`.
+#define TENSORGROVE_REDUCTIONS(X) \
+  X(sum) X(nansum) X(prod) X(mean) X(nanmean) X(std) X(var) X(amin) X(amax)
+#define TENSORGROVE_DEFINE(name) \
+  inline TensorDict name(const TensorDict& td, Over over = Over::Everything) { return reduce(td, {#name, over}); } \
+  inline TensorDict name(const TensorDict& td, c10::IntArrayRef dims, bool keepdim = false) { return reduce(td, {#name, Over::Dims, c10::DimVector(dims), keepdim}); }
+TENSORGROVE_REDUCTIONS(TENSORGROVE_DEFINE)
+#undef TENSORGROVE_DEFINE
+
+/// Each name is a function that gives values and indices along a batch dimension: `max(td, 0)`.
+#define TENSORGROVE_EXTREMES(X) X(min) X(max)
+#define TENSORGROVE_DEFINE(name) \
+  inline Extremes name(const TensorDict& td, int64_t dim, bool keepdim = false) { return extremes(#name, td, dim, keepdim); } \
+  inline Extremes cum##name(const TensorDict& td, int64_t dim) { return running_extremes("cum" #name, td, dim); }
+TENSORGROVE_EXTREMES(TENSORGROVE_DEFINE)
+#undef TENSORGROVE_DEFINE
+// clang-format on
 
 }  // namespace tensorgrove
