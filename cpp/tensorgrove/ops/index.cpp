@@ -158,6 +158,8 @@ TensorDict index(const TensorDict& td, IndexRef where) {
   return selection.is_basic() ? inherit_sharing(std::move(result), td) : result;
 }
 
+const TensorDict TensorDict::operator[](IndexRef where) const { return index(*this, where); }
+
 Value get_at(const TensorDict& td, const Path& path, IndexRef where) {
   const Value value = td.at(path, "get_at");
   if (value.is_node()) return index(value.node(), where);
