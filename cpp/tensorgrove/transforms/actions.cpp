@@ -20,7 +20,7 @@ class ActionMask final : public Transform {
  public:
   explicit ActionMask(ActionMasking masking) : masking_(std::move(masking)) {}
 
-  /// The owner does the same later, but by then another transform may have dropped the mask.
+  /// The environment applies masks after all transforms too, but one of them may drop the entry.
   TensorDict call(const Place& place, TensorDict data) override {
     place.required_parent(kName);
     const Tensor mask = data.tensor(masking_.mask, kName);
@@ -48,10 +48,10 @@ class ActionMask final : public Transform {
   ActionMasking masking_;
 };
 
-/// Runs the parent, so stored data cannot stand in for it.
-class Driver : public Transform {
+/// A transform that steps its parent itself, and so cannot be applied to stored data.
+class SteppingTransform : public Transform {
  public:
-  explicit Driver(const char* name) : name_(name) {}
+  explicit SteppingTransform(const char* name) : name_(name) {}
 
   TensorDict forward(const Place& /*place*/, TensorDict /*data*/) override {
     fail(ErrorKind::Runtime, name_,
@@ -62,7 +62,7 @@ class Driver : public Transform {
   }
 
  protected:
-  /// The outcome of one more step of `rows`. The other rows hold anything.
+  /// The outcome of one more step of `rows`. The other rows have unspecified values.
   static TensorDict advance(Env& parent, const TensorDict& input, const Tensor& rows) {
     if (input.contains(step_keys().step)) pop(input, step_keys().step);
     return parent.next_of(all_set(rows) ? input : set(input, step_keys().step, rows));
@@ -74,9 +74,9 @@ class Driver : public Transform {
   const char* name_;
 };
 
-class FrameSkip final : public Driver {
+class FrameSkip final : public SteppingTransform {
  public:
-  explicit FrameSkip(int64_t count) : Driver("FrameSkipTransform"), count_(count) {
+  explicit FrameSkip(int64_t count) : SteppingTransform("FrameSkipTransform"), count_(count) {
     if (count < 1) fail(ErrorKind::Value, name(), ": frame_skip must be at least 1, got ", count);
   }
 
@@ -118,7 +118,7 @@ class FrameSkip final : public Driver {
     const auto times = [&](const Tensor& bound) {
       return bound_cast(bound.to(at::kDouble).mul(count_), bound.scalar_type());
     };
-    // An episode may end with the first frame.
+    // The sum has from one to `count_` terms, since the episode may end early.
     box->set_bounds(lesser(box->low(), times(box->low())),
                     greater(box->high(), times(box->high())));
     return spec;
@@ -127,10 +127,10 @@ class FrameSkip final : public Driver {
   int64_t count_;
 };
 
-class NoopReset final : public Driver {
+class NoopReset final : public SteppingTransform {
  public:
   NoopReset(int64_t count, bool is_random)
-      : Driver("NoopResetEnv"), count_(count), is_random_(is_random) {
+      : SteppingTransform("NoopResetEnv"), count_(count), is_random_(is_random) {
     if (count < (is_random ? 1 : 0)) fail(ErrorKind::Value, name(), ": noops cannot be ", count);
   }
 
@@ -161,7 +161,7 @@ class NoopReset final : public Driver {
       tries = tries.add(ended);
       if (any_set(tries.gt(kMostTries)))
         fail(ErrorKind::Runtime, name(), ": the episode ended during its random steps ", kMostTries,
-             " times running. Ask for fewer.");
+             " times in a row. Ask for fewer.");
       fresh = blend_rows(ended, parent.first_of(masks_for(*plan, fresh, ended)), clone(fresh));
     }
     return fresh;
@@ -173,7 +173,7 @@ class NoopReset final : public Driver {
     for (const DoneGroup& group : plan.groups) {
       const Tensor flag = data.tensor(group.prefix / group.flags.front().path);
       if (group.outermost)
-        set(masks, group.reset_key, lined_up(rows, flag).expand(flag.sizes()).contiguous());
+        set(masks, group.reset_key, unsqueezed_as(rows, flag).expand(flag.sizes()).contiguous());
     }
     return masks;
   }
@@ -189,9 +189,9 @@ TransformPtr action_mask(Path action, Path mask) {
       ActionMasking{.action = std::move(action), .mask = std::move(mask)});
 }
 
-TransformPtr frame_skip(int64_t count) { return std::make_shared<FrameSkip>(count); }
+TransformPtr frame_skip_transform(int64_t count) { return std::make_shared<FrameSkip>(count); }
 
-TransformPtr noop_reset(int64_t count, bool is_random) {
+TransformPtr noop_reset_env(int64_t count, bool is_random) {
   return std::make_shared<NoopReset>(count, is_random);
 }
 

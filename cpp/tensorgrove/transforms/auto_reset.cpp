@@ -11,7 +11,7 @@ namespace tensorgrove::transforms {
 namespace {
 
 constexpr const char* kName = "AutoResetTransform";
-/// The key in the state of the step that ended an episode, with its reset masks.
+/// Where the state keeps the outcome of the step that ended an episode, with its reset masks.
 constexpr const char* kEnded = "ended";
 
 /// The observations that belong to an episode: those beside or below its flags.
@@ -24,7 +24,7 @@ std::vector<Path> episodic_keys(const StepPlan& plan) {
   return keys;
 }
 
-/// Whether `request` has masks, and they pick only rows that those of `ended` do.
+/// Whether `request` has reset masks, and they pick only rows whose episodes have `ended`.
 bool covers(const StepPlan& plan, const TensorDict& ended, const TensorDict& request) {
   bool has_mask = false;
   for (const DoneGroup& group : plan.groups) {
@@ -41,15 +41,14 @@ bool covers(const StepPlan& plan, const TensorDict& ended, const TensorDict& req
 
 class AutoReset final : public Transform {
  public:
-  AutoReset(Placeholders placeholders, TensorDict state)
-      : placeholders_(std::move(placeholders)), state_(std::move(state)) {}
+  explicit AutoReset(AutoResetOptions options) : options_(std::move(options)) {}
 
   TensorDict step(const Place& place, const TensorDict& /*input*/, TensorDict next) override {
     const auto plan = place.required_parent(kName).specs().plan();
     take_ended();
     if (!any_done(*plan, next)) return next;
     write_reset_masks(*plan, next);
-    set(state_, kEnded, clone(exclude(next, plan->dropped)));
+    set(options_.state, kEnded, clone(exclude(next, plan->dropped)));
     merge_reset(*plan, next,
                 rebuild(select(next, episodic_keys(*plan), IfMissing::Skip),
                         {.op = kName,
@@ -61,7 +60,7 @@ class AutoReset final : public Transform {
   TensorDict preempt_reset(const Place& place, const TensorDict& input) override {
     const auto plan = place.required_parent(kName).specs().plan();
     const TensorDict ended = take_ended();
-    // A row that has not reset itself needs the base.
+    // The base must do the reset if it covers a row that has not reset itself.
     if (!ended.defined() || !input.defined() || !covers(*plan, ended, input)) return {};
     const EnvSpecs& specs = place.parent->specs();
     return update(copy(exclude(ended, plan->reset_keys)), specs.full(Role::Done)->zero().node());
@@ -71,29 +70,28 @@ class AutoReset final : public Transform {
     fail(ErrorKind::Runtime, kName, " works only in an environment");
   }
 
-  void visit(Visitor visitor) const override { state_->visit_as_child(visitor); }
+  void visit(Visitor visitor) const override { options_.state->visit_as_child(visitor); }
 
  private:
   TensorDict take_ended() const {
-    return state_.contains(kEnded) ? pop(state_, kEnded).node() : TensorDict();
+    return options_.state.contains(kEnded) ? pop(options_.state, kEnded).node() : TensorDict();
   }
 
   Tensor placeholder_for(const Tensor& tensor) const {
-    const std::optional<at::Scalar>& value = tensor.is_floating_point() ? placeholders_.real
-                                             : tensor.is_signed() ? placeholders_.signed_integer
-                                                                  : placeholders_.other;
+    const std::optional<at::Scalar>& value = tensor.is_floating_point() ? options_.fill_float
+                                             : tensor.is_signed()       ? options_.fill_int
+                                                                        : options_.fill_bool;
     if (!value) return tensor;
     return filler_for(kName, "the placeholder", *value, tensor).expand(tensor.sizes()).clone();
   }
 
-  Placeholders placeholders_;
-  TensorDict state_;
+  AutoResetOptions options_;
 };
 
 }  // namespace
 
-TransformPtr auto_reset(Placeholders placeholders, TensorDict state) {
-  return std::make_shared<AutoReset>(std::move(placeholders), std::move(state));
+TransformPtr auto_reset_transform(AutoResetOptions options) {
+  return std::make_shared<AutoReset>(std::move(options));
 }
 
 }  // namespace tensorgrove::transforms

@@ -11,7 +11,9 @@ namespace {
 
 bool is_integer(at::ScalarType dtype) { return c10::isIntegralType(dtype, /*includeBool=*/false); }
 
-Tensor whole(const Tensor& tensor) { return tensor.is_floating_point() ? tensor.trunc() : tensor; }
+Tensor truncated(const Tensor& tensor) {
+  return tensor.is_floating_point() ? tensor.trunc() : tensor;
+}
 
 /// A type that torch can compute with, and that has the range of `dtype`.
 at::ScalarType supported(at::ScalarType dtype) {
@@ -23,7 +25,7 @@ at::ScalarType supported(at::ScalarType dtype) {
 
 Tensor checked_cast(const char* name, const Tensor& tensor, at::ScalarType dtype) {
   if (!is_integer(dtype) && dtype != at::kHalf) return tensor.to(dtype);
-  Tensor result = narrowed(is_integer(dtype) ? whole(tensor) : tensor, dtype);
+  Tensor result = narrowed(is_integer(dtype) ? truncated(tensor) : tensor, dtype);
   if (!result.defined())
     fail(ErrorKind::Value, name, ": a value of ", dtype_name(tensor.scalar_type()),
          " lies outside the range of ", dtype_name(dtype));
@@ -31,7 +33,7 @@ Tensor checked_cast(const char* name, const Tensor& tensor, at::ScalarType dtype
 }
 
 Tensor bound_cast(const Tensor& bound, at::ScalarType dtype) {
-  return is_integer(dtype) ? saturated(whole(bound), dtype) : bound.to(dtype);
+  return is_integer(dtype) ? saturated(truncated(bound), dtype) : bound.to(dtype);
 }
 
 Tensor filler_for(const char* name, const char* setting, const at::Scalar& value,
@@ -50,6 +52,10 @@ Tensor as_real(const Tensor& tensor) {
   const bool is_narrow =
       tensor.element_size() <= 2 && c10::get_default_dtype_as_scalartype() != at::kDouble;
   return tensor.to(is_narrow ? at::kFloat : at::kDouble);
+}
+
+at::ScalarType real_dtype(const Tensor& tensor) {
+  return tensor.is_floating_point() ? tensor.scalar_type() : c10::get_default_dtype_as_scalartype();
 }
 
 at::ScalarType sum_dtype(at::ScalarType dtype) {

@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/node.h"
 
-/// Arithmetic on entries of any dtype, in which no number wraps.
+/// Arithmetic on entries of any dtype, without silent overflow.
 namespace tensorgrove::transforms {
 
 /// `tensor.to(dtype)`, but a number outside the range of an integer type or of float16 is an
@@ -12,13 +12,16 @@ Tensor checked_cast(const char* name, const Tensor& tensor, at::ScalarType dtype
 /// The same for the bound of a spec, which becomes the nearest value in range.
 Tensor bound_cast(const Tensor& bound, at::ScalarType dtype);
 
-/// A setting that stands in for values of `like`, in its dtype and on its device. Throws if that
-/// holds integers, and the setting is none of them.
+/// The fill `value` in the dtype and on the device of `like`. Throws, naming the `setting`, if that
+/// is an integer dtype which cannot hold it exactly.
 Tensor filler_for(const char* name, const char* setting, const at::Scalar& value,
                   const Tensor& like);
 
-/// Integers in a real type that holds them, up to 2**53. Other numbers are unchanged.
+/// Integers as floating-point numbers, exact up to 2**53. Other tensors are unchanged.
 Tensor as_real(const Tensor& tensor);
+
+/// The dtype of `tensor` if that is floating-point, and else torch's default.
+at::ScalarType real_dtype(const Tensor& tensor);
 
 /// The dtype in which many values of `dtype` are added up.
 at::ScalarType sum_dtype(at::ScalarType dtype);
@@ -28,7 +31,7 @@ inline Tensor summable(const Tensor& tensor) {
   return dtype == tensor.scalar_type() ? tensor : tensor.to(dtype);
 }
 
-/// The least dtype that has the range of both.
+/// The smallest dtype that has the range of both.
 at::ScalarType common_dtype(at::ScalarType one, at::ScalarType other);
 
 /// `minimum` and `maximum`, also for the wide unsigned types.

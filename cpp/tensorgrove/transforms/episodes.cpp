@@ -28,13 +28,15 @@ void for_each_level(const char* name, const Place& place,
   for_each_level(name, *place.required_parent(name).specs().plan(), action);
 }
 
-/// The same prefixes for stored data, which may have no environment.
-std::vector<Path> stored_levels(const char* name, const Place& place) {
-  std::vector<Path> prefixes(place.parent == nullptr ? 1 : 0);
-  if (place.parent != nullptr)
-    for_each_level(name, place,
-                   [&](const Path& prefix, const Spec&) { prefixes.push_back(prefix); });
-  return prefixes;
+/// The same for stored data, where `action` gets the number of each step within its episode.
+/// With no environment, the only group is at the root.
+void for_each_count(const char* name, const Place& place, const TensorDict& data,
+                    c10::function_ref<void(const Path&, const Tensor&)> action) {
+  const auto count = [&](const Path& prefix) {
+    action(prefix, Timeline(name, data, prefix / step_keys().done).steps_before().unsqueeze(-1));
+  };
+  if (place.parent == nullptr) return count(Path());
+  for_each_level(name, place, [&](const Path& prefix, const Spec&) { count(prefix); });
 }
 
 /// Zeros in the shape that a value of `spec` has in `data`.
@@ -50,12 +52,13 @@ Ref<Spec> flag_like(const Spec& spec) {
 }
 
 /// Sets the flag at `key` wherever `flags` is set.
-void raise(const TensorDict& data, const Path& key, const Tensor& flags) {
+void set_flag(const TensorDict& data, const Path& key, const Tensor& flags) {
   const Tensor old = data.get(key).tensor();
-  set(data, key, old.defined() ? leaf::either(leaf::Router(), old, lined_up(flags, old)) : flags);
+  set(data, key,
+      old.defined() ? leaf::either(leaf::Router(), old, unsqueezed_as(flags, old)) : flags);
 }
 
-/// Its `forward` works on whole episodes, "next" included, and so is all that a replay needs.
+/// A transform whose `forward` handles a whole rollout, "next" included.
 class Episodic : public Transform {
  public:
   TensorDict replay(const Place& place, TensorDict rollout) override {
@@ -74,7 +77,7 @@ class StepCounter final : public Episodic {
     for_each_level(kName, place, [&](const Path& prefix, const Spec& flag) {
       set(fresh, prefix / options_.count_key, zeros_for(place, fresh, flag, at::kLong));
       if (options_.max_steps)
-        raise(fresh, prefix / options_.truncated_key, zeros_for(place, fresh, flag, at::kBool));
+        set_flag(fresh, prefix / options_.truncated_key, zeros_for(place, fresh, flag, at::kBool));
     });
     return fresh;
   }
@@ -87,13 +90,11 @@ class StepCounter final : public Episodic {
   }
 
   TensorDict forward(const Place& place, TensorDict data) override {
-    for (const Path& prefix : stored_levels(kName, place)) {
-      const Tensor count =
-          Timeline(kName, data, prefix / step_keys().done).steps_before().unsqueeze(-1);
+    for_each_count(kName, place, data, [&](const Path& prefix, const Tensor& count) {
       set(data, prefix / options_.count_key, count);
-      if (options_.max_steps) raise(data, prefix / options_.truncated_key, count.lt(0));
+      if (options_.max_steps) set_flag(data, prefix / options_.truncated_key, count.lt(0));
       record(place, data.child(step_keys().next, kName), prefix, count.add(1));
-    }
+    });
     return data;
   }
 
@@ -117,17 +118,17 @@ class StepCounter final : public Episodic {
     set(next, prefix / options_.count_key, count);
     if (!options_.max_steps) return;
     const Tensor is_over = count.ge(*options_.max_steps);
-    raise(next, prefix / options_.truncated_key, is_over);
+    set_flag(next, prefix / options_.truncated_key, is_over);
     if (options_.updates_done)
-      raise(next, prefix / step_keys().done, next.tensor(prefix / options_.truncated_key));
+      set_flag(next, prefix / step_keys().done, next.tensor(prefix / options_.truncated_key));
     if (place.parent == nullptr) return;
-    // The agents inside a level end with it.
+    // Truncating a group also truncates the groups nested in it, such as its agents.
     const auto plan = place.parent->specs().plan();
     for (const DoneGroup& group : plan->groups) {
       if (group.outermost || !is_under(group.prefix, prefix)) continue;
       for (const Key& key : {options_.truncated_key, step_keys().done}) {
         if (next.contains(group.prefix / key) && (key != step_keys().done || options_.updates_done))
-          raise(next, group.prefix / key, next.tensor(prefix / key));
+          set_flag(next, group.prefix / key, next.tensor(prefix / key));
       }
     }
   }
@@ -155,12 +156,10 @@ class InitTracker final : public Episodic {
   }
 
   TensorDict forward(const Place& place, TensorDict data) override {
-    for (const Path& prefix : stored_levels(kName, place)) {
-      const Tensor count =
-          Timeline(kName, data, prefix / step_keys().done).steps_before().unsqueeze(-1);
+    for_each_count(kName, place, data, [&](const Path& prefix, const Tensor& count) {
       set(set(data, prefix / key_, count.eq(0)), Path(step_keys().next) / prefix / key_,
           count.lt(0));
-    }
+    });
     return data;
   }
 
@@ -179,7 +178,7 @@ class InitTracker final : public Episodic {
 class RewardSum final : public Episodic {
  public:
   RewardSum(TransformKeys keys, bool as_reward) : keys_(std::move(keys)), as_reward_(as_reward) {
-    if (!keys_.in.empty()) keys_ = completed(keys_.in);
+    if (!keys_.in.empty()) keys_ = with_out_keys(keys_.in);
   }
 
   TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) override {
@@ -209,13 +208,13 @@ class RewardSum final : public Episodic {
     const Path next = step_keys().next;
     const TransformKeys& keys = keys_at(place);
     for (size_t at = 0; at < keys.in.size(); ++at) {
-      const bool is_later = !data.contains(keys.in[at]) && data.contains(next / keys.in[at]);
+      const bool is_under_next = !data.contains(keys.in[at]) && data.contains(next / keys.in[at]);
       const Tensor rewards =
-          summable(data.tensor(is_later ? next / keys.in[at] : keys.in[at], kName));
+          summable(data.tensor(is_under_next ? next / keys.in[at] : keys.in[at], kName));
       const Timeline timeline(kName, data, flag_for(data, keys.in[at]));
       const std::vector<Tensor> starts =
-          lined_up(timeline.steps_before().eq(0), rewards).unbind(timeline.dim());
-      // Step by step, since the differences of one long sum would round otherwise.
+          unsqueezed_as(timeline.steps_before().eq(0), rewards).unbind(timeline.dim());
+      // Summed step by step, to round as the environment does. Differences of a cumsum would not.
       std::vector<Tensor> after = rewards.unbind(timeline.dim());
       std::vector<Tensor> before;
       for (size_t step = 0; step < after.size(); ++step) {
@@ -225,15 +224,15 @@ class RewardSum final : public Episodic {
       const auto joined = [&](at::TensorList steps) {
         return steps.empty() ? rewards.clone() : aten::stack(steps, timeline.dim());
       };
-      set(data, keys.out[at], joined(is_later ? before : after));
-      if (is_later) set(data, next / keys.out[at], joined(after));
+      set(data, keys.out[at], joined(is_under_next ? before : after));
+      if (is_under_next) set(data, next / keys.out[at], joined(after));
     }
     return data;
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
     const TransformKeys keys =
-        keys_.in.empty() ? completed(specs.copy().plan()->keys_of(Role::Reward)) : keys_;
+        keys_.in.empty() ? with_out_keys(specs.copy().plan()->keys_of(Role::Reward)) : keys_;
     for (size_t at = 0; at < keys.in.size(); ++at) {
       const Ref<Spec> sum = mapped_spec(reward_spec(specs, keys.in[at]), Effect::Unknown, summable);
       put_spec(specs, as_reward_ ? Role::Reward : Role::Observation, keys.out[at], sum);
@@ -250,7 +249,7 @@ class RewardSum final : public Episodic {
     return spec;
   }
 
-  /// The outermost flag on the way to `reward`.
+  /// The outermost done flag in the containers that enclose `reward`.
   static Path flag_for(const TensorDict& data, const Path& reward) {
     const PathRef prefix =
         reward.parent().slice(reward.size() > 1 && reward.front() == step_keys().next ? 1 : 0);
@@ -260,7 +259,8 @@ class RewardSum final : public Episodic {
     return flag();
   }
 
-  TransformKeys completed(const std::vector<Path>& rewards) const {
+  /// `rewards`, paired with the keys of their sums.
+  TransformKeys with_out_keys(const std::vector<Path>& rewards) const {
     TransformKeys keys{.in = rewards, .out = keys_.out};
     for (const Path& key : keys_.out.empty() ? rewards : std::vector<Path>())
       keys.out.push_back(Path(key.parent()) / Key("episode_" + key.back().text()));
@@ -270,20 +270,22 @@ class RewardSum final : public Episodic {
   const TransformKeys& keys_at(const Place& place) {
     if (!keys_.in.empty()) return keys_;
     const auto plan = place.parent != nullptr ? place.parent->specs().plan() : nullptr;
-    const std::vector<Path>& rewards = plan ? plan->keys_of(Role::Reward) : usual_;
-    if (rewards != found_.in) found_ = completed(rewards);
+    const std::vector<Path>& rewards = plan ? plan->keys_of(Role::Reward) : default_rewards_;
+    if (rewards != found_.in) found_ = with_out_keys(rewards);
     return found_;
   }
 
   TransformKeys keys_;
   bool as_reward_;
-  std::vector<Path> usual_{step_keys().reward};
+  std::vector<Path> default_rewards_{step_keys().reward};
   TransformKeys found_;
 };
 
 class EndOfLife final : public Episodic {
  public:
-  explicit EndOfLife(EndOfLifeOptions options) : options_(std::move(options)) {}
+  explicit EndOfLife(EndOfLifeOptions options) : options_(std::move(options)) {
+    if (!options_.count_lives) fail(ErrorKind::Value, kName, ": count_lives must be given");
+  }
 
   TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) override {
     const Tensor done = fresh.tensor(options_.done_key, kName);
@@ -301,9 +303,9 @@ class EndOfLife final : public Episodic {
         flagged(data, data.child(step_keys().next, kName)).tensor(options_.flag_key);
     const Timeline timeline(kName, data, options_.done_key);
     const Tensor goes_on = timeline.steps_before().gt(0);
-    return set(
-        data, options_.flag_key,
-        timeline.shifted(flags, goes_on.to(at::kLong).neg()).logical_and(lined_up(goes_on, flags)));
+    return set(data, options_.flag_key,
+               timeline.shifted(flags, goes_on.to(at::kLong).neg())
+                   .logical_and(unsqueezed_as(goes_on, flags)));
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
@@ -329,7 +331,7 @@ class EndOfLife final : public Episodic {
     const Tensor done = next.tensor(options_.done_key, kName);
     const Tensor has_lost =
         input.tensor(options_.lives_key, kName).gt(next.tensor(options_.lives_key, kName));
-    return set(next, options_.flag_key, done.logical_or(lined_up(has_lost, done)));
+    return set(next, options_.flag_key, done.logical_or(unsqueezed_as(has_lost, done)));
   }
 
   EndOfLifeOptions options_;
@@ -347,7 +349,7 @@ TransformPtr reward_sum(const TransformKeys& keys, bool as_reward) {
   return std::make_shared<RewardSum>(keys, as_reward);
 }
 
-TransformPtr end_of_life(EndOfLifeOptions options) {
+TransformPtr end_of_life_transform(EndOfLifeOptions options) {
   return std::make_shared<EndOfLife>(std::move(options));
 }
 

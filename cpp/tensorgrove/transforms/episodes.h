@@ -4,8 +4,8 @@
 
 #include "tensorgrove/transforms/transform.h"
 
-/// Transforms that keep count within an episode. What they count travels in the data, so they
-/// have no state. Their entries stand beside each outermost group of done flags.
+/// Transforms that track an episode. They keep their counts in the data, and so have no state.
+/// Counts and flags are stored beside each outermost group of done flags.
 namespace tensorgrove::transforms {
 
 struct StepCounterOptions {
@@ -17,6 +17,7 @@ struct StepCounterOptions {
   bool updates_done = true;
 };
 
+/// Counts the steps of each episode.
 TransformPtr step_counter(StepCounterOptions options = {});
 
 /// Flags the first step of each episode.
@@ -35,6 +36,6 @@ struct EndOfLifeOptions {
 };
 
 /// Flags the steps that cost a life or end the episode.
-TransformPtr end_of_life(EndOfLifeOptions options);
+TransformPtr end_of_life_transform(EndOfLifeOptions options);
 
 }  // namespace tensorgrove::transforms

@@ -131,25 +131,29 @@ class CatFrames final : public Transform {
     return data;
   }
 
-  /// The frame `distance` steps from each. `room` is the greatest distance within the episode, and
-  /// `earlier`, if defined, has the frame that comes before each of `frames`.
+  /// For each step, the frame `distance` steps away. `available` counts the steps to the episode's
+  /// edge. `earlier`, if defined, has the frame that comes before each of `frames`.
   Tensor frame_at(const Timeline& timeline, const Tensor& frames, const Tensor& earlier,
-                  const Tensor& room, int64_t distance) const {
+                  const Tensor& available, int64_t distance) const {
     const Tensor offsets =
-        options_.looks_ahead ? room.clamp_max(distance) : room.clamp_max(distance).neg();
+        options_.looks_ahead ? available.clamp_max(distance) : available.clamp_max(distance).neg();
     Tensor frame = timeline.shifted(frames, offsets);
     if (earlier.defined())
-      frame = frame.where(lined_up(room.ge(distance), frame), timeline.shifted(earlier, offsets));
+      frame = frame.where(unsqueezed_as(available.ge(distance), frame),
+                          timeline.shifted(earlier, offsets));
     if (!options_.padding) return frame;
-    return frame.where(lined_up(room.ge(earlier.defined() ? distance - 1 : distance), frame),
-                       padding_for(frame));
+    return frame.where(
+        unsqueezed_as(available.ge(earlier.defined() ? distance - 1 : distance), frame),
+        padding_for(frame));
   }
 
+  /// Joins the frames of a stored rollout.
   TensorDict unfold(const TensorDict& data, const TransformKeys& keys) const {
     const Key& next = step_keys().next;
     const Timeline timeline(kName, data, options_.done_key);
     if (!options_.looks_ahead) data.at(Path(next) / options_.done_key, kName);
-    const Tensor room = options_.looks_ahead ? timeline.steps_after() : timeline.steps_before();
+    const Tensor available =
+        options_.looks_ahead ? timeline.steps_after() : timeline.steps_before();
     std::vector<int64_t> distances;
     distances.reserve(options_.count);
     for (int64_t at = 0; at < options_.count; ++at)
@@ -167,14 +171,14 @@ class CatFrames final : public Transform {
       parts.reserve(distances.size());
       for (const int64_t distance : distances)
         parts.push_back(frame_at(timeline, frames, has_root ? data.tensor(root, kName) : Tensor(),
-                                 room, distance));
+                                 available, distance));
       windows.push_back(aten::cat(parts, options_.dim));
     }
     for (size_t at = 0; at < windows.size(); ++at) set(data, keys.out[at], windows[at]);
     if (!options_.mask_key) return data;
     std::vector<Tensor> is_padding(distances.size());
     std::ranges::transform(distances, is_padding.begin(),
-                           [&](int64_t distance) { return room.lt(distance); });
+                           [&](int64_t distance) { return available.lt(distance); });
     return set(data, *options_.mask_key, aten::stack(is_padding, -1));
   }
 

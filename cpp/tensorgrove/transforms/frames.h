@@ -5,10 +5,11 @@
 namespace tensorgrove::transforms {
 
 struct CatFramesOptions {
+  /// How many frames to join.
   int64_t count;
-  /// Counted from the end.
+  /// Negative, so counted from the end.
   int64_t dim;
-  /// What stands for the frames before an episode. By default, its first.
+  /// The value of the frames before an episode's start. By default they repeat its first frame.
   std::optional<at::Scalar> padding;
   /// Holds the latest frames between steps.
   TensorDict history = make_node({});

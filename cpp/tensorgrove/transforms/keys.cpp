@@ -29,7 +29,7 @@ class Rename final : public Transform {
   bool inverts() const override { return !keys_.in_inv.empty(); }
 
   TensorDict before_reset(const Place& place, TensorDict input) override {
-    // A reset mask stands beside its flags, so it must follow them back.
+    // If done flags were moved, the parent expects their reset mask beside the original keys.
     for (size_t at = 0; at < keys_.in.size() && input.defined() && place.parent != nullptr; ++at) {
       const Path inner = Path(keys_.in[at].parent()) / step_keys().reset;
       const Path outer = Path(keys_.out[at].parent()) / step_keys().reset;
@@ -86,21 +86,20 @@ class Rename final : public Transform {
 
 class Select final : public Transform {
  public:
-  Select(std::vector<Path> keys, bool keep_rewards, bool keep_dones)
-      : keys_(std::move(keys)), keep_rewards_(keep_rewards), keep_dones_(keep_dones) {}
+  Select(std::vector<Path> keys, SelectOptions options)
+      : keys_(std::move(keys)), options_(options) {}
 
   TensorDict call(const Place& place, TensorDict data) override {
-    return tensorgrove::select(
-        data, kept(place.parent != nullptr ? place.parent->specs().plan().get() : nullptr),
-        IfMissing::Skip);
+    return select(data,
+                  kept(place.parent != nullptr ? place.parent->specs().plan().get() : nullptr),
+                  IfMissing::Skip);
   }
 
   TensorDict replay(const Place& place, TensorDict rollout) override {
     const std::vector<Path> actions = place.parent != nullptr
                                           ? place.parent->specs().plan()->keys_of(Role::Action)
                                           : std::vector{Path(step_keys().action)};
-    return update(Transform::replay(place, rollout),
-                  tensorgrove::select(rollout, actions, IfMissing::Skip));
+    return update(Transform::replay(place, rollout), select(rollout, actions, IfMissing::Skip));
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
@@ -124,14 +123,13 @@ class Select final : public Transform {
       std::ranges::copy(plan != nullptr ? plan->keys_of(role) : fallback, std::back_inserter(keys));
     };
     add(Role::State, {});
-    if (keep_rewards_) add(Role::Reward, {usual.reward});
-    if (keep_dones_) add(Role::Done, {usual.done, usual.terminated, usual.truncated});
+    if (options_.keep_rewards) add(Role::Reward, {usual.reward});
+    if (options_.keep_dones) add(Role::Done, {usual.done, usual.terminated, usual.truncated});
     return keys;
   }
 
   std::vector<Path> keys_;
-  bool keep_rewards_;
-  bool keep_dones_;
+  SelectOptions options_;
 };
 
 class Exclude final : public Transform {
@@ -139,10 +137,10 @@ class Exclude final : public Transform {
   Exclude(std::vector<Path> keys, bool inverse) : keys_(std::move(keys)), inverse_(inverse) {}
 
   TensorDict call(const Place& /*place*/, TensorDict data) override {
-    return inverse_ ? data : tensorgrove::exclude(data, keys_);
+    return inverse_ ? data : exclude(data, keys_);
   }
   TensorDict invert(const Place& /*place*/, TensorDict input) override {
-    return inverse_ ? tensorgrove::exclude(input, keys_) : input;
+    return inverse_ ? exclude(input, keys_) : input;
   }
   bool inverts() const override { return inverse_; }
 
@@ -169,8 +167,9 @@ class CatTensors final : public Transform {
 
   TensorDict call(const Place& place, TensorDict data) override {
     const std::vector<Path> keys =
-        options_.keys ? *options_.keys
-                      : vectors_in(place.required_parent("CatTensors with no in_keys").specs());
+        options_.keys.empty()
+            ? vectors_in(place.required_parent("CatTensors with no in_keys").specs())
+            : options_.keys;
     return for_each_dense(data, [&](const TensorDict& dense) {
       std::vector<Tensor> parts;
       for (const Path& key : keys) {
@@ -178,15 +177,14 @@ class CatTensors final : public Transform {
         if (!parts.back().defined()) return dense;
       }
       const Tensor whole = joined(keys, std::move(parts));
-      return set(options_.drops_parts
-                     ? replace_contents(kName, dense, tensorgrove::exclude(dense, keys))
-                     : dense,
-                 options_.out, whole);
+      return set(
+          options_.drops_parts ? replace_contents(kName, dense, exclude(dense, keys)) : dense,
+          options_.out, whole);
     });
   }
 
   void transform_specs(const Place& place, EnvSpecs& specs) override {
-    const std::vector<Path> keys = options_.keys ? *options_.keys : vectors_in(specs);
+    const std::vector<Path> keys = options_.keys.empty() ? vectors_in(specs) : options_.keys;
     std::vector<Tensor> parts;
     bool varies = false;
     for (const Path& key : keys) {
@@ -254,15 +252,15 @@ class CatTensors final : public Transform {
 
 }  // namespace
 
-TransformPtr rename(const TransformKeys& keys, bool keeps_originals) {
+TransformPtr rename_transform(const TransformKeys& keys, bool keeps_originals) {
   return std::make_shared<Rename>(keys, keeps_originals);
 }
 
-TransformPtr select(std::vector<Path> keys, bool keep_rewards, bool keep_dones) {
-  return std::make_shared<Select>(std::move(keys), keep_rewards, keep_dones);
+TransformPtr select_transform(std::vector<Path> keys, SelectOptions options) {
+  return std::make_shared<Select>(std::move(keys), options);
 }
 
-TransformPtr exclude(std::vector<Path> keys, bool inverse) {
+TransformPtr exclude_transform(std::vector<Path> keys, bool inverse) {
   return std::make_shared<Exclude>(std::move(keys), inverse);
 }
 

@@ -5,18 +5,23 @@
 /// Transforms that add, drop and rename entries.
 namespace tensorgrove::transforms {
 
-/// With `keeps_originals`, entries are copied, not moved.
-TransformPtr rename(const TransformKeys& keys, bool keeps_originals = false);
+/// Moves entries to other keys. With `keeps_originals`, they are stored under both.
+TransformPtr rename_transform(const TransformKeys& keys, bool keeps_originals = false);
+
+struct SelectOptions {
+  bool keep_rewards = true;
+  bool keep_dones = true;
+};
 
 /// Drops all outputs but `keys` and the state.
-TransformPtr select(std::vector<Path> keys, bool keep_rewards = true, bool keep_dones = true);
+TransformPtr select_transform(std::vector<Path> keys, SelectOptions options = {});
 
 /// Drops outputs, or with `inverse`, inputs.
-TransformPtr exclude(std::vector<Path> keys, bool inverse = false);
+TransformPtr exclude_transform(std::vector<Path> keys, bool inverse = false);
 
 struct CatOptions {
-  /// By default all observations that are vectors, sorted.
-  std::optional<std::vector<Path>> keys;
+  /// Joined in this order. If empty, all observations that are vectors, in alphabetical order.
+  std::vector<Path> keys;
   Path out = "observation_vector";
   int64_t dim = -1;
   bool drops_parts = true;

@@ -23,13 +23,14 @@ Ref<Spec> between(const Tensor& one, const Tensor& other) {
   Tensor low = transforms::lesser(one, other);
   Tensor high = transforms::greater(one, other);
   if (low.is_floating_point()) {
-    // An infinite bound times zero.
+    // NaN comes from an infinite bound times zero.
     low = low.masked_fill(low.isnan(), -INFINITY);
     high = high.masked_fill(high.isnan(), INFINITY);
   }
   return bounded(low, high, low.sizes(), options_of(low));
 }
 
+/// For a spec with sizes that vary: tries two sizes, to see which dimensions of the result do.
 Ref<Spec> mapped_dynamic(const Spec& spec, Function function) {
   const Tensor zero = spec.zero().tensor();
   const auto probe = [&](int64_t size) {
@@ -45,6 +46,7 @@ Ref<Spec> mapped_dynamic(const Spec& spec, Function function) {
   return unbounded(shape, options_of(small));
 }
 
+/// For a function that only rearranges the elements of discrete values.
 Ref<Spec> moved_choices(const DiscreteSpec& spec, Function function) {
   const Tensor sample = function(spec.zero().tensor());
   if (spec.nvec().defined())
@@ -90,10 +92,11 @@ Ref<Spec> mapped_spec(const Ref<Spec>& spec, Effect effect, Function function) {
 }
 
 TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
-                        c10::ArrayRef<Path> to, const Function& function, int64_t reach) const {
+                        c10::ArrayRef<Path> to, const Function& function,
+                        int64_t feature_dims) const {
   if (data->is_lazy()) {
     return for_each_dense(data, [&](const TensorDict& member) {
-      return map(place, member, from, to, function, reach);
+      return map(place, member, from, to, function, feature_dims);
     });
   }
   // Several results go to a copy first, so that an error leaves `data` as it was.
@@ -101,8 +104,9 @@ TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRe
   for (size_t at = 0; at < from.size(); ++at) {
     const Tensor tensor = read_tensor(name_.c_str(), place, result, from[at]);
     if (!tensor.defined()) continue;
-    if (reach > 0 && tensor.dim() >= reach && std::cmp_less(tensor.dim() - reach, data.dim())) {
-      fail(ErrorKind::Runtime, name_, ": works on the last ", reach, " dimensions of entry ",
+    if (feature_dims > 0 && tensor.dim() >= feature_dims &&
+        std::cmp_less(tensor.dim() - feature_dims, data.dim())) {
+      fail(ErrorKind::Runtime, name_, ": works on the last ", feature_dims, " dimensions of entry ",
            from[at], ", of shape ", tensor.sizes(), ", but the batch size is ",
            ShapeRef(data.batch_size()));
     }
@@ -122,7 +126,7 @@ TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRe
 }
 
 TensorDict Mapping::call(const Place& place, TensorDict data) {
-  return map(place, data, keys_.in, keys_.out, rule_.apply, rule_.reach);
+  return map(place, data, keys_.in, keys_.out, rule_.apply, rule_.feature_dims);
 }
 
 TensorDict Mapping::invert(const Place& place, TensorDict input) {
@@ -139,7 +143,7 @@ TensorDict Mapping::forward(const Place& place, TensorDict data) {
     from.push_back(prefix / keys_.in[at]);
     to.push_back(prefix / keys_.out[at]);
   }
-  return map(place, data, from, to, rule_.apply, rule_.reach);
+  return map(place, data, from, to, rule_.apply, rule_.feature_dims);
 }
 
 TensorDict Mapping::replay(const Place& place, TensorDict rollout) {

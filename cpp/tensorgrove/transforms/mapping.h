@@ -8,11 +8,11 @@ namespace tensorgrove {
 
 /// What a function does to the range of its argument. The spec of its result follows from that.
 enum class Effect : uint8_t {
-  /// It only moves elements.
+  /// It only rearranges elements.
   Moves,
   /// It keeps or reverses the order of values.
   Monotone,
-  /// It is monotone, and bounds even what had no bounds.
+  /// It is monotone, and its results are bounded even if its argument is not.
   Bounds,
   Unknown,
 };
@@ -27,15 +27,15 @@ class Mapping : public Transform {
   using Function = std::function<Tensor(const Place&, const Tensor&)>;
   struct Rule {
     Function apply;
-    /// For inverse keys. By default they are left as they are.
+    /// Applied to the inverse keys, which are inputs of a step. By default they stay as they are.
     Function invert;
     Effect effect = Effect::Monotone;
-    /// In place of `effect`, where that cannot say it.
+    /// If set, this gives the spec of the results, and `effect` is not used.
     std::function<Ref<Spec>(const Ref<Spec>&)> spec;
-    /// Whether inputs have the specs that `apply` would give them, as opposed to the parent's.
+    /// Whether the specs of the inverse keys are transformed too. If not, they are the parent's.
     bool maps_input_specs = true;
-    /// How many of a tensor's last dimensions `apply` works on. None of them may be of the batch.
-    int64_t reach = 0;
+    /// How many of a tensor's last dimensions `apply` works on. None may be a batch dimension.
+    int64_t feature_dims = 0;
   };
 
   Mapping(std::string name, const TransformKeys& keys, Rule rule)
@@ -52,13 +52,18 @@ class Mapping : public Transform {
   TensorDict replay(const Place& place, TensorDict rollout) override;
 
  private:
-  /// Refuses an entry whose last `reach` dimensions include one of the batch.
+  /// Throws for an entry that has fewer than `feature_dims` dimensions after the batch.
   TensorDict map(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
-                 c10::ArrayRef<Path> to, const Function& function, int64_t reach = 0) const;
+                 c10::ArrayRef<Path> to, const Function& function, int64_t feature_dims = 0) const;
 
   std::string name_;
   TransformKeys keys_;
   Rule rule_;
 };
+
+/// A transform of your own from a function of one tensor. `name` is for error messages.
+inline TransformPtr make_mapping(std::string name, const TransformKeys& keys, Mapping::Rule rule) {
+  return std::make_shared<Mapping>(std::move(name), keys, std::move(rule));
+}
 
 }  // namespace tensorgrove

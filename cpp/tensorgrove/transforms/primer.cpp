@@ -47,7 +47,7 @@ class Primer final : public Transform {
   }
 
   TensorDict replay(const Place& place, TensorDict rollout) override {
-    const Ref<Composite> specs = fitted(place.parent != nullptr ? &place.parent->specs() : nullptr);
+    const Ref<Composite> specs = fitted(place);
     if (rollout.dim() == 0)
       fail(ErrorKind::Value, kName, ": a rollout needs a batch dimension for time");
     const size_t rank = std::min(specs->shape().size(), rollout.dim() - 1);
@@ -58,8 +58,7 @@ class Primer final : public Transform {
       const TensorDict one =
           set(make_node({.batch = without_dim(rollout.batch_size(), rollout.dim() - 1)}), item.path,
               item.value);
-      const Value spread =
-          clone(expand(tensorgrove::unsqueeze(one, -1), rollout.batch_size())).at(item.path);
+      const Value spread = clone(expand(unsqueeze(one, -1), rollout.batch_size())).at(item.path);
       for (const Path& key : {item.path, Path(step_keys().next) / item.path}) {
         if (!rollout.contains(key)) set(rollout, key, spread);
       }
@@ -68,7 +67,7 @@ class Primer final : public Transform {
   }
 
   void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
-    const Ref<Composite> own = fitted(&specs);
+    const Ref<Composite> own = fitted(specs);
     for (const auto& [key, spec] : own->items({.nested = true})) {
       for (const Role role :
            {Role::Observation, find_spec(specs, Role::Action, key) ? Role::Action : Role::State}) {
@@ -87,24 +86,24 @@ class Primer final : public Transform {
   }
 
  private:
-  /// The specs with the batch size and the device of an environment, if there is one.
-  Ref<Composite> fitted(const EnvSpecs* env) const {
+  /// The specs with the batch size and the device of the environment, if there is one.
+  Ref<Composite> fitted(const Place& place) const {
+    return place.parent != nullptr ? fitted(place.parent->specs()) : options_.specs;
+  }
+  Ref<Composite> fitted(const EnvSpecs& env) const {
     Ref<Spec> specs = options_.specs;
-    if (env == nullptr) return options_.specs;
-    const Shape batch = to_shape(env->batch_size());
+    const Shape batch = to_shape(env.batch_size());
     if (!starts_with(to_shape(specs->shape()), batch)) {
       if (!options_.expands) {
         fail(ErrorKind::Runtime, kName, ": the specs have shape ", c10::IntArrayRef(specs->shape()),
              ", but the environment has batch size ", ShapeRef(batch),
              ". Pass expand_specs=True to expand them, or False if their leaves have that size.");
       }
-      if (*options_.expands) {
-        specs = expand(specs, concat(batch, to_shape(specs->shape())));
-      } else {
-        specs = composite(options_.specs->items(), env->batch_size(), specs->device());
-      }
+      specs = *options_.expands
+                  ? expand(specs, concat(batch, to_shape(specs->shape())))
+                  : composite(options_.specs->items(), env.batch_size(), specs->device());
     }
-    return Ref(as_composite(to(specs, {.device = env->device()})));
+    return Ref(as_composite(to(specs, {.device = env.device()})));
   }
 
   Value checked(const Path& key, const Spec& spec, const Value& value) const {
@@ -148,8 +147,7 @@ class Primer final : public Transform {
   }
 
   TensorDict prime(const Place& place, const TensorDict& input, const TensorDict& data) const {
-    const Ref<Composite> specs = fitted(place.parent != nullptr ? &place.parent->specs() : nullptr);
-    return update(data, values(place, input, *specs, place.lead_of(data)));
+    return update(data, values(place, input, *fitted(place), place.lead_of(data)));
   }
 
   PrimerOptions options_;
@@ -158,6 +156,9 @@ class Primer final : public Transform {
 
 }  // namespace
 
-TransformPtr primer(PrimerOptions options) { return std::make_shared<Primer>(std::move(options)); }
+TransformPtr tensordict_primer(PrimerOptions options) {
+  if (!options.specs) fail(ErrorKind::Value, kName, ": specs must be given");
+  return std::make_shared<Primer>(std::move(options));
+}
 
 }  // namespace tensorgrove::transforms

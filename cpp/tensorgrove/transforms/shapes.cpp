@@ -20,13 +20,11 @@ int64_t dim_at(const Place& place, int64_t dim) {
   return dim >= 0 && place.parent != nullptr ? dim + std::ssize(place.parent->batch_size()) : dim;
 }
 
-TransformPtr moving(const char* name, const TransformKeys& keys, int64_t reach,
-                    Mapping::Function apply, Mapping::Function invert = {}) {
-  return std::make_shared<Mapping>(name, keys,
-                                   Mapping::Rule{.apply = std::move(apply),
-                                                 .invert = std::move(invert),
-                                                 .effect = Effect::Moves,
-                                                 .reach = reach});
+TransformPtr rearranging(const char* name, const TransformKeys& keys, int64_t feature_dims,
+                         const Mapping::Function& apply, const Mapping::Function& invert = {}) {
+  return make_mapping(
+      name, keys,
+      {.apply = apply, .invert = invert, .effect = Effect::Moves, .feature_dims = feature_dims});
 }
 
 Mapping::Function adding_dim(int64_t dim) {
@@ -63,28 +61,30 @@ Tensor interpolated(const Tensor& planes, c10::IntArrayRef size, std::string_vie
                             : at::_upsample_bicubic2d_aa(planes, size, false);
 }
 
-/// What to add before `size` elements to have `wanted` around their middle. Halves round to even.
+/// The padding before `size` elements that centres them among `wanted`; negative to crop. When
+/// cropping, halves round to even.
 int64_t margin(int64_t size, int64_t wanted) {
   return wanted > size ? (wanted - size) / 2 : -std::lrint(static_cast<double>(size - wanted) / 2);
 }
 
 }  // namespace
 
-TransformPtr flatten(const TransformKeys& keys, int64_t first_dim, int64_t last_dim) {
-  return moving("FlattenObservation", keys, -first_dim, [=](const Place& place, const Tensor& x) {
-    return x.flatten(dim_at(place, first_dim), dim_at(place, last_dim));
-  });
+TransformPtr flatten_observation(const TransformKeys& keys, int64_t first_dim, int64_t last_dim) {
+  return rearranging("FlattenObservation", keys, -first_dim,
+                     [=](const Place& place, const Tensor& x) {
+                       return x.flatten(dim_at(place, first_dim), dim_at(place, last_dim));
+                     });
 }
 
-TransformPtr unsqueeze(const TransformKeys& keys, int64_t dim) {
-  return moving("UnsqueezeTransform", keys, -dim - 1, adding_dim(dim), dropping_dim(dim));
+TransformPtr unsqueeze_transform(const TransformKeys& keys, int64_t dim) {
+  return rearranging("UnsqueezeTransform", keys, -dim - 1, adding_dim(dim), dropping_dim(dim));
 }
 
-TransformPtr squeeze(const TransformKeys& keys, int64_t dim) {
-  return moving("SqueezeTransform", keys, -dim, dropping_dim(dim), adding_dim(dim));
+TransformPtr squeeze_transform(const TransformKeys& keys, int64_t dim) {
+  return rearranging("SqueezeTransform", keys, -dim, dropping_dim(dim), adding_dim(dim));
 }
 
-TransformPtr permute(const TransformKeys& keys, c10::IntArrayRef dims) {
+TransformPtr permute_transform(const TransformKeys& keys, c10::IntArrayRef dims) {
   const int64_t rank = std::ssize(dims);
   c10::DimVector inverse;
   for (int64_t dim = -rank; dim < 0; ++dim) {
@@ -93,8 +93,8 @@ TransformPtr permute(const TransformKeys& keys, c10::IntArrayRef dims) {
       fail(ErrorKind::Value, "PermuteTransform: ", dims, " is no permutation of ", -rank, " to -1");
     inverse.push_back(found - dims.end());
   }
-  return moving("PermuteTransform", keys, rank, permuting(c10::DimVector(dims)),
-                permuting(inverse));
+  return rearranging("PermuteTransform", keys, rank, permuting(c10::DimVector(dims)),
+                     permuting(inverse));
 }
 
 TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& options) {
@@ -112,8 +112,7 @@ TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& opti
     image = checked_cast("ToTensorImage", image, options.dtype);
     return options.unsqueeze && image.dim() == 3 ? image.unsqueeze(0) : image;
   };
-  return std::make_shared<Mapping>("ToTensorImage", keys,
-                                   Mapping::Rule{.apply = apply, .reach = 3});
+  return make_mapping("ToTensorImage", keys, {.apply = apply, .feature_dims = 3});
 }
 
 TransformPtr gray_scale(const TransformKeys& keys) {
@@ -128,7 +127,7 @@ TransformPtr gray_scale(const TransformKeys& keys) {
     };
     return share(0, 0.2989).add(share(1, 0.587)).add(share(2, 0.114)).to(image.scalar_type());
   };
-  return std::make_shared<Mapping>("GrayScale", keys, Mapping::Rule{.apply = apply, .reach = 3});
+  return make_mapping("GrayScale", keys, {.apply = apply, .feature_dims = 3});
 }
 
 TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
@@ -145,7 +144,7 @@ TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
     const Tensor real = image.is_floating_point() ? summable(image) : as_real(image);
     Tensor result = interpolated(real.reshape({1, -1, image.size(-2), image.size(-1)}).contiguous(),
                                  {rows, columns}, mode);
-    // A cubic overshoots.
+    // Bicubic interpolation can leave the range of an integer dtype.
     if (image.scalar_type() == at::kByte) {
       result = result.clamp(0, 255).round();
     } else if (!image.is_floating_point()) {
@@ -155,11 +154,10 @@ TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
     sizes.append({rows, columns});
     return result.to(image.scalar_type()).view(sizes);
   };
-  return std::make_shared<Mapping>(
-      "Resize", keys,
-      Mapping::Rule{.apply = apply,
-                    .effect = interpolation == "bicubic" ? Effect::Unknown : Effect::Monotone,
-                    .reach = 2});
+  return make_mapping("Resize", keys,
+                      {.apply = apply,
+                       .effect = interpolation == "bicubic" ? Effect::Unknown : Effect::Monotone,
+                       .feature_dims = 2});
 }
 
 TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t columns) {
@@ -171,7 +169,7 @@ TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t column
     return at::constant_pad_nd(
         image, {left, columns - image.size(-1) - left, top, rows - image.size(-2) - top});
   };
-  return std::make_shared<Mapping>("CenterCrop", keys, Mapping::Rule{.apply = apply, .reach = 2});
+  return make_mapping("CenterCrop", keys, {.apply = apply, .feature_dims = 2});
 }
 
 }  // namespace tensorgrove::transforms

@@ -2,15 +2,17 @@
 
 #include "tensorgrove/transforms/transform.h"
 
-/// Transforms of shapes and images. A dimension that is not negative counts from the end of the
-/// parent's batch size.
+/// Transforms of shapes and images. Dimension 0 is the first after the environment's batch size,
+/// and -1 is the last.
 namespace tensorgrove::transforms {
 
-TransformPtr flatten(const TransformKeys& keys, int64_t first_dim, int64_t last_dim);
-TransformPtr unsqueeze(const TransformKeys& keys, int64_t dim);
-TransformPtr squeeze(const TransformKeys& keys, int64_t dim);
-/// `dims` is a permutation of the last few, counted from the end.
-TransformPtr permute(const TransformKeys& keys, c10::IntArrayRef dims);
+/// Joins the dimensions from `first_dim` to `last_dim` into one.
+TransformPtr flatten_observation(const TransformKeys& keys, int64_t first_dim, int64_t last_dim);
+/// These add or remove a dimension of size one in outputs, and do the opposite in inputs.
+TransformPtr unsqueeze_transform(const TransformKeys& keys, int64_t dim);
+TransformPtr squeeze_transform(const TransformKeys& keys, int64_t dim);
+/// Reorders the last dimensions. `dims` counts from the end: `{-1, -2}` transposes.
+TransformPtr permute_transform(const TransformKeys& keys, c10::IntArrayRef dims);
 
 struct ImageOptions {
   /// Divide by 255. By default, if the image holds integers.
@@ -22,15 +24,16 @@ struct ImageOptions {
   bool shape_tolerant = false;
 };
 
-/// From height, width and channels to channels first, and from 0 to 1.
+/// Moves an image's channels from last to first, and scales its values to between 0 and 1.
 TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& options = {});
 
-// These take images with their channels first.
+/// Turns three colour channels, which come before the height and width, into one.
 TransformPtr gray_scale(const TransformKeys& keys);
-/// `interpolation` is "bilinear" or "bicubic", which are antialiased, "nearest" or "nearest-exact".
+/// Scales the last two dimensions. `interpolation` is "bilinear" or "bicubic", which are
+/// antialiased, "nearest" or "nearest-exact".
 TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
                     std::string_view interpolation = "bilinear");
-/// An image that is too small is padded with zeros.
+/// Crops the last two dimensions around their middle, or pads them with zeros.
 TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t columns);
 
 }  // namespace tensorgrove::transforms

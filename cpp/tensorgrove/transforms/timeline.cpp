@@ -39,10 +39,10 @@ Tensor Timeline::steps_before() const { return counted(ends_.roll(1, dim_)); }
 Tensor Timeline::steps_after() const { return counted(ends_.flip(dim_)).flip(dim_); }
 
 Tensor Timeline::shifted(const Tensor& values, const Tensor& offsets) const {
-  return values.gather(dim_, lined_up(times().add(offsets), values).expand(values.sizes()));
+  return values.gather(dim_, unsqueezed_as(times().add(offsets), values).expand(values.sizes()));
 }
 
-Tensor lined_up(const Tensor& tensor, const Tensor& like) {
+Tensor unsqueezed_as(const Tensor& tensor, const Tensor& like) {
   return leaf::aligned(leaf::Router(), tensor, like.dim());
 }
 

@@ -7,7 +7,7 @@ namespace tensorgrove {
 /// Where the episodes of a stored rollout start and end. Its first step counts as a start.
 class Timeline {
  public:
-  /// Time is the dimension of that name, or else the last of the batch. Episodes end where the
+  /// Time is the dimension named "time", or else the last of the batch. Episodes end where the
   /// flag `done` under "next" is set; with no such entry, they do not.
   Timeline(const char* name, const TensorDict& rollout, const Path& done = "done");
 
@@ -16,7 +16,7 @@ class Timeline {
   /// the container of the flag.
   Tensor steps_before() const;
   Tensor steps_after() const;
-  /// `values` at other times: for each step, at the one `offsets` later.
+  /// For each step, the element of `values` that is `offsets` steps later.
   Tensor shifted(const Tensor& values, const Tensor& offsets) const;
 
  private:
@@ -27,7 +27,7 @@ class Timeline {
   Tensor ends_;
 };
 
-/// `tensor` with trailing dimensions of size one, to line up with `like`.
-Tensor lined_up(const Tensor& tensor, const Tensor& like);
+/// `tensor` with trailing dimensions of size one, so that it broadcasts against `like`.
+Tensor unsqueezed_as(const Tensor& tensor, const Tensor& like);
 
 }  // namespace tensorgrove

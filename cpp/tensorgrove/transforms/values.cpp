@@ -1,7 +1,6 @@
 #include "tensorgrove/transforms/values.h"
 
-#include <c10/core/DefaultDtype.h>
-
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/header.h"
@@ -16,17 +15,16 @@
 namespace tensorgrove::transforms {
 namespace {
 
-Tensor beside(const Tensor& constant, const Tensor& tensor) {
+Tensor on_device_of(const Tensor& constant, const Tensor& tensor) {
   return !constant.defined() || constant.device() == tensor.device() ? constant
                                                                      : constant.to(tensor.device());
 }
 
-/// `result`, which was computed from `as_real(x)` and two constants, in its final dtype. Only a
-/// constant with dimensions has a say in that.
+/// `result`, which was computed from `as_real(x)` and two constants, in its final dtype. As in
+/// torch, a constant can promote it only if it has dimensions.
 Tensor as_result(Tensor result, const Tensor& x, const Tensor& one, const Tensor& other) {
   if (result.is_complex() || (x.is_floating_point() && x.dim() > 0)) return result;
-  at::ScalarType dtype =
-      x.is_floating_point() ? x.scalar_type() : c10::get_default_dtype_as_scalartype();
+  at::ScalarType dtype = real_dtype(x);
   for (const Tensor* constant : {&one, &other}) {
     if (constant->defined() && constant->dim() > 0)
       dtype = common_dtype(dtype, constant->scalar_type());
@@ -39,14 +37,14 @@ Tensor clamped(const Tensor& x, const Tensor& low, const Tensor& high) {
   return high.defined() ? x.clamp(low, high) : x.clamp_min(low);
 }
 
-/// Whether `tensor`, if it is defined, holds integers.
+/// Whether `tensor` holds integers, or is undefined.
 bool is_whole(const Tensor& tensor) {
   return !tensor.defined() || c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
 }
 
 Tensor clamped_integers(const char* name, const Tensor& x, const Tensor& low, const Tensor& high) {
   const at::ScalarType dtype = x.scalar_type();
-  // A bound may lie beyond its own end of the dtype's range, but not beyond the other.
+  // A lower bound above the dtype's range, or an upper one below it, leaves no valid result.
   if (low.defined()) checked_cast(name, greater(low, low.new_zeros({})), dtype);
   if (high.defined()) checked_cast(name, lesser(high, high.new_zeros({})), dtype);
   const auto ordered = [&](const Tensor& bound) {
@@ -75,7 +73,7 @@ Mapping::Rule cast_rule(at::ScalarType from, at::ScalarType to) {
           .spec = [=](const Ref<Spec>& spec) { return cast_spec(spec, from, to); }};
 }
 
-/// Finds its keys in the parent's specs, or else in the data.
+/// Casts all entries of a dtype, which it finds in the parent's specs, or else in the data.
 class CastAll final : public Transform {
  public:
   CastAll(at::ScalarType from, at::ScalarType to) : from_(from), to_(to) {}
@@ -99,7 +97,7 @@ class CastAll final : public Transform {
   void transform_specs(const Place& place, EnvSpecs& specs) override {
     plan_.reset();
     keyed_.reset();
-    with_keys_of(specs)->transform_specs(place, specs);
+    dtype_cast_transform(from_, to_, keys_of_dtype(specs, from_))->transform_specs(place, specs);
   }
 
  private:
@@ -110,13 +108,9 @@ class CastAll final : public Transform {
                   }));
   }
 
-  std::shared_ptr<Mapping> with_keys_of(const EnvSpecs& specs) const {
-    return std::make_shared<Mapping>(kCastName, keys_of_dtype(specs, from_), cast_rule(from_, to_));
-  }
-
-  Mapping& keyed(const Place& place) {
+  Transform& keyed(const Place& place) {
     if (auto plan = place.parent->specs().plan(); plan != plan_) {
-      keyed_ = with_keys_of(place.parent->specs());
+      keyed_ = dtype_cast_transform(from_, to_, keys_of_dtype(place.parent->specs(), from_));
       plan_ = std::move(plan);
     }
     return *keyed_;
@@ -125,7 +119,7 @@ class CastAll final : public Transform {
   at::ScalarType from_;
   at::ScalarType to_;
   std::shared_ptr<const StepPlan> plan_;
-  std::shared_ptr<Mapping> keyed_;
+  TransformPtr keyed_;
 };
 
 class MoveAll final : public Transform {
@@ -153,7 +147,7 @@ class MoveAll final : public Transform {
   std::optional<at::Device> origin_;
 };
 
-/// Containers lose their device, since their entries no longer share one.
+/// Moves some entries. It clears the device of containers, which would else move them back.
 class MoveSome final : public Mapping {
  public:
   using Mapping::Mapping;
@@ -173,9 +167,7 @@ class MoveSome final : public Mapping {
   }
 };
 
-}  // namespace
-
-TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& loc,
+TransformPtr affine(const char* name, const TransformKeys& keys, const Tensor& loc,
                     const Tensor& scale, bool standard_normal) {
   const bool is_set = loc.defined() && scale.defined();
   const auto function = [=](bool divides) -> Mapping::Function {
@@ -187,7 +179,7 @@ TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& l
       using leaf::Kernel;
       const leaf::Router router;
       const auto by = [&](Kernel kernel, const Tensor& value, const Tensor& constant) {
-        return leaf::combine(router, kernel, value, beside(constant, x));
+        return leaf::combine(router, kernel, value, on_device_of(constant, x));
       };
       Tensor result = divides ? by(Kernel::Div, by(Kernel::Sub, real, loc), scale)
                               : by(Kernel::Add, by(Kernel::Mul, real, scale), loc);
@@ -203,34 +195,57 @@ TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& l
       return mapped_spec(spec, Effect::Unknown, [](const Tensor& x) { return x.mul(1.0); });
     };
   }
-  return std::make_shared<Mapping>(std::move(name), keys, std::move(rule));
+  return make_mapping(name, keys, std::move(rule));
 }
 
-TransformPtr clip(std::string name, const TransformKeys& keys, Tensor low, Tensor high) {
-  if (!low.defined() && !high.defined())
+/// A mapping that limits outputs and inputs alike.
+TransformPtr limiting(const char* name, const TransformKeys& keys,
+                      const Mapping::Function& function) {
+  return make_mapping(
+      name, keys,
+      {.apply = function, .invert = function, .effect = Effect::Bounds, .maps_input_specs = false});
+}
+
+TransformPtr clip(const char* name, const TransformKeys& keys, const Constant& least,
+                  const Constant& most) {
+  if (!least.tensor.defined() && !most.tensor.defined())
     fail(ErrorKind::Type, name, " needs a lower bound, an upper one or both");
-  const auto function = [name, low = std::move(low), high = std::move(high)](const Place&,
-                                                                             const Tensor& x) {
-    if (is_whole(x) && is_whole(low) && is_whole(high))
-      return clamped_integers(name.c_str(), x, beside(low, x), beside(high, x));
-    return as_result(clamped(as_real(x), beside(low, x), beside(high, x)), x, low, high);
-  };
-  return std::make_shared<Mapping>(std::move(name), keys,
-                                   Mapping::Rule{.apply = function,
-                                                 .invert = function,
-                                                 .effect = Effect::Bounds,
-                                                 .maps_input_specs = false});
+  if (least.number && most.number && *least.number > *most.number)
+    fail(ErrorKind::Value, name, ": low is above high: ", *least.number, " and ", *most.number);
+  return limiting(name, keys, [=](const Place&, const Tensor& x) {
+    const Tensor low = on_device_of(least.tensor, x);
+    const Tensor high = on_device_of(most.tensor, x);
+    if (is_whole(x) && is_whole(low) && is_whole(high)) return clamped_integers(name, x, low, high);
+    return as_result(clamped(as_real(x), low, high), x, low, high);
+  });
 }
 
-TransformPtr sign(const TransformKeys& keys) {
-  const auto function = [](const Place&, const Tensor& x) {
+}  // namespace
+
+Constant::Constant(double value) : tensor(aten::scalar_tensor(value, at::kDouble)), number(value) {}
+
+TransformPtr observation_norm(const TransformKeys& keys, const Constant& loc, const Constant& scale,
+                              bool standard_normal) {
+  return affine("ObservationNorm", keys, loc.tensor, scale.tensor, standard_normal);
+}
+
+TransformPtr reward_scaling(const Constant& loc, const Constant& scale, const TransformKeys& keys,
+                            bool standard_normal) {
+  return affine("RewardScaling", keys, loc.tensor, scale.tensor, standard_normal);
+}
+
+TransformPtr clip_transform(const TransformKeys& keys, const Constant& low, const Constant& high) {
+  return clip("ClipTransform", keys, low, high);
+}
+
+TransformPtr reward_clipping(const Constant& low, const Constant& high, const TransformKeys& keys) {
+  return clip("RewardClipping", keys, low, high);
+}
+
+TransformPtr sign_transform(const TransformKeys& keys) {
+  return limiting("SignTransform", keys, [](const Place&, const Tensor& x) {
     return c10::isBarebonesUnsignedType(x.scalar_type()) ? x.ne(0).to(x.scalar_type()) : x.sign();
-  };
-  return std::make_shared<Mapping>("SignTransform", keys,
-                                   Mapping::Rule{.apply = function,
-                                                 .invert = function,
-                                                 .effect = Effect::Bounds,
-                                                 .maps_input_specs = false});
+  });
 }
 
 TransformPtr linearise_rewards(const TransformKeys& keys, Tensor weights) {
@@ -243,20 +258,17 @@ TransformPtr linearise_rewards(const TransformKeys& keys, Tensor weights) {
       fail(ErrorKind::Value, "LineariseRewards: ", weights.numel(),
            " weights do not fit rewards of shape ", x.sizes());
     const Tensor values = summable(x);
-    if (!weights.is_floating_point()) return beside(weights, x).mul(values);
-    const at::ScalarType dtype =
-        values.is_floating_point() ? values.scalar_type() : c10::get_default_dtype_as_scalartype();
-    return beside(weights, x).to(dtype).mul(values);
+    if (!weights.is_floating_point()) return on_device_of(weights, x).mul(values);
+    return on_device_of(weights, x).to(real_dtype(values)).mul(values);
   };
   const auto total = [](const Tensor& x) { return x.sum(-1, /*keepdim=*/true); };
   // A weight may be negative, so the two steps are not monotone together.
   const auto spec = [=](const Ref<Spec>& own) {
     return mapped_spec(mapped_spec(own, Effect::Monotone, weighted), Effect::Monotone, total);
   };
-  return std::make_shared<Mapping>(
+  return make_mapping(
       "LineariseRewards", keys,
-      Mapping::Rule{.apply = [=](const Place&, const Tensor& x) { return total(weighted(x)); },
-                    .spec = spec});
+      {.apply = [=](const Place&, const Tensor& x) { return total(weighted(x)); }, .spec = spec});
 }
 
 TransformKeys keys_of_dtype(const EnvSpecs& specs, at::ScalarType dtype) {
@@ -270,14 +282,14 @@ TransformKeys keys_of_dtype(const EnvSpecs& specs, at::ScalarType dtype) {
   return keys;
 }
 
-TransformPtr dtype_cast(at::ScalarType from, at::ScalarType to,
-                        const std::optional<TransformKeys>& keys) {
+TransformPtr dtype_cast_transform(at::ScalarType from, at::ScalarType to,
+                                  const std::optional<TransformKeys>& keys) {
   if (!keys) return std::make_shared<CastAll>(from, to);
-  return std::make_shared<Mapping>(kCastName, *keys, cast_rule(from, to));
+  return make_mapping(kCastName, *keys, cast_rule(from, to));
 }
 
-TransformPtr device_cast(at::Device device, std::optional<at::Device> origin,
-                         const TransformKeys& keys) {
+TransformPtr device_cast_transform(at::Device device, std::optional<at::Device> origin,
+                                   const TransformKeys& keys) {
   if (keys.in.empty() && keys.in_inv.empty()) return std::make_shared<MoveAll>(device, origin);
   const auto back = [=](const Place& place, const Tensor& x) {
     const auto own = place.parent != nullptr ? place.parent->specs().device() : std::nullopt;

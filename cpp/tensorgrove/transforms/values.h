@@ -5,28 +5,50 @@
 /// Transforms of the values of entries.
 namespace tensorgrove::transforms {
 
-/// `x * scale + loc`, or with `standard_normal`, `(x - loc) / scale`. That is ObservationNorm and
-/// RewardScaling. While `loc` is undefined it gives specs, but refuses data.
-TransformPtr affine(std::string name, const TransformKeys& keys, const Tensor& loc,
-                    const Tensor& scale, bool standard_normal = false);
+/// A setting that is a number, a tensor or not given. A tensor is shared, and may need a gradient.
+struct Constant {
+  Constant() = default;
+  Constant(Tensor value) : tensor(std::move(value)) {}
+  Constant(double value);
 
-/// ClipTransform and RewardClipping. One bound may be undefined.
-TransformPtr clip(std::string name, const TransformKeys& keys, Tensor low, Tensor high);
+  Tensor tensor;
+  /// Set only if it was given as a number.
+  std::optional<double> number;
+};
 
-TransformPtr sign(const TransformKeys& keys);
+/// `x * scale + loc`, or with `standard_normal`, `(x - loc) / scale`. Inputs get the inverse.
+/// Without `loc` and `scale` it gives specs, but throws on data.
+TransformPtr observation_norm(const TransformKeys& keys, const Constant& loc, const Constant& scale,
+                              bool standard_normal = false);
+/// The same for rewards.
+TransformPtr reward_scaling(const Constant& loc, const Constant& scale,
+                            const TransformKeys& keys = {{"reward"}}, bool standard_normal = false);
+
+/// Keeps outputs and inputs between two bounds, of which one may be `{}`.
+TransformPtr clip_transform(const TransformKeys& keys, const Constant& low, const Constant& high);
+/// The same for rewards.
+TransformPtr reward_clipping(const Constant& low, const Constant& high,
+                             const TransformKeys& keys = {{"reward"}});
+
+/// Replaces outputs and inputs by -1, 0 or 1.
+TransformPtr sign_transform(const TransformKeys& keys);
 
 /// The sum over the last dimension, weighted if `weights` is defined.
 TransformPtr linearise_rewards(const TransformKeys& keys, Tensor weights = {});
 
-/// Outputs from dtype `from` to `to`, and inputs back. With no keys, all that have that dtype.
-TransformPtr dtype_cast(at::ScalarType from, at::ScalarType to,
-                        const std::optional<TransformKeys>& keys = {});
+/// Casts outputs from `from` to `to`, and inputs back. With no keys, all that have that dtype.
+TransformPtr dtype_cast_transform(at::ScalarType from, at::ScalarType to,
+                                  const std::optional<TransformKeys>& keys = {});
+inline TransformPtr double_to_float(const std::optional<TransformKeys>& keys = {}) {
+  return dtype_cast_transform(at::kDouble, at::kFloat, keys);
+}
 
-/// The keys that `dtype_cast` then takes in an environment.
+/// The keys that `dtype_cast_transform` finds in an environment when it is given none.
 TransformKeys keys_of_dtype(const EnvSpecs& specs, at::ScalarType dtype);
 
-/// Outputs to `device`, and inputs back to the parent's, or else to `origin`. With no keys, all.
-TransformPtr device_cast(at::Device device, std::optional<at::Device> origin = {},
-                         const TransformKeys& keys = {});
+/// Moves outputs to `device`, and inputs back to the environment's device, or if it has none, to
+/// `origin`. With no keys, it moves all entries.
+TransformPtr device_cast_transform(at::Device device, std::optional<at::Device> origin = {},
+                                   const TransformKeys& keys = {});
 
 }  // namespace tensorgrove::transforms

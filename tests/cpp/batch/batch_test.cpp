@@ -40,8 +40,7 @@ TEST(SerialEnv, OfUnlikeSpecsGivesLazyStacks) {
 std::vector<TransformPtr> usual_transforms() {
   return {transforms::step_counter(), transforms::init_tracker(), transforms::reward_sum(),
           transforms::cat_frames({.in = {"time"}}, {.count = 3, .dim = -1}),
-          transforms::affine("ObservationNorm", {.in = {"time"}, .out = {"scaled"}}, at::ones({}),
-                             at::ones({}) * 2)};
+          transforms::observation_norm({.in = {"time"}, .out = {"scaled"}}, 1, 2)};
 }
 
 TensorDict push(const TensorDict& input) {
@@ -66,7 +65,7 @@ TEST(Transforms, ActTheSameInsideABatchOutsideItAndAfterwards) {
 
 TEST(Transforms, FrameSkipStopsEachRowAtItsEnd) {
   TransformedEnv env(make_ref<SerialEnv>(std::vector{clocks({4}), clocks({9})}),
-                     {transforms::frame_skip(3)});
+                     {transforms::frame_skip_transform(3)});
   EXPECT_EQ(values_of(rollout(env, 2, {.policy = push}), {"next", "reward"}), (Sizes{3, 1, 3, 3}));
 }
 
