@@ -24,8 +24,6 @@ class AutoResetTransform(Stateful):
             integers take `fill_bool`, and None keeps the observation.
     """
 
-    _KIND = "auto_reset"
-
     def __init__(
         self,
         *,

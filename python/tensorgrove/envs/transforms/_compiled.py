@@ -55,9 +55,15 @@ def _spec_hook(role: str) -> Any:
 class Compiled(Transform):
     """A built-in transform. A change of any setting takes effect at once, in the specs too."""
 
+    # The name of the nearest built-in class, which picks the C++ factory.
     _KIND: ClassVar[str]
     # The settings that can change in place, beside its keys: tensors, lists and Composites.
     _MUTABLE: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith(f"{__package__}."):
+            cls._KIND = cls.__name__
 
     def _configure(
         self,

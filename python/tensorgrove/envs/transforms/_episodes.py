@@ -42,8 +42,6 @@ class StepCounter(Episodic):
     With `update_done=False`, truncating leaves "done" as it is.
     """
 
-    _KIND = "step_counter"
-
     step_count_keys = property(
         lambda self: _at_each_level(self, self.step_count_key), doc="The keys of its counts."
     )
@@ -74,8 +72,6 @@ class StepCounter(Episodic):
 class InitTracker(Episodic):
     """Flags the first step of each episode."""
 
-    _KIND = "init_tracker"
-
     init_keys = property(
         lambda self: _at_each_level(self, self.init_key), doc="The keys of the flags that it sets."
     )
@@ -92,7 +88,6 @@ class RewardSum(Episodic):
     reset, so `reset_keys` is not needed.
     """
 
-    _KIND = "reward_sum"
     _in_keys: list[NestedKey]
     _out_keys: list[NestedKey]
 
@@ -131,7 +126,6 @@ class CatFrames(Stateful, ObservationTransform):
         mask_key: on stored data, where to flag the frames that are padding.
     """
 
-    _KIND = "cat_frames"
     _RESETS_BY_CALL = True
     as_inverse: bool
 
@@ -205,7 +199,6 @@ class TensorDictPrimer(Episodic):
         call_before_env_reset: put the entries in the input of the base's reset.
     """
 
-    _KIND = "primer"
     _MUTABLE = ("primers",)
     primers: Composite
     default_value: Any
@@ -268,8 +261,6 @@ class TensorDictPrimer(Episodic):
 class ActionMask(Compiled):
     """Limits random actions to the options that the observation at `mask_key` allows."""
 
-    _KIND = "action_mask"
-
     def __init__(
         self, action_key: NestedKey = "action", mask_key: NestedKey = "action_mask"
     ) -> None:
@@ -281,16 +272,12 @@ class ActionMask(Compiled):
 class FrameSkipTransform(Episodic):
     """Takes each action `frame_skip` times, or until the episode ends, and adds up the rewards."""
 
-    _KIND = "frame_skip"
-
     def __init__(self, frame_skip: int = 1) -> None:
         self._configure(frame_skip=frame_skip)
 
 
 class NoopResetEnv(Episodic):
     """Starts each episode with `noops` random actions, or with `random`, any number below."""
-
-    _KIND = "noop_reset"
 
     def __init__(self, noops: int = 30, random: bool = True) -> None:
         self._configure(noops=noops, random=random)
@@ -308,7 +295,6 @@ def _count_lives(env: EnvBase, path: Sequence[str]) -> Any:
 class EndOfLifeTransform(Episodic):
     """Flags the steps that cost a life or end the episode. `eol_attribute` has the lives."""
 
-    _KIND = "end_of_life"
     eol_key: NestedKey
     eol_attribute: list[str]
 

@@ -17,8 +17,6 @@ def _given_keys(keys: tuple[NestedKey, ...]) -> list[NestedKey]:
 class RenameTransform(Compiled):
     """Moves entries to other keys, or with `create_copy`, stores them under both."""
 
-    _KIND = "rename"
-
     def __init__(
         self,
         in_keys: Keys,
@@ -33,7 +31,6 @@ class RenameTransform(Compiled):
 class SelectTransform(Compiled):
     """Drops all outputs but the given ones and the state. By default rewards and flags stay."""
 
-    _KIND = "select"
     _MUTABLE = ("selected_keys",)
 
     def __init__(
@@ -49,7 +46,6 @@ class SelectTransform(Compiled):
 class ExcludeTransform(Compiled):
     """Drops the given outputs, or with `inverse`, inputs."""
 
-    _KIND = "exclude"
     _MUTABLE = ("excluded_keys",)
 
     def __init__(self, *excluded_keys: NestedKey, inverse: bool = False) -> None:
@@ -64,8 +60,6 @@ class CatTensors(Compiled):
         unsqueeze_if_oor: give a part that lacks `dim` that dimension.
         sort: take the parts in alphabetical order, not as given.
     """
-
-    _KIND = "cat_tensors"
 
     def __init__(
         self,

@@ -22,8 +22,6 @@ def pixels_or(keys: Keys) -> Keys:
 class FlattenObservation(Mapped, ObservationTransform):
     """Joins the dimensions from `first_dim` to `last_dim` into one."""
 
-    _KIND = "flatten"
-
     def __init__(
         self,
         first_dim: int,
@@ -40,7 +38,6 @@ class FlattenObservation(Mapped, ObservationTransform):
 class UnsqueezeTransform(Mapped):
     """Adds a dimension of size one to outputs, and takes it off inputs."""
 
-    _KIND = "unsqueeze"
     invertible = True
 
     def __init__(
@@ -70,13 +67,10 @@ class UnsqueezeTransform(Mapped):
 class SqueezeTransform(UnsqueezeTransform):
     """Takes a dimension of size one off outputs, and adds it to inputs."""
 
-    _KIND = "squeeze"
-
 
 class PermuteTransform(Mapped):
     """Reorders the last dimensions. `dims` counts from the end."""
 
-    _KIND = "permute"
     _MUTABLE = ("dims",)
 
     def __init__(
@@ -98,8 +92,6 @@ class ToTensorImage(Mapped, ObservationTransform):
         unsqueeze: give a single image a leading dimension.
         shape_tolerant: move the channels only if the last dimension has size 3.
     """
-
-    _KIND = "to_tensor_image"
 
     def __init__(
         self,
@@ -124,8 +116,6 @@ class ToTensorImage(Mapped, ObservationTransform):
 class GrayScale(Mapped, ObservationTransform):
     """Turns three colour channels, which come first, into one."""
 
-    _KIND = "gray_scale"
-
     def __init__(self, in_keys: Keys = None, out_keys: Keys = None) -> None:
         self._configure(pixels_or(in_keys), out_keys)
 
@@ -135,8 +125,6 @@ class Resize(Mapped, ObservationTransform):
 
     `interpolation` is "bilinear" or "bicubic", which are antialiased, "nearest" or "nearest-exact".
     """
-
-    _KIND = "resize"
 
     def __init__(
         self,
@@ -153,8 +141,6 @@ class Resize(Mapped, ObservationTransform):
 
 class CenterCrop(Mapped, ObservationTransform):
     """Cuts the last two dimensions to `w` and `h` around their middle, or pads them with zeros."""
-
-    _KIND = "center_crop"
 
     def __init__(
         self, w: int, h: int | None = None, in_keys: Keys = None, out_keys: Keys = None

@@ -35,7 +35,6 @@ class ObservationNorm(Mapped, ObservationTransform):
     `eps` is the least deviation that `init_stats` takes, and stands for a divisor of zero.
     """
 
-    _KIND = "affine"
     _MUTABLE = _AFFINE
     loc: torch.Tensor
     scale: torch.Tensor
@@ -136,7 +135,6 @@ class ObservationNorm(Mapped, ObservationTransform):
 class RewardScaling(Mapped):
     """`reward * scale + loc`, or with `standard_normal`, `(reward - loc) / scale`."""
 
-    _KIND = "affine"
     _MUTABLE = _AFFINE
 
     def __init__(
@@ -158,7 +156,6 @@ class RewardScaling(Mapped):
 class RewardClipping(Mapped):
     """Keeps rewards between two bounds, of which one may be None."""
 
-    _KIND = "reward_clipping"
     _MUTABLE = ("clamp_min", "clamp_max")
 
     def __init__(
@@ -175,7 +172,6 @@ class RewardClipping(Mapped):
 class ClipTransform(Mapped):
     """Keeps outputs or inputs between two numbers, of which one may be None."""
 
-    _KIND = "clip"
     _MUTABLE = ("low", "high")
 
     def __init__(
@@ -202,8 +198,6 @@ class ClipTransform(Mapped):
 class SignTransform(Mapped):
     """Replaces values by -1, 0 or 1."""
 
-    _KIND = "sign"
-
     def __init__(
         self,
         in_keys: Keys = None,
@@ -217,7 +211,6 @@ class SignTransform(Mapped):
 class LineariseRewards(Mapped):
     """Turns a vector of rewards into their sum, weighted if `weights` are given."""
 
-    _KIND = "linearise_rewards"
     _MUTABLE = ("weights",)
 
     def __init__(
@@ -247,7 +240,6 @@ def _found_keys(name: str, side: int) -> Any:
 class DTypeCastTransform(Mapped):
     """Casts outputs from `dtype_in` to `dtype_out`, and inputs back. By default, all of them."""
 
-    _KIND = "dtype_cast"
     invertible = True
     dtype_in: torch.dtype
     dtype_out: torch.dtype
@@ -326,7 +318,6 @@ class DoubleToFloat(DTypeCastTransform):
 class DeviceCastTransform(Compiled):
     """Moves outputs to `device`, and inputs back. With no keys, it moves the whole environment."""
 
-    _KIND = "device_cast"
     invertible = True
     device: torch.device
 

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 class RunningNorm(Stateful):
     """What VecNorm and VecNormV2 share."""
 
-    _KIND = "vec_norm"
     _MUTABLE = ("shapes",)
     _RESETS_BY_CALL = True
     standard_normal = True
@@ -72,10 +71,6 @@ class RunningNorm(Stateful):
         rows = next((loc.shape[:rank] for loc, _, rank in moments), ())
         pairs = zip(self.in_keys, moments, strict=True)
         return TensorDict({key: parts[which] for key, parts in pairs}, rows)
-
-    @property
-    def _form(self) -> str:
-        return "sums"
 
     @property
     def loc(self) -> TensorDict:
@@ -221,7 +216,3 @@ class VecNormV2(RunningNorm):
             reduce_batch_dims=reduce_batch_dims,
             _state=state,
         )
-
-    @property
-    def _form(self) -> str:
-        return "data" if not self.stateful else "pooled" if self.reduce_batch_dims else "rows"
