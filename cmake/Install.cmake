@@ -21,9 +21,27 @@ endif()
 set_property(TARGET tensorgrove APPEND PROPERTY INSTALL_RPATH "${torch_libraries}")
 install(TARGETS tensorgrove EXPORT tensorgrove
   LIBRARY DESTINATION "${library_folder}" INCLUDES DESTINATION "${header_folder}")
-install(DIRECTORY cpp/tensorgrove DESTINATION "${header_folder}" FILES_MATCHING PATTERN "*.h")
 install(EXPORT tensorgrove
   NAMESPACE tensorgrove:: FILE tensorgroveTargets.cmake DESTINATION "${package_folder}")
+
+# Installs `header` and all that it includes, each once.
+function(tensorgrove_install_header header)
+  set(path "${PROJECT_SOURCE_DIR}/cpp/${header}")
+  get_property(seen DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS)
+  if(path IN_LIST seen)
+    return()
+  endif()
+  # An edit may change what it includes.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES "${path}" DESTINATION "${header_folder}/${folder}")
+  file(STRINGS "${path}" includes REGEX "^#include \"tensorgrove/")
+  list(TRANSFORM includes REPLACE "^#include \"([^\"]+)\".*" "\\1")
+  foreach(included IN LISTS includes)
+    tensorgrove_install_header("${included}")
+  endforeach()
+endfunction()
+tensorgrove_install_header(tensorgrove/tensorgrove.h)
 
 configure_file(cmake/tensorgroveConfig.cmake.in package/tensorgroveConfig.cmake @ONLY)
 write_basic_package_version_file(package/tensorgroveConfigVersion.cmake

@@ -215,6 +215,7 @@ def test_cmake_installs_under_a_prefix(clone, tmp_path):
     def headers(folder):
         return {path.relative_to(folder) for path in folder.rglob("*.h")}
 
-    assert headers(moved / "include") == headers(clone / "cpp")
+    # Private ones are left out. The outside project includes all that are public.
+    assert headers(moved / "include") < headers(clone / "cpp")
     shutil.rmtree(clone / "cpp")
     assert run_outside(tmp_path / "build", f"-DCMAKE_PREFIX_PATH={moved}") == "200"

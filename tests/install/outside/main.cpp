@@ -1,5 +1,6 @@
 #include <tensorgrove/env/rollout.h>
 #include <tensorgrove/sims/native_env.h>
+#include <tensorgrove/tensorgrove.h>
 
 #include <iostream>
 
