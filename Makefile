@@ -72,6 +72,7 @@ stubs: setup
 
 docs: setup
 	$(BIN)/python scripts/reference.py >docs/reference.md
+	$(BIN)/python scripts/cpp_reference.py >docs/cpp-reference.md
 	$(BIN)/python scripts/chart.py >docs/speed.svg
 
 sanitize: .venv/.ready

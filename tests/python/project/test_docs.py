@@ -76,7 +76,12 @@ def test_ppo_learns(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("script", "name"), [("reference.py", "reference.md"), ("chart.py", "speed.svg")]
+    ("script", "name"),
+    [
+        ("reference.py", "reference.md"),
+        ("cpp_reference.py", "cpp-reference.md"),
+        ("chart.py", "speed.svg"),
+    ],
 )
 def test_generated_files_are_fresh(script, name):
     is_fresh = python(ROOT / "scripts" / script).stdout == (ROOT / "docs" / name).read_text()
