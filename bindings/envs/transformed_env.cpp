@@ -18,36 +18,36 @@ class PythonTransform final : public Transform {
   explicit PythonTransform(nb::handle transform)
       : transform_(transform), prefers_inv_(is_true(transform.attr("_prefers_inv")())) {}
 
-  TensorDict step(const Place& /*place*/, const TensorDict& input, TensorDict next) override {
+  TensorDict step(const Context& /*context*/, const TensorDict& input, TensorDict next) override {
     static const Method method("_step");
     return returned(method, hook(method)(to_python(input), to_python(next)));
   }
 
-  TensorDict reset(const Place& /*place*/, const TensorDict& input, TensorDict fresh) override {
+  TensorDict reset(const Context& /*context*/, const TensorDict& input, TensorDict fresh) override {
     static const Method method("_reset");
     return returned(method, hook(method)(to_python(input), to_python(fresh)));
   }
 
-  TensorDict before_reset(const Place& /*place*/, TensorDict input) override {
+  TensorDict before_reset(const Context& /*context*/, TensorDict input) override {
     static const Method method("_reset_env_preprocess");
     const nb::object result = hook(method)(to_python(input));
     return result.is_none() ? TensorDict() : returned(method, result);
   }
 
-  TensorDict preempt_reset(const Place& /*place*/, const TensorDict& input) override {
+  TensorDict preempt_reset(const Context& /*context*/, const TensorDict& input) override {
     static const Method method("_preempt_reset");
     const nb::object result = hook(method)(to_python(input));
     return result.is_none() ? TensorDict() : returned(method, result);
   }
 
-  TensorDict invert(const Place& /*place*/, TensorDict input) override {
+  TensorDict invert(const Context& /*context*/, TensorDict input) override {
     static const Method inv("inv");
     static const Method inv_call("_inv_call");
     const Method& method = prefers_inv_ ? inv : inv_call;
     return returned(method, hook(method)(to_python(input)));
   }
 
-  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+  void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
     static const Method method("_transform_specs");
     const nb::tuple result(
         hook(method)(wrap_spec(clone(specs.input())), wrap_spec(clone(specs.output()))));
@@ -152,22 +152,22 @@ class PyTransformedEnv final : public PyEnv<TransformedEnv> {
   bool has_just_looked_ = false;
 };
 
-/// The Place of a Python transform. It keeps the environments that it points to alive.
-class PlaceOf {
+/// The Context of a Python transform. It keeps the environments that it points to alive.
+class ContextOf {
  public:
-  explicit PlaceOf(nb::handle transform)
+  explicit ContextOf(nb::handle transform)
       : parent_(load<std::optional<Ref<Env>>>(transform.attr("parent")).value_or(Ref<Env>())),
         owner_(load<std::optional<Ref<Env>>>(transform.attr("container")).value_or(Ref<Env>())),
-        place_{.parent = parent_.get(),
-               .owner = owner_.get(),
-               .is_tolerant = is_true(transform.attr("missing_tolerance"))} {}
+        context_{.parent = parent_.get(),
+                 .owner = owner_.get(),
+                 .is_tolerant = is_true(transform.attr("missing_tolerance"))} {}
 
-  const Place& operator*() const { return place_; }
+  const Context& operator*() const { return context_; }
 
  private:
   Ref<Env> parent_;
   Ref<Env> owner_;
-  Place place_;
+  Context context_;
 };
 
 Role as_role(const std::string& name) {
@@ -181,13 +181,13 @@ Role as_role(const std::string& name) {
 /// What the transform makes of one role's specs, the others being those of its parent.
 Ref<Composite> transform_role(const Stage& self, nb::handle transform, const std::string& name,
                               const Ref<Composite>& given) {
-  const PlaceOf place(transform);
-  Env* parent = (*place).parent;
+  const ContextOf context(transform);
+  Env* parent = (*context).parent;
   const bool has_parent = parent != nullptr && parent->batch_size() == given->shape();
   EnvSpecs specs =
       has_parent ? parent->specs().copy() : EnvSpecs::exact(given->shape(), given->device());
   specs.set(as_role(name), clone(given));
-  self.transform->transform_specs((*place).tolerant(), specs);
+  self.transform->transform_specs((*context).tolerant(), specs);
   return Ref(as_composite(clone(specs.full(as_role(name)))));
 }
 
@@ -247,7 +247,7 @@ void bind_stage(nb::module_& module) {
                          "A compiled transform. `transform` is the Transform that made it.",
                          nb::is_final(), nb::type_slots(slots.data()));
   bind_statistics(type);
-  using OnData = TensorDict (Transform::*)(const Place&, TensorDict);
+  using OnData = TensorDict (Transform::*)(const Context&, TensorDict);
   for (const auto& [name, hook] : {std::pair<const char*, OnData>{"call", &Transform::call},
                                    {"invert", &Transform::invert},
                                    {"forward", &Transform::forward},
@@ -255,18 +255,18 @@ void bind_stage(nb::module_& module) {
     type.def(
         name,
         [hook](const Stage& self, nb::handle transform, const TensorDict& data) {
-          return (*self.transform.*hook)(*PlaceOf(transform), data);
+          return (*self.transform.*hook)(*ContextOf(transform), data);
         },
         "transform"_a, "data"_a);
   }
-  using OnOutput = TensorDict (Transform::*)(const Place&, const TensorDict&, TensorDict);
+  using OnOutput = TensorDict (Transform::*)(const Context&, const TensorDict&, TensorDict);
   for (const auto& [name, hook] :
        {std::pair<const char*, OnOutput>{"step", &Transform::step}, {"reset", &Transform::reset}}) {
     type.def(
         name,
         [hook](const Stage& self, nb::handle transform, const TensorDict& input,
                const TensorDict& output) {
-          return (*self.transform.*hook)(*PlaceOf(transform), input, output);
+          return (*self.transform.*hook)(*ContextOf(transform), input, output);
         },
         "transform"_a, "input"_a, "output"_a);
   }
@@ -275,7 +275,7 @@ void bind_stage(nb::module_& module) {
         name,
         [hook](const Stage& self, nb::handle transform, const std::optional<TensorDict>& input) {
           return Any{to_python(
-              (*self.transform.*hook)(*PlaceOf(transform), input.value_or(TensorDict())))};
+              (*self.transform.*hook)(*ContextOf(transform), input.value_or(TensorDict())))};
         },
         "transform"_a, "input"_a.none());
   };
@@ -287,7 +287,7 @@ void bind_stage(nb::module_& module) {
           [](const Stage& self, nb::handle transform, const Tensor& tensor, bool is_inverse) {
             const Mapping::Rule& rule = as_kind<Mapping>(self).rule();
             const Mapping::Function& function = is_inverse ? rule.invert : rule.apply;
-            return function ? function(*PlaceOf(transform), tensor) : tensor;
+            return function ? function(*ContextOf(transform), tensor) : tensor;
           },
           "transform"_a, "tensor"_a, "inverse"_a)
       .def("transform_role", &transform_role, "transform"_a, "role"_a, "specs"_a)

@@ -20,20 +20,21 @@ class ActionMask final : public BorrowingTransform {
  public:
   explicit ActionMask(ActionMasking masking) : masking_(std::move(masking)) {}
 
-  /// The owner does the same later, but by then another transform may have dropped the mask.
-  TensorDict call(const Place& place, TensorDict data) override {
-    place.required_parent(kName);
+  /// The environment applies masks after all transforms too, but one of them may drop the entry.
+  TensorDict call(const Context& context, TensorDict data) override {
+    context.required_parent(kName);
     const Tensor mask = data.tensor(masking_.mask, kName);
-    const Ref<Spec> spec = find_spec((place.owner != nullptr ? place.owner : place.parent)->specs(),
-                                     Role::Action, masking_.action);
+    const Ref<Spec> spec =
+        find_spec((context.owner != nullptr ? context.owner : context.parent)->specs(),
+                  Role::Action, masking_.action);
     if (auto* choices = dynamic_cast<DiscreteSpec*>(spec.get())) choices->update_mask(mask);
     return data;
   }
 
-  TensorDict forward(const Place& /*place*/, TensorDict data) override { return data; }
-  TensorDict replay(const Place& /*place*/, TensorDict rollout) override { return rollout; }
+  TensorDict forward(const Context& /*context*/, TensorDict data) override { return data; }
+  TensorDict replay(const Context& /*context*/, TensorDict rollout) override { return rollout; }
 
-  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+  void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
     const Ref<Spec> spec = specs.full(Role::Action)->at(masking_.action);
     if (dynamic_cast<const DiscreteSpec*>(spec.get()) == nullptr)
       fail(ErrorKind::Value, kName, ": the action ", masking_.action,
@@ -48,21 +49,21 @@ class ActionMask final : public BorrowingTransform {
   ActionMasking masking_;
 };
 
-/// Runs the parent, so stored data cannot stand in for it.
-class Driver : public BorrowingTransform {
+/// A transform that steps its parent itself, and so cannot be applied to stored data.
+class SteppingTransform : public BorrowingTransform {
  public:
-  explicit Driver(const char* name) : name_(name) {}
+  explicit SteppingTransform(const char* name) : name_(name) {}
 
-  TensorDict forward(const Place& /*place*/, TensorDict /*data*/) override {
+  TensorDict forward(const Context& /*context*/, TensorDict /*data*/) override {
     fail(ErrorKind::Runtime, name_,
          " takes steps of its own, and so cannot be applied to stored data");
   }
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    return forward(place, std::move(rollout));
+  TensorDict replay(const Context& context, TensorDict rollout) override {
+    return forward(context, std::move(rollout));
   }
 
  protected:
-  /// The outcome of one more step of `rows`. The other rows hold anything.
+  /// The outcome of one more step of `rows`. The other rows have unspecified values.
   static TensorDict advance(Env& parent, const TensorDict& input, const Tensor& rows) {
     if (input.contains(step_keys().step)) pop(input, step_keys().step);
     return parent.next_of(all_set(rows) ? input : set(input, step_keys().step, rows));
@@ -74,17 +75,17 @@ class Driver : public BorrowingTransform {
   const char* name_;
 };
 
-class FrameSkip final : public Driver {
+class FrameSkip final : public SteppingTransform {
  public:
-  explicit FrameSkip(int64_t count) : Driver("FrameSkipTransform"), count_(count) {
+  explicit FrameSkip(int64_t count) : SteppingTransform("FrameSkipTransform"), count_(count) {
     if (count < 1) fail(ErrorKind::Value, name(), ": frame_skip must be at least 1, got ", count);
   }
 
   /// Its further steps may show the input to user code.
   bool retains_tensors() const override { return true; }
 
-  TensorDict step(const Place& place, const TensorDict& input, TensorDict next) override {
-    Env& parent = place.required_parent(name());
+  TensorDict step(const Context& context, const TensorDict& input, TensorDict next) override {
+    Env& parent = context.required_parent(name());
     const auto plan = parent.specs().plan();
     Tensor running = stepped_rows(input);
     for (const Path& key : plan->dropped) {
@@ -105,7 +106,7 @@ class FrameSkip final : public Driver {
     return next;
   }
 
-  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+  void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
     const auto plan = specs.copy().plan();
     for (const Path& key : plan->dropped) {
       if (const Ref<Spec> spec = find_spec(specs, Role::Reward, key))
@@ -121,7 +122,7 @@ class FrameSkip final : public Driver {
     const auto times = [&](const Tensor& bound) {
       return bound_cast(bound.to(at::kDouble).mul(count_), bound.scalar_type());
     };
-    // An episode may end with the first frame.
+    // The sum has from one to `count_` terms, since the episode may end early.
     box->set_bounds(lesser(box->low(), times(box->low())),
                     greater(box->high(), times(box->high())));
     return spec;
@@ -130,16 +131,16 @@ class FrameSkip final : public Driver {
   int64_t count_;
 };
 
-class NoopReset final : public Driver {
+class NoopReset final : public SteppingTransform {
  public:
   NoopReset(int64_t count, bool is_random)
-      : Driver("NoopResetEnv"), count_(count), is_random_(is_random) {
+      : SteppingTransform("NoopResetEnv"), count_(count), is_random_(is_random) {
     if (count < (is_random ? 1 : 0)) fail(ErrorKind::Value, name(), ": noops cannot be ", count);
   }
 
-  TensorDict reset(const Place& place, const TensorDict& input, TensorDict fresh) override {
+  TensorDict reset(const Context& context, const TensorDict& input, TensorDict fresh) override {
     constexpr int64_t kMostTries = 10;
-    Env& parent = place.required_parent(name());
+    Env& parent = context.required_parent(name());
     const auto plan = parent.specs().plan();
     const c10::DimVector batch = pinned(fresh.batch_size());
     if (c10::multiply_integers(batch) > 1 && !parent.skips_rows())
@@ -164,7 +165,7 @@ class NoopReset final : public Driver {
       tries = tries.add(ended);
       if (any_set(tries.gt(kMostTries)))
         fail(ErrorKind::Runtime, name(), ": the episode ended during its random steps ", kMostTries,
-             " times running. Ask for fewer.");
+             " times in a row. Ask for fewer.");
       fresh = blend_rows(ended, parent.first_of(masks_for(*plan, fresh, ended)), clone(fresh));
     }
     return fresh;
@@ -176,7 +177,7 @@ class NoopReset final : public Driver {
     for (const DoneGroup& group : plan.groups) {
       const Tensor flag = data.tensor(group.prefix / group.flags.front().path);
       if (group.outermost)
-        set(masks, group.reset_key, lined_up(rows, flag).expand(flag.sizes()).contiguous());
+        set(masks, group.reset_key, unsqueezed_as(rows, flag).expand(flag.sizes()).contiguous());
     }
     return masks;
   }
@@ -192,9 +193,9 @@ TransformPtr action_mask(Path action, Path mask) {
       ActionMasking{.action = std::move(action), .mask = std::move(mask)});
 }
 
-TransformPtr frame_skip(int64_t count) { return std::make_shared<FrameSkip>(count); }
+TransformPtr frame_skip_transform(int64_t count) { return std::make_shared<FrameSkip>(count); }
 
-TransformPtr noop_reset(int64_t count, bool is_random) {
+TransformPtr noop_reset_env(int64_t count, bool is_random) {
   return std::make_shared<NoopReset>(count, is_random);
 }
 

@@ -25,32 +25,32 @@ class CatFrames final : public BorrowingTransform {
       fail(ErrorKind::Value, kName, ": N must be at least 1, got ", options_.count);
   }
 
-  TensorDict call(const Place& /*place*/, TensorDict data) override {
+  TensorDict call(const Context& /*context*/, TensorDict data) override {
     return push({}, data, /*restarts=*/false);
   }
 
-  TensorDict step(const Place& /*place*/, const TensorDict& input, TensorDict next) override {
+  TensorDict step(const Context& /*context*/, const TensorDict& input, TensorDict next) override {
     return push(stepped_rows(input), next, /*restarts=*/false);
   }
 
-  TensorDict reset(const Place& place, const TensorDict& input, TensorDict fresh) override {
+  TensorDict reset(const Context& context, const TensorDict& input, TensorDict fresh) override {
     Tensor rows;
-    if (place.parent != nullptr) {
-      rows = reset_rows(*place.parent->specs().plan(), input, input.dim());
+    if (context.parent != nullptr) {
+      rows = reset_rows(*context.parent->specs().plan(), input, input.dim());
     } else if (const Key& key = step_keys().reset; input.contains(key)) {
       rows = row_mask(key, input.tensor(key), input.batch_size());
     }
     return push(rows, fresh, /*restarts=*/true);
   }
 
-  TensorDict forward(const Place& /*place*/, TensorDict data) override {
+  TensorDict forward(const Context& /*context*/, TensorDict data) override {
     return options_.is_inverse ? data : unfold(data, keys_);
   }
-  TensorDict invert(const Place& /*place*/, TensorDict data) override {
+  TensorDict invert(const Context& /*context*/, TensorDict data) override {
     return options_.is_inverse ? unfold(data, keys_) : data;
   }
 
-  TensorDict replay(const Place& /*place*/, TensorDict rollout) override {
+  TensorDict replay(const Context& /*context*/, TensorDict rollout) override {
     const Path next = step_keys().next;
     TransformKeys both = keys_;
     for (size_t at = 0; at < keys_.in.size(); ++at) {
@@ -63,8 +63,8 @@ class CatFrames final : public BorrowingTransform {
     return unfold(rollout, both);
   }
 
-  void transform_specs(const Place& place, EnvSpecs& specs) override {
-    if (place.parent != nullptr) require_online();
+  void transform_specs(const Context& context, EnvSpecs& specs) override {
+    if (context.parent != nullptr) require_online();
     const auto repeated = [&](const Tensor& frame) {
       return joined(std::vector(options_.count, frame));
     };
@@ -131,25 +131,29 @@ class CatFrames final : public BorrowingTransform {
     return data;
   }
 
-  /// The frame `distance` steps from each. `room` is the greatest distance within the episode, and
-  /// `earlier`, if defined, has the frame that comes before each of `frames`.
+  /// For each step, the frame `distance` steps away. `available` counts the steps to the episode's
+  /// edge. `earlier`, if defined, has the frame that comes before each of `frames`.
   Tensor frame_at(const Timeline& timeline, const Tensor& frames, const Tensor& earlier,
-                  const Tensor& room, int64_t distance) const {
+                  const Tensor& available, int64_t distance) const {
     const Tensor offsets =
-        options_.looks_ahead ? room.clamp_max(distance) : room.clamp_max(distance).neg();
+        options_.looks_ahead ? available.clamp_max(distance) : available.clamp_max(distance).neg();
     Tensor frame = timeline.shifted(frames, offsets);
     if (earlier.defined())
-      frame = frame.where(lined_up(room.ge(distance), frame), timeline.shifted(earlier, offsets));
+      frame = frame.where(unsqueezed_as(available.ge(distance), frame),
+                          timeline.shifted(earlier, offsets));
     if (!options_.padding) return frame;
-    return frame.where(lined_up(room.ge(earlier.defined() ? distance - 1 : distance), frame),
-                       padding_for(frame));
+    return frame.where(
+        unsqueezed_as(available.ge(earlier.defined() ? distance - 1 : distance), frame),
+        padding_for(frame));
   }
 
+  /// Joins the frames of a stored rollout.
   TensorDict unfold(const TensorDict& data, const TransformKeys& keys) const {
     const Key& next = step_keys().next;
     const Timeline timeline(kName, data, options_.done_key);
     if (!options_.looks_ahead) data.at(Path(next) / options_.done_key, kName);
-    const Tensor room = options_.looks_ahead ? timeline.steps_after() : timeline.steps_before();
+    const Tensor available =
+        options_.looks_ahead ? timeline.steps_after() : timeline.steps_before();
     std::vector<int64_t> distances;
     distances.reserve(options_.count);
     for (int64_t at = 0; at < options_.count; ++at)
@@ -167,14 +171,14 @@ class CatFrames final : public BorrowingTransform {
       parts.reserve(distances.size());
       for (const int64_t distance : distances)
         parts.push_back(frame_at(timeline, frames, has_root ? data.tensor(root, kName) : Tensor(),
-                                 room, distance));
+                                 available, distance));
       windows.push_back(aten::cat(parts, options_.dim));
     }
     for (size_t at = 0; at < windows.size(); ++at) set(data, keys.out[at], windows[at]);
     if (!options_.mask_key) return data;
     std::vector<Tensor> is_padding(distances.size());
     std::ranges::transform(distances, is_padding.begin(),
-                           [&](int64_t distance) { return room.lt(distance); });
+                           [&](int64_t distance) { return available.lt(distance); });
     return set(data, *options_.mask_key, aten::stack(is_padding, -1));
   }
 

@@ -20,32 +20,33 @@ class Rename final : public BorrowingTransform {
     }
   }
 
-  TensorDict call(const Place& place, TensorDict data) override {
-    return move(place, data, keys_.in, keys_.out);
+  TensorDict call(const Context& context, TensorDict data) override {
+    return move(context, data, keys_.in, keys_.out);
   }
-  TensorDict invert(const Place& place, TensorDict input) override {
-    return move(place, input, keys_.out_inv, keys_.in_inv);
+  TensorDict invert(const Context& context, TensorDict input) override {
+    return move(context, input, keys_.out_inv, keys_.in_inv);
   }
   bool inverts() const override { return !keys_.in_inv.empty(); }
 
-  TensorDict before_reset(const Place& place, TensorDict input) override {
-    // A reset mask stands beside its flags, so it must follow them back.
-    for (size_t at = 0; at < keys_.in.size() && input.defined() && place.parent != nullptr; ++at) {
+  TensorDict before_reset(const Context& context, TensorDict input) override {
+    // If done flags were moved, the parent expects their reset mask beside the original keys.
+    for (size_t at = 0; at < keys_.in.size() && input.defined() && context.parent != nullptr;
+         ++at) {
       const Path inner = Path(keys_.in[at].parent()) / step_keys().reset;
       const Path outer = Path(keys_.out[at].parent()) / step_keys().reset;
-      if (find_spec(place.parent->specs(), Role::Done, keys_.in[at]) && input.contains(outer) &&
+      if (find_spec(context.parent->specs(), Role::Done, keys_.in[at]) && input.contains(outer) &&
           !input.contains(inner))
         set(input, inner, input.at(outer));
     }
     return input;
   }
 
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    return move(place.tolerant(), Transform::replay(place, std::move(rollout)), keys_.in_inv,
+  TensorDict replay(const Context& context, TensorDict rollout) override {
+    return move(context.tolerant(), Transform::replay(context, std::move(rollout)), keys_.in_inv,
                 keys_.out_inv);
   }
 
-  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+  void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
     const auto move_specs = [&](c10::ArrayRef<Role> roles, c10::ArrayRef<Path> from,
                                 c10::ArrayRef<Path> to) {
       for (const Role role : roles) {
@@ -68,11 +69,11 @@ class Rename final : public BorrowingTransform {
  private:
   static constexpr const char* kName = "RenameTransform";
 
-  TensorDict move(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
+  TensorDict move(const Context& context, const TensorDict& data, c10::ArrayRef<Path> from,
                   c10::ArrayRef<Path> to) const {
     return for_each_dense(data, [&](const TensorDict& dense) {
       for (size_t at = 0; at < from.size(); ++at) {
-        if ((place.is_tolerant && !dense.contains(from[at])) || from[at] == to[at]) continue;
+        if ((context.is_tolerant && !dense.contains(from[at])) || from[at] == to[at]) continue;
         const Value value = dense.at(from[at], kName);
         keeps_originals_ ? set(dense, to[at], value) : rename_key_(dense, from[at], to[at]);
       }
@@ -86,24 +87,23 @@ class Rename final : public BorrowingTransform {
 
 class Select final : public BorrowingTransform {
  public:
-  Select(std::vector<Path> keys, bool keep_rewards, bool keep_dones)
-      : keys_(std::move(keys)), keep_rewards_(keep_rewards), keep_dones_(keep_dones) {}
+  Select(std::vector<Path> keys, SelectOptions options)
+      : keys_(std::move(keys)), options_(options) {}
 
-  TensorDict call(const Place& place, TensorDict data) override {
-    return tensorgrove::select(
-        data, kept(place.parent != nullptr ? place.parent->specs().plan().get() : nullptr),
-        IfMissing::Skip);
+  TensorDict call(const Context& context, TensorDict data) override {
+    return select(data,
+                  kept(context.parent != nullptr ? context.parent->specs().plan().get() : nullptr),
+                  IfMissing::Skip);
   }
 
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    const std::vector<Path> actions = place.parent != nullptr
-                                          ? place.parent->specs().plan()->keys_of(Role::Action)
+  TensorDict replay(const Context& context, TensorDict rollout) override {
+    const std::vector<Path> actions = context.parent != nullptr
+                                          ? context.parent->specs().plan()->keys_of(Role::Action)
                                           : std::vector{Path(step_keys().action)};
-    return update(Transform::replay(place, rollout),
-                  tensorgrove::select(rollout, actions, IfMissing::Skip));
+    return update(Transform::replay(context, rollout), select(rollout, actions, IfMissing::Skip));
   }
 
-  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
+  void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
     const std::vector<Path> keys = kept(specs.copy().plan().get());
     for (const Role role : kOutputRoles) {
       for (const SpecItem& item :
@@ -124,31 +124,30 @@ class Select final : public BorrowingTransform {
       std::ranges::copy(plan != nullptr ? plan->keys_of(role) : fallback, std::back_inserter(keys));
     };
     add(Role::State, {});
-    if (keep_rewards_) add(Role::Reward, {usual.reward});
-    if (keep_dones_) add(Role::Done, {usual.done, usual.terminated, usual.truncated});
+    if (options_.keep_rewards) add(Role::Reward, {usual.reward});
+    if (options_.keep_dones) add(Role::Done, {usual.done, usual.terminated, usual.truncated});
     return keys;
   }
 
   std::vector<Path> keys_;
-  bool keep_rewards_;
-  bool keep_dones_;
+  SelectOptions options_;
 };
 
 class Exclude final : public BorrowingTransform {
  public:
   Exclude(std::vector<Path> keys, bool inverse) : keys_(std::move(keys)), inverse_(inverse) {}
 
-  TensorDict call(const Place& /*place*/, TensorDict data) override {
-    return inverse_ ? data : tensorgrove::exclude(data, keys_);
+  TensorDict call(const Context& /*context*/, TensorDict data) override {
+    return inverse_ ? data : exclude(data, keys_);
   }
-  TensorDict invert(const Place& /*place*/, TensorDict input) override {
-    return inverse_ ? tensorgrove::exclude(input, keys_) : input;
+  TensorDict invert(const Context& /*context*/, TensorDict input) override {
+    return inverse_ ? exclude(input, keys_) : input;
   }
   bool inverts() const override { return inverse_; }
 
-  void transform_specs(const Place& place, EnvSpecs& specs) override {
+  void transform_specs(const Context& context, EnvSpecs& specs) override {
     for (const Path& key : inverse_ ? std::vector<Path>() : keys_) {
-      bool is_known = place.is_tolerant;
+      bool is_known = context.is_tolerant;
       for (const Role role : kOutputRoles) {
         if (!find_spec(specs, role, key)) continue;
         specs.full(role)->pop(key);
@@ -167,31 +166,31 @@ class CatTensors final : public BorrowingTransform {
  public:
   explicit CatTensors(CatOptions options) : options_(std::move(options)) {}
 
-  TensorDict call(const Place& place, TensorDict data) override {
+  TensorDict call(const Context& context, TensorDict data) override {
     const std::vector<Path> keys =
-        options_.keys ? *options_.keys
-                      : vectors_in(place.required_parent("CatTensors with no in_keys").specs());
+        options_.keys.empty()
+            ? vectors_in(context.required_parent("CatTensors with no in_keys").specs())
+            : options_.keys;
     return for_each_dense(data, [&](const TensorDict& dense) {
       std::vector<Tensor> parts;
       for (const Path& key : keys) {
-        parts.push_back(read_tensor(kName, place, dense, key));
+        parts.push_back(read_tensor(kName, context, dense, key));
         if (!parts.back().defined()) return dense;
       }
       const Tensor whole = joined(keys, std::move(parts));
-      return set(options_.drops_parts
-                     ? replace_contents(kName, dense, tensorgrove::exclude(dense, keys))
-                     : dense,
-                 options_.out, whole);
+      return set(
+          options_.drops_parts ? replace_contents(kName, dense, exclude(dense, keys)) : dense,
+          options_.out, whole);
     });
   }
 
-  void transform_specs(const Place& place, EnvSpecs& specs) override {
-    const std::vector<Path> keys = options_.keys ? *options_.keys : vectors_in(specs);
+  void transform_specs(const Context& context, EnvSpecs& specs) override {
+    const std::vector<Path> keys = options_.keys.empty() ? vectors_in(specs) : options_.keys;
     std::vector<Tensor> parts;
     bool varies = false;
     for (const Path& key : keys) {
       const Ref<Spec> spec = find_spec(specs, Role::Observation, key);
-      if (!spec && place.is_tolerant) return;
+      if (!spec && context.is_tolerant) return;
       if (!spec || !spec->zero().is_tensor())
         fail(ErrorKind::Value, kName, ": the environment has no tensor ", key,
              " among its observations");
@@ -254,15 +253,15 @@ class CatTensors final : public BorrowingTransform {
 
 }  // namespace
 
-TransformPtr rename(const TransformKeys& keys, bool keeps_originals) {
+TransformPtr rename_transform(const TransformKeys& keys, bool keeps_originals) {
   return std::make_shared<Rename>(keys, keeps_originals);
 }
 
-TransformPtr select(std::vector<Path> keys, bool keep_rewards, bool keep_dones) {
-  return std::make_shared<Select>(std::move(keys), keep_rewards, keep_dones);
+TransformPtr select_transform(std::vector<Path> keys, SelectOptions options) {
+  return std::make_shared<Select>(std::move(keys), options);
 }
 
-TransformPtr exclude(std::vector<Path> keys, bool inverse) {
+TransformPtr exclude_transform(std::vector<Path> keys, bool inverse) {
   return std::make_shared<Exclude>(std::move(keys), inverse);
 }
 

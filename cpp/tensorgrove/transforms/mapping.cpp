@@ -23,13 +23,14 @@ Ref<Spec> between(const Tensor& one, const Tensor& other) {
   Tensor low = transforms::lesser(one, other);
   Tensor high = transforms::greater(one, other);
   if (low.is_floating_point()) {
-    // An infinite bound times zero.
+    // NaN comes from an infinite bound times zero.
     low = low.masked_fill(low.isnan(), -INFINITY);
     high = high.masked_fill(high.isnan(), INFINITY);
   }
   return bounded(low, high, low.sizes(), options_of(low));
 }
 
+/// For a spec with sizes that vary: tries two sizes, to see which dimensions of the result do.
 Ref<Spec> mapped_dynamic(const Spec& spec, Function function) {
   const Tensor zero = spec.zero().tensor();
   const auto probe = [&](int64_t size) {
@@ -45,6 +46,7 @@ Ref<Spec> mapped_dynamic(const Spec& spec, Function function) {
   return unbounded(shape, options_of(small));
 }
 
+/// For a function that only rearranges the elements of discrete values.
 Ref<Spec> moved_choices(const DiscreteSpec& spec, Function function) {
   const Tensor sample = function(spec.zero().tensor());
   if (spec.nvec().defined())
@@ -89,25 +91,27 @@ Ref<Spec> mapped_spec(const Ref<Spec>& spec, Effect effect, Function function) {
   return between(function(zero), function(most));
 }
 
-TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRef<Path> from,
-                        c10::ArrayRef<Path> to, const Function& function, int64_t reach) const {
+TensorDict Mapping::map(const Context& context, const TensorDict& data, c10::ArrayRef<Path> from,
+                        c10::ArrayRef<Path> to, const Function& function,
+                        int64_t feature_dims) const {
   if (data->is_lazy()) {
     return for_each_dense(data, [&](const TensorDict& member) {
-      return map(place, member, from, to, function, reach);
+      return map(context, member, from, to, function, feature_dims);
     });
   }
   // Several results go to a copy first, so that an error leaves `data` as it was.
   const TensorDict result = from.size() > 1 ? copy(data) : data;
   for (size_t at = 0; at < from.size(); ++at) {
-    const Tensor tensor = read_tensor(name_.c_str(), place, result, from[at]);
+    const Tensor tensor = read_tensor(name_.c_str(), context, result, from[at]);
     if (!tensor.defined()) continue;
-    if (reach > 0 && tensor.dim() >= reach && std::cmp_less(tensor.dim() - reach, data.dim())) {
-      fail(ErrorKind::Runtime, name_, ": works on the last ", reach, " dimensions of entry ",
+    if (feature_dims > 0 && tensor.dim() >= feature_dims &&
+        std::cmp_less(tensor.dim() - feature_dims, data.dim())) {
+      fail(ErrorKind::Runtime, name_, ": works on the last ", feature_dims, " dimensions of entry ",
            from[at], ", of shape ", tensor.sizes(), ", but the batch size is ",
            ShapeRef(data.batch_size()));
     }
     try {
-      set(result, to[at], function ? function(place, tensor) : tensor);
+      set(result, to[at], function ? function(context, tensor) : tensor);
     } catch (const Error& error) {
       fail(error.kind(), error.what(), " (at entry ", from[at], ")");
     } catch (c10::Error& error) {
@@ -121,15 +125,15 @@ TensorDict Mapping::map(const Place& place, const TensorDict& data, c10::ArrayRe
   return data;
 }
 
-TensorDict Mapping::call(const Place& place, TensorDict data) {
-  return map(place, data, keys_.in, keys_.out, rule_.apply, rule_.reach);
+TensorDict Mapping::call(const Context& context, TensorDict data) {
+  return map(context, data, keys_.in, keys_.out, rule_.apply, rule_.feature_dims);
 }
 
-TensorDict Mapping::invert(const Place& place, TensorDict input) {
-  return map(place, input, keys_.out_inv, keys_.in_inv, rule_.invert);
+TensorDict Mapping::invert(const Context& context, TensorDict input) {
+  return map(context, input, keys_.out_inv, keys_.in_inv, rule_.invert);
 }
 
-TensorDict Mapping::forward(const Place& place, TensorDict data) {
+TensorDict Mapping::forward(const Context& context, TensorDict data) {
   const Path next = step_keys().next;
   std::vector<Path> from;
   std::vector<Path> to;
@@ -139,11 +143,11 @@ TensorDict Mapping::forward(const Place& place, TensorDict data) {
     from.push_back(prefix / keys_.in[at]);
     to.push_back(prefix / keys_.out[at]);
   }
-  return map(place, data, from, to, rule_.apply, rule_.reach);
+  return map(context, data, from, to, rule_.apply, rule_.feature_dims);
 }
 
-TensorDict Mapping::replay(const Place& place, TensorDict rollout) {
-  const Place stored{place.parent, place.owner, place.is_tolerant, rollout.dim()};
+TensorDict Mapping::replay(const Context& context, TensorDict rollout) {
+  const Context stored{context.parent, context.owner, context.is_tolerant, rollout.dim()};
   TensorDict result = Transform::replay(stored, std::move(rollout));
   for (size_t at = 0; at < keys_.in_inv.size(); ++at) {
     const Path& key = keys_.in_inv[at];
@@ -154,12 +158,12 @@ TensorDict Mapping::replay(const Place& place, TensorDict rollout) {
   return result;
 }
 
-void Mapping::transform_specs(const Place& place, EnvSpecs& specs) {
+void Mapping::transform_specs(const Context& context, EnvSpecs& specs) {
   const auto mapped = [&](const Path& key, const Ref<Spec>& spec) {
     try {
       return rule_.spec ? rule_.spec(spec)
                         : mapped_spec(spec, rule_.effect, [&](const Tensor& tensor) {
-                            return rule_.apply(place, tensor);
+                            return rule_.apply(context, tensor);
                           });
     } catch (const Error& error) {
       fail(error.kind(), error.what(), " (at the spec of ", key, ")");

@@ -22,44 +22,43 @@ class Primer final : public BorrowingTransform {
     }
   }
 
-  TensorDict before_reset(const Place& place, TensorDict input) override {
+  TensorDict before_reset(const Context& context, TensorDict input) override {
     if (!options_.comes_before_reset) return input;
-    const EnvSpecs& specs = place.required_parent(kName).specs();
+    const EnvSpecs& specs = context.required_parent(kName).specs();
     if (!input.defined())
       input = make_node({.batch = to_shape(specs.batch_size()), .device = specs.device()});
-    return prime(place, input, input);
+    return prime(context, input, input);
   }
 
-  TensorDict reset(const Place& place, const TensorDict& input, TensorDict fresh) override {
-    return options_.comes_before_reset ? step(place, input, std::move(fresh))
-                                       : prime(place, input, fresh);
+  TensorDict reset(const Context& context, const TensorDict& input, TensorDict fresh) override {
+    return options_.comes_before_reset ? step(context, input, std::move(fresh))
+                                       : prime(context, input, fresh);
   }
 
-  TensorDict step(const Place& /*place*/, const TensorDict& input, TensorDict next) override {
+  TensorDict step(const Context& /*context*/, const TensorDict& input, TensorDict next) override {
     for (const SpecItem& leaf : leaves_) {
       if (!next.contains(leaf.path)) set(next, leaf.path, input.at(leaf.path, kName));
     }
     return next;
   }
 
-  TensorDict forward(const Place& place, TensorDict data) override {
-    return prime(place, {}, data);
+  TensorDict forward(const Context& context, TensorDict data) override {
+    return prime(context, {}, data);
   }
 
-  TensorDict replay(const Place& place, TensorDict rollout) override {
-    const Ref<Composite> specs = fitted(place.parent != nullptr ? &place.parent->specs() : nullptr);
+  TensorDict replay(const Context& context, TensorDict rollout) override {
+    const Ref<Composite> specs = fitted(context);
     if (rollout.dim() == 0)
       fail(ErrorKind::Value, kName, ": a rollout needs a batch dimension for time");
     const size_t rank = std::min(specs->shape().size(), rollout.dim() - 1);
     const TensorDict first =
-        values(place, {}, *specs,
+        values(context, {}, *specs,
                pinned(ShapeRef(rollout.batch_size()).slice(0, rollout.dim() - 1 - rank)));
     for (const Item& item : leaves(first)) {
       const TensorDict one =
           set(make_node({.batch = without_dim(rollout.batch_size(), rollout.dim() - 1)}), item.path,
               item.value);
-      const Value spread =
-          clone(expand(tensorgrove::unsqueeze(one, -1), rollout.batch_size())).at(item.path);
+      const Value spread = clone(expand(unsqueeze(one, -1), rollout.batch_size())).at(item.path);
       for (const Path& key : {item.path, Path(step_keys().next) / item.path}) {
         if (!rollout.contains(key)) set(rollout, key, spread);
       }
@@ -67,8 +66,8 @@ class Primer final : public BorrowingTransform {
     return rollout;
   }
 
-  void transform_specs(const Place& /*place*/, EnvSpecs& specs) override {
-    const Ref<Composite> own = fitted(&specs);
+  void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
+    const Ref<Composite> own = fitted(specs);
     for (const auto& [key, spec] : own->items({.nested = true})) {
       for (const Role role :
            {Role::Observation, find_spec(specs, Role::Action, key) ? Role::Action : Role::State}) {
@@ -87,24 +86,24 @@ class Primer final : public BorrowingTransform {
   }
 
  private:
-  /// The specs with the batch size and the device of an environment, if there is one.
-  Ref<Composite> fitted(const EnvSpecs* env) const {
+  /// The specs with the batch size and the device of the environment, if there is one.
+  Ref<Composite> fitted(const Context& context) const {
+    return context.parent != nullptr ? fitted(context.parent->specs()) : options_.specs;
+  }
+  Ref<Composite> fitted(const EnvSpecs& env) const {
     Ref<Spec> specs = options_.specs;
-    if (env == nullptr) return options_.specs;
-    const Shape batch = to_shape(env->batch_size());
+    const Shape batch = to_shape(env.batch_size());
     if (!starts_with(to_shape(specs->shape()), batch)) {
       if (!options_.expands) {
         fail(ErrorKind::Runtime, kName, ": the specs have shape ", c10::IntArrayRef(specs->shape()),
              ", but the environment has batch size ", ShapeRef(batch),
              ". Pass expand_specs=True to expand them, or False if their leaves have that size.");
       }
-      if (*options_.expands) {
-        specs = expand(specs, concat(batch, to_shape(specs->shape())));
-      } else {
-        specs = composite(options_.specs->items(), env->batch_size(), specs->device());
-      }
+      specs = *options_.expands
+                  ? expand(specs, concat(batch, to_shape(specs->shape())))
+                  : composite(options_.specs->items(), env.batch_size(), specs->device());
     }
-    return Ref(as_composite(to(specs, {.device = env->device()})));
+    return Ref(as_composite(to(specs, {.device = env.device()})));
   }
 
   Value checked(const Path& key, const Spec& spec, const Value& value) const {
@@ -114,13 +113,13 @@ class Primer final : public BorrowingTransform {
     return value;
   }
 
-  TensorDict values(const Place& place, const TensorDict& input, const Composite& specs,
+  TensorDict values(const Context& context, const TensorDict& input, const Composite& specs,
                     c10::IntArrayRef lead) const {
     TensorDict result = (options_.is_random ? specs.rand(lead) : specs.zero(lead)).node();
     if (options_.values_for) {
-      Tensor rows = place.parent != nullptr ? reset_rows(*place.parent->specs().plan(), input,
-                                                         input.defined() ? input.dim() : 0)
-                                            : Tensor();
+      Tensor rows = context.parent != nullptr ? reset_rows(*context.parent->specs().plan(), input,
+                                                           input.defined() ? input.dim() : 0)
+                                              : Tensor();
       const bool is_partial = rows.defined() && !all_set(rows);
       if (!rows.defined())
         rows = leaf::zeros(leaf::Router(), pinned(result.batch_size()), at::kBool, specs.device())
@@ -147,9 +146,8 @@ class Primer final : public BorrowingTransform {
     return result;
   }
 
-  TensorDict prime(const Place& place, const TensorDict& input, const TensorDict& data) const {
-    const Ref<Composite> specs = fitted(place.parent != nullptr ? &place.parent->specs() : nullptr);
-    return update(data, values(place, input, *specs, place.lead_of(data)));
+  TensorDict prime(const Context& context, const TensorDict& input, const TensorDict& data) const {
+    return update(data, values(context, input, *fitted(context), context.lead_of(data)));
   }
 
   PrimerOptions options_;
@@ -158,6 +156,9 @@ class Primer final : public BorrowingTransform {
 
 }  // namespace
 
-TransformPtr primer(PrimerOptions options) { return std::make_shared<Primer>(std::move(options)); }
+TransformPtr tensordict_primer(PrimerOptions options) {
+  if (!options.specs) fail(ErrorKind::Value, kName, ": specs must be given");
+  return std::make_shared<Primer>(std::move(options));
+}
 
 }  // namespace tensorgrove::transforms

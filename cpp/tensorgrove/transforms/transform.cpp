@@ -7,24 +7,24 @@
 
 namespace tensorgrove {
 
-Env& Place::required_parent(const char* name) const {
+Env& Context::required_parent(const char* name) const {
   if (parent == nullptr)
     fail(ErrorKind::Runtime, name,
          " acts on a running environment, and so only within a TransformedEnv");
   return *parent;
 }
 
-c10::DimVector Place::lead_of(const TensorDict& data) const {
+c10::DimVector Context::lead_of(const TensorDict& data) const {
   if (parent == nullptr) return {};
   const size_t rank = data.dim() - std::min(data.dim(), parent->batch_size().size());
   return pinned(ShapeRef(data.batch_size()).slice(0, rank));
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides pass it on
-TensorDict Transform::replay(const Place& place, TensorDict rollout) {
+TensorDict Transform::replay(const Context& context, TensorDict rollout) {
   const Path next = step_keys().next;
-  const TensorDict outcome = call(place, copy(rollout.child(next, "apply_to_rollout")));
-  return set(call(place.tolerant(), exclude(rollout, next)), next, outcome);
+  const TensorDict outcome = call(context, copy(rollout.child(next, "apply_to_rollout")));
+  return set(call(context.tolerant(), exclude(rollout, next)), next, outcome);
 }
 
 TransformKeys TransformKeys::paired(const char* name) const {
@@ -39,8 +39,9 @@ TransformKeys TransformKeys::paired(const char* name) const {
   return keys;
 }
 
-Tensor read_tensor(const char* name, const Place& place, const TensorDict& data, const Path& key) {
-  return place.is_tolerant && !data.contains(key) ? Tensor() : data.tensor(key, name);
+Tensor read_tensor(const char* name, const Context& context, const TensorDict& data,
+                   const Path& key) {
+  return context.is_tolerant && !data.contains(key) ? Tensor() : data.tensor(key, name);
 }
 
 Ref<Spec> find_spec(const EnvSpecs& specs, Role role, const Path& key) {

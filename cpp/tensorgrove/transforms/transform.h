@@ -5,7 +5,7 @@
 namespace tensorgrove {
 
 /// Where a transform stands. Both environments are null for one that is used alone.
-struct Place {
+struct Context {
   /// What it transforms: the base environment with the transforms before this one.
   Env* parent = nullptr;
   /// The environment that it belongs to.
@@ -16,7 +16,7 @@ struct Place {
   /// The number of batch dimensions of the data, where that is not the parent's.
   std::optional<size_t> batch_rank;
 
-  Place tolerant() const { return {parent, owner, true, batch_rank}; }
+  Context tolerant() const { return {parent, owner, true, batch_rank}; }
   /// Throws if there is no parent. `name` is the transform's.
   Env& required_parent(const char* name) const;
   /// The batch sizes that `data` has before the parent's. None if there is no parent.
@@ -30,33 +30,33 @@ class Transform {
   virtual ~Transform() = default;
 
   /// Transforms outputs.
-  virtual TensorDict call(const Place& /*place*/, TensorDict data) { return data; }
-  virtual TensorDict step(const Place& place, const TensorDict& /*input*/, TensorDict next) {
-    return call(place, std::move(next));
+  virtual TensorDict call(const Context& /*context*/, TensorDict data) { return data; }
+  virtual TensorDict step(const Context& context, const TensorDict& /*input*/, TensorDict next) {
+    return call(context, std::move(next));
   }
   /// `input` has the reset masks. Rows that they leave out hold anything, and are dropped later.
-  virtual TensorDict reset(const Place& place, const TensorDict& /*input*/, TensorDict fresh) {
-    return call(place.tolerant(), std::move(fresh));
+  virtual TensorDict reset(const Context& context, const TensorDict& /*input*/, TensorDict fresh) {
+    return call(context.tolerant(), std::move(fresh));
   }
   /// Turns the input of a reset, which may be undefined, into the parent's.
-  virtual TensorDict before_reset(const Place& /*place*/, TensorDict input) { return input; }
+  virtual TensorDict before_reset(const Context& /*context*/, TensorDict input) { return input; }
   /// Asked of the first transform only: first observations to use instead of resetting the base.
   /// `input` may be undefined.
-  virtual TensorDict preempt_reset(const Place& /*place*/, const TensorDict& /*input*/) {
+  virtual TensorDict preempt_reset(const Context& /*context*/, const TensorDict& /*input*/) {
     return {};
   }
   /// Turns the input of a step into the parent's. It is not called unless `inverts`.
-  virtual TensorDict invert(const Place& /*place*/, TensorDict input) { return input; }
+  virtual TensorDict invert(const Context& /*context*/, TensorDict input) { return input; }
   virtual bool inverts() const { return false; }
   /// Turns the parent's specs into this transform's. Leaves are shared: replace them.
-  virtual void transform_specs(const Place& /*place*/, EnvSpecs& /*specs*/) {}
+  virtual void transform_specs(const Context& /*context*/, EnvSpecs& /*specs*/) {}
 
   /// Transforms the entries of stored data that the transform's keys name.
-  virtual TensorDict forward(const Place& place, TensorDict data) {
-    return call(place, std::move(data));
+  virtual TensorDict forward(const Context& context, TensorDict data) {
+    return call(context, std::move(data));
   }
   /// Turns a rollout of the parent into what the transformed environment would have recorded.
-  virtual TensorDict replay(const Place& place, TensorDict rollout);
+  virtual TensorDict replay(const Context& context, TensorDict rollout);
 
   /// Whether it is the host language's. Its `step` then gets the base environment's input, as in
   /// TorchRL, and it is not trusted to leave alone what it has returned.
@@ -96,8 +96,9 @@ struct TransformKeys {
 inline constexpr std::array kOutputRoles{Role::Observation, Role::Reward, Role::Done};
 inline constexpr std::array kInputRoles{Role::Action, Role::State};
 
-/// The tensor at `key`. Throws if there is none, unless the place is tolerant.
-Tensor read_tensor(const char* name, const Place& place, const TensorDict& data, const Path& key);
+/// The tensor at `key`. Throws if there is none, unless the context is tolerant.
+Tensor read_tensor(const char* name, const Context& context, const TensorDict& data,
+                   const Path& key);
 
 /// The spec at `key` in that role, or null.
 Ref<Spec> find_spec(const EnvSpecs& specs, Role role, const Path& key);

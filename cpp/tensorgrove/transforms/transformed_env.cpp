@@ -79,7 +79,7 @@ void TransformedEnv::visit(Visitor visitor) const {
   if (shown_.defined()) shown_->visit_as_child(visitor);
 }
 
-Place TransformedEnv::place_of(const Stage& stage) {
+Context TransformedEnv::context_of(const Stage& stage) {
   return {.parent = stage.parent ? stage.parent.get() : &base(),
           .owner = this,
           .is_tolerant = stage.transform->is_tolerant};
@@ -119,7 +119,7 @@ void TransformedEnv::derive_specs(EnvSpecs& specs) {
       parent->specs().assign(derived.copy());
       stage.parent = parent;
     }
-    stage.transform->transform_specs(place_of(stage), derived);
+    stage.transform->transform_specs(context_of(stage), derived);
     stages.push_back(std::move(stage));
   }
   keep_masks(old, derived, base_->specs().maskings.size());
@@ -144,14 +144,14 @@ TensorDict TransformedEnv::on_reset(const TensorDict& input, const ResetOptions&
   }
   for (size_t at = pipeline->size(); at-- > 0;)
     request =
-        (*pipeline)[at].transform->before_reset(place_of((*pipeline)[at]), std::move(request));
+        (*pipeline)[at].transform->before_reset(context_of((*pipeline)[at]), std::move(request));
   TensorDict fresh;
   if (!pipeline->empty())
-    fresh = pipeline->front().transform->preempt_reset(place_of(pipeline->front()), request);
+    fresh = pipeline->front().transform->preempt_reset(context_of(pipeline->front()), request);
   if (!fresh.defined()) fresh = owned(base().first_of(request, options));
   if (!request.defined()) request = empty(fresh);
   for (const Stage& stage : *pipeline)
-    fresh = stage.transform->reset(place_of(stage), request, std::move(fresh));
+    fresh = stage.transform->reset(context_of(stage), request, std::move(fresh));
   if (is_wrapped_ && !is_native_)
     remember(fresh, reset_rows(*plan, input, input.defined() ? input.dim() : 0));
   return fresh;
@@ -179,7 +179,7 @@ c10::SmallVector<TensorDict, 8> TransformedEnv::inputs_of(const std::vector<Stag
   c10::SmallVector<TensorDict, 8> inputs(stages.size());
   for (size_t at = stages.size(); at-- > 0;) {
     if (stages[at].transform->inverts())
-      input = stages[at].transform->invert(place_of(stages[at]), copy(input));
+      input = stages[at].transform->invert(context_of(stages[at]), copy(input));
     inputs[at] = input;
   }
   return inputs;
@@ -204,7 +204,7 @@ TensorDict TransformedEnv::pass_outcome(const std::vector<Stage>& stages,
                                         TensorDict next) {
   for (size_t at = first; at < last; ++at) {
     const Stage& stage = stages[at];
-    next = stage.transform->step(place_of(stage), inputs[stage.transform->is_foreign() ? 0 : at],
+    next = stage.transform->step(context_of(stage), inputs[stage.transform->is_foreign() ? 0 : at],
                                  std::move(next));
   }
   return next;

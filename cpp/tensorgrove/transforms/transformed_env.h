@@ -61,7 +61,7 @@ class TransformedEnv : public Env {
   /// Never changed, so that a step can hold it while a transform changes the environment.
   using Pipeline = std::shared_ptr<const std::vector<Stage>>;
 
-  Place place_of(const Stage& stage);
+  Context context_of(const Stage& stage);
   void derive_specs(EnvSpecs& specs);
   /// What the parent of each stage takes, given the input of a step. The first is the base's.
   c10::SmallVector<TensorDict, 8> inputs_of(const std::vector<Stage>& stages, TensorDict input);

@@ -94,7 +94,7 @@ TEST(Stepper, IsOverAfterAnError) {
 
 TEST(Stepper, LeavesATransformThatKeepsTensorsOnContainers) {
   struct Keeping final : Transform {
-    TensorDict call(const Place& /*place*/, TensorDict data) override {
+    TensorDict call(const Context& /*context*/, TensorDict data) override {
       seen.push_back(data.tensor("step_count"));
       return data;
     }
