@@ -85,14 +85,14 @@ from tensorgrove._methods._parameters import from_module, from_modules
 from tensorgrove._methods._stores import from_h5, from_zarr
 from tensorgrove._patches import _collate, _ddp, _vmap
 from tensorgrove._patches._collate import collate
-from tensorgrove._tensorclass import (
+from tensorgrove._tensorclass._from_dataclass import from_dataclass
+from tensorgrove._tensorclass._tensorclass import (
     TensorAttrs,
     TensorClass,
-    TypedTensorDict,
-    from_dataclass,
     is_tensorclass,
     tensorclass,
 )
+from tensorgrove._tensorclass._typed import TypedTensorDict
 from tensorgrove._typing import NestedKey
 from tensorgrove._values._joining import (
     cat,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import logging
 import os
@@ -35,8 +34,9 @@ from tensorgrove._containers._functions import (
 )
 from tensorgrove._containers._non_tensor import LinkedList
 from tensorgrove._containers._repr_parser import parse_tensor_dict_string
-from tensorgrove._tensorclass import is_tensorclass
+from tensorgrove._tensorclass._tensorclass import is_tensorclass
 from tensorgrove._typing import DeviceLike, NestedKey
+from tensorgrove._values._future import TensorDictFuture
 
 __all__ = [
     "KEY_SEPARATOR",
@@ -199,21 +199,6 @@ class timeit(contextlib.ContextDecorator):
     def erase(cls) -> None:
         """Forgets all times."""
         cls._totals.clear()
-
-
-class TensorDictFuture:
-    """A tensordict that `futures` are still writing."""
-
-    def __init__(self, futures: Sequence[concurrent.futures.Future[Any]], resulting_td: Any):
-        self.futures = futures
-        self.resulting_td = resulting_td
-
-    def result(self) -> Any:
-        """Waits for all the writes. Returns the tensordict, or raises the first one's error."""
-        concurrent.futures.wait(self.futures)
-        for future in self.futures:
-            future.result()
-        return self.resulting_td
 
 
 def _tree(path: Path, depth: int = 0) -> Iterator[tuple[Path, int]]:

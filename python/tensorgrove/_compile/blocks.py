@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorgrove._compile import bridge
 from tensorgrove._compile.primitives import UNHANDLED
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.registry import COMPILED
 
 
 def _finish_block(td: Any, pending: Any) -> None:

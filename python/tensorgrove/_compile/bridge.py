@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
 from tensorgrove._base import _settings
-from tensorgrove._compile import dynamo, plans, views
-from tensorgrove._compile.faces import body_of, publish
+from tensorgrove._compile import dynamo, plans, registry, views
+from tensorgrove._compile.aliases import owner_of, sync_aliases
 from tensorgrove._compile.plans import Plan, Scope
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.registry import COMPILED
 
 # Errors that structure alone decides. Any other may come of the tensors' being fake.
 _STRUCTURAL = (KeyError, IndexError, ValueError, AttributeError)
@@ -81,7 +81,7 @@ def _change(name: str, td: Any, before: tuple[Any, ...], scope: Scope) -> Plan |
 def _outcome(name: str, arguments: Plan, scope: Scope) -> Plan:
     args, kwargs = plans.read(arguments, scope)
     given = [(td, _state(td)) for td in scope.containers]
-    outer, _two_faced.rebuilt.waiting = _two_faced.rebuilt.waiting, []
+    outer, registry.rebuilt.waiting = registry.rebuilt.waiting, []
     try:
         result = COMPILED[name](*args, **kwargs)
         changes = tuple(
@@ -90,9 +90,9 @@ def _outcome(name: str, arguments: Plan, scope: Scope) -> Plan:
             if _fingerprint(_state(td)) != _fingerprint(before)
         )
         written = plans.write(result, scope)
-        rebuilt = tuple(plans.position_of(td, scope) for td in _two_faced.rebuilt.waiting)
+        rebuilt = tuple(plans.position_of(td, scope) for td in registry.rebuilt.waiting)
     finally:
-        _two_faced.rebuilt.waiting = outer
+        registry.rebuilt.waiting = outer
     if scope.obstacle is not None:
         raise TypeError(scope.obstacle)
     is_scoped = isinstance(result, _C.Container) and result._pending is not None
@@ -183,12 +183,12 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
         if state is not None:
             plans.read_state(scope.containers[position], state, scope)
     for position, _ in changes:
-        publish(scope.containers[position])
+        sync_aliases(scope.containers[position])
     result = plans.read(written, scope)
     if scope.unplaced and views.makes_views(name, args, kwargs):
         _link_views(name, args, kwargs, result, scope.unplaced)
     for position in rebuilt:
         scope.containers[position]._after_rebuild()
-    if is_scoped and body_of(result) is not body_of(args[0]):
+    if is_scoped and owner_of(result) is not owner_of(args[0]):
         result._pending = (args[0], name, args[1:], kwargs)
     return result

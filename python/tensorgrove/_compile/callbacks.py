@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, LazyStackedTensorDict, NonTensorData, NonTensorStack, TensorDict
+from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._compile import bridge
 from tensorgrove._compile.plans import LeafTable, class_token
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.registry import COMPILED
 
 _LEAF_TEST_AT = {"_list_keys": 3, "_list_values": 3, "_list_items": 3, "_lists": 4}
 _FOR_THE_RESULT = ("inplace", "out", "propagate_lock")
@@ -25,7 +26,8 @@ def _find_classes(value: Any, found: list[type]) -> None:
 
 def _leaf_table(is_leaf: Any, operands: tuple[Any, ...]) -> Any:
     """`is_leaf` as a table; or as it is, if it tells tensors apart, which a graph cannot."""
-    classes: list[type] = [TensorDict, LazyStackedTensorDict, NonTensorData, NonTensorStack]
+    classes: list[type] = [_late.TensorDict, _late.LazyStackedTensorDict]
+    classes += [_late.NonTensorData, _late.NonTensorStack]
     for operand in operands:
         if isinstance(operand, _C.Container):
             _find_classes(operand, classes)

@@ -13,9 +13,8 @@ import numpy
 import torch
 
 from tensorgrove import _C
-from tensorgrove._compile.faces import body_of, publish
-from tensorgrove._containers._non_tensor import LinkedList
-from tensorgrove._stores._copies import LEAF_CLASSES
+from tensorgrove._base import _late
+from tensorgrove._compile.aliases import owner_of, sync_aliases
 from tensorgrove._values._keys_view import KeysView
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 
@@ -26,7 +25,7 @@ _CONSTANTS = (
     *(str, bytes, bool, float, complex, type(None), type(...), type(NotImplemented)),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
-_ORDINARY = (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer, MemoryMappedTensor, *LEAF_CLASSES)
+_ORDINARY = (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer, MemoryMappedTensor)
 
 
 class LookedAtObject(BaseException):
@@ -98,7 +97,8 @@ def class_token(cls: type) -> str:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether the fake tensor that stands for `tensor` in a graph behaves as it does."""
-    return type(tensor) in _ORDINARY or hasattr(type(tensor), "__tensor_flatten__")
+    cls = type(tensor)
+    return cls in _ORDINARY or hasattr(cls, "__tensor_flatten__") or cls in _late.LEAF_CLASSES
 
 
 def _add(items: list[Any], item: Any) -> int:
@@ -163,9 +163,9 @@ def _write_container(td: Any, scope: Scope) -> Plan:
     if known >= 0:
         return ("seen", known)
     if td._body is not None:
-        body = write(td._body, scope)
+        owner = write(td._body, scope)
         scope.containers.append(td)
-        return ("face", class_token(type(td)), body)
+        return ("alias", class_token(type(td)), owner)
     scope.containers.append(td)
     return ("container", class_token(type(td)), write_state(td, scope))
 
@@ -200,7 +200,7 @@ def write(item: Any, scope: Scope) -> Plan:
         return ("constant", item)
     if isinstance(item, (int, torch.SymInt)):
         return ("value", _add(scope.values, item))
-    if isinstance(item, LinkedList) and item._stack is not None and scope.is_node:
+    if isinstance(item, _late.LinkedList) and item._stack is not None and scope.is_node:
         return ("linked", write(item._stack, scope))
     if isinstance(item, (dict, list, tuple)):
         return _write_collection(item, scope)
@@ -271,11 +271,11 @@ def read_state(td: Any, state: Plan, scope: Scope) -> None:
 
 def _read_container(plan: Plan, scope: Scope) -> Any:
     td = object.__new__(getattr(_Classes, plan[1]))
-    if plan[0] == "face":
-        td._body = body_of(read(plan[2], scope))
+    if plan[0] == "alias":
+        td._body = owner_of(read(plan[2], scope))
         scope.containers.append(td)
         if not scope.is_node:
-            publish(td)
+            sync_aliases(td)
     else:
         scope.containers.append(td)
         read_state(td, plan[2], scope)
@@ -303,7 +303,7 @@ def read(plan: Plan, scope: Scope) -> Any:
         return scope.values[content]
     if kind == "seen":
         return scope.containers[content]
-    if kind in ("container", "face"):
+    if kind in ("container", "alias"):
         return _read_container(plan, scope)
     if kind in ("dict", "list", "tuple", "size"):
         return _read_collection(plan, scope)
@@ -318,7 +318,7 @@ def read(plan: Plan, scope: Scope) -> Any:
         original = scope.objects[content]
         return original if isinstance(original, _LITERALS) else copy.deepcopy(original)
     if kind == "linked":
-        return LinkedList._of(read(content, scope))
+        return _late.LinkedList._of(read(content, scope))
     if kind == "class":
         return getattr(_Classes, content)
     if kind == "leaf table":

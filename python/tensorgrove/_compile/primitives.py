@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from tensorgrove import _C
-from tensorgrove._compile.faces import body_of, publish
+from tensorgrove._compile.aliases import owner_of, sync_aliases
 from tensorgrove._compile.plans import is_plain
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.registry import COMPILED
 
 # A constant that no method returns. torch 2.11 cannot compare a plain object with a symbolic size.
 UNHANDLED = NotImplemented
@@ -34,9 +34,9 @@ def _is_nested(value: Any) -> bool:
 
 def _find(td: Any, parts: tuple[str, ...]) -> Any:
     for part in parts:
-        if not _is_nested(td) or part not in body_of(td)._entries:
+        if not _is_nested(td) or part not in owner_of(td)._entries:
             return None
-        td = body_of(td)._entries[part]
+        td = owner_of(td)._entries[part]
     return td
 
 
@@ -48,20 +48,20 @@ def _get(td: Any, key: Any, *_: Any, **__: Any) -> Any:
 def _contains(td: Any, key: Any) -> Any:
     parts = _parts(key)
     parent = _find(td, parts[:-1])
-    return parts[-1] in body_of(parent)._entries if parts and _is_nested(parent) else UNHANDLED
+    return parts[-1] in owner_of(parent)._entries if parts and _is_nested(parent) else UNHANDLED
 
 
 def _takes(parent: Any, key: str, item: Any) -> bool:
     """Whether `item` can be stored as it is."""
     if not _is_nested(parent) or not isinstance(item, torch.Tensor) or not is_plain(item):
         return False
-    body = body_of(parent)
+    owner = owner_of(parent)
     # A class may convert values, and keeps its fields in order.
     has_fields = hasattr(type(parent), "__tensorgrove_schema__")
-    if has_fields and (getattr(parent, "_autocast", True) or key not in body._entries):
+    if has_fields and (getattr(parent, "_autocast", True) or key not in owner._entries):
         return False
-    fits = tuple(item.shape[: len(body._batch)]) == body._batch
-    return fits and not body._locked and body._device in (None, item.device)
+    fits = tuple(item.shape[: len(owner._batch)]) == owner._batch
+    return fits and not owner._locked and owner._device in (None, item.device)
 
 
 def _store(td: Any, keys: Any, items: Any) -> Any:
@@ -71,8 +71,8 @@ def _store(td: Any, keys: Any, items: Any) -> Any:
         if not path or not _takes(parent, path[-1], item) or _is_nested(_find(td, path)):
             return UNHANDLED
     for path, parent, item in zip(paths, parents, items, strict=True):
-        body_of(parent)._entries = {**body_of(parent)._entries, path[-1]: item}
-        publish(parent)
+        owner_of(parent)._entries = {**owner_of(parent)._entries, path[-1]: item}
+        sync_aliases(parent)
     return None
 
 
@@ -118,12 +118,12 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "entry_class": _entry_class,
     "unravel_key": _unravel_key,
     # The slot would turn a symbolic size into a plain integer.
-    "__len__": lambda td: body_of(td)._batch[0] if body_of(td)._batch else 0,
-    "batch_size": lambda td: torch.Size(body_of(td)._batch),
-    "shape": lambda td: torch.Size(body_of(td)._batch),
-    "batch_dims": lambda td: len(body_of(td)._batch),
-    "ndim": lambda td: len(body_of(td)._batch),
-    "dim": lambda td: len(body_of(td)._batch),
-    "device": lambda td: body_of(td)._device,
-    "is_locked": lambda td: body_of(td)._locked if td._stack_state is None else UNHANDLED,
+    "__len__": lambda td: owner_of(td)._batch[0] if owner_of(td)._batch else 0,
+    "batch_size": lambda td: torch.Size(owner_of(td)._batch),
+    "shape": lambda td: torch.Size(owner_of(td)._batch),
+    "batch_dims": lambda td: len(owner_of(td)._batch),
+    "ndim": lambda td: len(owner_of(td)._batch),
+    "dim": lambda td: len(owner_of(td)._batch),
+    "device": lambda td: owner_of(td)._device,
+    "is_locked": lambda td: owner_of(td)._locked if td._stack_state is None else UNHANDLED,
 }

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, LazyStackedTensorDict, TensorDict
+from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._base._torch_private import private
-from tensorgrove._compile.faces import body_of
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.aliases import owner_of
+from tensorgrove._compile.registry import COMPILED
 from tensorgrove._values import _raw
 
 _is_alias_of = private("torch._C._is_alias_of", "compiling views of text with dynamic shapes")
@@ -49,7 +50,7 @@ def leaves_of(value: Any) -> list[Any]:
         return [value]
     if value._stack_state is not None:
         return leaves_of(value._stack_state[1])
-    return leaves_of(list(body_of(value)._entries.values()))
+    return leaves_of(list(owner_of(value)._entries.values()))
 
 
 def _with_probes(value: Any) -> Any:
@@ -61,16 +62,18 @@ def _with_probes(value: Any) -> Any:
     if value._stack_state is not None:
         dim, members = value._stack_state
         stack = (dim, [_with_probes(member) for member in members])
-        return _raw.make(LazyStackedTensorDict, value._batch, stack_state=stack, **header)
+        return _raw.make(_late.LazyStackedTensorDict, value._batch, stack_state=stack, **header)
     entries = {key: _with_probes(entry) for key, entry in value._entries.items()}
-    return _raw.make(TensorDict, value._batch, entries=entries, **header)
+    return _raw.make(_late.TensorDict, value._batch, entries=entries, **header)
 
 
 def _places(name: str, args: Any, kwargs: Any) -> list[tuple[Any, ...]]:
     """For each leaf of the result: which of the source's it is a view of, or -1, and where."""
     probed = _with_probes(args[0])
     if not isinstance(probed, _C.Container):
-        probed = _raw.make(TensorDict, args[0]._batch, entries={"": probed}, names=args[0]._names)
+        probed = _raw.make(
+            _late.TensorDict, args[0]._batch, entries={"": probed}, names=args[0]._names
+        )
     pairs = enumerate(zip(leaves_of(args[0]), leaves_of(probed), strict=True))
     probes = [(at, probe) for at, (leaf, probe) in pairs if leaf is not probe]
     places: list[tuple[Any, ...]] = []

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
 from tensorgrove._base import _settings
+from tensorgrove._compile import traceable
 from tensorgrove._distributed._methods import Distribution
 from tensorgrove._methods import _map, _pytree
 from tensorgrove._methods._conversions import Conversions, StackConversions
@@ -22,6 +23,7 @@ from tensorgrove._tables._tables import Tables
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
 from tensorgrove._values import _pickling
 from tensorgrove._values._describe import Description
+from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._joining import Joining
 from tensorgrove._values._keys_view import KeysView
 from tensorgrove._values._packing import PackLayout
@@ -29,7 +31,7 @@ from tensorgrove._values._packing import PackLayout
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_two_faced.install()
+traceable.install()
 
 LeafTest = Callable[[type], bool]
 
@@ -52,7 +54,7 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _two_faced.restore_slots(cls)
+        traceable.restore_slots(cls)
         _pytree.register(cls, TensorDict if hasattr(cls, "_snapshot") else None)
 
     @classmethod
@@ -148,11 +150,7 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         result = self._consolidate(
             filename, device, non_blocking, inplace, share_memory, pin_memory
         )
-        if return_early:
-            from tensorgrove.utils import TensorDictFuture
-
-            return TensorDictFuture([], result)
-        return result
+        return TensorDictFuture([], result) if return_early else result
 
     def as_tensor(self) -> Self:
         """The same leaves in new tensordicts."""

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
+from tensorgrove._compile import traceable
 from tensorgrove._containers._non_tensor import NonTensorLeaf
 from tensorgrove._typing import NestedKey
 from tensorgrove._values._joining import T
 
-unravel_key = _two_faced.function(_C.unravel_key)
+unravel_key = traceable.function(_C.unravel_key)
 
 
 def is_tensor_collection(datatype: Any) -> bool:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch import nn
 
-from tensorgrove import _C, TensorDict
+from tensorgrove import _C
 from tensorgrove._base._torch_private import is_func_transformed
-from tensorgrove._containers._collection import Stored
+from tensorgrove._compile.registry import COMPILED
+from tensorgrove._containers._collection import Stored, TensorDict
 from tensorgrove._methods._module_state import rebind, untied
-from tensorgrove._two_faced import COMPILED
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 

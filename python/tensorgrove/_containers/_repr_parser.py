@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-import tensorgrove
+from tensorgrove._containers._collection import TensorDict
 
 _START = re.compile(r"\w+\(\s*(?=batch_size=|device=|stack_dim=|fields=|\w+=\w+\(|\w+=None)")
 _DEVICE = r"(\w+(?::\d+)?)"
@@ -91,7 +91,7 @@ class _Parser:
             return torch.zeros(found["shape"], dtype=found["dtype"], device=found.get("device"))
         if "batch_size" not in found:
             self.fail("a batch size, or a shape and a dtype, before this")
-        return tensorgrove.TensorDict(entries, found["batch_size"], found.get("device"))
+        return TensorDict(entries, found["batch_size"], found.get("device"))
 
     def fields(self, batch: list[int] | None, device: torch.device | None) -> dict[str, Any]:
         entries = {}
@@ -113,7 +113,7 @@ class _Parser:
             self.fail("a tensor or a level, under a known batch size,")
         if self.accept(r"\w*(?=(?:\[[\d,\s]*\])?\{)"):
             batch = batch + (self.sizes() if self.accept(r"(?=\[)") else [])
-            return tensorgrove.TensorDict(self.fields(batch, device), batch, device)
+            return TensorDict(self.fields(batch, device), batch, device)
         dtype, shape = self.dtype(), batch + self.sizes()
         return torch.zeros(shape, dtype=dtype, device=self.device() if self.accept("@") else device)
 

@@ -6,11 +6,11 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._methods import _state_dict, _structured_arrays, _structures
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
-from tensorgrove._values import _raw
+from tensorgrove._values import _joining, _raw
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -54,7 +54,7 @@ class Conversions(_C.Container):
     @classmethod
     def _adopt(cls, td: Any) -> Any:
         """The plain tensordict `td` as the result of one of this class's constructors."""
-        is_subclass = cls is not tensorgrove.TensorDict and issubclass(cls, tensorgrove.TensorDict)
+        is_subclass = cls is not _late.TensorDict and issubclass(cls, _late.TensorDict)
         return td._linked_as(cls) if is_subclass else td
 
     @classmethod
@@ -140,7 +140,7 @@ class Conversions(_C.Container):
         if batch is not None and tuple(batch[:1]) != (len(input),):
             raise ValueError(f"from_list: {len(input)} items do not fill the batch {list(batch)}")
         rows = [
-            tensorgrove.TensorDict.from_dict(
+            _late.TensorDict.from_dict(
                 item,
                 auto_batch_size=auto_batch_size,
                 batch_size=None if batch is None else batch[1:],
@@ -150,9 +150,9 @@ class Conversions(_C.Container):
             for item in input
         ]
         if lazy is None:
-            td: Any = tensorgrove.maybe_dense_stack(rows)
+            td: Any = _joining.maybe_dense_stack(rows)
         else:
-            td = tensorgrove.lazy_stack(rows) if lazy else tensorgrove.stack(rows)
+            td = _joining.lazy_stack(rows) if lazy else _joining.stack(rows)
         if names is not None:
             td.names = names
         return cls._result(td)
@@ -203,7 +203,7 @@ class Conversions(_C.Container):
     ) -> Any:
         """The fields of a dataclass. With `as_tensorclass`, in a `dest_cls` or in a new class."""
         if as_tensorclass:
-            return tensorgrove.from_dataclass(
+            return _late.from_dataclass(
                 dataclass,
                 dest_cls=dest_cls,
                 auto_batch_size=auto_batch_size,
@@ -259,7 +259,7 @@ class Conversions(_C.Container):
     @classmethod
     def fromkeys(cls, keys: Iterable[NestedKey], value: Any = 0) -> Self:
         """`value` under each key, with an empty batch size."""
-        return cls._result(tensorgrove.TensorDict(dict.fromkeys(keys, value)))
+        return cls._result(_late.TensorDict(dict.fromkeys(keys, value)))
 
     def state_dict(
         self,
@@ -321,7 +321,7 @@ class StackConversions(Conversions):
         if isinstance(input_dict, Mapping):
             input_dict = [input_dict[str(position)] for position in range(len(input_dict))]
         members = [
-            tensorgrove.TensorDict.from_dict(
+            _late.TensorDict.from_dict(
                 item,
                 auto_batch_size=auto_batch_size,
                 batch_size=batch_size,
@@ -330,7 +330,7 @@ class StackConversions(Conversions):
             )
             for item in input_dict
         ]
-        stack: Any = tensorgrove.LazyStackedTensorDict(
+        stack: Any = _late.LazyStackedTensorDict(
             *members, stack_dim=stack_dim, stack_dim_name=stack_dim_name
         )
         if names is not None:

@@ -13,6 +13,7 @@ import torch
 from tensorgrove import _C
 from tensorgrove._distributed._sharded import made_whole
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey
+from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor, RowShapes, template
 
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ def _store(
         td = made_whole(td)
     if not early or (options["num_threads"] or 0) < 2:
         return write(td, prefix, **options)
-    from tensorgrove.utils import TensorDictFuture
-
     future = TensorDictFuture([], None)
     path = prefix and Path(prefix).absolute()
     source = td if write is _C.memmap_ else td._twin()

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
 from tensorgrove._methods import _process_pool
+from tensorgrove._values import _joining
 
 if TYPE_CHECKING:
     from multiprocessing.pool import Pool
@@ -115,7 +115,7 @@ class Job:
         if not parts:
             return None
         if self.unbinds:
-            return tensorgrove.maybe_dense_stack(parts, self.dim)
+            return _joining.maybe_dense_stack(parts, self.dim)
         return torch.cat(parts, self.dim)
 
     def write_to(self, out: Any) -> Any:

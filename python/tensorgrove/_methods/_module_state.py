@@ -15,10 +15,11 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._base._torch_private import registration_hooks
 from tensorgrove._values import _raw
+from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 
 Path = tuple[str, ...]
 Write = tuple[Any, str, Any, Any, Any]
@@ -32,7 +33,7 @@ _ATTRIBUTES, _PARAMETERS, _BUFFERS = range(3)
 
 
 def _node(entries: dict[str, Any]) -> Any:
-    return _raw.make(tensorgrove.TensorDict, (), entries=entries)
+    return _raw.make(_late.TensorDict, (), entries=entries)
 
 
 def rebind(td: Any, key: str, tensor: torch.Tensor) -> None:
@@ -250,7 +251,7 @@ class Planner:
             )
         if values.dtype != tensor.dtype:
             # A container refuses the values that the dtype cannot hold.
-            cast = tensorgrove.TensorDict({key: torch.empty_like(values, dtype=tensor.dtype)})
+            cast = _late.TensorDict({key: torch.empty_like(values, dtype=tensor.dtype)})
             values = cast.set_(key, values.detach())[key]
         old: torch.Tensor = tensor.detach().clone()
         self.swap.loads.append(
@@ -304,7 +305,7 @@ class Planner:
             return new
         pair = (id(old), id(new))  # tied weights stay tied
         if pair not in self._wrappers:
-            if isinstance(new, tensorgrove.MemoryMappedTensor):
+            if isinstance(new, MemoryMappedTensor):
                 new = new.as_subclass(torch.Tensor)
             self._wrappers[pair] = nn.Parameter(new, old.requires_grad)
         return self._wrappers[pair]

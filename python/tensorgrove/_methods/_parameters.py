@@ -10,20 +10,14 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._base._torch_private import is_func_transformed, registration_hooks
 from tensorgrove._methods import _module_state
+from tensorgrove._values import _joining
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-
-def _as_module(td: Any) -> Any:
-    # It derives from the containers, so it cannot be imported before them.
-    from tensorgrove._containers._params_module import TensorDictParams
-
-    return TensorDictParams(td, no_convert=True)
 
 
 def from_module(
@@ -50,7 +44,7 @@ def from_module(
         read = _module_state.read_state_dict if use_state_dict else _module_state.read
         td = read(module, filter_empty)
     if as_module:
-        td = _as_module(td)
+        td = _late.TensorDictParams(td, no_convert=True)
     return td.lock_() if lock else td
 
 
@@ -67,7 +61,7 @@ def _stack_members(members: Sequence[Any], expand_identical: bool) -> Any:
         error = ValueError if expand_identical else RuntimeError
         raise error(f"from_modules: only some of the modules have {sorted(exclusive, key=str)}")
     with torch.no_grad():
-        result = tensorgrove.dense_stack_tds(members, 0)
+        result = _joining.dense_stack_tds(members, 0)
     made: dict[tuple[int, ...], torch.Tensor] = {}
     for key, stack in result.items(True, True):
         tensors = [member.get(key) for member in members]
@@ -102,11 +96,9 @@ def from_modules(
                 raise RuntimeError(
                     f"from_modules: {key!r} has no shape yet. Call each lazy module once first"
                 )
-    td = (
-        tensorgrove.lazy_stack(members) if lazy_stack else _stack_members(members, expand_identical)
-    )
+    td = _joining.lazy_stack(members) if lazy_stack else _stack_members(members, expand_identical)
     if as_module:
-        td = _as_module(td)
+        td = _late.TensorDictParams(td, no_convert=True)
     return td.lock_() if lock else td
 
 

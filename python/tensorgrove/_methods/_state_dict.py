@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._values import _raw
 
 Path = tuple[str, ...]
@@ -46,7 +46,7 @@ def _describe(td: Any) -> dict[str, Any]:
     metadata = {"batch_size": torch.Size(td._batch), "device": td._device}
     if _raw.holds_objects(td):
         objects = {"rows": td._payload} if _raw.has_rows(td) else {"data": td._payload[0]}
-        kind = next(name for name in _NON_TENSOR if isinstance(td, getattr(tensorgrove, name)))
+        kind = next(name for name in _NON_TENSOR if isinstance(td, getattr(_late, name)))
     elif _raw.fields(td):
         kind = type(td).__qualname__
         objects = dict.fromkeys(sorted(_raw.fields(td)))
@@ -61,7 +61,7 @@ def _describe(td: Any) -> dict[str, Any]:
 
 def _is_field_value(td: Any, entry: Any) -> bool:
     """Whether `entry` is kept in the metadata of the tensorclass `td`, and is no level."""
-    return bool(_raw.fields(td)) and isinstance(entry, tensorgrove.NonTensorData)
+    return bool(_raw.fields(td)) and isinstance(entry, _late.NonTensorData)
 
 
 def save(td: Any, destination: Any, prefix: str, *, keep_vars: bool, flatten: bool) -> Any:
@@ -165,7 +165,7 @@ def _objects_in(level: _Level, path: Path) -> Any:
     if (kind := level.metadata.get("_type")) not in _NON_TENSOR:
         return None
     if "rows" not in objects:
-        return _raw.make(getattr(tensorgrove, kind), batch, payload=(objects["data"],))
+        return _raw.make(getattr(_late, kind), batch, payload=(objects["data"],))
     if len(objects["rows"]) != math.prod(batch):
         raise RuntimeError(f"load_state_dict: {_name(path)} has too many or too few rows")
     return _raw.object_rows(objects["rows"], batch)

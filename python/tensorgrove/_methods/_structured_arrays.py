@@ -9,7 +9,7 @@ import numpy
 import torch
 from numpy.typing import NDArray
 
-import tensorgrove
+from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove._values import _raw
 
@@ -39,7 +39,7 @@ def from_array(array: NDArray[Any], batch_size: ShapeLike | None, device: Device
         raise TypeError(f"from_struct_array takes an array with fields, not of {records.dtype}")
     batch_size = records.shape if batch_size is None else batch_size
     entries = {name: _entry_for(records[name], batch_size, device) for name in records.dtype.names}
-    return tensorgrove.TensorDict(entries, batch_size, device)
+    return _late.TensorDict(entries, batch_size, device)
 
 
 def _object_field(entry: Any) -> NDArray[Any]:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy
 import torch
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._methods import _structured_arrays
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove._values import _raw
@@ -60,18 +60,18 @@ def convert(value: Any, batch_size: ShapeLike | None, device: DeviceLike | None)
         return value
     if isinstance(value, Mapping):
         if type(value).__module__.startswith("h5py.") and hasattr(value, "create_dataset"):
-            value = tensorgrove.PersistentTensorDict(group=value).to_tensordict()._entries
+            value = _late.PersistentTensorDict(group=value).to_tensordict()._entries
         return from_items(value, batch_size, device)
     if isinstance(value, numpy.ndarray) and value.dtype.names is not None:
         return _structured_arrays.from_array(value, batch_size, device)
     if isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        return tensorgrove.TensorDict.from_pandas(value, batch_size=batch_size, device=device)
+        return _late.TensorDict.from_pandas(value, batch_size=batch_size, device=device)
     if isinstance(value, tuple):
         items = tuple_fields(value) if is_namedtuple(value) else tuple_items(value)
         return from_items(items, batch_size, device)
     if isinstance(value, list):
         if _number_layout(value) is None:
-            return tensorgrove.NonTensorStack.from_list(value)
+            return _late.NonTensorStack.from_list(value)
         return torch.tensor(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return from_items(dataclass_fields(value), batch_size, device)
@@ -82,7 +82,7 @@ def from_items(
     items: Mapping[Any, Any], batch_size: ShapeLike | None, device: DeviceLike | None
 ) -> Any:
     """A plain tensordict of the converted values."""
-    td = tensorgrove.TensorDict(None, batch_size, device)
+    td = _late.TensorDict(None, batch_size, device)
     for key, value in items.items():
         if td.ndim and isinstance(value, (numbers.Real, numpy.bool_)):
             # As a tensor it would have no dimensions, and so not fit the batch.
@@ -103,9 +103,9 @@ def modelled_on(
         if _raw.is_nested(entry) and (isinstance(value, Mapping) or _raw.is_nested(value)):
             values[key] = entry._adopt(modelled_on(entry, value, batch_size, device))
         elif _raw.has_rows(entry) and isinstance(value, list):
-            values[key] = tensorgrove.NonTensorStack.from_list(value)
+            values[key] = _late.NonTensorStack.from_list(value)
         elif _raw.holds_objects(entry) and not isinstance(value, (torch.Tensor, _C.Container)):
-            values[key] = tensorgrove.NonTensorData(value, batch_size=batch_size)
+            values[key] = _late.NonTensorData(value, batch_size=batch_size)
     return from_items(values, batch_size, device)
 
 
@@ -148,7 +148,7 @@ def from_pytree(tree: Any) -> Any:
         items = tuple_fields(tree) if is_namedtuple(tree) else tuple_items(tree)
     else:
         return _raw.shared_object(tree)
-    td = tensorgrove.TensorDict({name: from_pytree(item) for name, item in items.items()})
+    td = _late.TensorDict({name: from_pytree(item) for name, item in items.items()})
     if odd_keys:
         td.set_non_tensor(_KEYS, odd_keys)
     return td.set_non_tensor(_TYPE, type(tree))

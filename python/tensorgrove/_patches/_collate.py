@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-import tensorgrove
 from tensorgrove import _C
 from tensorgrove._base._torch_private import private
 from tensorgrove._typing import NestedKey
-from tensorgrove._values import _raw
+from tensorgrove._values import _joining, _raw
 
 
 def collate(
@@ -41,7 +40,7 @@ def collate(
     first = batch[0]
     if isinstance(first, _C.Container):
         if not pad_keys and not nested_keys and mask_key is None:
-            return tensorgrove.maybe_dense_stack(batch)
+            return _joining.maybe_dense_stack(batch)
         padding = {_C.unravel_key(key): value for key, value in (pad_keys or {}).items()}
         jagged = [_C.unravel_key(key) for key in nested_keys or ()]
         return _stack_uneven(batch, padding, jagged, mask_key)
@@ -80,7 +79,7 @@ def _stack_uneven(
 ) -> Any:
     samples = [sample._linked_as(None) for sample in batch]
     _check_uneven(samples, list(padding), jagged, mask_key)
-    out: Any = tensorgrove.maybe_dense_stack([td.exclude(*padding, *jagged) for td in samples])
+    out: Any = _joining.maybe_dense_stack([td.exclude(*padding, *jagged) for td in samples])
     parents = [out.get(key[:-1]) if isinstance(key, tuple) else out for key in jagged]
     if jagged and any(level._stack_state is not None for level in (out, *parents)):
         raise ValueError(
@@ -90,7 +89,7 @@ def _stack_uneven(
     for key, value in padding.items():
         parts = [sample.select(key) for sample in samples]
         mask = False if mask_key is None else mask_key
-        out.update(tensorgrove.pad_sequence(parts, padding_value=value, return_mask=mask))
+        out.update(_joining.pad_sequence(parts, padding_value=value, return_mask=mask))
     for key in jagged:
         parts = [sample.get(key) for sample in samples]
         out.set(key, torch.nested.as_nested_tensor(parts, layout=torch.jagged))
@@ -114,7 +113,7 @@ def _default_collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
         names = sorted({type(sample).__name__ for sample in batch})
         raise TypeError(f"cannot collate {names}: the samples differ in class or batch dimensions")
     try:
-        return tensorgrove.maybe_dense_stack(list(batch))
+        return _joining.maybe_dense_stack(list(batch))
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from typing_extensions import Self
 
-from tensorgrove import _two_faced
+from tensorgrove._compile.registry import defer_post_init
 from tensorgrove._containers._collection import (
     Collection,
     TensorCollection,
@@ -117,7 +117,7 @@ class TensorClassBase(Collection):
 
     def _after_rebuild(self) -> None:
         """Runs `__post_init__` on an instance that `__init__` did not make."""
-        if self._rebuild_arguments is None or _two_faced.is_put_off(self):
+        if self._rebuild_arguments is None or defer_post_init(self):
             return
         if self._stack_state is None:
             self.__post_init__(*self._rebuild_arguments)  # type: ignore[attr-defined]

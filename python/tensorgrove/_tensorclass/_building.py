@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
+from tensorgrove._compile import traceable
 from tensorgrove._containers._collection import Collection
 from tensorgrove._containers._non_tensor import NonTensorData
 from tensorgrove._tensorclass import _body, _casting
@@ -141,7 +142,7 @@ def _hash_fields(self: Any) -> int:
 
 
 def _property(cls: Any, name: str, *, through_set: bool) -> property:
-    field = _two_faced.field(name, False)
+    field = traceable.field(name, False)
     if through_set:
         field = field.setter(lambda self, value: self.set(name, value))
     if cls._tensor_only and cls._field_hints[name].allows_only(NonTensorData):

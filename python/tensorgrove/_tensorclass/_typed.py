@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from typing_extensions import Self
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
+from tensorgrove._compile import traceable
 from tensorgrove._containers._collection import Collection, TensorDict, TensorDictBase
 from tensorgrove._tensorclass._body import body, check_field_names, own_annotations, remember_body
 from tensorgrove._tensorclass._static import HasKeywordFields
@@ -149,7 +150,7 @@ def _declared(cls: type) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _property(name: str, defaults: Mapping[str, Any]) -> property:
-    field = _two_faced.field(name, name not in defaults)
+    field = traceable.field(name, name not in defaults)
     default = defaults.get(name)
     if default is None:
         return field

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 
 
 def is_nested(value: Any) -> bool:
@@ -47,7 +47,7 @@ def make(cls: type, batch: Sequence[int], **state: Any) -> Any:
     """A container with the given raw state. Dynamo needs all of the state to be set."""
     if torch.compiler.is_dynamo_compiling():
         # Dynamo really runs this import, which is what lets it record the writes below.
-        from tensorgrove import _compile  # noqa: F401
+        from tensorgrove._compile import dispatch  # noqa: F401
     td: Any = object.__new__(cls)
     object.__setattr__(td, "_entries", state.get("entries", {}))
     object.__setattr__(td, "_batch", tuple(batch))
@@ -61,9 +61,9 @@ def make(cls: type, batch: Sequence[int], **state: Any) -> Any:
 
 def shared_object(value: Any, batch: Sequence[int] = ()) -> Any:
     """Non-tensor data in which `value` stands for every element."""
-    return make(tensorgrove.NonTensorData, batch, payload=(value,))
+    return make(_late.NonTensorData, batch, payload=(value,))
 
 
 def object_rows(values: Iterable[Any], batch: Sequence[int]) -> Any:
     """Non-tensor data with the given objects as its elements, in row-major order."""
-    return make(tensorgrove.NonTensorStack, batch, payload=list(values))
+    return make(_late.NonTensorStack, batch, payload=list(values))

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection, is_tensorclass
+from tensorgrove import _C, NestedKey, TensorDictBase, is_tensor_collection, is_tensorclass
 from tensorgrove._containers._non_tensor import NonTensorLeaf
 from tensorgrove.specs import Composite, NonTensor, TensorSpec, Unbounded
-
-if TYPE_CHECKING:
-    from tensorgrove.envs.common import EnvBase
 
 Keys = NestedKey | list[NestedKey]
 
@@ -74,7 +71,7 @@ def _take(specs: Composite, keys: Keys) -> Composite:
 
 
 def infer_specs(
-    env: EnvBase,
+    env: _C.Env,
     policy: Callable[[TensorDictBase], TensorDictBase],
     start: TensorDictBase | None,
     action_keys: Keys,
@@ -85,7 +82,7 @@ def infer_specs(
     first = env.step(first.update(policy(first)))
     second = env.step_mdp(first)
     second = env.step(second.update(policy(second)))
-    lead = first.ndim - env.ndim
+    lead = first.ndim - len(env.batch_size)
     outputs = _specs_of_both(first.pop("next"), second.pop("next"), lead)
     roles = {role: _take(outputs, keys) for role, keys in output_keys.items()}
     if unclaimed := list(outputs.keys(True, True)):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 
 from tensorgrove import _C, LazyStackedTensorDict, TensorDict, TensorDictBase
+from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._hooks import (
     check_hooks,
@@ -25,8 +26,6 @@ from tensorgrove.specs import Composite
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from tensorgrove.envs.transforms import TransformedEnv
 
 # What the compiled engine holds, in the order in which it is restored.
 _ENGINE_STATE = (
@@ -46,9 +45,7 @@ class _EnvMeta(abc.ABCMeta):
             getattr(cls, "_takes_num_workers", False)
             and (count := kwargs.pop("num_workers", 1)) != 1
         ):
-            from tensorgrove.envs.batched_envs import ParallelEnv
-
-            return ParallelEnv(count, functools.partial(cls, *args, **kwargs))
+            return _late.ParallelEnv(count, functools.partial(cls, *args, **kwargs))
         # Any environment takes these keywords, even if its class does not pass them on.
         is_locked = kwargs.pop("spec_locked", None)
         resets_itself = kwargs.pop("auto_reset", False)
@@ -64,9 +61,7 @@ class _EnvMeta(abc.ABCMeta):
         if isinstance(env, _C.TransformedBase):
             guard_hidden_overrides(env)
         if resets_itself:
-            from tensorgrove.envs.transforms import AutoResetEnv, AutoResetTransform
-
-            return AutoResetEnv(env, AutoResetTransform(replace=replaces))
+            return _late.AutoResetEnv(env, _late.AutoResetTransform(replace=replaces))
         return env
 
 
@@ -253,11 +248,9 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         actions: TensorDictBase = self.full_action_spec.enumerate(use_mask=True)
         return actions
 
-    def append_transform(self, transform: Any) -> TransformedEnv:
+    def append_transform(self, transform: Any) -> _late.TransformedEnv:
         """This environment seen through a transform."""
-        from tensorgrove.envs.transforms import TransformedEnv
-
-        return TransformedEnv(self, transform)
+        return _late.TransformedEnv(self, transform)
 
     def compile(self, *, warmup: int | None = None, **kwargs: Any) -> Self:  # type: ignore[override]
         """Accepted for compatibility: the loop is compiled already. `_step` stays as it is."""

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 
 from tensorgrove import _C, NestedKey, TensorDictBase, unravel_key_list
+from tensorgrove._base import _late
 from tensorgrove.envs.transforms._hooks import note_hooks, overrides
 from tensorgrove.specs import Composite
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from tensorgrove.envs.transforms._env import TransformedEnv
 
 Keys = Sequence[NestedKey] | NestedKey | None
 KEY_LISTS = ("_in_keys", "_out_keys", "_in_keys_inv", "_out_keys_inv")
@@ -255,13 +254,13 @@ class Transform(torch.nn.Module):
         return overrides(self, "_post_step_mdp_hooks")
 
     @property
-    def container(self) -> TransformedEnv | None:
+    def container(self) -> _late.TransformedEnv | None:
         """The environment that it belongs to."""
         holder = self._holder()
         return holder.container if isinstance(holder, Transform) else holder
 
     @property
-    def parent(self) -> TransformedEnv | None:
+    def parent(self) -> _late.TransformedEnv | None:
         """What it transforms: the base environment with the transforms before this one."""
         if self._is_listed and self._holder() is None:
             return None

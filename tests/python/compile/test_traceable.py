@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tensorgrove import _C, NonTensorData, TensorDict, _two_faced
+from tensorgrove import _C, NonTensorData, TensorDict
+from tensorgrove._compile import registry, traceable
 
 pytestmark = pytest.mark.one_route
 
@@ -36,9 +37,9 @@ def test_brackets_run_no_python_code(monkeypatch):
     containers = [TensorDict(a=1), Subclass(a=1)]
     # A slot that went through the class's dictionary would now call this.
     for name in ("__getitem__", "__setitem__", "__contains__", "__len__"):
-        if _two_faced.FACES_ARE_FREE or "torch._dynamo" in sys.modules:
+        if traceable.STUBS_COST_NOTHING or "torch._dynamo" in sys.modules:
             monkeypatch.setattr(getattr(TensorDict, name), "_compiled", None)
-        monkeypatch.setitem(_two_faced.COMPILED, name, None)
+        monkeypatch.setitem(registry.COMPILED, name, None)
     for td in containers:
         td["b"] = td["a"]
         assert ("b" in td, len(td)) == (True, 0)
@@ -59,18 +60,18 @@ def test_raw_state_refuses_what_would_corrupt_a_container():
     assert source["a"] == 1
 
 
-LATE_FACES = """
+LATE_STUBS = """
 import sys, torch, tensorgrove
 from tensorgrove.nn import TensorDictModule
 
 class Pair(tensorgrove.TensorClass, frozen=True):
     a: torch.Tensor
 
-def has_faces():
+def has_stubs():
     return type(vars(tensorgrove._C.Container)["get"]).__name__ == "function"
 
 assert "torch._dynamo" not in sys.modules
-assert has_faces() == (sys.version_info >= (3, 12))
+assert has_stubs() == (sys.version_info >= (3, 12))
 module = TensorDictModule(torch.neg, "a", "b")
 
 @torch.compile(fullgraph=True, backend="eager")
@@ -78,11 +79,11 @@ def step(td):
     pair = Pair(module(td)["b"], batch_size=td.batch_size)
     return (pair == pair).a, pair[1].a
 
-assert has_faces()
+assert has_stubs()
 same, last = step(tensorgrove.TensorDict(a=[1, 2], batch_size=2))
 assert same.all() and last == -2
 """
 
 
 def test_classes_made_before_dynamo_was_loaded_can_be_compiled():
-    subprocess.run([sys.executable, "-c", LATE_FACES], check=True, timeout=300)
+    subprocess.run([sys.executable, "-c", LATE_STUBS], check=True, timeout=300)
