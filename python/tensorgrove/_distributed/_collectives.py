@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._distributed import _background
 from tensorgrove._distributed._contents import Label, Parcel, in_memory, write_back
 from tensorgrove._distributed._link import COLLECTIVE_TAG, Link, is_outside
@@ -150,9 +151,7 @@ def _collect(link: Link, peer: int) -> tuple[Label, torch.Tensor]:
 
 def _plain(td: Any) -> Any:
     """A tensorclass as a tensordict: tensordict's `all_gather` and `scatter` return those."""
-    from tensorgrove import is_tensorclass
-
-    return td._linked_as(None) if is_tensorclass(td) and td._payload is None else td
+    return td._linked_as(None) if _late.is_tensorclass(td) and td._payload is None else td
 
 
 def reduce(

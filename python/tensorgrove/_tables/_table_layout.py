@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._tables._folding import Folding
 from tensorgrove._values import _raw
 
@@ -55,10 +55,10 @@ def _template(node: dict[str, Any]) -> Any:
         return torch.empty((), dtype=_DTYPES[node["dtype"]], device="cpu").expand(shape)
     if "objects" in node:
         if node["objects"] == "one":
-            return tensorgrove.NonTensorData(None, batch_size=shape)
-        return tensorgrove.NonTensorStack(None).reshape([1] * len(shape)).expand(shape)
+            return _late.NonTensorData(None, batch_size=shape)
+        return _late.NonTensorStack(None).reshape([1] * len(shape)).expand(shape)
     entries = {key: _template(entry) for key, entry in node["entries"].items()}
-    return tensorgrove.TensorDict(entries, shape, node["device"] and "cpu", node["names"])
+    return _late.TensorDict(entries, shape, node["device"] and "cpu", node["names"])
 
 
 def apply(text: str | bytes | None, folding: Folding) -> Folding:
