@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
-
-if TYPE_CHECKING:
-    from tensorgrove._stores._persistent import PersistentTensorDict
 
 _STORAGES = (None, "shared", "memmap", "h5", "zarr", "redis", "dragonfly")
 
@@ -22,21 +19,21 @@ class Stores(_C.Container):
 
     __slots__ = ()
 
-    def to_h5(self, filename: Any, **kwargs: Any) -> PersistentTensorDict:
+    def to_h5(self, filename: Any, **kwargs: Any) -> _late.PersistentTensorDict:
         """Writes an HDF5 file, all or nothing, and opens it for writing.
 
         `kwargs` go to h5py's `create_dataset`: for example `chunks` and `compression`.
         """
-        return tensorgrove.PersistentTensorDict.from_dict(self, filename, backend="h5", **kwargs)
+        return _late.PersistentTensorDict.from_dict(self, filename, backend="h5", **kwargs)
 
     def to_zarr(
         self, filename: Any, *, allow_pickle: bool | None = None, **kwargs: Any
-    ) -> PersistentTensorDict:
+    ) -> _late.PersistentTensorDict:
         """Writes a zarr store and opens it for writing. A folder is written all or nothing.
 
         `kwargs` go to zarr's `create_array`: for example `chunks` and `compressors`.
         """
-        return tensorgrove.PersistentTensorDict.from_dict(
+        return _late.PersistentTensorDict.from_dict(
             self, filename, backend="zarr", allow_pickle=allow_pickle, **kwargs
         )
 
@@ -58,7 +55,7 @@ class Stores(_C.Container):
         fields as attributes, and gives its rows as instances.
         """
         server = {"host": host, "port": port, "db": db, "unix_socket_path": unix_socket_path}
-        store = tensorgrove.TensorDictStore.from_tensordict(
+        store = _late.TensorDictStore.from_tensordict(
             self, backend=backend, prefix=prefix, device=device, **server, **kwargs
         )
         if store._catalog.backend.header.tensorclass and hasattr(self, "__expected_keys__"):
@@ -120,7 +117,7 @@ class Stores(_C.Container):
                 "dragonfly" (with those of `TensorDictStore`).
         """
         if storage in ("redis", "dragonfly"):
-            return tensorgrove.TensorDictStore.from_schema(
+            return _late.TensorDictStore.from_schema(
                 schema, batch_size=batch_size, device=device, backend=storage, **kwargs
             )
         if storage not in _STORAGES:
@@ -128,7 +125,7 @@ class Stores(_C.Container):
         in_memory = storage in (None, "shared")
         if in_memory and kwargs:
             raise TypeError(f"from_schema: storage {storage!r} takes none of {list(kwargs)}")
-        td: Any = tensorgrove.TensorDict(None, batch_size, device if in_memory else None)
+        td: Any = _late.TensorDict(None, batch_size, device if in_memory else None)
         for key, (features, dtype) in schema.items():
             shape = (*td.batch_size, *features)
             zeros = torch.zeros(shape if in_memory else (), dtype=dtype, device=td.device)
@@ -160,7 +157,7 @@ def _opened(
             f"from_{backend}: a {cls.__name__} is read into memory, so it cannot write to the "
             f"store. Use TensorDict.from_{backend}."
         )
-    base = tensorgrove.PersistentTensorDict
+    base = _late.PersistentTensorDict
     td = (cls if issubclass(cls, base) else base)._load(
         backend, filename, mode, batch_size, allow_pickle
     )
@@ -181,7 +178,7 @@ def from_h5(
 ) -> Any:
     """The same as `TensorDict.from_h5`."""
     sizing = (auto_batch_size, batch_dims, batch_size)
-    return _opened(tensorgrove.TensorDict, "h5", h5_file, mode, sizing, allow_pickle)
+    return _opened(_late.TensorDict, "h5", h5_file, mode, sizing, allow_pickle)
 
 
 def from_zarr(
@@ -196,4 +193,4 @@ def from_zarr(
 ) -> Any:
     """The same as `TensorDict.from_zarr`."""
     sizing = (auto_batch_size, batch_dims, batch_size)
-    return _opened(tensorgrove.TensorDict, "zarr", zarr_file, mode, sizing, allow_pickle)
+    return _opened(_late.TensorDict, "zarr", zarr_file, mode, sizing, allow_pickle)
