@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 
 from tensorgrove import _C, TensorDictBase, maybe_dense_stack
+from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._batch import _sub_envs
 from tensorgrove.envs._batch._arguments import (
@@ -325,10 +326,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
 
     def __getitem__(self, index: Any) -> BatchedEnvBase:
         """Some of the environments as a batch, live. An integer gives a batch of one."""
-        from tensorgrove.envs._batch._views import view_of
-
         self._reopen()
-        return view_of(self, index)
+        return _late.view_of(self, index)
 
     def __setitem__(self, index: Any, source: Any) -> None:
         raise NotImplementedError("the environments of a batch cannot be replaced")

@@ -6,20 +6,18 @@ import functools
 import random
 from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 import torch
 
 from tensorgrove import _C, TensorDictBase, maybe_dense_stack
+from tensorgrove._base import _late
 from tensorgrove.envs._hooks import is_overridden, must_be_called
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.env_creator import running_norms
 from tensorgrove.envs.transforms import TransformedEnv
 from tensorgrove.nn import set_interaction_type
-
-if TYPE_CHECKING:
-    from tensorgrove.envs.batched_envs import BatchedEnvBase
 
 
 def _layers(env: EnvBase) -> Iterator[Any]:
@@ -50,7 +48,9 @@ def _call(name: str, row: TensorDictBase | None, env: EnvBase) -> Any:
     return env._call_isolated(functools.partial(getattr(env, name), given))
 
 
-def _call_each(batch: BatchedEnvBase, name: str, tensordict: TensorDictBase | None) -> list[Any]:
+def _call_each(
+    batch: _late.BatchedEnvBase, name: str, tensordict: TensorDictBase | None
+) -> list[Any]:
     rows: Iterable[Any] = [None] * batch.num_workers
     if tensordict is not None:
         if tensordict.batch_size != batch.batch_size:
@@ -65,27 +65,29 @@ def _call_each(batch: BatchedEnvBase, name: str, tensordict: TensorDictBase | No
     )
 
 
-def _join(batch: BatchedEnvBase, rows: Iterable[TensorDictBase]) -> TensorDictBase:
+def _join(batch: _late.BatchedEnvBase, rows: Iterable[TensorDictBase]) -> TensorDictBase:
     data: TensorDictBase = maybe_dense_stack(list(rows))
     return data if batch.device is None else data.to(batch.device)
 
 
-def maybe_reset(batch: BatchedEnvBase, tensordict: TensorDictBase) -> TensorDictBase:
+def maybe_reset(batch: _late.BatchedEnvBase, tensordict: TensorDictBase) -> TensorDictBase:
     return _join(batch, _call_each(batch, "maybe_reset", tensordict))
 
 
-def step_mdp(batch: BatchedEnvBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+def step_mdp(batch: _late.BatchedEnvBase, next_tensordict: TensorDictBase) -> TensorDictBase:
     return _join(batch, _call_each(batch, "step_mdp", next_tensordict))
 
 
 def step_and_maybe_reset(
-    batch: BatchedEnvBase, tensordict: TensorDictBase
+    batch: _late.BatchedEnvBase, tensordict: TensorDictBase
 ) -> tuple[TensorDictBase, TensorDictBase]:
     transitions, inputs = zip(*_call_each(batch, "step_and_maybe_reset", tensordict), strict=True)
     return tensordict.set("next", _join(batch, transitions).get("next")), _join(batch, inputs)
 
 
-def rand_action(batch: BatchedEnvBase, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+def rand_action(
+    batch: _late.BatchedEnvBase, tensordict: TensorDictBase | None = None
+) -> TensorDictBase:
     chosen = _join(batch, _call_each(batch, "rand_action", tensordict))
     return chosen if tensordict is None else tensordict.update(chosen)
 
@@ -96,7 +98,7 @@ DELEGATES: dict[str, Callable[..., Any]] = {
 """The methods of a batch that call those of each member on its row."""
 
 
-def delegated_methods(batch: BatchedEnvBase) -> list[str]:
+def delegated_methods(batch: _late.BatchedEnvBase) -> list[str]:
     """The names of those that `batch` has."""
     own = vars(batch)
     return [
@@ -104,7 +106,7 @@ def delegated_methods(batch: BatchedEnvBase) -> list[str]:
     ]
 
 
-def delegate(batch: BatchedEnvBase, names: Iterable[str]) -> None:
+def delegate(batch: _late.BatchedEnvBase, names: Iterable[str]) -> None:
     """Gives `batch` just those. Other batches keep the compiled methods, and their speed."""
     for name in delegated_methods(batch):
         del vars(batch)[name]
