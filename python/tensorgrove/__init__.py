@@ -7,6 +7,7 @@ from tensorgrove._base._loading import check_torch_version
 
 check_torch_version()
 
+from tensorgrove import _patches
 from tensorgrove._base import _moved
 from tensorgrove._base._settings import (
     capture_non_tensor_stack,
@@ -21,6 +22,7 @@ from tensorgrove._base._settings import (
     set_printoptions,
 )
 from tensorgrove._C import direct_route, set_direct_route
+from tensorgrove._containers._collate import collate
 from tensorgrove._containers._collection import (
     LazyStackedTensorDict,
     TensorCollection,
@@ -83,8 +85,6 @@ from tensorgrove._methods._files import (
 )
 from tensorgrove._methods._parameters import from_module, from_modules
 from tensorgrove._methods._stores import from_h5, from_zarr
-from tensorgrove._patches import _collate, _ddp, _vmap
-from tensorgrove._patches._collate import collate
 from tensorgrove._tensorclass._from_dataclass import from_dataclass
 from tensorgrove._tensorclass._tensorclass import (
     TensorAttrs,
@@ -148,10 +148,8 @@ else:
         return sorted({*globals(), *_LOADED_ON_USE})
 
 
-_collate.register()
-_ddp.install()
 _moved.install()
-_vmap.install()
+_patches.install()
 
 __version__ = "0.1.0"
 

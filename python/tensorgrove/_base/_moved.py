@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 _MOVED = {
-    "_collate": "_patches._collate",
+    "_collate": "_containers._collate",
     "_describe": "_values._describe",
     "_keys_view": "_values._keys_view",
     "envs._adapter": "envs._adapters._adapter",

@@ -14,10 +14,13 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base import _settings
-from tensorgrove._compile import dynamo, plans, registry, views
+from tensorgrove._base._torch_private import private
+from tensorgrove._compile import plans, registry, sizes, views
 from tensorgrove._compile.aliases import owner_of, sync_aliases
 from tensorgrove._compile.plans import Plan, Scope
 from tensorgrove._compile.registry import COMPILED
+
+_graph_break = private("torch._dynamo:graph_break", "compiling a tensordict")
 
 # Errors that structure alone decides. Any other may come of the tensors' being fake.
 _STRUCTURAL = (KeyError, IndexError, ValueError, AttributeError)
@@ -124,15 +127,15 @@ def _run(name: str, number: int, arguments: Plan, values: list[Any]) -> tuple[An
         made = scope.values[len(values) :]
         if not is_asked:
             return (-1, *made)
-        if dynamo.has_sizes_absent_from(made):
+        if sizes.has_sizes_absent_from(made):
             raise TypeError("its course depends on the values in a tensor")
         if not made:
-            dynamo.forget_new_sizes()
+            sizes.forget_new_sizes()
     except (Exception, plans.LookedAtObject) as error:
         if not is_asked:
             raise  # The graph was made for a call that succeeds.
         _failed.add(number)
-        dynamo.forget_new_sizes()
+        sizes.forget_new_sizes()
         answer, made = _failure(error), []
     if repr(answer) not in _tokens:
         _tokens[repr(answer)] = len(_answers)
@@ -152,7 +155,7 @@ def _cross(name: str, arguments: Any, scope: Scope) -> Plan:
 
 def run_eagerly(name: str, args: Any, kwargs: Any, reason: str) -> Any:
     """Breaks the graph, or under `fullgraph` raises."""
-    torch._dynamo.graph_break(msg=f"tensorgrove cannot trace {name} here: {reason}")
+    _graph_break(msg=f"tensorgrove cannot trace {name} here: {reason}")
     return COMPILED[name](*args, **kwargs)
 
 

@@ -6,10 +6,8 @@ which runs the C++ on fake tensors. What neither can do as eager code would brea
 
 from typing import Any
 
-from tensorgrove._compile import blocks, bridge, callbacks, dynamo
+from tensorgrove._compile import blocks, bridge, callbacks
 from tensorgrove._compile.primitives import PRIMITIVES, UNHANDLED
-
-dynamo.adapt()
 
 # These read the values in tensors, act on their memory, or leave state that is not raw state.
 _EAGER = (

@@ -14,6 +14,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base._after_import import after_import
+from tensorgrove._base._torch_private import private
 from tensorgrove._compile.registry import COMPILED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +27,11 @@ _SLOTS = {
     "__contains__": ("__contains__",),
     "__len__": ("__len__",),
 }
+
+
+def _skip_frames_of(stub: Callable[..., Any]) -> None:
+    """Keeps Dynamo from compiling a stub that eager code calls."""
+    private("torch._dynamo.eval_frame:skip_code", "compiling a tensordict")(stub.__code__)
 
 
 def _trace_stub(name: str) -> Callable[..., Any]:
@@ -46,7 +52,7 @@ def _trace_stub(name: str) -> Callable[..., Any]:
     stub.__code__ = stub.__code__.replace(co_name=name)
     _C.bypass_bytecode(stub, COMPILED[name])
     if not STUBS_COST_NOTHING:
-        after_import("torch._dynamo", lambda: torch._dynamo.eval_frame.skip_code(stub.__code__))
+        after_import("torch._dynamo", lambda: _skip_frames_of(stub))
     return stub
 
 

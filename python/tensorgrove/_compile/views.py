@@ -10,12 +10,10 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base import _late
-from tensorgrove._base._torch_private import private
+from tensorgrove._base._torch_private import is_alias_of
 from tensorgrove._compile.aliases import owner_of
 from tensorgrove._compile.registry import COMPILED
 from tensorgrove._values import _raw
-
-_is_alias_of = private("torch._C._is_alias_of", "compiling views of text with dynamic shapes")
 
 # Methods that change nothing, and whose results may be views.
 _VIEWING = (
@@ -81,7 +79,7 @@ def _places(name: str, args: Any, kwargs: Any) -> list[tuple[Any, ...]]:
         if not isinstance(leaf, torch.Tensor) or leaf.dtype != torch.bool or leaf.is_nested:
             places.append((-1,))
             continue
-        source = next((at for at, probe in probes if _is_alias_of(leaf, probe)), -1)
+        source = next((at for at, probe in probes if is_alias_of(leaf, probe)), -1)
         places.append((source, leaf.storage_offset(), leaf.stride()))
     return places
 

@@ -11,6 +11,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base import _settings
+from tensorgrove._base._torch_private import DisableTorchFunctionSubclass, HigherOrderOperator
 from tensorgrove._compile import traceable
 from tensorgrove._distributed._methods import Distribution
 from tensorgrove._methods import _map, _pytree
@@ -65,9 +66,9 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if isinstance(func, HigherOrderOperator):
             # These take containers apart as pytrees.
-            with torch._C.DisableTorchFunctionSubclass():
+            with DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
         if func not in TORCH_FUNCTIONS:
             return NotImplemented

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import pytree
 from tensorgrove._containers._collection import Collection, LazyStackedTensorDict, TensorCollection
 from tensorgrove._typing import DeviceLike, ShapeLike
 
@@ -213,7 +213,7 @@ for _public in (NonTensorData, NonTensorStack, MetaData, _new_typed_metadata):
     _public.__module__ = "tensorgrove"
 for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData, LinkedList):
     _C.register_class(_cls.__name__, _cls)
-torch.utils._pytree.register_pytree_node(
+pytree.register_pytree_node(
     LinkedList, lambda values: (list(values), None), lambda values, _: list(values)
 )
 torch.serialization.add_safe_globals([NonTensorData, NonTensorStack, MetaData])

@@ -13,11 +13,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
 from tensorgrove import _C
 from tensorgrove._base import _late
-from tensorgrove._base._torch_private import registration_hooks
+from tensorgrove._base._torch_private import pytree, registration_hooks
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 
@@ -200,7 +199,7 @@ class Planner:
         for name, entry in _raw.entries(source).items():
             key = (*path, name)
             if name == _EXTRA_STATE:
-                old = tree_map_only(torch.Tensor, torch.clone, module.get_extra_state())
+                old = pytree.tree_map_only(torch.Tensor, torch.clone, module.get_extra_state())
                 self.swap.loads.append((module.set_extra_state, old, _as_state(entry)))
                 held[name] = _as_entry(old)
             elif isinstance(entry, torch.Tensor):

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from tensorgrove import _C
 from tensorgrove._base import _late
-from tensorgrove._base._torch_private import is_func_transformed, registration_hooks
+from tensorgrove._base._torch_private import (
+    is_forward_ad_active,
+    is_func_transformed,
+    registration_hooks,
+)
 from tensorgrove._methods import _module_state
 from tensorgrove._values import _joining
 
@@ -104,7 +107,7 @@ def from_modules(
 
 def _is_transformed() -> bool:
     """Whether a tensor may carry a derivative or a batch, which a new Parameter would drop."""
-    return is_func_transformed() or forward_ad._current_level >= 0
+    return is_func_transformed() or is_forward_ad_active()
 
 
 class Parameters(_C.Container):

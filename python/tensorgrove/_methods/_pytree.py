@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree
 
 from tensorgrove import _C
-from tensorgrove._methods import _row_order
+from tensorgrove._base._torch_private import pytree
+from tensorgrove._patches import _row_order
 from tensorgrove._values import _raw
 
 Shape = tuple[int, ...]
@@ -140,7 +140,7 @@ def _recorded(batch: Shape) -> Shape:
 def _is_asked_by_export() -> bool:
     """Strict export notes the structure of its example before it says that it is exporting."""
     frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, _pytree.__name__):
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, pytree.__name__):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).startswith("torch.export.")
 
@@ -168,9 +168,9 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
 
 def _flatten_with_keys(td: Any) -> tuple[list[tuple[Any, Any]], _Context]:
     children, context = _flatten(td)
-    keys: list[Any] = [_pytree.MappingKey(key) for key in context.keys]
+    keys: list[Any] = [pytree.MappingKey(key) for key in context.keys]
     if context.stack_dim is not None:
-        keys = [_pytree.SequenceKey(position) for position in range(len(children))]
+        keys = [pytree.SequenceKey(position) for position in range(len(children))]
     return list(zip(keys, children, strict=True)), context
 
 
@@ -318,7 +318,7 @@ def register(cls: type, rebuilt_as: type | None = None) -> None:
 
     # Saved programs name a class by its module, which must not depend on how we split files.
     module = "tensorgrove" if cls.__module__.startswith("tensorgrove.") else cls.__module__
-    _pytree.register_pytree_node(
+    pytree.register_pytree_node(
         cls,
         _flatten,
         unflatten,

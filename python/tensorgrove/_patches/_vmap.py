@@ -2,26 +2,28 @@
 
 As a pytree, a container would keep its batch size while its leaves lose a dimension, and a lazy
 stack would be mapped inside its members. So four private functions of torch are wrapped. They
-hand anything with no container in it straight on.
+pass arguments that hold no container on unchanged.
 """
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.func
-from torch.utils import _pytree
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import Moved, private, pytree
+from tensorgrove._patches._replace import originals, replace, warn_moved
 from tensorgrove._values import _raw
 from tensorgrove._values._unbatched import UnbatchedTensor
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
 
-_torch: Any = getattr(torch._functorch, "vmap", None)
-_original: dict[str, Any] = {}
+_FEATURE = "vmap over a tensordict"
+_add_batch_dim = private("torch._functorch.vmap:_add_batch_dim", _FEATURE)
+_is_batched = private("torch._C:_functorch.is_batchedtensor", _FEATURE)
+_flatten_like = private("torch.utils._pytree:_broadcast_to_and_flatten", _FEATURE)
 
 # Marks a row of a lazy stack with the level that maps it, so that it comes back as a lazy stack.
 _UNSTACKED = "_unstacked_by_vmap"
@@ -36,11 +38,11 @@ def _is_ours(value: Any) -> bool:
 
 
 def _flatten(tree: Any) -> Any:
-    return _pytree.tree_flatten(tree, is_leaf=_is_container)
+    return pytree.tree_flatten(tree, is_leaf=_is_container)
 
 
 def _is_traceable(td: Any) -> bool:
-    """Whether Dynamo is at work, and `td` is a tree of plain tensors, which `_spliced` takes."""
+    """Whether Dynamo is tracing, and `td` is a tree of plain tensors, which `_spliced` takes."""
     if not torch.compiler.is_dynamo_compiling():
         return False
     if not _raw.is_nested(td) or td._stack_state is not None or hasattr(td, "__post_init__"):
@@ -67,7 +69,7 @@ def _spliced(td: Any, dim: int, sizes: tuple[int, ...], convert: Convert) -> Any
 
 def _hide(td: Any, dim: int, level: int) -> Any:
     def convert(tensor: torch.Tensor) -> Any:
-        return _torch._add_batch_dim(tensor, dim, level)
+        return _add_batch_dim(tensor, dim, level)
 
     if _is_traceable(td):
         return _spliced(td, dim, (), convert)
@@ -84,7 +86,7 @@ def _hide(td: Any, dim: int, level: int) -> Any:
 
 def _show(td: Any, dim: int, level: int, size: int, func: Any) -> Any:
     def convert(tensor: torch.Tensor) -> Any:
-        return _original["_unwrap_batched"](tensor, dim, level, size, func)
+        return originals["_unwrap_batched"](tensor, dim, level, size, func)
 
     if _is_traceable(td):
         return _spliced(td, dim, (size,), convert)
@@ -118,7 +120,8 @@ def _with_batch_dim(arg: Any, dim: Any) -> Any:
     return _C.Container.auto_batch_size_(_C.Container.copy(arg), rank)
 
 
-def _stand_in(arg: Any, dim: Any) -> Any:
+def _placeholder(arg: Any, dim: Any) -> Any:
+    """An empty tensor with the batch size of `arg`, on which torch can check `dim`."""
     if not _is_ours(arg) or dim is None:
         return torch.empty((), device="meta") if _is_container(arg) else arg
     sizes = arg._batch if _is_container(arg) else arg.batch_size
@@ -126,21 +129,20 @@ def _stand_in(arg: Any, dim: Any) -> Any:
 
 
 def _process_batched_inputs(in_dims: Any, args: Any, func: Any) -> Any:
-    process = _original["_process_batched_inputs"]
+    process = originals["_process_batched_inputs"]
     flat, spec = _flatten(args)
     if not any(_is_ours(arg) for arg in flat):
         return process(in_dims, args, func)
-    dims = _pytree._broadcast_to_and_flatten(in_dims, spec) or [None] * len(flat)
+    dims = _flatten_like(in_dims, spec) or [None] * len(flat)
     flat = [_with_batch_dim(_content(arg), dim) for arg, dim in zip(flat, dims, strict=True)]
-    # torch checks the dimensions, on tensors that have the batch sizes.
-    shapes = [_stand_in(arg, dim) for arg, dim in zip(flat, dims, strict=True)]
-    size, dims, _, spec = process(in_dims, _pytree.tree_unflatten(shapes, spec), func)
+    shapes = [_placeholder(arg, dim) for arg, dim in zip(flat, dims, strict=True)]
+    size, dims, _, spec = process(in_dims, pytree.tree_unflatten(shapes, spec), func)
     return size, dims, flat, spec
 
 
 def _create_batched_inputs(dims: Any, flat: Any, level: int, spec: Any) -> Any:
     if not any(_is_ours(arg) for arg in flat):
-        return _original["_create_batched_inputs"](dims, flat, level, spec)
+        return originals["_create_batched_inputs"](dims, flat, level, spec)
 
     def hide(arg: Any, dim: int | None) -> Any:
         if dim is None:
@@ -149,10 +151,10 @@ def _create_batched_inputs(dims: Any, flat: Any, level: int, spec: Any) -> Any:
             return _inherit_lock(_hide(arg, dim, level), arg)
         if _is_ours(arg):
             return arg._with_batch_size(arg.batch_size[:dim] + arg.batch_size[dim + 1 :])
-        return _torch._add_batch_dim(arg, dim, level)
+        return _add_batch_dim(arg, dim, level)
 
     hidden = [hide(arg, dim) for arg, dim in zip(flat, dims, strict=True)]
-    return _pytree.tree_unflatten(hidden, spec)
+    return pytree.tree_unflatten(hidden, spec)
 
 
 def _position(dim: int, batch: Any) -> int:
@@ -162,12 +164,12 @@ def _position(dim: int, batch: Any) -> int:
 
 
 def _unwrap_batched(outputs: Any, out_dims: Any, level: int, size: int, func: Any) -> Any:
-    unwrap = _original["_unwrap_batched"]
+    unwrap = originals["_unwrap_batched"]
     flat, spec = _flatten(outputs)
     if not any(_is_ours(output) for output in flat):
         return unwrap(outputs, out_dims, level, size, func)
     is_single = _is_ours(outputs) and isinstance(out_dims, tuple) and len(out_dims) == 1
-    dims = out_dims if is_single else _pytree._broadcast_to_and_flatten(out_dims, spec)
+    dims = out_dims if is_single else _flatten_like(out_dims, spec)
     if dims is None:
         raise ValueError(f"vmap: out_dims {out_dims} does not match the outputs, {spec}")
 
@@ -177,30 +179,22 @@ def _unwrap_batched(outputs: Any, out_dims: Any, level: int, size: int, func: An
         if _is_container(output):
             shown = _show(output, _position(dim, output._batch), level, size, func)
             return _inherit_lock(shown, output)
-        if torch._C._functorch.is_batchedtensor(output):
+        if _is_batched(output):
             return unwrap(output, dim, level, size, func)
         sizes = list(output.batch_size)
         sizes.insert(_position(dim, sizes), size)
         return output._with_batch_size(torch.Size(sizes))
 
     shown = [show(_content(output), dim) for output, dim in zip(flat, dims, strict=True)]
-    return _pytree.tree_unflatten(shown, spec)
+    return pytree.tree_unflatten(shown, spec)
 
 
 def _flatten_chunks_output(chunks: Any) -> Any:
     """Keeps containers whole, so that they are joined along a batch dimension."""
     flat, spec = _flatten(chunks[0])
     if not any(_is_container(output) for output in flat):
-        return _original["_flatten_chunks_output"](chunks)
+        return originals["_flatten_chunks_output"](chunks)
     return list(zip(*[_flatten(chunk)[0] for chunk in chunks], strict=True)), spec
-
-
-def _is_replaceable(wrapper: Callable[..., Any]) -> bool:
-    original = getattr(_torch, wrapper.__name__, None)
-    return (
-        inspect.isfunction(original)
-        and original.__code__.co_argcount == wrapper.__code__.co_argcount
-    )
 
 
 def _refusing_containers(vmap: Callable[..., Any]) -> Callable[..., Any]:
@@ -223,19 +217,15 @@ def _refusing_containers(vmap: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install() -> None:
-    wrappers: tuple[Callable[..., Any], ...] = (
+    wrappers = (
         _process_batched_inputs,
         _create_batched_inputs,
         _unwrap_batched,
         _flatten_chunks_output,
     )
-    has_helpers = hasattr(_torch, "_add_batch_dim") and hasattr(
-        _pytree, "_broadcast_to_and_flatten"
-    )
-    if not has_helpers or not all(_is_replaceable(wrapper) for wrapper in wrappers):
-        # As a pytree, a container would be mapped wrongly, and in silence.
-        torch.vmap = torch.func.vmap = _refusing_containers(torch.vmap)
+    if any(isinstance(helper, Moved) for helper in (_add_batch_dim, _is_batched, _flatten_like)):
+        warn_moved("the helpers of torch.vmap", _FEATURE)
+    elif replace("torch._functorch.vmap", _FEATURE, *wrappers):
         return
-    for wrapper in wrappers:
-        _original[wrapper.__name__] = getattr(_torch, wrapper.__name__)
-        setattr(_torch, wrapper.__name__, wrapper)
+    # As a pytree, a container would be mapped wrongly, with no error.
+    torch.vmap = torch.func.vmap = _refusing_containers(torch.vmap)

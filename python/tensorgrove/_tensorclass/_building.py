@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import typed_tensor_classes
 from tensorgrove._compile import traceable
 from tensorgrove._containers._collection import Collection
 from tensorgrove._containers._non_tensor import NonTensorData
@@ -78,7 +79,7 @@ def _gather_fields(cls: Any, source: type) -> None:
 def _check_tensor_only(cls: Any) -> None:
     for name, hint in cls._field_hints.items():
         if hint.value is not UNKNOWN and not hint.allows_only(
-            torch.Tensor, Collection, *torch._tensor_classes
+            torch.Tensor, Collection, *typed_tensor_classes
         ):
             raise TypeError(
                 f'{cls.__name__} is tensor_only, but its field "{name}" is annotated '

@@ -7,9 +7,9 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias, cast
 
 import torch
-from torch.multiprocessing import reductions
 
 from tensorgrove import _C
+from tensorgrove._base import _torch_private
 from tensorgrove._typing import DeviceLike, FilePath, ShapeLike
 from tensorgrove._values._mapped_writes import add_checks
 from tensorgrove._values._pickling import _unpack
@@ -55,7 +55,7 @@ class MemoryMappedTensor(torch.Tensor):
     """
 
     __module__ = "tensorgrove"
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _torch_private.disabled_torch_function
 
     def __new__(
         cls, source: Any, *, dtype: torch.dtype | None = None, device: DeviceLike | None = None
@@ -112,7 +112,7 @@ class MemoryMappedTensor(torch.Tensor):
         if shape is not None:
             like = template(shape, input.dtype)
             if copy_data and like.is_nested and not input.is_nested:
-                like = _C.view_rows(input.reshape(-1).cpu(), like._nested_tensor_size())
+                like = _C.view_rows(input.reshape(-1).cpu(), _torch_private.nested_sizes(like))
             elif copy_data:
                 like = input if input.is_nested else input.expand_as(like)
             input = like
@@ -222,7 +222,7 @@ class MemoryMappedTensor(torch.Tensor):
         cls, input: torch.Tensor, fill_value: Any, *, filename: FilePath | None = None
     ) -> MemoryMappedTensor:
         """`empty_like`, filled with a value."""
-        shape = input._nested_tensor_size() if input.is_nested else input.shape
+        shape = _torch_private.nested_sizes(input) if input.is_nested else input.shape
         return cls.full(shape, fill_value=fill_value, dtype=input.dtype, filename=filename)
 
     @classmethod
@@ -246,7 +246,7 @@ class MemoryMappedTensor(torch.Tensor):
     def _as_own(self, result: torch.Tensor) -> torch.Tensor:
         if torch.compiler.is_compiling():
             return result
-        is_view = torch._C._is_alias_of(self, result)  # type: ignore[attr-defined]
+        is_view = _torch_private.is_alias_of(self, result)
         return result.as_subclass(MemoryMappedTensor) if is_view else result
 
     def __getitem__(self, index: Any) -> torch.Tensor:
@@ -304,8 +304,8 @@ def _reference(tensor: torch.Tensor) -> Any:
 
 def _by_reference(tensor: torch.Tensor, place: Any) -> Any:
     if tensor.is_nested:
-        tables = (tensor._nested_tensor_size(), tensor._nested_tensor_strides())
-        view: Any = (*tables, tensor._nested_tensor_storage_offsets())
+        tables = (_torch_private.nested_sizes(tensor), _torch_private.nested_strides(tensor))
+        view: Any = (*tables, _torch_private.nested_offsets(tensor))
     else:
         view = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
     return _open_mapped_tensor, (place, tensor.dtype, *view)
@@ -315,12 +315,8 @@ def _open_mapped_tensor(place: Any, dtype: Any, sizes: Any, strides: Any, offset
     flat = _C.reopen(*place, dtype=dtype, shape=() if isinstance(sizes, torch.Tensor) else sizes)
     flat = flat.view(dtype) if flat.numel() else flat.to(dtype)
     if isinstance(sizes, torch.Tensor):
-        return MemoryMappedTensor(torch._nested_view_from_buffer(flat, sizes, strides, offset))
+        return MemoryMappedTensor(_torch_private.nested_view(flat, sizes, strides, offset))
     return MemoryMappedTensor(flat.as_strided(sizes, strides, offset))
-
-
-def _open_storage(*place: Any) -> torch.UntypedStorage:
-    return _C.reopen(*place, dtype=torch.uint8, shape=()).untyped_storage()
 
 
 def _send_tensor(tensor: MemoryMappedTensor) -> Any:
@@ -330,19 +326,7 @@ def _send_tensor(tensor: MemoryMappedTensor) -> Any:
     return MemoryMappedTensor, (tensor.detach() if is_anonymous else tensor.detach().clone(),)
 
 
-def _send_storage(storage: torch.UntypedStorage) -> Any:
-    """For plain views of a shared mapping, which torch would ask for a descriptor."""
-    if storage.device.type == "cpu" and storage.filename:
-        whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-        if (place := _reference(whole)) is not None:
-            return _open_storage, place
-        if _C.file_of(whole) is not None:
-            storage = whole.clone().untyped_storage()
-    return reductions.reduce_storage(storage)
-
-
 add_checks(MemoryMappedTensor)
 _open_mapped_tensor.__module__ = "tensorgrove"  # named in pickles
 _C.set_mapped_class(MemoryMappedTensor)
 ForkingPickler.register(MemoryMappedTensor, _send_tensor)
-ForkingPickler.register(torch.UntypedStorage, _send_storage)

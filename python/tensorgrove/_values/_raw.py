@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
-
 from tensorgrove import _C
 from tensorgrove._base import _late
 
@@ -45,9 +43,6 @@ def unwrapped(entry: Any) -> Any:
 
 def make(cls: type, batch: Sequence[int], **state: Any) -> Any:
     """A container with the given raw state. Dynamo needs all of the state to be set."""
-    if torch.compiler.is_dynamo_compiling():
-        # Dynamo really runs this import, which is what lets it record the writes below.
-        from tensorgrove._compile import dispatch  # noqa: F401
     td: Any = object.__new__(cls)
     object.__setattr__(td, "_entries", state.get("entries", {}))
     object.__setattr__(td, "_batch", tuple(batch))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy
 import torch
-from torch.utils import _pytree
 
 from tensorgrove import (
     _C,
@@ -24,6 +23,7 @@ from tensorgrove import (
     is_tensorclass,
     unravel_key_to_tuple,
 )
+from tensorgrove._base._torch_private import pytree
 from tensorgrove._containers._collection import Collection
 from tensorgrove._containers._non_tensor import NonTensorLeaf
 from tensorgrove._tensorclass._base import TensorClassBase
@@ -130,11 +130,11 @@ class _exclude_td_from_pytree:
     """Makes containers leaves for `torch.utils._pytree`, in all threads."""
 
     def set(self) -> None:
-        nodes = _pytree.SUPPORTED_NODES
+        nodes = pytree.SUPPORTED_NODES
         self._hidden = {cls: nodes.pop(cls) for cls in list(nodes) if is_tensor_collection(cls)}
 
     def unset(self, *_: Any) -> None:
-        _pytree.SUPPORTED_NODES.update(self._hidden)
+        pytree.SUPPORTED_NODES.update(self._hidden)
 
     __enter__ = set
     __exit__ = unset

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from tensorgrove import _C, NestedKey, is_non_tensor, unravel_key_list, unravel_key_to_tuple
+from tensorgrove._base._torch_private import foreach_copy_, pytree
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._interaction import interaction_type
 
@@ -25,17 +25,17 @@ def _is_data(value: Any) -> bool:
 
 
 def _cloned(tree: Any) -> Any:
-    return _pytree.tree_map(lambda x: x.clone() if _is_data(x) else x, tree, is_leaf=_is_container)
+    return pytree.tree_map(lambda x: x.clone() if _is_data(x) else x, tree, is_leaf=_is_container)
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:
-    pairs, _ = _pytree.tree_flatten_with_path(tree)
-    return {_pytree.keystr(path): leaf for path, leaf in pairs}
+    pairs, _ = pytree.tree_flatten_with_path(tree)
+    return {pytree.keystr(path): leaf for path, leaf in pairs}
 
 
 def _named_objects(tree: Any) -> dict[tuple[Any, ...], Any]:
     """The non-tensor data in the containers of `tree`, by its path."""
-    pairs, _ = _pytree.tree_flatten_with_path(tree, is_leaf=is_non_tensor)
+    pairs, _ = pytree.tree_flatten_with_path(tree, is_leaf=is_non_tensor)
     return {path: leaf.reshape(-1) for path, leaf in pairs if is_non_tensor(leaf)}
 
 
@@ -79,7 +79,7 @@ class _Recording:
             leaf = given.get(path)
             if leaf is None or leaf.shape != recorded.shape or not (leaf == recorded).all():
                 raise ValueError(
-                    f"CudaGraphModule: input {_pytree.keystr(path)} was recorded with other "
+                    f"CudaGraphModule: input {pytree.keystr(path)} was recorded with other "
                     "non-tensor data. Only tensors vary"
                 )
 
@@ -105,7 +105,7 @@ class _Recording:
                 )
         if targets:
             with torch.no_grad():
-                torch._foreach_copy_(targets, sources)
+                foreach_copy_(targets, sources)
         self.graph.replay()
         return _cloned(self._outputs)
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map
 
 from tensorgrove import TensorDictBase, from_module, from_modules, is_tensor_collection
+from tensorgrove._base._torch_private import pytree
 from tensorgrove.nn._base import TensorDictModuleBase, reset_method, reset_module
 
 
@@ -152,7 +152,7 @@ def functional_vmap(
             return function(*args, **kwargs)
 
     def each(action: Any, *trees: Any) -> Any:
-        return tree_map(action, *trees, is_leaf=is_tensor_collection)
+        return pytree.tree_map(action, *trees, is_leaf=is_tensor_collection)
 
     if not batch:
         return call(params, args, kwargs)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import distributions
 
+from tensorgrove._base._torch_private import validates_distributions
 from tensorgrove.nn._interaction import InteractionType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,7 +26,7 @@ def exportable(function: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
             return function(*args, **kwargs)
-        before = distributions.Distribution._validate_args
+        before = validates_distributions()
         distributions.Distribution.set_default_validate_args(False)
         try:
             return function(*args, **kwargs)

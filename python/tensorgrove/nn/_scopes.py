@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, ClassVar, Generic, TypeVar
 
-from torch.utils._contextlib import _DecoratorContextManager
+from tensorgrove._base._torch_private import DecoratorContextManager
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Setting(Generic[T]):
         return self.shared
 
 
-class Scope(_DecoratorContextManager):
+class Scope(DecoratorContextManager):
     """Gives `_setting` a value for a block or a decorated function."""
 
     _setting: ClassVar[Setting[Any]]

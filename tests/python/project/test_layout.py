@@ -1,10 +1,15 @@
 """Each folder uses only those below it."""
 
 import ast
+import functools
+import graphlib
+import importlib.util
 import re
 from pathlib import Path
 
 import pytest
+
+from tensorgrove._base import _late
 
 pytestmark = pytest.mark.one_route
 
@@ -35,15 +40,33 @@ BINDING_USES = {
     "bindings/specs": ["bindings/containers", "specs"],
     "bindings/envs": ["bindings/nn", "bindings/specs", "batch", "sims", "transforms"],
 }
-PYTHON_USES = {
-    "": [],
-    "specs": [""],
-    "nn": [""],
-    "envs": ["specs", "nn"],
-    "compat": ["envs"],
-    "_cli": ["compat"],
-    "__main__": ["_cli"],
-}
+# A module may import from its own row and from earlier ones. "" is the package's `__init__`.
+PYTHON_LAYERS = [
+    "_C _built_with _typing",
+    "_base",
+    "_values",
+    "_patches _compile",
+    "_distributed _tables",
+    "_methods",
+    "_containers",
+    "_tensorclass",
+    "utils",
+    "",
+    "_stores",
+    "store nn specs",
+    "envs._hooks envs._inference envs._libraries envs._marl envs._policies envs._serialization",
+    "envs.common",
+    "envs.gym_like envs.native envs.transforms",
+    "envs.env_creator",
+    "envs._batch envs.batched_envs",
+    "envs._adapters",
+    "envs.libs",
+    "envs.testing envs.utils",
+    "envs",
+    "compat",
+    "_cli",
+    "__main__",
+]
 
 
 def reachable(uses, start):
@@ -93,24 +116,79 @@ def test_slow_and_python_headers_stay_where_they_belong():
     assert {path.name for path in users("torch/csrc/")} == {"direct.cpp", "torch_api.cpp"}
 
 
-def python_imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+@functools.cache
+def python_modules():
+    """For each module, its path and its syntax tree."""
+    found = {}
+    for path in (ROOT / "python").rglob("*.py"):
+        name = ".".join(path.relative_to(ROOT / "python").with_suffix("").parts)
+        found[name.removesuffix(".__init__")] = path, ast.parse(path.read_text())
+    assert len(found) > 100
+    return found
+
+
+def imported_names(module):
+    """The dotted name of all that it imports, in functions and for type checkers too."""
+    path, tree = python_modules()[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    # The root lists for type checkers the names that it loads on first use.
+    parts = [part for part in tree.body if module != "tensorgrove" or not isinstance(part, ast.If)]
+    for node in (node for part in parts for node in ast.walk(part)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
-def test_python_packages_point_one_way_and_never_at_the_peers():
-    package = ROOT / "python/tensorgrove"
+def import_graph():
+    known = {*python_modules(), "tensorgrove._C", "tensorgrove._built_with"}
+    return {
+        module: {
+            name if name in known else name.rpartition(".")[0]
+            for name in imported_names(module)
+            if name.partition(".")[0] == "tensorgrove"
+        }
+        for module in python_modules()
+    }
 
-    def layer(name):
-        return name if name in PYTHON_USES else ""
 
-    for path in package.rglob("*.py"):
-        allowed = reachable(PYTHON_USES, layer(path.relative_to(package).with_suffix("").parts[0]))
-        if path == package / "__init__.py":
-            allowed.add("nn")  # for type checkers: it exports three of those names, on first use
-        for top, *rest in (name.split(".") for name in python_imports(path)):
-            assert top not in ("tensordict", "torchrl"), path
-            assert top != "tensorgrove" or layer("".join(rest[:1])) in allowed, (path, rest)
+def layer_of(module):
+    parts = module.split(".")[1:]
+    name = ".".join(parts[: 2 if parts[:1] == ["envs"] else 1])
+    rows = [at for at, row in enumerate(PYTHON_LAYERS) if name in row.split(" ")]
+    assert rows, f"{name} needs a place in PYTHON_LAYERS"
+    return rows[0]
+
+
+def test_python_layers_point_one_way():
+    for module, used in import_graph().items():
+        assert [name for name in used if layer_of(name) > layer_of(module)] == [], module
+
+
+def test_python_has_no_import_cycle():
+    graphlib.TopologicalSorter(import_graph()).prepare()
+
+
+def test_late_names_exist_and_their_stub_lists_them():
+    stub = ast.parse((ROOT / "python/tensorgrove/_base/_late.pyi").read_text())
+    listed = {
+        alias.name: getattr(importlib.import_module(node.module), alias.name)
+        for node in stub.body
+        for alias in node.names
+    }
+    assert listed == {name: getattr(_late, name) for name in _late._HOMES}
+
+
+def test_python_never_imports_the_peers():
+    for module in python_modules():
+        packages = {name.partition(".")[0] for name in imported_names(module)}
+        assert not packages & {"tensordict", "torchrl"}, module
+
+
+def test_private_names_of_torch_go_through_one_module():
+    for module, (_, tree) in python_modules().items():
+        spelled = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+        names = [*imported_names(module), *spelled]
+        private = [name for name in names if re.match(r"torch(\.\w+)*\._(?!_)", name)]
+        assert private == [] or module == "tensorgrove._base._torch_private", module

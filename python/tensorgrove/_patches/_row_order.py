@@ -6,17 +6,16 @@ came from. So where a container has an object for each row, the function's opera
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import TorchDispatchMode
+from tensorgrove._patches._replace import originals, replace
 
 
 class _Rows(NamedTuple):
@@ -56,21 +55,21 @@ def _tensors_in(values: Any) -> list[torch.Tensor]:
 
 
 class _Watch(TorchDispatchMode):
-    """Follows what one call of the function makes of its `leaves`."""
+    """Tracks the tensors that one call of the function derives from its `leaves`."""
 
     supports_higher_order_operators = True
 
     def __init__(self, leaves: tuple[Any, ...], rows: int) -> None:
         super().__init__()
         self._rows = rows
-        # By id: a tensor that comes of the leaves, and the operator that has moved its rows.
+        # By id: a tensor derived from the leaves, and the operator that has moved its rows.
         self._made: dict[int, tuple[torch.Tensor, str | None]] = {
             id(leaf): (leaf, None) for leaf in _tensors_in(leaves)
         }
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # Skipping it would import it.
+        return False  # Skipping Dynamo would import it.
 
     def mover_of(self, result: Any) -> str | None:
         return self._made.get(id(result), (None, None))[1]
@@ -109,7 +108,7 @@ def _is_container(spec: Any) -> bool:
 
 
 def _has_rows(spec: Any) -> bool:
-    """Whether it stands for objects in rows that have no tensor beside them."""
+    """Whether it describes a container with no tensors, and with an object for each row."""
     if not _is_container(spec) or spec.num_leaves > 0:
         return False
     is_listed = isinstance(spec.context.payload, list) or spec.context.stack_dim is not None
@@ -144,26 +143,19 @@ def _call(function: Callable[..., Any], leaves: tuple[Any, ...], rows: _Rows | N
 _state = threading.local()
 
 
-@functools.cache
-def _watch_maps() -> None:
+def unflatten(self: Any, leaves: Any) -> Any:
     """`tree_map` hands `TreeSpec.unflatten` a `map` that has yet to call the function."""
-    original = _pytree.TreeSpec.unflatten
-
-    @functools.wraps(original)
-    def unflatten(self: Any, leaves: Any) -> Any:
-        if torch.compiler.is_compiling() or type(leaves) is not map:
-            return original(self, leaves)
-        if vars(_state).pop("has_met_rows", False):
-            recipe: Any = leaves.__reduce__()
-            function, *columns = recipe[1]
-            calls = zip(zip(*columns, strict=False), _rows_of_leaves(self), strict=True)
-            leaves = [_call(function, *call) for call in calls]
-        return original(self, leaves)
-
-    _pytree.TreeSpec.unflatten = unflatten  # type: ignore[method-assign]
+    is_mapping = not torch.compiler.is_compiling() and type(leaves) is map
+    if is_mapping and vars(_state).pop("has_met_rows", False):
+        function, *columns = leaves.__reduce__()[1]
+        calls = zip(zip(*columns, strict=False), _rows_of_leaves(self), strict=True)
+        leaves = [_call(function, *call) for call in calls]
+    return originals["unflatten"](self, leaves)
 
 
 def note_rows() -> None:
-    """Call this on flattening objects in rows. Programs that have none pay for nothing."""
-    _watch_maps()
+    """Call this on flattening objects in rows. Programs that have none are never patched."""
+    owner, feature = "torch.utils._pytree:TreeSpec", "flattening text for each row"
+    if "unflatten" not in originals and not replace(owner, feature, unflatten):
+        raise RuntimeError(f"{feature} does not work on torch {torch.__version__}")
     _state.has_met_rows = True

@@ -10,9 +10,8 @@ import torch
 from torch.utils.data import default_collate
 
 from tensorgrove import _C
-from tensorgrove._base._torch_private import private
 from tensorgrove._typing import NestedKey
-from tensorgrove._values import _joining, _raw
+from tensorgrove._values import _joining
 
 
 def collate(
@@ -94,34 +93,3 @@ def _stack_uneven(
         parts = [sample.get(key) for sample in samples]
         out.set(key, torch.nested.as_nested_tensor(parts, layout=torch.jagged))
     return batch[0]._adopt(out)
-
-
-def _default_collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
-    # torch stops at the first class that matches, which would hide those that users add after ours.
-    for cls, fn in (collate_fn_map or {}).items():
-        if fn is not _default_collate and isinstance(batch[0], cls):
-            return fn(batch, collate_fn_map=collate_fn_map)
-    if isinstance(batch, _C.Container):
-        return batch
-    kinds = {
-        (frozenset(_raw.fields(sample)), len(sample._batch))
-        if isinstance(sample, _C.Container)
-        else None
-        for sample in batch
-    }
-    if len(kinds) > 1:
-        names = sorted({type(sample).__name__ for sample in batch})
-        raise TypeError(f"cannot collate {names}: the samples differ in class or batch dimensions")
-    try:
-        return _joining.maybe_dense_stack(list(batch))
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        raise TypeError(f"cannot collate samples that do not stack: {error}") from error
-
-
-def register() -> None:
-    """Makes `DataLoader`'s default `collate_fn` stack containers."""
-    by_class = private("torch.utils.data._utils.collate.default_collate_fn_map", "default_collate")
-    if isinstance(by_class, dict):
-        by_class.setdefault(_C.Container, _default_collate)
