@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import DisableTorchFunctionSubclass
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
 _WRITING = {"__setitem__", "__ilshift__", "__irshift__", *(f"__i{name}__" for name in _OPERATORS)}
@@ -24,7 +25,7 @@ _WRITING_METHODS = {getattr(torch.Tensor, name) for name in dir(torch.Tensor) if
 
 
 def _plainly(func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunctionSubclass():
+    with DisableTorchFunctionSubclass():
         return func(*args, **(kwargs or {}))
 
 
