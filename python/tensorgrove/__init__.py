@@ -9,6 +9,7 @@ check_torch_version()
 
 from tensorgrove import _patches
 from tensorgrove._base import _moved
+from tensorgrove._base._publish import publish_all
 from tensorgrove._base._settings import (
     capture_non_tensor_stack,
     get_defaults_to_none,
@@ -31,14 +32,20 @@ from tensorgrove._containers._collection import (
 )
 from tensorgrove._containers._constructors import (
     from_any,
+    from_arrow,
+    from_csv,
     from_dict,
+    from_json,
     from_list,
     from_namedtuple,
+    from_pandas,
+    from_parquet,
     from_pytree,
     from_struct_array,
     from_tuple,
     fromkeys,
     make_tensordict,
+    to_arrow,
 )
 from tensorgrove._containers._functions import (
     default_is_leaf,
@@ -56,17 +63,7 @@ from tensorgrove._containers._non_tensor import (
     NonTensorData,
     NonTensorDataBase,
     NonTensorStack,
-)
-from tensorgrove._containers._non_tensor import (
-    _new_typed_metadata as _new_typed_metadata,  # named in pickles
-)
-from tensorgrove._containers._table_functions import (
-    from_arrow,
-    from_csv,
-    from_json,
-    from_pandas,
-    from_parquet,
-    to_arrow,
+    _new_typed_metadata,
 )
 from tensorgrove._methods._files import (
     append_memmap,
@@ -103,12 +100,9 @@ from tensorgrove._values._joining import (
     pad_sequence,
     stack,
 )
-from tensorgrove._values._mapped_tensor import MemoryMappedTensor
-from tensorgrove._values._mapped_tensor import (
-    _open_mapped_tensor as _open_mapped_tensor,  # named in pickles
-)
+from tensorgrove._values._mapped_tensor import MemoryMappedTensor, _open_mapped_tensor
 from tensorgrove._values._packing import PackLayout
-from tensorgrove._values._pickling import _unpack as _unpack  # named in pickles
+from tensorgrove._values._pickling import _unpack
 from tensorgrove._values._unbatched import UnbatchedTensor
 from tensorgrove.utils import (
     KEY_SEPARATOR,
@@ -250,3 +244,6 @@ __all__ = [
     "unravel_key_to_tuple",
     "verify_archive",
 ]
+
+publish_all(__name__, _new_typed_metadata, _open_mapped_tensor, _unpack)
+publish_all("tensorgrove.utils")

@@ -36,13 +36,18 @@ from tensorgrove._containers._non_tensor import LinkedList
 from tensorgrove._containers._repr_parser import parse_tensor_dict_string
 from tensorgrove._tensorclass._tensorclass import is_tensorclass
 from tensorgrove._typing import DeviceLike, NestedKey
+from tensorgrove._values._describe import Description, LeafSummary
 from tensorgrove._values._future import TensorDictFuture
+from tensorgrove._values._keys_view import KeysView
 
 __all__ = [
     "KEY_SEPARATOR",
     "Buffer",
+    "Description",
     "DeviceType",
     "IndexType",
+    "KeysView",
+    "LeafSummary",
     "LinkedList",
     "NestedKey",
     "TensorDictFuture",

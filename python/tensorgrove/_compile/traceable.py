@@ -45,7 +45,7 @@ def _trace_stub(name: str) -> Callable[..., Any]:
             return call(name, *args, **kwargs)
         return COMPILED[name](*args, **kwargs)
 
-    stub.__name__ = name
+    stub.__module__, stub.__name__ = "tensorgrove", name
     stub.__qualname__ = f"TensorCollection.{name}"
     stub.__doc__ = COMPILED[name].__doc__
     # Dynamo caches by code object, so the methods must not share one.
@@ -61,7 +61,7 @@ def function(compiled: Function) -> Function:
     name = compiled.__name__
     COMPILED[name] = compiled
     stub: Any = _trace_stub(name)
-    stub.__module__, stub.__qualname__ = "tensorgrove", name
+    stub.__qualname__ = name
     return stub  # type: ignore[no-any-return]
 
 

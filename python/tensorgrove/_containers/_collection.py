@@ -306,9 +306,6 @@ class LazyStackedTensorDict(StackConversions, TensorDictBase):
     valid_keys = Collection.keys
 
 
-for _cls in (TensorCollection, TensorDictBase, TensorDict, LazyStackedTensorDict):
-    # Pickles name a class by its module, which must not depend on how we split files.
-    _cls.__module__ = "tensorgrove"
 MutableMapping.register(TensorDictBase)
 _C.register_class("TensorDict", TensorDict)
 _C.construct_directly(TensorDict)

@@ -1,28 +1,21 @@
-"""`TensorDict`'s constructors, as functions."""
+"""`TensorDict`'s constructors, and `to_arrow`, as functions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorgrove import _C
-from tensorgrove._containers._collection import TensorDict
+from tensorgrove._containers._collection import Collection, TensorDict
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove._values import _raw
 
-__all__ = [
-    "from_any",
-    "from_dict",
-    "from_list",
-    "from_namedtuple",
-    "from_pytree",
-    "from_struct_array",
-    "from_tuple",
-    "fromkeys",
-    "make_tensordict",
-]
-
 from_any = TensorDict.from_any
+from_arrow = TensorDict.from_arrow
+from_csv = TensorDict.from_csv
+from_json = TensorDict.from_json
 from_list = TensorDict.from_list
 from_namedtuple = TensorDict.from_namedtuple
+from_pandas = TensorDict.from_pandas
+from_parquet = TensorDict.from_parquet
 from_pytree = TensorDict.from_pytree
 from_struct_array = TensorDict.from_struct_array
 from_tuple = TensorDict.from_tuple
@@ -67,3 +60,8 @@ def make_tensordict(
         batch_size=batch_size,
         device=device,
     )
+
+
+def to_arrow(td: Collection, *, expand: bool = False) -> Any:
+    """The same as `td.to_arrow()`."""
+    return Collection.to_arrow(td, expand=expand)

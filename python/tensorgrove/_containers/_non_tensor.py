@@ -209,8 +209,6 @@ for _name in (
     "__imul__",
 ):
     setattr(LinkedList, _name, _cutting_loose(_name))
-for _public in (NonTensorData, NonTensorStack, MetaData, _new_typed_metadata):
-    _public.__module__ = "tensorgrove"
 for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData, LinkedList):
     _C.register_class(_cls.__name__, _cls)
 pytree.register_pytree_node(

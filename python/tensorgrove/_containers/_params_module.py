@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from tensorgrove import _C
+from tensorgrove._base._publish import publish
 from tensorgrove._base._torch_private import is_func_transformed
 from tensorgrove._compile.registry import COMPILED
 from tensorgrove._containers._collection import Stored, TensorDict
@@ -119,8 +120,6 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             set. With this, whatever is not a parameter already is a buffer.
         lock: lock `parameters`, so that its keys change through this object only.
     """
-
-    __module__ = "tensorgrove.nn"
 
     __hash__ = object.__hash__  # type: ignore[assignment]
     __deepcopy__ = None  # type: ignore[assignment]
@@ -381,5 +380,6 @@ def _delegate() -> None:
         setattr(TensorDictParams, name, member)
 
 
+publish("tensorgrove.nn", TensorDictParams)
 _delegate()
 torch.serialization.add_safe_globals([TensorDictParams])

@@ -34,7 +34,6 @@ class TensorClass(TensorClassBase, TensorCollection, metaclass=HasFields):
     """
 
     __slots__ = ()
-    __module__ = "tensorgrove"
 
     if TYPE_CHECKING:
         _cast_filter: ClassVar[Any]
@@ -162,8 +161,6 @@ def is_tensorclass(obj: Any) -> bool:
 
 class TensorAttrs(TensorClass):
     """The device, dtype and shape of a tensor: a leaf of what `attrs` gives and `to` takes."""
-
-    __module__ = "tensorgrove"
 
     tgt_device: Any = None
     tgt_dtype: Any = None

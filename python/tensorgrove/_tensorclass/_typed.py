@@ -34,7 +34,6 @@ class TypedTensorDict(TensorDictBase, metaclass=HasKeywordFields):
     """
 
     __slots__ = ()
-    __module__ = "tensorgrove"
 
     _shadow = _frozen = _autocast = _nocast = _tensor_only = False
 

@@ -54,7 +54,6 @@ class MemoryMappedTensor(torch.Tensor):
     `torch.save` and `deepcopy` take the values.
     """
 
-    __module__ = "tensorgrove"
     __torch_function__ = _torch_private.disabled_torch_function
 
     def __new__(
@@ -327,6 +326,5 @@ def _send_tensor(tensor: MemoryMappedTensor) -> Any:
 
 
 add_checks(MemoryMappedTensor)
-_open_mapped_tensor.__module__ = "tensorgrove"  # named in pickles
 _C.set_mapped_class(MemoryMappedTensor)
 ForkingPickler.register(MemoryMappedTensor, _send_tensor)

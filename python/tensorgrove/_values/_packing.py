@@ -28,8 +28,6 @@ class PackLayout:
         offsets, numel: the first column of each leaf, and the number of columns.
     """
 
-    __module__ = "tensorgrove"
-
     keys: _Each[NestedKey]
     shapes: _Each[torch.Size]
     dim: int = -1

@@ -84,9 +84,6 @@ def _unpack(packed: Any) -> Any:
     return _C.unpack_entries(packed) if isinstance(packed, dict) else _C.unpack_tensor(packed)
 
 
-_unpack.__module__ = "tensorgrove"  # named in pickles
-
-
 class _Link:
     """What makes a copy of non-tensor data follow the same files or shared memory."""
 

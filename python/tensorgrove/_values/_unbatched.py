@@ -16,7 +16,6 @@ class UnbatchedTensor(torch.Tensor):
     Indexing and shape operations pass over it. Casts and arithmetic treat it like any other leaf.
     """
 
-    __module__ = "tensorgrove"
     _pass_through = True
 
     batch_size = torch.Size()

@@ -1,6 +1,8 @@
 """Environments, their transforms, and the specs that describe them."""
 
+from tensorgrove._base._publish import publish_all
 from tensorgrove.envs._batch._pools import WorkerError
+from tensorgrove.envs._hooks import _Hidden
 from tensorgrove.envs.batched_envs import BatchedEnvBase, ParallelEnv, SerialEnv
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.env_creator import EnvCreator, env_creator
@@ -208,3 +210,5 @@ __all__ = [
     "step_mdp",
     "terminated_or_truncated",
 ]
+
+publish_all(__name__, _Hidden)

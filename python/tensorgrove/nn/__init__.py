@@ -1,9 +1,10 @@
 """Modules that read and write tensordicts."""
 
 from tensorgrove import make_tensordict
+from tensorgrove._base._publish import publish_all
 from tensorgrove._containers._params_module import TensorDictParams
 from tensorgrove.nn import distributions as distributions
-from tensorgrove.nn._base import TensorDictModuleBase
+from tensorgrove.nn._base import TensorDictModuleBase, _keep_selected, _UnknownKeyError
 from tensorgrove.nn._composite import (
     CompositeDistribution,
     composite_lp_aggregate,
@@ -20,6 +21,7 @@ from tensorgrove.nn._probabilistic_sequence import ProbabilisticTensorDictSequen
 from tensorgrove.nn._scales import (
     AddStateIndependentNormalScale,
     NormalParamExtractor,
+    _unchanged,
     add_custom_mapping,
     biased_softplus,
     expln,
@@ -68,3 +70,6 @@ __all__ = [
     "set_skip_existing",
     "skip_existing",
 ]
+
+publish_all(__name__, _keep_selected, _unchanged, _UnknownKeyError)
+publish_all(distributions.__name__)

@@ -98,8 +98,6 @@ class TensorDictModuleBase(torch.nn.Module):
     A subclass gives both lists as class attributes, or sets them in `__init__`.
     """
 
-    __module__ = "tensorgrove.nn"
-
     _in_keys: list[NestedKey]
     _out_keys: list[NestedKey]
     _selected_keys: list[NestedKey] | None = None

@@ -81,8 +81,6 @@ class CompositeDistribution(Distribution, Mapping[NestedKey, Any]):
         log_prob_key, entropy_key: where the sums go, if they are asked for.
     """
 
-    __module__ = "tensorgrove.nn"
-
     log_prob_key: NestedKey = "sample_log_prob"
     entropy_key: NestedKey = "entropy"
 

@@ -123,8 +123,6 @@ class CudaGraphModule:
         device: the GPU to record on.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(
         self,
         module: Callable[..., Any],

@@ -19,8 +19,6 @@ class Delta(distributions.Distribution):
     Unless a shape is given, the last dimension is the event.
     """
 
-    __module__ = "tensorgrove.nn.distributions"
-
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(
@@ -86,8 +84,6 @@ class OneHotCategorical(distributions.Categorical):
 
     A last dimension of size 1 in `logits` or `probs` is dropped.
     """
-
-    __module__ = "tensorgrove.nn"
 
     num_params = 1
 

@@ -38,8 +38,6 @@ class EnsembleModule(TensorDictModuleBase):
         expand_input: all copies get the same input. If false, its first dimension runs over them.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(
         self, module: TensorDictModuleBase, num_copies: int, expand_input: bool = True
     ) -> None:

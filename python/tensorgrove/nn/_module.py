@@ -52,8 +52,6 @@ class TensorDictModule(TensorDictModuleBase):
         get_kwargs: arguments for the `get` of each entry, such as `as_padded_tensor`.
     """
 
-    __module__ = "tensorgrove.nn"
-
     _inherited_call = _MODULE_CALL
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -176,8 +174,6 @@ plain_modules = _C.PlainModules(
 
 class as_tensordict_module:
     """Decorates a function or a method of tensors, so that it is called as a `TensorDictModule`."""
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(self, *, in_keys: Keys, out_keys: Keys) -> None:
         self.in_keys = as_keys("in_keys", in_keys)

@@ -80,8 +80,6 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
             with either. A seed in an entry is replaced by the next one.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(
         self,
         in_keys: Keys | Mapping[str, NestedKey],

@@ -30,8 +30,6 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
             several or the last module is not one.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(
         self,
         *modules: Any,

@@ -23,8 +23,6 @@ def inv_softplus(bias: float | Tensor) -> Any:
 class biased_softplus(torch.nn.Module):
     """A softplus that is moved to give `bias` at zero, and never less than `min_val`."""
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(self, bias: float, min_val: float = 0.01) -> None:
         super().__init__()
         self.bias = inv_softplus(bias - min_val)
@@ -82,8 +80,6 @@ class NormalParamExtractor(torch.nn.Module):
     The scale goes through `mappings(scale_mapping)`, and is at least `scale_lb`.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(self, scale_mapping: str = "biased_softplus_1.0", scale_lb: float = 1e-4) -> None:
         super().__init__()
         self.scale_mapping = mappings(scale_mapping)
@@ -108,8 +104,6 @@ class AddStateIndependentNormalScale(torch.nn.Module):
         make_param: whether the scale is a parameter, and not a buffer.
         init_value: its first value, before the mapping.
     """
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(
         self,

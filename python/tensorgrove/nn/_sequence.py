@@ -72,8 +72,6 @@ class TensorDictSequential(TensorDictModule):
         inplace: where the results go, as for `TensorDictModule`. None leaves that to the modules.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(
         self,
         *modules: Any,

@@ -27,8 +27,6 @@ def _leaf_keys(cls: Any) -> list[tuple[str, ...]]:
 class TensorClassModuleBase(torch.nn.Module, Generic[Input, Output], abc.ABC):
     """A module whose types are declared: `class Net(TensorClassModuleBase[Input, Output])`."""
 
-    __module__ = "tensorgrove.nn"
-
     input_type: type[Input]
     output_type: type[Output]
 
@@ -53,8 +51,6 @@ class TensorClassModuleBase(torch.nn.Module, Generic[Input, Output], abc.ABC):
 
 class TensorClassModuleWrapper(TensorDictModuleBase):
     """Runs a `TensorClassModuleBase` on a tensordict, and returns its result as a new one."""
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(self, module: TensorClassModuleBase[Any, Any]) -> None:
         super().__init__()

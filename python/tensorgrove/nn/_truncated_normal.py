@@ -28,8 +28,6 @@ def _below(z: Tensor) -> Tensor:
 class TruncatedStandardNormal(Distribution):
     """The standard normal distribution, given that its value lies between `a` and `b`."""
 
-    __module__ = "tensorgrove.nn.distributions"
-
     arg_constraints = {"a": constraints.real, "b": constraints.real}  # noqa: RUF012
     has_rsample = True
     eps = 1e-6
@@ -124,8 +122,6 @@ class TruncatedNormal(TruncatedStandardNormal):
 
     The attributes `a` and `b` are the bounds in standard deviations from `loc`.
     """
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(
         self,

@@ -10,8 +10,6 @@ from tensorgrove.nn._base import TensorDictModuleBase
 class TensorDictModuleWrapper(TensorDictModuleBase):
     """The base of modules that add behaviour to `td_module`, whose attributes they show."""
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(self, td_module: TensorDictModuleBase) -> None:
         super().__init__()
         self.td_module = td_module
@@ -48,8 +46,6 @@ class TensorDictModuleWrapper(TensorDictModuleBase):
 
 class WrapModule(TensorDictModuleBase):
     """A function of a tensordict as a module. With `inplace`, its result updates the input."""
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(
         self,

@@ -1,9 +1,10 @@
 """Transforms of an environment's data and specs. `tensorgrove.envs` exports them too."""
 
+from tensorgrove._base._publish import publish_all
 from tensorgrove.envs.transforms._auto_reset import AutoResetEnv, AutoResetTransform
-from tensorgrove.envs.transforms._base import ObservationTransform, Transform
+from tensorgrove.envs.transforms._base import ObservationTransform, Transform, _Function
 from tensorgrove.envs.transforms._compose import Compose
-from tensorgrove.envs.transforms._env import TransformedEnv
+from tensorgrove.envs.transforms._env import TransformedEnv, _Borrowed
 from tensorgrove.envs.transforms._episodes import (
     ActionMask,
     CatFrames,
@@ -85,6 +86,4 @@ __all__ = [
     "VecNormV2",
 ]
 
-for _name in __all__:
-    # Pickles name a class by its module, which must not depend on how we split files.
-    globals()[_name].__module__ = __name__
+publish_all(__name__, _Borrowed, _Function)
