@@ -1,6 +1,7 @@
 """Specs: what values an entry may take. `tensorgrove.envs` exports them too."""
 
 from tensorgrove import _C
+from tensorgrove._base._publish import publish_all
 from tensorgrove._C import TensorSpec
 from tensorgrove.specs._choice import Choice
 from tensorgrove.specs._composite import Composite
@@ -10,6 +11,8 @@ from tensorgrove.specs._leaves import (
     BoundedContinuous,
     BoundedDiscrete,
     Categorical,
+    CategoricalBox,
+    ContinuousBox,
     MultiCategorical,
     MultiOneHot,
     NonTensor,
@@ -51,11 +54,10 @@ __all__ = [
 ]
 
 TensorSpec.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]
+publish_all(__name__, CategoricalBox, ContinuousBox)
 
 for _name in __all__:
     if _name != "TensorSpec" and isinstance(globals()[_name], type):
-        # Pickles name a class by its module, which must not depend on how we split files.
-        globals()[_name].__module__ = __name__
         # Tells them from subclasses, whose class passes on to the specs that are made from them.
         globals()[_name]._built_in_class = globals()[_name]
         _C.register_class(_name, globals()[_name])
