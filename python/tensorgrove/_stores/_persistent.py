@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensorgrove import _C
+from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import TensorDict
 from tensorgrove._methods._files import trusts_pickles
 from tensorgrove._stores._backend import Backend, Group
@@ -189,4 +190,4 @@ def _settings(allow_pickle: bool | None, options: dict[str, Any]) -> dict[str, A
     return {"allow_pickle": trusts_pickles(allow_pickle), "options": options}
 
 
-PersistentTensorDict.__module__ = "tensorgrove"
+publish("tensorgrove", PersistentTensorDict)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._catalog import EVERYTHING, data_of, walk
@@ -238,4 +239,4 @@ def _form_of(entry: Any) -> Any:
     return entry.dtype if isinstance(entry, torch.Tensor) else (_raw.is_nested(entry), entry.shape)
 
 
-LazyStackedTensorDictStore.__module__ = "tensorgrove"
+publish("tensorgrove", LazyStackedTensorDictStore)

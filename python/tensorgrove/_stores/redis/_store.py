@@ -11,6 +11,7 @@ import torch
 
 import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._rows import Rows
@@ -221,4 +222,4 @@ class TensorDictStore(RedisTensorDict):
                 super().__setattr__(name, value)
 
 
-TensorDictStore.__module__ = "tensorgrove"
+publish("tensorgrove", TensorDictStore)
