@@ -10,15 +10,11 @@ import contextlib
 import dataclasses
 import itertools
 import multiprocessing
-import pickle
-import random
-import traceback
 from collections.abc import Callable, Generator, Iterable
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-import numpy
-import torch
+from tensorgrove._base._child_processes import Failure, describe_end, prepare_process, stop
 
 # How long a worker with nothing to do gets to flush its output and leave.
 _EXIT_SECONDS = 5.0
@@ -33,20 +29,8 @@ class Settings:
     start_method: str | None
 
 
-def _failure(error: Exception) -> tuple[Exception, str]:
-    trace = "".join(traceback.format_exception(error))
-    try:
-        pickle.loads(pickle.dumps(error))
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    return error, trace
-
-
 def _serve(pipe: Connection, fn: Callable[[Any], Any], seed: int, threads: int) -> None:
-    torch.set_num_threads(threads)
-    torch.manual_seed(seed)
-    random.seed(seed)
-    numpy.random.seed(numpy.random.SeedSequence(seed).generate_state(4))
+    prepare_process(threads, seed)
     parent: Any = multiprocessing.parent_process()
     # Ctrl-C reaches the parent too, which reports it.
     with contextlib.suppress(KeyboardInterrupt):
@@ -56,7 +40,7 @@ def _serve(pipe: Connection, fn: Callable[[Any], Any], seed: int, threads: int) 
                     return
                 pipe.send((fn(task), None))
             except Exception as error:
-                pipe.send((None, _failure(error)))
+                pipe.send((None, Failure(error)))
 
 
 class _Worker:
@@ -83,28 +67,25 @@ class _Worker:
                 raise EOFError
             result, failure = self.pipe.recv()
         except (EOFError, ConnectionError):
-            self.process.join(_EXIT_SECONDS)
-            raise RuntimeError(
-                f"the worker for chunk {self.position} died with exit code {self.process.exitcode}"
-            ) from None
+            how = describe_end(self.process, _EXIT_SECONDS)
+            raise RuntimeError(f"the worker for chunk {self.position} {how}") from None
         self.position = None
         self.finished += 1
         if failure is not None:
-            raise failure[0] from RuntimeError(f"in a worker process:\n{failure[1]}")
+            error = failure.exception() or RuntimeError(failure.summary)
+            raise error from RuntimeError(f"in a worker process:\n{failure.trace}")
         return result
 
-    def stop(self) -> None:
-        if self.position is None:
-            with contextlib.suppress(ConnectionError):
-                self.pipe.send(None)
-        else:
-            self.process.kill()
 
-    def join(self) -> None:
-        self.process.join(_EXIT_SECONDS)
-        self.process.kill()
-        self.process.join()
-        self.pipe.close()
+def _stop(workers: list[_Worker]) -> None:
+    for worker in workers:
+        if worker.position is None:
+            with contextlib.suppress(ConnectionError):
+                worker.pipe.send(None)
+        else:
+            worker.process.kill()
+    processes, pipes = [each.process for each in workers], [each.pipe for each in workers]
+    stop(processes, pipes, _EXIT_SECONDS, signals=False)
 
 
 def run(
@@ -135,9 +116,8 @@ def run(
             ):
                 results[position] = worker.take()
                 if worker.finished == settings.max_tasks:
-                    worker.stop()
-                    worker.join()
                     workers.remove(worker)
+                    _stop([worker])
 
     try:
         hand_out()
@@ -151,7 +131,4 @@ def run(
             hand_out()
             yield result
     finally:
-        for worker in workers:
-            worker.stop()
-        for worker in workers:
-            worker.join()
+        _stop(workers)

@@ -111,8 +111,8 @@ def throw(error):
         (lambda: throw(Unsendable(1, 2)), RuntimeError, "Unsendable: 1 and 2"),
         (threading.Lock, TypeError, "pickle"),
         (lambda: "text", TypeError, "not str"),
-        (lambda: os._exit(3), RuntimeError, "chunk 0 died with exit code 3"),
-        (lambda: os.kill(os.getpid(), signal.SIGKILL), RuntimeError, "exit code -9"),
+        (lambda: os._exit(3), RuntimeError, "chunk 0 exited with code 3"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), RuntimeError, "was killed by SIGKILL"),
     ],
 )
 def test_a_failure_stops_the_other_workers(fault, error, message):

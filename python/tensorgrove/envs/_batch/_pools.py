@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import os
-import pickle
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from tensorgrove.envs._batch._worker import Failure
+from tensorgrove._base._child_processes import Failure
 
 # How long the other workers get to close their environments after one has failed.
 GRACE_SECONDS = 0.5
@@ -77,13 +75,10 @@ class Pool(abc.ABC):
         """A worker's answer. Raises if that is a failure."""
         if not isinstance(answer, Failure):
             return answer
-        cause = None
-        with contextlib.suppress(Exception):
-            cause = pickle.loads(answer.pickled or b"")
-        where = "" if answer.environment is None else f", in environment {answer.environment},"
+        where = "" if answer.origin is None else f", in environment {answer.origin},"
         raise WorkerError(
             f"worker {worker}{where} raised {answer.summary}\n\n{answer.trace}"
-        ) from cause
+        ) from answer.exception()
 
     def report_loss(self, worker: int, how: str, cause: BaseException | None = None) -> NoReturn:
         share = self.shares[worker]

@@ -8,8 +8,6 @@ import multiprocessing
 import multiprocessing.util
 import os
 import pickle
-import signal
-import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
@@ -17,6 +15,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tensorgrove._base import _child_processes
 from tensorgrove.envs import _serialization
 from tensorgrove.envs._batch import _worker
 from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings, WorkerError
@@ -33,23 +32,6 @@ def usable_cores() -> float:
     return cores
 
 
-def _stop(processes: list[Any], pipes: list[Connection], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    try:
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.join(max(deadline - time.monotonic(), 0))
-    finally:
-        while pipes:
-            pipes.pop().close()
-        while processes:
-            process = processes.pop()
-            process.kill()
-            process.join()
-            process.close()
-
-
 class WorkerPool(Pool):
     """Starts the workers and carries letters. They are stopped when it is collected, or at exit."""
 
@@ -61,7 +43,10 @@ class WorkerPool(Pool):
         self.spins = len(self.shares) <= usable_cores()
         # Before multiprocessing waits for its children, at exit.
         multiprocessing.util.Finalize(
-            self, _stop, (self._processes, self._pipes, settings.shutdown_timeout), exitpriority=10
+            self,
+            _child_processes.stop,
+            (self._processes, self._pipes, settings.shutdown_timeout),
+            exitpriority=10,
         )
 
     @contextlib.contextmanager
@@ -103,7 +88,7 @@ class WorkerPool(Pool):
                 os.close(file)
 
     def stop(self, seconds: float) -> None:
-        _stop(self._processes, self._pipes, seconds)
+        _child_processes.stop(self._processes, self._pipes, seconds)
 
     write = staticmethod(_serialization.write)
 
@@ -145,15 +130,7 @@ class WorkerPool(Pool):
             raise
 
     def _report_death(self, worker: int) -> NoReturn:
-        process = self._processes[worker]
-        process.join(GRACE_SECONDS)
-        how = (
-            "closed its socket"
-            if process.exitcode is None
-            else f"exited with code {process.exitcode}"
-        )
-        with contextlib.suppress(ValueError):
-            how = f"was killed by {signal.Signals(-(process.exitcode or 0)).name}"
+        how = _child_processes.describe_end(self._processes[worker], GRACE_SECONDS)
         self.report_loss(worker, how)
 
     def _forget_workers(self) -> None:

@@ -18,9 +18,10 @@ from typing import Any
 import numpy
 
 from tensorgrove import _C
+from tensorgrove._base._child_processes import prepare_process
 from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings
 from tensorgrove.envs._batch._ray_cluster import connected_ray, connection
-from tensorgrove.envs._batch._worker import Team, prepare_process
+from tensorgrove.envs._batch._worker import Team
 from tensorgrove.envs._serialization import ByValue, write
 
 # A pickle, and the buffers that it has out of band.

@@ -2,46 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
-import random
 import signal
 import sys
 import tempfile
-import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any, NoReturn
 
-import numpy
-import torch
-
 from tensorgrove import _C
+from tensorgrove._base._child_processes import Failure, prepare_process
 from tensorgrove.envs._serialization import write
 from tensorgrove.envs.common import EnvBase
 
 LoadMakers = Callable[[], Sequence[Callable[[], Any]]]
-
-
-@dataclass(frozen=True)
-class Failure:
-    """An exception, in a form that can always be sent."""
-
-    environment: int | None
-    summary: str
-    trace: str
-    pickled: bytes | None
-
-    @classmethod
-    def of(cls, error: BaseException, environment: int | None) -> Failure:
-        pickled = None
-        with contextlib.suppress(Exception):
-            pickled = write(error)
-        summary = "".join(traceback.format_exception_only(error)).strip()
-        return cls(environment, summary, "".join(traceback.format_exception(error)), pickled)
 
 
 def make_member(maker: Callable[[], Any]) -> EnvBase:
@@ -50,14 +26,6 @@ def make_member(maker: Callable[[], Any]) -> EnvBase:
         raise TypeError(f"create_env_fn must return an environment, got {type(env).__name__}")
     env._become_member()
     return env
-
-
-def prepare_process(threads: int) -> None:
-    torch.set_num_threads(threads)
-    # Forked workers would all draw the same numbers.
-    torch.default_generator.seed()
-    numpy.random.seed()
-    random.seed()
 
 
 class Team:
@@ -90,7 +58,7 @@ class Team:
         return pickle.loads(function)(self.envs, argument)
 
     def report(self, error: BaseException) -> bytes:
-        return write(Failure.of(error, self.latest))
+        return write(Failure(error, self.latest, write))
 
     def close(self) -> None:
         envs, self.envs = self.envs, []
