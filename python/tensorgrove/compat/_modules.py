@@ -1,7 +1,6 @@
 """What each of the peers' module paths holds under the alias."""
 
 import importlib
-from collections.abc import Mapping
 from typing import Any
 
 VERSIONS = {"tensordict": "0.15.0", "torchrl": "0.14.0"}
@@ -61,22 +60,6 @@ SOURCES = {
 }
 """For each aliased module, the module of ours whose public names it has."""
 
-_OLDER_SPELLINGS = {
-    "BinaryDiscreteTensorSpec": "Binary",
-    "BoundedTensorSpec": "Bounded",
-    "CompositeSpec": "Composite",
-    "DiscreteTensorSpec": "Categorical",
-    "LazyStackedCompositeSpec": "StackedComposite",
-    "LazyStackedTensorSpec": "Stacked",
-    "MultiDiscreteTensorSpec": "MultiCategorical",
-    "MultiOneHotDiscreteTensorSpec": "MultiOneHot",
-    "NonTensorSpec": "NonTensor",
-    "OneHotDiscreteTensorSpec": "OneHot",
-    "UnboundedContinuousTensorSpec": "Unbounded",
-    "UnboundedDiscreteTensorSpec": "UnboundedDiscrete",
-}
-
-
 _NEIGHBOURS = {
     "tensorgrove": "tensorgrove.utils",
     "tensorgrove.utils": "tensorgrove",
@@ -107,15 +90,9 @@ def contents(name: str) -> dict[str, Any]:
     if source in _NEIGHBOURS:
         # The peer's modules import from each other, and programs import from any of them.
         names = {**exported_by(_NEIGHBOURS[source]), **names}
-    names.update(older_spellings(names))
     if name in VERSIONS:
         names["__version__"] = VERSIONS[name]
     return {**names, "__all__": exported}
-
-
-def older_spellings(names: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `names` that earlier releases called otherwise, as they called them."""
-    return {old: names[new] for old, new in _OLDER_SPELLINGS.items() if new in names}
 
 
 def private_names(name: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
-from tensorgrove.compat._modules import VERSIONS, exported_by, older_spellings
+from tensorgrove.compat._modules import VERSIONS, exported_by
 from tensorgrove.compat._shortcuts import SHORTCUTS
 
 WHOLLY_OURS = ("torchrl.envs.batched_envs",)
@@ -77,7 +77,6 @@ class _Loader(importlib.machinery.SourceFileLoader):
             exec(code, outside)
         for name in defined & SHORTCUTS.keys():
             outside[name] = functools.partial(SHORTCUTS[name], outside[name])
-        outside.update({**older_spellings(outside), **outside})
 
 
 def _check_release() -> None:
@@ -96,6 +95,6 @@ def overlaid(spec: importlib.machinery.ModuleSpec) -> importlib.machinery.Module
     """The spec of one of TorchRL's modules, with our loader if we may have parts of it."""
     if spec.name == "torchrl":
         _check_release()
-    if spec.name in (*_SPECS, "torchrl.data") or f"{spec.name}.".startswith("torchrl.envs."):
+    if spec.name in _SPECS or f"{spec.name}.".startswith("torchrl.envs."):
         spec.loader = _Loader(spec.name, str(spec.origin))
     return spec

@@ -36,7 +36,7 @@ def test_what_we_have_is_ours(module, name):
 def test_the_rest_is_torchrls_on_our_base_classes():
     assert importlib.metadata.version("torchrl") == torchrl.__version__ == "0.14.1"
     assert data.ReplayBuffer.__module__.startswith("torchrl.")
-    assert data.CompositeSpec is ours.Composite
+    assert data.Composite is ours.Composite
     for theirs, base in ((envs.PendulumEnv, ours.EnvBase), (envs.BinarizeReward, ours.Transform)):
         assert theirs.__module__.startswith("torchrl.")
         assert issubclass(theirs, base)

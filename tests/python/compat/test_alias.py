@@ -43,13 +43,13 @@ def test_the_peers_names_resolve_to_ours():
 
         import tensordict, torchrl
         from tensordict.tensordict import TensorDict
-        from torchrl.data import BoundedTensorSpec
-        from torchrl.data.tensor_specs import CompositeSpec
+        from torchrl.data import Bounded
+        from torchrl.data.tensor_specs import Composite
         from torchrl.envs.libs.gym import GymEnv
 
         assert TensorDict is tensordict.TensorDict is tensorgrove.TensorDict
         assert GymEnv is envs.GymEnv
-        assert (BoundedTensorSpec, CompositeSpec) == (envs.Bounded, envs.Composite)
+        assert (Bounded, Composite) == (envs.Bounded, envs.Composite)
         assert tensordict.nn.TensorDictModule and torchrl.envs.utils.step_mdp
         assert tensordict.__version__ == importlib.metadata.version("tensordict") == "0.15.0"
         pytest.raises(AttributeError, getattr, tensordict, "absent").match("is tensorgrove here")
