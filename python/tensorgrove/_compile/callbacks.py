@@ -10,6 +10,7 @@ from tensorgrove._base import _late
 from tensorgrove._compile import bridge
 from tensorgrove._compile.plans import LeafTable, class_token
 from tensorgrove._compile.registry import COMPILED
+from tensorgrove._values import _raw
 
 _LEAF_TEST_AT = {"_list_keys": 3, "_list_values": 3, "_list_items": 3, "_lists": 4}
 _FOR_THE_RESULT = ("inplace", "out", "propagate_lock")
@@ -19,8 +20,7 @@ def _find_classes(value: Any, found: list[type]) -> None:
     if type(value) not in found:
         found.append(type(value))
     if isinstance(value, _C.Container):
-        parts = value._entries.values() if value._stack_state is None else value._stack_state[1]
-        for part in parts:
+        for part in _raw.children(value):
             _find_classes(part, found)
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C
 from tensorgrove._base import _settings
@@ -28,9 +29,6 @@ from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._joining import Joining
 from tensorgrove._values._keys_view import KeysView
 from tensorgrove._values._packing import PackLayout
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 traceable.install()
 

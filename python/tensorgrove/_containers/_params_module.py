@@ -5,22 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
+from typing_extensions import Self
 
 from tensorgrove import _C
 from tensorgrove._base._publish import publish
 from tensorgrove._base._torch_private import is_func_transformed
 from tensorgrove._compile.registry import COMPILED
 from tensorgrove._containers._collection import Stored, TensorDict
-from tensorgrove._methods._module_state import rebind, untied
+from tensorgrove._methods._module_state import rebind, trainable
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Slot = tuple[Any, str, torch.Tensor]
 """A tensor, with the container that holds it and its key there."""
@@ -51,7 +49,7 @@ def _convert(slots: Iterable[Slot], function: Callable[[torch.Tensor], torch.Ten
 
 
 def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = untied(tensor)
+    tensor = trainable(tensor, {})
     # A new Buffer is detached, which would cut a gradient off.
     is_final = isinstance(tensor, (nn.Parameter, nn.Buffer)) or tensor.requires_grad
     return tensor if is_final or is_func_transformed() else nn.Buffer(tensor)
@@ -62,7 +60,7 @@ def _as_parameter(tensor: torch.Tensor) -> torch.Tensor:
         return _as_buffer(tensor)
     if isinstance(tensor, MemoryMappedTensor):
         tensor = tensor.as_subclass(torch.Tensor)  # torch makes no Parameter of this class
-    return tensor if is_func_transformed() else nn.Parameter(untied(tensor))
+    return tensor if is_func_transformed() else nn.Parameter(trainable(tensor, {}))
 
 
 def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

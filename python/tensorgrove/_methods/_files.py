@@ -6,18 +6,16 @@ import concurrent.futures
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C
 from tensorgrove._distributed._sharded import made_whole
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey
 from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor, RowShapes, template
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def _store(

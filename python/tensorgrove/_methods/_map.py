@@ -83,7 +83,7 @@ class Job:
         """The result for each chunk. The rows are taken in `order`, if there is one."""
         has_private = False
         if not hasattr(self.td, "_snapshot"):  # a store's chunks reach it by themselves
-            has_private = any(_C.is_mapped_privately(tensor) for tensor in _tensors(self.td))
+            has_private = any(_C.is_mapped_privately(tensor) for tensor in self.td._tensors())
             _C.share_text(self.td)
         call = functools.partial(_call, self.fn)
 
@@ -131,31 +131,22 @@ class Job:
         return out
 
 
-def _tensors(td: Any) -> list[torch.Tensor]:
-    """The tensors that `td` and its members hold themselves."""
-    if td._stack_state is not None:
-        return [tensor for member in td._stack_state[1] for tensor in _tensors(member)]
-    held = td._entries.values()
-    parts = ([entry] if isinstance(entry, torch.Tensor) else _tensors(entry) for entry in held)
-    return [tensor for part in parts for tensor in part]
-
-
 def _task(chunk: Any, has_private: bool) -> tuple[Any, list[int]]:
     """A chunk, and which of its tensors are private mappings. A worker maps those for itself."""
-    tensors = enumerate(_tensors(chunk) if has_private else ())
+    tensors = enumerate(chunk._tensors() if has_private else ())
     return chunk, [at for at, tensor in tensors if _C.is_mapped_privately(tensor)]
 
 
 def _call(fn: Callable[[Any], Any], task: tuple[Any, list[int]]) -> tuple[Any, dict[int, Any]]:
     """Runs in a worker. Returns the result, and the private tensors that `fn` may have changed."""
     chunk, private = task
-    tensors = _tensors(chunk) if private else []
+    tensors = chunk._tensors() if private else []
     result = fn(chunk)
     return result, {at: tensors[at] for at in private if _C.reference_to(tensors[at]) is None}
 
 
 def _write_back(chunk: Any, changed: dict[int, torch.Tensor]) -> None:
-    tensors = _tensors(chunk)
+    tensors = chunk._tensors()
     for at, values in changed.items():
         # As arithmetic in place does, this stays in memory whatever the mode.
         torch.Tensor.copy_(tensors[at], values)

@@ -1,7 +1,7 @@
 """Reads the tensors of any module, and swaps them for others.
 
-These walks are the general ones, and what Dynamo traces. Ordinary modules take their compiled twins
-in parameters.cpp.
+These walks take any module, and Dynamo traces them. Ordinary modules take the fast path in
+parameters.cpp instead.
 """
 
 from __future__ import annotations
@@ -17,12 +17,13 @@ from torch import nn
 from tensorgrove import _C
 from tensorgrove._base import _late
 from tensorgrove._base._torch_private import pytree, registration_hooks
+from tensorgrove._compile import traceable
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 
 Path = tuple[str, ...]
 Write = tuple[Any, str, Any, Any, Any]
-"""A registry, a name, the old value, the new one, and the container that this is from, if any.
+"""A registry, a name, the old value, the new one, and the container of the new one, if any.
 
 An ellipsis stands for the absence of a value.
 """
@@ -30,23 +31,27 @@ An ellipsis stands for the absence of a value.
 _EXTRA_STATE = "_extra_state"
 _ATTRIBUTES, _PARAMETERS, _BUFFERS = range(3)
 
+_check_holds = traceable.function(_C.check_holds)
+
 
 def _node(entries: dict[str, Any]) -> Any:
     return _raw.make(_late.TensorDict, (), entries=entries)
 
 
 def rebind(td: Any, key: str, tensor: torch.Tensor) -> None:
-    """Replaces a tensor with its successor, which a lock does not forbid."""
+    """Replaces the tensor under `key`, even if `td` is locked."""
     object.__setattr__(td, "_entries", {**td._entries, key: tensor})
 
 
-def untied(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor that a module may train: a copy, if this one is tied to a file."""
+def trainable(tensor: torch.Tensor, copies: dict[int, torch.Tensor]) -> torch.Tensor:
+    """`tensor`, or a copy if it is mapped from a file. `copies` keeps tied weights tied."""
     if torch.compiler.is_compiling() or not _C.is_tied_to_file(tensor):
         return tensor
-    if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(tensor.detach().clone(), tensor.requires_grad)
-    return tensor.clone()
+    if id(tensor) not in copies:
+        is_parameter = isinstance(tensor, nn.Parameter)
+        copy = tensor.detach().clone() if is_parameter else tensor.clone()
+        copies[id(tensor)] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
+    return copies[id(tensor)]
 
 
 def read(module: Any, filter_empty: bool, depth: int = 0) -> Any:
@@ -133,7 +138,7 @@ def _copy_into(tensor: torch.Tensor, non_blocking: bool, values: torch.Tensor) -
 
 
 class Swap:
-    """The changes that put a container into a module, and so the way back."""
+    """The changes that put a container into a module. They can be undone."""
 
     def __init__(self, writes: list[Write]) -> None:
         self.writes = writes
@@ -222,22 +227,15 @@ class Planner:
                 place = (*path, *((key,) if isinstance(key, str) else key))
                 held.set(key, self._copy(tensor, source.get(key), place))
             return held
-        # Under vmap the batch size differs, and then entries that are not given cannot stay.
         new = source.copy()
         for key, entry in () if torch.compiler.is_compiling() else new.items(True, True):
-            if isinstance(entry, torch.Tensor) and _C.is_tied_to_file(entry):
-                new.set(key, self._untied(entry))
+            if (copy := trainable(entry, self._copies)) is not entry:
+                new.set(key, copy)
+        # Under vmap the batch size differs, and then entries that are not given cannot stay.
         if new._batch == old._batch:
             new = old.copy().update(new)
         self.swap.writes.append((module._content.__dict__, "td", old, new, None))
         return old.copy()
-
-    def _untied(self, tensor: torch.Tensor) -> torch.Tensor:
-        if torch.compiler.is_compiling() or not _C.is_tied_to_file(tensor):
-            return tensor
-        if id(tensor) not in self._copies:  # tied weights stay tied
-            self._copies[id(tensor)] = untied(tensor)
-        return self._copies[id(tensor)]
 
     def _copy(self, tensor: Any, values: torch.Tensor, key: Path) -> torch.Tensor:
         if tensor is None:
@@ -249,9 +247,7 @@ class Planner:
                 f"has shape {list(tensor.shape)}"
             )
         if values.dtype != tensor.dtype:
-            # A container refuses the values that the dtype cannot hold.
-            cast = _late.TensorDict({key: torch.empty_like(values, dtype=tensor.dtype)})
-            values = cast.set_(key, values.detach())[key]
+            _check_holds("to_module", key, tensor.dtype, values.detach())
         old: torch.Tensor = tensor.detach().clone()
         self.swap.loads.append(
             (functools.partial(_copy_into, tensor, self._non_blocking), old, values)
@@ -271,7 +267,7 @@ class Planner:
         if self._inplace:
             return self._copy(old, new, key)
 
-        new = self._untied(new)
+        new = trainable(new, self._copies)
         if home == _PARAMETERS and self._wrap and isinstance(old, nn.Parameter):
             new = self._like_parameter(old, new)
         elif home == _BUFFERS and self._preserve and isinstance(new, nn.Parameter):

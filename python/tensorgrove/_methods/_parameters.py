@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
+from typing_extensions import Self
 
 from tensorgrove import _C
 from tensorgrove._base import _late
@@ -18,9 +19,6 @@ from tensorgrove._base._torch_private import (
 )
 from tensorgrove._methods import _module_state
 from tensorgrove._values import _joining
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def from_module(

@@ -72,7 +72,8 @@ class _Worker:
         self.position = None
         self.finished += 1
         if failure is not None:
-            error = failure.exception() or RuntimeError(failure.summary)
+            if (error := failure.exception()) is None:
+                error = RuntimeError(failure.summary)
             raise error from RuntimeError(f"in a worker process:\n{failure.trace}")
         return result
 

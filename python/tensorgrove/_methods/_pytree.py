@@ -101,14 +101,10 @@ def _load(text: str) -> _Context:
     return _Context(**state)
 
 
-def _parts(td: Any) -> list[Any]:
-    return list(td._entries.values() if td._stack_state is None else td._stack_state[1])
-
-
 def _shape_of(child: Any) -> Shape | None:
     """What a child tells of its parent's batch size, if anything."""
     if isinstance(child, _C.Container):
-        has_tensors = any(_shape_of(part) is not None for part in _parts(child))
+        has_tensors = any(_shape_of(part) is not None for part in _raw.children(child))
         return tuple(child._batch) if has_tensors else None
     if not isinstance(child, torch.Tensor) or getattr(child, "_pass_through", False):
         return None
@@ -151,7 +147,7 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
         exported = exported or _is_asked_by_export()
         if isinstance(payload, list):
             _row_order.note_rows()
-    children = [_as_child(part) for part in _parts(td)]
+    children = [_as_child(part) for part in _raw.children(td)]
     shapes = [_shape_of(child) for child in children]
     return children, _Context(
         keys=tuple(td._entries),
@@ -253,7 +249,7 @@ def _entry_for(key: str, child: Any, old: Shape, new: Shape) -> Any:
 
 
 def _has_marked_leaves(td: Any) -> bool:
-    return _as_child(td) is not td or any(_has_marked_leaves(part) for part in _parts(td))
+    return _as_child(td) is not td or any(_has_marked_leaves(part) for part in _raw.children(td))
 
 
 def _names_for(batch: Shape, context: _Context) -> tuple[str | None, ...] | None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tensorgrove import _C
+from tensorgrove._values import _raw
 
 SAVE_PROTOCOL = 2
 """The pickle protocol of `torch.save`."""
@@ -21,13 +22,9 @@ def marker_for(device: torch.device | None) -> torch.Tensor | None:
     return torch.empty(0, device=device) if is_present else None
 
 
-def _parts(td: Any) -> list[Any]:
-    return list(td._entries.values() if td._stack_state is None else td._stack_state[1])
-
-
 def _devices_in(td: Any) -> set[torch.device]:
     found: set[torch.device] = set()
-    for part in _parts(td):
+    for part in _raw.children(td):
         found |= _devices_in(part) if isinstance(part, _C.Container) else {part.device}
     return found
 
@@ -40,7 +37,7 @@ def needs_marker(td: Any) -> bool:
 def _assign(td: Any, old: torch.device, new: torch.device | None) -> None:
     if td._device == old:
         object.__setattr__(td, "_device", new)
-        for part in _parts(td):
+        for part in _raw.children(td):
             if isinstance(part, _C.Container):
                 _assign(part, old, new)
 

@@ -29,6 +29,11 @@ def entries(td: Any) -> dict[str, Any]:
     return dict(td._entries if td._stack_state is None else td._linked_as(None).items())
 
 
+def children(td: Any) -> list[Any]:
+    """The entries of one level, or the members of a lazy stack."""
+    return list(td._entries.values() if td._stack_state is None else td._stack_state[1])
+
+
 def fields(td: Any) -> Iterable[str]:
     """The fields that a tensorclass declares; nothing for other containers."""
     return getattr(type(td), "__expected_keys__", ())

@@ -1,5 +1,7 @@
 """Environments, their transforms, and the specs that describe them."""
 
+# ruff: noqa: F403, F405
+
 from tensorgrove._base._publish import publish_all
 from tensorgrove.envs._batch._pools import WorkerError
 from tensorgrove.envs._hooks import _Hidden
@@ -22,82 +24,9 @@ from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv, SafetyGym
 from tensorgrove.envs.libs.smacv2 import SMACv2Env, SMACv2Wrapper
 from tensorgrove.envs.libs.vmas import VmasEnv, VmasWrapper
 from tensorgrove.envs.native import NativeEnv
-from tensorgrove.envs.transforms import (
-    ActionMask,
-    AutoResetEnv,
-    AutoResetTransform,
-    CatFrames,
-    CatTensors,
-    CenterCrop,
-    ClipTransform,
-    Compose,
-    DeviceCastTransform,
-    DoubleToFloat,
-    DTypeCastTransform,
-    EndOfLifeTransform,
-    ExcludeTransform,
-    FlattenObservation,
-    FrameSkipTransform,
-    GrayScale,
-    InitTracker,
-    LineariseRewards,
-    NoopResetEnv,
-    ObservationNorm,
-    ObservationTransform,
-    PermuteTransform,
-    RenameTransform,
-    Resize,
-    RewardClipping,
-    RewardScaling,
-    RewardSum,
-    SelectTransform,
-    SignTransform,
-    SqueezeTransform,
-    StepCounter,
-    TensorDictPrimer,
-    ToTensorImage,
-    Transform,
-    TransformedEnv,
-    UnsqueezeTransform,
-    VecNorm,
-    VecNormV2,
-)
-from tensorgrove.envs.utils import (
-    ACTION_MASK_ERROR,
-    PARTIAL_MISSING_ERR,
-    SUPPORTED_LIBRARIES,
-    ExplorationType,
-    MarlGroupMapType,
-    RandomPolicy,
-    check_env_specs,
-    check_marl_grouping,
-    clear_mpi_env_vars,
-    exploration_type,
-    get_available_libraries,
-    make_composite_from_td,
-    set_exploration_type,
-    step_mdp,
-    terminated_or_truncated,
-)
-from tensorgrove.specs import (
-    Binary,
-    Bounded,
-    BoundedContinuous,
-    BoundedDiscrete,
-    Categorical,
-    Choice,
-    Composite,
-    MultiCategorical,
-    MultiOneHot,
-    NonTensor,
-    OneHot,
-    Stacked,
-    StackedComposite,
-    TensorSpec,
-    Unbounded,
-    UnboundedContinuous,
-    UnboundedDiscrete,
-)
+from tensorgrove.envs.transforms import *
+from tensorgrove.envs.utils import *
+from tensorgrove.specs import *
 
 __all__ = [
     "ACTION_MASK_ERROR",

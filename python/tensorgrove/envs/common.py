@@ -7,9 +7,10 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, LazyStackedTensorDict, TensorDict, TensorDictBase
 from tensorgrove._base import _late
@@ -23,9 +24,6 @@ from tensorgrove.envs._hooks import (
 from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
 from tensorgrove.specs import Composite
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 # What the compiled engine holds, in the order in which it is restored.
 _ENGINE_STATE = (

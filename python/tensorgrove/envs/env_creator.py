@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from typing_extensions import Self
 
 from tensorgrove.envs._serialization import ByValue
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._vec_norm import RunningNorm
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def running_norms(env: EnvBase) -> Iterator[RunningNorm]:

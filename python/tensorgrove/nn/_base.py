@@ -8,17 +8,15 @@ import textwrap
 import types
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import NestedKey, TensorDictBase, unravel_key_list, unravel_key_to_tuple
 from tensorgrove._C import Container
 from tensorgrove.nn._dispatch import unpacked
 from tensorgrove.nn._keys import overlap, plain_key
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class _UnknownKeyError(ValueError, RuntimeError):

@@ -10,14 +10,17 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, NestedKey, is_non_tensor, unravel_key_list, unravel_key_to_tuple
+from tensorgrove import (
+    _C,
+    NestedKey,
+    is_non_tensor,
+    is_tensor_collection,
+    unravel_key_list,
+    unravel_key_to_tuple,
+)
 from tensorgrove._base._torch_private import foreach_copy_, pytree
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._interaction import interaction_type
-
-
-def _is_container(value: Any) -> bool:
-    return isinstance(value, _C.Container)
 
 
 def _is_data(value: Any) -> bool:
@@ -25,7 +28,9 @@ def _is_data(value: Any) -> bool:
 
 
 def _cloned(tree: Any) -> Any:
-    return pytree.tree_map(lambda x: x.clone() if _is_data(x) else x, tree, is_leaf=_is_container)
+    return pytree.tree_map(
+        lambda x: x.clone() if _is_data(x) else x, tree, is_leaf=is_tensor_collection
+    )
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:
@@ -179,7 +184,7 @@ class CudaGraphModule:
         if has_target:
             kwargs["tensordict_out"] = td.empty()
         result = self.module(td, *args, **kwargs)
-        if result is not None and not _is_container(result):
+        if result is not None and not is_tensor_collection(result):
             raise RuntimeError(
                 f"a module with in_keys returns a tensordict or None, not {type(result).__name__}"
             )

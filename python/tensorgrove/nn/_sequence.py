@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
+from typing_extensions import Self
 
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
 from tensorgrove.nn._base import TensorDictModuleBase
@@ -15,9 +16,6 @@ from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._module import TensorDictModule, check_inplace, may_run_compiled, plain_modules
 from tensorgrove.nn._skipping import can_skip, skip_existing
 from tensorgrove.nn._wrappers import WrapModule
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Steps = Sequence[tuple[str, Any]]
 """Modules with their names. Those in a list are named by position."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from typing_extensions import Self
 
 from tensorgrove import TensorDict, TensorDictBase
 from tensorgrove.envs.transforms._compiled import Stateful
 from tensorgrove.envs.transforms._env import TransformedEnv
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class AutoResetTransform(Stateful):

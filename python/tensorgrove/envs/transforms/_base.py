@@ -6,17 +6,15 @@ import contextlib
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, NestedKey, TensorDictBase, unravel_key_list
 from tensorgrove._base import _late
 from tensorgrove.envs.transforms._hooks import note_hooks, overrides
 from tensorgrove.specs import Composite
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Keys = Sequence[NestedKey] | NestedKey | None
 KEY_LISTS = ("_in_keys", "_out_keys", "_in_keys_inv", "_out_keys_inv")

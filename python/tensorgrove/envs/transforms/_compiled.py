@@ -7,9 +7,10 @@ for a subclass that overrides some of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict, TensorDictBase
 from tensorgrove.envs.transforms._base import KEY_LISTS, Keys, Transform, as_keys, tolerating
@@ -21,9 +22,6 @@ from tensorgrove.envs.transforms._hooks import (
     refuse_uncalled,
 )
 from tensorgrove.specs import Composite
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Action = Callable[[TensorDictBase], TensorDictBase]
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, TensorDictBase
 from tensorgrove.envs.transforms._base import Transform, as_transform
 from tensorgrove.envs.transforms._hooks import HOOKS, has_own_hooks
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def _chained(name: str, *, backwards: bool = False) -> Any:

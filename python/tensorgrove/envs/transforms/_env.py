@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict
 from tensorgrove._typing import DeviceLike
@@ -14,9 +15,6 @@ from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._episodes import ActionMask
 from tensorgrove.envs.transforms._hooks import refuse_uncalled
 from tensorgrove.envs.transforms._post_step import StepAndMaybeReset, running_hooks
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class TransformedEnv(_C.TransformedBase, EnvBase):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict, TensorDictBase
 from tensorgrove._typing import ShapeLike
@@ -14,9 +15,6 @@ from tensorgrove.envs.transforms._base import Keys, Transform
 from tensorgrove.envs.transforms._compiled import Stateful
 from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._values import ObservationNorm
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class RunningNorm(Stateful):
