@@ -9,7 +9,7 @@ from typing import Any
 
 
 class _Watcher:
-    """A finder that leaves the finding to the others, and adds to what their loader does."""
+    """A finder that lets the others find a module, and runs the actions after it has loaded."""
 
     def __init__(self) -> None:
         self.actions: dict[str, list[Callable[[], object]]] = {}

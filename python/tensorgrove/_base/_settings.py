@@ -14,7 +14,7 @@ def environment_flag(variable: str) -> bool | None:
 
 
 class _Setting(contextlib.ContextDecorator):
-    """A new value for something that `_read` and `_write` reach."""
+    """A new value for a setting, which a subclass gets in `_read` and sets in `_write`."""
 
     def __init__(self, mode: Any) -> None:
         self.mode = mode
@@ -27,7 +27,7 @@ class _Setting(contextlib.ContextDecorator):
         raise NotImplementedError
 
     def set(self) -> None:
-        """Makes the change for good."""
+        """Applies the change, outside of any `with` block."""
         self._outer.append(self._read())
         self._write(self.mode)
 
@@ -42,7 +42,7 @@ class _Setting(contextlib.ContextDecorator):
 _values: dict[str, bool | None] = {}
 
 
-class _Switch(_Setting):
+class _Flag(_Setting):
     """A flag of the core. An environment variable mirrors it, for child processes."""
 
     _name: ClassVar[str]
@@ -74,22 +74,22 @@ class _Switch(_Setting):
         return cls._default if value is None and not allow_none else value
 
 
-class set_list_to_stack(_Switch, name="list_to_stack", default=True, variable="LIST_TO_STACK"):
+class set_list_to_stack(_Flag, name="list_to_stack", default=True, variable="LIST_TO_STACK"):
     """Whether a list of objects is a value for each row, and not one value."""
 
 
-class set_lazy_legacy(_Switch, name="lazy_legacy", default=False, variable="LAZY_LEGACY_OP"):
+class set_lazy_legacy(_Flag, name="lazy_legacy", default=False, variable="LAZY_LEGACY_OP"):
     """Whether `torch.stack` gives a lazy stack."""
 
 
 class set_capture_non_tensor_stack(
-    _Switch, name="capture_non_tensor_stack", default=False, variable="CAPTURE_NONTENSOR_STACK"
+    _Flag, name="capture_non_tensor_stack", default=False, variable="CAPTURE_NONTENSOR_STACK"
 ):
     """Whether stacking equal non-tensor values gives one value, and not a list of them."""
 
 
 class _GetDefaultsToNone(
-    _Switch, name="get_defaults_to_none", default=True, variable="TD_GET_DEFAULTS_TO_NONE"
+    _Flag, name="get_defaults_to_none", default=True, variable="TD_GET_DEFAULTS_TO_NONE"
 ):
     pass
 

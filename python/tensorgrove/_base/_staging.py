@@ -28,7 +28,7 @@ def staged_folder(
 
 
 def current_version(path: str | os.PathLike[str]) -> Path:
-    """Where the folder's data lies whole: at `path`, unless a save into it was killed."""
+    """The folder with the complete data: `path`, unless a save into it was killed."""
     return Path(_C.current_version(path))
 
 

@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         "--plot", type=Path, metavar="FILE", help="draw returns and rewards as .png, .svg or .pdf"
     )
     rollout.add_argument(
-        "--video", type=Path, metavar="FILE", help="film it as .mp4, .webm or .gif"
+        "--video", type=Path, metavar="FILE", help="record it as .mp4, .webm or .gif"
     )
     rollout.set_defaults(command=_rollout)
 
@@ -154,7 +154,7 @@ def _record(options: argparse.Namespace) -> str:
             env: EnvBase = simulator
             if video:
                 suffix = options.video.suffix.lower()
-                env = running.enter_context(_video.filmed(simulator, video, suffix))
+                env = running.enter_context(_video.recorded(simulator, video, suffix))
             if options.seed is not None:
                 env.set_seed(options.seed)
                 torch.manual_seed(options.seed)
@@ -183,7 +183,7 @@ def _rollout(options: argparse.Namespace) -> int:
         if options.plot:
             _report.check_can_plot(options.plot)
         if options.video:
-            _video.check_can_film(options.video)
+            _video.check_can_record(options.video)
         simulator_error = require(
             "gymnasium", feature="tensorgrove rollout", package='"tensorgrove[gym]"'
         ).error.Error

@@ -70,7 +70,7 @@ def plot(episodes: list[Episode], title: str, path: Path, suffix: str) -> None:
     """Draws how the return grows in each episode, above the reward of each step."""
     from matplotlib.figure import Figure
 
-    # A row of NaNs lifts the pen between two episodes.
+    # A row of NaNs breaks the line between two episodes.
     gap = numpy.full((1, episodes[0].returns.shape[1]), numpy.nan)
     lengths = [len(episode.returns) for episode in episodes]
     ends = numpy.cumsum(lengths)

@@ -1,4 +1,4 @@
-"""Films an environment as it runs. Frames go straight to the encoder, so none pile up."""
+"""Records a video of an environment. Frames go straight to the encoder, and are not kept."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -36,14 +36,14 @@ class _Camera(Transform):
         return self._call(tensordict_reset)
 
 
-def check_can_film(path: Path) -> None:
+def check_can_record(path: Path) -> None:
     if path.suffix.lower() not in _ENCODINGS:
         raise ValueError(f"{path} has an unknown suffix. Use one of {', '.join(_ENCODINGS)}.")
     require("av", feature="A video", package='"tensorgrove[video]"')
 
 
 @contextlib.contextmanager
-def filmed(env: GymWrapper, path: Path, suffix: str) -> Iterator[TransformedEnv]:
+def recorded(env: GymWrapper, path: Path, suffix: str) -> Iterator[TransformedEnv]:
     """`env`, made with `from_pixels`, with a frame written to `path` for each reset and step.
 
     Pixels stay in its outputs only if they are the simulator's own observation.

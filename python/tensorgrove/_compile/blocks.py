@@ -1,7 +1,7 @@
 """Containers as context managers, in traced code.
 
-A result that a block would write back notes the call that made it in `_pending`. That reaches the
-real object too, so the block may as well begin after the graph has ended.
+`with td.view(-1) as flat:` writes `flat` back at its end. So a result keeps the call that made it
+in `_pending`. Dynamo replays that write too, so the block may also begin after the graph.
 """
 
 from collections.abc import Callable

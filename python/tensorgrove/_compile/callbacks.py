@@ -1,4 +1,4 @@
-"""Methods that take a function, which Dynamo must trace and so cannot cross the bridge."""
+"""Methods that take a function. Dynamo must trace that, so it cannot go into a graph node."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from tensorgrove import _C
 from tensorgrove._base import _late
 from tensorgrove._compile import bridge
-from tensorgrove._compile.plans import LeafTable, class_token
+from tensorgrove._compile.encoding import LeafTable, class_token
 from tensorgrove._compile.registry import COMPILED
 from tensorgrove._values import _raw
 
@@ -31,11 +31,11 @@ def _leaf_table(is_leaf: Any, operands: tuple[Any, ...]) -> Any:
     for operand in operands:
         if isinstance(operand, _C.Container):
             _find_classes(operand, classes)
-    verdicts = [(cls, bool(is_leaf(cls))) for cls in classes]
-    tensors = [verdict for cls, verdict in verdicts if issubclass(cls, torch.Tensor)]
+    results = [(cls, bool(is_leaf(cls))) for cls in classes]
+    tensors = [result for cls, result in results if issubclass(cls, torch.Tensor)]
     if any(tensors) and not all(tensors):
         return is_leaf
-    others = [(class_token(cls), v) for cls, v in verdicts if not issubclass(cls, torch.Tensor)]
+    others = [(class_token(cls), v) for cls, v in results if not issubclass(cls, torch.Tensor)]
     return LeafTable(any(tensors), tuple(others))
 
 

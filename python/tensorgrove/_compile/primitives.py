@@ -10,7 +10,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._compile.aliases import owner_of, sync_aliases
-from tensorgrove._compile.plans import is_plain
+from tensorgrove._compile.encoding import is_plain
 from tensorgrove._compile.registry import COMPILED
 
 # A constant that no method returns. torch 2.11 cannot compare a plain object with a symbolic size.

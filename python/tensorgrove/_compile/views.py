@@ -1,7 +1,7 @@
-"""Links a view's text to its source's while the batch size is symbolic.
+"""Finds which view of its source a result's non-tensor data is, if the batch size is symbolic.
 
-Non-tensor data has no layout then, so the node cannot say which view it has made. Tensors have one:
-the call is made again with an empty tensor in the place of each shared value.
+Such data has no strides then, so the node cannot tell. The call is repeated with an empty tensor, a
+probe, in place of each non-tensor leaf, and the strides are read from the probes.
 """
 
 from typing import Any

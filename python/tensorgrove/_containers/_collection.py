@@ -36,7 +36,7 @@ LeafTest = Callable[[type], bool]
 
 
 class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distribution):
-    """What every container has beside its compiled methods."""
+    """The methods of every container that are written in Python."""
 
     __slots__ = ()
 

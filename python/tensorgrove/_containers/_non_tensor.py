@@ -157,7 +157,7 @@ def _as_leaf(item: Any) -> Collection:
 class LinkedList(list[Any]):
     """The values of a `NonTensorStack`, as `td[key]` gives them.
 
-    Assigning to an item writes to the stack too. Any other change cuts the list loose from it.
+    Assigning to an item writes to the stack too. Any other change unlinks the list from it.
     """
 
     _stack: Any = None
@@ -187,7 +187,7 @@ class LinkedList(list[Any]):
         return f"LinkedList({super().__repr__()})"
 
 
-def _cutting_loose(name: str) -> Any:
+def _unlinking(name: str) -> Any:
     def method(self: LinkedList, *args: Any, **kwargs: Any) -> Any:
         self._stack = None
         return getattr(list, name)(self, *args, **kwargs)
@@ -208,7 +208,7 @@ for _name in (
     "__iadd__",
     "__imul__",
 ):
-    setattr(LinkedList, _name, _cutting_loose(_name))
+    setattr(LinkedList, _name, _unlinking(_name))
 for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData, LinkedList):
     _C.register_class(_cls.__name__, _cls)
 pytree.register_pytree_node(

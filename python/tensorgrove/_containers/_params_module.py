@@ -160,10 +160,10 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         _convert(slots, _as_buffer if self.no_convert else _as_parameter)
 
     def _around(self, td: Any) -> Self:
-        twin = object.__new__(type(self))
-        TensorDictParams.__init__(twin, td, no_convert="skip")
-        twin.no_convert = self.no_convert
-        return twin
+        wrapper = object.__new__(type(self))
+        TensorDictParams.__init__(wrapper, td, no_convert="skip")
+        wrapper.no_convert = self.no_convert
+        return wrapper
 
     def _own(self, result: Any) -> Any:
         if type(result) is tuple:
@@ -234,7 +234,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
     @property
     def is_locked(self) -> bool:
-        """Whether `lock_` was called on this object. A lock on its content does not bind it."""
+        """Whether `lock_` was called on this object. A lock on its content does not count."""
         return self._owns_lock and self._param_td.is_locked
 
     @is_locked.setter
@@ -278,7 +278,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             nn.Module.__setattr__(self, name, value)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """What a cast or a move of the owner does here."""
+        """Called when the module that holds it is cast or moved."""
         nn.Module._apply(self, fn, recurse)
         td = self._param_td
         _convert((slot for _, slot in _slots(td)), _as_buffer)
@@ -316,13 +316,13 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        strays: list[str] = []
+        unknown: list[str] = []
         nn.Module._load_from_state_dict(
-            self, state_dict, prefix, local_metadata, strict, missing_keys, strays, error_msgs
+            self, state_dict, prefix, local_metadata, strict, missing_keys, unknown, error_msgs
         )
         # torch takes a name with a dot for that of a submodule.
         names = dict(_slots(self._param_td, prefix))
-        unexpected_keys.extend(name for name in strays if name not in names)
+        unexpected_keys.extend(name for name in unknown if name not in names)
 
     @classmethod
     def from_dict(cls, *args: Any, **kwargs: Any) -> Self:

@@ -39,7 +39,7 @@ def _store(
 
 
 def trusts_pickles(allow_pickle: object) -> bool:
-    """Nothing passes for consent but True: the text "False" would."""
+    """Takes only a bool or None, since a string such as "False" is true."""
     if allow_pickle is not None and not isinstance(allow_pickle, bool):
         raise TypeError(f"allow_pickle must be a bool or None, not {allow_pickle!r}")
     return bool(allow_pickle)
@@ -50,7 +50,7 @@ def _is_device(asked: torch.device, own: torch.device) -> bool:
 
 
 def _as_instance_of(cls: Any, td: Any) -> Any:
-    """A class with fields takes what was loaded for one of its own."""
+    """What was loaded, as an instance of `cls` if that is a class with fields."""
     has_fields = bool(getattr(cls, "__expected_keys__", None))
     if not has_fields or isinstance(td, cls):
         return td

@@ -82,7 +82,7 @@ class Job:
     def results(self, order: torch.Tensor | None = None) -> Results:
         """The result for each chunk. The rows are taken in `order`, if there is one."""
         has_private = False
-        if not hasattr(self.td, "_snapshot"):  # a store's chunks reach it by themselves
+        if not hasattr(self.td, "_snapshot"):  # a store's chunks write to the store
             has_private = any(_C.is_mapped_privately(tensor) for tensor in self.td._tensors())
             _C.share_text(self.td)
         call = functools.partial(_call, self.fn)

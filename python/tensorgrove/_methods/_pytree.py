@@ -102,7 +102,7 @@ def _load(text: str) -> _Context:
 
 
 def _shape_of(child: Any) -> Shape | None:
-    """What a child tells of its parent's batch size, if anything."""
+    """A shape that must start with the parent's batch size, or None if the child has none."""
     if isinstance(child, _C.Container):
         has_tensors = any(_shape_of(part) is not None for part in _raw.children(child))
         return tuple(child._batch) if has_tensors else None
@@ -211,7 +211,7 @@ def _batch_for(children: list[Any], context: _Context) -> Shape:
 
 
 def _refitted(key: str, child: Any, old: Shape, new: Shape) -> Any:
-    """Carries a container with no tensors, which no function has seen, to a new batch size."""
+    """Gives a new batch size to a container with no tensors, which the map has not changed."""
     batch = tuple(child._batch)
     if _raw.has_rows(child):
         was_moved = batch[: len(old)] != old and batch[: len(new)] == new

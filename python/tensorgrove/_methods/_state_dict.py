@@ -194,7 +194,7 @@ class _Loader:
         self.missing += [
             _name((*path, key))
             for key, entry in current.items()
-            if key not in saved and not _is_hollow(entry)
+            if key not in saved and not _has_no_leaves(entry)
         ]
         source = {}
         for key, value in saved.items():
@@ -202,11 +202,11 @@ class _Loader:
                 if self.strict:
                     raise KeyError(f"{type(td).__name__} has no field {_name((*path, key))}")
                 continue
-            is_hollow = isinstance(value, _Level) and value.is_empty()
-            if is_hollow and not _raw.is_nested(current.get(key)) and key in current:
+            is_empty = isinstance(value, _Level) and value.is_empty()
+            if is_empty and not _raw.is_nested(current.get(key)) and key in current:
                 self.missing += [_name((*path, key))]
                 continue
-            if key not in current and key not in fields and not is_hollow:
+            if key not in current and key not in fields and not is_empty:
                 self.unexpected.append(_name((*path, key)))
             source[key] = self._value_for(current.get(key), value, (*path, key))
         return source
@@ -249,8 +249,8 @@ class _Loader:
                 level.batch_size = batch
 
 
-def _is_hollow(entry: Any) -> bool:
-    return _raw.is_nested(entry) and all(map(_is_hollow, _raw.entries(entry).values()))
+def _has_no_leaves(entry: Any) -> bool:
+    return _raw.is_nested(entry) and all(map(_has_no_leaves, _raw.entries(entry).values()))
 
 
 def load(
@@ -266,7 +266,7 @@ def load(
             f"Unexpected: [{', '.join(loader.unexpected)}]"
         )
     if loader.resized:
-        # The update is all or nothing by itself. What follows it is rehearsed on a shallow copy.
+        # The update is all or nothing by itself. The resizing is tried on a shallow copy first.
         loader.write(_C.Container.copy(td), source, inplace=False)
     with torch.set_grad_enabled(assign and torch.is_grad_enabled()):
         loader.write(td, source, inplace=not assign)

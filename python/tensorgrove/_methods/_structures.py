@@ -155,7 +155,7 @@ def from_pytree(tree: Any) -> Any:
 
 
 def _note(entry: Any) -> Any:
-    """What `from_pytree` noted. Stacking repeats it for each row."""
+    """The type or keys that `from_pytree` stored. Stacking repeats them for each row."""
     first, *rest = entry._payload
     if any(other is not first and other != first for other in rest):
         raise ValueError("to_pytree: the rows were made from trees of different structure")

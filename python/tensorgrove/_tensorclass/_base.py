@@ -17,7 +17,7 @@ from tensorgrove._containers._collection import (
 )
 from tensorgrove._containers._non_tensor import NonTensorData
 from tensorgrove._tensorclass._body import remember_body
-from tensorgrove._tensorclass._building import equip
+from tensorgrove._tensorclass._building import generate_members
 from tensorgrove._tensorclass._casting import (
     annotated_tensorclass,
     fits,
@@ -73,7 +73,7 @@ class TensorClassBase(Collection):
         remember_body(cls)
         # An undecorated subclass of a decorated class adds no fields, but may add methods.
         if is_tensorclass_with_fields(cls) and not issubclass(cls, TensorCollection):
-            equip(cls, tuple(name for name in cls._field_names if name not in vars(cls)))
+            generate_members(cls, tuple(name for name in cls._field_names if name not in vars(cls)))
         super().__init_subclass__(**kwargs)
 
     def _set_attribute(self, name: str, value: Any) -> None:

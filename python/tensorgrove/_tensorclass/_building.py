@@ -35,7 +35,7 @@ def declare(cls: Any, source: type, base: type, *, kw_only: bool, **flags: bool)
     _body.check_field_names(cls, cls.__expected_keys__ - _MAY_BE_HIDDEN, base, shadow=cls._shadow)
     if cls._tensor_only:
         _check_tensor_only(cls)
-    equip(cls, cls._field_names)
+    generate_members(cls, cls._field_names)
     if source.__doc__ is None and cls._field_names:
         cls.__doc__ = f"{cls.__name__}{inspect.signature(cls)}"
 
@@ -87,8 +87,8 @@ def _check_tensor_only(cls: Any) -> None:
             )
 
 
-def equip(cls: Any, properties: tuple[str, ...]) -> None:
-    """Generates what depends on the methods of `cls`, and a property for each of these fields."""
+def generate_members(cls: Any, properties: tuple[str, ...]) -> None:
+    """Adds the schema, `__init__`, special methods, and a property for each of these fields."""
     cls._rebuild_arguments = _rebuild_arguments(cls)
     convert = _casting.autocast if cls._autocast else _casting.tensor_only
     cls._convert_field = classmethod(convert)

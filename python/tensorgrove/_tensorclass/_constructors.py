@@ -48,7 +48,7 @@ def refuse_unknown(cls: Any, name: str, *others: str) -> NoReturn:
 
 
 def set_header(self: Any, batch_size: Any, device: Any, names: Any) -> None:
-    """Replaces the parts of the header that are given, and keeps the fields that are set."""
+    """Sets those of the batch size, device and names that are given, and keeps the fields."""
     if batch_size is None and device is None and names is None:
         return
     entries = self._entries
@@ -95,9 +95,9 @@ def _signature(cls: Any, parameters: list[Parameter]) -> inspect.Signature:
 
 def _spelled(parameters: list[Parameter]) -> str:
     # Dynamo can read only literal defaults off a constructor, so the body looks up the others.
-    stand_ins = {p.name: "None" if p.default is None else "NotImplemented" for p in parameters}
+    literals = {p.name: "None" if p.default is None else "NotImplemented" for p in parameters}
     spelled = [
-        p.name if p.default is p.empty else f"{p.name}={stand_ins[p.name]}" for p in parameters
+        p.name if p.default is p.empty else f"{p.name}={literals[p.name]}" for p in parameters
     ]
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     if len(positional) < len(parameters):
@@ -185,7 +185,7 @@ def _fill_defaults(self: Any, assigned: list[Any]) -> None:
 
 
 def wrapped_init(cls: Any, init: Callable[..., None]) -> Callable[..., None]:
-    """A user's `init` that also takes the header, and whose unset fields get their defaults."""
+    """A user's `init` that also takes `_KEYWORDS`, and whose unset fields get their defaults."""
     parameters = list(inspect.signature(init).parameters.values())
     wanted = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     keywords = [keyword for keyword in _KEYWORDS if keyword not in cls.__expected_keys__]

@@ -138,7 +138,7 @@ def tensorclass(
 
 
 def _as_container(source: type) -> type:
-    """A subclass that passes for `source`. An existing class cannot be given a compiled base."""
+    """A subclass with the name of `source`, which cannot itself be given a compiled base."""
     if any(isinstance(member, types.MemberDescriptorType) for member in vars(source).values()):
         raise TypeError(f"{source.__name__} has __slots__, which a tensorclass cannot have")
     kept = ("__module__", "__doc__", "__orig_bases__", "__type_params__")

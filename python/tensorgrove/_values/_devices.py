@@ -17,7 +17,7 @@ SAVE_PROTOCOL = 2
 
 
 def marker_for(device: torch.device | None) -> torch.Tensor | None:
-    """An empty tensor to save beside `device`, which is loaded wherever that one is mapped to."""
+    """An empty tensor on `device`. Once loaded, it shows where `map_location` sent that."""
     is_present = device is not None and (device.type != "cuda" or torch.cuda.is_available())
     return torch.empty(0, device=device) if is_present else None
 

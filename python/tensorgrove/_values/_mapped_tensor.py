@@ -17,11 +17,11 @@ from tensorgrove._values._pickling import _unpack
 RowShapes: TypeAlias = "ShapeLike | torch.Tensor"
 
 _ARCHIVE_INODE = 4
-"""The item of a reference that only an archive's entry has."""
+"""The position in `_C.reference_to`'s tuple that is None unless the file is an archive."""
 
 
 def template(shape: RowShapes, dtype: torch.dtype | None) -> torch.Tensor:
-    """A tensor with that form that takes no room. A table of shapes gives a nested one."""
+    """A tensor of that shape and dtype, with no memory. A table of shapes gives a nested one."""
     if (sizes := _table(shape)) is not None:
         return _C.view_rows(torch.empty(_C.count_elements(sizes), dtype=dtype, device="cpu"), sizes)
     return torch.empty((), dtype=dtype, device="cpu").expand(_sizes(shape))

@@ -40,7 +40,7 @@ def _checking(name: str) -> Callable[..., Any]:
 
 
 def _keeping_class(name: str) -> Callable[..., Any]:
-    """A view would be a plain tensor, which refuses nothing."""
+    """Keeps a view in this class, since a plain tensor would not check its writes."""
     method = getattr(torch.Tensor, name)
 
     @functools.wraps(method)

@@ -43,14 +43,16 @@ class _Packed:
         self.source = source
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _unpack, (_C.pack_entries(self.source, _Lent if protocol >= _OUT_OF_BAND else None),)
+        wrap = _OutOfBand if protocol >= _OUT_OF_BAND else None
+        return _unpack, (_C.pack_entries(self.source, wrap),)
 
 
-class _Lent:
-    """A tensor whose bytes can go out of band, though the same pickle may hold it elsewhere too.
+class _OutOfBand:
+    """Pickles a tensor with its bytes out of band.
 
-    It loads as one object in all places only if the pickler meets the tensor itself, and then the
-    pickler asks `copyreg` how to save it. The tensor is not touched: other threads may be using it.
+    The same pickle may hold the tensor elsewhere, and must load one object for both. So the pickler
+    is given the tensor itself, and `_reduce_tensor`, through `copyreg`, tells it how to save that.
+    The tensor is not changed: other threads may be using it.
     """
 
     def __init__(self, tensor: Any) -> None:
@@ -58,24 +60,24 @@ class _Lent:
 
     def __reduce__(self) -> Any:
         copyreg.dispatch_table.setdefault(torch.Tensor, _reduce_tensor)
-        _lending.tensor = self.tensor
-        return operator.getitem, ((self.tensor, _Returned()), 0)
+        _current.tensor = self.tensor
+        return operator.getitem, ((self.tensor, _EndOfTensor()), 0)
 
 
-class _Returned:
-    """Follows a lent tensor, about which the pickler does not ask if it has met it before."""
+class _EndOfTensor:
+    """Clears `_current`. For a tensor that it has seen, the pickler skips `_reduce_tensor`."""
 
     def __reduce__(self) -> Any:
-        _lending.tensor = None
+        _current.tensor = None
         return tuple, ()
 
 
-_lending = threading.local()
+_current = threading.local()
 
 
 def _reduce_tensor(tensor: Any) -> Any:
-    """torch's own answer, for all but the tensor that this thread is lending."""
-    if vars(_lending).pop("tensor", None) is tensor:
+    """As torch's, except for the tensor that `_OutOfBand` is pickling in this thread."""
+    if vars(_current).pop("tensor", None) is tensor:
         return _unpack, (_C.pack_tensor(tensor, lends=True),)
     return tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
 
@@ -97,8 +99,8 @@ class _Link:
 
 
 def _send_entries(packed: _Packed) -> Any:
-    """Between processes, torch sends each tensor through shared memory. Text goes with them."""
-    # The other strategy is chosen to save descriptors, of which shared text takes one.
+    """Between processes, torch sends each tensor through shared memory. Objects go there too."""
+    # The other strategy is chosen to save descriptors, and shared objects take one.
     if torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
         _C.share_text_for_sending(packed.source)
     return dict, (packed.source._entries,)
@@ -114,7 +116,7 @@ ForkingPickler.register(_Link, _send_link)
 
 
 def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
-    # Each view of a buffer would be pickled with all of it, so it goes once, beside an outline.
+    # Each view of a buffer would be pickled with all of it, so it goes once, with their offsets.
     source, buffer, offsets, mapped, folder = _C.placement_of(td)
     link = _C.text_link(td) if packs else None  # first, so that it misses no write
     state = {
@@ -150,7 +152,7 @@ def set_state(td: Any, state: dict[str, Any]) -> None:
         object.__setattr__(td, f"_{name}", state[name])
     if state["buffer"] is not None or state["mapped"] or state["folder"]:
         _C.place(td, *(state[name] for name in _UNPLACED))
-    # The first release stored the folder alone.
+    # Release 0.1.0 stored the folder alone.
     if "link" not in state and state["folder"] and state["payload"] is not None:
         state["link"] = ('{"kind": "folder"}', state["folder"], None)
     if state.get("link"):
@@ -171,7 +173,7 @@ def reduce(td: Any, protocol: int) -> Any:
     if is_plain and protocol > _devices.SAVE_PROTOCOL:
         state = get_state(td, packs=True)
         if protocol >= _OUT_OF_BAND and "buffer" in state and _C.is_worth_lending(state["buffer"]):
-            state["buffer"] = _Lent(state["buffer"])
+            state["buffer"] = _OutOfBand(state["buffer"])
         return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
     # Protocols 0 and 1 would try to pickle the compiled base class on its own.
     return object.__reduce_ex__(td, max(protocol, 2))
@@ -179,9 +181,9 @@ def reduce(td: Any, protocol: int) -> Any:
 
 def shallow_copy(td: Any) -> Any:
     """New containers at every level, with the same leaves, lock and attributes."""
-    twin = td._twin()
-    vars(twin).update(vars(td))
-    return twin
+    duplicate = td._twin()
+    vars(duplicate).update(vars(td))
+    return duplicate
 
 
 def deep_copy(td: Any, memo: dict[int, Any]) -> Any:
@@ -190,6 +192,6 @@ def deep_copy(td: Any, memo: dict[int, Any]) -> Any:
         if not getattr(tensor, "is_leaf", True) and id(tensor) not in memo:
             memo[id(tensor)] = tensor.clone()
             memo.setdefault(id(memo), []).append(tensor)
-    twin = memo[id(td)] = object.__new__(type(td))
-    twin.__setstate__(copy.deepcopy(td.__getstate__(), memo))
-    return twin
+    duplicate = memo[id(td)] = object.__new__(type(td))
+    duplicate.__setstate__(copy.deepcopy(td.__getstate__(), memo))
+    return duplicate

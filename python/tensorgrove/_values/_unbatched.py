@@ -19,7 +19,7 @@ class UnbatchedTensor(torch.Tensor):
     _pass_through = True
 
     batch_size = torch.Size()
-    """That of the tensordict which it stands for."""
+    """The batch size of the tensordict that holds it."""
 
     def __new__(cls, data: Any, batch_size: ShapeLike | None = None) -> UnbatchedTensor:
         self = torch.as_tensor(data).as_subclass(cls)

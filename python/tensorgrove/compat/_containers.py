@@ -194,7 +194,7 @@ class _Lazy:
         return len({frozenset(member.keys(True, True)) for member in self.tensordicts}) > 1
 
 
-class _PlainFace:
+class _PlainAlias:
     """Keeps an instance's `_tensordict` alive, since TorchRL's trees hold that weakly."""
 
     def __init__(self, instance: Any) -> None:
@@ -209,10 +209,10 @@ class _PlainFace:
 class _TensorClass:
     @property
     def _tensordict(self: Any) -> Any:
-        face = vars(self).get("_plain_face")
-        if not face or face.owner != id(self):
-            face = vars(self)["_plain_face"] = _PlainFace(self)
-        return face.tensordict
+        alias = vars(self).get("_plain_alias")
+        if not alias or alias.owner != id(self):
+            alias = vars(self)["_plain_alias"] = _PlainAlias(self)
+        return alias.tensordict
 
 
 @extends(TensorDictStore)

@@ -71,7 +71,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
         if ours or self.name.startswith(_ADAPTERS):
             bindings = _Bindings(outside, ours)
             exec(code, bindings.inside, bindings)
-            # Names that are declared `global` go round the local namespace.
+            # Names that are declared `global` bypass the local namespace.
             outside.update({**bindings.inside, **outside})
         else:
             exec(code, outside)

@@ -1,4 +1,4 @@
-"""Functions that go before TorchRL's of the same name. Each gets that one, for all other cases."""
+"""Fast paths for TorchRL's functions. Each takes the original, and calls it in other cases."""
 
 from collections.abc import Callable
 from typing import Any

@@ -53,13 +53,13 @@ _UNCALLED = {
 }
 
 _ROLES = ("observation", "action", "reward", "done", "state")
-# The loop reads these from the engine, and never through Python.
+# The loop reads these from the compiled base, and never through Python.
 _PROPERTIES = frozenset(
     {"batch_size", "input_spec", "output_spec", "reset_keys"}
     | {form.format(role) for role in _ROLES for form in ("{}_spec", "full_{}_spec", "{}_keys")}
 )
 
-# The methods that work on whole inputs, each with the one that cannot do without it.
+# The loop's methods that a base may override, each with the TransformedEnv method that needs it.
 _LOOP = {
     "step_mdp": "step_mdp",
     **dict.fromkeys(("any_done", "maybe_reset", "step_and_maybe_reset"), "step_and_maybe_reset"),
@@ -74,7 +74,7 @@ def _refuse(owner: type, name: str) -> NoReturn:
 
 
 class _Uncalled:
-    """Stands in a hook's place, to refuse one that is assigned to an instance."""
+    """A descriptor under a hook's name, which refuses a hook assigned to an instance."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -113,7 +113,7 @@ def check_hooks(cls: type) -> None:
 
 
 def check_properties(env: Any) -> None:
-    """Raises if the class of `env` shows other specs or keys than those that the loop goes by."""
+    """Raises if the class of `env` shows other specs or keys than the loop uses."""
     for base in type(env).__mro__:
         if base is _C.Env:
             return
@@ -143,7 +143,7 @@ class _Hidden:
 
 
 def guard_hidden_overrides(env: Any) -> None:
-    """Has a TransformedEnv raise where its loop would do without an override of its base."""
+    """Makes a TransformedEnv raise where its loop would skip an override of its base."""
     base = env.base_env
     for name, user in _LOOP.items():
         if not must_be_called(base, name) or is_overridden(env, name) or is_overridden(env, user):
@@ -167,5 +167,5 @@ def must_be_called(env: Any, name: str) -> bool:
 
 
 def is_overridden(env: Any, name: str) -> bool:
-    """Whether Python code stands in for the compiled method of that name."""
+    """Whether Python code overrides the compiled method of that name."""
     return name in vars(env) or getattr(type(env), name) is not getattr(_C.Env, name)

@@ -15,7 +15,7 @@ Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
 
 
 def _routing_of(policy: Any) -> Routing | None:
-    """What a TensorDictModule amounts to, if skipping its `__call__` would change nothing."""
+    """A TensorDictModule's function and keys, if skipping its `__call__` changes nothing."""
     return plain_modules.routing_of(policy) if may_run_compiled() else None
 
 
@@ -43,7 +43,7 @@ def _is_required(parameter: inspect.Parameter) -> bool:
     return parameter.default is parameter.empty and not is_variadic
 
 
-class _EitherWay:
+class _ObservationOrTensorDict:
     """A function of one argument whose name does not tell what it takes.
 
     TorchRL would pass the observation, so that is tried first. If the first call then fails as
@@ -78,7 +78,7 @@ def adapt_policy(policy: Any, env: _C.Env) -> tuple[Callable[..., Any] | None, R
         return policy, None
     wrapped = TensorDictModule(policy, list(env.full_observation_spec.keys()), env.action_keys)
     if sum(map(_is_required, parameters)) <= 1:
-        return _EitherWay(policy, wrapped), None
+        return _ObservationOrTensorDict(policy, wrapped), None
     return wrapped, _routing_of(wrapped)
 
 

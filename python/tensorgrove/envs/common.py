@@ -1,4 +1,4 @@
-"""The base class of environments. The loop is compiled; here is its torch.nn.Module shell."""
+"""The base class of environments. The loop is compiled; this makes it a torch.nn.Module."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
 from tensorgrove.specs import Composite
 
-# What the compiled engine holds, in the order in which it is restored.
-_ENGINE_STATE = (
+# The state of the compiled base, in the order in which it is restored.
+_COMPILED_STATE = (
     *("batch_size", "device", "input_spec", "output_spec"),
     *("run_type_checks", "_allow_done_after_reset", "_has_default_reward", "is_closed"),
 )
@@ -259,7 +259,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         return self
 
     def empty_cache(self) -> None:
-        """Has specs that are derived from others worked out again."""
+        """Discards the specs that are derived from others, so that they are recomputed."""
 
     def rollout(
         self,
@@ -376,15 +376,15 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         return self._supports_set_state
 
     def __getstate__(self) -> dict[str, Any]:
-        engine = {name: getattr(self, name) for name in _ENGINE_STATE}
-        return {**vars(self), "_engine": engine, "_spec_locked": self.is_spec_locked}
+        compiled = {name: getattr(self, name) for name in _COMPILED_STATE}
+        return {**vars(self), "_engine": compiled, "_spec_locked": self.is_spec_locked}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes = dict(state)
-        engine = attributes.pop("_engine")
+        compiled = attributes.pop("_engine")
         super().__setstate__(attributes)
-        for name in _ENGINE_STATE:
-            setattr(self, name, engine[name])
+        for name in _COMPILED_STATE:
+            setattr(self, name, compiled[name])
         self._finish_construction()
 
     def extra_repr(self) -> str:

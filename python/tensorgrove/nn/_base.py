@@ -24,7 +24,7 @@ class _UnknownKeyError(ValueError, RuntimeError):
 
 
 class _ByValue:
-    """Carries a lambda or a local function through `pickle`, which knows functions by name."""
+    """Pickles a lambda or a local function by value, which `pickle` cannot find by name."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
@@ -52,7 +52,7 @@ def _remove(td: Any, key: NestedKey) -> None:
 
 
 def _keep_selected(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
-    """The forward hook behind `select_out_keys`, which so works with any `forward`."""
+    """Drops the results that were not selected. As a hook, it works with any `forward`."""
     if module._selected_keys is None:
         return result
     if isinstance(args[0] if args else kwargs.get("tensordict"), Container):

@@ -179,7 +179,7 @@ class CudaGraphModule:
         return result if target is None or result is None else target.update(result)
 
     def _changes(self, td: Any, /, *args: Any, has_target: bool, **kwargs: Any) -> tuple[bool, Any]:
-        """Whether the module answers in its input, and what it wrote."""
+        """Whether the module returns its input, and what it wrote."""
         before = td.copy()
         if has_target:
             kwargs["tensordict_out"] = td.empty()

@@ -59,8 +59,8 @@ class EnsembleModule(TensorDictModuleBase):
             for name, stacked in self.params_td.named_parameters()
             if stacked.requires_grad and not stacked.is_meta
         }
-        are_twins = all(stacked[0].equal(stacked[1]) for stacked in trained.values())
-        if shared := list(trained if are_twins else _never_reset(self.module)):
+        are_equal = all(stacked[0].equal(stacked[1]) for stacked in trained.values())
+        if shared := list(trained if are_equal else _never_reset(self.module)):
             raise ValueError(
                 f"the copies of the ensemble would all start with the same {shared}. Give the "
                 "module that holds them a reset_parameters method that draws them"

@@ -56,7 +56,7 @@ class TensorDictModule(TensorDictModuleBase):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # A later base may have a `__call__` of its own, which ours must not go round.
+        # A later base may have a `__call__` of its own, which ours must not bypass.
         cls._inherited_call = super().__call__
 
     def __init__(
@@ -137,7 +137,7 @@ class TensorDictModule(TensorDictModuleBase):
         try:
             return function(*inputs, **{**kwargs, **self.method_kwargs})
         except Exception as error:
-            # A None that stood in for a missing entry is the likely cause.
+            # A None passed for a missing entry is the likely cause.
             if "None" in str(error):
                 self._require_inputs(td)
             raise

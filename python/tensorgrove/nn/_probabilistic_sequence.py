@@ -121,7 +121,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
         return heads
 
     def _run_steps(self, steps: Steps, td: Any, kwargs: dict[str, Any]) -> Any:
-        """Keyword arguments are for the networks, and so pass the probabilistic modules by."""
+        """Keyword arguments are for the networks, and the probabilistic modules do not get them."""
         for step in steps:
             is_head = isinstance(step[1], ProbabilisticTensorDictModule)
             td = self._run([step], td, {} if is_head else kwargs)

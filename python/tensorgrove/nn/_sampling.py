@@ -114,7 +114,7 @@ def take(dist: Any, interaction: InteractionType, shape: Sequence[int], draws: i
 
 @contextlib.contextmanager
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
-    """Distributions take no generator, so the device's default one borrows its state."""
+    """Distributions take no generator, so its state is swapped into the default one."""
     device = generator.device
     owner: Any = torch if device.type == "cpu" else torch.get_device_module(device)
     where = () if device.type == "cpu" else (device,)

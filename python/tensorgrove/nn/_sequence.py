@@ -40,10 +40,10 @@ def chain_keys(modules: Iterable[Any]) -> tuple[list[NestedKey], list[NestedKey]
     return _C.chain_keys([(each.in_keys, each.out_keys) for each in modules])  # type: ignore[no-any-return]
 
 
-def _wiring(module: Any) -> Any:
-    """A list for a sequence that is no more than its steps, and else the module's keys."""
+def _dataflow(module: Any) -> Any:
+    """The module's in_keys and out_keys; for a plain sequence, a list of those of its steps."""
     if type(module) is TensorDictSequential and module._selected_keys is None:
-        return [_wiring(step) for step in module]
+        return [_dataflow(step) for step in module]
     return module.in_keys, module.out_keys
 
 
@@ -155,7 +155,7 @@ class TensorDictSequential(TensorDictModule):
         It shares them with this one. The keys default to those of this sequence.
         """
         wanted = self.out_keys if out_keys is None else out_keys
-        return self._narrowed(_C.select_steps([_wiring(each) for each in self], in_keys, wanted))
+        return self._narrowed(_C.select_steps([_dataflow(each) for each in self], in_keys, wanted))
 
     def _narrowed(self, kept: dict[int, Any]) -> TensorDictSequential:
         return self._like(

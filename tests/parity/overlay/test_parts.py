@@ -154,13 +154,13 @@ class Point(TensorClass):
     x: torch.Tensor
 
 
-def test_the_plain_face_of_a_tensorclass_lives_as_long_as_it():
+def test_the_plain_alias_of_a_tensorclass_lives_as_long_as_it():
     point = Point(x=torch.zeros(2))
-    face = weakref.ref(point._tensordict)
-    assert face() is point._tensordict
+    alias = weakref.ref(point._tensordict)
+    assert alias() is point._tensordict
     for twin in (copy.copy(point), pickle.loads(pickle.dumps(point))):
         twin._tensordict["x"] = torch.ones(2)
         assert (twin.x.tolist(), point.x.tolist()) == ([1, 1], [0, 0])
     del point, twin
     gc.collect()
-    assert face() is None
+    assert alias() is None

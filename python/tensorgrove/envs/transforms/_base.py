@@ -131,7 +131,7 @@ class Transform(torch.nn.Module):
             return self._inv_call(tensordict)
 
     def _preempt_reset(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
-        """Asked of the first transform: observations to use instead of resetting the base."""
+        """For the first transform only: observations to use instead of resetting the base."""
         return None
 
     def _post_step_mdp_hooks(
@@ -237,7 +237,7 @@ class Transform(torch.nn.Module):
         return [self]
 
     def _watched(self) -> list[Any]:
-        """What its environment must look at to notice a change. See bindings/envs/snapshot.h."""
+        """The objects that its environment checks for changes. See bindings/envs/snapshot.h."""
         lists = [vars(self)[name] for name in KEY_LISTS if name in vars(self)]
         names = (*KEY_LISTS, "inv", "_inv_call", "_post_step_mdp_hooks")
         return [
@@ -245,8 +245,8 @@ class Transform(torch.nn.Module):
             *((vars(self), name) for name in names),
         ]
 
-    def _adopt_newcomers(self) -> None:
-        """Takes up the transforms that were put into it behind its back."""
+    def _attach_new_members(self) -> None:
+        """Becomes the container of transforms that were put straight into its `transforms`."""
 
     def _has_post_step_hook(self) -> bool:
         return overrides(self, "_post_step_mdp_hooks")
@@ -292,7 +292,7 @@ class Transform(torch.nn.Module):
         self.empty_cache()
 
     def empty_cache(self) -> None:
-        """Has what it derived from its environment worked out again."""
+        """Discards what it derived from its environment."""
         vars(self).pop("_parent", None)
 
     def _changed(self) -> None:
@@ -319,10 +319,10 @@ class Transform(torch.nn.Module):
 
     def clone(self) -> Self:
         """A copy that belongs to no environment. Parameters and buffers are shared."""
-        twin = copy.copy(self)
+        clone = copy.copy(self)
         for name in vars(self).keys() & {"_parameters", "_buffers", "_modules", *KEY_LISTS}:
-            vars(twin)[name] = copy.copy(vars(self)[name])
-        return twin
+            vars(clone)[name] = copy.copy(vars(self)[name])
+        return clone
 
     def __getstate__(self) -> dict[str, Any]:
         derived = ("_container", "_is_listed", "_parent", "_built", "_compiled_call_impl")

@@ -1,4 +1,4 @@
-"""The shells of the built-in transforms. They hold the settings, from which a stage is compiled.
+"""The bases of the built-in transforms. They hold the settings, from which a C++ stage is made.
 
 An environment runs the stage directly. The hooks here are for a transform that is used alone, and
 for a subclass that overrides some of them.
@@ -68,7 +68,7 @@ class Compiled(Transform):
         buffers: Mapping[str, torch.Tensor | None] | None = None,
         **settings: Any,
     ) -> None:
-        """What each `__init__` comes down to. Outputs go where their inputs are, by default."""
+        """The body of each `__init__`. The out keys default to the in keys."""
         refuse_uncalled(type(self))
         Transform.__init__(self)
         vars(self).update(
@@ -91,10 +91,10 @@ class Compiled(Transform):
         return stage
 
     def _is_volatile(self) -> bool:
-        """Whether no stage may be kept.
+        """Whether the stage must be made anew for each call.
 
-        A subclass may compute a setting. And a stage would hide a cycle through the hooks of a
-        tensor that is learnt from the collector.
+        A subclass may compute a setting in a property. And a kept stage would hide from the garbage
+        collector a cycle through the hooks of a tensor that requires a gradient.
         """
         public = (name.lstrip("_") for name in KEY_LISTS)
         names = (*vars(self), *self._MUTABLE, *public, "frozen", "missing_tolerance")
@@ -256,10 +256,10 @@ class Stateful(Episodic):
 
     def clone(self) -> Self:
         """A copy with a state of its own, unless that is in shared memory."""
-        twin = super().clone()
+        clone = super().clone()
         if not self._is_shared():
-            twin._state = self._state.clone()
-        return twin
+            clone._state = self._state.clone()
+        return clone
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if not self._is_shared() and not self._state.is_empty():
@@ -269,7 +269,7 @@ class Stateful(Episodic):
     def _converted(
         self, leaf: torch.Tensor, fn: Callable[[torch.Tensor], torch.Tensor]
     ) -> torch.Tensor:
-        """What `to` and its kin make of a tensor of the state."""
+        """Applies `to`, `float` and the like to a tensor of the state."""
         return fn(leaf)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -91,15 +91,15 @@ class Compose(Transform):
         own = [type(self), self._modules, self.transforms._modules]
         return [*own, *(source for member in self for source in member._watched())]
 
-    def _adopt_newcomers(self) -> None:
+    def _attach_new_members(self) -> None:
         for position, given in enumerate(list(self.transforms)):
             if (member := as_transform(given)) is not given:
                 self.transforms[position] = member
             if member._holder() is not self:
-                self._enlist(member)
-            member._adopt_newcomers()
+                self._attach(member)
+            member._attach_new_members()
 
-    def _enlist(self, member: Transform) -> None:
+    def _attach(self, member: Transform) -> None:
         member.set_container(self)
         vars(member)["_is_listed"] = True
 
@@ -128,12 +128,12 @@ class Compose(Transform):
             if isinstance(member, Transform) and member._holder() is self:
                 member.reset_parent()
         self.transforms = torch.nn.ModuleList(members)
-        self._adopt()
+        self._attach_all()
         self._changed()
 
-    def _adopt(self) -> None:
+    def _attach_all(self) -> None:
         for member in self:
-            self._enlist(member)
+            self._attach(member)
 
     def _edit(self, change: Callable[[list[Any]], Any]) -> Any:
         members = list(self)
@@ -176,7 +176,7 @@ class Compose(Transform):
 
     def set_container(self, container: Any) -> None:
         super().set_container(container)
-        self._adopt()
+        self._attach_all()
 
     def empty_cache(self) -> None:
         super().empty_cache()
@@ -206,17 +206,17 @@ class Compose(Transform):
             member.close()
 
     def clone(self) -> Self:
-        twin = super().clone()
-        twin.transforms = torch.nn.ModuleList(member.clone() for member in self)
-        twin._adopt()
-        return twin
+        clone = super().clone()
+        clone.transforms = torch.nn.ModuleList(member.clone() for member in self)
+        clone._attach_all()
+        return clone
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         # A shallow copy shares its members, which stay where they are.
         for member in self:
             if member._holder() is None:
-                self._enlist(member)
+                self._attach(member)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self))})"

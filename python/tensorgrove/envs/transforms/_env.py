@@ -100,13 +100,13 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return self
 
     def empty_cache(self) -> None:
-        """Has the specs worked out again."""
+        """Discards the specs, so that they are recomputed."""
         self._invalidate()
-        self._transform._adopt_newcomers()
+        self._transform._attach_new_members()
         self._transform.empty_cache()
 
     def _list_stages(self) -> list[_C.Stage | Transform]:
-        self._transform._adopt_newcomers()
+        self._transform._attach_new_members()
         self._transform.empty_cache()
         if not isinstance(self._transform, _Borrowed):
             for module in self._transform.modules():
@@ -121,7 +121,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return [self._transform, *inner] if self._transform._has_post_step_hook() else inner
 
     def _rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
-        # Reading a spec takes up any change of the transforms.
+        # Reading a spec applies any change of the transforms.
         _ = self.input_spec
         if "step_and_maybe_reset" not in vars(self):
             return super()._rollout(*args, **kwargs)
@@ -254,7 +254,7 @@ class _Borrowed(Compose):
         super().__init__()
         self.transforms = torch.nn.ModuleList(members)
 
-    def _enlist(self, member: Transform) -> None:
+    def _attach(self, member: Transform) -> None:
         pass
 
     def empty_cache(self) -> None:

@@ -12,7 +12,7 @@ HOOKS = (
     *("_reset", "_reset_env_preprocess", "transform_env_device", "transform_env_batch_size"),
     *(f"transform_{role}_spec" for role in _SPECS),
 )
-"""What a compiled stage stands in for."""
+"""The methods that a compiled stage replaces."""
 
 _NOTED = (*HOOKS, "_post_step_mdp_hooks", "apply_to_rollout")
 

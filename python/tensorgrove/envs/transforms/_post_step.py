@@ -11,7 +11,7 @@ from tensorgrove import TensorDictBase
 
 
 class _Step:
-    """Stands in for `step` and `step_mdp`, since a hook needs the results of both."""
+    """Replaces `step` and `step_mdp`, since a hook needs the results of both."""
 
     def __init__(self, env: Any, transforms: list[Any]) -> None:
         self._step, self._step_mdp, self._transforms = env.step, env.step_mdp, transforms

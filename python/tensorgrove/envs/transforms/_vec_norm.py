@@ -28,7 +28,7 @@ class RunningNorm(Stateful):
     shapes: Sequence[ShapeLike] | None = None
     eps: float
     lock: Any
-    # With statistics in shared memory, the word by which processes take turns.
+    # With statistics in shared memory, the lock that processes hold for an update.
     _turn: torch.Tensor | None = None
 
     def _stages(self) -> list[_C.Stage | Transform]:
@@ -57,9 +57,9 @@ class RunningNorm(Stateful):
     def frozen_copy(self) -> Self:
         """A frozen clone with a copy of the present statistics."""
         self._moments()
-        twin = self.clone()
-        twin._state, twin._turn = self._stage.as_moments(self._state), None
-        return twin.freeze()
+        clone = self.clone()
+        clone._state, clone._turn = self._stage.as_moments(self._state), None
+        return clone.freeze()
 
     def _moments(self) -> list[tuple[torch.Tensor, torch.Tensor, int]]:
         """For each key, the mean, the deviation, and how many of their dimensions are rows."""
@@ -107,7 +107,7 @@ class RunningNorm(Stateful):
         return converted if converted.dtype == leaf.dtype else leaf.to(converted.device)
 
     def _share(self) -> tuple[TensorDict, torch.Tensor]:
-        """The statistics in shared memory, and their turn, for `_join`."""
+        """The statistics in shared memory, and their lock, for `_join`."""
         for leaf in self._state.values(True, True):
             leaf.share_memory_()
         return self._state, torch.zeros((), dtype=torch.int32).share_memory_()
