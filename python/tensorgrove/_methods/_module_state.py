@@ -17,7 +17,6 @@ from torch import nn
 from tensorgrove import _C
 from tensorgrove._base import _late
 from tensorgrove._base._torch_private import pytree, registration_hooks
-from tensorgrove._compile import traceable
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
 
@@ -30,8 +29,6 @@ An ellipsis stands for the absence of a value.
 
 _EXTRA_STATE = "_extra_state"
 _ATTRIBUTES, _PARAMETERS, _BUFFERS = range(3)
-
-_check_holds = traceable.function(_C.check_holds)
 
 
 def _node(entries: dict[str, Any]) -> Any:
@@ -247,7 +244,9 @@ class Planner:
                 f"has shape {list(tensor.shape)}"
             )
         if values.dtype != tensor.dtype:
-            _check_holds("to_module", key, tensor.dtype, values.detach())
+            # A container refuses the values that the dtype cannot hold, in a graph too.
+            cast = _late.TensorDict({key: torch.empty_like(values, dtype=tensor.dtype)})
+            values = cast.set_(key, values.detach())[key]
         old: torch.Tensor = tensor.detach().clone()
         self.swap.loads.append(
             (functools.partial(_copy_into, tensor, self._non_blocking), old, values)

@@ -138,7 +138,7 @@ def test_joining_does_not_round_integers():
 def test_a_module_is_not_given_values_that_it_would_cut():
     module = torch.nn.BatchNorm1d(1)
     values = TensorDict(running_mean=torch.ones(1).double(), num_batches_tracked=2.5)
-    with pytest.raises(RuntimeError, match='"num_batches_tracked".*cannot hold'):
+    with pytest.raises(RuntimeError, match='cannot hold.*"num_batches_tracked"'):
         values.to_module(module, inplace=True)
     assert module.running_mean == 0
     (values * 2).to_module(module, inplace=True)
