@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
 from typing_extensions import Self
 
 from tensorgrove import _C
@@ -14,6 +13,9 @@ from tensorgrove._base import _late
 from tensorgrove._methods import _state_dict, _structured_arrays, _structures
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
 from tensorgrove._values import _joining, _raw
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Names = Sequence[str | None]
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 import torch
-from numpy.typing import NDArray
 
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove._values import _raw
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # Text fields are never narrower, which leaves room to edit short ones.
 _TEXT_WIDTH = 10
