@@ -4,7 +4,7 @@ from tensorgrove import _C
 from tensorgrove._base._publish import publish_all
 from tensorgrove._C import TensorSpec
 from tensorgrove.specs._choice import Choice
-from tensorgrove.specs._composite import Composite
+from tensorgrove.specs._composite import Composite, Keys
 from tensorgrove.specs._leaves import (
     Binary,
     Bounded,
@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 TensorSpec.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]
-publish_all(__name__, CategoricalBox, ContinuousBox)
+publish_all(__name__, CategoricalBox, ContinuousBox, Keys)
 
 for _name in __all__:
     if _name != "TensorSpec" and isinstance(globals()[_name], type):
