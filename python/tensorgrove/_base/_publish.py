@@ -24,7 +24,8 @@ def publish(module: str, *values: Any) -> None:
             # `inspect.getsource` would show whatever is on that line of the public module.
             del value.__firstlineno__
         for base in getattr(value, "__mro__", ()):
-            subclass_of.setdefault(base, value)
+            if base is value or _is_private(base):
+                subclass_of.setdefault(base, value)
     for base, cls in subclass_of.items():
         for name, method in vars(base).items():
             is_method = type(method) is FunctionType and name[0] != "_"

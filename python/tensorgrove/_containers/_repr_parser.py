@@ -9,7 +9,7 @@ import torch
 
 from tensorgrove._containers._collection import TensorDict
 
-_START = re.compile(r"\w+\(\s*(?=batch_size=|device=|stack_dim=|fields=|\w+=\w+\(|\w+=None)")
+_START = r"\w+\(\s*(?=batch_size=|device=|stack_dim=|fields=|\w+=\w+\(|\w+=None)"
 _DEVICE = r"(\w+(?::\d+)?)"
 _SHORTENINGS = (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
 
@@ -126,7 +126,7 @@ def parse_tensor_dict_string(s: str) -> Any:
     Raises:
         ValueError: if there is no `repr`, or it has non-tensor data or sizes that vary.
     """
-    start = _START.search(s)
+    start = re.search(_START, s)
     if start is None:
         raise ValueError(f"parse_tensor_dict_string: there is no tensordict in {s[:60]!r}")
     return _Parser(s, start.end()).call()

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorgrove import _C
-from tensorgrove._methods import _process_pool
 from tensorgrove._values import _joining
 
 if TYPE_CHECKING:
@@ -69,9 +68,7 @@ class Job:
         # A dimension of size zero still gives one chunk, from which the result gets its keys.
         self.starts = range(0, self.length or int(not self.unbinds), self.step)
         seed = torch.empty((), dtype=torch.int64).random_(generator=generator)
-        self.settings = _process_pool.Settings(
-            count, int(seed), worker_threads, max_tasks_per_child, mp_start_method
-        )
+        self.settings = (count, int(seed), worker_threads, max_tasks_per_child, mp_start_method)
 
     def _index(self, start: int, size: int, order: torch.Tensor | None = None) -> tuple[Any, ...]:
         rows: Any = start if self.unbinds else slice(start, start + size)
@@ -94,7 +91,9 @@ class Job:
         with contextlib.ExitStack() as cleanup:
             results: Iterator[Any]
             if self.pool is None:
-                running = _process_pool.run(call, tasks, self.settings)
+                from tensorgrove._methods._process_pool import Settings, run
+
+                running = run(call, tasks, Settings(*self.settings))
                 results = cleanup.enter_context(contextlib.closing(running))
             else:
                 results = self.pool.imap(call, tasks)

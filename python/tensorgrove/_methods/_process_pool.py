@@ -7,12 +7,11 @@ results are still on their way, and a tensor can only be received from a live pr
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import multiprocessing
 from collections.abc import Callable, Generator, Iterable
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorgrove._base._child_processes import Failure, describe_end, prepare_process, stop
 
@@ -20,9 +19,8 @@ from tensorgrove._base._child_processes import Failure, describe_end, prepare_pr
 _EXIT_SECONDS = 5.0
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    count: int
+class Settings(NamedTuple):
+    workers: int
     seed: int
     threads: int
     max_tasks: int | None
@@ -100,9 +98,9 @@ def run(
 
     def hand_out() -> None:
         # Results that wait for an earlier one hold memory, so workers run only so far ahead.
-        while len(results) < 2 * settings.count:
+        while len(results) < 2 * settings.workers:
             idle = [worker for worker in workers if worker.position is None]
-            is_full = not idle and len(workers) == settings.count
+            is_full = not idle and len(workers) == settings.workers
             if is_full or (task := next(waiting, None)) is None:
                 return
             if not idle:

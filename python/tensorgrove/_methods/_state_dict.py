@@ -6,7 +6,6 @@ batch size, the device, and in `_non_tensor` the objects.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -91,12 +90,12 @@ def save(td: Any, destination: Any, prefix: str, *, keep_vars: bool, flatten: bo
     return destination
 
 
-@dataclasses.dataclass
 class _Level:
     """One level of a state dict. Its entries are values, or further levels."""
 
-    entries: dict[str, Any] = dataclasses.field(default_factory=dict)
-    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    def __init__(self) -> None:
+        self.entries: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
 
     def at(self, path: Path) -> _Level:
         level = self
