@@ -249,9 +249,9 @@ void install_container(nb::module_& module) {
       raw_attribute<get_payload, set_payload>("_payload"),
       raw_attribute<get_listed, set_listed>("_listed"),
       raw_attribute<get_origin, set_origin>("_origin"),
-      raw_attribute<get_body, set_body>("_body"),
+      raw_attribute<get_body, set_body>("_alias_of"),
       raw_attribute<get_pending, set_pending>("_pending"),
-      raw_attribute<get_notes, set_notes>("_faces"),
+      raw_attribute<get_notes, set_notes>("_aliases"),
       raw_attribute<get_notes, set_notes>("_blocks"),
   };
   container_type =

@@ -9,15 +9,15 @@ from typing import Any
 
 
 def owner_of(td: Any) -> Any:
-    return td if td._body is None else td._body
+    return td if td._alias_of is None else td._alias_of
 
 
 def sync_aliases(td: Any) -> None:
     """Call this after the owner of `td` has changed."""
     owner = owner_of(td)
-    if td is not owner and not any(alias is td for alias in owner._faces):
-        owner._faces = (*owner._faces, td)
-    for alias in owner._faces:
+    if td is not owner and not any(alias is td for alias in owner._aliases):
+        owner._aliases = (*owner._aliases, td)
+    for alias in owner._aliases:
         alias._entries = owner._entries
         alias._batch = owner._batch
         alias._names = owner._names

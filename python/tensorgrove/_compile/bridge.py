@@ -69,7 +69,7 @@ def _fingerprint(state: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _change(name: str, td: Any, before: tuple[Any, ...], scope: Scope) -> Encoded | None:
-    if td._body is not None:
+    if td._alias_of is not None:
         return None
     old, new = before[2] or (), td._payload or ()
     is_reshaped = str(before[3][0]) != str(td._batch)

@@ -162,8 +162,8 @@ def _encode_container(td: Any, scope: Scope) -> Encoded:
     known = position_of(td, scope)
     if known >= 0:
         return ("seen", known)
-    if td._body is not None:
-        owner = encode(td._body, scope)
+    if td._alias_of is not None:
+        owner = encode(td._alias_of, scope)
         scope.containers.append(td)
         return ("alias", class_token(type(td)), owner)
     scope.containers.append(td)
@@ -272,7 +272,7 @@ def decode_state(td: Any, state: Encoded, scope: Scope) -> None:
 def _decode_container(encoded: Encoded, scope: Scope) -> Any:
     td = object.__new__(getattr(_Classes, encoded[1]))
     if encoded[0] == "alias":
-        td._body = owner_of(decode(encoded[2], scope))
+        td._alias_of = owner_of(decode(encoded[2], scope))
         scope.containers.append(td)
         if not scope.is_node:
             sync_aliases(td)

@@ -24,9 +24,9 @@ def test_the_type_has_no_hook_or_getter_that_dynamo_would_misread():
         if type(member).__name__ == "getset_descriptor"
     }
     assert getters == {
-        *("_entries", "_stack_state", "_payload", "_body", "__dict__"),
+        *("_entries", "_stack_state", "_payload", "_alias_of", "__dict__"),
         *("_batch", "_names", "_device", "_locked", "_shared"),
-        *("_listed", "_origin", "_held", "_pending", "_faces", "_blocks"),
+        *("_listed", "_origin", "_held", "_pending", "_aliases", "_blocks"),
     }
 
 
@@ -46,13 +46,13 @@ def test_brackets_run_no_python_code(monkeypatch):
 
 
 def test_raw_state_refuses_what_would_corrupt_a_container():
-    for td, body in [
+    for td, owner in [
         (TensorDict(a=1), TensorDict()),
         (object.__new__(NonTensorData), TensorDict()),
         (object.__new__(TensorDict), NonTensorData("x")),
     ]:
         with pytest.raises(TypeError, match="face"):
-            td._body = body
+            td._alias_of = owner
     source, result = TensorDict(a=1), TensorDict(a=2)
     result._pending = (source, "clone", (), {})
     with pytest.raises(TypeError, match="no way back"), result:
