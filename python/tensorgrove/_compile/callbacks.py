@@ -1,14 +1,16 @@
-"""Methods that take a function, which Dynamo must trace and so cannot cross the bridge."""
+"""Methods that take a function. Dynamo must trace that, so it cannot go into a graph node."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tensorgrove import _C, LazyStackedTensorDict, NonTensorData, NonTensorStack, TensorDict
+from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._compile import bridge
-from tensorgrove._compile.plans import LeafTable, class_token
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.encoding import LeafTable, class_token
+from tensorgrove._compile.registry import COMPILED
+from tensorgrove._values import _raw
 
 _LEAF_TEST_AT = {"_list_keys": 3, "_list_values": 3, "_list_items": 3, "_lists": 4}
 _FOR_THE_RESULT = ("inplace", "out", "propagate_lock")
@@ -18,22 +20,22 @@ def _find_classes(value: Any, found: list[type]) -> None:
     if type(value) not in found:
         found.append(type(value))
     if isinstance(value, _C.Container):
-        parts = value._entries.values() if value._stack_state is None else value._stack_state[1]
-        for part in parts:
+        for part in _raw.children(value):
             _find_classes(part, found)
 
 
 def _leaf_table(is_leaf: Any, operands: tuple[Any, ...]) -> Any:
     """`is_leaf` as a table; or as it is, if it tells tensors apart, which a graph cannot."""
-    classes: list[type] = [TensorDict, LazyStackedTensorDict, NonTensorData, NonTensorStack]
+    classes: list[type] = [_late.TensorDict, _late.LazyStackedTensorDict]
+    classes += [_late.NonTensorData, _late.NonTensorStack]
     for operand in operands:
         if isinstance(operand, _C.Container):
             _find_classes(operand, classes)
-    verdicts = [(cls, bool(is_leaf(cls))) for cls in classes]
-    tensors = [verdict for cls, verdict in verdicts if issubclass(cls, torch.Tensor)]
+    results = [(cls, bool(is_leaf(cls))) for cls in classes]
+    tensors = [result for cls, result in results if issubclass(cls, torch.Tensor)]
     if any(tensors) and not all(tensors):
         return is_leaf
-    others = [(class_token(cls), v) for cls, v in verdicts if not issubclass(cls, torch.Tensor)]
+    others = [(class_token(cls), v) for cls, v in results if not issubclass(cls, torch.Tensor)]
     return LeafTable(any(tensors), tuple(others))
 
 

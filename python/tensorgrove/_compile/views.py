@@ -1,20 +1,19 @@
-"""Links a view's text to its source's while the batch size is symbolic.
+"""Finds which view of its source a result's non-tensor data is, if the batch size is symbolic.
 
-Non-tensor data has no layout then, so the node cannot say which view it has made. Tensors have one:
-the call is made again with an empty tensor in the place of each shared value.
+Such data has no strides then, so the node cannot tell. The call is repeated with an empty tensor, a
+probe, in place of each non-tensor leaf, and the strides are read from the probes.
 """
 
 from typing import Any
 
 import torch
 
-from tensorgrove import _C, LazyStackedTensorDict, TensorDict
-from tensorgrove._base._torch_private import private
-from tensorgrove._compile.faces import body_of
-from tensorgrove._two_faced import COMPILED
+from tensorgrove import _C
+from tensorgrove._base import _late
+from tensorgrove._base._torch_private import is_alias_of
+from tensorgrove._compile.aliases import owner_of
+from tensorgrove._compile.registry import COMPILED
 from tensorgrove._values import _raw
-
-_is_alias_of = private("torch._C._is_alias_of", "compiling views of text with dynamic shapes")
 
 # Methods that change nothing, and whose results may be views.
 _VIEWING = (
@@ -49,7 +48,7 @@ def leaves_of(value: Any) -> list[Any]:
         return [value]
     if value._stack_state is not None:
         return leaves_of(value._stack_state[1])
-    return leaves_of(list(body_of(value)._entries.values()))
+    return leaves_of(list(owner_of(value)._entries.values()))
 
 
 def _with_probes(value: Any) -> Any:
@@ -61,16 +60,18 @@ def _with_probes(value: Any) -> Any:
     if value._stack_state is not None:
         dim, members = value._stack_state
         stack = (dim, [_with_probes(member) for member in members])
-        return _raw.make(LazyStackedTensorDict, value._batch, stack_state=stack, **header)
+        return _raw.make(_late.LazyStackedTensorDict, value._batch, stack_state=stack, **header)
     entries = {key: _with_probes(entry) for key, entry in value._entries.items()}
-    return _raw.make(TensorDict, value._batch, entries=entries, **header)
+    return _raw.make(_late.TensorDict, value._batch, entries=entries, **header)
 
 
 def _places(name: str, args: Any, kwargs: Any) -> list[tuple[Any, ...]]:
     """For each leaf of the result: which of the source's it is a view of, or -1, and where."""
     probed = _with_probes(args[0])
     if not isinstance(probed, _C.Container):
-        probed = _raw.make(TensorDict, args[0]._batch, entries={"": probed}, names=args[0]._names)
+        probed = _raw.make(
+            _late.TensorDict, args[0]._batch, entries={"": probed}, names=args[0]._names
+        )
     pairs = enumerate(zip(leaves_of(args[0]), leaves_of(probed), strict=True))
     probes = [(at, probe) for at, (leaf, probe) in pairs if leaf is not probe]
     places: list[tuple[Any, ...]] = []
@@ -78,7 +79,7 @@ def _places(name: str, args: Any, kwargs: Any) -> list[tuple[Any, ...]]:
         if not isinstance(leaf, torch.Tensor) or leaf.dtype != torch.bool or leaf.is_nested:
             places.append((-1,))
             continue
-        source = next((at for at, probe in probes if _is_alias_of(leaf, probe)), -1)
+        source = next((at for at, probe in probes if is_alias_of(leaf, probe)), -1)
         places.append((source, leaf.storage_offset(), leaf.stride()))
     return places
 

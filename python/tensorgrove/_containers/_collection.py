@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
 from tensorgrove._base import _settings
+from tensorgrove._base._torch_private import DisableTorchFunctionSubclass, HigherOrderOperator
+from tensorgrove._compile import traceable
 from tensorgrove._distributed._methods import Distribution
 from tensorgrove._methods import _map, _pytree
 from tensorgrove._methods._conversions import Conversions, StackConversions
@@ -22,20 +25,18 @@ from tensorgrove._tables._tables import Tables
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
 from tensorgrove._values import _pickling
 from tensorgrove._values._describe import Description
+from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._joining import Joining
 from tensorgrove._values._keys_view import KeysView
 from tensorgrove._values._packing import PackLayout
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-_two_faced.install()
+traceable.install()
 
 LeafTest = Callable[[type], bool]
 
 
 class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distribution):
-    """What every container has beside its compiled methods."""
+    """The methods of every container that are written in Python."""
 
     __slots__ = ()
 
@@ -52,7 +53,7 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _two_faced.restore_slots(cls)
+        traceable.restore_slots(cls)
         _pytree.register(cls, TensorDict if hasattr(cls, "_snapshot") else None)
 
     @classmethod
@@ -63,9 +64,9 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if isinstance(func, HigherOrderOperator):
             # These take containers apart as pytrees.
-            with torch._C.DisableTorchFunctionSubclass():
+            with DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
         if func not in TORCH_FUNCTIONS:
             return NotImplemented
@@ -148,11 +149,7 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
         result = self._consolidate(
             filename, device, non_blocking, inplace, share_memory, pin_memory
         )
-        if return_early:
-            from tensorgrove.utils import TensorDictFuture
-
-            return TensorDictFuture([], result)
-        return result
+        return TensorDictFuture([], result) if return_early else result
 
     def as_tensor(self) -> Self:
         """The same leaves in new tensordicts."""
@@ -307,9 +304,6 @@ class LazyStackedTensorDict(StackConversions, TensorDictBase):
     valid_keys = Collection.keys
 
 
-for _cls in (TensorCollection, TensorDictBase, TensorDict, LazyStackedTensorDict):
-    # Pickles name a class by its module, which must not depend on how we split files.
-    _cls.__module__ = "tensorgrove"
 MutableMapping.register(TensorDictBase)
 _C.register_class("TensorDict", TensorDict)
 _C.construct_directly(TensorDict)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import pytree
 from tensorgrove._containers._collection import Collection, LazyStackedTensorDict, TensorCollection
 from tensorgrove._typing import DeviceLike, ShapeLike
 
@@ -157,7 +157,7 @@ def _as_leaf(item: Any) -> Collection:
 class LinkedList(list[Any]):
     """The values of a `NonTensorStack`, as `td[key]` gives them.
 
-    Assigning to an item writes to the stack too. Any other change cuts the list loose from it.
+    Assigning to an item writes to the stack too. Any other change unlinks the list from it.
     """
 
     _stack: Any = None
@@ -187,7 +187,7 @@ class LinkedList(list[Any]):
         return f"LinkedList({super().__repr__()})"
 
 
-def _cutting_loose(name: str) -> Any:
+def _unlinking(name: str) -> Any:
     def method(self: LinkedList, *args: Any, **kwargs: Any) -> Any:
         self._stack = None
         return getattr(list, name)(self, *args, **kwargs)
@@ -208,12 +208,10 @@ for _name in (
     "__iadd__",
     "__imul__",
 ):
-    setattr(LinkedList, _name, _cutting_loose(_name))
-for _public in (NonTensorData, NonTensorStack, MetaData, _new_typed_metadata):
-    _public.__module__ = "tensorgrove"
+    setattr(LinkedList, _name, _unlinking(_name))
 for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData, LinkedList):
     _C.register_class(_cls.__name__, _cls)
-torch.utils._pytree.register_pytree_node(
+pytree.register_pytree_node(
     LinkedList, lambda values: (list(values), None), lambda values, _: list(values)
 )
 torch.serialization.add_safe_globals([NonTensorData, NonTensorStack, MetaData])

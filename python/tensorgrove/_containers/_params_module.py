@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
+from typing_extensions import Self
 
-from tensorgrove import _C, TensorDict
+from tensorgrove import _C
+from tensorgrove._base._publish import publish
 from tensorgrove._base._torch_private import is_func_transformed
-from tensorgrove._containers._collection import Stored
-from tensorgrove._methods._module_state import rebind, untied
-from tensorgrove._two_faced import COMPILED
+from tensorgrove._compile.registry import COMPILED
+from tensorgrove._containers._collection import Stored, TensorDict
+from tensorgrove._methods._module_state import rebind, trainable
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Slot = tuple[Any, str, torch.Tensor]
 """A tensor, with the container that holds it and its key there."""
@@ -50,7 +49,7 @@ def _convert(slots: Iterable[Slot], function: Callable[[torch.Tensor], torch.Ten
 
 
 def _as_buffer(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = untied(tensor)
+    tensor = trainable(tensor, {})
     # A new Buffer is detached, which would cut a gradient off.
     is_final = isinstance(tensor, (nn.Parameter, nn.Buffer)) or tensor.requires_grad
     return tensor if is_final or is_func_transformed() else nn.Buffer(tensor)
@@ -61,7 +60,7 @@ def _as_parameter(tensor: torch.Tensor) -> torch.Tensor:
         return _as_buffer(tensor)
     if isinstance(tensor, MemoryMappedTensor):
         tensor = tensor.as_subclass(torch.Tensor)  # torch makes no Parameter of this class
-    return tensor if is_func_transformed() else nn.Parameter(untied(tensor))
+    return tensor if is_func_transformed() else nn.Parameter(trainable(tensor, {}))
 
 
 def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
@@ -120,8 +119,6 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         lock: lock `parameters`, so that its keys change through this object only.
     """
 
-    __module__ = "tensorgrove.nn"
-
     __hash__ = object.__hash__  # type: ignore[assignment]
     __deepcopy__ = None  # type: ignore[assignment]
 
@@ -163,10 +160,10 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         _convert(slots, _as_buffer if self.no_convert else _as_parameter)
 
     def _around(self, td: Any) -> Self:
-        twin = object.__new__(type(self))
-        TensorDictParams.__init__(twin, td, no_convert="skip")
-        twin.no_convert = self.no_convert
-        return twin
+        wrapper = object.__new__(type(self))
+        TensorDictParams.__init__(wrapper, td, no_convert="skip")
+        wrapper.no_convert = self.no_convert
+        return wrapper
 
     def _own(self, result: Any) -> Any:
         if type(result) is tuple:
@@ -237,7 +234,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
     @property
     def is_locked(self) -> bool:
-        """Whether `lock_` was called on this object. A lock on its content does not bind it."""
+        """Whether `lock_` was called on this object. A lock on its content does not count."""
         return self._owns_lock and self._param_td.is_locked
 
     @is_locked.setter
@@ -281,7 +278,7 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             nn.Module.__setattr__(self, name, value)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """What a cast or a move of the owner does here."""
+        """Called when the module that holds it is cast or moved."""
         nn.Module._apply(self, fn, recurse)
         td = self._param_td
         _convert((slot for _, slot in _slots(td)), _as_buffer)
@@ -319,13 +316,13 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        strays: list[str] = []
+        unknown: list[str] = []
         nn.Module._load_from_state_dict(
-            self, state_dict, prefix, local_metadata, strict, missing_keys, strays, error_msgs
+            self, state_dict, prefix, local_metadata, strict, missing_keys, unknown, error_msgs
         )
         # torch takes a name with a dot for that of a submodule.
         names = dict(_slots(self._param_td, prefix))
-        unexpected_keys.extend(name for name in strays if name not in names)
+        unexpected_keys.extend(name for name in unknown if name not in names)
 
     @classmethod
     def from_dict(cls, *args: Any, **kwargs: Any) -> Self:
@@ -381,5 +378,6 @@ def _delegate() -> None:
         setattr(TensorDictParams, name, member)
 
 
+publish("tensorgrove.nn", TensorDictParams)
 _delegate()
 torch.serialization.add_safe_globals([TensorDictParams])

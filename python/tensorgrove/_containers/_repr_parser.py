@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 import torch
 
-import tensorgrove
+from tensorgrove._containers._collection import TensorDict
 
-_START = re.compile(r"\w+\(\s*(?=batch_size=|device=|stack_dim=|fields=|\w+=\w+\(|\w+=None)")
+_START = r"\w+\(\s*(?=batch_size=|device=|stack_dim=|fields=|\w+=\w+\(|\w+=None)"
 _DEVICE = r"(\w+(?::\d+)?)"
 _SHORTENINGS = (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
 
@@ -91,7 +91,7 @@ class _Parser:
             return torch.zeros(found["shape"], dtype=found["dtype"], device=found.get("device"))
         if "batch_size" not in found:
             self.fail("a batch size, or a shape and a dtype, before this")
-        return tensorgrove.TensorDict(entries, found["batch_size"], found.get("device"))
+        return TensorDict(entries, found["batch_size"], found.get("device"))
 
     def fields(self, batch: list[int] | None, device: torch.device | None) -> dict[str, Any]:
         entries = {}
@@ -113,7 +113,7 @@ class _Parser:
             self.fail("a tensor or a level, under a known batch size,")
         if self.accept(r"\w*(?=(?:\[[\d,\s]*\])?\{)"):
             batch = batch + (self.sizes() if self.accept(r"(?=\[)") else [])
-            return tensorgrove.TensorDict(self.fields(batch, device), batch, device)
+            return TensorDict(self.fields(batch, device), batch, device)
         dtype, shape = self.dtype(), batch + self.sizes()
         return torch.zeros(shape, dtype=dtype, device=self.device() if self.accept("@") else device)
 
@@ -126,7 +126,7 @@ def parse_tensor_dict_string(s: str) -> Any:
     Raises:
         ValueError: if there is no `repr`, or it has non-tensor data or sizes that vary.
     """
-    start = _START.search(s)
+    start = re.search(_START, s)
     if start is None:
         raise ValueError(f"parse_tensor_dict_string: there is no tensordict in {s[:60]!r}")
     return _Parser(s, start.end()).call()

@@ -6,17 +6,16 @@ import concurrent.futures
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C
 from tensorgrove._distributed._sharded import made_whole
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey
+from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor, RowShapes, template
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def _store(
@@ -26,8 +25,6 @@ def _store(
         td = made_whole(td)
     if not early or (options["num_threads"] or 0) < 2:
         return write(td, prefix, **options)
-    from tensorgrove.utils import TensorDictFuture
-
     future = TensorDictFuture([], None)
     path = prefix and Path(prefix).absolute()
     source = td if write is _C.memmap_ else td._twin()
@@ -42,7 +39,7 @@ def _store(
 
 
 def trusts_pickles(allow_pickle: object) -> bool:
-    """Nothing passes for consent but True: the text "False" would."""
+    """Takes only a bool or None, since a string such as "False" is true."""
     if allow_pickle is not None and not isinstance(allow_pickle, bool):
         raise TypeError(f"allow_pickle must be a bool or None, not {allow_pickle!r}")
     return bool(allow_pickle)
@@ -53,7 +50,7 @@ def _is_device(asked: torch.device, own: torch.device) -> bool:
 
 
 def _as_instance_of(cls: Any, td: Any) -> Any:
-    """A class with fields takes what was loaded for one of its own."""
+    """What was loaded, as an instance of `cls` if that is a class with fields."""
     has_fields = bool(getattr(cls, "__expected_keys__", None))
     if not has_fields or isinstance(td, cls):
         return td

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
-from tensorgrove._methods import _process_pool
+from tensorgrove._values import _joining
 
 if TYPE_CHECKING:
     from multiprocessing.pool import Pool
@@ -69,9 +68,7 @@ class Job:
         # A dimension of size zero still gives one chunk, from which the result gets its keys.
         self.starts = range(0, self.length or int(not self.unbinds), self.step)
         seed = torch.empty((), dtype=torch.int64).random_(generator=generator)
-        self.settings = _process_pool.Settings(
-            count, int(seed), worker_threads, max_tasks_per_child, mp_start_method
-        )
+        self.settings = (count, int(seed), worker_threads, max_tasks_per_child, mp_start_method)
 
     def _index(self, start: int, size: int, order: torch.Tensor | None = None) -> tuple[Any, ...]:
         rows: Any = start if self.unbinds else slice(start, start + size)
@@ -82,8 +79,8 @@ class Job:
     def results(self, order: torch.Tensor | None = None) -> Results:
         """The result for each chunk. The rows are taken in `order`, if there is one."""
         has_private = False
-        if not hasattr(self.td, "_snapshot"):  # a store's chunks reach it by themselves
-            has_private = any(_C.is_mapped_privately(tensor) for tensor in _tensors(self.td))
+        if not hasattr(self.td, "_snapshot"):  # a store's chunks write to the store
+            has_private = any(_C.is_mapped_privately(tensor) for tensor in self.td._tensors())
             _C.share_text(self.td)
         call = functools.partial(_call, self.fn)
 
@@ -94,7 +91,9 @@ class Job:
         with contextlib.ExitStack() as cleanup:
             results: Iterator[Any]
             if self.pool is None:
-                running = _process_pool.run(call, tasks, self.settings)
+                from tensorgrove._methods._process_pool import Settings, run
+
+                running = run(call, tasks, Settings(*self.settings))
                 results = cleanup.enter_context(contextlib.closing(running))
             else:
                 results = self.pool.imap(call, tasks)
@@ -115,7 +114,7 @@ class Job:
         if not parts:
             return None
         if self.unbinds:
-            return tensorgrove.maybe_dense_stack(parts, self.dim)
+            return _joining.maybe_dense_stack(parts, self.dim)
         return torch.cat(parts, self.dim)
 
     def write_to(self, out: Any) -> Any:
@@ -131,31 +130,22 @@ class Job:
         return out
 
 
-def _tensors(td: Any) -> list[torch.Tensor]:
-    """The tensors that `td` and its members hold themselves."""
-    if td._stack_state is not None:
-        return [tensor for member in td._stack_state[1] for tensor in _tensors(member)]
-    held = td._entries.values()
-    parts = ([entry] if isinstance(entry, torch.Tensor) else _tensors(entry) for entry in held)
-    return [tensor for part in parts for tensor in part]
-
-
 def _task(chunk: Any, has_private: bool) -> tuple[Any, list[int]]:
     """A chunk, and which of its tensors are private mappings. A worker maps those for itself."""
-    tensors = enumerate(_tensors(chunk) if has_private else ())
+    tensors = enumerate(chunk._tensors() if has_private else ())
     return chunk, [at for at, tensor in tensors if _C.is_mapped_privately(tensor)]
 
 
 def _call(fn: Callable[[Any], Any], task: tuple[Any, list[int]]) -> tuple[Any, dict[int, Any]]:
     """Runs in a worker. Returns the result, and the private tensors that `fn` may have changed."""
     chunk, private = task
-    tensors = _tensors(chunk) if private else []
+    tensors = chunk._tensors() if private else []
     result = fn(chunk)
     return result, {at: tensors[at] for at in private if _C.reference_to(tensors[at]) is None}
 
 
 def _write_back(chunk: Any, changed: dict[int, torch.Tensor]) -> None:
-    tensors = _tensors(chunk)
+    tensors = chunk._tensors()
     for at, values in changed.items():
         # As arithmetic in place does, this stays in memory whatever the mode.
         torch.Tensor.copy_(tensors[at], values)

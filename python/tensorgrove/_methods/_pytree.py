@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree
 
 from tensorgrove import _C
-from tensorgrove._methods import _row_order
+from tensorgrove._base._torch_private import pytree
+from tensorgrove._patches import _row_order
 from tensorgrove._values import _raw
 
 Shape = tuple[int, ...]
@@ -101,14 +101,10 @@ def _load(text: str) -> _Context:
     return _Context(**state)
 
 
-def _parts(td: Any) -> list[Any]:
-    return list(td._entries.values() if td._stack_state is None else td._stack_state[1])
-
-
 def _shape_of(child: Any) -> Shape | None:
-    """What a child tells of its parent's batch size, if anything."""
+    """A shape that must start with the parent's batch size, or None if the child has none."""
     if isinstance(child, _C.Container):
-        has_tensors = any(_shape_of(part) is not None for part in _parts(child))
+        has_tensors = any(_shape_of(part) is not None for part in _raw.children(child))
         return tuple(child._batch) if has_tensors else None
     if not isinstance(child, torch.Tensor) or getattr(child, "_pass_through", False):
         return None
@@ -140,7 +136,7 @@ def _recorded(batch: Shape) -> Shape:
 def _is_asked_by_export() -> bool:
     """Strict export notes the structure of its example before it says that it is exporting."""
     frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, _pytree.__name__):
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, pytree.__name__):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).startswith("torch.export.")
 
@@ -151,7 +147,7 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
         exported = exported or _is_asked_by_export()
         if isinstance(payload, list):
             _row_order.note_rows()
-    children = [_as_child(part) for part in _parts(td)]
+    children = [_as_child(part) for part in _raw.children(td)]
     shapes = [_shape_of(child) for child in children]
     return children, _Context(
         keys=tuple(td._entries),
@@ -168,9 +164,9 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
 
 def _flatten_with_keys(td: Any) -> tuple[list[tuple[Any, Any]], _Context]:
     children, context = _flatten(td)
-    keys: list[Any] = [_pytree.MappingKey(key) for key in context.keys]
+    keys: list[Any] = [pytree.MappingKey(key) for key in context.keys]
     if context.stack_dim is not None:
-        keys = [_pytree.SequenceKey(position) for position in range(len(children))]
+        keys = [pytree.SequenceKey(position) for position in range(len(children))]
     return list(zip(keys, children, strict=True)), context
 
 
@@ -215,7 +211,7 @@ def _batch_for(children: list[Any], context: _Context) -> Shape:
 
 
 def _refitted(key: str, child: Any, old: Shape, new: Shape) -> Any:
-    """Carries a container with no tensors, which no function has seen, to a new batch size."""
+    """Gives a new batch size to a container with no tensors, which the map has not changed."""
     batch = tuple(child._batch)
     if _raw.has_rows(child):
         was_moved = batch[: len(old)] != old and batch[: len(new)] == new
@@ -253,7 +249,7 @@ def _entry_for(key: str, child: Any, old: Shape, new: Shape) -> Any:
 
 
 def _has_marked_leaves(td: Any) -> bool:
-    return _as_child(td) is not td or any(_has_marked_leaves(part) for part in _parts(td))
+    return _as_child(td) is not td or any(_has_marked_leaves(part) for part in _raw.children(td))
 
 
 def _names_for(batch: Shape, context: _Context) -> tuple[str | None, ...] | None:
@@ -318,7 +314,7 @@ def register(cls: type, rebuilt_as: type | None = None) -> None:
 
     # Saved programs name a class by its module, which must not depend on how we split files.
     module = "tensorgrove" if cls.__module__.startswith("tensorgrove.") else cls.__module__
-    _pytree.register_pytree_node(
+    pytree.register_pytree_node(
         cls,
         _flatten,
         unflatten,

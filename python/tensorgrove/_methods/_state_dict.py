@@ -6,7 +6,6 @@ batch size, the device, and in `_non_tensor` the objects.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -14,8 +13,8 @@ from typing import Any
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._values import _raw
 
 Path = tuple[str, ...]
@@ -46,7 +45,7 @@ def _describe(td: Any) -> dict[str, Any]:
     metadata = {"batch_size": torch.Size(td._batch), "device": td._device}
     if _raw.holds_objects(td):
         objects = {"rows": td._payload} if _raw.has_rows(td) else {"data": td._payload[0]}
-        kind = next(name for name in _NON_TENSOR if isinstance(td, getattr(tensorgrove, name)))
+        kind = next(name for name in _NON_TENSOR if isinstance(td, getattr(_late, name)))
     elif _raw.fields(td):
         kind = type(td).__qualname__
         objects = dict.fromkeys(sorted(_raw.fields(td)))
@@ -61,7 +60,7 @@ def _describe(td: Any) -> dict[str, Any]:
 
 def _is_field_value(td: Any, entry: Any) -> bool:
     """Whether `entry` is kept in the metadata of the tensorclass `td`, and is no level."""
-    return bool(_raw.fields(td)) and isinstance(entry, tensorgrove.NonTensorData)
+    return bool(_raw.fields(td)) and isinstance(entry, _late.NonTensorData)
 
 
 def save(td: Any, destination: Any, prefix: str, *, keep_vars: bool, flatten: bool) -> Any:
@@ -91,12 +90,12 @@ def save(td: Any, destination: Any, prefix: str, *, keep_vars: bool, flatten: bo
     return destination
 
 
-@dataclasses.dataclass
 class _Level:
     """One level of a state dict. Its entries are values, or further levels."""
 
-    entries: dict[str, Any] = dataclasses.field(default_factory=dict)
-    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    def __init__(self) -> None:
+        self.entries: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
 
     def at(self, path: Path) -> _Level:
         level = self
@@ -165,7 +164,7 @@ def _objects_in(level: _Level, path: Path) -> Any:
     if (kind := level.metadata.get("_type")) not in _NON_TENSOR:
         return None
     if "rows" not in objects:
-        return _raw.make(getattr(tensorgrove, kind), batch, payload=(objects["data"],))
+        return _raw.make(getattr(_late, kind), batch, payload=(objects["data"],))
     if len(objects["rows"]) != math.prod(batch):
         raise RuntimeError(f"load_state_dict: {_name(path)} has too many or too few rows")
     return _raw.object_rows(objects["rows"], batch)
@@ -194,7 +193,7 @@ class _Loader:
         self.missing += [
             _name((*path, key))
             for key, entry in current.items()
-            if key not in saved and not _is_hollow(entry)
+            if key not in saved and not _has_no_leaves(entry)
         ]
         source = {}
         for key, value in saved.items():
@@ -202,11 +201,11 @@ class _Loader:
                 if self.strict:
                     raise KeyError(f"{type(td).__name__} has no field {_name((*path, key))}")
                 continue
-            is_hollow = isinstance(value, _Level) and value.is_empty()
-            if is_hollow and not _raw.is_nested(current.get(key)) and key in current:
+            is_empty = isinstance(value, _Level) and value.is_empty()
+            if is_empty and not _raw.is_nested(current.get(key)) and key in current:
                 self.missing += [_name((*path, key))]
                 continue
-            if key not in current and key not in fields and not is_hollow:
+            if key not in current and key not in fields and not is_empty:
                 self.unexpected.append(_name((*path, key)))
             source[key] = self._value_for(current.get(key), value, (*path, key))
         return source
@@ -249,8 +248,8 @@ class _Loader:
                 level.batch_size = batch
 
 
-def _is_hollow(entry: Any) -> bool:
-    return _raw.is_nested(entry) and all(map(_is_hollow, _raw.entries(entry).values()))
+def _has_no_leaves(entry: Any) -> bool:
+    return _raw.is_nested(entry) and all(map(_has_no_leaves, _raw.entries(entry).values()))
 
 
 def load(
@@ -266,7 +265,7 @@ def load(
             f"Unexpected: [{', '.join(loader.unexpected)}]"
         )
     if loader.resized:
-        # The update is all or nothing by itself. What follows it is rehearsed on a shallow copy.
+        # The update is all or nothing by itself. The resizing is tried on a shallow copy first.
         loader.write(_C.Container.copy(td), source, inplace=False)
     with torch.set_grad_enabled(assign and torch.is_grad_enabled()):
         loader.write(td, source, inplace=not assign)

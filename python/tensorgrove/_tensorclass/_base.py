@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from typing_extensions import Self
 
-from tensorgrove import _two_faced
+from tensorgrove._compile.registry import defer_post_init
 from tensorgrove._containers._collection import (
     Collection,
     TensorCollection,
@@ -17,7 +17,7 @@ from tensorgrove._containers._collection import (
 )
 from tensorgrove._containers._non_tensor import NonTensorData
 from tensorgrove._tensorclass._body import remember_body
-from tensorgrove._tensorclass._building import equip
+from tensorgrove._tensorclass._building import generate_members
 from tensorgrove._tensorclass._casting import (
     annotated_tensorclass,
     fits,
@@ -73,7 +73,7 @@ class TensorClassBase(Collection):
         remember_body(cls)
         # An undecorated subclass of a decorated class adds no fields, but may add methods.
         if is_tensorclass_with_fields(cls) and not issubclass(cls, TensorCollection):
-            equip(cls, tuple(name for name in cls._field_names if name not in vars(cls)))
+            generate_members(cls, tuple(name for name in cls._field_names if name not in vars(cls)))
         super().__init_subclass__(**kwargs)
 
     def _set_attribute(self, name: str, value: Any) -> None:
@@ -117,7 +117,7 @@ class TensorClassBase(Collection):
 
     def _after_rebuild(self) -> None:
         """Runs `__post_init__` on an instance that `__init__` did not make."""
-        if self._rebuild_arguments is None or _two_faced.is_put_off(self):
+        if self._rebuild_arguments is None or defer_post_init(self):
             return
         if self._stack_state is None:
             self.__post_init__(*self._rebuild_arguments)  # type: ignore[attr-defined]

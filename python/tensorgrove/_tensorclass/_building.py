@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-from tensorgrove import _C, _two_faced
+from tensorgrove import _C
+from tensorgrove._base._torch_private import typed_tensor_classes
+from tensorgrove._compile import traceable
 from tensorgrove._containers._collection import Collection
 from tensorgrove._containers._non_tensor import NonTensorData
 from tensorgrove._tensorclass import _body, _casting
@@ -33,7 +35,7 @@ def declare(cls: Any, source: type, base: type, *, kw_only: bool, **flags: bool)
     _body.check_field_names(cls, cls.__expected_keys__ - _MAY_BE_HIDDEN, base, shadow=cls._shadow)
     if cls._tensor_only:
         _check_tensor_only(cls)
-    equip(cls, cls._field_names)
+    generate_members(cls, cls._field_names)
     if source.__doc__ is None and cls._field_names:
         cls.__doc__ = f"{cls.__name__}{inspect.signature(cls)}"
 
@@ -77,7 +79,7 @@ def _gather_fields(cls: Any, source: type) -> None:
 def _check_tensor_only(cls: Any) -> None:
     for name, hint in cls._field_hints.items():
         if hint.value is not UNKNOWN and not hint.allows_only(
-            torch.Tensor, Collection, *torch._tensor_classes
+            torch.Tensor, Collection, *typed_tensor_classes
         ):
             raise TypeError(
                 f'{cls.__name__} is tensor_only, but its field "{name}" is annotated '
@@ -85,8 +87,8 @@ def _check_tensor_only(cls: Any) -> None:
             )
 
 
-def equip(cls: Any, properties: tuple[str, ...]) -> None:
-    """Generates what depends on the methods of `cls`, and a property for each of these fields."""
+def generate_members(cls: Any, properties: tuple[str, ...]) -> None:
+    """Adds the schema, `__init__`, special methods, and a property for each of these fields."""
     cls._rebuild_arguments = _rebuild_arguments(cls)
     convert = _casting.autocast if cls._autocast else _casting.tensor_only
     cls._convert_field = classmethod(convert)
@@ -141,7 +143,7 @@ def _hash_fields(self: Any) -> int:
 
 
 def _property(cls: Any, name: str, *, through_set: bool) -> property:
-    field = _two_faced.field(name, False)
+    field = traceable.field(name, False)
     if through_set:
         field = field.setter(lambda self, value: self.set(name, value))
     if cls._tensor_only and cls._field_hints[name].allows_only(NonTensorData):

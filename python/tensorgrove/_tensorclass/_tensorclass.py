@@ -34,7 +34,6 @@ class TensorClass(TensorClassBase, TensorCollection, metaclass=HasFields):
     """
 
     __slots__ = ()
-    __module__ = "tensorgrove"
 
     if TYPE_CHECKING:
         _cast_filter: ClassVar[Any]
@@ -139,7 +138,7 @@ def tensorclass(
 
 
 def _as_container(source: type) -> type:
-    """A subclass that passes for `source`. An existing class cannot be given a compiled base."""
+    """A subclass with the name of `source`, which cannot itself be given a compiled base."""
     if any(isinstance(member, types.MemberDescriptorType) for member in vars(source).values()):
         raise TypeError(f"{source.__name__} has __slots__, which a tensorclass cannot have")
     kept = ("__module__", "__doc__", "__orig_bases__", "__type_params__")
@@ -162,8 +161,6 @@ def is_tensorclass(obj: Any) -> bool:
 
 class TensorAttrs(TensorClass):
     """The device, dtype and shape of a tensor: a leaf of what `attrs` gives and `to` takes."""
-
-    __module__ = "tensorgrove"
 
     tgt_device: Any = None
     tgt_dtype: Any = None

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
-
-import tensorgrove
 from tensorgrove import _C
+from tensorgrove._base import _late
 
 
 def is_nested(value: Any) -> bool:
@@ -31,6 +29,11 @@ def entries(td: Any) -> dict[str, Any]:
     return dict(td._entries if td._stack_state is None else td._linked_as(None).items())
 
 
+def children(td: Any) -> list[Any]:
+    """The entries of one level, or the members of a lazy stack."""
+    return list(td._entries.values() if td._stack_state is None else td._stack_state[1])
+
+
 def fields(td: Any) -> Iterable[str]:
     """The fields that a tensorclass declares; nothing for other containers."""
     return getattr(type(td), "__expected_keys__", ())
@@ -45,9 +48,6 @@ def unwrapped(entry: Any) -> Any:
 
 def make(cls: type, batch: Sequence[int], **state: Any) -> Any:
     """A container with the given raw state. Dynamo needs all of the state to be set."""
-    if torch.compiler.is_dynamo_compiling():
-        # Dynamo really runs this import, which is what lets it record the writes below.
-        from tensorgrove import _compile  # noqa: F401
     td: Any = object.__new__(cls)
     object.__setattr__(td, "_entries", state.get("entries", {}))
     object.__setattr__(td, "_batch", tuple(batch))
@@ -61,9 +61,9 @@ def make(cls: type, batch: Sequence[int], **state: Any) -> Any:
 
 def shared_object(value: Any, batch: Sequence[int] = ()) -> Any:
     """Non-tensor data in which `value` stands for every element."""
-    return make(tensorgrove.NonTensorData, batch, payload=(value,))
+    return make(_late.NonTensorData, batch, payload=(value,))
 
 
 def object_rows(values: Iterable[Any], batch: Sequence[int]) -> Any:
     """Non-tensor data with the given objects as its elements, in row-major order."""
-    return make(tensorgrove.NonTensorStack, batch, payload=list(values))
+    return make(_late.NonTensorStack, batch, payload=list(values))

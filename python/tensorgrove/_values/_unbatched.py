@@ -16,11 +16,10 @@ class UnbatchedTensor(torch.Tensor):
     Indexing and shape operations pass over it. Casts and arithmetic treat it like any other leaf.
     """
 
-    __module__ = "tensorgrove"
     _pass_through = True
 
     batch_size = torch.Size()
-    """That of the tensordict which it stands for."""
+    """The batch size of the tensordict that holds it."""
 
     def __new__(cls, data: Any, batch_size: ShapeLike | None = None) -> UnbatchedTensor:
         self = torch.as_tensor(data).as_subclass(cls)

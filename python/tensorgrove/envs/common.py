@@ -1,4 +1,4 @@
-"""The base class of environments. The loop is compiled; here is its torch.nn.Module shell."""
+"""The base class of environments. The loop is compiled; this makes it a torch.nn.Module."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, LazyStackedTensorDict, TensorDict, TensorDictBase
+from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._hooks import (
     check_hooks,
@@ -23,13 +25,8 @@ from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
 from tensorgrove.specs import Composite
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from tensorgrove.envs.transforms import TransformedEnv
-
-# What the compiled engine holds, in the order in which it is restored.
-_ENGINE_STATE = (
+# The state of the compiled base, in the order in which it is restored.
+_COMPILED_STATE = (
     *("batch_size", "device", "input_spec", "output_spec"),
     *("run_type_checks", "_allow_done_after_reset", "_has_default_reward", "is_closed"),
 )
@@ -46,9 +43,7 @@ class _EnvMeta(abc.ABCMeta):
             getattr(cls, "_takes_num_workers", False)
             and (count := kwargs.pop("num_workers", 1)) != 1
         ):
-            from tensorgrove.envs.batched_envs import ParallelEnv
-
-            return ParallelEnv(count, functools.partial(cls, *args, **kwargs))
+            return _late.ParallelEnv(count, functools.partial(cls, *args, **kwargs))
         # Any environment takes these keywords, even if its class does not pass them on.
         is_locked = kwargs.pop("spec_locked", None)
         resets_itself = kwargs.pop("auto_reset", False)
@@ -64,9 +59,7 @@ class _EnvMeta(abc.ABCMeta):
         if isinstance(env, _C.TransformedBase):
             guard_hidden_overrides(env)
         if resets_itself:
-            from tensorgrove.envs.transforms import AutoResetEnv, AutoResetTransform
-
-            return AutoResetEnv(env, AutoResetTransform(replace=replaces))
+            return _late.AutoResetEnv(env, _late.AutoResetTransform(replace=replaces))
         return env
 
 
@@ -253,11 +246,9 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         actions: TensorDictBase = self.full_action_spec.enumerate(use_mask=True)
         return actions
 
-    def append_transform(self, transform: Any) -> TransformedEnv:
+    def append_transform(self, transform: Any) -> _late.TransformedEnv:
         """This environment seen through a transform."""
-        from tensorgrove.envs.transforms import TransformedEnv
-
-        return TransformedEnv(self, transform)
+        return _late.TransformedEnv(self, transform)
 
     def compile(self, *, warmup: int | None = None, **kwargs: Any) -> Self:  # type: ignore[override]
         """Accepted for compatibility: the loop is compiled already. `_step` stays as it is."""
@@ -268,7 +259,7 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         return self
 
     def empty_cache(self) -> None:
-        """Has specs that are derived from others worked out again."""
+        """Discards the specs that are derived from others, so that they are recomputed."""
 
     def rollout(
         self,
@@ -385,15 +376,15 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         return self._supports_set_state
 
     def __getstate__(self) -> dict[str, Any]:
-        engine = {name: getattr(self, name) for name in _ENGINE_STATE}
-        return {**vars(self), "_engine": engine, "_spec_locked": self.is_spec_locked}
+        compiled = {name: getattr(self, name) for name in _COMPILED_STATE}
+        return {**vars(self), "_engine": compiled, "_spec_locked": self.is_spec_locked}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes = dict(state)
-        engine = attributes.pop("_engine")
+        compiled = attributes.pop("_engine")
         super().__setstate__(attributes)
-        for name in _ENGINE_STATE:
-            setattr(self, name, engine[name])
+        for name in _COMPILED_STATE:
+            setattr(self, name, compiled[name])
         self._finish_construction()
 
     def extra_repr(self) -> str:

@@ -8,17 +8,15 @@ import textwrap
 import types
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import NestedKey, TensorDictBase, unravel_key_list, unravel_key_to_tuple
 from tensorgrove._C import Container
 from tensorgrove.nn._dispatch import unpacked
 from tensorgrove.nn._keys import overlap, plain_key
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class _UnknownKeyError(ValueError, RuntimeError):
@@ -26,7 +24,7 @@ class _UnknownKeyError(ValueError, RuntimeError):
 
 
 class _ByValue:
-    """Carries a lambda or a local function through `pickle`, which knows functions by name."""
+    """Pickles a lambda or a local function by value, which `pickle` cannot find by name."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
@@ -54,7 +52,7 @@ def _remove(td: Any, key: NestedKey) -> None:
 
 
 def _keep_selected(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
-    """The forward hook behind `select_out_keys`, which so works with any `forward`."""
+    """Drops the results that were not selected. As a hook, it works with any `forward`."""
     if module._selected_keys is None:
         return result
     if isinstance(args[0] if args else kwargs.get("tensordict"), Container):
@@ -97,8 +95,6 @@ class TensorDictModuleBase(torch.nn.Module):
 
     A subclass gives both lists as class attributes, or sets them in `__init__`.
     """
-
-    __module__ = "tensorgrove.nn"
 
     _in_keys: list[NestedKey]
     _out_keys: list[NestedKey]

@@ -9,15 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
-from tensorgrove import _C, NestedKey, is_non_tensor, unravel_key_list, unravel_key_to_tuple
+from tensorgrove import (
+    _C,
+    NestedKey,
+    is_non_tensor,
+    is_tensor_collection,
+    unravel_key_list,
+    unravel_key_to_tuple,
+)
+from tensorgrove._base._torch_private import foreach_copy_, pytree
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._interaction import interaction_type
-
-
-def _is_container(value: Any) -> bool:
-    return isinstance(value, _C.Container)
 
 
 def _is_data(value: Any) -> bool:
@@ -25,17 +28,19 @@ def _is_data(value: Any) -> bool:
 
 
 def _cloned(tree: Any) -> Any:
-    return _pytree.tree_map(lambda x: x.clone() if _is_data(x) else x, tree, is_leaf=_is_container)
+    return pytree.tree_map(
+        lambda x: x.clone() if _is_data(x) else x, tree, is_leaf=is_tensor_collection
+    )
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:
-    pairs, _ = _pytree.tree_flatten_with_path(tree)
-    return {_pytree.keystr(path): leaf for path, leaf in pairs}
+    pairs, _ = pytree.tree_flatten_with_path(tree)
+    return {pytree.keystr(path): leaf for path, leaf in pairs}
 
 
 def _named_objects(tree: Any) -> dict[tuple[Any, ...], Any]:
     """The non-tensor data in the containers of `tree`, by its path."""
-    pairs, _ = _pytree.tree_flatten_with_path(tree, is_leaf=is_non_tensor)
+    pairs, _ = pytree.tree_flatten_with_path(tree, is_leaf=is_non_tensor)
     return {path: leaf.reshape(-1) for path, leaf in pairs if is_non_tensor(leaf)}
 
 
@@ -79,7 +84,7 @@ class _Recording:
             leaf = given.get(path)
             if leaf is None or leaf.shape != recorded.shape or not (leaf == recorded).all():
                 raise ValueError(
-                    f"CudaGraphModule: input {_pytree.keystr(path)} was recorded with other "
+                    f"CudaGraphModule: input {pytree.keystr(path)} was recorded with other "
                     "non-tensor data. Only tensors vary"
                 )
 
@@ -105,7 +110,7 @@ class _Recording:
                 )
         if targets:
             with torch.no_grad():
-                torch._foreach_copy_(targets, sources)
+                foreach_copy_(targets, sources)
         self.graph.replay()
         return _cloned(self._outputs)
 
@@ -122,8 +127,6 @@ class CudaGraphModule:
         in_keys, out_keys: declare a function as one of a tensordict, unless it has its own.
         device: the GPU to record on.
     """
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(
         self,
@@ -176,12 +179,12 @@ class CudaGraphModule:
         return result if target is None or result is None else target.update(result)
 
     def _changes(self, td: Any, /, *args: Any, has_target: bool, **kwargs: Any) -> tuple[bool, Any]:
-        """Whether the module answers in its input, and what it wrote."""
+        """Whether the module returns its input, and what it wrote."""
         before = td.copy()
         if has_target:
             kwargs["tensordict_out"] = td.empty()
         result = self.module(td, *args, **kwargs)
-        if result is not None and not _is_container(result):
+        if result is not None and not is_tensor_collection(result):
             raise RuntimeError(
                 f"a module with in_keys returns a tensordict or None, not {type(result).__name__}"
             )

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map
 
 from tensorgrove import TensorDictBase, from_module, from_modules, is_tensor_collection
+from tensorgrove._base._torch_private import pytree
 from tensorgrove.nn._base import TensorDictModuleBase, reset_method, reset_module
 
 
@@ -38,8 +38,6 @@ class EnsembleModule(TensorDictModuleBase):
         expand_input: all copies get the same input. If false, its first dimension runs over them.
     """
 
-    __module__ = "tensorgrove.nn"
-
     def __init__(
         self, module: TensorDictModuleBase, num_copies: int, expand_input: bool = True
     ) -> None:
@@ -61,8 +59,8 @@ class EnsembleModule(TensorDictModuleBase):
             for name, stacked in self.params_td.named_parameters()
             if stacked.requires_grad and not stacked.is_meta
         }
-        are_twins = all(stacked[0].equal(stacked[1]) for stacked in trained.values())
-        if shared := list(trained if are_twins else _never_reset(self.module)):
+        are_equal = all(stacked[0].equal(stacked[1]) for stacked in trained.values())
+        if shared := list(trained if are_equal else _never_reset(self.module)):
             raise ValueError(
                 f"the copies of the ensemble would all start with the same {shared}. Give the "
                 "module that holds them a reset_parameters method that draws them"
@@ -152,7 +150,7 @@ def functional_vmap(
             return function(*args, **kwargs)
 
     def each(action: Any, *trees: Any) -> Any:
-        return tree_map(action, *trees, is_leaf=is_tensor_collection)
+        return pytree.tree_map(action, *trees, is_leaf=is_tensor_collection)
 
     if not batch:
         return call(params, args, kwargs)

@@ -52,13 +52,11 @@ class TensorDictModule(TensorDictModuleBase):
         get_kwargs: arguments for the `get` of each entry, such as `as_padded_tensor`.
     """
 
-    __module__ = "tensorgrove.nn"
-
     _inherited_call = _MODULE_CALL
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # A later base may have a `__call__` of its own, which ours must not go round.
+        # A later base may have a `__call__` of its own, which ours must not bypass.
         cls._inherited_call = super().__call__
 
     def __init__(
@@ -139,7 +137,7 @@ class TensorDictModule(TensorDictModuleBase):
         try:
             return function(*inputs, **{**kwargs, **self.method_kwargs})
         except Exception as error:
-            # A None that stood in for a missing entry is the likely cause.
+            # A None passed for a missing entry is the likely cause.
             if "None" in str(error):
                 self._require_inputs(td)
             raise
@@ -176,8 +174,6 @@ plain_modules = _C.PlainModules(
 
 class as_tensordict_module:
     """Decorates a function or a method of tensors, so that it is called as a `TensorDictModule`."""
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(self, *, in_keys: Keys, out_keys: Keys) -> None:
         self.in_keys = as_keys("in_keys", in_keys)

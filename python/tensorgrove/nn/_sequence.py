@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
+from typing_extensions import Self
 
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
 from tensorgrove.nn._base import TensorDictModuleBase
@@ -15,9 +16,6 @@ from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._module import TensorDictModule, check_inplace, may_run_compiled, plain_modules
 from tensorgrove.nn._skipping import can_skip, skip_existing
 from tensorgrove.nn._wrappers import WrapModule
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Steps = Sequence[tuple[str, Any]]
 """Modules with their names. Those in a list are named by position."""
@@ -42,10 +40,10 @@ def chain_keys(modules: Iterable[Any]) -> tuple[list[NestedKey], list[NestedKey]
     return _C.chain_keys([(each.in_keys, each.out_keys) for each in modules])  # type: ignore[no-any-return]
 
 
-def _wiring(module: Any) -> Any:
-    """A list for a sequence that is no more than its steps, and else the module's keys."""
+def _dataflow(module: Any) -> Any:
+    """The module's in_keys and out_keys; for a plain sequence, a list of those of its steps."""
     if type(module) is TensorDictSequential and module._selected_keys is None:
-        return [_wiring(step) for step in module]
+        return [_dataflow(step) for step in module]
     return module.in_keys, module.out_keys
 
 
@@ -71,8 +69,6 @@ class TensorDictSequential(TensorDictModule):
         selected_out_keys: the only results to keep.
         inplace: where the results go, as for `TensorDictModule`. None leaves that to the modules.
     """
-
-    __module__ = "tensorgrove.nn"
 
     def __init__(
         self,
@@ -159,7 +155,7 @@ class TensorDictSequential(TensorDictModule):
         It shares them with this one. The keys default to those of this sequence.
         """
         wanted = self.out_keys if out_keys is None else out_keys
-        return self._narrowed(_C.select_steps([_wiring(each) for each in self], in_keys, wanted))
+        return self._narrowed(_C.select_steps([_dataflow(each) for each in self], in_keys, wanted))
 
     def _narrowed(self, kept: dict[int, Any]) -> TensorDictSequential:
         return self._like(

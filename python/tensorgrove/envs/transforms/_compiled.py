@@ -1,4 +1,4 @@
-"""The shells of the built-in transforms. They hold the settings, from which a stage is compiled.
+"""The bases of the built-in transforms. They hold the settings, from which a C++ stage is made.
 
 An environment runs the stage directly. The hooks here are for a transform that is used alone, and
 for a subclass that overrides some of them.
@@ -7,9 +7,10 @@ for a subclass that overrides some of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict, TensorDictBase
 from tensorgrove.envs.transforms._base import KEY_LISTS, Keys, Transform, as_keys, tolerating
@@ -21,9 +22,6 @@ from tensorgrove.envs.transforms._hooks import (
     refuse_uncalled,
 )
 from tensorgrove.specs import Composite
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Action = Callable[[TensorDictBase], TensorDictBase]
 
@@ -76,7 +74,7 @@ class Compiled(Transform):
         buffers: Mapping[str, torch.Tensor | None] | None = None,
         **settings: Any,
     ) -> None:
-        """What each `__init__` comes down to. Outputs go where their inputs are, by default."""
+        """The body of each `__init__`. The out keys default to the in keys."""
         refuse_uncalled(type(self))
         Transform.__init__(self)
         vars(self).update(
@@ -99,10 +97,10 @@ class Compiled(Transform):
         return stage
 
     def _is_volatile(self) -> bool:
-        """Whether no stage may be kept.
+        """Whether the stage must be made anew for each call.
 
-        A subclass may compute a setting. And a stage would hide a cycle through the hooks of a
-        tensor that is learnt from the collector.
+        A subclass may compute a setting in a property. And a kept stage would hide from the garbage
+        collector a cycle through the hooks of a tensor that requires a gradient.
         """
         public = (name.lstrip("_") for name in KEY_LISTS)
         names = (*vars(self), *self._MUTABLE, *public, "frozen", "missing_tolerance")
@@ -264,10 +262,10 @@ class Stateful(Episodic):
 
     def clone(self) -> Self:
         """A copy with a state of its own, unless that is in shared memory."""
-        twin = super().clone()
+        clone = super().clone()
         if not self._is_shared():
-            twin._state = self._state.clone()
-        return twin
+            clone._state = self._state.clone()
+        return clone
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if not self._is_shared() and not self._state.is_empty():
@@ -277,7 +275,7 @@ class Stateful(Episodic):
     def _converted(
         self, leaf: torch.Tensor, fn: Callable[[torch.Tensor], torch.Tensor]
     ) -> torch.Tensor:
-        """What `to` and its kin make of a tensor of the state."""
+        """Applies `to`, `float` and the like to a tensor of the state."""
         return fn(leaf)
 
     def __getstate__(self) -> dict[str, Any]:

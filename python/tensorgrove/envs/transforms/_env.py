@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict
 from tensorgrove._typing import DeviceLike
@@ -14,9 +15,6 @@ from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._episodes import ActionMask
 from tensorgrove.envs.transforms._hooks import refuse_uncalled
 from tensorgrove.envs.transforms._post_step import StepAndMaybeReset, running_hooks
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class TransformedEnv(_C.TransformedBase, EnvBase):
@@ -102,13 +100,13 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return self
 
     def empty_cache(self) -> None:
-        """Has the specs worked out again."""
+        """Discards the specs, so that they are recomputed."""
         self._invalidate()
-        self._transform._adopt_newcomers()
+        self._transform._attach_new_members()
         self._transform.empty_cache()
 
     def _list_stages(self) -> list[_C.Stage | Transform]:
-        self._transform._adopt_newcomers()
+        self._transform._attach_new_members()
         self._transform.empty_cache()
         if not isinstance(self._transform, _Borrowed):
             for module in self._transform.modules():
@@ -123,7 +121,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return [self._transform, *inner] if self._transform._has_post_step_hook() else inner
 
     def _rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
-        # Reading a spec takes up any change of the transforms.
+        # Reading a spec applies any change of the transforms.
         _ = self.input_spec
         if "step_and_maybe_reset" not in vars(self):
             return super()._rollout(*args, **kwargs)
@@ -256,7 +254,7 @@ class _Borrowed(Compose):
         super().__init__()
         self.transforms = torch.nn.ModuleList(members)
 
-    def _enlist(self, member: Transform) -> None:
+    def _attach(self, member: Transform) -> None:
         pass
 
     def empty_cache(self) -> None:

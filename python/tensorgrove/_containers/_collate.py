@@ -9,11 +9,9 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-import tensorgrove
 from tensorgrove import _C
-from tensorgrove._base._torch_private import private
 from tensorgrove._typing import NestedKey
-from tensorgrove._values import _raw
+from tensorgrove._values import _joining
 
 
 def collate(
@@ -41,7 +39,7 @@ def collate(
     first = batch[0]
     if isinstance(first, _C.Container):
         if not pad_keys and not nested_keys and mask_key is None:
-            return tensorgrove.maybe_dense_stack(batch)
+            return _joining.maybe_dense_stack(batch)
         padding = {_C.unravel_key(key): value for key, value in (pad_keys or {}).items()}
         jagged = [_C.unravel_key(key) for key in nested_keys or ()]
         return _stack_uneven(batch, padding, jagged, mask_key)
@@ -80,7 +78,7 @@ def _stack_uneven(
 ) -> Any:
     samples = [sample._linked_as(None) for sample in batch]
     _check_uneven(samples, list(padding), jagged, mask_key)
-    out: Any = tensorgrove.maybe_dense_stack([td.exclude(*padding, *jagged) for td in samples])
+    out: Any = _joining.maybe_dense_stack([td.exclude(*padding, *jagged) for td in samples])
     parents = [out.get(key[:-1]) if isinstance(key, tuple) else out for key in jagged]
     if jagged and any(level._stack_state is not None for level in (out, *parents)):
         raise ValueError(
@@ -90,39 +88,8 @@ def _stack_uneven(
     for key, value in padding.items():
         parts = [sample.select(key) for sample in samples]
         mask = False if mask_key is None else mask_key
-        out.update(tensorgrove.pad_sequence(parts, padding_value=value, return_mask=mask))
+        out.update(_joining.pad_sequence(parts, padding_value=value, return_mask=mask))
     for key in jagged:
         parts = [sample.get(key) for sample in samples]
         out.set(key, torch.nested.as_nested_tensor(parts, layout=torch.jagged))
     return batch[0]._adopt(out)
-
-
-def _default_collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
-    # torch stops at the first class that matches, which would hide those that users add after ours.
-    for cls, fn in (collate_fn_map or {}).items():
-        if fn is not _default_collate and isinstance(batch[0], cls):
-            return fn(batch, collate_fn_map=collate_fn_map)
-    if isinstance(batch, _C.Container):
-        return batch
-    kinds = {
-        (frozenset(_raw.fields(sample)), len(sample._batch))
-        if isinstance(sample, _C.Container)
-        else None
-        for sample in batch
-    }
-    if len(kinds) > 1:
-        names = sorted({type(sample).__name__ for sample in batch})
-        raise TypeError(f"cannot collate {names}: the samples differ in class or batch dimensions")
-    try:
-        return tensorgrove.maybe_dense_stack(list(batch))
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        raise TypeError(f"cannot collate samples that do not stack: {error}") from error
-
-
-def register() -> None:
-    """Makes `DataLoader`'s default `collate_fn` stack containers."""
-    by_class = private("torch.utils.data._utils.collate.default_collate_fn_map", "default_collate")
-    if isinstance(by_class, dict):
-        by_class.setdefault(_C.Container, _default_collate)
