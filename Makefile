@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
 
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --no-deps --python $(BIN)/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
 SIDE_GROUPS := genesis jax meltingpot
@@ -15,10 +15,10 @@ SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format stubs docs sanitize sanitize-python fuzz bench clean
+.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
-	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
+	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
 	  -C build-dir=build/dev -C cmake.define.TENSORGROVE_TESTS=ON -C cmake.define.TENSORGROVE_WERROR=ON \
 	  -C cmake.define.TENSORGROVE_BENCHMARKS=ON
 
@@ -67,6 +67,11 @@ format: .venv/.ready
 	$(BIN)/ruff format --quiet
 	@$(BIN)/clang-format -i $(CPP_FILES)
 
+# It does not wait for .venv/.ready, which a lock that cannot be installed would never reach.
+lock:
+	scripts/bootstrap.sh
+	scripts/lock.sh $(addprefix --upgrade-package=,$(UPGRADE))
+
 stubs: setup
 	$(BIN)/python scripts/stubs.py
 
@@ -93,18 +98,17 @@ bench: setup .peers/.ready $(if $(filter simulators,$(or $(ONLY),simulators)),$(
 clean:
 	rm -rf build
 
-.venv/.ready: requirements-dev.txt scripts/bootstrap.sh
+.venv/.ready: requirements/dev.txt scripts/bootstrap.sh
 	scripts/bootstrap.sh
-	$(INSTALL) -r requirements-dev.txt --override requirements/overrides.txt
+	$(INSTALL) --build-constraint requirements/dev.txt -r requirements/dev.txt
 	touch $@
 
 # The peers stay out of .venv, so that no test can pass by reaching them. TorchRL 0.14 needs
 # tensordict 0.14, so it gets a folder of its own.
-.peers/.ready: .venv/.ready Makefile
+.peers/.ready: .venv/.ready $(wildcard requirements/peers/*.txt)
 	rm -rf .peers
-	$(INSTALL) --no-deps --target .peers/tensordict tensordict==0.15.7
-	$(INSTALL) --no-deps --target .peers/torchrl tensordict==0.14.3 torchrl==0.14.1 hoptorch \
-	  torchvision==0.29.2
+	$(INSTALL) --target .peers/tensordict -r requirements/peers/tensordict.txt
+	$(INSTALL) --target .peers/torchrl -r requirements/peers/torchrl.txt
 	touch $@
 
 .venvs/%/.ready: requirements/%.txt .venv/.ready

@@ -10,6 +10,7 @@ export TMPDIR
 trap 'rm -r "$TMPDIR"' EXIT
 mkdir "$TMPDIR/assets"
 tar -czf "$TMPDIR/meltingpot-assets-2.3.0.tar.gz" -C "$TMPDIR" assets
+install=(.venv/bin/uv pip install --quiet --python "$1" --no-deps --build-constraint requirements/dev.txt)
 # Without a cache, so that no other installation gets this build.
-.venv/bin/uv pip install --quiet --python "$1" --no-cache --no-deps -r requirements/meltingpot.txt
-.venv/bin/uv pip install --quiet --python "$1" -r requirements/meltingpot.txt
+"${install[@]}" --no-cache --constraint requirements/meltingpot.txt dm-meltingpot
+"${install[@]}" -r requirements/meltingpot.txt

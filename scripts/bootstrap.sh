@@ -54,5 +54,6 @@ find_python() {
 if [[ ! -x .venv/bin/uv ]]; then
   python=${PYTHON:-$(find_python)}
   "$python" -m venv .venv
-  .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check \
+    --constraint requirements/dev.txt uv
 fi
