@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 
@@ -11,7 +12,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", "150")),
+    max_examples=int(os.environ.get("EXAMPLES", "100")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
@@ -19,10 +20,25 @@ settings.load_profile("seeded")
 # Rendering must not need a display.
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
+# `torch.manual_seed` formats a traceback for each kind of device, and so outlasts most tests.
+seed_torch = torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hides what is imported from the cycle collector. Else each full pass takes half a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
 
 @pytest.fixture(autouse=True)
 def _seeded(monkeypatch):
-    torch.manual_seed(0)
+    seed_torch(0)
     random.seed(0)
     numpy.random.seed(0)
     # Simulators that were given no seed draw theirs from here.

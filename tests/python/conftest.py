@@ -3,8 +3,11 @@ import pytest
 from support.batches import KINDS, closed_afterwards, forked
 from tensorgrove import TensorClass, tensorclass
 
+# "packed" moves the same tensors as "parallel", so one route is enough for it.
+MARKS = {"packed": pytest.mark.one_route}
 
-@pytest.fixture(params=KINDS)
+
+@pytest.fixture(params=[pytest.param(kind, marks=MARKS.get(kind, ())) for kind in KINDS])
 def batch(request):
     yield from closed_afterwards(KINDS[request.param])
 

@@ -85,8 +85,6 @@ INTERCEPT(ssize_t, pwrite64, (int file, Data data, size_t size, off_t at), (file
           at)
 INTERCEPT(int, ftruncate, (int file, off_t size), (file), file, size)
 INTERCEPT(int, ftruncate64, (int file, off_t size), (file), file, size)
-INTERCEPT(int, fsync, (int file), (file), file)
-INTERCEPT(int, fdatasync, (int file), (file), file)
 INTERCEPT(int, rename, (Path from, Path to), (to), from, to)
 INTERCEPT(int, link, (Path from, Path to), (to), from, to)
 INTERCEPT(int, linkat, (int in, Path from, int into, Path to, int flags), (to), in, from, into, to,
@@ -98,6 +96,12 @@ INTERCEPT(int, unlink, (Path path), (path), path)
 INTERCEPT(int, unlinkat, (int in, Path path, int flags), (in, path), in, path, flags)
 INTERCEPT_OPEN(open)    // NOLINT(cert-dcl50-cpp, modernize-avoid-variadic-functions)
 INTERCEPT_OPEN(open64)  // NOLINT(cert-dcl50-cpp, modernize-avoid-variadic-functions)
+
+// These can fail or kill, but never wait for the disk: a kill loses nothing that was written.
+int intercepted_fsync(int file) __asm__("fsync");
+int intercepted_fsync(int file) { return strikes(file) ? -1 : 0; }
+int intercepted_fdatasync(int file) __asm__("fdatasync");
+int intercepted_fdatasync(int file) { return intercepted_fsync(file); }
 
 int intercepted_exchange(int in, Path from, int into, Path to, unsigned flags) __asm__("renameat2");
 int intercepted_exchange(int in, Path from, int into, Path to, unsigned flags) {

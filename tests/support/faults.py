@@ -9,6 +9,7 @@ import atexit
 import ctypes
 import dataclasses
 import functools
+import gc
 import itertools
 import os
 import shutil
@@ -36,9 +37,11 @@ def preloaded(function, *arguments):
     source = "import runpy, sys; runpy.run_path(sys.argv[1])[sys.argv[2]](*sys.argv[3:])"
     names = [function.__code__.co_filename, function.__name__, *map(str, arguments)]
     paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+    # With the heap in huge pages, a fork has far fewer pages to go through.
+    quick_forks = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "PYTHONMALLOC": "malloc"}
     result = subprocess.run(
         [sys.executable, "-c", source, *names],
-        env={**os.environ, "LD_PRELOAD": library(), "PYTHONPATH": paths},
+        env={**os.environ, **quick_forks, "LD_PRELOAD": library(), "PYTHONPATH": paths},
         capture_output=True,
         text=True,
     )
@@ -94,6 +97,7 @@ def sweep(scratch, prepare, action, check, ways=("fail", "kill")):
     model, folder, count = home / "model", home / "work", 0
     model.mkdir()
     prepare(model)
+    gc.freeze()  # or the collector would go through all of torch in each fork
     for way in ways:
         for number in itertools.count(1):
             shutil.copytree(model, folder, symlinks=True)

@@ -53,8 +53,12 @@ class Ranks:
         self._new_folder = new_folder
         self._processes, self._connections = [], []
 
-    def _start(self):
-        context = multiprocessing.get_context("spawn")
+    def start(self, method="forkserver"):
+        """Starts anew. A fork server imports torch once, but its children skip Python's exit."""
+        self.close()
+        context = multiprocessing.get_context(method)
+        # The first comparison of tensors would import the last of these.
+        context.set_forkserver_preload(["tensorgrove.nn", "pytest", "torch.distributed.tensor"])
         store = str(self._new_folder() / "store")
         for rank in range(self.size):
             ours, theirs = context.Pipe()
@@ -67,7 +71,7 @@ class Ranks:
     def all(self, function, *, count=None, dying=()):
         """Runs `function(rank)` on all ranks or the first `count`, and raises if one does."""
         if not self._processes:
-            self._start()
+            self.start()
         module = sys.modules[function.__module__]
         cloudpickle.register_pickle_by_value(module)
         task = cloudpickle.dumps(function)

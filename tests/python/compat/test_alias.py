@@ -80,21 +80,21 @@ def test_without_torchrl_a_part_that_we_lack_names_the_package():
     """)
 
 
-def test_a_torchrl_of_another_release_gets_a_warning(tmp_path):
+def test_an_imported_peer_is_an_error_and_another_torchrl_gets_a_warning(tmp_path):
+    write(tmp_path / "tensordict.py", "")
     write(tmp_path / "torchrl/__init__.py", "")
     write(tmp_path / "torchrl-0.9.2.dist-info/METADATA", "Name: torchrl\nVersion: 0.9.2\n")
-    code = "import tensorgrove.compat; tensorgrove.compat.install(); import torchrl"
+    code = """
+        import sys, pytest, tensordict, tensorgrove.compat
+
+        with pytest.raises(ImportError, match="tensordict has been imported already"):
+            tensorgrove.compat.install()
+        del sys.modules["tensordict"]
+        tensorgrove.compat.install()
+        import torchrl
+    """
     warning = run_code(code, env=with_path(tmp_path)).stderr
     assert "made for torchrl 0.14, but 0.9.2 is installed" in warning
-
-
-def test_installing_after_a_peer_was_imported_is_an_error(tmp_path):
-    write(tmp_path / "tensordict.py", "")
-    code = "import tensordict, tensorgrove.compat; tensorgrove.compat.install()"
-    assert (
-        "tensordict has been imported already"
-        in run_code(code, check=False, env=with_path(tmp_path)).stderr
-    )
 
 
 def test_run_passes_arguments_and_status_and_reaches_children(tmp_path):

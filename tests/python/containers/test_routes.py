@@ -73,10 +73,15 @@ def test_both_routes_give_the_same_tensor(operation):
     assert results[0] == results[1]
 
 
+@pytest.fixture(scope="module")
+def large():
+    return torch.randint(100, (2, 3, 4, 2**18 + 1), generator=torch.Generator().manual_seed(0))
+
+
 @each_operation
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
-def test_leaves_large_enough_for_several_threads(operation, dtype):
-    x = torch.randint(100, (4, 3, 4, 2**18 + 1)).to(dtype)[1]
+def test_leaves_large_enough_for_several_threads(operation, dtype, large):
+    x = large.to(dtype)[1]
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:

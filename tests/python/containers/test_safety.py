@@ -268,17 +268,20 @@ def test_every_compiled_method_returns_or_raises_on_odd_arguments(make):
         *itertools.product(odd),
         *zip(odd * 3, odd[1:] + odd[7:] + odd[::-1], strict=False),
     ]
-    outcomes = set()
+    outcomes, subject = set(), make()
     for name, arguments in itertools.product(names, calls):
-        subject = make()
         try:
             if callable(getattr(type(subject), name)):
                 getattr(subject, name)(*arguments)
             else:
                 getattr(subject, name), setattr(subject, name, *arguments)
             repr(subject.clone() if hasattr(subject, "clone") else subject)
-            outcomes.add(None)
+        except TypeError:
+            # Most calls end so, at once. Their subject serves again, as making one takes longer.
+            outcomes.add(TypeError)
+            continue
         except Exception as error:
             outcomes.add(type(error))
+        subject = make()
     assert TypeError in outcomes
     assert SystemError not in outcomes

@@ -240,5 +240,6 @@ def test_a_dead_rank_is_an_error_and_the_others_end_cleanly(ranks, tmp_path):
         assert_same(td, sample(0))
         td.irecv(1 - rank, return_premature=True)  # which nothing ever answers
 
+    ranks.start("spawn")
     ranks.all(survive, dying=[2])
     assert ranks.close() == [0, 0, -signal.SIGKILL]
