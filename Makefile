@@ -4,18 +4,26 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
+# The tests that run mypy use what `make lint` has cached.
+export MYPY_CACHE_DIR := $(CACHE)/mypy
+# With it, each run and each child process would compile the package and the tests anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --no-deps --python $(BIN)/python
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
+# The longest come first, so that the short ones fill the cores at the end.
+SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-no-envs containers environments)
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
   tables/test_tables_arrow.py specs envs
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean
+endif
+.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
@@ -31,13 +39,30 @@ test-cpp: setup
 	$(BIN)/ctest --test-dir build/dev --output-on-failure
 
 test-python: setup .peers/.ready
-	$(PYTEST) tests/python tests/simulators/main
+	@$(MAKE) SIDE_BY_SIDE=1 --jobs $(CMAKE_BUILD_PARALLEL_LEVEL) --output-sync --no-print-directory $(SUITES)
+
+# Files go in their own order: by default those with few tests go last, and they are the slowest.
+suite-main:
+	$(PYTEST) --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile \
+	  --no-loadscope-reorder tests/python tests/simulators/main
+
+suite-direct-off:
 	TENSORGROVE_DIRECT=0 $(PYTEST) -m "not one_route"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/cluster
-	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
-	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
+
+suite-cluster:
+	$(PYTEST) tests/cluster
+
+suite-overlay:
 	$(ON_TORCHRL) -m pytest -q tests/parity/overlay
+
+suite-overlay-no-envs:
 	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py'
+
+suite-containers:
+	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
+
+suite-environments:
+	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
 
 test-install: setup
 	$(BIN)/pytest -q tests/install
@@ -59,7 +84,7 @@ lint: setup
 	$(BIN)/ruff check --quiet
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/python scripts/stubs.py --check
-	$(BIN)/mypy --cache-dir $(CACHE)/mypy
+	$(BIN)/mypy
 	$(BIN)/python scripts/tidy.py build/dev $(CACHE)/tidy
 
 format: .venv/.ready
