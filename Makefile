@@ -6,12 +6,13 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
 # The tests that run mypy use what `make lint` has cached.
 export MYPY_CACHE_DIR := $(CACHE)/mypy
-# With it, each run and each child process would compile the package and the tests anew.
+# If this were set, each run and each child process would compile the package and the tests anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --no-deps --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
+SIDE_BY_SIDE := IS_SET_UP=1 --jobs $(CMAKE_BUILD_PARALLEL_LEVEL) --output-sync --no-print-directory
 # The longest come first, so that the short ones fill the cores at the end.
 SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-no-envs containers environments)
 SIDE_GROUPS := genesis jax meltingpot
@@ -20,9 +21,6 @@ SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
   tables/test_tables_arrow.py specs envs
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
-ifndef SIDE_BY_SIDE
-.NOTPARALLEL:
-endif
 .PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
@@ -33,13 +31,20 @@ setup: .venv/.ready
 demo: setup
 	$(BIN)/tensorgrove run examples/python/half_cheetah.py
 
-test: lint test-cpp test-python
+# Targets run one at a time, but for those that `test` and `test-python` start once all is set up.
+ifndef IS_SET_UP
+.NOTPARALLEL:
+lint test-cpp: setup
+endif
 
-test-cpp: setup
+test: setup .peers/.ready
+	@$(MAKE) $(SIDE_BY_SIDE) lint test-cpp $(SUITES)
+
+test-cpp:
 	$(BIN)/ctest --test-dir build/dev --output-on-failure
 
 test-python: setup .peers/.ready
-	@$(MAKE) SIDE_BY_SIDE=1 --jobs $(CMAKE_BUILD_PARALLEL_LEVEL) --output-sync --no-print-directory $(SUITES)
+	@$(MAKE) $(SIDE_BY_SIDE) $(SUITES)
 
 # Files go in their own order: by default those with few tests go last, and they are the slowest.
 suite-main:
@@ -79,7 +84,7 @@ test-safety: setup .venvs/safety/.ready
 $(addprefix test-,$(SIDE_GROUPS)): test-%: setup .venvs/%/.ready
 	.venvs/$*/bin/python -m pytest -q tests/simulators/$*
 
-lint: setup
+lint:
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
@@ -125,15 +130,15 @@ clean:
 
 .venv/.ready: requirements/dev.txt scripts/bootstrap.sh
 	scripts/bootstrap.sh
-	$(INSTALL) --build-constraint requirements/dev.txt -r requirements/dev.txt
+	$(INSTALL) --compile-bytecode --build-constraint requirements/dev.txt -r requirements/dev.txt
 	touch $@
 
 # The peers stay out of .venv, so that no test can pass by reaching them. TorchRL 0.14 needs
 # tensordict 0.14, so it gets a folder of its own.
 .peers/.ready: .venv/.ready $(wildcard requirements/peers/*.txt)
 	rm -rf .peers
-	$(INSTALL) --target .peers/tensordict -r requirements/peers/tensordict.txt
-	$(INSTALL) --target .peers/torchrl -r requirements/peers/torchrl.txt
+	$(INSTALL) --compile-bytecode --target .peers/tensordict -r requirements/peers/tensordict.txt
+	$(INSTALL) --compile-bytecode --target .peers/torchrl -r requirements/peers/torchrl.txt
 	touch $@
 
 .venvs/%/.ready: requirements/%.txt .venv/.ready

@@ -14,6 +14,8 @@ from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import _report, main
 from tensorgrove.envs import get_available_libraries
 
+pytestmark = pytest.mark.one_route
+
 
 def table(capsys, *arguments):
     assert main(["rollout", "CartPole-v1", "--steps", "50", *arguments]) == 0
@@ -221,7 +223,6 @@ def test_a_simulator_may_be_in_another_interpreter(capsys, monkeypatch, tmp_path
     assert get_available_libraries()["smacv2"] is True
 
 
-@pytest.mark.one_route
 def test_envs_imports_no_simulator():
     program = """
 import sys
@@ -235,7 +236,6 @@ assert not {library.module or library.key for library in LIBRARIES} & set(sys.mo
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
-@pytest.mark.one_route
 @pytest.mark.parametrize(
     "suffix",
     [
