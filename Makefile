@@ -4,40 +4,70 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorgrove
+# The tests that run mypy use what `make lint` has cached.
+export MYPY_CACHE_DIR := $(CACHE)/mypy
+# If this were set, each run and each child process would compile the package and the tests anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile
+INSTALL := $(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
+SIDE_BY_SIDE := IS_SET_UP=1 --jobs $(CMAKE_BUILD_PARALLEL_LEVEL) --output-sync --no-print-directory
+# The longest come first, so that the short ones fill the cores at the end.
+SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-no-envs containers environments)
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
   tables/test_tables_arrow.py specs envs
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
-.NOTPARALLEL:
-.PHONY: setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format stubs docs sanitize sanitize-python fuzz bench clean
+.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
-	$(INSTALL) --no-build-isolation --no-deps --reinstall-package tensorgrove --editable . \
+	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
 	  -C build-dir=build/dev -C cmake.define.TENSORGROVE_TESTS=ON -C cmake.define.TENSORGROVE_WERROR=ON \
 	  -C cmake.define.TENSORGROVE_BENCHMARKS=ON
 
 demo: setup
 	$(BIN)/tensorgrove run examples/python/half_cheetah.py
 
-test: lint test-cpp test-python
+# Targets run one at a time, but for those that `test` and `test-python` start once all is set up.
+ifndef IS_SET_UP
+.NOTPARALLEL:
+lint test-cpp: setup
+endif
 
-test-cpp: setup
+test: setup .peers/.ready
+	@$(MAKE) $(SIDE_BY_SIDE) lint test-cpp $(SUITES)
+
+test-cpp:
 	$(BIN)/ctest --test-dir build/dev --output-on-failure
 
 test-python: setup .peers/.ready
-	$(PYTEST) tests/python tests/simulators/main
+	@$(MAKE) $(SIDE_BY_SIDE) $(SUITES)
+
+# Files go in their own order: by default those with few tests go last, and they are the slowest.
+suite-main:
+	$(PYTEST) --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --maxprocesses 4 --dist loadfile \
+	  --no-loadscope-reorder tests/python tests/simulators/main
+
+suite-direct-off:
 	TENSORGROVE_DIRECT=0 $(PYTEST) -m "not one_route"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/cluster
-	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
-	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
+
+suite-cluster:
+	$(PYTEST) tests/cluster
+
+suite-overlay:
 	$(ON_TORCHRL) -m pytest -q tests/parity/overlay
+
+suite-overlay-no-envs:
 	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py'
+
+suite-containers:
+	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
+
+suite-environments:
+	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
 
 test-install: setup
 	$(BIN)/pytest -q tests/install
@@ -54,18 +84,23 @@ test-safety: setup .venvs/safety/.ready
 $(addprefix test-,$(SIDE_GROUPS)): test-%: setup .venvs/%/.ready
 	.venvs/$*/bin/python -m pytest -q tests/simulators/$*
 
-lint: setup
+lint:
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/python scripts/stubs.py --check
-	$(BIN)/mypy --cache-dir $(CACHE)/mypy
+	$(BIN)/mypy
 	$(BIN)/python scripts/tidy.py build/dev $(CACHE)/tidy
 
 format: .venv/.ready
 	$(BIN)/ruff check --quiet --fix-only
 	$(BIN)/ruff format --quiet
 	@$(BIN)/clang-format -i $(CPP_FILES)
+
+# It does not wait for .venv/.ready, which a lock that cannot be installed would never reach.
+lock:
+	scripts/bootstrap.sh
+	scripts/lock.sh $(addprefix --upgrade-package=,$(UPGRADE))
 
 stubs: setup
 	$(BIN)/python scripts/stubs.py
@@ -94,18 +129,17 @@ bench: setup .peers/.ready $(if $(filter simulators,$(or $(ONLY),simulators)),$(
 clean:
 	rm -rf build
 
-.venv/.ready: requirements-dev.txt scripts/bootstrap.sh
+.venv/.ready: requirements/dev.txt scripts/bootstrap.sh
 	scripts/bootstrap.sh
-	$(INSTALL) -r requirements-dev.txt --override requirements/overrides.txt
+	$(INSTALL) --compile-bytecode --build-constraint requirements/dev.txt -r requirements/dev.txt
 	touch $@
 
 # The peers stay out of .venv, so that no test can pass by reaching them. TorchRL 0.14 needs
 # tensordict 0.14, so it gets a folder of its own.
-.peers/.ready: .venv/.ready Makefile
+.peers/.ready: .venv/.ready $(wildcard requirements/peers/*.txt)
 	rm -rf .peers
-	$(INSTALL) --no-deps --target .peers/tensordict tensordict==0.15.7
-	$(INSTALL) --no-deps --target .peers/torchrl tensordict==0.14.3 torchrl==0.14.1 hoptorch \
-	  torchvision==0.29.2
+	$(INSTALL) --compile-bytecode --target .peers/tensordict -r requirements/peers/tensordict.txt
+	$(INSTALL) --compile-bytecode --target .peers/torchrl -r requirements/peers/torchrl.txt
 	touch $@
 
 .venvs/%/.ready: requirements/%.txt .venv/.ready
