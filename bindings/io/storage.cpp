@@ -20,8 +20,8 @@ using storage::MapMode;
 
 Compression as_compression(nb::handle given) {
   if (given.is_none()) return Compression::Stored;
-  using Spelling = std::pair<const char*, Compression>;
-  for (const auto& [name, method] : {Spelling("stored", Compression::Stored),
+  using NamedValue = std::pair<const char*, Compression>;
+  for (const auto& [name, method] : {NamedValue("stored", Compression::Stored),
                                      {"deflate", Compression::Deflate},
                                      {"bzip2", Compression::Bzip2},
                                      {"lzma", Compression::Lzma}}) {
@@ -48,7 +48,7 @@ bool escapes_keys(Options& options) {
   return !given.is_valid() || is_true(given);
 }
 
-/// None is the absence of a path. An empty one is a mistake, which must not pass for that.
+/// None gives an empty path. An empty string is a mistake, and throws rather than mean None.
 fs::path optional_path(nb::handle path) {
   if (path.is_none()) return {};
   auto given = load<fs::path>(path);
@@ -126,7 +126,7 @@ void bind_archives(nb::module_& module) {
   module.def("refresh_checksums", &storage::refresh_checksums, "archive"_a);
 }
 
-/// Null unless its storage is a named file.
+/// The mapped file that holds the tensor's storage. Null if there is none, or it is anonymous.
 const storage::Region* file_of(const Tensor& tensor) {
   const storage::Window* window = storage::window_of(tensor);
   return window == nullptr || window->region->path().empty() ? nullptr : window->region.get();
@@ -150,13 +150,8 @@ Tensor reopen(const fs::path& path, bool is_shared, int64_t offset, int64_t size
   const MapMode mode = is_shared    ? MapMode::SharedIfWritable
                        : is_guarded ? MapMode::Guarded
                                     : MapMode::Private;
-  const auto region = storage::Region::open(path, mode, inode ? std::nullopt : std::optional(size));
-  if (identity && storage::identity_of(path) != *identity) {
-    if (inode) storage::fail_damaged(path, "it has been replaced");
-    storage::check_same_form(path, size, dtype, sizes);
-  }
-  using Kind = storage::Window::Kind;
-  return storage::view_window({region, offset, inode ? Kind::Entry : Kind::Whole}, size, at::kByte);
+  const auto kind = inode ? storage::Window::Kind::Entry : storage::Window::Kind::Whole;
+  return storage::reopen(path, {kind, mode, offset, size, identity}, dtype, sizes);
 }
 
 void bind_mappings(nb::module_& module) {
@@ -214,11 +209,11 @@ void bind_tensors(nb::module_& module) {
   module.def("view_rows", &storage::view_rows, "flat"_a, "sizes"_a);
 }
 
-/// A stage that Python ends when it chooses.
+/// Owns a stage until Python calls `close`, which releases its lock without waiting for the GC.
 template <class Stage>
 struct Held {
   explicit Held(const fs::path& target) {
-    storage::language().blocking([&] { stage = std::make_shared<Stage>(target); });
+    storage::codec().blocking([&] { stage = std::make_shared<Stage>(target); });
   }
   std::shared_ptr<Stage> get() const {
     if (!stage) fail(ErrorKind::Runtime, "this save has ended");
@@ -240,29 +235,27 @@ void bind_staging(nb::module_& module) {
   using storage::StagedFile;
   using storage::StagedFolder;
   bind_stage<StagedFile>(module, "StagedFile").def("commit", [](const Held<StagedFile>& self) {
-    storage::language().blocking([stage = self.get()] { stage->commit(); });
+    storage::codec().blocking([stage = self.get()] { stage->commit(); });
   });
   bind_stage<StagedFolder>(module, "StagedFolder")
       .def(
           "commit",
           [](const Held<StagedFolder>& self, const std::vector<fs::path>& previous) {
             const storage::FileNames names(previous.begin(), previous.end());
-            storage::language().blocking([&, stage = self.get()] { stage->commit(names); });
+            storage::codec().blocking([&, stage = self.get()] { stage->commit(names); });
           },
           "previous"_a);
   module.def("current_version", &storage::current_version, "folder"_a);
   module.def(
-      "settle",
-      [](const fs::path& folder) {
-        storage::language().blocking([&] { storage::settle(folder); });
-      },
+      "recover",
+      [](const fs::path& folder) { storage::codec().blocking([&] { storage::recover(folder); }); },
       "folder"_a);
 }
 
 }  // namespace
 
 void bind_storage(nb::module_& module) {
-  install_language();
+  install_codec();
   bind_containers(module);
   bind_archives(module);
   bind_tensors(module);

@@ -6,7 +6,7 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// Checks rows against a stored container, and makes the container that has both.
+/// Checks that rows fit a stored container, and plans how its files grow to take them.
 class Appender {
  public:
   TensorDict grown(const TensorDict& stored, const TensorDict& rows, const Trail& trail) {
@@ -39,9 +39,9 @@ class Appender {
     return result;
   }
 
-  /// Bytes past the end of a tensor mean nothing until the metadata says so.
+  /// Appends to the files. Readers ignore the new bytes until the metadata gives the new shapes.
   void write(const fs::path& scratch) const {
-    language().blocking([&] {
+    codec().blocking([&] {
       for (const Extension& extension : extensions_) {
         if (fs::hard_link_count(extension.path) > 1) unshare(extension.path, scratch);
         const File file = File::open(extension.path, File::Access::Write);
@@ -56,7 +56,7 @@ class Appender {
                                                     extension.dtype, MapMode::Shared));
   }
 
-  /// Cuts off what `write` added.
+  /// Truncates the files to their old sizes.
   void undo() const {
     std::error_code ignored;
     for (const Extension& extension : extensions_)
@@ -75,7 +75,7 @@ class Appender {
     at::ScalarType dtype;
   };
 
-  /// Gives the name a file of its own. Another save has this one too, and may append as well.
+  /// Replaces a hard link by a copy, since the other save that shares the file may append too.
   static void unshare(const fs::path& path, const fs::path& scratch) {
     fs::copy_file(path, scratch);
     sync(scratch);
@@ -83,8 +83,7 @@ class Appender {
   }
 
   static std::string class_name(const TensorDict& td) {
-    return tensorclass_of(td->header.tag) != nullptr ? language().name_of_class(td->header.tag)
-                                                     : "";
+    return tensorclass_of(td->header.tag) != nullptr ? codec().name_of_class(td->header.tag) : "";
   }
 
   static Shape joined(ShapeRef old, ShapeRef added, const Trail& trail) {
@@ -154,7 +153,7 @@ void append_memmap(const fs::path& path, const TensorDict& rows, bool allow_pick
   const TensorDict grown = appender.grown(stored, dense(rows), Trail());
   try {
     appender.write(edit.staged().path() / "copy");
-    to_folder(grown, edit.target(), edit, {.copy_existing = true}, Manner::Save);
+    to_folder(grown, edit.target(), edit, {.copy_existing = true}, SaveKind::Save);
   } catch (...) {
     if (!edit.staged().is_published()) appender.undo();
     throw;

@@ -6,8 +6,8 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// Each file with the size to take of it, where the metadata states one. The peer leaves files
-/// longer than their tensors, and then refuses them in an archive.
+/// The files to archive, with the size of each tensor that the metadata states. tensordict can
+/// leave files longer than their tensors, and would refuse those in an archive.
 std::map<std::string, std::optional<int64_t>> files_to_pack(const Folder& folder) {
   read_meta(folder, "");
   std::map<std::string, std::optional<int64_t>> files;
@@ -27,10 +27,7 @@ std::map<std::string, std::optional<int64_t>> files_to_pack(const Folder& folder
     // An unfinished save of a nested folder has its files elsewhere.
     if (fs::is_regular_file(folder.file(listed.first))) files.try_emplace(listed.first);
     reading(folder.path() / listed.first, [&] {
-      if (record.is_null() || is_ragged(record)) return;
-      const int64_t size =
-          byte_count(sizes_from(record.at("shape")), dtype_from(record.at("dtype")));
-      if (size > 0) files[listed.first] = size;
+      if (const int64_t size = stated_bytes(record); size > 0) files[listed.first] = size;
     });
   }
   return files;
@@ -59,7 +56,7 @@ void pack_folder(const fs::path& folder, const fs::path& archive, Compression co
   if (lies_in(archive, resolved(folder)))
     fail(ErrorKind::Value, "the archive ", archive.native(),
          " cannot lie in the folder that it holds");
-  language().blocking([&] {
+  codec().blocking([&] {
     Folder source(fs::absolute(folder), MapMode::Private);
     const auto files = files_to_pack(source);
     fs::create_directories(resolved(archive).parent_path());
@@ -82,7 +79,7 @@ void unpack_archive(const fs::path& archive, const fs::path& folder) {
   if (edit.is_nested())
     fail(ErrorKind::Value, folder.native(),
          " is a part of the save above it. Choose another folder.");
-  language().blocking([&] {
+  codec().blocking([&] {
     StagedFolder& staged = edit.staged();
     FileNames previous = names_in(edit.listing());
     for (const auto& named : source.zip().entries()) {
@@ -96,7 +93,7 @@ void unpack_archive(const fs::path& archive, const fs::path& folder) {
         source.zip().extract(named.second, [&](Bytes bytes) { file.append(bytes); });
       });
       file.close();
-      // Any other file that is there may be replaced only by itself.
+      // A file that no earlier save lists may be replaced only by one with the same content.
       if (!previous.contains(name) && has_content(staged.target() / name, staged.path() / name))
         previous.insert(name);
     }
@@ -105,7 +102,7 @@ void unpack_archive(const fs::path& archive, const fs::path& folder) {
 }
 
 void verify_archive(const fs::path& archive) {
-  language().blocking([&] {
+  codec().blocking([&] {
     const Archive source(Region::open(archive, MapMode::Private));
     for (const auto& named : source.zip().entries())
       reading(archive / named.first, [&] { source.zip().extract(named.second, [](Bytes) {}); });
@@ -113,7 +110,7 @@ void verify_archive(const fs::path& archive) {
 }
 
 void refresh_checksums(const fs::path& archive) {
-  language().blocking([&] {
+  codec().blocking([&] {
     const Archive source(Region::open(archive, MapMode::Private));
     const File file = File::open(archive, File::Access::Write);
     for (const auto& [name, entry] : source.zip().entries()) {

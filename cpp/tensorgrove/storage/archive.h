@@ -2,12 +2,12 @@
 
 #include "tensorgrove/storage/compression.h"
 
-/// Between the folder of a saved container and its archive, without loading either.
+/// Converts between the folder of a saved container and its archive, without loading either.
 namespace tensorgrove::storage {
 
 bool is_archive(const fs::path& path);
 
-/// Every file in `folder` goes in. Only tensors are compressed.
+/// Writes every file in `folder` to a ZIP archive. Only tensors are compressed.
 void pack_folder(const fs::path& folder, const fs::path& archive,
                  Compression compression = Compression::Stored, std::optional<int> level = {});
 
@@ -16,7 +16,7 @@ void unpack_archive(const fs::path& archive, const fs::path& folder);
 /// Reads every entry, and throws if one does not match its checksum.
 void verify_archive(const fs::path& archive);
 
-/// Makes the checksums right again, in place, after writes through a shared mapping.
+/// Recomputes the checksums in place, as is needed after writes through a shared mapping.
 void refresh_checksums(const fs::path& archive);
 
 }  // namespace tensorgrove::storage

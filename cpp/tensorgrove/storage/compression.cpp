@@ -10,10 +10,13 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
+#include <span>
 
 namespace tensorgrove::storage {
+namespace {
 
-/// One direction of one library's stream.
+/// One library's stream, for compressing or for decompressing.
 class Coder {
  public:
   Coder() = default;
@@ -21,20 +24,18 @@ class Coder {
   Coder& operator=(const Coder&) = delete;
   virtual ~Coder() = default;
 
-  /// Takes from the front of `in`, and fills the front of `out`. Returns whether the stream ended.
+  /// Consumes the front of `in` and fills the front of `out`. Returns whether the stream ended.
   virtual bool step(Bytes& in, std::span<char>& out, bool is_last) = 0;
 };
 
-namespace {
-
-constexpr size_t kBuffer = size_t{1} << 18U;
+constexpr size_t kBufferSize = size_t{1} << 18U;
 
 void require(bool is_fine) {
   if (!is_fine)
     fail(ErrorKind::Value, "the compressed data, or the level of compression, is invalid");
 }
 
-/// The three libraries name the fields of their streams alike.
+/// Runs one step on a zlib, bzip2 or LZMA stream, all of which have the same field names.
 template <class Stream, class Run>
 auto advance(Stream& stream, Bytes& in, std::span<char>& out, Run run) {
   const size_t offered = std::min<size_t>(in.size(), INT32_MAX);
@@ -108,7 +109,7 @@ class Lzma final : public Coder {
     require(lzma_raw_decoder(&stream_, filters_.data()) == LZMA_OK);
     packed.remove_prefix(kHeader);
   }
-  Lzma(int level, c10::function_ref<void(Bytes)> take) {
+  Lzma(int level, ByteSink take) {
     lzma_options_lzma options;  // which the preset fills in
     require(lzma_lzma_preset(&options, level) == 0);
     filters_[0].options = &options;
@@ -140,31 +141,30 @@ class Lzma final : public Coder {
 
 }  // namespace
 
-Compressor::Compressor(Compression method, std::optional<int> level,
-                       c10::function_ref<void(Bytes)> take)
-    : take_(take), buffer_(kBuffer, '\0') {
-  if (method == Compression::Deflate) coder_ = std::make_unique<Deflate>(level.value_or(6));
+void compress(Compression method, std::optional<int> level,
+              c10::function_ref<void(ByteSink)> produce, ByteSink take) {
+  std::unique_ptr<Coder> coder;
+  if (method == Compression::Deflate) coder = std::make_unique<Deflate>(level.value_or(6));
 #ifdef TENSORGROVE_BZIP2
-  if (method == Compression::Bzip2) coder_ = std::make_unique<Bzip2>(level.value_or(9));
+  if (method == Compression::Bzip2) coder = std::make_unique<Bzip2>(level.value_or(9));
 #endif
 #ifdef TENSORGROVE_LZMA
-  if (method == Compression::Lzma) coder_ = std::make_unique<Lzma>(level.value_or(6), take);
+  if (method == Compression::Lzma) coder = std::make_unique<Lzma>(level.value_or(6), take);
 #endif
-  if (!coder_) fail_method(method);
+  if (!coder) fail_method(method);
+  std::string buffer(kBufferSize, '\0');
+  const auto feed = [&](Bytes bytes, bool is_last) {
+    for (bool has_ended = false; is_last ? !has_ended : !bytes.empty();) {
+      std::span<char> room(buffer);
+      has_ended = coder->step(bytes, room, is_last);
+      take(Bytes(buffer.data(), room.data()));
+    }
+  };
+  produce([&](Bytes bytes) { feed(bytes, /*is_last=*/false); });
+  feed({}, /*is_last=*/true);
 }
 
-Compressor::~Compressor() = default;
-
-void Compressor::pump(Bytes bytes, bool is_last) {
-  for (bool has_ended = false; is_last ? !has_ended : !bytes.empty();) {
-    std::span<char> room(buffer_);
-    has_ended = coder_->step(bytes, room, is_last);
-    take_(Bytes(buffer_).substr(0, buffer_.size() - room.size()));
-  }
-}
-
-void decompress(Compression method, Bytes packed, int64_t size,
-                c10::function_ref<void(Bytes)> take) {
+void decompress(Compression method, Bytes packed, int64_t size, ByteSink take) {
   std::unique_ptr<Coder> coder;
   if (method == Compression::Deflate) coder = std::make_unique<Deflate>();
 #ifdef TENSORGROVE_BZIP2
@@ -174,10 +174,10 @@ void decompress(Compression method, Bytes packed, int64_t size,
   if (method == Compression::Lzma) coder = std::make_unique<Lzma>(packed, size);
 #endif
   if (!coder) fail_method(method);
-  std::string buffer(std::min<size_t>(size, kBuffer), '\0');
+  std::string buffer(std::min<size_t>(size, kBufferSize), '\0');
   while (size > 0) {
     const size_t unread = packed.size();
-    std::span<char> room = std::span(buffer).first(std::min<size_t>(size, kBuffer));
+    std::span<char> room = std::span(buffer).first(std::min<size_t>(size, kBufferSize));
     const bool has_ended = coder->step(packed, room, false);
     const Bytes made(buffer.data(), room.data());
     take(made);

@@ -20,20 +20,20 @@ namespace tensorgrove::storage {
 namespace {
 
 constexpr const char* kOp = "consolidate";
-/// The one member that the peer skips. It holds what its format cannot say.
-constexpr const char* kOwn = "size";
+/// The one JSON member that tensordict ignores, so our additions to its format go there.
+constexpr const char* kExtras = "size";
 constexpr std::array<std::string_view, 5> kReserved{"cls", "cls_metadata", "leaves", "non_tensors",
-                                                    kOwn};
+                                                    kExtras};
 constexpr std::string_view kValues = "<NJT_VALUES>";
 constexpr std::string_view kLengths = "<NJT_LENGTHS>";
 constexpr std::string_view kOffsets = "<NJT_OFFSETS>";
 
 Json to_json(const std::optional<at::Device>& device) { return device ? Json("cpu") : Json(); }
 
-/// Describes a container whose tensors, in the order of a walk, start at `offsets`.
-class Describer {
+/// Writes the JSON for a container whose tensors, in the order of a walk, start at `offsets`.
+class MetadataWriter {
  public:
-  explicit Describer(c10::IntArrayRef offsets) : offsets_(offsets) {}
+  explicit MetadataWriter(c10::IntArrayRef offsets) : offsets_(offsets) {}
 
   Json node(const TensorDict& td, const Trail& trail, const Object& stated = {}) {
     const bool is_dense = td->kind() == Node::Kind::Dense;
@@ -54,8 +54,8 @@ class Describer {
       const std::optional<Lazy> lazy = td->is_lazy() ? std::make_optional<Lazy>(td) : std::nullopt;
       const size_t dim = lazy ? lazy->dim() : 0;
       header.add("stack_dim", dim).add("stack_dim_name", storage::to_json(td->header.names[dim]));
-      if (!lazy && numel(td.batch_size()) > kMostImplied)
-        fail(ErrorKind::Value, kOp, ": entry ", trail, " has more than ", kMostImplied,
+      if (!lazy && numel(td.batch_size()) > kMaxImplied)
+        fail(ErrorKind::Value, kOp, ": entry ", trail, " has more than ", kMaxImplied,
              " values. Use save().");
       const std::vector<TensorDict> members = lazy ? lazy->members() : unbind(td, 0);
       for (size_t at = 0; at < members.size(); ++at)
@@ -64,7 +64,7 @@ class Describer {
     }
     if (Value(td).is_nested() && tensorclass_of(td->header.tag) != nullptr &&
         !td->header.tag.is(stated)) {
-      const std::string name = spell_class(language().name_of_class(td->header.tag));
+      const std::string name = format_class(codec().name_of_class(td->header.tag));
       own.add("class", name);
       if (is_dense && trail.depth() > 0) type = name;
     }
@@ -74,7 +74,7 @@ class Describer {
     result.add("cls", type)
         .add("cls_metadata", std::move(header))
         .add("leaves", std::move(level.leaves));
-    result.add("non_tensors", std::move(level.objects)).add(kOwn, std::move(own));
+    result.add("non_tensors", std::move(level.objects)).add(kExtras, std::move(own));
     return result;
   }
 
@@ -83,9 +83,9 @@ class Describer {
     Json leaves = Json::Members();
     Json objects = Json::Members();
     Json children;
-    /// The children whose keys the format uses for itself.
+    /// The children whose keys are among `kReserved`.
     Json displaced;
-    /// All keys in order, with their notes.
+    /// All keys in order, each with its notes (see `notes_on`).
     Json entries = Json::Members();
   };
 
@@ -133,9 +133,9 @@ class Describer {
   size_t next_ = 0;
 };
 
-class Builder {
+class MetadataReader {
  public:
-  Builder(std::shared_ptr<const Region> region, int64_t size)
+  MetadataReader(std::shared_ptr<const Region> region, int64_t size)
       : region_(std::move(region)),
         buffer_(view_window({region_, 0, Window::Kind::Plain}, size, at::kByte)) {}
 
@@ -143,7 +143,7 @@ class Builder {
 
   TensorDict node(const Json& meta) const {
     const Json no_notes;
-    const Json& given = meta.get(kOwn);
+    const Json& given = meta.get(kExtras);
     const Json& own =
         given.find<Json::Members>() != nullptr && given.get("cls").is_null() ? given : no_notes;
     check_version(own.get("version"));
@@ -181,20 +181,19 @@ class Builder {
     Values values = tensors(meta.at("leaves"));
     for (auto& [key, value] : values) {
       if (!notes_of(key).get("unbatched").is_null())
-        value = language().unbatched(value.tensor(), batch);
+        value = codec().unbatched(value.tensor(), batch);
     }
     for (const auto& [key, record] : meta.at("non_tensors").members()) {
       if (record.items().size() < 2) fail(ErrorKind::Value, "entry ", Path(key), " has no shape");
       const Json& notes = notes_of(key);
-      values.emplace_back(
-          key, one_value(language().from_json(with_tuples(record.items()[0], notes.get("tuples"))),
-                         notes, to_shape(sizes_from(record.items()[1]))));
+      values.emplace_back(key, one_value(object_from(record.items()[0], notes), notes,
+                                         to_shape(sizes_from(record.items()[1]))));
     }
     for (const auto& [key, child] : meta.members()) {
-      // The peer writes a child named "size" like any other, and then does not read it.
+      // tensordict writes a child named "size" like any other, though it cannot read it back.
       const bool is_child =
-          key == kOwn ? child.find<Json::Members>() != nullptr && !child.get("cls").is_null()
-                      : std::ranges::count(kReserved, key) == 0;
+          key == kExtras ? child.find<Json::Members>() != nullptr && !child.get("cls").is_null()
+                         : std::ranges::count(kReserved, key) == 0;
       if (is_child) values.emplace_back(key, node(child));
     }
     if (const auto* displaced = own.get("displaced").find<Json::Members>()) {
@@ -275,16 +274,16 @@ class Builder {
 TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
   if (!Value(td).is_nested())
     fail(ErrorKind::Type, kOp, ": put non-tensor data in a tensordict first");
-  const TensorDict twin = inherit_lock(with_own_objects(td), td);
-  const BufferPlan plan = plan_buffer(twin);
+  const TensorDict snapshot = inherit_lock(with_own_objects(td), td);
+  const BufferPlan plan = plan_buffer(snapshot);
   std::vector<Content> contents;
-  for_each_stored(twin, [&](const Trail& trail, const Value& value) {
+  for_each_stored(snapshot, [&](const Trail& trail, const Value& value) {
     for (const Tensor& part : value.is_tensor() ? leaf::parts_of(value.tensor()) : Tensors())
       contents.emplace_back(kOp, trail, part);
   });
-  const std::string description = Describer(plan.offsets).node(twin, Trail()).dump();
+  const std::string description = MetadataWriter(plan.offsets).node(snapshot, Trail()).dump();
   std::shared_ptr<const Region> region;
-  language().blocking([&] {
+  codec().blocking([&] {
     const StagedFile staged(path);
     staged.create([&](File& file) {
       for (size_t at = 0; at < contents.size(); ++at) {
@@ -298,7 +297,7 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
     staged.commit();
   });
   const Tensor buffer = view_window({region, 0, Window::Kind::Entry}, plan.size, at::kByte);
-  return refuse_text_writes(view_buffer(twin, buffer, plan.offsets), *region);
+  return refuse_text_writes(view_buffer(snapshot, buffer, plan.offsets), *region);
 }
 
 TensorDict load_consolidated(const fs::path& path) {
@@ -311,11 +310,11 @@ TensorDict load_consolidated(const fs::path& path) {
                                : read_little_endian(bytes, end, 8);
     if (length > end) fail(ErrorKind::Value, "it is not a consolidated file, or it is cut short");
     const Json meta = Json::parse(bytes.substr(end - length, length));
-    const Builder builder(region, end - length);
-    TensorDict td = builder.node(meta);
+    const MetadataReader reader(region, end - length);
+    TensorDict td = reader.node(meta);
     const Json& is_locked = meta.at("cls_metadata").get("is_locked");
     if (!is_locked.is_null() && is_locked.flag()) lock_(td);
-    td->placement().buffer = builder.buffer();
+    td->placement().buffer = reader.buffer();
     return td;
   });
 }

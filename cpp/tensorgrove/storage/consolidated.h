@@ -3,13 +3,13 @@
 #include "tensorgrove/core/node.h"
 #include "tensorgrove/storage/files.h"
 
-/// A container as one buffer in a file, with its description behind it.
+/// The consolidated file: all tensors in one buffer, followed by JSON that describes them.
 namespace tensorgrove::storage {
 
-/// Writes the file, all or nothing. Returns a consolidated container whose writes reach it.
+/// Writes the file atomically. Returns a container mapped from it, whose writes reach the file.
 TensorDict save_consolidated(const TensorDict& td, const fs::path& path);
 
-/// A consolidated container whose writes stay in this process.
+/// Maps the file privately: writes to the result stay in this process.
 TensorDict load_consolidated(const fs::path& path);
 
 }  // namespace tensorgrove::storage

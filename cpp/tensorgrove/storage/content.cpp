@@ -14,7 +14,7 @@ Bytes bytes_of(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
 }
 
-void stream_tensor(const Tensor& tensor, c10::function_ref<void(Bytes)> take) {
+void stream_tensor(const Tensor& tensor, ByteSink take) {
   if (tensor.numel() == 0) return;
   if (leaf::is_cpu_memory(tensor) && tensor.is_contiguous()) return take(bytes_of(tensor));
   const int64_t size = tensor.numel() * tensor.element_size();
@@ -61,7 +61,7 @@ const Region* Content::file() const {
   return is_file ? window_of(tensors_.front())->region.get() : nullptr;
 }
 
-void Content::stream(c10::function_ref<void(Bytes)> take) const {
+void Content::stream(ByteSink take) const {
   const c10::InferenceMode untracked;
   if (!text_.empty()) take(text_);
   for (const Tensor& tensor : tensors_) stream_tensor(tensor, take);
@@ -76,8 +76,8 @@ void Content::append_to(File& file) const {
 }
 
 void in_parallel(size_t count, size_t threads, const std::function<void(size_t)>& work) {
-  constexpr size_t kMostThreads = 64;
-  parallel::ThreadPool(std::clamp<size_t>(std::min(count, threads), 1, kMostThreads))
+  constexpr size_t kMaxThreads = 64;
+  parallel::ThreadPool(std::clamp<size_t>(std::min(count, threads), 1, kMaxThreads))
       .run(count, work);
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-
 #include <functional>
 #include <vector>
 
@@ -10,8 +8,8 @@
 
 namespace tensorgrove::storage {
 
-/// What goes into a file, or a part of one. Writing it touches no host object, and takes 8 MiB of
-/// memory at most.
+/// The bytes to write to a file or an archive entry: text, tensors or zeros. Writing them needs no
+/// GIL, and at most 8 MiB of scratch memory.
 class Content {
  public:
   Content() = default;
@@ -22,11 +20,11 @@ class Content {
 
   int64_t size() const { return size_; }
   bool is_zeros() const { return text_.empty() && tensors_.empty(); }
-  /// The file that holds just this already, through a shared mapping; else null.
+  /// The file that already holds exactly these bytes through a shared mapping, or null.
   const Region* file() const;
 
-  /// Gives the bytes to `take`, in order.
-  void stream(c10::function_ref<void(Bytes)> take) const;
+  /// Passes the bytes to `take`, in order.
+  void stream(ByteSink take) const;
   void append_to(File& file) const;
 
  private:
@@ -35,7 +33,7 @@ class Content {
   int64_t size_ = 0;
 };
 
-/// Throws unless `tensor` is strided and has a dtype that files can name.
+/// Throws if `tensor` is sparse or quantized, which no file format of ours holds.
 void check_storable(const char* op, const Trail& trail, const Tensor& tensor);
 
 /// Calls `work` for each number below `count`, on up to `threads` threads.

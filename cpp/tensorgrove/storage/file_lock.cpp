@@ -14,7 +14,7 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// -1 if it was removed meanwhile.
+/// Opens or creates the lock file. Returns -1 if its holder removed it meanwhile.
 int open_lock(const fs::path& path, const fs::path& target) {
   int descriptor =
       ::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
@@ -48,8 +48,8 @@ FileLock::FileLock(fs::path path, const fs::path& target) : path_(std::move(path
       unlink(path_.c_str());
       return;
     }
-    // It polls, since a library such as Polars has the system resume a call after Ctrl-C.
-    language().check_interrupt();
+    // Poll, since Ctrl-C cannot end a blocking wait once a library such as Polars sets SA_RESTART.
+    codec().check_interrupt();
     if (error == EWOULDBLOCK) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }

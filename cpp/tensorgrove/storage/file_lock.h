@@ -4,8 +4,8 @@
 
 namespace tensorgrove::storage {
 
-/// An exclusive lock among threads, processes and hosts, on a file that exists while it is held.
-/// It must be a regular file: NFS keeps the lock of a folder to one host.
+/// An exclusive lock among threads, processes and hosts. The lock file exists only while it is
+/// held. It is a regular file because NFS does not share a folder's lock between hosts.
 class FileLock {
  public:
   /// Waits for the lock, until the user interrupts. Errors name `target`.

@@ -128,22 +128,29 @@ std::string File::read(int64_t limit) const {
   return read_at(0, size);
 }
 
+std::span<char> File::read_into(int64_t offset, std::span<char> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count == 0) break;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system(path_);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  return bytes;
+}
+
 std::string File::read_at(int64_t offset, int64_t size) const {
   std::string text(size, '\0');
-  for (int64_t done = 0; done < size;) {
-    const ssize_t count = pread(descriptor_, text.data() + done, size - done, offset + done);
-    if (count == 0) fail_damaged(path_, "it was cut short while it was read");
-    if (count < 0 && errno != EINTR) fail_system(path_);
-    done += std::max<ssize_t>(count, 0);
-  }
+  if (!read_into(offset, text).empty()) fail_damaged(path_, "it was cut short while it was read");
   return text;
 }
 
 void File::write_at(int64_t offset, Bytes bytes) const {
-  constexpr size_t kMostAtOnce = size_t{1} << 30U;
+  constexpr size_t kMaxChunk = size_t{1} << 30U;
   while (!bytes.empty()) {
     const ssize_t count =
-        pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kMostAtOnce), offset);
+        pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kMaxChunk), offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_system(path_);
     bytes.remove_prefix(count);

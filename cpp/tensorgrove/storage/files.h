@@ -1,26 +1,31 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "tensorgrove/core/error.h"
 
-/// The system's files. What it refuses is thrown as `std::filesystem::filesystem_error`.
+/// Thin wrappers of system calls. Failures are thrown as `std::filesystem::filesystem_error`.
 namespace tensorgrove::storage {
 
 namespace fs = std::filesystem;
 
 using Bytes = std::string_view;
+/// Receives a stream of bytes, chunk by chunk.
+using ByteSink = c10::function_ref<void(Bytes)>;
 
 /// Throws the error in `errno`, or in `code`.
 [[noreturn]] void fail_system(const fs::path& path);
 [[noreturn]] void fail_system(const fs::path& path, std::errc code);
 
-/// An error of the system, with what it means for the user.
+/// A system error with a sentence that tells the user what it means for them.
 class ExplainedError : public fs::filesystem_error {
  public:
   ExplainedError(const fs::path& path, std::error_code code, const std::string& explanation)
@@ -37,7 +42,7 @@ template <class... Parts>
   fail(ErrorKind::Format, "cannot load ", path.native(), ": ", parts...);
 }
 
-/// `path` made absolute, with links followed and no separator at its end. It need not exist.
+/// `path` made absolute, with links followed and no trailing separator. It need not exist.
 fs::path resolved(const fs::path& path);
 
 /// Whether `file` is somewhere below `folder`, which must be resolved.
@@ -64,8 +69,8 @@ struct FileStatus {
 /// Nothing if there is no such file.
 std::optional<FileStatus> status_of(const fs::path& path);
 
-/// Text that tells a file from any other that has had its path. An inode's number alone is soon
-/// used again. Empty if there is no such file.
+/// Tells the file at `path` from any earlier file there: its inode, which alone is soon reused, and
+/// its creation time. Empty if there is no such file.
 std::string identity_of(const fs::path& path);
 
 /// Waits until a file's content, or a folder's list of names, is on the disk.
@@ -78,11 +83,11 @@ class File {
 
   /// Opens a regular file that exists.
   static File open(const fs::path& path, Access access = Access::Read);
-  /// Makes a file that does not exist.
+  /// Creates a file. Throws if it exists.
   static File create(const fs::path& path);
   /// A file with no name, in memory.
   static File anonymous();
-  /// Takes over the descriptor of such a file.
+  /// Takes ownership of the descriptor of an anonymous file.
   static File adopt(int descriptor) { return {{}, descriptor, true}; }
 
   File(File&& other) noexcept
@@ -98,20 +103,22 @@ class File {
   bool is_writable() const { return is_writable_; }
   FileStatus status() const;
 
-  /// All of it. Throws if it has more than `limit` bytes.
+  /// The whole file. Throws if it has more than `limit` bytes.
   std::string read(int64_t limit) const;
   std::string read_at(int64_t offset, int64_t size) const;
+  /// Reads into `bytes` until it is full or the file ends. Returns the part that is left unfilled.
+  std::span<char> read_into(int64_t offset, std::span<char> bytes) const;
   void write_at(int64_t offset, Bytes bytes) const;
   void resize(int64_t size) const;
-  /// Gives it the exact time. The system's own is coarse, and two versions could share it.
+  /// Sets a precise modification time. The kernel's is too coarse to tell two saves apart.
   void touch() const;
 
   /// Where `append` writes next. It starts at zero.
   int64_t end() const { return end_; }
   void append(Bytes bytes);
-  /// Appends zeros that take no room.
+  /// Appends zeros as a hole, which takes no disk space.
   void skip(int64_t count);
-  /// Closes, and throws what a network file system reports only then.
+  /// Closes the file, and throws the write errors that a network file system reports only then.
   void close();
 
  private:

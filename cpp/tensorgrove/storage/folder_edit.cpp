@@ -5,21 +5,21 @@
 namespace tensorgrove::storage {
 
 FolderEdit::FolderEdit(const fs::path& path) {
-  language().blocking([&] {
+  codec().blocking([&] {
     const fs::path folder = resolved(path);
     const fs::path root = outermost_save(folder);
     is_nested_ = root != folder;
     staged_ = std::make_unique<StagedFolder>(folder, root);
     const Folder files(folder, MapMode::Private);
     listing_ = list_tree(files, &is_damaged_);
-    for (const std::string& place : files.unfinished())
-      staged_->settle((folder / place).parent_path());
+    for (const std::string& prefix : files.unfinished())
+      staged_->recover((folder / prefix).parent_path());
   });
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the work only destroys
 FolderEdit::~FolderEdit() {
-  language().blocking([&] { staged_.reset(); });
+  codec().blocking([&] { staged_.reset(); });
 }
 
 void FolderEdit::require_lock(const char* op) const {

@@ -4,24 +4,22 @@
 
 namespace tensorgrove::storage {
 
-/// One writer's turn at the folder of a container. Saves, appends and writes of non-tensor data all
-/// take one, and those of a nested container take turns with those of the whole. Other threads run
-/// while it waits and while it cleans up.
+/// Exclusive access to the folder of a container, and a staging folder for its next version. Saves,
+/// appends and writes of non-tensor data all hold one. A nested container shares the lock of the
+/// outermost save. The GIL is released while it waits and while it cleans up.
 class FolderEdit {
  public:
   explicit FolderEdit(const fs::path& path);
-  FolderEdit(const FolderEdit&) = delete;
-  FolderEdit& operator=(const FolderEdit&) = delete;
   ~FolderEdit();
 
   StagedFolder& staged() { return *staged_; }
   const fs::path& target() const { return staged_->target(); }
-  /// What the folder holds now.
+  /// The files of the save that the folder holds now.
   const Listing& listing() const { return listing_; }
   bool is_damaged() const { return is_damaged_; }
-  /// Whether the folder is a part of the save above it.
+  /// Whether the folder is a nested container of a save in a parent folder.
   bool is_nested() const { return is_nested_; }
-  /// Throws where there are no locks. A change that builds on the old data could lose another's.
+  /// Throws if the file system has no locks, where two read-modify-writes could lose a change.
   void require_lock(const char* op) const;
 
  private:

@@ -7,26 +7,26 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// A list, which the peer skips, of the entries whose keys metadata uses for itself.
+/// Holds the records of entries whose keys are among `kReserved`. tensordict ignores it.
 constexpr const char* kDisplaced = "_displaced";
 constexpr std::array<std::string_view, 7> kReserved{
     "shape", "device", "_type", "_class", "_format_version", "_names", kDisplaced};
 
-/// What the metadata of one node names, beside itself.
+/// The files and subfolders that the metadata of one node refers to.
 struct OwnFiles {
-  OwnFiles(const Tree& tree, const std::string& place) {
-    const Json meta = read_meta(tree, place);
+  OwnFiles(const Tree& tree, const std::string& prefix) {
+    const Json meta = read_meta(tree, prefix);
     const std::string type = class_from(meta.at("_type"));
     const bool has_data = std::ranges::count(meta.members(), "data", &Json::Member::first) > 0;
     if (type == kDenseType) {
-      add_entries(tree, place, meta);
+      add_entries(tree, prefix, meta);
     } else if (type == kValueType || type == kMetadataType) {
-      // The peer pickles any field that JSON cannot hold.
+      // tensordict pickles any field that JSON cannot hold.
       files.try_emplace(kValuePickle);
     } else if (type == kStackType && has_data && !meta.at("data").is_null()) {
       if (meta.at("data").find<std::string>() != nullptr) files.try_emplace(kStackPickle);
     } else if (type == kLazyType || type == kStackType) {
-      add_members(tree, place, meta.get("_count"));
+      add_members(tree, prefix, meta.get("_count"));
     } else if (type == kRowsType) {
       children.emplace_back("_source");
     } else {
@@ -35,10 +35,10 @@ struct OwnFiles {
     }
   }
 
-  void add_entries(const Tree& tree, const std::string& place, const Json& meta) {
+  void add_entries(const Tree& tree, const std::string& prefix, const Json& meta) {
     for (const auto& [key, record] : records_in(meta)) {
       const bool is_child = !record->get("type").is_null();
-      std::string name = stored_name(tree, place, *key, is_child, true);
+      std::string name = stored_name(tree, prefix, *key, is_child, true);
       if (is_child) {
         children.push_back(std::move(name));
         continue;
@@ -48,10 +48,10 @@ struct OwnFiles {
     }
   }
 
-  /// The peer states no count, and takes every numbered folder for a member.
-  void add_members(const Tree& tree, const std::string& place, const Json& count) {
+  /// tensordict writes no `count`, and takes every numbered folder for a member.
+  void add_members(const Tree& tree, const std::string& prefix, const Json& count) {
     const int64_t stated = count.is_null() ? INT64_MAX : count.count();
-    for (int64_t at = 0; at < stated && tree.has(place + std::to_string(at) + "/" + kMeta); ++at)
+    for (int64_t at = 0; at < stated && tree.has(prefix + std::to_string(at) + "/" + kMeta); ++at)
       children.push_back(std::to_string(at));
     if (!count.is_null() && std::ssize(children) < stated) lacks_members = true;
   }
@@ -61,16 +61,16 @@ struct OwnFiles {
   bool lacks_members = false;
 };
 
-/// False if some metadata is damaged. What that would have listed is left out.
-bool list_node(const Tree& tree, const std::string& place, size_t depth, Listing& listing) {
-  if (depth > 3 * kMaxDepth || !listing.try_emplace(place + kMeta).second) return false;
+/// Adds a node's files to `listing`. Returns false if damaged metadata hid some of them.
+bool list_node(const Tree& tree, const std::string& prefix, size_t depth, Listing& listing) {
+  if (depth > 3 * kMaxDepth || !listing.try_emplace(prefix + kMeta).second) return false;
   try {
-    const OwnFiles own(tree, place);
+    const OwnFiles own(tree, prefix);
     bool is_whole = !own.lacks_members;
-    for (const auto& [name, record] : own.files) listing[place + name] = record;
+    for (const auto& [name, record] : own.files) listing[prefix + name] = record;
     for (const std::string& name : own.children) {
-      listing.try_emplace(place + name);
-      is_whole = list_node(tree, place + name + "/", depth + 1, listing) && is_whole;
+      listing.try_emplace(prefix + name);
+      is_whole = list_node(tree, prefix + name + "/", depth + 1, listing) && is_whole;
     }
     return is_whole;
   } catch (const Error&) {
@@ -78,14 +78,14 @@ bool list_node(const Tree& tree, const std::string& place, size_t depth, Listing
   }
 }
 
-/// Whether the metadata in `tree` leads to the folder `part`.
+/// Whether the save in `tree` has a nested container in the subfolder `part`.
 bool has_part(const Tree& tree, const fs::path& part) {
   if (!tree.has(kMeta) || !tree.has(part / kMeta)) return false;
-  std::string place;
+  std::string prefix;
   try {
     for (const fs::path& name : part) {
-      if (std::ranges::count(OwnFiles(tree, place).children, name.native()) == 0) return false;
-      place += name.native() + "/";
+      if (std::ranges::count(OwnFiles(tree, prefix).children, name.native()) == 0) return false;
+      prefix += name.native() + "/";
     }
   } catch (const std::runtime_error&) {
     return false;
@@ -93,7 +93,7 @@ bool has_part(const Tree& tree, const fs::path& part) {
   return true;
 }
 
-bool is_safe_as_it_is(const std::string& key) {
+bool is_safe_file_name(const std::string& key) {
   return stays_inside(key) && key.find_first_of("/\\") == std::string::npos;
 }
 
@@ -101,29 +101,29 @@ bool is_safe_as_it_is(const std::string& key) {
 
 std::string file_name(const std::string& key, bool escapes) {
   if (!escapes) {
-    if (is_safe_as_it_is(key)) return key;
+    if (is_safe_file_name(key)) return key;
     fail(ErrorKind::Value, "the key ", Path(key), " is no file name. Pass robust_key=True.");
   }
   if (key.empty()) return "%";
   constexpr std::string_view kEscaped = "/\\<>:\"|?*% \x7F";
   const bool is_dots = key == "." || key == "..";
   std::string name;
-  for (const char letter : key) {
-    const auto byte = static_cast<uint8_t>(letter);
-    if (is_dots || byte < 0x20 || kEscaped.find(letter) != std::string_view::npos)
+  for (const char character : key) {
+    const auto byte = static_cast<uint8_t>(character);
+    if (is_dots || byte < 0x20 || kEscaped.find(character) != std::string_view::npos)
       name.append({'%', "0123456789ABCDEF"[byte / 16], "0123456789ABCDEF"[byte % 16]});
     else
-      name += letter;
+      name += character;
   }
   return name;
 }
 
-std::string stored_name(const Tree& tree, const std::string& place, const std::string& key,
+std::string stored_name(const Tree& tree, const std::string& prefix, const std::string& key,
                         bool is_child, bool escapes) {
   std::string name = file_name(key, escapes);
-  if (name == key || !is_safe_as_it_is(key)) return name;
+  if (name == key || !is_safe_file_name(key)) return name;
   const std::string ending = is_child ? std::string("/") + kMeta : kTensorSuffix;
-  return !tree.has(place + name + ending) && tree.has(place + key + ending) ? key : name;
+  return !tree.has(prefix + name + ending) && tree.has(prefix + key + ending) ? key : name;
 }
 
 std::vector<std::pair<const std::string*, const Json*>> records_in(const Json& meta) {
@@ -156,23 +156,29 @@ bool is_ragged(const Json& record) {
   return !record.get("is_nested").is_null() && record.at("is_nested").flag();
 }
 
-Json read_meta(const Tree& tree, const std::string& place) {
-  const std::string text = tree.read(place + kMeta, kMaxJsonBytes);
-  return reading(tree.path() / place / kMeta, [&] { return Json::parse(text); });
+int64_t stated_bytes(const Json& record) {
+  if (record.is_null() || is_ragged(record)) return -1;
+  return byte_count(sizes_from(record.at("shape")), dtype_from(record.at("dtype")));
 }
 
-std::string find_place(const Tree& tree, const Path& path, bool escapes_keys) {
-  std::string place;
+Json read_meta(const Tree& tree, const std::string& prefix) {
+  const std::string text = tree.read(prefix + kMeta, kMaxJsonBytes);
+  return reading(tree.path() / prefix / kMeta, [&] { return Json::parse(text); });
+}
+
+std::string find_prefix(const Tree& tree, const Path& path, bool escapes_keys) {
+  std::string prefix;
   for (const Key& key : path) {
     const auto child = [&] {
-      return place + stored_name(tree, place, key.text(), true, escapes_keys) + "/";
+      return prefix + stored_name(tree, prefix, key.text(), true, escapes_keys) + "/";
     };
-    if (!tree.has(child() + kMeta) && tree.has(place + kFieldsPlace + kMeta)) place += kFieldsPlace;
-    place = child();
-    if (!tree.has(place + kMeta))
+    if (!tree.has(child() + kMeta) && tree.has(prefix + kFieldsPrefix + kMeta))
+      prefix += kFieldsPrefix;
+    prefix = child();
+    if (!tree.has(prefix + kMeta))
       fail(ErrorKind::Value, tree.path().native(), " holds no tensordict under ", path);
   }
-  return place;
+  return prefix;
 }
 
 Listing list_tree(const Tree& tree, bool* is_damaged) {

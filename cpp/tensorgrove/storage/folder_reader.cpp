@@ -23,7 +23,7 @@ int64_t signed_from(const Json& value) {
   return std::min<int64_t>(size, INT64_MAX / 4) * (is_negative ? -1 : 1);
 }
 
-/// The index of the peer's views of rows: tagged lists of integers and slices.
+/// Parses the index that tensordict saves with a `_SubTensorDict`: integers and slices.
 void read_index(const Json& value, Index& where) {
   if (value.find<Json::Number>() != nullptr) return where.push_back(SymInt(signed_from(value)));
   const Json::Array& tagged = value.items();
@@ -43,16 +43,16 @@ void read_index(const Json& value, Index& where) {
 
 class Reader {
  public:
-  Reader(Tree& tree, const ReadOptions& options) : tree_(tree), options_(options) {}
+  Reader(Tree& tree, const LoadOptions& options) : tree_(tree), options_(options) {}
 
-  TensorDict node(const std::string& place, ShapeRef parent_batch, size_t depth) {
+  TensorDict node(const std::string& prefix, ShapeRef parent_batch, size_t depth) {
     const size_t slot = branches.size();
-    branches.push_back({.place = place});
-    const Json meta = read_meta(tree_, place);
-    const TensorDict td = reading(tree_.path() / place / kMeta, [&] {
+    branches.push_back({.prefix = prefix});
+    const Json meta = read_meta(tree_, prefix);
+    const TensorDict td = reading(tree_.path() / prefix / kMeta, [&] {
       if (depth > 3 * kMaxDepth) fail(ErrorKind::Value, "containers nest too deep");
-      if (!visited_.insert(place).second) fail(ErrorKind::Value, "two entries name this folder");
-      return by_type(meta, place, parent_batch, depth + 1);
+      if (!visited_.insert(prefix).second) fail(ErrorKind::Value, "two entries name this folder");
+      return by_type(meta, prefix, parent_batch, depth + 1);
     });
     return branches[slot].node = td;
   }
@@ -60,22 +60,22 @@ class Reader {
   std::vector<TreePlan::Branch> branches;
 
  private:
-  TensorDict by_type(const Json& meta, const std::string& place, ShapeRef parent_batch,
+  TensorDict by_type(const Json& meta, const std::string& prefix, ShapeRef parent_batch,
                      size_t depth) {
     const std::string type = class_from(meta.at("_type"));
     if (meta.get("_format_version").find<Json::Number>() != nullptr)
       check_version(meta.at("_format_version"));
-    if (type == kDenseType) return dense(meta, place, depth);
-    if (type == kValueType || type == kMetadataType) return value(meta, place, parent_batch, type);
-    if (type == kStackType && !meta.get("data").is_null()) return stack(meta, place);
-    if (type == kLazyType || type == kStackType) return lazy(meta, place, depth);
-    if (type != kRowsType) return instance(meta, place, type, depth);
+    if (type == kDenseType) return dense(meta, prefix, depth);
+    if (type == kValueType || type == kMetadataType) return value(meta, prefix, parent_batch, type);
+    if (type == kStackType && !meta.get("data").is_null()) return stack(meta, prefix);
+    if (type == kLazyType || type == kStackType) return lazy(meta, prefix, depth);
+    if (type != kRowsType) return instance(meta, prefix, type, depth);
     Index where;
     read_index(meta.at("index"), where);
-    return index(node(place + "_source/", {}, depth), where);
+    return index(node(prefix + "_source/", {}, depth), where);
   }
 
-  TensorDict dense(const Json& meta, const std::string& place, size_t depth) {
+  TensorDict dense(const Json& meta, const std::string& prefix, size_t depth) {
     const Json& shape = meta.get("shape");
     const Json& device = meta.get("device");
     Header header{.batch = shape.is_null() ? Shape() : to_shape(sizes_from(shape))};
@@ -89,7 +89,7 @@ class Reader {
       reading_entry(key, [&] {
         const bool is_child = !record.get("type").is_null();
         const std::string stem =
-            place + stored_name(tree_, place, key, is_child, options_.escapes_keys);
+            prefix + stored_name(tree_, prefix, key, is_child, options_.escapes_keys);
         if (!is_child)
           return put_loaded(td, key, read_tensor(tree_, stem, record, td.batch_size()));
         const size_t slot = branches.size();
@@ -100,11 +100,11 @@ class Reader {
     return td;
   }
 
-  TensorDict lazy(const Json& meta, const std::string& place, size_t depth) {
+  TensorDict lazy(const Json& meta, const std::string& prefix, size_t depth) {
     const Json& count = meta.get("_count");
     std::vector<TensorDict> members;
     while (true) {
-      const std::string member = place + std::to_string(members.size()) + "/";
+      const std::string member = prefix + std::to_string(members.size()) + "/";
       if (count.is_null() ? !tree_.has(member + kMeta) : count.count() == std::ssize(members))
         break;
       members.push_back(node(member, {}, depth));
@@ -121,54 +121,53 @@ class Reader {
     return tree_.read(name, INT64_MAX);
   }
 
-  TensorDict value(const Json& meta, const std::string& place, ShapeRef batch,
+  TensorDict value(const Json& meta, const std::string& prefix, ShapeRef batch,
                    const std::string& type) const {
     const Json& extra = meta.get("_metadata");
     Json notes = extra.find<Json::Members>() != nullptr ? extra.get("_notes") : Json();
     if (type == kMetadataType) notes.put("metadata", true);
     if (std::ranges::count(meta.members(), "data", &Json::Member::first) > 0)
-      return one_value(language().from_json(with_tuples(meta.at("data"), notes.get("tuples"))),
-                       notes, batch);
-    for (auto& [name, object] : language().unpickle_fields(pickle(place + kValuePickle))) {
+      return one_value(object_from(meta.at("data"), notes), notes, batch);
+    for (auto& [name, object] : codec().unpickle_fields(pickle(prefix + kValuePickle))) {
       if (name == "data") return one_value(std::move(object), notes, batch);
     }
-    fail_damaged(tree_.path() / place / kValuePickle, "it holds no data");
+    fail_damaged(tree_.path() / prefix / kValuePickle, "it holds no data");
   }
 
-  TensorDict stack(const Json& meta, const std::string& place) const {
+  TensorDict stack(const Json& meta, const std::string& prefix) const {
     const Json& notes = meta.get("_notes");
     const Json& data = meta.at("data");
-    return stacked_values(data.find<std::string>() != nullptr
-                              ? language().unpickle(pickle(place + kStackPickle))
-                              : language().from_json(with_tuples(data, notes.get("tuples"))),
-                          notes);
+    const bool is_pickled = data.find<std::string>() != nullptr;
+    return stacked_values(
+        is_pickled ? codec().unpickle(pickle(prefix + kStackPickle)) : object_from(data, notes),
+        notes);
   }
 
-  /// Older releases of the peer kept some fields of a tensorclass beside its entries.
-  TensorDict instance(const Json& meta, const std::string& place, const std::string& type,
+  /// Reads a tensorclass. Older tensordict releases stored some fields outside `_tensordict/`.
+  TensorDict instance(const Json& meta, const std::string& prefix, const std::string& type,
                       size_t depth) {
-    if (!tree_.has(place + kFieldsPlace + kMeta))
-      fail(ErrorKind::Value, "it names the class ", type, ", but ", place, kFieldsPlace, kMeta,
+    if (!tree_.has(prefix + kFieldsPrefix + kMeta))
+      fail(ErrorKind::Value, "it names the class ", type, ", but ", prefix, kFieldsPrefix, kMeta,
            " is missing");
     const size_t slot = branches.size();
-    const TensorDict td = node(place + kFieldsPlace, {}, depth);
+    const TensorDict td = node(prefix + kFieldsPrefix, {}, depth);
     if (!Value(td).is_nested()) fail(ErrorKind::Value, "the fields of ", type, " are no container");
     ObjectCodec::Fields fields;
-    if (tree_.has(place + kValuePickle))
-      fields = language().unpickle_fields(pickle(place + kValuePickle));
+    if (tree_.has(prefix + kValuePickle))
+      fields = codec().unpickle_fields(pickle(prefix + kValuePickle));
     for (const auto& [name, member] : meta.members()) {
       if (name != "_type" && name != "_class" && name != "_format_version")
-        fields.emplace_back(name, language().from_json(member));
+        fields.emplace_back(name, codec().from_json(member));
     }
     for (auto& [name, object] : fields) {
       if (object && !td.contains(name)) set(td, name, non_tensor(std::move(object)));
     }
-    branches[slot].node = {};  // the instance shares its placement, and stands one folder up
+    branches[slot].node = {};  // the instance, one folder up, shares this placement
     return as_instance(td, type);
   }
 
   Tree& tree_;
-  ReadOptions options_;
+  LoadOptions options_;
   FileNames visited_;
 };
 
@@ -179,7 +178,7 @@ Tensor read_tensor(Tree& tree, const std::string& stem, const Json& record, Shap
   const at::ScalarType dtype = dtype_from(record.at("dtype"));
   if (!is_ragged(record)) {
     const Tensor tensor = read_flat(tree, stem + kTensorSuffix, shape, dtype);
-    return record.get("unbatched").is_null() ? tensor : language().unbatched(tensor, batch);
+    return record.get("unbatched").is_null() ? tensor : codec().unbatched(tensor, batch);
   }
   const Tensor sizes = read_flat(tree, stem + kSizesSuffix, shape, at::kLong).clone();
   const Tensor flat = read_flat(tree, stem + kTensorSuffix, count_elements(sizes), dtype);
@@ -188,10 +187,10 @@ Tensor read_tensor(Tree& tree, const std::string& stem, const Json& record, Shap
                                                         : jagged_rows(flat, sizes, jagged);
 }
 
-std::vector<TreePlan::Branch> read_tree(Tree& tree, const std::string& place,
-                                        const ReadOptions& options) {
+std::vector<TreePlan::Branch> read_tree(Tree& tree, const std::string& prefix,
+                                        const LoadOptions& options) {
   Reader reader(tree, options);
-  reader.node(place, {}, 0);
+  reader.node(prefix, {}, 0);
   std::erase_if(reader.branches,
                 [](const TreePlan::Branch& branch) { return !branch.node.defined(); });
   return std::move(reader.branches);

@@ -1,4 +1,4 @@
-// Text in a folder. A reader looks whether its file has changed, and a writer replaces the file.
+// Non-tensor data backed by a folder. Readers poll the file's status, and writers replace the file.
 
 #include <unistd.h>
 
@@ -14,24 +14,24 @@ std::optional<FileStatus> status_above(const fs::path& folder) {
   return status_of(current_file(folder.parent_path() / kMeta));
 }
 
-/// The same on every host that mounts the file.
+/// Identifies a version of a file. It omits the device number, which differs between hosts.
 std::string version_of(const std::optional<FileStatus>& status) {
   return status ? c10::str(status->inode, " ", status->size, " ", status->modified) : "";
 }
 
 class FolderText final : public TextBacking, public std::enable_shared_from_this<FolderText> {
  public:
-  /// `sizes` are those of all that the files hold.
-  FolderText(FolderTie tie, c10::DimVector sizes, CellMap map)
-      : tie_(std::move(tie)), sizes_(std::move(sizes)), map_(std::move(map)) {}
+  /// `sizes` is the shape of the stored data, of which `map` may select only a part.
+  FolderText(TextSource source, c10::DimVector sizes, CellMap map)
+      : source_(std::move(source)), sizes_(std::move(sizes)), map_(std::move(map)) {}
 
-  const fs::path& folder() const { return tie_.folder; }
-  MapMode mode() const override { return tie_.mode; }
+  const fs::path& folder() const { return source_.folder; }
+  MapMode mode() const override { return source_.mode; }
 
   void refresh(const ObjectArray& cells) override {
     const int64_t now = lease_clock();
     if (is_detached_ || now < lease_end_) return;
-    if (!tie_.read || status_of(folder() / kMeta) != tie_.read) reread(cells);
+    if (!source_.read || status_of(folder() / kMeta) != source_.read) reread(cells);
     lease_end_ = now + kLease;
   }
 
@@ -39,35 +39,36 @@ class FolderText final : public TextBacking, public std::enable_shared_from_this
              PendingList& pending) override;
 
   std::optional<TextLink> link(const ObjectArray& view) override {
-    if (is_detached_ || !is_of_this_save()) return {};
+    if (is_detached_ || !is_same_save()) return {};
     Json description;
     description.add("kind", "folder")
         .add("mode", mode() == MapMode::Shared    ? "r+"
                      : mode() == MapMode::Private ? "r"
                                                   : "")
-        .add("version", version_of(tie_.read))
-        .add("allow_pickle", tie_.allow_pickle)
+        .add("version", version_of(source_.read))
+        .add("allow_pickle", source_.allow_pickle)
         .add("shape", to_json(c10::IntArrayRef(sizes_)))
         .add("cells", map_.of_view(view).to_json());
-    // Relative, since JSON holds the names of keys, but not of every folder above them.
-    if (!tie_.witness.empty())
-      description.add("witness", tie_.witness.lexically_relative(folder()).native());
+    // Relative, because the folders above may have names that are not valid UTF-8, as JSON needs.
+    if (!source_.tensor_file.empty())
+      description.add("witness", source_.tensor_file.lexically_relative(folder()).native());
     return TextLink{.description = std::move(description), .path = folder()};
   }
 
-  /// Whether the folder still holds the rows that this was read with: nothing has saved it, or
-  /// the save kept its tensors' files, as an append does.
-  bool is_of_this_save() const {
-    if (status_above(folder()) == tie_.parent) return true;
-    return !tie_.witness_identity.empty() &&
-           identity_of(current_file(tie_.witness)) == tie_.witness_identity;
+  /// Whether the folder still holds the rows that this was loaded with: either nothing has saved it
+  /// since, or the save kept its tensors' files, as an append does.
+  bool is_same_save() const {
+    if (status_above(folder()) == source_.parent) return true;
+    return !source_.tensor_identity.empty() &&
+           identity_of(current_file(source_.tensor_file)) == source_.tensor_identity;
   }
 
-  /// What the files hold, which may have gained rows. Undefined if it is of another form.
+  /// Reads the stored data, which may have gained rows. Undefined if its kind or shape changed.
   TensorDict stored(Folder& files) const {
-    const TensorDict leaf = read_tree(files, "", {.allow_pickle = tie_.allow_pickle}).front().node;
+    const TensorDict leaf =
+        read_tree(files, "", {.allow_pickle = source_.allow_pickle}).front().node;
     if (leaf->kind() != Node::Kind::NonTensor) return {};
-    // The peer stores one value with no shape.
+    // tensordict stores a single value without its shape.
     if (leaf.dim() == 0 && !sizes_.empty())
       return non_tensor(as_non_tensor(leaf).front(),
                         {.batch = to_shape(sizes_), .tag = leaf->header.tag});
@@ -79,58 +80,54 @@ class FolderText final : public TextBacking, public std::enable_shared_from_this
     return fits ? leaf : TensorDict();
   }
 
-  /// Notes that the files are those of `status`, and differ from those of `before` by own writes.
-  void note_written(const std::optional<FileStatus>& before,
+  /// Records that our own write changed the file from `before` to `status`, to spare a reread.
+  void record_write(const std::optional<FileStatus>& before,
                     const std::optional<FileStatus>& status) {
-    if (tie_.read == before) tie_.read = status;
+    if (source_.read == before) source_.read = status;
   }
 
-  /// It may read what it wrote.
-  void trust_pickles() { tie_.allow_pickle = true; }
+  /// Called after this process wrote a pickle there, which it must be able to read back.
+  void trust_pickles() { source_.allow_pickle = true; }
 
  private:
   void reread(const ObjectArray& cells) {
-    if (status_of(current_file(folder() / kMeta)) == tie_.read) return;
+    if (status_of(current_file(folder() / kMeta)) == source_.read) return;
     std::optional<FileStatus> status;
     const TensorDict leaf =
         read_one_version(current_file(folder()), MapMode::Private, [&](Folder& files) {
-          if (!is_of_this_save() || !files.has(kMeta)) return TensorDict();
+          if (!is_same_save() || !files.has(kMeta)) return TensorDict();
           TensorDict found = stored(files);
           status = files.take_status(kMeta);
-          return is_of_this_save() ? found : TensorDict();
+          return is_same_save() ? found : TensorDict();
         });
-    // Otherwise it keeps the old text, as its tensors keep the old files.
+    // After another save, keep the old values, just as mapped tensors keep the old files.
     if (!leaf.defined()) return;
-    tie_.read = status;
+    source_.read = status;
     const NonTensorNode& text = as_non_tensor(leaf);
     if (!text.is_stack()) return cells.fill(text.front());
     const std::vector<Object> items = text.array().read(map_.positions());
-    const auto is_same = [&](const Object& item) {
-      return item.type_name() == "str" && item.equals(items.front());
-    };
-    // One value stays one value.
-    if (!items.empty() && cells.is_uniform_here() && std::ranges::all_of(items, is_same))
-      return cells.fill(items.front());
+    // Keep a value that all rows share from becoming a stack.
+    if (cells.is_uniform_here() && are_one_string(items)) return cells.fill(items.front());
     cells.write(cells.positions(), items);
   }
 
-  FolderTie tie_;
+  TextSource source_;
   c10::DimVector sizes_;
   CellMap map_;
   int64_t lease_end_ = 0;
-  /// A private copy stops following its files at its first write, as a mapped page does.
+  /// A private mapping stops following the files at its first write, like a copy-on-write page.
   bool is_detached_ = false;
 };
 
-/// The writes of one call to the text of one save. The files are read again during the writer's
-/// turn, so that processes which write different rows keep each other's.
+/// One call's writes to the non-tensor data of one save. The files are read again under the lock,
+/// so that processes which write different rows do not undo each other's changes.
 class FolderWrites final : public PendingWrites {
  public:
   struct Write {
-    /// Among all that the files hold.
+    /// Flat positions in the stored data.
     std::vector<int64_t> positions;
     std::vector<Object> items;
-    /// Whether one value is to stand for all of the writer's cells.
+    /// Whether the write sets all of the writer's cells to one value.
     bool is_fill;
   };
 
@@ -144,7 +141,7 @@ class FolderWrites final : public PendingWrites {
     entry.writes.push_back(std::move(write));
   }
 
-  /// Several entries change in one step, with the folder that holds them all.
+  /// Stages the deepest folder that holds all changed entries, so that they commit together.
   void prepare() override {
     fs::path common = entries_.begin()->first;
     while (entries_.size() > 1 && !std::ranges::all_of(entries_, [&](const auto& entry) {
@@ -161,22 +158,22 @@ class FolderWrites final : public PendingWrites {
       for (const char* name : {kMeta, kValuePickle, kStackPickle}) kept.erase(place / name);
       has_changes_ = true;
     }
-    if (has_changes_) language().blocking([&] { link_files(kept); });
+    if (has_changes_) codec().blocking([&] { link_files(kept); });
   }
 
   void commit() override {
     if (!has_changes_) return;
-    language().blocking(
+    codec().blocking(
         [&] { edit_->staged().publish(names_in(edit_->listing()), Durability::Ordered); });
   }
 
   void finish() override {
     if (!has_changes_) return;
-    language().blocking([&] { edit_->staged().finish(Durability::Ordered); });
+    codec().blocking([&] { edit_->staged().finish(Durability::Ordered); });
     for (const auto& [folder, entry] : entries_) {
-      // Two copies of one entry each need the other's writes.
+      // If one entry was written through two copies, each must still reread the other's writes.
       if (entry.texts.size() == 1)
-        entry.texts[0]->note_written(entry.before, status_of(folder / kMeta));
+        entry.texts[0]->record_write(entry.before, status_of(folder / kMeta));
     }
   }
 
@@ -194,7 +191,7 @@ class FolderWrites final : public PendingWrites {
 
   void check_current() const {
     for (const auto& [folder, entry] : entries_) {
-      if (!std::ranges::all_of(entry.texts, &FolderText::is_of_this_save)) fail_replaced(folder);
+      if (!std::ranges::all_of(entry.texts, &FolderText::is_same_save)) fail_replaced(folder);
     }
   }
 
@@ -229,12 +226,12 @@ class FolderWrites final : public PendingWrites {
     }
     if (!has_changed) return false;
     const TreePlan plan = plan_tree(non_tensor(array, {.tag = old->header.tag}), {});
-    language().blocking([&] { write_tree(plan, staged); });
-    if (plan.pieces.size() > 1) std::ranges::for_each(entry.texts, &FolderText::trust_pickles);
+    codec().blocking([&] { write_tree(plan, staged); });
+    if (plan.outputs.size() > 1) std::ranges::for_each(entry.texts, &FolderText::trust_pickles);
     return true;
   }
 
-  /// Links the files that stay into the stage. A copy would cut their mappings off.
+  /// Hard-links the unchanged files into the stage. Copies would detach their live mappings.
   void link_files(const FileNames& kept) {
     const fs::path& target = edit_->target();
     for (auto at = fs::recursive_directory_iterator(target); at != fs::end(at); ++at) {
@@ -257,8 +254,8 @@ class FolderWrites final : public PendingWrites {
 
 void FolderText::stage(c10::IntArrayRef positions, c10::ArrayRef<Object> items,
                        PendingList& pending) {
-  if (tie_.mode == MapMode::Guarded) fail_guarded("non-tensor data", folder());
-  if (tie_.mode == MapMode::Private) {
+  if (source_.mode == MapMode::Guarded) fail_guarded("non-tensor data", folder());
+  if (source_.mode == MapMode::Private) {
     is_detached_ = true;
     return;
   }
@@ -274,34 +271,34 @@ void FolderText::stage(c10::IntArrayRef positions, c10::ArrayRef<Object> items,
 
 }  // namespace
 
-void tie_leaf(const TensorDict& leaf, FolderTie tie) {
+void attach_text(const TensorDict& leaf, TextSource source) {
   NonTensorNode& text = as_non_tensor(leaf);
   if (!text.array().spans_its_cells()) text.set_array(text.array().with_own_cells());
   const Layout layout = text.array().layout();
   text.array().set_backing(
-      std::make_shared<FolderText>(std::move(tie), layout.sizes, CellMap(0, layout.numel())));
+      std::make_shared<FolderText>(std::move(source), layout.sizes, CellMap(0, layout.numel())));
 }
 
 std::shared_ptr<TextBacking> folder_backing(const TextLink& link, const TensorDict& leaf) {
   const Json& given = link.description;
-  FolderTie tie{.folder = link.path, .parent = status_above(link.path)};
-  // The first release's pickles name only the folder, of a whole leaf whose objects were trusted.
+  TextSource source{.folder = link.path, .parent = status_above(link.path)};
+  // Pickles of the first release name only the folder. They are of a whole leaf, and trust it.
   if (given.get("cells").is_null()) {
     const Layout own = as_non_tensor(leaf).array().layout();
-    tie.allow_pickle = !values_to_json(leaf);
-    return std::make_shared<FolderText>(std::move(tie), own.sizes, CellMap(0, own.numel()));
+    source.allow_pickle = !values_to_json(leaf);
+    return std::make_shared<FolderText>(std::move(source), own.sizes, CellMap(0, own.numel()));
   }
   const std::string& mode = given.at("mode").text();
-  tie.mode = mode == "r+" ? MapMode::Shared : mode == "r" ? MapMode::Private : MapMode::Guarded;
-  tie.allow_pickle = given.at("allow_pickle").flag();
-  // Otherwise each small part that is sent would read all the text again.
+  source.mode = mode == "r+" ? MapMode::Shared : mode == "r" ? MapMode::Private : MapMode::Guarded;
+  source.allow_pickle = given.at("allow_pickle").flag();
+  // Skip the first read if the file is unchanged, or each chunk sent to a worker would read it all.
   if (const auto now = status_of(link.path / kMeta); version_of(now) == given.at("version").text())
-    tie.read = now;
+    source.read = now;
   if (!given.get("witness").is_null()) {
-    tie.witness = (link.path / given.at("witness").text()).lexically_normal();
-    tie.witness_identity = identity_of(current_file(tie.witness));
+    source.tensor_file = (link.path / given.at("witness").text()).lexically_normal();
+    source.tensor_identity = identity_of(current_file(source.tensor_file));
   }
-  return std::make_shared<FolderText>(std::move(tie), sizes_from(given.at("shape")),
+  return std::make_shared<FolderText>(std::move(source), sizes_from(given.at("shape")),
                                       CellMap(given.at("cells")));
 }
 

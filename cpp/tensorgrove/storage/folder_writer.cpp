@@ -7,9 +7,9 @@
 namespace tensorgrove::storage {
 namespace {
 
-Json meta_of(const std::string& type) { return Json().add("_type", spell_class(type)); }
+Json meta_of(const std::string& type) { return Json().add("_type", format_class(type)); }
 
-/// The peer finds its own classes by these two since 0.15.
+/// Adds the two members by which tensordict 0.15 recognises its own classes.
 Json versioned_meta_of(const std::string& type) {
   return meta_of(type)
       .add("_format_version", kFormatVersion)
@@ -29,21 +29,21 @@ class Planner {
  public:
   explicit Planner(const PlanOptions& options) : options_(options) {}
 
-  /// Members of a stack of the tensorclass `stated` do not repeat it.
-  void node(const TensorDict& td, std::string place, const Trail& trail,
+  /// `stated` is the tensorclass of the enclosing lazy stack, which its members need not repeat.
+  void node(const TensorDict& td, std::string prefix, const Trail& trail,
             const Object& stated = {}) {
-    plan.branches.push_back({.node = td, .place = place});
+    plan.branches.push_back({.node = td, .prefix = prefix});
     const Object tag = td->header.tag;
     if (td->kind() != Node::Kind::NonTensor && tensorclass_of(tag) != nullptr && !tag.is(stated)) {
-      add(place + kMeta, Content(meta_of(language().name_of_class(tag)).dump()), trail);
-      place += kFieldsPlace;
+      add(prefix + kMeta, Content(meta_of(codec().name_of_class(tag)).dump()), trail);
+      prefix += kFieldsPrefix;
     }
-    const size_t slot = plan.pieces.size();
-    add(place + kMeta, {}, trail);
-    const Json meta = td->is_lazy()                     ? lazy(td, place, trail)
-                      : td->kind() == Node::Kind::Dense ? dense(td, place, trail)
-                                                        : objects(td, place, trail);
-    plan.pieces[slot].content = Content(meta.dump());
+    const size_t slot = plan.outputs.size();
+    add(prefix + kMeta, {}, trail);
+    const Json meta = td->is_lazy()                     ? lazy(td, prefix, trail)
+                      : td->kind() == Node::Kind::Dense ? dense(td, prefix, trail)
+                                                        : objects(td, prefix, trail);
+    plan.outputs[slot].content = Content(meta.dump());
   }
 
   TreePlan plan;
@@ -61,10 +61,10 @@ class Planner {
 
   void add(std::string name, Content content, const Trail& trail) {
     claim(name, trail);
-    plan.pieces.push_back({.name = std::move(name), .content = std::move(content)});
+    plan.outputs.push_back({.name = std::move(name), .content = std::move(content)});
   }
 
-  Json dense(const TensorDict& td, const std::string& place, const Trail& trail) {
+  Json dense(const TensorDict& td, const std::string& prefix, const Trail& trail) {
     Json meta =
         versioned_meta_of(kDenseType).add("shape", to_json(td.batch_size())).add("device", "cpu");
     if (!td->header.names.empty()) meta.add("_names", names_to_json(td));
@@ -72,7 +72,7 @@ class Planner {
     for (size_t at = 0; at < entries.size(); ++at) {
       const Trail here(trail, entries.key(at));
       const Value& value = entries.value(at);
-      const std::string stem = place + file_name(here.key().text(), options_.escapes_keys);
+      const std::string stem = prefix + file_name(here.key().text(), options_.escapes_keys);
       Json record;
       if (value.is_tensor()) {
         record = tensor(value.tensor(), stem, here);
@@ -104,10 +104,10 @@ class Planner {
     return record;
   }
 
-  Json lazy(const TensorDict& td, const std::string& place, const Trail& trail) {
+  Json lazy(const TensorDict& td, const std::string& prefix, const Trail& trail) {
     const Lazy lazy(td);
     for (size_t at = 0; at < lazy.size(); ++at)
-      node(lazy[at], place + std::to_string(at) + "/", trail, td->header.tag);
+      node(lazy[at], prefix + std::to_string(at) + "/", trail, td->header.tag);
     Json meta = versioned_meta_of(kLazyType);
     meta.add("stack_dim", lazy.dim())
         .add("stack_dim_name", to_json(lazy.name()))
@@ -116,19 +116,19 @@ class Planner {
     return meta;
   }
 
-  Json objects(const TensorDict& td, const std::string& place, const Trail& trail) {
+  Json objects(const TensorDict& td, const std::string& prefix, const Trail& trail) {
     const bool is_stack = as_non_tensor(td).is_stack();
     std::optional<Json> values = values_to_json(td);
     Json notes = notes_on(td, values ? *values : Json());
     if (!values)
-      add(place + (is_stack ? kStackPickle : kValuePickle), Content(language().pickle(td)), trail);
+      add(prefix + (is_stack ? kStackPickle : kValuePickle), Content(codec().pickle(td)), trail);
     if (is_stack) {
       Json meta = versioned_meta_of(kStackType);
       meta.add("stack_dim", 0).add("device", "cpu").add("_notes", std::move(notes));
       meta.add("data", values ? *std::move(values) : Json(kStackPickle));
       return meta;
     }
-    // The peer takes every member of this kind for a field, and only this one may hold anything.
+    // tensordict reads every member here as a field, so our notes must go in `_metadata`.
     Json meta = meta_of(is_metadata(td->header.tag) ? kMetadataType : kValueType);
     meta.add("_is_non_tensor", true).add("_metadata", Json().add("_notes", std::move(notes)));
     if (values) meta.add("data", *std::move(values));
@@ -148,11 +148,11 @@ TreePlan plan_tree(const TensorDict& td, const PlanOptions& options) {
 }
 
 void write_tree(const TreePlan& plan, const fs::path& folder, size_t threads,
-                const std::function<bool(const TreePlan::Piece&)>& is_placed) {
-  std::vector<const TreePlan::Piece*> left;
-  for (const TreePlan::Piece& piece : plan.pieces) {
-    if (piece.name.ends_with(kMeta)) fs::create_directories((folder / piece.name).parent_path());
-    if (!is_placed || !is_placed(piece)) left.push_back(&piece);
+                const std::function<bool(const TreePlan::Output&)>& is_placed) {
+  std::vector<const TreePlan::Output*> left;
+  for (const TreePlan::Output& output : plan.outputs) {
+    if (output.name.ends_with(kMeta)) fs::create_directories((folder / output.name).parent_path());
+    if (!is_placed || !is_placed(output)) left.push_back(&output);
   }
   in_parallel(left.size(), threads, [&](size_t at) {
     File file = File::create(folder / left[at]->name);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <vector>
 
 namespace tensorgrove::storage {
@@ -15,7 +14,7 @@ constexpr std::array<char, 24> kMagic{"tensorgrove journal v1\n"};
 
 /// The end of a journal. Before it are the pages, and then their offsets.
 struct Footer {
-  /// That of the file once the journal is applied.
+  /// The size of the file once the journal is applied.
   int64_t size = 0;
   int64_t start = 0;
   int64_t count = 0;
@@ -33,25 +32,11 @@ std::span<char> bytes_of(T* items, size_t count) {
   return {reinterpret_cast<char*>(items), count * sizeof(T)};
 }
 
-Bytes as_bytes(std::span<char> bytes) { return {bytes.data(), bytes.size()}; }
-
-void read_at(const File& file, int64_t offset, std::span<char> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = pread(file.descriptor(), bytes.data(), bytes.size(), offset);
-    if (count == 0) break;
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_system(file.path());
-    bytes = bytes.subspan(count);
-    offset += count;
-  }
-  std::ranges::fill(bytes, 0);
-}
-
 std::optional<Footer> footer_of(const File& file) {
   const int64_t end = file.status().size - kFooter;
   if (end < 0) return std::nullopt;
   Footer footer;
-  read_at(file, end, bytes_of(&footer, 1));
+  file.read_into(end, bytes_of(&footer, 1));
   const bool fits = footer.size >= 0 && footer.size <= footer.start && footer.count >= 0 &&
                     footer.count <= end / kRecord && footer.start == end - (footer.count * kRecord);
   return footer.magic == kMagic && fits ? std::optional(footer) : std::nullopt;
@@ -74,19 +59,20 @@ JournaledFile::JournaledFile(File file) : file_(std::move(file)) {
   size_ = committed_size_ = footer ? footer->size : file_.status().size;
   if (!footer) return;
   std::vector<int64_t> offsets(footer->count);
-  read_at(file_, footer->start + (footer->count * kPage), bytes_of(offsets.data(), offsets.size()));
+  file_.read_into(footer->start + (footer->count * kPage),
+                  bytes_of(offsets.data(), offsets.size()));
   Pages& journal = journal_.emplace();
   for (int64_t at = 0; at < footer->count; ++at) {
     if (offsets[at] < 0 || offsets[at] >= size_ || offsets[at] % kPage != 0)
       fail_damaged(file_.path(), "its journal has a page outside the file");
-    read_at(file_, footer->start + (at * kPage), journal[offsets[at]] = std::string(kPage, '\0'));
+    journal[offsets[at]] = file_.read_at(footer->start + (at * kPage), kPage);
   }
 }
 
 bool JournaledFile::has_journal(const File& file) { return footer_of(file).has_value(); }
 
 void JournaledFile::read(int64_t offset, std::span<char> bytes) const {
-  read_at(file_, offset, bytes);
+  std::ranges::fill(file_.read_into(offset, bytes), 0);
   if (journal_) overlay(*journal_, offset, bytes);
   overlay(pages_, offset, bytes);
   std::ranges::fill(bytes.subspan(std::clamp<int64_t>(size_ - offset, 0, std::ssize(bytes))), 0);
@@ -130,24 +116,23 @@ void JournaledFile::check() const {
 }
 
 void JournaledFile::append_journal() {
-  constexpr size_t kMostAtOnce = size_t{1} << 20U;
+  constexpr size_t kMaxChunk = size_t{1} << 20U;
   const int64_t start = std::max({size_, committed_size_, file_.status().size});
   Footer footer{.size = size_, .start = start, .count = std::ssize(pages_), .magic = kMagic};
   std::vector<int64_t> offsets;
   std::string buffer;
   int64_t end = start;
   const auto flush = [&] {
-    file_.write_at(end, buffer);
-    end += std::ssize(buffer);
+    file_.write_at(std::exchange(end, end + std::ssize(buffer)), buffer);
     buffer.clear();
   };
   for (const auto& [offset, page] : pages_) {
     offsets.push_back(offset);
     buffer += page;
-    if (buffer.size() >= kMostAtOnce) flush();
+    if (buffer.size() >= kMaxChunk) flush();
   }
-  buffer += as_bytes(bytes_of(offsets.data(), offsets.size()));
-  buffer += as_bytes(bytes_of(&footer, 1));
+  buffer.append(reinterpret_cast<const char*>(offsets.data()), offsets.size() * sizeof(int64_t));
+  buffer.append(reinterpret_cast<const char*>(&footer), sizeof footer);
   flush();
 }
 
@@ -186,7 +171,7 @@ void JournaledFile::abandon() {
 }
 
 void JournaledFile::roll_back() {
-  // Only to give the room back: what lies past the end is never read.
+  // This only frees disk space, so a failure is harmless: bytes past the end are never read.
   if (!journal_ && file_.is_writable())
     std::ignore = ftruncate(file_.descriptor(), committed_size_);
   pages_.clear();

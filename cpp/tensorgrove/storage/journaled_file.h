@@ -11,9 +11,10 @@ namespace tensorgrove::storage {
 /// A file whose writes take effect all together or not at all, for a library that cannot recover
 /// from a failed write. It allows for one writer at a time.
 ///
-/// What goes past the end is written at once. Other pages wait in memory. A commit appends them as
-/// a journal, copies them into place and cuts the journal off. A file that still ends in a journal
-/// reads as if that had been done. Nothing is synced: this outlasts a kill, not a loss of power.
+/// Writes past the end go straight to the file. Changed pages wait in memory, until a commit
+/// appends them as a journal, copies them into place and truncates the journal. A file that still
+/// ends in a journal reads as if it were applied. Nothing is synced, so this survives a kill but
+/// not a loss of power.
 class JournaledFile {
  public:
   explicit JournaledFile(File file);
@@ -25,7 +26,7 @@ class JournaledFile {
   int64_t size() const { return size_; }
   /// Fills `bytes`, with zeros past the end.
   void read(int64_t offset, std::span<char> bytes) const;
-  /// What the system refuses is kept in memory, and its error is left to `check` and `commit`.
+  /// Data that cannot be written stays in memory, and `check` or `commit` throws the error later.
   void write(int64_t offset, Bytes bytes);
   void resize(int64_t size);
 
@@ -33,13 +34,13 @@ class JournaledFile {
   void check() const;
   /// If it throws, the file has its old content, and only `roll_back` may follow.
   void commit();
-  /// Keeps all further writes from the file, until `roll_back`.
+  /// Keeps further writes in memory and makes `commit` fail, until `roll_back`.
   void abandon();
   /// Forgets all writes since the last commit.
   void roll_back();
 
  private:
-  /// By their offsets.
+  /// Page contents by file offset.
   using Pages = std::map<int64_t, std::string>;
 
   std::string& page_at(int64_t start);
@@ -50,7 +51,7 @@ class JournaledFile {
   int64_t size_ = 0;
   int64_t committed_size_ = 0;
   Pages pages_;
-  /// The pages of a journal that is not in place yet.
+  /// The pages of a committed journal that has not been applied yet.
   std::optional<Pages> journal_;
   bool is_changed_ = false;
   std::exception_ptr error_;

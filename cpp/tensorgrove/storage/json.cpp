@@ -86,11 +86,6 @@ void Json::fail_kind(const char* expected) const {
   fail(ErrorKind::Value, "expected ", expected, ", found ", shown);
 }
 
-bool Json::flag() const {
-  if (const auto* value = find<bool>()) return *value;
-  fail_kind("true or false");
-}
-
 int64_t Json::count() const {
   if (const auto* number = find<Number>()) {
     int64_t value = -1;
@@ -98,21 +93,6 @@ int64_t Json::count() const {
     if (std::from_chars(number->text.data(), end, value).ptr == end && value >= 0) return value;
   }
   fail_kind("an integer that is not negative");
-}
-
-const std::string& Json::text() const {
-  if (const auto* value = find<std::string>()) return *value;
-  fail_kind("a string");
-}
-
-const Json::Array& Json::items() const {
-  if (const auto* value = find<Array>()) return *value;
-  fail_kind("a list");
-}
-
-const Json::Members& Json::members() const {
-  if (const auto* value = find<Members>()) return *value;
-  fail_kind("an object");
 }
 
 const Json& Json::at(std::string_view name) const {

@@ -23,7 +23,7 @@ class Json {
   };
   struct Array : std::vector<Json> {
     using std::vector<Json>::vector;
-    /// JSON itself has no tuples: see `tuples_in`.
+    /// Marks an array that was a Python tuple. It is not written: see `tuples_in`.
     bool is_tuple = false;
   };
   using Member = std::pair<std::string, Json>;
@@ -55,16 +55,16 @@ class Json {
   Kind* find() {
     return std::get_if<Kind>(&value_);
   }
-  bool flag() const;
+  bool flag() const { return as<bool>("true or false"); }
   /// A size or an offset: an integer that is not negative.
   int64_t count() const;
-  const std::string& text() const;
-  const Array& items() const;
-  const Members& members() const;
+  const std::string& text() const { return as<std::string>("a string"); }
+  const Array& items() const { return as<Array>("a list"); }
+  const Members& members() const { return as<Members>("an object"); }
 
   /// The member `name`. Throws if there is none.
   const Json& at(std::string_view name) const;
-  /// The same, but null if there is none, or if this is null.
+  /// The member `name`, or null if it is missing or this value is null.
   const Json& get(std::string_view name) const;
   /// Appends a member that is known to be new. Null becomes an object first.
   Json& add(std::string name, Json value);
@@ -73,6 +73,11 @@ class Json {
 
  private:
   [[noreturn]] void fail_kind(const char* expected) const;
+  template <class Kind>
+  const Kind& as(const char* expected) const {
+    if (find<Kind>() == nullptr) fail_kind(expected);
+    return *find<Kind>();
+  }
 
   std::variant<std::monostate, bool, Number, std::string, Array, Members> value_;
 };
@@ -80,9 +85,9 @@ class Json {
 /// Appends `text` as a JSON string, with its quotes.
 void append_json_text(std::string& out, std::string_view text);
 
-/// Which of the arrays in `value`, numbered as they are written, are tuples. Null if none is.
+/// The positions of the tuples among the arrays of `value`, in written order. Null if none.
 Json tuples_in(const Json& value);
-/// `value` with those arrays marked again.
+/// The inverse: `value` with the arrays at those positions marked as tuples.
 Json with_tuples(Json value, const Json& tuples);
 
 }  // namespace tensorgrove::storage

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMaxRank = 64;
 
 std::optional<Json> lists_to_json(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
-  if (sizes.empty()) return language().to_json(items.front());
+  if (sizes.empty()) return codec().to_json(items.front());
   Json::Array list;
   list.reserve(sizes[0]);
   const size_t run = sizes[0] > 0 ? items.size() / sizes[0] : 0;
@@ -24,12 +24,12 @@ std::optional<Json> lists_to_json(c10::ArrayRef<Object> items, c10::IntArrayRef 
   return Json(std::move(list));
 }
 
-/// Replaces `items` by their own items, if all are lists of one length, which is returned.
-std::optional<int64_t> open_lists(std::vector<Object>& items) {
+/// If all `items` are lists of one length, flattens them by one level and returns that length.
+std::optional<int64_t> flatten_lists(std::vector<Object>& items) {
   std::vector<Object> inner;
   std::optional<int64_t> length;
   for (const Object& item : items) {
-    std::optional<std::vector<Object>> list = language().items_of(item);
+    std::optional<std::vector<Object>> list = codec().items_of(item);
     if (!list || length.value_or(std::ssize(*list)) != std::ssize(*list)) return std::nullopt;
     length = std::ssize(*list);
     std::ranges::move(*list, std::back_inserter(inner));
@@ -37,6 +37,8 @@ std::optional<int64_t> open_lists(std::vector<Object>& items) {
   items = std::move(inner);
   return length;
 }
+
+Name name_from(const Json& value) { return value.is_null() ? Name() : value.text(); }
 
 }  // namespace
 
@@ -77,8 +79,6 @@ at::ScalarType dtype_from(const Json& value) {
 
 Json to_json(const Name& name) { return name ? Json(*name) : Json(); }
 
-Name name_from(const Json& value) { return value.is_null() ? Name() : value.text(); }
-
 Json names_to_json(const TensorDict& td) {
   Json::Array names;
   for (const Name& name : td->header.names.list(td.dim())) names.push_back(to_json(name));
@@ -95,7 +95,7 @@ Names names_from(const Json& value, size_t rank) {
   return Names(std::move(names));
 }
 
-std::string spell_class(const std::string& name) { return "<class '" + name + "'>"; }
+std::string format_class(const std::string& name) { return "<class '" + name + "'>"; }
 
 std::string class_from(const Json& value) {
   constexpr std::string_view kStart = "<class '";
@@ -117,13 +117,13 @@ TensorDict as_instance(const TensorDict& td, const std::string& name) {
       if (at == 0 || std::ranges::count(fields, key) == 0) fields.push_back(key);
     }
   }
-  const Object tag = language().find_class(name, fields);
+  const Object tag = codec().find_class(name, fields);
   return tag ? linked_as(td, tag) : td;
 }
 
 std::optional<Json> values_to_json(const TensorDict& non_tensor) {
   const NonTensorNode& leaf = as_non_tensor(non_tensor);
-  if (!leaf.is_stack()) return language().to_json(leaf.front());
+  if (!leaf.is_stack()) return codec().to_json(leaf.front());
   const ObjectArray array = leaf.array();
   return lists_to_json(array.items(), array.layout().sizes);
 }
@@ -151,12 +151,21 @@ Json notes_on(const TensorDict& non_tensor, const Json& values) {
   return notes;
 }
 
+Object object_from(const Json& value, const Json& notes) {
+  return codec().from_json(with_tuples(value, notes.get("tuples")));
+}
+
+bool are_one_string(c10::ArrayRef<Object> items) {
+  return !items.empty() && std::ranges::all_of(items, [&](const Object& item) {
+    return item.type_name() == "str" && item.equals(items.front());
+  });
+}
+
 TensorDict one_value(Object value, const Json& notes, ShapeRef batch) {
   const Json& shape = notes.get("shape");
-  return non_tensor(
-      std::move(value),
-      {.batch = shape.is_null() ? to_shape(batch) : to_shape(sizes_from(shape)),
-       .tag = notes.get("metadata").is_null() ? Object() : language().metadata_class()});
+  return non_tensor(std::move(value),
+                    {.batch = shape.is_null() ? to_shape(batch) : to_shape(sizes_from(shape)),
+                     .tag = notes.get("metadata").is_null() ? Object() : codec().metadata_class()});
 }
 
 TensorDict stacked_values(const Object& lists, const Json& notes) {
@@ -165,12 +174,12 @@ TensorDict stacked_values(const Object& lists, const Json& notes) {
   if (const Json& shape = notes.get("shape"); !shape.is_null()) {
     sizes = sizes_from(shape);
     for (const int64_t size : sizes) {
-      if (!items.empty() && open_lists(items) != size)
+      if (!items.empty() && flatten_lists(items) != size)
         fail(ErrorKind::Value, "the values do not have the shape ", c10::IntArrayRef(sizes));
     }
   } else {
     while (sizes.size() < kMaxRank) {
-      const std::optional<int64_t> length = open_lists(items);
+      const std::optional<int64_t> length = flatten_lists(items);
       if (!length) break;
       sizes.push_back(*length);
     }
@@ -197,9 +206,9 @@ TensorDict loaded_stack(std::vector<TensorDict> members, const Json& dim, const 
   int64_t implied = 0;
   for (const TensorDict& member : members) {
     if (member->kind() != Node::Kind::NonTensor) continue;
-    implied += std::min(numel(member.batch_size()).expect_int(), kMostImplied + 1);
-    if (implied > kMostImplied)
-      fail(ErrorKind::Value, "a stack has more than ", kMostImplied, " values");
+    implied += std::min(numel(member.batch_size()).expect_int(), kMaxImplied + 1);
+    if (implied > kMaxImplied)
+      fail(ErrorKind::Value, "a stack has more than ", kMaxImplied, " values");
   }
   if (!members.empty())
     return lazy_stack(std::move(members), dim.count(), {.name = name_from(name)});

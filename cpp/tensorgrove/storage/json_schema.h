@@ -4,58 +4,61 @@
 
 #include "tensorgrove/storage/object_codec.h"
 
-/// How all formats spell shapes, dtypes, names, classes and non-tensor data in JSON.
+/// How all file formats encode shapes, dtypes, names, classes and non-tensor data in JSON.
 namespace tensorgrove::storage {
 
-/// What we write. Files that state a later one are refused.
+/// The version that we write. Files with a later one are refused.
 inline constexpr int64_t kFormatVersion = 1;
 void check_version(const Json& version);
 
-/// How many rows of text, or members and their entries, a few bytes of metadata may stand for.
-inline constexpr int64_t kMostImplied = 1U << 24U;
+/// The most rows or members that metadata may imply without listing them. It bounds memory use.
+inline constexpr int64_t kMaxImplied = 1U << 24U;
 
 Json to_json(ShapeRef shape);
 Json to_json(c10::IntArrayRef sizes);
 c10::DimVector sizes_from(const Json& value);
 
-/// "torch.float32".
+/// A dtype as torch prints it, such as "torch.float32".
 Json to_json(at::ScalarType dtype);
 at::ScalarType dtype_from(const Json& value);
 
 Json to_json(const Name& name);
-Name name_from(const Json& value);
 Json names_to_json(const TensorDict& td);
 Names names_from(const Json& value, size_t rank);
 
-/// "<class 'module.Name'>", and the name in that.
-std::string spell_class(const std::string& name);
+/// Convert between "module.Name" and "<class 'module.Name'>", which is how files name a class.
+std::string format_class(const std::string& name);
 std::string class_from(const Json& value);
 /// `td` as an instance of the tensorclass `name`, if that is known.
 TensorDict as_instance(const TensorDict& td, const std::string& name);
 
-/// One value, or nested lists of a stack. Nothing if JSON would change one of them.
+/// Non-tensor data as one value or nested lists. Nothing if JSON would not give it back unchanged.
 std::optional<Json> values_to_json(const TensorDict& non_tensor);
-/// The same for formats that have no pickles. Throws `kind`.
+/// `values_to_json` for formats that cannot fall back to a pickle. Throws an error of `kind`.
 Json require_json(const char* op, const Trail& trail, const TensorDict& non_tensor, ErrorKind kind);
-/// What the values alone do not tell of non-tensor data: its shape, class, and tuples in `values`.
+/// The "notes" of docs/formats.md: the shape, class and tuples, which `values` alone do not show.
 Json notes_on(const TensorDict& non_tensor, const Json& values);
-/// The inverse of both. Without notes, one value gets `batch`.
+/// The object that `value` encodes, with the tuples that `notes` lists restored.
+Object object_from(const Json& value, const Json& notes);
+/// Whether `items` are all the same string. Equality of other objects is too loose: 1 == True.
+bool are_one_string(c10::ArrayRef<Object> items);
+/// Rebuilds non-tensor data with one value. Its shape is in `notes`, or else is `batch`.
 TensorDict one_value(Object value, const Json& notes, ShapeRef batch = {});
-/// Without notes, a stack has as many dimensions as its lists allow.
+/// Rebuilds a stack from nested lists. Without notes, every regular level of lists is a dimension.
 TensorDict stacked_values(const Object& lists, const Json& notes);
 
-/// Stores an entry that was read. Throws unless it starts with the batch size.
+/// Stores a loaded entry. Throws if its key repeats or its shape does not fit the batch size.
 void put_loaded(const TensorDict& td, const std::string& key, Value value);
 
-/// A lazy stack that was read. `batch` is needed only if it has no members.
+/// Builds a lazy stack from loaded parts. `batch` is needed only if it has no members.
 TensorDict loaded_stack(std::vector<TensorDict> members, const Json& dim, const Json& name,
                         const Json& batch);
 
-/// A jagged tensor whose offsets, and lengths if it has them, were checked against its values.
+/// Builds a jagged tensor from loaded parts. Throws if a row lies outside the values.
 Tensor loaded_jagged(const Tensor& values, const Tensor& offsets, const Tensor& lengths,
                      int64_t ragged_dim);
 
-/// Runs `read`. What it finds wrong is thrown as an error that names `path`.
+/// Runs `read`, and rethrows its errors as format errors that name `path`.
 template <class Read>
 decltype(auto) reading(const fs::path& path, Read&& read) {
   try {
@@ -68,7 +71,7 @@ decltype(auto) reading(const fs::path& path, Read&& read) {
   }
 }
 
-/// Runs `read`, and adds the key to what it finds wrong.
+/// Runs `read`, and adds the key to its errors.
 template <class Read>
 decltype(auto) reading_entry(const std::string& key, Read&& read) {
   try {

@@ -3,9 +3,9 @@
 #include <chrono>
 #include <thread>
 
-/// Asking the system whether a file was replaced takes longer than writing a row to its mapping. So
-/// the answer is trusted for a short time, its lease, and a saver returns only when that time has
-/// passed since its commit. Whatever follows a save, in any process, then asks again.
+/// Checking whether a file was replaced takes longer than writing a row to its mapping. So the
+/// answer is cached for a short time, the lease, and a save returns only once that time has passed
+/// since its commit. Any write that follows the save, in any process, therefore checks again.
 namespace tensorgrove::storage {
 
 /// In nanoseconds, as are the times below.

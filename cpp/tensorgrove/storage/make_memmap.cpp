@@ -18,11 +18,11 @@ bool is_at(const Content& content, const fs::path& path) {
          resolved(source->path()) == path;
 }
 
-/// The metadata of `edit`'s folder, with the one entry of `plan` too.
+/// The metadata of `edit`'s folder, with the record of the one entry in `plan` added.
 Json with_entry(const FolderEdit& edit, const TreePlan& plan) {
   Json meta = read_meta(Folder(edit.target(), MapMode::Private), "");
   std::string text;
-  plan.pieces.front().content.stream([&](Bytes bytes) { text += bytes; });
+  plan.outputs.front().content.stream([&](Bytes bytes) { text += bytes; });
   const Json added = Json::parse(text);
   if (!meta.get("shape").is_null() && meta.at("shape").dump() != added.at("shape").dump())
     fail(ErrorKind::Runtime, "make_memmap: the data in ", edit.target().native(),
@@ -36,7 +36,7 @@ Json with_entry(const FolderEdit& edit, const TreePlan& plan) {
   return meta;
 }
 
-/// Moves the files `names`, and then the metadata that lists them. A failure takes them back.
+/// Moves the files `names`, and last the metadata that lists them. On failure it removes them.
 void move_into_place(const std::set<fs::path>& names, const fs::path& staged,
                      const fs::path& target) {
   std::error_code ignored;
@@ -56,36 +56,36 @@ void move_into_place(const std::set<fs::path>& names, const fs::path& staged,
   }
 }
 
-/// Writes the one entry of `holder` into `folder`, whose metadata lists it last of all.
+/// Adds the one entry of `holder` to the save in `folder`.
 void add_entry(const TensorDict& holder, const fs::path& folder, const PlanOptions& options) {
   TreePlan plan = plan_tree(holder, options);
   FolderEdit edit(folder);
   edit.require_lock("make_memmap");
   const fs::path& staged = edit.staged().path();
-  plan.pieces.front().content = Content(with_entry(edit, plan).dump());
-  const auto is_placed = [&](const TreePlan::Piece& piece) {
-    return is_at(piece.content, edit.target() / piece.name);
+  plan.outputs.front().content = Content(with_entry(edit, plan).dump());
+  const auto is_placed = [&](const TreePlan::Output& output) {
+    return is_at(output.content, edit.target() / output.name);
   };
   std::set<fs::path> names;
   bool is_mapped_there = false;
-  for (const TreePlan::Piece& piece : c10::ArrayRef(plan.pieces).slice(1)) {
-    const fs::path place = edit.target() / piece.name;
-    if (edit.listing().contains(piece.name) ||
-        (fs::exists(fs::symlink_status(place)) && !is_placed(piece)))
+  for (const TreePlan::Output& output : c10::ArrayRef(plan.outputs).slice(1)) {
+    const fs::path place = edit.target() / output.name;
+    if (edit.listing().contains(output.name) ||
+        (fs::exists(fs::symlink_status(place)) && !is_placed(output)))
       fail(ErrorKind::Runtime, "make_memmap: ", place.native(),
            " is in the way. Move it, or choose another key.");
-    if (is_placed(piece))
+    if (is_placed(output))
       is_mapped_there = true;
     else
-      names.insert(piece.name);
+      names.insert(output.name);
   }
-  language().blocking([&] { write_tree(plan, staged, 0, is_placed); });
+  codec().blocking([&] { write_tree(plan, staged, 0, is_placed); });
   Folder files(folder, MapMode::Shared, is_mapped_there ? fs::path() : staged);
   const TreePlan::Leaf& leaf = plan.leaves.front();
   leaf.parent->put(leaf.key, read_tensor(files, leaf.stem, leaf.record, leaf.parent.batch_size()));
-  language().blocking([&] { move_into_place(names, staged, edit.target()); });
+  codec().blocking([&] { move_into_place(names, staged, edit.target()); });
   Folder placed(folder, MapMode::Shared);
-  tie_to_folder(plan.branches, placed, MapMode::Shared, false);
+  attach_to_folder(plan.branches, placed, MapMode::Shared, false);
 }
 
 }  // namespace
@@ -113,7 +113,7 @@ Tensor make_memmap(const TensorDict& td, const Path& key, const Tensor& tensor, 
   if (const fs::path folder = folder_of(parent); folder.empty()) {
     set(holder, Path(rest), map_copy(tensor, {}, copies_values));
   } else {
-    // New metadata looks like another save to the text beside it, which is therefore tied again.
+    // Non-tensor entries would take the new metadata for another save, so they are attached again.
     std::vector<std::pair<TensorDict, TextLink>> links;
     for (const auto& [path, value] : items(parent)) {
       if (!value.is_non_tensor() || folder_of(value.node()).empty()) continue;

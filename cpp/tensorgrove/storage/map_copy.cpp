@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/storage/memmap.h"
@@ -18,15 +16,12 @@ Tensor map_copy(const Tensor& tensor, const fs::path& path, bool copies_values) 
                                    : c10::DimVector(tensor.sizes());
   const at::ScalarType dtype = tensor.scalar_type();
   Tensor mapped;
-  language().blocking([&] {
+  codec().blocking([&] {
     if (path.empty()) {
       mapped = map_anonymous(sizes, dtype);
-      std::byte* next = leaf::mutable_bytes(mapped);
-      if (content.is_zeros()) return;
-      content.stream([&](Bytes bytes) {
-        std::memcpy(next, bytes.data(), bytes.size());
-        next += bytes.size();
-      });
+      auto* next = static_cast<char*>(mapped.mutable_data_ptr());
+      if (!content.is_zeros())
+        content.stream([&](Bytes bytes) { next = std::ranges::copy(bytes, next).out; });
       return;
     }
     const Region* source = content.file();

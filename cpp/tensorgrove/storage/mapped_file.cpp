@@ -14,8 +14,8 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// Whether other data has taken the place of the region's file. One that was only moved or removed
-/// is not replaced: its mapping is still the memory that its users share.
+/// Whether another save has replaced the region's file. A file that was only moved or removed does
+/// not count, since its mapping is still the memory that its users share.
 bool is_replaced(const Region& region) {
   if (region.is_current()) return false;
   const fs::path file = current_file(region.path());
@@ -36,7 +36,7 @@ void check_mapped(leaf::WriteCheck& check, const Trail& trail, const Tensor& tar
   };
   if (region.mode() == MapMode::Guarded && check.kind == leaf::WriteCheck::Kind::Store)
     fail_guarded(subject(), region.path());
-  if (!region.is_shared() || region.kept()) return;
+  if (!region.is_shared() || region.anonymous_file()) return;
   if (check.now == 0) check.now = lease_clock();
   if (check.now < region.lease_end.load(std::memory_order_relaxed)) return;
   if (is_replaced(region))
@@ -45,7 +45,7 @@ void check_mapped(leaf::WriteCheck& check, const Trail& trail, const Tensor& tar
   region.lease_end.store(check.now + kLease, std::memory_order_relaxed);
 }
 
-/// Whether no page of that memory has been copied from its file. False where the system cannot say.
+/// Whether no page in that range was copied on write. False if the system cannot tell.
 bool has_file_pages(const char* begin, const char* end) {
   const int descriptor = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return false;
@@ -65,6 +65,15 @@ bool has_file_pages(const char* begin, const char* end) {
     }
   }
   return true;
+}
+
+bool has_same_form(const fs::path& path, int64_t size, at::ScalarType dtype,
+                   c10::IntArrayRef sizes) {
+  const Json record = list_tree(Folder(path.parent_path(), MapMode::Private))[path.filename()];
+  if (stated_bytes(record) != size || dtype_from(record.at("dtype")) != dtype) return false;
+  const c10::DimVector stored = sizes_from(record.at("shape"));
+  const c10::IntArrayRef row = c10::IntArrayRef(stored).slice(stored.empty() ? 0 : 1);
+  return row.size() <= sizes.size() && sizes.slice(sizes.size() - row.size()) == row;
 }
 
 }  // namespace
@@ -88,18 +97,15 @@ bool is_tied_to_file(const Tensor& tensor) {
          window->region->mode() != MapMode::Private;
 }
 
-void check_same_form(const fs::path& path, int64_t size, at::ScalarType dtype,
-                     c10::IntArrayRef sizes) {
-  const Listing listing = list_tree(Folder(path.parent_path(), MapMode::Private));
-  const auto found = listing.find(path.filename());
-  if (found != listing.end() && !found->second.is_null() && !is_ragged(found->second)) {
-    const c10::DimVector stored = sizes_from(found->second.at("shape"));
-    const c10::IntArrayRef row = c10::IntArrayRef(stored).slice(stored.empty() ? 0 : 1);
-    if (dtype_from(found->second.at("dtype")) == dtype && byte_count(stored, dtype) == size &&
-        row.size() <= sizes.size() && sizes.slice(sizes.size() - row.size()) == row)
-      return;
-  }
-  fail_damaged(path, "it has been replaced by other data since the tensor was pickled");
+Tensor reopen(const fs::path& path, const FileReference& where, at::ScalarType dtype,
+              c10::IntArrayRef sizes) {
+  const bool is_entry = where.kind == Window::Kind::Entry;
+  const auto region =
+      Region::open(path, where.mode, is_entry ? std::nullopt : std::optional(where.size));
+  if (where.identity && identity_of(path) != *where.identity &&
+      (is_entry || !has_same_form(path, where.size, dtype, sizes)))
+    fail_damaged(path, "it has been replaced by other data since the tensor was pickled");
+  return view_window({region, where.offset, where.kind}, where.size, at::kByte);
 }
 
 }  // namespace tensorgrove::storage

@@ -2,20 +2,30 @@
 
 #include "tensorgrove/storage/mmap.h"
 
-/// What a mapped tensor has to do with its file by now.
+/// Whether a mapped tensor still matches the file that it was mapped from.
 namespace tensorgrove::storage {
 
-/// Whether its file holds the values of `tensor`, so that the file's name can stand for them. For a
-/// private mapping, the system says which pages were written, by whatever route.
+/// Whether the file holds the current values of `tensor`, so that a pickle need only name it. For a
+/// private mapping, this asks the kernel which pages were modified.
 bool is_in_its_file(const Tensor& tensor);
 
-/// Whether a module must not hold `tensor` itself: an optimiser's step would reach a file, or a
-/// later load of weights would be refused.
+/// Whether a module must copy `tensor` before holding it: an optimiser's step would change a file,
+/// or a later `load_state_dict` would be refused.
 bool is_tied_to_file(const Tensor& tensor);
 
-/// Throws unless the file at `path` has the bytes of a tensor like the one that was pickled. Its
-/// folder's metadata must say so.
-void check_same_form(const fs::path& path, int64_t size, at::ScalarType dtype,
-                     c10::IntArrayRef sizes);
+/// Where a pickled tensor's storage lies in a file.
+struct FileReference {
+  Window::Kind kind;
+  MapMode mode;
+  int64_t offset;
+  int64_t size;
+  /// The file's `identity_of` when it was pickled. Older pickles have none.
+  std::optional<std::string> identity;
+};
+
+/// Maps that storage again, as bytes. If another save has replaced the file, it throws unless the
+/// new tensor has the same `dtype`, size and rows as the pickled one, whose shape was `sizes`.
+Tensor reopen(const fs::path& path, const FileReference& where, at::ScalarType dtype,
+              c10::IntArrayRef sizes);
 
 }  // namespace tensorgrove::storage

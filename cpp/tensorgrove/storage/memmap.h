@@ -9,33 +9,33 @@ namespace tensorgrove::storage {
 
 struct SaveOptions {
   size_t num_threads = 0;
-  /// Otherwise a tensor that is mapped from another folder is an error, and is not duplicated.
+  /// If false, saving a tensor that is mapped from another folder is an error.
   bool copy_existing = false;
-  /// Otherwise it is an error to replace a tensor's file.
+  /// If false, replacing a tensor's file is an error.
   bool exists_ok = true;
   bool escapes_keys = true;
-  /// One file instead of a folder. By default, if the path ends in ".tdz".
+  /// Write one archive instead of a folder. By default, true if the path ends in ".tdz".
   std::optional<bool> archive;
   Compression compression = Compression::Stored;
 };
 
-/// Writes `td` to `path`, and waits for the disk. Returns the same data, mapped from there: locked
-/// and shared with a folder, guarded from an archive. With no path, it goes to the folder that
-/// `td` came from, or else to anonymous shared memory.
+/// Writes `td` to `path` and syncs it. Returns the same data mapped from there: locked and writable
+/// for a folder, `MapMode::Guarded` for an archive. With no path, it writes to the folder that `td`
+/// came from, or else to anonymous shared memory.
 TensorDict save(const TensorDict& td, const fs::path& path, const SaveOptions& options = {});
-/// The same, but it waits for the disk only if it replaces earlier data.
+/// Like `save`, but it syncs only if it replaces earlier data.
 TensorDict memmap(const TensorDict& td, const fs::path& path = {}, const SaveOptions& options = {});
-/// The same in place.
+/// Like `memmap`, but it gives the mapped tensors to `td` itself.
 TensorDict memmap_(const TensorDict& td, const fs::path& path = {},
                    const SaveOptions& options = {});
-/// The same with zeros, which take no room yet.
+/// Like `memmap`, but it writes zeros, as sparse files.
 TensorDict memmap_like(const TensorDict& td, const fs::path& path = {},
                        const SaveOptions& options = {});
 
 struct LoadOptions {
-  /// SharedIfWritable is Guarded for an archive, whose checksums a write would spoil.
+  /// For an archive, SharedIfWritable means Guarded, since a write would break its checksums.
   MapMode mode = MapMode::Guarded;
-  /// The nested container to load alone.
+  /// The key of a nested container, to load only that.
   Path subpath;
   /// For decompression.
   size_t num_threads = 0;
@@ -46,15 +46,15 @@ struct LoadOptions {
 /// Maps a folder or an archive. It reads no tensor, and changes no file.
 TensorDict load(const fs::path& path, const LoadOptions& options = {});
 
-/// A mapped copy of `tensor`, or zeros like it: in the file `path`, or with none, anonymous. Zeros
-/// leave the values of a file that exists.
+/// A copy of `tensor`, mapped from the file `path` or, with no path, in anonymous shared memory.
+/// Without `copies_values` it holds zeros, or what the file has if that exists.
 Tensor map_copy(const Tensor& tensor, const fs::path& path = {}, bool copies_values = true);
 
-/// Adds `map_copy` of `tensor` to a mapped container and to its folder, though it is locked.
+/// Adds a mapped copy of `tensor` to a mapped container, despite its lock, and to its folder.
 Tensor make_memmap(const TensorDict& td, const Path& key, const Tensor& tensor,
                    bool copies_values = true, bool escapes_keys = true);
 
-/// Adds `rows` to the container in a folder, along its first dimension. Writers take turns.
+/// Adds `rows` to the container in a folder, along its first dimension, under the folder's lock.
 void append_memmap(const fs::path& path, const TensorDict& rows, bool allow_pickle = false);
 
 }  // namespace tensorgrove::storage

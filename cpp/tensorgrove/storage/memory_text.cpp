@@ -1,11 +1,11 @@
-// Text in shared memory. Each process keeps its own objects, and all share a log of the writes,
-// which each replays before it reads. So objects that are never written are never serialised.
+// Non-tensor data backed by shared memory. Each process keeps its own objects, and replays a shared
+// log of writes before it reads. So objects that are never written are never serialised.
 
 #include <fcntl.h>
 
 #include <cerrno>
 #include <cstring>
-#include <set>
+#include <map>
 
 #include "tensorgrove/storage/object_codec.h"
 #include "tensorgrove/storage/text_backing.h"
@@ -13,8 +13,7 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// The start of the log's file. A record counts once `end` is past it, so a writer may die
-/// anywhere.
+/// `end` moves only after a record is complete, so a writer may die at any point.
 struct LogHeader {
   std::atomic<int64_t> start;
   std::atomic<int64_t> end;
@@ -24,7 +23,7 @@ struct LogHeader {
 /// Offsets in the log count from this one in its file.
 constexpr int64_t kFirstRecord = 4096;
 
-/// `count` cells from `first` on get the object in the `size` bytes that follow.
+/// A write: `count` cells from `first` on get the object encoded in the `size` bytes that follow.
 struct Record {
   int64_t first;
   int64_t count;
@@ -48,19 +47,19 @@ std::vector<std::pair<Record, Bytes>> records_of(Bytes log) {
 }
 
 std::string encode(const Object& item) {
-  // JSON would turn a host's tuples into lists.
-  const std::optional<Json> json = language().to_json(item);
+  // JSON would turn Python's tuples into lists.
+  const std::optional<Json> json = codec().to_json(item);
   if (json && (item.hosted() == nullptr || tuples_in(*json).is_null())) return "j" + json->dump();
-  return "p" + language().pickle(non_tensor(item));
+  return "p" + codec().pickle(non_tensor(item));
 }
 
 Object decode(Bytes bytes) {
-  if (bytes.front() == 'j') return language().from_json(Json::parse(bytes.substr(1)));
-  return language().unpickle_fields(bytes.substr(1)).at(0).second;
+  if (bytes.front() == 'j') return codec().from_json(Json::parse(bytes.substr(1)));
+  return codec().unpickle_fields(bytes.substr(1)).at(0).second;
 }
 
-/// The system ends such a lock with its process. Unlike flock, it tells apart processes that share
-/// a descriptor. No host code runs while it is held.
+/// A POSIX record lock, which is released if its process dies. Unlike flock, it also excludes
+/// processes that share a descriptor. No Python code runs while it is held.
 class LogLock {
  public:
   explicit LogLock(const File& file) : file_(file) {
@@ -97,7 +96,7 @@ class MemoryText final : public TextBacking, public std::enable_shared_from_this
   MapMode mode() const override { return MapMode::Shared; }
 
   void refresh(const ObjectArray& cells) override {
-    // Decoding runs host code, which may let another thread in. The first to finish counts.
+    // Decoding runs Python code, so another thread may replay meanwhile. Then start again.
     while (header().end != seen_) {
       const int64_t from = seen_;
       const auto [log, end] = read_from(from);
@@ -151,7 +150,7 @@ class MemoryText final : public TextBacking, public std::enable_shared_from_this
   };
 
   LogHeader& header() const { return *reinterpret_cast<LogHeader*>(region_.data()); }
-  const File& file() const { return *region_.kept(); }
+  const File& file() const { return *region_.anonymous_file(); }
 
   /// The records from `offset` on, and where they end.
   std::pair<std::string, int64_t> read_from(int64_t offset) const {
@@ -166,7 +165,7 @@ class MemoryText final : public TextBacking, public std::enable_shared_from_this
     const bool is_current = seen_ == header().end;
     if (header().end - header().start > (2 * header().compacted) + kSmallLog) compact();
     add(records);
-    // The writer keeps the very objects that it stored, unless it has others' writes to replay.
+    // The writer need not replay its own records, unless it has others' to replay before them.
     if (is_current) seen_ = header().end;
   }
 
@@ -175,22 +174,18 @@ class MemoryText final : public TextBacking, public std::enable_shared_from_this
     header().end += std::ssize(records);
   }
 
-  /// Repeats the last write to each run of cells, and then drops all that came before. Offsets
-  /// only grow, so a reader that is behind the new start just replays from there.
+  /// Appends the last write to each range of cells again, and drops all earlier records. Offsets
+  /// only grow, so a reader that is behind the new start simply replays from there.
   void compact() const {
     const int64_t end = header().end;
     const std::string log = file().read_at(kFirstRecord + header().start, end - header().start);
     const auto records = records_of(log);
-    std::set<std::pair<int64_t, int64_t>> written;
-    std::vector<size_t> kept;
-    for (size_t at = records.size(); at-- > 0;) {
-      if (written.emplace(records[at].first.first, records[at].first.count).second)
-        kept.push_back(at);
-    }
+    std::map<std::pair<int64_t, int64_t>, const Record*> last;
+    for (const auto& [record, bytes] : records) last[{record.first, record.count}] = &record;
     std::string repeated;
-    for (size_t at = kept.size(); at-- > 0;) {
-      const auto& [record, bytes] = records[kept[at]];
-      append_record(repeated, record.first, record.count, bytes);
+    for (const auto& [record, bytes] : records) {
+      if (last[{record.first, record.count}] == &record)
+        append_record(repeated, record.first, record.count, bytes);
     }
     add(repeated);
     header().start = end;
@@ -202,7 +197,7 @@ class MemoryText final : public TextBacking, public std::enable_shared_from_this
 
   Region region_;
   CellMap map_;
-  /// Where the records end that the cells have.
+  /// The offset up to which this process has replayed the log.
   int64_t seen_;
 };
 

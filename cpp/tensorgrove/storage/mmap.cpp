@@ -13,22 +13,20 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// To torch, this is shared memory. It would move any other storage to new memory when a view goes
-/// to another process, and later writes would then miss the file.
+/// Derives from MapAllocator so that torch takes it for shared memory. torch would move any other
+/// storage to new memory when it is sent to another process, and writes would then miss the file.
 struct SharedWindow final : at::MapAllocator, Window {
   SharedWindow(Window window, int64_t size)
       : MapAllocator(window.region->path().native(), at::ALLOCATOR_MAPPED_SHARED, 0),
         Window(std::move(window)) {
-    fd_ = region->kept() ? region->kept()->descriptor() : -1;
+    fd_ = region->anonymous_file() ? region->anonymous_file()->descriptor() : -1;
     size_ = size;
   }
-  SharedWindow(const SharedWindow&) = delete;
-  SharedWindow& operator=(const SharedWindow&) = delete;
   ~SharedWindow() override { size_ = 0; }
 };
 
 const Window* as_window(const at::MapAllocator& memory) {
-  // Far quicker than dynamic_cast, and each write to a mapped tensor asks.
+  // This runs on each write to a mapped tensor, and is far quicker than dynamic_cast.
   return typeid(memory) == typeid(SharedWindow) ? static_cast<const SharedWindow*>(&memory)
                                                 : nullptr;
 }
@@ -78,7 +76,7 @@ Region::Region(File file, int64_t size, fs::path path, MapMode otherwise)
     if (data == MAP_FAILED) fail_system(path_);
     data_ = static_cast<char*>(data);
   }
-  if (path_.empty()) kept_.emplace(std::move(file));
+  if (path_.empty()) anonymous_file_.emplace(std::move(file));
 }
 
 std::shared_ptr<const Region> Region::open(const fs::path& path, MapMode mode,
@@ -114,7 +112,7 @@ const Window* window_of(const Tensor& tensor) {
 
 int64_t byte_count(c10::IntArrayRef sizes, at::ScalarType dtype) {
   auto count = static_cast<int64_t>(c10::elementSize(dtype));
-  // Sizes beside a zero must not overflow either, since they make the strides.
+  // Even with a zero among them the sizes must not overflow, since the strides are their products.
   for (const int64_t size : sizes) {
     if (size < 0 || c10::mul_overflows(count, std::max<int64_t>(size, 1), &count))
       fail(ErrorKind::Value, "a tensor cannot have the shape ", sizes);

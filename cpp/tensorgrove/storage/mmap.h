@@ -6,7 +6,7 @@
 #include "tensorgrove/core/index.h"
 #include "tensorgrove/storage/files.h"
 
-/// Tensors whose memory is a file. The storage knows its file, and so every view does.
+/// Memory-mapped tensors. The storage records its file, so every view of it knows the file too.
 namespace tensorgrove::storage {
 
 enum class MapMode : uint8_t {
@@ -14,40 +14,38 @@ enum class MapMode : uint8_t {
   Private,
   /// Writes reach the file.
   Shared,
-  /// Private, and a write that could be meant for the file is refused. Arithmetic is allowed.
+  /// Like Private, but assignments, which may be meant for the file, throw. Arithmetic is allowed.
   Guarded,
   /// Shared, or Guarded if the file is read-only.
   SharedIfWritable,
 };
 
-/// A mapped file.
+/// One `mmap` of a file, which may hold several tensors.
 class Region {
  public:
-  /// The first `size` bytes of `file`, which goes by `path`. One with no name is kept open. It is
-  /// shared if the file is open for writing, and else has the mode `otherwise`.
+  /// Maps the first `size` bytes of `file`, whose path is `path`, or empty if it is anonymous. The
+  /// mapping is shared if the file is open for writing, and else has the mode `otherwise`.
   Region(File file, int64_t size, fs::path path, MapMode otherwise = MapMode::Private);
-  /// The whole file, or its first `size` bytes. Throws if it has fewer.
+  /// Maps the file, or its first `size` bytes. A staged file gives the `final_path` it will have.
   static std::shared_ptr<const Region> open(const fs::path& path, MapMode mode,
                                             std::optional<int64_t> size = {},
                                             fs::path final_path = {});
-  Region(const Region&) = delete;
-  Region& operator=(const Region&) = delete;
   ~Region();
 
   Bytes bytes() const { return {data_, size_}; }
   char* data() const { return data_; }
-  /// Empty if it has no name.
+  /// Empty for anonymous memory.
   const fs::path& path() const { return path_; }
   const FileStatus& status() const { return status_; }
   /// Never SharedIfWritable.
   MapMode mode() const { return mode_; }
   bool is_shared() const { return mode_ == MapMode::Shared; }
-  /// The file of one with no name.
-  const std::optional<File>& kept() const { return kept_; }
+  /// The open file behind anonymous memory, whose descriptor other processes need.
+  const std::optional<File>& anonymous_file() const { return anonymous_file_; }
   /// Whether its path still leads to this file.
   bool is_current() const;
 
-  /// Until when it need not ask again whether its file was replaced: see lease.h.
+  /// The time until which writes skip the check for a replaced file: see lease.h.
   mutable std::atomic<int64_t> lease_end = 0;
 
  private:
@@ -56,10 +54,10 @@ class Region {
   fs::path path_;
   FileStatus status_;
   MapMode mode_;
-  std::optional<File> kept_;
+  std::optional<File> anonymous_file_;
 };
 
-/// The part of a region that a storage is.
+/// The part of a region that one tensor storage covers.
 struct Window {
   enum class Kind : uint8_t {
     /// A file of one tensor, or anonymous memory.
@@ -75,23 +73,23 @@ struct Window {
   Kind kind = Kind::Whole;
 };
 
-/// Null unless `tensor` is memory-mapped, which a Plain window does not count as.
+/// Null unless `tensor` is memory-mapped. A Plain window counts as not mapped.
 const Window* window_of(const Tensor& tensor);
 
 /// A contiguous tensor at the start of `window`. Throws if it does not fit, or is misaligned.
 Tensor view_window(Window window, c10::IntArrayRef sizes, at::ScalarType dtype);
 
-/// The same for a place that a file states, which is copied from if it is misaligned.
+/// Like `view_window`, but misaligned data in a private mapping is copied.
 Tensor view_or_copy(Window window, c10::IntArrayRef sizes, at::ScalarType dtype);
 
 /// A contiguous tensor over the start of a file that has no header.
 Tensor map_file(const fs::path& path, c10::IntArrayRef sizes, at::ScalarType dtype,
                 MapMode mode = MapMode::SharedIfWritable);
 
-/// Zeros in memory that child processes share. Pages take room once they are written.
+/// Zeros in memory that child processes share. Pages are allocated when first written.
 Tensor map_anonymous(c10::IntArrayRef sizes, at::ScalarType dtype);
 
-/// Whether `tensor` is, in order, all that its shared mapping of a file holds.
+/// Whether `tensor` is contiguous and covers the whole of a shared mapping.
 bool is_whole_file(const Tensor& tensor);
 
 /// The bytes that a contiguous tensor takes. Throws if a size is negative, or that overflows.

@@ -30,11 +30,8 @@ const Json* document_of(const Object& object) {
 
 [[noreturn]] void fail_pickle() { fail(ErrorKind::NotImplemented, "pickles need Python"); }
 
-const ObjectCodec*& current() {
-  static const ObjectCodec plain;
-  static const ObjectCodec* chosen = &plain;
-  return chosen;
-}
+constinit const ObjectCodec kDefaultCodec;
+const ObjectCodec* current_codec = &kDefaultCodec;
 
 }  // namespace
 
@@ -80,8 +77,8 @@ Tensor ObjectCodec::unbatched(const Tensor& tensor, ShapeRef batch) const {
 
 void ObjectCodec::blocking(c10::function_ref<void()> work) const { work(); }
 
-const ObjectCodec& language() { return *current(); }
+const ObjectCodec& codec() { return *current_codec; }
 
-void set_language(const ObjectCodec& host_language) { current() = &host_language; }
+void set_codec(const ObjectCodec& replacement) { current_codec = &replacement; }
 
 }  // namespace tensorgrove::storage

@@ -6,13 +6,10 @@
 
 namespace tensorgrove::storage {
 
-/// What storage asks of the language whose objects and classes a container holds. This class is
-/// C++, whose objects are text and other JSON values, and which has no pickles.
+/// How storage serialises non-tensor objects and finds classes. The bindings override it for
+/// Python. This base class serves C++ programs, whose objects are JSON values and have no pickles.
 class ObjectCodec {
  public:
-  ObjectCodec() = default;
-  ObjectCodec(const ObjectCodec&) = delete;
-  ObjectCodec& operator=(const ObjectCodec&) = delete;
   virtual ~ObjectCodec() = default;
 
   /// Nothing unless JSON gives the object back unchanged.
@@ -21,7 +18,7 @@ class ObjectCodec {
   /// The items of a list; nothing for another object.
   virtual std::optional<std::vector<Object>> items_of(const Object& object) const;
 
-  /// One value as a mapping from "data" to it; a stack as nested lists.
+  /// Pickles one value as `{"data": value}`, and a stack as nested lists.
   virtual std::string pickle(const TensorDict& non_tensor) const;
   virtual Object unpickle(Bytes bytes) const;
   using Fields = std::vector<std::pair<std::string, Object>>;
@@ -29,22 +26,22 @@ class ObjectCodec {
 
   /// A tensorclass's module and name.
   virtual std::string name_of_class(const Object& tag) const;
-  /// The tensorclass of that name, which must have `fields`, or none.
+  /// The tensorclass of that name, which must have `fields`, or none if it is not defined.
   virtual Object find_class(const std::string& name, c10::ArrayRef<Key> fields) const;
-  /// The class of non-tensor data that describes a batch whole.
+  /// Python's `MetaData` class.
   virtual Object metadata_class() const;
-  /// What stands for `tensor` in all elements of `batch`.
+  /// An unbatched tensor: `tensor` as the one value of all elements of `batch`.
   virtual Tensor unbatched(const Tensor& tensor, ShapeRef batch) const;
 
-  /// Runs `work`, which touches no object or container, and lets other threads run meanwhile.
+  /// Runs `work` with the GIL released. It must touch no object or container.
   virtual void blocking(c10::function_ref<void()> work) const;
   /// Throws if the user has asked the program to stop. For use inside `blocking`.
   virtual void check_interrupt() const {}
 };
 
-const ObjectCodec& language();
-/// For the bindings, once. `host_language` must live as long as the process.
-void set_language(const ObjectCodec& host_language);
+const ObjectCodec& codec();
+/// Called once, by the bindings. `replacement` must live as long as the process.
+void set_codec(const ObjectCodec& replacement);
 
 /// A JSON value as non-tensor data of a C++ program. Its `text()` is the JSON, or a string itself.
 Object json_object(Json value);

@@ -9,8 +9,8 @@
 namespace tensorgrove::storage {
 namespace {
 
-/// The file of any one tensor of those nodes.
-fs::path witness_among(c10::ArrayRef<TreePlan::Branch> branches) {
+/// The file of the first mapped tensor in those nodes, or an empty path.
+fs::path first_tensor_file(c10::ArrayRef<TreePlan::Branch> branches) {
   for (const TreePlan::Branch& branch : branches) {
     if (branch.node->kind() != Node::Kind::Dense) continue;
     const Entries& entries = branch.node->entries();
@@ -23,7 +23,7 @@ fs::path witness_among(c10::ArrayRef<TreePlan::Branch> branches) {
   return {};
 }
 
-/// Whether `loaded` can go into the container `own` that stands in its place.
+/// Whether the existing container `own` can take the contents of `loaded`, and so be kept.
 bool can_adopt(const Value& own, const Value& loaded) {
   return own.is_nested() && loaded.is_nested() && own.node()->kind() == loaded.node()->kind() &&
          tensorclass_of(own.node()->header.tag) == tensorclass_of(loaded.node()->header.tag);
@@ -65,29 +65,31 @@ fs::path folder_of(const TensorDict& td) {
   return folder ? fs::path(*folder) : fs::path();
 }
 
-void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, Folder& folder, MapMode mode,
-                   bool allow_pickle) {
+void attach_to_folder(c10::ArrayRef<TreePlan::Branch> branches, Folder& folder, MapMode mode,
+                      bool allow_pickle) {
   const auto is_text = [](const auto& branch) {
     return branch.node->kind() == Node::Kind::NonTensor;
   };
-  const fs::path witness = std::ranges::any_of(branches, is_text) ? witness_among(branches) : "";
+  const fs::path tensor_file =
+      std::ranges::any_of(branches, is_text) ? first_tensor_file(branches) : "";
   const std::string identity =
-      witness.empty() ? "" : identity_of(folder.file(witness.lexically_relative(folder.path())));
-  for (const auto& [node, place] : branches) {
-    const fs::path own = (folder.path() / place).parent_path();
+      tensor_file.empty() ? ""
+                          : identity_of(folder.file(tensor_file.lexically_relative(folder.path())));
+  for (const auto& [node, prefix] : branches) {
+    const fs::path own = (folder.path() / prefix).parent_path();
     if (mode == MapMode::Shared)
       node->placement().folder = std::make_shared<const std::string>(own);
     if (node->kind() != Node::Kind::NonTensor) continue;
-    const fs::path above = place.empty()
+    const fs::path above = prefix.empty()
                                ? own.parent_path() / kMeta
-                               : folder.file(fs::path(place).parent_path().parent_path() / kMeta);
-    tie_leaf(node, {.folder = own,
-                    .mode = mode,
-                    .allow_pickle = allow_pickle,
-                    .read = folder.take_status(place + kMeta),
-                    .parent = status_of(above),
-                    .witness = witness,
-                    .witness_identity = identity});
+                               : folder.file(fs::path(prefix).parent_path().parent_path() / kMeta);
+    attach_text(node, {.folder = own,
+                       .mode = mode,
+                       .allow_pickle = allow_pickle,
+                       .read = folder.take_status(prefix + kMeta),
+                       .parent = status_of(above),
+                       .tensor_file = tensor_file,
+                       .tensor_identity = identity});
   }
 }
 
@@ -96,7 +98,7 @@ TensorDict take_loaded(const TensorDict& td, const TensorDict& loaded) {
     if (Value(td).is_nested() || Value(loaded).is_nested())
       fail(ErrorKind::Type,
            "load: the saved data is of another kind than the container to load it into");
-    graft(td, loaded);
+    replace_leaves(td, loaded);
     td->set_header(loaded->header);
     return td;
   }
@@ -117,35 +119,36 @@ TensorDict take_loaded(const TensorDict& td, const TensorDict& loaded) {
   return can_unlock(td) ? unlock_(td) : td;
 }
 
-void graft(const TensorDict& td, const TensorDict& twin) {
-  if (td->kind() != twin->kind()) return;
+void replace_leaves(const TensorDict& td, const TensorDict& source) {
+  if (td->kind() != source->kind()) return;
   if (td->is_lazy()) {
     const Lazy own(td);
-    const Lazy other(twin);
-    for (size_t at = 0; at < std::min(own.size(), other.size()); ++at) graft(own[at], other[at]);
+    const Lazy other(source);
+    for (size_t at = 0; at < std::min(own.size(), other.size()); ++at)
+      replace_leaves(own[at], other[at]);
   } else if (td->kind() == Node::Kind::NonTensor) {
-    as_non_tensor(td).set_array(as_non_tensor(twin).array());
+    as_non_tensor(td).set_array(as_non_tensor(source).array());
   } else {
-    const Entries entries = twin->entries();
+    const Entries entries = source->entries();
     for (size_t at = 0; at < entries.size(); ++at) {
       const Value own = td.get(entries.key(at));
       if (own.is_nested() && entries.value(at).is_nested())
-        graft(own.node(), entries.value(at).node());
+        replace_leaves(own.node(), entries.value(at).node());
       else
         td->put(entries.key(at), entries.value(at));
     }
   }
   Header header = td->header;
-  header.device = twin->header.device;
+  header.device = source->header.device;
   td->set_header(header);
-  td->placement().folder = twin->placement().folder;
+  td->placement().folder = source->placement().folder;
 }
 
 fs::path entries_folder(const fs::path& folder) {
   const Folder files(folder, MapMode::Private);
-  const bool is_instance = files.has(std::string(kFieldsPlace) + kMeta) &&
+  const bool is_instance = files.has(std::string(kFieldsPrefix) + kMeta) &&
                            class_from(read_meta(files, "").at("_type")) != kDenseType;
-  return is_instance ? (folder / kFieldsPlace).parent_path() : folder;
+  return is_instance ? (folder / kFieldsPrefix).parent_path() : folder;
 }
 
 }  // namespace tensorgrove::storage

@@ -2,28 +2,27 @@
 
 #include "tensorgrove/storage/folder_format.h"
 
-/// The ties between a container in memory and the folder that it is mapped from.
+/// Links a container in memory to the folder that it is mapped from.
 namespace tensorgrove::storage {
 
-/// Whether `td` came from `memmap` or its like, and is still locked.
+/// Whether `td` came from `memmap`, `memmap_` or the like, and is still locked.
 bool is_memmap(const TensorDict& td);
 
-/// The folder that `td` was mapped from, to write. Empty if there is none.
+/// The folder that `td` is mapped from for writing. Empty if there is none.
 fs::path folder_of(const TensorDict& td);
 
-/// Makes the non-tensor data follow its files in `folder`. If the mode is Shared, it also notes
-/// where each node lies.
-void tie_to_folder(c10::ArrayRef<TreePlan::Branch> branches, Folder& folder, MapMode mode,
-                   bool allow_pickle);
+/// Backs non-tensor data by its files in `folder`. In Shared mode, also records each node's folder.
+void attach_to_folder(c10::ArrayRef<TreePlan::Branch> branches, Folder& folder, MapMode mode,
+                      bool allow_pickle);
 
-/// Makes `td` hold what `loaded` does, in its own nested containers. If it was memory-mapped, it
-/// is again, provided that `loaded` has a folder.
+/// Replaces the contents of `td` by those of `loaded`, keeping the identity of its nested
+/// containers. A mapped `td` stays mapped if `loaded` has a folder.
 TensorDict take_loaded(const TensorDict& td, const TensorDict& loaded);
 
-/// Gives `td` the leaves and placement of `twin`, which has its structure. Locks do not stop it.
-void graft(const TensorDict& td, const TensorDict& twin);
+/// Gives `td` the leaves and folders of `source`, which has the same structure. Ignores locks.
+void replace_leaves(const TensorDict& td, const TensorDict& source);
 
-/// Where the entries of the node in `folder` are: there, or one level down for a tensorclass.
+/// The folder with the entries of the node in `folder`: itself, or a tensorclass's `_tensordict`.
 fs::path entries_folder(const fs::path& folder);
 
 }  // namespace tensorgrove::storage

@@ -19,8 +19,8 @@ c10::IntArrayRef row(const Tensor& sizes, int64_t at) {
           static_cast<size_t>(sizes.size(1))};
 }
 
-/// All rows as one tensor, if they lie end to end.
-Tensor as_one_run(c10::ArrayRef<Tensor> rows) {
+/// All rows as one flat tensor if they are adjacent in memory, and else undefined.
+Tensor as_flat(c10::ArrayRef<Tensor> rows) {
   int64_t count = 0;
   for (const Tensor& part : rows) {
     if (!leaf::is_cpu_memory(part) || !part.is_contiguous() || !part.is_alias_of(rows[0]) ||
@@ -114,7 +114,7 @@ Content content_of(const char* op, const Trail& trail, const Tensor& tensor, boo
   }
   if (!tensor.is_nested()) return {op, trail, tensor};
   const std::vector<Tensor> rows = rows_of(tensor);
-  const Tensor run = as_one_run(rows);
+  const Tensor run = as_flat(rows);
   return run.defined() ? Content(op, trail, run) : Content(op, trail, rows);
 }
 

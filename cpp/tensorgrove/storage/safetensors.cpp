@@ -18,36 +18,32 @@ constexpr const char* kStructure = "tensordict";
 /// The format's own limit.
 constexpr int64_t kMaxHeader = 100'000'000;
 
-using Spelling = std::pair<std::string_view, at::ScalarType>;
-constexpr std::array<Spelling, 19> kDtypes{{{"BOOL", at::kBool},
-                                            {"U8", at::kByte},
-                                            {"I8", at::kChar},
-                                            {"U16", at::kUInt16},
-                                            {"I16", at::kShort},
-                                            {"U32", at::kUInt32},
-                                            {"I32", at::kInt},
-                                            {"U64", at::kUInt64},
-                                            {"I64", at::kLong},
-                                            {"F16", at::kHalf},
-                                            {"BF16", at::kBFloat16},
-                                            {"F32", at::kFloat},
-                                            {"F64", at::kDouble},
-                                            {"C64", at::kComplexFloat},
-                                            {"F8_E4M3", at::kFloat8_e4m3fn},
-                                            {"F8_E5M2", at::kFloat8_e5m2},
-                                            {"F8_E8M0", at::kFloat8_e8m0fnu},
-                                            {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
-                                            {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz}}};
+using NamedValue = std::pair<std::string_view, at::ScalarType>;
+constexpr std::array<NamedValue, 19> kDtypes{{{"BOOL", at::kBool},
+                                              {"U8", at::kByte},
+                                              {"I8", at::kChar},
+                                              {"U16", at::kUInt16},
+                                              {"I16", at::kShort},
+                                              {"U32", at::kUInt32},
+                                              {"I32", at::kInt},
+                                              {"U64", at::kUInt64},
+                                              {"I64", at::kLong},
+                                              {"F16", at::kHalf},
+                                              {"BF16", at::kBFloat16},
+                                              {"F32", at::kFloat},
+                                              {"F64", at::kDouble},
+                                              {"C64", at::kComplexFloat},
+                                              {"F8_E4M3", at::kFloat8_e4m3fn},
+                                              {"F8_E5M2", at::kFloat8_e5m2},
+                                              {"F8_E8M0", at::kFloat8_e8m0fnu},
+                                              {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
+                                              {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz}}};
 
-/// The peer reads text only as one value for a level.
+/// Collapses a stack of equal strings to one value, the only form that tensordict reads as text.
 Value as_one_if_equal(const Value& value) {
   if (!value.is_non_tensor()) return value;
   const std::vector<Object> items = as_non_tensor(value.node()).array().items();
-  const auto is_first = [&](const Object& item) {
-    return item.type_name() == "str" && item.equals(items.front());
-  };
-  if (items.empty() || !std::ranges::all_of(items, is_first)) return value;
-  return non_tensor(items.front(), value.node()->header);
+  return are_one_string(items) ? non_tensor(items.front(), value.node()->header) : value;
 }
 
 class Writer {
@@ -57,7 +53,7 @@ class Writer {
     result.add("names", td->header.names.empty() ? Json() : names_to_json(td));
     if (td->is_lazy()) result.add("stack_dim", td->members()->dim);
     if (tensorclass_of(td->header.tag) != nullptr)
-      result.add("class", spell_class(language().name_of_class(td->header.tag)));
+      result.add("class", format_class(codec().name_of_class(td->header.tag)));
     Json keys = Json::Members();
     const Entries entries = all_entries(td, trail);
     for (size_t at = 0; at < entries.size(); ++at) {
@@ -83,7 +79,7 @@ class Writer {
     if (std::ssize(text) > kMaxHeader)
       fail(ErrorKind::Value, kOp, ": names and text may take ", kMaxHeader,
            " bytes at most. Use save().");
-    language().blocking([&] {
+    codec().blocking([&] {
       StagedFile(path).write([&](File& file) {
         file.append(little_endian(text.size(), 8) + text);
         for (const Named& tensor : tensors_) tensor.content.append_to(file);
@@ -124,7 +120,7 @@ class Writer {
       return Json().add("non_tensor", values).add("notes", std::move(notes));
     }
     const Tensor& tensor = value.tensor();
-    const auto* dtype = std::ranges::find(kDtypes, tensor.scalar_type(), &Spelling::second);
+    const auto* dtype = std::ranges::find(kDtypes, tensor.scalar_type(), &NamedValue::second);
     if (tensor.is_nested() || tensor.layout() != at::kStrided || dtype == kDtypes.end())
       fail(ErrorKind::Type, kOp, ": entry ", trail,
            " is nested or sparse, or has a dtype that the format lacks. Use save().");
@@ -156,7 +152,7 @@ NamedTensors read_tensors(const std::shared_ptr<const Region>& region, const Jso
     if (member.first == kMetadata) continue;
     reading_entry(member.first, [&] {
       const Json& record = member.second;
-      const auto* dtype = std::ranges::find(kDtypes, record.at("dtype").text(), &Spelling::first);
+      const auto* dtype = std::ranges::find(kDtypes, record.at("dtype").text(), &NamedValue::first);
       if (dtype == kDtypes.end())
         fail(ErrorKind::Value, "unknown dtype ", record.at("dtype").text());
       const c10::DimVector sizes = sizes_from(record.at("shape"));
@@ -187,10 +183,10 @@ Value read_value(const Json& entry, ShapeRef batch, NamedTensors& unused) {
     const auto found = unused.extract(entry.at("tensor").text());
     if (found.empty()) fail(ErrorKind::Value, "its tensor is missing");
     return entry.get("unbatched").is_null() ? found.mapped()
-                                            : language().unbatched(found.mapped(), batch);
+                                            : codec().unbatched(found.mapped(), batch);
   }
   const Json& notes = entry.get("notes");
-  Object value = language().from_json(with_tuples(entry.at("non_tensor"), notes.get("tuples")));
+  Object value = object_from(entry.at("non_tensor"), notes);
   const bool is_stack = !notes.is_null() && notes.at("stack").flag();
   return is_stack ? stacked_values(value, notes) : one_value(std::move(value), notes, batch);
 }
@@ -203,9 +199,9 @@ TensorDict read_level(const Json& level, NamedTensors& unused) {
     reading_entry(member.first,
                   [&] { put_loaded(td, member.first, read_value(member.second, batch, unused)); });
   if (const Json& dim = level.get("stack_dim"); !dim.is_null()) {
-    // Members cost memory that the file does not account for. Too many stay one dense container.
+    // A small file could imply a vast number of members. In that case the container stays dense.
     const int64_t parts = std::ssize(nodes_of(td)) + std::ssize(tensors_of(td));
-    if (batch[wrap_dim("stack_dim", dim.count(), batch.size())] <= kMostImplied / parts)
+    if (batch[wrap_dim("stack_dim", dim.count(), batch.size())] <= kMaxImplied / parts)
       td = to_lazystack(td, dim.count());
   }
   return level.get("class").is_null() ? td : as_instance(td, class_from(level.at("class")));

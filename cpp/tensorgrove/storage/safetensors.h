@@ -5,8 +5,8 @@
 
 namespace tensorgrove::storage {
 
-/// Each tensor goes under its keys joined with ".", and the structure into the file's metadata.
-/// All or nothing. Throws for nested tensors, unequal members of a lazy stack, and pickles.
+/// Writes the file atomically. A tensor is named by its keys joined with ".", and the structure
+/// goes in the metadata. Throws for nested tensors, ragged lazy stacks and non-JSON objects.
 void save_safetensors(const TensorDict& td, const fs::path& path);
 
 /// Tensors are mapped privately. Names in a file with no structure are split at ".".

@@ -15,12 +15,13 @@ namespace tensorgrove::storage {
 namespace {
 
 constexpr const char* kSaving = ".tensorgrove-saving";
-/// Appears in a folder at the moment of a commit in place. It holds the two below.
+/// Where a folder cannot be swapped whole, a save commits by renaming this folder into it. It holds
+/// the new version, and a list of the files that this replaces.
 constexpr const char* kCommitted = ".tensorgrove-committed";
 constexpr const char* kNew = "new";
 constexpr const char* kPrevious = "previous";
 
-fs::path beside(const fs::path& target) {
+fs::path workspace_beside(const fs::path& target) {
   constexpr size_t kLongestStem = 200;
   return target.parent_path() /
          ("." + target.filename().native().substr(0, kLongestStem) + kSaving);
@@ -40,12 +41,12 @@ bool is_mount_point(const fs::path& folder) {
 fs::path workspace_of_folder(const fs::path& target) {
   if (!fs::exists(target)) {
     fs::create_directories(target.parent_path());
-    return beside(target);
+    return workspace_beside(target);
   }
   if (!fs::is_directory(target)) fail_system(target, std::errc::not_a_directory);
   if (!is_writable(target)) fail_system(target);
-  const bool has_room_beside = is_writable(target.parent_path()) && !is_mount_point(target);
-  return has_room_beside ? beside(target) : target / kSaving;
+  const bool can_stage_beside = is_writable(target.parent_path()) && !is_mount_point(target);
+  return can_stage_beside ? workspace_beside(target) : target / kSaving;
 }
 
 bool holds_working_directory(const fs::path& folder) {
@@ -73,7 +74,7 @@ bool is_folder(const fs::directory_entry& entry) {
   return !entry.is_symlink() && entry.is_directory();
 }
 
-void make_lasting(const fs::path& path, Durability durability) {
+void sync_if_durable(const fs::path& path, Durability durability) {
   if (durability != Durability::Cached) sync(path);
 }
 
@@ -91,7 +92,7 @@ bool move(const fs::path& from, const fs::path& to) {
   return std::rename(from.c_str(), to.c_str()) == 0;
 }
 
-/// Moves or exchanges, and waits for the disk. If that fails, it takes the step back and throws.
+/// Renames or swaps, and syncs. If the sync fails, it undoes the step and throws.
 bool put_in_place(bool (*step)(const fs::path&, const fs::path&), const fs::path& staged,
                   const fs::path& target, Durability durability) {
   if (!step(staged, target)) return false;
@@ -104,7 +105,7 @@ bool put_in_place(bool (*step)(const fs::path&, const fs::path&), const fs::path
   return true;
 }
 
-/// Runs what is left to do after a commit that cannot be taken back.
+/// Runs the work that follows an irreversible commit. Its errors say that the data is safe.
 void after_commit(const fs::path& target, c10::function_ref<void()> work) {
   try {
     work();
@@ -115,25 +116,25 @@ void after_commit(const fs::path& target, c10::function_ref<void()> work) {
   }
 }
 
-bool is_one_file(const fs::path& one, const fs::path& other) {
+bool is_same_inode(const fs::path& one, const fs::path& other) {
   struct stat first{};
   struct stat second{};
   return lstat(one.c_str(), &first) == 0 && lstat(other.c_str(), &second) == 0 &&
          first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-/// What stands in a target folder. Links are not followed, so nothing outside it is ever listed.
-struct Survey {
-  Survey(const fs::path& target, const fs::path& staged, const FileNames& previous) {
+/// The files now in a target folder. Links are not followed, so nothing outside it is listed.
+struct ExistingFiles {
+  ExistingFiles(const fs::path& target, const fs::path& staged, const FileNames& previous) {
     const size_t start = (target / "").native().size();
     for (auto at = fs::recursive_directory_iterator(target); at != fs::end(at); ++at) {
       std::string name = at->path().native().substr(start);
       if (previous.contains(name)) {
         if (!at->is_symlink() && !is_writable(at->path())) fail_system(at->path());
         if (is_folder(*at) && fs::is_regular_file(staged / name)) {
-          // A file takes the place of this folder, which must then have nothing to keep.
+          // A file replaces this folder, so the folder must hold only files of the old save.
           for (const fs::directory_entry& inner : fs::recursive_directory_iterator(*at)) {
-            if (!previous.contains(inner.path().native().substr(start))) in_the_way(inner);
+            if (!previous.contains(inner.path().native().substr(start))) fail_conflict(inner);
           }
         }
         replaced.push_back(std::move(name));
@@ -144,11 +145,11 @@ struct Survey {
       if (!fs::exists(wanted))
         at.disable_recursion_pending();
       else if (!fs::is_directory(wanted) || !is_folder(*at))
-        in_the_way(*at);
+        fail_conflict(*at);
     }
   }
 
-  [[noreturn]] static void in_the_way(const fs::path& path) {
+  [[noreturn]] static void fail_conflict(const fs::path& path) {
     fail(ErrorKind::Runtime, "cannot save over ", path.native(),
          ", which is not part of an earlier save. Move it, or choose another folder.");
   }
@@ -164,12 +165,12 @@ void link_tree(const fs::path& from, const fs::path& to, Durability durability) 
     if (is_folder(entry)) {
       fs::create_directory(place);
       link_tree(entry, place, durability);
-    } else if (!is_one_file(entry, place) && link(entry.path().c_str(), place.c_str()) != 0) {
+    } else if (!is_same_inode(entry, place) && link(entry.path().c_str(), place.c_str()) != 0) {
       fs::copy_file(entry, place);
-      make_lasting(place, durability);
+      sync_if_durable(place, durability);
     }
   }
-  make_lasting(to, durability);
+  sync_if_durable(to, durability);
 }
 
 }  // namespace
@@ -182,13 +183,13 @@ Workspace::Workspace(fs::path path, const fs::path& target)
     if (mkdir(path_.c_str(), 0700) != 0) fail_system(target);
     return;
   }
-  // There are no locks here, or the folder is what another user's killed save left.
+  // Either there are no locks, or another user's killed save left a folder that we cannot clear.
   std::string unique = path_.native() + "-XXXXXX";
   if (mkdtemp(unique.data()) == nullptr) fail_system(target);
   path_ = unique;
 }
 
-void Workspace::note_replacement() const { replaced_at_ = lease_clock(); }
+void Workspace::record_replacement() const { replaced_at_ = lease_clock(); }
 
 Workspace::~Workspace() {
   std::error_code ignored;
@@ -202,12 +203,12 @@ StagedFile::StagedFile(const fs::path& target) : target_(target), path_(target) 
   if (fs::exists(status) && !fs::is_regular_file(status)) return;
   if (fs::exists(status) && !is_writable(target)) fail_system(target);
   target_ = resolved(target);
-  path_ = workspace_.emplace(beside(target_), target).path() / target_.filename();
+  path_ = workspace_.emplace(workspace_beside(target_), target).path() / target_.filename();
 }
 
 void StagedFile::commit(Durability durability) const {
   if (!workspace_) return;
-  make_lasting(path_, durability);
+  sync_if_durable(path_, durability);
   copy_access(target_, path_);
   if (!fs::exists(target_)) {
     if (!put_in_place(move, path_, target_, durability)) fail_system(target_);
@@ -215,9 +216,9 @@ void StagedFile::commit(Durability durability) const {
   }
   if (!fs::is_regular_file(target_) || !put_in_place(exchange, path_, target_, durability)) {
     if (!move(path_, target_)) fail_system(target_);
-    after_commit(target_, [&] { make_lasting(target_.parent_path(), durability); });
+    after_commit(target_, [&] { sync_if_durable(target_.parent_path(), durability); });
   }
-  workspace_->note_replacement();
+  workspace_->record_replacement();
 }
 
 void StagedFile::create(c10::function_ref<void(File&)> fill) const {
@@ -226,9 +227,9 @@ void StagedFile::create(c10::function_ref<void(File&)> fill) const {
   file.close();
 }
 
-void StagedFile::write(c10::function_ref<void(File&)> fill, Durability durability) const {
+void StagedFile::write(c10::function_ref<void(File&)> fill) const {
   create(fill);
-  commit(durability);
+  commit();
 }
 
 StagedFolder::StagedFolder(const fs::path& target, const fs::path& root)
@@ -236,16 +237,16 @@ StagedFolder::StagedFolder(const fs::path& target, const fs::path& root)
       workspace_(workspace_of_folder(root.empty() ? target_ : root), target_),
       path_(workspace_.path() / "pending" / kNew) {
   fs::path folder = root.empty() ? target_ : root;
-  settle(folder);
+  recover(folder);
   for (const fs::path& name : target_.lexically_relative(folder)) {
-    if (name != ".") settle(folder /= name);
+    if (name != ".") recover(folder /= name);
   }
   fs::create_directories(path_);
 }
 
-void StagedFolder::commit(const FileNames& previous, Durability durability) {
-  publish(previous, durability);
-  finish(durability);
+void StagedFolder::commit(const FileNames& previous) {
+  publish(previous, Durability::Synced);
+  finish(Durability::Synced);
 }
 
 void StagedFolder::publish(const FileNames& previous, Durability durability) {
@@ -253,24 +254,24 @@ void StagedFolder::publish(const FileNames& previous, Durability durability) {
   is_published_ = !fs::exists(target_) && put_in_place(move, path_, target_, durability);
   if (is_published_) return;
 
-  const Survey survey(target_, path_, previous);
-  if (!survey.has_others && !survey.replaced.empty() && !holds_working_directory(target_)) {
+  const ExistingFiles existing(target_, path_, previous);
+  if (!existing.has_others && !existing.replaced.empty() && !holds_working_directory(target_)) {
     copy_access(target_, path_);
     is_published_ = put_in_place(exchange, path_, target_, durability);
   }
   if (!is_published_) {
     const fs::path pending = path_.parent_path();
     std::string names;
-    for (const std::string& name : survey.replaced) names.append(name.c_str(), name.size() + 1);
+    for (const std::string& name : existing.replaced) names.append(name.c_str(), name.size() + 1);
     File list = File::create(pending / kPrevious);
     list.append(names);
     list.close();
-    make_lasting(pending / kPrevious, durability);
-    make_lasting(pending, durability);
+    sync_if_durable(pending / kPrevious, durability);
+    sync_if_durable(pending, durability);
     is_published_ = put_in_place(move, pending, target_ / kCommitted, durability);
     if (!is_published_) fail_system(target_);
   }
-  workspace_.note_replacement();
+  workspace_.record_replacement();
 }
 
 bool StagedFolder::finish(Durability durability) const {
@@ -282,11 +283,11 @@ bool StagedFolder::finish(Durability durability) const {
   return true;
 }
 
-void StagedFolder::settle(const fs::path& folder) const {
+void StagedFolder::recover(const fs::path& folder) const {
   if (current_version(folder) != folder) link_into_place(folder, Durability::Synced);
 }
 
-/// The committed version stays whole until it stands in place too, so this can always start again.
+/// The committed version is removed only after all of it is linked, so this can always be rerun.
 void StagedFolder::link_into_place(const fs::path& folder, Durability durability) const {
   const fs::path committed = folder / kCommitted;
   const fs::path staged = committed / kNew;
@@ -296,18 +297,18 @@ void StagedFolder::link_into_place(const fs::path& folder, Durability durability
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged)) {
     if (!is_folder(entry)) previous.insert(entry.path().lexically_relative(staged));
   }
-  const Survey survey(folder, staged, previous);
-  for (size_t at = survey.replaced.size(); at-- > 0;) {
-    const fs::path path = folder / survey.replaced[at];
-    // A file that both versions have stays, so that those who write to it always find it.
-    if (is_one_file(path, staged / survey.replaced[at])) continue;
+  const ExistingFiles existing(folder, staged, previous);
+  for (size_t at = existing.replaced.size(); at-- > 0;) {
+    const fs::path path = folder / existing.replaced[at];
+    // Never unlink a file that both versions share: a writer might take it for replaced.
+    if (is_same_inode(path, staged / existing.replaced[at])) continue;
     if (std::remove(path.c_str()) != 0 && errno != ENOTEMPTY && errno != EEXIST) fail_system(path);
   }
   link_tree(staged, folder, durability);
   const fs::path finished = workspace_.path() / "finished";
   fs::rename(committed, finished);
-  workspace_.note_replacement();
-  make_lasting(folder, durability);
+  workspace_.record_replacement();
+  sync_if_durable(folder, durability);
   fs::remove_all(finished);
 }
 
@@ -323,8 +324,8 @@ fs::path current_version(const fs::path& folder) {
   return status_of(committed) ? committed : folder;
 }
 
-void settle(const fs::path& folder) {
-  if (current_version(folder) != folder) const StagedFolder finishing(folder);
+void recover(const fs::path& folder) {
+  if (current_version(folder) != folder) const StagedFolder recovery(folder);
 }
 
 bool is_staging_name(std::string_view name) {

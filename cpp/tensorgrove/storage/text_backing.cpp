@@ -7,9 +7,9 @@ namespace tensorgrove::storage {
 namespace {
 
 /// For text in an archive or a consolidated file, which cannot be rewritten in place.
-class Refusal final : public TextBacking {
+class ReadOnlyText final : public TextBacking {
  public:
-  Refusal(fs::path path, bool tensors_are_shared)
+  ReadOnlyText(fs::path path, bool tensors_are_shared)
       : path_(std::move(path)), tensors_are_shared_(tensors_are_shared) {}
 
   MapMode mode() const override { return MapMode::Guarded; }
@@ -108,7 +108,7 @@ TensorDict share_text(const TensorDict& td, bool replaces_refusals) {
 
 TensorDict refuse_text_writes(const TensorDict& td, const Region& region) {
   if (region.mode() == MapMode::Private) return td;
-  const auto refusal = std::make_shared<Refusal>(region.path(), region.is_shared());
+  const auto refusal = std::make_shared<ReadOnlyText>(region.path(), region.is_shared());
   for_each_text(td, [&](const ObjectArray& array) { array.set_backing(refusal); });
   return td;
 }
@@ -132,7 +132,7 @@ void follow_link(const TensorDict& leaf, const TextLink& link) {
     array.set_backing(
         memory_backing(*std::move(memory), CellMap(cells), description.at("seen").count()));
   else if (description.at("kind").text() == "refusal")
-    array.set_backing(std::make_shared<Refusal>(link.path, description.at("shared").flag()));
+    array.set_backing(std::make_shared<ReadOnlyText>(link.path, description.at("shared").flag()));
   else
     array.set_backing(folder_backing(link, leaf));
 }

@@ -1,7 +1,5 @@
 #include "tensorgrove/storage/tree.h"
 
-#include <cstring>
-
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/storage/folder_format.h"
 #include "tensorgrove/storage/json_schema.h"
@@ -15,11 +13,11 @@ void Tree::fail_missing(const std::string& name) const {
 Folder::Folder(const fs::path& path, MapMode mode, const fs::path& staged)
     : Tree(path), mode_(mode), folders_{{"", staged.empty() ? current_version(path) : staged}} {}
 
-const fs::path& Folder::folder(const std::string& place) const {
-  if (const auto found = folders_.find(place); found != folders_.end()) return found->second;
-  const fs::path own = file(place.substr(0, place.size() - 1));
-  const fs::path& now = folders_[place] = current_version(own);
-  if (now != own) unfinished_.push_back(place);
+const fs::path& Folder::folder(const std::string& prefix) const {
+  if (const auto found = folders_.find(prefix); found != folders_.end()) return found->second;
+  const fs::path own = file(prefix.substr(0, prefix.size() - 1));
+  const fs::path& now = folders_[prefix] = current_version(own);
+  if (now != own) unfinished_.push_back(prefix);
   return now;
 }
 
@@ -105,11 +103,8 @@ std::string Archive::read(const std::string& name, int64_t limit) const {
 Tensor Archive::inflate(const std::string& name) const {
   return reading(path() / name, [&] {
     Tensor bytes = leaf::allocate(entry(name).size, at::kByte);
-    std::byte* next = leaf::mutable_bytes(bytes);
-    zip_.extract(entry(name), [&](Bytes part) {
-      std::memcpy(next, part.data(), part.size());
-      next += part.size();
-    });
+    auto* next = static_cast<char*>(bytes.mutable_data_ptr());
+    zip_.extract(entry(name), [&](Bytes part) { next = std::ranges::copy(part, next).out; });
     return bytes;
   });
 }
@@ -122,7 +117,7 @@ void Archive::prefetch(const std::string& prefix) {
         found.method != Compression::Stored)
       wanted.push_back(&*inflated_.try_emplace(name).first);
   }
-  language().blocking([&] {
+  codec().blocking([&] {
     in_parallel(wanted.size(), threads_,
                 [&](size_t at) { wanted[at]->second = inflate(wanted[at]->first); });
   });
@@ -131,7 +126,7 @@ void Archive::prefetch(const std::string& prefix) {
 Tensor Archive::tensor(const std::string& name, c10::IntArrayRef sizes, at::ScalarType dtype) {
   const ZipReader::Entry& found = entry(name);
   const int64_t size = byte_count(sizes, dtype);
-  // A surplus is harmless where it is only mapped. Compressed, it would take memory and time.
+  // Extra bytes are harmless if they are only mapped, but decompressing them costs memory and time.
   if (found.size < size || (found.size > size && found.method != Compression::Stored))
     fail_damaged(path() / name, "it has ", found.size, " bytes, but its tensor needs ", size);
   if (found.method == Compression::Stored)
@@ -139,7 +134,7 @@ Tensor Archive::tensor(const std::string& name, c10::IntArrayRef sizes, at::Scal
   if (region_->is_shared())
     fail_damaged(path() / name, "it is compressed, and so cannot be written in place");
   Tensor bytes = std::move(inflated_[name]);
-  if (!bytes.defined()) language().blocking([&] { bytes = inflate(name); });
+  if (!bytes.defined()) codec().blocking([&] { bytes = inflate(name); });
   return leaf::over(bytes.storage(), 0, sizes, dtype);
 }
 

@@ -10,8 +10,6 @@ namespace tensorgrove::storage {
 class Tree {
  public:
   explicit Tree(fs::path path) : path_(std::move(path)) {}
-  Tree(const Tree&) = delete;
-  Tree& operator=(const Tree&) = delete;
   virtual ~Tree() = default;
 
   const fs::path& path() const { return path_; }
@@ -29,16 +27,16 @@ class Tree {
 
 class Folder final : public Tree {
  public:
-  /// `path` must be absolute. The files lie at `staged`, if they are still to be moved to `path`.
+  /// `path` must be absolute. With `staged`, files are read from there, but named as if in `path`.
   Folder(const fs::path& path, MapMode mode, const fs::path& staged = {});
 
-  /// Where a file is now: at its own path, unless a save into a folder above it is not finished.
+  /// Where to read a file: at its own path, or in the committed version of an unfinished save.
   fs::path file(const std::string& name) const;
   bool has(const std::string& name) const override;
   std::string read(const std::string& name, int64_t limit) const override;
   Tensor tensor(const std::string& name, c10::IntArrayRef sizes, at::ScalarType dtype) override;
 
-  /// Whether the files that `read` gave are still the ones under their names.
+  /// Whether no file that `read` returned has been replaced since.
   bool is_unchanged() const;
   /// The status that a file had when it was read. `is_unchanged` then leaves it out.
   std::optional<FileStatus> take_status(const std::string& name);
@@ -46,7 +44,7 @@ class Folder final : public Tree {
   const std::vector<std::string>& unfinished() const { return unfinished_; }
 
  private:
-  const fs::path& folder(const std::string& place) const;
+  const fs::path& folder(const std::string& prefix) const;
 
   MapMode mode_;
   mutable std::map<std::string, fs::path> folders_;
@@ -54,10 +52,10 @@ class Folder final : public Tree {
   mutable std::map<std::string, std::optional<FileStatus>> read_;
 };
 
-/// Where the file at the absolute `path` is now, though a save above it may be unfinished.
+/// Like `Folder::file`, for any absolute path.
 fs::path current_file(const fs::path& path);
 
-/// Calls `read` on the folder, and again for as long as a save changes the folder meanwhile.
+/// Calls `read` on the folder, and retries if a save changed the folder meanwhile.
 TensorDict read_one_version(const fs::path& path, MapMode mode,
                             c10::function_ref<TensorDict(Folder&)> read);
 

@@ -7,14 +7,14 @@
 /// commit, so that a failure to map them leaves the old data.
 namespace tensorgrove::storage {
 
-/// Which of `save`, `memmap` and `memmap_like` it is for.
-enum class Manner : uint8_t { Save, Map, Like };
+/// Whether the caller is `save`, `memmap` or `memmap_like`.
+enum class SaveKind : uint8_t { Save, Memmap, Zeros };
 
-/// `edit` must be a turn at `path`.
+/// `edit` must hold the lock of `path`.
 TensorDict to_folder(const TensorDict& td, const fs::path& path, FolderEdit& edit,
-                     const SaveOptions& options, Manner manner);
+                     const SaveOptions& options, SaveKind kind);
 
 TensorDict to_archive(const TensorDict& td, const fs::path& path, const SaveOptions& options,
-                      Manner manner);
+                      SaveKind kind);
 
 }  // namespace tensorgrove::storage

@@ -14,11 +14,11 @@ constexpr int64_t kLocalSize = 30;
 constexpr int64_t kCentralSize = 46;
 constexpr int64_t kEndSize = 22;
 constexpr int64_t kLocatorSize = 20;
-/// In a field of 32 bits: the value is in the extra block with the id 1.
+/// In a 32-bit field, it means that the value is in the ZIP64 extra block, whose id is 1.
 constexpr int64_t kWide = 0xFFFFFFFF;
 constexpr uint64_t kVersion64 = 45;
 
-/// Pairs of a value and its width.
+/// Concatenates little-endian fields, each given as a value and its width in bytes.
 std::string fields(std::initializer_list<std::pair<uint64_t, size_t>> values) {
   std::string bytes;
   for (const auto& [value, width] : values) bytes += little_endian(value, width);
@@ -46,15 +46,18 @@ std::string common_fields(Compression method, uint32_t crc, size_t name_size, si
                  {extra_size, 2}});
 }
 
-[[noreturn]] void fail_cut() { fail(ErrorKind::Value, "the archive is cut short or damaged"); }
+[[noreturn]] void fail_truncated() {
+  fail(ErrorKind::Value, "the archive is cut short or damaged");
+}
 
 Bytes part_of(Bytes bytes, int64_t offset, int64_t size) {
-  if (offset < 0 || offset > std::ssize(bytes) || size > std::ssize(bytes) - offset) fail_cut();
+  if (offset < 0 || offset > std::ssize(bytes) || size > std::ssize(bytes) - offset)
+    fail_truncated();
   return bytes.substr(offset, size);
 }
 
 Bytes record_at(Bytes bytes, int64_t offset, Bytes signature) {
-  if (part_of(bytes, offset, 4) != signature) fail_cut();
+  if (part_of(bytes, offset, 4) != signature) fail_truncated();
   return bytes.substr(offset);
 }
 
@@ -94,7 +97,7 @@ int64_t read_little_endian(Bytes bytes, int64_t offset, size_t width) {
   const Bytes field = part_of(bytes, offset, static_cast<int64_t>(width));
   uint64_t value = 0;
   for (size_t at = width; at-- > 0;) value = (value << 8U) | static_cast<uint8_t>(field[at]);
-  if (value > INT64_MAX) fail_cut();
+  if (value > INT64_MAX) fail_truncated();
   return static_cast<int64_t>(value);
 }
 
@@ -103,12 +106,13 @@ uint32_t ZipWriter::write_data(const Content& content, Compression method,
   uint32_t crc = 0;
   const auto append = [&](Bytes bytes) { file_.append(bytes); };
   if (method != Compression::Stored) {
-    Compressor compressor(method, level, append);
-    content.stream([&](Bytes bytes) {
-      crc = checksum(crc, bytes);
-      compressor.write(bytes);
-    });
-    compressor.finish();
+    const auto produce = [&](ByteSink sink) {
+      content.stream([&](Bytes bytes) {
+        crc = checksum(crc, bytes);
+        sink(bytes);
+      });
+    };
+    compress(method, level, produce, append);
   } else if (content.is_zeros()) {
     content.append_to(file_);
     crc = checksum_of_zeros(content.size());
@@ -204,7 +208,7 @@ ZipReader::ZipReader(Bytes bytes) : bytes_(bytes) {
     // Entries that overlap could make a small file unpack to any size.
     claimed += std::ssize(part_of(bytes, entry.offset, packed_size));
     if (claimed > std::ssize(bytes) || (entry.method == Compression::Stored && size != packed_size))
-      fail_cut();
+      fail_truncated();
     if (!stays_inside(name)) fail(ErrorKind::Value, "its entry \"", name, "\" leads outside it");
     if (field(8, 2) % 2 != 0) fail(ErrorKind::Value, "its entry \"", name, "\" is encrypted");
     if (!name.ends_with('/') && !entries_.emplace(name, entry).second)
@@ -213,7 +217,7 @@ ZipReader::ZipReader(Bytes bytes) : bytes_(bytes) {
   }
 }
 
-void ZipReader::extract(const Entry& entry, c10::function_ref<void(Bytes)> take) const {
+void ZipReader::extract(const Entry& entry, ByteSink take) const {
   uint32_t crc = 0;
   const auto sum_and_take = [&](Bytes bytes) {
     crc = checksum(crc, bytes);

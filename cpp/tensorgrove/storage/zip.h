@@ -5,7 +5,7 @@
 #include "tensorgrove/storage/compression.h"
 #include "tensorgrove/storage/content.h"
 
-/// ZIP files whose stored entries can be mapped, which general libraries neither align nor locate.
+/// Reads and writes ZIP files. General libraries neither align nor locate entries, as mmap needs.
 namespace tensorgrove::storage {
 
 class ZipWriter {
@@ -34,7 +34,7 @@ class ZipReader {
     /// Where its data lies in the file.
     int64_t offset;
     int64_t packed_size;
-    /// Where its two checksums do.
+    /// The offsets of its checksum in the local and in the central header.
     std::array<int64_t, 2> crc_offsets;
   };
 
@@ -44,15 +44,15 @@ class ZipReader {
   /// The files by name, without folders.
   const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
   Bytes packed(const Entry& entry) const { return bytes_.substr(entry.offset, entry.packed_size); }
-  /// Gives the entry's bytes to `take`, and then throws if its checksum is wrong.
-  void extract(const Entry& entry, c10::function_ref<void(Bytes)> take) const;
+  /// Passes the entry's bytes to `take`, and then throws if its checksum is wrong.
+  void extract(const Entry& entry, ByteSink take) const;
 
  private:
   Bytes bytes_;
   std::map<std::string, Entry, std::less<>> entries_;
 };
 
-/// The low `width` bytes of `value`, as all these formats order them.
+/// The low `width` bytes of `value`, least significant first.
 std::string little_endian(uint64_t value, size_t width);
 /// The inverse. Throws if that is not within `bytes`, or does not fit an int64.
 int64_t read_little_endian(Bytes bytes, int64_t offset, size_t width);

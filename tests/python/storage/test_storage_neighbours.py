@@ -1,4 +1,4 @@
-"""A save changes only the files that its metadata names, and writers take turns."""
+"""A save changes only the files that its metadata names, and a folder has one writer at a time."""
 
 import fcntl
 import mmap
