@@ -157,9 +157,9 @@ class Python final : public storage::ObjectCodec {
 
 }  // namespace
 
-void install_language() {
+void install_codec() {
   static const Python python;
-  storage::set_language(python);
+  storage::set_codec(python);
 }
 
 }  // namespace tensorgrove::python

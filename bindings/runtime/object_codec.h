@@ -3,6 +3,6 @@
 namespace tensorgrove::python {
 
 /// Makes storage save and load Python's objects and classes.
-void install_language();
+void install_codec();
 
 }  // namespace tensorgrove::python

@@ -34,4 +34,4 @@ def current_version(path: str | os.PathLike[str]) -> Path:
 
 def settle(path: str | os.PathLike[str]) -> None:
     """Finishes a killed save."""
-    _C.settle(path)
+    _C.recover(path)
