@@ -97,7 +97,7 @@ Table import_stream(nb::handle stream, nb::handle shares, const std::optional<st
       .shares =
           [=](const void* buffer) {
             return is_true(
-                shares(reinterpret_cast<uintptr_t>(buffer), arrow::is_lent_tensor(buffer)));
+                shares(reinterpret_cast<uintptr_t>(buffer), arrow::is_exported_tensor(buffer)));
           },
       .nulls = as_nulls(nulls),
       .dense_lists = dense_lists,
@@ -108,10 +108,10 @@ Table import_stream(nb::handle stream, nb::handle shares, const std::optional<st
   return read_arrow(in_capsule<ArrowArrayStream>(stream), options);
 }
 
-TensorDict fold(Table& table, std::optional<std::string> separator, bool expand,
-                const std::optional<TensorDict>& like, bool partial,
-                std::optional<at::ScalarType> dtype, const std::optional<std::string>& nulls,
-                const Path& mask_key) {
+TensorDict to_tensordict(Table& table, std::optional<std::string> separator, bool expand,
+                         const std::optional<TensorDict>& like, bool partial,
+                         std::optional<at::ScalarType> dtype,
+                         const std::optional<std::string>& nulls, const Path& mask_key) {
   return from_table(std::exchange(table, {}),
                     {.separator = std::move(separator),
                      .expand = expand,
@@ -129,41 +129,41 @@ auto sink_to(nb::handle write) {
 
 nb::str as_str(std::string_view text) { return nb::str(text.data(), text.size()); }
 
-/// The start of its repr, in which no character is invisible.
+/// The start of a cell's Python repr, which makes invisible characters visible.
 std::string shown(std::string_view cell) {
   return as_string(nb::str("{!r:.40}").format(as_str(cell)));
 }
 
-void add_row(CsvTokenizer& sheet, int64_t line, const nb::list& cells) {
+void add_row(CsvTokenizer& tokenizer, int64_t line, const nb::list& cells) {
   std::vector<std::string_view> views;
   views.reserve(cells.size());
   for (const nb::handle cell : cells) views.push_back(as_view(cell));
-  sheet.add_row(line, views);
+  tokenizer.add_row(line, views);
 }
 
 /// `hints` has the members of a `ColumnHint` for each name.
-Table read_sheet(const CsvTokenizer& sheet, const std::vector<std::string>& names,
-                 std::string delimiter, const std::optional<std::string>& decimal,
-                 std::vector<std::string> thousands, std::optional<at::ScalarType> dtype,
-                 const nb::dict& hints, bool escapes, nb::handle warn) {
-  SheetOptions options{.delimiter = std::move(delimiter),
-                       .dtype = dtype,
-                       .escape_formulas = escapes,
-                       .make_text = [](std::string_view text) { return as_object(as_str(text)); },
-                       .show = shown,
-                       .warn = [=](const std::string& message) { warn(as_str(message)); }};
-  if (decimal) options.marks = {.decimal = *decimal, .thousands = std::move(thousands)};
+Table read_csv_columns(const CsvTokenizer& tokenizer, const std::vector<std::string>& names,
+                       std::string delimiter, const std::optional<std::string>& decimal,
+                       std::vector<std::string> thousands, std::optional<at::ScalarType> dtype,
+                       const nb::dict& hints, bool escapes, nb::handle warn) {
+  CsvReadOptions options{.delimiter = std::move(delimiter),
+                         .dtype = dtype,
+                         .escape_formulas = escapes,
+                         .make_text = [](std::string_view text) { return as_object(as_str(text)); },
+                         .show = shown,
+                         .warn = [=](const std::string& message) { warn(as_str(message)); }};
+  if (decimal) options.number_format = {.decimal = *decimal, .thousands = std::move(thousands)};
   for (const auto [name, hint] : hints) {
     options.hints[as_string(name)] = {.dtype = load<std::optional<at::ScalarType>>(hint[0]),
                                       .is_text = is_true(hint[1]),
                                       .keeps_empty = is_true(hint[2])};
   }
-  return read_columns(sheet, names, options);
+  return read_columns(tokenizer, names, options);
 }
 
-void bind_sheet(nb::module_& module) {
-  nb::class_<CsvTokenizer>(module, "Sheet",
-                           "A CSV text, and the cells that were found in it so far.")
+void bind_tokenizer(nb::module_& module) {
+  nb::class_<CsvTokenizer>(module, "CsvTokenizer",
+                           "Splits CSV text into cells, which it stores by column.")
       .def(
           "__init__",
           [](CsvTokenizer* self, const nb::str& text) { new (self) CsvTokenizer(as_view(text)); },
@@ -188,14 +188,15 @@ void bind_sheet(nb::module_& module) {
             });
           },
           "column"_a)
-      .def("read_columns", &read_sheet, "names"_a, nb::kw_only(), "delimiter"_a, "decimal"_a.none(),
-           "thousands"_a, "dtype"_a.none(), "hints"_a, "escape_formulas"_a, "warn"_a);
+      .def("read_columns", &read_csv_columns, "names"_a, nb::kw_only(), "delimiter"_a,
+           "decimal"_a.none(), "thousands"_a, "dtype"_a.none(), "hints"_a, "escape_formulas"_a,
+           "warn"_a);
 }
 
 }  // namespace
 
 void bind_tables(nb::module_& module) {
-  bind_sheet(module);
+  bind_tokenizer(module);
   nb::class_<Table>(module, "Table", "Named columns of equal length.")
       .def(
           "__init__",
@@ -206,9 +207,9 @@ void bind_tables(nb::module_& module) {
       .def_ro("rows", &Table::rows)
       .def("values", &values_of)
       .def("to_arrow", &stream_of<Table>, "convert"_a)
-      .def("fold", &fold, nb::kw_only(), "separator"_a.none(), "expand"_a, "like"_a.none(),
-           "partial"_a, "dtype"_a.none(), "nulls"_a.none(), "mask_key"_a,
-           "A container that takes the columns.")
+      .def("to_tensordict", &to_tensordict, nb::kw_only(), "separator"_a.none(), "expand"_a,
+           "like"_a.none(), "partial"_a, "dtype"_a.none(), "nulls"_a.none(), "mask_key"_a,
+           "Moves the columns into a container.")
       .def(
           "write_csv",
           [](const Table& self, nb::handle write, const std::string& delimiter, bool escapes,

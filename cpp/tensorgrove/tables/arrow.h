@@ -11,9 +11,9 @@
 namespace tensorgrove {
 
 struct ArrowExport {
-  /// Fills in an array of objects that are not all text or none. Without it those are an error.
+  /// Exports a column of objects other than text and none. If unset, such a column is an error.
   std::function<void(const Path&, const ObjectArray&, ArrowSchema&, ArrowArray&)> objects;
-  /// Whether a tensor is in memory that the host shares among processes.
+  /// Whether torch has put a tensor in shared memory.
   std::function<bool(const Tensor&)> is_shared;
 };
 
@@ -29,26 +29,26 @@ struct ArrowImport {
   /// Whether a tensor may view the buffer at this address. Without it all are copied, since torch
   /// has no read-only tensors and Arrow does not tell which buffers can be written.
   std::function<bool(const void* buffer)> shares;
-  /// For the gaps inside rows. Those of whole rows are left to `from_table`.
+  /// What to do with nulls inside a row, such as in a list. `from_table` handles null rows.
   Nulls nulls = Nulls::Raise;
   /// Read lists that all have one length as a dense tensor.
   bool dense_lists = false;
-  /// The values of an array whose type is none of those below. It may take over the two structs.
-  /// Without it such a column is an error.
+  /// Converts an array of a type that `read_arrow` does not know, and may take over the two
+  /// structs. If unset, such a column is an error.
   std::function<std::vector<Object>(const Path&, ArrowSchema&, ArrowArray&)> objects;
 };
 
-/// The columns of `stream`, which this releases; `from_table` makes a container of them. It reads
-/// what `to_arrow` writes, dictionaries as their values, and dates and durations as nanoseconds.
-/// A column in several chunks is copied. Without a host, lists give strided nested tensors.
+/// Reads and releases `stream`. `from_table` makes a container of the result. It reads what
+/// `to_arrow` writes, dictionaries as their values, and dates and durations as nanoseconds. A
+/// column in several chunks is copied. Without Python, lists give strided nested tensors.
 Table read_arrow(ArrowArrayStream& stream, const ArrowImport& options = {});
 
 namespace arrow {
 
-/// Whether `buffer` is the memory of a tensor that `to_arrow` has lent out.
-bool is_lent_tensor(const void* buffer);
+/// Whether `buffer` is the memory of a tensor that `to_arrow` exported, and so is writable.
+bool is_exported_tensor(const void* buffer);
 
-/// The dtype that is laid out as the Arrow type of that format is, and the reverse.
+/// Convert between Arrow's format strings and the dtypes that have the same memory layout.
 std::optional<at::ScalarType> dtype_of(std::string_view format);
 const char* format_of(at::ScalarType dtype);
 

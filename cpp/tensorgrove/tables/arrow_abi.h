@@ -69,28 +69,28 @@ std::shared_ptr<Struct> adopt(Struct& source) {
   return owner;
 }
 
-/// A schema or an array for a consumer to release, which borrows the text and the buffers of
-/// `source` and keeps their `owner` alive. So does each child, since a consumer may move one out.
+/// A zero-copy export of a schema or an array, which a consumer must release. It keeps `owner`,
+/// which holds the buffers, alive. So does each child, since a consumer may move one out.
 template <class Struct>
-Struct lend(const Struct& source, const std::shared_ptr<const void>& owner) {
-  struct Loan {
+Struct export_view(const Struct& source, const std::shared_ptr<const void>& owner) {
+  struct Holder {
     std::shared_ptr<const void> owner;
     std::vector<std::shared_ptr<Struct>> parts;
     std::vector<Struct*> children;
   };
-  auto loan = std::make_unique<Loan>(Loan{.owner = owner});
-  const auto lend_part = [&](const Struct& part) {
-    Struct lent = lend(part, owner);
-    return loan->parts.emplace_back(adopt(lent)).get();
+  auto holder = std::make_unique<Holder>(Holder{.owner = owner});
+  const auto export_part = [&](const Struct& part) {
+    Struct exported = export_view(part, owner);
+    return holder->parts.emplace_back(adopt(exported)).get();
   };
   Struct result = source;
   for (int64_t at = 0; at < source.n_children; ++at)
-    loan->children.push_back(lend_part(*source.children[at]));
-  result.children = loan->children.data();
-  if (source.dictionary != nullptr) result.dictionary = lend_part(*source.dictionary);
-  result.private_data = loan.release();
+    holder->children.push_back(export_part(*source.children[at]));
+  result.children = holder->children.data();
+  if (source.dictionary != nullptr) result.dictionary = export_part(*source.dictionary);
+  result.private_data = holder.release();
   result.release = [](Struct* self) {
-    delete static_cast<Loan*>(self->private_data);
+    delete static_cast<Holder*>(self->private_data);
     self->release = nullptr;
   };
   return result;

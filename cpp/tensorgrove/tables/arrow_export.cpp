@@ -36,14 +36,14 @@ constexpr std::array<std::pair<const char*, at::ScalarType>, 11> kFormats{{
     {"g", at::kDouble},
 }};
 
-struct LentBuffers {
+struct ExportedBuffers {
   std::mutex mutex;
   std::unordered_multiset<const void*> addresses;
 };
 
-LentBuffers& lent_buffers() {
+ExportedBuffers& exported_buffers() {
   // Never destroyed: a consumer may release an array while the process exits.
-  static auto* const buffers = new LentBuffers;
+  static auto* const buffers = new ExportedBuffers;
   return *buffers;
 }
 
@@ -71,16 +71,16 @@ std::string tensor_metadata(c10::IntArrayRef shape) {
 }
 
 /// Builds the structs of a record batch, and owns them and all that they point to.
-class Exported {
+class BatchExport {
  public:
-  explicit Exported(const ArrowExport& options) : is_shared_(options.is_shared) {}
-  Exported(const Exported&) = delete;
-  Exported& operator=(const Exported&) = delete;
-  ~Exported() {
-    LentBuffers& lent = lent_buffers();
-    const std::scoped_lock lock(lent.mutex);
+  explicit BatchExport(const ArrowExport& options) : is_shared_(options.is_shared) {}
+  BatchExport(const BatchExport&) = delete;
+  BatchExport& operator=(const BatchExport&) = delete;
+  ~BatchExport() {
+    ExportedBuffers& exported = exported_buffers();
+    const std::scoped_lock lock(exported.mutex);
     for (const auto& [tensor, address] : shared_)
-      lent.addresses.erase(lent.addresses.find(address));
+      exported.addresses.erase(exported.addresses.find(address));
   }
 
   Field container(const TensorDict& td, const ArrowExport& options, const Trail& trail) {
@@ -109,19 +109,19 @@ class Exported {
   };
 
   const char* keep(std::string bytes) {
-    // On the heap, where it is aligned for any type.
+    // Force a heap allocation, which is aligned for any type.
     bytes.reserve(64);
     return bytes_.emplace_back(std::move(bytes)).c_str();
   }
 
-  /// `share_memory_` and `resize_` give a storage new memory and free the old, which Arrow reads.
+  /// Keeps the tensor's present memory alive for Arrow, even if `resize_` or the like replaces it.
   void hold_memory(const Tensor& tensor) {
     const c10::Storage& storage = tensor.storage();
     if (const storage::Window* window = storage::window_of(tensor)) {
       foreign_.push_back(window->region);
       return;
     }
-    // These stay where they are, and are known by the deleter that counting would replace.
+    // Such memory never moves, and is recognised by its deleter, which refcounting would replace.
     const bool is_shared = at::MapAllocator::fromDataPtr(storage.data_ptr()) != nullptr ||
                            (!storage.resizable() && is_shared_ && is_shared_(tensor));
     if (is_shared || store_of(tensor) != nullptr) return;
@@ -132,9 +132,9 @@ class Exported {
     if (tensor.numel() == 0) return keep({});
     hold_memory(tensor);
     const void* address = shared_.emplace_back(tensor.storage(), tensor.const_data_ptr()).second;
-    LentBuffers& lent = lent_buffers();
-    const std::scoped_lock lock(lent.mutex);
-    lent.addresses.insert(address);
+    ExportedBuffers& exported = exported_buffers();
+    const std::scoped_lock lock(exported.mutex);
+    exported.addresses.insert(address);
     return address;
   }
 
@@ -230,7 +230,7 @@ class Exported {
     ArrowArray data{};
     options.objects(trail.path(), array, schema, data);
     foreign_.push_back(arrow::adopt(data));
-    // A copy, which can be given a name while its producer frees the one that it made.
+    // Copy the schema, so that we can rename the copy and its producer still frees the original.
     const std::shared_ptr<ArrowSchema> type = arrow::adopt(schema);
     foreign_.push_back(type);
     Parts& parts = parts_.emplace_back(Parts{.schema = *type, .array = data});
@@ -263,7 +263,7 @@ class Exported {
 };
 
 struct Stream {
-  std::shared_ptr<Exported> owner;
+  std::shared_ptr<BatchExport> owner;
   Field batch;
   bool is_read = false;
 
@@ -273,9 +273,9 @@ struct Stream {
 };
 
 template <class Struct>
-int lend_to(Struct* out, const Struct& source, const Stream& stream) noexcept {
+int export_to(Struct* out, const Struct& source, const Stream& stream) noexcept {
   try {
-    *out = arrow::lend(source, stream.owner);
+    *out = arrow::export_view(source, stream.owner);
     return 0;
   } catch (...) {
     return ENOMEM;
@@ -284,10 +284,10 @@ int lend_to(Struct* out, const Struct& source, const Stream& stream) noexcept {
 
 }  // namespace
 
-bool arrow::is_lent_tensor(const void* buffer) {
-  LentBuffers& lent = lent_buffers();
-  const std::scoped_lock lock(lent.mutex);
-  return lent.addresses.contains(buffer);
+bool arrow::is_exported_tensor(const void* buffer) {
+  ExportedBuffers& exported = exported_buffers();
+  const std::scoped_lock lock(exported.mutex);
+  return exported.addresses.contains(buffer);
 }
 
 std::optional<at::ScalarType> arrow::dtype_of(std::string_view format) {
@@ -306,21 +306,21 @@ const char* arrow::format_of(at::ScalarType dtype) {
 
 ArrowArrayStream to_arrow(const TensorDict& td, const ArrowExport& options) {
   if (!Value(td).is_nested()) fail(ErrorKind::Type, "to_arrow: non-tensor data has no columns");
-  auto owner = std::make_shared<Exported>(options);
+  auto owner = std::make_shared<BatchExport>(options);
   const TensorDict rows = td.dim() == 1 ? td : reshape(dense(td), {numel(td.batch_size())});
   const Field batch = owner->container(rows, options, Trail());
   batch.schema->name = "";
   batch.schema->flags = 0;
   return {.get_schema =
               [](ArrowArrayStream* self, ArrowSchema* out) {
-                return lend_to(out, *Stream::of(self).batch.schema, Stream::of(self));
+                return export_to(out, *Stream::of(self).batch.schema, Stream::of(self));
               },
           .get_next =
               [](ArrowArrayStream* self, ArrowArray* out) {
                 Stream& stream = Stream::of(self);
                 out->release = nullptr;
                 if (std::exchange(stream.is_read, true)) return 0;
-                return lend_to(out, *stream.batch.array, stream);
+                return export_to(out, *stream.batch.array, stream);
               },
           .get_last_error = [](ArrowArrayStream* /*self*/) -> const char* { return nullptr; },
           .release =

@@ -11,19 +11,19 @@ namespace tensorgrove {
 namespace {
 
 /// Some rows of one chunk of a column.
-struct Piece {
+struct ChunkSlice {
   const ArrowArray* array;
   std::shared_ptr<const void> owner;
-  /// Counted from the start of the buffers, and so with the array's offset.
+  /// The first row, counted from the start of the buffers: it includes the array's offset.
   int64_t start;
   int64_t length;
 
-  Piece part(const ArrowArray* other, int64_t first, int64_t count) const {
+  ChunkSlice part(const ArrowArray* other, int64_t first, int64_t count) const {
     if (first < 0 || count < 0 || first + count > other->length)
       fail(ErrorKind::Value, "an Arrow array is shorter than its parent says");
     return {other, owner, other->offset + first, count};
   }
-  Piece dictionary() const { return part(array->dictionary, 0, array->dictionary->length); }
+  ChunkSlice dictionary() const { return part(array->dictionary, 0, array->dictionary->length); }
 
   /// Element `at` of a buffer, which need not be aligned.
   template <class T>
@@ -44,27 +44,28 @@ struct Piece {
   }
 };
 
-/// A column, or the values inside one. No piece is empty.
+/// The chunks of a column, or of the values nested in one. None of them is empty.
 struct Chunks {
   const ArrowSchema* type;
-  std::vector<Piece> pieces;
+  std::vector<ChunkSlice> slices;
 
   std::string_view format() const { return type->format; }
   int64_t length() const {
     int64_t total = 0;
-    for (const Piece& piece : pieces) total += piece.length;
+    for (const ChunkSlice& slice : slices) total += slice.length;
     return total;
   }
-  Chunks map(const ArrowSchema* other, c10::function_ref<Piece(const Piece&)> function) const {
+  Chunks map(const ArrowSchema* other,
+             c10::function_ref<ChunkSlice(const ChunkSlice&)> function) const {
     Chunks result{.type = other};
-    for (const Piece& piece : pieces) result.pieces.push_back(function(piece));
-    std::erase_if(result.pieces, [](const Piece& piece) { return piece.length == 0; });
+    for (const ChunkSlice& slice : slices) result.slices.push_back(function(slice));
+    std::erase_if(result.slices, [](const ChunkSlice& slice) { return slice.length == 0; });
     return result;
   }
   /// The child that has `width` values for each row.
   Chunks child(int64_t at, int64_t width = 1) const {
-    return map(type->children[at], [&](const Piece& piece) {
-      return piece.part(piece.array->children[at], piece.start * width, piece.length * width);
+    return map(type->children[at], [&](const ChunkSlice& slice) {
+      return slice.part(slice.array->children[at], slice.start * width, slice.length * width);
     });
   }
 };
@@ -72,15 +73,16 @@ struct Chunks {
 Tensor bits(const Chunks& chunks, int buffer) {
   const Tensor flags = aten::empty({chunks.length()}, at::kBool);
   bool* out = flags.data_ptr<bool>();
-  for (const Piece& piece : chunks.pieces) {
-    const bool all_set = buffer == 0 && !piece.may_have_nulls();
-    for (int64_t row = 0; row < piece.length; ++row) *out++ = all_set || piece.bit(buffer, row);
+  for (const ChunkSlice& slice : chunks.slices) {
+    const bool all_set = buffer == 0 && !slice.may_have_nulls();
+    for (int64_t row = 0; row < slice.length; ++row) *out++ = all_set || slice.bit(buffer, row);
   }
   return flags;
 }
 
 Tensor validity(const Chunks& chunks) {
-  return std::ranges::any_of(chunks.pieces, &Piece::may_have_nulls) ? bits(chunks, 0) : Tensor();
+  return std::ranges::any_of(chunks.slices, &ChunkSlice::may_have_nulls) ? bits(chunks, 0)
+                                                                         : Tensor();
 }
 
 Tensor both(const Tensor& valid, const Tensor& other) {
@@ -132,17 +134,17 @@ int64_t nanoseconds_in(std::string_view format) {
 
 bool is_list(std::string_view format) { return format == "+l" || format == "+L"; }
 
-std::string text_at(const Piece& piece, std::string_view format, int64_t row) {
+std::string text_at(const ChunkSlice& slice, std::string_view format, int64_t row) {
   if (format != "vu") {
-    const int64_t first = piece.offset(row, format == "U");
-    return {piece.bytes(2) + first, piece.bytes(2) + piece.offset(row + 1, format == "U")};
+    const int64_t first = slice.offset(row, format == "U");
+    return {slice.bytes(2) + first, slice.bytes(2) + slice.offset(row + 1, format == "U")};
   }
   // A view is four words: the size, then short text itself, or a prefix, a buffer and an offset.
-  const int64_t word = (piece.start + row) * 4;
-  const auto size = piece.read<int32_t>(1, word);
-  const char* text = size <= 12 ? piece.bytes(1) + (word * 4) + 4
-                                : piece.bytes(2 + piece.read<int32_t>(1, word + 2)) +
-                                      piece.read<int32_t>(1, word + 3);
+  const int64_t word = (slice.start + row) * 4;
+  const auto size = slice.read<int32_t>(1, word);
+  const char* text = size <= 12 ? slice.bytes(1) + (word * 4) + 4
+                                : slice.bytes(2 + slice.read<int32_t>(1, word + 2)) +
+                                      slice.read<int32_t>(1, word + 3);
   return {text, text + size};
 }
 
@@ -170,7 +172,7 @@ class Reader {
   }
 
  private:
-  /// A dense tensor and its gaps, or nothing if the type has none.
+  /// The column as a dense tensor and its validity mask. Empty if its type is not numeric.
   TableColumn numbers(const Chunks& chunks, const Tensor& outer = {}) const {
     const std::string_view format = chunks.format();
     if (chunks.type->dictionary != nullptr) return decoded(chunks, outer);
@@ -189,20 +191,20 @@ class Reader {
 
   Tensor values(const Chunks& chunks, at::ScalarType dtype) const {
     const size_t size = c10::elementSize(dtype);
-    if (chunks.pieces.size() == 1) {
-      const Piece& piece = chunks.pieces.front();
-      const char* data = piece.bytes(1) + (piece.start * size);
+    if (chunks.slices.size() == 1) {
+      const ChunkSlice& slice = chunks.slices.front();
+      const char* data = slice.bytes(1) + (slice.start * size);
       if (reinterpret_cast<uintptr_t>(data) % size == 0 && options_.shares &&
-          options_.shares(piece.bytes(1))) {
+          options_.shares(slice.bytes(1))) {
         return at::from_blob(
-            const_cast<char*>(data), {piece.length}, [owner = piece.owner](void* /*data*/) {},
+            const_cast<char*>(data), {slice.length}, [owner = slice.owner](void* /*data*/) {},
             at::TensorOptions(dtype));
       }
     }
     const Tensor copy = aten::empty({chunks.length()}, dtype);
     auto* out = static_cast<char*>(copy.data_ptr());
-    for (const Piece& piece : chunks.pieces)
-      out = std::copy_n(piece.bytes(1) + (piece.start * size), piece.length * size, out);
+    for (const ChunkSlice& slice : chunks.slices)
+      out = std::copy_n(slice.bytes(1) + (slice.start * size), slice.length * size, out);
     return copy;
   }
 
@@ -217,7 +219,7 @@ class Reader {
     return counts.mul(unit);
   }
 
-  /// The values inside rows, with their gaps filled. Only those that are `counted` can be gaps.
+  /// The values nested in rows, with nulls filled. Nulls where `counted` is false are ignored.
   Tensor inner(const Chunks& chunks, const Tensor& counted) const {
     const TableColumn found = numbers(chunks);
     if (!found.numbers.defined() || !found.valid.defined()) return found.numbers;
@@ -242,12 +244,12 @@ class Reader {
     const bool is_large = chunks.format() == "+L";
     const Tensor lengths = aten::empty({chunks.length()}, at::kLong);
     auto* out = lengths.data_ptr<int64_t>();
-    const Chunks items = chunks.map(chunks.type->children[0], [&](const Piece& piece) {
-      for (int64_t row = 0; row < piece.length; ++row)
-        *out++ = piece.offset(row + 1, is_large) - piece.offset(row, is_large);
-      const int64_t first = piece.offset(0, is_large);
-      return piece.part(piece.array->children[0], first,
-                        piece.offset(piece.length, is_large) - first);
+    const Chunks items = chunks.map(chunks.type->children[0], [&](const ChunkSlice& slice) {
+      for (int64_t row = 0; row < slice.length; ++row)
+        *out++ = slice.offset(row + 1, is_large) - slice.offset(row, is_large);
+      const int64_t first = slice.offset(0, is_large);
+      return slice.part(slice.array->children[0], first,
+                        slice.offset(slice.length, is_large) - first);
     });
     if (!has_nulls(valid)) return {inner(items, {}), lengths};
     const Tensor counted = valid.repeat_interleave(lengths, 0);
@@ -256,7 +258,7 @@ class Reader {
   }
 
   Tensor even_lists(const Chunks& chunks, const Tensor& valid) const {
-    if (has_nulls(valid) || chunks.pieces.empty()) return {};
+    if (has_nulls(valid) || chunks.slices.empty()) return {};
     const auto [flat, lengths] = lists(chunks, {});
     if (!flat.defined() || !lengths.eq(lengths[0]).all().item<bool>()) return {};
     return flat.unflatten(0, {chunks.length(), lengths[0].item<int64_t>()});
@@ -282,24 +284,24 @@ class Reader {
 
   static Chunks dictionaries(const Chunks& chunks) {
     return chunks.map(chunks.type->dictionary,
-                      [](const Piece& piece) { return piece.dictionary(); });
+                      [](const ChunkSlice& slice) { return slice.dictionary(); });
   }
 
-  /// For each row, its place among the dictionaries of all chunks. A gap is one past their end.
-  Tensor places(const Chunks& chunks) const {
+  /// Each row's index into the concatenated dictionaries of all chunks. A null is one past the end.
+  Tensor indices(const Chunks& chunks) const {
     const Tensor found =
         values(chunks, arrow::dtype_of(chunks.format()).value()).to(at::kLong, false, true);
-    auto* place = found.data_ptr<int64_t>();
-    const int64_t gap = dictionaries(chunks).length();
+    auto* index = found.data_ptr<int64_t>();
+    const int64_t null_index = dictionaries(chunks).length();
     int64_t before = 0;
-    for (const Piece& piece : chunks.pieces) {
-      for (int64_t row = 0; row < piece.length; ++row, ++place) {
-        const bool is_gap = piece.is_null(row);
-        if (!is_gap && (*place < 0 || *place >= piece.array->dictionary->length))
+    for (const ChunkSlice& slice : chunks.slices) {
+      for (int64_t row = 0; row < slice.length; ++row, ++index) {
+        const bool is_null = slice.is_null(row);
+        if (!is_null && (*index < 0 || *index >= slice.array->dictionary->length))
           fail(ErrorKind::Value, "column ", path_, " has an index outside its dictionary");
-        *place = is_gap ? gap : *place + before;
+        *index = is_null ? null_index : *index + before;
       }
-      before += piece.array->dictionary->length;
+      before += slice.array->dictionary->length;
     }
     return found;
   }
@@ -310,7 +312,7 @@ class Reader {
     c10::DimVector one_row(known.numbers.sizes());
     const Tensor valid = both(aten::ones({one_row[0]}, at::kBool), known.valid);
     one_row[0] = 1;
-    const Tensor rows = places(chunks);
+    const Tensor rows = indices(chunks);
     return {.numbers = take(aten::cat({known.numbers, known.numbers.new_zeros(one_row)}), rows),
             .valid = both(outer, take(aten::cat({valid, valid.new_zeros({1})}), rows))};
   }
@@ -321,33 +323,33 @@ class Reader {
     if (chunks.type->dictionary != nullptr) {
       std::vector<Object> known = objects(dictionaries(chunks));
       known.emplace_back();
-      const Tensor rows = places(chunks);
-      for (const int64_t place : c10::IntArrayRef(rows.const_data_ptr<int64_t>(), rows.numel()))
-        found.push_back(known[place]);
+      const Tensor rows = indices(chunks);
+      for (const int64_t index : c10::IntArrayRef(rows.const_data_ptr<int64_t>(), rows.numel()))
+        found.push_back(known[index]);
     } else if (format == "n") {
       found.resize(chunks.length());
     } else if (format == "u" || format == "U" || format == "vu") {
-      for (const Piece& piece : chunks.pieces) {
-        for (int64_t row = 0; row < piece.length; ++row) {
-          found.push_back(piece.is_null(row) ? Object() : Object(text_at(piece, format, row)));
+      for (const ChunkSlice& slice : chunks.slices) {
+        for (int64_t row = 0; row < slice.length; ++row) {
+          found.push_back(slice.is_null(row) ? Object() : Object(text_at(slice, format, row)));
         }
       }
     } else {
-      for (const Piece& piece : chunks.pieces)
-        std::ranges::move(foreign(*chunks.type, piece), std::back_inserter(found));
+      for (const ChunkSlice& slice : chunks.slices)
+        std::ranges::move(foreign(*chunks.type, slice), std::back_inserter(found));
     }
     return found;
   }
 
-  std::vector<Object> foreign(const ArrowSchema& type, const Piece& piece) const {
+  std::vector<Object> foreign(const ArrowSchema& type, const ChunkSlice& slice) const {
     if (!options_.objects)
       fail(ErrorKind::Type, "column ", path_, " has the unsupported Arrow type ", type.format);
-    ArrowSchema schema = arrow::lend(type, schema_);
+    ArrowSchema schema = arrow::export_view(type, schema_);
     const std::shared_ptr<ArrowSchema> own_schema = arrow::adopt(schema);
-    ArrowArray array = arrow::lend(*piece.array, piece.owner);
+    ArrowArray array = arrow::export_view(*slice.array, slice.owner);
     const std::shared_ptr<ArrowArray> own_array = arrow::adopt(array);
-    own_array->offset = piece.start;
-    own_array->length = piece.length;
+    own_array->offset = slice.start;
+    own_array->length = slice.length;
     if (own_array->null_count != 0) own_array->null_count = -1;
     return options_.objects(path_, *own_schema, *own_array);
   }
@@ -393,7 +395,7 @@ Table read_arrow(ArrowArrayStream& stream, const ArrowImport& options) {
     if (next.release == nullptr) break;
     const std::shared_ptr<ArrowArray> batch = arrow::adopt(next);
     if (batch->length > 0)
-      batches.pieces.push_back({batch.get(), batch, batch->offset, batch->length});
+      batches.slices.push_back({batch.get(), batch, batch->offset, batch->length});
   }
   Table table{.rows = batches.length()};
   add_fields(table, batches, {}, options, schema, Trail());

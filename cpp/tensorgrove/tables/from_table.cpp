@@ -46,13 +46,13 @@ std::optional<int64_t> count_up_to(c10::IntArrayRef sizes, int64_t limit) {
   return count;
 }
 
-/// The numbers of `column` as `dtype`, if all that are not gaps convert back unchanged.
+/// The numbers of `column` as `dtype`, or undefined if that would change one that is not null.
 Tensor cast_exactly(const TableColumn& column, at::ScalarType dtype) {
   const Tensor& given = column.numbers;
   if (given.scalar_type() == dtype) return given;
   const Tensor numbers = fill_nulls(column.name, given, column.valid, Nulls::Fill);
   const Tensor cast = numbers.to(dtype);
-  // A change of sign survives the way back.
+  // A round trip between signed and unsigned types hides a wrap-around, so compare signs too.
   const auto is_negative = [](const Tensor& tensor) { return tensor.to(at::kDouble).lt(0); };
   Tensor differs = cast.to(given.scalar_type()).ne(numbers);
   if (!given.is_complex()) differs.logical_or_(is_negative(cast).ne(is_negative(numbers)));
@@ -66,14 +66,14 @@ Tensor valid_objects(const std::vector<Object>& objects) {
   return valid;
 }
 
-class Folder {
+class Builder {
  public:
-  Folder(Table table, const FromTableOptions& options)
+  Builder(Table table, const FromTableOptions& options)
       : table_(std::move(table)),
         options_(options),
         like_(options.like.defined() ? dense(options.like) : TensorDict()),
-        folds_(options.expand || like_.defined()),
-        separator_(options.separator.value_or(folds_ ? "." : "")) {
+        expands_(options.expand || like_.defined()),
+        separator_(options.separator.value_or(expands_ ? "." : "")) {
     if (options.separator == "") fail(ErrorKind::Value, "the separator is empty");
     for (const TableColumn& column : table_.columns) {
       if (column.within.empty() && !unused_.emplace(column.name, &column).second)
@@ -82,7 +82,7 @@ class Folder {
     }
   }
 
-  TensorDict fold() {
+  TensorDict build() {
     header_ = find_batch();
     result_ = make_node(like_.defined() ? rebatched(like_) : header_);
     if (like_.defined()) add_like();
@@ -102,7 +102,7 @@ class Folder {
   Header find_batch() {
     Group positions;
     for (const TableColumn& column : table_.columns) {
-      if (folds_ && column.within.empty() && column.name.starts_with('[') &&
+      if (expands_ && column.within.empty() && column.name.starts_with('[') &&
           column.name.ends_with(']'))
         positions.push_back(&column);
     }
@@ -110,11 +110,12 @@ class Folder {
     if (like_.defined()) {
       const Header own{.batch = like_.batch_size(), .names = like_->header.names};
       // A file with no columns does not keep its number of rows.
-      const auto is_hollow = [](const Item& item) {
+      const auto has_no_elements = [](const Item& item) {
         return item.value.is_tensor() && item.value.tensor().numel() == 0;
       };
-      const bool fits = (table_.columns.empty() && std::ranges::all_of(leaves(like_), is_hollow)) ||
-                        count_up_to(pinned(own.batch), table_.rows) == table_.rows;
+      const bool fits =
+          (table_.columns.empty() && std::ranges::all_of(leaves(like_), has_no_elements)) ||
+          count_up_to(pinned(own.batch), table_.rows) == table_.rows;
       if (!found && fits && (positions.empty() || table_.rows == 0)) found = own;
       if (!found && positions.empty() && like_.dim() == 1)
         found = Header{.batch = {table_.rows}, .names = own.names};
@@ -125,7 +126,7 @@ class Folder {
     return *found;
   }
 
-  /// The batch that columns of positions count through, unless rows were dropped or moved.
+  /// The batch that the position columns enumerate. Nothing if rows were dropped or reordered.
   std::optional<Header> counted_batch(const Group& positions) const {
     if (positions.size() < 2 || table_.rows == 0) return std::nullopt;
     c10::DimVector batch;
@@ -151,7 +152,7 @@ class Folder {
     return with_batch(node->header, like_.dim(), header_.batch, header_.names);
   }
 
-  /// The unused columns that `name` was spread over, or nothing, with the name of one that lacks.
+  /// The unused columns that `name` was expanded to. If one is missing, `lacking` gets its name.
   std::optional<Group> find(const std::string& name, c10::IntArrayRef shape,
                             c10::ArrayRef<const char*> suffixes, std::string& lacking) const {
     // With more elements than columns, the search fails before it gets to the end.
@@ -185,12 +186,12 @@ class Folder {
       if (value.is_tensor() && (value.tensor().is_nested() || leaf::is_unbatched(value.tensor())))
         fail(ErrorKind::Value, "entry ", path, " of like= is jagged or unbatched");
       const std::string name = path.join(separator_);
-      const c10::DimVector shape = spread_shape(value, like_.dim());
+      const c10::DimVector shape = expanded_shape(value, like_.dim());
       std::string lacking;
       std::optional<Group> group = find(name, shape, {""}, lacking);
       const bool is_split = !group && value.is_tensor() && value.tensor().is_complex();
       if (is_split) group = find(name, shape, {".real", ".imag"}, lacking);
-      // Records do not name their fields when there are none.
+      // An empty JSON array of records has no column names.
       if (!group && table_.rows == 0 && table_.columns.empty()) group.emplace();
       if (!group && options_.partial) continue;
       if (!group) fail(ErrorKind::Value, "there is no column ", Path(lacking), " for entry ", path);
@@ -227,7 +228,7 @@ class Folder {
     }
     Tensor numbers = parts.empty() ? aten::empty(full_shape(features), dtype)
                                    : aten::stack(parts, 1).reshape(full_shape(features));
-    numbers = without_gaps(path, numbers, valid_of(group, features), is_exact);
+    numbers = without_nulls(path, numbers, valid_of(group, features), is_exact);
     if (is_split) numbers = at::_ops::view_as_complex::call(numbers);
     return numbers.to(like.is_meta() ? at::Device(at::kCPU) : like.device(),
                       options_.dtype.value_or(like.scalar_type()));
@@ -247,7 +248,7 @@ class Folder {
   void add_by_name(const TableColumn& column) {
     auto [name, shape] = split_position(column.name);
     Group group;
-    if (folds_ && column.within.empty() && !shape.empty()) group = find_array(name, shape);
+    if (expands_ && column.within.empty() && !shape.empty()) group = find_array(name, shape);
     if (group.empty()) {
       group = {&column};
       name = column.name;
@@ -262,7 +263,7 @@ class Folder {
                                                       : objects_of(path, group, shape));
   }
 
-  /// All columns `name[...]` and their `shape`, if they fill an array of one kind. Else nothing.
+  /// The columns `name[...]`, if they form a full array of one kind, whose `shape` it then sets.
   Group find_array(const std::string& name, c10::DimVector& shape) {
     if (!taken_.insert(name).second) return {};
     size_t count = 0;
@@ -304,7 +305,7 @@ class Folder {
     const Tensor& first = group.front()->numbers;
     const Tensor valid = valid_of(group, shape);
     if (first.is_nested()) {
-      note_gaps(path, valid);
+      record_nulls(path, valid);
       if (dtype == first.scalar_type()) return first;
       Tensors parts = leaf::parts_of(first);
       parts[0] = parts[0].to(dtype);
@@ -316,7 +317,7 @@ class Folder {
                                          : aten::stack(parts, 1).reshape(full_shape(shape));
     // A dtype that was asked for is not widened.
     const bool must_stay = options_.dtype && at::isIntegralType(dtype, true);
-    return without_gaps(path, numbers, valid, must_stay);
+    return without_nulls(path, numbers, valid, must_stay);
   }
 
   Value objects_of(const Path& path, const Group& group, c10::IntArrayRef shape) {
@@ -331,7 +332,7 @@ class Folder {
           cell = box(column.numbers[row].item());
       }
     }
-    note_gaps(path, valid_objects(objects).view(full_shape(shape)));
+    record_nulls(path, valid_objects(objects).view(full_shape(shape)));
     return non_tensor(ObjectArray(std::move(objects), full_shape(shape)), {.names = header_.names});
   }
 
@@ -356,16 +357,16 @@ class Folder {
     return aten::stack(parts, 1).reshape(full_shape(shape));
   }
 
-  void note_gaps(const Path& path, const Tensor& valid) {
+  void record_nulls(const Path& path, const Tensor& valid) {
     if (!has_nulls(valid)) return;
     if (options_.nulls == Nulls::Raise) fail_nulls(path, valid);
     if (options_.nulls == Nulls::Mask) masks_.push_back({.path = path, .value = valid});
   }
 
-  /// If the dtype `must_stay`, gaps that would widen it are an error.
-  Tensor without_gaps(const Path& path, const Tensor& numbers, const Tensor& valid,
-                      bool must_stay) {
-    note_gaps(path, valid);
+  /// Fills nulls. With `must_stay`, nulls that would need a wider dtype are an error.
+  Tensor without_nulls(const Path& path, const Tensor& numbers, const Tensor& valid,
+                       bool must_stay) {
+    record_nulls(path, valid);
     const Nulls nulls = must_stay && options_.nulls == Nulls::Widen ? Nulls::Raise : options_.nulls;
     return fill_nulls(path, numbers, valid, nulls);
   }
@@ -397,11 +398,11 @@ class Folder {
   const Table table_;
   const FromTableOptions& options_;
   const TensorDict like_;
-  const bool folds_;
+  const bool expands_;
   const std::string separator_;
   /// Sorted, so that the columns of one array are neighbours.
   std::map<std::string, const TableColumn*> unused_;
-  /// The names that no array can have: those of columns, and those that were tried.
+  /// Names that `find_array` must not use: those of columns, and those that it has tried.
   std::unordered_set<std::string> taken_;
   Header header_;
   TensorDict result_;
@@ -411,7 +412,7 @@ class Folder {
 }  // namespace
 
 TensorDict from_table(Table table, const FromTableOptions& options) {
-  return Folder(std::move(table), options).fold();
+  return Builder(std::move(table), options).build();
 }
 
 }  // namespace tensorgrove

@@ -15,7 +15,7 @@ Tensor filled(const Tensor& numbers, Tensor valid) {
   if (has_nan)
     return aten::where(valid, numbers,
                        aten::full({}, std::nan(""), at::kDouble).to(numbers.dtype()));
-  // torch has few operators for the wide unsigned types, but a zero is zero bytes in any.
+  // torch has few operators for uint16 to uint64, so zero the bytes instead.
   const Tensor bytes = numbers.contiguous().unsqueeze(-1).view(at::kByte);
   return bytes.mul(valid.unsqueeze(-1)).view(numbers.scalar_type()).squeeze(-1);
 }
@@ -25,10 +25,10 @@ Tensor filled(const Tensor& numbers, Tensor valid) {
 bool has_nulls(const Tensor& valid) { return valid.defined() && !valid.all().item<bool>(); }
 
 void fail_nulls(const Path& column, const Tensor& valid, std::string_view reason) {
-  const Tensor gaps = valid.logical_not().nonzero();
-  fail(ErrorKind::Value, "column ", column, " has ", gaps.size(0),
-       " null value(s), the first at position ", gaps[0][0].item<int64_t>(), reason,
-       R"(. Pass nulls="fill" to fill the gaps, or nulls="mask" to get a mask of them too.)");
+  const Tensor positions = valid.logical_not().nonzero();
+  fail(ErrorKind::Value, "column ", column, " has ", positions.size(0),
+       " null value(s), the first at position ", positions[0][0].item<int64_t>(), reason,
+       R"(. Pass nulls="fill" to fill them, or nulls="mask" to get a mask of them too.)");
 }
 
 Tensor fill_nulls(const Path& column, const Tensor& numbers, const Tensor& valid, Nulls nulls) {

@@ -4,7 +4,7 @@
 
 namespace tensorgrove {
 
-/// What a reader does with the gaps in a column.
+/// What a reader does with the nulls in a column.
 enum class Nulls : uint8_t {
   /// NaN among numbers, for which integers become float64, and none among booleans and objects.
   /// An integer that float64 might round is an error.
@@ -12,7 +12,7 @@ enum class Nulls : uint8_t {
   Raise,
   /// NaN among floats, zero among other numbers, and none among objects.
   Fill,
-  /// The same, with an entry that tells which rows had a value.
+  /// Like Fill, and it adds a mask of the rows that had a value.
   Mask,
 };
 
@@ -20,7 +20,7 @@ enum class Nulls : uint8_t {
 /// Booleans cannot be widened, and throw.
 Tensor fill_nulls(const Path& column, const Tensor& numbers, const Tensor& valid, Nulls nulls);
 
-/// Throws the error for a column that has gaps and must not.
+/// Throws the error for a column that has nulls where none are allowed.
 [[noreturn]] void fail_nulls(const Path& column, const Tensor& valid, std::string_view reason = {});
 
 /// Whether `valid` is defined, and false somewhere.

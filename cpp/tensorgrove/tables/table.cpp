@@ -133,7 +133,7 @@ void check_unique_names(const char* op, const Table& table) {
 
 }  // namespace
 
-c10::DimVector spread_shape(const Value& value, size_t batch_dims) {
+c10::DimVector expanded_shape(const Value& value, size_t batch_dims) {
   if (is_shared_value(value)) return {};
   c10::DimVector shape = pinned(value.shape().slice(batch_dims));
   if (!shape.empty() && shape.back() == 1) shape.pop_back();
@@ -165,7 +165,7 @@ Table to_table(const char* op, const TensorDict& td, const TableOptions& options
     std::string name = path.join(options.separator.value_or("."));
     const bool is_one = value.shape().empty();
     const c10::DimVector shape =
-        options.expand ? spread_shape(value, whole.dim()) : c10::DimVector();
+        options.expand ? expanded_shape(value, whole.dim()) : c10::DimVector();
     if (value.is_nested()) {
       table.columns.push_back(
           {.name = std::move(name),

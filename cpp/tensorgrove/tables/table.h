@@ -13,12 +13,11 @@ struct TableColumn {
   /// A detached CPU tensor. It has more than one dimension only if it came from Arrow.
   Tensor numbers;
   std::vector<Object> objects;
-  /// The rows of a tensorclass that could not be spread over columns.
+  /// The rows of a tensorclass that could not be split into columns.
   std::vector<TensorDict> records;
-  /// False where the numbers have a gap, and undefined if they have none. A gap among objects is
-  /// the object none.
+  /// False where the numbers are null, and undefined if none is. A null object is the object none.
   Tensor valid;
-  /// The Arrow structs that the column lies in.
+  /// The names of the Arrow structs that the column is nested in.
   Path within;
 };
 
@@ -46,10 +45,10 @@ struct TableOptions {
 /// value for each row, or if two columns would have the same name.
 Table to_table(const char* op, const TensorDict& td, const TableOptions& options = {});
 
-// The rest is the convention of `expand`, which `from_table` undoes.
+// The naming convention of `expand`, which `from_table` shares.
 
-/// The shape that the columns of the leaf `value` are spread over.
-c10::DimVector spread_shape(const Value& value, size_t batch_dims);
+/// The feature shape of the leaf `value`, of which each element gets a column.
+c10::DimVector expanded_shape(const Value& value, size_t batch_dims);
 /// `name[i,j]` for element `flat` of an array of that shape.
 std::string element_name(const std::string& name, c10::IntArrayRef shape, int64_t flat);
 /// The position along `dim` of each element of a batch, in row-major order.

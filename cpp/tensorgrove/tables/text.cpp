@@ -16,15 +16,15 @@ namespace {
 
 constexpr size_t kPartSize = size_t{1} << 18;
 
-/// How a format spells what is not plain digits.
-struct Spelling {
+/// How a format writes booleans and non-finite numbers.
+struct Literals {
   std::string_view yes;
   std::string_view no;
   std::string_view nan;
   std::string_view infinity;
 };
-constexpr Spelling kCsv{"True", "False", "", "inf"};
-constexpr Spelling kJson{"true", "false", "null", "1e999"};
+constexpr Literals kCsv{"True", "False", "", "inf"};
+constexpr Literals kJson{"true", "false", "null", "1e999"};
 
 template <class T, class... Format>
 std::string_view append_digits(std::string& out, T value, Format... format) {
@@ -37,12 +37,12 @@ std::string_view append_digits(std::string& out, T value, Format... format) {
 
 /// As Python prints it: 0.1, 1.0, 1e-07.
 template <std::floating_point T>
-void append_number(std::string& out, T value, const Spelling& spelling) {
+void append_number(std::string& out, T value, const Literals& literals) {
   const T size = std::abs(value);
   if (std::isnan(value)) {
-    out += spelling.nan;
+    out += literals.nan;
   } else if (std::isinf(value)) {
-    out.append(value < 0 ? "-" : "").append(spelling.infinity);
+    out.append(value < 0 ? "-" : "").append(literals.infinity);
   } else if (std::is_same_v<T, float> && size == 7.038531e-26F) {
     // The one float whose shortest digits give its neighbour when they are read through a double.
     append_digits(out, static_cast<double>(value));
@@ -54,14 +54,14 @@ void append_number(std::string& out, T value, const Spelling& spelling) {
 }
 
 template <std::integral T>
-void append_number(std::string& out, T value, const Spelling& spelling) {
+void append_number(std::string& out, T value, const Literals& literals) {
   if constexpr (std::is_same_v<T, uint8_t>)
-    out += value != 0 ? spelling.yes : spelling.no;
+    out += value != 0 ? literals.yes : literals.no;
   else
     append_digits(out, value);
 }
 
-void append_number(std::string& out, c10::complex<double> value, const Spelling& /*spelling*/) {
+void append_number(std::string& out, c10::complex<double> value, const Literals& /*literals*/) {
   out += '(';
   append_digits(out, value.real());
   if (!std::signbit(value.imag())) out += '+';
@@ -69,65 +69,41 @@ void append_number(std::string& out, c10::complex<double> value, const Spelling&
   out += "j)";
 }
 
-/// The numbers of a column, in one of the few types that there is a writer for.
-class Numbers {
- public:
-  Numbers(const TableColumn& column, bool widen_floats) {
-    const Tensor& given = column.numbers;
-    if (!given.defined()) return;
-    if (given.dim() != 1 || column.valid.defined() || !leaf::is_cpu_memory(given))
-      fail(ErrorKind::Value, "the values of column ", Path(column.name), " cannot be written");
-    if (given.scalar_type() == at::kBool)
-      hold<uint8_t>(given);
-    else if (given.scalar_type() == at::kUInt64)
-      hold<uint64_t>(given);
-    else if (given.is_complex())
-      hold<c10::complex<double>>(given.to(at::kComplexDouble));
-    else if (!given.is_floating_point())
-      hold<int64_t>(given.to(at::kLong));
-    else if (widen_floats || given.scalar_type() == at::kDouble)
-      hold<double>(given.to(at::kDouble));
-    else
-      hold<float>(given.to(at::kFloat));
-  }
+/// Appends the number in a row of one column.
+using NumberWriter = std::function<void(std::string& out, int64_t row)>;
 
-  explicit operator bool() const { return append_ != nullptr; }
-  void append(std::string& out, int64_t row, const Spelling& spelling) const {
-    append_(out, data_, row * stride_, spelling);
-  }
-
- private:
-  template <class T>
-  void hold(Tensor tensor) {
-    tensor_ = std::move(tensor);
-    data_ = tensor_.const_data_ptr();
-    stride_ = tensor_.stride(0);
-    append_ = [](std::string& out, const void* data, int64_t at, const Spelling& spelling) {
-      append_number(out, static_cast<const T*>(data)[at], spelling);
-    };
-  }
-
-  Tensor tensor_;
-  const void* data_ = nullptr;
-  int64_t stride_ = 0;
-  void (*append_)(std::string&, const void*, int64_t, const Spelling&) = nullptr;
-};
-
-std::vector<Numbers> numbers_of(const Table& table, bool widen_floats) {
-  std::vector<Numbers> all;
-  all.reserve(table.columns.size());
-  for (const TableColumn& column : table.columns) all.emplace_back(column, widen_floats);
-  return all;
+template <class T>
+NumberWriter writer_as(const Tensor& numbers, const Literals& literals) {
+  const Tensor owner =
+      numbers.to(std::is_same_v<T, uint8_t> ? at::kBool : c10::CppTypeToScalarType<T>::value);
+  const auto* data = static_cast<const T*>(owner.const_data_ptr());
+  return [owner, data, stride = owner.stride(0), &literals](std::string& out, int64_t row) {
+    append_number(out, data[row * stride], literals);
+  };
 }
 
-void pass_on_if_full(std::string& out, TextSink sink) {
+/// Empty for a column of objects.
+NumberWriter writer_of(const TableColumn& column, const Literals& literals, bool widen_floats) {
+  const Tensor& given = column.numbers;
+  if (!given.defined()) return {};
+  if (given.dim() != 1 || column.valid.defined() || !leaf::is_cpu_memory(given))
+    fail(ErrorKind::Value, "the values of column ", Path(column.name), " cannot be written");
+  if (given.scalar_type() == at::kBool) return writer_as<uint8_t>(given, literals);
+  if (given.scalar_type() == at::kUInt64) return writer_as<uint64_t>(given, literals);
+  if (given.is_complex()) return writer_as<c10::complex<double>>(given, literals);
+  if (!given.is_floating_point()) return writer_as<int64_t>(given, literals);
+  const bool is_double = widen_floats || given.scalar_type() == at::kDouble;
+  return is_double ? writer_as<double>(given, literals) : writer_as<float>(given, literals);
+}
+
+void flush_if_full(std::string& out, TextSink sink) {
   if (out.size() < kPartSize) return;
   check_interrupt();
   sink(out);
   out.clear();
 }
 
-/// Quotes keep apart an empty text, spaces at the ends, and what a reader may take for a delimiter.
+/// Quotes text that is empty, has spaces at an end, or holds anything that may be a delimiter.
 void append_csv_text(std::string& out, std::string_view text, bool escapes, char delimiter) {
   const auto is_special = [&](char c) {
     return c == delimiter || c == ',' || c == ';' || c == '\t' || c == '|' || c == '"' ||
@@ -162,9 +138,10 @@ void write_csv(const Table& table, TextSink sink, const CsvOptions& options) {
       std::string_view("\"'\r\n.+-()").find(options.delimiter) != std::string_view::npos)
     fail(ErrorKind::Value, "to_csv: '", options.delimiter, "' cannot separate cells");
   if (table.columns.empty()) return;
-  const std::vector<Numbers> numbers = numbers_of(table, options.widen_floats);
+  std::vector<NumberWriter> numbers;
   std::string out;
   for (const TableColumn& column : table.columns) {
+    numbers.push_back(writer_of(column, kCsv, options.widen_floats));
     append_csv_text(out, column.name, options.escape_formulas && looks_like_formula(column.name),
                     options.delimiter);
     out += options.delimiter;
@@ -174,15 +151,15 @@ void write_csv(const Table& table, TextSink sink, const CsvOptions& options) {
     const size_t start = out.size();
     for (size_t at = 0; at < numbers.size(); ++at) {
       if (numbers[at])
-        numbers[at].append(out, row, kCsv);
+        numbers[at](out, row);
       else
         append_csv_object(out, table.columns[at].objects.at(row), options);
       out += options.delimiter;
     }
     out.back() = '\n';
-    // A row of nothing but gaps must not look blank.
+    // Readers skip blank lines, so a row of nothing but nulls starts with an empty quoted cell.
     if (out.size() - start == numbers.size()) out.insert(start, "\"\"");
-    pass_on_if_full(out, sink);
+    flush_if_full(out, sink);
   }
   sink(out);
 }
@@ -198,23 +175,24 @@ void write_csv(const Table& table, const std::filesystem::path& path, const CsvO
 
 void write_json(const Table& table, TextSink sink, const JsonOptions& options) {
   std::vector<std::string> labels;
+  std::vector<NumberWriter> numbers;
   for (const TableColumn& column : table.columns) {
     if (column.numbers.defined() && column.numbers.is_complex()) {
       fail(ErrorKind::Value, "to_json: column ", Path(column.name),
            " is complex, which JSON is not. Pass expand=True for its two parts.");
     }
+    numbers.push_back(writer_of(column, kJson, /*widen_floats=*/true));
     std::string& label = labels.emplace_back(labels.empty() ? "" : ",");
     storage::append_json_text(label, column.name);
     label += ':';
   }
-  const std::vector<Numbers> numbers = numbers_of(table, true);
   std::string out = options.lines ? "" : "[\n";
   for (int64_t row = 0; row < table.rows; ++row) {
     out += '{';
     for (size_t at = 0; at < numbers.size(); ++at) {
       out += labels[at];
       if (numbers[at]) {
-        numbers[at].append(out, row, kJson);
+        numbers[at](out, row);
       } else if (const Object& object = table.columns[at].objects.at(row); !object) {
         out += "null";
       } else if (options.encode && object.type_name() != "str") {
@@ -224,7 +202,7 @@ void write_json(const Table& table, TextSink sink, const JsonOptions& options) {
       }
     }
     out += options.lines || row + 1 == table.rows ? "}\n" : "},\n";
-    pass_on_if_full(out, sink);
+    flush_if_full(out, sink);
   }
   sink(options.lines ? out : out + "]\n");
 }

@@ -8,7 +8,7 @@
 /// Tables as CSV and as JSON records, in UTF-8. Floats have the fewest digits that read back equal.
 namespace tensorgrove {
 
-/// Takes a text part by part, each ending with a whole row.
+/// Receives the output in chunks, each of which ends with a whole row.
 using TextSink = c10::function_ref<void(std::string_view)>;
 
 struct CsvOptions {
@@ -21,7 +21,7 @@ struct CsvOptions {
 
 /// A header and a line for each row. NaN and none are empty cells.
 void write_csv(const Table& table, TextSink sink, const CsvOptions& options = {});
-/// The same into a file, which is replaced whole or not at all.
+/// Writes the CSV to a file, which is replaced atomically.
 void write_csv(const Table& table, const std::filesystem::path& path,
                const CsvOptions& options = {});
 
@@ -31,7 +31,7 @@ bool looks_like_formula(std::string_view text);
 struct JsonOptions {
   /// A record on each line, where the default is one array of them.
   bool lines = false;
-  /// The JSON of an object that is neither text nor none. Without it that is its text, as a string.
+  /// Encodes an object that is neither text nor none. If unset, its text is written as a string.
   std::function<std::string(const TableColumn&, const Object&)> encode;
 };
 

@@ -1,4 +1,4 @@
-"""Arrow tables. Compiled code converts the arrays; pyarrow is asked about Python objects."""
+"""Arrow tables. Compiled code converts the arrays, and pyarrow only columns of Python objects."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tensorgrove import _C
 from tensorgrove._base._optional import require
-from tensorgrove._tables import _table_layout
-from tensorgrove._tables._folding import Folding
+from tensorgrove._tables import _metadata
+from tensorgrove._tables._options import ReadOptions
 from tensorgrove._typing import NestedKey
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def _pyarrow(feature: str) -> Any:
 
 
 class _Capsules:
-    """Offers capsules to pyarrow, which takes them only from a method."""
+    """Wraps PyCapsules in an object, since pyarrow takes them only from a protocol method."""
 
     def __init__(self, method: str, capsules: object) -> None:
         setattr(self, method, lambda requested_schema=None: capsules)
@@ -40,12 +40,12 @@ def to_stream(td: _C.Container) -> object:
 
 
 def to_columns(op: str, td: _C.Container, separator: str | None, expand: bool) -> pyarrow.Table:
-    """The flat table that `to_pandas` would give, with the metadata to fold it if `expand`."""
+    """The flat table that `to_pandas` would give. With `expand`, metadata tells how to undo it."""
     stream = _C.to_table(op, td, separator, expand).to_arrow(_export_objects)
     table = _pyarrow(op).table(_Capsules("__arrow_c_stream__", stream))
     if not expand:
         return table
-    return table.replace_schema_metadata({_table_layout.KEY: _table_layout.dump(td, separator)})
+    return table.replace_schema_metadata({_metadata.KEY: _metadata.dump(td, separator)})
 
 
 def to_table(td: _C.Container, expand: bool) -> pyarrow.Table:
@@ -66,7 +66,7 @@ def _holds_none(value: Any) -> bool:
 
 
 def _sharing(table: Any, copy: bool | None) -> Callable[[int, bool], bool]:
-    """Whether to view the buffer at an address, which may be that of a tensor of ours."""
+    """A test of whether a buffer may be viewed, given its address and whether we exported it."""
     if copy is not None:
         return lambda address, is_tensor: not copy
     arrays = (
@@ -85,12 +85,12 @@ def _is_pyarrow(table: Any) -> bool:
 
 
 def from_table(
-    table: Any, folding: Folding, *, copy: bool | None = None, dense_lists: bool = False
+    table: Any, read_options: ReadOptions, *, copy: bool | None = None, dense_lists: bool = False
 ) -> Any:
     def import_objects(key: NestedKey, *capsules: object) -> list[Any]:
         pyarrow = _pyarrow(f"the type of column {key!r}")
         values: list[Any] = pyarrow.array(_Capsules("__arrow_c_array__", capsules)).to_pylist()
-        if folding.nulls == "raise" and _holds_none(values):
+        if read_options.nulls == "raise" and _holds_none(values):
             raise ValueError(f'column {key!r} has null values. Pass nulls="fill" to keep them.')
         return values
 
@@ -98,12 +98,12 @@ def from_table(
         table = _pyarrow("from_arrow").table(table)
     if _is_pyarrow(table):
         metadata = table.schema.metadata or {}
-        folding = _table_layout.apply(metadata.get(_table_layout.KEY.encode()), folding)
+        read_options = _metadata.apply(metadata.get(_metadata.KEY.encode()), read_options)
     columns = _C.read_arrow(
         table.__arrow_c_stream__(),
         shares=_sharing(table, copy),
-        nulls=folding.nulls,
+        nulls=read_options.nulls,
         dense_lists=dense_lists,
         convert=import_objects,
     )
-    return folding.fold(columns)
+    return read_options.to_tensordict(columns)

@@ -1,4 +1,4 @@
-"""CSV files, by compiled code or, with options that only it has, by pandas."""
+"""CSV files. Compiled code reads and writes them, unless an option needs pandas."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._tables import _pandas
-from tensorgrove._tables._csv_layout import find_table
-from tensorgrove._tables._folding import Column, Folding
-from tensorgrove._tables._table_files import PathOrStream, needs_pandas, read_text, staged, writing
+from tensorgrove._tables._csv_dialect import find_table
+from tensorgrove._tables._files import PathOrStream, needs_pandas, read_text, staged, writing
+from tensorgrove._tables._options import Column, ReadOptions
 
 _OWN_OPTIONS = {"sep", "delimiter", "encoding", "decimal", "thousands", "skiprows"}
 
@@ -57,7 +57,7 @@ def write(
 
 
 def _hint(like: torch.Tensor | list[Any]) -> tuple[torch.dtype | None, bool, bool]:
-    """Of a template's column: its dtype, whether it has text, and whether "" is no gap in it."""
+    """For a column of `like`: its dtype, whether it has text, and whether "" is not null in it."""
     if isinstance(like, torch.Tensor):
         return like.dtype, False, False
     return None, any(isinstance(value, str) for value in like), "" in like and None not in like
@@ -78,7 +78,7 @@ def _read_with_pandas(path: PathOrStream, escapes: bool, **options: Any) -> _C.T
     exact = {"dtype_backend": "numpy_nullable", "index_col": False}
     delimiter = options.get("sep", options.get("delimiter", ","))
     is_fast = delimiter is not None and (len(delimiter) == 1 or delimiter == r"\s+")
-    # From 3.1 on it reads floats exactly without being asked.
+    # pandas before 3.1 rounds floats unless it is asked not to.
     rounds = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
     if rounds and is_fast and options.get("engine", "c") == "c" and not options.get("skipfooter"):
         exact["float_precision"] = "round_trip"
@@ -91,9 +91,9 @@ def _read_with_pandas(path: PathOrStream, escapes: bool, **options: Any) -> _C.T
     )
 
 
-def read(path: PathOrStream, folding: Folding, escapes: bool, **options: Any) -> Any:
+def read(path: PathOrStream, read_options: ReadOptions, escapes: bool, **options: Any) -> Any:
     if needs_pandas(path) or not _is_own(options):
-        return folding.fold(_read_with_pandas(path, escapes, **options))
+        return read_options.to_tensordict(_read_with_pandas(path, escapes, **options))
     text = read_text(path, options.get("encoding"))
     decimal, thousands = options.get("decimal"), options.get("thousands") or ""
     if thousands and not decimal:
@@ -101,15 +101,15 @@ def read(path: PathOrStream, folding: Folding, escapes: bool, **options: Any) ->
     if decimal and (len(decimal) != 1 or decimal in thousands):
         raise ValueError(f"decimal={decimal!r} must be one character, and no thousands mark")
     delimiter = options.get("sep") or options.get("delimiter")
-    sheet, delimiter, names = find_table(text, delimiter, options.get("skiprows"))
-    table = sheet.read_columns(
+    tokenizer, delimiter, names = find_table(text, delimiter, options.get("skiprows"))
+    table = tokenizer.read_columns(
         list(map(_unescaped, names)) if escapes else names,
         delimiter=delimiter,
         decimal=decimal or None,
         thousands=list(thousands),
-        dtype=folding.dtype,
-        hints={name: _hint(like) for name, like in folding.expected().items()},
+        dtype=read_options.dtype,
+        hints={name: _hint(like) for name, like in read_options.expected().items()},
         escape_formulas=bool(escapes),
         warn=_warn,
     )
-    return folding.fold(table)
+    return read_options.to_tensordict(table)

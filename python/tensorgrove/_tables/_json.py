@@ -11,8 +11,8 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._tables import _pandas
-from tensorgrove._tables._folding import Column, Folding
-from tensorgrove._tables._table_files import PathOrStream, needs_pandas, read_text, staged, writing
+from tensorgrove._tables._files import PathOrStream, needs_pandas, read_text, staged, writing
+from tensorgrove._tables._options import Column, ReadOptions
 
 
 def _plain(value: Any) -> Any:
@@ -97,15 +97,10 @@ def _dtype(name: str, values: list[Any], may_round: bool) -> Any:
         return numpy.uint64 if low >= 0 and high < 2**64 else None
     if not kinds <= {int, float}:
         return None
-    for value in values if int in kinds else ():
-        if abs(value) >= 2**1023 and isinstance(value, int):
+    for value in (each for each in values if type(each) is int) if int in kinds else ():
+        if abs(value) >= 2**1023:
             return None
-        if (
-            not may_round
-            and isinstance(value, int)
-            and abs(value) < 2**64
-            and float(value) != value
-        ):
+        if not may_round and abs(value) < 2**64 and float(value) != value:
             raise ValueError(
                 f'column "{name}" has fractions and the integer {value}, which float64 would '
                 "round. Pass a float dtype= to accept that."
@@ -126,18 +121,18 @@ def _column(name: str, values: list[Any], may_round: bool) -> Column:
     return Column(name, torch.from_numpy(numbers), torch.from_numpy(valid))
 
 
-def read(path: PathOrStream, folding: Folding, lines: bool, **options: Any) -> Any:
+def read(path: PathOrStream, read_options: ReadOptions, lines: bool, **options: Any) -> Any:
     encoding = options.pop("encoding", None)
     if options or needs_pandas(path):
         pandas = _pandas.module("from_json with the options of pandas")
         exact = {"precise_float": True, "dtype_backend": "numpy_nullable", "encoding": encoding}
         frame = pandas.read_json(path, lines=lines, **{**exact, **options})
-        return folding.fold(_C.Table(len(frame), _pandas.columns_of(frame)))
+        return read_options.to_tensordict(_C.Table(len(frame), _pandas.columns_of(frame)))
     rows, fields = _fields(_parse(read_text(path, encoding), lines))
-    may_round = folding.dtype is not None and folding.dtype.is_floating_point
-    objects = {name for name, kind in folding.expected().items() if isinstance(kind, list)}
+    may_round = read_options.dtype is not None and read_options.dtype.is_floating_point
+    objects = {name for name, kind in read_options.expected().items() if isinstance(kind, list)}
     columns = [
         Column(name, values) if name in objects else _column(name, values, may_round)
         for name, values in fields.items()
     ]
-    return folding.fold(_C.Table(rows, columns))
+    return read_options.to_tensordict(_C.Table(rows, columns))

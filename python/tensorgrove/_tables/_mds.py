@@ -41,7 +41,7 @@ def _write(td: Any, writer: Any, *, finishes: bool) -> None:
             if isinstance(value, numpy.ndarray) and value.ndim == 0:
                 sample[key] = value.item()
         writer.write(sample)
-    # This writes the index, without which there is no dataset. So it must not follow an error.
+    # `finish` writes the index, which makes the dataset valid. So it must not run after an error.
     if finishes:
         writer.finish()
 
@@ -54,7 +54,7 @@ def _own_files(folder: Path) -> list[str]:
 
 @contextlib.contextmanager
 def _staged(out: Any, exist_ok: bool) -> Iterator[dict[str, Any]]:
-    """The writer's options for a folder that replaces a local dataset once it is whole."""
+    """The writer's options. A local dataset is staged, and replaces `out` once it is complete."""
     if not isinstance(out, (str, os.PathLike)) or ":/" in os.fspath(out):
         yield {"out": out, "exist_ok": exist_ok}
         return

@@ -9,7 +9,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base._optional import require
-from tensorgrove._tables._folding import Column, Folding
+from tensorgrove._tables._options import Column, ReadOptions
 
 if TYPE_CHECKING:
     import pandas
@@ -49,7 +49,7 @@ def to_frame(td: _C.Container, separator: str | None, expand: bool) -> pandas.Da
 
 
 def _numbers(series: Any) -> Any:
-    """The values as a numeric array, in which gaps hold anything. None if they are objects."""
+    """The values as a numeric array, with anything at nulls. None if they are objects."""
     pandas = module("from_pandas")
     dtype = getattr(series.dtype, "numpy_dtype", series.dtype)
     if dtype.kind == "O" and pandas.api.types.infer_dtype(series) in ("date", "datetime"):
@@ -67,20 +67,20 @@ def _numbers(series: Any) -> Any:
 
 
 def _column(name: str, series: Any) -> Column:
-    gaps = series.isna().to_numpy()
-    valid = torch.from_numpy(~gaps) if gaps.any() else None
+    nulls = series.isna().to_numpy()
+    valid = torch.from_numpy(~nulls) if nulls.any() else None
     if series.dtype.name == "category":
         known = _column(name, series.cat.categories.to_series()).values
         codes = series.cat.codes.to_numpy()
         if isinstance(known, list):
             return Column(name, [None if code < 0 else known[code] for code in codes.tolist()])
-        # The code of a gap is -1, and so picks what is appended.
+        # The code of a null is -1, which picks the zero that is appended here.
         padded = torch.cat([known, known.new_zeros(1)]).numpy()
         return Column(name, torch.from_numpy(padded[codes]), valid)
     if (numbers := _numbers(series)) is not None:
         return Column(name, torch.from_numpy(numbers), valid)
-    values = zip(series.tolist(), gaps.tolist(), strict=True)
-    return Column(name, [None if is_gap else value for value, is_gap in values])
+    values = zip(series.tolist(), nulls.tolist(), strict=True)
+    return Column(name, [None if is_null else value for value, is_null in values])
 
 
 def columns_of(frame: pandas.DataFrame) -> list[Column]:
@@ -93,15 +93,15 @@ def columns_of(frame: pandas.DataFrame) -> list[Column]:
     return columns
 
 
-def from_frame(frame: pandas.DataFrame, folding: Folding) -> Any:
+def from_frame(frame: pandas.DataFrame, read_options: ReadOptions) -> Any:
     if not isinstance(frame, module("from_pandas").DataFrame):
         raise TypeError(f"from_pandas takes a DataFrame, not a {type(frame).__name__}")
     columns, names = columns_of(frame), frame.index.names
-    folds = folding.expand or folding.like is not None
-    if folds and len(names) > 1:
+    expands = read_options.expand or read_options.like is not None
+    if expands and len(names) > 1:
         labels = [f"[{dim if name is None else name}]" for dim, name in enumerate(names)]
         columns[:0] = columns_of(frame.index.to_frame(index=False, name=labels))
-    td = folding.fold(_C.Table(len(frame), columns))
-    if folding.expand and len(names) == len(td._batch) == 1 and isinstance(names[0], str):
+    td = read_options.to_tensordict(_C.Table(len(frame), columns))
+    if read_options.expand and len(names) == len(td._batch) == 1 and isinstance(names[0], str):
         td.names = list(names)
     return td

@@ -8,13 +8,13 @@ from typing import Any
 
 from tensorgrove import _C
 from tensorgrove._base._optional import require
-from tensorgrove._tables import _arrow, _pandas, _table_layout
-from tensorgrove._tables._folding import Folding
-from tensorgrove._tables._table_files import PathOrStream, staged
+from tensorgrove._tables import _arrow, _metadata, _pandas
+from tensorgrove._tables._files import PathOrStream, staged
+from tensorgrove._tables._options import ReadOptions
 
 
 def _has_pyarrow(op: str) -> bool:
-    """Whether to use pyarrow, and not pandas. Raises if neither will do."""
+    """Whether to use pyarrow rather than fastparquet. Raises if neither is installed."""
     if not importlib.util.find_spec("pyarrow") and importlib.util.find_spec("fastparquet"):
         return False
     require("pyarrow", feature=op, package="tensorgrove[parquet]")
@@ -35,14 +35,16 @@ def write(
 
     frame = _pandas.frame_of("to_parquet", _C.to_table("to_parquet", td, separator, expand))
     if expand:
-        layout = {_table_layout.KEY: _table_layout.dump(td, separator)}
-        options["custom_metadata"] = {**options.get("custom_metadata", {}), **layout}
+        metadata = {_metadata.KEY: _metadata.dump(td, separator)}
+        options["custom_metadata"] = {**options.get("custom_metadata", {}), **metadata}
     with staged(path, "a" if options.get("append") else "w") as place:
         target = str(place) if isinstance(place, os.PathLike) else place
         fastparquet.write(target, frame, write_index=False, **{"compression": "snappy", **options})
 
 
-def read(path: PathOrStream, folding: Folding, columns: list[str] | None, **options: Any) -> Any:
+def read(
+    path: PathOrStream, read_options: ReadOptions, columns: list[str] | None, **options: Any
+) -> Any:
     source = os.path.expanduser(path) if isinstance(path, (str, os.PathLike)) else path
     if _has_pyarrow("from_parquet"):
         import pyarrow
@@ -55,10 +57,10 @@ def read(path: PathOrStream, folding: Folding, columns: list[str] | None, **opti
             if isinstance(error, FileNotFoundError) or getattr(error, "errno", None):
                 raise
             raise ValueError(str(error)) from error
-        return _arrow.from_table(table, folding, dense_lists=True)
+        return _arrow.from_table(table, read_options, dense_lists=True)
     import fastparquet
 
     file = fastparquet.ParquetFile(source)
-    folding = _table_layout.apply(file.key_value_metadata.get(_table_layout.KEY), folding)
+    read_options = _metadata.apply(file.key_value_metadata.get(_metadata.KEY), read_options)
     frame = file.to_pandas(columns, index=False, **options)
-    return folding.fold(_C.Table(len(frame), _pandas.columns_of(frame)))
+    return read_options.to_tensordict(_C.Table(len(frame), _pandas.columns_of(frame)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorgrove import _C
-from tensorgrove._tables._folding import Folding, Nulls, reading
+from tensorgrove._tables._options import Nulls, ReadOptions, reading
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
 
 if TYPE_CHECKING:
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     import pyarrow
     from typing_extensions import Self
 
-    from tensorgrove._tables._table_files import PathOrStream
+    from tensorgrove._tables._files import PathOrStream
 
 
 class Tables(_C.Container):
-    """A part of every container class.
+    """The table methods of every container class.
 
     The writers make a column of each leaf, and replace a file whole or not at all. They share:
 
@@ -31,13 +31,13 @@ class Tables(_C.Container):
     The readers give a batch element for each row. Text is a value for each row, categories are
     their values, and dates are int64 nanoseconds. They share:
 
-    - `separator` splits column names into nested keys, and `expand` folds vectors back too.
+    - `separator` splits column names into nested keys, and `expand` also rebuilds vectors.
     - `like` is a container whose keys, dtypes, feature shapes and classes the result takes.
     - `dtype` casts all numbers and booleans. `device`, `batch_size`, `auto_batch_size` and
       `batch_dims` are as for `from_dict`.
-    - `nulls` is for gaps. By default they are NaN, which makes integers float64, or raises if
-      that might round one. "raise" refuses them; "fill" gives NaN, zero or None; "mask" also
-      stores under `mask_key`, by default "_mask", where each such entry had a value.
+    - `nulls` handles missing values. By default they are NaN, which makes integers float64, or
+      raises if that might round one. "raise" refuses them; "fill" gives NaN, zero or None; "mask"
+      also stores under `mask_key`, by default "_mask", where each such entry had a value.
     """
 
     __slots__ = ()
@@ -74,15 +74,15 @@ class Tables(_C.Container):
         nulls: Nulls | None = None,
         mask_key: NestedKey | None = None,
     ) -> Self:
-        """A copy of the columns of a DataFrame. Its index counts only with `expand` or `like`."""
+        """A copy of the columns of a DataFrame. Its index is read only with `expand` or `like`."""
         from tensorgrove._tables import _pandas
 
-        folding = Folding(
+        read_options = ReadOptions(
             auto_batch_size, batch_dims, device, batch_size, separator, dtype,
             expand, like, nulls, mask_key,
         )  # fmt: skip
         with reading("from_pandas"):
-            return cls._of_table(_pandas.from_frame(dataframe, folding))
+            return cls._of_table(_pandas.from_frame(dataframe, read_options))
 
     def to_csv(
         self,
@@ -95,8 +95,8 @@ class Tables(_C.Container):
     ) -> None:
         """Writes a CSV file, whose floats read back exactly.
 
-        With `escape_formulas`, text that a spreadsheet would run goes behind an apostrophe. Any
-        other keyword but `sep` has `DataFrame.to_csv` write the file.
+        With `escape_formulas`, text that a spreadsheet would run gets an apostrophe in front. With
+        any other keyword but `sep`, `DataFrame.to_csv` writes the file.
         """
         from tensorgrove._tables import _csv
 
@@ -121,20 +121,20 @@ class Tables(_C.Container):
         escape_formulas: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Reads a CSV file, and finds its delimiter, decimal mark and header.
+        """Reads a CSV file, and detects its delimiter, decimal mark and header.
 
-        `sep`, `decimal`, `thousands` and `skiprows` settle those. A file that is not Unicode needs
-        its `encoding`. Any other keyword has `pandas.read_csv` read the file. `escape_formulas`
-        undoes what it does in `to_csv`.
+        `sep`, `decimal`, `thousands` and `skiprows` override the detection. A file that is not
+        Unicode needs its `encoding`. With any other keyword, `pandas.read_csv` reads the file.
+        `escape_formulas` undoes what it does in `to_csv`.
         """
         from tensorgrove._tables import _csv
 
-        folding = Folding(
+        read_options = ReadOptions(
             auto_batch_size, batch_dims, device, batch_size, separator, dtype,
             expand, like, nulls, mask_key,
         )  # fmt: skip
         with reading("from_csv", path):
-            return cls._of_table(_csv.read(path, folding, escape_formulas, **kwargs))
+            return cls._of_table(_csv.read(path, read_options, escape_formulas, **kwargs))
 
     def to_json(
         self,
@@ -147,7 +147,7 @@ class Tables(_C.Container):
     ) -> None:
         """Writes an array of records, or with `lines` a record on each line.
 
-        Any other keyword has `DataFrame.to_json` write the file, which rounds floats.
+        With any other keyword, `DataFrame.to_json` writes the file, and rounds floats.
         """
         from tensorgrove._tables import _json
 
@@ -173,16 +173,16 @@ class Tables(_C.Container):
     ) -> Self:
         """Reads an array of records, or with `lines` a record on each line.
 
-        Any other keyword but `encoding` has `pandas.read_json` read the file.
+        With any other keyword but `encoding`, `pandas.read_json` reads the file.
         """
         from tensorgrove._tables import _json
 
-        folding = Folding(
+        read_options = ReadOptions(
             auto_batch_size, batch_dims, device, batch_size, separator, dtype,
             expand, like, nulls, mask_key,
         )  # fmt: skip
         with reading("from_json", path):
-            return cls._of_table(_json.read(path, folding, lines, **kwargs))
+            return cls._of_table(_json.read(path, read_options, lines, **kwargs))
 
     def to_parquet(
         self,
@@ -192,7 +192,7 @@ class Tables(_C.Container):
         expand: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Writes a Parquet file. With `expand` it has the metadata to fold back exactly.
+        """Writes a Parquet file. With `expand` it has metadata to rebuild the container exactly.
 
         Other keywords go to `pyarrow.parquet.write_table`, or without pyarrow to fastparquet.
         """
@@ -218,18 +218,18 @@ class Tables(_C.Container):
         mask_key: NestedKey | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Reads a Parquet file, or its `columns`. One written with `expand` folds back by default.
+        """Reads a Parquet file, or its `columns`. By default it undoes a writer's `expand`.
 
         Other keywords go to `pyarrow.parquet.read_table`, or without pyarrow to fastparquet.
         """
         from tensorgrove._tables import _parquet
 
-        folding = Folding(
+        read_options = ReadOptions(
             auto_batch_size, batch_dims, device, batch_size, separator, dtype,
             expand, like, nulls, mask_key,
         )  # fmt: skip
         with reading("from_parquet", path):
-            return cls._of_table(_parquet.read(path, folding, columns, **kwargs))
+            return cls._of_table(_parquet.read(path, read_options, columns, **kwargs))
 
     def to_arrow(self, *, expand: bool = False) -> pyarrow.Table:
         """A pyarrow Table that shares contiguous CPU tensors. It needs one batch dimension.
@@ -266,9 +266,11 @@ class Tables(_C.Container):
         """
         from tensorgrove._tables import _arrow
 
-        folding = Folding(device=device, expand=expand, like=like, nulls=nulls, mask_key=mask_key)
+        read_options = ReadOptions(
+            device=device, expand=expand, like=like, nulls=nulls, mask_key=mask_key
+        )
         with reading("from_arrow"):
-            return cls._of_table(_arrow.from_table(table, folding, copy=copy))
+            return cls._of_table(_arrow.from_table(table, read_options, copy=copy))
 
     def to_mds(
         self,

@@ -65,16 +65,16 @@ int loads(c10::function_ref<TensorDict()> load_one) {
 
 /// The first line has the names. Rows that need a parser are passed over.
 void check_table(Bytes bytes, char delimiter) {
-  CsvTokenizer sheet(bytes);
+  CsvTokenizer tokenizer(bytes);
   std::vector<std::string> names;
-  std::istringstream header{std::string(sheet.read_line())};
+  std::istringstream header{std::string(tokenizer.read_line())};
   for (std::string name; std::getline(header, name, delimiter);) names.push_back(name);
-  sheet.start_table(names.size());
+  tokenizer.start_table(names.size());
   do {
-    sheet.add_plain_rows(delimiter, bytes.ends_with(' '));
-  } while (!sheet.read_line().empty());
+    tokenizer.add_plain_rows(delimiter, bytes.ends_with(' '));
+  } while (!tokenizer.read_line().empty());
   try {
-    from_table(read_columns(sheet, names, {.delimiter = {delimiter}}), {.expand = true});
+    from_table(read_columns(tokenizer, names, {.delimiter = {delimiter}}), {.expand = true});
   } catch (const Error&) {
     return;
   }

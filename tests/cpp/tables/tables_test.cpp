@@ -15,7 +15,7 @@ bool same(const TensorDict& a, const TensorDict& b) {
   return batch_of(a) == batch_of(b) && all(compare(a, b, Comparison::Equal));
 }
 
-TEST(Tables, ExpandAndFoldBack) {
+TEST(Tables, FromTableUndoesExpand) {
   const Table table = to_table("test", sample(), {.expand = true});
   Texts names;
   for (const TableColumn& column : table.columns) names.push_back(column.name);
@@ -30,13 +30,13 @@ TEST(Tables, ArrowSharesTensorsAndOutlivesTheirContainer) {
       {{{"n", "b"}, counting({2, 3})}, {"t", texts({Object("a"), Object("b")})}}, {2});
   const void* address = td.tensor({"n", "b"}).const_data_ptr();
   ArrowArrayStream stream = to_arrow(std::exchange(td, {}));
-  td = from_table(read_arrow(stream, {.shares = arrow::is_lent_tensor}));
+  td = from_table(read_arrow(stream, {.shares = arrow::is_exported_tensor}));
   EXPECT_EQ(stream.release, nullptr);
   EXPECT_EQ(td.tensor({"n", "b"}).const_data_ptr(), address);
   EXPECT_TRUE(td.tensor({"n", "b"}).equal(counting({2, 3})));
   EXPECT_EQ(as_non_tensor(td.child("t")).array().items().at(1).text(), "b");
   td = {};
-  EXPECT_FALSE(arrow::is_lent_tensor(address));
+  EXPECT_FALSE(arrow::is_exported_tensor(address));
 }
 
 TEST(Tables, AnArrowChildMayOutliveItsParent) {
@@ -63,21 +63,22 @@ TEST(Tables, WriteCsvAndJson) {
   EXPECT_EQ(json, "{\"x\":0.0,\"t\":\"=1\"}\n{\"x\":1.0,\"t\":null}\n");
 }
 
-TEST(Tables, ASheetTakesPlainRowsAndParsedOnes) {
-  CsvTokenizer sheet("x;t\r\n1.234,5;\"a;b\"\r\n2;\"c\"\"\"\r\n-0,5;'=d");
-  sheet.seek(1);
-  sheet.start_table(2);
-  sheet.add_plain_rows(';', false);
-  EXPECT_EQ(sheet.read_line(), "2;\"c\"\"\"\r\n");
-  sheet.add_row(sheet.lines_read(), std::vector<std::string_view>{"2", "c\""});
-  sheet.add_plain_rows(';', false);
-  const Table table = read_columns(sheet, std::vector<std::string>{"x", "t"}, {.delimiter = ";"});
+TEST(Tables, ATokenizerTakesPlainRowsAndParsedOnes) {
+  CsvTokenizer tokenizer("x;t\r\n1.234,5;\"a;b\"\r\n2;\"c\"\"\"\r\n-0,5;'=d");
+  tokenizer.seek(1);
+  tokenizer.start_table(2);
+  tokenizer.add_plain_rows(';', false);
+  EXPECT_EQ(tokenizer.read_line(), "2;\"c\"\"\"\r\n");
+  tokenizer.add_row(tokenizer.lines_read(), std::vector<std::string_view>{"2", "c\""});
+  tokenizer.add_plain_rows(';', false);
+  const Table table =
+      read_columns(tokenizer, std::vector<std::string>{"x", "t"}, {.delimiter = ";"});
   std::string csv;
   write_csv(table, [&](std::string_view part) { csv += part; }, {.escape_formulas = false});
   EXPECT_EQ(csv, "x,t\n1234.5,\"a;b\"\n2.0,\"c\"\"\"\n-0.5,=d\n");
 }
 
-TEST(Tables, GapsNeverRoundAnInteger) {
+TEST(Tables, NullsNeverRoundAnInteger) {
   const std::vector<std::string_view> cells{"9007199254740993", ""};
   const Table table{.rows = 2, .columns = {parse_cells("id", cells)}};
   EXPECT_TRUE(fails(ErrorKind::Value, "would round", [&] { from_table(table); }));

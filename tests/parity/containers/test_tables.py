@@ -74,8 +74,8 @@ def test_both_read_arrow_alike(writer):
 
 @pytest.mark.parametrize("nulls", ["fill", "mask"])
 def test_nulls(nulls):
-    gaps = pa.table({"i": [1, None], "f": [None, 0.5], "l": [[1, None], None], "t": ["a", None]})
-    theirs, ours = (side.from_arrow(gaps, nulls=nulls) for side in LIBRARIES)
+    missing = pa.table({"i": [1, None], "f": [None, 0.5], "l": [[1, None], None], "t": ["a", None]})
+    theirs, ours = (side.from_arrow(missing, nulls=nulls) for side in LIBRARIES)
     assert contents(ours) == contents(theirs)
 
 

@@ -143,7 +143,7 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("name", COLUMNS)
-def test_a_column_with_a_gap_in_slices_and_chunks(name):
+def test_a_column_with_a_null_in_slices_and_chunks(name):
     array, filled = COLUMNS[name]
     column = pa.chunked_array([array[2:], array[:0], array, array[1:]])
     table = pa.table({"x": column})
@@ -166,7 +166,7 @@ def test_a_null_struct_makes_its_fields_null():
 
 
 @pytest.mark.parametrize("column", [[[1, None]], [["a", None]]])
-def test_gaps_inside_rows(column):
+def test_nulls_inside_rows(column):
     with pytest.raises(ValueError, match="null value"):
         from_arrow(pa.table({"x": column}))
     read = from_arrow(pa.table({"x": column}), nulls="fill").get("x")

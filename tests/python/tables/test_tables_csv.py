@@ -161,7 +161,7 @@ def test_floats_return_exactly(dtype, bits):
     assert_same(read(written(td[:9], expand=True, na_rep="")), td[:9].double())
 
 
-def test_a_row_of_gaps_is_not_a_blank_row():
+def test_a_row_of_nulls_is_not_a_blank_row():
     td = TensorDict(x=[float("nan"), 1.0, float("nan")], t=[None, "a", None], batch_size=[3])
     assert values(read(written(td))) == values(td)
     assert len(pd.read_csv(io.StringIO(written(td.select("x"))))) == 3
@@ -195,7 +195,7 @@ def test_any_text_returns(names, data):
     assert_same(read(written(td), like=td), td)
 
 
-class ParsedSheet(_C.Sheet):
+class PlainTokenizer(_C.CsvTokenizer):
     """Leaves every row to the parser."""
 
     def add_plain_rows(self, delimiter, spaced):
@@ -226,7 +226,7 @@ ROW = st.tuples(
 def test_plain_rows_are_cut_as_the_parser_cuts_them(between, rows, ends):
     text = "".join(between.join(cells) + end for cells, end in [(["a", "b"], "\n"), *rows])
     text, options = text if ends else text[:-1], {"sep": between[0], "skiprows": 0}
-    with mock.patch.object(_C, "Sheet", ParsedSheet):
+    with mock.patch.object(_C, "CsvTokenizer", PlainTokenizer):
         expected = outcome(text, **options)
     assert outcome(text, **options) == expected
 
@@ -234,12 +234,12 @@ def test_plain_rows_are_cut_as_the_parser_cuts_them(between, rows, ends):
 def test_only_rows_that_need_the_parser_go_to_it():
     parsed = []
 
-    class WatchedSheet(_C.Sheet):
+    class CountingTokenizer(_C.CsvTokenizer):
         def add_row(self, line, cells):
             parsed.append(line)
             super().add_row(line, cells)
 
-    with mock.patch.object(_C, "Sheet", WatchedSheet):
+    with mock.patch.object(_C, "CsvTokenizer", CountingTokenizer):
         td = read('a,b\r\n1,x\r\n2,"y\r\nz"\r\n\r\n"3","u,v"\r\n4,"w"""\r\n5,')
     assert values(td) == {"a": [1, 2, 3, 4, 5], "b": ["x", "y\r\nz", "u,v", 'w"', None]}
     assert parsed == [3, 7]

@@ -153,9 +153,9 @@ def test_what_does_not_fit_the_template_is_named(round_trip, column, like, words
 
 
 @pytest.fixture
-def read_gaps(form, tmp_path):
+def read_nulls(form, tmp_path):
     def read(column, **options):
-        path = tmp_path / f"gaps.{form}"
+        path = tmp_path / f"nulls.{form}"
         records = [{"row": row, "x": value} for row, value in enumerate(column)]
         if form == "csv":
             path.write_text("row,x\n" + "".join(f"{r['row']},{r['x']}\n" for r in records))
@@ -169,24 +169,24 @@ def read_gaps(form, tmp_path):
 
 
 @pytest.mark.parametrize("form", FILES)
-def test_gaps_follow_the_nulls_option(read_gaps):
+def test_nulls_follow_the_nulls_option(read_nulls):
     big = 2**53 + 1
-    assert values(read_gaps([7, None]))["x"] == [7.0, None]
-    assert read_gaps([True, None])["x"] == [True, None]
-    assert read_gaps([big, None], nulls="fill")["x"].tolist() == [big, 0]
-    masked = read_gaps([big, None], nulls="mask", mask_key=("has", "value"))
+    assert values(read_nulls([7, None]))["x"] == [7.0, None]
+    assert read_nulls([True, None])["x"] == [True, None]
+    assert read_nulls([big, None], nulls="fill")["x"].tolist() == [big, 0]
+    masked = read_nulls([big, None], nulls="mask", mask_key=("has", "value"))
     assert values(masked) == {"row": [0, 1], "x": [big, 0], "has": {"value": {"x": [True, False]}}}
-    assert read_gaps([7, None], dtype=torch.float32)["x"].isnan().tolist() == [False, True]
+    assert read_nulls([7, None], dtype=torch.float32)["x"].isnan().tolist() == [False, True]
     for column, options in [
         ([big, None], {}),
         ([7, None], {"nulls": "raise"}),
         ([7, None], {"dtype": torch.int32}),
     ]:
-        with pytest.raises(ValueError, match=r'gaps\.\w+: column "x" has 1 null.*position 1'):
-            read_gaps(column, **options)
+        with pytest.raises(ValueError, match=r'nulls\.\w+: column "x" has 1 null.*position 1'):
+            read_nulls(column, **options)
     for options in [{"nulls": "drop"}, {"mask_key": "m"}, {"nulls": "mask", "mask_key": "row"}]:
         with pytest.raises(ValueError, match="nulls|mask_key"):
-            read_gaps([7, None], **options)
+            read_nulls([7, None], **options)
 
 
 @pytest.mark.parametrize("form", FILES)

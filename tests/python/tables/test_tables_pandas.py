@@ -203,7 +203,7 @@ def test_rows_that_no_longer_fill_the_batch_keep_their_positions():
         ({"x[2000000000,2000000000,2000000000]": [1], "mass[kg]": [2], "[0]": [3]}, None),
     ],
 )
-def test_only_whole_arrays_of_one_kind_fold(columns, keys):
+def test_only_whole_arrays_of_one_kind_are_rebuilt(columns, keys):
     td = TensorDict.from_pandas(pd.DataFrame(columns), expand=True)
     assert td.to_dict(convert_tensors=True) == (keys or columns)
 

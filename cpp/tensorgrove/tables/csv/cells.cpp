@@ -9,8 +9,8 @@
 namespace tensorgrove {
 namespace {
 
-constexpr std::array<std::string_view, 8> kGaps{"na",   "n/a",  "#n/a", "<na>",
-                                                "null", "none", "nan",  "-nan"};
+constexpr std::array<std::string_view, 8> kNullWords{"na",   "n/a",  "#n/a", "<na>",
+                                                     "null", "none", "nan",  "-nan"};
 
 std::string_view trimmed(std::string_view cell) {
   while (cell.starts_with(' ') || cell.starts_with('\t')) cell.remove_prefix(1);
@@ -21,8 +21,8 @@ std::string_view trimmed(std::string_view cell) {
 template <class T>
 std::optional<T> parse(std::string_view cell) {
   if constexpr (std::is_same_v<T, bool>) {
-    if (spells(cell, "true")) return true;
-    return spells(cell, "false") ? std::optional(false) : std::nullopt;
+    if (equals_ignoring_case(cell, "true")) return true;
+    return equals_ignoring_case(cell, "false") ? std::optional(false) : std::nullopt;
   } else {
     if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
     T value{};
@@ -88,18 +88,19 @@ Tensor parse_numbers(const std::string& name, std::span<const std::string_view> 
 
 }  // namespace
 
-bool spells(std::string_view cell, std::string_view word) {
+bool equals_ignoring_case(std::string_view cell, std::string_view word) {
   const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   return std::ranges::equal(cell, word, {}, lower);
 }
 
 bool is_number(std::string_view cell) { return parse<double>(trimmed(cell)).has_value(); }
 
-bool is_gap(std::string_view cell) {
+bool is_null_cell(std::string_view cell) {
   cell = trimmed(cell);
   if (cell.empty()) return true;
-  return !is_digit(cell.back()) &&
-         std::ranges::any_of(kGaps, [&](std::string_view word) { return spells(cell, word); });
+  return !is_digit(cell.back()) && std::ranges::any_of(kNullWords, [&](std::string_view word) {
+    return equals_ignoring_case(cell, word);
+  });
 }
 
 TableColumn parse_cells(std::string name, std::span<const std::string_view> cells,
@@ -108,7 +109,7 @@ TableColumn parse_cells(std::string name, std::span<const std::string_view> cell
   const Tensor valid = aten::empty({std::ssize(cells)}, at::kBool);
   bool* has_value = valid.data_ptr<bool>();
   for (size_t row = 0; row < cells.size(); ++row) {
-    has_value[row] = !is_gap(cells[row]);
+    has_value[row] = !is_null_cell(cells[row]);
     if (has_value[row]) values[row] = trimmed(cells[row]);
   }
   TableColumn column{.numbers = parse_numbers(name, values, expected)};

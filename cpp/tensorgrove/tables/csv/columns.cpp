@@ -9,7 +9,7 @@ namespace {
 
 using Cells = CsvTokenizer::Cells;
 
-/// The number of cells from which a text column is judged to be mostly numbers.
+/// How many cells are sampled to judge whether a text column is mostly numbers.
 constexpr size_t kSample = 200;
 
 bool has(std::string_view cell, char c) { return cell.find(c) != std::string_view::npos; }
@@ -22,20 +22,20 @@ bool is_ascii(std::string_view cell) {
   return std::ranges::all_of(cell, [](unsigned char c) { return c < 0x80; });
 }
 
-/// Whether a cell starts with a letter and is no value, so that its column is surely text.
-bool is_wordy(std::string_view cell) {
+/// Whether a cell starts with a letter and is not "true", "inf" or the like, so it must be text.
+bool is_word(std::string_view cell) {
   const bool starts_with_letter =
       (cell[0] >= 'a' && cell[0] <= 'z') || (cell[0] >= 'A' && cell[0] <= 'Z');
   const std::string_view word = without_spaces(cell);
   return starts_with_letter && !parse_cells("", {&word, 1}).numbers.defined();
 }
 
-/// The first row with `mark`, if each such is like 1,234.
-std::optional<size_t> doubtful_row(Cells cells, char mark) {
+/// The first row that has `mark`, if all such rows are ambiguous, as 1,234 is.
+std::optional<size_t> first_ambiguous_row(Cells cells, char mark) {
   std::optional<size_t> first;
   for (size_t row = 0; row < cells.size(); ++row) {
     if (!has(cells[row], mark)) continue;
-    if (!may_part_thousands(cells[row], mark)) return std::nullopt;
+    if (!may_group_thousands(cells[row], mark)) return std::nullopt;
     if (!first) first = row;
   }
   return first;
@@ -44,7 +44,7 @@ std::optional<size_t> doubtful_row(Cells cells, char mark) {
 bool is_mostly_numbers(Cells cells) {
   int64_t lead = 0;
   for (const std::string_view cell : cells.first(std::min(cells.size(), kSample))) {
-    if (!is_gap(cell)) lead += is_number_with_either_mark(without_units(cell)) ? 1 : -1;
+    if (!is_null_cell(cell)) lead += is_number_with_either_mark(without_units(cell)) ? 1 : -1;
   }
   return lead > 0;
 }
@@ -52,7 +52,8 @@ bool is_mostly_numbers(Cells cells) {
 bool names_totals(std::string_view cell) {
   cell.remove_prefix(std::min(cell.find_first_not_of(" :"), cell.size()));
   cell = cell.substr(0, cell.find_last_not_of(" :") + 1);
-  return spells(cell, "total") || spells(cell, "totals") || spells(cell, "sum");
+  return equals_ignoring_case(cell, "total") || equals_ignoring_case(cell, "totals") ||
+         equals_ignoring_case(cell, "sum");
 }
 
 Expected expected_of(std::optional<at::ScalarType> dtype) {
@@ -62,16 +63,16 @@ Expected expected_of(std::optional<at::ScalarType> dtype) {
 
 class Reader {
  public:
-  Reader(const CsvTokenizer& sheet, const SheetOptions& options)
-      : sheet_(sheet), options_(options) {}
+  Reader(const CsvTokenizer& tokenizer, const CsvReadOptions& options)
+      : tokenizer_(tokenizer), options_(options) {}
 
   Table read(std::span<const std::string> names) {
-    Table table{.rows = std::ssize(sheet_.row_lines())};
+    Table table{.rows = std::ssize(tokenizer_.row_lines())};
     for (size_t at = 0; at < names.size(); ++at) table.columns.push_back(column(at, names[at]));
-    if (!with_commas_.empty()) check_marks(table);
+    if (!with_commas_.empty()) check_separators(table);
     if (options_.hints.empty() && names.size() > 1 && table.rows > 0 &&
-        names_totals(sheet_.column(0).back())) {
-      options_.warn(c10::str("line ", sheet_.row_lines().back(),
+        names_totals(tokenizer_.column(0).back())) {
+      options_.warn(c10::str("line ", tokenizer_.row_lines().back(),
                              " looks like totals, and was read as a row"));
     }
     return table;
@@ -86,7 +87,7 @@ class Reader {
       TableColumn parsed = numbers(at, name, expected_of(hint.dtype ? hint.dtype : options_.dtype));
       if (parsed.numbers.defined()) return parsed;
     }
-    const Cells cells = sheet_.column(at);
+    const Cells cells = tokenizer_.column(at);
     if (hint.dtype || (!has_hint && is_mostly_numbers(cells))) explain_text(name, cells, hint);
     TableColumn texts{.name = name};
     texts.objects.reserve(cells.size());
@@ -99,59 +100,59 @@ class Reader {
     return texts;
   }
 
-  /// A column with no numbers, if it is text.
+  /// Parses a column as numbers. They are undefined if it is text.
   TableColumn numbers(size_t at, const std::string& name, Expected expected) {
-    const Cells cells = sheet_.column(at);
-    if (const auto first = std::ranges::find_if_not(cells, is_gap);
-        first != cells.end() && is_wordy(*first))
+    const Cells cells = tokenizer_.column(at);
+    if (const auto first = std::ranges::find_if_not(cells, is_null_cell);
+        first != cells.end() && is_word(*first))
       return {};
-    if (options_.marks) {
-      TableColumn parsed = parse_marked_cells(name, cells, *options_.marks, expected);
-      const bool is_settled = parsed.numbers.defined() || std::ranges::any_of(cells, is_number);
-      return is_settled ? std::move(parsed) : parse_cells(name, cells, expected);
+    if (options_.number_format) {
+      TableColumn parsed = parse_formatted_cells(name, cells, *options_.number_format, expected);
+      const bool is_decided = parsed.numbers.defined() || std::ranges::any_of(cells, is_number);
+      return is_decided ? std::move(parsed) : parse_cells(name, cells, expected);
     }
     if (TableColumn parsed = parse_cells(name, cells, expected); parsed.numbers.defined())
       return parsed;
-    // Between commas, "1,2" is text. With a point as well it can only be a number.
+    // In a comma-separated file, a quoted "1,2" is text, unless the column has decimal points too.
     const bool has_comma = any_has(cells, ',');
     if (options_.delimiter != "," && has_comma) {
-      TableColumn parsed = parse_marked_cells(name, cells, NumberFormat::usual(','), expected);
+      TableColumn parsed = parse_formatted_cells(name, cells, NumberFormat::usual(','), expected);
       if (parsed.numbers.defined()) {
         with_commas_.insert(at);
         return parsed;
       }
     }
     if (any_has(cells, '.') || !(has_comma || std::ranges::all_of(cells, is_ascii)))
-      return parse_marked_cells(name, cells, NumberFormat::usual('.'), expected);
+      return parse_formatted_cells(name, cells, NumberFormat::usual('.'), expected);
     return {};
   }
 
-  /// Refuses numbers whose mark may be decimal or may part thousands.
-  void check_marks(const Table& table) const {
-    const auto is_doubtful = [&](size_t at) {
-      return doubtful_row(sheet_.column(at), ',').has_value();
+  /// Throws for numbers whose separator could be either the decimal or the thousands one.
+  void check_separators(const Table& table) const {
+    const auto is_ambiguous = [&](size_t at) {
+      return first_ambiguous_row(tokenizer_.column(at), ',').has_value();
     };
     const bool is_comma_decimal =
-        options_.delimiter == ";" || !std::ranges::all_of(with_commas_, is_doubtful);
+        options_.delimiter == ";" || !std::ranges::all_of(with_commas_, is_ambiguous);
     for (size_t at = 0; at < table.columns.size(); ++at) {
       if (with_commas_.contains(at) == is_comma_decimal || !table.columns[at].numbers.defined())
         continue;
-      const Cells cells = sheet_.column(at);
-      if (const auto row = doubtful_row(cells, is_comma_decimal ? '.' : ',')) {
-        fail(ErrorKind::Value, '"', cells[*row], "\" at line ", sheet_.row_lines()[*row],
+      const Cells cells = tokenizer_.column(at);
+      if (const auto row = first_ambiguous_row(cells, is_comma_decimal ? '.' : ',')) {
+        fail(ErrorKind::Value, '"', cells[*row], "\" at line ", tokenizer_.row_lines()[*row],
              " may have a decimal mark or a thousands mark. "
              R"(Pass decimal="," and thousands=".", or the reverse.)");
       }
     }
   }
 
-  /// Tells of the first cell that keeps a column from being numbers.
+  /// Warns or throws about the first cell that keeps a column from being numeric.
   void explain_text(const std::string& name, Cells cells, const ColumnHint& hint) const {
     for (size_t row = 0; row < cells.size(); ++row) {
-      if (is_gap(cells[row]) || is_number_with_either_mark(cells[row])) continue;
+      if (is_null_cell(cells[row]) || is_number_with_either_mark(cells[row])) continue;
       const std::string cause =
           c10::str("column ", Path(name), " has ", options_.show(cells[row]), " at line ",
-                   sheet_.row_lines()[row], ", which is no number");
+                   tokenizer_.row_lines()[row], ", which is no number");
       if (hint.dtype) fail(ErrorKind::Value, cause);
       options_.warn(cause + ", and so was read as text");
       return;
@@ -162,17 +163,17 @@ class Reader {
     }
   }
 
-  const CsvTokenizer& sheet_;
-  const SheetOptions& options_;
+  const CsvTokenizer& tokenizer_;
+  const CsvReadOptions& options_;
   /// The columns that were read with a decimal comma.
   std::set<size_t> with_commas_;
 };
 
 }  // namespace
 
-Table read_columns(const CsvTokenizer& sheet, std::span<const std::string> names,
-                   const SheetOptions& options) {
-  return Reader(sheet, options).read(names);
+Table read_columns(const CsvTokenizer& tokenizer, std::span<const std::string> names,
+                   const CsvReadOptions& options) {
+  return Reader(tokenizer, options).read(names);
 }
 
 }  // namespace tensorgrove

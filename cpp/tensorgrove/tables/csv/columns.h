@@ -6,23 +6,23 @@
 #include "tensorgrove/tables/csv/number_format.h"
 #include "tensorgrove/tables/csv/tokenizer.h"
 
-/// What the cells of a CSV file mean: numbers with which marks, or text.
+/// Decides whether each CSV column is text or numbers, and in which number format.
 namespace tensorgrove {
 
-/// What a template says of a column.
+/// What the `like` container says of a column.
 struct ColumnHint {
   /// None for objects.
   std::optional<at::ScalarType> dtype;
-  /// Cells that spell numbers are text too.
+  /// Even cells that look like numbers are text.
   bool is_text = false;
-  /// An empty cell is empty text, and no gap.
+  /// An empty cell is empty text, not null.
   bool keeps_empty = false;
 };
 
-struct SheetOptions {
+struct CsvReadOptions {
   std::string delimiter = ",";
-  /// By default they are found for each column.
-  std::optional<NumberFormat> marks;
+  /// By default it is detected for each column.
+  std::optional<NumberFormat> number_format;
   /// The dtype that columns without a hint will be given.
   std::optional<at::ScalarType> dtype;
   std::unordered_map<std::string, ColumnHint> hints;
@@ -31,16 +31,16 @@ struct SheetOptions {
   std::function<Object(std::string_view)> make_text = [](std::string_view text) {
     return Object(std::string(text));
   };
-  /// A cell as messages spell it.
+  /// Formats a cell for an error message.
   std::function<std::string(std::string_view)> show = [](std::string_view cell) {
     return c10::str('"', cell, '"');
   };
-  /// Hears of what was read in one way and may have been meant in another.
+  /// Called when a guess was made that may be wrong.
   std::function<void(const std::string&)> warn = [](const std::string&) {};
 };
 
-/// The first columns of `sheet`, one for each name. Throws if a number can be read in two ways.
-Table read_columns(const CsvTokenizer& sheet, std::span<const std::string> names,
-                   const SheetOptions& options = {});
+/// Converts the tokenizer's first columns, one for each name. Throws if a number is ambiguous.
+Table read_columns(const CsvTokenizer& tokenizer, std::span<const std::string> names,
+                   const CsvReadOptions& options = {});
 
 }  // namespace tensorgrove

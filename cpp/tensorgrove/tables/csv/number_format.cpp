@@ -11,7 +11,7 @@ constexpr std::array<std::string_view, 8> kUnits{" ", "\u00a0", "\u202f", "$", "
 
 /// Drops `word` from the start of `text`, if it is there.
 bool take(std::string_view& text, std::string_view word) {
-  // The first bytes settle most comparisons without a call.
+  // Comparing the first byte decides most cases without a call to memcmp.
   if (word.empty() || !text.starts_with(word.front()) || !text.starts_with(word)) return false;
   text.remove_prefix(word.size());
   return true;
@@ -42,21 +42,21 @@ bool is_first_group(std::string_view digits) {
   return !digits.empty() && digits.size() <= kGroupSize && digits.front() != '0';
 }
 
-/// Appends the plain spelling of a number, or nothing for a gap. False if the cell is neither.
-bool append_plain(std::string& out, std::string_view cell, const NumberFormat& marks) {
+/// Appends a number in the C locale's format, or nothing for a null. False if the cell is neither.
+bool append_plain(std::string& out, std::string_view cell, const NumberFormat& number_format) {
   cell = without_spaces(cell);
-  if (is_gap(cell)) return true;
+  if (is_null_cell(cell)) return true;
   const size_t start = out.size();
   if (take(cell, "-") || take(cell, "\u2212")) out += '-';
   if (out.size() == start && take(cell, "+")) out += '+';
   const std::string_view first = take_digits(cell);
   out += first;
-  while (take_any(cell, marks.thousands)) {
+  while (take_any(cell, number_format.thousands)) {
     const std::string_view group = take_digits(cell);
     if (!is_first_group(first) || group.size() != kGroupSize) return false;
     out += group;
   }
-  if (take(cell, marks.decimal)) out += '.';
+  if (take(cell, number_format.decimal)) out += '.';
   out += cell;
   if (!first.empty() && std::ranges::all_of(cell, is_digit)) return true;
   return cell.find('.') == std::string_view::npos && is_number(std::string_view(out).substr(start));
@@ -68,12 +68,12 @@ NumberFormat NumberFormat::usual(char decimal) {
   return {.decimal = {decimal}, .thousands = {decimal == ',' ? "." : ",", " ", "\u00a0", "\u202f"}};
 }
 
-TableColumn parse_marked_cells(std::string name, std::span<const std::string_view> cells,
-                               const NumberFormat& marks, Expected expected) {
+TableColumn parse_formatted_cells(std::string name, std::span<const std::string_view> cells,
+                                  const NumberFormat& number_format, Expected expected) {
   std::string text;
   std::vector<size_t> ends{0};
   for (const std::string_view cell : cells) {
-    if (!append_plain(text, cell, marks)) return {.name = std::move(name)};
+    if (!append_plain(text, cell, number_format)) return {.name = std::move(name)};
     ends.push_back(text.size());
   }
   std::vector<std::string_view> plain(cells.size());
@@ -82,7 +82,7 @@ TableColumn parse_marked_cells(std::string name, std::span<const std::string_vie
   return parse_cells(std::move(name), plain, expected);
 }
 
-bool may_part_thousands(std::string_view cell, char mark) {
+bool may_group_thousands(std::string_view cell, char mark) {
   cell = without_spaces(cell);
   take_any(cell, std::array{"-", "+", "\u2212"});
   return is_first_group(take_digits(cell)) && take(cell, {&mark, 1}) &&

@@ -2,10 +2,10 @@
 
 #include "tensorgrove/tables/csv/cells.h"
 
-/// Numbers as people punctuate them: 1.234,5 and 1,234.5.
+/// Numbers with decimal and thousands separators: 1.234,5 and 1,234.5.
 namespace tensorgrove {
 
-/// Characters in UTF-8: the decimal mark, and those that may part thousands.
+/// The decimal separator, and the accepted thousands separators, in UTF-8.
 struct NumberFormat {
   std::string decimal;
   std::vector<std::string> thousands;
@@ -14,12 +14,12 @@ struct NumberFormat {
   static NumberFormat usual(char decimal);
 };
 
-/// `parse_cells` for cells that are all gaps, or numbers with those marks. A minus may be U+2212.
-TableColumn parse_marked_cells(std::string name, std::span<const std::string_view> cells,
-                               const NumberFormat& marks, Expected expected);
+/// `parse_cells` for numbers in that format. A minus may be U+2212.
+TableColumn parse_formatted_cells(std::string name, std::span<const std::string_view> cells,
+                                  const NumberFormat& number_format, Expected expected);
 
 /// Whether a cell is like 1,234, which can be read in two ways.
-bool may_part_thousands(std::string_view cell, char mark);
+bool may_group_thousands(std::string_view cell, char mark);
 
 /// Whether a cell is a number, with a point or a comma as its decimal mark.
 bool is_number_with_either_mark(std::string_view cell);

@@ -15,19 +15,20 @@ std::string_view without_end(std::string_view line) {
   return line;
 }
 
-size_t count_feeds(std::string_view text) {
+size_t count_line_feeds(std::string_view text) {
   size_t count = 0;
   for (size_t at = text.find('\n'); at != kNone; at = text.find('\n', at + 1)) ++count;
   return count;
 }
 
-/// Whether a cell is surely not blank. Which of the other characters are spaces is left open.
-bool has_ink(std::string_view cell) {
+/// Whether a cell has printable ASCII. Other characters may be spaces, which the caller judges.
+bool has_printable(std::string_view cell) {
   return std::ranges::any_of(cell, [](char c) { return c > ' ' && c <= '~'; });
 }
 
-/// Cuts `line` into `cells`, if it is a plain row with exactly that many.
-bool cut(std::string_view line, char delimiter, bool spaced, std::span<std::string_view> cells) {
+/// Splits `line` into `cells`. Returns false unless it is a plain row with exactly that many.
+bool split_plain_row(std::string_view line, char delimiter, bool spaced,
+                     std::span<std::string_view> cells) {
   const bool has_quotes = line.find('"') != kNone;
   for (std::string_view& cell : cells) {
     while (spaced && line.starts_with(' ')) line.remove_prefix(1);
@@ -45,23 +46,24 @@ bool cut(std::string_view line, char delimiter, bool spaced, std::span<std::stri
     if (!line.starts_with(delimiter)) return false;
     line.remove_prefix(1);
   }
-  return line.empty() && (has_quotes || std::ranges::any_of(cells, has_ink));
+  return line.empty() && (has_quotes || std::ranges::any_of(cells, has_printable));
 }
 
 }  // namespace
 
 void CsvTokenizer::seek(int64_t lines) {
-  offset_ = feed_ = 0;
+  offset_ = line_feed_ = 0;
   lines_read_ = 0;
   while (lines_read_ < lines && offset_ < text_.size()) read_line();
 }
 
 std::string_view CsvTokenizer::next_line() {
-  // Remembered, since a text whose lines end in CR would be searched to its end for each.
-  if (feed_ <= offset_) feed_ = text_.find('\n', offset_);
-  const std::string_view line = text_.substr(offset_, feed_ == kNone ? kNone : feed_ + 1 - offset_);
+  // Without the cache, each line of a text whose lines end in CR would search to its very end.
+  if (line_feed_ <= offset_) line_feed_ = text_.find('\n', offset_);
+  const std::string_view line =
+      text_.substr(offset_, line_feed_ == kNone ? kNone : line_feed_ + 1 - offset_);
   const size_t back = line.find('\r');
-  return back == kNone || offset_ + back + 1 == feed_ ? line : line.substr(0, back + 1);
+  return back == kNone || offset_ + back + 1 == line_feed_ ? line : line.substr(0, back + 1);
 }
 
 std::string_view CsvTokenizer::read_line() {
@@ -72,8 +74,8 @@ std::string_view CsvTokenizer::read_line() {
 }
 
 void CsvTokenizer::start_table(size_t width) {
-  // Growing would touch several times the memory. A cell takes at least a byte of the text.
-  const size_t rows = std::min(count_feeds(text_), text_.size() / std::max<size_t>(width, 1));
+  // Reserve, since growing would touch several times the memory. Each cell takes at least a byte.
+  const size_t rows = std::min(count_line_feeds(text_), text_.size() / std::max<size_t>(width, 1));
   columns_.assign(width, {});
   for (auto& column : columns_) column.reserve(rows);
   row_lines_.clear();
@@ -98,7 +100,7 @@ void CsvTokenizer::add_plain_rows(char delimiter, bool spaced) {
   std::vector<std::string_view> cells(width());
   for (std::string_view line; !(line = next_line()).empty(); ++lines_read_) {
     if (const std::string_view row = without_end(line); !row.empty()) {
-      if (!cut(row, delimiter, spaced, cells)) return;
+      if (!split_plain_row(row, delimiter, spaced, cells)) return;
       for (size_t at = 0; at < cells.size(); ++at) columns_[at].push_back(cells[at]);
       row_lines_.push_back(lines_read_ + 1);
     }

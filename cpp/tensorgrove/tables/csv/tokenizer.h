@@ -9,18 +9,18 @@
 
 namespace tensorgrove {
 
-/// A CSV text that is read from top to bottom, and the cells that were found in it so far.
+/// Splits CSV text into cells, which it stores by column.
 ///
-/// A parser takes lines with `read_line` and gives their cells to `add_row`. Most rows need none,
-/// and `add_plain_rows` takes those at a fraction of the cost.
+/// `add_plain_rows` is the fast path. At a row that it cannot split, the caller gives the lines
+/// from `read_line` to a full CSV parser, and the resulting cells to `add_row`.
 class CsvTokenizer {
  public:
   using Cells = std::span<const std::string_view>;
 
-  /// The UTF-8 `text` must outlive the sheet.
+  /// The UTF-8 `text` must outlive the tokenizer.
   explicit CsvTokenizer(std::string_view text) : text_(text) {}
 
-  /// Goes on after that many lines of the text.
+  /// Moves to just after the first `lines` lines.
   void seek(int64_t lines);
   /// The next line with its end, which is LF, CR or both. Empty after the last.
   std::string_view read_line();
@@ -48,8 +48,8 @@ class CsvTokenizer {
   std::string_view text_;
   size_t offset_ = 0;
   int64_t lines_read_ = 0;
-  /// The next LF at or after `offset_`, once it was looked for.
-  size_t feed_ = 0;
+  /// The next LF at or after `offset_`, cached.
+  size_t line_feed_ = 0;
   std::string_view last_line_;
   std::vector<std::vector<std::string_view>> columns_;
   std::vector<int64_t> row_lines_;

@@ -1,4 +1,4 @@
-"""The metadata with which an expanded table folds back exactly. docs/tables.md has its format."""
+"""The metadata from which an expanded table is rebuilt exactly. docs/tables.md has its format."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 import tensorgrove
 from tensorgrove import _C
-from tensorgrove._tables._folding import Folding
+from tensorgrove._tables._options import ReadOptions
 from tensorgrove._values import _raw
 
 KEY = "tensorgrove"
@@ -40,16 +40,16 @@ def _describe(value: Any) -> dict[str, Any]:
 
 
 def dump(td: _C.Container, separator: str | None) -> str:
-    """The layout of `td`, as JSON."""
-    layout = {"version": _VERSION, "separator": separator or ".", **_describe(td)}
-    text = json.dumps(layout, separators=(",", ":"))
+    """The keys, dtypes and shapes of `td`, as JSON."""
+    metadata = {"version": _VERSION, "separator": separator or ".", **_describe(td)}
+    text = json.dumps(metadata, separators=(",", ":"))
     if len(text) > _MAX_BYTES:
         raise ValueError(f"the keys need over {_MAX_BYTES >> 20} MiB of metadata")
     return text
 
 
 def _template(node: dict[str, Any]) -> Any:
-    """An entry of that layout, which takes no memory whatever its shape."""
+    """A placeholder for the entry that `node` describes. It takes no memory, whatever its shape."""
     shape = node["shape"]
     if "dtype" in node:
         return torch.empty((), dtype=_DTYPES[node["dtype"]], device="cpu").expand(shape)
@@ -61,23 +61,23 @@ def _template(node: dict[str, Any]) -> Any:
     return tensorgrove.TensorDict(entries, shape, node["device"] and "cpu", node["names"])
 
 
-def apply(text: str | bytes | None, folding: Folding) -> Folding:
-    """`folding` by the layout in `text`, if there is one and the caller has not overruled it."""
-    if text is None or folding.expand is False:
-        return folding
+def apply(text: str | bytes | None, read_options: ReadOptions) -> ReadOptions:
+    """`read_options` updated by the metadata in `text`, if there is any and `expand` allows."""
+    if text is None or read_options.expand is False:
+        return read_options
     try:
         if len(text) > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
-        layout = json.loads(text)
-        if layout["version"] != _VERSION:
-            raise ValueError(f"it has version {layout['version']}; this release reads {_VERSION}")
-        if not isinstance(layout["separator"], str) or "entries" not in layout:
+        metadata = json.loads(text)
+        if metadata["version"] != _VERSION:
+            raise ValueError(f"it has version {metadata['version']}; this release reads {_VERSION}")
+        if not isinstance(metadata["separator"], str) or "entries" not in metadata:
             raise ValueError("it describes no tensordict")
-        folding = dataclasses.replace(folding, separator=layout["separator"])
-        if folding.like is not None:
-            return folding
-        # Other programs keep metadata as they drop columns.
-        return dataclasses.replace(folding, like=_template(layout), partial=True)
+        read_options = dataclasses.replace(read_options, separator=metadata["separator"])
+        if read_options.like is not None:
+            return read_options
+        # Other programs may drop columns and yet keep the metadata.
+        return dataclasses.replace(read_options, like=_template(metadata), partial=True)
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(
             f'the "{KEY}" metadata cannot be used ({error!r:.200}). '

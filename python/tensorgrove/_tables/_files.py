@@ -1,4 +1,4 @@
-"""The bytes of a table: in a file, which its suffix may compress, or in a caller's stream."""
+"""Reads and writes the bytes of a table: in a file, compressed by its suffix, or in a stream."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def read_text(source: PathOrStream, encoding: str | None) -> str:
 
 @contextlib.contextmanager
 def staged(target: PathOrStream, mode: str = "w") -> Iterator[Any]:
-    """Where to write, so that a file changes whole or not at all. A stream is given as it is."""
+    """A temporary path that replaces `target` if the block succeeds. A stream passes through."""
     if not isinstance(target, (str, os.PathLike)):
         yield target
         return
@@ -82,7 +82,7 @@ def staged(target: PathOrStream, mode: str = "w") -> Iterator[Any]:
 
 @contextlib.contextmanager
 def writing(target: PathOrStream) -> Iterator[Callable[[bytes], object]]:
-    """A function that takes UTF-8 text part by part."""
+    """A function that writes chunks of UTF-8 to `target`."""
     with staged(target) as place:
         if isinstance(place, Path):
             with _opener(place)(place, "wb") as file:

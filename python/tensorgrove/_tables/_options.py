@@ -20,11 +20,11 @@ class Column(NamedTuple):
     name: str
     values: torch.Tensor | list[Any]
     valid: torch.Tensor | None = None
-    """False where numbers have a gap. Among objects, a gap is None."""
+    """False where numbers are null. Among objects, a null is None."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Folding:
+class ReadOptions:
     """The options of a reader. The class `Tables` describes them."""
 
     auto_batch_size: bool = False
@@ -57,9 +57,9 @@ class Folding:
         columns: dict[str, Any] = _C.to_table("like", self.like, self.separator, True).values()
         return columns
 
-    def fold(self, table: _C.Table) -> Any:
-        """A container that takes the columns of `table`."""
-        td = table.fold(
+    def to_tensordict(self, table: _C.Table) -> Any:
+        """Builds a container from the columns of `table`, which is left empty."""
+        td = table.to_tensordict(
             separator=self.separator,
             expand=bool(self.expand),
             like=self.like,
@@ -77,7 +77,7 @@ class Folding:
 
 @contextlib.contextmanager
 def reading(op: str, source: object = None) -> Iterator[None]:
-    """Adds the operation and the file to the errors that its content causes."""
+    """Adds the operation and the file name to the errors that bad content causes."""
     try:
         yield
     except (ValueError, zipfile.BadZipFile) as error:
