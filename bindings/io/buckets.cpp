@@ -8,69 +8,61 @@
 namespace tensorgrove::python {
 namespace {
 
-/// By the name of one of torch's `ReduceOp`s.
-Combining as_combining(std::string_view name) {
-  if (name == "SUM") return Combining::Sum;
-  if (name == "AVG" || name == "PREMUL_SUM") return Combining::ScaledSum;
-  return name == "BAND" || name == "BOR" || name == "BXOR" ? Combining::Bitwise : Combining::Other;
-}
-
-Any objects_of(const Cargo& cargo) {
+Any objects_of(const Buckets& buckets) {
   nb::dict objects;
-  for (const Piece& piece : cargo.objects())
-    objects[nb::str(piece.label.data(), piece.label.size())] = to_python(piece.value);
+  for (const ManifestItem& item : buckets.objects())
+    objects[nb::str(item.label.data(), item.label.size())] = to_python(item.value);
   return {objects};
 }
 
-/// Results are data that was made elsewhere, so no tensorclass runs `__post_init__` on them.
+/// The results are copies of existing data, so no tensorclass runs `__post_init__` on them.
 void bind_buffers(nb::module_& module) {
   module.def(
-      "in_one_buffer",
+      "as_consolidated",
       [](const TensorDict& td, std::optional<at::Device> device, bool copy) {
         const bool is_ready = !copy && is_consolidated(td);
         return Any{wrapped_whole(is_ready ? td : consolidate(td, {.device = device}))};
       },
       "td"_a, "device"_a.none(), "copy"_a);
   module.def(
-      "take_apart",
+      "split_consolidated",
       [](const TensorDict& td) {
         nb::list offsets;
         for (const int64_t offset : offsets_in_buffer(td)) offsets.append(offset);
         return Any{nb::make_tuple(td->placement().buffer, wrapped_whole(hollowed(td)), offsets)};
       },
-      "td"_a, "For a consolidated container, the arguments of `put_together`.");
+      "td"_a, "For a consolidated container, the arguments of `join_consolidated`.");
   module.def(
-      "put_together",
-      [](const Tensor& buffer, const TensorDict& outline, const std::vector<int64_t>& offsets) {
-        return Any{wrapped_whole(view_buffer(outline, buffer, offsets))};
+      "join_consolidated",
+      [](const Tensor& buffer, const TensorDict& structure, const std::vector<int64_t>& offsets) {
+        return Any{wrapped_whole(view_buffer(structure, buffer, offsets))};
       },
-      "buffer"_a, "outline"_a, "offsets"_a);
+      "buffer"_a, "structure"_a, "offsets"_a);
 }
 
 }  // namespace
 
 void bind_buckets(nb::module_& module) {
-  nb::class_<Cargo>(module, "Cargo", "The leaves of a container as a few messages.")
+  nb::class_<Buckets>(module, "Buckets", "The leaves of a container as a few messages.")
       .def(
           "__init__",
-          [](Cargo* self, const std::string& op, const TensorDict& td, bool is_reduction) {
-            new (self) Cargo(op, td, is_reduction);
+          [](Buckets* self, const std::string& op, const TensorDict& td, bool is_reduction) {
+            new (self) Buckets(op, td, is_reduction);
           },
           "op"_a, "td"_a, "is_reduction"_a = false)
-      .def("manifest", &Cargo::manifest)
+      .def("manifest", &Buckets::manifest)
       .def("objects", &objects_of, "The non-tensor entries, by their labels.")
-      .def("load", &Cargo::load, "device"_a)
-      .def("make_room", &Cargo::make_room, "device"_a, "objects"_a)
+      .def("pack", &Buckets::pack, "device"_a)
+      .def("allocate", &Buckets::allocate, "device"_a, "objects"_a)
       .def(
-          "load_buckets",
-          [](Cargo& self, const std::string& reduction, std::optional<int64_t> bucket_bytes,
+          "pack_for_reduction",
+          [](Buckets& self, const std::string& reduction, std::optional<int64_t> bucket_bytes,
              bool gets_result) {
-            return self.load_buckets({.combining = as_combining(reduction),
-                                      .bucket_bytes = bucket_bytes,
-                                      .gets_result = gets_result});
+            return self.pack_for_reduction(
+                {.reduction = reduction, .bucket_bytes = bucket_bytes, .gets_result = gets_result});
           },
           "reduction"_a, "bucket_bytes"_a.none(), "gets_result"_a)
-      .def("unload", &Cargo::unload);
+      .def("unpack", &Buckets::unpack);
   module.def(
       "check_agreement",
       [](const std::string& op, const std::string& name, const std::string& manifest,

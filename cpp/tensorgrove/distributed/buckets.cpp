@@ -20,44 +20,35 @@ bool is_flat(const Tensor& tensor) {
   return !tensor.is_sparse() && tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
-/// Backends find this out one message at a time, when others are already reduced.
-bool can_combine(const Tensor& leaf, Combining combining) {
-  if (leaf.is_sparse() && combining != Combining::Sum) return false;
-  switch (leaf.scalar_type()) {
-    case at::kBool:
-    case at::kByte:
-    case at::kChar:
-    case at::kShort:
-    case at::kInt:
-    case at::kLong:
-      return combining != Combining::ScaledSum;
-    case at::kHalf:
-    case at::kBFloat16:
-    case at::kFloat:
-    case at::kDouble:
-      return combining != Combining::Bitwise;
-    default:
-      return leaf.is_complex() &&
-             (combining == Combining::Sum || combining == Combining::ScaledSum);
-  }
+/// Checked ahead, since a backend would fail only after it had reduced earlier messages in place.
+bool can_reduce(const Tensor& leaf, std::string_view reduction) {
+  const at::ScalarType dtype = leaf.scalar_type();
+  const bool scales = reduction == "AVG" || reduction == "PREMUL_SUM";
+  if (leaf.is_sparse() && reduction != "SUM") return false;
+  if (leaf.is_complex()) return reduction == "SUM" || scales;
+  if (c10::isIntegralType(dtype, /*includeBool=*/true))
+    return !scales && !c10::isBarebonesUnsignedType(dtype);
+  const bool is_bitwise = reduction == "BAND" || reduction == "BOR" || reduction == "BXOR";
+  return !is_bitwise && leaf.is_floating_point() && leaf.element_size() > 1;
 }
 
-/// The dtype in which backends can combine the elements of `piece`.
-at::ScalarType reducible_dtype(const std::string& op, const Piece& piece, Combining combining) {
-  const Tensor& leaf = piece.value.tensor();
+/// The dtype in which backends can reduce the elements of `item`.
+at::ScalarType reducible_dtype(const std::string& op, const ManifestItem& item,
+                               std::string_view reduction) {
+  const Tensor& leaf = item.value.tensor();
   const at::ScalarType dtype = leaf.scalar_type();
-  if (!can_combine(leaf, combining)) {
-    fail(ErrorKind::Value, op, ": entry ", piece.label, " is ", leaf.is_sparse() ? "sparse " : "",
+  if (!can_reduce(leaf, reduction)) {
+    fail(ErrorKind::Value, op, ": entry ", item.label, " is ", leaf.is_sparse() ? "sparse " : "",
          dtype_name(dtype), ", which cannot be reduced this way");
   }
   // Summed as bytes, flags would hold values that are neither true nor false.
   return dtype == at::kBool || dtype == at::kShort ? at::kInt : dtype;
 }
 
-/// Stretches of memory that do not meet.
-class Claims {
+/// A set of disjoint address ranges.
+class AddressRanges {
  public:
-  /// Takes the memory of the flat `tensor`, unless some of it is taken.
+  /// Adds the memory of the flat `tensor`. Returns false if it overlaps a range in the set.
   bool take(const Tensor& tensor) {
     const auto begin = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
     const uintptr_t end = begin + tensor.nbytes();
@@ -73,60 +64,59 @@ class Claims {
 
 }  // namespace
 
-Cargo::Cargo(std::string op, const TensorDict& td, bool is_reduction)
-    : op_(std::move(op)), pieces_(pieces_of(op_.c_str(), td)) {
+Buckets::Buckets(std::string op, const TensorDict& td, bool is_reduction)
+    : op_(std::move(op)), items_(manifest_items(op_.c_str(), td)) {
   if (!is_reduction) return;
-  std::erase_if(pieces_, [](const Piece& piece) { return !piece.value.is_tensor(); });
-  for (Piece& piece : pieces_) {
-    const at::DeviceType device = piece.value.tensor().device().type();
-    if (device != at::kCPU) piece.remark += c10::str(" (", device, ")");
+  std::erase_if(items_, [](const ManifestItem& item) { return !item.value.is_tensor(); });
+  for (ManifestItem& item : items_) {
+    const at::DeviceType device = item.value.tensor().device().type();
+    if (device != at::kCPU) item.detail += c10::str(" (", device, ")");
   }
 }
 
-std::vector<Piece> Cargo::objects() const {
-  std::vector<Piece> found;
-  std::ranges::copy_if(pieces_, std::back_inserter(found),
-                       [](const Piece& piece) { return !piece.value.is_tensor(); });
+std::vector<ManifestItem> Buckets::objects() const {
+  std::vector<ManifestItem> found;
+  std::ranges::copy_if(items_, std::back_inserter(found),
+                       [](const ManifestItem& item) { return !item.value.is_tensor(); });
   return found;
 }
 
-std::vector<Tensor> Cargo::load(at::Device device) {
-  stow_as_bytes(device);
+std::vector<Tensor> Buckets::pack(at::Device device) {
+  std::vector<Tensor> bytes = lay_out_as_bytes(device);
   fill();
-  return as_bytes();
+  return bytes;
 }
 
-std::vector<Tensor> Cargo::make_room(at::Device device, std::vector<TensorDict> objects) {
-  arrived_objects_ = std::move(objects);
+std::vector<Tensor> Buckets::allocate(at::Device device, std::vector<TensorDict> objects) {
+  received_objects_ = std::move(objects);
   check_writable();
-  stow_as_bytes(device);
-  return as_bytes();
+  return lay_out_as_bytes(device);
 }
 
-std::vector<Tensor> Cargo::load_buckets(const ReductionOptions& options) {
+std::vector<Tensor> Buckets::pack_for_reduction(const ReductionOptions& options) {
   if (options.bucket_bytes.value_or(1) <= 0)
     fail(ErrorKind::Value, op_, ": bucket_bytes must be positive");
   if (options.gets_result) check_writable();
   const int64_t room = options.bucket_bytes.value_or(INT64_MAX);
   std::map<std::pair<at::ScalarType, at::DeviceType>, size_t> open_buckets;
   // Memory that two entries share must not be reduced in place twice.
-  Claims claims;
-  for (const Piece& piece : pieces_) {
-    const Tensor& leaf = piece.value.tensor();
-    const at::ScalarType dtype = reducible_dtype(op_, piece, options.combining);
+  AddressRanges in_place;
+  for (const ManifestItem& item : items_) {
+    const Tensor& leaf = item.value.tensor();
+    const at::ScalarType dtype = reducible_dtype(op_, item, options.reduction);
     const int64_t bytes = leaf.numel() * width_of(dtype);
     if (bytes == 0) continue;
     if (leaf.is_sparse() || bytes >= options.bucket_bytes.value_or(kLarge)) {
-      const bool may_lend = options.gets_result && is_flat(leaf) && claims.take(leaf);
-      stow_alone(leaf, dtype, leaf.device(), may_lend);
+      const bool zero_copy = options.gets_result && is_flat(leaf) && in_place.take(leaf);
+      add_alone(leaf, dtype, leaf.device(), zero_copy);
       continue;
     }
     const auto [open, is_first] = open_buckets.try_emplace({dtype, leaf.device().type()});
     if (is_first || bytes > room - messages_[open->second].bytes)
       open->second = add_message(at::TensorOptions(dtype).device(leaf.device()));
-    stow(leaf, dtype, open->second);
+    add(leaf, dtype, open->second);
   }
-  allocate();
+  allocate_messages();
   fill();
   std::vector<Tensor> buckets;
   for (const Message& message : messages_) {
@@ -137,21 +127,21 @@ std::vector<Tensor> Cargo::load_buckets(const ReductionOptions& options) {
   return buckets;
 }
 
-void Cargo::unload() const {
+void Buckets::unpack() const {
   const c10::NoGradGuard no_grad;
   const leaf::Router router;
-  for (const Berth& berth : berths_) {
-    const Message& message = messages_[berth.message];
-    const Tensor& leaf = berth.leaf;
+  for (const Entry& entry : entries_) {
+    const Message& message = messages_[entry.message];
+    const Tensor& leaf = entry.leaf;
     if (message.is_leaf) {
       if (!leaf.is_inference()) leaf.unsafeGetTensorImpl()->bump_version();
-    } else if (is_bytewise(router, berth)) {
+    } else if (is_bytewise(router, entry)) {
       std::memcpy(leaf::written_storage_bytes(leaf) + (leaf.storage_offset() * leaf.element_size()),
-                  leaf::bytes(message.tensor) + berth.offset, leaf.nbytes());
+                  leaf::bytes(message.tensor) + entry.offset, leaf.nbytes());
     } else {
       std::optional<c10::InferenceMode> inference;
       if (leaf.is_inference()) inference.emplace();
-      leaf.copy_(place_of(berth));
+      leaf.copy_(view_of(entry));
     }
   }
   leaf::Writes writes(op_.c_str(), router);
@@ -159,49 +149,54 @@ void Cargo::unload() const {
   writes.commit();
 }
 
-size_t Cargo::add_message(at::TensorOptions options) {
+size_t Buckets::add_message(at::TensorOptions options) {
   messages_.push_back({.options = options});
   return messages_.size() - 1;
 }
 
-void Cargo::stow(const Tensor& leaf, at::ScalarType dtype, size_t message) {
+void Buckets::add(const Tensor& leaf, at::ScalarType dtype, size_t message) {
   const int64_t width = width_of(dtype);
   const int64_t offset = (messages_[message].bytes + width - 1) / width * width;
-  berths_.push_back({.leaf = leaf, .dtype = dtype, .message = message, .offset = offset});
+  entries_.push_back({.leaf = leaf, .dtype = dtype, .message = message, .offset = offset});
   messages_[message].bytes = offset + (leaf.numel() * width);
 }
 
-void Cargo::stow_alone(const Tensor& leaf, at::ScalarType dtype, at::Device device, bool may_lend) {
-  stow(leaf, dtype, add_message(at::TensorOptions(dtype).device(device)));
+void Buckets::add_alone(const Tensor& leaf, at::ScalarType dtype, at::Device device,
+                        bool zero_copy) {
+  add(leaf, dtype, add_message(at::TensorOptions(dtype).device(device)));
   Message& message = messages_.back();
   message.is_leaf =
-      may_lend && is_flat(leaf) && leaf.scalar_type() == dtype && leaf.device() == device;
+      zero_copy && is_flat(leaf) && leaf.scalar_type() == dtype && leaf.device() == device;
   // An alias, so that the transport sees no subclass.
   if (message.is_leaf) message.tensor = leaf.view(-1);
   if (leaf.is_sparse()) message.tensor = leaf.detach().to(dtype).clone();
 }
 
-void Cargo::stow_as_bytes(at::Device device) {
+std::vector<Tensor> Buckets::lay_out_as_bytes(at::Device device) {
   std::optional<size_t> packed;
-  for (const Piece& piece : pieces_) {
-    const Tensor& leaf = piece.value.tensor();
+  for (const ManifestItem& item : items_) {
+    const Tensor& leaf = item.value.tensor();
     if (!leaf.defined() || leaf.numel() == 0) continue;
     if (leaf.is_sparse())
-      fail(ErrorKind::Type, op_, ": entry ", piece.label, " is sparse; make it dense");
+      fail(ErrorKind::Type, op_, ": entry ", item.label, " is sparse; make it dense");
     if (leaf.numel() * leaf.element_size() >= kLarge) {
-      stow_alone(leaf, leaf.scalar_type(), device, /*may_lend=*/true);
+      add_alone(leaf, leaf.scalar_type(), device, /*zero_copy=*/true);
       continue;
     }
     if (!packed) packed = add_message(at::TensorOptions(at::kByte).device(device));
-    stow(leaf, leaf.scalar_type(), *packed);
+    add(leaf, leaf.scalar_type(), *packed);
   }
-  allocate();
+  allocate_messages();
+  std::vector<Tensor> bytes;
+  bytes.reserve(messages_.size());
+  for (const Message& message : messages_) bytes.push_back(message.tensor.view(at::kByte));
+  return bytes;
 }
 
-void Cargo::check_writable() const {
-  for (const Piece& piece : pieces_) {
-    if (piece.value.is_tensor() && leaf::overlaps_itself(piece.value.tensor())) {
-      fail(ErrorKind::Runtime, op_, ": entry ", piece.label,
+void Buckets::check_writable() const {
+  for (const ManifestItem& item : items_) {
+    if (item.value.is_tensor() && leaf::overlaps_itself(item.value.tensor())) {
+      fail(ErrorKind::Runtime, op_, ": entry ", item.label,
            " is expanded, so several of its elements share one place. Call clone() first.");
     }
   }
@@ -210,61 +205,54 @@ void Cargo::check_writable() const {
   plan_objects(trial);
 }
 
-void Cargo::plan_objects(leaf::Writes& writes) const {
-  const std::vector<Piece> targets = objects();
-  if (targets.size() != arrived_objects_.size())
+void Buckets::plan_objects(leaf::Writes& writes) const {
+  const std::vector<ManifestItem> targets = objects();
+  if (targets.size() != received_objects_.size())
     fail(ErrorKind::Value, op_, ": expected ", targets.size(), " non-tensor entries");
   for (size_t at = 0; at < targets.size(); ++at) {
     const Key label(targets[at].label);
     writes.add(Trail({}, label), as_non_tensor(targets[at].value.node()).array(),
-               as_non_tensor(arrived_objects_[at]).array());
+               as_non_tensor(received_objects_[at]).array());
   }
 }
 
-void Cargo::allocate() {
+void Buckets::allocate_messages() {
   for (Message& message : messages_) {
     if (message.tensor.defined()) continue;
     const at::ScalarType dtype = message.options.dtype().toScalarType();
     const int64_t count = message.bytes / width_of(dtype);
-    // Only packed bytes have gaps, which must give nothing away.
+    // Only byte buffers have alignment padding, which must not leak uninitialised memory.
     message.tensor = dtype == at::kByte ? aten::zeros({count}, message.options)
                                         : aten::empty({count}, message.options);
   }
 }
 
-void Cargo::fill() const {
+void Buckets::fill() const {
   const leaf::Router router;
-  for (const Berth& berth : berths_) {
-    const Message& message = messages_[berth.message];
-    if (message.is_leaf || berth.leaf.is_sparse()) continue;
-    if (is_bytewise(router, berth)) {
-      std::memcpy(leaf::mutable_bytes(message.tensor) + berth.offset, leaf::bytes(berth.leaf),
-                  berth.leaf.nbytes());
+  for (const Entry& entry : entries_) {
+    const Message& message = messages_[entry.message];
+    if (message.is_leaf || entry.leaf.is_sparse()) continue;
+    if (is_bytewise(router, entry)) {
+      std::memcpy(leaf::mutable_bytes(message.tensor) + entry.offset, leaf::bytes(entry.leaf),
+                  entry.leaf.nbytes());
     } else {
-      place_of(berth).copy_(berth.leaf);
+      view_of(entry).copy_(entry.leaf);
     }
   }
 }
 
-std::vector<Tensor> Cargo::as_bytes() const {
-  std::vector<Tensor> tensors;
-  tensors.reserve(messages_.size());
-  for (const Message& message : messages_) tensors.push_back(message.tensor.view(at::kByte));
-  return tensors;
-}
-
-Tensor Cargo::place_of(const Berth& berth) const {
-  const Tensor& message = messages_[berth.message].tensor;
+Tensor Buckets::view_of(const Entry& entry) const {
+  const Tensor& message = messages_[entry.message].tensor;
   if (message.is_sparse()) return message;
   return message.view(at::kByte)
-      .narrow(0, berth.offset, berth.leaf.numel() * width_of(berth.dtype))
-      .view(berth.dtype)
-      .view(berth.leaf.sizes());
+      .narrow(0, entry.offset, entry.leaf.numel() * width_of(entry.dtype))
+      .view(entry.dtype)
+      .view(entry.leaf.sizes());
 }
 
-bool Cargo::is_bytewise(const leaf::Router& router, const Berth& berth) const {
-  return router.direct(berth.leaf) && router.direct(messages_[berth.message].tensor) &&
-         berth.leaf.is_contiguous() && berth.leaf.scalar_type() == berth.dtype;
+bool Buckets::is_bytewise(const leaf::Router& router, const Entry& entry) const {
+  return router.direct(entry.leaf) && router.direct(messages_[entry.message].tensor) &&
+         entry.leaf.is_contiguous() && entry.leaf.scalar_type() == entry.dtype;
 }
 
 }  // namespace tensorgrove

@@ -5,11 +5,9 @@
 
 namespace tensorgrove {
 
-/// What a reduction does with elements, as far as that restricts their dtype.
-enum class Combining : uint8_t { Sum, ScaledSum, Bitwise, Other };
-
 struct ReductionOptions {
-  Combining combining = Combining::Sum;
+  /// The name of one of torch's `ReduceOp`s.
+  std::string_view reduction = "SUM";
   /// The most bytes that are packed together. By default all small leaves of a dtype are.
   std::optional<int64_t> bucket_bytes;
   /// Whether this process gets the result. If not, no message is a leaf's own memory, since a
@@ -17,36 +15,36 @@ struct ReductionOptions {
   bool gets_result = true;
 };
 
-/// The leaves of a container as a few flat tensors, for a transport to carry. Small leaves are
-/// packed together, and a large one is a message of its own: where possible, its own memory.
+/// The leaves of a container as a few flat tensors, or messages, for torch.distributed. Small
+/// leaves are packed together. A large one is a message of its own, zero-copy where possible.
 ///
-/// Cargoes whose manifests agree have messages of the same sizes. Each is for one transfer, which
-/// starts with `load`, `make_room` or `load_buckets`. Those check everything, and change no leaf.
-class Cargo {
+/// Buckets whose manifests agree have messages of the same sizes. Each object serves one transfer,
+/// which starts with `pack`, `allocate` or `pack_for_reduction`. Those change no leaf.
+class Buckets {
  public:
   /// Leaves of this many bytes cost more to copy than to send alone.
   static constexpr int64_t kLarge = int64_t{128} * 1024;
 
-  /// A reduction passes over non-tensor data, and needs the same kind of device everywhere.
-  Cargo(std::string op, const TensorDict& td, bool is_reduction);
+  /// A reduction skips non-tensor data, and needs the same kind of device on all ranks.
+  Buckets(std::string op, const TensorDict& td, bool is_reduction);
 
-  std::string manifest() const { return tensorgrove::manifest(pieces_); }
-  /// The pieces that are non-tensor data, which the caller carries by other means.
-  std::vector<Piece> objects() const;
+  std::string manifest() const { return tensorgrove::manifest(items_); }
+  /// The non-tensor entries, which the caller must send by other means.
+  std::vector<ManifestItem> objects() const;
 
-  /// The bytes to send, on `device`.
-  std::vector<Tensor> load(at::Device device);
-  /// Where to receive them. `objects` are the sender's.
-  std::vector<Tensor> make_room(at::Device device, std::vector<TensorDict> objects);
-  /// The numbers to reduce in place.
-  std::vector<Tensor> load_buckets(const ReductionOptions& options);
+  /// The messages to send, as bytes on `device`.
+  std::vector<Tensor> pack(at::Device device);
+  /// Empty messages to receive into. `objects` are the sender's non-tensor entries.
+  std::vector<Tensor> allocate(at::Device device, std::vector<TensorDict> objects);
+  /// The messages to reduce in place, with one dtype in each.
+  std::vector<Tensor> pack_for_reduction(const ReductionOptions& options);
 
-  /// Writes what has arrived into the leaves.
-  void unload() const;
+  /// Writes the received or reduced messages into the leaves.
+  void unpack() const;
 
  private:
-  /// A tensor and where it lies among the messages.
-  struct Berth {
+  /// A leaf, and its place in a message.
+  struct Entry {
     Tensor leaf;
     at::ScalarType dtype;
     size_t message;
@@ -60,21 +58,20 @@ class Cargo {
   };
 
   size_t add_message(at::TensorOptions options);
-  void stow(const Tensor& leaf, at::ScalarType dtype, size_t message);
-  void stow_alone(const Tensor& leaf, at::ScalarType dtype, at::Device device, bool may_lend);
-  void stow_as_bytes(at::Device device);
+  void add(const Tensor& leaf, at::ScalarType dtype, size_t message);
+  void add_alone(const Tensor& leaf, at::ScalarType dtype, at::Device device, bool zero_copy);
+  std::vector<Tensor> lay_out_as_bytes(at::Device device);
   void check_writable() const;
   void plan_objects(leaf::Writes& writes) const;
-  void allocate();
+  void allocate_messages();
   void fill() const;
-  std::vector<Tensor> as_bytes() const;
-  Tensor place_of(const Berth& berth) const;
-  bool is_bytewise(const leaf::Router& router, const Berth& berth) const;
+  Tensor view_of(const Entry& entry) const;
+  bool is_bytewise(const leaf::Router& router, const Entry& entry) const;
 
   std::string op_;
-  std::vector<Piece> pieces_;
-  std::vector<TensorDict> arrived_objects_;
-  std::vector<Berth> berths_;
+  std::vector<ManifestItem> items_;
+  std::vector<TensorDict> received_objects_;
+  std::vector<Entry> entries_;
   std::vector<Message> messages_;
 };
 

@@ -6,36 +6,36 @@
 
 #include "tensorgrove/core/node.h"
 
-/// What a container holds, written down so that two processes can find where they differ.
+/// A text listing of a container's leaves, by which two processes find where theirs differ.
 namespace tensorgrove {
 
-/// A plain tensor that has the data of a leaf or of a part of one, or else non-tensor data.
-struct Piece {
-  /// Its key for messages, with the member of each lazy stack on the way. No two are the same.
+/// A line of a manifest: a plain tensor with the data of a leaf or of a row, or non-tensor data.
+struct ManifestItem {
+  /// Its key as errors show it, with the member of each lazy stack on the way. It is unique.
   std::string label;
   Value value;
   /// What must agree besides dtype and shape, such as the lengths of jagged rows.
-  std::string remark;
+  std::string detail;
 };
 
-/// The pieces of `td` in the order of their keys, whatever the order of insertion. They share its
-/// memory, and have no gradients. Throws for a tensor that has no memory of its own to send.
-std::vector<Piece> pieces_of(const char* op, const TensorDict& td);
+/// The leaves of `td`, sorted by key. They share its memory, and have no gradients. Throws for a
+/// tensor that has no plain memory to send.
+std::vector<ManifestItem> manifest_items(const char* op, const TensorDict& td);
 
-/// One line for each piece: its label, its type and its shape.
-std::string manifest(c10::ArrayRef<Piece> pieces);
+/// One line for each item: its label, its type and its shape.
+std::string manifest(c10::ArrayRef<ManifestItem> items);
 
-/// The manifest of a container, and what to call the process that holds it.
-struct Party {
+/// A process, as errors name it, and the manifest of its container.
+struct Peer {
   std::string_view name;
   std::string_view manifest;
 };
 
 enum class Labels : uint8_t { Same, Shared };
 
-/// Throws for the first piece that differs, or with `Labels::Same`, that one party lacks.
-/// Dimensions of size one do not count, since they move no element.
-void check_agreement(const char* op, const Party& first, const Party& second,
+/// Throws for the first item that differs, or with `Labels::Same`, that one peer lacks. Dimensions
+/// of size one are ignored, since they do not change the order of elements.
+void check_agreement(const char* op, const Peer& first, const Peer& second,
                      Labels labels = Labels::Same);
 
 }  // namespace tensorgrove

@@ -1,7 +1,7 @@
-"""Transfers that go on after their call has returned.
+"""Transfers that continue after their call has returned.
 
 A transfer has several steps, and the other rank may be blocked until they are done. So a thread
-takes them, whether or not anyone waits.
+runs them, whether or not anyone waits.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ Job = Callable[[], object]
 _SECONDS_TO_END = 30
 
 _lock = threading.Lock()
-_last_in_line: dict[Hashable, futures.Future[None]] = {}
+_last_queued: dict[Hashable, futures.Future[None]] = {}
 
 
 class Transfer:
@@ -52,19 +52,19 @@ class Transfer:
         """A future that is set when it ends."""
         future: torch.futures.Future[Any] = torch.futures.Future()
 
-        def settle(outcome: futures.Future[None]) -> None:
+        def complete(outcome: futures.Future[None]) -> None:
             error = outcome.exception()
             future.set_result(None) if error is None else future.set_exception(error)
 
-        self._outcome.add_done_callback(settle)
+        self._outcome.add_done_callback(complete)
         return future
 
 
-def _in_turn(job: Job, line: Hashable) -> tuple[Job, futures.Future[None]]:
-    """`job`, made to wait for those that have joined `line` before it, and its outcome."""
+def _enqueue(job: Job, queue: Hashable) -> tuple[Job, futures.Future[None]]:
+    """Wraps `job` to wait for the earlier jobs of `queue`. Also returns a future of its outcome."""
     outcome: futures.Future[None] = futures.Future()
     with _lock:
-        previous, _last_in_line[line] = _last_in_line.get(line), outcome
+        previous, _last_queued[queue] = _last_queued.get(queue), outcome
 
     def run() -> None:
         try:
@@ -76,49 +76,49 @@ def _in_turn(job: Job, line: Hashable) -> tuple[Job, futures.Future[None]]:
         else:
             outcome.set_result(None)
         with _lock:
-            if _last_in_line.get(line) is outcome:
-                del _last_in_line[line]
+            if _last_queued.get(queue) is outcome:
+                del _last_queued[queue]
 
     return run, outcome
 
 
-def run(job: Job, line: Hashable) -> None:
-    """Does `job` in this thread, when its turn comes."""
-    in_turn, outcome = _in_turn(job, line)
-    in_turn()
+def run(job: Job, queue: Hashable) -> None:
+    """Runs `job` in this thread, after the earlier jobs of `queue`."""
+    queued, outcome = _enqueue(job, queue)
+    queued()
     outcome.result()
 
 
-class _Carrier(threading.Thread):
+class _TransferThread(threading.Thread):
     """The thread of one transfer, on the CUDA stream of its caller."""
 
-    def __init__(self, job: Job, line: Hashable, hang_up: Job | None) -> None:
+    def __init__(self, job: Job, queue: Hashable, abort: Job | None) -> None:
         super().__init__(name="tensorgrove-transfer", daemon=True)
         self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
-        self._job, self.outcome = _in_turn(job, line)
-        self.hang_up = hang_up
+        self._job, self.outcome = _enqueue(job, queue)
+        self.abort = abort
 
     def run(self) -> None:
         if self._stream is not None:
             torch.cuda.set_stream(self._stream)
         self._job()
-        # Tensors and groups are freed in torch's code, so do it while `_end_transfers` would wait.
+        # Freeing tensors and groups runs torch's code, so do it while `_end_transfers` still waits.
         del self._job
-        self.hang_up = None
+        self.abort = None
 
 
-def start(job: Job, line: Hashable, hang_up: Job | None = None) -> list[Transfer]:
-    """Does `job` in a new thread. `hang_up` ends it if the program ends first."""
-    carrier = _Carrier(job, line, hang_up)
-    carrier.start()
-    return [Transfer(carrier.outcome)]
+def start(job: Job, queue: Hashable, abort: Job | None = None) -> list[Transfer]:
+    """Runs `job` in a new thread. If the program exits first, `abort` is called to stop it."""
+    thread = _TransferThread(job, queue, abort)
+    thread.start()
+    return [Transfer(thread.outcome)]
 
 
 @atexit.register
 def _end_transfers() -> None:
-    """A thread that leaves torch's code while the interpreter shuts down aborts the process."""
+    """Joins all transfers, since a thread still in torch's code at shutdown aborts the process."""
     for thread in threading.enumerate():
-        if isinstance(thread, _Carrier):
-            if (hang_up := thread.hang_up) is not None and not thread.outcome.done():
-                hang_up()
+        if isinstance(thread, _TransferThread):
+            if (abort := thread.abort) is not None and not thread.outcome.done():
+                abort()
             thread.join(_SECONDS_TO_END)

@@ -1,4 +1,4 @@
-"""A container's contents, on their way out and in."""
+"""Serialises a container for other ranks, and gives a store a copy in memory to work on."""
 
 from __future__ import annotations
 
@@ -8,45 +8,45 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorgrove import _C
-from tensorgrove._distributed._link import Link, dumps
+from tensorgrove._distributed._communicator import Communicator, dumps
 from tensorgrove._typing import DeviceLike
 
 
-class Label(NamedTuple):
-    """What a rank needs to receive a container of a structure that it does not know."""
+class Metadata(NamedTuple):
+    """What a rank needs to receive a container whose structure it does not know."""
 
     size: int
     device: torch.device
-    outline: bytes
+    structure: bytes
 
     def unpack(self, buffer: torch.Tensor, device: DeviceLike | None = None) -> Any:
         place = self.device if device is None else torch.device(device)
-        return _C.put_together(buffer.to(place), *pickle.loads(self.outline))
+        return _C.join_consolidated(buffer.to(place), *pickle.loads(self.structure))
 
 
-class Parcel:
-    """A consolidated container, as its buffer and a label."""
+class PackedTensorDict:
+    """A consolidated container as one buffer, and the metadata to rebuild it."""
 
     def __init__(
-        self, link: Link, td: Any, device: DeviceLike | None = None, *, copy: bool = False
+        self, comm: Communicator, td: Any, device: DeviceLike | None = None, *, copy: bool = False
     ) -> None:
-        self.td = _C.in_one_buffer(td, device, copy)
-        buffer, *outline = _C.take_apart(self.td)
+        self.td = _C.as_consolidated(td, device, copy)
+        buffer, *structure = _C.split_consolidated(self.td)
         try:
-            self.label = Label(buffer.numel(), buffer.device, dumps(outline))
+            self.metadata = Metadata(buffer.numel(), buffer.device, dumps(structure))
         except Exception:
-            pickled_objects(link.op, _C.Cargo(link.op, self.td))  # to name the entry
+            pickled_objects(comm.op, _C.Buckets(comm.op, self.td))  # raises with the entry's key
             raise
-        self.buffer: torch.Tensor = buffer.to(link.device)
+        self.buffer: torch.Tensor = buffer.to(comm.device)
 
 
-def pickled_objects(op: str, cargo: _C.Cargo) -> list[bytes]:
+def pickled_objects(op: str, buckets: _C.Buckets) -> list[bytes]:
     pickles = []
-    for label, entry in cargo.objects().items():
+    for key, entry in buckets.objects().items():
         try:
             pickles.append(dumps(entry))
         except Exception as error:
-            raise TypeError(f"{op}: entry {label} cannot be pickled: {error}") from error
+            raise TypeError(f"{op}: entry {key} cannot be pickled: {error}") from error
     return pickles
 
 

@@ -12,7 +12,7 @@ from tensorgrove import _C
 from tensorgrove._base._after_import import after_import
 from tensorgrove._distributed import _collectives
 from tensorgrove._distributed._background import Transfer
-from tensorgrove._distributed._pairs import Channel
+from tensorgrove._distributed._point_to_point import Channel
 from tensorgrove._typing import DeviceLike
 
 if TYPE_CHECKING:
@@ -42,10 +42,9 @@ class Distribution(_C.Container):
     ) -> None:
         """Sends the leaves to a rank that calls `recv` or `irecv` with the same `init_tag`.
 
-        A transfer uses that one tag, so `pseudo_rand` changes nothing. With `consolidated` it is 0.
+        A transfer needs only that tag, so `pseudo_rand` has no effect. `consolidated` makes it 0.
         """
-        channel = Channel("send", group, dst, group_dst, 0 if consolidated else init_tag)
-        channel.run(channel.sending(self))
+        Channel("send", group, dst, group_dst, 0 if consolidated else init_tag).send(self)
 
     def recv(
         self,
@@ -59,11 +58,10 @@ class Distribution(_C.Container):
     ) -> int | None:
         """Receives what `send` or `isend` sends, in place.
 
-        Returns the tag that the last tensor would have if each had its own, or with
-        `consolidated`, None.
+        As in tensordict, it returns `init_tag` plus the number of tensors, less one. With
+        `consolidated` it returns None.
         """
-        channel = Channel("recv", group, src, group_src, 0 if consolidated else init_tag)
-        channel.run(channel.receiving(self))
+        Channel("recv", group, src, group_src, 0 if consolidated else init_tag).receive(self)
         return None if consolidated else init_tag + _C.count_tensors(self) - 1
 
     def isend(
@@ -82,10 +80,10 @@ class Distribution(_C.Container):
         With `return_early` it returns a list at once. Wait for each item before changing a leaf.
         """
         channel = Channel("isend", group, dst, group_dst, 0 if consolidated else init_tag)
-        if return_early:
-            return channel.start(channel.sending(self))
-        channel.run(channel.sending(self))
-        return None if consolidated else init_tag + _C.count_tensors(self) - 1
+        transfers = channel.send(self, early=return_early)
+        if return_early or consolidated:
+            return transfers
+        return init_tag + _C.count_tensors(self) - 1
 
     def irecv(
         self,
@@ -103,10 +101,7 @@ class Distribution(_C.Container):
         With `return_premature` it returns a list at once. Wait for each item before reading a leaf.
         """
         channel = Channel("irecv", group, src, group_src, 0 if consolidated else init_tag)
-        if return_premature:
-            return channel.start(channel.receiving(self))
-        channel.run(channel.receiving(self))
-        return None
+        return channel.receive(self, early=return_premature)
 
     async def asend(self, dst: Any) -> None:
         """Sends this through a pipe: any object with the coroutine `asend(tensordict)`."""
@@ -147,7 +142,7 @@ class Distribution(_C.Container):
     def broadcast(
         self, src: int, *, group: ProcessGroup | None = None, device: DeviceLike | None = None
     ) -> Any:
-        """The container of rank `src`, consolidated, on every rank. Theirs are not used."""
+        """The container of rank `src`, consolidated, on every rank. The others' are ignored."""
         return _collectives.broadcast(self, src, group, device)
 
     def scatter(
@@ -203,7 +198,7 @@ class Distribution(_C.Container):
 
 
 def _break_graphs() -> None:
-    """Keeps Dynamo out of the methods, each call of which must really happen."""
+    """Makes each method a graph break, since a compiled graph would not repeat the call."""
     reason = "it talks to other processes"
     for name, member in list(vars(Distribution).items()):
         if name.startswith("_"):

@@ -122,13 +122,15 @@ def test_small_leaves_share_a_message_and_large_ones_are_not_copied():
     td = TensorDict({f"leaf {at}": torch.ones(at) for at in range(100)}, [])
     td["one"], td["two"] = torch.ones(LARGE), nn.Parameter(torch.ones(LARGE))
     for messages in (
-        _C.Cargo("send", td).load("cpu"),
-        _C.Cargo("recv", td).make_room("cpu", []),
-        _C.Cargo("all_reduce", td, True).load_buckets("SUM", None, True),
+        _C.Buckets("send", td).pack("cpu"),
+        _C.Buckets("recv", td).allocate("cpu", []),
+        _C.Buckets("all_reduce", td, True).pack_for_reduction("SUM", None, True),
     ):
         _, *large = (message.data_ptr() for message in messages)
         assert large == [td["one"].data_ptr(), td["two"].data_ptr()]
-    buckets = _C.Cargo("all_reduce", td.exclude("one", "two"), True).load_buckets("SUM", 999, True)
+    buckets = _C.Buckets("all_reduce", td.exclude("one", "two"), True).pack_for_reduction(
+        "SUM", 999, True
+    )
     assert max(bucket.nbytes for bucket in buckets) <= 999
     assert len(buckets) < 30
 

@@ -1,4 +1,4 @@
-"""The calls to torch.distributed."""
+"""Wraps a process group: control messages, tensor messages, and errors that name the peer."""
 
 from __future__ import annotations
 
@@ -13,33 +13,32 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-# A conversation has a block of tags, far from those that programs use for bare tensors. The rank
-# that starts it sends under the first two, and the other answers under the last two.
-_FRAME, _BODY, _ANSWER_FRAME, _ANSWER_BODY = range(4)
-_BLOCK = 4
+# An exchange uses a block of four tags, far from those that programs use for bare tensors. The rank
+# that starts it sends headers and bodies under the first two, and the other replies under the rest.
+_BODY, REPLY, _BLOCK = 1, 2, 4
 COLLECTIVE_TAG = 1 << 30
 _UNUSED_TAG = COLLECTIVE_TAG - 1
 _PAIR_BLOCKS = (2**31 - COLLECTIVE_TAG) // _BLOCK - 1
 
 _LENGTH = struct.Struct("<q")
-_PAIR_FRAME = 4096
-_GROUP_FRAME = 256
+_PAIR_HEADER = 4096
+_GROUP_HEADER = 256
 
-# When a rank dies, gloo fails the messages that have not begun, but leaves one that is under way to
-# time out. So from this many bytes on, each side waits first for a byte that follows them.
+# When a rank dies, gloo fails the messages that have not begun, but lets one in progress time out.
+# So from this many bytes on, each side waits first for an extra byte that is sent after the data.
 _LONG = 1 << 20
 
 
 def pair_tag(tag: int) -> int:
-    """The block for the transfers that a program makes under `tag`."""
+    """The first tag of the block that is used for a program's transfers under `tag`."""
     return COLLECTIVE_TAG + _BLOCK * (1 + operator.index(tag) % _PAIR_BLOCKS)
 
 
-class Link:
-    """A process group, during one call. Ranks count within the group.
+class Communicator:
+    """A process group, for the length of one call. Ranks count within the group.
 
-    A note is a plain Python value. It goes as a frame of fixed size that starts with its length,
-    and then, if it is longer, as a second message.
+    A control message is a pickled Python value. Its first part has a fixed size and starts with
+    the length. Whatever does not fit there follows as a second message.
     """
 
     def __init__(self, op: str, group: Any) -> None:
@@ -60,7 +59,7 @@ class Link:
         except ValueError:  # a group that was made by hand has no global ranks
             return f"rank {rank}"
 
-    def within(self, global_rank: int) -> int:
+    def group_rank_of(self, global_rank: int) -> int:
         return self.checked(dist.get_group_rank(self.group, global_rank))
 
     def checked(self, rank: int) -> int:
@@ -76,90 +75,80 @@ class Link:
 
     def wait(self, works: Iterable[Any]) -> None:
         """Starts all collective `works` and waits for each, so that none writes after an error."""
-        started: list[Any] = []
-        errors: list[RuntimeError] = []
-        with self._talking_to(None):
-            with _collecting(errors):
-                for work in works:
-                    started.append(work)
-            for work in started:
-                with _collecting(errors):
-                    work.wait()
-            if errors:
-                raise errors[0]
+        with self._naming_errors(None), contextlib.ExitStack() as waits:
+            for work in works:
+                waits.callback(work.wait)
 
     def send(self, tensors: Sequence[torch.Tensor], peer: int, tag: int) -> None:
-        with self._talking_to(peer):
+        with self._naming_errors(peer):
             works = _post(self.group.send, tensors, peer, tag + _BODY)
             if _is_long(tensors):
                 works += _post(self.group.send, [self.empty(1).zero_()], peer, tag + _BODY)
-                works += _post(self.group.recv, [self.empty(1)], peer, tag + _ANSWER_BODY)
+                works += _post(self.group.recv, [self.empty(1)], peer, tag + REPLY + _BODY)
             _finish(works)
 
     def receive(self, tensors: Sequence[torch.Tensor], peer: int, tag: int) -> None:
-        with self._talking_to(peer):
+        with self._naming_errors(peer):
             end = [self.empty(1)] if _is_long(tensors) else []
             _finish(_post(self.group.recv, [*tensors, *end], peer, tag + _BODY))
-            _finish(_post(self.group.send, end, peer, tag + _ANSWER_BODY))
+            _finish(_post(self.group.send, end, peer, tag + REPLY + _BODY))
 
     def broadcast(self, tensors: dict[int, torch.Tensor]) -> None:
-        """Each tensor, from the rank that it is listed under."""
+        """Broadcasts each tensor from the rank that is its key."""
         self.wait(
             dist.broadcast(tensor, group=self.group, async_op=True, group_src=rank)
             for rank, tensor in tensors.items()
             if tensor.numel()
         )
 
-    def write(self, note: object, peer: int, tag: int, *, is_answer: bool = False) -> None:
-        frame, rest = self._framed(note, _PAIR_FRAME)
-        frame_tag, body_tag = _note_tags(tag, is_answer)
-        with self._talking_to(peer):
-            _finish(_post(self.group.send, [frame], peer, frame_tag))
-            _finish(_post(self.group.send, [rest], peer, body_tag))
+    def write(self, message: object, peer: int, tag: int) -> None:
+        header, rest = self._encode(message, _PAIR_HEADER)
+        with self._naming_errors(peer):
+            _finish(_post(self.group.send, [header], peer, tag))
+            _finish(_post(self.group.send, [rest], peer, tag + _BODY))
 
-    def read(self, peer: int, tag: int, *, is_answer: bool = False) -> Any:
-        frame = self.empty(_PAIR_FRAME)
-        frame_tag, body_tag = _note_tags(tag, is_answer)
-        with self._talking_to(peer):
-            _finish(_post(self.group.recv, [frame], peer, frame_tag))
-            head = _bytes_of(frame)
-            rest = self._room_for_rest(head)
-            _finish(_post(self.group.recv, [rest], peer, body_tag))
-        return _note_in(head, rest)
+    def read(self, peer: int, tag: int) -> Any:
+        header = self.empty(_PAIR_HEADER)
+        with self._naming_errors(peer):
+            _finish(_post(self.group.recv, [header], peer, tag))
+            head = _bytes_of(header)
+            rest = self._allocate_rest(head)
+            _finish(_post(self.group.recv, [rest], peer, tag + _BODY))
+        return _decode(head, rest)
 
-    def share(self, note: object) -> list[Any]:
-        """The note of each rank, on every rank."""
-        frame, own_rest = self._framed(note, _GROUP_FRAME)
-        frames = [self.empty(_GROUP_FRAME) for _ in range(self.size)]
-        self.wait(dist.all_gather(frames, own, self.group, async_op=True) for own in [frame])
-        heads = [_bytes_of(frame) for frame in frames]
-        rests = [self._room_for_rest(head) for head in heads]
+    def share(self, message: object) -> list[Any]:
+        """Gives every rank the control messages of all ranks."""
+        header, own_rest = self._encode(message, _GROUP_HEADER)
+        headers = [self.empty(_GROUP_HEADER) for _ in range(self.size)]
+        self.wait(dist.all_gather(headers, own, self.group, async_op=True) for own in [header])
+        heads = [_bytes_of(header) for header in headers]
+        rests = [self._allocate_rest(head) for head in heads]
         rests[self.rank] = own_rest
         self.broadcast(dict(enumerate(rests)))
-        return list(map(_note_in, heads, rests))
+        return list(map(_decode, heads, rests))
 
-    def hang_up(self, peer: int) -> None:
-        """Fails every wait of this process in the group: gloo does so when one runs out of time."""
+    def abort(self, peer: int) -> None:
+        """Fails all of this process's waits in the group, as gloo does when any one times out."""
         if self.has_tags:
             with contextlib.suppress(RuntimeError):
                 never = self.group.recv([self.empty(1)], peer, _UNUSED_TAG)
                 never.wait(datetime.timedelta(milliseconds=1))
 
     @contextlib.contextmanager
-    def _talking_to(self, peer: int | None) -> Iterator[None]:
+    def _naming_errors(self, peer: int | None) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
             other = "the group" if peer is None else self.name(peer)
             raise RuntimeError(f"{self.op}: the exchange with {other} failed: {error}") from error
 
-    def _framed(self, note: object, size: int) -> tuple[torch.Tensor, torch.Tensor]:
-        data = dumps(note)
+    def _encode(self, message: object, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+        data = dumps(message)
         whole = bytearray(_LENGTH.pack(len(data)) + data).ljust(size, b"\0")
         tensor = torch.frombuffer(whole, dtype=torch.uint8).to(self.device)
         return tensor[:size], tensor[size:]
 
-    def _room_for_rest(self, head: bytes) -> torch.Tensor:
+    def _allocate_rest(self, head: bytes) -> torch.Tensor:
         return self.empty(max(_LENGTH.size + _LENGTH.unpack_from(head)[0] - len(head), 0))
 
 
@@ -173,7 +162,7 @@ def dumps(value: object) -> bytes:
 
 
 def _device_of(group: Any) -> torch.device:
-    """Where a message must lie: on the CPU if the group allows it."""
+    """The device for messages: the CPU, if the group supports it."""
     kinds = {device.type for device in getattr(group, "_device_types", ())}
     if "cpu" in kinds or group.name() in ("gloo", "mpi") or not torch.accelerator.is_available():
         return torch.device("cpu")
@@ -184,12 +173,8 @@ def _bytes_of(tensor: torch.Tensor) -> bytes:
     return tensor.cpu().numpy().tobytes()
 
 
-def _note_in(head: bytes, rest: torch.Tensor) -> Any:
+def _decode(head: bytes, rest: torch.Tensor) -> Any:
     return pickle.loads(head[_LENGTH.size :] + (_bytes_of(rest) if rest.numel() else b""))
-
-
-def _note_tags(tag: int, is_answer: bool) -> tuple[int, int]:
-    return (tag + _ANSWER_FRAME, tag + _ANSWER_BODY) if is_answer else (tag + _FRAME, tag + _BODY)
 
 
 def _is_long(tensors: Sequence[torch.Tensor]) -> bool:
@@ -203,14 +188,6 @@ def _post(
 
 
 def _finish(works: Sequence[Any]) -> None:
-    """Waits for the last one first. An error closes the connection, so none writes after it."""
+    """Waits in reverse order. An error closes the connection, so no work writes after it."""
     for work in reversed(works):
         work.wait()
-
-
-@contextlib.contextmanager
-def _collecting(errors: list[RuntimeError]) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        errors.append(error)
