@@ -73,7 +73,8 @@ void bind_labels(const Type& type) {
           [](Self self) { return Any{to_python(self->tag())}; },
           [](Self self, nb::handle cls) { self->set_tag(as_tag(cls)); }, "cls"_a.none())
       .property(
-          "_member_dim", "The dimension along which it was stacked from unlike members, or None.",
+          "_member_dim",
+          "The dimension along which it was stacked from members that differ, or None.",
           [](Self self) {
             return Any{self->member_dim() ? nb::cast(*self->member_dim()) : nb::none()};
           },

@@ -19,7 +19,7 @@ nb::handle name_of(SpecMethod method) {
   return kNames.at(static_cast<size_t>(method));
 }
 
-/// What Python's integers, alone or in nested lists, need to be held. Each includes those before.
+/// The type that nested Python integers need: int64 or uint64, only uint64, or NumPy's choice.
 enum class Width : uint8_t { Either, Unsigned, Other };
 
 Width width_of(nb::handle object, size_t depth) {
@@ -38,11 +38,11 @@ Width width_of(nb::handle object, size_t depth) {
   return width;
 }
 
-nb::handle shell_of(const Spec& spec) { return static_cast<PyObject*>(spec.wrapper()); }
+nb::handle wrapper_of(const Spec& spec) { return static_cast<PyObject*>(spec.wrapper()); }
 
 bool overrides_method(const Spec& spec, SpecMethod method) {
   static const nb::handle nearest = interned("_project");
-  // The compiled `project` goes by these two.
+  // The compiled `project` calls `_project` and `is_in`, so overriding either changes it.
   return overrides(spec, name_of(method)) ||
          (method == SpecMethod::Project &&
           (overrides(spec, nearest) || overrides(spec, name_of(SpecMethod::IsIn))));
@@ -50,7 +50,7 @@ bool overrides_method(const Spec& spec, SpecMethod method) {
 
 Value call_override(const Spec& spec, SpecMethod method, const Value& value,
                     c10::IntArrayRef lead) {
-  const nb::object function = shell_of(spec).attr(name_of(method));
+  const nb::object function = wrapper_of(spec).attr(name_of(method));
   switch (method) {
     case SpecMethod::Rand:
     case SpecMethod::Zero:
@@ -88,22 +88,22 @@ PyObject* function_bound_to(nb::handle owner, nb::handle value) {
 
 void inherit(const Spec& source, const Spec& made) {
   static const nb::handle marker = interned("_built_in_class");
-  const nb::handle model = shell_of(source);
+  const nb::handle model = wrapper_of(source);
   const bool is_built_in = _PyType_Lookup(Py_TYPE(model.ptr()), marker.ptr()) == model.type().ptr();
   if (is_built_in && (as_wrapper(model).dict == nullptr || !source.overrides_any())) return;
-  const nb::object shell =
+  const nb::object wrapper =
       new_wrapper(is_built_in ? registered_class(made.class_name()) : model.type(), made);
-  const nb::object attributes = shell.attr("__dict__");
+  const nb::object attributes = wrapper.attr("__dict__");
   for (const nb::handle item : nb::list(model.attr("__dict__").attr("items")())) {
     const nb::object value = item[1];
     PyObject* function = function_bound_to(model, value);
-    attributes[item[0]] = function != nullptr ? own(PyMethod_New(function, shell.ptr())) : value;
+    attributes[item[0]] = function != nullptr ? own(PyMethod_New(function, wrapper.ptr())) : value;
   }
 }
 
 bool are_of_one_class(const Spec& one, const Spec& other) {
-  const nb::handle first = shell_of(one);
-  const nb::handle second = shell_of(other);
+  const nb::handle first = wrapper_of(one);
+  const nb::handle second = wrapper_of(other);
   const nb::list items(first.attr("__dict__").attr("items")());
   const nb::object theirs = second.attr("__dict__");
   if (!first.type().is(second.type()) || items.size() != nb::len(theirs)) return false;
@@ -157,10 +157,10 @@ Value value_for(const Spec& spec, nb::handle object, Purpose purpose) {
 bool overrides(const Spec& spec, nb::handle name) {
   static const PyTypeObject* compiled =
       Py_TYPE(_PyType_Lookup(spec_type.get(), interned("__repr__").ptr()));
-  const nb::handle shell = shell_of(spec);
-  if (!shell.is_valid()) return false;
-  PyObject* found = _PyType_Lookup(Py_TYPE(shell.ptr()), name.ptr());
-  PyObject* attributes = as_wrapper(shell).dict;
+  const nb::handle wrapper = wrapper_of(spec);
+  if (!wrapper.is_valid()) return false;
+  PyObject* found = _PyType_Lookup(Py_TYPE(wrapper.ptr()), name.ptr());
+  PyObject* attributes = as_wrapper(wrapper).dict;
   return (found != nullptr && Py_TYPE(found) != compiled) ||
          (attributes != nullptr && PyDict_Contains(attributes, name.ptr()) != 0);
 }

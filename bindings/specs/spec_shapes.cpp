@@ -6,10 +6,10 @@ namespace tensorgrove::python {
 namespace {
 
 using Self = const Ref<Spec>&;
-/// Calls an entry's override. It gets the bound method, and what the compiled one made.
+/// Calls an entry's overriding `method`. `made` is what the built-in method gave for that entry.
 using Caller = c10::function_ref<nb::object(nb::handle method, const Spec& made)>;
 
-/// `made`, in which the entries of `source` that override the method `name` are made by that.
+/// Returns `made`, after redoing each entry of `source` that overrides `name` with its override.
 Ref<Spec> with_overrides(Self source, const Ref<Spec>& made, const char* name, Caller call) {
   const Composite* entries = as_composite(source);
   Composite* result = as_composite(made);
@@ -27,7 +27,7 @@ Ref<Spec> with_overrides(Self source, const Ref<Spec>& made, const char* name, C
   return made;
 }
 
-/// The same for a method that takes the same arguments in an entry.
+/// `with_overrides` for a method whose entries take the same arguments as their Composite.
 template <class... Arguments>
 Ref<Spec> calling(Self source, const Ref<Spec>& made, const char* name,
                   const Arguments&... arguments) {
@@ -62,11 +62,11 @@ Any get_item(Self self, nb::handle key) {
       fail(ErrorKind::Index, "an entry overrides __getitem__, so the index can have no ellipsis");
     return method(key);
   };
-  return {wrap_spec(with_overrides(self, live_index(self, where), "__getitem__", call))};
+  return {wrap_spec(with_overrides(self, index_member(self, where), "__getitem__", call))};
 }
 
 Tuple<Ref<Spec>> get_parts(Self self, int64_t dim) {
-  std::vector<Ref<Spec>> parts = live_unbind(self, dim);
+  std::vector<Ref<Spec>> parts = unbind_members(self, dim);
   for (size_t row = 0; row < parts.size(); ++row) {
     with_overrides(self, parts[row], "unbind", [&](nb::handle method, const Spec&) {
       return nb::object(method(from_front(self, dim))[row]);

@@ -17,7 +17,7 @@ void initialise_spec(nb::handle self, const Ref<Spec>& spec);
 
 template <std::derived_from<Spec> Kind>
 struct Conversion<Ref<Kind>> {
-  // Methods that return a plain Spec return one of their own kind.
+  // In the stubs, a plain Spec result is typed as Self, since methods keep the kind of spec.
   static constexpr auto name = const_name<std::same_as<Kind, Composite>>(
       io_name("CompositeBase", "tensorgrove.specs.Composite"),
       const_name<std::same_as<Kind, Spec>>(io_name("TensorSpec", "typing_extensions.Self"),

@@ -55,7 +55,7 @@ void check_types(Self self, nb::handle value, nb::handle keys) {
     type_check(composite->at(key), given.is_nested() ? given.node().at(key) : given, key);
 }
 
-void bind_survey(const Type& type) {
+void bind_enumeration(const Type& type) {
   type.def(
           "cardinality",
           [](Self self) {
@@ -77,7 +77,7 @@ void bind_survey(const Type& type) {
 }
 
 void bind_values(const Type& type) {
-  // The first name of each is what `super()` reaches. The others call an override of that.
+  // `rand`, `zero`, `one` and `is_in` are built in, for `super()`. Their aliases call any override.
   for (const auto& [name, draw] : {std::pair("rand", &Spec::own_rand), {"sample", &Spec::rand}}) {
     type.def(
         name, [draw](Self self, Sizes shape) { return (*self.*draw)(or_none(shape)); },
@@ -164,10 +164,10 @@ void bind_box(const Type& type) {
   for (const auto& [name, side] :
        {std::pair("_space_low", BoxSpec::Side::Low), {"_space_high", BoxSpec::Side::High}}) {
     type.property(
-        name, "A bound, which may be ahead of the shape.",
-        [side](Box self) { return self->proposed_bound(side); },
+        name, "A bound, which may already have a shape that the spec is yet to be given.",
+        [side](Box self) { return self->pending_bound(side); },
         [side](Box self, nb::handle bound) {
-          change_as(self, [&](BoxSpec& box) { box.propose_bound(side, exact_tensor(bound)); });
+          change_as(self, [&](BoxSpec& box) { box.set_pending_bound(side, exact_tensor(bound)); });
         });
   }
   type.def(
@@ -226,7 +226,8 @@ void bind_discrete(const Type& type) {
           "form"_a, "counts"_a, "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
       .property("_counts", "The number of options of each choice.",
                 [](Discrete self) { return c10::DimVector(self->counts()); })
-      .property("_nvec", "The same for each element.", [](Discrete self) { return self->nvec(); })
+      .property("_nvec", "The number of options of each element.",
+                [](Discrete self) { return self->nvec(); })
       .property(
           "mask", "Which options are allowed, or None.",
           [](Discrete self) {
@@ -277,11 +278,8 @@ void bind_stacked(nb::module_& module) {
           },
           "specs"_a, "dim"_a)
       .property("dim", "The dimension of the stack.", [](Stacked self) { return self->dim(); })
-      .property("_specs", "The members.", [](Stacked self) {
-        nb::list members;
-        for (const Ref<Spec>& member : self->members()) members.append(wrap_spec(member));
-        return Any{std::move(members)};
-      });
+      .property("_specs", "The members.",
+                [](Stacked self) { return Any{nb::cast(self->members())}; });
   module.def(
       "stack_specs",
       [](nb::handle specs, int64_t dim) { return Any{wrap_spec(stack(as_members(specs), dim))}; },
@@ -325,7 +323,7 @@ void bind_specs(nb::module_& module) {
   bind_spec_shapes(spec_type);
   install_spec_host();
   bind_values(spec_type);
-  bind_survey(spec_type);
+  bind_enumeration(spec_type);
   module.def(
       "fits_dtype",
       [](const Tensor& tensor, at::ScalarType dtype) { return narrowed(tensor, dtype).defined(); },
@@ -346,7 +344,7 @@ void bind_specs(nb::module_& module) {
           },
           "shape"_a, "device"_a.none(), "dtype"_a.none(), "example"_a.none(),
           "feature_dims"_a.none())
-      .property("_feature_dims", "As it was given.",
+      .property("_feature_dims", "The `feature_dims` that the constructor got, or None.",
                 [](const Ref<NonTensorSpec>& self) {
                   const std::optional<int64_t> count = self->feature_dims();
                   return Any{count ? nb::cast(*count) : nb::none()};

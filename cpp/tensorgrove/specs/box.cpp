@@ -92,7 +92,7 @@ BoxSpec::BoxSpec(const Tensor& low, const Tensor& high, c10::IntArrayRef shape,
 
 bool BoxSpec::fits(const Tensor& bound) const {
   return !bound.defined() || (std::cmp_less_equal(bound.dim(), shape_.size()) &&
-                              broadcasts_to(bound.sym_sizes(), to_shape(shape_after())));
+                              broadcasts_to(bound.sym_sizes(), to_shape(sample_shape())));
 }
 
 void BoxSpec::check_fits(const char* name, const Tensor& bound) const {
@@ -101,16 +101,16 @@ void BoxSpec::check_fits(const char* name, const Tensor& bound) const {
        ", which does not broadcast to ", c10::IntArrayRef(shape_));
 }
 
-void BoxSpec::check_proposals() const {
-  check_fits("space.low", proposed_low_);
-  check_fits("space.high", proposed_high_);
+void BoxSpec::check_pending_bounds() const {
+  check_fits("space.low", pending_low_);
+  check_fits("space.high", pending_high_);
 }
 
 Tensor BoxSpec::as_bound(Side side, const Tensor& bound) const {
   check_fits(side == Side::Low ? "low" : "high", bound);
   const Tensor cast =
       is_continuous() ? bound.detach() : whole_bound(side, bound.detach(), scalar_type());
-  return cast.to(options()).expand(shape_after()).clone(at::MemoryFormat::Contiguous);
+  return cast.to(options()).expand(sample_shape()).clone(at::MemoryFormat::Contiguous);
 }
 
 void BoxSpec::set_bounds(const Tensor& low, const Tensor& high) {
@@ -118,37 +118,37 @@ void BoxSpec::set_bounds(const Tensor& low, const Tensor& high) {
   Tensor new_low = low.defined() ? as_bound(Side::Low, low) : low_;
   high_ = high.defined() ? as_bound(Side::High, high) : high_;
   low_ = std::move(new_low);
-  if (low.defined()) proposed_low_.reset();
-  if (high.defined()) proposed_high_.reset();
+  if (low.defined()) pending_low_.reset();
+  if (high.defined()) pending_high_.reset();
 }
 
-void BoxSpec::propose_bound(Side side, const Tensor& bound) {
+void BoxSpec::set_pending_bound(Side side, const Tensor& bound) {
   const bool is_low = side == Side::Low;
   if (is_frozen() || (is_bounded() && fits(bound)))
     set_bounds(is_low ? bound : Tensor(), is_low ? Tensor() : bound);
-  if (!is_frozen()) (is_low ? proposed_low_ : proposed_high_) = bound.detach().clone();
+  if (!is_frozen()) (is_low ? pending_low_ : pending_high_) = bound.detach().clone();
 }
 
-Tensor BoxSpec::proposed_bound(Side side) const {
-  const Tensor& bound = side == Side::Low ? proposed_low_ : proposed_high_;
-  if (bound.defined() && bound.dim() > 0 && bound.sizes() != c10::IntArrayRef(shape_after()))
+Tensor BoxSpec::pending_bound(Side side) const {
+  const Tensor& bound = side == Side::Low ? pending_low_ : pending_high_;
+  if (bound.defined() && bound.dim() > 0 && bound.sizes() != c10::IntArrayRef(sample_shape()))
     return bound;
   return side == Side::Low ? low() : high();
 }
 
 void BoxSpec::refit(c10::IntArrayRef shape, const SpecOptions& options) {
   const bool is_resized = shape != c10::IntArrayRef(shape_);
-  const auto source = [&](const Tensor& own, const Tensor& proposed) {
+  const auto source = [&](const Tensor& own, const Tensor& pending) {
     if (!is_bounded()) return own;
-    if (proposed.defined() && (is_resized || fits(proposed))) return proposed;
+    if (pending.defined() && (is_resized || fits(pending))) return pending;
     const bool is_uniform = own.numel() > 0 && own.eq(own.flatten()[0]).all().is_nonzero();
     return is_uniform ? own.flatten()[0] : own;
   };
-  const BoxSpec fitted(source(low_, proposed_low_), source(high_, proposed_high_), shape, options);
+  const BoxSpec fitted(source(low_, pending_low_), source(high_, pending_high_), shape, options);
   low_ = fitted.low_;
   high_ = fitted.high_;
-  for (Tensor* proposed : {&proposed_low_, &proposed_high_}) {
-    if (is_resized && !is_bounded()) proposed->reset();
+  for (Tensor* pending : {&pending_low_, &pending_high_}) {
+    if (is_resized && !is_bounded()) pending->reset();
   }
 }
 
@@ -157,11 +157,11 @@ bool BoxSpec::is_continuous() const {
 }
 
 Tensor BoxSpec::low() const {
-  return is_bounded() ? low_ : lowest(scalar_type()).to(options()).expand(shape_after());
+  return is_bounded() ? low_ : lowest(scalar_type()).to(options()).expand(sample_shape());
 }
 
 Tensor BoxSpec::high() const {
-  return is_bounded() ? high_ : highest(scalar_type()).to(options()).expand(shape_after());
+  return is_bounded() ? high_ : highest(scalar_type()).to(options()).expand(sample_shape());
 }
 
 std::string_view BoxSpec::class_name() const {
@@ -170,20 +170,20 @@ std::string_view BoxSpec::class_name() const {
 }
 
 bool BoxSpec::rand_into(std::byte* out, int64_t count) const {
-  // The bounds are handed out, so they may have been changed in place in any way.
+  // Users can get the bounds and change them in place, so their layout must be checked each time.
   const auto is_usable = [&](const Tensor& bound) {
     return bound.defined() && leaf::is_cpu_memory(bound) && bound.is_contiguous() &&
            bound.scalar_type() == scalar_type() && bound.numel() == c10::multiply_integers(shape_);
   };
-  check_proposals();
+  check_pending_bounds();
   if (!is_usable(low_) || !is_usable(high_)) return false;
   if (scalar_type() == at::kFloat) return uniform_into<float>(out, count, low_, high_);
   return scalar_type() == at::kDouble && uniform_into<double>(out, count, low_, high_);
 }
 
 Value BoxSpec::own_rand(c10::IntArrayRef lead) const {
-  check_proposals();
-  const c10::DimVector sizes = shape_after(lead);
+  check_pending_bounds();
+  const c10::DimVector sizes = sample_shape(lead);
   if (!is_continuous()) return rand_integer(sizes);
   if (!is_bounded()) return aten::randn(sizes, options());
   const Tensor sample = rand_directly(lead);
@@ -224,7 +224,7 @@ Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
 }
 
 bool BoxSpec::own_is_in(const Value& value) const {
-  check_proposals();
+  check_pending_bounds();
   if (!has_form(value)) return false;
   if (!is_bounded()) return true;
   const Tensor tensor = comparable(value.tensor());
@@ -236,7 +236,7 @@ bool BoxSpec::own_is_in(const Value& value) const {
 }
 
 Value BoxSpec::own_project(const Value& value) const {
-  check_proposals();
+  check_pending_bounds();
   const Tensor& given = fitting_tensor("project", value);
   const at::ScalarType type = scalar_type();
   // Cast first: the nearest value of the dtype leads to the nearest one within the bounds.
@@ -252,8 +252,8 @@ Value BoxSpec::own_project(const Value& value) const {
 }
 
 TensorDict BoxSpec::parameters() const {
-  check_proposals();
-  TensorDict parameters = make_node({.batch = to_shape(shape_after())});
+  check_pending_bounds();
+  TensorDict parameters = make_node({.batch = to_shape(sample_shape())});
   if (is_bounded()) set(set(parameters, "low", low_), "high", high_);
   return parameters;
 }
@@ -261,7 +261,7 @@ TensorDict BoxSpec::parameters() const {
 Ref<Spec> BoxSpec::own_rebuilt(const TensorDict& parameters,
                                const leaf::Destination& destination) const {
   return make_ref<BoxSpec>(parameters.get("low").tensor(), parameters.get("high").tensor(),
-                           as_dynamic_as_this(pinned(parameters.batch_size())),
+                           with_dynamic_sizes(pinned(parameters.batch_size())),
                            options_at(destination));
 }
 

@@ -22,11 +22,11 @@ class BoxSpec final : public Spec {
   void set_bounds(const Tensor& low, const Tensor& high);
 
   enum class Side : uint8_t { Low, High };
-  /// Sets one bound, which may be meant for a shape or dtype that `change_form` is yet to give.
-  /// Until it fits, the spec cannot be used. An unbounded spec keeps only its shape.
-  void propose_bound(Side side, const Tensor& bound);
-  /// The bound that was proposed, if it has another shape than the spec; else the one in force.
-  Tensor proposed_bound(Side side) const;
+  /// Sets one bound, which may have a shape or dtype that a later `change_form` gives the spec.
+  /// Until the bound fits, using the spec throws. For an unbounded spec only its shape matters.
+  void set_pending_bound(Side side, const Tensor& bound);
+  /// The pending bound, if its shape differs from the spec's, and else the current one.
+  Tensor pending_bound(Side side) const;
 
   std::string_view class_name() const override;
   /// Uniform between finite bounds. As in Gymnasium, exponential from a single finite bound, and
@@ -46,15 +46,15 @@ class BoxSpec final : public Spec {
  private:
   bool fits(const Tensor& bound) const;
   void check_fits(const char* name, const Tensor& bound) const;
-  void check_proposals() const;
+  void check_pending_bounds() const;
   Tensor as_bound(Side side, const Tensor& bound) const;
   Tensor rand_real(c10::IntArrayRef sizes) const;
   Tensor rand_integer(c10::IntArrayRef sizes) const;
 
   Tensor low_;
   Tensor high_;
-  Tensor proposed_low_;
-  Tensor proposed_high_;
+  Tensor pending_low_;
+  Tensor pending_high_;
 };
 
 /// With no shape, that of the bounds. The dtype defaults to torch's default.

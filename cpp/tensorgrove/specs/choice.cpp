@@ -9,7 +9,7 @@
 namespace tensorgrove {
 namespace {
 
-/// The first of `options`, once the others are found to be like it.
+/// The first of `options`. Throws unless all have its kind, shape, dtype and device.
 const Spec& model_of(c10::ArrayRef<Ref<Spec>> options) {
   if (options.empty() || std::ranges::count(options, Ref<Spec>()) > 0)
     fail(ErrorKind::Value, "Choice: needs at least one option, and none may be missing");
@@ -36,7 +36,7 @@ ConstantSpec::ConstantSpec(const TensorDict& data)
     : Spec(pinned(data.batch_size()), as_non_tensor(data).header.device, {}), data_(clone(data)) {}
 
 Value ConstantSpec::own_full(c10::IntArrayRef lead, int64_t /*fill*/) const {
-  return clone(expand(data_, to_shape(shape_after(lead))));
+  return clone(expand(data_, to_shape(sample_shape(lead))));
 }
 
 bool ConstantSpec::own_is_in(const Value& value) const {
@@ -104,17 +104,6 @@ TensorDict ChoiceSpec::parameters() const {
   return all;
 }
 
-bool ChoiceSpec::overrides_within(SpecMethod method) const {
-  return overrides(method) || std::ranges::any_of(choices_, [&](const Ref<Spec>& option) {
-           return option->overrides_within(method);
-         });
-}
-
-void ChoiceSpec::vary(c10::IntArrayRef lead) {
-  for (const Ref<Spec>& option : choices_) option->vary(lead);
-  Spec::vary(lead);
-}
-
 Ref<Spec> ChoiceSpec::own_rebuilt(const TensorDict& parameters,
                                   const leaf::Destination& destination) const {
   std::vector<Ref<Spec>> options;
@@ -137,8 +126,8 @@ std::string ChoiceSpec::repr() const {
   return indented(text + ")");
 }
 
-void ChoiceSpec::visit(Visitor visitor) const {
-  for (const Ref<Spec>& option : choices_) option->visit_as_child(visitor);
+void ChoiceSpec::for_each_child(c10::function_ref<void(Spec&)> action) const {
+  for (const Ref<Spec>& option : choices_) action(*option);
 }
 
 }  // namespace tensorgrove

@@ -51,12 +51,10 @@ class ChoiceSpec final : public Spec {
                         const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
-  void vary(c10::IntArrayRef lead) override;
-  bool overrides_within(SpecMethod method) const override;
-
-  void visit(Visitor visitor) const override;
 
  private:
+  void for_each_child(c10::function_ref<void(Spec&)> action) const override;
+
   std::vector<Ref<Spec>> choices_;
 };
 

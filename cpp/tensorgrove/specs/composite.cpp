@@ -194,8 +194,9 @@ void Composite::set_shape(c10::IntArrayRef shape) {
          "Composite: cannot change the shape of a locked spec. Call unlock_() first.");
   const Ref<Composite> resized = make_ref<Composite>(shape, device_);
   for_each([&](const Key& key, const Ref<Spec>& spec) {
-    const bool is_hollow = as_composite(spec) != nullptr && as_composite(spec)->leaves().empty();
-    Ref<Spec> entry = is_hollow && !has_prefix(spec->shape(), shape) ? clone(spec) : spec;
+    const bool has_no_leaves =
+        as_composite(spec) != nullptr && as_composite(spec)->leaves().empty();
+    Ref<Spec> entry = has_no_leaves && !has_prefix(spec->shape(), shape) ? clone(spec) : spec;
     if (entry != spec) as_composite(entry)->set_shape(shape);
     resized->set(key, std::move(entry));
   });
@@ -220,7 +221,7 @@ void Composite::set_names(std::vector<Name> names) {
          c10::IntArrayRef(shape_));
   }
   const Names head(std::move(names));
-  // All are worked out first, since a name may clash with one further down.
+  // Compute all before setting any, since a name may clash with one in a nested Composite.
   std::vector<std::pair<Ref<Spec>, Names>> plan{{Ref<Spec>(this), head}};
   for (const SpecItem& item : items({.nested = true})) {
     if (const Composite* child = as_composite(item.spec))
@@ -236,25 +237,10 @@ void Composite::set_locked(bool locked) {
   locked_ = locked;
 }
 
-void Composite::freeze() {
-  for_each([](const Key&, const Ref<Spec>& spec) {
-    if (spec) spec->freeze();
-  });
-}
-
-void Composite::vary(c10::IntArrayRef lead) {
+void Composite::for_each_child(c10::function_ref<void(Spec&)> action) const {
   for_each([&](const Key&, const Ref<Spec>& spec) {
-    if (spec) spec->vary(lead);
+    if (spec) action(*spec);
   });
-  Spec::vary(lead);
-}
-
-bool Composite::overrides_within(SpecMethod method) const {
-  bool found = overrides(method);
-  for_each([&](const Key&, const Ref<Spec>& spec) {
-    found = found || (spec && spec->overrides_within(method));
-  });
-  return found;
 }
 
 void Composite::watch() {

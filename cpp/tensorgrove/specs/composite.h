@@ -7,7 +7,7 @@
 
 namespace tensorgrove {
 
-/// A spec with its full key. The spec may be null, which stands for "no constraint, no value".
+/// A spec with its full key. A null spec is Python's None: a key with no constraint and no value.
 struct SpecItem {
   Path path;
   Ref<Spec> spec;
@@ -19,19 +19,19 @@ class Composite final : public Spec {
   explicit Composite(c10::IntArrayRef shape = {}, std::optional<at::Device> device = {})
       : Spec(shape, device, {}) {}
 
-  /// One with the same shape, device, names and classes, but no entries.
+  /// A Composite with the same shape, device, names and classes, but no entries.
   Ref<Composite> blank() const;
   bool empty() const { return entries_.empty(); }
   /// The entry at `path`, or null if there is none. Valid until the spec changes.
   const Ref<Spec>* find(PathRef path) const;
   /// Throws if there is no such entry, suggesting the nearest key.
   Ref<Spec> at(const Path& path) const;
-  /// The same, but a null spec is an error too.
+  /// Like `at`, but a null spec is an error too.
   Ref<Spec> specified_at(const Path& path) const;
   /// A snapshot of the entries. The options' leaf test is not used.
   std::vector<SpecItem> items(const WalkOptions& options = {}) const;
   std::vector<SpecItem> leaves() const { return items({.nested = true, .leaves_only = true}); }
-  /// The same without those whose spec is null.
+  /// `leaves` without those whose spec is null.
   std::vector<SpecItem> specified_leaves() const;
 
   /// Stores `spec`, moved to this one's device, creating Composites on the way. Throws, and
@@ -45,7 +45,7 @@ class Composite final : public Spec {
   /// Forgets the device, at every level, so that entries may be anywhere.
   void clear_device();
 
-  /// Those of the batch dimensions of a value.
+  /// The names of a value's batch dimensions.
   const Names& names() const { return names_; }
   /// Takes one item for each dimension, and names those of nested Composites too.
   void set_names(std::vector<Name> names);
@@ -53,18 +53,18 @@ class Composite final : public Spec {
   const Object& tag() const { return tag_; }
   void set_tag(Object tag) { std::swap(tag_, tag); }
 
-  /// The dimension along which it was stacked from Composites that were not all equal.
+  /// The dimension along which it was stacked, if that was from Composites that differ.
   std::optional<size_t> member_dim() const { return member_dim_; }
   void set_member_dim(std::optional<size_t> dim) { member_dim_ = dim; }
 
   bool locked() const { return locked_; }
   /// Locks or unlocks the keys, at every level.
   void set_locked(bool locked);
-  /// The same for this level alone.
+  /// Locks or unlocks this level alone.
   void set_own_lock(bool locked) { locked_ = locked; }
 
-  /// Marks this Composite and those in it, so that `epoch` moves whenever one of them
-  /// changes. That lets what is derived from specs be cached.
+  /// Marks this Composite and those in it, so that `epoch` increases whenever one of them changes.
+  /// Caches of what is derived from specs compare the epoch.
   void watch();
   static uint64_t epoch();
 
@@ -85,9 +85,9 @@ class Composite final : public Spec {
                         const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
-  void freeze() override;
-  void vary(c10::IntArrayRef lead) override;
-  bool overrides_within(SpecMethod method) const override;
+  void freeze() override {
+    for_each_child([](Spec& part) { part.freeze(); });
+  }
 
   void visit(Visitor visitor) const override;
   void clear() override;
@@ -95,12 +95,13 @@ class Composite final : public Spec {
  private:
   using Entry = std::pair<Key, Ref<Spec>>;
 
-  /// Calls `action` on a snapshot of the entries. All recursion passes here, and is limited here.
+  /// Calls `action` on a snapshot of the entries. It also enforces the depth limit of recursion.
   void for_each(c10::function_ref<void(const Key&, const Ref<Spec>&)> action) const;
+  void for_each_child(c10::function_ref<void(Spec&)> action) const override;
   /// A container of class `tag` with `make`'s value for each entry that is not null.
   TensorDict build(c10::IntArrayRef lead, const Object& tag,
                    c10::function_ref<Value(const Spec&)> make) const;
-  /// The same, but row by row where values are lazy stacks.
+  /// Like `build`, but row by row if values are lazy stacks.
   TensorDict sample(c10::IntArrayRef lead, c10::function_ref<Value(const Spec&)> make) const;
   std::vector<Ref<Spec>> rows(int64_t dim) const;
   /// `value` with `convert` applied to each entry that has a spec.

@@ -9,7 +9,7 @@ namespace tensorgrove {
 
 TensorDict Composite::build(c10::IntArrayRef lead, const Object& tag,
                             c10::function_ref<Value(const Spec&)> make) const {
-  TensorDict td = make_node({.batch = to_shape(shape_after(lead)),
+  TensorDict td = make_node({.batch = to_shape(sample_shape(lead)),
                              .names = names_.with_head(0, {}, lead.size()),
                              .device = device_,
                              .tag = tag});
@@ -135,7 +135,7 @@ Value Composite::own_encode(const Value& raw) const {
 
 Ref<Spec> Composite::own_rebuilt(const TensorDict& parameters,
                                  const leaf::Destination& destination) const {
-  auto result = make_ref<Composite>(as_dynamic_as_this(pinned(parameters.batch_size())),
+  auto result = make_ref<Composite>(with_dynamic_sizes(pinned(parameters.batch_size())),
                                     options_at(destination).device);
   result->names_ = parameters->header.names;
   result->tag_ = tag_;

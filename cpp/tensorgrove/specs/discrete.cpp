@@ -27,7 +27,7 @@ c10::DimVector followed_by(c10::IntArrayRef sizes, int64_t last) {
 
 /// Whether the dtype holds every whole number up to `largest` exactly.
 bool can_hold(at::ScalarType dtype, int64_t largest) {
-  // Reals hold some even numbers beyond the last odd one.
+  // Floats hold some even numbers beyond their last odd one, so test two neighbours.
   const Tensor last = at::tensor({std::max<int64_t>(largest - 1, 0), largest}, at::kLong);
   return last.to(dtype).to(at::kLong).equal(last);
 }
@@ -46,11 +46,11 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
     fail(ErrorKind::Value, "MultiCategorical: the last size of ", shape, " cannot vary");
   const auto most = given.max().item<int64_t>();
   if (form == Form::MultiCategorical) {
-    if (shape.empty() || !broadcasts_to(given.sym_sizes(), to_shape(shape_after()))) {
+    if (shape.empty() || !broadcasts_to(given.sym_sizes(), to_shape(sample_shape()))) {
       fail(ErrorKind::Value, "MultiCategorical: nvec has shape ", given.sizes(),
            ", which does not broadcast to ", shape);
     }
-    nvec_ = given.expand(shape_after())
+    nvec_ = given.expand(sample_shape())
                 .clone(at::MemoryFormat::Contiguous)
                 .to(this->options().device());
     given = given.reshape({-1, given.dim() == 0 ? 1 : given.size(-1)})[0].expand({shape.back()});
@@ -139,7 +139,7 @@ Ref<DiscreteSpec> DiscreteSpec::to_one_hot_spec() const {
 
 TensorDict DiscreteSpec::parameters() const {
   const bool last_is_fixed = is_one_hot() || (is_multi() && mask_.defined());
-  TensorDict parameters = make_node({.batch = to_shape(shape_after())});
+  TensorDict parameters = make_node({.batch = to_shape(sample_shape())});
   if (last_is_fixed) parameters->header.batch.pop_back();
   if (nvec_.defined()) set(parameters, "nvec", nvec_);
   if (mask_.defined()) set(parameters, "mask", mask_);
@@ -154,7 +154,7 @@ Ref<Spec> DiscreteSpec::own_rebuilt(const TensorDict& parameters,
   if (nvec_.defined()) sizes = nvec.dim() == 0 ? c10::DimVector{1} : c10::DimVector(nvec.sizes());
   if (nvec.numel() == 0) nvec = one_count(1);
   auto spec =
-      make_ref<DiscreteSpec>(form_, nvec, as_dynamic_as_this(sizes), options_at(destination));
+      make_ref<DiscreteSpec>(form_, nvec, with_dynamic_sizes(sizes), options_at(destination));
   spec->update_mask(parameters.get("mask").tensor());
   return spec;
 }

@@ -29,11 +29,11 @@ class DiscreteSpec final : public Spec {
   /// Sets the mask, which is broadcast and not copied. An undefined one clears it.
   void update_mask(const Tensor& mask);
 
-  /// The choices in `value`, which ends in the spec's shape, as int64 positions on the CPU. Of
-  /// one-hot scores the greatest counts. Throws, naming `key`, if one is not allowed.
+  /// The action `value` as int64 positions on the CPU. For one-hot scores it takes the argmax.
+  /// Throws, naming `key`, if a choice is out of range or masked.
   Tensor allowed_positions(const Path& key, const Tensor& value) const;
 
-  /// The same choices as positions, and one-hot.
+  /// Specs of the same choices, encoded as positions and as one-hot vectors.
   Ref<DiscreteSpec> to_categorical_spec() const;
   Ref<DiscreteSpec> to_one_hot_spec() const;
 
@@ -62,7 +62,7 @@ class DiscreteSpec final : public Spec {
   c10::IntArrayRef rows() const;
   Tensor limits(at::Device device) const;
   Tensor rand_positions(c10::IntArrayRef sizes) const;
-  /// The direct route of that under a mask. Returns false, having drawn nothing, if there is none.
+  /// The fast path of masked sampling. Returns false, having drawn nothing, if it does not apply.
   bool draw_allowed(std::span<int64_t> positions) const;
   /// Whether the mask allows each of `positions`, which are in range.
   Tensor allowed(const Tensor& positions) const;

@@ -91,8 +91,8 @@ bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
   for (int64_t start = 0; start < mask_.numel(); start += options) {
     if (std::count(allows + start, allows + start + options, true) == 0) return false;
   }
-  // As `multinomial` does it: the option whose exponential clock rings first. A clock's wait grows
-  // with its uniform draw, so only the least draw so far needs a logarithm.
+  // Match `multinomial`, which picks the option with the smallest exponential draw. That grows with
+  // the uniform draw, so only a new minimum needs a logarithm.
   c10::SmallVector<double, 64> draws(options);
   for (int64_t start = 0; int64_t& position : positions) {
     draw::uniform(draws);
@@ -174,7 +174,7 @@ bool DiscreteSpec::rand_into(std::byte* out, int64_t count) const {
 
 Value DiscreteSpec::own_rand(c10::IntArrayRef lead) const {
   if (Tensor sample = rand_directly(lead); sample.defined()) return sample;
-  c10::DimVector sizes = shape_after(lead);
+  c10::DimVector sizes = sample_shape(lead);
   sizes.resize(lead.size() + rows().size());
   return from_positions(rand_positions(sizes));
 }

@@ -23,7 +23,7 @@ void link(const Ref<Spec>& spec, const Membership& place) {
   }
 }
 
-/// `part`, which is a row of `whole`, with every member of a stack in it linked.
+/// Returns `part`, a row of `whole`, after giving each stack member in it its `Membership`.
 Ref<Spec> as_member(const Ref<Spec>& whole, const Ref<Spec>& part, size_t dim, size_t row) {
   if (const StackedSpec* stacked = as_stacked(whole))
     return stacked->dim() == dim && !whole->membership ? stacked->members()[row] : part;
@@ -57,11 +57,11 @@ void take_entries(Composite& target, const Composite& source) {
   }
 }
 
-/// The entry at `path` of a member as it is now. `held` is how it was when it was taken.
+/// The entry at `path` of a freshly unbound `member`. `held` is the caller's older copy of it.
 Ref<Spec> entry_of(const Ref<Spec>& member, const Path& path, const Ref<Spec>& held) {
   if (path.empty()) return member;
   Composite& parent = *as_composite(member);
-  // A row does not show a nested Composite of which it has no entry.
+  // Unbinding drops a nested Composite in which the row has no entry.
   if (as_composite(held) != nullptr && parent.find(path) == nullptr)
     parent.set(path, as_composite(held)->blank());
   Ref<Spec> entry = parent.specified_at(path);
@@ -74,7 +74,7 @@ Ref<Spec> entry_of(const Ref<Spec>& member, const Path& path, const Ref<Spec>& h
 
 }  // namespace
 
-Ref<Spec> live_index(const Ref<Spec>& spec, IndexRef where) {
+Ref<Spec> index_member(const Ref<Spec>& spec, IndexRef where) {
   Ref<Spec> part = index(spec, where);
   const auto is_position = [](const IndexItem& item) {
     return std::holds_alternative<SymInt>(item);
@@ -100,10 +100,10 @@ Ref<Spec> live_index(const Ref<Spec>& spec, IndexRef where) {
 
   std::vector<IndexItem> others = where.vec();
   others.erase(others.begin() + static_cast<int64_t>(at));
-  return live_index(live_index(spec, along_dim(dim, where[at])), others);
+  return index_member(index_member(spec, along_dim(dim, where[at])), others);
 }
 
-std::vector<Ref<Spec>> live_unbind(const Ref<Spec>& spec, int64_t dim) {
+std::vector<Ref<Spec>> unbind_members(const Ref<Spec>& spec, int64_t dim) {
   std::vector<Ref<Spec>> parts = unbind(spec, dim);
   const size_t at = wrap_dim("unbind", dim, spec->shape().size());
   for (size_t row = 0; row < parts.size(); ++row) parts[row] = as_member(spec, parts[row], at, row);
@@ -132,7 +132,7 @@ void change(const Ref<Spec>& spec, c10::function_ref<void(Spec&)> edit) {
   });
   place->stack->set_member_dim(place->dim);
   if (held == nullptr) return edit(*spec);
-  // Entries that leave the member are no longer the stack's.
+  // The edit may remove entries, which must then stop updating the stack.
   for (const SpecItem& item : held->items({.nested = true})) {
     if (item.spec) item.spec->membership.reset();
   }

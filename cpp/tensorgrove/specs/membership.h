@@ -2,11 +2,11 @@
 
 #include "tensorgrove/specs/composite.h"
 
-/// A stack of unlike specs keeps its entries stacked, and no members. So a member that is taken
-/// from it remembers its place, and a change to the member is made to the stack too.
+/// A stack of Composites stores its entries stacked, and has no member objects. So a member that is
+/// indexed out of it records its position, and a change to the member updates the stack too.
 namespace tensorgrove {
 
-/// The place of a member of `stack`, or of the entry at `path` in one.
+/// Locates a member of `stack`, or the entry at `path` in that member.
 struct Membership {
   Ref<Composite> stack;
   size_t dim;
@@ -14,12 +14,12 @@ struct Membership {
   Path path;
 };
 
-/// As `index` and `unbind`, but members of stacks know their place.
-Ref<Spec> live_index(const Ref<Spec>& spec, IndexRef where);
-std::vector<Ref<Spec>> live_unbind(const Ref<Spec>& spec, int64_t dim);
+/// Like `index` and `unbind`, but a member of a stack gets its `Membership`.
+Ref<Spec> index_member(const Ref<Spec>& spec, IndexRef where);
+std::vector<Ref<Spec>> unbind_members(const Ref<Spec>& spec, int64_t dim);
 
-/// Calls `edit` on `spec`, or on a spec of the same kind in its stead, and has the change reach the
-/// stack that `spec` lies in. Throws, and changes nothing, if the members would no longer stack.
+/// Applies `edit` to `spec`, and to its row of the stack if it is a member of one. Throws, and
+/// changes nothing, if the members would no longer stack.
 void change(const Ref<Spec>& spec, c10::function_ref<void(Spec&)> edit);
 
 }  // namespace tensorgrove

@@ -33,7 +33,7 @@ Tensor narrowed(const Tensor& tensor, at::ScalarType dtype) {
   const at::ScalarType from = tensor.scalar_type();
   if (from == dtype || tensor.is_meta()) return tensor.to(dtype);
   if (tensor.is_complex() && !c10::isComplexType(dtype)) return {};
-  // Unlike a container's entry, a real may round an integer. Only float16 can overflow then.
+  // Integers may be rounded to floats here, unlike in a container. Only float16 can overflow.
   const bool may_round = is_whole(from) && !is_whole(dtype);
   const bool fits = (may_round && dtype != at::kHalf) ||
                     leaf::holds(leaf::Router(), dtype, may_round ? tensor.to(at::kDouble) : tensor);

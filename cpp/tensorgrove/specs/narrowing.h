@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/index.h"
 
-/// Casts that never wrap or cut a number.
+/// Casts that never wrap around or truncate a number.
 namespace tensorgrove {
 
 /// `tensor` in `dtype`, or an undefined tensor if that would change a value: a fraction or a number
@@ -13,16 +13,15 @@ Tensor narrowed(const Tensor& tensor, at::ScalarType dtype);
 Tensor lowest(at::ScalarType dtype);
 Tensor highest(at::ScalarType dtype);
 
-/// The values of the integer `dtype` that are nearest to `tensor`, whose reals are whole or
-/// infinite.
+/// `tensor` clamped to the range of the integer `dtype`. Floats must be whole or infinite.
 Tensor saturated(const Tensor& tensor, at::ScalarType dtype);
 
-/// Integers as int64 in the same order, and the reverse. ATen has few kernels for the wide unsigned
-/// types, and no other type holds all of uint64.
+/// Convert integers to and from int64 in a way that keeps their order. ATen has few kernels for
+/// uint16, uint32 and uint64, and no other type holds all of uint64.
 Tensor to_ordered(const Tensor& integers);
 Tensor from_ordered(const Tensor& ordered, at::ScalarType dtype);
 
-/// `tensor`, or its values as doubles if it has one of those types.
+/// `tensor`, or its values as doubles if it is uint16, uint32 or uint64.
 Tensor computable(const Tensor& tensor);
 
 }  // namespace tensorgrove

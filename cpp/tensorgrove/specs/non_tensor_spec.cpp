@@ -6,7 +6,7 @@
 namespace tensorgrove {
 
 Value NonTensorSpec::own_full(c10::IntArrayRef lead, int64_t /*fill*/) const {
-  const c10::DimVector sizes = shape_after(lead);
+  const c10::DimVector sizes = sample_shape(lead);
   const size_t rank = sizes.size() - std::min(sizes.size(), feature_dims_.value_or(sizes.size()));
   const int64_t count = c10::multiply_integers(c10::IntArrayRef(sizes).slice(0, rank));
   if (rank == 0 || count == 0)
@@ -27,13 +27,13 @@ Value NonTensorSpec::own_encode(const Value& raw) const {
   const NonTensorNode& leaf = as_non_tensor(raw.node());
   return leaf.is_stack()
              ? raw
-             : non_tensor(leaf.front(), {.batch = to_shape(shape_after()), .device = device_});
+             : non_tensor(leaf.front(), {.batch = to_shape(sample_shape()), .device = device_});
 }
 
 Ref<Spec> NonTensorSpec::own_rebuilt(const TensorDict& parameters,
                                      const leaf::Destination& destination) const {
   return make_ref<NonTensorSpec>(
-      as_dynamic_as_this(pinned(parameters.batch_size())), example_,
+      with_dynamic_sizes(pinned(parameters.batch_size())), example_,
       SpecOptions{.dtype = dtype(), .device = options_at(destination).device}, feature_dims_);
 }
 

@@ -24,7 +24,7 @@ class NonTensorSpec final : public Spec {
   bool own_is_in(const Value& value) const override { return value.is_non_tensor(); }
   Value own_project(const Value& value) const override { return value; }
   Value own_encode(const Value& raw) const override;
-  TensorDict parameters() const override { return make_node({.batch = to_shape(shape_after())}); }
+  TensorDict parameters() const override { return make_node({.batch = to_shape(sample_shape())}); }
   Ref<Spec> own_rebuilt(const TensorDict& parameters,
                         const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;

@@ -23,7 +23,7 @@ SpecHost spec_host;
 Spec::Spec(c10::IntArrayRef shape, std::optional<at::Device> device,
            std::optional<at::ScalarType> dtype)
     : shape_(shape), device_(device), dtype_(dtype) {
-  check_sizes("spec", to_shape(shape_after()));
+  check_sizes("spec", to_shape(sample_shape()));
 }
 
 Value Spec::rand(c10::IntArrayRef lead) const {
@@ -62,6 +62,21 @@ bool Spec::overrides_any() const {
     if (overrides(static_cast<SpecMethod>(method))) return true;
   }
   return false;
+}
+
+bool Spec::overrides_within(SpecMethod method) const {
+  bool found = overrides(method);
+  for_each_child([&](const Spec& part) { found = found || part.overrides_within(method); });
+  return found;
+}
+
+void Spec::mark_dynamic(c10::IntArrayRef lead) {
+  for_each_child([&](Spec& part) { part.mark_dynamic(lead); });
+  std::ranges::copy(lead, shape_.begin());
+}
+
+void Spec::visit(Visitor visitor) const {
+  for_each_child([&](const Spec& part) { part.visit_as_child(visitor); });
 }
 
 bool Spec::has_overrides_of(const Spec& other) const {
@@ -103,14 +118,14 @@ void Spec::refit(c10::IntArrayRef /*shape*/, const SpecOptions& /*options*/) {
        " spec are those of its parts, and cannot be assigned");
 }
 
-c10::DimVector Spec::shape_after(c10::IntArrayRef lead) const {
+c10::DimVector Spec::sample_shape(c10::IntArrayRef lead) const {
   c10::DimVector sizes(lead);
   for (const int64_t size : shape_) sizes.push_back(size == kRagged ? 1 : size);
   if (!lead.empty()) check_sizes("spec", to_shape(sizes));
   return sizes;
 }
 
-c10::DimVector Spec::as_dynamic_as_this(c10::DimVector sizes) const {
+c10::DimVector Spec::with_dynamic_sizes(c10::DimVector sizes) const {
   for (size_t back = 1; back <= std::min(sizes.size(), shape_.size()); ++back) {
     int64_t& size = sizes[sizes.size() - back];
     if (size == 1 && shape_[shape_.size() - back] == kRagged) size = kRagged;
@@ -125,12 +140,12 @@ SpecOptions Spec::options_at(const leaf::Destination& destination) const {
 
 Tensor Spec::rand_directly(c10::IntArrayRef lead) const {
   if (device_ != at::Device(at::kCPU) || is_dynamic() || !leaf::Router().can_allocate()) return {};
-  const Tensor sample = leaf::allocate(shape_after(lead), scalar_type());
+  const Tensor sample = leaf::allocate(sample_shape(lead), scalar_type());
   return rand_into(leaf::mutable_bytes(sample), c10::multiply_integers(lead)) ? sample : Tensor();
 }
 
 Value Spec::own_full(c10::IntArrayRef lead, int64_t fill) const {
-  const Tensor zeros = leaf::zeros(leaf::Router(), shape_after(lead), scalar_type(), device_);
+  const Tensor zeros = leaf::zeros(leaf::Router(), sample_shape(lead), scalar_type(), device_);
   return fill == 0 ? zeros : zeros.fill_(fill);
 }
 
@@ -190,9 +205,9 @@ std::string Spec::describe(const std::string& space, const std::string& domain) 
 
 std::string indented(const std::string& text) {
   std::string result;
-  for (const char letter : text) {
-    result += letter;
-    if (letter == '\n') result += "    ";
+  for (const char character : text) {
+    result += character;
+    if (character == '\n') result += "    ";
   }
   return result;
 }

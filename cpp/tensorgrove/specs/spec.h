@@ -17,7 +17,7 @@ struct SpecOptions {
 class Spec;
 struct Membership;
 
-/// The methods of a spec that a subclass in the host language may override.
+/// The methods of a spec that a Python subclass may override.
 enum class SpecMethod : uint8_t {
   Rand,
   Zero,
@@ -32,7 +32,7 @@ enum class SpecMethod : uint8_t {
   TypeCheck
 };
 
-/// How specs reach those subclasses. It is asked only about specs that have a wrapper.
+/// Hooks by which specs call Python overrides. They are used only for specs that have a wrapper.
 struct SpecHost {
   bool (*overrides)(const Spec& spec, SpecMethod method) = nullptr;
   /// Calls an override with whichever of `value` and `lead` it takes. Flags and counts are tensors.
@@ -47,7 +47,7 @@ extern SpecHost spec_host;
 
 /// What values an entry may take: their shape, dtype, device and range.
 ///
-/// Each kind defines the `own_` methods. Their namesakes call the host's override if there is one.
+/// Each kind defines `own_rand` and so on. `rand` calls a Python override if any, and else that.
 class Spec : public Shared {
  public:
   /// A size of kRagged may differ from value to value. Samples have size one there.
@@ -87,35 +87,36 @@ class Spec : public Shared {
     return wrapper() != nullptr && spec_host.overrides(*this, method);
   }
   bool overrides_any() const;
-  /// Whether it does, or a spec in it.
-  virtual bool overrides_within(SpecMethod method) const { return overrides(method); }
-  /// Whether neither overrides anything, or both do so alike.
+  /// Whether this spec or one inside it overrides `method`.
+  bool overrides_within(SpecMethod method) const;
+  /// Whether neither has overrides, or both have the same class and attributes.
   bool has_overrides_of(const Spec& other) const;
-  /// Gives `made`, a new spec of the same kind, the host's subclass of this one.
+  /// Gives `made`, a new spec of the same kind, the Python subclass of this one.
   void pass_class_to(const Spec& made) const;
 
-  /// The tensors that define the spec, batched over the dimensions that are free to change: all
-  /// but, say, a one-hot's last. Shape operations on specs are those on this container.
+  /// The tensors that define the spec, such as bounds, batched over the dimensions that may change
+  /// (not a one-hot's last). Shape operations apply to these, and then call `rebuilt`.
   virtual TensorDict parameters() const = 0;
-  /// A spec of the same kind and class with other parameters, on another device or with another
-  /// dtype.
+  /// A spec of the same kind and class, with other parameters and perhaps another device or dtype.
   Ref<Spec> rebuilt(const TensorDict& parameters, const leaf::Destination& destination) const;
   virtual Ref<Spec> own_rebuilt(const TensorDict& parameters,
                                 const leaf::Destination& destination) const = 0;
   virtual bool equals(const Spec& other) const;
   virtual std::string repr() const = 0;
 
-  /// Changes a leaf in place. Throws, and changes nothing, if what holds it relies on its form.
+  /// Sets a leaf's shape and dtype. Throws, and changes nothing, if `pin` or `freeze` forbids it.
   void change_form(c10::IntArrayRef shape, std::optional<at::ScalarType> dtype);
-  /// Notes that a holder relies on the first `rank` sizes.
+  /// Forbids changes to the first `rank` sizes, which a parent Composite relies on.
   void pin(size_t rank) { pinned_rank_ = std::max(pinned_rank_, rank); }
-  /// Notes that a holder relies on the shape and the dtype, of all leaves.
+  /// Forbids changes to the shape and dtype of all leaves, which an environment or stack relies on.
   virtual void freeze() { is_frozen_ = true; }
-  /// For a spec that was just made: gives it these first sizes, which differ from its own only
-  /// in having kRagged for one, or one for kRagged.
-  virtual void vary(c10::IntArrayRef lead) { std::ranges::copy(lead, shape_.begin()); }
+  /// Overwrites the first sizes of a new spec. `lead` differs from them only in swapping 1 and
+  /// kRagged, so this marks sizes as dynamic or fixed.
+  virtual void mark_dynamic(c10::IntArrayRef lead);
 
-  /// Where it lies in a stack, if changes to it are meant for that. See `membership.h`.
+  void visit(Visitor visitor) const override;
+
+  /// Its position in the stack that it was indexed from, or null. See `membership.h`.
   std::shared_ptr<const Membership> membership;
 
  protected:
@@ -123,7 +124,9 @@ class Spec : public Shared {
        std::optional<at::ScalarType> dtype);
 
   bool is_frozen() const { return is_frozen_; }
-  /// The part of `change_form` that fits a kind's own members to the new form, or throws.
+  /// Calls `action` on each spec that this one directly holds.
+  virtual void for_each_child(c10::function_ref<void(Spec&)> /*action*/) const {}
+  /// Called by `change_form` to adapt bounds, masks and the like to the new shape and dtype.
   virtual void refit(c10::IntArrayRef shape, const SpecOptions& options);
 
   /// The dtype and device of a spec that describes a tensor.
@@ -133,10 +136,10 @@ class Spec : public Shared {
   SpecOptions options_at(const leaf::Destination& destination) const;
   /// A sample made by `rand_into`, or an undefined tensor.
   Tensor rand_directly(c10::IntArrayRef lead) const;
-  /// The shape of a sample.
-  c10::DimVector shape_after(c10::IntArrayRef lead = {}) const;
-  /// The reverse: `sizes`, which come from a shape operation on a sample's, with kRagged again.
-  c10::DimVector as_dynamic_as_this(c10::DimVector sizes) const;
+  /// The shape of a sample: `lead`, and then the spec's shape with 1 for each dynamic size.
+  c10::DimVector sample_shape(c10::IntArrayRef lead = {}) const;
+  /// `sizes` with kRagged restored where this spec has it, counting from the last dimension.
+  c10::DimVector with_dynamic_sizes(c10::DimVector sizes) const;
   /// Whether `value` is a tensor of the spec's dtype whose shape the spec's broadcasts to.
   bool has_form(const Value& value) const;
   /// The tensor in `value`. Throws if there is none, or if the spec's shape does not broadcast to

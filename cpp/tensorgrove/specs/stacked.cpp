@@ -71,11 +71,11 @@ size_t count_free_dims(Specs members, c10::IntArrayRef stacked_shape, size_t dim
 }
 
 /// A spec like `model` whose values have no elements, if it has dimensions after the first `rank`.
-Ref<Spec> hollow_like(const Ref<Spec>& model, size_t rank) {
+Ref<Spec> without_elements(const Ref<Spec>& model, size_t rank) {
   if (const StackedSpec* stacked = as_stacked(model)) {
     std::vector<Ref<Spec>> members = stacked->members();
     const size_t kept = stacked->dim() < rank ? rank - 1 : rank;
-    for (Ref<Spec>& member : members) member = member ? hollow_like(member, kept) : member;
+    for (Ref<Spec>& member : members) member = member ? without_elements(member, kept) : member;
     return make_ref<StackedSpec>(std::move(members), stacked->dim());
   }
   TensorDict parameters = model->parameters();
@@ -84,7 +84,7 @@ Ref<Spec> hollow_like(const Ref<Spec>& model, size_t rank) {
   return model->rebuilt(parameters, {});
 }
 
-/// `leaf` with no missing member. It lies in a Composite of that rank.
+/// `leaf` with an empty spec for each missing member. `rank` is that of its Composite.
 Ref<Spec> filled(const Ref<Spec>& leaf, size_t rank) {
   const StackedSpec* stacked = as_stacked(leaf);
   if (stacked == nullptr) return leaf;
@@ -93,7 +93,7 @@ Ref<Spec> filled(const Ref<Spec>& leaf, size_t rank) {
   for (Ref<Spec>& member : members) member = filled(member, member_rank);
   const Ref<Spec> model = *std::ranges::find_if(
       members, [](const Ref<Spec>& member) { return static_cast<bool>(member); });
-  for (Ref<Spec>& member : members) member = member ? member : hollow_like(model, member_rank);
+  for (Ref<Spec>& member : members) member = member ? member : without_elements(model, member_rank);
   return make_ref<StackedSpec>(std::move(members), stacked->dim());
 }
 
@@ -173,18 +173,10 @@ StackedSpec::StackedSpec(std::vector<Ref<Spec>> members, size_t dim)
     return !member || (as_stacked(member) != nullptr && as_stacked(member)->is_ragged());
   };
   is_ragged_ = is_dynamic() || !dtype() || std::ranges::any_of(members_, is_odd);
-  for (const Ref<Spec>& member : members_) {
-    if (member) member->freeze();
-  }
+  for_each_child([](Spec& member) { member.freeze(); });
 }
 
-bool StackedSpec::overrides_within(SpecMethod method) const {
-  return overrides(method) || std::ranges::any_of(members_, [&](const Ref<Spec>& member) {
-           return member && member->overrides_within(method);
-         });
-}
-
-void StackedSpec::vary(c10::IntArrayRef lead) {
+void StackedSpec::mark_dynamic(c10::IntArrayRef lead) {
   if (!std::equal(lead.begin(), lead.end(), shape_.begin()))
     fail(ErrorKind::Value, "a Stacked spec cannot be given the varying sizes ", lead);
 }
@@ -259,7 +251,7 @@ Value StackedSpec::own_decode(const Value& value) const {
 TensorDict StackedSpec::parameters() const {
   // Each element is numbered `row * count + member`, where rows span a member's free dimensions.
   const auto dim = static_cast<int64_t>(dim_);
-  c10::DimVector sizes = shape_after();
+  c10::DimVector sizes = sample_shape();
   sizes.resize(free_rank_ + 1);
   const Shape batch = to_shape(sizes);
   std::rotate(sizes.begin() + dim, sizes.begin() + dim + 1, sizes.end());
@@ -307,9 +299,9 @@ std::string StackedSpec::repr() const {
   return indented(text + ")");
 }
 
-void StackedSpec::visit(Visitor visitor) const {
+void StackedSpec::for_each_child(c10::function_ref<void(Spec&)> action) const {
   for (const Ref<Spec>& member : members_) {
-    if (member) member->visit_as_child(visitor);
+    if (member) action(*member);
   }
 }
 

@@ -4,8 +4,7 @@
 
 namespace tensorgrove {
 
-/// Unlike leaf specs side by side. Its shape has kRagged where theirs differ. Make one with
-/// `stack`.
+/// A stack of leaf specs that differ. Its shape has kRagged where theirs do. Make one with `stack`.
 class StackedSpec final : public Spec {
  public:
   /// A null member stands for a row that lacks the entry.
@@ -31,12 +30,10 @@ class StackedSpec final : public Spec {
                         const leaf::Destination& destination) const override;
   bool equals(const Spec& other) const override;
   std::string repr() const override;
-  void vary(c10::IntArrayRef lead) override;
-  bool overrides_within(SpecMethod method) const override;
-
-  void visit(Visitor visitor) const override;
+  void mark_dynamic(c10::IntArrayRef lead) override;
 
  private:
+  void for_each_child(c10::function_ref<void(Spec&)> action) const override;
   Value join(size_t lead_rank, c10::function_ref<Value(size_t, const Spec&)> make) const;
   /// Each member's part of `value`; nothing if it has no such parts.
   std::vector<Tensor> split(const Value& value) const;
@@ -55,8 +52,8 @@ class StackedSpec final : public Spec {
 /// come from an override, which may know only its own shape.
 Ref<Spec> stack(c10::ArrayRef<Ref<Spec>> specs, int64_t dim = 0);
 
-/// `spec`, in which rows that lack an entry get one with no elements, so that all have the same
-/// keys. With `recurse`, also in nested Composites.
+/// A copy of `spec` in which a row that lacks an entry gets one with no elements, so that all rows
+/// have the same keys. With `recurse`, nested Composites are treated too.
 Ref<Spec> consolidate(const Ref<Spec>& spec, bool recurse = true);
 
 inline const StackedSpec* as_stacked(const Ref<Spec>& spec) {

@@ -20,7 +20,7 @@ Shape free_part(const char* op, const Spec& spec, const TensorDict& parameters, 
          " for a ", spec.class_name(), " spec");
   }
   Shape free = to_shape(shape.slice(0, shape.size() - fixed));
-  // A size that varies is one in the parameters.
+  // A dynamic size is 1 in the parameters.
   for (size_t back = 1; back <= std::min(free.size(), parameters.dim()); ++back) {
     SymInt& size = free[free.size() - back];
     if (spec.shape()[parameters.dim() - back] == kRagged && size == kRagged) size = 1;
@@ -38,7 +38,7 @@ int64_t free_dim(const char* op, const Spec& spec, const TensorDict& parameters,
   return static_cast<int64_t>(at);
 }
 
-/// Parameters with no entries, in which a size that varies is two instead of one.
+/// An empty container like `parameters`, but with 2 instead of 1 for each dynamic size.
 TensorDict probe_for(const Spec& spec, const TensorDict& parameters) {
   Shape batch = parameters.batch_size();
   for (size_t at = 0; at < batch.size(); ++at)
@@ -46,8 +46,8 @@ TensorDict probe_for(const Spec& spec, const TensorDict& parameters) {
   return make_node({.batch = batch});
 }
 
-/// The spec with `change` applied to its parameters. The sizes that vary are those that come out
-/// otherwise for a probe.
+/// The spec with `change` applied to its parameters. To find where dynamic sizes end up, it applies
+/// `change` to a probe too, and sees which sizes differ.
 Ref<Spec> changed(const Ref<Spec>& spec, const TensorDict& parameters,
                   c10::function_ref<TensorDict(const TensorDict&)> change) {
   const TensorDict outcome = change(parameters);
@@ -63,11 +63,11 @@ Ref<Spec> changed(const Ref<Spec>& spec, const TensorDict& parameters,
     }
     lead[at] = kRagged;
   }
-  result->vary(lead);
+  result->mark_dynamic(lead);
   return result;
 }
 
-/// The stack of what `change` makes of each member. It gets `dim` as the members count it.
+/// Applies `change` to each member and restacks. It passes `dim` as the members count it.
 Ref<Spec> in_members(const StackedSpec& stacked, int64_t dim,
                      c10::function_ref<Ref<Spec>(const Ref<Spec>&, int64_t)> change) {
   std::vector<Ref<Spec>> members = stacked.members();
@@ -122,7 +122,7 @@ Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape) {
   for (size_t at = 0; at < lead.size(); ++at) {
     const int64_t own = at < added ? 1 : spec->shape()[at - added];
     if (own == kRagged && lead[at] != kRagged) refuse();
-    // As for tensors, -1 keeps a size. One that could be expanded varies from now on.
+    // As for tensors, -1 keeps a size. But a size of 1, or a new one, becomes dynamic.
     if (lead[at] == kRagged && own != 1) lead[at] = own;
     batch[at] = lead[at] == kRagged ? 1 : lead[at];
   }
@@ -132,7 +132,7 @@ Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape) {
   } catch (const Error&) {
     refuse();
   }
-  result->vary(lead);
+  result->mark_dynamic(lead);
   return result;
 }
 
@@ -199,7 +199,7 @@ std::vector<Ref<Spec>> unbind(const Ref<Spec>& spec, int64_t dim) {
   std::vector<Ref<Spec>> specs;
   for (const TensorDict& part : unbind(parameters, at)) {
     specs.push_back(spec->rebuilt(part, {}));
-    if (specs.back()) specs.back()->vary(lead);
+    if (specs.back()) specs.back()->mark_dynamic(lead);
   }
   return specs;
 }

@@ -8,7 +8,7 @@ namespace tensorgrove {
 
 /// A deep copy, unlocked.
 Ref<Spec> clone(const Ref<Spec>& spec);
-/// `spec` itself if it is there already.
+/// The spec on another device or with another dtype. It is `spec` itself if nothing changes.
 Ref<Spec> to(const Ref<Spec>& spec, const leaf::Destination& destination);
 
 Ref<Spec> index(const Ref<Spec>& spec, IndexRef where);

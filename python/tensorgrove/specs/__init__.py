@@ -4,6 +4,7 @@ from tensorgrove import _C
 from tensorgrove._C import TensorSpec
 from tensorgrove.specs._choice import Choice
 from tensorgrove.specs._composite import Composite
+from tensorgrove.specs._composite import Keys as Keys
 from tensorgrove.specs._leaves import (
     Binary,
     Bounded,
@@ -18,6 +19,8 @@ from tensorgrove.specs._leaves import (
     UnboundedContinuous,
     UnboundedDiscrete,
 )
+from tensorgrove.specs._leaves import CategoricalBox as CategoricalBox
+from tensorgrove.specs._leaves import ContinuousBox as ContinuousBox
 from tensorgrove.specs._stacked import (
     Stacked,
     StackedComposite,
@@ -52,10 +55,11 @@ __all__ = [
 
 TensorSpec.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]
 
-for _name in __all__:
-    if _name != "TensorSpec" and isinstance(globals()[_name], type):
-        # Pickles name a class by its module, which must not depend on how we split files.
-        globals()[_name].__module__ = __name__
-        # Tells them from subclasses, whose class passes on to the specs that are made from them.
-        globals()[_name]._built_in_class = globals()[_name]
-        _C.register_class(_name, globals()[_name])
+# Pickles name a class or function by its module, which must not depend on how we split files.
+for _name in {*__all__, "CategoricalBox", "ContinuousBox", "Keys"} - {"TensorSpec"}:
+    _value = globals()[_name]
+    _value.__module__ = __name__
+    if isinstance(_value, type) and issubclass(_value, TensorSpec):
+        # Marks the built-in classes. Only a user's subclass is passed on to derived specs.
+        _value._built_in_class = _value  # type: ignore[attr-defined]
+        _C.register_class(_name, _value)

@@ -16,7 +16,7 @@ _NO_DEFAULT: Any = object()
 
 
 class Keys(KeysView[NestedKey]):
-    """Keys among which one can be looked for in any spelling, such as `("a", ("b",))`."""
+    """A view of keys whose `in` accepts any form of a nested key, such as `("a", ("b",))`."""
 
     def __contains__(self, key: Any) -> bool:
         return super().__contains__(unravel_key(key) if isinstance(key, tuple) else key)

@@ -22,7 +22,7 @@ def _of_spec(name: str) -> Any:
 
 
 class ContinuousBox:
-    """The bounds of a spec. They may be given another shape here, if the spec's then follows."""
+    """A spec's bounds. They may be given a new shape here, if the spec is then given it too."""
 
     def __init__(self, spec: _C.BoxBase) -> None:
         self._spec = spec

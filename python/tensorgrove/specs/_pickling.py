@@ -11,12 +11,12 @@ _VERSION = 1
 SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 """torch pickles tensors of these dtypes in a form that it cannot load, so they go as their bits."""
 
-# TorchRL's public methods call these, and ours do not.
+# TorchRL's public methods call these hooks and ours do not, so an override would be ignored.
 _UNCALLED = {"_encode_eager", "_encode_memo", "_flatten", "_reshape", "_unflatten"}
 
 
 def _where_loaded(state: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, with the device that `torch.load` has mapped theirs to."""
+    """The constructor's arguments, on the device that `torch.load`'s `map_location` chose."""
     arguments: dict[str, Any] = state["arguments"]
     if arguments.get("device") is not None:
         bounds = (arguments.get("low"), arguments.get("mask"))
@@ -27,7 +27,7 @@ def _where_loaded(state: dict[str, Any]) -> dict[str, Any]:
 
 
 class Picklable:
-    """A subclass names its constructor's keywords, which are also its attributes."""
+    """Pickles a spec by `_ARGUMENTS`: keywords of its constructor that are also attributes."""
 
     _ARGUMENTS: ClassVar[tuple[str, ...]]
 

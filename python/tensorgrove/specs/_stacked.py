@@ -1,4 +1,4 @@
-"""Unlike specs side by side."""
+"""Stacks of specs that differ."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class StackedComposite(Composite):
         self._member_dim = dim % self.ndim
 
     def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[NestedKey]:
-        """Those that all members have, as for a lazy stack. `items` gives the others too."""
+        """The keys that all members have, as in a lazy stack. `items` gives the others too."""
         keys = super().keys(include_nested, leaves_only)
         return Keys({key: None for key in keys if not _lacking_rows(self[key])})
 
@@ -86,7 +86,7 @@ class StackedComposite(Composite):
 
 
 def _lacking_rows(spec: Any) -> set[int]:
-    """The members of a stack in which nothing of `spec` is present."""
+    """The positions of the stack's members that lack `spec`, or all of its entries."""
     if isinstance(spec, Stacked):
         return {row for row, member in enumerate(spec._specs) if member is None}
     parts = [_lacking_rows(entry) for entry in spec.values()] if isinstance(spec, Composite) else []

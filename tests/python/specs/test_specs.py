@@ -1,6 +1,8 @@
 import copy
 import io
 import math
+import pickle
+import re
 
 import numpy as np
 import pytest
@@ -64,6 +66,14 @@ def test_samples_are_in_the_spec_and_survive_projection(spec):
         assert value.shape == spec.zero(lead).shape == (*lead, *spec.shape)
         assert spec.is_in(value)
         assert same(spec.project(value), value)
+
+
+def test_pickles_name_only_public_modules(spec):
+    stacked = torch.stack([Composite(a=spec), Composite(b=spec)])
+    data = pickle.dumps([spec, stacked, stacked.keys(), getattr(spec, "space", None)], protocol=2)
+    modules = set(re.findall(rb"tensorgrove[\w.]*\n", data))
+    assert b"tensorgrove.specs\n" in modules
+    assert not [module for module in modules if b"._" in module]
 
 
 def test_encode_undoes_to_numpy(spec):
