@@ -20,13 +20,14 @@ bool is_empty_dict(nb::handle object) {
   return object.is_valid() && PyDict_Check(object.ptr()) && PyDict_GET_SIZE(object.ptr()) == 0;
 }
 
-/// Runs the TensorDictModules that amount to a function and its keys, with no Python in between.
+/// The fast path for a TensorDictModule with no hooks or overrides: it reads the in_keys, calls the
+/// function and writes the out_keys, with no Python in between.
 ///
-/// Nothing is remembered of a module, so whatever is done to one counts from its next call.
+/// Nothing is cached for a module, so a change to one takes effect at its next call.
 class PlainModules {
  public:
-  /// `members` are the attributes that a plain module's class has, by name. `global_hooks` are the
-  /// dicts in which torch keeps the hooks on all modules.
+  /// `members` are the class attributes that a subclass must not have overridden, by name.
+  /// `global_hooks` are the dicts in which torch keeps the hooks on all modules.
   PlainModules(const nb::dict& members, const nb::list& global_hooks) {
     for (const auto [name, member] : members)
       members_.emplace_back(nb::borrow(name), nb::borrow(member));
@@ -41,7 +42,7 @@ class PlainModules {
 
   bool run(nb::handle module, nb::handle input) const {
     const std::optional<Routing> routing = find(module);
-    // A container whose data lies elsewhere has its own way to store results.
+    // Some containers, such as TensorDictParams, override how results are stored.
     if (!routing || !has_plain_writes(input.type())) return false;
     const TensorDict td = as_container(input);
     c10::SmallVector<nb::object, 4> args;
@@ -119,19 +120,19 @@ class PlainModules {
 };
 
 /// From (in_keys, out_keys) for a module, or from a list of the steps of a sequence.
-nn::Wiring as_wiring(nb::handle object) {
+nn::Dataflow as_dataflow(nb::handle object) {
   if (!nb::isinstance<nb::list>(object))
     return {.in_keys = load<std::vector<Path>>(object[0]),
             .out_keys = load<std::vector<Path>>(object[1])};
-  std::vector<nn::Wiring> steps;
-  for (const nb::handle step : object) steps.push_back(as_wiring(step));
+  std::vector<nn::Dataflow> steps;
+  for (const nb::handle step : object) steps.push_back(as_dataflow(step));
   return nn::chain(std::move(steps));
 }
 
-/// The positions of the steps, each with the same of its own.
-nb::dict positions_in(const nn::Wiring& sequence) {
+/// A nested dict whose keys are the positions of the kept steps.
+nb::dict positions_in(const nn::Dataflow& sequence) {
   nb::dict positions;
-  for (const nn::Wiring& step : sequence.steps)
+  for (const nn::Dataflow& step : sequence.steps)
     positions[nb::int_(step.position)] = positions_in(step);
   return positions;
 }
@@ -153,15 +154,15 @@ void bind_nn(nb::module_& module) {
   module.def(
       "chain_keys",
       [](nb::handle steps) {
-        const nn::Wiring sequence = as_wiring(steps);
+        const nn::Dataflow sequence = as_dataflow(steps);
         return Any{nb::make_tuple(sequence.in_keys, sequence.out_keys)};
       },
       "steps"_a);
   module.def(
       "select_steps",
       [](nb::handle steps, const Keys& in_keys, const Keys& out_keys) {
-        return Any{positions_in(
-            nn::select_subsequence(as_wiring(steps), {.in_keys = in_keys, .out_keys = out_keys}))};
+        return Any{positions_in(nn::select_subsequence(
+            as_dataflow(steps), {.in_keys = in_keys, .out_keys = out_keys}))};
       },
       "steps"_a, "in_keys"_a.none(), "out_keys"_a.none());
 }

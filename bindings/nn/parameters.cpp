@@ -1,5 +1,5 @@
-// Reads and swaps the tensors of ordinary modules. Whatever is unusual, errors included, is left to
-// the general walks of _module_state.py, which are also what torch.compile traces.
+// The fast path of `from_module` and `to_module`. Unusual modules and all errors are left to the
+// general code in _module_state.py, which is also what torch.compile traces.
 
 #include <c10/util/flat_hash_map.h>
 
@@ -47,13 +47,13 @@ std::optional<Registries> registries_of(nb::handle module) {
   const auto is_plain = [](nb::handle dict) {
     return dict.is_valid() && PyDict_CheckExact(dict.ptr());
   };
-  // Only looked into, so the OrderedDict that a Sequential may have will do.
+  // `_modules` is only read, so it may be an OrderedDict, as in a Sequential.
   const bool has_modules = found.modules.is_valid() && PyDict_Check(found.modules.ptr());
   if (!is_plain(found.parameters) || !is_plain(found.buffers) || !has_modules) return std::nullopt;
   return found;
 }
 
-/// Undefined unless all modules are ordinary.
+/// The parameters and buffers of `module`. Undefined if the fast path does not apply.
 TensorDict read_module(nb::handle module, bool filter_empty, size_t depth) {
   const std::optional<Registries> state = registries_of(module);
   if (!state || depth >= kMaxDepth) return {};
@@ -63,7 +63,7 @@ TensorDict read_module(nb::handle module, bool filter_empty, size_t depth) {
       if (!tensor.is_none()) entries.put(as_key(name), as_tensor(tensor));
     }
   }
-  // An OrderedDict has an order of its own, which a copy takes over.
+  // An OrderedDict's order can differ from that of its underlying dict. A copy has the right one.
   const bool is_plain = PyDict_CheckExact(state->modules.ptr());
   const nb::object children = is_plain ? state->modules : own(PyDict_Copy(state->modules.ptr()));
   for (const auto [name, child] : nb::borrow<nb::dict>(children)) {
@@ -76,18 +76,18 @@ TensorDict read_module(nb::handle module, bool filter_empty, size_t depth) {
 }
 
 struct SwapOptions {
-  /// Parameters stay registered.
+  /// Keep parameters in `_parameters`, even if their new values are plain tensors.
   bool preserve;
   /// A tensor that takes no gradient becomes a Parameter like the one that it replaces.
   bool wrap;
 };
 
-/// Works out the writes that put a container into a module. It changes nothing.
+/// Plans the writes that put a container's tensors into a module, and changes nothing.
 class Planner {
  public:
   explicit Planner(SwapOptions options) : options_(options) {}
 
-  /// What `module` holds now under the keys of `source`. Undefined unless all is ordinary.
+  /// Returns what `module` holds now under the keys of `source`. Undefined if it is unusual.
   TensorDict visit(const TensorDict& source, nb::handle module, size_t depth) {
     if (const auto seen = seen_.find(module.ptr()); seen != seen_.end()) return seen->second;
     const std::optional<Registries> state = registries_of(module);
@@ -107,7 +107,7 @@ class Planner {
     return seen_[module.ptr()] = make_node({}, std::move(held));
   }
 
-  /// Each is a registry, a name, the old value, the new one, and the container that this is from.
+  /// Tuples of a dict, a name, the old value, the new value, and the new value's container.
   const nb::list& writes() const { return writes_; }
 
  private:

@@ -24,10 +24,10 @@ bool touches(const Paths& keys, const Path& key) {
 void append(Paths& keys, const Paths& more) { keys.insert(keys.end(), more.begin(), more.end()); }
 
 /// Sets the keys of a sequence from those of its steps.
-void link(Wiring& sequence) {
+void link(Dataflow& sequence) {
   Paths reads;
   Paths writes;
-  for (const Wiring& step : sequence.steps) {
+  for (const Dataflow& step : sequence.steps) {
     for (const Path& key : step.in_keys) {
       if (!has(writes, key) && !has(reads, key)) reads.push_back(key);
     }
@@ -41,56 +41,55 @@ void link(Wiring& sequence) {
 }
 
 /// Drops the steps that lack an input. Returns whether anything is left.
-bool keep_runnable(Wiring& wiring, const Paths& given, Paths& written) {
-  if (wiring.steps.empty()) {
-    const bool can_run = std::ranges::all_of(wiring.in_keys, [&](const Path& key) {
-      return covers(given, key) || touches(written, key);
-    });
-    if (can_run) append(written, wiring.out_keys);
+bool keep_runnable(Dataflow& flow, const Paths& given, Paths& written) {
+  if (flow.steps.empty()) {
+    const bool can_run = std::ranges::all_of(
+        flow.in_keys, [&](const Path& key) { return covers(given, key) || touches(written, key); });
+    if (can_run) append(written, flow.out_keys);
     return can_run;
   }
-  std::vector<Wiring> kept;
-  for (Wiring& step : wiring.steps) {
+  std::vector<Dataflow> kept;
+  for (Dataflow& step : flow.steps) {
     if (keep_runnable(step, given, written)) kept.push_back(std::move(step));
   }
-  wiring.steps = std::move(kept);
-  return !wiring.steps.empty();
+  flow.steps = std::move(kept);
+  return !flow.steps.empty();
 }
 
 /// Drops the steps whose results nothing wants. Returns whether anything is left.
-bool keep_needed(Wiring& wiring, Paths& wanted) {
-  if (wiring.steps.empty()) {
+bool keep_needed(Dataflow& flow, Paths& wanted) {
+  if (flow.steps.empty()) {
     const bool is_needed =
-        std::ranges::any_of(wiring.out_keys, [&](const Path& key) { return touches(wanted, key); });
-    if (is_needed) append(wanted, wiring.in_keys);
+        std::ranges::any_of(flow.out_keys, [&](const Path& key) { return touches(wanted, key); });
+    if (is_needed) append(wanted, flow.in_keys);
     return is_needed;
   }
-  std::vector<Wiring> kept;
+  std::vector<Dataflow> kept;
   Paths wanted_within = wanted;
-  std::ranges::reverse(wiring.steps);
-  for (Wiring& step : wiring.steps) {
+  std::ranges::reverse(flow.steps);
+  for (Dataflow& step : flow.steps) {
     if (keep_needed(step, wanted_within)) kept.push_back(std::move(step));
   }
   std::ranges::reverse(kept);
-  wiring.steps = std::move(kept);
-  link(wiring);
-  append(wanted, wiring.in_keys);
-  return !wiring.steps.empty();
+  flow.steps = std::move(kept);
+  link(flow);
+  append(wanted, flow.in_keys);
+  return !flow.steps.empty();
 }
 
 }  // namespace
 
-Wiring chain(std::vector<Wiring> steps) {
-  Wiring sequence{.steps = std::move(steps)};
+Dataflow chain(std::vector<Dataflow> steps) {
+  Dataflow sequence{.steps = std::move(steps)};
   for (size_t i = 0; i < sequence.steps.size(); ++i) sequence.steps[i].position = i;
   link(sequence);
   return sequence;
 }
 
-Wiring select_subsequence(const Wiring& sequence, const Selection& selection) {
+Dataflow select_subsequence(const Dataflow& sequence, const Selection& selection) {
   const Paths given = selection.in_keys.value_or(sequence.in_keys);
   const Paths asked = selection.out_keys.value_or(sequence.out_keys);
-  Wiring part = sequence;
+  Dataflow part = sequence;
   Paths written;
   Paths wanted = asked;
   if (!keep_runnable(part, given, written) || !keep_needed(part, wanted)) {

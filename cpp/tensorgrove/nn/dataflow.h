@@ -5,31 +5,31 @@
 
 #include "tensorgrove/core/key.h"
 
-/// Which keys modules read and write, and what follows from that for a sequence of them.
+/// Data-flow analysis of a sequence of modules, from the keys that each reads and writes.
 namespace tensorgrove::nn {
 
-struct Wiring {
+struct Dataflow {
   std::vector<Path> in_keys;
   std::vector<Path> out_keys;
   /// The members of a sequence. Empty for anything else.
-  std::vector<Wiring> steps;
-  /// The place among the steps that were given to `chain`, which a selection keeps.
+  std::vector<Dataflow> steps;
+  /// Its index among the steps given to `chain`. `select_subsequence` keeps it.
   size_t position = 0;
 };
 
-/// The wiring of `steps` run in turn. It reads what no earlier step writes. Its out_keys are in the
-/// order of their last writes.
-Wiring chain(std::vector<Wiring> steps);
+/// The data flow of `steps` run in order. It reads the keys that no earlier step writes. Its
+/// out_keys are in the order of their last writes.
+Dataflow chain(std::vector<Dataflow> steps);
 
 struct Selection {
-  /// The entries at hand. By default, all that the sequence reads.
+  /// The available entries. By default, all that the sequence reads.
   std::optional<std::vector<Path>> in_keys;
   /// The entries wanted. By default, all that it writes.
   std::optional<std::vector<Path>> out_keys;
 };
 
-/// The steps, at any depth, that can run on what is at hand and lead to what is wanted. Throws if
-/// there are none.
-Wiring select_subsequence(const Wiring& sequence, const Selection& selection);
+/// The steps, at any depth, that can run on the available entries and lead to the wanted ones.
+/// Throws if there are none.
+Dataflow select_subsequence(const Dataflow& sequence, const Selection& selection);
 
 }  // namespace tensorgrove::nn

@@ -5,7 +5,7 @@
 namespace tensorgrove::nn {
 
 Module::Module(Function function, std::vector<Path> in_keys, std::vector<Path> out_keys)
-    : wiring_{.in_keys = std::move(in_keys), .out_keys = std::move(out_keys)},
+    : flow_{.in_keys = std::move(in_keys), .out_keys = std::move(out_keys)},
       function_(std::move(function)) {
   if (!function_) fail(ErrorKind::Value, "Module: the function is empty");
 }
@@ -23,26 +23,26 @@ TensorDict Module::operator()(const TensorDict& td) const {
   return td;
 }
 
-Module Module::narrowed(const Wiring& kept) const {
+Module Module::narrowed(const Dataflow& kept) const {
   if (function_) return *this;
   std::vector<Module> steps;
   steps.reserve(kept.steps.size());
-  for (const Wiring& step : kept.steps) steps.push_back(steps_[step.position].narrowed(step));
+  for (const Dataflow& step : kept.steps) steps.push_back(steps_[step.position].narrowed(step));
   return sequence(std::move(steps));
 }
 
 Module sequence(std::vector<Module> steps) {
-  std::vector<Wiring> wirings;
-  wirings.reserve(steps.size());
-  for (const Module& step : steps) wirings.push_back(step.wiring_);
+  std::vector<Dataflow> flows;
+  flows.reserve(steps.size());
+  for (const Module& step : steps) flows.push_back(step.flow_);
   Module module;
-  module.wiring_ = chain(std::move(wirings));
+  module.flow_ = chain(std::move(flows));
   module.steps_ = std::move(steps);
   return module;
 }
 
 Module select_subsequence(const Module& module, const Selection& selection) {
-  return module.narrowed(select_subsequence(module.wiring_, selection));
+  return module.narrowed(select_subsequence(module.flow_, selection));
 }
 
 Module detail::of_tensors(Module::Function function, std::vector<Path> in_keys,

@@ -19,8 +19,8 @@ class Module {
 
   Module(Function function, std::vector<Path> in_keys, std::vector<Path> out_keys);
 
-  const std::vector<Path>& in_keys() const { return wiring_.in_keys; }
-  const std::vector<Path>& out_keys() const { return wiring_.out_keys; }
+  const std::vector<Path>& in_keys() const { return flow_.in_keys; }
+  const std::vector<Path>& out_keys() const { return flow_.out_keys; }
   /// The members of a sequence.
   const std::vector<Module>& steps() const { return steps_; }
 
@@ -33,10 +33,10 @@ class Module {
 
  private:
   Module() = default;
-  /// What is left of this module in `kept`, a selection from its wiring.
-  Module narrowed(const Wiring& kept) const;
+  /// This module reduced to the steps in `kept`, a result of `select_subsequence`.
+  Module narrowed(const Dataflow& kept) const;
 
-  Wiring wiring_;
+  Dataflow flow_;
   Function function_;
   std::vector<Module> steps_;
 };

@@ -21,7 +21,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// A few times what it costs to fall asleep and be woken.
+/// A few times the cost of sleeping on a futex and being woken.
 constexpr std::chrono::microseconds kLongestSpin(100);
 
 [[noreturn]] void fail_system(const char* what) {
@@ -50,54 +50,54 @@ void wake(std::atomic<uint32_t>& /*word*/) {}
 
 }  // namespace
 
-struct alignas(64) Channel::Bell {
-  std::atomic<uint32_t> rings;
+struct alignas(64) Channel::Signal {
+  std::atomic<uint32_t> count;
   std::atomic<bool> has_sleeper;
-  bool has_letter;
+  bool has_message;
 };
 
 Channel::Channel(End end, int file, size_t data_size, bool spins)
-    : size_((2 * sizeof(Bell)) + data_size), own_(end == End::Parent ? 0 : 1), may_spin_(spins) {
+    : size_((2 * sizeof(Signal)) + data_size), own_(end == End::Parent ? 0 : 1), may_spin_(spins) {
   if (end == End::Worker && ftruncate(file, static_cast<off_t>(size_)) != 0)
     fail_system("cannot size a worker's shared memory");
-  struct stat facts{};
-  if (fstat(file, &facts) != 0 || std::cmp_not_equal(facts.st_size, size_))
+  struct stat status{};
+  if (fstat(file, &status) != 0 || std::cmp_not_equal(status.st_size, size_))
     throw std::runtime_error("a worker's shared memory does not have the size that its specs need");
   void* memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (memory == MAP_FAILED) fail_system("cannot map a worker's shared memory");
-  bells_ = static_cast<Bell*>(memory);
+  signals_ = static_cast<Signal*>(memory);
 }
 
-Channel::~Channel() { munmap(bells_, size_); }
+Channel::~Channel() { munmap(signals_, size_); }
 
-std::byte* Channel::data() const { return reinterpret_cast<std::byte*>(bells_ + 2); }
+std::byte* Channel::data() const { return reinterpret_cast<std::byte*>(signals_ + 2); }
 
-void Channel::ring(bool has_letter) {
-  Bell& bell = bells_[own_];
-  bell.has_letter = has_letter;
-  // Sequentially consistent, as in `wait`: either we see the sleeper, or it sees the ring.
-  ++bell.rings;
-  if (bell.has_sleeper) wake(bell.rings);
+void Channel::notify(bool has_message) {
+  Signal& signal = signals_[own_];
+  signal.has_message = has_message;
+  // Sequentially consistent, as in `wait`: either we see the sleeper, or it sees the new count.
+  ++signal.count;
+  if (signal.has_sleeper) wake(signal.count);
 }
 
 bool Channel::wait(std::chrono::milliseconds timeout) {
-  Bell& bell = bells_[1 - own_];
+  Signal& signal = signals_[1 - own_];
   const auto start = Clock::now();
   // Yielding, since the process that we wait for may need this very core.
-  while (may_spin_ && was_quick_ && bell.rings == heard_ && Clock::now() - start < kLongestSpin)
+  while (may_spin_ && was_quick_ && signal.count == seen_ && Clock::now() - start < kLongestSpin)
     std::this_thread::yield();
-  if (bell.rings == heard_) {
-    bell.has_sleeper = true;
-    if (bell.rings == heard_) sleep_while(bell.rings, heard_, timeout);
-    bell.has_sleeper = false;
+  if (signal.count == seen_) {
+    signal.has_sleeper = true;
+    if (signal.count == seen_) sleep_while(signal.count, seen_, timeout);
+    signal.has_sleeper = false;
   }
   was_quick_ = Clock::now() - start < 2 * kLongestSpin;
-  if (bell.rings == heard_) return false;
-  ++heard_;
+  if (signal.count == seen_) return false;
+  ++seen_;
   return true;
 }
 
-bool Channel::has_letter() const { return bells_[1 - own_].has_letter; }
+bool Channel::has_message() const { return signals_[1 - own_].has_message; }
 
 void exit_on_hangup(int socket) {
   const int own = fcntl(socket, F_DUPFD_CLOEXEC, 0);

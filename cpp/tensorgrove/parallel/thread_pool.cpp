@@ -10,31 +10,27 @@
 
 namespace tensorgrove::parallel {
 
-class ThreadPool::Team {
+class ThreadPool::Threads {
  public:
-  Team() = default;
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-
-  ~Team() {
+  ~Threads() {
     {
       const std::scoped_lock lock(mutex_);
-      is_over_ = true;
+      is_stopping_ = true;
     }
     has_work_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
+    for (std::thread& thread : workers_) thread.join();
   }
 
   bool is_ours() const { return process_ == getpid(); }
 
   void run(size_t helpers, size_t count, const std::function<void(size_t)>& work) {
-    while (threads_.size() < helpers) threads_.emplace_back([this] { serve(); });
+    while (workers_.size() < helpers) workers_.emplace_back([this] { serve(); });
     std::unique_lock lock(mutex_);
     work_ = &work;
     next_ = 0;
     count_ = unfinished_ = count;
     has_work_.notify_all();
-    take_parts(lock);
+    run_tasks(lock);
     is_finished_.wait(lock, [&] { return unfinished_ == 0; });
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
@@ -42,19 +38,19 @@ class ThreadPool::Team {
  private:
   void serve() {
     std::unique_lock lock(mutex_);
-    while (!is_over_) {
-      take_parts(lock);
-      has_work_.wait(lock, [&] { return is_over_ || next_ < count_; });
+    while (!is_stopping_) {
+      run_tasks(lock);
+      has_work_.wait(lock, [&] { return is_stopping_ || next_ < count_; });
     }
   }
 
-  void take_parts(std::unique_lock<std::mutex>& lock) {
+  void run_tasks(std::unique_lock<std::mutex>& lock) {
     while (next_ < count_) {
-      const size_t part = next_++;
+      const size_t task = next_++;
       std::exception_ptr error;
       lock.unlock();
       try {
-        (*work_)(part);
+        (*work_)(task);
       } catch (...) {
         error = std::current_exception();
       }
@@ -65,7 +61,7 @@ class ThreadPool::Team {
   }
 
   pid_t process_ = getpid();
-  std::vector<std::thread> threads_;
+  std::vector<std::thread> workers_;
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable is_finished_;
@@ -74,7 +70,7 @@ class ThreadPool::Team {
   size_t count_ = 0;
   size_t unfinished_ = 0;
   std::exception_ptr error_;
-  bool is_over_ = false;
+  bool is_stopping_ = false;
 };
 
 ThreadPool::ThreadPool(size_t size) : size_(size) {}
@@ -82,18 +78,18 @@ ThreadPool::ThreadPool(size_t size) : size_(size) {}
 ThreadPool::~ThreadPool() { forget_if_forked(); }
 
 void ThreadPool::forget_if_forked() {
-  // The threads stayed with the parent, so they cannot be joined, nor their mutex trusted.
-  if (team_ && !team_->is_ours()) std::ignore = team_.release();
+  // A forked child lacks the threads and cannot trust their mutex, so the old state is leaked.
+  if (threads_ && !threads_->is_ours()) std::ignore = threads_.release();
 }
 
 void ThreadPool::run(size_t count, const std::function<void(size_t)>& work) {
   if (size_ <= 1 || count <= 1) {
-    for (size_t part = 0; part < count; ++part) work(part);
+    for (size_t task = 0; task < count; ++task) work(task);
     return;
   }
   forget_if_forked();
-  if (!team_) team_ = std::make_unique<Team>();
-  team_->run(std::min(size_, count) - 1, count, work);
+  if (!threads_) threads_ = std::make_unique<Threads>();
+  threads_->run(std::min(size_, count) - 1, count, work);
 }
 
 }  // namespace tensorgrove::parallel

@@ -11,8 +11,6 @@ class ThreadPool {
  public:
   /// `size` counts the caller's thread.
   explicit ThreadPool(size_t size);
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   size_t size() const { return size_; }
@@ -21,12 +19,12 @@ class ThreadPool {
   void run(size_t count, const std::function<void(size_t)>& work);
 
  private:
-  class Team;
+  class Threads;
 
   void forget_if_forked();
 
   size_t size_;
-  std::unique_ptr<Team> team_;
+  std::unique_ptr<Threads> threads_;
 };
 
 }  // namespace tensorgrove::parallel

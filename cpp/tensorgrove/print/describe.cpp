@@ -16,7 +16,7 @@ namespace {
 
 int64_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
 
-/// Adds the elements of `tensor` to the figures. `counted` is how many the mean is of.
+/// Adds `tensor` to the statistics. `counted` is the number of elements in the mean so far.
 void add_elements(LeafSummary& summary, int64_t& counted, const Tensor& tensor) {
   summary.elements += tensor.numel();
   summary.bytes += bytes_of(tensor);
@@ -26,23 +26,23 @@ void add_elements(LeafSummary& summary, int64_t& counted, const Tensor& tensor) 
   if (values.is_quantized()) values = values.dequantize();
   if (values.layout() != at::kStrided) values = values.to_dense();
   if (values.is_complex()) values = values.abs();
-  // A piece at a time, so that a leaf which fills the memory can be described.
-  constexpr int64_t kPiece = 1 << 22;
+  // In chunks, so that a leaf which fills the memory needs no copy of its size.
+  constexpr int64_t kChunk = 1 << 22;
   const bool is_exact = !values.is_floating_point() && values.scalar_type() != at::kUInt64;
-  for (const Tensor& whole : values.flatten().split(kPiece)) {
-    Tensor piece = whole.cpu().to(is_exact ? at::kLong : at::kDouble);
-    piece = piece.masked_select(piece.isnan().logical_not());
-    summary.nans += whole.numel() - piece.numel();
-    if (piece.numel() == 0) continue;
-    const at::Scalar least = piece.min().item();
-    const at::Scalar most = piece.max().item();
+  for (const Tensor& whole : values.flatten().split(kChunk)) {
+    Tensor chunk = whole.cpu().to(is_exact ? at::kLong : at::kDouble);
+    chunk = chunk.masked_select(chunk.isnan().logical_not());
+    summary.nans += whole.numel() - chunk.numel();
+    if (chunk.numel() == 0) continue;
+    const at::Scalar least = chunk.min().item();
+    const at::Scalar most = chunk.max().item();
     if (!summary.min || least.toDouble() < summary.min->toDouble()) summary.min = least;
     if (!summary.max || most.toDouble() > summary.max->toDouble()) summary.max = most;
     const double share =
-        static_cast<double>(piece.numel()) / static_cast<double>(counted + piece.numel());
+        static_cast<double>(chunk.numel()) / static_cast<double>(counted + chunk.numel());
     summary.mean = (counted > 0 ? summary.mean.value_or(0) * (1 - share) : 0) +
-                   (piece.mean(at::kDouble).item().toDouble() * share);
-    counted += piece.numel();
+                   (chunk.mean(at::kDouble).item().toDouble() * share);
+    counted += chunk.numel();
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "tensorgrove/ops/walk.h"
 
-/// Facts about what a container holds.
+/// Statistics and sizes of a container's leaves.
 namespace tensorgrove {
 
 /// One leaf. The leaves that the members of a lazy stack have under a key count as one.
@@ -12,13 +12,13 @@ struct LeafSummary {
   Path path;
   /// With kRagged where it varies.
   Shape shape;
-  /// Of a tensor, or of the first if they differ. Non-tensor data has none, but a type's name.
+  /// For a lazy stack, that of its first member. Non-tensor data has only a `type_name`.
   std::optional<at::ScalarType> dtype;
   std::string type_name;
   int64_t elements = 0;
   int64_t bytes = 0;
-  /// Of the elements that are not NaN; of their magnitudes, if complex. None if there are none,
-  /// or they cannot be read.
+  /// Statistics of the elements that are not NaN, or of their magnitudes if complex. None if there
+  /// are no such elements, or they cannot be read.
   std::optional<at::Scalar> min;
   std::optional<at::Scalar> max;
   std::optional<double> mean;

@@ -6,7 +6,7 @@
 
 namespace tensorgrove {
 
-/// A tree that folds, for notebooks. It needs no script and reads no tensor.
+/// A collapsible tree, for notebooks. It needs no script and reads no tensor.
 std::string to_html(const TensorDict& td);
 
 std::string escape_html(std::string_view text);

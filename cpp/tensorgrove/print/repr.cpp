@@ -1,6 +1,7 @@
 #include "tensorgrove/print/repr.h"
 
 #include <algorithm>
+#include <array>
 
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/ops/buffer.h"
@@ -11,6 +12,18 @@ namespace {
 
 constexpr size_t kWidth = 80;
 constexpr size_t kIndent = 4;
+
+/// torch's name for a dtype, abridged: "f32".
+std::string short_dtype(at::ScalarType dtype) {
+  using Abbreviation = std::pair<std::string_view, std::string_view>;
+  constexpr std::array<Abbreviation, 5> kAbbreviations{
+      {{"bfloat", "bf"}, {"float", "f"}, {"complex", "c"}, {"uint", "u"}, {"int", "i"}}};
+  std::string name = dtype_name(dtype);
+  for (const auto& [word, letters] : kAbbreviations) {
+    if (name.starts_with(word)) return name.replace(0, word.size(), letters);
+  }
+  return name;
+}
 
 std::string sizes_text(ShapeRef sizes) { return "[" + c10::Join(",", sizes) + "]"; }
 
@@ -115,34 +128,35 @@ std::string block(const std::vector<std::string>& parts) {
   std::string text;
   for (const std::string& part : parts) {
     text += (text.empty() ? "\n" : ",\n") + std::string(kIndent, ' ');
-    for (const char letter : part)
-      text += letter == '\n' ? "\n" + std::string(kIndent, ' ') : std::string(1, letter);
+    for (const char character : part)
+      text += character == '\n' ? "\n" + std::string(kIndent, ' ') : std::string(1, character);
   }
   return text;
 }
 
 std::string detailed_tensor(const PrintTree& leaf, bool in_shared, const PrintOptions& options) {
   const Tensor& tensor = leaf.value.tensor();
-  std::vector<std::string> facts;
-  if (options.show_shape) facts.push_back(c10::str("shape=torch.Size(", ShapeRef(leaf.shape), ")"));
-  if (options.show_field_device) facts.push_back(c10::str("device=", tensor.device()));
-  if (options.show_dtype) facts.push_back("dtype=torch." + dtype_name(tensor.scalar_type()));
+  std::vector<std::string> fields;
+  if (options.show_shape)
+    fields.push_back(c10::str("shape=torch.Size(", ShapeRef(leaf.shape), ")"));
+  if (options.show_field_device) fields.push_back(c10::str("device=", tensor.device()));
+  if (options.show_dtype) fields.push_back("dtype=torch." + dtype_name(tensor.scalar_type()));
   if (options.show_field_is_shared)
-    facts.push_back(c10::str("is_shared=", flag_text(in_shared || tensor.is_cuda())));
+    fields.push_back(c10::str("is_shared=", flag_text(in_shared || tensor.is_cuda())));
   if (options.show_grad)
-    facts.push_back(c10::str("requires_grad=", flag_text(tensor.requires_grad())));
+    fields.push_back(c10::str("requires_grad=", flag_text(tensor.requires_grad())));
   if (options.show_is_contiguous)
-    facts.push_back(c10::str("is_contiguous=", flag_text(tensor.is_contiguous())));
-  if (options.show_is_view) facts.push_back(c10::str("is_view=", flag_text(tensor.is_view())));
+    fields.push_back(c10::str("is_contiguous=", flag_text(tensor.is_contiguous())));
+  if (options.show_is_view) fields.push_back(c10::str("is_view=", flag_text(tensor.is_view())));
   if (options.show_storage_size && tensor.has_storage())
-    facts.push_back(c10::str("storage_size=", tensor.storage().sym_nbytes()));
-  if (options.plain && !leaf.is_stand_in && !tensor.is_meta() && !tensor.is_complex() &&
+    fields.push_back(c10::str("storage_size=", tensor.storage().sym_nbytes()));
+  if (options.plain && !leaf.is_first_of_stack && !tensor.is_meta() && !tensor.is_complex() &&
       !tensor.is_nested() && tensor.numel() > 0) {
     const Tensor values = tensor.detach().to(at::kDouble);
-    facts.push_back(c10::str("mean=", values.mean().item().toDouble(), ", std=",
-                             values.std(/*unbiased=*/values.numel() > 1).item().toDouble()));
+    fields.push_back(c10::str("mean=", values.mean().item().toDouble(), ", std=",
+                              values.std(/*unbiased=*/values.numel() > 1).item().toDouble()));
   }
-  return "Tensor(" + c10::Join(", ", facts) + ")";
+  return "Tensor(" + c10::Join(", ", fields) + ")";
 }
 
 std::string detailed_repr(const PrintTree& node, const PrintOptions& options);
@@ -187,7 +201,7 @@ std::string detailed_repr(const PrintTree& node, const PrintOptions& options) {
 }  // namespace
 
 std::string preview(const TensorDict& non_tensor) {
-  constexpr size_t kMostShown = 8;
+  constexpr size_t kMaxShown = 8;
   constexpr size_t kLongest = 200;
   const auto shortened = [](const Object& object) {
     std::string text = object.text();
@@ -201,15 +215,16 @@ std::string preview(const TensorDict& non_tensor) {
   if (!leaf.is_stack()) return shortened(leaf.front());
   const std::vector<Object> objects = leaf.array().items();
   std::vector<std::string> shown;
-  for (size_t i = 0; i < std::min(objects.size(), kMostShown); ++i)
+  for (size_t i = 0; i < std::min(objects.size(), kMaxShown); ++i)
     shown.push_back(shortened(objects[i]));
-  if (objects.size() > kMostShown) shown.emplace_back("...");
+  if (objects.size() > kMaxShown) shown.emplace_back("...");
   return "[" + c10::Join(", ", shown) + "]";
 }
 
 std::string repr(const TensorDict& td, const PrintOptions& options) {
   if (td->kind() == Node::Kind::NonTensor) return non_tensor_repr(td, td.batch_size());
-  return (options.compact ? compact_repr : detailed_repr)(outline(td, options.in_order), options);
+  return (options.compact ? compact_repr : detailed_repr)(make_print_tree(td, options.in_order),
+                                                          options);
 }
 
 std::ostream& operator<<(std::ostream& out, const TensorDict& td) { return out << repr(td); }

@@ -8,15 +8,15 @@
 namespace tensorgrove {
 
 struct PrintOptions {
-  /// Each leaf as its dtype and the dimensions after the batch, and not as a line of its own.
+  /// Show a leaf as its dtype and feature shape, rather than on a line of its own.
   bool compact = true;
-  /// Keys as they were inserted, and not sorted.
+  /// Show keys in insertion order, rather than sorted.
   bool in_order = false;
   bool show_batch_size = true;
   bool show_device = true;
   bool show_dtype = true;
 
-  // These count only if not compact.
+  // These apply only if `compact` is false.
   bool show_is_shared = true;
   bool show_shape = true;
   bool show_field_device = true;

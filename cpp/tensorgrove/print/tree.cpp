@@ -1,39 +1,37 @@
 #include "tensorgrove/print/tree.h"
 
-#include <array>
-
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/ragged.h"
 
 namespace tensorgrove {
 namespace {
 
-PrintTree outline_node(std::string key, const TensorDict& td, bool in_order, const Trail& trail);
+PrintTree tree_of_node(std::string key, const TensorDict& td, bool in_order, const Trail& trail);
 
-std::vector<PrintTree> outline_entries(const TensorDict& td, std::vector<Key> keys, bool in_order,
-                                       const Trail& trail) {
+std::vector<PrintTree> trees_of_entries(const TensorDict& td, std::vector<Key> keys, bool in_order,
+                                        const Trail& trail) {
   if (!in_order) std::ranges::sort(keys, {}, [](const Key& key) { return key.text() + ":"; });
   std::vector<PrintTree> children;
   for (const Key& key : keys) {
     const Trail here(trail, key);
     const Value value = outline_entry(td, here);
     if (value.is_nested())
-      children.push_back(outline_node(key.text(), value.node(), in_order, here));
+      children.push_back(tree_of_node(key.text(), value.node(), in_order, here));
     else if (value.defined())
       children.push_back({.key = key.text(),
                           .value = value,
                           .shape = item_shape(td, key),
-                          .is_stand_in = td->is_lazy()});
+                          .is_first_of_stack = td->is_lazy()});
   }
   return children;
 }
 
-PrintTree outline_node(std::string key, const TensorDict& td, bool in_order, const Trail& trail) {
+PrintTree tree_of_node(std::string key, const TensorDict& td, bool in_order, const Trail& trail) {
   const std::vector<Key> keys = keys_of(td);
   PrintTree node{.key = std::move(key),
                  .value = td,
                  .shape = td.batch_size(),
-                 .children = outline_entries(td, keys, in_order, trail)};
+                 .children = trees_of_entries(td, keys, in_order, trail)};
   if (td->is_lazy()) {
     const Lazy lazy(td);
     for (size_t at = 0; at < lazy.size(); ++at) {
@@ -43,7 +41,7 @@ PrintTree outline_node(std::string key, const TensorDict& td, bool in_order, con
       node.exclusive.push_back({.key = std::to_string(at),
                                 .value = lazy[at],
                                 .shape = lazy[at].batch_size(),
-                                .children = outline_entries(lazy[at], own, in_order, trail)});
+                                .children = trees_of_entries(lazy[at], own, in_order, trail)});
     }
   }
   const Schema* schema = tensorclass_of(td->header.tag);
@@ -65,19 +63,8 @@ std::string PrintTree::class_name() const {
   return value.is_lazy() ? "LazyStackedTensorDict" : "TensorDict";
 }
 
-PrintTree outline(const TensorDict& td, bool in_order) {
-  return outline_node("", td, in_order, Trail());
-}
-
-std::string short_dtype(at::ScalarType dtype) {
-  using Abbreviation = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Abbreviation, 5> kAbbreviations{
-      {{"bfloat", "bf"}, {"float", "f"}, {"complex", "c"}, {"uint", "u"}, {"int", "i"}}};
-  std::string name = dtype_name(dtype);
-  for (const auto& [word, letters] : kAbbreviations) {
-    if (name.starts_with(word)) return name.replace(0, word.size(), letters);
-  }
-  return name;
+PrintTree make_print_tree(const TensorDict& td, bool in_order) {
+  return tree_of_node("", td, in_order, Trail());
 }
 
 }  // namespace tensorgrove

@@ -14,10 +14,10 @@ struct PrintTree {
   Value value;
   /// With kRagged where members differ.
   Shape shape;
-  /// Whether `value` only stands in for a stack of such leaves.
-  bool is_stand_in = false;
+  /// Whether `value` is only the first member's leaf, and represents the whole stack.
+  bool is_first_of_stack = false;
   std::vector<PrintTree> children;
-  /// For each member of a lazy stack that has keys which others lack: those, under its position.
+  /// For each member of a lazy stack, the entries that some other member lacks.
   std::vector<PrintTree> exclusive;
 
   /// The name of a container's class.
@@ -25,9 +25,6 @@ struct PrintTree {
 };
 
 /// Entries are sorted by key, unless `in_order`. The fields that are none come last.
-PrintTree outline(const TensorDict& td, bool in_order = false);
-
-/// torch's name for a dtype, abridged: "f32".
-std::string short_dtype(at::ScalarType dtype);
+PrintTree make_print_tree(const TensorDict& td, bool in_order = false);
 
 }  // namespace tensorgrove
