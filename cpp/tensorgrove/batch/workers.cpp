@@ -46,7 +46,7 @@ RemoteCrew::RemoteCrew(std::span<EnvSpecs> specs, size_t per_worker, c10::ArrayR
 
 void RemoteCrew::ring(size_t worker, bool has_letter) {
   is_busy_.at(worker) = true;
-  channels_[worker].ring(has_letter);
+  channels_[worker].notify(has_letter);
 }
 
 void RemoteCrew::await(size_t worker) {
@@ -62,7 +62,7 @@ void RemoteCrew::settle() {
   for (size_t worker = 0; worker < channels_.size(); ++worker) {
     if (!is_busy_[worker]) continue;
     await(worker);
-    if (channels_[worker].has_letter()) discard(worker);
+    if (channels_[worker].has_message()) discard(worker);
   }
 }
 
@@ -81,7 +81,7 @@ void RemoteCrew::run(std::span<Errand> errands) {
   for (size_t worker = 0; worker < channels_.size(); ++worker) {
     if (!is_busy_[worker]) continue;
     await(worker);
-    if (channels_[worker].has_letter()) receive(worker, share_of(errands, worker, per_worker_));
+    if (channels_[worker].has_message()) receive(worker, share_of(errands, worker, per_worker_));
   }
 }
 
@@ -110,10 +110,10 @@ std::optional<std::vector<Errand>> Station::serve() {
   std::vector<Errand> errands(members_.size());
   while (true) {
     while (!wait_(channel_)) check_interrupt();
-    if (channel_.has_letter()) return std::nullopt;
+    if (channel_.has_message()) return std::nullopt;
     run(errands);
     if (needs_letter(errands)) return errands;
-    channel_.ring(/*has_letter=*/false);
+    channel_.notify(/*has_message=*/false);
   }
 }
 

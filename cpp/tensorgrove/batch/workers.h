@@ -59,7 +59,7 @@ class Station {
   /// Does what the frames say.
   void run(std::span<Errand> errands);
   /// Ends the turn, with a letter to follow.
-  void announce() { channel_.ring(/*has_letter=*/true); }
+  void announce() { channel_.notify(/*has_message=*/true); }
   size_t size() const { return members_.size(); }
   /// The number of the member that ran last, and so of one that threw.
   size_t latest() const { return latest_; }
