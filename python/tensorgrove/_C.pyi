@@ -1295,7 +1295,7 @@ def swap_into_module(source: Container, module: object | None, preserve: bool, w
 def undo_swap_on_exit(held: Container, swap: object) -> None:
     """Makes the next `with held:` end by calling `swap.undo()`."""
 
-class Cargo:
+class Buckets:
     """The leaves of a container as a few messages."""
 
     def __init__(self, op: str, td: Container, is_reduction: bool = False) -> None: ...
@@ -1305,13 +1305,13 @@ class Cargo:
     def objects(self) -> Any:
         """The non-tensor entries, by their labels."""
 
-    def load(self, device: tensorgrove._typing.DeviceLike) -> list[torch.Tensor]: ...
+    def pack(self, device: tensorgrove._typing.DeviceLike) -> list[torch.Tensor]: ...
 
-    def make_room(self, device: tensorgrove._typing.DeviceLike, objects: Iterable[Container]) -> list[torch.Tensor]: ...
+    def allocate(self, device: tensorgrove._typing.DeviceLike, objects: Iterable[Container]) -> list[torch.Tensor]: ...
 
-    def load_buckets(self, reduction: str, bucket_bytes: int | None, gets_result: bool) -> list[torch.Tensor]: ...
+    def pack_for_reduction(self, reduction: str, bucket_bytes: int | None, gets_result: bool) -> list[torch.Tensor]: ...
 
-    def unload(self) -> None: ...
+    def unpack(self) -> None: ...
 
 def check_agreement(op: str, name: str, manifest: str, other_name: str, other_manifest: str, same_keys: bool = True) -> None: ...
 
@@ -1319,12 +1319,12 @@ def without_lazy_stacks(td: Container) -> Any: ...
 
 def count_tensors(td: Container) -> int: ...
 
-def in_one_buffer(td: Container, device: tensorgrove._typing.DeviceLike | None, copy: bool) -> Any: ...
+def as_consolidated(td: Container, device: tensorgrove._typing.DeviceLike | None, copy: bool) -> Any: ...
 
-def take_apart(td: Container) -> Any:
-    """For a consolidated container, the arguments of `put_together`."""
+def split_consolidated(td: Container) -> Any:
+    """For a consolidated container, the arguments of `join_consolidated`."""
 
-def put_together(buffer: torch.Tensor, outline: Container, offsets: Iterable[int]) -> Any: ...
+def join_consolidated(buffer: torch.Tensor, structure: Container, offsets: Iterable[int]) -> Any: ...
 
 def save(td: Container, path: object | None, **options) -> Any: ...
 
@@ -1418,7 +1418,7 @@ class StagedFolder:
 
 def current_version(folder: str | os.PathLike[str]) -> str: ...
 
-def settle(folder: str | os.PathLike[str]) -> None: ...
+def recover(folder: str | os.PathLike[str]) -> None: ...
 
 class JournaledFile:
     def __init__(self, path: str | os.PathLike[str], writable: bool) -> None: ...
@@ -1468,8 +1468,8 @@ def if_temporary(then: object, otherwise: object, view_references: int) -> Any:
 def check_holds(op: str, key: tensorgrove._typing.NestedKey, dtype: torch.dtype, values: torch.Tensor) -> None:
     """Raises unless `dtype` holds the values."""
 
-class Sheet:
-    """A CSV text, and the cells that were found in it so far."""
+class CsvTokenizer:
+    """Splits CSV text into cells, which it stores by column."""
 
     def __init__(self, text: str) -> None: ...
 
@@ -1505,8 +1505,8 @@ class Table:
 
     def to_arrow(self, convert: object) -> Any: ...
 
-    def fold(self, *, separator: str | None, expand: bool, like: Container | None, partial: bool, dtype: torch.dtype | None, nulls: str | None, mask_key: tensorgrove._typing.NestedKey) -> tensorgrove.TensorDict:
-        """A container that takes the columns."""
+    def to_tensordict(self, *, separator: str | None, expand: bool, like: Container | None, partial: bool, dtype: torch.dtype | None, nulls: str | None, mask_key: tensorgrove._typing.NestedKey) -> tensorgrove.TensorDict:
+        """Moves the columns into a container."""
 
     def write_csv(self, write: object, *, delimiter: str, escape_formulas: bool, widen_floats: bool) -> None: ...
 
@@ -1712,14 +1712,18 @@ class BoxBase(TensorSpec):
 
     @property
     def _space_low(self) -> torch.Tensor:
-        """A bound, which may be ahead of the shape."""
+        """
+        A bound, which may already have a shape that the spec is yet to be given.
+        """
 
     @_space_low.setter
     def _space_low(self, arg: object, /) -> None: ...
 
     @property
     def _space_high(self) -> torch.Tensor:
-        """A bound, which may be ahead of the shape."""
+        """
+        A bound, which may already have a shape that the spec is yet to be given.
+        """
 
     @_space_high.setter
     def _space_high(self, arg: object, /) -> None: ...
@@ -1757,7 +1761,7 @@ class DiscreteBase(TensorSpec):
 
     @property
     def _nvec(self) -> torch.Tensor:
-        """The same for each element."""
+        """The number of options of each element."""
 
     @property
     def mask(self) -> torch.Tensor | None:
@@ -1790,7 +1794,7 @@ class NonTensorBase(TensorSpec):
 
     @property
     def _feature_dims(self) -> Any:
-        """As it was given."""
+        """The `feature_dims` that the constructor got, or None."""
 
     @property
     def example_data(self) -> Any:
@@ -1815,7 +1819,9 @@ class CompositeBase(TensorSpec):
 
     @property
     def _member_dim(self) -> Any:
-        """The dimension along which it was stacked from unlike members, or None."""
+        """
+        The dimension along which it was stacked from members that differ, or None.
+        """
 
     @_member_dim.setter
     def _member_dim(self, dim: int | None) -> None: ...
