@@ -47,7 +47,7 @@ SharedMemoryExecutor::SharedMemoryExecutor(std::span<EnvSpecs> specs, size_t per
 
 void SharedMemoryExecutor::notify(size_t worker, bool has_message) {
   is_busy_.at(worker) = true;
-  channels_[worker].ring(has_message);
+  channels_[worker].notify(has_message);
 }
 
 void SharedMemoryExecutor::await(size_t worker) {
@@ -63,7 +63,7 @@ void SharedMemoryExecutor::drain() {
   for (size_t worker = 0; worker < channels_.size(); ++worker) {
     if (!is_busy_[worker]) continue;
     await(worker);
-    if (channels_[worker].has_letter()) discard(worker);
+    if (channels_[worker].has_message()) discard(worker);
   }
 }
 
@@ -84,7 +84,7 @@ void SharedMemoryExecutor::run(std::span<Payload> payloads) {
   for (size_t worker = 0; worker < channels_.size(); ++worker) {
     if (!is_busy_[worker]) continue;
     await(worker);
-    if (channels_[worker].has_letter()) receive(worker, share_of(payloads, worker, per_worker_));
+    if (channels_[worker].has_message()) receive(worker, share_of(payloads, worker, per_worker_));
   }
 }
 
@@ -114,10 +114,10 @@ std::optional<std::vector<Payload>> SharedMemoryWorker::serve() {
   std::vector<Payload> payloads(members_.size());
   while (true) {
     while (!wait_(channel_)) check_interrupt();
-    if (channel_.has_letter()) return std::nullopt;
+    if (channel_.has_message()) return std::nullopt;
     run(payloads);
     if (needs_message(payloads)) return payloads;
-    channel_.ring(/*has_letter=*/false);
+    channel_.notify(/*has_message=*/false);
   }
 }
 

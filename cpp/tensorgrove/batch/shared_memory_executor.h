@@ -60,7 +60,7 @@ class SharedMemoryWorker {
   /// Does what the blocks say.
   void run(std::span<Payload> payloads);
   /// Tells the parent that the request is done, and that a message follows.
-  void notify_message() { channel_.ring(/*has_letter=*/true); }
+  void notify_message() { channel_.notify(/*has_message=*/true); }
   size_t size() const { return members_.size(); }
   /// The number of the member that ran last, and so of one that threw.
   size_t latest() const { return latest_; }

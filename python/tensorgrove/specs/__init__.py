@@ -21,6 +21,8 @@ from tensorgrove.specs._leaves import (
     UnboundedContinuous,
     UnboundedDiscrete,
 )
+from tensorgrove.specs._leaves import CategoricalBox as CategoricalBox
+from tensorgrove.specs._leaves import ContinuousBox as ContinuousBox
 from tensorgrove.specs._stacked import (
     Stacked,
     StackedComposite,
