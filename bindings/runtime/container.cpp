@@ -187,18 +187,18 @@ void set_stack(const TensorDict& td, nb::handle state) {
   td->set_members(std::move(members));
 }
 
-/// None, or the container whose entries this is another face of.
-nb::object get_body(nb::handle self) {
+/// None, or the container that this is an alias of.
+nb::object get_owner(nb::handle self) {
   const auto* node = static_cast<const Node*>(as_wrapper(self).target);
-  if (node == nullptr || &node->body() == node) return nb::none();
-  return wrapped(TensorDict(Ref(&node->body())));
+  if (node == nullptr || &node->owner() == node) return nb::none();
+  return wrapped(TensorDict(Ref(&node->owner())));
 }
 
-void set_body(nb::handle self, nb::handle body) {
-  const TensorDict source = as_container(body);
+void set_owner(nb::handle self, nb::handle owner) {
+  const TensorDict source = as_container(owner);
   if (as_wrapper(self).target != nullptr || source->kind() != Node::Kind::Dense ||
       derives(self.type(), classes().non_tensor) || derives(self.type(), classes().stored))
-    fail(ErrorKind::Type, "only a new tensordict can become the face of a dense one");
+    fail(ErrorKind::Type, "only a new tensordict can become an alias of a dense one");
   attach(self, *make_ref<Node>(*source, as_tag(self.type())));
 }
 
@@ -249,7 +249,7 @@ void install_container(nb::module_& module) {
       raw_attribute<get_payload, set_payload>("_payload"),
       raw_attribute<get_listed, set_listed>("_listed"),
       raw_attribute<get_origin, set_origin>("_origin"),
-      raw_attribute<get_body, set_body>("_body"),
+      raw_attribute<get_owner, set_owner>("_body"),
       raw_attribute<get_pending, set_pending>("_pending"),
       raw_attribute<get_notes, set_notes>("_faces"),
       raw_attribute<get_notes, set_notes>("_blocks"),

@@ -12,12 +12,12 @@ namespace {
 using EdgeCounts = std::unordered_map<Node*, size_t>;
 
 EdgeCounts count_edges(const TensorDict& td) {
-  EdgeCounts edges{{&td->body(), 0}};
-  c10::SmallVector<const Node*, 8> pending{&td->body()};
+  EdgeCounts edges{{&td->owner(), 0}};
+  c10::SmallVector<const Node*, 8> pending{&td->owner()};
   while (!pending.empty()) {
     const Node* node = pending.pop_back_val();
     node->for_each_child([&](const TensorDict& child) {
-      const auto [count, first_visit] = edges.try_emplace(&child->body(), 0);
+      const auto [count, first_visit] = edges.try_emplace(&child->owner(), 0);
       if (node->locked()) ++count->second;
       if (first_visit) pending.push_back(count->first);
     });

@@ -6,26 +6,26 @@ namespace tensorgrove {
 
 Node::Node(Node& source, Object tag)
     : header(source.header),
-      body_(source.body_),
-      owned_body_(source.body_),
-      next_face_(source.next_face_),
-      previous_face_(&source) {
+      owner_(source.owner_),
+      kept_owner_(source.owner_),
+      next_alias_(source.next_alias_),
+      previous_alias_(&source) {
   header.tag = std::move(tag);
-  next_face_->previous_face_ = this;
-  source.next_face_ = this;
+  next_alias_->previous_alias_ = this;
+  source.next_alias_ = this;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): as declared
 Node::~Node() {
-  if (body_ == this) count_edges(-1);
-  leave_faces();
+  if (owner_ == this) count_edges(-1);
+  leave_aliases();
 }
 
-void Node::leave_faces() {
-  next_face_->previous_face_ = previous_face_;
-  previous_face_->next_face_ = next_face_;
-  next_face_ = previous_face_ = body_ = this;
-  owned_body_ = {};
+void Node::leave_aliases() {
+  next_alias_->previous_alias_ = previous_alias_;
+  previous_alias_->next_alias_ = next_alias_;
+  next_alias_ = previous_alias_ = owner_ = this;
+  kept_owner_ = {};
 }
 
 void Node::fail_lazy() {
@@ -34,7 +34,7 @@ void Node::fail_lazy() {
 }
 
 void Node::count_edge(const TensorDict& child, int change) const {
-  if (locked() && child.defined()) child->body_->locked_parents_ += change;
+  if (locked() && child.defined()) child->owner_->locked_parents_ += change;
 }
 
 void Node::count_edges(int change) const {
@@ -42,7 +42,7 @@ void Node::count_edges(int change) const {
 }
 
 void Node::for_each_child(c10::function_ref<void(const TensorDict&)> action) const {
-  for (const Value& value : body_->entries_.values()) {
+  for (const Value& value : owner_->entries_.values()) {
     if (value.is_node()) action(value.node());
   }
   if (!members_) return;
@@ -52,13 +52,13 @@ void Node::for_each_child(c10::function_ref<void(const TensorDict&)> action) con
 Value Node::put(const Key& key, Value value) {
   if (is_lazy()) fail_lazy();
   count_edge(value.node(), +1);
-  Value old = body_->entries_.put(key, std::move(value));
+  Value old = owner_->entries_.put(key, std::move(value));
   count_edge(old.node(), -1);
   return old;
 }
 
 Value Node::erase(const Key& key) {
-  Value old = body_->entries_.erase(key);
+  Value old = owner_->entries_.erase(key);
   count_edge(old.node(), -1);
   return old;
 }
@@ -66,13 +66,13 @@ Value Node::erase(const Key& key) {
 Entries Node::replace(Entries entries) {
   if (is_lazy() && !entries.empty()) fail_lazy();
   count_edges(-1);
-  Entries old = std::exchange(body_->entries_, std::move(entries));
+  Entries old = std::exchange(owner_->entries_, std::move(entries));
   count_edges(+1);
   return old;
 }
 
 void Node::set_members(Members members) {
-  if (kind_ == Kind::NonTensor || next_face_ != this)
+  if (kind_ == Kind::NonTensor || next_alias_ != this)
     fail(ErrorKind::Type, "this tensordict cannot become a lazy stack");
   const Entries old_entries = replace({});
   count_edges(-1);
@@ -88,26 +88,26 @@ void Node::insert_member(size_t position, TensorDict member) {
 }
 
 void Node::set_header(const Header& changed) {
-  Node* face = this;
+  Node* alias = this;
   do {
-    face->header.batch = changed.batch;
-    face->header.names = changed.names;
-    face->header.device = changed.device;
-    face = face->next_face_;
-  } while (face != this);
+    alias->header.batch = changed.batch;
+    alias->header.names = changed.names;
+    alias->header.device = changed.device;
+    alias = alias->next_alias_;
+  } while (alias != this);
 }
 
 void Node::set_locked(bool locked) {
   if (locked == this->locked()) return;
   count_edges(-1);
-  body_->locked_ = locked;
+  owner_->locked_ = locked;
   count_edges(+1);
   if (!locked) placement() = {.folder = placement().folder};
 }
 
 void Node::visit(Visitor visitor) const {
   header.tag.visit(visitor);
-  if (owned_body_) return owned_body_->visit_as_child(visitor);
+  if (kept_owner_) return kept_owner_->visit_as_child(visitor);
   if (members_.use_count() > 1) return;  // a running call holds them too
   for_each_child([&](const TensorDict& child) { child->visit_as_child(visitor); });
   if (!PartListener::exists()) return;
@@ -117,8 +117,8 @@ void Node::visit(Visitor visitor) const {
 }
 
 void Node::clear() {
-  if (owned_body_) {
-    leave_faces();
+  if (kept_owner_) {
+    leave_aliases();
   } else if (is_lazy()) {
     set_members({.dim = members_->dim});
   } else {

@@ -43,21 +43,21 @@ class Node : public Shared, public Pooled<Node> {
 
   Node(Header&& header, Entries&& entries)
       : header(std::move(header)), entries_(std::move(entries)) {}
-  /// Another face of the dense node `source`: the same entries, lock and header, with its own tag.
+  /// An alias of the dense node `source`: the same entries, lock and header, with its own tag.
   Node(Node& source, Object tag);
   // NOLINTNEXTLINE(bugprone-exception-escape): only an undefined handle throws, and none is stored
   ~Node() override;
 
   Kind kind() const { return kind_; }
   bool is_lazy() const { return kind_ == Kind::Lazy; }
-  /// The node that holds the entries and the lock: this one, unless it is another's face.
-  Node& body() const { return *body_; }
+  /// The node that holds the entries and the lock: this one, unless it is an alias.
+  Node& owner() const { return *owner_; }
 
   /// Take a copy before running anything that may call user code, which may change the node.
   /// Throws for a lazy stack, which has none of its own, so that nothing takes it for empty.
   const Entries& entries() const {
     if (is_lazy()) fail_lazy();
-    return body_->entries_;
+    return owner_->entries_;
   }
   Value put(const Key& key, Value value);
   Value erase(const Key& key);
@@ -71,15 +71,15 @@ class Node : public Shared, public Pooled<Node> {
   /// Calls `action` on each member and each entry that is a node. It must not change this node.
   void for_each_child(c10::function_ref<void(const TensorDict&)> action) const;
 
-  /// Sets the header, but for the tag, here and on all other faces.
+  /// Sets the header, but for the tag, here and on the owner and all its aliases.
   void set_header(const Header& changed);
 
-  bool locked() const { return body_->locked_; }
+  bool locked() const { return owner_->locked_; }
   /// How many entries of locked nodes hold this one. Nodes have no pointers to their parents.
-  size_t locked_parents() const { return body_->locked_parents_; }
+  size_t locked_parents() const { return owner_->locked_parents_; }
   /// Sets the flag of this node alone.
   void set_locked(bool locked);
-  Placement& placement() const { return body_->placement_; }
+  Placement& placement() const { return owner_->placement_; }
 
   void visit(Visitor visitor) const override;
   void clear() override;
@@ -93,16 +93,16 @@ class Node : public Shared, public Pooled<Node> {
   [[noreturn]] static void fail_lazy();
   void count_edge(const TensorDict& child, int change) const;
   void count_edges(int change) const;
-  void leave_faces();
+  void leave_aliases();
 
   Entries entries_;
   std::shared_ptr<Members> members_;
   Placement placement_;
-  Node* body_ = this;
-  Ref<Node> owned_body_;
-  /// The ring of the faces of one body.
-  Node* next_face_ = this;
-  Node* previous_face_ = this;
+  Node* owner_ = this;
+  Ref<Node> kept_owner_;
+  /// A circular list of an owner and its aliases.
+  Node* next_alias_ = this;
+  Node* previous_alias_ = this;
   std::atomic<int> locked_parents_ = 0;
   Kind kind_ = Kind::Dense;
   bool locked_ = false;

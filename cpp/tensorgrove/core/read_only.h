@@ -22,7 +22,7 @@ class ReadOnlyNode final : public Node {
 
 /// Null unless `node` is a ReadOnlyNode, or has the entries of one.
 inline const ReadOnlyNode* as_read_only(const Node& node) {
-  return node.locked() ? dynamic_cast<const ReadOnlyNode*>(&node.body()) : nullptr;
+  return node.locked() ? dynamic_cast<const ReadOnlyNode*>(&node.owner()) : nullptr;
 }
 
 /// `td` with every container, tensor and non-tensor value marked as a copy of `store`. It takes

@@ -22,7 +22,7 @@ struct Replacement {
 
 struct Plan {
   /// A node that the result holds, or that stands in two places, must stay as it is.
-  bool can_change(const TensorDict& td) { return taken.insert(&td->body()).second; }
+  bool can_change(const TensorDict& td) { return taken.insert(&td->owner()).second; }
 
   std::vector<Replacement> replacements;
   std::unordered_set<const Node*> taken;
@@ -81,7 +81,7 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
 
 TensorDict replace_contents(const char* op, const TensorDict& td, const TensorDict& result) {
   Plan plan;
-  for (const TensorDict& node : nodes_of(result)) plan.taken.insert(&node->body());
+  for (const TensorDict& node : nodes_of(result)) plan.taken.insert(&node->owner());
   plan_become(op, td, result, Trail(), plan);
   // What is replaced stays in the plan, so that nothing is released until all is done.
   for (Replacement& replacement : plan.replacements) {

@@ -83,7 +83,7 @@ Value fit(const char* op, const Header& parent, const Trail& trail, Value value)
   if (value.is_lazy()) return fit_lazy(op, parent, trail, child);
 
   // A container that only we hold, such as one just made from a dict, is reused.
-  const bool reused = child->unique() && !child->locked() && &child->body() == &*child;
+  const bool reused = child->unique() && !child->locked() && &child->owner() == &*child;
   Header header = fitted_header(parent, own);
   const auto fits = [&](const Value& entry) { return fits_already(header, entry); };
   if (reused && std::ranges::all_of(child->entries().values(), fits)) {
@@ -111,7 +111,7 @@ bool is_none(const Value& value) {
 }
 
 void check_nesting(const char* op, const Node& parent, const Trail& trail, const Node& child) {
-  if (&child.body() != &parent.body() && trail.depth() < kMaxDepth && !child.is_lazy() &&
+  if (&child.owner() != &parent.owner() && trail.depth() < kMaxDepth && !child.is_lazy() &&
       std::ranges::none_of(child.entries().values(), &Value::is_nested))
     return;
   // Level by level and without repeats, so that shared children cannot make it exponential.
@@ -119,7 +119,7 @@ void check_nesting(const char* op, const Node& parent, const Trail& trail, const
   for (size_t depth = trail.depth(); !level.empty(); ++depth) {
     c10::SmallVector<const Node*, 8> below;
     for (const Node* node : level) {
-      if (&node->body() == &parent.body())
+      if (&node->owner() == &parent.owner())
         fail(ErrorKind::Value, op, ": entry ", trail, " would make the tensordict contain itself");
       if (depth >= kMaxDepth && (node->is_lazy() || !node->entries().empty())) trail.too_deep();
       node->for_each_child([&](const TensorDict& inner) {
