@@ -32,6 +32,11 @@ TensorDict apply_function(const TensorDict& self, nb::handle function, const nb:
   if (fallback.is_valid()) options.pairing = Pairing::FirstOrMissing;
   const Output out = given.get<Output>("out").value_or(Output());
   inplace = given.flag("inplace", inplace);
+  if (inplace && self->is_store()) {
+    return modify(self, Path(), [&](const TensorDict& draft) {
+      apply_function(draft, function, args, kwargs, inplace, passing);
+    });
+  }
   const bool propagate_lock = given.flag("propagate_lock");
   const bool nested_keys = given.flag("nested_keys");
   if (given.flag("named")) passing = Passing::KeyAndValues;

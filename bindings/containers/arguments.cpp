@@ -3,7 +3,6 @@
 #include "runtime/numpy_api.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/rekey.h"
-#include "tensorgrove/ops/replace_contents.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -101,11 +100,6 @@ c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys) {
 
 nb::object as_tuple(const Path& path) {
   return path.size() == 1 ? nb::make_tuple(to_python(path)) : to_python(path);
-}
-
-TensorDict delivered(const char* op, const TensorDict& self, const TensorDict& result,
-                     bool inplace) {
-  return inplace ? replace_contents(op, self, result) : result;
 }
 
 TensorDict delivered(const char* op, const TensorDict& result,

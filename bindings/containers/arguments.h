@@ -1,8 +1,10 @@
 #pragma once
 
 #include "runtime/casters.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/operands.h"
+#include "tensorgrove/ops/replace_contents.h"
 
 /// Arguments that several topics take.
 namespace tensorgrove::python {
@@ -51,9 +53,12 @@ c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys);
 /// A key as a tuple, even if it has one part.
 nb::object as_tuple(const Path& path);
 
-/// `result`, or with `inplace`, `self` changed to be it.
-TensorDict delivered(const char* op, const TensorDict& self, const TensorDict& result,
-                     bool inplace);
+/// `make(self)`, or with `inplace`, `self` changed to be that.
+template <class Make>
+TensorDict delivered(const char* op, const TensorDict& self, bool inplace, const Make& make) {
+  if (!inplace) return make(self);
+  return modify(self, Path(), [&](const TensorDict& td) { replace_contents(op, td, make(td)); });
+}
 /// `result`, or `out` with the result written into it.
 TensorDict delivered(const char* op, const TensorDict& result,
                      const std::optional<TensorDict>& out);

@@ -74,11 +74,14 @@ Scoped convert(const char* op, const TensorDict& self, const nb::args& args,
 
   destination.non_blocking =
       destination.non_blocking || (pins && destination.device && destination.device->is_cuda());
-  TensorDict result = by_attrs
-                          ? cast_to_attrs(self, as_container(args[0]), destination.non_blocking)
-                          : cast(pins ? pin_memory(self) : self, destination, filter);
-  if (batch) set_batch_size(result, *batch);
-  return writing_back(delivered("to", self, result, inplace), self, cast_like);
+  const auto make = [&](const TensorDict& td) {
+    TensorDict result = by_attrs
+                            ? cast_to_attrs(td, as_container(args[0]), destination.non_blocking)
+                            : cast(pins ? pin_memory(td) : td, destination, filter);
+    if (batch) set_batch_size(result = loaded(result), *batch);
+    return result;
+  };
+  return writing_back(delivered("to", self, inplace, make), self, cast_like);
 }
 
 /// For a method whose name gives the destination.

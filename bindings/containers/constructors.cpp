@@ -145,10 +145,9 @@ void initialise_lazy(const TensorDict& self, const std::vector<TensorDict>& memb
       members.empty()
           ? empty_lazy_stack({.batch = batch.value_or(Shape()), .device = device}, dim, own_name)
           : lazy_stack(members, dim, {.name = own_name, .strict_shape = strict_shape});
-  const size_t along = Lazy(made).dim();
   static const Key label = "member";
   check_nesting("LazyStackedTensorDict", *self, Trail(Trail(), label), *made);
-  self->set_members({.list = members, .dim = along});
+  self->set_members(*made->members());
   self->set_header(made->header);
 }
 

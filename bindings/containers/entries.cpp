@@ -100,8 +100,9 @@ void bind_indexed(const Type& type) {
           [](const TensorDict& self, const Path& key, nb::handle value, nb::handle where,
              nb::handle /*non_blocking*/) {
             const bool is_text =
-                self.contains(key) && !lists(self, key, {.nested = true, .leaves_only = true}) &&
-                !is_container(value) && !is_mapping(value) && self.at(key).is_non_tensor();
+                !is_container(value) && !is_mapping(value) &&
+                lists(self, key,
+                      {.nested = true, .leaves_only = true, .is_leaf = &Value::is_non_tensor});
             const std::optional<at::Scalar> number =
                 is_text || is_container(value) ? std::nullopt : as_number(value);
             if (number)
@@ -209,7 +210,10 @@ void bind_single_entries(const Type& type) {
       .def(
           "setdefault",
           [](const TensorDict& self, const Path& key, nb::handle fallback, bool /*inplace*/) {
-            return (self.contains(key) ? self : store(self, key, fallback)).get(key);
+            const auto add = [&](const TensorDict& td) {
+              if (!td.contains(key)) store(td, key, fallback);
+            };
+            return (self.contains(key) ? self : modify(self, {}, add)).get(key);
           },
           "key"_a, "default"_a.none(), "inplace"_a = false,
           "The entry under `key`, which is first set to `default` if it is missing.")
@@ -229,8 +233,7 @@ void bind_single_entries(const Type& type) {
       .def(
           "fill_",
           [](const TensorDict& self, const Path& key, nb::handle value) {
-            fill_(select(self, key), as_scalar(value));
-            return self;
+            return fill_(self, key, as_scalar(value));
           },
           "key"_a, "value"_a, "Sets every element under `key` to a number, in place.");
 }

@@ -5,7 +5,6 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/partition.h"
 #include "tensorgrove/ops/rekey.h"
-#include "tensorgrove/ops/replace_contents.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -73,12 +72,15 @@ Tuple<TensorDict> split_by_keys(const TensorDict& self, const nb::args& key_sets
                                 nb::handle fallback, bool strict, bool keep_structure) {
   std::vector<KeySet> sets;
   for (const nb::handle keys : key_sets) sets.push_back(as_key_set(keys));
-  std::vector<TensorDict> parts =
-      split_keys(self, sets,
-                 {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
-                  .fallback = fallback.is_none() ? Value() : as_value(fallback),
-                  .keep_structure = keep_structure});
-  parts.back() = delivered("split_keys", self, parts.back(), inplace);
+  const SplitOptions options{.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
+                             .fallback = fallback.is_none() ? Value() : as_value(fallback),
+                             .keep_structure = keep_structure};
+  std::vector<TensorDict> parts;
+  const TensorDict rest = delivered("split_keys", self, inplace, [&](const TensorDict& td) {
+    parts = split_keys(td, sets, options);
+    return parts.back();
+  });
+  parts.back() = rest;
   return {std::move(parts)};
 }
 
@@ -88,12 +90,13 @@ TensorDict separate(const TensorDict& self, const nb::args& keys, const nb::kwar
   const bool strict = options.flag("strict", true) && !fallback.is_valid();
   const bool filter_empty = options.flag("filter_empty", true);
   options.finish();
-  const std::vector<TensorDict> parts =
-      split_keys(self, KeySet{.keys = as_renamings(keys)},
-                 {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
-                  .fallback = fallback.is_valid() ? as_value(fallback) : Value()});
-  replace_contents("separates", self,
-                   filter_empty ? parts.back() : exclude(self, paths_from_args(keys)));
+  std::vector<TensorDict> parts;
+  delivered("separates", self, /*inplace=*/true, [&](const TensorDict& td) {
+    parts = split_keys(td, KeySet{.keys = as_renamings(keys)},
+                       {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
+                        .fallback = fallback.is_valid() ? as_value(fallback) : Value()});
+    return filter_empty ? parts.back() : exclude(td, paths_from_args(keys));
+  });
   return parts.front();
 }
 
@@ -117,14 +120,19 @@ void bind_partitions(const Type& type) {
       .def(
           "filter_empty_",
           [](const TensorDict& self) {
-            return replace_contents("filter_empty_", self, without_empty(self));
+            return modify(self, {}, [](const TensorDict& td) {
+              replace_contents("filter_empty_", td, without_empty(td));
+            });
           },
           "Removes the nested tensordicts that hold no leaf.")
       .def("filter_non_tensor_data", &filter_non_tensor_data,
            "The same tensors, without the non-tensor data.")
       .def(
           "clear",
-          [](const TensorDict& self) { return replace_contents("clear", self, empty(self)); },
+          [](const TensorDict& self) {
+            return modify(self, {},
+                          [](const TensorDict& td) { replace_contents("clear", td, empty(td)); });
+          },
           "Removes every entry.");
 }
 
@@ -133,9 +141,11 @@ void bind_flattening(const Type& type) {
           "flatten_keys",
           [](const TensorDict& self, const std::string& separator, bool inplace,
              nb::handle is_leaf) {
-            const TensorDict flat = flatten_keys(
-                self, separator, is_leaf.is_none() ? is_any_leaf : as_leaf_test(is_leaf));
-            return writing_back(delivered("flatten_keys", self, flat, inplace), self,
+            const auto flat = [&](const TensorDict& td) {
+              return flatten_keys(td, separator,
+                                  is_leaf.is_none() ? is_any_leaf : as_leaf_test(is_leaf));
+            };
+            return writing_back(delivered("flatten_keys", self, inplace, flat), self,
                                 [=](const TensorDict& result, const TensorDict&) {
                                   return unflatten_keys(result, separator);
                                 });
@@ -145,11 +155,11 @@ void bind_flattening(const Type& type) {
       .def(
           "unflatten_keys",
           [](const TensorDict& self, const std::string& separator, bool inplace) {
-            return writing_back(
-                delivered("unflatten_keys", self, unflatten_keys(self, separator), inplace), self,
-                [=](const TensorDict& result, const TensorDict&) {
-                  return flatten_keys(result, separator);
-                });
+            const auto nested = [&](const TensorDict& td) { return unflatten_keys(td, separator); };
+            return writing_back(delivered("unflatten_keys", self, inplace, nested), self,
+                                [=](const TensorDict& result, const TensorDict&) {
+                                  return flatten_keys(result, separator);
+                                });
           },
           "separator"_a = ".", "inplace"_a = false, "Keys split at `separator` into nested ones.");
 }
@@ -176,11 +186,10 @@ void bind_keys(const Type& type) {
           "select",
           [](const TensorDict& self, const nb::args& keys, bool inplace, bool strict,
              bool as_tensordict) {
-            const TensorDict result =
-                delivered("select", self,
-                          select(self, paths_from_args(keys),
-                                 strict ? IfMissing::ThrowUnlessField : IfMissing::Skip),
-                          inplace);
+            const TensorDict result = delivered("select", self, inplace, [&](const TensorDict& td) {
+              return select(td, paths_from_args(keys),
+                            strict ? IfMissing::ThrowUnlessField : IfMissing::Skip);
+            });
             return as_tensordict ? linked_as(result, {}) : result;
           },
           "keys"_a, "inplace"_a = false, "strict"_a = true, "as_tensordict"_a = false,
@@ -188,7 +197,9 @@ void bind_keys(const Type& type) {
       .def(
           "exclude",
           [](const TensorDict& self, const nb::args& keys, bool inplace) {
-            return delivered("exclude", self, exclude(self, paths_from_args(keys)), inplace);
+            return delivered("exclude", self, inplace, [&](const TensorDict& td) {
+              return exclude(td, paths_from_args(keys));
+            });
           },
           "keys"_a, "inplace"_a = false, "All but the given entries, shared.")
       .def(

@@ -71,7 +71,10 @@ void bind_packing(nb::module_& module, const Type& type) {
             c10::str(verb, "_tensors").c_str(),
             [joining = how](const TensorDict& self, const nb::args& keys, const Path& out_key,
                             int64_t dim, bool keep) {
-              return join_tensors_(self, paths_from_args(keys), out_key, dim, joining, keep);
+              const auto paths = paths_from_args(keys);
+              return modify(self, paths, [&](const TensorDict& td) {
+                join_tensors_(td, paths, out_key, dim, joining, keep);
+              });
             },
             "keys"_a, "out_key"_a, "dim"_a = 0, "keep_entries"_a = false,
             "Joins the tensors under `keys` into one under `out_key`, in place.")

@@ -156,6 +156,7 @@ nb::dict unpack_entries(const nb::dict& packed_entries) {
 }
 
 Any placement_of(const TensorDict& td) {
+  if (td->is_store()) return placement_of(as_store(td).read(Path(), Copy::Writable));
   const bool is_whole = is_consolidated(td);
   const std::filesystem::path folder = storage::folder_of(td);
   return {nb::make_tuple(is_whole ? wrapped_whole(without_data(td)) : to_python(td),

@@ -2,7 +2,6 @@
 #include "runtime/paths.h"
 #include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/replace_contents.h"
 #include "tensorgrove/storage/consolidated.h"
 #include "tensorgrove/storage/mapped_file.h"
 #include "tensorgrove/storage/text_backing.h"
@@ -24,10 +23,11 @@ TensorDict consolidated(const TensorDict& self, const std::optional<std::filesys
                         const std::optional<at::Device>& device, bool non_blocking, bool inplace,
                         bool share, bool pin) {
   if (is_consolidated(self) && !file && !device && !share && !pin) return self;
+  if (inplace) check_in_memory("consolidate", self);
   if (file && (pin || (device && !device->is_cpu())))
     fail(ErrorKind::Runtime, "consolidate: a file is on the CPU, and cannot be pinned");
   TensorDict result =
-      file ? storage::save_consolidated(self, *file)
+      file ? storage::save_consolidated(in_memory(self), *file)
            : consolidate(self, {.device = device, .pin_memory = pin, .non_blocking = non_blocking});
   if (inplace) result = replace_contents_locked("consolidate", self, result);
   return share ? shared(result) : result;
@@ -46,7 +46,8 @@ void bind_placement(const Type& type) {
       .def(
           "pin_memory",
           [](const TensorDict& self, nb::handle /*num_threads*/, bool inplace) {
-            return delivered("pin_memory", self, pin_memory(self), inplace);
+            return delivered("pin_memory", self, inplace,
+                             [&](const TensorDict& td) { return pin_memory(td); });
           },
           "num_threads"_a = nb::none(), "inplace"_a = false, "Every tensor in page-locked memory.")
       .def(

@@ -11,6 +11,8 @@ Repeats as_repeats(bool count_duplicates) {
 }
 
 Any entry_class(const TensorDict& self, const Path& key) {
+  if (const auto [store, rest] = find_store(self, key); store.defined())
+    return entry_class(outlined(store), Path(rest));
   const bool is_stacked_tensor = find_stack(self, key).first.defined() &&
                                  lists(self, key, {.nested = true, .leaves_only = true});
   return {is_stacked_tensor ? torch_module().attr("Tensor")
@@ -33,7 +35,8 @@ void bind_properties(const Type& type) {
                     return self->header.device && self->header.device->type() == wanted;
                   });
   }
-  type.property("depth", "How many tensordicts deep the deepest leaf is.", &depth)
+  type.property("depth", "How many tensordicts deep the deepest leaf is.",
+                [](const TensorDict& self) { return depth(outlined(self)); })
       .property("sorted_keys", "The top-level keys, sorted.", &sorted_keys)
       .def("is_floating_point", &is_floating_point,
            "Whether every tensor has a floating-point dtype.")
@@ -60,17 +63,21 @@ void bind_properties(const Type& type) {
            "The shape of the entry under `key`, with -1 where it varies.")
       .def(
           "bytes",
-          [](const TensorDict& self, bool count) { return count_bytes(self, as_repeats(count)); },
+          [](const TensorDict& self, bool count) {
+            return count_bytes(outlined(self), as_repeats(count));
+          },
           nb::kw_only(), "count_duplicates"_a = true,
           "The bytes in all tensors and their gradients.")
       .def(
           "param_count",
           [](const TensorDict& self, bool count) {
-            return count_elements(self, as_repeats(count));
+            return count_elements(outlined(self), as_repeats(count));
           },
           nb::kw_only(), "count_duplicates"_a = true, "The number of elements in all tensors.")
-      .def("data_ptr", &data_ptr, nb::kw_only(), "storage"_a = false,
-           "The address of each tensor, or of its storage.");
+      .def(
+          "data_ptr",
+          [](const TensorDict& self, bool storage) { return data_ptr(in_memory(self), storage); },
+          nb::kw_only(), "storage"_a = false, "The address of each tensor, or of its storage.");
 }
 
 }  // namespace tensorgrove::python

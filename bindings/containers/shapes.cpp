@@ -80,7 +80,8 @@ void bind_reshapes(const Type& type) {
       [](const TensorDict& self, const Shape& shape, Options& options) {
         const bool inplace = options.flag("inplace");
         options.finish();
-        return refolded(delivered("reshape", self, reshape(self, shape), inplace), self);
+        const auto make = [&](const TensorDict& td) { return reshape(td, shape); };
+        return refolded(delivered("reshape", self, inplace, make), self);
       },
       "The same elements with another batch size; a view where possible.");
   type.def("view", &viewed, "sizes"_a, "options"_a,
@@ -104,17 +105,18 @@ void bind_reshapes(const Type& type) {
           "flatten",
           [](const TensorDict& self, std::optional<int64_t> first, std::optional<int64_t> last,
              bool inplace) {
-            return refolded(delivered("flatten", self,
-                                      flatten(self, first.value_or(0), last.value_or(-1)), inplace),
-                            self);
+            const auto make = [&](const TensorDict& td) {
+              return flatten(td, first.value_or(0), last.value_or(-1));
+            };
+            return refolded(delivered("flatten", self, inplace, make), self);
           },
           "start_dim"_a = nb::none(), "end_dim"_a = nb::none(), nb::kw_only(), "inplace"_a = false,
           "Merges a range of batch dimensions, by default all.")
       .def(
           "unflatten",
           [](const TensorDict& self, int64_t dim, const Shape& sizes, bool inplace) {
-            return refolded(delivered("unflatten", self, unflatten(self, dim, sizes), inplace),
-                            self);
+            const auto make = [&](const TensorDict& td) { return unflatten(td, dim, sizes); };
+            return refolded(delivered("unflatten", self, inplace, make), self);
           },
           "dim"_a, "unflattened_size"_a, nb::kw_only(), "inplace"_a = false,
           "Splits a batch dimension into several.")
@@ -179,14 +181,16 @@ Scoped rolled(const TensorDict& self, const Dims& shifts, const std::optional<Di
   Dims back = shifts;
   for (int64_t& shift : back) shift = -shift;
   return writing_back(
-      delivered("roll", self, roll(self, shifts, dims), inplace), self,
-      [=](const TensorDict& result, const TensorDict&) { return roll(result, back, dims); });
+      delivered("roll", self, inplace,
+                [&](const TensorDict& td) { return roll(td, shifts, dims); }),
+      self, [=](const TensorDict& result, const TensorDict&) { return roll(result, back, dims); });
 }
 
 TensorDict gathered(const TensorDict& self, int64_t dim, const Tensor& index, const Output& out,
                     bool inplace) {
   if (out && inplace) fail(ErrorKind::Value, "gather: pass out or inplace, not both");
-  return delivered("gather", delivered("gather", self, gather(self, dim, index), inplace), out);
+  const auto make = [&](const TensorDict& td) { return gather(td, dim, index); };
+  return delivered("gather", delivered("gather", self, inplace, make), out);
 }
 
 void bind_rearrangements(const Type& type) {
@@ -206,8 +210,9 @@ void bind_rearrangements(const Type& type) {
       .def(
           "repeat",
           [](const TensorDict& self, const nb::args& counts, bool inplace) {
-            return delivered("repeat", self, repeat(self, pinned(shape_from_args(counts))),
-                             inplace);
+            return delivered("repeat", self, inplace, [&](const TensorDict& td) {
+              return repeat(td, pinned(shape_from_args(counts)));
+            });
           },
           "repeats"_a, "inplace"_a = false,
           "Copies of the batch, side by side along each dimension.")
@@ -219,8 +224,9 @@ void bind_rearrangements(const Type& type) {
           [](const TensorDict& self, nb::handle counts, std::optional<int64_t> dim,
              nb::handle /*output_size*/, bool inplace) {
             const Tensor each = is_tensor(counts) ? as_tensor(counts) : real_count(counts);
-            return delivered("repeat_interleave", self, repeat_interleave(self, each, dim),
-                             inplace);
+            return delivered("repeat_interleave", self, inplace, [&](const TensorDict& td) {
+              return repeat_interleave(td, each, dim);
+            });
           },
           "repeats"_a, "dim"_a = nb::none(), nb::kw_only(), "output_size"_a = nb::none(),
           "inplace"_a = false, "Each row repeated where it stands.")
@@ -229,7 +235,8 @@ void bind_rearrangements(const Type& type) {
       .def(
           "masked_select",
           [](const TensorDict& self, const Tensor& mask, bool inplace) {
-            return delivered("masked_select", self, masked_select(self, mask), inplace);
+            return delivered("masked_select", self, inplace,
+                             [&](const TensorDict& td) { return masked_select(td, mask); });
           },
           "mask"_a, nb::kw_only(), "inplace"_a = false,
           "The elements where `mask` holds, along one dimension.")
@@ -237,7 +244,9 @@ void bind_rearrangements(const Type& type) {
           "pad",
           [](const TensorDict& self, const Dims& widths, nb::handle value, bool inplace,
              bool /*safe*/) {
-            return delivered("pad", self, pad(self, widths, as_scalar(value)), inplace);
+            return delivered("pad", self, inplace, [&](const TensorDict& td) {
+              return pad(td, widths, as_scalar(value));
+            });
           },
           "pad_size"_a, "value"_a = 0.0, "inplace"_a = false, "safe"_a = true,
           "Pads before and after the first batch dimension, then the second, and so on. Non-tensor "

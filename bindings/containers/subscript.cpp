@@ -1,7 +1,7 @@
 #include "containers/bind.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
-#include "runtime/temporary.h"
+#include "runtime/store.h"
 #include "runtime/written.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -13,7 +13,8 @@ namespace {
 /// The entry under a plain str, found without touching a reference count. Else null.
 const Value* find_plain(nb::handle self, nb::handle key) {
   const auto* node = static_cast<const Node*>(as_wrapper(self).target);
-  return node != nullptr && !node->is_lazy() && !node->header.tag && PyUnicode_CheckExact(key.ptr())
+  return node != nullptr && node->has_entries() && !node->header.tag &&
+                 PyUnicode_CheckExact(key.ptr())
              ? node->entries().find(as_key(key))
              : nullptr;
 }
@@ -35,18 +36,8 @@ nb::object get_item(nb::handle self, nb::handle key) {
                       : to_python(index(td, as_index(key)));
 }
 
-/// Refuses `store[rows][key] = value` where the rows are a copy, which then names its store.
-void check_not_lost(nb::handle self) {
-  PyObject* attributes = as_wrapper(self).dict;
-  if (attributes == nullptr || !is_temporary(self)) return;
-  if (PyObject* store = PyDict_GetItemString(attributes, "_rows_of")) {
-    fail(ErrorKind::Runtime, "this write would not reach ", as_string(store),
-         ", since its rows come as a copy. Write store[rows] = {key: value}.");
-  }
-}
-
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
-  check_not_lost(self);
+  if (as_wrapper(self).dict != nullptr) check_not_lost(self);
   const TensorDict td = as_container(self);
   if (is_path(key)) {
     store(td, bracketed_path(td, key), value);

@@ -58,7 +58,7 @@ nb::object to_rows(const TensorDict& td, const DictOptions& options, const Trail
 PrintOptions print_options;
 
 Any summaries(const TensorDict& self) {
-  const std::vector<LeafSummary> found = describe(self);
+  const std::vector<LeafSummary> found = describe(in_memory(self));
   const auto number = [](const std::optional<at::Scalar>& value) {
     return value ? to_python(*value) : nb::none();
   };
@@ -94,7 +94,7 @@ void bind_to_python(nb::module_& module, const Type& type) {
             if (!convert_nodes && is_true(convert))
               fail(ErrorKind::Type, "tolist: convert_tensors needs convert_nodes");
             if (linked && Value(self).is_non_tensor()) return Any{unwrapped(self)};
-            return Any{to_rows(self,
+            return Any{to_rows(convert_nodes ? in_memory(self) : self,
                                {.converter = as_converter(convert),
                                 .lists_first = lists_first,
                                 .converts_nodes = convert_nodes},
@@ -109,8 +109,11 @@ void bind_to_python(nb::module_& module, const Type& type) {
             return Any{to_dict(self, {.converter = "numpy"}, Trail())};
           },
           "Nested dicts of arrays.")
-      .def("__repr__", [](const TensorDict& self) { return repr(self, print_options); })
-      .def("_html", [](const TensorDict& self) { return to_html(self); })
+      .def("__repr__",
+           [](const TensorDict& self) {
+             return repr(print_options.plain ? in_memory(self) : self, print_options);
+           })
+      .def("_html", [](const TensorDict& self) { return to_html(in_memory(self)); })
       .def("_summaries", &summaries)
       .def(
           "_leaf", [](const TensorDict& self, const Path& key) { return self.at(key); }, "key"_a)

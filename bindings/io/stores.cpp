@@ -1,10 +1,13 @@
 #include <unistd.h>
 
+#include <unordered_map>
+
 #include "io/bind.h"
+#include "runtime/errors.h"
+#include "runtime/object_codec.h"
 #include "runtime/paths.h"
-#include "runtime/temporary.h"
+#include "runtime/store.h"
 #include "tensorgrove/core/read_only.h"
-#include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/storage/journaled_file.h"
 
 // What the containers in HDF5, zarr and Redis need of compiled code.
@@ -124,14 +127,30 @@ bool is_alone(nb::handle self, const nb::args& args, [[maybe_unused]] int view_r
   return false;
 }
 
+/// The entry points of the methods that `refuse_lost_writes` has taken over.
+auto& unchecked_calls = *new std::unordered_map<PyObject*, vectorcallfunc>;
+
+PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, PyObject* keywords) {
+  return guarded<PyObject*>(nullptr, [=] {
+    if (PyVectorcall_NARGS(count) > 0 && is_container(args[0])) check_not_lost(args[0]);
+    return unchecked_calls.at(method)(method, args, count, keywords);
+  });
+}
+
+void refuse_lost_writes(nb::handle method) {
+  if (std::string_view(type_of(method)) != "nanobind.nb_method")
+    fail(ErrorKind::Type, "expected a compiled method");
+  auto& entry = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(method.ptr()) +
+                                                   Py_TYPE(method.ptr())->tp_vectorcall_offset);
+  if (entry != checked_call)
+    unchecked_calls[method.inc_ref().ptr()] = std::exchange(entry, checked_call);
+}
+
 void bind_copies(nb::module_& module) {
   module.def(
-      "read_only",
-      [](const TensorDict& td, const std::string& store, nb::handle wrap) {
-        return read_only(td, store,
-                         [=](const Tensor& leaf) { return as_tensor(wrap(to_python(leaf))); });
-      },
-      "td"_a, "store"_a, "wrap"_a);
+      "refuse_lost_writes", &refuse_lost_writes, "method"_a,
+      "Makes a compiled method raise on a copy of a store's rows that nothing else refers to.");
+  module.def("make_read_only", &make_read_only, "leaf"_a, "store"_a);
   module.def(
       "is_read_only", [](const Tensor& tensor) { return store_of(tensor) != nullptr; }, "tensor"_a);
   module.def("check_not_read_only", &check_not_read_only, "tensor"_a);
@@ -155,16 +174,7 @@ void bind_copies(nb::module_& module) {
 void bind_stores(nb::module_& module) {
   bind_stream(module);
   bind_copies(module);
-  module.def(
-      "check_holds",
-      [](const std::string& op, const Path& key, at::ScalarType dtype, const Tensor& values) {
-        try {
-          leaf::check_holds(leaf::Router(), dtype, values);
-        } catch (const c10::Error& error) {
-          fail(ErrorKind::Runtime, op, ": at entry ", key, ", ", error.what_without_backtrace());
-        }
-      },
-      "op"_a, "key"_a, "dtype"_a, "values"_a, "Raises unless `dtype` holds the values.");
+  module.def("survives_json", &survives_json, "value"_a.none());
 }
 
 }  // namespace tensorgrove::python

@@ -8,7 +8,10 @@
 #include "runtime/host.h"
 #include "runtime/non_tensor_state.h"
 #include "runtime/pending.h"
+#include "runtime/store.h"
+#include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/ops/lazy.h"
 
 namespace tensorgrove::python {
 
@@ -44,13 +47,17 @@ void create_node(nb::handle self) {
   attach(self, *(is_leaf ? non_tensor(Object(), std::move(header)) : make_node(std::move(header))));
 }
 
-/// A container whose data lies in a store never has a node. Compiled code gets a copy in memory.
-TensorDict snapshot_of(nb::handle stored) {
-  const nb::object snapshot = stored.attr("_snapshot")();
-  if (derives(snapshot.type(), classes().stored))
-    fail(ErrorKind::Type, "the snapshot of a ", type_of(stored), " must be in memory");
-  return as_container(snapshot);
+/// The node for an instance of `Stored`, which has none of its own: a store's, or that of the
+/// container which it stands for.
+TensorDict node_behind(nb::handle stored) {
+  if (nb::hasattr(stored.type(), "_commit")) return store_node(stored);
+  const nb::object contents = stored.attr("_snapshot")();
+  if (derives(contents.type(), classes().stored))
+    fail(ErrorKind::Type, "the contents of a ", type_of(stored), " must be in memory");
+  return as_container(contents);
 }
+
+bool is_store_object(const TensorDict& td) { return td->is_store() && !as_store(td).is_held(); }
 
 nb::handle class_of_node(const TensorDict& td) {
   const nb::handle tag = static_cast<PyObject*>(td->header.tag.hosted());
@@ -103,7 +110,10 @@ nb::object nested_lists(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
 // is being traced, Dynamo would read the stale real value.
 
 nb::object get_entries(const TensorDict& td) {
-  const Entries entries = td->is_lazy() ? Entries() : td->entries();
+  // The containers in a copy of a held store are locked, since a change to one would be lost.
+  const bool is_held = td->is_store() && as_store(td).is_held();
+  const Entries entries =
+      td->is_lazy() ? Entries() : entries_of("entries", is_held ? lock_(loaded(td)) : td);
   nb::dict dict;
   for (size_t i = 0; i < entries.size(); ++i)
     dict[to_python(entries.key(i))] = to_python(entries.value(i));
@@ -114,9 +124,9 @@ void set_entries(const TensorDict& td, nb::handle dict) {
   Entries entries;
   for (const auto [key, value] : nb::cast<nb::dict>(dict)) {
     entries.put(as_key(key),
-                is_tensor(value) ? Value(as_tensor(value)) : Value(as_container(value)));
+                is_tensor(value) ? Value(as_tensor(value)) : Value(holdable(as_container(value))));
   }
-  if (td->kind() == Node::Kind::Dense) td->replace(std::move(entries));
+  if (td->kind() == Node::Kind::Dense || td->is_store()) td->replace(std::move(entries));
 }
 
 nb::object get_batch(const TensorDict& td) {
@@ -183,7 +193,7 @@ void set_stack(const TensorDict& td, nb::handle state) {
   if (state.is_none()) return;
   Members members{.dim = nb::cast<size_t>(state[0])};
   for (const nb::handle member : nb::tuple(nb::object(state[1])))
-    members.list.push_back(as_container(member));
+    members.list.push_back(holdable(as_container(member)));
   td->set_members(std::move(members));
 }
 
@@ -262,7 +272,7 @@ TensorDict as_container(nb::handle object) {
   if (!is_container(object)) fail(ErrorKind::Type, "expected a tensordict, got ", type_of(object));
   if (as_wrapper(object).target == nullptr) {
     if (!object.type().is(classes().dense) && derives(object.type(), classes().stored))
-      return snapshot_of(object);
+      return node_behind(object);
     create_node(object);
   }
   // The wrapper counts the references to its node, and here the GIL is known to be held.
@@ -280,6 +290,7 @@ Object as_tag(nb::handle cls) {
 }
 
 nb::object wrapped(const TensorDict& td) {
+  if (is_store_object(td)) return store_object(td);
   return td->wrapper() != nullptr ? to_python(td) : new_wrapper(class_of_node(td), *TensorDict(td));
 }
 

@@ -102,7 +102,8 @@ TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool
   const bool has_rules = parent.defined() && (path.size() == 1 || !is_here);
   Value value = has_rules ? as_field(parent->header, path.back(), object) : as_value(object);
   if (!inplace) return set(td, path, std::move(value));
-  const bool has_numbers = !value.is_non_tensor() && !is_tensor(object) && !is_container(object);
+  const bool is_text = value.is_non_tensor() && !target_at(td, path).is_tensor();
+  const bool has_numbers = !is_text && !is_tensor(object) && !is_container(object);
   if (has_numbers && (value.is_tensor() || !has_rules || schema_of(parent->header.tag) == nullptr))
     value = as_value_for(target_at(td, path), object);
   return set_or_write(td, path, value);

@@ -187,6 +187,8 @@ std::vector<Object> as_object_list(nb::handle items) {
   return objects;
 }
 
+nb::object to_python(IndexRef index) { return Converter()(index); }
+
 nb::object to_python(const Object& object) {
   if (void* hosted = object.hosted()) return nb::borrow(as_handle(hosted));
   if (!object) return nb::none();

@@ -16,5 +16,7 @@ Object as_object(nb::handle object);
 /// The same for each item of an iterable.
 std::vector<Object> as_object_list(nb::handle items);
 nb::object to_python(const Object& object);
+/// A tuple.
+nb::object to_python(IndexRef index);
 
 }  // namespace tensorgrove::python

@@ -25,19 +25,23 @@ Json::Number as_number_text(nb::handle number) {
   return {std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity"};
 }
 
+/// Our own JSON marks tuples and must be UTF-8. That of Python's module escapes any text.
+enum class Dialect : uint8_t { Ours, Python };
+
 /// Only exact types count: JSON would turn a subclass into its base.
-std::optional<Json> as_json(nb::handle value, size_t depth) {
+std::optional<Json> as_json(nb::handle value, size_t depth, Dialect dialect) {
   PyObject* object = value.ptr();
   if (value.is_none()) return Json();
   if (PyBool_Check(object)) return Json(object == Py_True);
   if (PyLong_CheckExact(object) || PyFloat_CheckExact(object)) return as_number_text(value);
+  if (dialect == Dialect::Python && PyUnicode_CheckExact(object)) return Json();
   if (std::optional<std::string> text = as_utf8(value)) return *std::move(text);
   if (depth > kMaxDepth) return std::nullopt;
-  if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+  if (PyList_CheckExact(object) || (dialect == Dialect::Ours && PyTuple_CheckExact(object))) {
     Json::Array items;
     items.is_tuple = PyTuple_CheckExact(object);
     for (const nb::handle item : nb::tuple(value)) {
-      std::optional<Json> part = as_json(item, depth + 1);
+      std::optional<Json> part = as_json(item, depth + 1, dialect);
       if (!part) return std::nullopt;
       items.push_back(*std::move(part));
     }
@@ -46,8 +50,9 @@ std::optional<Json> as_json(nb::handle value, size_t depth) {
   if (!PyDict_CheckExact(object)) return std::nullopt;
   Json::Members members;
   for (const auto [key, item] : nb::steal<nb::dict>(own(PyDict_Copy(object)).release())) {
-    std::optional<std::string> name = as_utf8(key);
-    std::optional<Json> part = as_json(item, depth + 1);
+    std::optional<std::string> name =
+        dialect == Dialect::Python && PyUnicode_CheckExact(key.ptr()) ? "" : as_utf8(key);
+    std::optional<Json> part = as_json(item, depth + 1, dialect);
     if (!name || !part) return std::nullopt;
     members.emplace_back(*std::move(name), *std::move(part));
   }
@@ -95,7 +100,7 @@ nb::object unpickled(storage::Bytes bytes) {
 class Python final : public storage::ObjectCodec {
  public:
   std::optional<Json> to_json(const Object& object) const override {
-    return object.hosted() != nullptr ? as_json(to_python(object), 0)
+    return object.hosted() != nullptr ? as_json(to_python(object), 0, Dialect::Ours)
                                       : ObjectCodec::to_json(object);
   }
 
@@ -156,6 +161,8 @@ class Python final : public storage::ObjectCodec {
 };
 
 }  // namespace
+
+bool survives_json(nb::handle value) { return as_json(value, 0, Dialect::Python).has_value(); }
 
 void install_language() {
   static const Python python;

@@ -40,12 +40,11 @@ Scope& push(Wrapper& wrapper) {
   return *scope;
 }
 
-/// A callable that gives what to write back to. A snapshot names the stored container it is of.
+/// A callable that gives what to write back to. A store outlives its wrapper, which is so kept.
 nb::object recall(const TensorDict& source) {
   const nb::object wrapper = to_python(source);
-  PyObject* attributes = as_wrapper(wrapper).dict;
-  PyObject* stored = attributes != nullptr ? PyDict_GetItemString(attributes, "_stored") : nullptr;
-  return stored != nullptr ? nb::borrow(stored) : own(PyWeakref_NewRef(wrapper.ptr(), nullptr));
+  if (source->is_store()) return nb::cpp_function([wrapper] { return nb::object(wrapper); });
+  return own(PyWeakref_NewRef(wrapper.ptr(), nullptr));
 }
 
 }  // namespace
@@ -110,7 +109,6 @@ void leave_scope(const TensorDict& td, bool succeeded) {
   if (alive.is_none()) return;
   const TensorDict source = as_container(alive);
   write_back(source, scope->undo(td, source));
-  if (source->wrapper() != alive.ptr()) alive.attr("_absorb")(to_python(source));
 }
 
 }  // namespace tensorgrove::python

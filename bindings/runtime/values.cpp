@@ -10,12 +10,11 @@
 #include "runtime/numpy_api.h"
 #include "runtime/written.h"
 #include "tensorgrove/core/aten.h"
-#include "tensorgrove/core/read_only.h"
 #include "tensorgrove/core/settings.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
@@ -33,6 +32,11 @@ struct Target {
     return {.value = PyUnicode_Check(key.ptr()) ? target_at(value.node(), as_key(key))
                                                 : target_at(value.node(), as_path(key)),
             .is_operand = is_operand};
+  }
+
+  /// A complex number is non-tensor data, unless it is written into a tensor.
+  bool takes_complex(nb::handle object) const {
+    return value.is_tensor() && PyComplex_Check(object.ptr());
   }
 
   /// Whether floats must arrive unrounded. Unlike one number, a list overflows in silence.
@@ -63,8 +67,7 @@ bool is_sequence(nb::handle object) {
 /// A container whose entries another may take. Those of a store come as copies that can be written.
 TensorDict entries_to_take(nb::handle container) {
   TensorDict td = as_container(container);
-  if (as_read_only(*td) != nullptr) td = clone(td);
-  return td;
+  return td->is_store() ? as_store(td).read(Path(), Copy::Writable) : td;
 }
 
 TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth,
@@ -147,9 +150,9 @@ Value convert_sequence(nb::handle sequence, size_t depth, const Target& target) 
     return as_tensor(torch_module().attr("tensor")(
         is_list ? nb::borrow(sequence) : numpy_module().attr("asarray")(sequence)));
   }
-  if (all_are([](nb::handle item) {
+  if (all_are([&](nb::handle item) {
         return is_tensor(item) || is_numeric_array(item) || is_numpy_number(item) ||
-               is_plain_number(item);
+               is_plain_number(item) || target.takes_complex(item);
       })) {
     std::vector<Tensor> parts;
     parts.reserve(grid.items.size());
@@ -175,7 +178,7 @@ Value convert(nb::handle object, size_t depth, const Target& target) {
   if (PyUnicode_Check(object.ptr()) || object.is_none()) return non_tensor(as_object(object));
   if (is_array(object)) return convert_array(object, depth);
   if (is_numpy_number(object)) return array_to_tensor(numpy_module().attr("asarray")(object));
-  if (is_plain_number(object)) {
+  if (is_plain_number(object) || target.takes_complex(object)) {
     const at::Scalar number = as_number(object).value_or(0);
     const bool is_rounded = number.isFloatingPoint() && !target.wants_double(/*is_list=*/false);
     return aten::scalar_tensor(number,
@@ -231,6 +234,7 @@ TensorDict as_operand_for(const TensorDict& td, nb::handle mapping) {
 
 Value target_at(const TensorDict& td, PathRef path) {
   if (path.empty()) return td;
+  if (td->is_store()) return target_at(outlined(td), path);
   if (!td->is_lazy()) {
     const Value* found = td->entries().find(path.front());
     if (found == nullptr || path.size() == 1) return found != nullptr ? *found : Value();

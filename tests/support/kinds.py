@@ -2,7 +2,8 @@
 
 import torch
 
-from tensorgrove import TensorClass, TensorDict, TypedTensorDict, lazy_stack
+from support.stores import BACKENDS
+from tensorgrove import TensorClass, TensorDict, TensorDictParams, TypedTensorDict, lazy_stack
 
 
 class Subclass(TensorDict):
@@ -44,4 +45,14 @@ KINDS = {
     "typed": lambda td: Typed(**dict(td.items()), batch_size=td.batch_size),
     "consolidated": lambda td: td.consolidate(),
     "shared": lambda td: td.share_memory_(),
+}
+
+# These keep their data elsewhere, so it cannot be shared or pickled as that of the others is.
+# `save(td, backend)` puts a container in a new store.
+INDIRECT_KINDS = {
+    **{name: lambda td, save, name=name: save(td, name) for name in (*BACKENDS, "redis")},
+    "holding a store": lambda td, save: td.set("n", save(td["n"])),
+    "lazy of stores": lambda td, save: lazy_stack([save(row) for row in td.unbind(2)], 2),
+    "tensorclass over a store": lambda td, save: Record.from_tensordict(save(td)),
+    "parameters": lambda td, save: TensorDictParams(td, no_convert=True),
 }

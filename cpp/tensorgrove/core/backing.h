@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "tensorgrove/core/non_tensor.h"
 
 /// Non-tensor data that other processes see too. Mapped and shared tensors need nothing like it,
@@ -39,6 +41,22 @@ class Backing {
   /// Adds a write to `pending`, or throws if it is refused. With no positions, it is to all cells.
   virtual void stage(c10::IntArrayRef positions, c10::ArrayRef<Object> items,
                      PendingList& pending) = 0;
+};
+
+/// A backing that answers every write by calling `refuse`, which throws.
+template <class Base>
+class Refusing : public Base {
+ public:
+  explicit Refusing(std::function<void()> refuse) : refuse_(std::move(refuse)) {}
+
+  void refresh(const ObjectArray& /*cells*/) override {}
+  void stage(c10::IntArrayRef /*positions*/, c10::ArrayRef<Object> /*items*/,
+             PendingList& /*pending*/) override {
+    refuse_();
+  }
+
+ private:
+  std::function<void()> refuse_;
 };
 
 }  // namespace tensorgrove

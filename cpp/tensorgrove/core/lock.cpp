@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "tensorgrove/core/read_only.h"
+#include "tensorgrove/core/store.h"
 
 namespace tensorgrove {
 namespace {
@@ -34,7 +34,10 @@ bool held_only_from_inside(const EdgeCounts& edges) {
 }
 
 TensorDict lock_as(const TensorDict& td, bool Placement::* flag) {
-  for (const auto& edge : count_edges(td)) {
+  const EdgeCounts edges = count_edges(td);
+  if (std::ranges::any_of(edges, [](const auto& edge) { return edge.first->is_store(); }))
+    check_in_memory("sharing or mapping", td);
+  for (const auto& edge : edges) {
     edge.first->set_locked(true);
     edge.first->placement().*flag = true;
   }
@@ -64,13 +67,12 @@ TensorDict unlock_(const TensorDict& td) {
   std::vector<Placement> forgotten;  // released last, since that can run host code
   for (const auto& edge : edges) {
     if (edge.first->placement().buffer.defined()) forgotten.push_back(edge.first->placement());
-    if (as_read_only(*edge.first) == nullptr) edge.first->set_locked(false);
+    edge.first->set_locked(false);
   }
   return td;
 }
 
 void fail_frozen(const char* op, const Node& node, const Path& path) {
-  if (const ReadOnlyNode* copy = as_read_only(node)) fail_read_only(copy->store());
   if (node.kind() == Node::Kind::NonTensor) {
     fail(ErrorKind::Type, op, ": non-tensor data cannot hold an entry ", path);
   }

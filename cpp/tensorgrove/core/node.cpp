@@ -1,6 +1,7 @@
 #include "tensorgrove/core/node.h"
 
 #include "tensorgrove/core/sharing.h"
+#include "tensorgrove/core/store.h"
 
 namespace tensorgrove {
 
@@ -28,9 +29,9 @@ void Node::leave_aliases() {
   kept_owner_ = {};
 }
 
-void Node::fail_lazy() {
-  fail(ErrorKind::Runtime,
-       "this needs a dense tensordict, but got a lazy stack. Call contiguous().");
+void Node::fail_no_entries() const {
+  fail(ErrorKind::Runtime, "this needs a dense tensordict, but got a ",
+       is_lazy() ? "lazy stack. Call contiguous()." : "store. Call to_tensordict().");
 }
 
 void Node::count_edge(const TensorDict& child, int change) const {
@@ -50,7 +51,7 @@ void Node::for_each_child(c10::function_ref<void(const TensorDict&)> action) con
 }
 
 Value Node::put(const Key& key, Value value) {
-  if (is_lazy()) fail_lazy();
+  if (!has_entries()) fail_no_entries();
   count_edge(value.node(), +1);
   Value old = owner_->entries_.put(key, std::move(value));
   count_edge(old.node(), -1);
@@ -64,7 +65,7 @@ Value Node::erase(const Key& key) {
 }
 
 Entries Node::replace(Entries entries) {
-  if (is_lazy() && !entries.empty()) fail_lazy();
+  if (!has_entries() && (is_store() || !entries.empty())) fail_no_entries();
   count_edges(-1);
   Entries old = std::exchange(owner_->entries_, std::move(entries));
   count_edges(+1);
@@ -88,6 +89,7 @@ void Node::insert_member(size_t position, TensorDict member) {
 }
 
 void Node::set_header(const Header& changed) {
+  if (is_store()) fail_no_entries();
   Node* alias = this;
   do {
     alias->header.batch = changed.batch;
@@ -99,6 +101,7 @@ void Node::set_header(const Header& changed) {
 
 void Node::set_locked(bool locked) {
   if (locked == this->locked()) return;
+  if (is_store()) static_cast<const Store&>(*this).on_lock(locked);
   count_edges(-1);
   owner_->locked_ = locked;
   count_edges(+1);
@@ -121,7 +124,7 @@ void Node::clear() {
     leave_aliases();
   } else if (is_lazy()) {
     set_members({.dim = members_->dim});
-  } else {
+  } else if (!is_store()) {
     replace({});
   }
   header.tag = {};

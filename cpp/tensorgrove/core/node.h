@@ -33,13 +33,13 @@ struct Placement {
   std::shared_ptr<const std::string> folder;
 };
 
-/// The container behind a TensorDict handle: entries, or the members of a lazy stack.
+/// The container behind a TensorDict handle: entries, the members of a lazy stack, or a Store.
 ///
 /// Its mutators validate nothing: they only keep the lock counts right. They return what they
 /// replace, because destroying a value can run host code, which must find the node consistent.
 class Node : public Shared, public Pooled<Node> {
  public:
-  enum class Kind : uint8_t { Dense, Lazy, NonTensor };
+  enum class Kind : uint8_t { Dense, NonTensor, Lazy, Store };
 
   Node(Header&& header, Entries&& entries)
       : header(std::move(header)), entries_(std::move(entries)) {}
@@ -50,13 +50,16 @@ class Node : public Shared, public Pooled<Node> {
 
   Kind kind() const { return kind_; }
   bool is_lazy() const { return kind_ == Kind::Lazy; }
+  bool is_store() const { return kind_ == Kind::Store; }
+  /// False for a lazy stack and a store, whose entries are made when they are read.
+  bool has_entries() const { return kind_ < Kind::Lazy; }
   /// The node that holds the entries and the lock: this one, unless it is an alias.
   Node& owner() const { return *owner_; }
 
   /// Take a copy before running anything that may call user code, which may change the node.
-  /// Throws for a lazy stack, which has none of its own, so that nothing takes it for empty.
+  /// Throws unless `has_entries`, so that nothing takes such a node for empty.
   const Entries& entries() const {
-    if (is_lazy()) fail_lazy();
+    if (!has_entries()) fail_no_entries();
     return owner_->entries_;
   }
   Value put(const Key& key, Value value);
@@ -90,7 +93,7 @@ class Node : public Shared, public Pooled<Node> {
   Node(Kind kind, Header header) : header(std::move(header)), kind_(kind) {}
 
  private:
-  [[noreturn]] static void fail_lazy();
+  [[noreturn]] void fail_no_entries() const;
   void count_edge(const TensorDict& child, int change) const;
   void count_edges(int change) const;
   void leave_aliases();

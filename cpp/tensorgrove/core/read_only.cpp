@@ -13,50 +13,24 @@ struct Mark {
 
 void delete_mark(void* mark) { delete static_cast<Mark*>(mark); }
 
-void mark(const Tensor& tensor, const std::string& store) {
-  const c10::Storage& storage = tensor.storage();
-  auto* own = new Mark{.memory = storage.set_data_ptr({}), .store = store};
-  storage.set_data_ptr_noswap({own->memory.get(), own, delete_mark, own->memory.device()});
+[[noreturn]] void fail_read_only(const std::string& store) {
+  fail(
+      ErrorKind::Runtime, "this write would not reach ", store,
+      ", since it goes to a read-only copy. Write with set_() or set_at_(), or work on a clone().");
 }
-
-class Refusal final : public Backing {
- public:
-  explicit Refusal(std::string store) : store_(std::move(store)) {}
-
-  void refresh(const ObjectArray& /*cells*/) override {}
-  void stage(c10::IntArrayRef /*positions*/, c10::ArrayRef<Object> /*items*/,
-             PendingList& /*pending*/) override {
-    fail_read_only(store_);
-  }
-
- private:
-  std::string store_;
-};
 
 }  // namespace
 
-ReadOnlyNode::~ReadOnlyNode() = default;
-
-TensorDict read_only(const TensorDict& td, const std::string& store,
-                     c10::function_ref<Tensor(const Tensor&)> wrap) {
-  if (td->kind() == Node::Kind::NonTensor) {
-    as_non_tensor(td).array().set_backing(std::make_shared<Refusal>(store));
-    return td;
+void make_read_only(const Value& leaf, const std::string& store) {
+  if (!leaf.is_tensor()) {
+    as_non_tensor(leaf.node()).array().set_backing(std::make_shared<Refusing<Backing>>([store] {
+      fail_read_only(store);
+    }));
+    return;
   }
-  Entries entries = td->is_lazy() ? Entries() : td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    if (value.is_tensor()) mark(value.tensor(), store);
-    value = value.is_tensor() ? Value(wrap(value.tensor())) : read_only(value.node(), store, wrap);
-  }
-  TensorDict copy(make_ref<ReadOnlyNode>(td->header, std::move(entries), store));
-  if (const auto own = td->members()) {
-    Members members = *own;
-    for (TensorDict& member : members.list) member = read_only(member, store, wrap);
-    copy->set_members(std::move(members));
-  }
-  copy->set_locked(true);
-  return copy;
+  const c10::Storage& storage = leaf.tensor().storage();
+  auto* own = new Mark{.memory = storage.set_data_ptr({}), .store = store};
+  storage.set_data_ptr_noswap({own->memory.get(), own, delete_mark, own->memory.device()});
 }
 
 const std::string* store_of(const Tensor& tensor) {
@@ -66,10 +40,8 @@ const std::string* store_of(const Tensor& tensor) {
   return found != nullptr ? &found->store : nullptr;
 }
 
-void fail_read_only(const std::string& store) {
-  fail(ErrorKind::Runtime, "this write would not reach ", store,
-       ", since it goes to a read-only copy. Write to the store itself, or work on its "
-       "to_tensordict().");
+void check_not_read_only(const Tensor& tensor) {
+  if (const std::string* store = store_of(tensor)) fail_read_only(*store);
 }
 
 }  // namespace tensorgrove

@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/apply.h"
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/header.h"
@@ -21,6 +22,7 @@ class Applier {
   /// `nodes` holds a container or an undefined value for each paired operand.
   TensorDict map_node(const Values& nodes, const Trail& trail, bool may_drop = true) const {
     const TensorDict& model = first_of(nodes).node();
+    if (model->is_store()) return map_store(nodes, trail, may_drop);
     TensorDict result = model->is_lazy() && !options_.batch ? map_members(model, nodes, trail)
                                                             : map_entries(model, nodes, trail);
     const DropEmpty drop = may_drop ? options_.drop_empty : DropEmpty::Never;
@@ -36,9 +38,19 @@ class Applier {
     return values[at];
   }
 
+  TensorDict map_store(Values nodes, const Trail& trail, bool may_drop) const {
+    Value& store = nodes[&first_of(nodes) - nodes.data()];
+    if (options_.on_store && nodes.front().defined()) {
+      options_.on_store(nodes);
+      return make_node(store.node()->header);
+    }
+    store = loaded(store.node());
+    return map_node(nodes, trail, may_drop);
+  }
+
   static bool has_no_entries(const TensorDict& td) {
     return td->is_lazy() ? std::ranges::all_of(Lazy(td).members(), has_no_entries)
-                         : td->entries().empty();
+                         : outlined(td)->entries().empty();
   }
 
   TensorDict map_members(const TensorDict& model, const Values& nodes, const Trail& trail) const {

@@ -42,6 +42,9 @@ struct ApplyOptions {
   DropEmpty drop_empty = DropEmpty::IfEmptied;
   /// By default tensors are leaves, and non-tensor data is carried over as it is.
   LeafTest is_leaf;
+  /// If given, it gets each store in `td` and its counterparts, as the function gets a leaf, and
+  /// the store is not read.
+  c10::function_ref<void(c10::ArrayRef<Value> values)> on_store;
 };
 
 /// A container of the function's results; undefined if `drop_empty` leaves nothing. Containers

@@ -41,7 +41,7 @@ class Assignment {
       fail(ErrorKind::Type, "assign: cannot write ", Value(source).description(), " into part of ",
            Value(td).description());
     }
-    if (td->is_lazy()) return write_members(td, where, source, trail);
+    if (!td->has_entries()) return write_indirectly(td, where, source, trail);
     within(td, where, [&](const Part& part) {
       write(part, Alignment(part.selection.batch(), source), td, source, trail);
     });
@@ -49,11 +49,20 @@ class Assignment {
 
   void write_to_all(const TensorDict& td, IndexRef where, const Filler& source,
                     const Trail& trail) {
-    if (!td->is_lazy())
+    if (td->has_entries())
       return within(td, where, [&](const Part& part) { fill(part, td, source, trail); });
+    if (td->is_store()) {
+      const auto on_draft = [source](const TensorDict& draft) {
+        std::visit([&](const auto& given) { assign(draft, {}, given); }, source);
+      };
+      return edit_.defer({.store = td,
+                          .kind = StoreChange::Kind::Arithmetic,
+                          .where = Index(where.begin(), where.end()),
+                          .apply = on_draft});
+    }
     const Lazy lazy(td);
     if (const auto* tensor = std::get_if<Tensor>(&source); tensor != nullptr && tensor->dim() > 0)
-      return write_members(td, where, for_each_key(td, *tensor, trail), trail);
+      return write_indirectly(td, where, for_each_key(td, *tensor, trail), trail);
     for (const Distribution::Share& share : Distribution(lazy, where).shares)
       write_to_all(share.member, share.where, source, trail);
   }
@@ -85,7 +94,8 @@ class Assignment {
       return write_whole(part, target, source, trail);
     if (!target.is_nested() || !source.is_nested()) return edit_.write(trail, target, source);
     const TensorDict& parent = target.node();
-    if (parent->is_lazy()) return write_members(parent, part.nested(), source.node(), trail);
+    if (!parent->has_entries())
+      return write_indirectly(parent, part.nested(), source.node(), trail);
     check_same_fields(parent, source.node());
     const Entries entries = entries_of("assign", source.node(), trail);
     for (size_t i = 0; i < entries.size(); ++i) {
@@ -154,8 +164,17 @@ class Assignment {
                       .tag = value.is_lazy() ? dense_tag(own.tag) : own.tag});
   }
 
-  void write_members(const TensorDict& td, IndexRef where, const TensorDict& source,
-                     const Trail& trail) {
+  /// For a lazy stack or a store.
+  void write_indirectly(const TensorDict& td, IndexRef where, const TensorDict& source,
+                        const Trail& trail) {
+    if (td->is_store()) {
+      const auto on_draft = [](Edit&, const TensorDict& draft, const Value& given) {
+        assign(draft, {}, given);
+      };
+      edit_.defer(td, {}, source, Edit::Writing::InPlace, on_draft)
+          .where.emplace(where.begin(), where.end());
+      return;
+    }
     const Lazy lazy(td);
     const Distribution distribution(lazy, where);
     const bool is_cut = !distribution.grid.empty() && !is_ragged(td.batch_size());
@@ -193,7 +212,7 @@ class Assignment {
       return leaf::naming_entry("assign", trail,
                                 [&] { return value.tensor().expand_symint(full); });
     }
-    if (!value.is_nested() || value.is_lazy())
+    if (!value.is_nested() || !value.node()->has_entries())
       return fit("assign", {.batch = selected}, trail, value);
     Entries entries = value.node()->entries();
     for (size_t i = 0; i < entries.size(); ++i)
@@ -217,7 +236,7 @@ class Assignment {
   }
 
   void fill(const Part& part, const TensorDict& td, const Filler& source, const Trail& trail) {
-    if (td->is_lazy()) return write_to_all(td, part.nested(), source, trail);
+    if (!td->has_entries()) return write_to_all(td, part.nested(), source, trail);
     const Entries entries = td->entries();
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));

@@ -7,6 +7,7 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/memory.h"
@@ -96,6 +97,7 @@ TensorDict with_own_objects(const TensorDict& td) {
 BufferPlan plan_buffer(const TensorDict& td) { return plan_parts(parts_of(td)); }
 
 TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
+  if (td->is_store()) return consolidate(loaded(td), options);
   const std::vector<Tensor> parts = parts_of(td);
   const at::Device device = options.device.value_or(
       parts.empty() ? td->header.device.value_or(at::kCPU) : parts.front().device());
@@ -187,6 +189,7 @@ TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::Int
 
 TensorDict share_memory_(const TensorDict& td, c10::function_ref<void(const Tensor&)> share) {
   if (td->header.device && td->header.device->is_cuda()) return td;
+  check_in_memory("share_memory_", td);
   for (const Tensor& tensor : tensors_of(td)) {
     for (const Tensor& part : leaf::parts_of(tensor)) {
       if (part.is_cpu()) share(part);

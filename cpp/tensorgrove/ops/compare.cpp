@@ -3,6 +3,7 @@
 #include <ATen/ops/lift_fresh_ops.h>
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/leaf/view.h"
@@ -174,7 +175,9 @@ TensorDict masked_fill(const TensorDict& td, const Tensor& mask, const at::Scala
 }
 
 TensorDict masked_fill_(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
-  if (std::cmp_greater(mask.dim(), td.dim())) return update_(td, masked_fill(td, mask, value));
+  if (std::cmp_greater(mask.dim(), td.dim()))
+    return modify(td, Path(),
+                  [&](const TensorDict& own) { update_(own, masked_fill(own, mask, value)); });
   assign(td, IndexItem(over_batch("masked_fill_", mask, td)), value);
   return td;
 }

@@ -3,6 +3,8 @@
 #include <c10/core/InferenceMode.h>
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/read_only.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/apply.h"
 
@@ -17,6 +19,7 @@ Tensor gradient_of(const Tensor& tensor) {
 }  // namespace
 
 TensorDict data(const TensorDict& td) {
+  if (td->is_store()) return td;
   const leaf::Router router;
   const auto data_of = [&](const Tensor& tensor) {
     return router.hosted(tensor)
@@ -39,6 +42,7 @@ void set_grad(const TensorDict& td, const TensorDict& gradients) {
     zero_grad(td);
     return;
   }
+  check_in_memory("grad", td);
   std::vector<std::pair<Tensor, Tensor>> pairs;
   const auto note = [&](const Site& site, c10::ArrayRef<Value> values) {
     const Tensor& tensor = values[0].tensor();
@@ -60,6 +64,7 @@ TensorDict requires_grad_(const TensorDict& td, bool required) {
   for_each_stored(td, [&](const Trail& trail, const Value& leaf) {
     if (!leaf.is_tensor()) return;
     const Tensor& tensor = leaf.tensor();
+    if (required) check_not_read_only(tensor);
     if (required && !tensor.is_floating_point() && !tensor.is_complex())
       fail(ErrorKind::Runtime, "requires_grad_: entry ", trail, " has dtype ",
            dtype_name(tensor.scalar_type()), ", which has no gradients");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
@@ -11,11 +12,19 @@
 namespace tensorgrove {
 namespace {
 
-/// A header to be installed once every change is known to be valid.
-using Changes = std::vector<std::pair<TensorDict, Header>>;
+/// What to change, once every change is known to be valid.
+struct Changes {
+  std::vector<std::pair<TensorDict, Header>> headers;
+  std::vector<StoreChange> stores;
+};
+
+StoreChange header_change(const TensorDict& store, std::function<void(const TensorDict&)> apply) {
+  return {.store = store, .kind = StoreChange::Kind::Header, .keys = {}, .apply = std::move(apply)};
+}
 
 void apply_changes(Changes& changes) {
-  for (auto& [td, header] : changes) {
+  commit(changes.stores);
+  for (auto& [td, header] : changes.headers) {
     td->set_header(header);
     if (td->kind() != Node::Kind::NonTensor || !concrete(td.batch_size())) continue;
     NonTensorNode& leaf = as_non_tensor(td);
@@ -27,6 +36,10 @@ void plan_batch_size(const TensorDict& td, ShapeRef batch, const Trail& trail, C
   if (td->kind() == Node::Kind::NonTensor && as_non_tensor(td).is_stack()) {
     fail_shape("batch_size", trail, td.batch_size(), batch);
   }
+  if (td->is_store()) {
+    return changes.stores.push_back(header_change(
+        td, [shape = to_shape(batch)](const TensorDict& draft) { set_batch_size(draft, shape); }));
+  }
   if (td->is_lazy()) {
     fail(ErrorKind::Runtime, "batch_size: that of a lazy stack",
          trail.depth() > 0 ? c10::str(", at ", trail, ",") : "",
@@ -35,7 +48,7 @@ void plan_batch_size(const TensorDict& td, ShapeRef batch, const Trail& trail, C
   Header header = td->header;
   header.batch = to_shape(batch);
   header.names = Names(header.names.list(batch.size()));
-  changes.emplace_back(td, std::move(header));
+  changes.headers.emplace_back(td, std::move(header));
   const Entries entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     const Trail here(trail, entries.key(i));
@@ -50,7 +63,13 @@ void plan_batch_size(const TensorDict& td, ShapeRef batch, const Trail& trail, C
 
 void plan_names(const TensorDict& td, const Names& head, size_t rank, const Trail& trail,
                 Changes& changes) {
-  Header& header = changes.emplace_back(td, td->header).second;
+  if (td->is_store()) {
+    if (head.agrees(td->header.names, rank)) return;
+    return changes.stores.push_back(header_change(td, [=](const TensorDict& draft) {
+      set_names(draft, draft->header.names.with_head(rank, head, rank).list(draft.dim()));
+    }));
+  }
+  Header& header = changes.headers.emplace_back(td, td->header).second;
   header.names = header.names.with_head(rank, head, rank);
   if (td->is_lazy()) {
     const Lazy lazy(td);
@@ -76,6 +95,7 @@ void set_device(const TensorDict& td, std::optional<at::Device> device) {
 /// The longest shape that all entries start with, or nothing if no entry constrains it.
 std::optional<Shape> common_prefix(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy()) return td.batch_size();
+  if (td->is_store()) return common_prefix(outlined(td), trail);
   std::optional<Shape> prefix;
   const Entries& entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
@@ -99,6 +119,10 @@ std::optional<Shape> common_prefix(const TensorDict& td, const Trail& trail) {
 
 void grow_batch_sizes(const TensorDict& td, size_t max_dims, bool keeps_long, const Trail& trail) {
   if (trail.depth() > 0 && (td->is_lazy() || (keeps_long && td.dim() >= max_dims))) return;
+  if (td->is_store())
+    return commit(header_change(td, [&](const TensorDict& draft) {
+      grow_batch_sizes(draft, max_dims, keeps_long, trail);
+    }));
   if (std::optional<Shape> batch = common_prefix(td, trail)) {
     batch->resize(std::min(batch->size(), max_dims));
     set_batch_size(td, *batch);
@@ -149,11 +173,13 @@ TensorDict refine_names(const TensorDict& td, std::vector<Name> names) {
 }
 
 TensorDict clear_device_(const TensorDict& td) {
+  check_in_memory("clear_device_", td);
   for (const TensorDict& node : nodes_of(td)) set_device(node, std::nullopt);
   return td;
 }
 
 TensorDict auto_device_(const TensorDict& td) {
+  check_in_memory("auto_device_", td);
   for (const TensorDict& node : nodes_of(td)) {
     const std::vector<Tensor> tensors = tensors_of(node);
     if (tensors.empty()) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/detail/lazy_index.h"
@@ -19,10 +20,10 @@ bool selects_everything(const IndexItem& item) {
                           : std::holds_alternative<Ellipsis>(item);
 }
 
-/// Whether `td` has a part that must be cut into all pieces at once: a lazy stack, or a leaf with a
-/// gradient. Otherwise making one whole piece after another is kinder to the cache.
+/// Whether `td` has a part that must be cut into all pieces at once: a lazy stack, a store, or a
+/// leaf with a gradient. Otherwise making one whole piece after another is kinder to the cache.
 bool needs_one_cut(const TensorDict& td, const Trail& trail) {
-  if (td->is_lazy()) return true;
+  if (!td->has_entries()) return true;
   const Entries& entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     const Value& value = entries.value(i);
@@ -45,6 +46,8 @@ class Cutter {
     std::vector<TensorDict> results;
     results.reserve(pieces_.size());
     if (td->is_lazy()) return cut_lazy(td);
+    if (td->is_store())
+      return as_store(td).views([&](const TensorDict& rows) { return cut(rows); });
     if (!needs_one_cut(td, trail)) {
       for (const BatchView& piece : pieces_) results.push_back(view_of(td, piece, trail));
       return results;
@@ -134,6 +137,12 @@ std::vector<TensorDict> unbind_lazy(const TensorDict& td, size_t dim) {
   return results;
 }
 
+TensorDict index_store(const TensorDict& td, IndexRef where) {
+  const TensorDict part = as_store(td).part(where);
+  const bool is_view = leaf::Selection(leaf::Router(), td.batch_size(), where).is_basic();
+  return is_view ? part : as_store(part).read(Path(), Copy::Writable);
+}
+
 }  // namespace
 
 TensorDict index(const TensorDict& td, IndexRef where) {
@@ -141,7 +150,7 @@ TensorDict index(const TensorDict& td, IndexRef where) {
     leaf::spelled_out(td.batch_size(), where);
     return td;
   }
-  if (td->is_lazy()) return index_lazy(td, where);
+  if (!td->has_entries()) return td->is_lazy() ? index_lazy(td, where) : index_store(td, where);
   const leaf::Router router;
   const leaf::Selection selection(router, td.batch_size(), where);
   TensorDict result = rebuild(
@@ -152,6 +161,10 @@ TensorDict index(const TensorDict& td, IndexRef where) {
                [&](const TensorDict& child) {
                  return index_lazy(child, leaf::spelled_out(td.batch_size(), where));
                },
+           .store =
+               [&](const TensorDict& child) {
+                 return index_store(child, leaf::spelled_out(td.batch_size(), where));
+               },
            .rank = td.dim(),
            .batch = selection.batch(),
            .names = selection.names(td->header.names)});
@@ -159,6 +172,9 @@ TensorDict index(const TensorDict& td, IndexRef where) {
 }
 
 Value get_at(const TensorDict& td, const Path& path, IndexRef where) {
+  if (const auto [store, rest] = find_store(td, path); store.defined()) {
+    if (Value part = as_store(store).get(Path(rest), where); part.defined()) return part;
+  }
   const Value value = td.at(path, "get_at");
   if (value.is_node()) return index(value.node(), where);
   const leaf::Router router;

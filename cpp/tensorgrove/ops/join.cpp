@@ -1,6 +1,7 @@
 #include "tensorgrove/ops/join.h"
 
 #include "tensorgrove/core/settings.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/ops/detail/rebuild.h"
@@ -26,10 +27,15 @@ class Joiner {
 
   TensorDict join(c10::ArrayRef<TensorDict> parts, const Trail& trail) const {
     check_classes(parts);
+    const auto* lazy =
+        std::ranges::find_if(parts, [](const TensorDict& part) { return !part->has_entries(); });
+    if (lazy != parts.end() && (*lazy)->is_store()) {
+      std::vector<TensorDict> copies = parts.vec();
+      for (TensorDict& part : copies) part = loaded(part);
+      return join(copies, trail);
+    }
     if (may_be_lazy_ && !are_alike(parts))
       return lazy_stack(parts.vec(), static_cast<int64_t>(dim_));
-    const auto* lazy =
-        std::ranges::find_if(parts, [](const TensorDict& part) { return part->is_lazy(); });
     if (lazy != parts.end()) return join_members(Lazy(*lazy), parts, trail);
     Header header = joined_header(parts, trail);
     if (holds_objects(parts.front())) return join_objects(parts, std::move(header));

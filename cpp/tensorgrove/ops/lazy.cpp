@@ -2,6 +2,7 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/detail/validate.h"
@@ -62,6 +63,7 @@ void check_member(const TensorDict& td, const TensorDict& member, bool is_first)
 }
 
 TensorDict dense_below(const TensorDict& td, const Trail& trail) {
+  if (td->is_store()) return dense_below(loaded(td), trail);
   if (td->is_lazy()) {
     const Lazy lazy(td);
     Header header = lazy.header();
@@ -141,6 +143,9 @@ std::vector<Value> Lazy::split(const char* op, const Trail& trail, const Value& 
 }
 
 TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header, const Name& name) {
+  for (TensorDict& member : members) {
+    if (member->is_store()) member = holdable(member);
+  }
   TensorDict td =
       make_node(members.empty() ? std::move(header) : header_over(members, dim, header.tag, name));
   td->set_members({.list = std::move(members), .dim = dim});
@@ -192,7 +197,7 @@ void insert(const TensorDict& td, int64_t position, c10::ArrayRef<TensorDict> me
       count == 0 ? header_over(members.vec(), dim, {}, td->header.names[dim]) : td->header;
   header.batch[dim] = count + std::ssize(members);
   position = std::clamp<int64_t>(position < 0 ? position + count : position, 0, count);
-  for (const TensorDict& member : members) td->insert_member(position++, member);
+  for (const TensorDict& member : members) td->insert_member(position++, holdable(member));
   td->set_header(header);
 }
 
@@ -206,6 +211,7 @@ bool is_locked(const TensorDict& td) {
 
 TensorDict linked_as(const TensorDict& td, const Object& tag) {
   if (!Value(td).is_nested()) fail(ErrorKind::Type, "expected a tensordict, got non-tensor data");
+  if (td->is_store()) return as_store(td).held(tag);
   if (!td->is_lazy()) return TensorDict(make_ref<Node>(*td, tag));
   // Members are handed out as they are, so they need the class too.
   const bool has_fields = tag.schema() != nullptr || td->header.tag.schema() != nullptr;

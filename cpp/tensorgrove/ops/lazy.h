@@ -78,7 +78,8 @@ class Lazy {
 };
 
 /// The entry `key` of any container; for a lazy stack, a stack of its members' entries, which is
-/// lazy for containers and a copy for leaves. Undefined unless all members have the key.
+/// lazy for containers and a copy for leaves. Undefined unless all members have the key. The
+/// leaves of a store are copies too.
 Value read_entry(const TensorDict& td, const Trail& trail);
 
 /// The keys of any container; for a lazy stack, those that all members have, in the first's order.
@@ -87,7 +88,8 @@ std::vector<Key> keys_of(const TensorDict& td);
 /// `read_entry` for each key. Throws if only some members of a lazy stack have a key.
 Entries entries_of(const char* op, const TensorDict& td, const Trail& trail = {});
 
-/// Like `read_entry`, but the first member's tensor stands in for a stack of tensors.
+/// Like `read_entry`, but the first member's tensor stands in for a stack of tensors, and a store
+/// gives the entry of its outline.
 Value outline_entry(const TensorDict& td, const Trail& trail);
 
 }  // namespace tensorgrove

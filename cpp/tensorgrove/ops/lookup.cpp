@@ -1,4 +1,5 @@
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/unbatched.h"
@@ -44,7 +45,7 @@ Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const T
 Tensor stack_directly(const Lazy& lazy, const Key& key) {
   c10::SmallVector<const Tensor*, 128> parts;
   for (const TensorDict& member : lazy.members()) {
-    const Value* value = member->is_lazy() ? nullptr : member->entries().find(key);
+    const Value* value = member->has_entries() ? member->entries().find(key) : nullptr;
     if (value == nullptr || !value->is_tensor()) return {};
     parts.push_back(&value->tensor());
   }
@@ -87,6 +88,12 @@ Value follow(const TensorDict& td, const Path& path, const Trail& above, const c
   const size_t depth = above.depth();
   if (path.empty()) fail(ErrorKind::Key, op, ": a key needs at least one part");
   const Trail trail(above, path[depth]);
+  if (td->is_store()) {
+    Value found = as_store(td).get(Path(PathRef(path).slice(depth)), {});
+    // The outline gives the right error. If it has the key by now, the store has just changed.
+    if (found.defined() || !follow(outlined(td), path, above, op, required).defined()) return found;
+    return follow(td, path, above, op, required);
+  }
   Value value = read_entry(td, trail);
   if (!value.defined() && required)
     fail(ErrorKind::Key, op, ": key ", path, " not found. ", suggest(path[depth], keys_of(td)));
@@ -97,12 +104,12 @@ Value follow(const TensorDict& td, const Path& path, const Trail& above, const c
   return follow(value.node(), path, trail, op, required);
 }
 
-/// The entry at `path`, if it is there and no lazy stack is on the way.
+/// The entry at `path`, if it is there and no lazy stack or store is on the way.
 const Value* find_dense(const TensorDict& td, PathRef path) {
   const TensorDict* parent = &td;
   const Value* value = nullptr;
   for (const Key& key : path) {
-    if (!parent->defined() || (*parent)->is_lazy()) return nullptr;
+    if (!parent->defined() || !(*parent)->has_entries()) return nullptr;
     value = (*parent)->entries().find(key);
     if (value == nullptr) return nullptr;
     parent = &value->node();
@@ -113,7 +120,8 @@ const Value* find_dense(const TensorDict& td, PathRef path) {
 bool has_path(const TensorDict& td, PathRef path) {
   const TensorDict* parent = &td;
   for (; !path.empty() && parent->defined(); path = path.slice(1)) {
-    if ((*parent)->is_lazy()) {
+    if (!(*parent)->has_entries()) {
+      if ((*parent)->is_store()) return has_path(outlined(*parent), path);
       const Lazy lazy(*parent);
       return lazy.size() > 0 && std::ranges::all_of(lazy.members(), [&](const TensorDict& member) {
                return has_path(member, path);
@@ -134,7 +142,7 @@ void check_all_keys_shared(const char* op, const TensorDict& td, const Entries& 
       check_all_keys_shared(op, member, shared, trail);
     return;
   }
-  for (const Key& key : td->entries().keys()) {
+  for (const Key& key : keys_of(td)) {
     if (shared.find(key) == nullptr)
       fail(ErrorKind::Runtime, op, ": only some members of the lazy stack have the key ",
            Trail(trail, key));
@@ -144,17 +152,21 @@ void check_all_keys_shared(const char* op, const TensorDict& td, const Entries& 
 }  // namespace
 
 Value read_entry(const TensorDict& td, const Trail& trail) {
-  if (td->is_lazy()) return read_members(td, trail, /*outline=*/false);
+  if (!td->has_entries())
+    return td->is_lazy() ? read_members(td, trail, /*outline=*/false)
+                         : as_store(td).get(trail.key(), {});
   const Value* value = td->entries().find(trail.key());
   return value != nullptr ? *value : Value();
 }
 
 Value outline_entry(const TensorDict& td, const Trail& trail) {
-  return td->is_lazy() ? read_members(td, trail, /*outline=*/true) : read_entry(td, trail);
+  return td->is_lazy() ? read_members(td, trail, /*outline=*/true)
+                       : read_entry(outlined(td), trail);
 }
 
 std::vector<Key> keys_of(const TensorDict& td) {
-  if (!td->is_lazy()) return td->entries().keys().vec();
+  if (td->has_entries()) return td->entries().keys().vec();
+  if (td->is_store()) return keys_of(outlined(td));
   const Lazy lazy(td);
   if (lazy.size() == 0) return {};
   std::vector<Key> keys = keys_of(lazy[0]);
@@ -163,7 +175,8 @@ std::vector<Key> keys_of(const TensorDict& td) {
 }
 
 Entries entries_of(const char* op, const TensorDict& td, const Trail& trail) {
-  if (!td->is_lazy()) return td->entries();
+  if (td->has_entries()) return td->entries();
+  if (td->is_store()) return entries_of(op, loaded(td), trail);
   Entries entries;
   for (const Key& key : keys_of(td)) entries.append(key, read_entry(td, Trail(trail, key)));
   check_all_keys_shared(op, td, entries, trail);

@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/merge.h"
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/detail/edit.h"
@@ -22,7 +23,7 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
   const Value target = found != nullptr ? *found : Value();
   const bool merges =
       target.is_nested() && value.is_nested() && !(options.is_leaf && options.is_leaf(value));
-  if (merges && value.is_lazy() && !target.is_lazy() && !options.inplace &&
+  if (merges && value.is_lazy() && target.node()->has_entries() && !options.inplace &&
       starts_with(value.shape(), target.shape()) &&
       value.node()->members()->dim < target.shape().size()) {
     // Members that differ fit only in another lazy stack.
@@ -42,6 +43,13 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
 void merge(Edit& edit, const TensorDict& td, const TensorDict& source, const UpdateOptions& options,
            const Trail& trail) {
   if (td.is(source)) return;
+  if (td->is_store()) {
+    edit.defer(td, {}, source, options.inplace ? Edit::Writing::InPlace : Edit::Writing::Replacing,
+               [options](Edit& own, const TensorDict& draft, const Value& given) {
+                 merge(own, draft, given.node(), options, Trail());
+               });
+    return;
+  }
   if (td->is_lazy()) {
     const Lazy lazy(td);
     const std::vector<Value> parts = lazy.split(edit.op(), trail, source);
@@ -60,6 +68,16 @@ size_t write_existing(Edit& edit, const Value& target, const Value& source, cons
   if (!target.is_nested() || !source.is_nested()) {
     edit.write(trail, target, source);
     return 1;
+  }
+  if (target.node()->is_store()) {
+    const StoreChange& change =
+        edit.defer(target.node(), {}, source, Edit::Writing::InPlace,
+                   [](Edit& own, const TensorDict& draft, const Value& given) {
+                     write_existing(own, draft, given, Trail());
+                   });
+    const TensorDict outline = outlined(target.node());
+    return std::ranges::count_if(change.keys,
+                                 [&](const Path& key) { return outline.contains(key); });
   }
   size_t matched = 0;
   if (target.is_lazy()) {
@@ -84,6 +102,7 @@ size_t write_existing(Edit& edit, const Value& target, const Value& source, cons
 TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Trail& trail) {
   const bool agree =
       starts_with(td.batch_size(), source.batch_size()) && !is_ragged(td.batch_size());
+  if (td->is_store()) return resized_for(loaded(td), source, trail);
   if (td->is_lazy()) {
     if (agree) return copy(td);
     return copy(source->is_lazy() ? source
@@ -125,10 +144,10 @@ void set_here(const char* op, const TensorDict& parent, const Trail& trail, Valu
 
 void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
                const Trail& above) {
-  if (path.size() == 1 && !td->is_lazy())
+  if (path.size() == 1 && td->has_entries())
     return set_here(op, td, Trail(above, path.front()), std::move(value));
   if (const Value* child =
-          path.empty() || td->is_lazy() ? nullptr : td->entries().find(path.front());
+          path.empty() || !td->has_entries() ? nullptr : td->entries().find(path.front());
       child != nullptr && child->is_nested()) {
     return set_below(op, TensorDict(child->node()), path.slice(1), std::move(value),
                      Trail(above, path.front()));
@@ -142,9 +161,11 @@ void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
 TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, const Value& value) {
   const leaf::Router router;
   Edit edit(op, router);
-  edit.reach(td, path, value, [&](const TensorDict& parent, const Trail& trail, const Value& part) {
-    merge_entry(edit, parent, trail, part, {.inplace = true});
-  });
+  const auto write = [](Edit& own, const TensorDict& parent, const Trail& trail,
+                        const Value& part) {
+    merge_entry(own, parent, trail, part, {.inplace = true});
+  };
+  edit.reach(td, path, value, write, Edit::Writing::InPlace);
   edit.commit();
   return td;
 }
@@ -154,6 +175,43 @@ TensorDict batched_throughout(const Key& key, const Tensor& tensor) {
   Entries entries;
   entries.append(key, leaf::is_unbatched(tensor) ? tensor.alias() : tensor);
   return make_node({.batch = to_shape(tensor.sym_sizes())}, std::move(entries));
+}
+
+/// Whether the entry at `path` lies in a store, or in a lazy stack of which a part does.
+bool is_stored(const TensorDict& td, PathRef path) {
+  if (!td->has_entries()) return has_store(td);
+  const Value* child = path.size() > 1 ? td->entries().find(path.front()) : nullptr;
+  return child != nullptr && child->is_nested() && is_stored(child->node(), path.slice(1));
+}
+
+/// `set_at_` for an entry that `is_stored`. `source` is a Value or a number.
+TensorDict set_stored_at(const TensorDict& td, const Path& path, const auto& source,
+                         IndexRef where) {
+  if (!td.contains(path)) td.at(path, "set_at_");
+  const bool is_tensor = lists(td, path, {.nested = true, .leaves_only = true});
+  const auto alone = [&](const Path& key) {
+    if constexpr (std::is_convertible_v<decltype(source), Value>)
+      return set(make_node({}), key, source);
+    else
+      return set(make_node({}), key, aten::scalar_tensor(source, source.type()));
+  };
+  const auto [store, rest] = find_store(td, path);
+  const Path key(rest);
+  const auto on_draft = [&](const TensorDict& draft) {
+    is_tensor ? assign(draft, {}, alone(key)) : assign(draft.child(key), {}, source);
+  };
+  if (store.defined())
+    commit(StoreChange{.store = store,
+                       .kind = StoreChange::Kind::Any,
+                       .keys = {key},
+                       .where = Index(where.begin(), where.end()),
+                       .entry = key,
+                       .apply = on_draft});
+  else if (lists(td, path, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf}))
+    assign(path.size() > 1 ? td.child(Path(path.parent())) : td, where, alone(path.back()));
+  else
+    assign(td.child(path), where, source);
+  return td;
 }
 
 }  // namespace
@@ -222,9 +280,17 @@ TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& val
   return merge_at("set", td, path, value);
 }
 
+Value removable_entry(const TensorDict& td, const Path& path, const char* op) {
+  Value value = td.at(path, op);
+  return value.is_nested() && is_stored(td, path) ? in_memory(value.node()) : std::move(value);
+}
+
 Value pop(const TensorDict& td, const Path& path) {
-  Value value = td.at(path, "remove");
-  del_(td, path);
+  Value value;
+  modify(td, path, [&](const TensorDict& own) {
+    value = removable_entry(own, path, "remove");
+    del_(own, path);
+  });
   return value;
 }
 
@@ -239,9 +305,10 @@ TensorDict del_(const TensorDict& td, const Path& path) {
 TensorDict create_nested(const TensorDict& td, const Path& path) {
   const leaf::Router router;
   Edit edit("create_nested", router);
-  edit.reach(td, path, {}, [&](const TensorDict& parent, const Trail& trail, const Value&) {
-    edit.put(parent, trail, make_node({.batch = parent.batch_size()}));
-  });
+  edit.reach(td, path, {},
+             [](Edit& own, const TensorDict& parent, const Trail& trail, const Value&) {
+               own.put(parent, trail, make_node({.batch = parent.batch_size()}));
+             });
   edit.commit();
   return td;
 }
@@ -254,8 +321,11 @@ TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOp
   if (options.update_batch_size) {
     if (options.inplace)
       fail(ErrorKind::Runtime, "update: the batch size cannot change when writing in place");
-    return replace_contents(
-        "update", td, update(resized_for(td, given, Trail()), given, {.is_leaf = options.is_leaf}));
+    return modify(td, Path(), [&](const TensorDict& own) {
+      replace_contents(
+          "update", own,
+          update(resized_for(own, given, Trail()), given, {.is_leaf = options.is_leaf}));
+    });
   }
   const size_t rank = std::min(td.dim(), given.dim());
   if (!same_shape(ShapeRef(td.batch_size()).slice(0, rank),
@@ -283,6 +353,7 @@ TensorDict update_(const TensorDict& td, const TensorDict& source) {
 }
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where) {
+  if (is_stored(td, path)) return set_stored_at(td, path, value, where);
   // The entry alone, with as many batch dimensions as the index needs.
   const Path key = path.empty() ? path : Path(path.back());
   TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent()), "set_at_") : td, key);
@@ -299,6 +370,7 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, I
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& number,
                    IndexRef where) {
+  if (is_stored(td, path)) return set_stored_at(td, path, number, where);
   TensorDict part = select(td, path);
   const Value entry = has_lazy(part) ? Value() : part.at(path);
   if (entry.is_tensor() && !entry.tensor().is_nested())
@@ -307,9 +379,16 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& num
   return td;
 }
 
+TensorDict fill_(const TensorDict& td, const Path& path, const at::Scalar& number) {
+  if (is_stored(td, path)) return set_stored_at(td, path, number, {});
+  fill_(select(td, path), number);
+  return td;
+}
+
 TensorDict update_at_(const TensorDict& td, const TensorDict& source, IndexRef where) {
+  const TensorDict known = outlined(td);
   for_each_stored(source, [&](const Trail& trail, const Value&) {
-    if (!td->is_lazy() && !td.contains(trail.path())) td.at(trail.path(), "update_at_");
+    if (!td->is_lazy() && !known.contains(trail.path())) td.at(trail.path(), "update_at_");
   });
   assign(td, where, source);
   return td;

@@ -70,4 +70,10 @@ TensorDict write_back(const TensorDict& td, const TensorDict& changed);
 /// A shallow copy of `td`, updated with `source`.
 TensorDict replace(const TensorDict& td, const TensorDict& source);
 
+/// Sets every element under `path` to `number`, in place.
+TensorDict fill_(const TensorDict& td, const Path& path, const at::Scalar& number);
+
+/// The entry at `path`, in a form that outlasts its removal: what lies in a store is read.
+Value removable_entry(const TensorDict& td, const Path& path, const char* op);
+
 }  // namespace tensorgrove

@@ -85,4 +85,19 @@ Broadcast::Arguments Broadcast::arguments(const leaf::Router& router, const Site
   return arguments;
 }
 
+std::vector<Operand> Broadcast::operands_for(c10::ArrayRef<Value> values) const {
+  std::vector<Operand> operands = operands_.vec();
+  for (size_t at = 0, next = 1; at < operands.size(); ++at) {
+    if (!is_passed_[at]) continue;
+    const Value& value = values[next++];
+    if (operands[at].value().is_tensor())
+      operands[at] = leaf::aligned(leaf::Router(), value.tensor(), std::ssize(values[0].shape()));
+    else if (value.is_tensor())
+      fail(ErrorKind::Type, op_, ": an entry is a tensor on one side and a store on the other");
+    else
+      operands[at] = value.defined() ? in_memory(value.node()) : make_node({});
+  }
+  return operands;
+}
+
 }  // namespace tensorgrove

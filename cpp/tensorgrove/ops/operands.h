@@ -44,6 +44,9 @@ class Broadcast {
   Arguments arguments(const leaf::Router& router, const Site& site, c10::ArrayRef<Value> values,
                       const Tensor& fallback = {}) const;
 
+  /// The operands for a store in the container, from what `apply` passed with it.
+  std::vector<Operand> operands_for(c10::ArrayRef<Value> values) const;
+
  private:
   const char* op_;
   TensorDict td_;

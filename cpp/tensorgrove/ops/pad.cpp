@@ -1,6 +1,7 @@
 #include "tensorgrove/ops/pad.h"
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/operator.h"
@@ -138,7 +139,7 @@ class SequencePadder {
     const size_t rank = values.front().shape().size();
     std::vector<Entries> sides;
     sides.reserve(values.size());
-    for (const Value& value : values) sides.push_back(value.node()->entries());
+    for (const Value& value : values) sides.push_back(loaded(value.node())->entries());
     const Entries keys = sides.front().blank();
     std::vector<Entries> masks(values.size(), keys);
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -212,9 +213,9 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     const leaf::Router router;
     return leaf::take(router, value.tensor(), leaf::Selection(router, value.shape(), where));
   }
-  const TensorDict& td = value.node();
+  const TensorDict td = loaded(value.node());
   if (dim >= 0 && std::cmp_less(dim, td.dim())) {
-    const Tensor flags = mask.is_node() ? first_tensor(mask.node()) : mask.tensor();
+    const Tensor flags = mask.is_node() ? first_tensor(in_memory(mask.node())) : mask.tensor();
     if (!flags.defined())
       fail(ErrorKind::Key, "unpad_sequence: there is no mask for entry ", trail);
     const int64_t mask_dim = std::min(dim, flags.dim() - 1);

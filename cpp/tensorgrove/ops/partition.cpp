@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/partition.h"
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
@@ -40,7 +41,7 @@ void check_disjoint(std::vector<Path> paths, const char* role) {
 
 std::vector<TensorDict> split_keys(const TensorDict& td, c10::ArrayRef<KeySet> sets,
                                    const SplitOptions& options) {
-  TensorDict rest = td;
+  TensorDict rest = in_memory(td);
   std::vector<TensorDict> parts;
   for (const KeySet& own : sets) {
     std::vector<Renaming> keys = own.keys;
@@ -66,6 +67,7 @@ std::vector<TensorDict> split_keys(const TensorDict& td, c10::ArrayRef<KeySet> s
 
 TensorDict rename_keys(const TensorDict& td, c10::ArrayRef<Renaming> mapping,
                        IfMissing if_missing) {
+  if (td->is_store()) return rename_keys(loaded(td), mapping, if_missing);
   std::vector<Path> sources;
   std::vector<Path> targets;
   for (const auto& [from, to] : mapping) {

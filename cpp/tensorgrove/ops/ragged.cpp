@@ -2,6 +2,7 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/detail/validate.h"
@@ -74,6 +75,7 @@ Value densify_entry(const Lazy& lazy, const std::vector<Value>& values, at::Layo
 
 TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& trail) {
   if (!Value(td).is_nested()) return td;
+  if (td->is_store()) return densify_below(loaded(td), layout, trail);
   Header header = td->header;
   Entries entries;
   if (!td->is_lazy()) {
@@ -137,12 +139,15 @@ std::pair<TensorDict, Path> find_stack(const TensorDict& td, const Path& path) {
   TensorDict node = td;
   for (size_t depth = 0; depth < path.size() && node.defined(); ++depth) {
     if (node->is_lazy()) return {node, Path(PathRef(path).slice(depth))};
+    if (node->is_store()) break;
     node = node.get(path[depth]).node();
   }
   return {};
 }
 
 Shape item_shape(const TensorDict& td, const Path& path) {
+  if (const auto [store, key] = find_store(td, path); store.defined())
+    return item_shape(outlined(store), Path(key));
   const auto [stack, rest] = find_stack(td, path);
   if (!stack.defined() || !td.contains(path)) {
     const Value value = td.at(path, "get_item_shape");

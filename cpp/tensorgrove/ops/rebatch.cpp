@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/apply.h"
@@ -67,6 +68,12 @@ TensorDict view_lazy(const char* op, const TensorDict& td, const BatchView& batc
       lazy.name());
 }
 
+TensorDict view_store(const TensorDict& td, c10::function_ref<TensorDict(const TensorDict&)> view) {
+  return as_store(td)
+      .views([&](const TensorDict& rows) { return std::vector{view(rows)}; })
+      .front();
+}
+
 TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_view) {
   const leaf::Router router;
   return rebuild(
@@ -74,6 +81,11 @@ TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_
            .tensor = [&](const Tensor& tensor) { return leaf::view(router, tensor, batch_view); },
            .objects = [&](const ObjectArray& array) { return leaf::view(array, batch_view); },
            .lazy = [&](const TensorDict& lazy) { return view_lazy(op, lazy, batch_view); },
+           .store =
+               [&](const TensorDict& store) {
+                 return view_store(
+                     store, [&](const TensorDict& rows) { return view_of(op, rows, batch_view); });
+               },
            .rank = batch_view.source.size(),
            .batch = batch_view.batch(),
            .names = batch_view.names(td->header.names)});
@@ -138,6 +150,14 @@ TensorDict reshaped(const char* op, const TensorDict& td, const Shape& batch, co
     set_names(result, header.names.list(result.dim()));
     return result;
   };
+  const auto on_store = [&](const TensorDict& store) {
+    const Header header = with_batch(store->header, rank, batch, names);
+    const auto reshape_part = [&](const TensorDict& part) {
+      return reshaped(op, part, header.batch, header.names, Copying::IfNeeded);
+    };
+    const bool is_view = copying == Copying::Never || as_store(store).is_held();
+    return is_view ? view_store(store, reshape_part) : reshape_part(loaded(store));
+  };
   return locked_like(
       rebuild(td, {.op = op,
                    .tensor =
@@ -147,6 +167,7 @@ TensorDict reshaped(const char* op, const TensorDict& td, const Shape& batch, co
                    .objects =
                        [&](const ObjectArray& array) { return leaf::reshape(array, rank, batch); },
                    .lazy = on_lazy,
+                   .store = on_store,
                    .rank = rank,
                    .batch = batch,
                    .names = names}),
@@ -201,7 +222,7 @@ TensorDict view(const TensorDict& td, ShapeRef shape) {
 TensorDict flatten(const TensorDict& td, int64_t start_dim, int64_t end_dim) {
   const size_t first = wrap_dim("flatten", start_dim, std::max<size_t>(td.dim(), 1));
   const size_t last = wrap_dim("flatten", end_dim, std::max<size_t>(td.dim(), 1));
-  if (td.dim() == 0) return unsqueeze(td, 0);
+  if (td.dim() == 0) return atleast(td, 1);
   if (first > last)
     fail(ErrorKind::Value, "flatten: start_dim ", start_dim, " comes after end_dim ", end_dim);
   return respan("flatten", td, first, last + 1,
@@ -256,7 +277,7 @@ TensorDict expand(const TensorDict& td, ShapeRef shape) {
     if (dim.step == 0) check_sizes("expand", dim.size);
   }
   if (!is_ragged(old)) check_sizes("expand", batch_view.batch());
-  return viewed("expand", td, batch_view);
+  return viewed("expand", loaded(td), batch_view);
 }
 
 TensorDict permute(const TensorDict& td, c10::IntArrayRef dims) {
@@ -344,7 +365,7 @@ TensorDict show_dim(const TensorDict& td, int64_t dim, const SymInt& size, Tenso
 }
 
 TensorDict atleast(const TensorDict& td, size_t rank) {
-  return td.dim() >= rank ? td : atleast(unsqueeze(td, 0), rank);
+  return td.dim() >= rank ? td : atleast(unsqueeze(loaded(td), 0), rank);
 }
 
 TensorDict expand_as(const TensorDict& td, const TensorDict& other) {

@@ -12,6 +12,10 @@ namespace {
 
 /// The entries of `td` at `paths`, which may be missing.
 TensorDict select_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, const Trail& trail) {
+  if (td->is_store()) {
+    const std::vector<Path> keys(paths.begin(), paths.end());
+    return select_below(as_store(td).read(keys, Copy::ReadOnly), paths, trail);
+  }
   if (td->is_lazy())
     return Lazy(td).map(
         [&](const TensorDict& member) { return select_below(member, paths, trail); });
@@ -118,6 +122,12 @@ void flatten_into(Entries& flat, const TensorDict& td, const Key* prefix, const 
 }
 
 TensorDict exclude_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, const Trail& trail) {
+  if (td->is_store()) {
+    std::vector<Path> kept;
+    for (Item& item : leaves(exclude_below(outlined(td), paths, trail)))
+      kept.push_back(std::move(item.path));
+    return exclude_below(as_store(td).read(kept, Copy::ReadOnly), paths, trail);
+  }
   if (td->is_lazy())
     return Lazy(td).map(
         [&](const TensorDict& member) { return exclude_below(member, paths, trail); });
@@ -165,7 +175,19 @@ void move_entry(Edit& edit, const TensorDict& td, const Path& from, const Path& 
     }
     return;
   }
-  const Value value = td.at(from);
+  // Within one store the entry is moved, and not read.
+  if (const auto [store, rest] = find_store(td, from); store.defined()) {
+    const size_t depth = from.size() - rest.size();
+    if (to.size() > depth && is_under(to, PathRef(from).slice(0, depth))) {
+      edit.defer(store, {}, {}, Edit::Writing::Replacing,
+                 [old = Path(rest), key = Path(PathRef(to).slice(depth))](
+                     Edit& own, const TensorDict& draft, const Value&) {
+                   move_entry(own, draft, old, key);
+                 });
+      return;
+    }
+  }
+  const Value value = removable_entry(td, from, "get");
   edit.erase_at(td, from);
   edit.set(td, to, value);
 }
@@ -187,6 +209,7 @@ TensorDict exclude(const TensorDict& td, c10::ArrayRef<Path> paths) {
 }
 
 TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const LeafTest& is_leaf) {
+  if (td->is_store()) return flatten_keys(loaded(td), separator, is_leaf);
   if (td->is_lazy())
     return map_rekeyed(
         td, [&](const TensorDict& member) { return flatten_keys(member, separator, is_leaf); });
@@ -198,6 +221,7 @@ TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const 
 
 TensorDict unflatten_keys(const TensorDict& td, std::string_view separator) {
   if (separator.empty()) fail(ErrorKind::Value, "unflatten_keys: the separator is empty");
+  if (td->is_store()) return unflatten_keys(loaded(td), separator);
   if (td->is_lazy())
     return map_rekeyed(td,
                        [&](const TensorDict& member) { return unflatten_keys(member, separator); });

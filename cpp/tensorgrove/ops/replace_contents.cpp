@@ -4,7 +4,7 @@
 
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/non_tensor.h"
-#include "tensorgrove/core/read_only.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
@@ -25,22 +25,31 @@ struct Plan {
   bool can_change(const TensorDict& td) { return taken.insert(&td->owner()).second; }
 
   std::vector<Replacement> replacements;
+  std::vector<StoreChange> stores;
   std::unordered_set<const Node*> taken;
 };
 
 /// Whether `td` can be changed to be `result`, and so keep its identity.
 bool can_become(const Value& td, const Value& result) {
-  return td.is_nested() && result.is_nested() && td.is_lazy() == result.is_lazy();
+  if (!td.is_nested() || !result.is_nested()) return false;
+  return td.node()->is_store() || td.node()->kind() == result.node()->kind();
 }
 
 void plan_become(const char* op, const TensorDict& td, const TensorDict& result, const Trail& trail,
                  Plan& plan) {
   if (td.is(result)) return;
+  if (td->is_store()) {
+    const auto on_draft = [op, contents = in_memory(result)](const TensorDict& draft) {
+      replace_contents(op, draft, contents);
+    };
+    plan.stores.push_back({.store = td, .apply = on_draft});
+    return;
+  }
   if (td->kind() != result->kind())
     fail(ErrorKind::NotImplemented, op,
          ": cannot work in place, since that would turn a lazy stack dense or the reverse");
   if (td->locked()) {
-    if (trail.depth() > 0 || as_read_only(*td) != nullptr) fail_frozen(op, *td, trail.path());
+    if (trail.depth() > 0) fail_frozen(op, *td, trail.path());
     fail(ErrorKind::Runtime, op,
          ": cannot work in place on a locked tensordict. Call unlock_() first.");
   }
@@ -83,6 +92,7 @@ TensorDict replace_contents(const char* op, const TensorDict& td, const TensorDi
   Plan plan;
   for (const TensorDict& node : nodes_of(result)) plan.taken.insert(&node->owner());
   plan_become(op, td, result, Trail(), plan);
+  commit(plan.stores);
   // What is replaced stays in the plan, so that nothing is released until all is done.
   for (Replacement& replacement : plan.replacements) {
     Node& node = *replacement.td;

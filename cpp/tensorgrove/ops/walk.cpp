@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/map.h"
 
 namespace tensorgrove {
 namespace {
@@ -28,30 +30,44 @@ Value outline_at(const TensorDict& td, PathRef path, const Trail& above) {
                                               : outline_at(value.node(), path.slice(1), trail);
 }
 
-/// The first leaf that `for_each_stored` would visit and that passes `test`, or null.
-const Value* find_stored(const TensorDict& td, bool (*test)(const Value&), const Trail& trail) {
-  if (td->is_lazy()) {
-    const Lazy lazy(td);
-    for (const TensorDict& member : lazy.members()) {
-      if (const Value* found = find_stored(member, test, trail)) return found;
-    }
-    return nullptr;
+/// Whether any leaf that `for_each_stored` would visit passes `test`. No store is read.
+template <class Test>
+bool any_stored(const TensorDict& td, const Test& test, const Trail& trail = {}) {
+  if (!td->has_entries()) {
+    if (td->is_store()) return any_stored(outlined(td), test, trail);
+    return std::ranges::any_of(Lazy(td).members(), [&](const TensorDict& member) {
+      return any_stored(member, test, trail);
+    });
   }
   const Entries& entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     const Value& value = entries.value(i);
-    if (!value.is_nested()) {
-      if (test(value)) return &value;
-    } else if (const Value* found = find_stored(value.node(), test, Trail(trail, entries.key(i)))) {
-      return found;
-    }
+    if (value.is_nested() ? any_stored(value.node(), test, Trail(trail, entries.key(i)))
+                          : test(value))
+      return true;
   }
-  return nullptr;
+  return false;
+}
+
+/// Reads the leaves that are listed, in one call. Nested containers stay in the store.
+void walk_store(const TensorDict& td, const WalkOptions& options, Visit visit, const Trail& trail) {
+  const Store& store = as_store(td);
+  if (options.outline) return walk(store.outline(), options, visit, trail);
+  std::vector<Path> keys;
+  walk(store.outline(), options, [&](const Trail& here, const Value& value) {
+    if (!value.is_nested()) keys.push_back(here.path());
+  });
+  const auto on_entry = [&](const Trail& here, const Value& value) {
+    visit(here, value.is_nested() ? td.at(Path(PathRef(here.path()).slice(trail.depth()))) : value);
+  };
+  walk(store.read(keys, store.is_held() ? Copy::ReadOnly : Copy::Writable), options, on_entry,
+       trail);
 }
 
 }  // namespace
 
 void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const Trail& trail) {
+  if (td->is_store()) return walk_store(td, options, visit, trail);
   const Entries entries = listed_entries(td, options, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
     const Trail here(trail, entries.key(i));
@@ -68,7 +84,7 @@ void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const T
 
 std::vector<Item> items(const TensorDict& td, const WalkOptions& options) {
   std::vector<Item> found;
-  if (!td->is_lazy()) found.reserve(td->entries().size());
+  if (td->has_entries()) found.reserve(td->entries().size());
   walk(td, options, [&](const Trail& trail, const Value& value) {
     found.push_back({.path = trail.path(), .value = value});
   });
@@ -78,17 +94,21 @@ std::vector<Item> items(const TensorDict& td, const WalkOptions& options) {
   return found;
 }
 
-void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail) {
-  if (td->is_lazy()) {
+void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail,
+                     c10::function_ref<void(const TensorDict&)> on_store) {
+  if (!td->has_entries()) {
+    if (td->is_store())
+      return on_store ? on_store(td)
+                      : for_each_stored(as_store(td).read(Path(), Copy::ReadOnly), visit, trail);
     const Lazy lazy(td);
-    for (const TensorDict& member : lazy.members()) for_each_stored(member, visit, trail);
+    for (const TensorDict& member : lazy.members()) for_each_stored(member, visit, trail, on_store);
     return;
   }
   const Entries entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     const Trail here(trail, entries.key(i));
     const Value& value = entries.value(i);
-    value.is_nested() ? for_each_stored(value.node(), visit, here) : visit(here, value);
+    value.is_nested() ? for_each_stored(value.node(), visit, here, on_store) : visit(here, value);
   }
 }
 
@@ -101,8 +121,9 @@ std::vector<Tensor> tensors_of(const TensorDict& td) {
 }
 
 Tensor first_tensor(const TensorDict& td) {
-  const Value* found = find_stored(td, [](const Value& leaf) { return leaf.is_tensor(); }, Trail());
-  return found != nullptr ? found->tensor() : Tensor();
+  Tensor first;
+  any_stored(td, [&](const Value& leaf) { return (first = leaf.tensor()).defined(); });
+  return first;
 }
 
 std::vector<TensorDict> nodes_of(const TensorDict& td) {
@@ -117,19 +138,24 @@ std::vector<TensorDict> nodes_of(const TensorDict& td) {
 }
 
 size_t estimate_leaves(const TensorDict& td) {
-  size_t count = td->is_lazy() ? 0 : td->entries().size();
-  td->for_each_child(
-      [&](const TensorDict& child) { count += child->is_lazy() ? 0 : child->entries().size(); });
+  size_t count = td->has_entries() ? td->entries().size() : 0;
+  td->for_each_child([&](const TensorDict& child) {
+    count += child->has_entries() ? child->entries().size() : 0;
+  });
   return count;
 }
 
 bool is_empty(const TensorDict& td) {
-  return td->kind() != Node::Kind::NonTensor &&
-         find_stored(td, [](const Value&) { return true; }, Trail()) == nullptr;
+  return td->kind() != Node::Kind::NonTensor && !any_stored(td, [](const Value&) { return true; });
 }
 
 bool has_lazy(const TensorDict& td) {
   return std::ranges::any_of(nodes_of(td), [](const TensorDict& node) { return node->is_lazy(); });
+}
+
+TensorDict in_memory(const TensorDict& td) {
+  if (td->is_store()) return loaded(td);
+  return has_store(td) ? copy(td) : td;
 }
 
 bool lists(const TensorDict& td, const Path& path, const WalkOptions& options) {
@@ -139,20 +165,22 @@ bool lists(const TensorDict& td, const Path& path, const WalkOptions& options) {
 
 std::optional<at::ScalarType> common_dtype(const TensorDict& td) {
   std::optional<at::ScalarType> dtype;
-  for (const Tensor& tensor : tensors_of(td)) {
-    if (dtype.value_or(tensor.scalar_type()) != tensor.scalar_type()) return std::nullopt;
-    dtype = tensor.scalar_type();
-  }
-  return dtype;
+  const auto differs = [&](const Value& leaf) {
+    if (!leaf.is_tensor()) return false;
+    if (!dtype) dtype = leaf.tensor().scalar_type();
+    return dtype != leaf.tensor().scalar_type();
+  };
+  return any_stored(td, differs) ? std::nullopt : dtype;
 }
 
 bool is_floating_point(const TensorDict& td) {
-  return std::ranges::all_of(tensors_of(td), &Tensor::is_floating_point);
+  return !any_stored(
+      td, [](const Value& leaf) { return leaf.is_tensor() && !leaf.tensor().is_floating_point(); });
 }
 
 bool requires_grad(const TensorDict& td) {
-  return std::ranges::any_of(tensors_of(td),
-                             [](const Tensor& tensor) { return tensor.requires_grad(); });
+  return any_stored(
+      td, [](const Value& leaf) { return leaf.is_tensor() && leaf.tensor().requires_grad(); });
 }
 
 }  // namespace tensorgrove

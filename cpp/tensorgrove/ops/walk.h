@@ -27,7 +27,7 @@ struct WalkOptions {
   /// By default only tensors are leaves.
   LeafTest is_leaf;
   WalkOrder order = WalkOrder::ParentsFirst;
-  /// Only keys are wanted, so the leaves of a lazy stack need not be stacked.
+  /// Only keys are wanted, so the leaves of a lazy stack need not be stacked, nor a store's read.
   bool outline = false;
 };
 
@@ -44,10 +44,13 @@ inline std::vector<Item> leaves(const TensorDict& td) {
   return items(td, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf});
 }
 
-/// Visits the leaves where they are stored, and so those of each member of a lazy stack.
-void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail = {});
-/// The tensors that `for_each_stored` visits, and the first of them, or an undefined one.
+/// Visits the leaves where they are stored, and so those of each member of a lazy stack. A store
+/// goes to `on_store`; without that, read-only copies of its leaves are visited.
+void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail = {},
+                     c10::function_ref<void(const TensorDict&)> on_store = {});
+/// The tensors that `for_each_stored` visits.
 std::vector<Tensor> tensors_of(const TensorDict& td);
+/// The first of them, or an undefined one. A store gives a placeholder.
 Tensor first_tensor(const TensorDict& td);
 /// `td` and every node in it, each once.
 std::vector<TensorDict> nodes_of(const TensorDict& td);
@@ -60,6 +63,9 @@ bool is_empty(const TensorDict& td);
 
 /// Whether `td` is or holds a lazy stack.
 bool has_lazy(const TensorDict& td);
+
+/// `td` if it is or holds no store. Otherwise a shallow copy, in which the stores have been read.
+TensorDict in_memory(const TensorDict& td);
 
 /// Whether `items` would list `path`.
 bool lists(const TensorDict& td, const Path& path, const WalkOptions& options);

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from tensorgrove import _C
 from tensorgrove._stores._rows import Rows, Shape
 
 KeyPath = tuple[str, ...]
@@ -48,10 +49,7 @@ class Leaf(NamedTuple):
 
 
 class Backend(Protocol):
-    """An open store. Calls take many entries, so that a remote one can send them together.
-
-    A pickled copy opens the same store.
-    """
+    """An open store. Calls take many entries, so that a remote one can send them together."""
 
     name: str
     """The file or address, for messages."""
@@ -65,6 +63,12 @@ class Backend(Protocol):
 
     def transaction(self) -> AbstractContextManager[None]:
         """Encloses the calls that make one change."""
+
+    def forget_reads(self) -> None:
+        """Says that the transaction's writes do not depend on what it has read."""
+
+    def address(self) -> tuple[Any, ...]:
+        """What opens the same store in another process. It pickles without a private class."""
 
     def check_writable(self) -> None:
         """Raises if a write cannot be made."""
@@ -119,20 +123,9 @@ def is_plain_text(values: Data) -> bool:
 
 def encoded_object(value: Any) -> tuple[bytes, str]:
     """An object as JSON if that gives it back unchanged, else as a pickle; and which it is."""
-    try:
-        text = json.dumps(value)
-        is_json = _is_json(value)
-    except (TypeError, ValueError):
-        is_json = False
-    return (text.encode(), "json") if is_json else (pickle.dumps(value), "pickle")
-
-
-def _is_json(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_json(item) for key, item in value.items())
-    if type(value) is list:
-        return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, float, bool)
+    if _C.survives_json(value):
+        return json.dumps(value).encode(), "json"
+    return pickle.dumps(value), "pickle"
 
 
 def bits_of(tensor: torch.Tensor) -> torch.Tensor:

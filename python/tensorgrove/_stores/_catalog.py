@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -16,13 +18,28 @@ from tensorgrove._stores._rows import Rows, Shape
 from tensorgrove._values import _raw
 from tensorgrove._values._unbatched import UnbatchedTensor
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 ALL = Rows()
 EVERYTHING: tuple[KeyPath] = ((),)
 """The paths under which all entries lie."""
 
 
+def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keeps Dynamo out of a backend's library, without importing Dynamo for that."""
+    disabled = functools.cache(lambda: torch.compiler.disable(function))
+
+    @functools.wraps(function)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        chosen: Any = disabled() if "torch._dynamo" in sys.modules else function
+        return chosen(*args, **kwargs)  # type: ignore[no-any-return]
+
+    return run
+
+
 class Unread:
-    """Stands in for the objects of the leaf at `path`."""
+    """The placeholder for the objects of the leaf at `path`."""
 
     def __init__(self, path: KeyPath) -> None:
         self.path = path
@@ -32,7 +49,7 @@ class Unread:
 
 
 class Catalog:
-    """A backend with its `outline`: a tensordict of stand-ins, which take no memory.
+    """A backend with its `outline`: a tensordict of placeholders, which take no memory.
 
     The core answers every question about keys, shapes, names and locks from the outline.
 
@@ -40,21 +57,37 @@ class Catalog:
         batch_size: overrules the stored one. If there is neither, it is guessed.
     """
 
+    reopen: Callable[[tuple[Any, ...]], Catalog]
+    """What a pickle calls, with the address of the backend."""
+
     def __init__(
         self, backend: Backend, batch_size: Shape | None, device: torch.device | None
     ) -> None:
         self.backend, self.batch_size, self.device = backend, batch_size, device
         self._load()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "outline": (groups_of(self.outline), locked_paths(self.outline))}
+    @classmethod
+    def unloaded(cls, backend: Backend) -> Catalog:
+        catalog = object.__new__(cls)
+        catalog.backend = backend
+        return catalog
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        groups = {path: tuple(group) for path, group in groups_of(self.outline).items()}
+        state = {
+            "batch_size": self.batch_size,
+            "device": self.device,
+            "stored": {path: tuple(entry) for path, entry in self.stored.items()},
+            "outline": (groups, locked_paths(self.outline)),
+        }
+        return self.reopen, (self.backend.address(),), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         groups, locked = state["outline"]
-        stored = self.backend.describe()
-        if stored == self.stored:
-            self.outline = self.outline_of({**stored, **groups})
+        if (stored := self.backend.describe()) == state["stored"]:
+            self.stored = stored
+            self.outline = self.outline_of(stored | {at: Group(*own) for at, own in groups.items()})
         else:
             self._load()
         lock(self.outline, locked)
@@ -88,6 +121,7 @@ class Catalog:
         resized = {path: _resized(group, guess[path].batch) for path, group in groups.items()}
         self.outline = self.outline_of({**self.stored, **resized})
 
+    @untraced
     def refresh(self) -> None:
         """Catches up with what others have done to the store's structure."""
         if self.backend.refresh() or not self.stored:
@@ -97,10 +131,14 @@ class Catalog:
                 return
             self._load_keeping_locks()
 
+    def atomically(self, call: Callable[[], Result]) -> Result:
+        """Runs `call`. Where writers do not take turns, it runs again if one came between."""
+        return call()
+
     def outline_of(
         self, entries: Mapping[KeyPath, Group | Leaf], path: KeyPath = (), parent: Shape = ()
     ) -> Any:
-        """Stand-ins for the entry at `path`, which is in a container of the batch size `parent`."""
+        """Placeholders for the entry at `path`, whose container has the batch size `parent`."""
         entry = entries[path]
         if isinstance(entry, Group):
             if entry.batch is None or entry.batch[: len(parent)] != parent:
@@ -118,9 +156,9 @@ class Catalog:
                 f"entry {shown_key(path)} has shape {list(entry.shape)}, which does not start "
                 f"with the batch size {list(parent)}"
             )
-        return self._stand_in(path, entry.shape, entry.dtype)
+        return self._placeholder(path, entry.shape, entry.dtype)
 
-    def _stand_in(self, path: KeyPath, shape: Shape, dtype: torch.dtype | None) -> Any:
+    def _placeholder(self, path: KeyPath, shape: Shape, dtype: torch.dtype | None) -> Any:
         if dtype is None:
             return NonTensorData(Unread(path)).expand(shape)
         return torch.zeros((), dtype=dtype, device=self.device or "cpu").expand(shape)
@@ -157,6 +195,7 @@ class Catalog:
                 if rows.source != tuple(self.at(path).shape[: len(rows.source)]):
                     raise RuntimeError(f"{self.backend.name} changed shape since it was indexed")
 
+    @untraced
     def read(self, paths: Iterable[KeyPath], rows: Rows = ALL) -> dict[KeyPath, Data]:
         """The leaves as `rows` shows them."""
         shared = {path: self.is_shared(path) for path in paths}
@@ -171,7 +210,7 @@ class Catalog:
         }
 
     def copy_of(self, path: KeyPath, rows: Rows, values: Mapping[KeyPath, Data]) -> Any:
-        """The entry as `rows` shows it, with `values` as leaves and stand-ins for the others."""
+        """The entry as `rows` shows it, with `values` as leaves and placeholders for the rest."""
         entry, data = self.at(path), values.get(path)
         shape = rows.shape_of(entry.shape)
         if _raw.is_nested(entry):
@@ -184,7 +223,7 @@ class Catalog:
             return NonTensorData(value, batch_size=shape, device=self.device)
         if data is None:
             dtype = entry.dtype if isinstance(entry, torch.Tensor) else None
-            return self._stand_in(path, shape, dtype)
+            return self._placeholder(path, shape, dtype)
         return _raw.object_rows(data.flat, shape) if shape else NonTensorData(data.item())
 
 

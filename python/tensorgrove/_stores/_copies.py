@@ -1,7 +1,8 @@
-"""Tensors that were read from a store, and refuse the writes that were meant for it."""
+"""Copies that were read from a store, and refuse the writes that were meant for it."""
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,9 +11,20 @@ import numpy as np
 import torch
 
 from tensorgrove import _C
+from tensorgrove._values import _raw
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
 _WRITING = {"__setitem__", "__ilshift__", "__irshift__", *(f"__i{name}__" for name in _OPERATORS)}
+_KEEPING_VALUES = {
+    *("auto_batch_size_", "auto_device_", "clear_device_", "detach_", "lock_", "pin_memory_"),
+    *("rename_", "requires_grad_", "share_memory_", "squeeze_", "t_", "transpose_", "unlock_"),
+    *("unsqueeze_", "clear_refs_for_compile_"),
+}
+
+
+def _changes_values(name: str) -> bool:
+    """Whether a public method changes values, by torch's convention for names."""
+    return name.endswith("_") and not name.startswith("_") and name not in _KEEPING_VALUES
 
 
 def _writes(name: str) -> bool:
@@ -42,7 +54,7 @@ def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[
 
 
 class ReadOnlyTensor(torch.Tensor):
-    """A leaf of a copy that stands for a store. Its views are read-only too; all else is plain."""
+    """A leaf of a store that another container holds. Its views are read-only too."""
 
     @classmethod
     def __torch_function__(
@@ -75,13 +87,19 @@ def _marked(result: Any) -> Any:
     return result
 
 
-def read_only(copy: Any, store: str) -> Any:
-    """A new container, marked so that every write to it raises an error that names `store`."""
-    return _C.read_only(copy, store, _marked)
+def make_read_only(copy: Any, store: str) -> None:
+    """Makes every write to a leaf of `copy` raise an error that names `store`."""
+    if _raw.is_nested(copy):
+        for part in copy._stack_state[1] if copy._stack_state else copy._entries.values():
+            make_read_only(part, store)
+        return
+    _C.make_read_only(copy, store)
+    if isinstance(copy, torch.Tensor):
+        copy.__class__ = ReadOnlyTensor
 
 
 class FreshLeaf(torch.Tensor):
-    """A leaf that was just read. It refuses `store[key][index] = value`, which would be lost.
+    """A leaf that was just read. It refuses `store[key][index] = value` and `store[key].add_(1)`.
 
     At its first use of any other kind it becomes the plain tensor that it is: a copy.
     """
@@ -112,10 +130,25 @@ LEAF_CLASSES = (FreshLeaf, _IndexedLeaf)
 """They compute as plain tensors do."""
 
 
-def fresh(entry: Any) -> Any:
-    if type(entry) is torch.Tensor:
-        entry.__class__ = FreshLeaf
-    return entry
+def fresh(copy: Any, store: str = "") -> Any:
+    """`copy`, to which a write raises unless a variable or a container refers to it."""
+    if type(copy) is torch.Tensor:
+        copy.__class__ = FreshLeaf
+    elif isinstance(copy, _C.Container):
+        _guard_containers()
+        vars(copy)["_rows_of"] = store
+        for entry in copy._entries.values():
+            if isinstance(entry, _C.Container):
+                fresh(entry, store)
+    return copy
+
+
+@functools.cache
+def _guard_containers() -> None:
+    """On first use, so that other programs do not pay for the check."""
+    for name, member in vars(_C.Container).items():
+        if _changes_values(name) or name in ("set", "update"):
+            _C.refuse_lost_writes(getattr(member, "_compiled", member))
 
 
 def _plain(leaf: Any) -> Any:
@@ -126,7 +159,8 @@ def _plain(leaf: Any) -> Any:
 def _refuse(leaf: Any, *args: Any, **kwargs: Any) -> None:
     raise RuntimeError(
         "this write would not reach the store, since a leaf comes as a copy. "
-        "Use store.set_at_(key, value, index), or store[index] = {key: value}."
+        "Use store.set_at_(key, value, index), or store[index] = {key: value}, or keep the copy "
+        "in a variable."
     )
 
 
@@ -147,7 +181,7 @@ def _install() -> None:
     base = torch.empty(1, device="cpu")
     before, _view = sys.getrefcount(base), base[:]
     view_references = sys.getrefcount(base) - before
-    for name in ("__setitem__", "copy_", "fill_", "zero_"):
+    for name in ("__setitem__", *filter(_changes_values, dir(torch.Tensor))):
         add(FreshLeaf, name, _refuse, usual(name))
     add(FreshLeaf, "__getitem__", part, first_part)
     add(_IndexedLeaf, "__getitem__", part, usual("__getitem__"))

@@ -1,16 +1,17 @@
-"""Changes a store by running a container's own methods on a draft, and storing the difference.
+"""Stores the changes that the core makes to a draft.
 
-A draft holds the leaves that a method needs and stand-ins for the rest. So the core checks every
-write before the store sees any, and what the store then refuses is undone.
+A draft is a tensordict in memory, with the leaves that a change needs and placeholders for the
+rest. So the core checks every write before the backend sees any.
 """
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import enum
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,54 +27,70 @@ from tensorgrove._stores._catalog import (
     lock,
     locked_paths,
     objects,
+    untraced,
     walk,
 )
-from tensorgrove._stores._narrowing import cast
 from tensorgrove._stores._rows import Rows
 from tensorgrove._values import _raw
 
+Kind = enum.IntEnum("Kind", "HEADER OVERWRITE ARITHMETIC ANY", start=0)
+"""`StoreChange::Kind`, of core/store.h."""
 
-@contextlib.contextmanager
-def editing(
-    catalog: Catalog, path: KeyPath, rows: Rows, needed: Iterable[KeyPath]
-) -> Iterator[Any]:
-    """The entry at `path` as `rows` shows it, to be stored when the block ends without an error.
 
-    Values can be read and written in place only in the `needed` leaves.
-    """
-    backend = catalog.backend
-    with backend.transaction():
-        if not backend.is_transactional:
-            needed = _caught_up(catalog, needed)
-        with contextlib.ExitStack() as undo:
+class Change(NamedTuple):
+    """`apply` gets a draft of the entry at `path`, in `rows`, with the leaves below `needed`."""
+
+    catalog: Catalog
+    apply: Callable[[Any], object]
+    kind: int = Kind.ANY
+    path: KeyPath = ()
+    rows: Rows = ALL
+    needed: Sequence[KeyPath] = ()
+
+    def read(self) -> dict[KeyPath, Data]:
+        leaves = self.catalog.leaves(self.needed)
+        if self.kind == Kind.ARITHMETIC:
+            leaves = [path for path in leaves if self.catalog.leaf(path).dtype is not None]
+        return self.catalog.read(leaves, self.rows)
+
+
+@untraced
+def commit(changes: Sequence[Change]) -> None:
+    """Makes the changes in their order. No store commits before all have taken theirs."""
+    for change in changes:
+        if change.kind != Kind.HEADER:
+            change.catalog.backend.check_writable()
+    # Sorted, so that two writers cannot each wait for a lock that the other has.
+    catalogs = sorted({change.catalog for change in changes}, key=lambda own: own.backend.name)
+    if len(catalogs) == 1:
+        catalogs[0].atomically(lambda: _attempt(changes, catalogs))
+        return
+    for catalog in catalogs:
+        catalog.refresh()
+    _attempt(changes, catalogs)  # once only, since some stores may have committed
+
+
+def _attempt(changes: Sequence[Change], catalogs: Sequence[Catalog]) -> None:
+    with contextlib.ExitStack() as transactions, contextlib.ExitStack() as undo:
+        for catalog in catalogs:
+            transactions.enter_context(catalog.backend.transaction())
+            catalog.refresh()
             undo.callback(catalog.replace, catalog.stored, catalog.outline)
-            # A real transaction needs no inverse calls, so theirs is a stack that is never run.
-            change = _Change(catalog, contextlib.ExitStack() if backend.rolls_back else undo)
-            if rows.is_whole:
-                draft = _Draft(catalog, (), ALL, needed)
-                yield draft.entry._leaf(path) if path else draft.entry
-                change.store_whole(draft)
-            else:
-                draft = _Draft(catalog, path, rows, needed)
-                yield draft.entry
-                change.store_rows(draft)
-            undo.pop_all()
-        change.finish()
-
-
-def _caught_up(catalog: Catalog, needed: Iterable[KeyPath]) -> Iterable[KeyPath]:
-    """The leaves to read, since another writer may have changed the keys while we waited."""
-    known, needed = catalog.stored, list(needed)
-    catalog.refresh()
-    if catalog.stored == known:
-        return needed
-    return catalog.leaves([*needed, *(path for path in catalog.stored if path not in known)])
+        writers = {catalog: _Writer(catalog, undo) for catalog in catalogs}
+        # As in memory, arithmetic that reaches the same rows twice starts from their old values.
+        early = [own.read() if own.kind == Kind.ARITHMETIC else None for own in changes]
+        for change, old in zip(changes, early, strict=True):
+            writers[change.catalog].store(change, change.read() if old is None else old)
+        undo.pop_all()
+        for writer in writers.values():
+            if all(change.kind == Kind.OVERWRITE for change in changes):
+                writer.backend.forget_reads()
+            writer.finish()
 
 
 class _Draft:
-    def __init__(self, catalog: Catalog, path: KeyPath, rows: Rows, needed: Iterable[KeyPath]):
-        self.path, self.rows = path, rows
-        self.old = catalog.read(needed, rows)
+    def __init__(self, catalog: Catalog, path: KeyPath, rows: Rows, old: dict[KeyPath, Data]):
+        self.path, self.rows, self.old = path, rows, old
         self.entry = catalog.copy_of(path, rows, {at: _copied(own) for at, own in self.old.items()})
         self.before = dict(walk(self.entry, path))
         self.groups = {at: group_of(own) for at, own in self.before.items() if _raw.is_nested(own)}
@@ -82,20 +99,30 @@ class _Draft:
             lock(self.entry, locked_paths(catalog.at(path)))
 
     def origin(self, entry: Any) -> KeyPath | None:
-        """Where a container or a stand-in was at first."""
+        """Where a container or a placeholder was at first."""
         if _raw.holds_objects(entry) and 0 not in entry.shape:
             first = entry[(0,) * entry.ndim].data
             return first.path if isinstance(first, Unread) else None
         return self._origins.get(id(entry))
 
 
-class _Change:
-    """Calls to a backend, each of which leaves its inverse in `undo`."""
+class _Writer:
+    """Turns drafts into calls to a backend, each of which leaves its inverse in `undo`."""
 
     def __init__(self, catalog: Catalog, undo: contextlib.ExitStack) -> None:
-        self.catalog, self.backend, self.undo = catalog, catalog.backend, undo
+        self.catalog, self.backend = catalog, catalog.backend
+        # A backend that rolls back needs no inverse calls, so they go to a stack that never runs.
+        self.undo = contextlib.ExitStack() if self.backend.rolls_back else undo
         self.has_written = False
         self.doomed: list[KeyPath] = []
+
+    def store(self, change: Change, old: dict[KeyPath, Data]) -> None:
+        is_whole = change.rows.is_whole
+        draft = _Draft(self.catalog, () if is_whole else change.path, change.rows, old)
+        change.apply(entry := draft.before[change.path])
+        if _raw.is_nested(entry) and entry._device != self.catalog.device:
+            raise RuntimeError(f"{self.backend.name} cannot be moved to a device in place")
+        self.store_whole(draft) if is_whole else self.store_rows(draft, change.kind)
 
     def begin(self) -> None:
         if not self.has_written:
@@ -190,7 +217,7 @@ class _Change:
     def _restructure(
         self, sources: Mapping[KeyPath, KeyPath], fresh: Mapping[KeyPath, Any]
     ) -> dict[KeyPath, Leaf]:
-        """Nothing is deleted before the end: what leaves its place waits under another name."""
+        """Nothing is deleted before the end: an entry that must go gets a temporary name."""
         self.begin()
         moved = {
             path: source
@@ -240,12 +267,12 @@ class _Change:
             self.undo.callback(restore, path)
         write(new, changed)
 
-    def store_rows(self, draft: _Draft) -> None:
+    def store_rows(self, draft: _Draft, kind: int) -> None:
         """Writes the rows of a draft. New entries are made at full size, as zeros or None."""
         rows, old = draft.rows, draft.old
         in_place: dict[KeyPath, Data] = {}
         replaced = {}
-        for path, entry in self._changed_rows(draft).items():
+        for path, entry in self._changed_rows(draft, kind).items():
             is_new = path not in draft.before
             if is_new and _raw.holds_objects(entry):
                 replaced[path] = _with_rows(objects([None], ()), entry, rows)
@@ -260,20 +287,20 @@ class _Change:
             elif path not in old:
                 old.update(self.catalog.read([path], rows))
             if isinstance(data, torch.Tensor):
-                in_place[path] = cast(data, old[path].dtype, path)
+                in_place[path] = _cast(data, old[path], path)
             elif self._takes(path, data := np.broadcast_to(data, entry.shape), rows):
                 in_place[path] = data
             elif not _is_same(data, np.broadcast_to(old[path], entry.shape)):
                 self.backend.check_rebuild(path)
                 replaced[path] = _with_rows(self.catalog.read([path])[path], entry, rows)
         if replaced:
-            whole = _Draft(self.catalog, (), ALL, ())
+            whole = _Draft(self.catalog, (), ALL, {})
             for path, entry in replaced.items():
                 whole.entry.update({path: entry}, ignore_lock=path in draft.before)
             self.store_whole(whole)
         self._overwrite(in_place, old, rows)
 
-    def _changed_rows(self, draft: _Draft) -> dict[KeyPath, Any]:
+    def _changed_rows(self, draft: _Draft, kind: int) -> dict[KeyPath, Any]:
         """The entries of a draft that may hold new values."""
         after = dict(walk(draft.entry, draft.path))
         for path, entry in draft.before.items():
@@ -282,12 +309,20 @@ class _Change:
                 own is None
                 or _kind_of(own) != _kind_of(entry)
                 or draft.origin(own) not in (path, None)
+                or (kind != Kind.OVERWRITE and _is_recast(entry, own))
             ):
                 raise RuntimeError(
                     f"entry {shown_key(path)} cannot be removed or change its form in some rows "
                     f"only. Change all of {self.backend.name}, or call to_tensordict() first."
                 )
         return {path: entry for path, entry in after.items() if draft.origin(entry) != path}
+
+
+def _cast(new: torch.Tensor, old: torch.Tensor, path: KeyPath) -> Any:
+    """`new` in the dtype of `old`. The core refuses values that this cannot hold."""
+    if new.dtype == old.dtype:
+        return new
+    return TensorDict({path: old.new_empty(old.shape)}).set_(path, new)[path]
 
 
 def _blank(entry: Any, rows: Rows) -> Any:
@@ -321,6 +356,10 @@ def _label(path: KeyPath, now: Group, before: Group, stored: Mapping[KeyPath, An
 
 def _kind_of(entry: Any) -> tuple[bool, bool, torch.Size]:
     return _raw.is_nested(entry), _raw.holds_objects(entry), entry.shape
+
+
+def _is_recast(old: Any, new: Any) -> bool:
+    return isinstance(old, torch.Tensor) and old.dtype != new.dtype
 
 
 def _copied(data: Data) -> Data:

@@ -2,7 +2,7 @@
 
 The writer locks a file in the folder, and notes there how to undo each step before it takes it.
 So whoever finds notes in a file that nobody has locked can undo what a killed writer began.
-Nothing is synced: this outlasts a kill, not a loss of power.
+Nothing is synced: this survives a kill, not a loss of power.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ class Journal:
             raise OSError(f"{self.folder / LOG} is damaged ({error})") from error
 
     def _inside(self, name: str) -> Path:
-        """Another's notes may have come with the folder, and must not reach outside it."""
+        """A log that came with the folder is not trusted: it must not name paths outside."""
         path = self.folder / name
         is_inside = path.name != ".." and path.parent.resolve().is_relative_to(self.folder)
         if not (is_inside or self._is_own):
@@ -111,7 +111,7 @@ class Journal:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[Journal]:
-    """Waits for its turn, and undoes what a killed writer left. A thread may enter it again."""
+    """Waits for the lock, and undoes what a killed writer left. A thread may enter it again."""
     folder = folder.resolve()
     if (key := (os.getpid(), threading.get_ident(), folder)) in _held:
         yield _held[key]

@@ -107,12 +107,12 @@ class Hdf5(Hierarchy):
                 write(file, entries)
         return cls.open(target, writable=True, locking=locking, **settings)
 
-    def __reduce__(self) -> Any:
+    def address(self) -> tuple[Any, ...]:
         if self.is_closed:
             raise ValueError(f"{self.name} is closed")
         path = self._path or os.path.abspath(self.name)
         settings = {"allow_pickle": self.allow_pickle, "options": self.options}
-        return _reopened, (path, self._root_name, self._writable, self._process, settings)
+        return "h5", path, self._root_name, self._writable, self._process, settings
 
     def check_writable(self) -> None:
         if not self._writable:
@@ -307,7 +307,7 @@ class Hdf5(Hierarchy):
         else:
             array[block or ...] = values
         if (stream := self._stream()) is not None:
-            stream.check()  # from then on, all that is written would pile up in memory
+            stream.check()  # after a failed write, all later ones would pile up in memory
 
     def _typed(self, array: Any, objects: Data) -> NDArray[Any] | None:
         if h5py.check_opaque_dtype(array.dtype) or not h5py.check_string_dtype(array.dtype):
@@ -365,7 +365,7 @@ def _open(target: Any, writable: bool, locking: bool | None) -> Any:
 
 
 def _beside_a_writer(path: str, writable: bool) -> Any:
-    """Opens a file that the process which passed it on may hold locked. That one flushes."""
+    """Opens a file that another process may hold locked, and then flushes after each write."""
     try:
         return _open(path, writable, locking=None)
     except OSError:

@@ -51,10 +51,10 @@ class Stream(_C.JournaledFile):
         return None
 
     def commit(self) -> None:
-        """Makes lasting what HDF5 has written while the stream was held."""
+        """Commits what HDF5 has written since `is_held` was set."""
         self.is_held = False
         self.flush()
-        self.is_held = True  # an error leaves it held, which asks for a `discard`
+        self.is_held = True  # if `check` raises, this tells the caller to `discard`
         self.check()
         self.is_held = False
         self.edits += 1
@@ -64,7 +64,7 @@ class Stream(_C.JournaledFile):
             file.close()
 
     def discard(self) -> None:
-        """Closes the file as it was at the last commit. HDF5 cannot forget in any other way."""
+        """Closes the file as it was at the last commit. Only closing empties HDF5's caches."""
         self.abandon()
         self.close()
         self.roll_back()

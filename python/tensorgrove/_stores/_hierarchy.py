@@ -101,6 +101,9 @@ class Hierarchy(abc.ABC):
     def rolls_back(self) -> bool:
         return False
 
+    def forget_reads(self) -> None:  # noqa: B027
+        """Writers take turns, so no read is ever checked."""
+
     def _begin(self) -> None:  # noqa: B027
         """Comes before each change."""
 
@@ -172,7 +175,7 @@ class Hierarchy(abc.ABC):
         return as_group(header.get("batch_size"), header.get("names"), ours.get("keys", ()))
 
     def _adopt(self, path: KeyPath, array: Any) -> Leaf:
-        """Describes an array, and keeps it at hand."""
+        """Describes an array, and caches it."""
         stack, encoded = self._attribute(array, STACK), self._attribute(array, ENCODED)
         if encoded is not None:
             if encoded["encoding"] not in ("json", "pickle"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -152,6 +153,11 @@ class PersistentTensorDict(StoredTensorDict):
         )
         return object.__new__(cls)._attach(opened, None, device, (backend, filename, "r+"))
 
+    @classmethod
+    def _reopen(cls, address: tuple[Any, ...]) -> Catalog:
+        backend, *arguments = address
+        return Catalog.unloaded(_module(backend)._reopened(*arguments))
+
     @property
     def file(self) -> Any:
         """The group of h5py or zarr that holds the entries."""
@@ -170,19 +176,18 @@ class PersistentTensorDict(StoredTensorDict):
     def __getstate__(self) -> dict[str, Any]:  # type: ignore[override]
         # A zarr store travels with the backend, and an open Python file cannot.
         is_name = isinstance(self.filename, str) or hasattr(self.filename, "__fspath__")
-        return {**vars(self), "filename": str(self.filename) if is_name else None}
+        return {**super().__getstate__(), "filename": str(self.filename) if is_name else None}
+
+
+def _module(backend: str) -> Any:
+    """It imports h5py or zarr."""
+    if backend not in ("h5", "zarr"):
+        raise NotImplementedError(f'the backend must be "h5" or "zarr", not {backend!r}')
+    return importlib.import_module(f"tensorgrove._stores._{'hdf5' if backend == 'h5' else 'zarr'}")
 
 
 def _library(backend: str) -> Any:
-    if backend == "h5":
-        from tensorgrove._stores._hdf5 import Hdf5
-
-        return Hdf5
-    if backend == "zarr":
-        from tensorgrove._stores._zarr import Zarr
-
-        return Zarr
-    raise NotImplementedError(f'the backend must be "h5" or "zarr", not {backend!r}')
+    return getattr(_module(backend), "Hdf5" if backend == "h5" else "Zarr")
 
 
 def _settings(allow_pickle: bool | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tensorgrove._containers._collection import Stored, TensorDict
-from tensorgrove._containers._functions import is_leaf_nontensor
-from tensorgrove._stores import _copies, _families
+from tensorgrove._stores import _copies, _editing
 from tensorgrove._stores._backend import Data, Group, KeyPath
 from tensorgrove._stores._catalog import ALL, EVERYTHING, Catalog, data_of, group_of, walk
-from tensorgrove._stores._editing import editing
-from tensorgrove._stores._narrowing import fitted
 from tensorgrove._stores._rows import Rows
 from tensorgrove._typing import NestedKey
 from tensorgrove._values import _raw
@@ -26,8 +23,8 @@ if TYPE_CHECKING:
 class StoredTensorDict(Stored):
     """The entry at a path of a store, whole or in some rows.
 
-    Nested entries and indexed parts are objects of the same class, through which writes reach the
-    store. Every other result is a copy in memory.
+    Its methods are the compiled ones. To them it is a `Store` node, which reads and writes through
+    the private methods of this class. Nested entries and indexed parts are of the same class.
     """
 
     __slots__ = ()
@@ -35,108 +32,81 @@ class StoredTensorDict(Stored):
     _catalog: Catalog
     _path: KeyPath = ()
     _rows: Rows = ALL
-    _base: StoredTensorDict | None = None
-    """What a view with other dimensions was made from."""
-    _relock: bool | None = None
-    """The lock state that a `with` block restores, if one begins now."""
-    _blocks: tuple[bool | None, ...] = ()
-    _is_reading = False
+    _payload = None
+
+    @property
+    def _stack_state(self) -> None:
+        # A graph would write to copies of the leaves. This makes Dynamo leave the call to Python.
+        if torch.compiler.is_dynamo_compiling():
+            raise RuntimeError("a store cannot be part of a graph. Call to_tensordict() first.")
 
     def _part(self, path: KeyPath, rows: Rows) -> Self:
         part = object.__new__(type(self))
-        vars(part).update(vars(self), _path=path, _rows=rows, _base=None, _relock=None, _blocks=())
-        vars(part).pop("_is_reading", None)
+        vars(part).update(vars(self), _path=path, _rows=rows)
         return part
 
-    def _outline(self) -> Any:
-        """Stand-ins for the entries, as this part shows them."""
-        self._catalog.refresh()
-        if self._rows.is_whole:
-            return self._catalog.at(self._path)
-        return self._catalog.copy_of(self._path, self._rows, {})
-
     def _below(self, keys: Iterable[Any]) -> list[KeyPath]:
+        """The paths of the leaves at and below `keys`."""
         self._catalog.refresh()
         return self._catalog.leaves((*self._path, *as_path(key)) for key in keys)
 
-    def _read(self, leaves: Iterable[KeyPath], path: KeyPath | None = None) -> Any:
-        values = self._catalog.read(leaves, self._rows)
-        return self._catalog.copy_of(self._path if path is None else path, self._rows, values)
+    def _with(self, leaves: Sequence[KeyPath]) -> Any:
+        """A copy in memory of those leaves, with placeholders for the others."""
+        return self._catalog.copy_of(self._path, self._rows, self._catalog.read(leaves, self._rows))
 
-    def _copy(self) -> TensorDict:
-        copy: TensorDict = self._read(self._below(EVERYTHING))
-        return copy
+    def _copy(self) -> Any:
+        return self._read(EVERYTHING)
 
-    def _snapshot(self) -> TensorDict:
-        """Compiled code may keep this or write to it, in the belief that it is the store."""
-        copy = self._copy()
-        return copy if self._is_reading else _copies.read_only(copy, self._catalog.backend.name)
-
-    def _reader(self) -> Self:
-        """The same part, for a method that only reads it, and whose result may share the copy."""
-        reader = self.__copy__()
-        vars(reader)["_is_reading"] = True
-        return reader
-
-    def _fitted(self, value: Any, key: Any = ()) -> Any:
-        """`value` as it may be written into the entry at `key`, or into this part."""
-        self._catalog.refresh()
-        path = (*self._path, *as_path(key))
-        if path not in self._catalog.stored:
-            return value
-        return fitted(value, self._catalog.at(path), path)
-
-    def _edit(self, name: str, needed: Iterable[KeyPath], /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a method that writes."""
-        self._catalog.backend.check_writable()
-        with editing(self._catalog, self._path, self._rows, needed) as draft:
-            result = getattr(draft, name)(*args, **kwargs)
-        if isinstance(result, tuple):
-            return tuple(self if item is draft else item for item in result)
-        return self if result is draft else result
-
-    def _relabel(self, change: Callable[[Any], Any]) -> Self:
-        """Changes batch sizes or names: in the store if it is writable, and else only here."""
-        self._check_whole("change the batch size or names of")
-        self._catalog.refresh()
-        with editing(self._catalog, self._path, ALL, ()) as draft:
-            change(draft)
-        return self
+    _snapshot = _copy
 
     def _check_whole(self, verb: str) -> None:
         if not self._rows.is_whole:
             raise RuntimeError(f"cannot {verb} some rows of a store. Call to_tensordict() first.")
 
-    def close(self) -> None:
-        """Closes the store, for every part of it."""
-        self._catalog.backend.close()
+    # What the node calls. `Store`, in core/store.h, describes it.
 
-    def get(self, key: NestedKey, *args: Any, **kwargs: Any) -> Any:
-        """An entry. A leaf is read into memory, and a nested tensordict stays in the store."""
-        if key not in self.keys(include_nested=True):
-            return self._outline().get(key, *args, **kwargs)
-        return self._entry((*self._path, *as_path(key)))
+    def _header(self) -> Any:
+        """This part's batch size, names, device and lock, without entries."""
+        self._catalog.refresh()
+        return self._known_header()
 
-    def _entry(self, path: KeyPath) -> Any:
-        if isinstance(self._catalog.stored[path], Group):
-            return self._part(path, self._rows)
-        leaf = self._read([path], path)
-        return _copies.fresh(leaf) if isinstance(leaf, torch.Tensor) else self._named(leaf)
+    def _known_header(self) -> Any:
+        whole, rows = self._catalog.at(self._path), self._rows
+        shape, names = rows.shape_of(whole.shape), rows.names_of(whole.names)
+        return TensorDict(None, shape, whole._device, names, lock=whole._locked)
 
-    def _named(self, rows: Any) -> Any:
-        """A copy of rows, to which `[...] = value` raises for as long as nothing holds it."""
-        vars(rows)["_rows_of"] = self._catalog.backend.name
-        return rows
+    def _outline(self) -> Any:
+        self._catalog.refresh()
+        return self._catalog.at(self._path) if self._rows.is_whole else self._with(())
 
-    def __getitem__(self, key: Any) -> Any:
-        if is_key(key):
-            self._outline()._leaf(key)
-            entry = self._entry((*self._path, *as_path(key)))
-            if not _raw.holds_objects(entry):
-                return entry
-            # It becomes a list that writes to the entry.
-            return _copies.read_only(entry, self._catalog.backend.name)._unwrapped()
-        return self._at(key)
+    def _read(self, keys: Sequence[Any]) -> Any:
+        copy = self._with(leaves := self._below(keys))
+        if () in keys:
+            return copy
+        unread = set(self._catalog.leaves([self._path])).difference(leaves)
+        return copy.exclude(*(path[len(self._path) :] for path in unread))
+
+    def _entry(self, key: NestedKey) -> Any:
+        self._catalog.refresh()
+        return self._entry_in((*self._path, *as_path(key)), self._rows)
+
+    def _entry_at(self, key: NestedKey, index: Any) -> Any:
+        if key not in (outline := self._outline()):
+            return None
+        rows = self._rows.indexed(outline._leaf(key), index)
+        return self._entry_in((*self._path, *as_path(key)), rows)
+
+    def _entry_in(self, path: KeyPath, rows: Rows) -> Any:
+        catalog = self._catalog
+        if path not in catalog.stored:
+            return None
+        if isinstance(catalog.stored[path], Group):
+            return self._part(path, rows)
+        leaf = catalog.copy_of(path, rows, catalog.read([path], rows))
+        return _copies.fresh(leaf, catalog.backend.name)
+
+    def _make_read_only(self, copy: Any) -> None:
+        _copies.make_read_only(copy, self._catalog.backend.name)
 
     def _at(self, index: Any) -> Self:
         """The part with those rows, not yet read."""
@@ -145,74 +115,100 @@ class StoredTensorDict(Stored):
             return self
         return self._part(self._path, self._rows.indexed(shown, index))
 
-    def _header(self) -> Any:
-        """This part's batch size and names, without entries."""
-        self._catalog.refresh()
-        return self._known_header()
+    def _all_rows(self) -> Rows:
+        header = self._header()
+        return self._rows.spanning(header, header.ndim)
 
-    def _known_header(self) -> Any:
-        whole, rows = self._catalog.at(self._path), self._rows
-        return TensorDict(None, rows.shape_of(whole.shape), None, rows.names_of(whole.names))
+    def _view(self, rows: Rows, coordinates: TensorDict) -> Self:
+        return self._part(self._path, Rows(rows.source, coordinates))
+
+    def _set_locked(self, locked: bool) -> None:
+        if (outline := self._catalog.at(self._path))._locked != locked:
+            self._check_whole("lock or unlock")
+            outline.is_locked = locked
+
+    def _change(
+        self, kind: int, keys: Sequence[Any], index: Any, key: Any, apply: Callable[[Any], object]
+    ) -> _editing.Change:
+        if kind == _editing.Kind.HEADER:
+            self._check_whole("change the batch size or names of")
+        paths = [(*self._path, *as_path(own)) for own in keys]
+        change = _editing.Change(self._catalog, apply, kind, self._path, self._rows, paths)
+        if key == ():
+            return change if index is ... else change._replace(rows=self._at(index)._rows)
+        return change._replace(
+            path=(*self._path, *as_path(key)),
+            rows=self._rows.indexed(self._outline()._leaf(key), index),
+            apply=lambda entry: apply(TensorDict({key: entry})),
+        )
+
+    _commit = staticmethod(_editing.commit)
+
+    # Where a store differs from a container in memory.
+
+    def close(self) -> None:
+        """Closes the store, for every part of it."""
+        self._catalog.backend.close()
+
+    def __getitem__(self, key: Any) -> Any:
+        if not is_key(key):
+            return self._at(key)  # a part even for a list of rows, where memory gives a copy
+        if _raw.holds_objects(entry := self._leaf(key)):
+            self._make_read_only(entry)  # it becomes a list that writes to the entry
+            return entry._unwrapped()
+        return entry
 
     def __getitems__(self, rows: Sequence[int]) -> Any:
         """A DataLoader's whole batch, read at once by the process that asks."""
         return self._at(rows)._copy()
 
-    def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
-        """`self.get(key)[index]`, reading only what the index selects."""
-        outline = self._outline()
-        if key not in outline:
-            return outline.get_at(key, index, *args, **kwargs)
-        path = (*self._path, *as_path(key))
-        return self._part(path, self._rows.indexed(outline._leaf(key), index))._entry(path)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if is_key(key):
+            self.set(key, value, inplace=self._is_like(key, value))
+        else:
+            super().__setitem__(key, value)
 
-    def _list_items(self, *options: Any) -> Any:
-        listed = self._outline()._list_items(*options)
-        paths = {key: (*self._path, *as_path(key)) for key, _ in listed}
-        catalog, rows = self._catalog, self._rows
-        leaves = (path for path in paths.values() if not isinstance(catalog.stored[path], Group))
-        values = catalog.read(leaves, rows)
-        return [
-            (key, catalog.copy_of(path, rows, values) if path in values else self._part(path, rows))
-            for key, path in paths.items()
-        ]
+    def _is_like(self, key: NestedKey, value: Any) -> bool:
+        """Whether `value` can replace an entry without a change of structure."""
+        entry = self._outline().get(key, None)
+        if not isinstance(entry, torch.Tensor) or not isinstance(value, torch.Tensor):
+            return False
+        return not value.is_nested and (entry.shape, entry.dtype) == (value.shape, value.dtype)
 
-    def _list_values(self, *options: Any) -> Any:
-        return [value for _, value in self._list_items(*options)]
+    def set(self, key: NestedKey, item: Any, inplace: bool = False, **options: Any) -> Any:
+        """Stores `item` under `key`. Some rows of an entry are always written in place."""
+        return super().set(key, item, inplace or not self._rows.is_whole, **options)
+
+    def update(
+        self,
+        input_dict_or_td: Any = None,
+        clone: bool = False,
+        inplace: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Sets every given entry, as `set` does. If one fails, nothing changes."""
+        return super().update(input_dict_or_td, clone, inplace or not self._rows.is_whole, **kwargs)
 
     def entry_class(self, key: NestedKey) -> type:
-        found: type = self._outline().entry_class(key)
+        found: type = super().entry_class(key)
         return type(self) if found is TensorDict else found
 
     def to_tensordict(self, *, retain_none: object = None) -> Any:
         """Everything, read into memory."""
         return self._copy()
 
-    def get_non_tensor(self, key: NestedKey, *args: Any, **kwargs: Any) -> Any:
-        return self._read(self._below([key])).get_non_tensor(key, *args, **kwargs)
-
     def _without_tensors(self) -> Any:
-        """The outline with all non-tensor data."""
         leaves = self._below(EVERYTHING)
-        return self._read(path for path in leaves if self._catalog.leaf(path).dtype is None)
-
-    def empty(self, recurse: bool = False, **options: Any) -> Any:
-        return (self._without_tensors() if recurse else self._outline()).empty(recurse, **options)
+        return self._with([path for path in leaves if self._catalog.leaf(path).dtype is None])
 
     def memmap_like(self, *args: Any, **kwargs: Any) -> Any:
         return self._without_tensors().memmap_like(*args, **kwargs)
 
-    def _with_objects(self) -> Any:
-        """The outline with the objects that stand for a whole batch, except pickled ones."""
-        catalog = self._catalog
-        return self._read(
-            path
-            for path in self._below(EVERYTHING)
-            if catalog.is_shared(path) and not catalog.leaf(path).is_pickled
-        )
-
     def __repr__(self) -> str:
-        return repr(self._with_objects()).replace("TensorDict", type(self).__name__, 1)
+        """It reads only the objects that stand for a whole batch, and no pickle."""
+        shared = filter(self._catalog.is_shared, self._below(EVERYTHING))
+        shown = self._with([path for path in shared if not self._catalog.leaf(path).is_pickled])
+        return repr(shown).replace("TensorDict", type(self).__name__, 1)
 
     def _html(self) -> Any:
         return None  # it would summarise every value
@@ -223,11 +219,19 @@ class StoredTensorDict(Stored):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self._copy()
 
+    @classmethod
+    def _reopen(cls, address: tuple[Any, ...]) -> Catalog:
+        """A catalog with only its backend, for a pickle to fill in. `address` is the backend's."""
+        raise NotImplementedError
+
     def __getstate__(self) -> dict[str, Any]:  # type: ignore[override]
-        return vars(self)
+        self._catalog.reopen = self._reopen  # the pickle then names this class, which is public
+        return {**vars(self), "_rows": (self._rows.source, self._rows.coordinates)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if isinstance(rows := state.get("_rows"), tuple):
+            self._rows = Rows(*rows)
 
     def _contents(self) -> dict[KeyPath, Group | Data]:
         """What `Backend.create` needs for a copy. Tensors are read as they are written."""
@@ -235,140 +239,12 @@ class StoredTensorDict(Stored):
             path: self._catalog.leaf(path).dtype is not None and self._rows.is_whole
             for path in self._below(EVERYTHING)
         }
-        contents = contents_of(self._read(path for path in is_large if not is_large[path]))
+        contents = contents_of(self._with([path for path in is_large if not is_large[path]]))
         for path in filter(is_large.get, is_large):
             own = path[len(self._path) :]
-            stand_in = self._catalog.at(path)
-            contents[own] = _Column(self, own, stand_in.shape, stand_in.dtype)
+            placeholder = self._catalog.at(path)
+            contents[own] = _Column(self, own, placeholder.shape, placeholder.dtype)
         return contents
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if is_key(key):
-            self.set(key, value, inplace=self._is_like(key, value))
-        else:
-            part = self._at(key)
-            part._edit("__setitem__", part._below(keys_in(value)), ..., part._fitted(value))
-
-    def _is_like(self, key: NestedKey, value: Any) -> bool:
-        """Whether `value` can replace an entry without a change of structure."""
-        entry = self._outline().get(key, None)
-        if not isinstance(entry, torch.Tensor) or not isinstance(value, torch.Tensor):
-            return False
-        return not value.is_nested and (entry.shape, entry.dtype) == (value.shape, value.dtype)
-
-    def set(self, key: NestedKey, item: Any, inplace: bool = False, **options: Any) -> Any:
-        if inplace or not self._rows.is_whole:
-            item = self._fitted(item, key)
-        return self._edit(
-            "set", self._below([key] if inplace else []), key, item, inplace, **options
-        )
-
-    def set_(self, key: NestedKey, item: Any, **options: Any) -> Any:
-        return self._edit("set_", self._below([key]), key, self._fitted(item, key), **options)
-
-    def fill_(self, key: NestedKey, value: Any) -> Any:
-        self._fitted(value, key)
-        return self._edit("fill_", self._below([key]), key, value)
-
-    def masked_fill_(self, mask: Any, value: Any) -> Any:
-        self._fitted(value)
-        return self._edit("masked_fill_", _families.tensors_of(self), mask, value)
-
-    def set_at_(self, key: NestedKey, value: Any, index: Any, **options: Any) -> Self:
-        """`self.get(key)[index] = value`, touching only what the index selects."""
-        self._catalog.backend.check_writable()
-        rows = self._rows.indexed(self._outline()._leaf(key), index)
-        path = (*self._path, *as_path(key))
-        value = self._fitted(value, key)
-        with editing(self._catalog, path, rows, self._below([key])) as entry:
-            TensorDict({key: entry}).set_at_(key, value, ..., **options)
-        return self
-
-    def update(
-        self,
-        input_dict_or_td: Any = None,
-        clone: bool = False,
-        inplace: bool = False,
-        **kwargs: Any,
-    ) -> Any:
-        keys = [*keys_in(input_dict_or_td), *kwargs] if inplace else []
-        needed = self._below(EVERYTHING if kwargs.get("update_batch_size") else keys)
-        if inplace or not self._rows.is_whole:
-            input_dict_or_td, kwargs = self._fitted(input_dict_or_td), self._fitted(kwargs)
-        return self._edit("update", needed, input_dict_or_td, clone, inplace, **kwargs)
-
-    def update_(self, input_dict_or_td: Any = None, *args: Any, **kwargs: Any) -> Any:
-        needed = self._below([*keys_in(input_dict_or_td), *kwargs])
-        source = self._fitted(input_dict_or_td)
-        return self._edit("update_", needed, source, *args, **self._fitted(kwargs))
-
-    def copy_(self, tensordict: Any, *args: Any, **kwargs: Any) -> Any:
-        source = self._fitted(tensordict)
-        return self._edit("copy_", self._below(EVERYTHING), source, *args, **kwargs)
-
-    def update_at_(self, input_dict_or_td: Any, idx: Any, *args: Any, **kwargs: Any) -> Self:
-        part = self._at(idx)
-        needed = part._below(keys_in(input_dict_or_td))
-        part._edit("update_at_", needed, part._fitted(input_dict_or_td), ..., *args, **kwargs)
-        return self
-
-    def copy_at_(self, tensordict: Any, idx: Any, *args: Any, **kwargs: Any) -> Self:
-        part = self._at(idx)
-        needed = part._below(keys_in(tensordict))
-        part._edit("copy_at_", needed, part._fitted(tensordict), ..., *args, **kwargs)
-        return self
-
-    def setdefault(self, key: NestedKey, default: Any, inplace: bool = False) -> Any:
-        if key not in self:
-            self.set(key, default, inplace)
-        return self.get(key)
-
-    def popitem(self) -> Any:
-        return self._edit("popitem", self._below(list(self.keys())[-1:]))
-
-    def _absorb(self, changed: TensorDict) -> None:
-        """Stores what a `with` block has done to a snapshot."""
-        with editing(self._catalog, self._path, self._rows, self._below(EVERYTHING)) as draft:
-            draft.update(changed, ignore_lock=changed.keys(True) == draft.keys(True))
-
-    @property
-    def data(self) -> Self:
-        return self
-
-    @data.setter
-    def data(self, value: Any) -> None:
-        self.update_(value)
-
-    def _set_lock(self, name: str) -> Self:
-        self._check_whole("lock or unlock")
-        was_locked = self.is_locked
-        getattr(self._outline(), name)()
-        self._relock = was_locked
-        return self
-
-    def lock_(self) -> Self:
-        return self._set_lock("lock_")
-
-    def unlock_(self) -> Self:
-        return self._set_lock("unlock_")
-
-    @property
-    def is_locked(self) -> bool:
-        return bool(self._catalog.at(self._path).is_locked)
-
-    @is_locked.setter
-    def is_locked(self, value: bool) -> None:
-        self._set_lock("lock_" if value else "unlock_")
-        self._relock = None
-
-    def __enter__(self) -> Self:
-        self._blocks, self._relock = (*self._blocks, self._relock), None
-        return self
-
-    def __exit__(self, exc_type: Any, exc_val: Any, exc_tb: Any) -> None:
-        was_locked, self._blocks = self._blocks[-1], self._blocks[:-1]
-        if was_locked is not None:
-            self.is_locked = was_locked
 
 
 class _Column:
@@ -401,18 +277,3 @@ def is_key(key: Any) -> bool:
 
 def as_path(key: Any) -> KeyPath:
     return tuple(unravel_key_to_tuple(key)) if is_key(key) else ()
-
-
-def keys_in(source: Any) -> Iterator[KeyPath]:
-    """The keys that writing `source` may reach. The empty path stands for all."""
-    if _raw.is_nested(source):
-        keys = source._list_keys(True, True, is_leaf_nontensor, False)
-        yield from map(as_path, keys)
-    elif isinstance(source, Mapping):
-        for key, value in source.items():
-            yield from ((*as_path(key), *rest) for rest in keys_in(value))
-    elif source is not None:
-        yield ()
-
-
-_families.install(StoredTensorDict)

@@ -113,9 +113,9 @@ class Zarr(Hierarchy):
                 write(temporary, entries)
         return cls.open(folder, writable=True, **settings)
 
-    def __reduce__(self) -> Any:
+    def address(self) -> tuple[Any, ...]:
         settings = {"allow_pickle": self.allow_pickle, "options": self.options}
-        return _reopened, (self.root.store, self.root.path, settings)
+        return "zarr", self.root.store, self.root.path, settings
 
     def check_writable(self) -> None:
         if self.root.read_only:

@@ -1,6 +1,7 @@
 """One suite for every kind of container, with plain tensors as the oracle."""
 
 import copy
+import itertools
 import operator
 import pickle
 
@@ -9,9 +10,10 @@ import pytest
 import torch
 
 from support.containers import numbered
-from support.kinds import KINDS, Record
+from support.kinds import INDIRECT_KINDS, KINDS, Record
 from support.plain import aligned, assert_leaves, leaves_of, mapped
-from tensorgrove import TensorDict
+from support.redis_server import running
+from tensorgrove import PersistentTensorDict, TensorDict, TensorDictStore
 
 BATCH = (3, 4, 2)
 IDS = numbered(BATCH)
@@ -24,14 +26,28 @@ LEAVES = {
 }
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[*KINDS, *INDIRECT_KINDS])
 def kind(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def server():
+    with running() as server:
+        yield server
+
+
 @pytest.fixture
-def td(kind):
-    return KINDS[kind](TensorDict(mapped(torch.clone, LEAVES), BATCH))
+def td(kind, request):
+    source, numbers = TensorDict(mapped(torch.clone, LEAVES), BATCH), itertools.count()
+
+    def save(td, backend="h5"):
+        if backend == "redis":
+            return td.to_store(**request.getfixturevalue("server").options)
+        path = request.getfixturevalue("tmp_path") / str(next(numbers))
+        return getattr(td, f"to_{backend}")(path)
+
+    return KINDS[kind](source) if kind in KINDS else INDIRECT_KINDS[kind](source, save)
 
 
 @pytest.fixture
@@ -127,8 +143,19 @@ def test_writing(td, plain, index):
     assert_leaves(td, mapped(lambda leaf: leaf.masked_fill(aligned(written, leaf), 7), plain))
 
 
+def view_at(td, *index):
+    """`td[index]`, for integers and open slices. Brackets give a copy of a Redis store's rows."""
+    if not isinstance(td, TensorDictStore):
+        return td[index]
+    for dim, item in reversed(list(enumerate(index))):
+        td = (
+            td.unbind(dim)[item] if isinstance(item, int) else td.tensor_split([item.start], dim)[1]
+        )
+    return td
+
+
 def test_a_write_into_a_view_reaches_its_source(td, plain):
-    td[1:, 2].permute(1, 0).zero_()
+    view_at(td, slice(1, None), 2).permute(1, 0).zero_()
     for leaf in plain.values():
         leaf[1:, 2] = 0
     assert_leaves(td, plain)
@@ -215,7 +242,7 @@ def test_a_tensor_operand_has_the_shape_of_the_batch(td, plain):
     zero=lambda x, y: x.zero_(),
 )
 def test_in_place_forms_write_into_the_same_memory(td, plain, operation):
-    other, row = rows(plain, IDS.flip(1)), td[1, 2, 0]
+    other, row = rows(plain, IDS.flip(1)), view_at(td, 1, 2, 0)
     assert operation(td, dense(other)) is td
     assert_leaves(td, mapped(operation, plain, other))
     assert_leaves(row, rows(plain, IDS[1, 2, 0]))
@@ -273,10 +300,13 @@ def test_apply(td, plain):
     deepcopy=copy.deepcopy,
     pickle=lambda td: pickle.loads(pickle.dumps(td)),
 )
-def test_a_copy_keeps_the_class_and_shares_nothing(td, plain, operation):
+def test_a_copy_keeps_the_class_and_shares_nothing(td, plain, operation, request):
     duplicate = operation(td)
     td.zero_()
-    assert type(duplicate) is type(td)
+    is_store = isinstance(td, (PersistentTensorDict, TensorDictStore))
+    if is_store and request.node.callspec.id.endswith("pickle"):
+        plain = mapped(torch.zeros_like, plain)  # it opens the same store
+    assert type(duplicate) is type(td) or (is_store and type(duplicate) is TensorDict)
     assert_leaves(duplicate, plain, BATCH)
 
 

@@ -84,8 +84,8 @@ CALLS = {
 # They change nothing that a store holds.
 NO_DATA = {"lock_", "unlock_", "detach_", "clear_refs_for_compile_"}
 REFUSED = {
-    *("auto_device_", "clear_device_", "consolidate", "exclude", "flatten_keys", "pin_memory"),
-    *("pin_memory_", "requires_grad_", "select", "share_memory_", "to", "unflatten_keys"),
+    *("auto_device_", "clear_device_", "consolidate", "pin_memory", "pin_memory_"),
+    *("requires_grad_", "share_memory_"),
     *(name for name in dir(TensorDict) if name.startswith(("append_", "make_", "load", "memmap"))),
 } - {"load_state_dict"}
 
@@ -148,9 +148,13 @@ def test_properties_that_write(place):
     assert (place.open()["n"].names, place.open().names) == (["a", "b"], ["a"])
     stored.data = ones(stored)
     assert (place.open()["x"] == 1).all()
-    for name in ("device", "grad"):
-        with pytest.raises(AttributeError):
-            setattr(stored, name, None)
+    for write in (
+        lambda: setattr(stored, "device", None),
+        lambda: setattr(stored, "grad", ones(stored)),
+        lambda: stored.to("meta", inplace=True),
+    ):
+        with pytest.raises(RuntimeError, match="device|store"):
+            write()
 
 
 def test_as_the_output_of_a_call(place):
@@ -162,24 +166,20 @@ def test_as_the_output_of_a_call(place):
         lambda out: out.apply(torch.exp, out=out),
         lambda out: torch.sqrt_(out),
         lambda out: TensorDictModule(torch.neg, ["x"], ["z"])(out),
-    ):
-        expected = stored.to_tensordict()
-        write(expected)
-        assert write(stored) is stored
-        assert plain(place.open()) == plain(expected)
-    for write in (
         lambda out: tensorgrove.stack(list(td), out=out),
         lambda out: tensorgrove.lazy_stack(list(td), out=out),
-        lambda out: tensorgrove.pad_sequence([td], out=out),
+        lambda out: tensorgrove.pad_sequence(list(td.roll(1, 0)), out=out),
         lambda out: td.apply(torch.neg, out=out),
         lambda out: td.gather(0, torch.arange(3), out),
         lambda out: td.where(mask(td), td, out=out),
         lambda out: td.clamp(0, 1, out=out),
-        lambda out: td.sum("feature", out=out),
-        lambda out: stored.gather(0, torch.arange(3), out),
+        lambda out: torch.stack([td, -td * 3]).sum(0, out=out),
+        lambda out: out.gather(0, torch.tensor([2, 0, 1]), out),
     ):
-        with pytest.raises(RuntimeError, match="cannot be the `out`"):
-            write(stored)
+        expected = stored.clear().update(td * 2).to_tensordict()
+        write(expected)
+        assert write(stored) is stored
+        assert plain(place.open()) == plain(expected) != plain(td * 2)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,15 @@ WRITES = [
     lambda td: td.get("n").del_("y"),
     lambda td: td.get("n").clear(),
     lambda td: td.rename_key_("x", "z"),
+    lambda td: td.fill_(("n", "y"), 4),
+    lambda td: td.pop("n").get("y").add_(1),
+    lambda td: td.roll(1, 0, inplace=True),
+    lambda td: td.unsqueeze(0).mul_(torch.arange(3)),
+    lambda td: torch.stack(list(data())[::-1], out=td),
+    lambda td: TensorDictModule(torch.neg, ["x"], ["z"])(td),
+    write_unlocked,
+]
+LEAF_WRITES = [
     lambda td: td.get("x").__setitem__(0, 1),
     lambda td: td.get("x")[0].mul_(2),
     lambda td: td.get("x").data.view(-1).copy_(torch.ones(6)),
@@ -99,17 +108,30 @@ WRITES = [
     lambda td: torch.neg(torch.ones(3, 2), out=td.get("x")),
     lambda td: torch.nn.functional.relu(td.get(("n", "y")), inplace=True),
     lambda td: torch.nn.init.normal_(td.get("x")),
-    lambda td: torch.stack(list(data()), out=td),
-    lambda td: TensorDictModule(torch.neg, ["x"], ["z"])(td),
-    write_unlocked,
+    lambda td: td.get("text").__setitem__(0, "new"),
+    lambda td: td.copy().zero_(),
+    lambda td: td.select("x").add_(1),
+    lambda td: td.requires_grad_(),
 ]
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_what_holds_a_store_reads_it_and_refuses_writes(save, route):
+def test_what_holds_a_store_writes_to_it(save, route):
     store = save(data())
     held = ROUTES[route](store)
     for number, write in enumerate(WRITES):
+        write(held)
+        write(expected := data())
+        assert plain(store) == plain(held._linked_as(None)) == plain(expected), number
+        store.clear().update(data())
+        assert plain(held._linked_as(None)) == plain(data()), number
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_leaves_of_a_held_store_refuse_writes(save, route):
+    store = save(data())
+    held = ROUTES[route](store)
+    for number, write in enumerate(LEAF_WRITES):
         with pytest.raises(RuntimeError, match="would not reach"):
             write(held)
         assert plain(held._linked_as(None)) == plain(data()), number
@@ -118,20 +140,78 @@ def test_what_holds_a_store_reads_it_and_refuses_writes(save, route):
     assert plain(store) == plain(data())
 
 
-def test_a_refused_write_leaves_the_others_too(save):
-    store, other = save(data()), data()
-    for mixed in (lazy_stack([other, store]), TensorDict(a=other, b=store, batch_size=[3])):
-        twin = mixed.clone().add_(1)
-        for write in (
-            lambda td: td.add_(1),
-            lambda td: td.zero_(),
-            lambda td, twin=twin: td.update_(twin),
-            lambda td, twin=twin: td.update(twin),
-            lambda td, twin=twin: td.__setitem__(slice(None), twin),
-        ):
-            with pytest.raises(RuntimeError, match="would not reach"):
-                write(mixed)
+MIXED = [
+    lambda first, second: lazy_stack([first, second]),
+    lambda first, second: TensorDict(a=first, b=second, batch_size=[3]),
+]
+MIXED_WRITES = [
+    lambda td, twin: td.add_(1),
+    lambda td, twin: td.mul_(twin),
+    lambda td, twin: td.zero_(),
+    lambda td, twin: td.update_(twin),
+    lambda td, twin: td.update(twin),
+    lambda td, twin: td.__setitem__(slice(None), twin),
+    lambda td, twin: td.__setitem__([1], 7),
+    lambda td, twin: td.apply_(torch.neg),
+    lambda td, twin: td.roll(1, -1, inplace=True),
+]
+
+
+@pytest.mark.parametrize("mix", MIXED)
+def test_a_write_reaches_memory_and_a_store_together(save, mix):
+    store = save(data())
+    for number, write in enumerate(MIXED_WRITES):
+        other, expected = data(), (data(), data())
+        write(mix(other, store.update(data())), mix(data(), data()) + 1)
+        write(mix(*expected), mix(data(), data()) + 1)
+        assert [plain(other), plain(store)] == list(map(plain, expected)), number
+
+
+@pytest.mark.parametrize("mix", MIXED)
+def test_a_refused_write_leaves_the_others_too(place, mix, tmp_path):
+    place.save(data()).close()
+    for other in (data(), data().to_h5(tmp_path / "other.h5")):
+        for write in MIXED_WRITES:
+            with pytest.raises(ValueError, match="reading only"):
+                write(mix(other, place.open()), mix(data(), data()) + 1)
             assert plain(other) == plain(data())
+
+
+def test_a_bad_value_for_one_store_leaves_the_other(save, tmp_path):
+    first, second = save(data()), data().to_h5(tmp_path / "other.h5")
+    good, bad = {"x": torch.ones(3, 2), "new": torch.ones(3)}, {"x": torch.ones(5)}
+    for source in ({"a": good, "b": bad}, {"b": good, "a": bad}):
+        with pytest.raises(RuntimeError, match='"x"'):
+            TensorDict(a=first, b=second).update(source)
+        assert plain(first) == plain(second) == plain(data())
+
+
+def test_rows_that_are_held_twice_change_once(save):
+    store = save(data())
+    lazy_stack([store.narrow(0, 1, 2), store.narrow(0, 0, 2)]).add_(1)
+    assert plain(store) == plain(data() + 1)
+
+
+def test_an_entry_moves_out_of_a_store_and_into_it(save):
+    store = save(data())
+    outer = TensorDict(inner=store, batch_size=[3]).rename_key_(("inner", "n"), "n")
+    assert ("n" in store, plain(outer["n"])) == (False, plain(data()["n"]))
+    outer.rename_key_("n", ("inner", "n"))
+    assert ("n" in outer, plain(store)) == (False, plain(data()))
+
+
+def test_a_holder_reads_only_what_is_asked_for(place, monkeypatch):
+    outer = TensorDict(inner=(store := place.save(data())), batch_size=[3])
+    library, sizes = type(store._catalog.backend), []
+    get = library._get
+    monkeypatch.setattr(library, "_get", lambda *a: sizes.append(get(*a).size) or get(*a))
+    repr(outer), list(outer.keys(True)), outer.dtype, outer[1:].unsqueeze(0), outer.unbind(0)
+    outer["inner", "z"] = torch.ones(3)
+    outer.rename_key_(("inner", "n"), ("inner", "m"))
+    assert sizes == []
+    outer[1]["inner", "x"], outer.get_at(("inner", "x"), (0, 1)), outer.select(("inner", "z"))
+    outer[2] = {"inner": {"x": 5}}
+    assert sizes == [2, 1, 3, 2]
 
 
 def test_a_holder_can_be_locked_and_changed_elsewhere(save):
@@ -217,23 +297,26 @@ def test_modules_write_to_the_store(save):
     assert store["v"].equal(store["z"])
 
 
-def test_environments_refuse_a_store_that_they_would_write(save):
+def test_environments_write_to_a_store_as_to_memory(save):
     env, twin = envs.NativeEnv("CartPole-v1"), envs.NativeEnv("CartPole-v1")
-    env.set_seed(0), twin.set_seed(0)
     start = env.rand_action(env.reset())
-    store, transition = save(start), twin.step(twin.reset().update(start))
+    store, transition = save(start), env.step(start.clone())
     for call in (
-        env.step,
-        env.rand_step,
-        env.rand_action,
-        env.step_and_maybe_reset,
-        lambda td: envs.step_mdp(transition, next_tensordict=td),
-        envs.DoubleToFloat(["observation"], ["copy"]),
+        lambda env, td: env.step(td),
+        lambda env, td: env.rand_step(td),
+        lambda env, td: env.step_and_maybe_reset(td),
+        lambda env, td: env.reset(td),
+        lambda env, td: envs.TransformedEnv(env, envs.RewardScaling(1, 2)).step(td),
+        lambda env, td: envs.step_mdp(transition, next_tensordict=td),
+        lambda env, td: envs.DoubleToFloat(["observation"], ["copy"])(td),
     ):
-        with pytest.raises(RuntimeError, match="would not reach"):
-            call(store)
-    assert plain(store) == plain(start)
-    assert plain(env.step(start)) == plain(transition)
+        expected = start.clone()
+        for own, td in ((env, store.clear().update(start)), (twin, expected)):
+            own.set_seed(0), own.reset(), torch.manual_seed(0)
+            call(own, td)
+        assert plain(store) == plain(expected) != plain(start)
+    assert env.rollout(3, tensordict=(first := save(start)), auto_reset=False).shape == (3,)
+    assert plain(first) == plain(start)
     following = envs.step_mdp(save(transition))
     assert following["observation"].equal(transition["next", "observation"])
     env.rand_step(following)
@@ -251,6 +334,10 @@ def test_a_write_to_a_leaf_that_nothing_holds_is_refused(save):
         store["x"][0].copy_(torch.ones(2))
     with pytest.raises(RuntimeError, match="set_at_"):
         store["x"].zero_()
+    with pytest.raises(RuntimeError, match="set_at_"):
+        store["x"].add_(1)
+    with pytest.raises(RuntimeError, match="set_at_"):
+        store["x"][1:].clamp_(0, 1)
     with pytest.raises(RuntimeError, match="would not reach"):
         store["text"][0] = "new"
     with pytest.raises(RuntimeError, match="would not reach"):
@@ -264,7 +351,8 @@ def test_a_leaf_that_is_kept_is_a_plain_copy(save):
     leaf[0] += 1
     leaf[0] = row[0] = holder["x"][0] = 9
     assert (leaf[0, 0], row[0], holder["x"][0, 0]) == (9, 9, 9)
-    for made in (leaf, store["x"].div_(2), copy.deepcopy(store["x"]), reloaded(store["x"])):
+    other = store["x"]
+    for made in (leaf, other.div_(2), copy.deepcopy(store["x"]), reloaded(store["x"])):
         assert type(made) is torch.Tensor
     assert repr(store["x"]) == repr(data()["x"])
     assert isinstance(torch.nn.Parameter(store["x"]), torch.nn.Parameter)
@@ -280,7 +368,16 @@ def test_a_write_to_redis_rows_that_nothing_holds_is_refused(server):
     store = data().to_store(**server.options)
     with pytest.raises(RuntimeError, match="would not reach"):
         store[1]["x"] = torch.ones(2)
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1].set_("x", torch.ones(2))
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1:].add_(1)
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1]["n"].zero_()
+    store[2:] += 1
+    assert store["x"][2].tolist() == [5, 6]
     rows = store[1]
+    rows.zero_()
     rows["x"] = torch.ones(2)
     store[1] = rows
     assert store["x"][1].tolist() == [1, 1]
@@ -328,7 +425,7 @@ def test_a_value_that_does_not_fit_is_refused(save, dtype, value):
         lambda store: store.__setitem__(1, {"n": {"v": np.array(value)}}),
         lambda store: TensorDictModule(lambda: row["n", "v"], [], [("n", "v")])(store.unbind(0)[1]),
     ):
-        with pytest.raises(RuntimeError, match=r'\("n", "v"\), \w+ cannot hold'):
+        with pytest.raises(RuntimeError, match=r'(?s)\w+ cannot hold .*\("n", "v"\)'):
             write(store)
     assert plain(store) == plain(td)
 
@@ -410,3 +507,19 @@ def test_our_own_text_is_not_rebuilt_without_its_attributes(place):
     with pytest.raises(TypeError, match="would lose"):
         store[0] = {"text": None}
     assert store.file["text"].attrs["language"] == "en"
+
+
+def test_a_compiled_function_writes_to_a_store(save):
+    def change(td):
+        td["z"] = td["x"] * 2
+        return td.add_(1)["z"]
+
+    store, expected = save(data()), data()
+    assert torch.compile(change, backend="eager")(store).equal(change(expected))
+    assert plain(store) == plain(expected)
+
+
+def test_a_pickle_names_public_modules_only(save):
+    part = save(data()).narrow(0, 1, 2)
+    assert b"tensorgrove._" not in (pickled := pickle.dumps(part))
+    assert plain(pickle.loads(pickled)) == plain(data()[1:])

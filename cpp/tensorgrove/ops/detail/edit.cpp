@@ -3,6 +3,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove {
 
@@ -63,6 +64,13 @@ bool Edit::erase_at(const TensorDict& root, PathRef path, const Trail& above) {
              return erase_at(member, path, above);
            }) > 0;
   }
+  if (root->is_store()) {
+    defer(root, path, {}, Writing::Replacing,
+          [key = Path(path)](Edit& edit, const TensorDict& draft, const Value&) {
+            edit.erase_at(draft, key);
+          });
+    return root.contains(Path(path));
+  }
   const Trail trail(above, path.front());
   const Value found = read_entry(root, trail);
   if (path.size() > 1) return found.is_nested() && erase_at(found.node(), path.slice(1), trail);
@@ -82,16 +90,24 @@ void Edit::write(const Trail& trail, const Value& target, const Value& source) {
 }
 
 void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
-                 const Trail& above) {
+                 Writing writing, const Trail& above) {
   if (path.empty()) fail(ErrorKind::Key, op_, ": a key needs at least one part");
   const Trail trail(above, path.front());
+  if (root->is_store()) {
+    defer(root, path, value, writing,
+          [=, key = Path(path)](Edit& edit, const TensorDict& draft, const Value& source) {
+            edit.reach(draft, key, source, action);
+          });
+    return;
+  }
   if (root->is_lazy()) {
     const Lazy lazy(root);
     const std::vector<Value> parts = lazy.split(op_, trail, value);
-    for (size_t at = 0; at < parts.size(); ++at) reach(lazy[at], path, parts[at], action, above);
+    for (size_t at = 0; at < parts.size(); ++at)
+      reach(lazy[at], path, parts[at], action, writing, above);
     return;
   }
-  if (path.size() == 1) return action(root, trail, value);
+  if (path.size() == 1) return action(*this, root, trail, value);
   const Value* found = root->entries().find(path.front());
   const Header& header = root->header;
   const Value child =
@@ -103,19 +119,45 @@ void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEnt
     fail(ErrorKind::Value, op_, ": there can be no entry ", trail.path() / path.slice(1),
          ", because ", trail, " is ", child.description());
   }
-  reach(child.node(), path.slice(1), value, action, trail);
+  reach(child.node(), path.slice(1), value, action, writing, trail);
+}
+
+StoreChange& Edit::defer(const TensorDict& store, PathRef path, const Value& source,
+                         Writing writing, OnDraft change) {
+  // The source is read now, since it may be a part of the same store.
+  const Value given = source.is_nested() ? in_memory(source.node()) : source;
+  std::vector<Path> keys;
+  if (writing == Writing::InPlace && given.is_nested())
+    for_each_stored(given.node(), [&](const Trail& trail, const Value&) {
+      keys.push_back(Path(path) / trail.path());
+    });
+  else if (writing == Writing::InPlace)
+    keys.emplace_back(path);
+  const auto apply = [this, given, change = std::move(change)](const TensorDict& draft) {
+    const leaf::Router router;
+    Edit edit(op_, router);
+    edit.respects_locks_ = respects_locks_;
+    change(edit, draft, given);
+    edit.commit();
+  };
+  defer({.store = store,
+         .kind = StoreChange::Kind::Overwrite,
+         .keys = std::move(keys),
+         .apply = apply});
+  return stores_.back();
 }
 
 void Edit::set(const TensorDict& root, PathRef path, const Value& value, const Trail& above) {
   reach(
       root, path, value,
-      [&](const TensorDict& parent, const Trail& trail, const Value& part) {
-        put(parent, trail, part);
+      [](Edit& edit, const TensorDict& parent, const Trail& trail, const Value& part) {
+        edit.put(parent, trail, part);
       },
-      above);
+      Writing::Replacing, above);
 }
 
 void Edit::commit() {
+  tensorgrove::commit(stores_);
   writes_.commit();
   committed_ = true;
   for (const Undo& undo : undos_) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorgrove/core/node.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/writes.h"
 
 namespace tensorgrove {
@@ -29,12 +29,20 @@ class Edit {
   /// Plans to write the leaf `source` into the leaf `target`.
   void write(const Trail& trail, const Value& target, const Value& source);
 
-  using AtEntry =
-      c10::function_ref<void(const TensorDict& parent, const Trail& trail, const Value& value)>;
+  using AtEntry = void (*)(Edit& edit, const TensorDict& parent, const Trail& trail,
+                           const Value& value);
+  /// Whether an action writes into the entries that are there, or only replaces them.
+  enum class Writing : uint8_t { Replacing, InPlace };
   /// Calls `action` at the end of `path`, creating the containers on the way. Past a lazy stack it
   /// is called for each member, with that member's part of `value`.
   void reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
-             const Trail& above = {});
+             Writing writing = Writing::Replacing, const Trail& above = {});
+
+  using OnDraft = std::function<void(Edit& edit, const TensorDict& draft, const Value& source)>;
+  /// Plans to write `source` into `store` at `path`. `commit` calls `change` with a draft of it.
+  StoreChange& defer(const TensorDict& store, PathRef path, const Value& source, Writing writing,
+                     OnDraft change);
+  void defer(StoreChange change) { stores_.push_back(std::move(change)); }
 
   /// `put` at the end of `path`.
   void set(const TensorDict& root, PathRef path, const Value& value, const Trail& above = {});
@@ -53,6 +61,7 @@ class Edit {
   const char* op_;
   leaf::Writes writes_;
   c10::SmallVector<Undo, 8> undos_;
+  std::vector<StoreChange> stores_;
   bool respects_locks_ = true;
   bool committed_ = false;
 };

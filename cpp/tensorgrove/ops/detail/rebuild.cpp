@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/detail/rebuild.h"
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
 
@@ -23,7 +24,8 @@ TensorDict non_tensor_like(const NonTensorNode& source, ObjectArray array, Heade
 }
 
 TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail) {
-  if (td->is_lazy()) {
+  if (!td->has_entries()) {
+    if (td->is_store()) return plan.store ? plan.store(td) : rebuild(loaded(td), plan, trail);
     if (plan.lazy) return plan.lazy(td);
     TensorDict result =
         Lazy(td).map([&](const TensorDict& member) { return rebuild(member, plan, trail); });

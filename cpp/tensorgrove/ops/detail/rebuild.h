@@ -13,6 +13,8 @@ struct Rebuild {
   /// The same operation on a lazy stack. By default it is done to each member, which is right
   /// only if the batch size stays.
   c10::function_ref<TensorDict(const TensorDict&)> lazy;
+  /// For a view, the same operation on a store. By default the store is read, and so copied.
+  c10::function_ref<TensorDict(const TensorDict&)> store;
   /// The first `rank` batch dimensions of every node become `batch`, named `names`. With either,
   /// unbatched tensors are passed over.
   size_t rank = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorgrove/core/non_tensor.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
@@ -77,8 +78,10 @@ Value fit(const char* op, const Header& parent, const Trail& trail, Value value)
   const Header& own = child->header;
   if (starts_with(own.batch, parent.batch) && !needs_names(parent, own) &&
       (!parent.device || own.device == parent.device)) {
-    return value;
+    return child->is_store() ? holdable(child) : std::move(value);
   }
+  if (child->is_store())
+    return fit(op, parent, trail, as_store(child).read(Path(), Copy::ReadOnly));
   if (value.is_non_tensor()) return fit_non_tensor(op, parent, trail, child);
   if (value.is_lazy()) return fit_lazy(op, parent, trail, child);
 
@@ -111,7 +114,7 @@ bool is_none(const Value& value) {
 }
 
 void check_nesting(const char* op, const Node& parent, const Trail& trail, const Node& child) {
-  if (&child.owner() != &parent.owner() && trail.depth() < kMaxDepth && !child.is_lazy() &&
+  if (&child.owner() != &parent.owner() && trail.depth() < kMaxDepth && child.has_entries() &&
       std::ranges::none_of(child.entries().values(), &Value::is_nested))
     return;
   // Level by level and without repeats, so that shared children cannot make it exponential.
@@ -121,7 +124,8 @@ void check_nesting(const char* op, const Node& parent, const Trail& trail, const
     for (const Node* node : level) {
       if (&node->owner() == &parent.owner())
         fail(ErrorKind::Value, op, ": entry ", trail, " would make the tensordict contain itself");
-      if (depth >= kMaxDepth && (node->is_lazy() || !node->entries().empty())) trail.too_deep();
+      if (depth >= kMaxDepth && (!node->has_entries() || !node->entries().empty()))
+        trail.too_deep();
       node->for_each_child([&](const TensorDict& inner) {
         if (inner->kind() != Node::Kind::NonTensor) below.push_back(&*inner);
       });

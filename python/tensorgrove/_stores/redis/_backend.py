@@ -59,9 +59,9 @@ class Redis:
         """The server's digest of the structure in `_entries`. It is empty if that is outdated."""
         self._reset()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        settings = (self.server, self.prefix, self.td_id, self.allow_pickle)
-        return Redis, (*settings, self.header, self._blank)
+    def address(self) -> tuple[Any, ...]:
+        settings = (self.server.settings, self.prefix, self.td_id, self.allow_pickle)
+        return (*settings, tuple(self.header), self._blank and tuple(self._blank))
 
     def _reset(self) -> None:
         self._process, self._lock = os.getpid(), threading.RLock()
@@ -163,7 +163,7 @@ class Redis:
                 return {path: _described(entry) for path, entry in self._entries.items()}
         raise self._outdated()
 
-    def _survey(self) -> tuple[str, list[str], dict[str, str]]:
+    def _list(self) -> tuple[str, list[str], dict[str, str]]:
         """The stamp, the names of the leaves, and the labels."""
         steps = [Step(("stamp",)), Step(("SMEMBERS", self._namespace + REGISTRY))]
         steps += [Step(("GET", self._namespace + suffix)) for suffix in LABELS]
@@ -174,7 +174,7 @@ class Redis:
 
     def _load(self) -> None:
         self._stamp = ""
-        stamp, names, labels = self._survey()
+        stamp, names, labels = self._list()
         if not names and not labels.keys() & LABELS[1:3]:
             if self._blank is None:
                 raise FileNotFoundError(f"there is no {self.name} with the prefix {self.prefix!r}")
@@ -257,7 +257,7 @@ class Redis:
         """Deletes the store, even a damaged one. A later write makes it anew."""
         with self.lock:
             for _ in range(ATTEMPTS):
-                stamp, names, _ = self._survey()
+                stamp, names, _ = self._list()
                 keys = [self._namespace + suffix for suffix in (REGISTRY, *LABELS)]
                 keys += [key for name in names for key in self._keys_of(name)]
                 with contextlib.suppress(OutdatedError):
@@ -290,12 +290,11 @@ class Redis:
                     self._reads = []
 
     def forget_reads(self) -> None:
-        """For a transaction whose writes do not depend on what it has read."""
         self._reads = []
 
     def _discard(self, staged: list[str], error: BaseException) -> None:
-        """What cannot be deleted now expires. A silent server is not waited for twice."""
-        if staged and not isinstance(error, self.server.silences):
+        """What cannot be deleted now expires. A server that does not answer is not asked again."""
+        if staged and not isinstance(error, self.server.unreachable):
             with contextlib.suppress(Exception):
                 self.server.send(self.name, [("UNLINK", *staged)])
 

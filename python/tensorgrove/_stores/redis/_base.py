@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-import tensorgrove
 from tensorgrove._containers._collection import TensorDict
+from tensorgrove._containers._functions import is_leaf_nontensor
 from tensorgrove._methods._files import trusts_pickles
-from tensorgrove._stores import _families
+from tensorgrove._stores import _copies
 from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf
-from tensorgrove._stores._catalog import ALL, data_of, walk
-from tensorgrove._stores._editing import editing
+from tensorgrove._stores._catalog import Catalog, data_of, walk
+from tensorgrove._stores._editing import Change, commit
 from tensorgrove._stores._rows import Rows, Shape
 from tensorgrove._stores._stored import StoredTensorDict, as_path, contents_of, is_key
 from tensorgrove._stores.redis._backend import Redis
@@ -28,9 +28,6 @@ from tensorgrove._values import _raw
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-# They replace all that they read, so others' writes to the same rows are no reason to run again.
-_ASSIGNING = ("copy_at_", "set", "set_", "update_at_")
 
 
 class RedisTensorDict(StoredTensorDict):
@@ -84,6 +81,13 @@ class RedisTensorDict(StoredTensorDict):
         vars(self).update(_catalog=catalog, _backend=backend, _caches_header=cache_metadata)
         return self
 
+    @classmethod
+    def _reopen(cls, address: tuple[Any, ...]) -> Catalog:
+        settings, prefix, td_id, trusted, header, blank = address
+        root = blank and Group(*blank)
+        opened = Redis(Server(settings), prefix, td_id, trusted, Header(*header), root)
+        return RedisCatalog.unloaded(opened)
+
     def _fill(
         self,
         header: Header,
@@ -99,8 +103,7 @@ class RedisTensorDict(StoredTensorDict):
                 device=header.device or known.device,
                 tensorclass=header.tensorclass or known.tensorclass,
             )
-            with editing(catalog, (), ALL, ()) as draft:
-                change(draft)
+            commit([Change(catalog, change)])
             backend.create(ragged or {})  # even with none, this has the header written
 
         try:
@@ -158,7 +161,7 @@ class RedisTensorDict(StoredTensorDict):
     def __repr__(self) -> str:
         shown = {
             "batch_size": list(self.batch_size),
-            "keys": list(self.keys(True, True, tensorgrove.is_leaf_nontensor)),
+            "keys": list(self.keys(True, True, is_leaf_nontensor)),
             **self._details(),
             "backend": self._backend,
             "td_id": self.td_id,
@@ -203,24 +206,19 @@ class RedisTensorDict(StoredTensorDict):
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
-        return found if is_key(key) or found is self else self._named(found._copy())
+        return found if is_key(key) or found is self else found._fresh_copy()
 
-    def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
-        found = super().get_at(key, index, *args, **kwargs)
-        return found._copy() if key in self and isinstance(found, type(self)) else found
+    def _fresh_copy(self) -> Any:
+        return _copies.fresh(self._copy(), self._catalog.backend.name)
+
+    def _entry_at(self, key: NestedKey, index: Any) -> Any:
+        found = super()._entry_at(key, index)
+        return found._fresh_copy() if isinstance(found, RedisTensorDict) else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part, path = (self, as_path(key)) if is_key(key) else (self._at(key), ())
         if not part._overwrite((*self._path, *path), value):
             super().__setitem__(key, value)
-
-    def _edit(self, name: str, needed: Iterable[KeyPath], /, *args: Any, **kwargs: Any) -> Any:
-        backend = self._catalog.backend
-        with backend.transaction():
-            result = super()._edit(name, needed, *args, **kwargs)
-            if name in _ASSIGNING or (name == "__setitem__" and isinstance(args[1], Mapping)):
-                backend.forget_reads()
-            return result
 
     def _overwrite(self, path: KeyPath, value: Any) -> bool:
         """Writes `value` with no draft and no read, if it has exactly the form of what is there."""
@@ -263,11 +261,10 @@ def atomic(method: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+# Each then reads at one moment, and needs no round trip of its own to check the structure.
 for _name in (
-    *("__getitem__", "__getitems__", "_list_items", "_copy", "_without_tensors", "get"),
-    *("get_at", "get_non_tensor", "__setitem__", "_absorb", "_relabel", "copy_at_", "popitem"),
-    *("set", "set_at_", "setdefault", "update", "update_", "update_at_", *_families.WRITING),
-    *("copy_", "fill_", "set_"),
+    *("_read", "_entry", "_entry_at", "_without_tensors"),
+    *("__getitem__", "__getitems__", "__setitem__", "get_at", "set_at_"),
 ):
     setattr(RedisTensorDict, _name, atomic(getattr(RedisTensorDict, _name)))
 

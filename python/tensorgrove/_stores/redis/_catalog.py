@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from tensorgrove._stores._backend import Data, KeyPath, Leaf
-from tensorgrove._stores._catalog import Catalog
+from tensorgrove._stores._catalog import Catalog, Result, untraced
 from tensorgrove._stores._rows import Rows
 from tensorgrove._stores.redis._backend import ATTEMPTS, OutdatedError, Redis
-
-Result = TypeVar("Result")
 
 
 class RedisCatalog(Catalog):
@@ -22,6 +20,7 @@ class RedisCatalog(Catalog):
         with self.backend.lock:
             super().refresh()
 
+    @untraced
     def atomically(self, call: Callable[[], Result]) -> Result:
         """Runs `call` in one transaction, and again if what we knew of the store was outdated.
 
@@ -62,7 +61,7 @@ class RedisCatalog(Catalog):
         """The backend does it, which knows the shapes of ragged leaves."""
 
     def copy_of(self, path: KeyPath, rows: Rows, values: Mapping[KeyPath, Data]) -> Any:
-        is_standing_in = path not in values and self.is_ragged(path)
-        if is_standing_in and (shape := self.backend.value(path).shape_in(rows)):
-            return self._stand_in(path, rows.shape_of(shape), self.leaf(path).dtype)
+        is_unread = path not in values and self.is_ragged(path)
+        if is_unread and (shape := self.backend.value(path).shape_in(rows)):
+            return self._placeholder(path, rows.shape_of(shape), self.leaf(path).dtype)
         return super().copy_of(path, rows, values)

@@ -112,7 +112,7 @@ class Value:
 
     @functools.cached_property
     def extent(self) -> tuple[int, str]:
-        """What a whole value answers, and to which command."""
+        """The size that an undamaged value has, and the command that gives it."""
         if self.leaf.dtype is not None:
             size = int(self.members.starts[-1]) if self.members else math.prod(self.leaf.shape)
             return size * self.leaf.dtype.itemsize, "STRLEN"
@@ -185,7 +185,7 @@ def value_of(
     if len(shapes) != batch[dim] or any(own[: len(inner)] != inner for own in shapes):
         raise ValueError(f"its members do not fit the batch size {list(batch)}")
     members = Members(dim, shapes)
-    # Nothing can be written into the stand-in of a ragged leaf, for it has no elements.
+    # Nothing can be written into the placeholder of a ragged leaf, for it has no elements.
     shape = members.shape_of(members.chosen_by(None)) or (*batch, 0)
     return Value(Leaf(shape, dtype), fields, key, name, members)
 

@@ -100,14 +100,14 @@ class Refusal(NamedTuple):
 
 
 class Server:
-    """`settings` are those of `redis.Redis`. A pickled copy connects anew."""
+    """`settings` are those of `redis.Redis`."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._redis: Any = require("redis", feature="A Redis store", package="tensorgrove[redis]")
         self.settings = settings
         host, port = settings.get("host"), settings.get("port")
         self.address = settings.get("unix_socket_path") or f"{host}:{port}"
-        self.silences = (self._redis.ConnectionError, self._redis.TimeoutError)
+        self.unreachable = (self._redis.ConnectionError, self._redis.TimeoutError)
         """The errors of a server that does not answer."""
         defaults = {
             "socket_timeout": TIMEOUT_SECONDS,
@@ -116,9 +116,6 @@ class Server:
         }
         self._client = self._redis.Redis(**{**defaults, **settings, "decode_responses": False})
         self.is_closed = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Server, (self.settings,)
 
     def close(self) -> None:
         self.is_closed = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,7 +11,7 @@ import torch
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._catalog import EVERYTHING, data_of, walk
-from tensorgrove._stores._stored import as_path, is_key, keys_in
+from tensorgrove._stores._stored import as_path, is_key
 from tensorgrove._stores.redis._base import RedisTensorDict, atomic, device_name, merge
 from tensorgrove._stores.redis._layout import Header
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
@@ -125,11 +125,10 @@ class LazyStackedTensorDictStore(RedisTensorDict):
                 return dim, self.unbind(dim)
         return None  # the backend says what is wrong
 
-    @atomic
-    def _copy(self) -> Any:
-        catalog, leaves = self._catalog, self._below(EVERYTHING)
+    def _with(self, leaves: Sequence[KeyPath]) -> Any:
+        catalog = self._catalog
         if (found := self._members(leaves)) is None:
-            return super()._copy()
+            return super()._with(leaves)
         dim, pieces = found
         shared = catalog.read(filter(catalog.is_shared, leaves))
         paths = [path for path in leaves if path not in shared]
@@ -193,19 +192,20 @@ class LazyStackedTensorDictStore(RedisTensorDict):
 
     @atomic
     def __setitem__(self, key: Any, value: Any) -> None:
-        found = None if is_key(key) else self._at(key)._members(self._below(keys_in(value)))
+        found = None if is_key(key) else self._at(key)._members(self._below(_keys_in(value)))
         if found is None:
             super().__setitem__(key, value)
-            return
-        dim, pieces = found
-        if isinstance(value, (int, float, complex)):
-            values: Any = [value] * len(pieces)
         else:
-            shape = self._at(key).batch_size
-            value = value if _raw.is_nested(value) else TensorDict(self._fitted(value), shape)
-            values = (value if value.batch_size == shape else value.expand(shape)).unbind(dim)
-        for piece, own in zip(pieces, values, strict=True):
-            piece[...] = own
+            LazyStackedTensorDict(*found[1], stack_dim=found[0])[...] = value
+
+
+def _keys_in(source: Any) -> Iterable[Any]:
+    """The keys that writing `source` may reach."""
+    if _raw.is_nested(source):
+        return list(source.keys(True, True))
+    if not isinstance(source, Mapping):
+        return EVERYTHING
+    return [(key, rest) if rest else key for key, own in source.items() for rest in _keys_in(own)]
 
 
 def _is_integer(index: Any) -> bool:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-import tensorgrove
 from tensorgrove import _C
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._stores._backend import KeyPath, shown_key
@@ -17,6 +16,7 @@ from tensorgrove._stores._rows import Rows
 from tensorgrove._stores._stored import StoredTensorDict, as_path, is_key
 from tensorgrove._stores.redis._base import RedisTensorDict, device_name, merge
 from tensorgrove._stores.redis._layout import Header
+from tensorgrove._stores.redis._stack import LazyStackedTensorDictStore
 from tensorgrove._tensorclass._base import TensorClassBase
 from tensorgrove._tensorclass._objects import find_class, name_of_class
 from tensorgrove._typing import DeviceLike, ShapeLike
@@ -100,8 +100,7 @@ class TensorDictStore(RedisTensorDict):
             raise TypeError(f"a store holds a container with keys, not a {type(td).__name__}")
         source = td._copy() if isinstance(td, StoredTensorDict) else td._linked_as(None)
         if isinstance(source, LazyStackedTensorDict):
-            stacked = tensorgrove.LazyStackedTensorDictStore
-            return stacked.from_lazy_stack(source, device=device, **kwargs)
+            return LazyStackedTensorDictStore.from_lazy_stack(source, device=device, **kwargs)
         name = name_of_class(type(td)) if isinstance(td, TensorClassBase) else ""
         header = Header(None, device_name(td._device if device is None else device), name)
         self = object.__new__(cls)._connect(header, source._batch, **kwargs)
@@ -175,14 +174,14 @@ class TensorDictStore(RedisTensorDict):
         `tensorclass_cls` is a class or its dotted name. By default it is the class that was
         stored, if that is defined already: the server must not choose what is imported.
         """
-        face = tensorclass_cls
-        face = pkgutil.resolve_name(face) if isinstance(face, str) else face
-        if face is not None and not (isinstance(face, type) and issubclass(face, TensorClassBase)):
-            raise TypeError(f"from_store: tensorclass_cls must be a tensorclass, not {face!r}")
+        kind = tensorclass_cls
+        kind = pkgutil.resolve_name(kind) if isinstance(kind, str) else kind
+        if kind is not None and not (isinstance(kind, type) and issubclass(kind, TensorClassBase)):
+            raise TypeError(f"from_store: tensorclass_cls must be a tensorclass, not {kind!r}")
         self = object.__new__(cls)._connect(Header(), None, td_id=td_id, **kwargs)
-        if face is None and (name := self._catalog.backend.header.tensorclass):
-            face = find_class(name, list(self._catalog.outline.keys()))
-        vars(self)["_class"] = face
+        if kind is None and (name := self._catalog.backend.header.tensorclass):
+            kind = find_class(name, list(self._catalog.outline.keys()))
+        vars(self)["_class"] = kind
         return self._use_device(device)
 
     def _copied(self, **options: Any) -> Any:

@@ -1,8 +1,16 @@
 #pragma once
 
 #include "runtime/torch_api.h"
+#include "tensorgrove/core/store.h"
 
+/// The nodes of HDF5, zarr and Redis containers, whose backends are Python classes.
 namespace tensorgrove::python {
+
+/// A new node for an instance of `StoredTensorDict`, with its header as it is now.
+TensorDict store_node(nb::handle object);
+
+/// The `StoredTensorDict` behind a store that is not held.
+nb::object store_object(const TensorDict& td);
 
 /// Whether only the expression that is being evaluated refers to `object`, an argument that came
 /// straight from Python code. A write to it can then never be seen.
@@ -13,5 +21,8 @@ inline bool is_temporary(nb::handle object) {
   return Py_REFCNT(object.ptr()) == 1;
 #endif
 }
+
+/// Throws if the container `target` is a copy of a store's rows that `is_temporary`.
+void check_not_lost(nb::handle target);
 
 }  // namespace tensorgrove::python

@@ -1,0 +1,133 @@
+#include "runtime/store.h"
+
+#include "runtime/casters.h"
+#include "tensorgrove/core/lock.h"
+#include "tensorgrove/ops/lazy.h"
+
+namespace tensorgrove::python {
+namespace {
+
+Header header_of(nb::handle object, Object tag) {
+  Header header = as_container(object.attr("_header")())->header;
+  header.tag = std::move(tag);
+  return header;
+}
+
+/// Calls the private methods of a `StoredTensorDict`. A held one keeps its own lock, and has an
+/// ordinary wrapper. Any other is made for one call, and is that object to Python.
+class PythonStore final : public Store {
+ public:
+  PythonStore(nb::handle object, Header header, bool is_held)
+      : Store(std::move(header)), object_(as_object(object)), is_held_(is_held) {}
+
+  nb::object object() const { return to_python(object_); }
+  bool is_held() const override { return is_held_; }
+
+  TensorDict held(Object tag) const override {
+    return TensorDict(make_ref<PythonStore>(object(), header_of(object(), std::move(tag)), true));
+  }
+
+  TensorDict outline() const override { return as_container(object().attr("_outline")()); }
+
+  TensorDict read(c10::ArrayRef<Path> keys, Copy copy) const override {
+    const nb::object made = object().attr("_read")(keys.vec());
+    if (copy == Copy::ReadOnly) object().attr("_make_read_only")(made);
+    return header.tag ? linked_as(as_container(made), header.tag) : as_container(made);
+  }
+
+  Value get(const Path& path, std::optional<IndexRef> where) const override {
+    const nb::object found =
+        where ? object().attr("_entry_at")(path, to_python(*where)) : object().attr("_entry")(path);
+    if (found.is_none()) return {};
+    Value value = as_value(found);
+    if (!is_held_) return value;
+    if (value.is_nested() && value.node()->is_store()) {
+      TensorDict nested = holdable(value.node());
+      nested->set_locked(locked());
+      return nested;
+    }
+    object().attr("_make_read_only")(found);
+    return value;
+  }
+
+  TensorDict part(IndexRef where) const override {
+    const nb::object made = object().attr("_at")(to_python(where));
+    return like_this(made, header_of(made, header.tag));
+  }
+
+  std::vector<TensorDict> views(Cut cut) const override {
+    const nb::object rows = object().attr("_all_rows")();
+    std::vector<TensorDict> pieces = cut(as_container(rows.attr("coordinates")));
+    for (TensorDict& piece : pieces) {
+      Header own{piece.batch_size(), piece->header.names, header.device, header.tag};
+      piece = like_this(object().attr("_view")(rows, piece), std::move(own));
+    }
+    return pieces;
+  }
+
+  void on_lock(bool locked) const override {
+    if (!is_held_) object().attr("_set_locked")(locked);
+  }
+
+  void commit(c10::ArrayRef<StoreChange> changes) const override {
+    nb::list list;
+    for (const StoreChange& change : changes) list.append(of(change.store).described(change));
+    object().attr("_commit")(list);
+    for (const StoreChange& change : changes)
+      change.store->header = header_of(of(change.store).object(), change.store->header.tag);
+  }
+
+  void visit(Visitor visitor) const override {
+    Store::visit(visitor);
+    object_.visit(visitor);
+  }
+
+  static const PythonStore& of(const TensorDict& td) {
+    return static_cast<const PythonStore&>(*td);
+  }
+
+ private:
+  TensorDict like_this(nb::handle object, Header own) const {
+    TensorDict made(make_ref<PythonStore>(object, std::move(own), is_held_));
+    if (!is_held_) made->set_locked(locked());
+    return made;
+  }
+
+  /// The Python form of `change`, which must not outlive it.
+  nb::object described(const StoreChange& change) const {
+    const auto apply = [this, &change](const TensorDict& draft) {
+      if (locked() && change.entry.empty()) lock_(draft);
+      change.apply(header.tag && change.entry.empty() ? linked_as(draft, header.tag) : draft);
+    };
+    return object().attr("_change")(
+        static_cast<int>(change.kind), change.keys,
+        change.where ? to_python(IndexRef(*change.where)) : nb::ellipsis(), change.entry,
+        nb::cpp_function(apply));
+  }
+
+  Object object_;
+  bool is_held_;
+};
+
+}  // namespace
+
+TensorDict store_node(nb::handle object) {
+  const TensorDict known = as_container(object.attr("_header")());
+  TensorDict td(make_ref<PythonStore>(object, known->header, false));
+  td->set_locked(known->locked());
+  return td;
+}
+
+nb::object store_object(const TensorDict& td) { return PythonStore::of(td).object(); }
+
+void check_not_lost(nb::handle target) {
+  PyObject* attributes = as_wrapper(target).dict;
+  if (attributes == nullptr || !is_temporary(target)) return;
+  if (PyObject* store = PyDict_GetItemString(attributes, "_rows_of")) {
+    fail(ErrorKind::Runtime, "this write would not reach ", as_string(store),
+         ", since its rows come as a copy. Write store[rows] = {key: value}, or keep the copy in a "
+         "variable.");
+  }
+}
+
+}  // namespace tensorgrove::python
