@@ -1,6 +1,7 @@
 #include "tensorgrove/ops/map.h"
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/operator.h"
 #include "tensorgrove/leaf/writes.h"
 #include "tensorgrove/ops/apply.h"
@@ -16,7 +17,7 @@ ObjectArray share(const ObjectArray& array) { return array; }
 TensorDict empty_below(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy())
     return Lazy(td).map([&](const TensorDict& member) { return empty_below(member, trail); });
-  Entries entries = td->entries();
+  Entries entries = outlined(td)->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     Value& value = entries.value(i);
     value = value.is_nested() ? empty_below(value.node(), Trail(trail, entries.key(i))) : Value();
@@ -165,7 +166,14 @@ void fill_(const Value& value, const at::Scalar& scalar) {
   const auto plan = [&](const Trail& trail, const Value& leaf) {
     if (leaf.is_tensor()) writes.add_fill(trail, leaf.tensor(), scalar);
   };
-  value.is_node() ? for_each_stored(value.node(), plan) : plan(Trail(), value);
+  std::vector<StoreChange> stores;
+  const auto on_store = [&](const TensorDict& store) {
+    stores.push_back({.store = store,
+                      .kind = StoreChange::Kind::Arithmetic,
+                      .apply = [&](const TensorDict& draft) { fill_(draft, scalar); }});
+  };
+  value.is_node() ? for_each_stored(value.node(), plan, {}, on_store) : plan(Trail(), value);
+  commit(stores);
   writes.commit();
 }
 

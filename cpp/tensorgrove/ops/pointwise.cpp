@@ -5,6 +5,7 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/kernels.h"
@@ -157,14 +158,16 @@ class Computation {
 };
 
 std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const leaf::Router& router,
-                           const PointwiseOptions& options) {
+                           const PointwiseOptions& options,
+                           c10::function_ref<void(c10::ArrayRef<Value>)> on_store = {}) {
   std::vector<Job> jobs;
   jobs.reserve(estimate_leaves(broadcast.td()));
   const auto note = [&](const Site& site, c10::ArrayRef<Value> values) {
     jobs.push_back({.arguments = broadcast.arguments(router, site, values, options.fallback)});
     return Value();
   };
-  apply(broadcast.td(), broadcast.others(), note, {.op = name, .pairing = options.pairing});
+  apply(broadcast.td(), broadcast.others(), note,
+        {.op = name, .pairing = options.pairing, .on_store = on_store});
   return jobs;
 }
 
@@ -339,11 +342,20 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
          ShapeRef(td.batch_size()));
   }
   const Computation computation(name, options, /*in_place=*/true);
+  std::vector<StoreChange> stores;
+  const auto on_store = [&](c10::ArrayRef<Value> values) {
+    const auto on_draft = [&, own = broadcast.operands_for(values)](const TensorDict& draft) {
+      pointwise_(name, draft, own, options);
+    };
+    stores.push_back(
+        {.store = values[0].node(), .kind = StoreChange::Kind::Arithmetic, .apply = on_draft});
+  };
   // As in `update_`, an operand may have more keys.
   std::vector<Job> jobs =
       list_jobs(name, broadcast, computation.router(),
                 {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing,
-                 .fallback = options.fallback});
+                 .fallback = options.fallback},
+                on_store);
   leaf::WriteCheck check_writable{.op = name, .kind = leaf::WriteCheck::Kind::Arithmetic};
   for (const Job& job : jobs) check_writable(Trail(), job.target());
   // An operator could give a base that leaves share a gradient, so kernels are sure only together.
@@ -355,6 +367,7 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
   for (const Overlap& overlap : survey.overlaps)
     plan_overlap(name, td, computation, overlap, writes);
   detach_aliased_operands(computation.router(), survey.covered, jobs);
+  commit(stores);
   if (are_kernels) {
     for (const Job& job : jobs) computation.run_kernel_(job);
   } else if (!might_fuse(computation.router(), td) || !computation.run_fused(jobs)) {
