@@ -81,7 +81,7 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                          .next_action = as_action_source(actions, *as_env(self)),
                          .when_done = when_done(any, all),
                          .auto_reset = auto_reset,
-                         .start = start.value_or(TensorDict()),
+                         .start = start ? in_memory(*start) : TensorDict(),
                          .reset = {.arguments = as_object(reset_arguments)},
                          .set_truncated = set_truncated,
                          .policy_device = policy_device,

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
@@ -88,7 +89,7 @@ class ExtraWriter {
   /// Returns whether it wrote any entry of `level`.
   bool write_level(const TensorDict& level, const Trail& trail) {
     const size_t count = packed_.size();
-    const Entries entries = level->entries();
+    const Entries entries = loaded(level)->entries();
     for (size_t at = 0; at < entries.size(); ++at) {
       const Trail here(trail, entries.key(at));
       const Value& value = entries.value(at);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/env/env_specs.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -26,12 +27,14 @@ bool has_no_entry(const TensorDict& td) {
   if (!td.defined()) return true;
   if (td->header.tag) return false;
   return td->is_lazy() ? std::ranges::all_of(td->members()->list, has_no_entry)
-                       : td->entries().empty();
+                       : outlined(td)->entries().empty();
 }
 
 /// `root` overlaid with `next`. Either may be undefined.
 TensorDict overlay(const TensorDict& root, const TensorDict& next, const Dropped& dropped,
                    const Trail& trail) {
+  if (root.defined() && root->is_store()) return overlay(loaded(root), next, dropped, trail);
+  if (next.defined() && next->is_store()) return overlay(root, loaded(next), dropped, trail);
   if (Value(root).is_lazy() || Value(next).is_lazy()) {
     const Lazy stack(Value(root).is_lazy() ? root : next);
     const auto rows = [&](const TensorDict& td) {

@@ -15,7 +15,7 @@ namespace {
 TensorDict owned(TensorDict td) {
   const auto is_nested = [](const Value& value) { return value.is_nested(); };
   const bool is_private =
-      td->unique() && !td->is_lazy() && std::ranges::none_of(td->entries().values(), is_nested);
+      td->unique() && td->has_entries() && std::ranges::none_of(td->entries().values(), is_nested);
   return is_private ? std::move(td) : copy(td);
 }
 
