@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/ops/lazy.h"
 
@@ -49,6 +50,8 @@ class Inventory {
   void add_node(const Route& route, const Trail& trail, const TensorDict& td) {
     if (td->kind() == Node::Kind::NonTensor) {
       pieces.push_back({.label = route.label(), .value = td});
+    } else if (td->is_store()) {
+      add_node(route, trail, as_store(td).read(Path(), Copy::ReadOnly));
     } else if (td->is_lazy()) {
       const Lazy lazy(td);
       for (size_t at = 0; at < lazy.size(); ++at)

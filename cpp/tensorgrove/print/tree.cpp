@@ -23,7 +23,7 @@ std::vector<PrintTree> outline_entries(const TensorDict& td, std::vector<Key> ke
       children.push_back({.key = key.text(),
                           .value = value,
                           .shape = item_shape(td, key),
-                          .is_stand_in = td->is_lazy()});
+                          .is_stand_in = !td->has_entries()});
   }
   return children;
 }

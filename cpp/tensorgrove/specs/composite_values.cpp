@@ -110,7 +110,7 @@ TensorDict Composite::converted(const char* op, const Value& value,
       return (dim < 0 ? this : as_composite(specs[at++]))->converted(op, member, convert);
     });
   }
-  TensorDict result = make_node(value.node()->header, Entries(value.node()->entries()));
+  TensorDict result = make_node(value.node()->header, entries_of(op, value.node()));
   for_each([&](const Key& key, const Ref<Spec>& spec) {
     if (const Value entry = result.get(key); spec && entry.defined())
       tensorgrove::set(result, key, ((*spec).*convert)(entry));

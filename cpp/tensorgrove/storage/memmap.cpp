@@ -1,6 +1,7 @@
 #include "tensorgrove/storage/memmap.h"
 
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/storage/placement.h"
@@ -88,6 +89,7 @@ TensorDict memmap(const TensorDict& td, const fs::path& path, const SaveOptions&
 }
 
 TensorDict memmap_(const TensorDict& td, const fs::path& path, const SaveOptions& options) {
+  check_in_memory("memmap_", td);
   if (is_archive_path(path, options))
     fail(ErrorKind::Value, "memmap_: an archive cannot be written in place. Use save() for ",
          path.native());

@@ -6,21 +6,21 @@
 namespace tensorgrove::storage {
 namespace {
 
+[[noreturn]] void fail_one_file(const fs::path& path, bool tensors_are_shared) {
+  if (!tensors_are_shared) fail_guarded("non-tensor data", path);
+  fail(ErrorKind::Runtime, "non-tensor data cannot be written into the one file ", path.native(),
+       ". Write the tensors alone, or keep the data in a folder.");
+}
+
 /// For text in an archive or a consolidated file, which cannot be rewritten in place.
-class Refusal final : public TextBacking {
+class Refusal final : public Refusing<TextBacking> {
  public:
   Refusal(fs::path path, bool tensors_are_shared)
-      : path_(std::move(path)), tensors_are_shared_(tensors_are_shared) {}
+      : Refusing([this] { fail_one_file(path_, tensors_are_shared_); }),
+        path_(std::move(path)),
+        tensors_are_shared_(tensors_are_shared) {}
 
   MapMode mode() const override { return MapMode::Guarded; }
-  void refresh(const ObjectArray& /*cells*/) override {}
-
-  void stage(c10::IntArrayRef /*positions*/, c10::ArrayRef<Object> /*items*/,
-             PendingList& /*pending*/) override {
-    if (!tensors_are_shared_) fail_guarded("non-tensor data", path_);
-    fail(ErrorKind::Runtime, "non-tensor data cannot be written into the one file ", path_.native(),
-         ". Write the tensors alone, or keep the data in a folder.");
-  }
 
   std::optional<TextLink> link(const ObjectArray& /*view*/) override {
     return TextLink{Json().add("kind", "refusal").add("shared", tensors_are_shared_), path_};
