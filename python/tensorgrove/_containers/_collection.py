@@ -69,8 +69,6 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
                 return func(*args, **(kwargs or {}))
         if func not in TORCH_FUNCTIONS:
             return NotImplemented
-        if kwargs and isinstance(kwargs.get("out"), Stored) and not issubclass(cls, Stored):
-            return NotImplemented  # torch then asks the store
         return TORCH_FUNCTIONS[func](*args, **(kwargs or {}))
 
     def __bool__(self) -> bool:
@@ -231,10 +229,9 @@ class TensorDict(TensorDictBase):
 
 
 class Stored(TensorDictBase):
-    """The base of containers whose data lies outside memory.
+    """The base of containers that have no node of their own: stores, and `TensorDictParams`.
 
-    Wherever compiled code gets one, as `self` or as an argument, it works on `_snapshot()`. So a
-    subclass overrides each method that writes, and each that should read only a part.
+    `_snapshot()` gives the contents in memory. Compiled code works on that, except for a store.
     """
 
     __slots__ = ()
