@@ -1454,7 +1454,12 @@ class JournaledFile:
 
     def roll_back(self) -> None: ...
 
-def read_only(td: Container, store: str, wrap: object) -> tensorgrove.TensorDict: ...
+def refuse_lost_writes(method: object) -> None:
+    """
+    Makes a compiled method raise on a copy of a store's rows that nothing else refers to.
+    """
+
+def make_read_only(leaf: Any, store: str) -> None: ...
 
 def is_read_only(tensor: torch.Tensor) -> bool: ...
 
@@ -1465,8 +1470,7 @@ def if_temporary(then: object, otherwise: object, view_references: int) -> Any:
     A method of tensors that calls `then` if nothing else refers to the tensor.
     """
 
-def check_holds(op: str, key: tensorgrove._typing.NestedKey, dtype: torch.dtype, values: torch.Tensor) -> None:
-    """Raises unless `dtype` holds the values."""
+def survives_json(value: object | None) -> bool: ...
 
 class Sheet:
     """A CSV text, and the cells that were found in it so far."""
