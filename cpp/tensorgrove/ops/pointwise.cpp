@@ -5,6 +5,7 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
+#include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/kernels.h"
@@ -158,14 +159,16 @@ class Computation {
 };
 
 std::vector<Job> list_jobs(const char* name, const Broadcast& broadcast, const leaf::Router& router,
-                           const PointwiseOptions& options) {
+                           const PointwiseOptions& options,
+                           c10::function_ref<void(c10::ArrayRef<Value>)> on_store = {}) {
   std::vector<Job> jobs;
   jobs.reserve(estimate_leaves(broadcast.td()));
   const auto add_job = [&](const Site& site, c10::ArrayRef<Value> values) {
     jobs.push_back({.arguments = broadcast.arguments(router, site, values, options.fallback)});
     return Value();
   };
-  apply(broadcast.td(), broadcast.others(), add_job, {.op = name, .pairing = options.pairing});
+  apply(broadcast.td(), broadcast.others(), add_job,
+        {.op = name, .pairing = options.pairing, .on_store = on_store});
   return jobs;
 }
 
@@ -343,11 +346,20 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
          ShapeRef(td.batch_size()));
   }
   const Computation computation(name, options, /*in_place=*/true);
+  std::vector<StoreChange> stores;
+  const auto on_store = [&](c10::ArrayRef<Value> values) {
+    const auto on_draft = [&, own = broadcast.operands_for(values)](const TensorDict& draft) {
+      pointwise_(name, draft, own, options);
+    };
+    stores.push_back(
+        {.store = values[0].node(), .kind = StoreChange::Kind::Arithmetic, .apply = on_draft});
+  };
   // As in `update_`, an operand may have more keys.
   std::vector<Job> jobs =
       list_jobs(name, broadcast, computation.router(),
                 {.pairing = options.pairing == Pairing::Same ? Pairing::First : options.pairing,
-                 .fallback = options.fallback});
+                 .fallback = options.fallback},
+                on_store);
   leaf::WriteCheck check_writable{.op = name, .kind = leaf::WriteCheck::Kind::Arithmetic};
   for (const Job& job : jobs) check_writable(Trail(), job.target());
   // Kernels run for all leaves or none: an ATen call on one view could make its siblings require
@@ -361,6 +373,7 @@ TensorDict pointwise_(const char* name, const TensorDict& td, c10::ArrayRef<Oper
   for (const Overlap& overlap : written.overlaps)
     plan_overlap(name, td, computation, overlap, writes);
   clone_aliased_operands(computation.router(), written.covered, jobs);
+  commit(stores);
   if (are_kernels) {
     for (const Job& job : jobs) computation.run_kernel_(job);
   } else if (!might_fuse(computation.router(), td) || !computation.run_fused(jobs)) {

@@ -21,7 +21,7 @@ std::vector<PrintTree> trees_of_entries(const TensorDict& td, std::vector<Key> k
       children.push_back({.key = key.text(),
                           .value = value,
                           .shape = item_shape(td, key),
-                          .is_first_of_stack = td->is_lazy()});
+                          .is_first_of_stack = !td->has_entries()});
   }
   return children;
 }
