@@ -77,6 +77,17 @@ bool is_numeric_array(nb::handle object) {
   return is_array(object) && PyArray_ISNUMBER(as_array(object));
 }
 
+std::optional<ArrayView> view_of_array(nb::handle object) {
+  static_assert(sizeof(npy_intp) == sizeof(int64_t));
+  PyArrayObject* array = as_array(object);
+  if (!is_array(object) || !PyArray_ISCARRAY_RO(array)) return std::nullopt;
+  return ArrayView{.data = static_cast<const std::byte*>(PyArray_DATA(array)),
+                   .shape = {reinterpret_cast<const int64_t*>(PyArray_DIMS(array)),
+                             static_cast<size_t>(PyArray_NDIM(array))},
+                   .format = PyArray_DESCR(array)->type,
+                   .item_size = static_cast<size_t>(PyArray_ITEMSIZE(array))};
+}
+
 Tensor array_to_tensor(nb::handle array) {
   PyArrayObject* raw = as_array(array);
   const bool has_odd_strides = std::any_of(

@@ -16,6 +16,17 @@ bool is_numpy_number(nb::handle object);
 /// Whether it is an array of numbers or booleans.
 bool is_numeric_array(nb::handle object);
 
+/// The memory of an array, valid until Python code runs.
+struct ArrayView {
+  const std::byte* data;
+  c10::IntArrayRef shape;
+  /// Its dtype, as a format character of the `struct` module.
+  char format;
+  size_t item_size;
+};
+/// None unless `object` is a C-contiguous array in native byte order.
+std::optional<ArrayView> view_of_array(nb::handle object);
+
 /// A tensor that shares the array's memory, unless that is read-only or laid out as no tensor can
 /// be.
 Tensor array_to_tensor(nb::handle array);
