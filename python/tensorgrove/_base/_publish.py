@@ -1,0 +1,39 @@
+"""Gives classes and functions the name of the public module that exports them.
+
+A pickle names them by their `__module__`, which must not depend on how we split files.
+"""
+
+import sys
+from types import FunctionType
+from typing import Any
+
+
+def _is_private(value: Any) -> bool:
+    module = value.__module__ if isinstance(value, (type, FunctionType)) else ""
+    return module.startswith("tensorgrove.") and "._" in module and module != "tensorgrove._C"
+
+
+def publish(module: str, *values: Any) -> None:
+    """Renames those of `values` that are defined in a private module, and their public methods."""
+    subclass_of: dict[type, type] = {}
+    for value in sorted(
+        filter(_is_private, values), key=lambda it: len(getattr(it, "__mro__", ()))
+    ):
+        value.__module__ = module
+        if "__firstlineno__" in vars(value):
+            # `inspect.getsource` would show whatever is on that line of the public module.
+            del value.__firstlineno__
+        for base in getattr(value, "__mro__", ()):
+            if base is value or _is_private(base):
+                subclass_of.setdefault(base, value)
+    for base, cls in subclass_of.items():
+        for name, method in vars(base).items():
+            is_method = type(method) is FunctionType and name[0] != "_"
+            if is_method and _is_private(method) and getattr(cls, name) is method:
+                method.__module__, method.__qualname__ = module, f"{cls.__name__}.{name}"
+
+
+def publish_all(module: str, *helpers: Any) -> None:
+    """`publish` for all that `module` exports, and for `helpers` of it that only pickles name."""
+    names = vars(sys.modules[module])
+    publish(module, *(names[name] for name in names["__all__"] if name in names), *helpers)
