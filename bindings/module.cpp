@@ -52,7 +52,6 @@ NB_MODULE(_C, module) {
   bind_transforms(module);
   bind_native(module);
   bind_adapter(module);
-  bind_gym(module);
   install_collector();
   install_global_lock(module);
 }

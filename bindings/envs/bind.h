@@ -12,6 +12,5 @@ void bind_transformed_env(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_native(nb::module_& module);
 void bind_adapter(nb::module_& module);
-void bind_gym(nb::module_& module);
 
 }  // namespace tensorgrove::python

@@ -31,7 +31,8 @@ from tensorgrove.envs import (
     check_env_specs,
     default_info_dict_reader,
 )
-from tensorgrove.envs._adapters._adapter import Adapter, Input
+from tensorgrove.envs._adapters._adapter import Adapter
+from tensorgrove.envs._adapters._ports import Input
 from tensorgrove.nn import TensorDictModule
 
 WIDE = [torch.uint16, torch.uint32, torch.uint64]
