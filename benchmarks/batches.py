@@ -1,7 +1,7 @@
 """Transforms and batches beside TorchRL, and beside bare loops over Gymnasium's vector envs.
 
 Every side plays random actions on CartPole and resets what is done. The bare loops record nothing,
-and their actions are drawn beforehand.
+and their actions are drawn beforehand. A second table has GymWrapper over a vector environment.
 """
 
 import contextlib
@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-import numpy
 import torch
 import torchrl.envs
 
@@ -55,7 +54,8 @@ def rollouts(env: Any) -> Work:
 
 
 def bare_loops(vector: Any) -> Work:
-    actions = list(numpy.random.default_rng(0).integers(2, size=(STEPS, vector.num_envs)))
+    vector.action_space.seed(0)
+    actions = [vector.action_space.sample() for _ in range(STEPS)]
     vector.reset(seed=0)
 
     def work(count: int) -> None:
@@ -86,6 +86,20 @@ def report(label: str, make: Callable[[Any], Any], vectorization: str | None = N
     return peer / own
 
 
+def report_vector(name: str, size: int, vectorization: str, mode: str | None = None) -> None:
+    """Prints a row for GymWrapper beside a bare loop. Without a `mode`, rows reset a step late."""
+    options = {"vector_kwargs": {"autoreset_mode": mode}} if mode else {}
+    make = functools.partial(gymnasium.make_vec, name, size, vectorization, **options)
+    with (
+        contextlib.closing(make()) as vector,
+        contextlib.closing(tensorgrove.envs.GymWrapper(make())) as env,
+    ):
+        times = best_microseconds([bare_loops(vector), rollouts(env)], rounds=ROUNDS, seconds=0.02)
+    bare, own = (time / STEPS for time in times)
+    label = f"{type(vector).__name__} of {size} {name}" + (f", {mode}" if mode else "")
+    print_row(label, f"{bare:.1f}", f"{own:.1f}", f"{own / bare:.2f}")
+
+
 @torch.no_grad()
 def main() -> None:
     title = f"{NAME}, microseconds a step of the whole batch, beside TorchRL {torchrl.__version__}"
@@ -96,6 +110,15 @@ def main() -> None:
         report("ParallelEnv of 2, AsyncVectorEnv", parallel, "async"),
     ]
     print_row("Geometric mean", "", "", f"{statistics.geometric_mean(gains):.1f}", "", "")
+
+    title = "A wrapped vector environment, microseconds a step of the whole batch"
+    print_header(title, "Work", "Bare loop", "GymWrapper", "Ratio")
+    report_vector(NAME, 8, "sync")
+    report_vector(NAME, 8, "sync", "SameStep")
+    report_vector("Pendulum-v1", 4, "sync")
+    report_vector("HalfCheetah-v5", 4, "sync")
+    report_vector(NAME, 2, "async")
+    report_vector(NAME, 1024, "vector_entry_point")
 
 
 if __name__ == "__main__":

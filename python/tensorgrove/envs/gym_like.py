@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -10,6 +10,8 @@ import torch
 
 from tensorgrove import _C, NestedKey, NonTensorData, TensorDictBase
 from tensorgrove.specs import Composite, NonTensor, TensorSpec, Unbounded
+
+InfoReader = Callable[[Any, Any], Any]
 
 
 class BaseInfoDictReader(abc.ABC):

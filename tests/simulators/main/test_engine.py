@@ -8,14 +8,15 @@ import torch
 
 import tensorgrove
 from tensorgrove.envs import Categorical, Composite, OneHot, Unbounded
-from tensorgrove.envs._adapters._adapter import Adapter, Input, Output, flag_specs
+from tensorgrove.envs._adapters._adapter import Adapter, flag_specs
+from tensorgrove.envs._adapters._ports import Input, Output
 from tensorgrove.nn import TensorDictModule
 
 
 class Race(Adapter):
     """Two runners in each row, whose steps are masked and whose places are the state."""
 
-    def __init__(self, batch=(), flags=("terminated", "truncated"), bonus=lambda steps: 0):
+    def __init__(self, batch=(), flags=("terminated", "truncated"), bonus=lambda steps: 0, **ports):
         super().__init__(batch_size=batch)
         self._env, self.bonus, self.steps = None, bonus, 0
         self.clock = numpy.zeros(batch, int)
@@ -40,7 +41,7 @@ class Race(Adapter):
             **{name: (name,) for name in flags},
         }
         inputs = {("team", "action"): Input(), "places": Input()}
-        self._connect(outputs, inputs, masks={("team", "action"): ("team", "mask")})
+        self._connect(outputs, inputs, masks={("team", "action"): ("team", "mask")}, **ports)
 
     def outcome(self, places):
         won, late = (places > 5).all(-1), self.clock > 5
@@ -116,11 +117,32 @@ def test_a_rollout_is_the_same_on_both_routes(batch, flags, policy, until):
     assert_same(direct, plain)
 
 
+@pytest.mark.parametrize("batch", [(), (3,)])
+@pytest.mark.parametrize("ports", [{"frame_skip": 4}, {"copies": False}])
+def test_skipped_frames_and_shared_arrays_are_the_same_on_both_routes(batch, ports):
+    def play():
+        return Race(batch, ("truncated",), lambda steps: 1, **ports).rollout(
+            9, break_when_any_done=False
+        )
+
+    direct, plain = on_both_routes(play)
+    assert_same(direct, plain)
+    # The second runner earns one for each frame, and the clock ends an episode after six.
+    frames = direct["next", "team", "reward"][..., 1, 0].unique().tolist()
+    assert frames == ([2, 4] if "frame_skip" in ports else [1])
+
+
+@pytest.mark.parametrize("frame_skip", [1, 2])
 @pytest.mark.parametrize("step", [3, 6])
-def test_a_gradient_that_appears_during_a_rollout_is_kept(step):
+def test_a_gradient_that_appears_during_a_rollout_is_kept(step, frame_skip):
     def play():
         weight = torch.ones((), requires_grad=True)
-        env = Race((3,), ("truncated",), bonus=lambda steps: weight * 2 if steps == step else 0)
+        env = Race(
+            (3,),
+            ("truncated",),
+            bonus=lambda steps: weight * 2 if steps == step else 0,
+            frame_skip=frame_skip,
+        )
         data = env.rollout(9, break_when_any_done=False)
         data["next", "team", "reward"].sum().backward()
         assert weight.grad == 6

@@ -195,7 +195,7 @@ def test_bad_input(lab, monkeypatch):
         IsaacLabWrapper(lab.DirectRLEnv(), from_tiled_camera=True, tiled_camera_name="eye")
     with pytest.raises(KeyError, match="no output 'depth'"):
         IsaacLabWrapper(lab.DirectRLEnv(), from_tiled_camera=True, tiled_camera_data_type="depth")
-    with pytest.raises(ValueError, match="3 rows"):
+    with pytest.raises(ValueError, match=r"batch size \[3\], not \[2\]"):
         IsaacLabWrapper(lab.DirectRLEnv(), batch_size=[2])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(RuntimeError, match="needs a GPU"):

@@ -1,8 +1,8 @@
 """The base of the adapters of simulators.
 
-An adapter sets its specs, says with `_connect` where each entry lies in what the simulator returns,
-and supplies `_restart` and `_simulate`. Checking actions, converting values, stacking agents,
-skipping frames and applying masks are compiled.
+An adapter sets its specs, declares its ports with `_connect`, and supplies `_restart` and
+`_simulate`. Compiled code checks actions, converts values, stacks agents, skips frames and applies
+masks.
 """
 
 from __future__ import annotations
@@ -11,61 +11,16 @@ import abc
 import contextlib
 import difflib
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from tensorgrove import _C, NestedKey, TensorDictBase
-from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._adapters._ports import Input, Output, Outputs, Ports
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.specs import Categorical, Composite
-
-Route = tuple[Any, ...]
-"""The way to a value. Each item is called on the value so far if it can be, and else indexes it."""
-
-
-@dataclass(frozen=True)
-class Output:
-    """Where an observation, a reward or a flag comes from.
-
-    A value may be a number, a list, a NumPy or JAX array, or a tensor, which keeps its gradient.
-    It must have its spec's shape, but may lack a last size of one, and a list may be flat.
-    It is cast to the spec's dtype, and must fit if that holds integers.
-
-    Args:
-        route: for the whole entry.
-        agents: or one for each agent. They are stacked after the batch dimensions, lazily if
-            their specs differ in shape. None stands for an agent that has no such entry.
-        optional: a value that is None, or whose key is missing, is zero.
-        summed: add it up over skipped frames, as rewards are.
-    """
-
-    route: Route = ()
-    agents: Sequence[Route | None] | None = None
-    optional: bool = False
-    summed: bool = False
-
-
-@dataclass(frozen=True)
-class Input:
-    """How an action or a state goes to `_simulate`: by default as a new NumPy array.
-
-    Choices become positions, and a single one an int. One that is out of range or that the spec's
-    mask forbids is an error, as is any wrong shape.
-
-    Args:
-        per_agent: as a list, split after the batch dimensions.
-        as_tensor: as a new tensor, which keeps its gradient.
-        bounded: a number outside the spec's bounds is an error too.
-        finite: and so are NaN and infinity.
-    """
-
-    per_agent: bool = False
-    as_tensor: bool = False
-    bounded: bool = False
-    finite: bool = False
 
 
 class Adapter(_C.AdapterBase, EnvBase):
@@ -76,64 +31,40 @@ class Adapter(_C.AdapterBase, EnvBase):
     # Whether a rollout of a batch, given neither break flag, resets what is done and goes on.
     _batches_play_on = False
 
-    def __init__(
-        self,
-        *,
-        device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        allow_done_after_reset: bool = False,
-        spec_locked: bool = True,
-    ) -> None:
-        super().__init__(
-            device=usable_device(device),
-            batch_size=batch_size,
-            allow_done_after_reset=allow_done_after_reset,
-            spec_locked=spec_locked,
-        )
+    def __init__(self, *, device: DeviceLike | None = None, **options: Any) -> None:
+        super().__init__(device=usable_device(device), **options)
+
+    def _take_batch_size(self, shape: tuple[int, ...]) -> None:
+        """Sets the simulator's batch size. Raises if the user asked for another."""
+        if self.batch_size not in ((), shape):
+            raise ValueError(
+                f"the simulator has the batch size {list(shape)}, not {list(self.batch_size)}"
+            )
+        self.batch_size = shape
 
     def _connect(
-        self,
-        outputs: Mapping[NestedKey, Output | Route],
-        inputs: Mapping[NestedKey, Input],
-        *,
-        masks: Mapping[NestedKey, NestedKey] | None = None,
-        frame_skip: int = 1,
-        copies: bool = True,
+        self, outputs: Outputs, inputs: Mapping[NestedKey, Input], frame_skip: int = 1, **more: Any
     ) -> None:
-        """Call it once the specs are set, and again if they change.
-
-        Args:
-            outputs: rewards and flags are not read after a reset, unless `allow_done_after_reset`
-                asks for the flags. A flag that is left out is derived from the others.
-            inputs: the arguments of `_simulate`, in order.
-            masks: for an action, the observation that says which of its options are allowed.
-            frame_skip: call `_simulate` this often, or until a row is done.
-            copies: false if the simulator never touches an array again that it has returned.
-        """
-        sources = {
+        """Takes the arguments of `Ports`. Call it after setting or changing the specs."""
+        full = {
             key: way if isinstance(way, Output) else Output(way) for key, way in outputs.items()
         }
-        self._wiring = (
-            sources,
-            dict(inputs),
-            dict(masks or {}),
-            operator.index(frame_skip),
-            copies,
-        )
-        self._wire(*self._wiring)
+        self._ports = Ports(full, dict(inputs), frame_skip=operator.index(frame_skip), **more)
+        self._compile_ports(self._ports)
+
+    def _reconnect(self) -> None:
+        """Connects a copy, or one that has been unpickled."""
+        self._compile_ports(self._ports)
 
     @abc.abstractmethod
     def _restart(
         self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
     ) -> Any:
-        """Resets the rows that a boolean mask picks, or all. The others' values are not used.
+        """Resets the rows that a boolean mask picks, or all, and returns what routes start from.
 
-        It gets the input and the keywords of `reset`, and runs before a step that would come first.
+        The other rows' values are not used. It gets the input and the keywords of `reset`, but no
+        input for the automatic resets of a fast loop. It also runs before a first step.
         """
-
-    @abc.abstractmethod
-    def _simulate(self, *inputs: Any) -> Any:
-        """Takes a step, and returns what the outputs' routes start from."""
 
     @property
     def _plays_on(self) -> bool:
@@ -158,12 +89,40 @@ class Adapter(_C.AdapterBase, EnvBase):
         raise AttributeError(f"{type(self).__name__} and its simulator have no attribute {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_was_reset": self._has_been_reset}
+        progress = {"_was_reset": self._has_been_reset, "_was_finished": self._finished_rows}
+        return {**super().__getstate__(), **progress}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._wire(*self._wiring)
-        self._has_been_reset = vars(self).pop("_was_reset")
+        own = vars(self)
+        if "_wiring" in own:  # from release 0.1.0
+            self._ports = Ports(*own.pop("_wiring"))
+        self._reconnect()
+        self._has_been_reset = own.pop("_was_reset")
+        self._finished_rows = own.pop("_was_finished", ())
+
+
+class TaskNames:
+    """`available_envs`: asks a simulator for its tasks. It has none if it is not installed."""
+
+    def __init__(self, find: Callable[[], Iterable[Any]]) -> None:
+        self._find = find
+
+    def __get__(self, instance: object, owner: type) -> list[Any]:
+        try:
+            return list(self._find())
+        except ImportError:
+            return []
+
+
+def take_options(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Takes `names` and the options of all adapters out of `kwargs`, and leaves the simulator's.
+
+    It raises for a missing GPU, so that no simulator is started in vain.
+    """
+    common = ("device", "batch_size", "frame_skip", "allow_done_after_reset", "spec_locked")
+    usable_device(kwargs.get("device"))
+    return {name: kwargs.pop(name) for name in (*common, *names) if name in kwargs}
 
 
 def flag_specs(shape: Sequence[int], *names: str, batch_size: Sequence[int] = ()) -> Composite:

@@ -1,18 +1,19 @@
-"""Gymnasium's spaces as specs, with the mapping by which compiled code translates their values."""
+"""Gymnasium's spaces as specs, with the ports that convert their values."""
 
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy
 import torch
 
 from tensorgrove import NonTensorData
 from tensorgrove._typing import ShapeLike
+from tensorgrove.envs._adapters._ports import Choices, Input, Item, Route
 from tensorgrove.specs import (
     Binary,
     Bounded,
@@ -28,21 +29,7 @@ from tensorgrove.specs import (
 
 Path = tuple[str, ...]
 
-
-@dataclass(frozen=True)
-class Part:
-    """One piece of a simulator's value, and where it lies in the leaves. Read by `Codec` in C++."""
-
-    kind: Literal["array", "choices", "object", "dict", "tuple"]
-    leaf: int = 0
-    offset: int = 0
-    shape: tuple[int, ...] = ()
-    dtype: torch.dtype = torch.int64
-    counts: tuple[int, ...] = ()
-    starts: tuple[int, ...] = ()
-    one_hot: bool = False
-    names: tuple[str, ...] = ()
-    children: tuple[Part, ...] = ()
+_ONE_HOT_ADVICE = "It is one-hot: to give integers, pass categorical_action_encoding=True."
 
 
 def kind_of(space: Any) -> str:
@@ -56,10 +43,6 @@ def dtype_of(space: Any) -> torch.dtype:
     return torch.from_numpy(numpy.zeros(0, space.dtype)).dtype
 
 
-def _integers(values: Any, shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(int(value) for value in numpy.broadcast_to(values, shape).flat)
-
-
 def box_spec(low: Any, high: Any, dtype: torch.dtype | None = None) -> TensorSpec:
     """The spec of a Box with those bounds. The dtype defaults to that of `low`."""
     dtype = dtype or dtype_of(low)
@@ -70,20 +53,16 @@ def box_spec(low: Any, high: Any, dtype: torch.dtype | None = None) -> TensorSpe
 
 
 def _choices_spec(counts: Any, one_hot: bool) -> TensorSpec:
-    """The spec of an array of choices. Equal ones keep its shape; one-hot unequal ones are flat."""
-    distinct = numpy.unique(counts)
-    if len(distinct) > 1:
-        return (
-            MultiOneHot(counts.flatten(), dtype=torch.int64)
-            if one_hot
-            else MultiCategorical(counts)
-        )
-    n = int(distinct[0])
-    return (
-        OneHot(n, (*counts.shape, n), dtype=torch.int64)
-        if one_hot
-        else Categorical(n, counts.shape)
-    )
+    """The spec of an array of choices. It is flat if they are one-hot and differ in size."""
+    n = int(counts.max())
+    if (counts == n).all():
+        shape = counts.shape
+        return OneHot(n, (*shape, n), dtype=torch.int64) if one_hot else Categorical(n, shape)
+    return MultiOneHot(counts.flatten(), dtype=torch.int64) if one_hot else MultiCategorical(counts)
+
+
+def _unstack(dim: int, array: Any) -> tuple[Any, ...]:
+    return tuple(map(numpy.array, numpy.moveaxis(array, dim, 0)))
 
 
 class SpaceSpec(NonTensor):
@@ -105,94 +84,106 @@ class SpaceSpec(NonTensor):
 
 
 class Layout:
-    """The entries that hold the values of `space`.
+    """The entries that hold the values of `space`, at or under the key `path`.
 
-    A Dict's keys go to the root. Any other space goes under `default_key`. With `is_sampled`, the
-    specs of objects draw from their spaces.
+    Args:
+        batch: the values are batched as in Gymnasium, into dicts and tuples of such columns.
+        renames: other keys for the items of `space`, if it is a Dict.
+        is_sampled: the specs of objects draw from their spaces.
+
+    Attributes:
+        spec: of one row.
+        routes: from a value to each entry.
+        inputs: from each entry to its part of a value.
+        pattern: a value with the position of an input in place of each part.
     """
 
     def __init__(
         self,
         space: Any,
-        default_key: str,
+        path: Path,
         *,
         one_hot: bool,
-        renames: dict[str, str] | None = None,
+        batch: tuple[int, ...] = (),
+        renames: Mapping[str, str] | None = None,
         is_sampled: bool = False,
     ) -> None:
-        self._one_hot, self._is_sampled = one_hot, is_sampled
+        self._one_hot, self._batch, self._is_sampled = one_hot, batch, is_sampled
         self.spec = Composite()
-        self.leaves: list[tuple[Path, torch.Size, torch.dtype | None]] = []
-        if kind_of(space) == "Dict":
-            self.root = self._add_children("dict", dict(space.spaces), (), renames or {})
-        else:
-            self.root = self._add(space, (default_key,))
+        self.routes: dict[Path, Route] = {}
+        self.inputs: dict[Path, Input] = {}
+        self.pattern = self._add(space, path, (), renames or {})
 
-    def _add(self, space: Any, path: Path) -> Part:
+    def _add(self, space: Any, path: Path, route: Route, renames: Mapping[str, str]) -> Any:
         kind = kind_of(space)
         if kind == "Dict":
-            return self._add_children("dict", dict(space.spaces), path, {})
+            return {
+                name: self._add(part, (*path, renames.get(name, name)), (*route, name), {})
+                for name, part in space.spaces.items()
+            }
         if kind == "Tuple":
-            return self._add_tuple(space.spaces, path)
+            return self._add_tuple(space.spaces, path, route)
         if kind == "other":
             objects = (
                 SpaceSpec(space) if self._is_sampled else NonTensor((), example_data=space.sample())
             )
-            return Part("object", self._add_leaf(path, objects))
-        part = self._describe(space)
+            return self._add_leaf(path, objects, route, [])
         if kind == "Box":
-            spec = box_spec(space.low, space.high, part.dtype)
-        elif kind == "MultiBinary":
-            spec = Binary(shape=part.shape, dtype=part.dtype)
-        else:
-            spec = _choices_spec(numpy.reshape(part.counts, part.shape), self._one_hot)
-        return replace(part, leaf=self._add_leaf(path, spec))
-
-    def _add_children(
-        self,
-        kind: Literal["dict", "tuple"],
-        spaces: dict[str, Any],
-        path: Path,
-        renames: dict[str, str],
-    ) -> Part:
-        children = [
-            self._add(space, (*path, renames.get(name, name))) for name, space in spaces.items()
-        ]
-        return Part(kind, names=tuple(spaces), children=tuple(children))
-
-    def _add_tuple(self, spaces: Sequence[Any], path: Path) -> Part:
-        """Like items are stacked in one leaf. Unlike ones get the keys "0", "1" and so on."""
-        named = {str(position): space for position, space in enumerate(spaces)}
-        kinds = {kind_of(space) for space in spaces}
-        if kinds == {"Discrete"}:
-            spec = _choices_spec(numpy.array([space.n for space in spaces]), self._one_hot)
-        elif kinds == {"Box"} and len({(space.shape, space.dtype) for space in spaces}) == 1:
-            low, high = (
-                numpy.stack([getattr(space, side) for space in spaces]) for side in ("low", "high")
+            spec = box_spec(space.low, space.high, dtype_of(space))
+            reshape = [] if space.shape else [operator.methodcaller("reshape", self._batch)]
+            return self._add_leaf(path, spec, route, reshape)
+        cast = [operator.methodcaller("astype", space.dtype)]
+        if kind == "MultiBinary":
+            return self._add_leaf(
+                path, Binary(shape=space.shape, dtype=dtype_of(space)), route, cast
             )
-            spec = box_spec(low, high, dtype_of(spaces[0]))
-        else:
-            return self._add_children("tuple", named, path, {})
-        leaf, offset, children = self._add_leaf(path, spec), 0, []
-        for part in map(self._describe, spaces):
-            children.append(replace(part, leaf=leaf, offset=offset))
-            offset += sum(part.counts) if part.one_hot else math.prod(part.shape)
-        return Part("tuple", names=tuple(named), children=tuple(children))
+        counts = space.n if kind == "Discrete" else space.nvec
+        needs_cast = space.dtype != numpy.int64 and (self._batch or space.shape)
+        starts = getattr(space, "start", 0)
+        return self._add_choices(path, counts, starts, route, cast if needs_cast else [])
 
-    def _describe(self, space: Any) -> Part:
-        shape, kind = tuple(int(size) for size in space.shape), kind_of(space)
-        if kind in ("Box", "MultiBinary"):
-            return Part("array", shape=shape, dtype=dtype_of(space))
-        return Part(
-            "choices",
-            shape=shape,
-            dtype=dtype_of(space),
-            counts=_integers(space.n if kind == "Discrete" else space.nvec, shape),
-            starts=_integers(getattr(space, "start", 0), shape),
-            one_hot=self._one_hot,
+    def _add_tuple(self, spaces: Sequence[Any], path: Path, route: Route) -> Any:
+        """Like items are stacked in one entry. Unlike ones get the keys "0", "1" and so on."""
+        kinds, dim = set(map(kind_of, spaces)), len(self._batch)
+        stacked = (*route, functools.partial(numpy.stack, axis=dim)) if dim else route
+        unstack: list[Any] = [functools.partial(_unstack, dim)]
+        if kinds == {"Discrete"}:
+            counts, starts = zip(*((space.n, space.start) for space in spaces), strict=True)
+            split = unstack if dim else [operator.methodcaller("tolist"), tuple]
+            return self._add_choices(path, counts, starts, stacked, split)
+        if kinds == {"Box"} and len({(space.shape, space.dtype) for space in spaces}) == 1:
+            low, high = zip(*((space.low, space.high) for space in spaces), strict=True)
+            spec = box_spec(numpy.stack(low), numpy.stack(high), dtype_of(spaces[0]))
+            return self._add_leaf(path, spec, stacked, unstack)
+        return tuple(
+            self._add(space, (*path, str(at)), (*route, Item(at, len(spaces))), {})
+            for at, space in enumerate(spaces)
         )
 
-    def _add_leaf(self, path: Path, spec: TensorSpec) -> int:
+    def _add_choices(
+        self, path: Path, counts: Any, starts: Any, route: Route, then: list[Any]
+    ) -> int:
+        counts, starts = (
+            array.astype(numpy.int64) for array in numpy.broadcast_arrays(counts, starts)
+        )
+        shape = (*self._batch, *counts.shape)
+        functions: list[Any] = [operator.methodcaller("reshape", shape)] if counts.ndim > 1 else []
+        if starts.any():
+            functions.append(functools.partial(operator.add, starts if shape else int(starts)))
+        choices = Choices(shape, counts.ravel().tolist(), starts.ravel().tolist(), self._one_hot)
+        spec, advice = _choices_spec(counts, self._one_hot), _ONE_HOT_ADVICE * self._one_hot
+        return self._add_leaf(path, spec, (*route, choices), functions + then, advice)
+
+    def _add_leaf(
+        self, path: Path, spec: TensorSpec, route: Route, functions: list[Any], advice: str = ""
+    ) -> int:
         self.spec[path] = spec
-        self.leaves.append((path, spec.shape, spec.dtype))
-        return len(self.leaves) - 1
+        self.routes[path] = route
+        self.inputs[path] = Input(functions=tuple(functions), advice=advice)
+        return len(self.inputs) - 1
+
+
+def spec_of(space: Any, *, one_hot: bool = False) -> TensorSpec:
+    """The spec of one value of `space`."""
+    spec: TensorSpec = Layout(space, ("value",), one_hot=one_hot).spec["value"]
+    return spec

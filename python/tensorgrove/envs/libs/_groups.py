@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from tensorgrove import NestedKey
-from tensorgrove.envs._adapters._adapter import Output, Route
-from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
+from tensorgrove.envs._adapters._ports import Output, Route
+from tensorgrove.envs._adapters._spaces import Path
 from tensorgrove.envs._marl import MarlGroupMapType, check_marl_grouping
 from tensorgrove.specs import Composite
 
@@ -75,12 +75,6 @@ def split_by_prefix(names: Sequence[str]) -> tuple[dict[str, list[str]], list[st
             others.append(name)
         groups.setdefault(prefix, []).append(name)
     return groups, others
-
-
-def space_spec(space: Any, key: str, *, one_hot: bool, is_sampled: bool = False) -> Composite:
-    """A spec that has an agent's Gym space under `key`, even if that is a Dict."""
-    spec = Layout(space, key, one_hot=one_hot, is_sampled=is_sampled).spec
-    return Composite({key: spec}) if kind_of(space) == "Dict" else spec
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -17,8 +17,10 @@ def is_kind(env: Any, *names: str) -> bool:
     return any(cls.__name__ in names for cls in type(env).__mro__)
 
 
-def _fits(column: Any, value: Any) -> bool:
-    if not isinstance(value, (int, float, numpy.generic, numpy.ndarray)):
+def fits_row(column: Any, value: Any) -> bool:
+    """Whether `column` is an array with rows of just the dtype and the shape of `value`."""
+    numbers = (int, float, numpy.generic, numpy.ndarray)
+    if not isinstance(column, numpy.ndarray) or not isinstance(value, numbers):
         return False
     array = numpy.asarray(value)
     return (array.dtype, array.shape) == (column.dtype, column.shape[1:])
@@ -31,7 +33,7 @@ def _add_info(add: Callable[..., Any], infos: dict[str, Any], info: Any, row: in
         if (
             isinstance(column, numpy.ndarray)
             and column.dtype != object
-            and not _fits(column, value)
+            and not fits_row(column, value)
         ):
             infos[key] = numpy.fromiter(column, object, len(column))
     return add(infos, info, row)

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy
-import torch
 from numpy.typing import NDArray
 
-from tensorgrove import TensorDict, TensorDictBase
-from tensorgrove.envs._adapters._batch_codec import BatchCodec
-from tensorgrove.envs._adapters._spaces import Layout
+from tensorgrove.envs._adapters._spaces import kind_of
 from tensorgrove.envs.libs._gym_backend import is_legacy
-from tensorgrove.envs.libs._gym_members import EndingCheck, copied_endings, exact_infos, is_kind
+from tensorgrove.envs.libs._gym_members import (
+    EndingCheck,
+    copied_endings,
+    exact_infos,
+    fits_row,
+    is_kind,
+)
 
-InfoReader = Callable[[Any, Any], Any]
 Rows = NDArray[numpy.bool_]
 
 _FINAL_KEYS = ("final_obs", "final_observation", "final_info")
-_AS_IS = contextlib.nullcontext()
 
 
 def _autoreset_mode(env: Any) -> str:
@@ -74,6 +77,25 @@ def _reset_cartpoles(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     return result
 
 
+def _reset_members(env: Any, rows: Rows) -> Any:
+    """A fast path for the masked reset of a SyncVectorEnv, which batches all rows again."""
+    positions, firsts = _positions(rows), []
+    for row in positions:
+        firsts.append(env.envs[row].reset()[0])
+        env._env_obs[row], env._autoreset_envs[row] = firsts[-1], False
+    return _with_rows(positions, env._observations, *firsts)
+
+
+def _has_plain_members(env: Any) -> bool:
+    """Whether `env` is Gymnasium's own SyncVectorEnv, with no wrapper, and observes one array."""
+    own = vars(env)
+    return (
+        f"{type(env).__module__}.{type(env).__name__}".endswith("sync_vector_env.SyncVectorEnv")
+        and {"_env_obs", "_autoreset_envs"} <= own.keys()
+        and isinstance(own.get("_observations"), numpy.ndarray)
+    )
+
+
 def _partial_reset_of(env: Any, mode: str) -> Callable[[Any, Rows, dict[str, Any]], Any] | None:
     """How to reset some rows. One that does not know the mask would silently reset them all."""
     is_known = is_kind(env.unwrapped, "SyncVectorEnv", "AsyncVectorEnv", "AtariVectorEnv")
@@ -82,9 +104,9 @@ def _partial_reset_of(env: Any, mode: str) -> Callable[[Any, Rows, dict[str, Any
     return _reset_cartpoles if is_kind(env.unwrapped, "CartPoleVectorEnv") else None
 
 
-def _check_vector(env: Any, mode: str, observation: Layout | None, pixels: Layout | None) -> None:
+def _check_vector(env: Any, mode: str, has_objects: bool, renders: bool) -> None:
     is_shared = getattr(env.unwrapped, "shared_memory", None)
-    if is_shared and observation and any(dtype is None for _, _, dtype in observation.leaves):
+    if is_shared and has_objects:
         raise ValueError(
             "an AsyncVectorEnv never updates the text and other objects that it reads from shared "
             'memory. Make it with shared_memory=False and autoreset_mode="Disabled".'
@@ -94,7 +116,7 @@ def _check_vector(env: Any, mode: str, observation: Layout | None, pixels: Layou
             "an AsyncVectorEnv with shared_memory=False restarts a finished row on its next step "
             'even if it has been reset since. Make it with autoreset_mode="Disabled".'
         )
-    if mode == "SameStep" and pixels is not None:
+    if mode == "SameStep" and renders:
         raise ValueError(
             "from_pixels cannot see the last frame of an episode in a vector environment that "
             "resets in the same step. Use another autoreset_mode, or a SerialEnv."
@@ -117,173 +139,143 @@ def _info_of(info: Any, row: int) -> Any:
 
 
 def _positions(rows: Rows) -> list[int]:
-    positions: list[int] = numpy.flatnonzero(rows).tolist()
+    positions: list[int] = rows.nonzero()[0].tolist()
     return positions
 
 
-def _arrays(observation: TensorDictBase) -> Any:
-    return observation.to_dict(convert_tensors="numpy")
+def _map_columns(function: Callable[..., Any], space: Any, *values: Any) -> Any:
+    """Calls `function` on the parts that `values` have for each innermost space of `space`."""
+    kind = kind_of(space)
+    if kind == "Dict":
+        return {
+            name: _map_columns(function, part, *(value[name] for value in values))
+            for name, part in space.spaces.items()
+        }
+    if kind == "Tuple":
+        parts = zip(space.spaces, *values, strict=True)
+        return tuple(_map_columns(function, *items) for items in parts)
+    return function(*values)
 
 
-def _read_infos(
-    output: TensorDictBase, infos: Mapping[int, Any], readers: Sequence[InfoReader]
-) -> TensorDictBase:
-    for row, info in infos.items():
-        own = output[row]
-        for reader in readers:
-            result = reader(info, own)
-            own = own if result is None else result
-        output[row] = own
-    return output
+def _with_rows(rows: Sequence[int], column: Any, *values: Any) -> Any:
+    """A copy of `column` with `values` in those rows."""
+    # An array would cast or broadcast a value that does not fit, which the ports must refuse.
+    result = column.copy() if all(fits_row(column, value) for value in values) else list(column)
+    for row, value in zip(rows, values, strict=True):
+        result[row] = value
+    return result
+
+
+def _cast_like(column: Any, value: Any) -> Any:
+    return numpy.asarray(value, column.dtype) if isinstance(column, numpy.ndarray) else value
+
+
+def _first_info(info: Any, row: int) -> Any:
+    return {key: value for key, value in _info_of(info, row).items() if key not in _FINAL_KEYS}
 
 
 class VectorSimulator:
     """Hides auto-resets: an episode ends on its last observation, and `reset` starts the next.
 
-    Outputs hold nothing of meaning in the rows that were not asked for.
+    Both methods return what Gymnasium's do, but that the last item has an info dict for each row
+    that was asked for, and only with `reads_infos`. The other rows' values mean nothing.
     """
 
-    _check_ending: EndingCheck | None = None
-
-    def __init__(
-        self, env: Any, action: Layout, observation: Layout | None, pixels: Layout | None
-    ) -> None:
-        self._env, self._size = env, env.num_envs
-        self._mode = _autoreset_mode(env)
-        _check_vector(env, self._mode, observation, pixels)
+    def __init__(self, env: Any, *, has_objects: bool, renders: bool) -> None:
+        self._env, self._mode = env, _autoreset_mode(env)
+        _check_vector(env, self._mode, has_objects, renders)
         self._reset_some = _partial_reset_of(env, self._mode)
-        if self._mode == "SameStep" and is_kind(env.unwrapped, "AsyncVectorEnv"):
-            self._check_ending = EndingCheck(env.unwrapped)
-        self._action = BatchCodec("action", action, self._size)
-        self._observation, self._pixels = (
-            None if layout is None else BatchCodec(f"simulator's {what}", layout, self._size)
-            for what, layout in (("observation", observation), ("image", pixels))
-        )
-        self.all_rows: Rows = numpy.ones(self._size, bool)
-        self.has_started = False
-        # Rows that must be reset before they are stepped.
-        self.spent: Rows = ~self.all_rows
-        # Those of them whose episode the latest step ended.
-        self._ended: Rows = ~self.all_rows
-        # The latest observations and infos with which same-step auto-reset began an episode.
-        self._beginnings: tuple[TensorDictBase, Any] | None = None
+        self._resets_members = _has_plain_members(env)
+        is_checked = self._mode == "SameStep" and is_kind(env.unwrapped, "AsyncVectorEnv")
+        self._check_ending = EndingCheck(env.unwrapped) if is_checked else None
+        self._all_rows: Rows = numpy.ones(env.num_envs, bool)
+        # If false, `step` does no more than the simulator's own, unless it reads infos.
+        self.tracks_endings = self._mode != "NextStep"
+        # With that, the rows that the latest step ended and that wait for a reset.
+        self.ended: Rows = ~self._all_rows
+        # The observations and infos of the latest step, if it began episodes by same-step resets.
+        self.beginnings: tuple[Any, Any] | None = None
 
-    def reset(
-        self, rows: Rows, arguments: dict[str, Any], readers: Sequence[InfoReader] = ()
-    ) -> TensorDictBase:
-        """First observations for `rows`, of which there is at least one."""
+    def reset(self, rows: Rows | None, arguments: dict[str, Any], reads_infos: bool) -> Any:
+        """Begins an episode in `rows`, of which there is at least one, or else in all."""
+        is_plain = self._resets_members and not (arguments or reads_infos or self.beginnings)
+        if is_plain and rows is not None:
+            self.ended[rows] = False
+            return _reset_members(self._env, rows), {}
         arguments = {name: value for name, value in arguments.items() if value is not None}
         if "reset_mask" in arguments.get("options", ()):
             raise ValueError('to reset some rows, pass a tensordict with a "_reset" mask')
-        rows = rows if self.has_started else self.all_rows
-        # The simulator has begun some episodes by itself. They serve, unless a seed or options ask
-        # for others.
-        has_begun = self.has_started and self._beginnings is not None and not arguments
-        fresh = rows & ~self._ended if has_begun else rows
-        if fresh.any() and rows.all() and self._reset_some is None:
-            fresh = rows
-        begun, begun_info = self._beginnings or (None, None)
-        if begun is None or fresh.any():
-            with self._reading(readers):
+        fresh = asked = self._all_rows if rows is None else rows
+        observation, begun_info = self.beginnings or (None, None)
+        # The episodes that the simulator has begun serve, unless a seed or options ask for others.
+        if self.beginnings is not None and not arguments:
+            fresh = asked & ~self.ended
+            if rows is None and self._reset_some is None and fresh.any():
+                fresh = asked
+        info = None
+        if fresh is asked or fresh.any():
+            with exact_infos(self._env.unwrapped) if reads_infos else contextlib.nullcontext():
                 observation, info = self._restart(fresh, arguments)
-            output = self._observe(observation)
-        else:
-            output, info = begun.clone(), None
-        self.spent, self._ended = self.spent & ~rows, self._ended & ~rows
-        infos = {
-            row: _info_of(info, row) if fresh[row] else self._first_info(begun_info, row)
-            for row in (_positions(rows) if readers else ())
+        self.ended[asked] = False
+        return observation, {
+            row: _info_of(info, row) if fresh[row] else _first_info(begun_info, row)
+            for row in (_positions(asked) if reads_infos else ())
         }
-        return _read_infos(output, infos, readers)
 
-    def step(
-        self, tensordict: TensorDictBase, rows: Rows, readers: Sequence[InfoReader] = ()
-    ) -> TensorDictBase:
-        """The outcome for `rows`. The others move too, and so are spent."""
-        if not self.has_started:
-            self.reset(self.all_rows, {})
-        if (refused := rows & self.spent).any():
-            raise RuntimeError(
-                f"step: the rows {_positions(refused)} have finished. Reset them, as "
-                'step_and_maybe_reset does, or leave them out with a "_step" mask.'
-            )
-        action = self._action.write(tensordict)
-        if self._mode == "Disabled" and self._ended.any():
-            self._restart(self._ended, {})
-        is_same_step = self._mode == "SameStep"
-        with (
-            self._reading(readers),
-            copied_endings(self._env.unwrapped) if is_same_step else _AS_IS,
-        ):
-            observation, reward, terminated, truncated, info = self._env.step(action)
-        terminated = self._column("terminated", terminated, numpy.bool_)
-        truncated = self._column("truncated", truncated, numpy.bool_)
-        done = terminated | truncated
-        self._ended = done[:, 0].copy()
-        self.spent = self._ended | ~rows
-        self._beginnings = None
-
-        output = self._observe(observation)
-        infos = {row: _info_of(info, row) for row in (_positions(rows) if readers else ())}
-        if is_same_step and self._ended.any():
-            self._beginnings = output.clone(), info
-            for row in _positions(self._ended & rows):
-                last, final_info = self._ending(info, row)
-                if self._check_ending is not None:
-                    self._check_ending(row, "observation", _arrays(last), _arrays(output[row]))
-                    if readers:
-                        self._check_ending(row, "info", final_info, self._first_info(info, row))
-                output[row] = last
-                if readers:
-                    infos[row] = final_info
-        output["reward"] = torch.from_numpy(self._column("reward", reward, numpy.float32))
-        output["done"] = torch.from_numpy(done)
-        output["terminated"] = torch.from_numpy(terminated)
-        output["truncated"] = torch.from_numpy(truncated)
-        return _read_infos(output, infos, readers)
-
-    def _reading(self, readers: Sequence[InfoReader]) -> contextlib.AbstractContextManager[None]:
-        return exact_infos(self._env.unwrapped) if readers else _AS_IS
+    def step(self, action: Any, left_out: Sequence[int], reads_infos: bool) -> Any:
+        """Moves all rows. The results of those in `left_out` are not used."""
+        env, mode = self._env, self._mode
+        if left_out and mode == "Disabled" and self.ended.any():
+            self._restart(self.ended, {})
+        if reads_infos or mode == "SameStep":
+            with contextlib.ExitStack() as patches:
+                if reads_infos:
+                    patches.enter_context(exact_infos(env.unwrapped))
+                if mode == "SameStep":
+                    patches.enter_context(copied_endings(env.unwrapped))
+                observation, reward, terminated, truncated, info = env.step(action)
+        else:
+            observation, reward, terminated, truncated, info = env.step(action)
+        infos = {}
+        if reads_infos:
+            infos = {row: _info_of(info, row) for row in range(env.num_envs) if row not in left_out}
+        if self.tracks_endings:
+            self.ended = numpy.logical_or(terminated, truncated).ravel()
+        if mode == "SameStep":
+            ended = _positions(self.ended)
+            self.beginnings = (observation, info) if ended else None
+            if rows := [row for row in ended if row not in left_out]:
+                observation = self._with_endings(rows, observation, info, infos)
+        return observation, reward, terminated, truncated, infos
 
     def _restart(self, rows: Rows, arguments: dict[str, Any]) -> Any:
-        if rows.all():
-            result = self._env.reset(**arguments)
-        elif self._reset_some is not None:
-            result = self._reset_some(self._env, rows, arguments)
-        else:
+        if numpy.count_nonzero(rows) == len(rows):
+            return self._env.reset(**arguments)
+        if self._reset_some is None:
             raise RuntimeError(
                 f"reset: {type(self._env.unwrapped).__name__} cannot reset the rows "
                 f"{_positions(rows)} and leave the others. Use a SerialEnv or a ParallelEnv, or a "
                 'Gymnasium vector environment with autoreset_mode="Disabled".'
             )
-        self.has_started = True
-        return result
+        return self._reset_some(self._env, rows, arguments)
 
-    def _observe(self, observation: Any) -> TensorDictBase:
-        if self._observation is None:
-            output: TensorDictBase = TensorDict(batch_size=[self._size])
-        else:
-            output = self._observation.read(observation)
-        if self._pixels is not None:
-            output.update(self._pixels.read(self._env.render()))
-        return output
+    def _with_endings(self, rows: list[int], first: Any, info: Any, infos: dict[int, Any]) -> Any:
+        """The observations `first`, but with the last ones of the episodes that ended in `rows`.
 
-    def _column(self, name: str, values: Any, dtype: type[numpy.generic]) -> NDArray[Any]:
-        column = numpy.array(values, dtype)
-        if column.shape not in ((self._size,), (self._size, 1)):
-            raise RuntimeError(
-                f"the simulator's {name} has shape {list(column.shape)}, not [{self._size}]"
-            )
-        return column.reshape(-1, 1)
-
-    def _ending(self, info: Any, row: int) -> tuple[TensorDictBase, Any]:
-        """The last observation and info of a row that has been reset in the same step."""
-        own = _info_of(info, row)
-        observation = own.get("final_obs", own.get("final_observation"))
-        if observation is None or self._observation is None:
-            raise RuntimeError(f'step: row {row} was reset, and its info has no "final_obs"')
-        return self._observation.row.read(observation), own.get("final_info", {})
-
-    @staticmethod
-    def _first_info(info: Any, row: int) -> Any:
-        return {key: value for key, value in _info_of(info, row).items() if key not in _FINAL_KEYS}
+        Those rows of `infos` get their last info dicts too.
+        """
+        space, lasts = self._env.single_observation_space, []
+        for row in rows:
+            own = _info_of(info, row)
+            if (last := own.get("final_obs", own.get("final_observation"))) is None:
+                raise RuntimeError(f'step: row {row} was reset, and its info has no "final_obs"')
+            lasts.append(last)
+            if infos:
+                infos[row] = own.get("final_info", {})
+            if self._check_ending is not None:
+                begun = _map_columns(operator.itemgetter(row), space, first)
+                last = _map_columns(_cast_like, space, first, last)
+                self._check_ending(row, "observation", last, begun)
+                if infos:
+                    self._check_ending(row, "info", infos[row], _first_info(info, row))
+        return _map_columns(functools.partial(_with_rows, rows), space, first, *lasts)

@@ -16,10 +16,11 @@ from torch.utils.dlpack import from_dlpack
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._base._optional import require
-from tensorgrove.envs._adapters._adapter import Adapter, Input, Route, flag_specs
+from tensorgrove.envs._adapters._adapter import Adapter, flag_specs
+from tensorgrove.envs._adapters._ports import Input, Route
+from tensorgrove.envs._adapters._spaces import Path
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
-Path = tuple[str, ...]
 Arrays = Sequence[Any]
 
 # Torch can do little with these, so their bits are kept in signed integers.
@@ -109,7 +110,7 @@ class JaxAdapter(Adapter):
         outputs: dict[NestedKey, Route] = {path: (at,) for at, path in enumerate(self._layout)}
         inputs: dict[NestedKey, Input] = {"action": Input(as_tensor=as_tensor, bounded=bounded)}
         inputs.update((path, Input(as_tensor=as_tensor)) for path in self._state_paths)
-        self._connect({**outputs, **(more or {})}, inputs, masks=masks)
+        self._connect({**outputs, **(more or {})}, inputs, masks=dict(masks or {}))
 
     def _state_of(self, arrays: Arrays) -> Any:
         """The simulator's state for one row, from the entries under "state"."""

@@ -1,39 +1,19 @@
-"""How the values of a PettingZoo agent's spaces map to its entries."""
+"""Converts a PettingZoo agent's infos and actions."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy
 
-from tensorgrove.envs._adapters._adapter import Route
 from tensorgrove.envs._adapters._spaces import Path, kind_of
 from tensorgrove.envs.libs._groups import leaves
 from tensorgrove.specs import Composite, Unbounded
 
 
-def observation_routes(space: Any, spec: Composite, start: Route) -> dict[Path, Route]:
-    """The routes to the leaves of `spec`, which has `space` under one key."""
-    routes = {}
-    for key, leaf in leaves(spec):
-        part, route = space, start
-        for name in key[1:]:
-            item = int(name) if kind_of(part) == "Tuple" else name
-            part, route = part[item], (*route, item)
-        parts = part.spaces if kind_of(part) == "Tuple" else [part]
-        if kind_of(parts[0]) in ("Discrete", "MultiDiscrete"):
-            starts = numpy.ravel([own.start for own in parts])
-            counts = numpy.ravel(
-                [getattr(own, "nvec", None) if own.shape else own.n for own in parts]
-            )
-            route = (*route, functools.partial(_one_hot, starts, counts, tuple(leaf.shape)))
-        routes[key] = route
-    return routes
-
-
 def _one_hot(starts: Any, counts: Any, shape: tuple[int, ...], value: Any) -> Any:
+    """The routes in pickles of release 0.1.0 call this."""
     positions = numpy.ravel(value) - starts
     if ((positions < 0) | (positions >= counts)).any():
         raise RuntimeError(f"the simulator's observation {value} is outside its space")

@@ -6,16 +6,20 @@ Such an adapter talks only to a driver from `_subprocess`, and does not care whe
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tensorgrove._base._optional import require
-from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapters._adapter import Adapter, unknown_task, usable_device
+from tensorgrove.envs._adapters._adapter import (
+    Adapter,
+    TaskNames,
+    unknown_task,
+)
 from tensorgrove.envs.libs._child import Child, Remote
 from tensorgrove.envs.libs._subprocess.driver import Driver
-from tensorgrove.envs.libs._task_names import TaskNames
 
 Interpreter = str | os.PathLike[str] | None
 
@@ -25,7 +29,7 @@ class RemoteDriver(Remote):
 
     def __init__(self, kind: type[Driver], child: Child, options: dict[str, Any]) -> None:
         super().__init__(child)
-        child.ask("start", kind.__module__.rpartition(".")[2], kind.__name__, options)
+        child.ask("start", Path(inspect.getfile(kind.make)).stem, kind.__name__, options)
         # Looking a method up each time would double the cost of a step.
         for name in dir(kind):
             if not name.startswith("_") and name != "close" and callable(getattr(kind, name)):
@@ -108,25 +112,17 @@ def task_names(kind: type[Driver]) -> TaskNames:
     return TaskNames(find)
 
 
-def adapter_options(kwargs: dict[str, Any], device: DeviceLike | None) -> dict[str, Any]:
-    """Takes those out of `kwargs` that are not the simulator's. A missing GPU is an error here."""
-    names = ("frame_skip", "batch_size", "allow_done_after_reset", "spec_locked")
-    taken = {name: kwargs.pop(name) for name in names if name in kwargs}
-    return {**taken, "device": usable_device(device)}
-
-
-class HostedAdapter(Adapter):
+class DriverAdapter(Adapter):
     """An adapter over a driver. `_env` is the simulator, or a Remote for it."""
 
     _driver: Any
 
     def _attach(self, driver: Any, batch_size: tuple[int, ...] = ()) -> None:
-        if self.batch_size not in ((), batch_size):
-            raise ValueError(
-                f"the simulator has the batch size {list(batch_size)}, not {list(self.batch_size)}"
-            )
-        self.batch_size = batch_size
+        self._take_batch_size(batch_size)
         self._driver, self._env = driver, driver.env
+
+    def _simulate(self, *inputs: Any) -> Any:
+        return self._driver.step(*inputs)
 
     def _release(self) -> None:
         self._driver.close()

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from tensorgrove._base._optional import require
-from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapters._adapter import unknown_task
-from tensorgrove.envs.libs._jax import JaxAdapter, Path, import_jax
-from tensorgrove.envs.libs._task_names import TaskNames
+from tensorgrove.envs._adapters._adapter import TaskNames, take_options, unknown_task
+from tensorgrove.envs._adapters._spaces import Path
+from tensorgrove.envs.libs._jax import JaxAdapter, import_jax
 from tensorgrove.specs import Bounded, TensorSpec
 
 
@@ -58,21 +57,17 @@ class BraxWrapper(JaxAdapter):
         categorical_action_encoding: bool = False,
         cache_clear_frequency: int | None = None,
         *,
-        batch_size: ShapeLike | None = None,
-        device: DeviceLike | None = None,
         requires_grad: bool = False,
         frame_skip: int = 1,
-        allow_done_after_reset: bool = False,
         from_pixels: bool = False,
         pixels_only: bool = False,
         camera_id: int | str = 0,
         render_kwargs: dict[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         if from_pixels:
             raise NotImplementedError("Brax's adapter has no pixels; use Brax's own render()")
-        super().__init__(
-            device=device, batch_size=batch_size, allow_done_after_reset=allow_done_after_reset
-        )
+        super().__init__(**options)
         env = _for_one_row(env)
         self._clears_every = 20 if cache_clear_frequency is True else cache_clear_frequency
         self._steps = 0
@@ -112,8 +107,7 @@ class BraxWrapper(JaxAdapter):
 
 
 _OWN_OPTIONS = (
-    *("batch_size", "device", "requires_grad", "frame_skip", "allow_done_after_reset"),
-    *("categorical_action_encoding", "cache_clear_frequency"),
+    *("requires_grad", "categorical_action_encoding", "cache_clear_frequency"),
     *("from_pixels", "pixels_only", "camera_id", "render_kwargs"),
 )
 
@@ -131,6 +125,6 @@ class BraxEnv(BraxWrapper):
         envs = _brax_envs()
         if env_name not in self.available_envs:
             raise KeyError(unknown_task("Brax", env_name, self.available_envs))
-        options = {name: kwargs.pop(name) for name in _OWN_OPTIONS if name in kwargs}
+        options = take_options(kwargs, *_OWN_OPTIONS)
         super().__init__(envs.get_environment(env_name, **kwargs), **options)
         self.env_name = env_name

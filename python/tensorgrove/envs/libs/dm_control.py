@@ -15,19 +15,17 @@ from typing import Any
 import numpy
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
+from tensorgrove import NestedKey
 from tensorgrove._base._optional import require
-from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._adapters._adapter import (
     Adapter,
-    Input,
-    Output,
-    Route,
+    TaskNames,
     flag_specs,
+    take_options,
     unknown_task,
 )
+from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import dtype_of
-from tensorgrove.envs._libraries import has_module
 from tensorgrove.envs.libs._gl import choose_backend, load_triton_first
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
 
@@ -104,11 +102,6 @@ def _spec_of(array: Any) -> TensorSpec:
     return Bounded(low, high, dtype=dtype)
 
 
-class _AvailableTasks:
-    def __get__(self, instance: object, owner: type) -> list[tuple[str, list[str]]]:
-        return list(_tasks().items()) if has_module("dm_control") else []
-
-
 class DMControlWrapper(Adapter):
     """An environment of dm_control. Its observations keep their names, and a scalar has shape [1].
 
@@ -121,7 +114,7 @@ class DMControlWrapper(Adapter):
         frame_skip: repeat each action this often, or until the episode ends, and sum the rewards.
     """
 
-    available_envs = _AvailableTasks()
+    available_envs = TaskNames(lambda: _tasks().items())
 
     def __init__(
         self,
@@ -132,17 +125,9 @@ class DMControlWrapper(Adapter):
         camera_id: int | str = 0,
         render_kwargs: Mapping[str, Any] | None = None,
         frame_skip: int = 1,
-        device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        allow_done_after_reset: bool = False,
-        spec_locked: bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__(
-            device=device,
-            batch_size=batch_size,
-            allow_done_after_reset=allow_done_after_reset,
-            spec_locked=spec_locked,
-        )
+        super().__init__(**options)
         if not all(hasattr(env, name) for name in ("physics", "task", "observation_spec")):
             raise TypeError(
                 f"DMControlWrapper needs an environment of dm_control, got {type(env).__name__}. "
@@ -202,9 +187,7 @@ class DMControlWrapper(Adapter):
             return Composite(pixels=spec["pixels"]), {"pixels": routes["pixels"]}
         return spec, routes
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         if self._uploads_terrain:
             _claim_context(self._env.physics)
         return self._env, self._env.reset(**kwargs).observation, None, False, False
@@ -245,23 +228,9 @@ class DMControlEnv(DMControlWrapper):
 
     _takes_num_workers = True
 
-    def __init__(
-        self,
-        env_name: str,
-        task_name: str,
-        *,
-        from_pixels: bool = False,
-        pixels_only: bool = False,
-        camera_id: int | str = 0,
-        render_kwargs: Mapping[str, Any] | None = None,
-        frame_skip: int = 1,
-        device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        allow_done_after_reset: bool = False,
-        spec_locked: bool = True,
-        **task_kwargs: Any,
-    ) -> None:
-        if from_pixels:
+    def __init__(self, env_name: str, task_name: str, **kwargs: Any) -> None:
+        options = take_options(kwargs, "from_pixels", "pixels_only", "camera_id", "render_kwargs")
+        if options.get("from_pixels"):
             _prepare_rendering()
         elif (env_name, task_name) == ("quadruped", "escape"):
             _prepare_rendering(_ESCAPE)
@@ -270,18 +239,7 @@ class DMControlEnv(DMControlWrapper):
             raise RuntimeError(unknown_task("DM Control", env_name, tasks))
         if task_name not in tasks[env_name]:
             raise RuntimeError(unknown_task(f"DM Control's {env_name}", task_name, tasks[env_name]))
-        super().__init__(
-            _import("suite").load(env_name, task_name, task_kwargs=task_kwargs),
-            from_pixels=from_pixels,
-            pixels_only=pixels_only,
-            camera_id=camera_id,
-            render_kwargs=render_kwargs,
-            frame_skip=frame_skip,
-            device=device,
-            batch_size=batch_size,
-            allow_done_after_reset=allow_done_after_reset,
-            spec_locked=spec_locked,
-        )
+        super().__init__(_import("suite").load(env_name, task_name, task_kwargs=kwargs), **options)
         self.env_name, self.task_name = env_name, task_name
 
     def extra_repr(self) -> str:

@@ -10,19 +10,11 @@ from typing import Any
 import numpy
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
+from tensorgrove import NestedKey
 from tensorgrove._base._optional import require
-from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapters._adapter import (
-    Adapter,
-    Input,
-    Output,
-    Route,
-    flag_specs,
-    unknown_task,
-)
-from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
-from tensorgrove.envs._libraries import has_module
+from tensorgrove.envs._adapters._adapter import Adapter, TaskNames, flag_specs, unknown_task
+from tensorgrove.envs._adapters._ports import Input, Output, Route
+from tensorgrove.envs._adapters._spaces import Path, kind_of, spec_of
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 __all__ = ["MultiThreadedEnv", "MultiThreadedEnvWrapper"]
@@ -43,7 +35,7 @@ def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def _spec_of(space: Any) -> TensorSpec:
-    spec: TensorSpec = Layout(space, "value", one_hot=False).spec["value"]
+    spec = spec_of(space)
     # For "no bound" EnvPool gives C++'s numeric_limits::min, the least positive number.
     is_real = kind_of(space) == "Box" and space.dtype.kind == "f"
     if is_real and (space.low == numpy.finfo(space.dtype).tiny).all():
@@ -81,11 +73,6 @@ def _check_pool(env: Any) -> None:
         raise ValueError(f"a pool with the action space {env.action_space} is not supported")
 
 
-class _AvailableTasks:
-    def __get__(self, instance: object, owner: type) -> list[str]:
-        return sorted(_import().list_all_envs()) if has_module("envpool") else []
-
-
 class MultiThreadedEnvWrapper(Adapter):
     """A pool, with the batch size `[num_envs]`. Rewards and flags have that shape too.
 
@@ -95,36 +82,18 @@ class MultiThreadedEnvWrapper(Adapter):
         env: a synchronous pool from `envpool.make(..., env_type="gymnasium")`.
     """
 
-    available_envs = _AvailableTasks()
+    available_envs = TaskNames(lambda: sorted(_import().list_all_envs()))
 
-    def __init__(
-        self,
-        env: Any,
-        *,
-        frame_skip: int = 1,
-        device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        allow_done_after_reset: bool = False,
-        spec_locked: bool = True,
-    ) -> None:
+    def __init__(self, env: Any, *, frame_skip: int = 1, **options: Any) -> None:
         _check_pool(env)
-        shape = (len(env),)
-        super().__init__(
-            device=device,
-            batch_size=batch_size or shape,
-            allow_done_after_reset=allow_done_after_reset,
-            spec_locked=spec_locked,
-        )
-        if self.batch_size != shape:
-            raise ValueError(f"the pool has the batch size {[*shape]}, not {[*self.batch_size]}")
+        super().__init__(**options)
+        self._take_batch_size(shape := (len(env),))
         if frame_skip != 1:
             raise ValueError(
                 "a pool skips frames itself, if its task can: give frame_skip to envpool.make, or "
                 "in create_env_kwargs"
             )
         self._env, self.num_workers = env, len(env)
-        # The rows whose episode has ended, and that have not been reset since.
-        self._finished = numpy.zeros(shape, bool)
 
         observations = Composite()
         outputs: dict[NestedKey, Output | Route] = {
@@ -144,38 +113,19 @@ class MultiThreadedEnvWrapper(Adapter):
         self.full_done_spec = flag_specs(shape, batch_size=shape)
         # Each of a pool's results has a buffer of its own, but small ones are quicker to copy.
         size = len(env) * sum(spec.shape.numel() for spec in observations.values(True, True))
-        self._connect(outputs, {"action": Input()}, copies=size < _WORTH_SHARING)
+        options = {
+            "copies": size < _WORTH_SHARING,
+            "direct_step": "_env.step",
+            "needs_resets": True,
+        }
+        self._connect(outputs, {"action": Input()}, **options)
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         if rows is None:
-            observation, _ = self._env.reset(**kwargs)
-            self._finished[:] = False
-        else:
-            # This takes the place of the pool's own reset, which would swallow the next action.
-            observation, info = self._env.reset(rows.numpy(force=True).nonzero()[0], **kwargs)
-            observation = _spread(observation, info["env_id"], self.num_workers)
-            self._finished[info["env_id"]] = False
-        return observation, None, None, None
-
-    def _simulate(self, *inputs: Any) -> Any:
-        finished = self._finished
-        if numpy.count_nonzero(finished):
-            self._check_left_out(finished)
-        outcome = self._env.step(*inputs)
-        finished |= outcome[2]
-        finished |= outcome[3]
-        return outcome
-
-    def _check_left_out(self, finished: Any) -> None:
-        """The pool would restart a finished row, and pass that off as the action's outcome."""
-        stepped = finished if self._left_out is None else finished & ~self._left_out.numpy()
-        if stepped.any():
-            raise RuntimeError(
-                f"step: the rows {numpy.flatnonzero(stepped).tolist()} have finished. Reset them, "
-                'as step_and_maybe_reset does, or leave them out with a "_step" mask.'
-            )
+            return self._env.reset(**kwargs)[0], None, None, None
+        # This replaces the pool's own reset, which would ignore the next action.
+        observation, info = self._env.reset(rows.numpy(force=True).nonzero()[0], **kwargs)
+        return _spread(observation, info["env_id"], self.num_workers), None, None, None
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is None:

@@ -11,20 +11,19 @@ from typing import Any
 import numpy
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
+from tensorgrove import NestedKey
 from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._adapters._adapter import (
     Adapter,
-    Input,
-    Route,
+    TaskNames,
     flag_specs,
     unknown_task,
     usable_device,
 )
+from tensorgrove.envs._adapters._ports import Input, Route
 from tensorgrove.envs.libs._genesis_tasks import TASKS
 from tensorgrove.envs.libs._gl import load_triton_first
-from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Composite, Unbounded
 
 
@@ -200,9 +199,7 @@ class GenesisWrapper(Adapter):
             "truncated": self._for_each_row(self._compute_done()),
         }
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         picked = None if rows is None else rows.flatten().nonzero().flatten().cpu()
         self._current_step[... if picked is None else picked] = 0
         self._reset_scene(picked)

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 import torch
 
-from tensorgrove import _C, TensorDictBase
+from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._base._optional import require
-from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapters._adapter import flag_specs, usable_device
-from tensorgrove.envs._adapters._spaces import Layout, kind_of
+from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._adapters._adapter import (
+    Adapter,
+    TaskNames,
+    flag_specs,
+    take_options,
+    usable_device,
+)
+from tensorgrove.envs._adapters._ports import Item, Output, Route
+from tensorgrove.envs._adapters._spaces import Layout, dtype_of, kind_of
 from tensorgrove.envs._libraries import has_module
-from tensorgrove.envs.common import EnvBase
-from tensorgrove.envs.gym_like import default_info_dict_reader
+from tensorgrove.envs.gym_like import InfoReader, default_info_dict_reader
 from tensorgrove.envs.libs._gym_backend import (
     Backend,
     gym_backend,
@@ -28,13 +33,15 @@ from tensorgrove.envs.libs._gym_backend import (
     skip_broken_checker,
 )
 from tensorgrove.envs.libs._gym_rendering import prepare_rendering, start_rendering
-from tensorgrove.envs.libs._gym_vector import InfoReader, Rows, VectorSimulator
-from tensorgrove.specs import Composite, Unbounded
+from tensorgrove.envs.libs._gym_vector import VectorSimulator
+from tensorgrove.specs import Bounded, Composite, NonTensor, Unbounded
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 __all__ = ["GymEnv", "GymWrapper", "gym_backend", "set_gym_backend"]
+
+_Image = tuple[tuple[int, ...], torch.dtype]
 
 
 def _is_image(space: Any) -> bool:
@@ -53,11 +60,11 @@ def _check_simulator(env: Any) -> None:
         )
 
 
-def _is_vector(env: Any) -> bool:
-    return hasattr(env, "single_observation_space")
+def _part_names(space: Any) -> Container[str]:
+    return space.spaces if kind_of(space) == "Dict" else ()  # type: ignore[no-any-return]
 
 
-class GymWrapper(_C.GymBase, EnvBase):
+class GymWrapper(Adapter):
     """A Gymnasium environment behind the EnvBase interface. Unknown attributes are the simulator's.
 
     Args:
@@ -69,7 +76,7 @@ class GymWrapper(_C.GymBase, EnvBase):
         frame_skip: repeat each action this often, or until the episode ends, and sum the rewards.
     """
 
-    _translates_values = True
+    _vector: VectorSimulator | None = None
 
     def __init__(
         self,
@@ -79,86 +86,137 @@ class GymWrapper(_C.GymBase, EnvBase):
         from_pixels: bool = False,
         pixels_only: bool = False,
         frame_skip: int = 1,
-        device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        allow_done_after_reset: bool = False,
-        spec_locked: bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__(
-            device=usable_device(device),
-            batch_size=batch_size,
-            allow_done_after_reset=allow_done_after_reset,
-            spec_locked=spec_locked,
-        )
+        super().__init__(**options)
         _check_simulator(env)
         skip_broken_checker(env)
-        is_vector = _is_vector(env)
-        shape = (env.num_envs,) if is_vector else ()
-        if self.batch_size not in ((), shape):
-            raise ValueError(
-                f"the simulator has the batch size {list(shape)}, not {list(self.batch_size)}"
-            )
+        is_vector = hasattr(env, "single_observation_space")
+        self._take_batch_size((env.num_envs,) if is_vector else ())
         if is_vector and frame_skip > 1:
             raise ValueError(
                 "frame_skip cannot stop one row of a vector environment when its episode ends. "
                 "Skip frames in its members, as GymEnv(name, num_envs=, frame_skip=) does."
             )
-        self.batch_size = shape
         self._env = env
-        self.from_pixels = from_pixels
-        self.pixels_only = pixels_only
-        self.frame_skip = frame_skip
+        self.from_pixels = from_pixels or _is_image(self._space("observation"))
+        self.pixels_only, self.frame_skip = pixels_only, frame_skip
         self.info_dict_reader: list[InfoReader] = []
+        image = self._start_rendering() if from_pixels else None
+        # The arguments of `_connect_spaces`, kept for copies.
+        self._options = not categorical_action_encoding, image, frame_skip
+        for name, spec in self._connect_spaces(*self._options).items():
+            setattr(self, str(name), spec.clone())
 
-        one_hot = not categorical_action_encoding
-        space = env.single_action_space if is_vector else env.action_space
-        action = Layout(space, "action", one_hot=one_hot, is_sampled=True)
-        observation, pixels = self._observation_layouts(one_hot)
-        reward_shape = getattr(
-            getattr(getattr(env, "unwrapped", env), "reward_space", None), "shape", None
-        )
-        reward_shape = (1,) if is_vector or not reward_shape else reward_shape
-        self._link = (action, observation, pixels, reward_shape, operator.index(frame_skip))
-        self._connect(*self._link)
-        if is_vector:
-            self._vector = VectorSimulator(env, action, observation, pixels)
-            self.__class__ = _vector_class(type(self))
-
-        observations = Composite()
-        for layout in (observation, pixels):
-            observations.update({} if layout is None else layout.spec)
-        self.observation_spec = self._batched(observations)
-        self.full_action_spec = self._batched(action.spec)
-        self.reward_spec = Unbounded((*shape, *reward_shape), dtype=torch.float32)
-        self.full_done_spec = self._batched(flag_specs((1,)))
+    def _space(self, role: str) -> Any:
+        """The space of the action or the observation, for one row."""
+        return getattr(self._env, f"single_{role}_space" if self.batch_size else f"{role}_space")
 
     def _batched(self, spec: Composite) -> Composite:
         return spec.expand(self.batch_size) if self.batch_size else spec
 
-    def _observation_layouts(self, one_hot: bool) -> tuple[Layout | None, Layout | None]:
-        """The layouts of the simulator's observation and of its rendering, if wanted."""
-        is_vector = _is_vector(self._env)
-        space = self._env.single_observation_space if is_vector else self._env.observation_space
-        if _is_image(space):
-            self.from_pixels = True
-            return Layout(space, "pixels", one_hot=one_hot), None
-        names = space.spaces if kind_of(space) == "Dict" else ()
-        renames = {} if "observation" in names else {"state": "observation"}
-        own = Layout(space, "observation", one_hot=one_hot, renames=renames)
-        if not self.from_pixels or "pixels" in names:
-            return own, None
+    def _start_rendering(self) -> _Image | None:
+        """Returns the form of a rendered frame, or None if the observation has pixels already."""
+        space = self._space("observation")
+        if _is_image(space) or "pixels" in _part_names(space):
+            return None
         if getattr(self._env, "render_mode", None) != "rgb_array":
             raise ValueError('from_pixels needs an environment made with render_mode="rgb_array"')
         start_rendering(self._env)
         self._env.reset()
-        frame = numpy.asarray(self._env.render()[0] if is_vector else self._env.render())
-        image = gym_backend().spaces.Box(0, 255, frame.shape, frame.dtype)
-        return None if self.pixels_only else own, Layout(image, "pixels", one_hot=one_hot)
+        frame = numpy.asarray(self._env.render()[0] if self.batch_size else self._env.render())
+        return frame.shape, dtype_of(frame)
+
+    def _connect_spaces(self, one_hot: bool, image: _Image | None, frame_skip: int) -> Composite:
+        """Derives the ports from the simulator's spaces, and returns the specs that they go by."""
+        env, batch = self._env, tuple(self.batch_size)
+        observed, routes = self._observations(one_hot, image)
+        routes["reward"] = (Item(1, 5),)
+        outputs = {key: Output(route, detached=True) for key, route in routes.items()}
+        for at, flag in enumerate(("terminated", "truncated"), 2):
+            # Optional, since a reset returns no flags, which `allow_done_after_reset` reads.
+            outputs[flag] = Output((at,) if batch else (at, bool), optional=True, detached=True)
+        space = self._space("action")
+        path = () if kind_of(space) == "Dict" else ("action",)
+        action = Layout(space, path, one_hot=one_hot, batch=batch, is_sampled=True)
+        reward_space = getattr(getattr(env, "unwrapped", env), "reward_space", None)
+        reward_shape = (not batch and getattr(reward_space, "shape", None)) or (1,)
+        specs = Composite(
+            full_observation_spec=observed,
+            full_action_spec=action.spec,
+            full_reward_spec=Composite(reward=Unbounded(reward_shape, dtype=torch.float32)),
+            full_done_spec=flag_specs((1,)),
+        )
+        specs = self._batched(specs)
+        if batch:
+            has_objects = any(isinstance(spec, NonTensor) for spec in observed.values(True, True))
+            self._vector = VectorSimulator(env, has_objects=has_objects, renders=image is not None)
+        self._connect(
+            outputs,
+            dict(action.inputs.items()),
+            frame_skip,
+            direct_step=None if self._vector and self._vector.tracks_endings else "_env.step",
+            direct_reset=None if batch else "_env.reset",
+            arguments=None if isinstance(action.pattern, int) else (action.pattern,),
+            specs=specs,
+            needs_resets=bool(batch),
+            reads_infos=True,
+        )
+        return specs
+
+    def _observations(
+        self, one_hot: bool, image: _Image | None
+    ) -> tuple[Composite, dict[NestedKey, Route]]:
+        env, space = self._env, self._space("observation")
+        spec, routes = Composite(), dict[NestedKey, Route]()
+        if image is None or not self.pixels_only:
+            names = _part_names(space)
+            for name in ("reward", "done", "terminated", "truncated"):
+                if name in names:
+                    raise ValueError(f'the observation\'s key "{name}" is already taken')
+            key = "pixels" if _is_image(space) else "observation"
+            layout = Layout(
+                space,
+                () if kind_of(space) == "Dict" else (key,),
+                one_hot=one_hot,
+                batch=tuple(self.batch_size),
+                renames={} if "observation" in names else {"state": "observation"},
+            )
+            spec = layout.spec
+            routes = {path: (0, *route) for path, route in layout.routes.items()}
+        if image is not None:
+            spec["pixels"] = Bounded(0, 255, image[0], dtype=image[1])
+            routes["pixels"] = (lambda _: env.render(),)
+        return spec, routes
+
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
+        if self._vector is not None:
+            picks = None if rows is None else rows.numpy(force=True)
+            return self._vector.reset(picks, kwargs, bool(self.info_dict_reader))
+        return self._env.reset(**kwargs)
+
+    def _simulate(self, action: Any) -> Any:
+        if self._vector is None:
+            return self._env.step(action)
+        return self._vector.step(action, self._finished_rows, bool(self.info_dict_reader))
 
     def _set_seed(self, seed: int | None) -> None:
         # Gymnasium has no other way to seed.
-        self._env.reset(seed=seed)
+        self._restart(None, None, seed=seed)
         self._has_been_reset = True
+
+    def _read_infos(self, result: Any, output: TensorDictBase) -> TensorDictBase:
+        def read(info: Mapping[str, Any], entries: TensorDictBase) -> TensorDictBase:
+            for reader in self.info_dict_reader:
+                returned = reader(info, entries)
+                entries = entries if returned is None else returned
+            return entries
+
+        if self._vector is None:
+            return read(result[-1], output)
+        for row, info in result[-1].items():
+            output[row] = read(info, output[row])
+        return output
 
     def set_info_dict_reader(
         self, info_dict_reader: InfoReader | None = None, ignore_private: bool = True
@@ -187,127 +245,64 @@ class GymWrapper(_C.GymBase, EnvBase):
         return self.set_info_dict_reader(info_dict_reader, ignore_private)
 
     def _sample_infos(self) -> list[Any]:
-        infos = [self._env.reset()[1], self._env.step(self._env.action_space.sample())[4]]
+        """The info dicts of a reset and of a random step."""
+        env, vector = self._env, self._vector
         self._has_been_reset = False
-        return infos
-
-    def close(self, *, raise_if_closed: bool = True) -> None:
-        if not self.is_closed:
-            super().close()
-            self._env.close()
+        if vector is None:
+            return [env.reset()[1], env.step(env.action_space.sample())[4]]
+        results = vector.reset(None, {}, True), vector.step(env.action_space.sample(), [], True)
+        return [info for result in results for info in result[-1].values()]
 
     def __getattr__(self, name: str) -> Any:
-        with contextlib.suppress(AttributeError):
+        try:
             return super().__getattr__(name)
-        if not name.startswith("_") and "_env" in vars(self):
-            with contextlib.suppress(AttributeError):
-                return getattr(self._env, name)
-            with contextlib.suppress(AttributeError):
-                return getattr(self._env.unwrapped, name)
-        raise AttributeError(f"{type(self).__name__} and its simulator have no attribute {name!r}")
+        except AttributeError:
+            if not name.startswith("_") and "_env" in vars(self):
+                with contextlib.suppress(AttributeError):
+                    return getattr(self._env.unwrapped, name)
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_was_reset": self._has_been_reset}
+        # `_reconnect` makes the ports and the vector's driver anew.
+        state = super().__getstate__()
+        del state["_ports"]
+        if (vector := state.pop("_vector", None)) is not None:
+            state["_episodes"] = vector.ended, vector.beginnings
+        return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._connect(*self._link)
-        _, _, pixels, *_ = self._link
-        if pixels is not None:
+    def _reconnect(self) -> None:
+        state = vars(self)
+        if "_link" in state:
+            _upgrade(state)
+        self._connect_spaces(*self._options)
+        if self._vector is not None:
+            self._vector.ended, self._vector.beginnings = state.pop("_episodes")
+        if self._options[1] is not None:
             start_rendering(self._env)
-        self._has_been_reset = vars(self).pop("_was_reset")
 
     def extra_repr(self) -> str:
         return f"env={vars(self).get('env_name', self._env)}, {super().extra_repr()}"
 
 
-class _VectorHooks(GymWrapper):
-    """What a GymWrapper of a vector environment does in place of the compiled hooks."""
-
-    _declared_class: type[GymWrapper]
-
-    def _reset(self, tensordict: Any = None, **kwargs: Any) -> Any:
-        rows = self._rows(tensordict, "_reset")
-        if not rows.any():
-            return self.full_observation_spec.zero()
-        return self._vector.reset(rows, kwargs, self.info_dict_reader)
-
-    def _step(self, tensordict: Any) -> Any:
-        rows = self._rows(tensordict, "_step")
-        if rows is self._vector.all_rows:
-            return self._vector.step(tensordict, rows, self.info_dict_reader)
-        # A transform may have ended an episode that the simulator knows nothing of.
-        is_over = self._vector.spent | (self._rows(tensordict, "done") & ("done" in tensordict))
-        if paused := numpy.flatnonzero(~rows & ~is_over).tolist():
-            raise RuntimeError(
-                f"step: a vector environment moves all its rows, so the rows {paused} cannot be "
-                "left out before they are done. A SerialEnv or a ParallelEnv can do that."
-            )
-        output = self._vector.step(tensordict, rows, self.info_dict_reader)
-        idle = torch.from_numpy(~rows)
-        output[idle] = self._standing_still(tensordict)[idle]
-        return output
-
-    def _set_seed(self, seed: int | None) -> None:
-        self._vector.reset(self._vector.all_rows, {"seed": seed})
-
-    def _sample_infos(self) -> list[Any]:
-        vector, infos = self._vector, list[Any]()
-        readers = [lambda info, _: infos.append(info)]
-        vector.reset(vector.all_rows, {}, readers)
-        with torch.random.fork_rng(devices=[]):
-            vector.step(self.full_action_spec.rand(), vector.all_rows, readers)
-        vector.has_started = False
-        return infos
-
-    def _rows(self, tensordict: TensorDictBase | None, key: str) -> Rows:
-        """The rows that the mask under `key` selects, which are all if there is none."""
-        if self.is_closed:
-            raise RuntimeError("the environment is closed")
-        mask = None if tensordict is None else tensordict.get(key, None)
-        if mask is None:
-            return self._vector.all_rows
-        if mask.dtype != torch.bool or mask.numel() != self._vector.all_rows.size:
-            raise RuntimeError(
-                f"the mask {key!r} must have one boolean for each of {self.batch_size[0]} rows, "
-                f"got {mask.dtype} of shape {list(mask.shape)}"
-            )
-        rows: Rows = mask.cpu().numpy().flatten()
-        return rows
-
-    def _standing_still(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """The outcome of no step: the input's observations and flags, and no reward."""
-        outcome: TensorDictBase = self.full_observation_spec.zero().cpu()
-        outcome.update(self.full_done_spec.zero())
-        for key in (*self.observation_keys, *self.done_keys):
-            old, blank = tensordict.get(key, None), outcome.get(key)
-            # A transform may have given the entry another form.
-            if old is not None and _form_of(old) == _form_of(blank):
-                outcome.set(key, old)
-        return outcome.update(self.full_reward_spec.zero())
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return _new_vector_env, (self._declared_class,), self.__getstate__()
-
-
-def _form_of(value: Any) -> tuple[Any, ...]:
-    return value.shape, value.dtype if isinstance(value, torch.Tensor) else None
-
-
-@functools.cache
-def _vector_class(cls: type[GymWrapper]) -> type[GymWrapper]:
-    """`cls` over the vector hooks, which its own overrides then reach through `super()`.
-
-    Were the hooks in GymWrapper itself, single environments would lose their compiled loop.
-    """
-    if issubclass(cls, _VectorHooks):
-        return cls
-    bases = (_VectorHooks,) if cls is GymWrapper else (cls, _VectorHooks)
-    return type(cls.__name__, bases, {"_declared_class": cls, "__module__": cls.__module__})
+def _upgrade(state: dict[str, Any]) -> None:
+    """Converts the attributes of a GymWrapper that release 0.1.0 pickled."""
+    action, _, pixels, _, frame_skip = state.pop("_link")
+    image = None if pixels is None else (pixels.spec["pixels"].shape, pixels.spec["pixels"].dtype)
+    state["_options"] = action._one_hot, image, frame_skip
+    if (vector := state.pop("_vector", None)) is None:
+        return
+    state["_was_reset"] = vector.has_started
+    state["_was_finished"] = numpy.flatnonzero(vector.spent).tolist()
+    # It kept first observations as entries. A SyncVectorEnv has them as they were returned.
+    own = vars(state["_env"])
+    begun = own.get("_observations", own.get("observations"))
+    is_kept = vector._beginnings is not None and begun is not None
+    state["_episodes"] = vector._ended, (begun, vector._beginnings[1]) if is_kept else None
 
 
 def _new_vector_env(cls: type[GymWrapper]) -> GymWrapper:
-    return cls.__new__(_vector_class(cls))
+    """The pickles of vector environments from release 0.1.0 call this."""
+    return cls.__new__(cls)
 
 
 def _register_atari(name: str, registry: Container[str]) -> None:
@@ -315,11 +310,6 @@ def _register_atari(name: str, registry: Container[str]) -> None:
     is_atari = name.startswith("ALE/") or "NoFrameskip-" in name
     if is_atari or (name not in registry and ":" not in name and has_module("ale_py")):
         require("ale_py", feature=name, package='"tensorgrove[atari]"')
-
-
-class _RegisteredNames:
-    def __get__(self, instance: object, owner: type) -> list[str]:
-        return sorted(gym_backend().envs.registry)
 
 
 class GymEnv(GymWrapper):
@@ -335,7 +325,7 @@ class GymEnv(GymWrapper):
     """
 
     _takes_num_workers = True
-    available_envs = _RegisteredNames()
+    available_envs = TaskNames(lambda: sorted(gym_backend().envs.registry))
 
     def __init__(
         self,
@@ -346,9 +336,6 @@ class GymEnv(GymWrapper):
         pixels_only: bool = True,
         frame_skip: int = 1,
         device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        allow_done_after_reset: bool = False,
-        spec_locked: bool = True,
         num_envs: int | None = 0,
         vectorization_mode: Literal["async", "sync"] = "async",
         backend: Backend | None = None,
@@ -361,6 +348,7 @@ class GymEnv(GymWrapper):
         if operator.index(frame_skip) < 1:
             raise ValueError(f"frame_skip must be at least 1, got {frame_skip}")
         usable_device(device)
+        options = take_options(make_kwargs)
         library = load_backend(backend)
         _register_atari(env_name, library.envs.registry)
         make_kwargs.setdefault("disable_env_checker", True)
@@ -398,9 +386,7 @@ class GymEnv(GymWrapper):
                 pixels_only=pixels_only,
                 frame_skip=1 if num_envs else repeats,
                 device=device,
-                batch_size=batch_size,
-                allow_done_after_reset=allow_done_after_reset,
-                spec_locked=spec_locked,
+                **options,
             )
         except library.error.DependencyNotInstalled as error:
             # Gymnasium's message has the install command, but its class is no ImportError.

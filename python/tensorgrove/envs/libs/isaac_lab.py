@@ -12,15 +12,15 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapters._adapter import Adapter, Input, Output, Route, flag_specs
-from tensorgrove.envs._adapters._spaces import Layout, kind_of
+from tensorgrove.envs._adapters._adapter import Adapter, flag_specs
+from tensorgrove.envs._adapters._ports import Input, Output, Route
+from tensorgrove.envs._adapters._spaces import Path, kind_of, spec_of
 from tensorgrove.envs.libs._isaac_lab_camera import Camera, add_tiled_camera_config
 from tensorgrove.envs.libs._isaac_lab_rows import observing_before_resets, reset_rows, restore_rows
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 __all__ = ["IsaacLabWrapper"]
 
-Path = tuple[str, ...]
 Values = dict[NestedKey, torch.Tensor]
 
 
@@ -34,7 +34,7 @@ def _leaves(space: Any, one_hot: bool) -> Iterator[tuple[Route, TensorSpec]]:
         for name, member in _members(space):
             yield from (((name, *way), spec) for way, spec in _leaves(member, one_hot))
     else:
-        yield (), Layout(space, "leaf", one_hot=one_hot).spec["leaf"]
+        yield (), spec_of(space, one_hot=one_hot)
 
 
 def _assemble(space: Any, leaves: Iterator[Any]) -> Any:
@@ -119,9 +119,7 @@ class IsaacLabWrapper(Adapter):
         device = core.device if device is None else device
         super().__init__(device=device, allow_done_after_reset=allow_done_after_reset, **options)
         count = core.num_envs
-        if self.batch_size not in ((), (count,)):
-            raise ValueError(f"the simulator has {count} rows, not {list(self.batch_size)}")
-        self.batch_size = (count,)
+        self._take_batch_size((count,))
         self._env, self._core = env, core
         self._supports_set_state = hasattr(core, "reset_to")
         self._agents: list[str] = list(getattr(core, "possible_agents", ()))
@@ -238,9 +236,7 @@ class IsaacLabWrapper(Adapter):
             return self._flatten({agent: extras[agent]["final_obs"] for agent in self._agents})
         return {}
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         state = kwargs.pop("scene_state", None)
         if bool(kwargs.pop("set_state", None)) != (state is not None):
             raise ValueError("set_state=True and scene_state=env.get_state() go together")

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
+from tensorgrove import NestedKey
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapters._adapter import Input, Output, Route, flag_specs
+from tensorgrove.envs._adapters._adapter import flag_specs, take_options, usable_device
+from tensorgrove.envs._adapters._ports import Input, Route
 from tensorgrove.envs._adapters._spaces import box_spec
 from tensorgrove.envs.libs._subprocess.isaacgym_driver import IsaacGymDriver
 from tensorgrove.envs.libs._subprocess_adapter import (
-    HostedAdapter,
+    DriverAdapter,
     Interpreter,
-    adapter_options,
     driver_of,
     launched,
     task_names,
@@ -25,7 +25,7 @@ from tensorgrove.specs import Bounded, Composite, Unbounded
 __all__ = ["IsaacGymEnv", "IsaacGymWrapper"]
 
 
-class IsaacGymWrapper(HostedAdapter):
+class IsaacGymWrapper(DriverAdapter):
     """A task of IsaacGymEnvs, with the batch size `[num_envs]`. Its flags have that shape too.
 
     Args:
@@ -52,7 +52,7 @@ class IsaacGymWrapper(HostedAdapter):
         self._attach(driver, (count,))
         self.from_pixels, self.frame_skip = from_pixels, frame_skip
         specs = Composite(shape=(count,))
-        outputs: dict[NestedKey, Output | Route] = {}
+        outputs: dict[NestedKey, Route] = {}
         for name, shape in shapes.items():
             specs[name] = Unbounded(shape, dtype=torch.float32)
             outputs[name] = (0, name)
@@ -66,9 +66,7 @@ class IsaacGymWrapper(HostedAdapter):
         outputs |= {"reward": (1,), "terminated": (2,), "truncated": (3,)}
         self._connect(outputs, {"action": Input(as_tensor=True)}, frame_skip=frame_skip)
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         return self._driver.reset(rows, **kwargs)
 
     def _simulate(self, *inputs: Any) -> Any:
@@ -118,7 +116,7 @@ class IsaacGymEnv(IsaacGymWrapper):
             raise TypeError("IsaacGymEnv needs the name of a task")
         if operator.index(num_envs) < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}")
-        own = adapter_options(kwargs, device)
+        own = take_options(kwargs) | {"device": usable_device(device)}
         place = str(torch.device(device))
         options = {
             "seed": seed,

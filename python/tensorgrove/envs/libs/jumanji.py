@@ -12,10 +12,10 @@ import torch
 
 from tensorgrove import TensorDictBase
 from tensorgrove._base._optional import require
-from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapters._adapter import unknown_task
-from tensorgrove.envs.libs._jax import Arrays, JaxAdapter, Path, import_jax, torch_dtype
-from tensorgrove.envs.libs._task_names import TaskNames
+from tensorgrove._typing import ShapeLike
+from tensorgrove.envs._adapters._adapter import TaskNames, take_options, unknown_task
+from tensorgrove.envs._adapters._spaces import Path
+from tensorgrove.envs.libs._jax import Arrays, JaxAdapter, import_jax, torch_dtype
 from tensorgrove.specs import (
     Bounded,
     Categorical,
@@ -83,19 +83,16 @@ class JumanjiWrapper(JaxAdapter):
         jit: bool = True,
         *,
         batch_size: ShapeLike | None = None,
-        device: DeviceLike | None = None,
         batch_locked: bool | None = None,
         use_mask: bool = True,
         frame_skip: int = 1,
-        allow_done_after_reset: bool = False,
         from_pixels: bool = False,
         pixels_only: bool = False,
+        **options: Any,
     ) -> None:
         if not isinstance(env, _jumanji().Environment):
             raise TypeError(f"JumanjiWrapper needs a jumanji.Environment, got {type(env).__name__}")
-        super().__init__(
-            device=device, batch_size=batch_size, allow_done_after_reset=allow_done_after_reset
-        )
+        super().__init__(batch_size=batch_size, **options)
         self._batch_locked = batch_size is not None if batch_locked is None else batch_locked
         task = type(env.unwrapped)
         self._truncates = task.__name__ in _TRUNCATING or not task.__module__.startswith("jumanji.")
@@ -178,12 +175,6 @@ class JumanjiWrapper(JaxAdapter):
         return super()._leaf_spec(path, shape, dtype)
 
 
-_OWN_OPTIONS = (
-    *("categorical_action_encoding", "jit", "batch_size", "device", "batch_locked", "use_mask"),
-    *("frame_skip", "allow_done_after_reset", "from_pixels", "pixels_only"),
-)
-
-
 class JumanjiEnv(JumanjiWrapper):
     """A Jumanji environment made by name. See JumanjiWrapper for the options.
 
@@ -195,7 +186,8 @@ class JumanjiEnv(JumanjiWrapper):
 
     def __init__(self, env_name: str, **kwargs: Any) -> None:
         jumanji, name = _jumanji(), env_name
-        options = {key: kwargs.pop(key) for key in _OWN_OPTIONS if key in kwargs}
+        own = ("categorical_action_encoding", "jit", "batch_locked", "use_mask")
+        options = take_options(kwargs, *own, "from_pixels", "pixels_only")
         if name not in self.available_envs:
             tour = re.fullmatch(r"TSP([1-9][0-9]*)-v[01]", str(name))
             if tour is None:

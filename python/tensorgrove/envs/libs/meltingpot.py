@@ -8,20 +8,13 @@ from typing import Any
 
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
+from tensorgrove import NestedKey
 from tensorgrove._base._optional import require
-from tensorgrove.envs._adapters._adapter import (
-    Adapter,
-    Input,
-    Output,
-    Route,
-    flag_specs,
-    unknown_task,
-)
+from tensorgrove.envs._adapters._adapter import Adapter, TaskNames, flag_specs, unknown_task
+from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import Path, dtype_of
 from tensorgrove.envs._marl import MarlGroupMapType
 from tensorgrove.envs.libs._groups import GroupMap, Groups
-from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
 
 __all__ = ["MeltingpotEnv", "MeltingpotWrapper"]
@@ -70,8 +63,7 @@ class MeltingpotWrapper(Adapter):
         super().__init__(**kwargs)
         if not isinstance(env, _library().utils.substrates.substrate.Substrate):
             raise TypeError(f"env must be a Substrate of Melting Pot, got {env!r}")
-        if self.batch_size:
-            raise ValueError(f"Melting Pot cannot have the batch size {list(self.batch_size)}")
+        self._take_batch_size(())
         self._env = env
         self.categorical_actions = categorical_actions
         self.max_steps, self.num_cycles = max_steps, 0
@@ -113,9 +105,7 @@ class MeltingpotWrapper(Adapter):
         inputs = dict.fromkeys(groups.keys("action"), Input(per_agent=True))
         self._connect(outputs, inputs, frame_skip=frame_skip)
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         self.num_cycles = 0
         return self._env.reset().observation, None, False
 

@@ -14,18 +14,11 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase
 from tensorgrove._base._optional import require
-from tensorgrove.envs._adapters._adapter import (
-    Adapter,
-    Input,
-    Output,
-    Route,
-    flag_specs,
-    unknown_task,
-)
+from tensorgrove.envs._adapters._adapter import Adapter, TaskNames, flag_specs, unknown_task
+from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import Path
 from tensorgrove.envs._marl import MarlGroupMapType
 from tensorgrove.envs.libs._groups import GroupMap, Groups
-from tensorgrove.envs.libs._task_names import TaskNames
 from tensorgrove.specs import Categorical, Composite, NonTensor, OneHot, Unbounded
 
 __all__ = ["OpenSpielEnv", "OpenSpielWrapper"]
@@ -98,10 +91,7 @@ class OpenSpielWrapper(Adapter):
         spiel = _library()
         if not isinstance(env, spiel.State):
             raise TypeError(f"env must be a pyspiel.State, got {env!r}")
-        if self.batch_size:
-            raise ValueError(
-                f"OpenSpiel cannot have the batch size {list(self.batch_size)}. Use a SerialEnv."
-            )
+        self._take_batch_size(())
         if frame_skip != 1:
             raise ValueError("a move of a game cannot be repeated: frame_skip must be 1")
         self._env, self._game = env, env.get_game()

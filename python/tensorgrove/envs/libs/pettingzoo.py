@@ -7,15 +7,14 @@ from typing import Any
 import numpy
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.envs._adapters._adapter import Adapter, Input, Output, Route, flag_specs
-from tensorgrove.envs._adapters._spaces import Path, kind_of
+from tensorgrove import NestedKey
+from tensorgrove.envs._adapters._adapter import Adapter, TaskNames, flag_specs, take_options
+from tensorgrove.envs._adapters._ports import Input, Output, Route
+from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
 from tensorgrove.envs._marl import MarlGroupMapType
 from tensorgrove.envs.libs import _pettingzoo_spaces as spaces
 from tensorgrove.envs.libs import _pettingzoo_tasks as tasks
-from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, space_spec, split_by_prefix
-from tensorgrove.envs.libs._task_names import TaskNames
+from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, split_by_prefix
 from tensorgrove.specs import Categorical, Composite, Unbounded
 
 __all__ = ["PettingZooEnv", "PettingZooWrapper"]
@@ -116,13 +115,14 @@ class PettingZooWrapper(Adapter):
         specs, routes, extras, masks = [], [], [], {}
         for agent in self._agents:
             space, info = self._env.observation_space(agent), infos.get(agent, {})
-            spec = space_spec(space, "observation", one_hot=True)
+            layout = Layout(space, ("observation",), one_hot=True)
+            spec = layout.spec
             if kind_of(space) == "Dict" and "action_mask" in space.spaces:
                 del spec["observation", "action_mask"]
                 masks[agent] = space["action_mask"].shape
             elif "action_mask" in info:
                 masks[agent] = numpy.shape(info["action_mask"])
-            routes.append(spaces.observation_routes(space, spec, (_OBSERVED, agent)))
+            routes.append({key: (_OBSERVED, agent, *layout.routes[key]) for key, _ in leaves(spec)})
             numbers = spaces.info_spec(info)
             extras.append({key: (_INFO, agent, *key[1:]) for key, _ in leaves(numbers)})
             spec.update(numbers)
@@ -158,10 +158,9 @@ class PettingZooWrapper(Adapter):
             state = torch.as_tensor(numpy.array(self._env.state()))
             observed["state"] = Unbounded(state.shape, dtype=state.dtype)
             return {"state": Output((_STATE,))}
-        spec = space_spec(space, "state", one_hot=True)
-        observed.update(spec)
-        routes = spaces.observation_routes(space, spec, (_STATE,))
-        return {key: Output(route) for key, route in routes.items()}
+        layout = Layout(space, ("state",), one_hot=True)
+        observed.update(layout.spec)
+        return {key: Output((_STATE, *route)) for key, route in layout.routes.items()}
 
     def _declare_results(self) -> dict[NestedKey, Output]:
         count = len(self._agents)
@@ -184,7 +183,7 @@ class PettingZooWrapper(Adapter):
         one_hot = not self.categorical_actions
         spec = self._groups.stack(
             [
-                space_spec(space, "action", one_hot=one_hot, is_sampled=True)
+                Layout(space, ("action",), one_hot=one_hot, is_sampled=True).spec
                 for space in self._spaces.values()
             ]
         )
@@ -210,11 +209,7 @@ class PettingZooWrapper(Adapter):
         entries = {key: inputs[row][column] for key, row in rows.items()}
         return spaces.action_of(self._spaces[agent], entries)
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
-        if rows is not None:
-            raise RuntimeError('reset: "_reset" is false, but all agents restart together')
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         env = self._env
         first = env.reset(**kwargs)
         agents = env.agents
@@ -312,24 +307,9 @@ class PettingZooEnv(PettingZooWrapper):
         categorical_actions: bool = True,
         seed: int | None = None,
         done_on_any: bool | None = None,
-        *,
-        device: DeviceLike | None = None,
-        batch_size: ShapeLike | None = None,
-        frame_skip: int = 1,
-        spec_locked: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            tasks.make(task, parallel, kwargs),
-            return_state,
-            group_map,
-            use_mask,
-            categorical_actions,
-            seed,
-            done_on_any,
-            device=device,
-            batch_size=batch_size,
-            frame_skip=frame_skip,
-            spec_locked=spec_locked,
-        )
+        options = take_options(kwargs)
+        arguments = return_state, group_map, use_mask, categorical_actions, seed, done_on_any
+        super().__init__(tasks.make(task, parallel, kwargs), *arguments, **options)
         self.task_name = task

@@ -6,16 +6,15 @@ from typing import Any
 
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapters._adapter import Input, Output, Route, flag_specs
+from tensorgrove import NestedKey
+from tensorgrove.envs._adapters._adapter import flag_specs, take_options
+from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import box_spec
 from tensorgrove.envs.libs._groups import leaves
 from tensorgrove.envs.libs._subprocess.safety_driver import SafetyDriver
 from tensorgrove.envs.libs._subprocess_adapter import (
-    HostedAdapter,
+    DriverAdapter,
     Interpreter,
-    adapter_options,
     driver_of,
     launched,
     task_names,
@@ -25,7 +24,7 @@ from tensorgrove.specs import Bounded, Composite, Unbounded
 __all__ = ["SafetyGymnasiumEnv", "SafetyGymnasiumWrapper"]
 
 
-class SafetyGymnasiumWrapper(HostedAdapter):
+class SafetyGymnasiumWrapper(DriverAdapter):
     """An environment of Safety-Gymnasium. Each step's cost is the observation "cost".
 
     Args:
@@ -71,13 +70,8 @@ class SafetyGymnasiumWrapper(HostedAdapter):
         outputs |= {"terminated": (3,), "truncated": (4,)}
         self._connect(outputs, {"action": Input()}, frame_skip=frame_skip)
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         return self._driver.reset(kwargs)
-
-    def _simulate(self, *inputs: Any) -> Any:
-        return self._driver.step(*inputs)
 
     def _frame(self, outcome: Any) -> Any:
         return self._driver.frame()
@@ -109,10 +103,9 @@ class SafetyGymnasiumEnv(SafetyGymnasiumWrapper):
         categorical_action_encoding: bool = False,
         from_pixels: bool = False,
         pixels_only: bool = True,
-        device: DeviceLike | None = None,
         **kwargs: Any,
     ) -> None:
-        own = adapter_options(kwargs, device)
+        own = take_options(kwargs)
         if from_pixels:
             kwargs.setdefault("render_mode", "rgb_array")
         renders = kwargs.get("render_mode") is not None or "Vision" in str(env_name)

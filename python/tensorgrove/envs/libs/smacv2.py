@@ -8,14 +8,13 @@ from typing import Any
 import numpy
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._typing import DeviceLike
-from tensorgrove.envs._adapters._adapter import Input, Output, Route, flag_specs
+from tensorgrove import NestedKey
+from tensorgrove.envs._adapters._adapter import flag_specs, take_options
+from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs.libs._subprocess.smac_driver import SmacDriver
 from tensorgrove.envs.libs._subprocess_adapter import (
-    HostedAdapter,
+    DriverAdapter,
     Interpreter,
-    adapter_options,
     driver_of,
     launched,
     task_names,
@@ -45,7 +44,7 @@ def _five_against_five(map_name: str) -> dict[str, Any]:
     return {"n_units": 5, "n_enemies": 5, "team_gen": teams, "start_positions": positions}
 
 
-class SMACv2Wrapper(HostedAdapter):
+class SMACv2Wrapper(DriverAdapter):
     """An environment of SMACv2. The agents share one reward. Making it launches the game.
 
     Args:
@@ -102,13 +101,8 @@ class SMACv2Wrapper(HostedAdapter):
         # Random actions need a mask.
         self.reset()
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         return self._driver.reset(**kwargs)
-
-    def _simulate(self, *inputs: Any) -> Any:
-        return self._driver.step(*inputs)
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
@@ -153,10 +147,9 @@ class SMACv2Env(SMACv2Wrapper):
         categorical_actions: bool = True,
         *,
         python: Interpreter = None,
-        device: DeviceLike | None = None,
         **kwargs: Any,
     ) -> None:
-        own = adapter_options(kwargs, device)
+        own = take_options(kwargs)
         if capability_config is None and map_name in _TEAMS:
             capability_config = _five_against_five(map_name)
         if capability_config is not None:

@@ -13,16 +13,15 @@ from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._adapters._adapter import (
     Adapter,
-    Input,
-    Output,
-    Route,
+    TaskNames,
     flag_specs,
+    take_options,
     unknown_task,
     usable_device,
 )
-from tensorgrove.envs._adapters._spaces import Path, kind_of
-from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, space_spec, split_by_prefix
-from tensorgrove.envs.libs._task_names import TaskNames
+from tensorgrove.envs._adapters._ports import Input, Output, Route
+from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
+from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, split_by_prefix
 from tensorgrove.specs import Composite, MultiCategorical, MultiOneHot, Unbounded
 
 if TYPE_CHECKING:
@@ -125,7 +124,7 @@ class VmasWrapper(Adapter):
         extras: list[dict[Path, Route]] = []
         for at, agent in enumerate(env.agents):
             item = agent.name if env.dict_spaces else at
-            spec = space_spec(env.observation_space[item], "observation", one_hot=False)
+            spec = Layout(env.observation_space[item], ("observation",), one_hot=False).spec
             routes.append({key: (_OBSERVED, item, *key[1:]) for key, _ in leaves(spec)})
             routes[at]["reward",] = (_REWARDS, item)
             extras.append({})
@@ -164,13 +163,11 @@ class VmasWrapper(Adapter):
 
     def _action_spec(self, space: Any) -> Composite:
         if kind_of(space) != "MultiDiscrete":
-            return space_spec(space, "action", one_hot=not self.categorical_actions)
+            return Layout(space, ("action",), one_hot=not self.categorical_actions).spec
         kind = MultiCategorical if self.categorical_actions else MultiOneHot
         return Composite(action=kind(space.nvec.tolist(), dtype=torch.int64))
 
-    def _restart(
-        self, rows: torch.Tensor | None, tensordict: TensorDictBase | None, /, **kwargs: Any
-    ) -> Any:
+    def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         with _drawing_from(self._random):
             if rows is None:
                 self._env.reset(return_observations=False)
@@ -263,8 +260,7 @@ class VmasEnv(VmasWrapper):
         device: DeviceLike | None = None,
         **kwargs: Any,
     ) -> None:
-        names = ("batch_size", "frame_skip", "from_pixels", "pixels_only", "spec_locked")
-        options = {name: kwargs.pop(name) for name in names if name in kwargs}
+        options = take_options(kwargs, "from_pixels", "pixels_only")
         random: list[Any] | None = None if seed is None else []
         try:
             with _drawing_from(random):

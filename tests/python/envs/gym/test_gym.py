@@ -11,6 +11,8 @@ from support.envs import Echo, box, ints
 from support.gym import SPACES
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
+    Categorical,
+    Composite,
     GymEnv,
     GymWrapper,
     ParallelEnv,
@@ -132,13 +134,15 @@ def test_observations_in_other_forms_are_converted(observation):
     [
         (Echo(box(3), lambda _: np.zeros(1)), r'"observation" has shape \[1\], not \[3\]'),
         (Echo(box(2, 3), lambda _: np.zeros((3, 2))), r"has shape \[3, 2\], not \[2, 3\]"),
-        (Echo(box(1), lambda _: None), "holds no numbers: got NoneType"),
+        (Echo(box(1), lambda _: None), '"observation" is None'),
+        (Echo(box(1), lambda _: "x"), "holds no numbers"),
         (Echo(box(1, dtype=np.int8), lambda _: np.array([300])), "do not fit int8"),
         (Echo(spaces.Discrete(3), lambda _: 3), "is 3, outside its space's 0 to 2"),
         (Echo(spaces.Discrete(3), lambda _: 0.5), "do not fit int64"),
-        (Echo(SPACES["dict"], lambda _: {"arm": {}}), 'lacks the key "angle"'),
-        (Echo(SPACES["tuple of choices"], lambda _: (1,)), "tuple of 2"),
-        (Echo(box(1), reward=[1, 2]), r"reward has shape \[2\]"),
+        (Echo(SPACES["dict"], lambda _: {"arm": {}}), "there is no item 'angle'"),
+        (Echo(SPACES["tuple of choices"], lambda _: (1,)), r"has shape \[1\], not \[2\]"),
+        (Echo(SPACES["mixed tuple"], lambda action: (*action, 0)), "tuple of 3, got tuple of 4"),
+        (Echo(box(1), reward=[1, 2]), r'"reward" has shape \[2\]'),
     ],
 )
 def test_a_simulator_that_breaks_its_spaces_is_an_error(simulator, words):
@@ -314,3 +318,77 @@ def test_a_missing_package_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", None)
     with pytest.raises(ImportError, match=r"pip install .tensorgrove\[gym\]"):
         GymEnv("CartPole-v1")
+
+
+@pytest.mark.parametrize("extra", [-1, 1])
+def test_results_of_another_interface_are_refused(extra):
+    raw = Echo(box(1))
+    raw.step = lambda action: (action, 0.0, False, False, False, {})[: 5 + extra]
+    with pytest.raises(RuntimeError, match=f"tuple of 5, got tuple of {5 + extra}"):
+        GymWrapper(raw).rand_step()
+    raw.reset = lambda: np.zeros(2)
+    with pytest.raises(RuntimeError, match="must return 2 values"):
+        GymWrapper(raw).reset()
+
+
+def test_flags_may_be_any_truth_value_and_tensors_lose_their_gradient():
+    raw = Echo(box(1))
+    raw.step = lambda action: (torch.ones(1, requires_grad=True), 0, None, 2, {})
+    outcome = GymWrapper(raw).rand_step()["next"]
+    assert [outcome[name].item() for name in ("terminated", "truncated")] == [False, True]
+    assert not outcome["observation"].requires_grad
+
+
+@pytest.mark.parametrize("num_envs", [0, 2])
+def test_allow_done_after_reset_changes_nothing(num_envs):
+    options = {"num_envs": num_envs, "vectorization_mode": "sync", "max_episode_steps": 2}
+    env = GymEnv("CartPole-v1", allow_done_after_reset=True, **options)
+    assert not env.rollout(5, break_when_any_done=False)["done"].any()
+
+
+def test_a_reset_mask_that_is_false_leaves_the_simulator_alone():
+    env = GymEnv("CartPole-v1")
+    td, state = env.reset(), env.state.copy()
+    env.reset(td.set("_reset", torch.tensor([False])))
+    assert np.array_equal(env.state, state)
+
+
+class Pushed(GymEnv):
+    """Takes a choice among three torques, and hides the velocity."""
+
+    def __init__(self):
+        super().__init__("Pendulum-v1")
+        self.action_spec = Categorical(3)
+        self.observation_spec = Composite(angle=Unbounded(2))
+
+    def _reset(self, tensordict):
+        return TensorDict(angle=super()._reset(tensordict)["observation"][:2])
+
+    def _step(self, tensordict):
+        outcome = super()._step(TensorDict(action=tensordict["action"][None] - 1.0))
+        return outcome.set("angle", outcome.pop("observation")[:2])
+
+
+@pytest.mark.parametrize("duplicate", [lambda env: env, copy.deepcopy])
+def test_a_subclass_can_change_the_specs(duplicate):
+    env = duplicate(Pushed())
+    check_env_specs(env)
+    env.rollout(1, actions=[0])
+    assert env.last_u == -1
+
+
+@pytest.mark.one_route
+@pytest.mark.parametrize("space", ["double", "offset", "tuple of choices", "dict"])
+def test_no_python_code_of_ours_runs_in_a_step(space):
+    def calls_in(steps):
+        files = []
+        sys.setprofile(lambda frame, event, _: files.append(frame.f_globals.get("__name__")))
+        try:
+            env.rollout(steps)
+        finally:
+            sys.setprofile(None)
+        return sum(str(name).startswith("tensorgrove") for name in files)
+
+    env = GymWrapper(Echo(SPACES[space]))
+    calls_in(1)
+    assert calls_in(3) == calls_in(30) > 0

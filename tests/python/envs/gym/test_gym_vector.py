@@ -46,7 +46,7 @@ def test_each_row_equals_a_single_seeded_environment(name, vectorization, mode):
 def test_num_envs_skips_frames_in_each_member(vectorization):
     make = functools.partial(GymEnv, "CartPole-v1", frame_skip=3, categorical_action_encoding=True)
     env = make(num_envs=2, vectorization_mode=vectorization)
-    assert isinstance(env, GymEnv)
+    assert type(env) is GymEnv
     assert isinstance(env.unwrapped, SyncVectorEnv if vectorization == "sync" else AsyncVectorEnv)
     assert_rows_equal_singles(env, lambda _: make())
 
@@ -201,6 +201,16 @@ def test_a_vector_wrapper_sees_which_rows_are_reset(mode):
     assert list(vector.length_queue) == [2, 2, 5, 2]
 
 
+@every_mode
+def test_a_bare_sync_vector_resets_as_one_with_a_wrapper_does(mode):
+    def play(vector):
+        env = TransformedEnv(GymWrapper(vector), StepCounter(4))
+        torch.manual_seed(env.set_seed(0))
+        return env.rollout(20, break_when_any_done=False)
+
+    assert (play(countdowns(mode)) == play(gymnasium.vector.VectorWrapper(countdowns(mode)))).all()
+
+
 def test_pixels_show_the_last_frame():
     make = functools.partial(GymEnv, "MountainCar-v0", from_pixels=True, max_episode_steps=2)
     assert_rows_equal_singles(make(num_envs=2, vectorization_mode="sync"), lambda _: make(), 3)
@@ -230,7 +240,7 @@ class Unknown(gymnasium.vector.VectorEnv):
         (Unknown(), r"Unknown cannot reset the rows \[0\]"),
         (Unknown("SameStep"), 'no "final_obs"'),
         (Unknown(width=2), r'"observation" has shape \[2, 2\], not \[2, 1\]'),
-        (Unknown(reward=1), r"reward has shape \[\], not \[2\]"),
+        (Unknown(reward=1), r'"reward" has shape \[\], not \[2, 1\]'),
     ],
 )
 def test_a_simulator_that_cannot_give_true_steps_is_an_error(vector, words):
