@@ -129,7 +129,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         """Calls each function on the environment of that number, wherever that runs."""
 
     @abc.abstractmethod
-    def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
+    def _call_workers(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
         """Calls `function` on each worker's own batch and rows of `start`; joins the results."""
 
     def start(self) -> None:
@@ -286,7 +286,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         }
         if auto_reset:
             self._reopen()
-        return self._call_teams(
+        return self._call_workers(
             functools.partial(_sub_envs.roll, options, interaction_type()), tensordict
         )
 
@@ -403,7 +403,7 @@ class SerialEnv(BatchedEnvBase):
             raise RuntimeError("the environment is closed")
         return [function(self._envs[member]) for member, function in calls.items()]
 
-    def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
+    def _call_workers(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
         return function(self, start)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
@@ -472,7 +472,7 @@ class ParallelEnv(BatchedEnvBase):
             return pool.call_members(calls)
         return [result for results in self._ask(pool.by_worker(calls)) for result in results]
 
-    def _call_teams(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
+    def _call_workers(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
         pool = self._open_pool()
         job = write(functools.partial(_as_one_batch, function))
         starts: list[Any] = [
@@ -481,7 +481,7 @@ class ParallelEnv(BatchedEnvBase):
         if isinstance(pool, WorkerPool):
             parts = self._ask({worker: (job, own) for worker, own in enumerate(starts)})
         else:
-            parts = pool.call_teams(job, starts)
+            parts = pool.call_workers(job, starts)
         rows = [row for part in parts for row in part.unbind(0)]
         data: TensorDictBase = maybe_dense_stack(rows)
         return data if self.device is None else data.to(self.device)

@@ -33,7 +33,7 @@ def usable_cores() -> float:
 
 
 class WorkerPool(Pool):
-    """Starts the workers and carries letters. They are stopped when it is collected, or at exit."""
+    """Starts the workers and carries messages. They are stopped when it is collected, or at exit."""
 
     def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
         self._processes: list[Any] = []
@@ -92,9 +92,9 @@ class WorkerPool(Pool):
 
     write = staticmethod(_serialization.write)
 
-    def send(self, worker: int, letter: bytes) -> None:
+    def send(self, worker: int, message: bytes) -> None:
         with self._using(worker) as pipe:
-            pipe.send_bytes(letter)
+            pipe.send_bytes(message)
 
     def read(self, worker: int) -> bytes:
         with self._using(worker) as pipe:

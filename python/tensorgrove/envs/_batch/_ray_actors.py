@@ -21,7 +21,7 @@ from tensorgrove import _C
 from tensorgrove._base._child_processes import prepare_process
 from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings
 from tensorgrove.envs._batch._ray_cluster import connected_ray, connection
-from tensorgrove.envs._batch._worker import Team
+from tensorgrove.envs._batch._worker import WorkerEnvs
 from tensorgrove.envs._serialization import ByValue, write
 
 # A pickle, and the buffers that it has out of band.
@@ -31,14 +31,14 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class _Inheritance:
+class _ParentSettings:
     """What a spawned process has from its parent, and an actor does not."""
 
     node: str
     path: list[str]
     aliased: str | None
 
-    def take(self) -> None:
+    def apply(self) -> None:
         if importlib.import_module("ray").get_runtime_context().get_node_id() == self.node:
             sys.path.extend([folder for folder in self.path if folder not in sys.path])
         if self.aliased:
@@ -47,66 +47,66 @@ class _Inheritance:
 
 
 class EnvWorker:
-    """The actor. Letters are pickled by hand, so that one that will not load is a Failure too."""
+    """The actor. Messages are pickled by hand, so that one that will not load is a Failure too."""
 
     def __init__(self, share: range) -> None:
-        self._team = Team(share)
-        self._correspondents: dict[int, _C.MessageWorker] = {}
+        self._envs = WorkerEnvs(share)
+        self._servers: dict[int, _C.MessageWorker] = {}
 
-    def start(self, inheritance: _Inheritance, threads: int, letter: bytes) -> Answer:
+    def start(self, parent: _ParentSettings, threads: int, message: bytes) -> Answer:
         def describe() -> list[Any]:
-            inheritance.take()
+            parent.apply()
             prepare_process(threads)
-            descriptions = self._team.make(pickle.loads(letter))
-            for number, env in zip(self._team.share, self._team.envs, strict=True):
-                self._correspondents[number] = _C.MessageWorker(env, number)
+            descriptions = self._envs.make(pickle.loads(message))
+            for number, env in zip(self._envs.share, self._envs.envs, strict=True):
+                self._servers[number] = _C.MessageWorker(env, number)
             return descriptions
 
         return self._answer(describe)
 
-    def deliver(self, letter: bytes) -> Answer:
+    def deliver(self, message: bytes) -> Answer:
         def answer_each() -> list[Any]:
             answers = []
-            for number, parcel in pickle.loads(letter).items():
-                self._team.latest = number
-                answers.append(self._correspondents[number].answer(parcel))
+            for number, request in pickle.loads(message).items():
+                self._envs.latest = number
+                answers.append(self._servers[number].answer(request))
             return answers
 
         return self._answer(answer_each)
 
-    def call_members(self, letter: bytes) -> Answer:
-        return self._answer(lambda: self._team.call_members(pickle.loads(letter)))
+    def call_members(self, message: bytes) -> Answer:
+        return self._answer(lambda: self._envs.call_members(pickle.loads(message)))
 
-    def call_team(self, function: bytes, letter: bytes) -> Answer:
+    def call_worker(self, function: bytes, message: bytes) -> Answer:
         return self._answer(
-            lambda: self._team.call_team(function, pickle.loads(letter)), lends_tensors=True
+            lambda: self._envs.call_worker(function, pickle.loads(message)), is_zero_copy=True
         )
 
     def close(self) -> None:
-        self._team.close()
+        self._envs.close()
 
     def __ray_shutdown__(self) -> None:
         self.close()
 
-    def _answer(self, work: Callable[[], Any], lends_tensors: bool = False) -> Answer:
+    def _answer(self, work: Callable[[], Any], is_zero_copy: bool = False) -> Answer:
         buffers: list[pickle.PickleBuffer] = []
 
         def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
             # An array would arrive read-only.
-            if not lends_tensors or isinstance(memoryview(buffer).obj, numpy.ndarray):
+            if not is_zero_copy or isinstance(memoryview(buffer).obj, numpy.ndarray):
                 return True
             buffers.append(buffer)
             return False
 
-        self._team.latest = None
+        self._envs.latest = None
         try:
             return write(work(), stays_in_band), buffers
         except Exception as error:
-            return self._team.report(error), []
+            return self._envs.report(error), []
 
 
 class ActorPool(Pool):
-    """Starts the actors and carries letters. Ray ends them when it is collected, or at exit."""
+    """Starts the actors and carries messages. Ray ends them when it is collected, or at exit."""
 
     def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
         self._ray = connected_ray()
@@ -117,36 +117,34 @@ class ActorPool(Pool):
     @contextlib.contextmanager
     def starting(self, makers: Sequence[Callable[[], Any]]) -> Iterator[list[Any]]:
         """Gives each environment's description. An error stops all actors."""
-        letters = [
+        messages = [
             write(ByValue(functools.partial(list, makers[share.start : share.stop])))
             for share in self.shares
         ]
         node = self._ray.get_runtime_context().get_node_id()
         path = [os.path.abspath(folder) for folder in sys.path]
-        inheritance = _Inheritance(node, path, os.environ.get("TENSORGROVE_ALIAS"))
+        parent = _ParentSettings(node, path, os.environ.get("TENSORGROVE_ALIAS"))
         try:
             self._place_actors()
-            answers = self._ask(
-                "start", dict(enumerate(letters)), inheritance, self.settings.threads
-            )
+            answers = self._ask("start", dict(enumerate(messages)), parent, self.settings.threads)
             yield [description for answer in answers for description in answer]
         except BaseException:
             self.stop(GRACE_SECONDS)
             raise
 
-    def deliver(self, parcels: Mapping[int, Any]) -> list[Any]:
-        """The answer to the parcel of each environment."""
-        return self._ask_members("deliver", parcels)
+    def deliver(self, requests: Mapping[int, Any]) -> list[Any]:
+        """The answer to the request of each environment."""
+        return self._ask_members("deliver", requests)
 
     def call_members(self, calls: Mapping[int, Any]) -> list[Any]:
         return self._ask_members("call_members", calls)
 
-    def call_teams(self, function: bytes, arguments: Sequence[Any]) -> list[Any]:
+    def call_workers(self, function: bytes, arguments: Sequence[Any]) -> list[Any]:
         """The tensors in the results lie in the object store."""
-        letters = dict(enumerate(map(write, arguments)))
+        messages = dict(enumerate(map(write, arguments)))
         self._check_connection()
         # In the store, it crosses the network once for each machine.
-        return self._ask("call_team", letters, self._ray.put(function))
+        return self._ask("call_worker", messages, self._ray.put(function))
 
     def stop(self, seconds: float) -> None:
         actors, self._actors = self._actors, []
@@ -173,21 +171,21 @@ class ActorPool(Pool):
             )
 
     def _ask_members(self, method: str, requests: Mapping[int, Any]) -> list[Any]:
-        letters = {worker: write(own) for worker, own in self.by_worker(requests).items()}
-        return [result for results in self._ask(method, letters) for result in results]
+        messages = {worker: write(own) for worker, own in self.by_worker(requests).items()}
+        return [result for results in self._ask(method, messages) for result in results]
 
-    def _ask(self, method: str, letters: Mapping[int, bytes], *shared: Any) -> list[Any]:
+    def _ask(self, method: str, messages: Mapping[int, bytes], *shared: Any) -> list[Any]:
         """An actor takes its calls in order, so one that is given up on disturbs no later one."""
         self._check_connection()
         pending = {
-            getattr(self._actors[worker], method).remote(*shared, letter): worker
-            for worker, letter in letters.items()
+            getattr(self._actors[worker], method).remote(*shared, message): worker
+            for worker, message in messages.items()
         }
         answers = {
-            worker: self.unwrap(worker, pickle.loads(letter, buffers=buffers))
-            for worker, (letter, buffers) in self._arrivals(pending)
+            worker: self.unwrap(worker, pickle.loads(message, buffers=buffers))
+            for worker, (message, buffers) in self._arrivals(pending)
         }
-        return [answers[worker] for worker in letters]
+        return [answers[worker] for worker in messages]
 
     def _arrivals(
         self, pending: dict[Any, int], seconds: float = math.inf

@@ -28,7 +28,7 @@ def make_member(maker: Callable[[], Any]) -> EnvBase:
     return env
 
 
-class Team:
+class WorkerEnvs:
     """The environments of one worker, be it a process or an actor. `share` has their numbers."""
 
     def __init__(self, share: range) -> None:
@@ -53,7 +53,7 @@ class Team:
             results.append(function(self.envs[number - self.share.start]))
         return results
 
-    def call_team(self, function: bytes, argument: Any) -> Any:
+    def call_worker(self, function: bytes, argument: Any) -> Any:
         """Calls a pickled function on all the environments and `argument`."""
         return pickle.loads(function)(self.envs, argument)
 
@@ -82,7 +82,7 @@ def _stop(*_: Any) -> NoReturn:
     raise _Stop
 
 
-class _Worker(Team):
+class _Worker(WorkerEnvs):
     def __init__(self, pipe: Connection, share: range) -> None:
         super().__init__(share)
         self.pipe = pipe
@@ -91,33 +91,33 @@ class _Worker(Team):
         """Sends the specs and the shared memory, or else what went wrong."""
         with _nameless_file() as file:
             try:
-                letter = write(self.make(load_makers))
-                station = _C.SharedMemoryWorker(self.envs, self.share.start, file.fileno(), spins)
+                message = write(self.make(load_makers))
+                server = _C.SharedMemoryWorker(self.envs, self.share.start, file.fileno(), spins)
             except Exception as error:
                 self.pipe.send_bytes(self.report(error))
                 return None
-            self.pipe.send_bytes(letter)
+            self.pipe.send_bytes(message)
             send_handle(self.pipe, file.fileno(), os.getppid())
-        return station
+        return server
 
-    def answer(self, station: _C.SharedMemoryWorker) -> bytes:
-        """Serves until a letter is needed.
+    def answer(self, server: _C.SharedMemoryWorker) -> bytes:
+        """Serves until a message is needed.
 
-        A list asks for steps or resets, a dict for `call_members` and a tuple for `call_team`.
+        A list asks for steps or resets, a dict for `call_members` and a tuple for `call_worker`.
         """
         request = self.latest = None
         try:
-            if (result := station.serve()) is not None:
+            if (result := server.serve()) is not None:
                 return write(result)
             request = pickle.loads(self.pipe.recv_bytes())
             if isinstance(request, list):
-                return write(station.run(request))
+                return write(server.run(request))
             if isinstance(request, dict):
                 return write(self.call_members(request))
-            return write(self.call_team(*request))
+            return write(self.call_worker(*request))
         except Exception as error:
             if not isinstance(request, dict | tuple):
-                self.latest = station.latest
+                self.latest = server.latest
             return self.report(error)
 
 
@@ -132,11 +132,11 @@ def main(
     prepare_process(threads)
     worker = _Worker(pipe, share)
     try:
-        station = worker.start(load_makers, spins)
-        while station is not None:
-            letter = worker.answer(station)
-            station.notify_message()
-            pipe.send_bytes(letter)
+        server = worker.start(load_makers, spins)
+        while server is not None:
+            message = worker.answer(server)
+            server.notify_message()
+            pipe.send_bytes(message)
     except (_Stop, ConnectionError):
         sys.exit(128 + signal.SIGTERM)
     finally:
