@@ -88,8 +88,8 @@ def report(label: str, make: Callable[[Any], Any], vectorization: str | None = N
 
 def report_vector(name: str, size: int, vectorization: str, mode: str | None = None) -> None:
     """Prints a row for GymWrapper beside a bare loop. Without a `mode`, rows reset a step late."""
-    options = {"vector_kwargs": {"autoreset_mode": mode}} if mode else {}
-    make = functools.partial(gymnasium.make_vec, name, size, vectorization, **options)
+    options = {"autoreset_mode": mode} if mode else None
+    make = functools.partial(gymnasium.make_vec, name, size, vectorization, options)
     with (
         contextlib.closing(make()) as vector,
         contextlib.closing(tensorgrove.envs.GymWrapper(make())) as env,

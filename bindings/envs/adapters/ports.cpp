@@ -79,6 +79,7 @@ OutputPort::OutputPort(EnvSpecs& specs, Path key, nb::handle declared, bool copi
       role_(role_of(specs, key_, {Role::Observation, Role::Reward, Role::Done, Role::State})),
       spec_(specs.full(role_)->specified_at(key_)),
       shape_(spec_->shape()),
+      size_(c10::multiply_integers(shape_)),
       dtype_(spec_->dtype().value_or(at::kFloat)),
       batch_rank_(specs.batch_size().size()),
       is_optional_(is_true(declared.attr("optional"))),
@@ -95,10 +96,7 @@ OutputPort::OutputPort(EnvSpecs& specs, Path key, nb::handle declared, bool copi
     routes.append(route.is_none() ? nb::none() : nb::object(nb::tuple(route)));
   owner_ = nb::tuple(routes);
   for (const nb::handle route : owner_) routes_.emplace_back(route);
-  if (agents.is_none()) {
-    is_scalar_ = c10::multiply_integers(shape_) == 1 && !routes_.front().choices;
-    return;
-  }
+  if (agents.is_none()) return;
   members_ = unbind(spec_, static_cast<int64_t>(batch_rank_));
   if (members_.size() != routes_.size() || members_.empty())
     fail(ErrorKind::Value, "the adapter has ", routes_.size(), " routes for ", key_,
@@ -200,22 +198,43 @@ void OutputPort::concatenate(const Values& values, c10::IntArrayRef shape, at::S
     copy_value(routes_[at], values[at], shape.slice(1), dtype, out + (at * size));
 }
 
+inline bool OutputPort::copy_usual(PyObject* value, std::byte* out) const {
+  const auto put = [out](auto number) {
+    return std::memcpy(out, &number, sizeof(number)) != nullptr;
+  };
+  if (const std::optional<Choices>& choices = routes_.front().choices) {
+    if (!choices->shape.empty() || !PyLong_CheckExact(value) || dtype_ != at::kLong ||
+        choices->size != size_)
+      return false;
+    int overflow = 0;
+    const int64_t choice = PyLong_AsLongLongAndOverflow(value, &overflow);
+    const int64_t start = choices->starts.front();
+    if (overflow != 0 || choice < start || choice >= start + choices->counts.front()) return false;
+    if (!choices->is_one_hot) return put(choice - start);
+    std::fill_n(reinterpret_cast<int64_t*>(out), size_, 0);
+    reinterpret_cast<int64_t*>(out)[choice - start] = 1;
+    return true;
+  }
+  if (dtype_ == at::kBool) return size_ == 1 && PyBool_Check(value) && put(value == Py_True);
+  if (dtype_ != at::kFloat) return false;
+  if (PyFloat_CheckExact(value))
+    return size_ == 1 && put(static_cast<float>(PyFloat_AS_DOUBLE(value)));
+  const std::optional<ArrayView> array = size_ > 1 ? view_of_array(value) : std::nullopt;
+  return array && array->format == 'f' &&
+         std::ranges::equal(array->shape, shape_, std::equal_to()) &&
+         std::memcpy(out, array->data, size_ * sizeof(float)) != nullptr;
+}
+
 Value OutputPort::read(nb::handle raw, c10::IntArrayRef lead, const Slot* slot) const {
   if (!members_.empty()) return read_values(follow_all(raw), lead, slot);
-  // The rest is a fast path: with a quick simulator, this is much of the cost of a step.
   const nb::object value = follow(raw, routes_.front());
   if (!has_fixed_form_ || !lead.empty() || (slot == nullptr && !copies_) ||
       (!is_detached_ && is_tensor(value)))
     return read_values({value}, lead, slot);
   Tensor tensor = slot != nullptr ? Tensor() : leaf::allocate(shape_, dtype_);
   std::byte* out = slot != nullptr ? slot->data : leaf::mutable_bytes(tensor);
-  if (is_scalar_ && dtype_ == at::kBool && PyBool_Check(value.ptr())) {
-    *reinterpret_cast<bool*>(out) = value.ptr() == Py_True;
-  } else if (is_scalar_ && dtype_ == at::kFloat && PyFloat_CheckExact(value.ptr())) {
-    *reinterpret_cast<float*>(out) = static_cast<float>(PyFloat_AS_DOUBLE(value.ptr()));
-  } else {
+  if (!direct_route() || !copy_usual(value.ptr(), out))
     copy_value(routes_.front(), value, shape_, dtype_, out);
-  }
   return tensor;
 }
 
@@ -341,24 +360,45 @@ InputPort::InputPort(const EnvSpecs& specs, Path key, nb::handle declared)
       as_tensor_(is_true(declared.attr("as_tensor"))),
       is_bounded_(is_true(declared.attr("bounded"))),
       is_finite_(is_true(declared.attr("finite"))),
+      is_plain_(key_.size() == 1 && !is_per_agent_ && !as_tensor_ && !is_bounded_ && !is_finite_),
       advice_(as_string(declared.attr("advice"))) {
   for (const nb::handle function : declared.attr("functions"))
     functions_.push_back(nb::borrow(function));
 }
 
+inline nb::object InputPort::write_usual(const TensorDict& input) const {
+  const bool is_dense = input->kind() == Node::Kind::Dense;
+  const Value* entry =
+      is_plain_ && is_dense && direct_route() ? input->entries().find(key_.front()) : nullptr;
+  if (entry == nullptr || !entry->is_tensor()) return {};
+  const Tensor& tensor = entry->tensor();
+  if (!leaf::is_cpu_memory(tensor) || !tensor.is_contiguous() ||
+      !std::ranges::equal(tensor.sizes(), form_.spec->shape(), std::equal_to()))
+    return {};
+  const DiscreteSpec* choices = form_.choices;
+  if (choices == nullptr) {
+    if (tensor.scalar_type() != form_.spec->dtype()) return {};
+    return new_array(leaf::bytes(tensor), tensor.sizes(), tensor.scalar_type());
+  }
+  if (choices->form() != DiscreteSpec::Form::OneHot || choices->mask().defined() ||
+      tensor.dim() != 1 || tensor.numel() == 0 || tensor.scalar_type() != at::kLong)
+    return {};
+  const std::span scores(reinterpret_cast<const int64_t*>(leaf::bytes(tensor)), tensor.numel());
+  return nb::int_(std::ranges::max_element(scores) - scores.begin());
+}
+
 nb::object InputPort::write(const TensorDict& input, c10::IntArrayRef lead) const {
-  nb::object value = form_.holds_objects ? write_objects(input)
-                     : is_per_agent_     ? write_agents(input, lead)
-                                         : write_entry(form_, input, key_, lead);
+  nb::object value = lead.empty() ? write_usual(input) : nb::object();
+  if (!value.is_valid())
+    value = form_.holds_objects ? write_objects(input)
+            : is_per_agent_     ? write_agents(input, lead)
+                                : write_entry(form_, input, key_, lead);
   for (const nb::object& function : functions_)
     value = own(PyObject_CallOneArg(function.ptr(), value.ptr()));
   return value;
 }
 
-Tensor InputPort::shaped(const Form& form, Tensor tensor, c10::IntArrayRef lead) const {
-  if (lead.empty() && !tensor.is_nested() &&
-      std::ranges::equal(tensor.sizes(), form.spec->shape(), std::equal_to()))
-    return tensor;
+Tensor InputPort::shaped(const Form& form, const Tensor& tensor, c10::IntArrayRef lead) const {
   const c10::DimVector shape = joined(lead, form.spec->shape());
   if (tensor.is_nested() || !is_near(tensor.sizes(), shape)) {
     fail(ErrorKind::Runtime, "step: entry ", key_, " has shape ",

@@ -81,6 +81,9 @@ class OutputPort {
   bool is_concatenation(const Values& values, c10::IntArrayRef lead) const;
   void concatenate(const Values& values, c10::IntArrayRef shape, at::ScalarType dtype,
                    std::byte* out) const;
+  /// A fast path for `copy_value`. A simulator's step evicts our code from the processor's caches,
+  /// so the usual values run as little of it as possible. Returns false for the others.
+  bool copy_usual(PyObject* value, std::byte* out) const;
   void copy_value(const Route& route, nb::handle value, c10::IntArrayRef shape,
                   at::ScalarType dtype, std::byte* out) const;
   void copy_numbers(nb::handle value, c10::IntArrayRef shape, at::ScalarType dtype,
@@ -96,6 +99,7 @@ class OutputPort {
   Role role_;
   Ref<Spec> spec_;
   c10::DimVector shape_;
+  int64_t size_;
   at::ScalarType dtype_;
   std::vector<Ref<Spec>> members_;
   size_t batch_rank_;
@@ -108,8 +112,6 @@ class OutputPort {
   bool is_ending_ = false;
   bool copies_;
   bool has_fixed_form_;
-  /// Whether it is a single number, and no choice.
-  bool is_scalar_ = false;
 };
 
 /// An entry that is given to the simulator.
@@ -137,12 +139,14 @@ class InputPort {
     bool holds_objects;
   };
 
+  /// A fast path for `write_entry`, like `copy_usual`. Null if the entry is not of a usual form.
+  nb::object write_usual(const TensorDict& input) const;
   nb::object write_entry(const Form& form, const TensorDict& data, const Path& key,
                          c10::IntArrayRef lead) const;
   nb::object write_agents(const TensorDict& input, c10::IntArrayRef lead) const;
   nb::object write_objects(const TensorDict& input) const;
   /// `tensor` in the spec's shape.
-  Tensor shaped(const Form& form, Tensor tensor, c10::IntArrayRef lead) const;
+  Tensor shaped(const Form& form, const Tensor& tensor, c10::IntArrayRef lead) const;
   /// `tensor` in the spec's dtype, with its values checked.
   Tensor checked(const Form& form, Tensor tensor) const;
   nb::object to_simulator(Tensor tensor) const;
@@ -155,6 +159,8 @@ class InputPort {
   bool as_tensor_;
   bool is_bounded_;
   bool is_finite_;
+  /// Whether it is at the root, and has none of those options.
+  bool is_plain_;
   std::string advice_;
   c10::SmallVector<nb::object, 2> functions_;
 };

@@ -113,12 +113,10 @@ class MultiThreadedEnvWrapper(Adapter):
         self.full_done_spec = flag_specs(shape, batch_size=shape)
         # Each of a pool's results has a buffer of its own, but small ones are quicker to copy.
         size = len(env) * sum(spec.shape.numel() for spec in observations.values(True, True))
-        options = {
-            "copies": size < _WORTH_SHARING,
-            "direct_step": "_env.step",
-            "needs_resets": True,
-        }
-        self._connect(outputs, {"action": Input()}, **options)
+        copies = size < _WORTH_SHARING
+        self._connect(
+            outputs, {"action": Input()}, copies=copies, direct_step="_env.step", needs_resets=True
+        )
 
     def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         if rows is None:

@@ -61,7 +61,7 @@ def _check_simulator(env: Any) -> None:
 
 
 def _part_names(space: Any) -> Container[str]:
-    return space.spaces if kind_of(space) == "Dict" else ()  # type: ignore[no-any-return]
+    return space.spaces if kind_of(space) == "Dict" else ()
 
 
 class GymWrapper(Adapter):
@@ -191,7 +191,7 @@ class GymWrapper(Adapter):
 
     def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         if self._vector is not None:
-            picks = None if rows is None else rows.numpy(force=True)
+            picks = None if rows is None else rows.cpu().numpy()
             return self._vector.reset(picks, kwargs, bool(self.info_dict_reader))
         return self._env.reset(**kwargs)
 

@@ -116,7 +116,8 @@ class IsaacGymEnv(IsaacGymWrapper):
             raise TypeError("IsaacGymEnv needs the name of a task")
         if operator.index(num_envs) < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}")
-        own = take_options(kwargs) | {"device": usable_device(device)}
+        own = take_options(kwargs)
+        own["device"] = usable_device(device)
         place = str(torch.device(device))
         options = {
             "seed": seed,
