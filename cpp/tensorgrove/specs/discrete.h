@@ -29,10 +29,6 @@ class DiscreteSpec final : public Spec {
   /// Sets the mask, which is broadcast and not copied. An undefined one clears it.
   void update_mask(const Tensor& mask);
 
-  /// The choices in `value`, which ends in the spec's shape, as int64 positions on the CPU. Of
-  /// one-hot scores the greatest counts. Throws, naming `key`, if one is not allowed.
-  Tensor allowed_positions(const Path& key, const Tensor& value) const;
-
   /// The same choices as positions, and one-hot.
   Ref<DiscreteSpec> to_categorical_spec() const;
   Ref<DiscreteSpec> to_one_hot_spec() const;

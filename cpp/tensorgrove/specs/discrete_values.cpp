@@ -3,7 +3,6 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
-#include "tensorgrove/leaf/numbers.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
 #include "tensorgrove/specs/narrowing.h"
@@ -107,42 +106,6 @@ bool DiscreteSpec::draw_allowed(std::span<int64_t> positions) const {
     start = (start + options) % mask_.numel();
   }
   return true;
-}
-
-Tensor DiscreteSpec::allowed_positions(const Path& key, const Tensor& value) const {
-  const std::vector<double> numbers = leaf::read_all<double>(computable(value));
-  const std::vector<uint8_t> allows =
-      mask_.defined() ? leaf::read_all<uint8_t>(mask_) : std::vector<uint8_t>();
-  const std::vector<int64_t> limits =
-      nvec_.defined() ? leaf::read_all<int64_t>(nvec_) : counts().vec();
-  c10::DimVector sizes(value.sizes());
-  if (is_one_hot()) sizes.pop_back();
-  if (form_ == Form::MultiOneHot) sizes.push_back(std::ssize(counts_));
-  Tensor result = leaf::allocate(sizes, at::kLong);
-  auto* positions = result.mutable_data_ptr<int64_t>();
-  // `start` is where the options of this choice begin, in a mask or in one-hot values.
-  for (size_t at = 0, start = 0; std::cmp_less(at, result.numel()); ++at) {
-    const int64_t limit = limits[at % limits.size()];
-    double choice = 0;
-    if (is_one_hot()) {
-      const std::span scores = std::span(numbers).subspan(start, limit);
-      if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
-        fail(ErrorKind::Runtime, "step: the action ", key, " holds NaN");
-      choice = static_cast<double>(std::ranges::max_element(scores) - scores.begin());
-    } else {
-      choice = numbers[at];
-    }
-    if (!(choice >= 0 && choice < static_cast<double>(limit)) || choice != std::floor(choice))
-      fail(ErrorKind::Runtime, "step: the action ", key, " holds ", choice,
-           ", which is none of 0 to ", limit - 1);
-    positions[at] = static_cast<int64_t>(choice);
-    if (!allows.empty() && allows[(start + positions[at]) % allows.size()] == 0)
-      fail(ErrorKind::Runtime, "step: the action ", key, " holds ", choice,
-           result.numel() > 1 ? c10::str(" at position ", at) : "",
-           ", which its mask does not allow");
-    start += limit;
-  }
-  return result;
 }
 
 bool DiscreteSpec::rand_into(std::byte* out, int64_t count) const {
