@@ -29,11 +29,7 @@ class DiscreteSpec final : public Spec {
   /// Sets the mask, which is broadcast and not copied. An undefined one clears it.
   void update_mask(const Tensor& mask);
 
-  /// The action `value` as int64 positions on the CPU. For one-hot scores it takes the argmax.
-  /// Throws, naming `key`, if a choice is out of range or masked.
-  Tensor allowed_positions(const Path& key, const Tensor& value) const;
-
-  /// Specs of the same choices, encoded as positions and as one-hot vectors.
+  /// The same choices as positions, and one-hot.
   Ref<DiscreteSpec> to_categorical_spec() const;
   Ref<DiscreteSpec> to_one_hot_spec() const;
 
