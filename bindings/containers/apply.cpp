@@ -2,7 +2,6 @@
 
 #include "containers/bind.h"
 #include "containers/output.h"
-#include "runtime/written.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/merge.h"
 

@@ -1,6 +1,5 @@
 #include "containers/bind.h"
 #include "containers/output.h"
-#include "runtime/written.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"

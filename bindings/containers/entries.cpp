@@ -1,6 +1,5 @@
 #include "containers/bind.h"
 #include "runtime/fields.h"
-#include "runtime/written.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/index.h"
@@ -18,7 +17,7 @@ using Keys = std::optional<std::vector<Path>>;
 /// A container as it is, or a mapping as one, converted by the rules of the class of `self`.
 TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle source, bool inplace) {
   if (schema_of(self->header.tag) == nullptr || !is_mapping(source))
-    return inplace ? as_source_for(op, self, source) : as_source(op, source);
+    return as_source(op, source, inplace ? self : TensorDict());
   const TensorDict given = make_node({});
   for (const nb::handle item : nb::list(source.attr("items")())) {
     const Path path = as_path(item[0]);
@@ -283,7 +282,7 @@ void bind_entries(const Type& type) {
       .def(
           "copy_",
           [](const TensorDict& self, nb::handle source, nb::handle /*non_blocking*/) {
-            return update_(self, as_source_for("copy_", self, source));
+            return update_(self, as_source("copy_", source, self));
           },
           "tensordict"_a, "non_blocking"_a.none() = false, "The same as `update_`.")
       .def(

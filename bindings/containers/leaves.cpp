@@ -1,5 +1,4 @@
 #include "containers/bind.h"
-#include "runtime/written.h"
 #include "tensorgrove/ops/create.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"

@@ -2,7 +2,6 @@
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/store.h"
-#include "runtime/written.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"

@@ -7,7 +7,7 @@
 #include "runtime/fields.h"
 #include "runtime/host.h"
 #include "runtime/non_tensor_state.h"
-#include "runtime/pending.h"
+#include "runtime/scope.h"
 #include "runtime/store.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/non_tensor.h"

@@ -1,7 +1,6 @@
 #include "runtime/fields.h"
 
 #include "runtime/casters.h"
-#include "runtime/written.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"

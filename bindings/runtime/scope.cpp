@@ -1,6 +1,5 @@
 #include "runtime/scope.h"
 
-#include "runtime/pending.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {

@@ -30,4 +30,13 @@ Scoped restoring(const TensorDict& td, std::function<void(const TensorDict&)> re
 void enter_scope(const TensorDict& td);
 void leave_scope(const TensorDict& td, bool succeeded);
 
+/// The raw attribute `_pending`, through which compiled code passes on a result that a `with` block
+/// may still write back. It is True if `self` has an action for a block that has not begun, or
+/// None.
+nb::object get_pending(nb::handle self);
+
+/// Takes None, or `(source, method, args, kwargs)`: the call on `source` that made `self`. If
+/// `source` is None, it is the call to make on `self` at the end of the block.
+void set_pending(nb::handle self, nb::handle call);
+
 }  // namespace tensorgrove::python

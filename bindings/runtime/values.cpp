@@ -8,7 +8,6 @@
 #include "runtime/convert.h"
 #include "runtime/host.h"
 #include "runtime/numpy_api.h"
-#include "runtime/written.h"
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/core/store.h"
@@ -215,13 +214,11 @@ TensorDict from_mapping(nb::handle mapping, Header header) {
   return convert_mapping(mapping, std::move(header), 0);
 }
 
-TensorDict as_source(const char* op, nb::handle object) { return as_source_for(op, {}, object); }
-
 Value as_value_for(const Value& target, nb::handle object) {
   return convert(object, 0, {.value = target});
 }
 
-TensorDict as_source_for(const char* op, const TensorDict& target, nb::handle object) {
+TensorDict as_source(const char* op, nb::handle object, const TensorDict& target) {
   if (is_container(object)) return entries_to_take(object);
   if (!is_mapping(object))
     fail(ErrorKind::Type, op, ": expected a tensordict or a dict, got ", type_of(object));

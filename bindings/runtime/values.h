@@ -22,7 +22,17 @@ TensorDict as_objects(nb::handle object);
 /// A container with `header` and the items of `mapping`.
 TensorDict from_mapping(nb::handle mapping, Header header = {});
 
-/// A container as it is, or a mapping as one.
-TensorDict as_source(const char* op, nb::handle object);
+/// `as_value`, for a write into `target`: an entry, a container with the same keys, or undefined.
+/// Python floats are rounded to the default dtype only if the target could not keep more.
+Value as_value_for(const Value& target, nb::handle object);
+
+/// The entry at `path` as such a target. For a lazy stack it is the entry of a member.
+Value target_at(const TensorDict& td, PathRef path);
+
+/// A container as it is, or a mapping converted as by `as_value_for(target, object)`.
+TensorDict as_source(const char* op, nb::handle object, const TensorDict& target = {});
+
+/// A mapping as the operand of arithmetic with `td`. Floats stay double only for float64 entries.
+TensorDict as_operand_for(const TensorDict& td, nb::handle mapping);
 
 }  // namespace tensorgrove::python
