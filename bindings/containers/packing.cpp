@@ -31,8 +31,8 @@ Any pack_layout_fields(const TensorDict& self, int64_t dim) {
     shapes.append(own.features);
   }
   for (const PackLayout::Nested& own : layout.nested)
-    nested.append(nb::make_tuple(own.path, own.batch, to_python(own.tag)));
-  return {nb::make_tuple(keys, shapes, layout.dim, nested, layout.device, to_python(layout.tag))};
+    nested.append(nb::make_tuple(own.path, own.batch, own.tag));
+  return {nb::make_tuple(keys, shapes, layout.dim, nested, layout.device, layout.tag)};
 }
 
 Any join_all_tensors(const TensorDict& self, int64_t dim, nb::handle sorted, nb::handle out,

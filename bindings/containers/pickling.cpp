@@ -44,12 +44,6 @@ bool is_in_shared_memory(const Tensor& tensor) {
          is_true(to_python(tensor).attr("is_shared")());
 }
 
-nb::object as_tuple(c10::IntArrayRef sizes) {
-  nb::list list;
-  for (const int64_t size : sizes) list.append(size);
-  return nb::tuple(list);
-}
-
 /// The elements from the first to the last.
 int64_t span_of(const Tensor& tensor) {
   int64_t span = 1;
@@ -73,8 +67,8 @@ nb::object lent_bytes(const Tensor& tensor, size_t size) {
 nb::object packed(const Tensor& given, bool lends) {
   const Tensor tensor = span_of(given) > given.numel() ? given.contiguous() : given;
   const size_t size = span_of(tensor) * tensor.element_size();
-  return nb::make_tuple(tensor.scalar_type(), as_tuple(tensor.sizes()),
-                        tensor.is_contiguous() ? nb::none() : as_tuple(tensor.strides()),
+  return nb::make_tuple(tensor.scalar_type(), tuple_of(tensor.sizes()),
+                        tensor.is_contiguous() ? nb::none() : tuple_of(tensor.strides()),
                         lends && size >= kLeastLent ? lent_bytes(tensor, size)
                                                     : nb::bytes(tensor.const_data_ptr(), size));
 }
@@ -161,7 +155,7 @@ Any placement_of(const TensorDict& td) {
   const std::filesystem::path folder = storage::folder_of(td);
   return {nb::make_tuple(is_whole ? wrapped_whole(without_data(td)) : to_python(td),
                          is_whole ? to_python(td->placement().buffer) : nb::none(),
-                         is_whole ? as_tuple(offsets_in_buffer(td)) : nb::none(),
+                         is_whole ? tuple_of(offsets_in_buffer(td)) : nb::none(),
                          td->placement().is_mapped,
                          folder.empty() ? std::nullopt : std::optional(folder))};
 }

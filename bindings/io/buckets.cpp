@@ -27,9 +27,8 @@ void bind_buffers(nb::module_& module) {
   module.def(
       "split_consolidated",
       [](const TensorDict& td) {
-        nb::list offsets;
-        for (const int64_t offset : offsets_in_buffer(td)) offsets.append(offset);
-        return Any{nb::make_tuple(td->placement().buffer, wrapped_whole(hollowed(td)), offsets)};
+        return Any{nb::make_tuple(td->placement().buffer, wrapped_whole(hollowed(td)),
+                                  offsets_in_buffer(td))};
       },
       "td"_a, "For a consolidated container, the arguments of `join_consolidated`.");
   module.def(
@@ -44,12 +43,7 @@ void bind_buffers(nb::module_& module) {
 
 void bind_buckets(nb::module_& module) {
   nb::class_<Buckets>(module, "Buckets", "The leaves of a container as a few messages.")
-      .def(
-          "__init__",
-          [](Buckets* self, const std::string& op, const TensorDict& td, bool is_reduction) {
-            new (self) Buckets(op, td, is_reduction);
-          },
-          "op"_a, "td"_a, "is_reduction"_a = false)
+      .def(nb::init<std::string, TensorDict, bool>(), "op"_a, "td"_a, "is_reduction"_a = false)
       .def("manifest", &Buckets::manifest)
       .def("objects", &objects_of, "The non-tensor entries, by their labels.")
       .def("pack", &Buckets::pack, "device"_a)

@@ -57,6 +57,7 @@ TENSORGROVE_CONVERSION(c10::DimVector, io_name("tensorgrove._typing.ShapeLike", 
 TENSORGROVE_CONVERSION(Path, const_name("tensorgrove._typing.NestedKey"), as_path);
 TENSORGROVE_CONVERSION(TensorDict, io_name("Container", "tensorgrove.TensorDict"), as_container);
 TENSORGROVE_CONVERSION(Value, const_name("typing.Any"), as_value);
+TENSORGROVE_CONVERSION(Object, const_name("typing.Any"), as_object);
 TENSORGROVE_CONVERSION(std::string, const_name("str"), as_string);
 
 /// A result that type checkers should not narrow.
@@ -77,7 +78,7 @@ struct Conversion<std::optional<T>> {
     return object.is_none() ? std::nullopt : std::optional(python::load<T>(object));
   }
   static nb::object dump(const std::optional<T>& value) {
-    return value ? Conversion<T>::dump(*value) : nb::none();
+    return value ? nb::cast(*value) : nb::none();
   }
 };
 
@@ -94,12 +95,20 @@ struct Conversion<std::vector<T>> {
   }
   static nb::object dump(const std::vector<T>& values) {
     nb::list list;
-    for (const T& value : values) list.append(Conversion<T>::dump(value));
+    for (const T& value : values) list.append(value);
     return list;
   }
 };
 
-/// The same as a vector, but a tuple in Python.
+nb::object tuple_of(const auto& values) {
+  nb::object tuple = own(PyTuple_New(std::ssize(values)));
+  Py_ssize_t at = 0;
+  for (const auto& value : values)
+    PyTuple_SET_ITEM(tuple.ptr(), at++, nb::cast(value).release().ptr());
+  return tuple;
+}
+
+/// A vector that becomes a tuple in Python, and not a list.
 template <class T>
 struct Tuple {
   std::vector<T> items;
@@ -109,13 +118,7 @@ template <class T>
 struct Conversion<Tuple<T>> {
   static constexpr auto name =
       const_name("tuple[") + nb::detail::make_caster<T>::Name + const_name(", ...]");
-  static nb::object dump(const Tuple<T>& values) {
-    nb::object tuple = own(PyTuple_New(std::ssize(values.items)));
-    Py_ssize_t at = 0;
-    for (const T& value : values.items)
-      PyTuple_SET_ITEM(tuple.ptr(), at++, Conversion<T>::dump(value).release().ptr());
-    return tuple;
-  }
+  static nb::object dump(const Tuple<T>& values) { return tuple_of(values.items); }
 };
 
 }  // namespace tensorgrove::python

@@ -129,9 +129,7 @@ void set_entries(const TensorDict& td, nb::handle dict) {
   if (td->kind() == Node::Kind::Dense || td->is_store()) td->replace(std::move(entries));
 }
 
-nb::object get_batch(const TensorDict& td) {
-  return nb::tuple(nb::list(to_python(ShapeRef(td.batch_size()))));
-}
+nb::object get_batch(const TensorDict& td) { return tuple_of(td.batch_size()); }
 
 void set_batch(const TensorDict& td, nb::handle batch) {
   Header header = td->header;
@@ -155,14 +153,11 @@ void set_names(const TensorDict& td, nb::handle names) {
   td->set_header(header);
 }
 
-nb::object get_device(const TensorDict& td) {
-  const std::optional<at::Device> device = td->header.device;
-  return device ? to_python(*device) : nb::none();
-}
+nb::object get_device(const TensorDict& td) { return nb::cast(td->header.device); }
 
 void set_device(const TensorDict& td, nb::handle device) {
   Header header = td->header;
-  header.device = device.is_none() ? std::nullopt : std::optional(as_device(device));
+  header.device = load<std::optional<at::Device>>(device);
   td->set_header(header);
 }
 
@@ -183,10 +178,7 @@ void set_shared(const TensorDict& td, nb::handle shared) {
 /// None, or the dimension and the members of a lazy stack.
 nb::object get_stack(const TensorDict& td) {
   const auto members = td->members();
-  if (!members) return nb::none();
-  nb::list list;
-  for (const TensorDict& member : members->list) list.append(to_python(member));
-  return nb::make_tuple(members->dim, nb::tuple(list));
+  return members ? nb::make_tuple(members->dim, tuple_of(members->list)) : nb::object(nb::none());
 }
 
 void set_stack(const TensorDict& td, nb::handle state) {

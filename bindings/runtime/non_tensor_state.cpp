@@ -1,8 +1,6 @@
 #include "runtime/non_tensor_state.h"
 
-#include "runtime/container.h"
-#include "runtime/convert.h"
-#include "runtime/host.h"
+#include "runtime/casters.h"
 #include "tensorgrove/leaf/relink.h"
 
 namespace tensorgrove::python {
@@ -10,10 +8,7 @@ namespace tensorgrove::python {
 nb::object get_payload(const TensorDict& td) {
   if (td->kind() != Node::Kind::NonTensor) return nb::none();
   const NonTensorNode& leaf = as_non_tensor(td);
-  if (!leaf.is_stack()) return nb::make_tuple(to_python(leaf.front()));
-  nb::list items;
-  for (const Object& item : leaf.array().items()) items.append(to_python(item));
-  return items;
+  return leaf.is_stack() ? nb::cast(leaf.array().items()) : nb::make_tuple(leaf.front());
 }
 
 void set_payload(const TensorDict& td, nb::handle payload) {
@@ -65,9 +60,7 @@ nb::object origin_in(const TensorDict& view, const TensorDict& source) {
   if (!as_non_tensor(view).has_layout() || !as_non_tensor(source).has_layout()) return nb::none();
   const ObjectArray array = as_non_tensor(view).array();
   if (!array.has_cells_of(as_non_tensor(source).array())) return nb::bool_(false);
-  nb::list strides;
-  for (const int64_t stride : array.layout().strides) strides.append(stride);
-  return nb::make_tuple(array.layout().offset, nb::tuple(strides));
+  return nb::make_tuple(array.layout().offset, tuple_of(array.layout().strides));
 }
 
 }  // namespace tensorgrove::python

@@ -137,8 +137,7 @@ class Python final : public storage::ObjectCodec {
   }
 
   Object find_class(const std::string& name, c10::ArrayRef<Key> fields) const override {
-    nb::list keys;
-    for (const Key& key : fields) keys.append(to_python(key));
+    const std::vector<Path> keys(fields.begin(), fields.end());
     return as_tag(helper("find_class")(decoded(name), keys));
   }
 

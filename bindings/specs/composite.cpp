@@ -70,14 +70,12 @@ void bind_labels(const Type& type) {
           "names"_a.none())
       .property(
           "data_cls", "The class of a value, such as a tensorclass. None for TensorDict.",
-          [](Self self) { return Any{to_python(self->tag())}; },
+          [](Self self) { return self->tag(); },
           [](Self self, nb::handle cls) { self->set_tag(as_tag(cls)); }, "cls"_a.none())
       .property(
           "_member_dim",
           "The dimension along which it was stacked from members that differ, or None.",
-          [](Self self) {
-            return Any{self->member_dim() ? nb::cast(*self->member_dim()) : nb::none()};
-          },
+          [](Self self) { return Any{nb::cast(self->member_dim())}; },
           [](Self self, std::optional<int64_t> dim) { self->set_member_dim(dim); }, "dim"_a.none())
       .def(
           "empty", [](Self self) { return self->blank(); },

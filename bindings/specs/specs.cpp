@@ -345,12 +345,9 @@ void bind_specs(nb::module_& module) {
           "shape"_a, "device"_a.none(), "dtype"_a.none(), "example"_a.none(),
           "feature_dims"_a.none())
       .property("_feature_dims", "The `feature_dims` that the constructor got, or None.",
-                [](const Ref<NonTensorSpec>& self) {
-                  const std::optional<int64_t> count = self->feature_dims();
-                  return Any{count ? nb::cast(*count) : nb::none()};
-                })
+                [](const Ref<NonTensorSpec>& self) { return Any{nb::cast(self->feature_dims())}; })
       .property("example_data", "What samples hold.",
-                [](const Ref<NonTensorSpec>& self) { return Any{to_python(self->example())}; });
+                [](const Ref<NonTensorSpec>& self) { return self->example(); });
 }
 
 }  // namespace tensorgrove::python
