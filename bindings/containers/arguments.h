@@ -48,6 +48,7 @@ Operand as_operand(const char* op, nb::handle object);
 
 /// A number, or a tensor of one.
 at::Scalar as_scalar(nb::handle object);
+TENSORGROVE_CONVERSION(at::Scalar, const_name("object"), as_scalar);
 
 c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys);
 /// A key as a tuple, even if it has one part.

@@ -139,9 +139,8 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
 }
 
 TensorDict choose(const TensorDict& self, const Tensor& condition, nb::handle other,
-                  const Output& out, nb::handle pad, bool update_batch_size) {
-  const TensorDict result = where(condition, self, operand_for("where", self, other),
-                                  pad.is_none() ? std::nullopt : std::optional(as_scalar(pad)));
+                  const Output& out, const std::optional<at::Scalar>& pad, bool update_batch_size) {
+  const TensorDict result = where(condition, self, operand_for("where", self, other), pad);
   if (out && update_batch_size) return update(*out, result, {.update_batch_size = true});
   return delivered("where", result, out);
 }
@@ -151,18 +150,10 @@ void bind_masks(const Type& type) {
            "pad"_a = nb::none(), "update_batch_size"_a = false,
            "These leaves where `condition` holds, and `other` elsewhere. `pad` stands in for a "
            "tensor that one side lacks.")
-      .def(
-          "masked_fill",
-          [](const TensorDict& self, const Tensor& mask, nb::handle value) {
-            return masked_fill(self, mask, as_scalar(value));
-          },
-          "mask"_a, "value"_a, "A copy with `value` in every tensor where `mask` holds.")
-      .def(
-          "masked_fill_",
-          [](const TensorDict& self, const Tensor& mask, nb::handle value) {
-            return masked_fill_(self, mask, as_scalar(value));
-          },
-          "mask"_a, "value"_a, "Writes `value` into every tensor where `mask` holds.");
+      .def("masked_fill", &masked_fill, "mask"_a, "value"_a,
+           "A copy with `value` in every tensor where `mask` holds.")
+      .def("masked_fill_", &masked_fill_, "mask"_a, "value"_a,
+           "Writes `value` into every tensor where `mask` holds.");
 }
 
 }  // namespace

@@ -23,13 +23,14 @@ TensorDict emptied(const TensorDict& self, bool recurse, const nb::kwargs& kwarg
   return result;
 }
 
-Creation as_creation(const char* op, const nb::kwargs& kwargs, nb::handle fill = {}) {
+Creation as_creation(const char* op, const nb::kwargs& kwargs,
+                     std::optional<at::Scalar> fill = {}) {
   Options options(op, kwargs);
-  Creation creation{.dtype = options.get<at::ScalarType>("dtype"),
+  Creation creation{.fill = std::move(fill),
+                    .dtype = options.get<at::ScalarType>("dtype"),
                     .device = options.get<at::Device>("device"),
                     .requires_grad = options.flag("requires_grad"),
                     .empty_lazy = options.flag("empty_lazy")};
-  if (fill.is_valid() && !fill.is_none()) creation.fill = as_scalar(fill);
   if (const nb::handle layout = options.given("layout"))
     creation.keywords.push_back({.name = "layout", .value = as_layout(layout)});
   if (const nb::handle format = options.given("memory_format"))
@@ -56,14 +57,16 @@ void bind_creation(const Type& type) {
        {"zeros_like", "ones_like", "empty_like", "full_like", "rand_like", "randn_like"}) {
     type.def(
         c10::str("_", op).c_str(),
-        [=](const TensorDict& self, nb::handle fill, const nb::kwargs& kwargs) {
+        [=](const TensorDict& self, const std::optional<at::Scalar>& fill,
+            const nb::kwargs& kwargs) {
           return create_like(op, self, as_creation(op, kwargs, fill));
         },
         "fill_value"_a = nb::none(), "options"_a);
   }
   type.def(
           "new_full",
-          [](const TensorDict& self, const Shape& size, nb::handle fill, const nb::kwargs& kwargs) {
+          [](const TensorDict& self, const Shape& size, const at::Scalar& fill,
+             const nb::kwargs& kwargs) {
             return create("new_full", self, size, as_creation("new_full", kwargs, fill));
           },
           "size"_a, "fill_value"_a, "options"_a, "Like `new_zeros`, with another value.")

@@ -59,14 +59,10 @@ PrintOptions print_options;
 
 Any summaries(const TensorDict& self) {
   const std::vector<LeafSummary> found = describe(in_memory(self));
-  const auto number = [](const std::optional<at::Scalar>& value) {
-    return value ? to_python(*value) : nb::none();
-  };
   nb::dict rows;
   for (const LeafSummary& own : found) {
-    rows[to_python(own.path)] =
-        nb::make_tuple(own.shape, own.dtype, own.elements, own.bytes, number(own.min),
-                       number(own.max), number(own.mean), own.nans);
+    rows[to_python(own.path)] = nb::make_tuple(own.shape, own.dtype, own.elements, own.bytes,
+                                               own.min, own.max, own.mean, own.nans);
   }
   return {nb::make_tuple(rows, to_text(found), to_html(found))};
 }
