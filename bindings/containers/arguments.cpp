@@ -1,6 +1,5 @@
 #include "containers/arguments.h"
 
-#include "runtime/numpy_api.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/rekey.h"
 
@@ -68,22 +67,6 @@ leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs)
   const leaf::Destination destination = as_destination(args, options);
   options.finish();
   return destination;
-}
-
-std::optional<Operand> try_operand(nb::handle object) {
-  if (is_tensor(object) || is_container(object)) return Operand(as_value(object));
-  if (const std::optional<at::Scalar> number = as_number(object)) return Operand(*number);
-  if (is_symbolic_int(object)) return Operand(at::Scalar(as_size(object)));
-  if (is_numeric_array(object) || is_mapping(object)) return Operand(as_value(object));
-  return std::nullopt;
-}
-
-Operand as_operand(const char* op, nb::handle object) {
-  std::optional<Operand> operand = try_operand(object);
-  if (!operand)
-    fail(ErrorKind::Type, op, ": expected a number, a tensor or a tensordict, got ",
-         type_of(object));
-  return *std::move(operand);
 }
 
 at::Scalar as_scalar(nb::handle object) {

@@ -42,10 +42,6 @@ LeafTest as_leaf_test(nb::handle is_leaf);
 leaf::Destination as_destination(const nb::args& args, Options& options);
 leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs);
 
-/// Nothing if arithmetic makes no sense with `object`.
-std::optional<Operand> try_operand(nb::handle object);
-Operand as_operand(const char* op, nb::handle object);
-
 /// A number, or a tensor of one.
 at::Scalar as_scalar(nb::handle object);
 TENSORGROVE_CONVERSION(at::Scalar, const_name("object"), as_scalar);

@@ -1,5 +1,6 @@
 #include "containers/bind.h"
 #include "containers/output.h"
+#include "runtime/numpy_api.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
@@ -10,12 +11,19 @@ namespace {
 
 enum class Form : uint8_t { Result, InPlace, Reversed };
 
+/// Empty if `object` is of a type that arithmetic does not take.
 std::optional<Operand> try_operand_for(const TensorDict& self, nb::handle object) {
-  return PyDict_Check(object.ptr()) ? Operand(as_operand_for(self, object)) : try_operand(object);
+  if (is_tensor(object) || is_container(object)) return Operand(as_value(object));
+  if (PyDict_Check(object.ptr())) return Operand(as_operand_for(self, object));
+  if (const std::optional<at::Scalar> number = as_number(object)) return Operand(*number);
+  if (is_symbolic_int(object)) return Operand(at::Scalar(as_size(object)));
+  if (is_numeric_array(object) || is_mapping(object)) return Operand(as_value(object));
+  return std::nullopt;
 }
 
 Operand operand_for(const char* op, const TensorDict& self, nb::handle object) {
-  return PyDict_Check(object.ptr()) ? as_operand_for(self, object) : as_operand(op, object);
+  if (std::optional<Operand> operand = try_operand_for(self, object)) return *std::move(operand);
+  fail(ErrorKind::Type, op, ": expected a number, a tensor or a tensordict, got ", type_of(object));
 }
 
 TensorDict run(const char* op, Form form, const TensorDict& self, c10::ArrayRef<Operand> operands,
