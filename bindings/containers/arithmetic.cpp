@@ -167,18 +167,16 @@ void bind_masks(const Type& type) {
 }  // namespace
 
 void bind_arithmetic(const Type& type) {
-#define TENSORGROVE_NAME(name) #name,
   for (const Form form : {Form::Result, Form::InPlace}) {
-    for (const char* op : {TENSORGROVE_UNARY(TENSORGROVE_NAME)}) bind_unary(type, op, form);
+    for (const char* op : {TENSORGROVE_UNARY(TENSORGROVE_QUOTED)}) bind_unary(type, op, form);
     for (const char* op :
          {"add", "sub", "mul", "div", "pow", "maximum", "minimum", "clamp_min", "clamp_max"})
       bind_binary(type, op, form);
     bind_ternary(type, form);
   }
-  for (const char* op : {TENSORGROVE_TESTS(TENSORGROVE_NAME)}) bind_unary(type, op, Form::Result);
-  for (const char* op : {TENSORGROVE_ORDERINGS(TENSORGROVE_NAME)})
+  for (const char* op : {TENSORGROVE_TESTS(TENSORGROVE_QUOTED)}) bind_unary(type, op, Form::Result);
+  for (const char* op : {TENSORGROVE_ORDERINGS(TENSORGROVE_QUOTED)})
     bind_operator(type, c10::str("__", op, "__"), op, Form::Result);
-#undef TENSORGROVE_NAME
   bind_binary(type, "bitwise_and", Form::Result);
   bind_binary(type, "logical_and", Form::Result);
   bind_binary(type, "remainder", Form::Result, "mod");

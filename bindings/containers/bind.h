@@ -8,6 +8,9 @@ namespace tensorgrove::python {
 
 using nb::literals::operator""_a;
 
+/// Turns a table of operations, such as `TENSORGROVE_UNARY`, into a list of their names.
+#define TENSORGROVE_QUOTED(name) #name,
+
 void bind_settings(nb::module_& module);
 void bind_constructors(nb::module_& module, const Type& type);
 void bind_batch_size(const Type& type);

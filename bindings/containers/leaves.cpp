@@ -42,7 +42,7 @@ Creation as_creation(const char* op, const nb::kwargs& kwargs,
 }
 
 void bind_creation(const Type& type) {
-  for (const char* op : {"new_zeros", "new_ones", "new_empty"}) {
+  for (const char* op : {TENSORGROVE_NEW(TENSORGROVE_QUOTED)}) {
     type.def(
         op,
         [=](const TensorDict& self, const nb::args& sizes, nb::handle size,
@@ -53,8 +53,7 @@ void bind_creation(const Type& type) {
         "sizes"_a, "size"_a = nb::none(), "options"_a,
         "New tensors with the same keys, dtypes and features, and another batch size.");
   }
-  for (const char* op :
-       {"zeros_like", "ones_like", "empty_like", "full_like", "rand_like", "randn_like"}) {
+  for (const char* op : {"full_like", TENSORGROVE_LIKE(TENSORGROVE_QUOTED)}) {
     type.def(
         c10::str("_", op).c_str(),
         [=](const TensorDict& self, const std::optional<at::Scalar>& fill,

@@ -65,7 +65,7 @@ void bind_reduction(const Type& type, const char* op) {
       "dim"_a = nb::none(), "keepdim"_a.none() = false, "options"_a, doc.c_str());
 }
 
-Any values_and_indices(const char* op, nb::handle values, nb::handle indices) {
+Any values_and_indices(const char* op, const Value& values, const Value& indices) {
   return {torch_module().attr("return_types").attr(op)(nb::make_tuple(values, indices))};
 }
 
@@ -83,10 +83,10 @@ void bind_extreme(const Type& type, const char* op, const char* values_only) {
           fail(ErrorKind::Type, op, ": indices need exactly one dimension");
         if (together) {
           const Tensors both = reduce_together(self, as_reduction(op, dim, keepdim));
-          return values_and_indices(op, to_python(both.front()), to_python(both.back()));
+          return values_and_indices(op, both.front(), both.back());
         }
         const Extremes found = extremes(op, self, reduction.dims[0], reduction.keepdim);
-        return values_and_indices(op, to_python(found.values), to_python(found.indices));
+        return values_and_indices(op, found.values, found.indices);
       },
       "dim"_a = nb::none(), "keepdim"_a.none() = false, "options"_a,
       "The extreme of each tensor. Along a dimension it comes with its indices, unless "
@@ -103,9 +103,8 @@ void bind_running_extreme(const Type& type, const char* op) {
           return Any{return_indices ? both : both.attr("values")};
         }
         const Extremes found = running_extremes(op, self, dim);
-        return return_indices
-                   ? values_and_indices(op, to_python(found.values), to_python(found.indices))
-                   : Any{to_python(found.values)};
+        return return_indices ? values_and_indices(op, found.values, found.indices)
+                              : Any{to_python(found.values)};
       },
       "dim"_a, nb::kw_only(), "reduce"_a = nb::none(), "return_indices"_a = true,
       "The running extreme of each tensor along a batch dimension.");
@@ -123,22 +122,18 @@ Any quantile(const TensorDict& self, nb::handle q, nb::handle dim, nb::handle ke
   return finish(self, reduction, options);
 }
 
-TensorDict logsumexp(const TensorDict& self, const std::optional<c10::DimVector>& dims,
-                     bool keepdim, const Output& out) {
-  Reduction reduction{.name = "logsumexp",
-                      .over = Over::Dims,
-                      .dims = dims.value_or(c10::DimVector(self.dim())),
-                      .keepdim = keepdim};
-  if (!dims) std::iota(reduction.dims.begin(), reduction.dims.end(), 0);
-  for (const int64_t dim : reduction.dims) wrap_dim("logsumexp", dim, self.dim(), ErrorKind::Value);
-  return delivered("logsumexp", reduce(self, reduction), out);
+TensorDict logsumexp_over(const TensorDict& self, const std::optional<c10::DimVector>& given,
+                          bool keepdim, const Output& out) {
+  c10::DimVector dims = given.value_or(c10::DimVector(self.dim()));
+  if (!given) std::iota(dims.begin(), dims.end(), 0);
+  for (const int64_t dim : dims) wrap_dim("logsumexp", dim, self.dim(), ErrorKind::Value);
+  return delivered("logsumexp", logsumexp(self, dims, keepdim), out);
 }
 
 }  // namespace
 
 void bind_reductions(const Type& type) {
-  for (const char* op : {"sum", "nansum", "prod", "mean", "nanmean", "std", "var", "amin", "amax"})
-    bind_reduction(type, op);
+  for (const char* op : {TENSORGROVE_REDUCTIONS(TENSORGROVE_QUOTED)}) bind_reduction(type, op);
   bind_extreme(type, "min", "amin");
   bind_extreme(type, "max", "amax");
   bind_running_extreme(type, "cummin");
@@ -156,7 +151,7 @@ void bind_reductions(const Type& type) {
                           options);
           },
           "options"_a, "The Euclidean norm of each tensor.")
-      .def("logsumexp", &logsumexp, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
+      .def("logsumexp", &logsumexp_over, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
            "out"_a = nb::none(),
            "`torch.logsumexp` of each tensor along batch dimensions, by default all.")
       .def("softmax", &softmax, "dim"_a, "dtype"_a = nb::none(),
