@@ -1,6 +1,5 @@
 #include "containers/arguments.h"
 
-#include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove::python {
@@ -83,11 +82,6 @@ c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys) {
 
 nb::object as_tuple(const Path& path) {
   return path.size() == 1 ? nb::make_tuple(to_python(path)) : to_python(path);
-}
-
-TensorDict delivered(const char* op, const TensorDict& result,
-                     const std::optional<TensorDict>& out) {
-  return out ? write_out(op, *out, result) : result;
 }
 
 }  // namespace tensorgrove::python

@@ -50,14 +50,13 @@ c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys);
 /// A key as a tuple, even if it has one part.
 nb::object as_tuple(const Path& path);
 
-/// `make(self)`, or with `inplace`, `self` changed to be that.
-template <class Make>
-TensorDict delivered(const char* op, const TensorDict& self, bool inplace, const Make& make) {
-  if (!inplace) return make(self);
-  return modify(self, Path(), [&](const TensorDict& td) { replace_contents(op, td, make(td)); });
+/// `make(self, args...)`. With `inplace`, the result replaces the contents of `self`.
+template <class Make, class... Args>
+TensorDict maybe_in_place(const char* op, const TensorDict& self, bool inplace, const Make& make,
+                          const Args&... args) {
+  if (!inplace) return make(self, args...);
+  return modify(self, Path(),
+                [&](const TensorDict& td) { replace_contents(op, td, make(td, args...)); });
 }
-/// `result`, or `out` with the result written into it.
-TensorDict delivered(const char* op, const TensorDict& result,
-                     const std::optional<TensorDict>& out);
 
 }  // namespace tensorgrove::python

@@ -125,7 +125,7 @@ TensorDict clamp_between(const TensorDict& self, nb::handle least, nb::handle mo
   const auto bound = [&](nb::handle object) {
     return object.is_none() ? Operand() : operand_for("clamp", self, object);
   };
-  return delivered("clamp", clamp(self, bound(least), bound(most)), out);
+  return maybe_into("clamp", clamp(self, bound(least), bound(most)), out);
 }
 
 void bind_comparison(const Type& type, const char* name, Comparison comparison) {
@@ -150,7 +150,7 @@ TensorDict choose(const TensorDict& self, const Tensor& condition, nb::handle ot
                   const Output& out, const std::optional<at::Scalar>& pad, bool update_batch_size) {
   const TensorDict result = where(condition, self, operand_for("where", self, other), pad);
   if (out && update_batch_size) return update(*out, result, {.update_batch_size = true});
-  return delivered("where", result, out);
+  return maybe_into("where", result, out);
 }
 
 void bind_masks(const Type& type) {

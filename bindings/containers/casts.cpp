@@ -81,7 +81,7 @@ Scoped convert(const char* op, const TensorDict& self, const nb::args& args,
     if (batch) set_batch_size(result = loaded(result), *batch);
     return result;
   };
-  return writing_back(delivered("to", self, inplace, make), self, cast_like);
+  return writing_back(maybe_in_place("to", self, inplace, make), self, cast_like);
 }
 
 /// For a method whose name gives the destination.

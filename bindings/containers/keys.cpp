@@ -76,7 +76,7 @@ Tuple<TensorDict> split_by_keys(const TensorDict& self, const nb::args& key_sets
                              .fallback = fallback.is_none() ? Value() : as_value(fallback),
                              .keep_structure = keep_structure};
   std::vector<TensorDict> parts;
-  const TensorDict rest = delivered("split_keys", self, inplace, [&](const TensorDict& td) {
+  const TensorDict rest = maybe_in_place("split_keys", self, inplace, [&](const TensorDict& td) {
     parts = split_keys(td, sets, options);
     return parts.back();
   });
@@ -91,7 +91,7 @@ TensorDict separate(const TensorDict& self, const nb::args& keys, const nb::kwar
   const bool filter_empty = options.flag("filter_empty", true);
   options.finish();
   std::vector<TensorDict> parts;
-  delivered("separates", self, /*inplace=*/true, [&](const TensorDict& td) {
+  maybe_in_place("separates", self, /*inplace=*/true, [&](const TensorDict& td) {
     parts = split_keys(td, KeySet{.keys = as_renamings(keys)},
                        {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
                         .fallback = fallback.is_valid() ? as_value(fallback) : Value()});
@@ -141,25 +141,21 @@ void bind_flattening(const Type& type) {
           "flatten_keys",
           [](const TensorDict& self, const std::string& separator, bool inplace,
              nb::handle is_leaf) {
-            const auto flat = [&](const TensorDict& td) {
-              return flatten_keys(td, separator,
-                                  is_leaf.is_none() ? is_any_leaf : as_leaf_test(is_leaf));
-            };
-            return writing_back(delivered("flatten_keys", self, inplace, flat), self,
-                                [=](const TensorDict& result, const TensorDict&) {
-                                  return unflatten_keys(result, separator);
-                                });
+            const TensorDict flat =
+                maybe_in_place("flatten_keys", self, inplace, flatten_keys, separator,
+                               is_leaf.is_none() ? is_any_leaf : as_leaf_test(is_leaf));
+            return undone_by<unflatten_keys>(flat, self, separator);
           },
           "separator"_a = ".", "inplace"_a = false, "is_leaf"_a = nb::none(),
           "One level of leaves, under their joined keys.")
       .def(
           "unflatten_keys",
           [](const TensorDict& self, const std::string& separator, bool inplace) {
-            const auto nested = [&](const TensorDict& td) { return unflatten_keys(td, separator); };
-            return writing_back(delivered("unflatten_keys", self, inplace, nested), self,
-                                [=](const TensorDict& result, const TensorDict&) {
-                                  return flatten_keys(result, separator);
-                                });
+            const TensorDict nested =
+                maybe_in_place("unflatten_keys", self, inplace, unflatten_keys, separator);
+            return writing_back(nested, self, [=](const TensorDict& result, const TensorDict&) {
+              return flatten_keys(result, separator);
+            });
           },
           "separator"_a = ".", "inplace"_a = false, "Keys split at `separator` into nested ones.");
 }
@@ -186,10 +182,9 @@ void bind_keys(const Type& type) {
           "select",
           [](const TensorDict& self, const nb::args& keys, bool inplace, bool strict,
              bool as_tensordict) {
-            const TensorDict result = delivered("select", self, inplace, [&](const TensorDict& td) {
-              return select(td, paths_from_args(keys),
-                            strict ? IfMissing::ThrowUnlessField : IfMissing::Skip);
-            });
+            const TensorDict result =
+                maybe_in_place("select", self, inplace, select, paths_from_args(keys),
+                               strict ? IfMissing::ThrowUnlessField : IfMissing::Skip);
             return as_tensordict ? linked_as(result, {}) : result;
           },
           "keys"_a, "inplace"_a = false, "strict"_a = true, "as_tensordict"_a = false,
@@ -197,9 +192,7 @@ void bind_keys(const Type& type) {
       .def(
           "exclude",
           [](const TensorDict& self, const nb::args& keys, bool inplace) {
-            return delivered("exclude", self, inplace, [&](const TensorDict& td) {
-              return exclude(td, paths_from_args(keys));
-            });
+            return maybe_in_place("exclude", self, inplace, exclude, paths_from_args(keys));
           },
           "keys"_a, "inplace"_a = false, "All but the given entries, shared.")
       .def(

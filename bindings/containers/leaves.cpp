@@ -94,8 +94,7 @@ void bind_leaves(const Type& type) {
       .def(
           "contiguous",
           [](const TensorDict& self, bool canonical, bool inplace) {
-            return delivered("contiguous", self, inplace,
-                             [&](const TensorDict& td) { return contiguous(td, canonical); });
+            return maybe_in_place("contiguous", self, inplace, contiguous, canonical);
           },
           nb::kw_only(), "canonical"_a = false, "inplace"_a = false,
           "Every tensor made contiguous, and every lazy stack dense.")

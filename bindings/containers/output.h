@@ -1,6 +1,7 @@
 #pragma once
 
 #include "containers/arguments.h"
+#include "tensorgrove/ops/join.h"
 
 namespace tensorgrove::python {
 
@@ -19,5 +20,10 @@ struct Conversion<Output> {
     return {python::load<std::optional<TensorDict>>(object)};
   }
 };
+
+/// `result`, or if there is an `out`, that with the result written into it.
+inline TensorDict maybe_into(const char* op, const TensorDict& result, const Output& out) {
+  return out ? write_out(op, *out, result) : result;
+}
 
 }  // namespace tensorgrove::python

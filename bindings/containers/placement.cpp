@@ -46,8 +46,7 @@ void bind_placement(const Type& type) {
       .def(
           "pin_memory",
           [](const TensorDict& self, nb::handle /*num_threads*/, bool inplace) {
-            return delivered("pin_memory", self, inplace,
-                             [&](const TensorDict& td) { return pin_memory(td); });
+            return maybe_in_place("pin_memory", self, inplace, pin_memory);
           },
           "num_threads"_a = nb::none(), "inplace"_a = false, "Every tensor in page-locked memory.")
       .def(

@@ -48,7 +48,7 @@ Any finish(const TensorDict& self, Reduction reduction, Options& options) {
     fail(ErrorKind::Value, reduction.name, ": reduce=True gives one tensor, so it cannot fill out");
   if (together) return {to_python(reduce_together(self, reduction).front())};
   return {to_python(
-      delivered(reduction.name, with_new_keys(reduce(self, reduction), key_transform), out))};
+      maybe_into(reduction.name, with_new_keys(reduce(self, reduction), key_transform), out))};
 }
 
 void bind_reduction(const Type& type, const char* op) {
@@ -127,7 +127,7 @@ TensorDict logsumexp_over(const TensorDict& self, const std::optional<c10::DimVe
   c10::DimVector dims = given.value_or(c10::DimVector(self.dim()));
   if (!given) std::iota(dims.begin(), dims.end(), 0);
   for (const int64_t dim : dims) wrap_dim("logsumexp", dim, self.dim(), ErrorKind::Value);
-  return delivered("logsumexp", logsumexp(self, dims, keepdim), out);
+  return maybe_into("logsumexp", logsumexp(self, dims, keepdim), out);
 }
 
 }  // namespace

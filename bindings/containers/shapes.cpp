@@ -25,15 +25,6 @@ Scoped refolded(const TensorDict& result, const TensorDict& self) {
   });
 }
 
-/// A result whose dimensions `to` were the dimensions `from` of `self`.
-Scoped reordered(const TensorDict& result, const TensorDict& self, Dims from, Dims to) {
-  return writing_back(
-      result, self,
-      [from = std::move(from), to = std::move(to)](const TensorDict& moved, const TensorDict&) {
-        return movedim(moved, to, from);
-      });
-}
-
 /// A tensor whose value can be read under a tracer too.
 Tensor real_count(nb::handle count) {
   const int64_t value = as_size(count).guard_int(__FILE__, __LINE__);
@@ -41,58 +32,54 @@ Tensor real_count(nb::handle count) {
   return aten::scalar_tensor(value, at::kLong);
 }
 
-/// A shape given as separate sizes, as one sequence, or by a keyword.
-Shape as_batch(const nb::args& sizes, Options& options) {
+/// A shape given as separate sizes, as one sequence, or by a keyword. It is the last of the
+/// `options` to be read, so any that remains is an error.
+Shape as_batch(const nb::args& sizes, Options options) {
+  std::optional<Shape> named;
   for (const char* keyword : {"shape", "size", "dims"}) {
-    if (const std::optional<Shape> named = options.get<Shape>(keyword)) return *named;
+    if (!named) named = options.get<Shape>(keyword);
   }
+  options.finish();
+  if (named) return *named;
   return sizes.size() == 1 && is_container(sizes[0]) ? as_container(sizes[0]).batch_size()
                                                      : shape_from_args(sizes);
 }
 
-using Reshaping = Scoped (*)(const TensorDict&, const Shape&, Options&);
-
-void bind_with_shape(const Type& type, const char* name, Reshaping operation, const char* doc) {
-  type.def(
-      name,
-      [=](const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
-        Options options(name, kwargs);
-        return operation(self, as_batch(sizes, options), options);
-      },
-      "sizes"_a, "options"_a, doc);
+Scoped reshaped(const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
+  Options options("reshape", kwargs);
+  const bool inplace = options.flag("inplace");
+  return refolded(maybe_in_place("reshape", self, inplace, reshape, as_batch(sizes, options)),
+                  self);
 }
 
 Scoped viewed(const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
   Options options("view", kwargs);
-  if (sizes.size() == 1 && is_dtype(sizes[0])) {
-    const std::optional<Shape> batch = options.get<Shape>("batch_size");
-    options.finish();
-    return Scoped{to_python(view(self, as_dtype(sizes[0]), batch))};
-  }
-  const Shape shape = as_batch(sizes, options);
+  if (sizes.size() != 1 || !is_dtype(sizes[0]))
+    return refolded(view(self, as_batch(sizes, options)), self);
+  const std::optional<Shape> batch = options.get<Shape>("batch_size");
   options.finish();
-  return refolded(view(self, shape), self);
+  return Scoped{to_python(view(self, as_dtype(sizes[0]), batch))};
+}
+
+Scoped permuted(const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
+  const Dims order = pinned(as_batch(sizes, {"permute", kwargs}));
+  Dims places(order.size());
+  std::iota(places.begin(), places.end(), 0);
+  return undone_by<movedim>(permute(self, order), self, std::move(places), order);
 }
 
 void bind_reshapes(const Type& type) {
-  bind_with_shape(
-      type, "reshape",
-      [](const TensorDict& self, const Shape& shape, Options& options) {
-        const bool inplace = options.flag("inplace");
-        options.finish();
-        const auto make = [&](const TensorDict& td) { return reshape(td, shape); };
-        return refolded(delivered("reshape", self, inplace, make), self);
-      },
-      "The same elements with another batch size; a view where possible.");
-  type.def("view", &viewed, "sizes"_a, "options"_a,
+  type.def("reshape", &reshaped, "sizes"_a, "options"_a,
+           "The same elements with another batch size; a view where possible.")
+      .def("view", &viewed, "sizes"_a, "options"_a,
            "A view with another batch size, or of each tensor's bytes as another dtype.");
   for (const char* name : {"expand", "broadcast_to"}) {
-    bind_with_shape(
-        type, name,
-        [](const TensorDict& self, const Shape& shape, Options& options) {
-          options.finish();
-          return Scoped{to_python(expand(self, shape))};
+    type.def(
+        name,
+        [=](const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
+          return expand(self, as_batch(sizes, {name, kwargs}));
         },
+        "sizes"_a, "options"_a,
         "A view that repeats dimensions of size one, and adds leading ones.");
   }
   type.def(
@@ -105,18 +92,17 @@ void bind_reshapes(const Type& type) {
           "flatten",
           [](const TensorDict& self, std::optional<int64_t> first, std::optional<int64_t> last,
              bool inplace) {
-            const auto make = [&](const TensorDict& td) {
-              return flatten(td, first.value_or(0), last.value_or(-1));
-            };
-            return refolded(delivered("flatten", self, inplace, make), self);
+            return refolded(maybe_in_place("flatten", self, inplace, flatten, first.value_or(0),
+                                           last.value_or(-1)),
+                            self);
           },
           "start_dim"_a = nb::none(), "end_dim"_a = nb::none(), nb::kw_only(), "inplace"_a = false,
           "Merges a range of batch dimensions, by default all.")
       .def(
           "unflatten",
           [](const TensorDict& self, int64_t dim, const Shape& sizes, bool inplace) {
-            const auto make = [&](const TensorDict& td) { return unflatten(td, dim, sizes); };
-            return refolded(delivered("unflatten", self, inplace, make), self);
+            return refolded(maybe_in_place("unflatten", self, inplace, unflatten, dim, sizes),
+                            self);
           },
           "dim"_a, "unflattened_size"_a, nb::kw_only(), "inplace"_a = false,
           "Splits a batch dimension into several.")
@@ -140,20 +126,10 @@ void bind_reshapes(const Type& type) {
 }
 
 void bind_permutations(const Type& type) {
-  bind_with_shape(
-      type, "permute",
-      [](const TensorDict& self, const Shape& order, Options& options) {
-        options.finish();
-        Dims places(order.size());
-        std::iota(places.begin(), places.end(), 0);
-        return reordered(permute(self, pinned(order)), self, pinned(order), std::move(places));
-      },
-      "A view with the batch dimensions reordered.");
+  type.def("permute", &permuted, "sizes"_a, "options"_a,
+           "A view with the batch dimensions reordered.");
   const auto swap = [](const TensorDict& self, int64_t first, int64_t second) {
-    return writing_back(transpose(self, first, second), self,
-                        [=](const TensorDict& swapped, const TensorDict&) {
-                          return transpose(swapped, first, second);
-                        });
+    return undone_by<transpose>(transpose(self, first, second), self, first, second);
   };
   const char* swap_doc = "A view with two batch dimensions swapped.";
   type.def("transpose", swap, "dim0"_a, "dim1"_a, swap_doc);
@@ -163,16 +139,14 @@ void bind_permutations(const Type& type) {
     type.def(
         name,
         [](const TensorDict& self, const Dims& from, const Dims& to) {
-          return reordered(movedim(self, from, to), self, from, to);
+          return undone_by<movedim>(movedim(self, from, to), self, to, from);
         },
         "source"_a, "destination"_a, "A view with batch dimensions moved to other places.");
   }
 }
 
 Scoped flipped(const TensorDict& self, const Dims& dims) {
-  return writing_back(flip(self, dims), self, [=](const TensorDict& result, const TensorDict&) {
-    return flip(result, dims);
-  });
+  return undone_by<flip>(flip(self, dims), self, dims);
 }
 
 Scoped rolled(const TensorDict& self, const Dims& shifts, const std::optional<Dims>& given,
@@ -180,17 +154,14 @@ Scoped rolled(const TensorDict& self, const Dims& shifts, const std::optional<Di
   const Dims dims = given.value_or(Dims());
   Dims back = shifts;
   for (int64_t& shift : back) shift = -shift;
-  return writing_back(
-      delivered("roll", self, inplace,
-                [&](const TensorDict& td) { return roll(td, shifts, dims); }),
-      self, [=](const TensorDict& result, const TensorDict&) { return roll(result, back, dims); });
+  const TensorDict result = maybe_in_place("roll", self, inplace, roll, shifts, dims);
+  return undone_by<roll>(result, self, back, dims);
 }
 
 TensorDict gathered(const TensorDict& self, int64_t dim, const Tensor& index, const Output& out,
                     bool inplace) {
   if (out && inplace) fail(ErrorKind::Value, "gather: pass out or inplace, not both");
-  const auto make = [&](const TensorDict& td) { return gather(td, dim, index); };
-  return delivered("gather", delivered("gather", self, inplace, make), out);
+  return maybe_into("gather", maybe_in_place("gather", self, inplace, gather, dim, index), out);
 }
 
 void bind_rearrangements(const Type& type) {
@@ -198,10 +169,7 @@ void bind_rearrangements(const Type& type) {
       .def(
           "rot90",
           [](const TensorDict& self, int64_t turns, const Dims& dims) {
-            return writing_back(rot90(self, turns, dims), self,
-                                [=](const TensorDict& result, const TensorDict&) {
-                                  return rot90(result, -(turns % 4), dims);
-                                });
+            return undone_by<rot90>(rot90(self, turns, dims), self, -(turns % 4), dims);
           },
           "k"_a = 1, "dims"_a = nb::make_tuple(0, 1),
           "A copy turned `k` times by a right angle, in the plane of two batch dimensions.")
@@ -210,9 +178,7 @@ void bind_rearrangements(const Type& type) {
       .def(
           "repeat",
           [](const TensorDict& self, const nb::args& counts, bool inplace) {
-            return delivered("repeat", self, inplace, [&](const TensorDict& td) {
-              return repeat(td, pinned(shape_from_args(counts)));
-            });
+            return maybe_in_place("repeat", self, inplace, repeat, pinned(shape_from_args(counts)));
           },
           "repeats"_a, "inplace"_a = false,
           "Copies of the batch, side by side along each dimension.")
@@ -224,9 +190,7 @@ void bind_rearrangements(const Type& type) {
           [](const TensorDict& self, nb::handle counts, std::optional<int64_t> dim,
              nb::handle /*output_size*/, bool inplace) {
             const Tensor each = is_tensor(counts) ? as_tensor(counts) : real_count(counts);
-            return delivered("repeat_interleave", self, inplace, [&](const TensorDict& td) {
-              return repeat_interleave(td, each, dim);
-            });
+            return maybe_in_place("repeat_interleave", self, inplace, repeat_interleave, each, dim);
           },
           "repeats"_a, "dim"_a = nb::none(), nb::kw_only(), "output_size"_a = nb::none(),
           "inplace"_a = false, "Each row repeated where it stands.")
@@ -235,8 +199,7 @@ void bind_rearrangements(const Type& type) {
       .def(
           "masked_select",
           [](const TensorDict& self, const Tensor& mask, bool inplace) {
-            return delivered("masked_select", self, inplace,
-                             [&](const TensorDict& td) { return masked_select(td, mask); });
+            return maybe_in_place("masked_select", self, inplace, masked_select, mask);
           },
           "mask"_a, nb::kw_only(), "inplace"_a = false,
           "The elements where `mask` holds, along one dimension.")
@@ -244,9 +207,7 @@ void bind_rearrangements(const Type& type) {
           "pad",
           [](const TensorDict& self, const Dims& widths, nb::handle value, bool inplace,
              bool /*safe*/) {
-            return delivered("pad", self, inplace, [&](const TensorDict& td) {
-              return pad(td, widths, as_scalar(value));
-            });
+            return maybe_in_place("pad", self, inplace, pad, widths, as_scalar(value));
           },
           "pad_size"_a, "value"_a = 0.0, "inplace"_a = false, "safe"_a = true,
           "Pads before and after the first batch dimension, then the second, and so on. Non-tensor "

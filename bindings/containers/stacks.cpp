@@ -19,7 +19,7 @@ void bind_join(const Type& type, const char* name,
   type.def(
       name,
       [=](const TensorDict& /*self*/, const Parts& parts, int64_t dim, const Output& out) {
-        return delivered(name + 1, join(parts, dim), out);
+        return maybe_into(name + 1, join(parts, dim), out);
       },
       "parts"_a, "dim"_a, "out"_a.none());
 }
@@ -29,10 +29,10 @@ void bind_members(const Type& type) {
           "_lazy_stack",
           [](const TensorDict& /*self*/, Parts parts, int64_t dim, const Output& out,
              nb::handle name, bool strict_shape) {
-            return delivered("lazy_stack",
-                             lazy_stack(std::move(parts), dim,
-                                        {.name = as_name(name), .strict_shape = strict_shape}),
-                             out);
+            return maybe_into("lazy_stack",
+                              lazy_stack(std::move(parts), dim,
+                                         {.name = as_name(name), .strict_shape = strict_shape}),
+                              out);
           },
           "parts"_a, "dim"_a, "out"_a.none(), "name"_a.none(), "strict_shape"_a)
       .def(
@@ -70,7 +70,7 @@ TensorDict pad_parts(const TensorDict& /*self*/, const Parts& parts, int64_t dim
         std::ranges::find_if(values, [&](const auto& own) { return is_under(path, own.first); });
     return found != values.end() ? found->second : common;
   };
-  return delivered(
+  return maybe_into(
       "pad_sequence",
       pad_sequence(parts,
                    {.dim = dim, .value_of = value_of, .side = as_side(side), .mask_key = mask_key}),

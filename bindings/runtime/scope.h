@@ -24,6 +24,15 @@ struct Conversion<Scoped> {
 
 /// `result`, which a block that ends without an error writes back to `source` through `undo`.
 Scoped writing_back(const TensorDict& result, const TensorDict& source, Undo undo);
+/// `writing_back` for an inverse that needs no source: `undo(result, args...)`.
+template <auto undo, class... Args>
+Scoped undone_by(const TensorDict& result, const TensorDict& source, Args... args) {
+  return writing_back(result, source,
+                      [... args = std::move(args)](const TensorDict& td, const TensorDict&) {
+                        return undo(td, args...);
+                      });
+}
+
 /// `td`, on which `restore` is called however a block ends.
 Scoped restoring(const TensorDict& td, std::function<void(const TensorDict&)> restore);
 
