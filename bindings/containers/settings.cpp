@@ -1,7 +1,6 @@
 #include "tensorgrove/core/settings.h"
 
 #include "containers/bind.h"
-#include "runtime/non_tensor_state.h"
 #include "tensorgrove/leaf/route.h"
 
 namespace tensorgrove::python {

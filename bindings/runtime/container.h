@@ -17,6 +17,13 @@ inline bool is_non_tensor(nb::handle object) {
   return is_container(object) && as_container(object)->kind() == Node::Kind::NonTensor;
 }
 
+/// Makes the new instance `self` an alias of the dense container `owner`.
+void make_alias(nb::handle self, nb::handle owner);
+
+/// For non-tensor data: `(offset, strides)` if `view` is a view of `source`, False if it is not,
+/// and None if a size is symbolic.
+nb::object origin_in(const TensorDict& view, const TensorDict& source);
+
 /// The tag for a container class. None for None, and for the classes that need no tag.
 Object as_tag(nb::handle cls);
 
