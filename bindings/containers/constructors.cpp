@@ -132,8 +132,7 @@ void initialise_fields(const TensorDict& self, const nb::tuple& values,
   }
   for (size_t at = 0; at < entries.size(); ++at)
     entries.value(at) = as_field(header, entries.key(at), given[at]);
-  const TensorDict built = make_tensordict(std::move(entries), {}, std::move(header));
-  take_over(self, built);
+  take_over(self, make_tensordict(std::move(entries), {}, std::move(header)));
 }
 
 void initialise_lazy(const TensorDict& self, const std::vector<TensorDict>& members, int64_t dim,

@@ -44,13 +44,9 @@ void append_parts(Path& path, nb::handle object, nb::handle whole, size_t depth)
 }
 
 Tensor index_tensor(nb::handle object) {
-  nb::object array = nb::borrow(object);
-  if (!is_array(object)) {
-    const bool holds_tensors =
-        PyList_Check(object.ptr()) && nb::len(object) > 0 && is_tensor(object[0]);
-    if (holds_tensors) return as_tensor(torch_module().attr("stack")(object));
-    array = numpy_module().attr("asarray")(object);
-  }
+  if (PyList_Check(object.ptr()) && nb::len(object) > 0 && is_tensor(object[0]))
+    return as_tensor(torch_module().attr("stack")(object));
+  const nb::object array = as_ndarray(object);
   if (!is_numeric_array(array))
     fail(ErrorKind::Index, "an index cannot hold a ", type_of(object),
          " of other things than numbers");

@@ -13,10 +13,6 @@ PyArrayObject* as_array(nb::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
 }
 
-c10::DimVector shape_of(PyArrayObject* array) {
-  return {PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array)};
-}
-
 int type_number(at::ScalarType dtype) {
   switch (dtype) {
     case at::kFloat:
@@ -105,7 +101,10 @@ nb::object as_ndarray(nb::handle object) {
   return is_array(object) ? nb::borrow(object) : own(PyArray_FROM_O(object.ptr()));
 }
 
-c10::DimVector array_shape(nb::handle array) { return shape_of(as_array(array)); }
+c10::DimVector array_shape(nb::handle array) {
+  return {PyArray_DIMS(as_array(array)),
+          PyArray_DIMS(as_array(array)) + PyArray_NDIM(as_array(array))};
+}
 
 nb::object new_array(const std::byte* data, c10::IntArrayRef shape, at::ScalarType dtype) {
   const c10::SmallVector<npy_intp, 5> dims(shape.begin(), shape.end());
@@ -119,15 +118,11 @@ nb::object new_array(const std::byte* data, c10::IntArrayRef shape, at::ScalarTy
 std::optional<std::string> read_array(nb::handle source, c10::IntArrayRef shape,
                                       at::ScalarType dtype, std::byte* out) {
   const int type = type_number(dtype);
-  nb::object array = nb::borrow(source);
-  if (!is_array(source)) {
-    if (is_tensor(source)) array = source.attr("detach")().attr("cpu")();
-    array = own(PyArray_FROM_O(array.ptr()));
-  }
+  nb::object array = as_ndarray(is_tensor(source) ? source.attr("detach")().attr("cpu")() : source);
   if (!PyArray_ISNUMBER(as_array(array)))
     return c10::str("holds no numbers: got ", type_of(source));
   if (!has_shape(as_array(array), shape))
-    return c10::str("has shape ", c10::IntArrayRef(shape_of(as_array(array))), ", not ", shape);
+    return c10::str("has shape ", c10::IntArrayRef(array_shape(array)), ", not ", shape);
   if (PyArray_TYPE(as_array(array)) != type || !PyArray_ISCARRAY_RO(as_array(array))) {
     const bool may_lose = c10::isIntegralType(dtype, /*includeBool=*/true) &&
                           PyArray_CanCastSafely(PyArray_TYPE(as_array(array)), type) == 0;

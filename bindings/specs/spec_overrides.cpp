@@ -55,7 +55,7 @@ Value call_override(const Spec& spec, SpecMethod method, const Value& value,
     case SpecMethod::Rand:
     case SpecMethod::Zero:
     case SpecMethod::One:
-      return value_for(spec, function(to_python(ShapeRef(to_shape(lead)))));
+      return value_for(spec, function(to_shape(lead)));
     case SpecMethod::IsIn:
       return aten::scalar_tensor(is_true(function(to_python(value))), at::kBool);
     case SpecMethod::Project:

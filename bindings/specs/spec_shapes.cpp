@@ -35,9 +35,7 @@ Ref<Spec> calling(Self source, const Ref<Spec>& made, const char* name,
                         [&](nb::handle method, const Spec&) { return method(arguments...); });
 }
 
-nb::object with_new_shape(nb::handle method, const Spec& made) {
-  return method(to_python(ShapeRef(to_shape(made.shape()))));
-}
+nb::object with_new_shape(nb::handle method, const Spec& made) { return method(made.shape()); }
 
 /// An entry has more dimensions than its Composite, so `dim` must count from the front.
 size_t from_front(Self spec, int64_t dim) { return wrap_dim("spec", dim, spec->shape().size()); }
@@ -145,15 +143,14 @@ void bind_spec_shapes(const Type& type) {
           "unflatten",
           [](Self self, int64_t dim, const c10::DimVector& sizes) {
             const Ref<Spec> made = unflatten(self, dim, to_shape(sizes));
-            return calling(self, made, "unflatten", from_front(self, dim),
-                           to_python(ShapeRef(to_shape(sizes))));
+            return calling(self, made, "unflatten", from_front(self, dim), sizes);
           },
           "dim"_a, "sizes"_a, "Splits a dimension into several.")
       .def(
           "index_select",
           [](Self self, int64_t dim, const Tensor& index) {
             const Ref<Spec> made = index_select(self, dim, index);
-            return calling(self, made, "index_select", from_front(self, dim), to_python(index));
+            return calling(self, made, "index_select", from_front(self, dim), index);
           },
           "dim"_a, "index"_a, "The spec of the positions `index` along `dim`.");
 }
