@@ -1,7 +1,6 @@
 #include "containers/bind.h"
 #include "runtime/fields.h"
 #include "tensorgrove/core/settings.h"
-#include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
@@ -239,27 +238,6 @@ void bind_single_entries(const Type& type) {
 
 }  // namespace
 
-std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result) {
-  std::vector<Value> outputs;
-  if (PyTuple_Check(result.ptr())) {
-    for (const nb::handle item : nb::borrow<nb::tuple>(result)) {
-      // A tuple within, such as the state of an LSTM, keeps its parts apart.
-      outputs.push_back(PyTuple_Check(item.ptr())
-                            ? as_value(registered_class("TensorDict").attr("from_any")(item))
-                            : as_value(item));
-    }
-  } else if (!out_keys.empty() || !result.is_none()) {
-    outputs.push_back(as_value(result));
-    const TensorDict named = outputs.front().node();
-    if (outputs.front().is_nested() &&
-        std::ranges::all_of(out_keys, [&](const Path& key) { return named.contains(key); })) {
-      outputs.clear();
-      for (const Path& key : out_keys) outputs.push_back(named.at(key));
-    }
-  }
-  return outputs;
-}
-
 void bind_entries(const Type& type) {
   bind_single_entries(type);
   bind_indexed(type);
@@ -294,21 +272,7 @@ void bind_entries(const Type& type) {
                                                source.empty() ? nb::none() : nb::borrow(source[0]),
                                                more, {}, /*inplace=*/false));
           },
-          "source"_a, "kwargs"_a, "A shallow copy, updated with the given entries.")
-      .def(
-          "_read_inputs",
-          [](const TensorDict& self, const std::vector<Path>& keys) {
-            nb::list inputs;
-            for (const Value& value : nn::read_inputs(self, keys)) inputs.append(unwrapped(value));
-            return Any{std::move(inputs)};
-          },
-          "keys"_a)
-      .def(
-          "_write_outputs",
-          [](const TensorDict& self, const std::vector<Path>& keys, nb::handle result) {
-            nn::write_outputs(self, keys, as_outputs(keys, result));
-          },
-          "keys"_a, "result"_a.none());
+          "source"_a, "kwargs"_a, "A shallow copy, updated with the given entries.");
 }
 
 }  // namespace tensorgrove::python
