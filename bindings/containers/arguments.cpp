@@ -74,12 +74,6 @@ at::Scalar as_scalar(nb::handle object) {
   return as_tensor(object).item();
 }
 
-c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys) {
-  c10::SmallVector<Path, 4> paths;
-  for (const nb::handle key : keys) paths.push_back(as_path(key));
-  return paths;
-}
-
 nb::object as_tuple(const Path& path) {
   return path.size() == 1 ? nb::make_tuple(to_python(path)) : to_python(path);
 }

@@ -46,7 +46,13 @@ leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs)
 at::Scalar as_scalar(nb::handle object);
 TENSORGROVE_CONVERSION(at::Scalar, const_name("object"), as_scalar);
 
-c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys);
+/// The keys in an `nb::args` or an `nb::list`.
+c10::SmallVector<Path, 4> paths_in(const auto& keys) {
+  c10::SmallVector<Path, 4> paths;
+  for (const nb::handle key : keys) paths.push_back(as_path(key));
+  return paths;
+}
+
 /// A key as a tuple, even if it has one part.
 nb::object as_tuple(const Path& path);
 

@@ -95,7 +95,7 @@ TensorDict separate(const TensorDict& self, const nb::args& keys, const nb::kwar
     parts = split_keys(td, KeySet{.keys = as_renamings(keys)},
                        {.if_missing = strict ? IfMissing::Throw : IfMissing::Skip,
                         .fallback = fallback.is_valid() ? as_value(fallback) : Value()});
-    return filter_empty ? parts.back() : exclude(td, paths_from_args(keys));
+    return filter_empty ? parts.back() : exclude(td, paths_in(keys));
   });
   return parts.front();
 }
@@ -183,7 +183,7 @@ void bind_keys(const Type& type) {
           [](const TensorDict& self, const nb::args& keys, bool inplace, bool strict,
              bool as_tensordict) {
             const TensorDict result =
-                maybe_in_place("select", self, inplace, select, paths_from_args(keys),
+                maybe_in_place("select", self, inplace, select, paths_in(keys),
                                strict ? IfMissing::ThrowUnlessField : IfMissing::Skip);
             return as_tensordict ? linked_as(result, {}) : result;
           },
@@ -192,7 +192,7 @@ void bind_keys(const Type& type) {
       .def(
           "exclude",
           [](const TensorDict& self, const nb::args& keys, bool inplace) {
-            return maybe_in_place("exclude", self, inplace, exclude, paths_from_args(keys));
+            return maybe_in_place("exclude", self, inplace, exclude, paths_in(keys));
           },
           "keys"_a, "inplace"_a = false, "All but the given entries, shared.")
       .def(

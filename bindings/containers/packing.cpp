@@ -71,7 +71,7 @@ void bind_packing(nb::module_& module, const Type& type) {
             c10::str(verb, "_tensors").c_str(),
             [joining = how](const TensorDict& self, const nb::args& keys, const Path& out_key,
                             int64_t dim, bool keep) {
-              const auto paths = paths_from_args(keys);
+              const auto paths = paths_in(keys);
               return modify(self, paths, [&](const TensorDict& td) {
                 join_tensors_(td, paths, out_key, dim, joining, keep);
               });

@@ -43,11 +43,6 @@ size_t threads_in(Options& options) {
   return std::max<int64_t>(options.get<int64_t>("num_threads").value_or(0), 0);
 }
 
-bool escapes_keys(Options& options) {
-  const nb::handle given = options.given("robust_key");
-  return !given.is_valid() || is_true(given);
-}
-
 /// None gives an empty path. An empty string is a mistake, and throws rather than mean None.
 fs::path optional_path(nb::handle path) {
   if (path.is_none()) return {};
@@ -68,7 +63,7 @@ void bind_store(nb::module_& module, const char* name) {
             .num_threads = threads_in(options),
             .copy_existing = options.flag("copy_existing"),
             .exists_ok = options.flag("existsok", true),
-            .escapes_keys = escapes_keys(options),
+            .escapes_keys = options.flag("robust_key", true),
             .archive = archive.is_valid() ? std::optional(is_true(archive)) : std::nullopt,
             .compression = as_compression(compression.is_valid() ? compression : nb::none())};
         options.finish();
@@ -93,7 +88,7 @@ void bind_containers(nb::module_& module) {
             .subpath = subpath.value_or(Path()),
             .num_threads = threads_in(options),
             .allow_pickle = options.flag("allow_pickle"),
-            .escapes_keys = escapes_keys(options)};
+            .escapes_keys = options.flag("robust_key", true)};
         options.finish();
         return storage::load(path, chosen);
       },

@@ -46,11 +46,12 @@ class PlainModules {
     if (!routing || !has_plain_writes(input.type())) return false;
     const TensorDict td = as_container(input);
     c10::SmallVector<nb::object, 4> args;
-    for (const Value& value : nn::read_inputs(td, paths_in(routing->in_keys))) {
+    for (const Value& value :
+         nn::read_inputs(td, paths_in(nb::borrow<nb::list>(routing->in_keys)))) {
       if (!value.defined()) return false;
       args.push_back(unwrapped(value));
     }
-    const auto out_keys = paths_in(routing->out_keys);
+    const auto out_keys = paths_in(nb::borrow<nb::list>(routing->out_keys));
     nn::write_outputs(td, out_keys, as_outputs(out_keys, call_with(routing->function, args)));
     return true;
   }
@@ -61,12 +62,6 @@ class PlainModules {
     nb::object in_keys;
     nb::object out_keys;
   };
-
-  static c10::SmallVector<Path, 4> paths_in(nb::handle list) {
-    c10::SmallVector<Path, 4> paths;
-    for (const nb::handle key : nb::borrow<nb::list>(list)) paths.push_back(as_path(key));
-    return paths;
-  }
 
   bool has_plain_class(nb::handle module) const {
     return std::ranges::all_of(members_, [&](const auto& member) {
