@@ -6,10 +6,10 @@
 #include "tensorgrove/ops/operands.h"
 #include "tensorgrove/ops/replace_contents.h"
 
-/// Arguments that several topics take.
+/// Conversions of arguments that several files of bindings need.
 namespace tensorgrove::python {
 
-/// Keyword arguments, for methods that must tell one that is absent from None.
+/// Keyword arguments, for methods that must distinguish a missing argument from None.
 class Options {
  public:
   Options(const char* op, const nb::kwargs& kwargs) : op_(op), kwargs_(kwargs) {}
@@ -24,7 +24,7 @@ class Options {
     const nb::handle value = given(name);
     return value.is_valid() ? std::optional(load<T>(value)) : std::nullopt;
   }
-  /// Throws if there is an argument that nothing asked for.
+  /// Throws if there is an argument that was not read.
   void finish() const;
 
  private:
@@ -35,7 +35,7 @@ class Options {
 
 inline bool is_true(nb::handle object) { return static_cast<bool>(nb::bool_(object)); }
 
-/// The test for an `is_leaf` argument, which takes a class. Empty for None.
+/// The test for an `is_leaf` argument, which is called with an entry's class. Empty for None.
 LeafTest as_leaf_test(nb::handle is_leaf);
 
 /// The device and dtype in the arguments of a `to` method.

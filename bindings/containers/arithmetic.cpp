@@ -32,7 +32,8 @@ TensorDict run(const char* op, Form form, const TensorDict& self, c10::ArrayRef<
   return (form == Form::InPlace ? pointwise_ : pointwise)(op, self, operands, options);
 }
 
-/// `factor` is the argument `factor_name`, and `fallback` the argument `default`.
+/// The options for the argument `factor_name` (`alpha` or `value`), whose value is `factor`, and
+/// for the argument `default`, whose value is `fallback`.
 PointwiseOptions options_for(const char* factor_name, nb::handle factor, nb::handle fallback) {
   PointwiseOptions options;
   if (!factor.is_none())
@@ -50,7 +51,7 @@ PointwiseOptions options_for(const char* factor_name, nb::handle factor, nb::han
   return options;
 }
 
-/// A method's name and its text, which say which of torch's operators it runs.
+/// The name and docstring of the method for torch's operator `op`.
 struct Method {
   Method(const char* op, Form form, const char* own_name = nullptr)
       : name(own_name != nullptr ? own_name : c10::str(op, form == Form::InPlace ? "_" : "")),
@@ -146,15 +147,16 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
       "Boolean leaves, from comparing with a number, a tensor or the same keys of a tensordict.");
 }
 
-TensorDict choose(const TensorDict& self, const Tensor& condition, nb::handle other,
-                  const Output& out, const std::optional<at::Scalar>& pad, bool update_batch_size) {
+TensorDict where_into(const TensorDict& self, const Tensor& condition, nb::handle other,
+                      const Output& out, const std::optional<at::Scalar>& pad,
+                      bool update_batch_size) {
   const TensorDict result = where(condition, self, operand_for("where", self, other), pad);
   if (out && update_batch_size) return update(*out, result, {.update_batch_size = true});
   return maybe_into("where", result, out);
 }
 
 void bind_masks(const Type& type) {
-  type.def("where", &choose, "condition"_a, "other"_a, nb::kw_only(), "out"_a = nb::none(),
+  type.def("where", &where_into, "condition"_a, "other"_a, nb::kw_only(), "out"_a = nb::none(),
            "pad"_a = nb::none(), "update_batch_size"_a = false,
            "These leaves where `condition` holds, and `other` elsewhere. `pad` stands in for a "
            "tensor that one side lacks.")

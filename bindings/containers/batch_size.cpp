@@ -9,7 +9,7 @@ namespace tensorgrove::python {
 namespace {
 
 TensorDict unlock(const TensorDict& self) {
-  // The lock may come from a parent that is garbage and not yet collected.
+  // A locked parent may be unreachable, and only waiting for the cycle collector.
   if (!can_unlock(self)) nb::module_::import_("gc").attr("collect")();
   return unlock_(self);
 }
@@ -27,7 +27,7 @@ void assign_names(const TensorDict& self, nb::handle names) {
 }
 
 /// The names in a call such as `refine_names(..., "time")`, where an ellipsis keeps the others.
-std::vector<Name> spread_names(const TensorDict& self, const nb::args& args) {
+std::vector<Name> expand_ellipsis(const TensorDict& self, const nb::args& args) {
   const nb::list given(args);
   nb::list names;
   for (const nb::handle name : given) {
@@ -47,7 +47,7 @@ TensorDict rename(const TensorDict& self, const nb::args& args, const nb::kwargs
   if (!args.empty() && !mapping.empty())
     fail(ErrorKind::Value, "rename: pass names or a mapping of names, not both");
   const std::vector<Name> old = self->header.names.list(self.dim());
-  std::vector<Name> names = args.empty() ? old : spread_names(self, args);
+  std::vector<Name> names = args.empty() ? old : expand_ellipsis(self, args);
   if (args.size() == 1 && args[0].is_none()) names.assign(self.dim(), Name());
   for (const auto [from, to] : mapping) {
     const auto at = std::ranges::find(old, Name(as_string(from)));
@@ -84,8 +84,8 @@ void bind_sizes(const Type& type) {
           "dim"_a = nb::none(), "The batch size, or its size along `dim`.")
       .def(
           "auto_batch_size_",
-          [](const TensorDict& self, std::optional<size_t> most, bool keeps_long) {
-            return auto_batch_size_(self, most.value_or(SIZE_MAX), keeps_long);
+          [](const TensorDict& self, std::optional<size_t> max_dims, bool keep_compliant_size) {
+            return auto_batch_size_(self, max_dims.value_or(SIZE_MAX), keep_compliant_size);
           },
           "batch_dims"_a = nb::none(), "keep_compliant_size"_a = false,
           "Sets the batch size to the longest shape that all entries start with.");
@@ -102,7 +102,7 @@ void bind_batch_size(const Type& type) {
       .def(
           "refine_names",
           [](const TensorDict& self, const nb::args& names) {
-            return refine_names(self, spread_names(self, names));
+            return refine_names(self, expand_ellipsis(self, names));
           },
           "names"_a, "Names unnamed dimensions in place. An ellipsis keeps the others.")
       .def("rename_", &rename, "names"_a, "rename_map"_a,

@@ -3,7 +3,8 @@
 #include "containers/arguments.h"
 #include "tensorgrove/ops/pad.h"
 
-/// One function for each topic. A binding converts arguments, makes a call and converts the result.
+/// The methods of containers, with one function for each source file. A binding converts arguments,
+/// makes a call and converts the result.
 namespace tensorgrove::python {
 
 using nb::literals::operator""_a;
@@ -32,7 +33,7 @@ void bind_fields(nb::module_& module, const Type& type);
 void bind_to_python(nb::module_& module, const Type& type);
 void bind_pickling(nb::module_& module, const Type& type);
 
-/// The wrapper of a copy, with no class hearing of it or of its parts.
+/// `wrapped` for `td` and all containers in it, since a copy must not run `__post_init__`.
 nb::object wrapped_whole(const TensorDict& td);
 
 Side as_side(nb::handle side);

@@ -37,7 +37,7 @@ bool holds_attrs(nb::handle object) {
   return is_container(object) && std::ranges::any_of(nodes_of(as_container(object)), is_attrs);
 }
 
-/// Each tensor cast as the entry of `attrs` under its key says.
+/// Each tensor cast to the device and dtype in the `TensorAttrs` that `attrs` has under its key.
 TensorDict cast_to_attrs(const TensorDict& self, const TensorDict& attrs, bool non_blocking) {
   const auto destination_of = [&](const Trail& trail, const Tensor&) -> Destination {
     const Path path = trail.path();
@@ -84,7 +84,7 @@ Scoped convert(const char* op, const TensorDict& self, const nb::args& args,
   return writing_back(maybe_in_place("to", self, inplace, make), self, cast_like);
 }
 
-/// For a method whose name gives the destination.
+/// `convert` for a method such as `cpu` or `float`, which takes no positional destination.
 Scoped convert_to(const char* op, const TensorDict& self, const Destination& preset,
                   const nb::kwargs& kwargs) {
   return convert(op, self, nb::borrow<nb::args>(nb::tuple()), kwargs, preset);

@@ -31,8 +31,9 @@ Header new_header(const TensorDict& self, const std::optional<Shape>& batch,
   return header;
 }
 
-/// The entries are checked in a node of their own, so that a failure leaves `self` as it was.
-void take_over(const TensorDict& self, const TensorDict& built) {
+/// Moves the header and entries of `built` into `self`. They are built and checked in a separate
+/// node first, so that an error leaves `self` unchanged.
+void move_contents(const TensorDict& self, const TensorDict& built) {
   self->set_header(built->header);
   self->replace(built->replace({}));
 }
@@ -48,10 +49,10 @@ void initialise(const TensorDict& self, nb::handle source, const std::optional<S
   Header header = new_header(self, batch, device, names);
   const TensorDict built = source.is_none() ? make_tensordict(std::span<Item>(), std::move(header))
                                             : from_mapping(source, std::move(header));
-  take_over(self, built);
+  move_contents(self, built);
 }
 
-/// The `__init__` that `construct` stands in for.
+/// The original `TensorDict.__init__`. If it has been replaced, `construct` calls the replacement.
 nb::handle plain_init;
 
 nb::object call_type(nb::handle cls, PyObject* const* args, size_t count, nb::handle keywords) {
@@ -65,8 +66,8 @@ nb::object call_type(nb::handle cls, PyObject* const* args, size_t count, nb::ha
   return own(PyType_Type.tp_call(cls.ptr(), positional.ptr(), named.ptr()));
 }
 
-/// A call of the class `TensorDict`. With a dict, a batch size and a device at most, and so nearly
-/// always, it skips the Python frame of `__init__`, which costs as much as the rest.
+/// Implements `TensorDict(...)`. The usual call has only a dict, a batch size and a device. It
+/// takes a fast path without the Python `__init__`, which would double its cost.
 nb::object construct(nb::handle cls, PyObject* const* args, size_t count, nb::handle keywords) {
   static const nb::handle init = interned("__init__");
   auto* type = reinterpret_cast<PyTypeObject*>(cls.ptr());
@@ -121,7 +122,7 @@ void initialise_fields(const TensorDict& self, const nb::tuple& values,
   if (schema == nullptr || self->kind() != Node::Kind::Dense ||
       values.size() > schema->fields.size())
     fail(ErrorKind::Type, "these values are not the fields of this class");
-  // The keys first: converting a value runs user code, which may replace the schema.
+  // The keys are read first, because converting a value runs code that may replace the schema.
   Entries entries;
   c10::SmallVector<nb::handle, 8> given;
   for (size_t at = 0; at < values.size(); ++at) {
@@ -132,7 +133,7 @@ void initialise_fields(const TensorDict& self, const nb::tuple& values,
   }
   for (size_t at = 0; at < entries.size(); ++at)
     entries.value(at) = as_field(header, entries.key(at), given[at]);
-  take_over(self, make_tensordict(std::move(entries), {}, std::move(header)));
+  move_contents(self, make_tensordict(std::move(entries), {}, std::move(header)));
 }
 
 void initialise_lazy(const TensorDict& self, const std::vector<TensorDict>& members, int64_t dim,

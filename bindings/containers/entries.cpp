@@ -34,7 +34,7 @@ TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle sou
   return given;
 }
 
-/// The source of an update: its argument and its keywords, narrowed to `keys`.
+/// The entries for an update: those of `source` and the keyword arguments, limited to `keys`.
 TensorDict gather_source(const char* op, const TensorDict& self, nb::handle source,
                          const nb::kwargs& more, const Keys& keys, bool inplace) {
   TensorDict given =
@@ -44,7 +44,7 @@ TensorDict gather_source(const char* op, const TensorDict& self, nb::handle sour
   return keys ? select(given, *keys, IfMissing::Skip) : given;
 }
 
-/// What to give for a missing key. `fallback` is `...` if the caller gave none.
+/// The result of `get` for a missing key. `fallback` is `...` if the caller gave no default.
 nb::object missing(const TensorDict& self, const Path& key, nb::handle fallback) {
   if (!fallback.is(nb::ellipsis())) return nb::borrow(fallback);
   if (!settings.get_defaults_to_none && tensorclass_of(self->header.tag) == nullptr) self.at(key);
@@ -97,17 +97,18 @@ void bind_indexed(const Type& type) {
           "set_at_",
           [](const TensorDict& self, const Path& key, nb::handle value, nb::handle where,
              nb::handle /*non_blocking*/) {
-            const bool is_text =
+            const bool is_non_tensor_entry =
                 !is_container(value) && !is_mapping(value) &&
                 lists(self, key,
                       {.nested = true, .leaves_only = true, .is_leaf = &Value::is_non_tensor});
             const std::optional<at::Scalar> number =
-                is_text || is_container(value) ? std::nullopt : as_number(value);
+                is_non_tensor_entry || is_container(value) ? std::nullopt : as_number(value);
             if (number)
               set_at_(self, key, *number, as_index(where));
             else
               set_at_(self, key,
-                      is_text ? as_objects(value) : as_value_for(target_at(self, key), value),
+                      is_non_tensor_entry ? as_objects(value)
+                                          : as_value_for(target_at(self, key), value),
                       as_index(where));
             return self;
           },

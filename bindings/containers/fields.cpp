@@ -23,9 +23,10 @@ nb::object get_field(nb::handle self, nb::handle name, bool required) {
   return unwrapped(value);
 }
 
-/// What a field's descriptor holds after the `property` that it is to Python and to Dynamo.
+/// The descriptor of a field is a subclass of `property`, so that Dynamo can trace it. This is its
+/// extra state, which follows that of the `property` in memory.
 struct FieldState {
-  /// Interned, and kept for good, as the names in any code are.
+  /// An interned str that is never freed.
   PyObject* name;
   bool required;
 };
@@ -61,7 +62,7 @@ Any make_field(const nb::str& name, bool required, nb::handle getter, nb::handle
   return {std::move(field)};
 }
 
-TensorDict link(const TensorDict& self, nb::handle cls) {
+TensorDict linked_as_class(const TensorDict& self, nb::handle cls) {
   Object tag = as_tag(cls);
   if (tag && (PyObject_IsSubclass(cls.ptr(), registered_class("NonTensorLeaf").ptr()) != 0))
     fail(ErrorKind::Type, "a tensordict cannot take the class of non-tensor data");
@@ -85,7 +86,9 @@ void bind_fields(nb::module_& module, const Type& type) {
           "name"_a, "required"_a)
       .def(
           "_linked_as",
-          [](const TensorDict& self, nb::handle cls) { return Any{wrapped(link(self, cls))}; },
+          [](const TensorDict& self, nb::handle cls) {
+            return Any{wrapped(linked_as_class(self, cls))};
+          },
           "cls"_a.none());
   module.def("make_field", &make_field, "name"_a, "required"_a, "getter"_a, "setter"_a, "doc"_a);
 }

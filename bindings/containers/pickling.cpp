@@ -19,24 +19,24 @@
 namespace tensorgrove::python {
 namespace {
 
-/// From this size on, bytes are offered out of band. Ray aligns smaller buffers too loosely to be
-/// used in place, and they are not worth keeping a whole stored object alive for.
-constexpr size_t kLeastLent = 2048;
+/// Tensors of at least this many bytes are pickled out of band. Ray does not align smaller buffers
+/// well enough to be used without a copy, and each would keep a whole object in its store alive.
+constexpr size_t kMinOutOfBandBytes = 2048;
 
-/// Whether Python knows no more of `tensor` than C++ does: no subclass, and no attributes.
-bool is_bare(const Tensor& tensor) {
+/// Whether `tensor` has no state in Python: no subclass, and no attributes.
+bool has_no_python_state(const Tensor& tensor) {
   const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
   static const nb::handle plain_class = nb::object(torch_module().attr("Tensor")).release();
   return !wrapper.is_valid() ||
          (wrapper.type().is(plain_class) && !is_true(nb::getattr(wrapper, "__dict__")));
 }
 
-/// Whether only its container, and one snapshot of that, can reach `tensor`. Any other holder may
+/// Whether only its container and the copy in `pack_entries` refer to `tensor`. Another owner may
 /// be in the same pickle, and must then get the same object back.
-bool is_private(const Tensor& tensor) {
+bool has_no_other_owner(const Tensor& tensor) {
   const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
   if (!wrapper.is_valid()) return tensor.use_count() == 2;
-  return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 && is_bare(tensor);
+  return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 && has_no_python_state(tensor);
 }
 
 bool is_in_shared_memory(const Tensor& tensor) {
@@ -44,7 +44,7 @@ bool is_in_shared_memory(const Tensor& tensor) {
          is_true(to_python(tensor).attr("is_shared")());
 }
 
-/// The elements from the first to the last.
+/// The number of elements of storage from the first element of `tensor` to its last.
 int64_t span_of(const Tensor& tensor) {
   int64_t span = 1;
   for (int64_t dim = 0; dim < tensor.dim(); ++dim)
@@ -52,9 +52,9 @@ int64_t span_of(const Tensor& tensor) {
   return tensor.numel() == 0 ? 0 : span;
 }
 
-/// A `pickle.PickleBuffer` over the tensor's own memory. It is read-only, so that in band it is
-/// stored as `bytes`, and out of band no reader writes to what another sees.
-nb::object lent_bytes(const Tensor& tensor, size_t size) {
+/// A zero-copy `pickle.PickleBuffer` of the tensor. It is read-only, so that in band it is stored
+/// as `bytes`, and out of band one reader cannot change the data of another.
+nb::object pickle_buffer(const Tensor& tensor, size_t size) {
   const nb::capsule owner(new c10::Storage(tensor.storage()), [](void* storage) noexcept {
     delete static_cast<c10::Storage*>(storage);
   });
@@ -62,18 +62,19 @@ nb::object lent_bytes(const Tensor& tensor, size_t size) {
   return nb::module_::import_("pickle").attr("PickleBuffer")(view.cast());
 }
 
-/// dtype, shape, strides or None, and bytes. torch's own way costs a small `torch.save` for each
-/// tensor, and takes all of the storage that a view lies in.
+/// A tuple of dtype, shape, strides or None, and bytes. torch's own pickling calls `torch.save` for
+/// each tensor, which is slow, and saves the whole storage of a view.
 nb::object packed(const Tensor& given, bool lends) {
   const Tensor tensor = span_of(given) > given.numel() ? given.contiguous() : given;
   const size_t size = span_of(tensor) * tensor.element_size();
   return nb::make_tuple(tensor.scalar_type(), tuple_of(tensor.sizes()),
                         tensor.is_contiguous() ? nb::none() : tuple_of(tensor.strides()),
-                        lends && size >= kLeastLent ? lent_bytes(tensor, size)
-                                                    : nb::bytes(tensor.const_data_ptr(), size));
+                        lends && size >= kMinOutOfBandBytes
+                            ? pickle_buffer(tensor, size)
+                            : nb::bytes(tensor.const_data_ptr(), size));
 }
 
-/// Has no lender for `bytes`, which are how a pickle holds a tensor in band.
+/// The memory of a pickled tensor. In-band data is `bytes`, which gets no lender and so is copied.
 leaf::Loan loan_of(nb::handle buffer) {
   if (PyBytes_CheckExact(buffer.ptr())) {
     const auto bytes = nb::borrow<nb::bytes>(buffer);
@@ -109,22 +110,23 @@ Tensor unpacked(nb::handle parts) {
 
 bool is_worth_packing(const leaf::Router& router, const Tensor& tensor) {
   const storage::Window* window = storage::window_of(tensor);
-  if (window != nullptr && leaf::wrapper_of(tensor) == nullptr) return false;  // its class decides
+  if (window != nullptr && leaf::wrapper_of(tensor) == nullptr)
+    return false;  // pickled by its class
   // torch cannot unpickle its own tensors of the newer dtypes.
   const bool is_newer = tensor.scalar_type() > at::kBFloat16 || tensor.dtype() == at::kComplexHalf;
   if (is_newer && window == nullptr && router.readable(tensor) && !router.hosted(tensor) &&
       !tensor.requires_grad())
     return !is_in_shared_memory(tensor);
-  return router.direct(tensor) && is_private(tensor) && !is_in_shared_memory(tensor);
+  return router.direct(tensor) && has_no_other_owner(tensor) && !is_in_shared_memory(tensor);
 }
 
 bool is_worth_lending(const leaf::Router& router, const Tensor& tensor) {
   return router.readable(tensor) && !router.hosted(tensor) && !tensor.requires_grad() &&
-         tensor.nbytes() >= kLeastLent && storage::window_of(tensor) == nullptr &&
-         is_bare(tensor) && !is_in_shared_memory(tensor);
+         tensor.nbytes() >= kMinOutOfBandBytes && storage::window_of(tensor) == nullptr &&
+         has_no_python_state(tensor) && !is_in_shared_memory(tensor);
 }
 
-/// `lend` is None before protocol 5. It is given the tensors that something else may hold too.
+/// `lend` pickles out of band a tensor that may have other owners. It is None before protocol 5.
 nb::object pack_entry(const leaf::Router& router, const Value& value, nb::handle lend) {
   const Tensor& tensor = value.tensor();
   if (!tensor.defined()) return to_python(value);
@@ -151,11 +153,11 @@ nb::dict unpack_entries(const nb::dict& packed_entries) {
 
 Any placement_of(const TensorDict& td) {
   if (td->is_store()) return placement_of(as_store(td).read(Path(), Copy::Writable));
-  const bool is_whole = is_consolidated(td);
+  const bool has_buffer = is_consolidated(td);
   const std::filesystem::path folder = storage::folder_of(td);
-  return {nb::make_tuple(is_whole ? wrapped_whole(without_data(td)) : to_python(td),
-                         is_whole ? to_python(td->placement().buffer) : nb::none(),
-                         is_whole ? tuple_of(offsets_in_buffer(td)) : nb::none(),
+  return {nb::make_tuple(has_buffer ? wrapped_whole(without_data(td)) : to_python(td),
+                         has_buffer ? to_python(td->placement().buffer) : nb::none(),
+                         has_buffer ? tuple_of(offsets_in_buffer(td)) : nb::none(),
                          td->placement().is_mapped,
                          folder.empty() ? std::nullopt : std::optional(folder))};
 }
@@ -182,14 +184,15 @@ Any text_link(const TensorDict& leaf) {
   return {nb::make_tuple(link->description.dump(), link->path, link->descriptor)};
 }
 
-/// Shares the text as torch shares the tensors that it sends, unless those stay private.
+/// Moves non-tensor data to shared memory, as torch does with the tensors that it sends to another
+/// process. Does nothing if all tensors are private mappings of files, which are not shared.
 void share_text_for_sending(const TensorDict& td) {
-  const auto is_text = [](const TensorDict& node) { return node->kind() == Node::Kind::NonTensor; };
+  const auto is_data = [](const TensorDict& node) { return node->kind() == Node::Kind::NonTensor; };
   const auto will_be_shared = [](const Tensor& tensor) {
     const storage::Window* window = storage::window_of(tensor);
     return window == nullptr || window->region->is_shared();
   };
-  if (std::ranges::any_of(nodes_of(td), is_text) &&
+  if (std::ranges::any_of(nodes_of(td), is_data) &&
       std::ranges::any_of(tensors_of(td), will_be_shared))
     storage::share_text(td, /*replaces_refusals=*/false);
 }
@@ -232,9 +235,9 @@ void bind_pickling(nb::module_& module, const Type& type) {
       [](const TensorDict& td) { storage::share_text(td, /*replaces_refusals=*/false); }, "td"_a);
   module.def("share_text_for_sending", &share_text_for_sending, "td"_a);
   type.def("_twin", [](const TensorDict& self) {
-    const TensorDict twin = inherit_sharing(inherit_lock(copy(self), self), self);
-    twin->placement() = self->placement();
-    return Any{wrapped_whole(twin)};
+    const TensorDict duplicate = inherit_sharing(inherit_lock(copy(self), self), self);
+    duplicate->placement() = self->placement();
+    return Any{wrapped_whole(duplicate)};
   });
 }
 

@@ -10,7 +10,7 @@ namespace tensorgrove::python {
 namespace {
 
 TensorDict shared(const TensorDict& self) {
-  // Tensors that write to a file stay there, and their text must then stay refused.
+  // Tensors that are mapped from a file stay there, so the non-tensor data must stay read-only.
   bool has_shared_file = false;
   share_memory_(self, [&](const Tensor& tensor) {
     to_python(tensor).attr("share_memory_")();

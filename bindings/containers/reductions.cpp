@@ -35,7 +35,7 @@ TensorDict with_new_keys(const TensorDict& td, nb::handle key_transform) {
 }
 
 /// Runs `reduction` with the options that all reductions share.
-Any finish(const TensorDict& self, Reduction reduction, Options& options) {
+Any run_reduction(const TensorDict& self, Reduction reduction, Options& options) {
   if (const auto dtype = options.get<at::ScalarType>("dtype"))
     reduction.keywords.push_back({.name = "dtype", .value = *dtype});
   if (const nb::handle correction = options.given("correction"))
@@ -60,7 +60,7 @@ void bind_reduction(const Type& type, const char* op) {
       op,
       [=](const TensorDict& self, nb::handle dim, nb::handle keepdim, const nb::kwargs& kwargs) {
         Options options(op, kwargs);
-        return finish(self, as_reduction(op, dim, keepdim), options);
+        return run_reduction(self, as_reduction(op, dim, keepdim), options);
       },
       "dim"_a = nb::none(), "keepdim"_a.none() = false, "options"_a, doc.c_str());
 }
@@ -76,7 +76,7 @@ void bind_extreme(const Type& type, const char* op, const char* values_only) {
         Options options(op, kwargs);
         const Reduction reduction = as_reduction(values_only, dim, keepdim);
         if (!options.flag("return_indices", true) || reduction.over != Over::Dims)
-          return finish(self, reduction, options);
+          return run_reduction(self, reduction, options);
         const bool together = options.flag("reduce");
         options.finish();
         if (reduction.dims.size() != 1)
@@ -119,7 +119,7 @@ Any quantile(const TensorDict& self, nb::handle q, nb::handle dim, nb::handle ke
                          .value = is_tensor(q) ? HostArg(as_tensor(q))
                                                : HostArg(at::Scalar(as_scalar(q).toDouble()))},
                         {.name = "interpolation", .value = std::string_view(interpolation)}};
-  return finish(self, reduction, options);
+  return run_reduction(self, reduction, options);
 }
 
 TensorDict logsumexp_over(const TensorDict& self, const std::optional<c10::DimVector>& given,
@@ -146,9 +146,9 @@ void bind_reductions(const Type& type) {
           "norm",
           [](const TensorDict& self, const nb::kwargs& kwargs) {
             Options options("norm", kwargs);
-            return finish(self,
-                          {.name = "norm", .keywords = {{.name = "p", .value = at::Scalar(2)}}},
-                          options);
+            return run_reduction(
+                self, {.name = "norm", .keywords = {{.name = "p", .value = at::Scalar(2)}}},
+                options);
           },
           "options"_a, "The Euclidean norm of each tensor.")
       .def("logsumexp", &logsumexp_over, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),

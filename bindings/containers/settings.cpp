@@ -6,7 +6,7 @@
 namespace tensorgrove::python {
 namespace {
 
-/// The attribute of a Python function that holds the callable behind it.
+/// The attribute in which `bypass_bytecode` stores the target of a Python function.
 PyObject* target_attribute = nullptr;
 
 PyObject* call_target(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
@@ -24,7 +24,7 @@ void bypass_bytecode(nb::handle function, nb::handle target) {
 #if PY_VERSION_HEX >= 0x030C0000
   PyFunction_SetVectorcall(raw, call_target);
 #else
-  raw->vectorcall = call_target;  // 3.11's interpreter loop ignores this, but calls from C heed it
+  raw->vectorcall = call_target;  // in 3.11 only calls from C use this
 #endif
 }
 

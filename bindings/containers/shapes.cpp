@@ -1,4 +1,3 @@
-
 #include <numeric>
 
 #include "containers/bind.h"
@@ -18,14 +17,14 @@ namespace {
 using Pieces = Tuple<TensorDict>;
 using Dims = c10::DimVector;
 
-/// A result that differs from `self` only in how its batch is folded.
-Scoped refolded(const TensorDict& result, const TensorDict& self) {
+/// A result that a `with` block reshapes back to the batch size of `self`.
+Scoped undone_by_reshape(const TensorDict& result, const TensorDict& self) {
   return writing_back(result, self, [](const TensorDict& folded, const TensorDict& source) {
     return reshape(folded, source.batch_size());
   });
 }
 
-/// A tensor whose value can be read under a tracer too.
+/// The count as a real tensor, whose value can be read even while torch.compile traces.
 Tensor real_count(nb::handle count) {
   const int64_t value = as_size(count).guard_int(__FILE__, __LINE__);
   const leaf::Untraced untraced;
@@ -48,14 +47,14 @@ Shape as_batch(const nb::args& sizes, Options options) {
 Scoped reshaped(const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
   Options options("reshape", kwargs);
   const bool inplace = options.flag("inplace");
-  return refolded(maybe_in_place("reshape", self, inplace, reshape, as_batch(sizes, options)),
-                  self);
+  return undone_by_reshape(
+      maybe_in_place("reshape", self, inplace, reshape, as_batch(sizes, options)), self);
 }
 
 Scoped viewed(const TensorDict& self, const nb::args& sizes, const nb::kwargs& kwargs) {
   Options options("view", kwargs);
   if (sizes.size() != 1 || !is_dtype(sizes[0]))
-    return refolded(view(self, as_batch(sizes, options)), self);
+    return undone_by_reshape(view(self, as_batch(sizes, options)), self);
   const std::optional<Shape> batch = options.get<Shape>("batch_size");
   options.finish();
   return Scoped{to_python(view(self, as_dtype(sizes[0]), batch))};
@@ -92,35 +91,37 @@ void bind_reshapes(const Type& type) {
           "flatten",
           [](const TensorDict& self, std::optional<int64_t> first, std::optional<int64_t> last,
              bool inplace) {
-            return refolded(maybe_in_place("flatten", self, inplace, flatten, first.value_or(0),
-                                           last.value_or(-1)),
-                            self);
+            return undone_by_reshape(maybe_in_place("flatten", self, inplace, flatten,
+                                                    first.value_or(0), last.value_or(-1)),
+                                     self);
           },
           "start_dim"_a = nb::none(), "end_dim"_a = nb::none(), nb::kw_only(), "inplace"_a = false,
           "Merges a range of batch dimensions, by default all.")
       .def(
           "unflatten",
           [](const TensorDict& self, int64_t dim, const Shape& sizes, bool inplace) {
-            return refolded(maybe_in_place("unflatten", self, inplace, unflatten, dim, sizes),
-                            self);
+            return undone_by_reshape(
+                maybe_in_place("unflatten", self, inplace, unflatten, dim, sizes), self);
           },
           "dim"_a, "unflattened_size"_a, nb::kw_only(), "inplace"_a = false,
           "Splits a batch dimension into several.")
       .def(
           "squeeze",
           [](const TensorDict& self, std::optional<int64_t> dim) {
-            return refolded(squeeze(self, dim), self);
+            return undone_by_reshape(squeeze(self, dim), self);
           },
           "dim"_a = nb::none(),
           "Drops `dim` if its size is one; by default, all such batch dimensions.")
       .def(
           "unsqueeze",
-          [](const TensorDict& self, int64_t dim) { return refolded(unsqueeze(self, dim), self); },
+          [](const TensorDict& self, int64_t dim) {
+            return undone_by_reshape(unsqueeze(self, dim), self);
+          },
           "dim"_a, "A view with a new batch dimension of size one.");
   for (const size_t rank : {1, 2, 3}) {
     type.def(
         c10::str("atleast_", rank, "d").c_str(),
-        [=](const TensorDict& self) { return refolded(atleast(self, rank), self); },
+        [=](const TensorDict& self) { return undone_by_reshape(atleast(self, rank), self); },
         "Adds leading batch dimensions of size one, until there are that many.");
   }
 }
@@ -228,7 +229,7 @@ bool is_sequence(nb::handle object) {
          (is_tensor(object) && as_tensor(object).dim() > 0);
 }
 
-void bind_cuts(const Type& type) {
+void bind_splits(const Type& type) {
   type.def(
           "unbind", [](const TensorDict& self, int64_t dim) { return Pieces{unbind(self, dim)}; },
           "dim"_a = 0, "A view for each position along `dim`.")
@@ -265,7 +266,7 @@ void bind_shapes(const Type& type) {
   bind_reshapes(type);
   bind_permutations(type);
   bind_rearrangements(type);
-  bind_cuts(type);
+  bind_splits(type);
   type.def(
           "_hide_dim",
           [](const TensorDict& self, int64_t dim, nb::handle hide) {

@@ -7,8 +7,8 @@
 #include "tensorgrove/ops/ragged.h"
 #include "tensorgrove/ops/rows.h"
 
-// Functions of several containers are methods of the first, so that torch.compile treats them like
-// any other.
+// Functions of several containers are bound as methods of the first, so that torch.compile traces
+// them as it does other methods.
 namespace tensorgrove::python {
 namespace {
 

@@ -9,7 +9,7 @@
 namespace tensorgrove::python {
 namespace {
 
-/// The entry under a plain str, found without touching a reference count. Else null.
+/// Fast path: the entry under a plain str in a dense TensorDict. Null if it does not apply.
 const Value* find_plain(nb::handle self, nb::handle key) {
   const auto* node = static_cast<const Node*>(as_wrapper(self).target);
   return node != nullptr && node->has_entries() && !node->header.tag &&
@@ -18,8 +18,8 @@ const Value* find_plain(nb::handle self, nb::handle key) {
              : nullptr;
 }
 
-/// The key between brackets. A tensorclass has its entries as attributes instead.
-Path bracketed_path(const TensorDict& td, nb::handle key) {
+/// The key in `td[key]`. Throws for a tensorclass, whose entries are read as attributes.
+Path subscript_path(const TensorDict& td, nb::handle key) {
   Path path = as_path(key);
   if (tensorclass_of(td->header.tag) != nullptr)
     fail(ErrorKind::Value, "a tensorclass is indexed by position. For the key ", path,
@@ -31,7 +31,7 @@ nb::object get_item(nb::handle self, nb::handle key) {
   if (const Value* value = find_plain(self, key); value != nullptr && value->is_tensor())
     return to_python(value->tensor());
   const TensorDict td = as_container(self);
-  return is_path(key) ? unwrapped(td.at(bracketed_path(td, key)))
+  return is_path(key) ? unwrapped(td.at(subscript_path(td, key)))
                       : to_python(index(td, as_index(key)));
 }
 
@@ -39,7 +39,7 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   if (as_wrapper(self).dict != nullptr) check_not_lost(self);
   const TensorDict td = as_container(self);
   if (is_path(key)) {
-    store(td, bracketed_path(td, key), value);
+    store(td, subscript_path(td, key), value);
     return;
   }
   const Index where = as_index(key);
@@ -70,8 +70,8 @@ int64_t length(nb::handle self) {
   return td.dim() == 0 ? 0 : length_of("len", td, 0);
 }
 
-/// Points the slot of one special method of `cls` at C++. Putting a function in the class's
-/// dictionary, where Dynamo looks, made CPython route the slot through that function.
+/// Sets the type slot for the special method `name` of `cls` to its C++ function. Dynamo needs a
+/// Python function in the class, and assigning one makes CPython route the slot through it.
 void restore_slot(const nb::type_object& cls, const std::string& name) {
   auto* type = reinterpret_cast<PyTypeObject*>(cls.ptr());
   if (PyType_IsSubtype(type, container_type.get()) == 0)
@@ -99,7 +99,8 @@ void restore_slot(const nb::type_object& cls, const std::string& name) {
   PyType_Modified(type);
 }
 
-/// `self`, checked. Slots are only ever called on instances, but methods can be called on anything.
+/// The wrapper of `self`. Unlike a slot, a method can be called on any object, so these methods
+/// take a TensorDict for its type check.
 nb::object checked(const TensorDict& self) { return to_python(self); }
 
 }  // namespace

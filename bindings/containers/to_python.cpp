@@ -10,7 +10,7 @@ namespace {
 
 struct DictOptions {
   bool retain_none = true;
-  /// The method that turns a tensor into what the dict holds, or null.
+  /// The method that converts each tensor, "numpy" or "tolist". Null leaves them as tensors.
   const char* converter = nullptr;
   /// Whether a nested container with more batch dimensions becomes lists of dicts.
   bool lists_first = false;

@@ -51,8 +51,8 @@ fs::path optional_path(nb::handle path) {
   return given;
 }
 
-template <auto* store>
-void bind_store(nb::module_& module, const char* name) {
+template <auto* save>
+void bind_save(nb::module_& module, const char* name) {
   module.def(
       name,
       [=](const TensorDict& td, nb::handle path, const nb::kwargs& kwargs) {
@@ -67,16 +67,16 @@ void bind_store(nb::module_& module, const char* name) {
             .archive = archive.is_valid() ? std::optional(is_true(archive)) : std::nullopt,
             .compression = as_compression(compression.is_valid() ? compression : nb::none())};
         options.finish();
-        return Any{wrapped_whole(store(td, optional_path(path), chosen))};
+        return Any{wrapped_whole(save(td, optional_path(path), chosen))};
       },
       "td"_a, "path"_a.none(), "options"_a);
 }
 
 void bind_containers(nb::module_& module) {
-  bind_store<storage::save>(module, "save");
-  bind_store<storage::memmap>(module, "memmap");
-  bind_store<storage::memmap_>(module, "memmap_");
-  bind_store<storage::memmap_like>(module, "memmap_like");
+  bind_save<storage::save>(module, "save");
+  bind_save<storage::memmap>(module, "memmap");
+  bind_save<storage::memmap_>(module, "memmap_");
+  bind_save<storage::memmap_like>(module, "memmap_like");
   module.def(
       "load",
       [](const fs::path& path, nb::handle mode, const std::optional<Path>& subpath,

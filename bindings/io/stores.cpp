@@ -10,7 +10,7 @@
 #include "tensorgrove/core/read_only.h"
 #include "tensorgrove/storage/journaled_file.h"
 
-// What the containers in HDF5, zarr and Redis need of compiled code.
+// The compiled helpers of the HDF5, zarr and Redis containers.
 namespace tensorgrove::python {
 namespace {
 
@@ -64,7 +64,7 @@ struct Stream {
   pid_t process = getpid();
   int64_t position = 0;
   bool is_held = false;
-  /// That of a commit which HDF5 asked for, and must not hear of.
+  /// The error of a commit that HDF5 asked for. It is kept for `check`, since HDF5 must not see it.
   std::exception_ptr error;
 };
 
@@ -110,9 +110,10 @@ void bind_stream(nb::module_& module) {
       });
 }
 
-/// Whether nothing but the current expression refers to the tensor `self`. In `self[index] += 1`
-/// the value that is assigned does too, as a view, for which torch holds `view_references`.
-bool is_alone(nb::handle self, const nb::args& args, [[maybe_unused]] int view_references) {
+/// Whether the tensor `self` is a temporary. In `self[index] += 1` the assigned value is a view of
+/// `self`, and torch holds `view_references` more references for that view.
+bool is_temporary_tensor(nb::handle self, const nb::args& args,
+                         [[maybe_unused]] int view_references) {
   const Tensor& tensor = as_tensor(self);
   if (tensor.use_count() == 1) return is_temporary(self);
 #if PY_VERSION_HEX < 0x030E0000
@@ -127,7 +128,7 @@ bool is_alone(nb::handle self, const nb::args& args, [[maybe_unused]] int view_r
   return false;
 }
 
-/// The entry points of the methods that `refuse_lost_writes` has taken over.
+/// The original entry points of the methods that `refuse_lost_writes` has patched.
 auto& unchecked_calls = *new std::unordered_map<PyObject*, vectorcallfunc>;
 
 PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, PyObject* keywords) {
@@ -160,8 +161,8 @@ void bind_copies(nb::module_& module) {
         return Any{nb::cpp_function(
             [then = nb::borrow(then), otherwise = nb::borrow(otherwise), view_references](
                 nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
-              return (is_alone(self, args, view_references) ? then : otherwise)(self, *args,
-                                                                                **kwargs);
+              return (is_temporary_tensor(self, args, view_references) ? then : otherwise)(
+                  self, *args, **kwargs);
             },
             nb::is_method())};
       },

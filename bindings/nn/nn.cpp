@@ -138,7 +138,7 @@ std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result) {
   std::vector<Value> outputs;
   if (PyTuple_Check(result.ptr())) {
     for (const nb::handle item : nb::borrow<nb::tuple>(result)) {
-      // A tuple within, such as the state of an LSTM, keeps its parts apart.
+      // A nested tuple, such as the state of an LSTM, becomes a container and is not stacked.
       outputs.push_back(PyTuple_Check(item.ptr())
                             ? as_value(registered_class("TensorDict").attr("from_any")(item))
                             : as_value(item));

@@ -8,18 +8,19 @@
 #include "runtime/host.h"
 #include "runtime/values.h"
 
-/// Teaches nanobind our types. A caster only remembers its argument, and converts it when the
-/// function is called: that is the one place where it may throw, and so say what was wrong.
+/// nanobind's casters for our types. A caster only stores its argument, and converts it when the
+/// function is called, because only then may it throw an error that says what was wrong.
 namespace tensorgrove::python {
 
-/// A specialisation has the Python type's `name`, and `load` or `dump` or both.
+/// A specialisation gives the type's `name` in Python, `load` to convert from Python and `dump` to
+/// convert to it. One of the two may be missing.
 template <class T>
 struct Conversion;
 
 template <class T>
 concept Convertible = requires { Conversion<T>::name; };
 
-/// The conversion of one of our types, or else nanobind's of its own.
+/// `object` as a `T`, by our conversion if there is one, and else by nanobind's.
 template <class T>
 T load(nb::handle object) {
   if constexpr (Convertible<T>) {
@@ -60,7 +61,7 @@ TENSORGROVE_CONVERSION(Value, const_name("typing.Any"), as_value);
 TENSORGROVE_CONVERSION(Object, const_name("typing.Any"), as_object);
 TENSORGROVE_CONVERSION(std::string, const_name("str"), as_string);
 
-/// A result that type checkers should not narrow.
+/// A result that has the type `Any` in the stubs.
 struct Any {
   nb::object object;
 };
@@ -152,7 +153,7 @@ struct LazyCaster {
 template <tensorgrove::python::Convertible T>
 struct type_caster<T> : LazyCaster<T> {};
 
-// nanobind would take it for an enum of its own.
+// Without this, nanobind's caster for enums would match too.
 template <>
 struct type_caster<c10::ScalarType> : LazyCaster<c10::ScalarType> {};
 

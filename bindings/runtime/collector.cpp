@@ -30,61 +30,62 @@ struct Part {
   std::vector<nb::object> references;
 };
 
-/// For each part that a wrapper or a proxy owns, how many times it does.
+/// The number of references that one wrapper or proxy has to each shared part.
 using Holdings = std::unordered_map<const void*, size_t>;
 
 /// The shared parts as they were when the collection began.
-struct Census {
+struct Snapshot {
   std::unordered_map<const void*, Part> parts;
   std::unordered_map<PyObject*, Holdings> holdings;
 
-  Census() = default;
-  Census(const Census&) = delete;
-  Census& operator=(const Census&) = delete;
-  ~Census() {
+  Snapshot() = default;
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+  ~Snapshot() {
     for (const auto& [identity, part] : parts) {
       if (part.proxy) reinterpret_cast<Proxy*>(part.proxy.ptr())->part = nullptr;
     }
   }
 };
 
-Census* census = nullptr;
+Snapshot* snapshot = nullptr;
 PyTypeObject* proxy_type = nullptr;
 std::vector<PyTypeObject*>& roots = *new std::vector<PyTypeObject*>;
-inquiry clear_by_torch = nullptr;
+inquiry torch_clear = nullptr;
 
-/// Runs `visit`, and reports a proxy for each shared part that `holder` had and still has.
+/// Runs `visit`, and reports the proxy of each shared part that `holder` has held since the
+/// snapshot.
 void visit_with_parts(PyObject* holder, c10::function_ref<void(Visitor)> visit, Visitor visitor) {
   Holdings left;
-  if (const auto found = census->holdings.find(holder); found != census->holdings.end())
+  if (const auto found = snapshot->holdings.find(holder); found != snapshot->holdings.end())
     left = found->second;
-  const auto hear = [&](const SharedPart& part) {
+  const auto on_part = [&](const SharedPart& part) {
     const auto held = left.find(part.identity);
     if (held == left.end() || held->second == 0) return;
     --held->second;
-    visitor(census->parts.at(part.identity).proxy.ptr());
+    visitor(snapshot->parts.at(part.identity).proxy.ptr());
   };
-  const PartListener listener(hear);
+  const PartListener listener(on_part);
   visit(visitor);
 }
 
 int traverse_proxy(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   const Part* own = reinterpret_cast<Proxy*>(self)->part;
-  if (own == nullptr || census == nullptr) return 0;
+  if (own == nullptr || snapshot == nullptr) return 0;
   int status = 0;
   const auto report = [&](void* object) {
     if (status == 0) status = visit(static_cast<PyObject*>(object), arg);
   };
-  const auto hear = [&](const SharedPart& part) {
+  const auto on_part = [&](const SharedPart& part) {
     if (part.identity != own->identity) return;
-    // The census holds the proxy too. Reporting that reference lets the collector free what is in
-    // the part, so all owners must be known. Threads without the GIL can change their number
-    // between the collector's passes, so no other reference may depend on it.
+    // The snapshot holds the proxy too. Once that reference is reported, the collector may free the
+    // part's contents, so it is reported only if all owners were found. No other reference may
+    // depend on the number of owners, which threads without the GIL can change during a collection.
     if (part.owners == own->references.size() + 1) report(self);
     visit_with_parts(self, part.visit, report);
   };
-  const PartListener listener(hear);
+  const PartListener listener(on_part);
   own->owner(report);
   return status;
 }
@@ -96,17 +97,17 @@ void deallocate_proxy(PyObject* self) {
   Py_DECREF(type);
 }
 
-/// torch aborts if a tensor's wrapper is cleared while C++ holds the tensor. Left alone, the
-/// wrapper is freed as soon as the rest of its cycle lets go.
-int clear_tensor(PyObject* self) { return is_held_by_cpp(self) ? 0 : clear_by_torch(self); }
+/// torch aborts if a tensor's wrapper is cleared while C++ holds the tensor. Such a wrapper is
+/// skipped, and is freed when the rest of its cycle has been cleared.
+int clear_tensor(PyObject* self) { return is_held_by_cpp(self) ? 0 : torch_clear(self); }
 
 /// Whether the collector clears `tensor` through `clear_tensor`.
 bool is_cleared_safely(PyObject* tensor) {
-  // What every class statement gives, and which calls that of the first base with another.
-  static const inquiry delegating =
+  // The `tp_clear` of all classes defined in Python. It calls the first other one among the bases.
+  static const inquiry subtype_clear =
       reinterpret_cast<PyTypeObject*>(registered_class("TensorDict").ptr())->tp_clear;
   const PyTypeObject* type = Py_TYPE(tensor);
-  while (type->tp_clear == delegating) type = type->tp_base;
+  while (type->tp_clear == subtype_clear) type = type->tp_base;
   return type->tp_clear == clear_tensor;
 }
 
@@ -114,42 +115,43 @@ bool is_tracked(void* object) { return PyObject_GC_IsTracked(static_cast<PyObjec
 
 /// Whether `tensor` has a hook or an attribute that can lead back to it.
 bool can_be_in_cycle(PyObject* tensor) {
-  const auto leads_on = [](PyObject* object, void* own_class) {
+  const auto is_other_tracked = [](PyObject* object, void* own_class) {
     return object != own_class && is_tracked(object) ? 1 : 0;
   };
-  return Py_TYPE(tensor)->tp_traverse(tensor, leads_on, Py_TYPE(tensor)) != 0 &&
+  return Py_TYPE(tensor)->tp_traverse(tensor, is_other_tracked, Py_TYPE(tensor)) != 0 &&
          is_cleared_safely(tensor);
 }
 
-/// What a visit came across.
-struct Findings {
+/// The shared parts that a visit found, and whether it found an object that the collector tracks.
+struct ScanResult {
   Holdings holdings;
   bool has_tracked = false;
 };
 
-bool count_owner(Census& taken, const SharedPart& shared);
+bool count_owner(Snapshot& taken, const SharedPart& shared);
 
-Findings explore(Census& taken, c10::function_ref<void(Visitor)> visit) {
-  Findings found;
-  const auto hear = [&](const SharedPart& part) {
+ScanResult scan(Snapshot& taken, c10::function_ref<void(Visitor)> visit) {
+  ScanResult found;
+  const auto on_part = [&](const SharedPart& part) {
     if (count_owner(taken, part)) ++found.holdings[part.identity];
   };
-  const PartListener listener(hear);
+  const PartListener listener(on_part);
   visit([&](void* object) { found.has_tracked = found.has_tracked || is_tracked(object); });
   return found;
 }
 
-/// Notes one owner of `shared`, and returns whether that has a proxy.
-bool count_owner(Census& taken, const SharedPart& shared) {
+/// Records one owner of `shared`, and returns whether the part has a proxy.
+bool count_owner(Snapshot& taken, const SharedPart& shared) {
   if (shared.is_tensor) {
-    bool matters = false;
-    shared.visit([&](void* tensor) { matters = can_be_in_cycle(static_cast<PyObject*>(tensor)); });
-    if (!matters) return false;
+    bool may_be_in_cycle = false;
+    shared.visit(
+        [&](void* tensor) { may_be_in_cycle = can_be_in_cycle(static_cast<PyObject*>(tensor)); });
+    if (!may_be_in_cycle) return false;
   }
   const auto [place, is_new] = taken.parts.try_emplace(shared.identity);
   Part& part = place->second;
   if (is_new) {
-    Findings found = explore(taken, shared.visit);
+    ScanResult found = scan(taken, shared.visit);
     if (!found.has_tracked && found.holdings.empty()) return false;
     part.identity = shared.identity;
     part.owner = shared.own();
@@ -162,38 +164,39 @@ bool count_owner(Census& taken, const SharedPart& shared) {
 }
 
 bool is_wrapper(PyObject* object) {
-  // A class takes its instances' layout from this chain of bases.
+  // `tp_base` leads to the class that defines the instance's memory layout.
   const PyTypeObject* type = Py_TYPE(object);
   if (std::cmp_less(type->tp_basicsize, sizeof(Wrapper))) return false;
   while (type->tp_base != nullptr && type->tp_base != &PyBaseObject_Type) type = type->tp_base;
   return std::ranges::find(roots, type) != roots.end();
 }
 
-/// Returns the number of objects that the collector tracks.
-size_t take_census(nb::handle list_objects) {
+/// Sets `snapshot`, and returns the number of objects that the collector tracks.
+size_t take_snapshot(nb::handle list_objects) {
   const auto objects = nb::borrow<nb::list>(list_objects());
-  auto taken = std::make_unique<Census>();
+  auto taken = std::make_unique<Snapshot>();
   for (const nb::handle object : objects) {
     const Shared* target = is_wrapper(object.ptr()) ? as_wrapper(object).target : nullptr;
     if (target == nullptr) continue;
-    Findings found = explore(*taken, [&](Visitor visitor) { target->visit(visitor); });
+    ScanResult found = scan(*taken, [&](Visitor visitor) { target->visit(visitor); });
     if (!found.holdings.empty()) taken->holdings[object.ptr()] = std::move(found.holdings);
   }
-  if (!taken->holdings.empty()) census = taken.release();
+  if (!taken->holdings.empty()) snapshot = taken.release();
   return objects.size();
 }
 
-/// Whether a collection can find a cycle of old objects, and is worth a census of `population`.
-bool is_thorough([[maybe_unused]] int generation, [[maybe_unused]] size_t population) {
+/// Whether this collection can free cycles of old objects, and so needs a snapshot.
+bool is_full_collection([[maybe_unused]] int generation, [[maybe_unused]] size_t object_count) {
 #ifdef Py_GIL_DISABLED
   return true;
 #else
 #if PY_VERSION_HEX >> 16 == 0x030E
-  // This collector makes only increments, one for about so many new objects. Each has all that the
-  // proxies reach, since they are new.
+  // Python 3.14 collects in increments, one for about this many new objects. The proxies are new,
+  // so an increment includes all that they reach. A snapshot visits every object, so it is taken
+  // only once the new objects outnumber those of the last one.
   constexpr size_t kObjectsPerIncrement = 2000;
   static size_t made = 0;
-  if (generation == 1 && (made += kObjectsPerIncrement) > population) {
+  if (generation == 1 && (made += kObjectsPerIncrement) > object_count) {
     made = 0;
     return true;
   }
@@ -204,7 +207,7 @@ bool is_thorough([[maybe_unused]] int generation, [[maybe_unused]] size_t popula
 
 void guard_tensor_clearing() {
   auto* base = reinterpret_cast<PyTypeObject*>(torch_module().attr("_C").attr("TensorBase").ptr());
-  if (base->tp_clear != nullptr) clear_by_torch = std::exchange(base->tp_clear, clear_tensor);
+  if (base->tp_clear != nullptr) torch_clear = std::exchange(base->tp_clear, clear_tensor);
 }
 
 }  // namespace
@@ -225,20 +228,20 @@ void install_collector() {
   gc.attr("callbacks")
       .attr("append")(nb::cpp_function(
           [=](const nb::str& phase, const nb::dict& details) {
-            static size_t population = 0;
-            const GlobalLock exclusive;
-            delete std::exchange(census, nullptr);
+            static size_t object_count = 0;
+            const GlobalLock lock;
+            delete std::exchange(snapshot, nullptr);
             if (PyUnicode_CompareWithASCIIString(phase.ptr(), "start") == 0 &&
-                is_thorough(nb::cast<int>(details[generation]), population))
-              population = take_census(list_objects);
+                is_full_collection(nb::cast<int>(details[generation]), object_count))
+              object_count = take_snapshot(list_objects);
           },
-          nb::name("tensorgrove_census")));
+          nb::name("tensorgrove_shared_parts")));
 }
 
 void add_wrapper_root(PyTypeObject* type) { roots.push_back(type); }
 
 void visit_target(PyObject* wrapper, const Shared& target, Visitor visitor) {
-  if (census == nullptr || !census->holdings.contains(wrapper)) return target.visit(visitor);
+  if (snapshot == nullptr || !snapshot->holdings.contains(wrapper)) return target.visit(visitor);
   visit_with_parts(wrapper, [&](Visitor each) { target.visit(each); }, visitor);
 }
 

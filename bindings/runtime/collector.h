@@ -3,11 +3,12 @@
 #include "runtime/torch_api.h"
 #include "tensorgrove/core/shared.h"
 
-/// Shows Python's cycle collector the references in shared parts (core/sharing.h): text that views
-/// share, children that Python has not seen, and the hooks and attributes of tensors.
+/// Reports to Python's cycle collector the references in parts that have several owners
+/// (core/sharing.h): non-tensor data that views share, nodes without a wrapper, and the hooks and
+/// attributes of tensors.
 ///
-/// For the length of a full collection each such part has a Python object, its proxy. The owners
-/// report the proxy, and the proxy reports the part's references, once.
+/// During a full collection each such part has a Python object, its proxy. Each owner reports the
+/// proxy, and the proxy reports the references of the part, so that they are counted once.
 namespace tensorgrove::python {
 
 /// Adds the callback that makes the proxies to `gc.callbacks`.
@@ -16,10 +17,10 @@ void install_collector();
 /// Makes the collector look for shared parts in the instances of a class of wrappers.
 void add_wrapper_root(PyTypeObject* type);
 
-/// Whether a tensor has another owner than its `wrapper`. Defined beside torch's Python headers.
+/// Whether C++ holds the tensor of this `wrapper` too. It is defined in torch_api.cpp.
 bool is_held_by_cpp(PyObject* wrapper);
 
-/// Reports all that `target` holds, on behalf of its `wrapper`.
+/// The `tp_traverse` of `wrapper`: reports all Python objects that its `target` holds.
 void visit_target(PyObject* wrapper, const Shared& target, Visitor visitor);
 
 }  // namespace tensorgrove::python

@@ -25,7 +25,7 @@ const Classes& classes() {
   return all;
 }
 
-bool derives(nb::handle type, nb::handle base) {
+bool is_subclass(nb::handle type, nb::handle base) {
   return PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()),
                           reinterpret_cast<PyTypeObject*>(base.ptr())) != 0;
 }
@@ -34,16 +34,16 @@ bool derives(nb::handle type, nb::handle base) {
 void create_node(nb::handle self) {
   const nb::handle type = self.type();
   Header header{.tag = as_tag(type)};
-  const bool is_leaf = !type.is(classes().dense) && derives(type, classes().non_tensor);
+  const bool is_leaf = !type.is(classes().dense) && is_subclass(type, classes().non_tensor);
   attach(self, *(is_leaf ? non_tensor(Object(), std::move(header)) : make_node(std::move(header))));
 }
 
-/// The node for an instance of `Stored`, which has none of its own: a store's, or that of the
-/// container which it stands for.
-TensorDict node_behind(nb::handle stored) {
+/// An instance of `Stored` has no node of its own. This gives a new store node for a
+/// `StoredTensorDict`, and else the node of the container that it wraps.
+TensorDict node_of_stored(nb::handle stored) {
   if (nb::hasattr(stored.type(), "_commit")) return store_node(stored);
   const nb::object contents = stored.attr("_snapshot")();
-  if (derives(contents.type(), classes().stored))
+  if (is_subclass(contents.type(), classes().stored))
     fail(ErrorKind::Type, "the contents of a ", type_of(stored), " must be in memory");
   return as_container(contents);
 }
@@ -57,21 +57,21 @@ nb::handle class_of_node(const TensorDict& td) {
     return td->is_lazy() ? classes().lazy : classes().dense;
   }
   const bool is_stack = as_non_tensor(td).is_stack();
-  if (tag.is_valid() && derives(tag, classes().stack) == is_stack) return tag;
+  if (tag.is_valid() && is_subclass(tag, classes().stack) == is_stack) return tag;
   return is_stack ? classes().stack : classes().shared_value;
 }
 
-bool reruns(const TensorDict& td) {
+bool needs_post_init(const TensorDict& td) {
   const ClassSchema* schema = td->kind() == Node::Kind::Dense ? schema_of(td->header.tag) : nullptr;
   return schema != nullptr && schema->reruns && !td->entries().empty();
 }
 
-/// Lists the nodes in `td` that Python has not seen, and whose classes want to hear of them.
+/// Lists the nodes in `td` that have no wrapper yet, and whose classes must run `__post_init__`.
 void find_rebuilt(const TensorDict& td, std::vector<TensorDict>& found, size_t depth) {
   td->for_each_child([&](const TensorDict& child) {
     if (child->wrapper() != nullptr || depth > 2 * kMaxDepth) return;
     find_rebuilt(child, found, depth + 1);
-    if (reruns(child)) found.push_back(child);
+    if (needs_post_init(child)) found.push_back(child);
   });
 }
 
@@ -83,16 +83,16 @@ nb::object wrap_result(const TensorDict& td) {
   for (const TensorDict& child : rebuilt) {
     if (child->wrapper() == nullptr) wrapped(child).attr("_after_rebuild")();
   }
-  if (reruns(td)) self.attr("_after_rebuild")();
+  if (needs_post_init(td)) self.attr("_after_rebuild")();
   return self;
 }
 
 nb::object nested_lists(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
   if (sizes.empty()) return to_python(items.front());
   nb::list list;
-  const size_t run = sizes[0] > 0 ? items.size() / sizes[0] : 0;
+  const size_t row_length = sizes[0] > 0 ? items.size() / sizes[0] : 0;
   for (int64_t i = 0; i < sizes[0]; ++i)
-    list.append(nested_lists(items.slice(i * run, run), sizes.slice(1)));
+    list.append(nested_lists(items.slice(i * row_length, row_length), sizes.slice(1)));
   return list;
 }
 
@@ -101,25 +101,25 @@ nb::object nested_lists(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
 TensorDict as_container(nb::handle object) {
   if (!is_container(object)) fail(ErrorKind::Type, "expected a tensordict, got ", type_of(object));
   if (as_wrapper(object).target == nullptr) {
-    if (!object.type().is(classes().dense) && derives(object.type(), classes().stored))
-      return node_behind(object);
+    if (!object.type().is(classes().dense) && is_subclass(object.type(), classes().stored))
+      return node_of_stored(object);
     create_node(object);
   }
-  // The wrapper counts the references to its node, and here the GIL is known to be held.
+  // The node shares the reference count of its wrapper, which can be raised here, under the GIL.
   return TensorDict(Ref<Node>::adopt(static_cast<Node*>(as_wrapper(object.inc_ref()).target)));
 }
 
 void make_alias(nb::handle self, nb::handle owner) {
   const TensorDict source = as_container(owner);
   if (as_wrapper(self).target != nullptr || source->kind() != Node::Kind::Dense ||
-      derives(self.type(), classes().non_tensor) || derives(self.type(), classes().stored))
+      is_subclass(self.type(), classes().non_tensor) || is_subclass(self.type(), classes().stored))
     fail(ErrorKind::Type, "only a new tensordict can become an alias of a dense one");
   attach(self, *make_ref<Node>(*source, as_tag(self.type())));
 }
 
 Object as_tag(nb::handle cls) {
   if (cls.is_none()) return {};
-  if (!PyType_Check(cls.ptr()) || !derives(cls, container_type.handle()))
+  if (!PyType_Check(cls.ptr()) || !is_subclass(cls, container_type.handle()))
     fail(ErrorKind::Type, "expected a container class, got ", nb::repr(cls).c_str());
   const Classes& known = classes();
   const bool is_builtin = cls.is(known.dense) || cls.is(known.lazy) || cls.is(known.shared_value) ||
@@ -137,7 +137,7 @@ nb::object to_python(const TensorDict& td) {
   void* wrapper = td->wrapper();
   if (wrapper == nullptr) return wrap_result(td);
   nb::object self = nb::borrow(static_cast<PyObject*>(wrapper));
-  // A write to one row turns a shared value into a stack.
+  // A write to one row turns NonTensorData into a NonTensorStack, so the class may have to change.
   if (td->kind() == Node::Kind::NonTensor && !self.type().is(class_of_node(td)))
     self.attr("__class__") = class_of_node(td);
   return self;

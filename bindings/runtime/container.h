@@ -5,7 +5,8 @@
 
 namespace tensorgrove::python {
 
-/// The base of all container classes. `install_container` creates it with just its raw state.
+/// The base of all container classes. `install_container` creates it with only its raw attributes
+/// (raw_state.cpp), and the `bind_` functions add the methods.
 extern Type container_type;
 void install_container(nb::module_& module);
 
@@ -24,16 +25,16 @@ void make_alias(nb::handle self, nb::handle owner);
 /// and None if a size is symbolic.
 nb::object origin_in(const TensorDict& view, const TensorDict& source);
 
-/// The tag for a container class. None for None, and for the classes that need no tag.
+/// The tag that records a container class in a header. Empty for None and the built-in classes.
 Object as_tag(nb::handle cls);
 
 /// The one wrapper of `td`, or None if it is undefined.
 nb::object to_python(const TensorDict& td);
-/// The same, but no class hears of it as of the result of an operation.
+/// The same, but a tensorclass does not run `__post_init__`, as it would for a new result.
 nb::object wrapped(const TensorDict& td);
 /// A tensor or a container; None if undefined.
 nb::object to_python(const Value& value);
-/// The same, but non-tensor data gives its object, or nested lists of them that write back.
+/// The same, but non-tensor data gives its object, or nested lists that pass writes on to the data.
 nb::object unwrapped(const Value& value);
 /// The object of non-tensor data, or plain nested lists of them.
 nb::object plain_objects(const TensorDict& td);

@@ -7,8 +7,9 @@
 namespace tensorgrove::python {
 namespace {
 
-/// Pairs of a str and its key. One cache is indexed by the address of each, and holds both alive so
-/// that the address cannot be reused. Its size is fixed, whatever number of keys a program makes.
+/// A cache of pairs of a str and its key. `by_text` is indexed by the address of the str, and
+/// `by_key` by that of the key. A slot keeps both alive, so that neither address can be reused. The
+/// size is fixed, however many keys a program makes.
 class KeyCache {
  public:
   struct Slot {
@@ -104,9 +105,9 @@ const Key& as_key(nb::handle text) {
   KeyCache::Slot& slot = by_text.slot(text.ptr());
   if (slot.text == text.ptr() && slot.key) return *slot.key;
   Key key(as_string(text));
-  // Dropping an instance of a str subclass could run code in the middle of a later conversion.
+  // A str subclass is not cached: evicting it could run its `__del__` during a later conversion.
   if (!PyUnicode_CheckExact(text.ptr())) return slot.fill({}, std::move(key));
-  // The program gets its own str back, which its dicts and keywords then match by address.
+  // Keys convert back to the caller's own str, which dict lookups then match by address.
   if (KeyCache::Slot& back = by_key.slot(key.id()); back.key != key)
     back.fill(nb::borrow(text), key);
   return slot.fill(nb::borrow(text), std::move(key));

@@ -6,7 +6,7 @@
 /// Keys, shapes and indices, from Python and back. Each `as_` function throws a clear error.
 namespace tensorgrove::python {
 
-/// The key for a str. The reference lasts until the next conversion.
+/// The key for a str. The reference is into a cache, and is valid until the next conversion.
 const Key& as_key(nb::handle text);
 nb::object to_python(const Key& key);
 
@@ -33,13 +33,13 @@ std::vector<Name> as_names(nb::handle names);
 std::vector<Name> as_names(nb::handle names, size_t rank);
 nb::object to_python(const std::vector<Name>& names);
 
-/// Whatever a tensor takes between brackets.
+/// The index in `td[object]`, which may be any index that a tensor takes.
 Index as_index(nb::handle object);
 
-/// A Python or NumPy number, or nothing.
+/// Empty unless `object` is a Python or NumPy number.
 std::optional<at::Scalar> as_number(nb::handle object);
 
-/// A view of the UTF-8 that the str keeps.
+/// The text in UTF-8. The view is valid while the str lives.
 std::string_view as_view(nb::handle text);
 std::string as_string(nb::handle text);
 nb::object to_python(const std::string& text);

@@ -11,12 +11,13 @@ void install_errors(nb::module_& module);
 /// Sets the Python exception for the C++ exception that is being handled.
 void raise_current() noexcept;
 
-/// Runs the body of a type slot or a getset, which returns `on_error` if it throws.
-template <class Result, class Body>
-Result guarded(Result on_error, Body body) noexcept {
-  const GlobalLock exclusive;
+/// Runs `function` for a type slot or a C attribute, which nanobind does not wrap. If it throws,
+/// this sets the Python exception and returns `on_error`.
+template <class Result, class Function>
+Result guarded(Result on_error, Function function) noexcept {
+  const GlobalLock lock;
   try {
-    return body();
+    return function();
   } catch (...) {
     raise_current();
     return on_error;

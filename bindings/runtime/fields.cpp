@@ -12,7 +12,7 @@ PyObject* schema_attribute = nullptr;
 nb::handle schema_type;
 
 /// Whether the first item of nested lists is a tensor or a container.
-bool holds_batches(nb::handle lists) {
+bool holds_tensors_or_containers(nb::handle lists) {
   nb::object list = nb::borrow(lists);
   for (size_t depth = 0; depth < kMaxDepth && PyList_Check(list.ptr()) && nb::len(list) > 0;
        ++depth)
@@ -20,15 +20,16 @@ bool holds_batches(nb::handle lists) {
   return is_tensor(list) || is_container(list);
 }
 
-/// Lazy stacks, `depth` deep, of containers that each hold one item of nested lists under `key`.
-TensorDict spread(const TensorDict& td, const Key& key, nb::handle items, size_t dim,
-                  size_t depth) {
+/// Nested lazy stacks over the batch dimensions from `dim` to `depth`. Each member holds one item
+/// of the nested lists `items` under `key`.
+TensorDict stack_of_items(const TensorDict& td, const Key& key, nb::handle items, size_t dim,
+                          size_t depth) {
   if (dim == depth || !PyList_Check(items.ptr()))
     return set(make_node({.batch = to_shape(ShapeRef(td.batch_size()).slice(dim))}), key,
                as_value(items));
   std::vector<TensorDict> rows;
   for (const nb::handle item : nb::tuple(items))
-    rows.push_back(spread(td, key, item, dim + 1, depth));
+    rows.push_back(stack_of_items(td, key, item, dim + 1, depth));
   return lazy_stack(rows);
 }
 
@@ -82,7 +83,7 @@ Value as_field(const Header& header, const Key& key, nb::handle object) {
     value = to_python(header.tag).attr("_convert_field")(to_python(key), object);
   if (is_tensor(value) || is_container(value)) return as_value(value);
   if (!casts && PyList_Check(value.ptr()) && settings.list_to_stack)
-    return holds_batches(value) ? as_value(value) : as_objects(value);
+    return holds_tensors_or_containers(value) ? as_value(value) : as_objects(value);
   return !casts || (closed && (is_mapping(value) || PyTuple_Check(value.ptr())))
              ? non_tensor(as_object(value))
              : as_value(value);
@@ -90,20 +91,21 @@ Value as_field(const Header& header, const Key& key, nb::handle object) {
 
 TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool inplace) {
   if (!inplace && !td->header.tag && is_tensor(object)) return set(td, path, as_tensor(object));
-  const bool is_here = path.size() == 1 || is_container(object) || is_tensor(object);
-  const TensorDict parent = is_here ? td : td.get(Path(path.parent())).node();
+  const bool needs_no_parent = path.size() == 1 || is_container(object) || is_tensor(object);
+  const TensorDict parent = needs_no_parent ? td : td.get(Path(path.parent())).node();
   if (parent.defined() && parent->is_lazy() && PyList_Check(object.ptr()) &&
-      settings.list_to_stack && holds_batches(object)) {
-    update(parent, spread(parent, path.back(), object, 0, parent.dim()),
+      settings.list_to_stack && holds_tensors_or_containers(object)) {
+    update(parent, stack_of_items(parent, path.back(), object, 0, parent.dim()),
            {.inplace = inplace, .is_leaf = [](const Value&) { return true; }});
     return td;
   }
-  const bool has_rules = parent.defined() && (path.size() == 1 || !is_here);
-  Value value = has_rules ? as_field(parent->header, path.back(), object) : as_value(object);
+  const bool uses_parent = parent.defined() && (path.size() == 1 || !needs_no_parent);
+  Value value = uses_parent ? as_field(parent->header, path.back(), object) : as_value(object);
   if (!inplace) return set(td, path, std::move(value));
-  const bool is_text = value.is_non_tensor() && !target_at(td, path).is_tensor();
-  const bool has_numbers = !is_text && !is_tensor(object) && !is_container(object);
-  if (has_numbers && (value.is_tensor() || !has_rules || schema_of(parent->header.tag) == nullptr))
+  const bool is_non_tensor_write = value.is_non_tensor() && !target_at(td, path).is_tensor();
+  const bool has_numbers = !is_non_tensor_write && !is_tensor(object) && !is_container(object);
+  if (has_numbers &&
+      (value.is_tensor() || !uses_parent || schema_of(parent->header.tag) == nullptr))
     value = as_value_for(target_at(td, path), object);
   return set_or_write(td, path, value);
 }

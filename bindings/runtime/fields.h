@@ -3,24 +3,24 @@
 #include "runtime/torch_api.h"
 #include "tensorgrove/core/node.h"
 
-/// The Python side of classes with fields.
+/// How container classes with fields, such as tensorclasses, convert the values that they store.
 namespace tensorgrove::python {
 
 struct ClassSchema : Schema {
   /// Whether numbers and arrays become tensors.
   bool casts = true;
-  /// The fields in which a Python number stays one, if there is a batch that it would not fit.
+  /// The fields that keep a Python number as non-tensor data if the container has batch dimensions,
+  /// since a scalar tensor would not match those.
   std::vector<Key> numbers;
   /// Whether values pass through the class's `_convert_field` first.
   bool converts = false;
-  /// Whether results of operations get a call of `_after_rebuild`.
+  /// Whether `_after_rebuild`, which runs `__post_init__`, is called on the results of operations.
   bool reruns = false;
 };
 
 void install_schema(nb::module_& module);
 
-/// The schema of a class, or of the class that a tag stands for. Null if it has none. Do not hold
-/// it across user code.
+/// The schema of a class, or null if it has none. User code can replace it, and so free this one.
 const ClassSchema* schema_of(nb::handle cls);
 inline const ClassSchema* schema_of(const Object& tag) {
   return tag.hosted() != nullptr ? schema_of(nb::handle(static_cast<PyObject*>(tag.hosted())))
@@ -31,7 +31,8 @@ inline const ClassSchema* schema_of(const Object& tag) {
 /// class has other rules.
 Value as_field(const Header& header, const Key& key, nb::handle object);
 
-/// `td[path] = object`, by those rules. A list may give each member of a lazy stack its own shape.
+/// `td[path] = object`, converted by `as_field`. If `td` is a lazy stack, a list gives each member
+/// its own item, and their shapes may differ.
 TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool inplace = false);
 
 }  // namespace tensorgrove::python

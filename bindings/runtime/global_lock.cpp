@@ -9,29 +9,29 @@
 namespace tensorgrove::python {
 namespace {
 
-/// Only its mutex is used.
+/// A critical section locks the mutex of an object. This object exists only for that.
 PyObject* lock_owner() {
   static PyObject* const owner = PyList_New(0);
   return owner;
 }
 
-// What was replaced. Written while the module is imported, and only read afterwards.
+// The original entry points and destructors. They are written during import, and only read later.
 std::unordered_map<PyObject*, vectorcallfunc>& calls =
     *new std::unordered_map<PyObject*, vectorcallfunc>;
 std::unordered_map<PyTypeObject*, destructor>& destructors =
     *new std::unordered_map<PyTypeObject*, destructor>;
 
 PyObject* call(PyObject* function, PyObject* const* args, size_t count, PyObject* keywords) {
-  const GlobalLock exclusive;
+  const GlobalLock lock;
   return calls.at(function)(function, args, count, keywords);
 }
 
 void destroy(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   while (!destructors.contains(type)) type = type->tp_base;
-  // Waiting for the lock lets the collector run.
+  // The collector can run while this thread waits for the lock, and must not see a dying object.
   if (PyType_IS_GC(Py_TYPE(self))) PyObject_GC_UnTrack(self);
-  const GlobalLock exclusive;
+  const GlobalLock lock;
   destructors.at(type)(self);
 }
 

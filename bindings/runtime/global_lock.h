@@ -2,11 +2,11 @@
 
 #include <nanobind/nanobind.h>
 
-/// What stands in for the GIL on a free-threaded Python.
+/// The replacement for the GIL on a free-threaded Python.
 ///
-/// Every entry to the extension takes one lock, a critical section of CPython's. Like the GIL, it
-/// is given up whenever its holder blocks or detaches, so it cannot deadlock, and code that is safe
-/// under the one is safe under the other. Threads that are outside the extension never wait for it.
+/// Every call into the extension takes one lock, a CPython critical section. Like the GIL, it is
+/// released whenever its thread blocks or detaches, so it cannot deadlock, and code that is safe
+/// under the GIL is safe under it. Threads outside the extension never wait for it.
 namespace tensorgrove::python {
 
 #ifdef Py_GIL_DISABLED
@@ -22,7 +22,7 @@ class GlobalLock {
   PyCriticalSection section_;
 };
 
-/// Makes all that nanobind has bound in `module` take the lock, from before it converts arguments.
+/// Makes every function and destructor in `module` take the lock, before arguments are converted.
 void install_global_lock(nanobind::handle module);
 
 #else

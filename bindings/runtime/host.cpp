@@ -8,11 +8,11 @@ namespace {
 
 nb::handle as_handle(void* object) { return static_cast<PyObject*>(object); }
 
-/// C++ threads may hold references too, so the count is changed under the GIL.
+/// Runs a change of a reference count under the GIL, which a C++ thread may not hold yet.
 template <class Change>
 void with_gil(Change change) noexcept {
 #if PY_VERSION_HEX >= 0x030C0000
-  // From 3.12 on the current state is the thread's own, and costs half as much to ask for.
+  // From 3.12 on the thread state is thread-local, and reading it costs half of `PyGILState_Check`.
   if (_PyThreadState_UncheckedGet() != nullptr) return change();
 #else
   if (PyGILState_Check() != 0) return change();
@@ -31,17 +31,16 @@ void release(void* object) noexcept {
   with_gil([=] { Py_DECREF(static_cast<PyObject*>(object)); });
 }
 
-/// Equality that can stand for "either may replace the other": 1 is not True, and arrays are
-/// compared whole.
+/// Whether the two objects are interchangeable: 1 does not equal True, and arrays must be equal in
+/// shape and in all elements.
 bool are_equal(void* left, void* right) {
   const nb::handle a = as_handle(left);
   const nb::handle b = as_handle(right);
   if (!a.type().is(b.type())) return false;
   try {
     if (nb::hasattr(a, "shape") && !a.attr("shape").equal(b.attr("shape"))) return false;
-    const nb::object verdict = own(PyObject_RichCompare(a.ptr(), b.ptr(), Py_EQ));
-    return static_cast<bool>(
-        nb::bool_(nb::hasattr(verdict, "all") ? verdict.attr("all")() : verdict));
+    const nb::object result = own(PyObject_RichCompare(a.ptr(), b.ptr(), Py_EQ));
+    return static_cast<bool>(nb::bool_(nb::hasattr(result, "all") ? result.attr("all")() : result));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     return false;

@@ -7,7 +7,7 @@
 
 namespace tensorgrove::python {
 
-/// Fills in the core's host hooks.
+/// Sets the hooks through which the core calls Python (core/host.h).
 void install_host();
 void set_unbatched_class(const nb::type_object& cls);
 
@@ -16,7 +16,7 @@ Object as_object(nb::handle object);
 /// The same for each item of an iterable.
 std::vector<Object> as_object_list(nb::handle items);
 nb::object to_python(const Object& object);
-/// A tuple.
+/// The index as a tuple.
 nb::object to_python(IndexRef index);
 
 }  // namespace tensorgrove::python

@@ -24,11 +24,11 @@ struct ArrayView {
   char format;
   size_t item_size;
 };
-/// None unless `object` is a C-contiguous array in native byte order.
+/// Empty unless `object` is a C-contiguous array in native byte order.
 std::optional<ArrayView> view_of_array(nb::handle object);
 
-/// A tensor that shares the array's memory, unless that is read-only or laid out as no tensor can
-/// be.
+/// A tensor that shares the array's memory. It is a copy if the array is read-only, or has strides,
+/// an alignment or a byte order that a tensor cannot have.
 Tensor array_to_tensor(nb::handle array);
 
 /// `object` itself if it is an array, and else what `numpy.asarray` makes of it.
@@ -38,8 +38,8 @@ c10::DimVector array_shape(nb::handle array);
 /// A new array with a copy of `data`.
 nb::object new_array(const std::byte* data, c10::IntArrayRef shape, at::ScalarType dtype);
 
-/// Copies an array, a number or nested lists into `out`, cast to `dtype`. Returns what is wrong, if
-/// the shape is not `shape` or a value does not fit an integer dtype. A scalar fits the shape [1].
+/// Copies an array, a number or nested lists into `out`, cast to `dtype`. Returns a message if the
+/// shape is not `shape` or a value does not fit an integer dtype. A scalar fits the shape [1].
 std::optional<std::string> read_array(nb::handle source, c10::IntArrayRef shape,
                                       at::ScalarType dtype, std::byte* out);
 

@@ -25,7 +25,8 @@ Json::Number as_number_text(nb::handle number) {
   return {std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity"};
 }
 
-/// Our own JSON marks tuples and must be UTF-8. That of Python's module escapes any text.
+/// Our JSON can mark tuples, but its text must be valid UTF-8. Python's `json` module loses tuples,
+/// but takes any str. That dialect only tests a value, so its strings are not copied.
 enum class Dialect : uint8_t { Ours, Python };
 
 /// Only exact types count: JSON would turn a subclass into its base.
@@ -83,7 +84,7 @@ nb::object as_python(const Json& value) {
   return value.is_null() ? nb::none() : nb::object(nb::bool_(value.flag()));
 }
 
-nb::object helper(const char* name) {
+nb::object python_helper(const char* name) {
   return nb::module_::import_("tensorgrove._tensorclass._objects").attr(name);
 }
 
@@ -97,7 +98,7 @@ nb::object unpickled(storage::Bytes bytes) {
   }
 }
 
-class Python final : public storage::ObjectCodec {
+class PythonCodec final : public storage::ObjectCodec {
  public:
   std::optional<Json> to_json(const Object& object) const override {
     return object.hosted() != nullptr ? as_json(to_python(object), 0, Dialect::Ours)
@@ -132,19 +133,19 @@ class Python final : public storage::ObjectCodec {
   }
 
   std::string name_of_class(const Object& tag) const override {
-    return tag.hosted() != nullptr ? as_string(helper("name_of_class")(to_python(tag)))
+    return tag.hosted() != nullptr ? as_string(python_helper("name_of_class")(to_python(tag)))
                                    : tag.class_name();
   }
 
   Object find_class(const std::string& name, c10::ArrayRef<Key> fields) const override {
     const std::vector<Path> keys(fields.begin(), fields.end());
-    return as_tag(helper("find_class")(decoded(name), keys));
+    return as_tag(python_helper("find_class")(decoded(name), keys));
   }
 
   Object metadata_class() const override { return as_tag(registered_class("MetaData")); }
 
   Tensor unbatched(const Tensor& tensor, ShapeRef batch) const override {
-    return as_tensor(helper("UnbatchedTensor")(to_python(tensor), to_python(batch)));
+    return as_tensor(python_helper("UnbatchedTensor")(to_python(tensor), to_python(batch)));
   }
 
   void blocking(c10::function_ref<void()> work) const override {
@@ -164,8 +165,8 @@ class Python final : public storage::ObjectCodec {
 bool survives_json(nb::handle value) { return as_json(value, 0, Dialect::Python).has_value(); }
 
 void install_codec() {
-  static const Python python;
-  storage::set_codec(python);
+  static const PythonCodec codec;
+  storage::set_codec(codec);
 }
 
 }  // namespace tensorgrove::python

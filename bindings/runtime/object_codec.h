@@ -4,7 +4,7 @@
 
 namespace tensorgrove::python {
 
-/// Makes storage save and load Python's objects and classes.
+/// Sets the `ObjectCodec` with which storage saves and loads Python objects and classes.
 void install_codec();
 
 /// Whether Python's `json` module gives `value` back unchanged.

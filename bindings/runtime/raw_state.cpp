@@ -15,7 +15,7 @@ namespace tensorgrove::python {
 namespace {
 
 nb::object get_entries(const TensorDict& td) {
-  // The containers in a copy of a held store are locked, since a change to one would be lost.
+  // A store inside another container gives a locked copy, since a change to that would be lost.
   const bool is_held = td->is_store() && as_store(td).is_held();
   const Entries entries =
       td->is_lazy() ? Entries() : entries_of("entries", is_held ? lock_(loaded(td)) : td);
@@ -101,9 +101,9 @@ nb::object get_owner(nb::handle self) {
   return wrapped(TensorDict(Ref(&node->owner())));
 }
 
-// Traced code keeps notes under such a name. A real container has none, and keeps none.
-nb::object get_notes(nb::handle /*self*/) { return nb::tuple(); }
-void set_notes(nb::handle /*self*/, nb::handle /*notes*/) {}
+// For attributes in which only traced code keeps state. A real container ignores writes to them.
+nb::object get_empty(nb::handle /*self*/) { return nb::tuple(); }
+void ignore_write(nb::handle /*self*/, nb::handle /*value*/) {}
 
 // The objects of non-tensor data are read and written as a flat copy. The attributes after
 // `_payload` carry what such a copy loses.
@@ -165,9 +165,9 @@ void set_origin(const TensorDict& /*td*/, nb::handle views) {
   }
 }
 
-/// What an accessor takes: the wrapper itself, or its container.
+/// The first argument of a getter or setter: the wrapper or its container, whichever that takes.
 template <class Accessor>
-auto subject(PyObject* self) {
+auto self_for(PyObject* self) {
   if constexpr (std::is_invocable_v<Accessor, nb::handle> ||
                 std::is_invocable_v<Accessor, nb::handle, nb::handle>) {
     return nb::handle(self);
@@ -181,12 +181,12 @@ PyGetSetDef raw_attribute(const char* name) {
   return {name,
           [](PyObject* self, void*) {
             return guarded<PyObject*>(
-                nullptr, [=] { return get(subject<decltype(get)>(self)).release().ptr(); });
+                nullptr, [=] { return get(self_for<decltype(get)>(self)).release().ptr(); });
           },
           [](PyObject* self, PyObject* value, void*) {
             return guarded(-1, [=] {
               if (value == nullptr) fail(ErrorKind::Type, "a container's state cannot be deleted");
-              set(subject<decltype(set)>(self), value);
+              set(self_for<decltype(set)>(self), value);
               return 0;
             });
           },
@@ -202,7 +202,7 @@ void install_container(nb::module_& module) {
       raw_attribute<get_names, set_names>("_names"),
       raw_attribute<get_device, set_device>("_device"),
       raw_attribute<get_locked, set_locked>("_locked"),
-      raw_attribute<get_held, set_notes>("_held"),
+      raw_attribute<get_held, ignore_write>("_held"),
       raw_attribute<get_shared, set_shared>("_shared"),
       raw_attribute<get_stack, set_stack>("_stack_state"),
       raw_attribute<get_payload, set_payload>("_payload"),
@@ -210,8 +210,8 @@ void install_container(nb::module_& module) {
       raw_attribute<get_origin, set_origin>("_origin"),
       raw_attribute<get_owner, make_alias>("_alias_of"),
       raw_attribute<get_pending, set_pending>("_pending"),
-      raw_attribute<get_notes, set_notes>("_aliases"),
-      raw_attribute<get_notes, set_notes>("_blocks"),
+      raw_attribute<get_empty, ignore_write>("_aliases"),
+      raw_attribute<get_empty, ignore_write>("_blocks"),
   };
   container_type =
       Type(module, "Container", "The compiled methods of every tensor collection.", nullptr, state);

@@ -5,8 +5,8 @@
 namespace tensorgrove::python {
 namespace {
 
-/// What to do at the end of a block. A wrapper has a chain of them: the open blocks, and on top
-/// perhaps one for a block that has not begun, and may never.
+/// The action for the end of a `with` block. A wrapper has a stack of these, one for each open
+/// block. The top one may be pending: its block has not begun, and may never.
 struct Scope final : Attachment, Pooled<Scope> {
   nb::object source;
   Undo undo;
@@ -17,7 +17,7 @@ struct Scope final : Attachment, Pooled<Scope> {
   Scope() = default;
   ~Scope() override {
     while (outer)
-      outer = std::move(static_cast<Scope&>(*outer).outer);  // in a loop, however long the chain
+      outer = std::move(static_cast<Scope&>(*outer).outer);  // recursion could overflow the stack
   }
 };
 
@@ -39,8 +39,9 @@ Scope& push(Wrapper& wrapper) {
   return *scope;
 }
 
-/// A callable that gives what to write back to. A store outlives its wrapper, which is so kept.
-nb::object recall(const TensorDict& source) {
+/// A callable that returns `source`, or None once that is freed. The reference is strong for a
+/// store, whose data remains after the last variable is gone.
+nb::object reference_to_source(const TensorDict& source) {
   const nb::object wrapper = to_python(source);
   if (source->is_store()) return nb::cpp_function([wrapper] { return nb::object(wrapper); });
   return own(PyWeakref_NewRef(wrapper.ptr(), nullptr));
@@ -50,7 +51,7 @@ nb::object recall(const TensorDict& source) {
 
 Scoped writing_back(const TensorDict& result, const TensorDict& source, Undo undo) {
   Scoped scoped{to_python(result)};
-  nb::object weak = result.is(source) ? nb::object() : recall(source);
+  nb::object weak = result.is(source) ? nb::object() : reference_to_source(source);
   Scope& scope = push(as_wrapper(scoped.object));
   scope.source = std::move(weak);
   scope.undo = std::move(undo);
@@ -80,11 +81,11 @@ void set_pending(nb::handle self, nb::handle call) {
     restoring(as_container(self), make_call);
     return;
   }
-  // Only the method knows its way back, so it is called again if a block ever ends.
+  // Only the method can make its inverse, so it is called again when a block ends.
   writing_back(as_container(self), as_container(call[0]),
                [=](const TensorDict& result, const TensorDict& source) {
-                 const nb::object twin = make_call(source);
-                 const auto scope = is_container(twin) ? pop(as_wrapper(twin)) : nullptr;
+                 const nb::object repeated = make_call(source);
+                 const auto scope = is_container(repeated) ? pop(as_wrapper(repeated)) : nullptr;
                  if (!scope || !scope->undo) fail(ErrorKind::Type, "this call has no way back");
                  return scope->undo(result, source);
                });

@@ -4,14 +4,14 @@
 
 #include "runtime/casters.h"
 
-/// Results as context managers. A result remembers how it was made, and its source weakly, so
-/// that leaving `with td.permute(1, 0) as result:` can write it back.
+/// Results as context managers. A result keeps the inverse of its operation and a weak reference to
+/// its source, so that the end of `with td.permute(1, 0) as result:` can write it back.
 namespace tensorgrove::python {
 
-/// Gives a result the form of its source again.
+/// The inverse of an operation: gives a result the shape, keys or dtypes of its source again.
 using Undo = std::function<TensorDict(const TensorDict& result, const TensorDict& source)>;
 
-/// A container on its way to Python that is also a context manager.
+/// The wrapper of a container that has an action for the end of a `with` block.
 struct Scoped {
   nb::object object;
 };
@@ -22,7 +22,8 @@ struct Conversion<Scoped> {
   static nb::object dump(const Scoped& value) { return value.object; }
 };
 
-/// `result`, which a block that ends without an error writes back to `source` through `undo`.
+/// Returns `result`. If a `with` block on it ends without an error, the inverse `undo` is applied
+/// to it, and that is written back to `source`.
 Scoped writing_back(const TensorDict& result, const TensorDict& source, Undo undo);
 /// `writing_back` for an inverse that needs no source: `undo(result, args...)`.
 template <auto undo, class... Args>
@@ -33,7 +34,7 @@ Scoped undone_by(const TensorDict& result, const TensorDict& source, Args... arg
                       });
 }
 
-/// `td`, on which `restore` is called however a block ends.
+/// Returns `td`. When a `with` block on it ends, even with an error, `restore(td)` is called.
 Scoped restoring(const TensorDict& td, std::function<void(const TensorDict&)> restore);
 
 void enter_scope(const TensorDict& td);

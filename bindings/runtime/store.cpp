@@ -13,8 +13,9 @@ Header header_of(nb::handle object, Object tag) {
   return header;
 }
 
-/// Calls the private methods of a `StoredTensorDict`. A held one keeps its own lock, and has an
-/// ordinary wrapper. Any other is made for one call, and is that object to Python.
+/// A store node that calls the private methods of a `StoredTensorDict`. A node that a container
+/// holds has its own lock and an ordinary wrapper. Any other node lasts for one call, and converts
+/// back to the `StoredTensorDict` itself.
 class PythonStore final : public Store {
  public:
   PythonStore(nb::handle object, Header header, bool is_held)
@@ -52,7 +53,7 @@ class PythonStore final : public Store {
 
   TensorDict part(IndexRef where) const override {
     const nb::object made = object().attr("_at")(to_python(where));
-    return like_this(made, header_of(made, header.tag));
+    return similar_node(made, header_of(made, header.tag));
   }
 
   std::vector<TensorDict> views(Cut cut) const override {
@@ -60,7 +61,7 @@ class PythonStore final : public Store {
     std::vector<TensorDict> pieces = cut(as_container(rows.attr("coordinates")));
     for (TensorDict& piece : pieces) {
       Header own{piece.batch_size(), piece->header.names, header.device, header.tag};
-      piece = like_this(object().attr("_view")(rows, piece), std::move(own));
+      piece = similar_node(object().attr("_view")(rows, piece), std::move(own));
     }
     return pieces;
   }
@@ -71,7 +72,8 @@ class PythonStore final : public Store {
 
   void commit(c10::ArrayRef<StoreChange> changes) const override {
     nb::list list;
-    for (const StoreChange& change : changes) list.append(of(change.store).described(change));
+    for (const StoreChange& change : changes)
+      list.append(of(change.store).to_python_change(change));
     object().attr("_commit")(list);
     for (const StoreChange& change : changes)
       change.store->header = header_of(of(change.store).object(), change.store->header.tag);
@@ -87,14 +89,14 @@ class PythonStore final : public Store {
   }
 
  private:
-  TensorDict like_this(nb::handle object, Header own) const {
+  TensorDict similar_node(nb::handle object, Header own) const {
     TensorDict made(make_ref<PythonStore>(object, std::move(own), is_held_));
     if (!is_held_) made->set_locked(locked());
     return made;
   }
 
-  /// The Python form of `change`, which must not outlive it.
-  nb::object described(const StoreChange& change) const {
+  /// `change` as a Python object, which refers to `change` and must not outlive it.
+  nb::object to_python_change(const StoreChange& change) const {
     const auto apply = [this, &change](const TensorDict& draft) {
       if (locked() && change.entry.empty()) lock_(draft);
       change.apply(header.tag && change.entry.empty() ? linked_as(draft, header.tag) : draft);

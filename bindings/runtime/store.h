@@ -9,11 +9,11 @@ namespace tensorgrove::python {
 /// A new node for an instance of `StoredTensorDict`, with its header as it is now.
 TensorDict store_node(nb::handle object);
 
-/// The `StoredTensorDict` behind a store that is not held.
+/// The `StoredTensorDict` of a store node, which Python sees unless a container holds the node.
 nb::object store_object(const TensorDict& td);
 
-/// Whether only the expression that is being evaluated refers to `object`, an argument that came
-/// straight from Python code. A write to it can then never be seen.
+/// Whether `object`, an argument straight from Python code, is a temporary that no variable refers
+/// to. A write to it would be lost.
 inline bool is_temporary(nb::handle object) {
 #if PY_VERSION_HEX >= 0x030E0000
   return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
@@ -22,7 +22,7 @@ inline bool is_temporary(nb::handle object) {
 #endif
 }
 
-/// Throws if the container `target` is a copy of a store's rows that `is_temporary`.
+/// Throws if `target` is a temporary copy of a store's rows, as in `store[0][key] = x`.
 void check_not_lost(nb::handle target);
 
 }  // namespace tensorgrove::python

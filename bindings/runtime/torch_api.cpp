@@ -27,7 +27,7 @@ nb::handle torch_module() {
 }
 
 bool is_tensor(nb::handle object) {
-  // Tensor classes have a metaclass, which rules most others out without a search of their bases.
+  // Fast path: tensor classes have a metaclass, so an instance of a class without one is no tensor.
   return !PyType_CheckExact(object.type().ptr()) &&
          PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(THPVariableClass)) != 0;
 }
@@ -120,7 +120,7 @@ SymInt as_size(nb::handle object) {
     return pybind11::handle(object.ptr()).cast<SymInt>();
   const Py_ssize_t size = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (size == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  // Clamped, as slice bounds are in Python. SymInt keeps the most negative values for pointers.
+  // Clamped, as slice bounds are in Python. SymInt reserves the most negative values for pointers.
   constexpr auto kLimit = static_cast<int64_t>(uint64_t{1} << 61U);
   return std::clamp<int64_t>(size, -kLimit, kLimit);
 }

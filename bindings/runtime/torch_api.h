@@ -18,7 +18,7 @@ inline nb::object own(PyObject* result) {
   return nb::steal(result);
 }
 
-/// A name as an interned str, which is kept for good.
+/// An interned str that is never freed.
 inline nb::handle interned(const char* text) {
   return own(PyUnicode_InternFromString(text)).release();
 }
@@ -48,9 +48,9 @@ inline const char* type_of(nb::handle object) { return Py_TYPE(object.ptr())->tp
 nb::handle torch_module();
 
 bool is_tensor(nb::handle object);
-/// The class that tensors in mapped files get. It overrides no operation.
+/// Sets the class for tensors in memory-mapped files. It must override no operation.
 void set_mapped_class(nb::handle cls);
-/// Whether the class is none of Tensor, Parameter and that one.
+/// Whether its class is other than Tensor, Parameter and the class for memory-mapped tensors.
 bool is_tensor_subclass(nb::handle tensor);
 const Tensor& as_tensor(nb::handle object);
 nb::object to_python(const Tensor& tensor);
@@ -77,7 +77,7 @@ nb::object to_python(const SymInt& size);
 /// A `torch.Size`.
 nb::object to_python(ShapeRef shape);
 
-/// Sets the Python exception that torch would for one of its own C++ exceptions.
+/// Sets the Python exception that torch itself raises for this C++ exception.
 void raise_torch_error(const std::exception_ptr& error);
 
 }  // namespace tensorgrove::python

@@ -19,11 +19,11 @@
 namespace tensorgrove::python {
 namespace {
 
-/// Where a value is going.
+/// The entry that a value will be written into or combined with, which decides its precision.
 struct Target {
   /// An entry or a container; undefined if the value is to be stored as it is.
   Value value;
-  /// Whether it meets the value in arithmetic, where a wider dtype would change the result's.
+  /// Whether the value is an operand of arithmetic, where a wider dtype would change the result's.
   bool is_operand = false;
 
   Target below(nb::handle key) const {
@@ -38,7 +38,8 @@ struct Target {
     return value.is_tensor() && PyComplex_Check(object.ptr());
   }
 
-  /// Whether floats must arrive unrounded. Unlike one number, a list overflows in silence.
+  /// Whether Python floats must be converted as float64. Lists always are for a write, because
+  /// `torch.tensor` would overflow without an error, where the conversion of one number raises.
   bool wants_double(bool is_list) const {
     if (!value.is_tensor()) return value.is_nested() && !is_operand;
     const at::ScalarType dtype = value.tensor().scalar_type();
@@ -63,7 +64,7 @@ bool is_sequence(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
-/// A container whose entries another may take. Those of a store come as copies that can be written.
+/// A container to take entries from. For a store it is a writable copy in memory.
 TensorDict entries_to_take(nb::handle container) {
   TensorDict td = as_container(container);
   return td->is_store() ? as_store(td).read(Path(), Copy::Writable) : td;
@@ -75,14 +76,14 @@ TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth,
     return make_tensordict(entries_of("TensorDict", entries_to_take(mapping)), {},
                            std::move(header));
   Entries entries;
-  // From the first nested key on, order matters.
-  std::vector<Item> more;
+  // The items from the first tuple key on. They are set in order, since one may replace another.
+  std::vector<Item> in_order;
   const auto add = [&](const nb::object& key, const nb::object& item) {
     Value value = !target.value.defined() || is_tensor(item)
                       ? convert(item, depth + 1)
                       : convert(item, depth + 1, target.below(key));
-    if (!more.empty() || !PyUnicode_Check(key.ptr()))
-      return more.push_back({.path = as_path(key), .value = std::move(value)});
+    if (!in_order.empty() || !PyUnicode_Check(key.ptr()))
+      return in_order.push_back({.path = as_path(key), .value = std::move(value)});
     entries.put(as_key(key), std::move(value));
   };
   if (PyDict_CheckExact(mapping.ptr())) {
@@ -97,7 +98,7 @@ TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth,
   } else {
     for (const nb::handle item : mapping.attr("items")()) add(item[0], item[1]);
   }
-  return make_tensordict(std::move(entries), more, std::move(header));
+  return make_tensordict(std::move(entries), in_order, std::move(header));
 }
 
 Value convert_array(nb::handle array, size_t depth) {
@@ -109,14 +110,15 @@ Value convert_array(nb::handle array, size_t depth) {
   return convert_mapping(columns, {.batch = as_shape(array.attr("shape"))}, depth);
 }
 
-/// Nested sequences as the items below their largest rectangular part, with its shape.
+/// The shape of nested sequences, as deep as their lengths agree, and the items at that depth.
 struct Grid {
   c10::DimVector sizes;
   std::vector<nb::object> items;
 };
 
 Grid as_grid(nb::handle sequence, bool (*is_row)(nb::handle)) {
-  // The depth is checked down one edge first: a list that holds itself twice doubles at each level.
+  // The depth is first checked along the first items, because the loop below would double its work
+  // at each level of a list that contains itself twice.
   size_t depth = 0;
   for (nb::object row = nb::borrow(sequence); is_row(row) && nb::len(row) > 0; row = row[0])
     check_depth(++depth);
@@ -237,7 +239,8 @@ Value target_at(const TensorDict& td, PathRef path) {
     if (found == nullptr || path.size() == 1) return found != nullptr ? *found : Value();
     return found->is_nested() ? target_at(found->node(), path.slice(1)) : Value();
   }
-  // Members may differ. One that needs the precision speaks for all, and nested ones all count.
+  // Members may differ. Of their tensors, one that needs float64 is chosen. Their nested containers
+  // are all kept, in a lazy stack.
   Value chosen;
   std::vector<TensorDict> nested;
   const auto members = td->members();

@@ -26,7 +26,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 }
 
 int clear(PyObject* self) {
-  const GlobalLock exclusive;
+  const GlobalLock lock;
   Wrapper& wrapper = as_wrapper(self);
   Py_CLEAR(wrapper.dict);
   if (wrapper.target != nullptr) wrapper.target->clear();
@@ -39,7 +39,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (wrapper.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_CLEAR(wrapper.dict);
-  const GlobalLock exclusive;
+  const GlobalLock lock;
   delete std::exchange(wrapper.attachment, nullptr);
   if (wrapper.target != nullptr) Shared::destroy(std::exchange(wrapper.target, nullptr));
   type->tp_free(self);
@@ -107,7 +107,7 @@ void attach(nb::handle self, const Shared& target) {
 nb::object new_wrapper(nb::handle type, const Shared& target) {
   auto* raw_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   nb::object self = own(raw_type->tp_alloc(raw_type, 0));
-  // Allocating can run the collector, and so code that wraps the same target.
+  // The allocation can run the collector, and with it Python code that wraps the same target.
   if (void* existing = target.wrapper()) return nb::borrow(static_cast<PyObject*>(existing));
   attach(self, target);
   return self;

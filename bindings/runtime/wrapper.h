@@ -10,7 +10,8 @@
 /// they are combined with other bases and metaclasses.
 namespace tensorgrove::python {
 
-/// Something that a wrapper owns beside its target. It holds no object that can be in a cycle.
+/// Extra state that a wrapper owns. The collector does not see it, so it must hold no object that
+/// can be in a cycle.
 struct Attachment {
   Attachment() = default;
   Attachment(const Attachment&) = delete;
@@ -20,7 +21,7 @@ struct Attachment {
 
 struct Wrapper {
   PyObject ob_base;
-  /// Null until first used.
+  /// The C++ object, which is null until first used.
   Shared* target;
   PyObject* dict;
   PyObject* weak_references;
@@ -33,22 +34,22 @@ inline Wrapper& as_wrapper(nb::handle object) { return *reinterpret_cast<Wrapper
 class Type {
  public:
   Type() = default;
-  /// With no `base`, a new root. `state` lists its raw attributes.
+  /// Without a `base`, the class is a root and derives from `object`. `state` is its C attributes.
   Type(nb::module_& module, const char* name, const char* doc, const Type* base = nullptr,
        c10::ArrayRef<PyGetSetDef> state = {});
 
   nb::handle handle() const { return reinterpret_cast<PyObject*>(type_); }
   PyTypeObject* get() const { return type_; }
   bool holds(nb::handle object) const {
-    // A root stands last but one among its subclasses' many bases, where a search would end.
+    // Fast path: a root is usually just before `object` in the MRO, where a search arrives last.
     PyObject* bases = Py_TYPE(object.ptr())->tp_mro;
     const Py_ssize_t count = bases != nullptr ? PyTuple_GET_SIZE(bases) : 0;
     return (count > 1 && PyTuple_GET_ITEM(bases, count - 2) == handle().ptr()) ||
            PyObject_TypeCheck(object.ptr(), type_) != 0;
   }
 
-  /// Never name a method `__init__` or `__setstate__`: nanobind would take `self` for one of its
-  /// own.
+  /// Do not name a method `__init__` or `__setstate__`: nanobind would treat `self` as an instance
+  /// of a nanobind class.
   template <class Function, class... Extra>
   const Type& def(const char* name, Function function, const Extra&... extra) const {
     nb::cpp_function_def(std::move(function), nb::scope(handle()), nb::name(name), nb::is_method(),
@@ -81,7 +82,7 @@ void attach(nb::handle self, const Shared& target);
 /// A new instance of `type` that owns `target`. Its `__init__` does not run.
 nb::object new_wrapper(nb::handle type, const Shared& target);
 
-/// The Python package defines the public classes, and tells the extension of them by name.
+/// The public classes are defined in Python, and registered here by name.
 void register_class(const std::string& name, nb::handle type);
 nb::handle registered_class(std::string_view name);
 
