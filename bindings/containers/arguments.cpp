@@ -1,6 +1,6 @@
 #include "containers/arguments.h"
 
-#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove::python {
 namespace {

@@ -2,7 +2,6 @@
 #include "containers/output.h"
 #include "runtime/numpy_api.h"
 #include "tensorgrove/ops/compare.h"
-#include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/pointwise.h"
 

@@ -5,7 +5,6 @@
 #include "containers/bind.h"
 #include "runtime/errors.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove::python {
 namespace {

@@ -2,7 +2,6 @@
 #include "runtime/scope.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/partition.h"
 #include "tensorgrove/ops/rekey.h"
 

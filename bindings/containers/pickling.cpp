@@ -11,7 +11,6 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/map.h"
-#include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/ops/replace_contents.h"
 #include "tensorgrove/storage/placement.h"
 #include "tensorgrove/storage/text_backing.h"

@@ -1,7 +1,6 @@
 #include "specs/bind.h"
 #include "specs/spec_overrides.h"
 #include "specs/spec_types.h"
-#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/choice.h"
