@@ -1,8 +1,6 @@
 #include "containers/arguments.h"
 
-#include "runtime/numpy_api.h"
-#include "tensorgrove/ops/join.h"
-#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -70,41 +68,14 @@ leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs)
   return destination;
 }
 
-std::optional<Operand> try_operand(nb::handle object) {
-  if (is_tensor(object) || is_container(object)) return Operand(as_value(object));
-  if (const std::optional<at::Scalar> number = as_number(object)) return Operand(*number);
-  if (is_symbolic_int(object)) return Operand(at::Scalar(as_size(object)));
-  if (is_numeric_array(object) || is_mapping(object)) return Operand(as_value(object));
-  return std::nullopt;
-}
-
-Operand as_operand(const char* op, nb::handle object) {
-  std::optional<Operand> operand = try_operand(object);
-  if (!operand)
-    fail(ErrorKind::Type, op, ": expected a number, a tensor or a tensordict, got ",
-         type_of(object));
-  return *std::move(operand);
-}
-
 at::Scalar as_scalar(nb::handle object) {
   if (const std::optional<at::Scalar> number = as_number(object)) return *number;
   if (!is_tensor(object)) fail(ErrorKind::Type, "expected a number, got ", type_of(object));
   return as_tensor(object).item();
 }
 
-c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys) {
-  c10::SmallVector<Path, 4> paths;
-  for (const nb::handle key : keys) paths.push_back(as_path(key));
-  return paths;
-}
-
 nb::object as_tuple(const Path& path) {
   return path.size() == 1 ? nb::make_tuple(to_python(path)) : to_python(path);
-}
-
-TensorDict delivered(const char* op, const TensorDict& result,
-                     const std::optional<TensorDict>& out) {
-  return out ? write_out(op, *out, result) : result;
 }
 
 }  // namespace tensorgrove::python

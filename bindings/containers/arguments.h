@@ -6,10 +6,10 @@
 #include "tensorgrove/ops/operands.h"
 #include "tensorgrove/ops/replace_contents.h"
 
-/// Arguments that several topics take.
+/// Conversions of arguments that several files of bindings need.
 namespace tensorgrove::python {
 
-/// Keyword arguments, for methods that must tell one that is absent from None.
+/// Keyword arguments, for methods that must distinguish a missing argument from None.
 class Options {
  public:
   Options(const char* op, const nb::kwargs& kwargs) : op_(op), kwargs_(kwargs) {}
@@ -24,7 +24,7 @@ class Options {
     const nb::handle value = given(name);
     return value.is_valid() ? std::optional(load<T>(value)) : std::nullopt;
   }
-  /// Throws if there is an argument that nothing asked for.
+  /// Throws if there is an argument that was not read.
   void finish() const;
 
  private:
@@ -35,32 +35,34 @@ class Options {
 
 inline bool is_true(nb::handle object) { return static_cast<bool>(nb::bool_(object)); }
 
-/// The test for an `is_leaf` argument, which takes a class. Empty for None.
+/// The test for an `is_leaf` argument, which is called with an entry's class. Empty for None.
 LeafTest as_leaf_test(nb::handle is_leaf);
 
 /// The device and dtype in the arguments of a `to` method.
 leaf::Destination as_destination(const nb::args& args, Options& options);
 leaf::Destination as_destination(const nb::args& args, const nb::kwargs& kwargs);
 
-/// Nothing if arithmetic makes no sense with `object`.
-std::optional<Operand> try_operand(nb::handle object);
-Operand as_operand(const char* op, nb::handle object);
-
 /// A number, or a tensor of one.
 at::Scalar as_scalar(nb::handle object);
+TENSORGROVE_CONVERSION(at::Scalar, const_name("object"), as_scalar);
 
-c10::SmallVector<Path, 4> paths_from_args(const nb::args& keys);
+/// The keys in an `nb::args` or an `nb::list`.
+c10::SmallVector<Path, 4> paths_in(const auto& keys) {
+  c10::SmallVector<Path, 4> paths;
+  for (const nb::handle key : keys) paths.push_back(as_path(key));
+  return paths;
+}
+
 /// A key as a tuple, even if it has one part.
 nb::object as_tuple(const Path& path);
 
-/// `make(self)`, or with `inplace`, `self` changed to be that.
-template <class Make>
-TensorDict delivered(const char* op, const TensorDict& self, bool inplace, const Make& make) {
-  if (!inplace) return make(self);
-  return modify(self, Path(), [&](const TensorDict& td) { replace_contents(op, td, make(td)); });
+/// `make(self, args...)`. With `inplace`, the result replaces the contents of `self`.
+template <class Make, class... Args>
+TensorDict maybe_in_place(const char* op, const TensorDict& self, bool inplace, const Make& make,
+                          const Args&... args) {
+  if (!inplace) return make(self, args...);
+  return modify(self, Path(),
+                [&](const TensorDict& td) { replace_contents(op, td, make(td, args...)); });
 }
-/// `result`, or `out` with the result written into it.
-TensorDict delivered(const char* op, const TensorDict& result,
-                     const std::optional<TensorDict>& out);
 
 }  // namespace tensorgrove::python

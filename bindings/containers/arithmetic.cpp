@@ -1,8 +1,7 @@
 #include "containers/bind.h"
 #include "containers/output.h"
-#include "runtime/written.h"
+#include "runtime/numpy_api.h"
 #include "tensorgrove/ops/compare.h"
-#include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/pointwise.h"
 
@@ -11,12 +10,19 @@ namespace {
 
 enum class Form : uint8_t { Result, InPlace, Reversed };
 
+/// Empty if `object` is of a type that arithmetic does not take.
 std::optional<Operand> try_operand_for(const TensorDict& self, nb::handle object) {
-  return PyDict_Check(object.ptr()) ? Operand(as_operand_for(self, object)) : try_operand(object);
+  if (is_tensor(object) || is_container(object)) return Operand(as_value(object));
+  if (PyDict_Check(object.ptr())) return Operand(as_operand_for(self, object));
+  if (const std::optional<at::Scalar> number = as_number(object)) return Operand(*number);
+  if (is_symbolic_int(object)) return Operand(at::Scalar(as_size(object)));
+  if (is_numeric_array(object) || is_mapping(object)) return Operand(as_value(object));
+  return std::nullopt;
 }
 
 Operand operand_for(const char* op, const TensorDict& self, nb::handle object) {
-  return PyDict_Check(object.ptr()) ? as_operand_for(self, object) : as_operand(op, object);
+  if (std::optional<Operand> operand = try_operand_for(self, object)) return *std::move(operand);
+  fail(ErrorKind::Type, op, ": expected a number, a tensor or a tensordict, got ", type_of(object));
 }
 
 TensorDict run(const char* op, Form form, const TensorDict& self, c10::ArrayRef<Operand> operands,
@@ -25,7 +31,8 @@ TensorDict run(const char* op, Form form, const TensorDict& self, c10::ArrayRef<
   return (form == Form::InPlace ? pointwise_ : pointwise)(op, self, operands, options);
 }
 
-/// `factor` is the argument `factor_name`, and `fallback` the argument `default`.
+/// The options for the argument `factor_name` (`alpha` or `value`), whose value is `factor`, and
+/// for the argument `default`, whose value is `fallback`.
 PointwiseOptions options_for(const char* factor_name, nb::handle factor, nb::handle fallback) {
   PointwiseOptions options;
   if (!factor.is_none())
@@ -43,7 +50,7 @@ PointwiseOptions options_for(const char* factor_name, nb::handle factor, nb::han
   return options;
 }
 
-/// A method's name and its text, which say which of torch's operators it runs.
+/// The name and docstring of the method for torch's operator `op`.
 struct Method {
   Method(const char* op, Form form, const char* own_name = nullptr)
       : name(own_name != nullptr ? own_name : c10::str(op, form == Form::InPlace ? "_" : "")),
@@ -118,7 +125,7 @@ TensorDict clamp_between(const TensorDict& self, nb::handle least, nb::handle mo
   const auto bound = [&](nb::handle object) {
     return object.is_none() ? Operand() : operand_for("clamp", self, object);
   };
-  return delivered("clamp", clamp(self, bound(least), bound(most)), out);
+  return maybe_into("clamp", clamp(self, bound(least), bound(most)), out);
 }
 
 void bind_comparison(const Type& type, const char* name, Comparison comparison) {
@@ -139,48 +146,38 @@ void bind_comparison(const Type& type, const char* name, Comparison comparison) 
       "Boolean leaves, from comparing with a number, a tensor or the same keys of a tensordict.");
 }
 
-TensorDict choose(const TensorDict& self, const Tensor& condition, nb::handle other,
-                  const Output& out, nb::handle pad, bool update_batch_size) {
-  const TensorDict result = where(condition, self, operand_for("where", self, other),
-                                  pad.is_none() ? std::nullopt : std::optional(as_scalar(pad)));
+TensorDict where_into(const TensorDict& self, const Tensor& condition, nb::handle other,
+                      const Output& out, const std::optional<at::Scalar>& pad,
+                      bool update_batch_size) {
+  const TensorDict result = where(condition, self, operand_for("where", self, other), pad);
   if (out && update_batch_size) return update(*out, result, {.update_batch_size = true});
-  return delivered("where", result, out);
+  return maybe_into("where", result, out);
 }
 
 void bind_masks(const Type& type) {
-  type.def("where", &choose, "condition"_a, "other"_a, nb::kw_only(), "out"_a = nb::none(),
+  type.def("where", &where_into, "condition"_a, "other"_a, nb::kw_only(), "out"_a = nb::none(),
            "pad"_a = nb::none(), "update_batch_size"_a = false,
            "These leaves where `condition` holds, and `other` elsewhere. `pad` stands in for a "
            "tensor that one side lacks.")
-      .def(
-          "masked_fill",
-          [](const TensorDict& self, const Tensor& mask, nb::handle value) {
-            return masked_fill(self, mask, as_scalar(value));
-          },
-          "mask"_a, "value"_a, "A copy with `value` in every tensor where `mask` holds.")
-      .def(
-          "masked_fill_",
-          [](const TensorDict& self, const Tensor& mask, nb::handle value) {
-            return masked_fill_(self, mask, as_scalar(value));
-          },
-          "mask"_a, "value"_a, "Writes `value` into every tensor where `mask` holds.");
+      .def("masked_fill", &masked_fill, "mask"_a, "value"_a,
+           "A copy with `value` in every tensor where `mask` holds.")
+      .def("masked_fill_", &masked_fill_, "mask"_a, "value"_a,
+           "Writes `value` into every tensor where `mask` holds.");
 }
 
 }  // namespace
 
 void bind_arithmetic(const Type& type) {
-#define TENSORGROVE_NAME(name) #name,
   for (const Form form : {Form::Result, Form::InPlace}) {
-    for (const char* op : {TENSORGROVE_UNARY(TENSORGROVE_NAME)}) bind_unary(type, op, form);
+    for (const char* op : {TENSORGROVE_UNARY(TENSORGROVE_QUOTED)}) bind_unary(type, op, form);
     for (const char* op :
          {"add", "sub", "mul", "div", "pow", "maximum", "minimum", "clamp_min", "clamp_max"})
       bind_binary(type, op, form);
     bind_ternary(type, form);
   }
-  for (const char* op : {TENSORGROVE_TESTS(TENSORGROVE_NAME)}) bind_unary(type, op, Form::Result);
-  for (const char* op : {TENSORGROVE_ORDERINGS(TENSORGROVE_NAME)})
+  for (const char* op : {TENSORGROVE_TESTS(TENSORGROVE_QUOTED)}) bind_unary(type, op, Form::Result);
+  for (const char* op : {TENSORGROVE_ORDERINGS(TENSORGROVE_QUOTED)})
     bind_operator(type, c10::str("__", op, "__"), op, Form::Result);
-#undef TENSORGROVE_NAME
   bind_binary(type, "bitwise_and", Form::Result);
   bind_binary(type, "logical_and", Form::Result);
   bind_binary(type, "remainder", Form::Result, "mod");

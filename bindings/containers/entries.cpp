@@ -1,8 +1,6 @@
 #include "containers/bind.h"
 #include "runtime/fields.h"
-#include "runtime/written.h"
 #include "tensorgrove/core/settings.h"
-#include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
@@ -18,7 +16,7 @@ using Keys = std::optional<std::vector<Path>>;
 /// A container as it is, or a mapping as one, converted by the rules of the class of `self`.
 TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle source, bool inplace) {
   if (schema_of(self->header.tag) == nullptr || !is_mapping(source))
-    return inplace ? as_source_for(op, self, source) : as_source(op, source);
+    return as_source(op, source, inplace ? self : TensorDict());
   const TensorDict given = make_node({});
   for (const nb::handle item : nb::list(source.attr("items")())) {
     const Path path = as_path(item[0]);
@@ -36,7 +34,7 @@ TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle sou
   return given;
 }
 
-/// The source of an update: its argument and its keywords, narrowed to `keys`.
+/// The entries for an update: those of `source` and the keyword arguments, limited to `keys`.
 TensorDict gather_source(const char* op, const TensorDict& self, nb::handle source,
                          const nb::kwargs& more, const Keys& keys, bool inplace) {
   TensorDict given =
@@ -46,7 +44,7 @@ TensorDict gather_source(const char* op, const TensorDict& self, nb::handle sour
   return keys ? select(given, *keys, IfMissing::Skip) : given;
 }
 
-/// What to give for a missing key. `fallback` is `...` if the caller gave none.
+/// The result of `get` for a missing key. `fallback` is `...` if the caller gave no default.
 nb::object missing(const TensorDict& self, const Path& key, nb::handle fallback) {
   if (!fallback.is(nb::ellipsis())) return nb::borrow(fallback);
   if (!settings.get_defaults_to_none && tensorclass_of(self->header.tag) == nullptr) self.at(key);
@@ -99,17 +97,18 @@ void bind_indexed(const Type& type) {
           "set_at_",
           [](const TensorDict& self, const Path& key, nb::handle value, nb::handle where,
              nb::handle /*non_blocking*/) {
-            const bool is_text =
+            const bool is_non_tensor_entry =
                 !is_container(value) && !is_mapping(value) &&
                 lists(self, key,
                       {.nested = true, .leaves_only = true, .is_leaf = &Value::is_non_tensor});
             const std::optional<at::Scalar> number =
-                is_text || is_container(value) ? std::nullopt : as_number(value);
+                is_non_tensor_entry || is_container(value) ? std::nullopt : as_number(value);
             if (number)
               set_at_(self, key, *number, as_index(where));
             else
               set_at_(self, key,
-                      is_text ? as_objects(value) : as_value_for(target_at(self, key), value),
+                      is_non_tensor_entry ? as_objects(value)
+                                          : as_value_for(target_at(self, key), value),
                       as_index(where));
             return self;
           },
@@ -240,27 +239,6 @@ void bind_single_entries(const Type& type) {
 
 }  // namespace
 
-std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result) {
-  std::vector<Value> outputs;
-  if (PyTuple_Check(result.ptr())) {
-    for (const nb::handle item : nb::borrow<nb::tuple>(result)) {
-      // A tuple within, such as the state of an LSTM, keeps its parts apart.
-      outputs.push_back(PyTuple_Check(item.ptr())
-                            ? as_value(registered_class("TensorDict").attr("from_any")(item))
-                            : as_value(item));
-    }
-  } else if (!out_keys.empty() || !result.is_none()) {
-    outputs.push_back(as_value(result));
-    const TensorDict named = outputs.front().node();
-    if (outputs.front().is_nested() &&
-        std::ranges::all_of(out_keys, [&](const Path& key) { return named.contains(key); })) {
-      outputs.clear();
-      for (const Path& key : out_keys) outputs.push_back(named.at(key));
-    }
-  }
-  return outputs;
-}
-
 void bind_entries(const Type& type) {
   bind_single_entries(type);
   bind_indexed(type);
@@ -283,7 +261,7 @@ void bind_entries(const Type& type) {
       .def(
           "copy_",
           [](const TensorDict& self, nb::handle source, nb::handle /*non_blocking*/) {
-            return update_(self, as_source_for("copy_", self, source));
+            return update_(self, as_source("copy_", source, self));
           },
           "tensordict"_a, "non_blocking"_a.none() = false, "The same as `update_`.")
       .def(
@@ -295,21 +273,7 @@ void bind_entries(const Type& type) {
                                                source.empty() ? nb::none() : nb::borrow(source[0]),
                                                more, {}, /*inplace=*/false));
           },
-          "source"_a, "kwargs"_a, "A shallow copy, updated with the given entries.")
-      .def(
-          "_read_inputs",
-          [](const TensorDict& self, const std::vector<Path>& keys) {
-            nb::list inputs;
-            for (const Value& value : nn::read_inputs(self, keys)) inputs.append(unwrapped(value));
-            return Any{std::move(inputs)};
-          },
-          "keys"_a)
-      .def(
-          "_write_outputs",
-          [](const TensorDict& self, const std::vector<Path>& keys, nb::handle result) {
-            nn::write_outputs(self, keys, as_outputs(keys, result));
-          },
-          "keys"_a, "result"_a.none());
+          "source"_a, "kwargs"_a, "A shallow copy, updated with the given entries.");
 }
 
 }  // namespace tensorgrove::python

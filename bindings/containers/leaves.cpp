@@ -1,5 +1,4 @@
 #include "containers/bind.h"
-#include "runtime/written.h"
 #include "tensorgrove/ops/create.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
@@ -24,13 +23,14 @@ TensorDict emptied(const TensorDict& self, bool recurse, const nb::kwargs& kwarg
   return result;
 }
 
-Creation as_creation(const char* op, const nb::kwargs& kwargs, nb::handle fill = {}) {
+Creation as_creation(const char* op, const nb::kwargs& kwargs,
+                     std::optional<at::Scalar> fill = {}) {
   Options options(op, kwargs);
-  Creation creation{.dtype = options.get<at::ScalarType>("dtype"),
+  Creation creation{.fill = std::move(fill),
+                    .dtype = options.get<at::ScalarType>("dtype"),
                     .device = options.get<at::Device>("device"),
                     .requires_grad = options.flag("requires_grad"),
                     .empty_lazy = options.flag("empty_lazy")};
-  if (fill.is_valid() && !fill.is_none()) creation.fill = as_scalar(fill);
   if (const nb::handle layout = options.given("layout"))
     creation.keywords.push_back({.name = "layout", .value = as_layout(layout)});
   if (const nb::handle format = options.given("memory_format"))
@@ -42,7 +42,7 @@ Creation as_creation(const char* op, const nb::kwargs& kwargs, nb::handle fill =
 }
 
 void bind_creation(const Type& type) {
-  for (const char* op : {"new_zeros", "new_ones", "new_empty"}) {
+  for (const char* op : {TENSORGROVE_NEW(TENSORGROVE_QUOTED)}) {
     type.def(
         op,
         [=](const TensorDict& self, const nb::args& sizes, nb::handle size,
@@ -53,18 +53,19 @@ void bind_creation(const Type& type) {
         "sizes"_a, "size"_a = nb::none(), "options"_a,
         "New tensors with the same keys, dtypes and features, and another batch size.");
   }
-  for (const char* op :
-       {"zeros_like", "ones_like", "empty_like", "full_like", "rand_like", "randn_like"}) {
+  for (const char* op : {"full_like", TENSORGROVE_LIKE(TENSORGROVE_QUOTED)}) {
     type.def(
         c10::str("_", op).c_str(),
-        [=](const TensorDict& self, nb::handle fill, const nb::kwargs& kwargs) {
+        [=](const TensorDict& self, const std::optional<at::Scalar>& fill,
+            const nb::kwargs& kwargs) {
           return create_like(op, self, as_creation(op, kwargs, fill));
         },
         "fill_value"_a = nb::none(), "options"_a);
   }
   type.def(
           "new_full",
-          [](const TensorDict& self, const Shape& size, nb::handle fill, const nb::kwargs& kwargs) {
+          [](const TensorDict& self, const Shape& size, const at::Scalar& fill,
+             const nb::kwargs& kwargs) {
             return create("new_full", self, size, as_creation("new_full", kwargs, fill));
           },
           "size"_a, "fill_value"_a, "options"_a, "Like `new_zeros`, with another value.")
@@ -93,8 +94,7 @@ void bind_leaves(const Type& type) {
       .def(
           "contiguous",
           [](const TensorDict& self, bool canonical, bool inplace) {
-            return delivered("contiguous", self, inplace,
-                             [&](const TensorDict& td) { return contiguous(td, canonical); });
+            return maybe_in_place("contiguous", self, inplace, contiguous, canonical);
           },
           nb::kw_only(), "canonical"_a = false, "inplace"_a = false,
           "Every tensor made contiguous, and every lazy stack dense.")

@@ -10,7 +10,7 @@ namespace tensorgrove::python {
 namespace {
 
 TensorDict shared(const TensorDict& self) {
-  // Tensors that write to a file stay there, and their text must then stay refused.
+  // Tensors that are mapped from a file stay there, so the non-tensor data must stay read-only.
   bool has_shared_file = false;
   share_memory_(self, [&](const Tensor& tensor) {
     to_python(tensor).attr("share_memory_")();
@@ -46,8 +46,7 @@ void bind_placement(const Type& type) {
       .def(
           "pin_memory",
           [](const TensorDict& self, nb::handle /*num_threads*/, bool inplace) {
-            return delivered("pin_memory", self, inplace,
-                             [&](const TensorDict& td) { return pin_memory(td); });
+            return maybe_in_place("pin_memory", self, inplace, pin_memory);
           },
           "num_threads"_a = nb::none(), "inplace"_a = false, "Every tensor in page-locked memory.")
       .def(

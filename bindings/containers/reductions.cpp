@@ -35,7 +35,7 @@ TensorDict with_new_keys(const TensorDict& td, nb::handle key_transform) {
 }
 
 /// Runs `reduction` with the options that all reductions share.
-Any finish(const TensorDict& self, Reduction reduction, Options& options) {
+Any run_reduction(const TensorDict& self, Reduction reduction, Options& options) {
   if (const auto dtype = options.get<at::ScalarType>("dtype"))
     reduction.keywords.push_back({.name = "dtype", .value = *dtype});
   if (const nb::handle correction = options.given("correction"))
@@ -48,7 +48,7 @@ Any finish(const TensorDict& self, Reduction reduction, Options& options) {
     fail(ErrorKind::Value, reduction.name, ": reduce=True gives one tensor, so it cannot fill out");
   if (together) return {to_python(reduce_together(self, reduction).front())};
   return {to_python(
-      delivered(reduction.name, with_new_keys(reduce(self, reduction), key_transform), out))};
+      maybe_into(reduction.name, with_new_keys(reduce(self, reduction), key_transform), out))};
 }
 
 void bind_reduction(const Type& type, const char* op) {
@@ -60,12 +60,12 @@ void bind_reduction(const Type& type, const char* op) {
       op,
       [=](const TensorDict& self, nb::handle dim, nb::handle keepdim, const nb::kwargs& kwargs) {
         Options options(op, kwargs);
-        return finish(self, as_reduction(op, dim, keepdim), options);
+        return run_reduction(self, as_reduction(op, dim, keepdim), options);
       },
       "dim"_a = nb::none(), "keepdim"_a.none() = false, "options"_a, doc.c_str());
 }
 
-Any values_and_indices(const char* op, nb::handle values, nb::handle indices) {
+Any values_and_indices(const char* op, const Value& values, const Value& indices) {
   return {torch_module().attr("return_types").attr(op)(nb::make_tuple(values, indices))};
 }
 
@@ -76,17 +76,17 @@ void bind_extreme(const Type& type, const char* op, const char* values_only) {
         Options options(op, kwargs);
         const Reduction reduction = as_reduction(values_only, dim, keepdim);
         if (!options.flag("return_indices", true) || reduction.over != Over::Dims)
-          return finish(self, reduction, options);
+          return run_reduction(self, reduction, options);
         const bool together = options.flag("reduce");
         options.finish();
         if (reduction.dims.size() != 1)
           fail(ErrorKind::Type, op, ": indices need exactly one dimension");
         if (together) {
           const Tensors both = reduce_together(self, as_reduction(op, dim, keepdim));
-          return values_and_indices(op, to_python(both.front()), to_python(both.back()));
+          return values_and_indices(op, both.front(), both.back());
         }
         const Extremes found = extremes(op, self, reduction.dims[0], reduction.keepdim);
-        return values_and_indices(op, to_python(found.values), to_python(found.indices));
+        return values_and_indices(op, found.values, found.indices);
       },
       "dim"_a = nb::none(), "keepdim"_a.none() = false, "options"_a,
       "The extreme of each tensor. Along a dimension it comes with its indices, unless "
@@ -103,9 +103,8 @@ void bind_running_extreme(const Type& type, const char* op) {
           return Any{return_indices ? both : both.attr("values")};
         }
         const Extremes found = running_extremes(op, self, dim);
-        return return_indices
-                   ? values_and_indices(op, to_python(found.values), to_python(found.indices))
-                   : Any{to_python(found.values)};
+        return return_indices ? values_and_indices(op, found.values, found.indices)
+                              : Any{to_python(found.values)};
       },
       "dim"_a, nb::kw_only(), "reduce"_a = nb::none(), "return_indices"_a = true,
       "The running extreme of each tensor along a batch dimension.");
@@ -120,25 +119,21 @@ Any quantile(const TensorDict& self, nb::handle q, nb::handle dim, nb::handle ke
                          .value = is_tensor(q) ? HostArg(as_tensor(q))
                                                : HostArg(at::Scalar(as_scalar(q).toDouble()))},
                         {.name = "interpolation", .value = std::string_view(interpolation)}};
-  return finish(self, reduction, options);
+  return run_reduction(self, reduction, options);
 }
 
-TensorDict logsumexp(const TensorDict& self, const std::optional<c10::DimVector>& dims,
-                     bool keepdim, const Output& out) {
-  Reduction reduction{.name = "logsumexp",
-                      .over = Over::Dims,
-                      .dims = dims.value_or(c10::DimVector(self.dim())),
-                      .keepdim = keepdim};
-  if (!dims) std::iota(reduction.dims.begin(), reduction.dims.end(), 0);
-  for (const int64_t dim : reduction.dims) wrap_dim("logsumexp", dim, self.dim(), ErrorKind::Value);
-  return delivered("logsumexp", reduce(self, reduction), out);
+TensorDict logsumexp_over(const TensorDict& self, const std::optional<c10::DimVector>& given,
+                          bool keepdim, const Output& out) {
+  c10::DimVector dims = given.value_or(c10::DimVector(self.dim()));
+  if (!given) std::iota(dims.begin(), dims.end(), 0);
+  for (const int64_t dim : dims) wrap_dim("logsumexp", dim, self.dim(), ErrorKind::Value);
+  return maybe_into("logsumexp", logsumexp(self, dims, keepdim), out);
 }
 
 }  // namespace
 
 void bind_reductions(const Type& type) {
-  for (const char* op : {"sum", "nansum", "prod", "mean", "nanmean", "std", "var", "amin", "amax"})
-    bind_reduction(type, op);
+  for (const char* op : {TENSORGROVE_REDUCTIONS(TENSORGROVE_QUOTED)}) bind_reduction(type, op);
   bind_extreme(type, "min", "amin");
   bind_extreme(type, "max", "amax");
   bind_running_extreme(type, "cummin");
@@ -151,12 +146,12 @@ void bind_reductions(const Type& type) {
           "norm",
           [](const TensorDict& self, const nb::kwargs& kwargs) {
             Options options("norm", kwargs);
-            return finish(self,
-                          {.name = "norm", .keywords = {{.name = "p", .value = at::Scalar(2)}}},
-                          options);
+            return run_reduction(
+                self, {.name = "norm", .keywords = {{.name = "p", .value = at::Scalar(2)}}},
+                options);
           },
           "options"_a, "The Euclidean norm of each tensor.")
-      .def("logsumexp", &logsumexp, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
+      .def("logsumexp", &logsumexp_over, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
            "out"_a = nb::none(),
            "`torch.logsumexp` of each tensor along batch dimensions, by default all.")
       .def("softmax", &softmax, "dim"_a, "dtype"_a = nb::none(),

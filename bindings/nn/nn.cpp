@@ -46,11 +46,12 @@ class PlainModules {
     if (!routing || !has_plain_writes(input.type())) return false;
     const TensorDict td = as_container(input);
     c10::SmallVector<nb::object, 4> args;
-    for (const Value& value : nn::read_inputs(td, paths_in(routing->in_keys))) {
+    for (const Value& value :
+         nn::read_inputs(td, paths_in(nb::borrow<nb::list>(routing->in_keys)))) {
       if (!value.defined()) return false;
       args.push_back(unwrapped(value));
     }
-    const auto out_keys = paths_in(routing->out_keys);
+    const auto out_keys = paths_in(nb::borrow<nb::list>(routing->out_keys));
     nn::write_outputs(td, out_keys, as_outputs(out_keys, call_with(routing->function, args)));
     return true;
   }
@@ -61,12 +62,6 @@ class PlainModules {
     nb::object in_keys;
     nb::object out_keys;
   };
-
-  static c10::SmallVector<Path, 4> paths_in(nb::handle list) {
-    c10::SmallVector<Path, 4> paths;
-    for (const nb::handle key : nb::borrow<nb::list>(list)) paths.push_back(as_path(key));
-    return paths;
-  }
 
   bool has_plain_class(nb::handle module) const {
     return std::ranges::all_of(members_, [&](const auto& member) {
@@ -139,7 +134,44 @@ nb::dict positions_in(const nn::Dataflow& sequence) {
 
 }  // namespace
 
+std::vector<Value> as_outputs(c10::ArrayRef<Path> out_keys, nb::handle result) {
+  std::vector<Value> outputs;
+  if (PyTuple_Check(result.ptr())) {
+    for (const nb::handle item : nb::borrow<nb::tuple>(result)) {
+      // A nested tuple, such as the state of an LSTM, becomes a container and is not stacked.
+      outputs.push_back(PyTuple_Check(item.ptr())
+                            ? as_value(registered_class("TensorDict").attr("from_any")(item))
+                            : as_value(item));
+    }
+  } else if (!out_keys.empty() || !result.is_none()) {
+    outputs.push_back(as_value(result));
+    const TensorDict named = outputs.front().node();
+    if (outputs.front().is_nested() &&
+        std::ranges::all_of(out_keys, [&](const Path& key) { return named.contains(key); })) {
+      outputs.clear();
+      for (const Path& key : out_keys) outputs.push_back(named.at(key));
+    }
+  }
+  return outputs;
+}
+
 void bind_nn(nb::module_& module) {
+  container_type
+      .def(
+          "_read_inputs",
+          [](const TensorDict& self, const std::vector<Path>& keys) {
+            nb::list inputs;
+            for (const Value& value : nn::read_inputs(self, keys)) inputs.append(unwrapped(value));
+            return Any{std::move(inputs)};
+          },
+          "keys"_a)
+      .def(
+          "_write_outputs",
+          [](const TensorDict& self, const std::vector<Path>& keys, nb::handle result) {
+            nn::write_outputs(self, keys, as_outputs(keys, result));
+          },
+          "keys"_a, "result"_a.none());
+
   nb::class_<PlainModules>(module, "PlainModules")
       .def(
           "__init__",

@@ -8,18 +8,19 @@
 #include "runtime/host.h"
 #include "runtime/values.h"
 
-/// Teaches nanobind our types. A caster only remembers its argument, and converts it when the
-/// function is called: that is the one place where it may throw, and so say what was wrong.
+/// nanobind's casters for our types. A caster only stores its argument, and converts it when the
+/// function is called, because only then may it throw an error that says what was wrong.
 namespace tensorgrove::python {
 
-/// A specialisation has the Python type's `name`, and `load` or `dump` or both.
+/// A specialisation gives the type's `name` in Python, `load` to convert from Python and `dump` to
+/// convert to it. One of the two may be missing.
 template <class T>
 struct Conversion;
 
 template <class T>
 concept Convertible = requires { Conversion<T>::name; };
 
-/// The conversion of one of our types, or else nanobind's of its own.
+/// `object` as a `T`, by our conversion if there is one, and else by nanobind's.
 template <class T>
 T load(nb::handle object) {
   if constexpr (Convertible<T>) {
@@ -57,9 +58,10 @@ TENSORGROVE_CONVERSION(c10::DimVector, io_name("tensorgrove._typing.ShapeLike", 
 TENSORGROVE_CONVERSION(Path, const_name("tensorgrove._typing.NestedKey"), as_path);
 TENSORGROVE_CONVERSION(TensorDict, io_name("Container", "tensorgrove.TensorDict"), as_container);
 TENSORGROVE_CONVERSION(Value, const_name("typing.Any"), as_value);
+TENSORGROVE_CONVERSION(Object, const_name("typing.Any"), as_object);
 TENSORGROVE_CONVERSION(std::string, const_name("str"), as_string);
 
-/// A result that type checkers should not narrow.
+/// A result that has the type `Any` in the stubs.
 struct Any {
   nb::object object;
 };
@@ -77,7 +79,7 @@ struct Conversion<std::optional<T>> {
     return object.is_none() ? std::nullopt : std::optional(python::load<T>(object));
   }
   static nb::object dump(const std::optional<T>& value) {
-    return value ? Conversion<T>::dump(*value) : nb::none();
+    return value ? nb::cast(*value) : nb::none();
   }
 };
 
@@ -94,12 +96,20 @@ struct Conversion<std::vector<T>> {
   }
   static nb::object dump(const std::vector<T>& values) {
     nb::list list;
-    for (const T& value : values) list.append(Conversion<T>::dump(value));
+    for (const T& value : values) list.append(value);
     return list;
   }
 };
 
-/// The same as a vector, but a tuple in Python.
+nb::object tuple_of(const auto& values) {
+  nb::object tuple = own(PyTuple_New(std::ssize(values)));
+  Py_ssize_t at = 0;
+  for (const auto& value : values)
+    PyTuple_SET_ITEM(tuple.ptr(), at++, nb::cast(value).release().ptr());
+  return tuple;
+}
+
+/// A vector that becomes a tuple in Python, and not a list.
 template <class T>
 struct Tuple {
   std::vector<T> items;
@@ -109,13 +119,7 @@ template <class T>
 struct Conversion<Tuple<T>> {
   static constexpr auto name =
       const_name("tuple[") + nb::detail::make_caster<T>::Name + const_name(", ...]");
-  static nb::object dump(const Tuple<T>& values) {
-    nb::object tuple = own(PyTuple_New(std::ssize(values.items)));
-    Py_ssize_t at = 0;
-    for (const T& value : values.items)
-      PyTuple_SET_ITEM(tuple.ptr(), at++, Conversion<T>::dump(value).release().ptr());
-    return tuple;
-  }
+  static nb::object dump(const Tuple<T>& values) { return tuple_of(values.items); }
 };
 
 }  // namespace tensorgrove::python
@@ -149,7 +153,7 @@ struct LazyCaster {
 template <tensorgrove::python::Convertible T>
 struct type_caster<T> : LazyCaster<T> {};
 
-// nanobind would take it for an enum of its own.
+// Without this, nanobind's caster for enums would match too.
 template <>
 struct type_caster<c10::ScalarType> : LazyCaster<c10::ScalarType> {};
 
