@@ -306,7 +306,8 @@ class PyAdapter::AdapterDynamics final : public Dynamics {
       : Dynamics(env), adapter_(env), ports_(env.current_ports()) {
     std::ranges::transform(ports_->outputs.ports, std::back_inserter(traits_.outputs),
                            &OutputPort::key);
-    traits_.reads_only_actions = !ports_->has_state;
+    traits_.reads_only_actions =
+        !ports_->has_state && std::ranges::none_of(ports_->inputs, &InputPort::keeps_gradient);
     // One that can restore a state needs the input of a reset.
     traits_.can_reset = !is_true(env.hooks().self().attr("_supports_set_state"));
   }

@@ -124,6 +124,7 @@ class InputPort {
   void update_spec(const EnvSpecs& specs) {
     form_ = {specs.full(role_)->specified_at(key_), role_};
   }
+  bool keeps_gradient() const { return as_tensor_; }
   /// A new value. Throws if the entry of `input` is not one that the spec allows.
   nb::object write(const TensorDict& input, c10::IntArrayRef lead) const;
 

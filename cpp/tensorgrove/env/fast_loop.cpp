@@ -42,6 +42,12 @@ class BoundPolicy {
     for (const Slot* slot : reads_) {
       const auto kept = std::ranges::find(kept_, slot, &Kept::slot);
       kept_reads_.push_back(kept != kept_.end() ? &kept->value : nullptr);
+      // What the policy writes to an entry must show in those that share its memory.
+      const auto is_alias = [&](const Slot& other) {
+        return other.key != slot->key && first.contains(other.key) &&
+               first.tensor(other.key).is_alias_of(first.tensor(slot->key));
+      };
+      if (std::ranges::any_of(outcome.slots(), is_alias)) return false;
     }
     return true;
   }

@@ -228,3 +228,10 @@ def test_a_gradient_that_appears_later_reaches_the_trajectory():
     env = envs.TransformedEnv(serial(lambda: Learning(9)), envs.RewardScaling(0.0, 2.0))
     env.rollout(5)["next", "reward"].sum().backward()
     assert (env._fast_steps, gain.grad) == (2, 2 * (3 + 4 + 5))
+
+
+def test_a_write_of_the_policy_shows_in_an_entry_that_shares_its_memory():
+    twin = envs.RenameTransform(OBS, ["twin"], create_copy=True)
+    env = envs.TransformedEnv(native("Pendulum-v1"), twin)
+    data = env.rollout(4, make_policy("in place", env))
+    assert data["twin"].equal(data["observation"])

@@ -34,9 +34,9 @@ CPP_USES = {
 }
 BINDING_USES = {
     "bindings/runtime": ["storage"],
-    "bindings/containers": ["bindings/runtime", "print", "nn"],
+    "bindings/containers": ["bindings/runtime", "print"],
     "bindings/io": ["bindings/containers", "tables", "distributed"],
-    "bindings/nn": ["bindings/containers"],
+    "bindings/nn": ["bindings/containers", "nn"],
     "bindings/specs": ["bindings/containers", "specs"],
     "bindings/envs": ["bindings/nn", "bindings/specs", "batch", "sims", "transforms"],
 }

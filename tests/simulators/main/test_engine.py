@@ -204,3 +204,26 @@ def test_numbers_are_cast_as_numpy_would_or_refused(dtype):
 def test_a_value_of_another_shape_is_refused(value):
     with pytest.raises(RuntimeError, match="value.*has shape"):
         Echo(value, Unbounded((2, 3))).reset()
+
+
+def test_gradients_reach_the_actions_of_a_differentiable_member_of_a_batch():
+    class Doubling(Adapter):
+        def __init__(self):
+            super().__init__()
+            self.observation_spec = Composite(value=Unbounded(1))
+            self.action_spec = Unbounded(1)
+            self._connect({"value": ()}, {"action": Input(as_tensor=True)})
+
+        def _restart(self, rows, tensordict):
+            return torch.ones(1)
+
+        def _simulate(self, action):
+            return 2 * action
+
+        def _set_seed(self, seed):
+            pass
+
+    gain = torch.ones(1, requires_grad=True)
+    policy = TensorDictModule(lambda value: gain.expand_as(value), ["value"], ["action"])
+    tensorgrove.envs.SerialEnv(2, Doubling).rollout(3, policy)["next", "value"].sum().backward()
+    assert gain.grad == 2 * 3 * 2
