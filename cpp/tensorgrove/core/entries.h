@@ -100,4 +100,11 @@ class Entries {
   Offset first_;
 };
 
+/// Calls `action(trail, value)` for each of `entries`, whose container is at `above`. The action
+/// may assign to the value, but must not add or remove entries.
+void for_each_entry(auto&& entries, const Trail& above, const auto& action) {
+  for (size_t i = 0; i < entries.size(); ++i)
+    action(Trail(above, entries.key(i)), entries.value(i));
+}
+
 }  // namespace tensorgrove

@@ -215,9 +215,9 @@ class Assignment {
     if (!value.is_nested() || !value.node()->has_entries())
       return fit("assign", {.batch = selected}, trail, value);
     Entries entries = value.node()->entries();
-    for (size_t i = 0; i < entries.size(); ++i)
-      entries.value(i) = widened(td, selected, entries.value(i), path / entries.key(i),
-                                 Trail(trail, entries.key(i)));
+    for_each_entry(entries, trail, [&](const Trail& here, Value& entry) {
+      entry = widened(td, selected, entry, path / here.key(), here);
+    });
     return make_node({.batch = selected, .tag = value.node()->header.tag}, std::move(entries));
   }
 
@@ -238,19 +238,17 @@ class Assignment {
   void fill(const Part& part, const TensorDict& td, const Filler& source, const Trail& trail) {
     if (!td->has_entries()) return write_to_all(td, part.nested(), source, trail);
     const Entries entries = td->entries();
-    for (size_t i = 0; i < entries.size(); ++i) {
-      const Trail here(trail, entries.key(i));
-      const Value& value = entries.value(i);
+    for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
       if (value.is_node()) {
         fill(part, value.node(), source, here);
       } else if (leaf::is_unbatched(value.tensor())) {
-        continue;
+        return;
       } else if (const auto* tensor = std::get_if<Tensor>(&source)) {
         edit_.writes().add(here, value.tensor(), *tensor);
       } else {
         edit_.writes().add_fill(here, value.tensor(), std::get<at::Scalar>(source));
       }
-    }
+    });
   }
 
   leaf::Router router_;

@@ -50,15 +50,13 @@ void plan_batch_size(const TensorDict& td, ShapeRef batch, const Trail& trail, C
   header.names = Names(header.names.list(batch.size()));
   changes.headers.emplace_back(td, std::move(header));
   const Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    const Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
     if (value.is_tensor()) {
       check_tensor("batch_size", here, value.tensor(), batch);
     } else if (!starts_with(value.shape(), batch)) {
       plan_batch_size(value.node(), batch, here, changes);
     }
-  }
+  });
 }
 
 void plan_names(const TensorDict& td, const Names& head, size_t rank, const Trail& trail,
@@ -79,11 +77,9 @@ void plan_names(const TensorDict& td, const Names& head, size_t rank, const Trai
                  trail, changes);
     return;
   }
-  const Entries& entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (entries.value(i).is_node())
-      plan_names(entries.value(i).node(), head, rank, Trail(trail, entries.key(i)), changes);
-  }
+  for_each_entry(td->entries(), trail, [&](const Trail& here, const Value& value) {
+    if (value.is_node()) plan_names(value.node(), head, rank, here, changes);
+  });
 }
 
 void set_device(const TensorDict& td, std::optional<at::Device> device) {
@@ -97,23 +93,21 @@ std::optional<Shape> common_prefix(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy()) return td.batch_size();
   if (td->is_store()) return common_prefix(outlined(td), trail);
   std::optional<Shape> prefix;
-  const Entries& entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Value& value = entries.value(i);
+  for_each_entry(td->entries(), trail, [&](const Trail& here, const Value& value) {
     std::optional<Shape> own;
     if (value.is_nested()) {
-      own = common_prefix(value.node(), Trail(trail, entries.key(i)));
+      own = common_prefix(value.node(), here);
     } else if (value.is_tensor()) {
       if (!leaf::is_unbatched(value.tensor())) own = leaf::shape_of(value.tensor());
     } else if (as_non_tensor(value.node()).is_stack()) {
       own = to_shape(value.shape());
     }
-    if (!own) continue;
+    if (!own) return;
     own->erase(std::ranges::find_if(*own, [](const SymInt& size) { return is_ragged(size); }),
                own->end());
     if (!prefix) prefix = own;
     prefix->erase(std::ranges::mismatch(*prefix, *own).in1, prefix->end());
-  }
+  });
   return prefix;
 }
 
@@ -129,10 +123,9 @@ void grow_batch_sizes(const TensorDict& td, size_t max_dims, bool keeps_long, co
   }
   if (td->is_lazy()) return;
   const Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (entries.value(i).is_nested())
-      grow_batch_sizes(entries.value(i).node(), max_dims, keeps_long, Trail(trail, entries.key(i)));
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
+    if (value.is_nested()) grow_batch_sizes(value.node(), max_dims, keeps_long, here);
+  });
 }
 
 }  // namespace

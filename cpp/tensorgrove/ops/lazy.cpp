@@ -78,13 +78,12 @@ TensorDict dense_below(const TensorDict& td, const Trail& trail) {
   }
   Entries entries = td->entries();
   bool changed = false;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    if (!value.is_nested()) continue;
-    TensorDict child = dense_below(value.node(), Trail(trail, entries.key(i)));
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+    if (!value.is_nested()) return;
+    TensorDict child = dense_below(value.node(), here);
     changed = changed || !child.is(value.node());
     value = std::move(child);
-  }
+  });
   return changed ? make_node(td->header, std::move(entries)) : td;
 }
 

@@ -18,10 +18,9 @@ TensorDict empty_below(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy())
     return Lazy(td).map([&](const TensorDict& member) { return empty_below(member, trail); });
   Entries entries = outlined(td)->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    value = value.is_nested() ? empty_below(value.node(), Trail(trail, entries.key(i))) : Value();
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+    value = value.is_nested() ? empty_below(value.node(), here) : Value();
+  });
   entries.compact();
   return make_node(td->header, std::move(entries));
 }
@@ -32,11 +31,9 @@ TensorDict untagged(const TensorDict& td, bool retain_none, const Trail& trail) 
   Header header = td->header;
   header.tag = {};
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    if (value.is_nested())
-      value = untagged(value.node(), retain_none, Trail(trail, entries.key(i)));
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+    if (value.is_nested()) value = untagged(value.node(), retain_none, here);
+  });
   for (const Key& field : fields) {
     if (entries.find(field) == nullptr) entries.append(field, non_tensor(Object(), header));
   }

@@ -58,9 +58,9 @@ void merge(Edit& edit, const TensorDict& td, const TensorDict& source, const Upd
     return;
   }
   const Entries entries = entries_of(edit.op(), source, trail);
-  for (size_t i = 0; i < entries.size(); ++i) {
-    merge_entry(edit, td, Trail(trail, entries.key(i)), entries.value(i), options);
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
+    merge_entry(edit, td, here, value, options);
+  });
 }
 
 /// Plans the writes of `update_`, and returns how many leaves matched.
@@ -115,16 +115,14 @@ TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Tra
               .device = header.device,
               .tag = header.tag};
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
     const Value given = outline_entry(source, here);
     if (value.is_nested() && given.is_nested())
       value = resized_for(value.node(), given.node(), here);
     else if (!agree && given.defined())
       value = {};
     if (value.defined()) value = fit("update", header, here, std::move(value));
-  }
+  });
   entries.compact();
   return make_node(std::move(header), std::move(entries));
 }
@@ -232,16 +230,14 @@ TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& hea
   const bool goes_in_turn = std::ranges::any_of(entries.values(), [](const Value& value) {
     return value.is_nested() && !value.node()->header.names.empty();
   });
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(root, entries.key(i));
-    Value& value = entries.value(i);
+  for_each_entry(entries, root, [&](const Trail& here, Value& value) {
     if (goes_in_turn) {
       set_here(op, td, here, std::move(value));
     } else if (td->header.tag || !fits_already(td->header, value)) {
       value = validate_entry(op, *td, here, std::move(value));
       if (clears_field(*td, value)) value = {};
     }
-  }
+  });
   if (!goes_in_turn) {
     entries.compact();
     td->replace(std::move(entries));

@@ -164,9 +164,9 @@ class SequencePadder {
         if (options_.dim < 0 || std::cmp_equal(dim, options_.dim))
           header.batch[dim] = longest(values, dim);
       }
-      for (size_t i = 0; i < sides[at].size(); ++i)
-        sides[at].value(i) =
-            fit("pad_sequence", header, Trail(trail, sides[at].key(i)), sides[at].value(i));
+      for_each_entry(sides[at], trail, [&](const Trail& here, Value& value) {
+        value = fit("pad_sequence", header, here, value);
+      });
       masks[at].compact();
       padded.masks.emplace_back(
           make_node({.batch = header.batch, .device = header.device}, std::move(masks[at])));
@@ -226,12 +226,10 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
   }
   if (value.is_non_tensor()) return value;
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
+  for_each_entry(entries, trail, [&](const Trail& here, Value& entry) {
     const Value own = mask.is_nested() ? read_entry(mask.node(), here) : mask;
-    entries.value(i) =
-        fit("unpad_sequence", td->header, here, unpad(entries.value(i), own, dim, td.dim(), here));
-  }
+    entry = fit("unpad_sequence", td->header, here, unpad(entry, own, dim, td.dim(), here));
+  });
   return make_node(td->header, std::move(entries));
 }
 

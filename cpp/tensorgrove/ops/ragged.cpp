@@ -80,11 +80,9 @@ TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& t
   Entries entries;
   if (!td->is_lazy()) {
     entries = td->entries();
-    for (size_t i = 0; i < entries.size(); ++i) {
-      Value& value = entries.value(i);
-      if (value.is_nested())
-        value = densify_below(value.node(), layout, Trail(trail, entries.key(i)));
-    }
+    for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+      if (value.is_nested()) value = densify_below(value.node(), layout, here);
+    });
     return make_node(std::move(header), std::move(entries));
   }
   const Lazy lazy(td);
@@ -94,13 +92,12 @@ TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& t
     if (member->is_lazy()) member = densify_below(member, layout, trail);
     for (const Key& key : keys_of(member)) entries.put(key, {});
   }
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
     std::vector<Value> values;
     values.reserve(members.size());
     for (const TensorDict& member : members) values.push_back(read_entry(member, here));
-    entries.value(i) = fit("densify", header, here, densify_entry(lazy, values, layout, here));
-  }
+    value = fit("densify", header, here, densify_entry(lazy, values, layout, here));
+  });
   return make_node(std::move(header), std::move(entries));
 }
 
@@ -115,9 +112,7 @@ Tensor mask_of(const Tensor& nested, size_t rank) {
 TensorDict pad_nested(const TensorDict& td, double padding, const Trail& trail) {
   Header header = td->header;
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
     if (value.is_nested()) {
       value = pad_nested(value.node(), padding, here);
     } else if (value.is_tensor() && value.tensor().is_nested()) {
@@ -129,7 +124,7 @@ TensorDict pad_nested(const TensorDict& td, double padding, const Trail& trail) 
       if (is_ragged(header.batch[dim])) header.batch[dim] = value.shape()[dim];
     }
     value = fit("to_padded_tensor", header, here, std::move(value));
-  }
+  });
   return make_node(std::move(header), std::move(entries));
 }
 

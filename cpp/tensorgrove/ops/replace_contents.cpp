@@ -67,11 +67,9 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
   } else if (Value(td).is_non_tensor()) {
     replacement.objects = as_non_tensor(result).array();
   } else {
-    Entries& entries = replacement.entries = result->entries();
-    for (size_t i = 0; i < entries.size(); ++i) {
-      const Trail here(trail, entries.key(i));
+    replacement.entries = result->entries();
+    for_each_entry(replacement.entries, trail, [&](const Trail& here, Value& value) {
       const Value old = read_entry(td, here);
-      Value& value = entries.value(i);
       if (const Schema* schema = tensorclass_of(td->header.tag);
           schema != nullptr && !schema->has(here.key()))
         fail(ErrorKind::Attribute, op, ": ", here, " is no field of ", td->header.tag.class_name());
@@ -81,7 +79,7 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
       } else if (value.is_nested()) {
         check_nesting(op, *td, here, *value.node());
       }
-    }
+    });
   }
   plan.replacements.push_back(std::move(replacement));
 }

@@ -69,9 +69,7 @@ void walk_store(const TensorDict& td, const WalkOptions& options, Visit visit, c
 void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const Trail& trail) {
   if (td->is_store()) return walk_store(td, options, visit, trail);
   const Entries entries = listed_entries(td, options, trail);
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    const Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
     const bool is_leaf = counts_as_leaf(value, options);
     const bool enters = options.nested && value.is_nested() && !is_leaf;
     if (enters && options.order == WalkOrder::ChildrenFirst)
@@ -79,7 +77,7 @@ void walk(const TensorDict& td, const WalkOptions& options, Visit visit, const T
     if (is_leaf || !options.leaves_only) visit(here, value);
     if (enters && options.order != WalkOrder::ChildrenFirst)
       walk(value.node(), options, visit, here);
-  }
+  });
 }
 
 std::vector<Item> items(const TensorDict& td, const WalkOptions& options) {
@@ -105,11 +103,9 @@ void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail,
     return;
   }
   const Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    const Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
     value.is_nested() ? for_each_stored(value.node(), visit, here, on_store) : visit(here, value);
-  }
+  });
 }
 
 std::vector<Tensor> tensors_of(const TensorDict& td) {

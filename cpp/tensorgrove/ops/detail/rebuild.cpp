@@ -46,9 +46,7 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
 
   const bool moves_rows = plan.rank > 0 || !plan.batch.empty();
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
     if (value.is_node()) {
       value = rebuild(value.node(), plan, here);
     } else if (leaf::is_unbatched(value.tensor())) {
@@ -57,7 +55,7 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
     } else {
       value = leaf::naming_entry(plan.op, here, [&] { return plan.tensor(value.tensor()); });
     }
-  }
+  });
   return make_node(std::move(header), std::move(entries));
 }
 
