@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/DimVector.h>
+#include <ATen/core/functional.h>
 #include <c10/core/ScalarType.h>
 #include <c10/core/SymIntArrayRef.h>
 

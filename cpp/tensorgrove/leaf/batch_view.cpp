@@ -23,11 +23,9 @@ Shape BatchView::batch() const {
 
 Names BatchView::names(const Names& source_names) const {
   if (source_names.empty()) return {};
-  std::vector<Name> names;
-  names.reserve(dims.size());
-  for (const Dim& dim : dims)
-    names.push_back(dim.source == kNew ? Name() : source_names[dim.source]);
-  return Names(std::move(names));
+  return Names(c10::fmap(dims, [&](const Dim& dim) {
+    return dim.source == kNew ? Name() : source_names[dim.source];
+  }));
 }
 
 bool BatchView::apply(c10::IntArrayRef sizes, c10::IntArrayRef strides, int64_t offset,

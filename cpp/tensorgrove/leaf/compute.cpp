@@ -49,9 +49,7 @@ bool joins_directly(const Router& router, Parts parts, size_t dim, Joining joini
 }
 
 void join_in_parallel(Tensor& result, Parts parts, size_t dim, Joining joining) {
-  std::vector<Tensor> list;
-  list.reserve(parts.size());
-  for (const Tensor* part : parts) list.push_back(*part);
+  const auto list = c10::fmap(parts, [](const Tensor* part) { return *part; });
   const auto along = static_cast<int64_t>(dim);
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
   if (joining == Joining::Cat) return aten::cat_out(result, list, along);
@@ -180,9 +178,7 @@ ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining) 
   if (joining == Joining::Stack) listed = listed.below(dim) | listed.moved(dim, dim + 1);
   listed.add(dim);
 
-  std::vector<std::vector<Object>> sources;
-  sources.reserve(parts.size());
-  for (const ObjectArray& part : parts) sources.push_back(part.items());
+  auto sources = c10::fmap(parts, [](const ObjectArray& part) { return part.items(); });
   std::vector<Object> items;
   for (int64_t row = 0; row < joined.outer; ++row) {
     for (std::vector<Object>& source : sources) {

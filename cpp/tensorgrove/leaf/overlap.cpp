@@ -92,9 +92,7 @@ bool may_overlap_itself(const Tensor& tensor) {
 bool may_overlap(at::TensorList tensors) {
   if (std::ranges::any_of(tensors, may_overlap_itself)) return true;
   if (tensors.size() < 2) return false;
-  std::vector<Layout> layouts;
-  layouts.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) layouts.push_back(bytes_of(tensor));
+  const std::vector<Layout> layouts = c10::fmap(tensors, bytes_of);
   const auto separates = [&](int64_t period) {
     return period > 0 && are_interleaved(layouts, period);
   };
@@ -102,12 +100,10 @@ bool may_overlap(at::TensorList tensors) {
 }
 
 bool can_hold_together(at::TensorList targets, at::TensorList values) {
-  std::vector<Layout> layouts;
-  layouts.reserve(targets.size());
+  const std::vector<Layout> layouts = c10::fmap(targets, bytes_of);
   int64_t begin = INT64_MAX;
   int64_t end = 0;
-  for (const Tensor& target : targets) {
-    const Layout& layout = layouts.emplace_back(bytes_of(target));
+  for (const Layout& layout : layouts) {
     begin = std::min(begin, layout.offset);
     end = std::max(end, layout.offset + reach_of(layout));
   }

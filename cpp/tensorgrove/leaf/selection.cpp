@@ -217,10 +217,9 @@ void Selection::resolve_batch() {
 Names Selection::names(const Names& source_names) const {
   Names of_view = view_.names(source_names);
   if (is_basic() || of_view.empty()) return of_view;
-  std::vector<Name> names;
-  for (const int64_t origin : origins_)
-    names.push_back(origin == BatchView::kNew ? Name() : of_view[origin]);
-  return Names(std::move(names));
+  return Names(c10::fmap(origins_, [&](int64_t origin) {
+    return origin == BatchView::kNew ? Name() : of_view[origin];
+  }));
 }
 
 }  // namespace tensorgrove::leaf

@@ -272,10 +272,7 @@ std::vector<Tensor> cut(const Router& router, const Tensor& tensor, size_t dim,
     for (const BatchView& piece : pieces) sizes.push_back(piece.dims[dim].size);
     return tensor.split_with_sizes_symint(sizes, along);
   }
-  std::vector<Tensor> views;
-  views.reserve(pieces.size());
-  for (const BatchView& piece : pieces) views.push_back(view(router, tensor, piece));
-  return views;
+  return c10::fmap(pieces, [&](const BatchView& piece) { return view(router, tensor, piece); });
 }
 
 std::vector<BatchView> positions_along(ShapeRef batch, size_t dim) {

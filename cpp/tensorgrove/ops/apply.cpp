@@ -63,13 +63,11 @@ class Applier {
           is_whole ? std::vector(lazy.size(), node) : lazy.split(options_.op, trail, node);
       for (size_t at = 0; at < parts.size(); ++at) parts[at].push_back(pieces[at]);
     }
-    std::vector<TensorDict> members;
-    members.reserve(parts.size());
     Applier unnamed = *this;
     unnamed.sets_names_ = false;
-    for (const Values& part : parts)
-      members.push_back(unnamed.map_node(part, trail, /*may_drop=*/false));
-    TensorDict result = lazy.with(std::move(members));
+    TensorDict result = lazy.with(c10::fmap(parts, [&](const Values& part) {
+      return unnamed.map_node(part, trail, /*may_drop=*/false);
+    }));
     if (options_.names && sets_names_ && trail.depth() == 0)
       set_names(result, options_.names->list(result.dim()));
     return result;

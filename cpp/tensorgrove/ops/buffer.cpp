@@ -149,10 +149,8 @@ bool is_consolidated(const TensorDict& td) {
 }
 
 std::vector<int64_t> offsets_in_buffer(const TensorDict& td) {
-  std::vector<int64_t> offsets;
-  for (const Tensor& part : parts_of(td))
-    offsets.push_back(part.storage_offset() * part.element_size());
-  return offsets;
+  return c10::fmap(parts_of(td),
+                   [](const Tensor& part) { return part.storage_offset() * part.element_size(); });
 }
 
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination) {

@@ -43,15 +43,11 @@ class Cutter {
   }
 
   std::vector<TensorDict> cut(const TensorDict& td, const Trail& trail = {}) const {
-    std::vector<TensorDict> results;
-    results.reserve(pieces_.size());
     if (td->is_lazy()) return cut_lazy(td);
     if (td->is_store())
       return as_store(td).views([&](const TensorDict& rows) { return cut(rows); });
-    if (!needs_one_cut(td, trail)) {
-      for (const BatchView& piece : pieces_) results.push_back(view_of(td, piece, trail));
-      return results;
-    }
+    if (!needs_one_cut(td, trail))
+      return c10::fmap(pieces_, [&](const BatchView& piece) { return view_of(td, piece, trail); });
     const Entries entries = td->entries();
     std::vector<Entries> parts(pieces_.size(), entries.blank());
     const auto distribute = [&](size_t slot, auto values) {
@@ -71,6 +67,8 @@ class Cutter {
                    }));
       }
     }
+    std::vector<TensorDict> results;
+    results.reserve(parts.size());
     for (size_t at = 0; at < parts.size(); ++at)
       results.push_back(make_node(header_of(td, pieces_[at]), std::move(parts[at])));
     return results;
@@ -85,15 +83,11 @@ class Cutter {
     if (pieces_.empty()) return {};
     if (pieces_[0].dims.size() < pieces_[0].source.size())
       return unbind(td, static_cast<int64_t>(dim_));
-    std::vector<TensorDict> results;
-    results.reserve(pieces_.size());
-    Index where(dim_ + 1, Slice());
-    for (const BatchView& piece : pieces_) {
-      where.back() =
-          Slice{.start = piece.starts[dim_], .stop = piece.starts[dim_] + piece.dims[dim_].size};
-      results.push_back(index_lazy(td, where));
-    }
-    return results;
+    return c10::fmap(pieces_, [&](const BatchView& piece) {
+      const SymInt& start = piece.starts[dim_];
+      const Slice rows{.start = start, .stop = start + piece.dims[dim_].size};
+      return index_lazy(td, along_dim(dim_, rows));
+    });
   }
 
   TensorDict view_of(const TensorDict& td, const BatchView& piece, const Trail& trail) const {

@@ -29,11 +29,7 @@ class Joiner {
     check_classes(parts);
     const auto* lazy =
         std::ranges::find_if(parts, [](const TensorDict& part) { return !part->has_entries(); });
-    if (lazy != parts.end() && (*lazy)->is_store()) {
-      std::vector<TensorDict> copies = parts.vec();
-      for (TensorDict& part : copies) part = loaded(part);
-      return join(copies, trail);
-    }
+    if (lazy != parts.end() && (*lazy)->is_store()) return join(c10::fmap(parts, loaded), trail);
     if (may_be_lazy_ && !are_alike(parts))
       return lazy_stack(parts.vec(), static_cast<int64_t>(dim_));
     if (lazy != parts.end()) return join_members(Lazy(*lazy), parts, trail);
@@ -111,9 +107,7 @@ class Joiner {
     }
     const bool comes_after = dim_ > lazy.dim();
     const Joiner inner(comes_after ? dim_ - 1 : dim_, joining_, may_be_lazy_);
-    members.reserve(columns.size());
-    for (const std::vector<TensorDict>& column : columns)
-      members.push_back(inner.join(column, trail));
+    members = c10::fmap(columns, [&](const auto& column) { return inner.join(column, trail); });
     const size_t dim = lazy.dim() + (joining_ == Joining::Stack && !comes_after ? 1 : 0);
     return make_lazy(std::move(members), dim, std::move(header), lazy.name());
   }
@@ -126,9 +120,8 @@ class Joiner {
   }
 
   TensorDict join_objects(c10::ArrayRef<TensorDict> parts, Header header) const {
-    std::vector<ObjectArray> arrays;
-    arrays.reserve(parts.size());
-    for (const TensorDict& part : parts) arrays.push_back(as_non_tensor(part).array());
+    const auto arrays =
+        c10::fmap(parts, [](const TensorDict& part) { return as_non_tensor(part).array(); });
     if ((is_metadata(header.tag) || settings.capture_non_tensor_stack) &&
         leaf::are_one_value(arrays))
       return non_tensor(arrays.front().front(), std::move(header));
@@ -155,9 +148,7 @@ class Joiner {
     Tensor joined = leaf::naming_entry(
         op_, trail, [&] { return leaf::join_directly(router_, borrowed, dim_, joining_); });
     if (joined.defined()) return joined;
-    std::vector<Tensor> tensors;
-    tensors.reserve(parts.size());
-    for (const Tensor* tensor : borrowed) tensors.push_back(*tensor);
+    const auto tensors = c10::fmap(borrowed, [](const Tensor* tensor) { return *tensor; });
     if (std::ranges::any_of(tensors, leaf::is_unbatched)) {
       for (const Tensor& tensor : tensors)
         leaf::check_one_value(op_, trail, tensors.front(), tensor);

@@ -106,10 +106,7 @@ TensorDict Lazy::with(std::vector<TensorDict> members) const {
 }
 
 TensorDict Lazy::map(c10::function_ref<TensorDict(const TensorDict&)> function) const {
-  std::vector<TensorDict> results;
-  results.reserve(size());
-  for (const TensorDict& member : members()) results.push_back(function(member));
-  return with(std::move(results));
+  return with(c10::fmap(members(), function));
 }
 
 std::vector<Value> Lazy::split(const char* op, const Trail& trail, const Value& value) const {

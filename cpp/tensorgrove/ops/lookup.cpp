@@ -76,9 +76,7 @@ Value read_members(const TensorDict& td, const Trail& trail, bool outline) {
          odd - values.begin());
   }
   if (first.is_tensor()) return stack_tensors(lazy, values, trail);
-  std::vector<TensorDict> nodes;
-  nodes.reserve(values.size());
-  for (const Value& value : values) nodes.push_back(value.node());
+  auto nodes = c10::fmap(values, [](const Value& value) { return value.node(); });
   return lazy_stack(std::move(nodes), static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
 }
 

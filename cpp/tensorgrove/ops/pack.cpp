@@ -89,9 +89,7 @@ TensorDict unpack(const Tensor& flat, const PackLayout& layout) {
 Tensor join_tensors(const TensorDict& td, c10::ArrayRef<Path> paths, int64_t dim, Joining joining) {
   const char* op = joining == Joining::Stack ? "stack_tensors" : "cat_tensors";
   if (paths.empty()) fail(ErrorKind::Runtime, op, ": needs at least one tensor");
-  std::vector<Tensor> tensors;
-  tensors.reserve(paths.size());
-  for (const Path& path : paths) tensors.push_back(td.tensor(path, op));
+  const auto tensors = c10::fmap(paths, [&](const Path& path) { return td.tensor(path, op); });
   return leaf::join(leaf::Router(), tensors,
                     wrap_dim(op, dim, tensors[0].dim() + (joining == Joining::Stack ? 1 : 0)),
                     joining);

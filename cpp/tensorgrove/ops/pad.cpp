@@ -137,20 +137,17 @@ class SequencePadder {
 
   Padded pad_containers(const std::vector<Value>& values, const Trail& trail) const {
     const size_t rank = values.front().shape().size();
-    std::vector<Entries> sides;
-    sides.reserve(values.size());
-    for (const Value& value : values) sides.push_back(loaded(value.node())->entries());
+    auto sides =
+        c10::fmap(values, [](const Value& value) { return loaded(value.node())->entries(); });
     const Entries keys = sides.front().blank();
     std::vector<Entries> masks(values.size(), keys);
     for (size_t i = 0; i < keys.size(); ++i) {
       const Trail here(trail, keys.key(i));
-      std::vector<Value> column;
-      column.reserve(sides.size());
-      for (const Entries& side : sides) {
+      const auto column = c10::fmap(sides, [&](const Entries& side) {
         const Value* found = side.find_matching(keys, i);
         if (found == nullptr) fail_missing("pad_sequence", here.path(), side);
-        column.push_back(*found);
-      }
+        return *found;
+      });
       const Padded padded = pad_all(column, rank, here);
       for (size_t at = 0; at < sides.size(); ++at) {
         sides[at].put(keys.key(i), padded.values[at]);
@@ -179,10 +176,7 @@ class SequencePadder {
 };
 
 TensorDict stack_values(const std::vector<Value>& values) {
-  std::vector<TensorDict> nodes;
-  nodes.reserve(values.size());
-  for (const Value& value : values) nodes.push_back(value.node());
-  return stack(nodes);
+  return stack(c10::fmap(values, [](const Value& value) { return value.node(); }));
 }
 
 /// The run of positions that `mask` marks along `dim`.
@@ -271,9 +265,7 @@ Tensor pad_to(const Tensor& tensor, c10::IntArrayRef sizes, const at::Scalar& va
 
 TensorDict pad_sequence(c10::ArrayRef<TensorDict> parts, const PadOptions& options) {
   if (parts.empty()) fail(ErrorKind::Runtime, "pad_sequence: needs at least one tensordict");
-  std::vector<Value> values;
-  values.reserve(parts.size());
-  for (const TensorDict& part : parts) values.emplace_back(dense(part));
+  const auto values = c10::fmap(parts, [](const TensorDict& part) { return Value(dense(part)); });
   if (options.mask_key && tensorclass_of(parts.front()->header.tag) != nullptr)
     fail(ErrorKind::Runtime, "pad_sequence: a tensorclass has no place for masks");
   if (options.mask_key && parts.front().contains(*options.mask_key))

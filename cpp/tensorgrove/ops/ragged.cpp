@@ -31,15 +31,12 @@ Tensor stack_padded(std::vector<Tensor> tensors, size_t dim, const at::Scalar& v
 Tensor densify_tensors(const Lazy& lazy, const std::vector<Value>& values, at::Layout layout,
                        const Trail& trail) {
   const Tensor model = std::ranges::find_if(values, &Value::defined)->tensor();
-  std::vector<Tensor> rows;
-  rows.reserve(values.size());
-  for (const Value& value : values) {
+  auto rows = c10::fmap(values, [&](const Value& value) {
     if (value.is_node())
       fail(ErrorKind::Runtime, "densify: entry ", trail, " is a tensor in only some members");
-    rows.push_back(value.defined()   ? value.tensor()
-                   : model.dim() > 0 ? model.narrow(0, 0, 0)
-                                     : model.new_empty({0}));
-  }
+    if (value.defined()) return value.tensor();
+    return model.dim() > 0 ? model.narrow(0, 0, 0) : model.new_empty({0});
+  });
   return leaf::naming_entry("densify", trail, [&] {
     const auto is_alike = [&](const Tensor& row) {
       return same_shape(row.sym_sizes(), model.sym_sizes());
@@ -60,16 +57,13 @@ Value densify_entry(const Lazy& lazy, const std::vector<Value>& values, at::Layo
                     const Trail& trail) {
   const Value& model = *std::ranges::find_if(values, &Value::defined);
   if (model.is_tensor()) return densify_tensors(lazy, values, layout, trail);
-  std::vector<TensorDict> nodes;
-  nodes.reserve(values.size());
   const Header& header = model.node()->header;
-  for (const Value& value : values) {
+  const auto nodes = c10::fmap(values, [&](const Value& value) {
     if (value.is_tensor())
       fail(ErrorKind::Runtime, "densify: entry ", trail, " is a tensor in only some members");
-    nodes.push_back(value.defined()     ? value.node()
-                    : model.is_nested() ? make_node(header)
-                                        : non_tensor(Object(), header));
-  }
+    if (value.defined()) return value.node();
+    return model.is_nested() ? make_node(header) : non_tensor(Object(), header);
+  });
   return densify_below(lazy_stack(nodes, static_cast<int64_t>(lazy.dim())), layout, trail);
 }
 
@@ -93,9 +87,8 @@ TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& t
     for (const Key& key : keys_of(member)) entries.put(key, {});
   }
   for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
-    std::vector<Value> values;
-    values.reserve(members.size());
-    for (const TensorDict& member : members) values.push_back(read_entry(member, here));
+    const auto values =
+        c10::fmap(members, [&](const TensorDict& own) { return read_entry(own, here); });
     value = fit("densify", header, here, densify_entry(lazy, values, layout, here));
   });
   return make_node(std::move(header), std::move(entries));
