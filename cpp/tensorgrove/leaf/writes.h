@@ -79,7 +79,7 @@ class Writes {
   void write_by_operators(const TensorWrite& write) const;
 
   const char* op_;
-  const Router& router_;
+  Router router_;
   const Selection* selection_ = nullptr;
   WriteCheck check_writable_;
   c10::SmallVector<TensorWrite, 8> tensors_;

@@ -150,15 +150,13 @@ void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
     return set_below(op, TensorDict(child->node()), path.slice(1), std::move(value),
                      Trail(above, path.front()));
   }
-  const leaf::Router router;
-  Edit edit(op, router);
+  Edit edit(op);
   edit.set(td, path, value, above);
   edit.commit();
 }
 
 TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, const Value& value) {
-  const leaf::Router router;
-  Edit edit(op, router);
+  Edit edit(op);
   const auto write = [](Edit& own, const TensorDict& parent, const Trail& trail,
                         const Value& part) {
     merge_entry(own, parent, trail, part, {.inplace = true});
@@ -291,16 +289,14 @@ Value pop(const TensorDict& td, const Path& path) {
 }
 
 TensorDict del_(const TensorDict& td, const Path& path) {
-  const leaf::Router router;
-  Edit edit("remove", router);
+  Edit edit("remove");
   if (!edit.erase_at(td, path)) td.at(path, "remove");
   edit.commit();
   return td;
 }
 
 TensorDict create_nested(const TensorDict& td, const Path& path) {
-  const leaf::Router router;
-  Edit edit("create_nested", router);
+  Edit edit("create_nested");
   edit.reach(td, path, {},
              [](Edit& own, const TensorDict& parent, const Trail& trail, const Value&) {
                own.put(parent, trail, make_node({.batch = parent.batch_size()}));
@@ -329,8 +325,7 @@ TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOp
     fail(ErrorKind::Runtime, "update: the source has batch size ", ShapeRef(given.batch_size()),
          ", not ", ShapeRef(td.batch_size()), ". Pass update_batch_size=True to take it.");
   }
-  const leaf::Router router;
-  Edit edit("update", router);
+  Edit edit("update");
   if (options.ignore_lock) edit.ignore_locks();
   merge(edit, td, given, options, Trail());
   edit.commit();
@@ -338,8 +333,7 @@ TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOp
 }
 
 TensorDict update_(const TensorDict& td, const TensorDict& source) {
-  const leaf::Router router;
-  Edit edit("update_", router);
+  Edit edit("update_");
   if (write_existing(edit, td, source, Trail()) == 0) {
     for_each_stored(source,
                     [&](const Trail& trail, const Value&) { td.at(trail.path(), "update_"); });

@@ -98,8 +98,7 @@ Tensor join_tensors(const TensorDict& td, c10::ArrayRef<Path> paths, int64_t dim
 TensorDict join_tensors_(const TensorDict& td, c10::ArrayRef<Path> paths, const Path& out,
                          int64_t dim, Joining joining, bool keep) {
   const Tensor joined = join_tensors(td, paths, dim, joining);
-  const leaf::Router router;
-  Edit edit(joining == Joining::Stack ? "stack_tensors" : "cat_tensors", router);
+  Edit edit(joining == Joining::Stack ? "stack_tensors" : "cat_tensors");
   for (const Path& path : keep ? c10::ArrayRef<Path>() : paths) edit.erase_at(td, path);
   edit.set(td, out, joined);
   edit.commit();

@@ -255,8 +255,7 @@ TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to, I
   if (from == to) return td;
   if (if_taken == IfTaken::Throw && !is_locked(td) && td.contains(to))
     fail(ErrorKind::Key, "rename_key_: there is already an entry ", to);
-  const leaf::Router router;
-  Edit edit("rename_key_", router);
+  Edit edit("rename_key_");
   move_entry(edit, td, from, to);
   edit.commit();
   return td;

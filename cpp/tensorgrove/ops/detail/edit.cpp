@@ -134,8 +134,7 @@ StoreChange& Edit::defer(const TensorDict& store, PathRef path, const Value& sou
   else if (writing == Writing::InPlace)
     keys.emplace_back(path);
   const auto apply = [this, given, change = std::move(change)](const TensorDict& draft) {
-    const leaf::Router router;
-    Edit edit(op_, router);
+    Edit edit(op_);
     edit.respects_locks_ = respects_locks_;
     change(edit, draft, given);
     edit.commit();

@@ -11,8 +11,7 @@ namespace tensorgrove {
 /// written in place only by `commit`, when nothing can fail any more.
 class Edit {
  public:
-  /// `router` must outlive the Edit.
-  Edit(const char* op, const leaf::Router& router) : op_(op), writes_(op, router) {}
+  explicit Edit(const char* op, const leaf::Router& router = {}) : op_(op), writes_(op, router) {}
   Edit(const Edit&) = delete;
   Edit& operator=(const Edit&) = delete;
   ~Edit();
