@@ -185,12 +185,21 @@ TensorDict apply(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction
   return Applier(function, options, nodes).map_node(nodes, Trail());
 }
 
+TensorDict apply_op(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction function,
+                    ApplyOptions options) {
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) {
+    return leaf::naming_entry(options.op, site.trail, [&] { return function(site, values); });
+  };
+  options.drop_empty = DropEmpty::Never;
+  return apply(td, others, on_leaf, options);
+}
+
 TensorDict apply(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
                  const char* op) {
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
-    return leaf::naming_entry(op, site.trail, [&] { return function(values[0].tensor()); });
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
+    return function(values[0].tensor());
   };
-  return apply(td, {}, on_leaf, {.op = op, .drop_empty = DropEmpty::Never});
+  return apply_op(td, {}, on_leaf, {.op = op});
 }
 
 TensorDict filter(const TensorDict& td, c10::function_ref<bool(const Site&, const Value&)> keep,

@@ -54,6 +54,10 @@ struct ApplyOptions {
 TensorDict apply(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction function,
                  const ApplyOptions& options = {});
 
+/// `apply` for an operation that keeps empty containers. Errors from ATen name the entry.
+TensorDict apply_op(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction function,
+                    ApplyOptions options);
+
 /// The short form, for a function of one tensor.
 TensorDict apply(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
                  const char* op = "apply");

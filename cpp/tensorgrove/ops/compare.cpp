@@ -99,15 +99,11 @@ TensorDict compare(const TensorDict& td, const Operand& other, Comparison compar
         return compare_objects(values[0].node(), values[1].node(), comparison);
       return unequal(values[0].shape(), comparison);
     }
-    return leaf::naming_entry("compare", site.trail, [&] {
-      return operation(router, broadcast.arguments(router, site, values));
-    });
+    return operation(router, broadcast.arguments(router, site, values));
   };
-  return apply(broadcast.td(), broadcast.others(), on_leaf,
-               {.op = "compare",
-                .pairing = Pairing::Same,
-                .drop_empty = DropEmpty::Never,
-                .is_leaf = is_paired ? is_any_leaf : LeafTest()});
+  return apply_op(
+      broadcast.td(), broadcast.others(), on_leaf,
+      {.op = "compare", .pairing = Pairing::Same, .is_leaf = is_paired ? is_any_leaf : LeafTest()});
 }
 
 TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& other,
@@ -128,50 +124,44 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
         (leaf::is_unbatched(model.tensor()) || leaf::is_unbatched(second.tensor())))
       leaf::check_one_value("where", site.trail, model.tensor(), second.tensor());
     if (leaf::is_unbatched(model.tensor())) return model;
-    return leaf::naming_entry("where", site.trail, [&] {
-      const auto side = [&](const Value& value) {
-        if (value.defined()) return value.tensor();
-        leaf::check_holds(model.tensor().scalar_type(), pad.value_or(0));
-        return aten::scalar_tensor(
-            pad.value_or(0),
-            at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
-      };
-      const Tensor flags = leaf::aligned(router, values[1].tensor(), model.tensor().dim())
-                               .to(model.tensor().device());
-      const Tensor first = side(values[0]);
-      const HostArg otherwise = given.is_node() ? HostArg(side(second)) : other.constant();
-      Tensor chosen = operation(router, {flags, first, otherwise});
-      check_kept(router, chosen.scalar_type(), first, otherwise);
-      return chosen;
-    });
+    const auto side = [&](const Value& value) {
+      if (value.defined()) return value.tensor();
+      leaf::check_holds(model.tensor().scalar_type(), pad.value_or(0));
+      return aten::scalar_tensor(
+          pad.value_or(0),
+          at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
+    };
+    const Tensor flags =
+        leaf::aligned(router, values[1].tensor(), model.tensor().dim()).to(model.tensor().device());
+    const Tensor first = side(values[0]);
+    const HostArg otherwise = given.is_node() ? HostArg(side(second)) : other.constant();
+    Tensor chosen = operation(router, {flags, first, otherwise});
+    check_kept(router, chosen.scalar_type(), first, otherwise);
+    return chosen;
   };
   c10::SmallVector<Value, 2> others{mask};
   if (given.is_node()) others.push_back(given);
   // A tensor lines up with whole leaves, which a lazy stack does not have.
   const bool needs_whole_leaves = given.is_tensor() && given.tensor().dim() > 0;
-  return apply(needs_whole_leaves ? dense(td) : td, others, on_leaf,
-               {.op = "where",
-                .pairing = pad ? Pairing::Union : Pairing::Same,
-                .drop_empty = DropEmpty::Never,
-                .is_leaf = given.is_node() ? is_any_leaf : LeafTest()});
+  return apply_op(needs_whole_leaves ? dense(td) : td, others, on_leaf,
+                  {.op = "where",
+                   .pairing = pad ? Pairing::Union : Pairing::Same,
+                   .is_leaf = given.is_node() ? is_any_leaf : LeafTest()});
 }
 
 TensorDict masked_fill(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
   const leaf::Router router;
   const leaf::Operator operation("masked_fill");
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
     const Tensor& tensor = values[0].tensor();
     if (leaf::is_unbatched(tensor)) return tensor;
-    return leaf::naming_entry("masked_fill", site.trail, [&] {
-      leaf::check_holds(tensor.scalar_type(), value);
-      return operation(
-          router,
-          {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),
-           value});
-    });
+    leaf::check_holds(tensor.scalar_type(), value);
+    return operation(
+        router,
+        {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),
+         value});
   };
-  return apply(td, Value(over_batch("masked_fill", mask, td)), on_leaf,
-               {.op = "masked_fill", .drop_empty = DropEmpty::Never});
+  return apply_op(td, Value(over_batch("masked_fill", mask, td)), on_leaf, {.op = "masked_fill"});
 }
 
 TensorDict masked_fill_(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {

@@ -75,7 +75,7 @@ TensorDict create_below(const char* name, const TensorDict& td, size_t rank, Sha
 }
 
 ApplyOptions options_for(const char* name, const Creation& creation) {
-  ApplyOptions options{.op = name, .drop_empty = DropEmpty::Never};
+  ApplyOptions options{.op = name};
   if (creation.device) options.device = creation.device;
   return options;
 }
@@ -90,11 +90,10 @@ TensorDict create(const char* name, const TensorDict& td, ShapeRef batch,
 
 TensorDict create_like(const char* name, const TensorDict& td, const Creation& creation) {
   const leaf::Operator operation(name);
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
-    return leaf::naming_entry(name, site.trail,
-                              [&] { return make(operation, {values[0].tensor()}, creation); });
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
+    return make(operation, {values[0].tensor()}, creation);
   };
-  return apply(td, {}, on_leaf, options_for(name, creation));
+  return apply_op(td, {}, on_leaf, options_for(name, creation));
 }
 
 TensorDict new_tensor(const TensorDict& td, const Value& data, const Creation& creation) {
@@ -106,16 +105,13 @@ TensorDict new_tensor(const TensorDict& td, const Value& data, const Creation& c
       fail(ErrorKind::Type, "new_tensor: entry ", site.trail, " is ", like.description());
     const Destination destination{.device = creation.device.value_or(like.tensor().device()),
                                   .dtype = creation.dtype.value_or(like.tensor().scalar_type())};
-    return leaf::naming_entry("new_tensor", site.trail, [&]() -> Tensor {
-      return leaf::clone(router,
-                         leaf::to(router, leaf::detach(router, source.tensor()), destination))
-          .requires_grad_(creation.requires_grad);
-    });
+    return leaf::clone(router, leaf::to(router, leaf::detach(router, source.tensor()), destination))
+        .requires_grad_(creation.requires_grad);
   };
   ApplyOptions options = options_for("new_tensor", creation);
-  if (data.is_node()) return apply(dense(data.node()), Value(dense(td)), on_leaf, options);
+  if (data.is_node()) return apply_op(dense(data.node()), Value(dense(td)), on_leaf, options);
   options.batch = to_shape(data.shape());
-  return apply(create("new_empty", td, {}), {}, on_leaf, options);
+  return apply_op(create("new_empty", td, {}), {}, on_leaf, options);
 }
 
 }  // namespace tensorgrove

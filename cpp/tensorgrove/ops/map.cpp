@@ -90,11 +90,10 @@ TensorDict pin_memory(const TensorDict& td) {
 TensorDict view(const TensorDict& td, at::ScalarType dtype, const std::optional<Shape>& batch) {
   const leaf::Router router;
   const leaf::Operator reinterpret("view");
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
-    return leaf::naming_entry("view", site.trail,
-                              [&] { return reinterpret(router, {values[0].tensor(), dtype}); });
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
+    return reinterpret(router, {values[0].tensor(), dtype});
   };
-  return apply(td, {}, on_leaf, {.op = "view", .batch = batch, .drop_empty = DropEmpty::Never});
+  return apply_op(td, {}, on_leaf, {.op = "view", .batch = batch});
 }
 
 TensorDict filter_non_tensor_data(const TensorDict& td) {
@@ -143,11 +142,10 @@ TensorDict cast_like(const TensorDict& td, const TensorDict& model) {
         router, values[0].tensor(),
         {.device = values[1].tensor().device(), .dtype = values[1].tensor().scalar_type()});
   };
-  return apply(td, Value(model), on_leaf,
-               {.op = "to",
-                .device = std::make_optional(model->header.device),
-                .pairing = Pairing::FirstOrMissing,
-                .drop_empty = DropEmpty::Never});
+  return apply_op(td, Value(model), on_leaf,
+                  {.op = "to",
+                   .device = std::make_optional(model->header.device),
+                   .pairing = Pairing::FirstOrMissing});
 }
 
 TensorDict empty(const TensorDict& td, bool recurse) {

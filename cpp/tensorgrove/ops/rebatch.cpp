@@ -371,15 +371,12 @@ TensorDict atleast(const TensorDict& td, size_t rank) {
 TensorDict expand_as(const TensorDict& td, const TensorDict& other) {
   const leaf::Router router;
   const leaf::Operator operation("expand");
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
     if (!values[1].is_tensor()) return values[0];
-    return leaf::naming_entry("expand_as", site.trail, [&] {
-      return operation(router, {values[0].tensor(), values[1].shape()});
-    });
+    return operation(router, {values[0].tensor(), values[1].shape()});
   };
-  return apply(
-      expand(td, other.batch_size()), Value(other), on_leaf,
-      {.op = "expand_as", .pairing = Pairing::FirstOrMissing, .drop_empty = DropEmpty::Never});
+  return apply_op(expand(td, other.batch_size()), Value(other), on_leaf,
+                  {.op = "expand_as", .pairing = Pairing::FirstOrMissing});
 }
 
 }  // namespace tensorgrove

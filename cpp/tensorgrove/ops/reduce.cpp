@@ -200,20 +200,14 @@ TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
     fail(ErrorKind::Type, op, ": the features cannot be reduced with keepdim");
   const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
     const Tensor& tensor = values[0].tensor();
-    if (!is_whole && leaf::is_unbatched(tensor)) return tensor;
+    if (is_whole) return reducer.whole(tensor).front();
+    if (leaf::is_unbatched(tensor)) return tensor;
     const size_t rank = site.header.batch.size();
-    return leaf::naming_entry(op, site.trail, [&] {
-      return (is_whole
-                  ? reducer.whole(tensor)
-                  : reducer.along(reducer.flat(tensor, rank), {static_cast<int64_t>(rank)}, false))
-          .front();
-    });
+    return reducer.along(reducer.flat(tensor, rank), {static_cast<int64_t>(rank)}, false).front();
   };
-  if (!is_whole) return apply(td, {}, on_leaf, {.op = op, .drop_empty = DropEmpty::Never});
-  return apply(without_varying_objects(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
-               {.op = op,
-                .batch = Shape(reduction.keepdim ? td.dim() : 0, SymInt(1)),
-                .drop_empty = DropEmpty::Never});
+  if (!is_whole) return apply_op(td, {}, on_leaf, {.op = op});
+  return apply_op(without_varying_objects(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
+                  {.op = op, .batch = Shape(reduction.keepdim ? td.dim() : 0, SymInt(1))});
 }
 
 Tensors reduce_together(const TensorDict& td, const Reduction& reduction) {
