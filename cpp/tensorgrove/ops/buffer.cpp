@@ -58,11 +58,9 @@ Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
             Layout::contiguous(part.sizes()).strides);
 }
 
+using OnObjects = c10::function_ref<ObjectArray(const ObjectArray&)>;
+
 /// `td` with each plain tensor that holds its data replaced by `function` of it.
-ObjectArray share(const ObjectArray& array) { return array; }
-
-using OnObjects = ObjectArray (*)(const ObjectArray&);
-
 TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
                      OnObjects objects, std::optional<at::Device> device) {
   const auto on_tensor = [&](const Tensor& tensor) {
@@ -165,7 +163,7 @@ TensorDict without_data(const TensorDict& td) {
     return router.hosted(tensor) ? leaf::clone(router, tensor)
                                  : tensor.new_zeros({}).expand(tensor.sizes());
   };
-  return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = share});
+  return rebuild(td, {.op = "consolidate", .tensor = on_tensor});
 }
 
 TensorDict hollowed(const TensorDict& td) {
@@ -181,7 +179,7 @@ TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::Int
     fail(ErrorKind::Value,
          "the buffer of a consolidated tensordict must be a whole storage of bytes");
   const bool has_device = outline->header.device.has_value();
-  return lay_out(outline, buffer, offsets, share,
+  return lay_out(outline, buffer, offsets, /*objects=*/{},
                  has_device ? std::optional(buffer.device()) : std::nullopt);
 }
 

@@ -12,8 +12,6 @@
 namespace tensorgrove {
 namespace {
 
-ObjectArray share(const ObjectArray& array) { return array; }
-
 TensorDict empty_below(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy())
     return Lazy(td).map([&](const TensorDict& member) { return empty_below(member, trail); });
@@ -50,14 +48,13 @@ TensorDict clone(const TensorDict& td) {
 }
 
 TensorDict copy(const TensorDict& td) {
-  return rebuild(
-      td, {.op = "copy", .tensor = [](const Tensor& tensor) { return tensor; }, .objects = share});
+  return rebuild(td, {.op = "copy", .tensor = [](const Tensor& tensor) { return tensor; }});
 }
 
 TensorDict detach(const TensorDict& td) {
   const leaf::Router router;
   const auto cut_off = [&](const Tensor& tensor) { return leaf::detach(router, tensor); };
-  return inherit_lock(rebuild(td, {.op = "detach", .tensor = cut_off, .objects = share}), td);
+  return inherit_lock(rebuild(td, {.op = "detach", .tensor = cut_off}), td);
 }
 
 TensorDict contiguous(const TensorDict& td, bool canonical) {

@@ -18,11 +18,6 @@ Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names
           .tag = header.tag};
 }
 
-TensorDict non_tensor_like(const NonTensorNode& source, ObjectArray array, Header header) {
-  if (!source.is_stack() && is_metadata(header.tag)) array = array.listing({});
-  return non_tensor(std::move(array), std::move(header));
-}
-
 TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail) {
   if (!td->has_entries()) {
     if (td->is_store()) return plan.store ? plan.store(td) : rebuild(loaded(td), plan, trail);
@@ -41,7 +36,10 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
     if (!leaf.is_stack() && (!leaf.has_layout() || !concrete(header.batch))) {
       return non_tensor(leaf.front(), std::move(header));
     }
-    return non_tensor_like(leaf, plan.objects(leaf.array()), std::move(header));
+    ObjectArray array = plan.objects ? plan.objects(leaf.array()) : leaf.array();
+    // Metadata stays one value, however the batch changes.
+    if (!leaf.is_stack() && is_metadata(header.tag)) array = array.listing({});
+    return non_tensor(std::move(array), std::move(header));
   }
 
   const bool moves_rows = plan.rank > 0 || !plan.batch.empty();

@@ -9,6 +9,7 @@ namespace tensorgrove {
 struct Rebuild {
   const char* op;
   c10::function_ref<Tensor(const Tensor&)> tensor;
+  /// By default non-tensor data is shared.
   c10::function_ref<ObjectArray(const ObjectArray&)> objects;
   /// The same operation on a lazy stack. By default it is done to each member, which is right
   /// only if the batch size stays.
@@ -29,8 +30,5 @@ Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names
 
 /// An unlocked container made by `plan`. The leaf functions are trusted to keep to its batch size.
 TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail = {});
-
-/// Non-tensor data with the elements of `array` and the class of `source`, as far as that fits.
-TensorDict non_tensor_like(const NonTensorNode& source, ObjectArray array, Header header);
 
 }  // namespace tensorgrove
