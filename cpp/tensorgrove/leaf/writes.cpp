@@ -27,9 +27,13 @@ std::vector<int64_t> to_vector(const Tensor& positions) {
   return {first, first + positions.numel()};
 }
 
-}  // namespace
+/// The addresses that a storage covers. Off the CPU, the address of the storage object is used.
+struct Extent {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+};
 
-Footprint::Extent Footprint::extent_of(const Tensor& tensor) {
+Extent extent_of(const Tensor& tensor) {
   if (is_cpu_memory(tensor)) {
     const auto begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
     return {.begin = begin, .end = begin + storage_of(tensor).nbytes()};
@@ -39,18 +43,7 @@ Footprint::Extent Footprint::extent_of(const Tensor& tensor) {
   return {.begin = identity, .end = identity + 1};
 }
 
-void Footprint::add(const Tensor& tensor) { extents_.push_back(extent_of(tensor)); }
-
-bool Footprint::touches(const Tensor& tensor) {
-  if (!std::exchange(is_sorted_, true)) {
-    std::ranges::sort(extents_, {}, &Extent::begin);
-    for (size_t i = 1; i < extents_.size(); ++i)
-      extents_[i].end = std::max(extents_[i].end, extents_[i - 1].end);
-  }
-  const Extent own = extent_of(tensor);
-  const Extent* past = std::ranges::lower_bound(extents_, own.end, {}, &Extent::begin);
-  return past != extents_.begin() && (past - 1)->end > own.begin;
-}
+}  // namespace
 
 bool is_same_view(const Tensor& a, const Tensor& b) {
   if (a.is_same(b)) return true;
@@ -204,10 +197,17 @@ void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& so
 }
 
 void Writes::detach_aliased_sources() {
-  Footprint targets;
-  for (const TensorWrite& write : tensors_) targets.add(write.target);
+  c10::SmallVector<Extent, 8> targets;
+  for (const TensorWrite& write : tensors_) targets.push_back(extent_of(write.target));
+  std::ranges::sort(targets, {}, &Extent::begin);
+  // With a running maximum of the ends, one search tells whether a source meets any target.
+  for (size_t i = 1; i < targets.size(); ++i)
+    targets[i].end = std::max(targets[i].end, targets[i - 1].end);
   for (TensorWrite& write : tensors_) {
-    if (targets.touches(write.source)) write.source = clone(router_, write.source);
+    const Extent own = extent_of(write.source);
+    const Extent* past = std::ranges::lower_bound(targets, own.end, {}, &Extent::begin);
+    if (past != targets.begin() && (past - 1)->end > own.begin)
+      write.source = clone(router_, write.source);
   }
 }
 

@@ -6,25 +6,6 @@
 
 namespace tensorgrove::leaf {
 
-/// The memory that some tensors cover.
-class Footprint {
- public:
-  void add(const Tensor& tensor);
-  /// Whether `tensor` shares a storage with one of them. Call it after the last `add`.
-  bool touches(const Tensor& tensor);
-
- private:
-  /// The addresses that a storage covers. Where those are unknown, its identity stands in.
-  struct Extent {
-    uintptr_t begin = 0;
-    uintptr_t end = 0;
-  };
-  static Extent extent_of(const Tensor& tensor);
-
-  c10::SmallVector<Extent, 8> extents_;
-  bool is_sorted_ = false;
-};
-
 /// Whether two tensors are the same elements of the same memory.
 bool is_same_view(const Tensor& a, const Tensor& b);
 
