@@ -62,7 +62,7 @@ std::vector<Tensor> rows_of(const Tensor& tensor) {
 Tensor nest(at::TensorList rows, at::Layout layout) {
   if (layout == at::kStrided)
     return at::_ops::_nested_tensor_from_tensor_list::call(rows, {}, {}, {}, {});
-  if (host.call == nullptr) fail(ErrorKind::NotImplemented, "the jagged layout needs Python");
+  if (!has_jagged_layout()) fail(ErrorKind::NotImplemented, "the jagged layout needs Python");
   return call_host("torch.nested.as_nested_tensor", {rows}, {{"layout", layout}});
 }
 

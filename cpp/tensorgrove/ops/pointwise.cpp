@@ -25,6 +25,7 @@ struct Job {
   Arguments arguments;
 
   const Tensor& target() const { return std::get<Tensor>(arguments.front()); }
+  c10::ArrayRef<HostArg> operands() const { return c10::ArrayRef<HostArg>(arguments).slice(1); }
 };
 
 /// Runs `action` for a job on `td`. If that throws, the job's key is looked up for the message.
@@ -99,7 +100,7 @@ class Computation {
         "the tensor is expanded, so several of its elements share one place. Call clone() first.");
     leaf::check_autograd_allows_write(target, target);
     bool cannot_fail = target.scalar_type() == at::kFloat || target.scalar_type() == at::kDouble;
-    for (const HostArg& argument : c10::ArrayRef<HostArg>(job.arguments).slice(1)) {
+    for (const HostArg& argument : job.operands()) {
       if (const auto* tensor = std::get_if<Tensor>(&argument)) {
         TORCH_CHECK(target.is_nested() || (tensor->dim() <= target.dim() &&
                                            broadcasts_to(tensor->sym_sizes(), target.sym_sizes())),
@@ -254,12 +255,9 @@ bool are_uniform(const std::vector<Job>& jobs) {
     const auto* tensor = std::get_if<Tensor>(&a);
     return tensor == nullptr || (tensor->dim() == 0 && tensor->is_same(std::get<Tensor>(b)));
   };
-  const auto operands = [](const Job& job) {
-    return c10::ArrayRef<HostArg>(job.arguments).slice(1);
-  };
   return std::ranges::all_of(jobs, [&](const Job& job) {
     return job.target().dtype() == jobs.front().target().dtype() &&
-           std::ranges::equal(operands(job), operands(jobs.front()), is_common);
+           std::ranges::equal(job.operands(), jobs.front().operands(), is_common);
   });
 }
 

@@ -98,12 +98,6 @@ std::vector<Tensor> batched_tensors(const char* op, const TensorDict& td) {
   return tensors;
 }
 
-std::vector<Tensor> flat_rows(const Tensor& nested) {
-  std::vector<Tensor> rows = leaf::rows_of(nested);
-  for (Tensor& row : rows) row = row.flatten();
-  return rows;
-}
-
 /// `td` without the non-tensor data whose values may differ along `dims`.
 TensorDict without_varying_objects(const TensorDict& td, DimSet dims) {
   return filter(td, [&](const Site&, const Value& value) {
@@ -222,8 +216,11 @@ Tensors reduce_together(const TensorDict& td, const Reduction& reduction) {
   std::vector<Tensor> tensors = is_whole ? tensors_of(td) : batched_tensors(op, dense(td));
   if (tensors.empty()) fail(ErrorKind::Runtime, op, ": there is no tensor to reduce");
   for (Tensor& tensor : tensors) {
-    if (tensor.is_nested() && is_whole)
-      tensor = leaf::join(reducer.router(), flat_rows(tensor), 0, leaf::Joining::Cat);
+    if (tensor.is_nested() && is_whole) {
+      const auto rows =
+          c10::fmap(leaf::rows_of(tensor), [](const Tensor& row) { return row.flatten(); });
+      tensor = leaf::join(reducer.router(), rows, 0, leaf::Joining::Cat);
+    }
     tensor = reducer.flat(tensor, rank);
   }
   const Tensor joined = leaf::join(reducer.router(), tensors, rank, leaf::Joining::Cat);
