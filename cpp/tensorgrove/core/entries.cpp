@@ -5,35 +5,37 @@
 
 namespace tensorgrove {
 
-size_t Entries::Keys::home_of(const Key& key) const {
-  return (mixed(reinterpret_cast<uintptr_t>(key.id())) >> 32U) & (cells.size() - 1);
+size_t Entries::Keys::first_bucket(const Key& key) const {
+  return (mixed(reinterpret_cast<uintptr_t>(key.id())) >> 32U) & (buckets.size() - 1);
 }
 
-size_t Entries::Keys::cell_of(const Key& key) const {
-  size_t cell = home_of(key);
-  while (cells[cell] != kFree && list[cells[cell]] != key) cell = (cell + 1) & (cells.size() - 1);
-  return cell;
+size_t Entries::Keys::bucket_of(const Key& key) const {
+  size_t bucket = first_bucket(key);
+  while (buckets[bucket] != kFree && list[buckets[bucket]] != key)
+    bucket = (bucket + 1) & (buckets.size() - 1);
+  return bucket;
 }
 
 void Entries::Keys::reindex(size_t first) {
-  cells.assign(list.size() - first > kMostScanned ? std::bit_ceil(4 * (list.size() - first)) : 0,
-               kFree);
-  for (size_t at = first; !cells.empty() && at < list.size(); ++at) cells[cell_of(list[at])] = at;
+  buckets.assign(list.size() - first > kMostScanned ? std::bit_ceil(4 * (list.size() - first)) : 0,
+                 kFree);
+  for (size_t at = first; !buckets.empty() && at < list.size(); ++at)
+    buckets[bucket_of(list[at])] = at;
 }
 
 void Entries::Keys::unindex(const Key& key) {
-  const size_t mask = cells.size() - 1;
-  size_t gap = cell_of(key);
+  const size_t mask = buckets.size() - 1;
+  size_t gap = bucket_of(key);
   // Keys that had to pass this cell move back, or they could no longer be found.
-  for (size_t cell = (gap + 1) & mask; cells[cell] != kFree; cell = (cell + 1) & mask) {
-    if (((cell - home_of(list[cells[cell]])) & mask) >= ((cell - gap) & mask))
-      cells[std::exchange(gap, cell)] = cells[cell];
+  for (size_t bucket = (gap + 1) & mask; buckets[bucket] != kFree; bucket = (bucket + 1) & mask) {
+    if (((bucket - first_bucket(list[buckets[bucket]])) & mask) >= ((bucket - gap) & mask))
+      buckets[std::exchange(gap, bucket)] = buckets[bucket];
   }
-  cells[gap] = kFree;
+  buckets[gap] = kFree;
 }
 
 size_t Entries::hashed_slot(const Key& key) const {
-  const uint32_t at = keys_->cells[keys_->cell_of(key)];
+  const uint32_t at = keys_->buckets[keys_->bucket_of(key)];
   return at == Keys::kFree ? kAbsent : at - first_.value;
 }
 
@@ -71,8 +73,8 @@ void Entries::append(const Key& key, Value value) {
   keys.list.push_back(std::move(added));
   values_.push_back(std::move(value));
   if (size() <= kMostScanned) return;
-  if (2 * size() > keys.cells.size()) return keys.reindex(first_.value);
-  keys.cells[keys.cell_of(keys.list.back())] = keys.list.size() - 1;
+  if (2 * size() > keys.buckets.size()) return keys.reindex(first_.value);
+  keys.buckets[keys.bucket_of(keys.list.back())] = keys.list.size() - 1;
 }
 
 Value Entries::put(const Key& key, Value value) {
@@ -94,7 +96,7 @@ Value Entries::erase(const Key& key) {
   const bool from_front = is_indexed && slot < size() / 2;
   for (const size_t end = from_front ? first_.value : values_.size() - 1; at != end;) {
     const size_t next = from_front ? at - 1 : at + 1;
-    if (is_indexed) keys.cells[keys.cell_of(keys.list[next])] = at;
+    if (is_indexed) keys.buckets[keys.bucket_of(keys.list[next])] = at;
     std::swap(keys.list[at], keys.list[next]);
     std::swap(values_[at], values_[next]);
     at = next;

@@ -68,12 +68,12 @@ class Entries {
     Keys() {}  // NOLINT(modernize-use-equals-default): the default would zero the inline list first
     c10::SmallVector<Key, 8> list;
     /// Positions in the list, hashed by key. Present exactly when the list is too long to scan.
-    std::vector<uint32_t> cells;
+    std::vector<uint32_t> buckets;
 
     static constexpr uint32_t kFree = UINT32_MAX;
-    size_t home_of(const Key& key) const;
+    size_t first_bucket(const Key& key) const;
     /// The cell that has the position of `key`, or else the free one that would get it.
-    size_t cell_of(const Key& key) const;
+    size_t bucket_of(const Key& key) const;
     void reindex(size_t first);
     void unindex(const Key& key);
   };

@@ -64,9 +64,9 @@ TensorDict unlock_(const TensorDict& td) {
          "unlock_: this tensordict is part of a locked one, or shares an entry with it. Unlock "
          "that one first.");
   }
-  std::vector<Placement> forgotten;  // released last, since that can run host code
+  std::vector<Placement> old_placements;  // released last, since that can run host code
   for (const auto& edge : edges) {
-    if (edge.first->placement().buffer.defined()) forgotten.push_back(edge.first->placement());
+    if (edge.first->placement().buffer.defined()) old_placements.push_back(edge.first->placement());
     edge.first->set_locked(false);
   }
   return td;

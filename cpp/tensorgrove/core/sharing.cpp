@@ -7,15 +7,15 @@ thread_local const PartListener* listener = nullptr;
 
 }  // namespace
 
-PartListener::PartListener(c10::function_ref<void(const SharedPart&)> hear)
-    : hear_(hear), outer_(std::exchange(listener, this)) {}
+PartListener::PartListener(c10::function_ref<void(const SharedPart&)> callback)
+    : callback_(callback), outer_(std::exchange(listener, this)) {}
 
 PartListener::~PartListener() { listener = outer_; }
 
 bool PartListener::exists() { return listener != nullptr; }
 
 void PartListener::announce(const SharedPart& part) {
-  if (listener != nullptr) listener->hear_(part);
+  if (listener != nullptr) listener->callback_(part);
 }
 
 void PartListener::announce(const Tensor& tensor) {

@@ -25,8 +25,8 @@ struct SharedPart {
 /// While one lives, it hears of the parts that visits in this thread come across.
 class PartListener {
  public:
-  /// `hear` must outlive this.
-  explicit PartListener(c10::function_ref<void(const SharedPart&)> hear);
+  /// `callback` must outlive this.
+  explicit PartListener(c10::function_ref<void(const SharedPart&)> callback);
   PartListener(const PartListener&) = delete;
   PartListener& operator=(const PartListener&) = delete;
   ~PartListener();
@@ -37,7 +37,7 @@ class PartListener {
   static void announce(const Tensor& tensor);
 
  private:
-  c10::function_ref<void(const SharedPart&)> hear_;
+  c10::function_ref<void(const SharedPart&)> callback_;
   const PartListener* outer_;
 };
 

@@ -12,20 +12,20 @@ namespace tensorgrove {
 namespace {
 
 std::atomic<bool (*)()> shutdown_test = nullptr;
-std::atomic<std::thread::id> last_thread;
+std::atomic<std::thread::id> shutdown_thread;
 std::atomic<std::terminate_handler> outer_handler = nullptr;
 
-void park_if_left_behind() {
+void park_if_shutting_down() {
   const auto is_shutting_down = shutdown_test.load();
   if (is_shutting_down == nullptr || !is_shutting_down() ||
-      std::this_thread::get_id() == last_thread.load())
+      std::this_thread::get_id() == shutdown_thread.load())
     return;
   while (true) pause();
 }
 
 /// For a `noexcept` in torch, which the unwinder meets before any frame of ours.
 [[noreturn]] void on_terminate() {
-  if (!std::current_exception()) park_if_left_behind();
+  if (!std::current_exception()) park_if_shutting_down();
   if (const auto handler = outer_handler.load()) handler();
   std::abort();
 }
@@ -33,7 +33,7 @@ void park_if_left_behind() {
 }  // namespace
 
 void park_exiting_threads(bool (*is_shutting_down)()) {
-  last_thread = std::this_thread::get_id();
+  shutdown_thread = std::this_thread::get_id();
   if (shutdown_test.exchange(is_shutting_down) == nullptr)
     outer_handler = std::set_terminate(on_terminate);
 }
@@ -54,7 +54,7 @@ _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action acti
                                                 _Unwind_Exception_Class kind,
                                                 _Unwind_Exception* exception,
                                                 _Unwind_Context* context) {
-  if ((actions & _UA_FORCE_UNWIND) != 0) tensorgrove::park_if_left_behind();
+  if ((actions & _UA_FORCE_UNWIND) != 0) tensorgrove::park_if_shutting_down();
   return __real___gxx_personality_v0(version, actions, kind, exception, context);
 }
 }

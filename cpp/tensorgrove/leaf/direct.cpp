@@ -156,8 +156,8 @@ Tensor make_view(const Tensor& base, const Layout& layout) {
 }
 
 bool worth_copying_directly(size_t byte_count) {
-  constexpr size_t kOneThreadsWorth = size_t{1} << 20U;
-  return byte_count <= kOneThreadsWorth || at::get_num_threads() == 1;
+  constexpr size_t kMostForOneThread = size_t{1} << 20U;
+  return byte_count <= kMostForOneThread || at::get_num_threads() == 1;
 }
 
 void copy_rows(std::byte* to, const std::byte* from, const Rows& rows) {
@@ -195,8 +195,10 @@ void check_autograd_allows_write(const Tensor& target, const Tensor& source) {
     autograd::handle_view_on_rebase(view);
     root = &view->get_backward_view().base_;
   }
-  const auto is_trained = [](const Tensor& each) { return each.requires_grad() && each.is_leaf(); };
-  TORCH_CHECK(!is_trained(*root) && !is_trained(target),
+  const auto is_grad_leaf = [](const Tensor& each) {
+    return each.requires_grad() && each.is_leaf();
+  };
+  TORCH_CHECK(!is_grad_leaf(*root) && !is_grad_leaf(target),
               "a leaf tensor that requires grad cannot be written in place; use torch.no_grad()");
 }
 

@@ -8,14 +8,15 @@
 namespace tensorgrove::leaf {
 namespace {
 
-bool is_run(const Router& router, const Tensor& tensor, at::ScalarType dtype) {
+bool is_direct_contiguous(const Router& router, const Tensor& tensor, at::ScalarType dtype) {
   return router.direct(tensor) && tensor.scalar_type() == dtype && tensor.is_contiguous();
 }
 
 }  // namespace
 
 Tensor either(const Router& router, const Tensor& a, const Tensor& b) {
-  if (!is_run(router, a, at::kBool) || !is_run(router, b, at::kBool) || a.sizes() != b.sizes())
+  if (!is_direct_contiguous(router, a, at::kBool) || !is_direct_contiguous(router, b, at::kBool) ||
+      a.sizes() != b.sizes())
     return a.logical_or(b);
   Tensor result = allocate(a.sizes(), at::kBool);
   std::transform(bytes(a), bytes(a) + a.numel(), bytes(b), mutable_bytes(result), std::bit_or());
@@ -25,7 +26,8 @@ Tensor either(const Router& router, const Tensor& a, const Tensor& b) {
 Tensor any_in_rows(const Router& router, const Tensor& flags, size_t rank) {
   if (std::cmp_equal(flags.dim(), rank)) return flags;
   const c10::IntArrayRef rows = flags.sizes().slice(0, rank);
-  if (!is_run(router, flags, at::kBool) || flags.numel() != c10::multiply_integers(rows))
+  if (!is_direct_contiguous(router, flags, at::kBool) ||
+      flags.numel() != c10::multiply_integers(rows))
     return flags.flatten(static_cast<int64_t>(rank)).any(-1);
   Tensor result = allocate(rows, at::kBool);
   std::copy_n(bytes(flags), flags.numel(), mutable_bytes(result));
@@ -35,8 +37,9 @@ Tensor any_in_rows(const Router& router, const Tensor& flags, size_t rank) {
 Tensor choose_rows(const Router& router, const Tensor& rows, const Tensor& chosen,
                    const Tensor& other) {
   const at::ScalarType dtype = chosen.scalar_type();
-  if (chosen.numel() == 0 || !is_run(router, rows, at::kBool) || !is_run(router, chosen, dtype) ||
-      (other.defined() && !is_run(router, other, dtype))) {
+  if (chosen.numel() == 0 || !is_direct_contiguous(router, rows, at::kBool) ||
+      !is_direct_contiguous(router, chosen, dtype) ||
+      (other.defined() && !is_direct_contiguous(router, other, dtype))) {
     return chosen.where(aligned(router, rows.to(chosen.device()), chosen.dim()),
                         other.defined() ? other.to(chosen.options()) : chosen.new_zeros({}));
   }

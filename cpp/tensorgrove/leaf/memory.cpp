@@ -39,15 +39,15 @@ class SizeClass {
 using Blocks = FreeLists<SizeClass, SizeClass::holding(kLargestBlock).number() + 1>;
 
 /// What stands before the data of a block.
-struct Label {
+struct BlockHeader {
   uint8_t offset;
   uint8_t size_class;
   uint16_t most_kept;
 };
 
 void release(void* data) {
-  const Label label = static_cast<Label*>(data)[-1];
-  Blocks::give(label.size_class, static_cast<std::byte*>(data) - label.offset, label.most_kept);
+  const BlockHeader header = static_cast<BlockHeader*>(data)[-1];
+  Blocks::give(header.size_class, static_cast<std::byte*>(data) - header.offset, header.most_kept);
 }
 
 }  // namespace
@@ -59,9 +59,10 @@ c10::DataPtr small_block(size_t size) {
   auto* block = static_cast<std::byte*>(Blocks::take(size_class.number(), block_size));
   const size_t offset = kAlignment - (reinterpret_cast<uintptr_t>(block) % kAlignment);
   std::byte* data = block + offset;
-  ::new (data - sizeof(Label)) Label{.offset = static_cast<uint8_t>(offset),
-                                     .size_class = static_cast<uint8_t>(size_class.number()),
-                                     .most_kept = static_cast<uint16_t>(kBytesKept / block_size)};
+  ::new (data - sizeof(BlockHeader))
+      BlockHeader{.offset = static_cast<uint8_t>(offset),
+                  .size_class = static_cast<uint8_t>(size_class.number()),
+                  .most_kept = static_cast<uint16_t>(kBytesKept / block_size)};
   return {data, data, release, c10::kCPU};
 }
 

@@ -103,13 +103,13 @@ bool is_read_directly(const Router& router, const Tensor& values) {
 }
 
 /// The first of `values` that is not in `range`.
-std::optional<at::Scalar> find_misfit(const Range& range, const Tensor& values) {
-  return AT_DISPATCH_ALL_TYPES(values.scalar_type(), "find_misfit", [&] {
+std::optional<at::Scalar> first_out_of_range(const Range& range, const Tensor& values) {
+  return AT_DISPATCH_ALL_TYPES(values.scalar_type(), "check_holds", [&] {
     using Wide = std::conditional_t<std::is_integral_v<scalar_t>, int64_t, double>;
     const std::span numbers(reinterpret_cast<const scalar_t*>(bytes(values)), values.numel());
-    const auto misfit =
+    const auto outlier =
         std::ranges::find_if(numbers, [&](Wide number) { return !range.holds(number); });
-    return misfit != numbers.end() ? std::optional<at::Scalar>(Wide{*misfit}) : std::nullopt;
+    return outlier != numbers.end() ? std::optional<at::Scalar>(Wide{*outlier}) : std::nullopt;
   });
 }
 
@@ -154,9 +154,9 @@ void require_all(const Tensor& flags, at::ScalarType dtype, at::ScalarType given
   // Only this reduction spans the dimensions that vmap hides.
   const bool is_mapped =
       c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
-  const Tensor verdict = is_mapped ? at::_ops::_is_all_true::call(flags) : flags.all();
-  if (is_recorded(flags)) return at::_ops::_assert_async_msg::call(verdict, message());
-  TORCH_CHECK(verdict.is_nonzero(), message());
+  const Tensor all_fit = is_mapped ? at::_ops::_is_all_true::call(flags) : flags.all();
+  if (is_recorded(flags)) return at::_ops::_assert_async_msg::call(all_fit, message());
+  TORCH_CHECK(all_fit.is_nonzero(), message());
 }
 
 /// The numbers in `tensor`, as a strided tensor.
@@ -165,7 +165,7 @@ Tensor stored_values(const Tensor& tensor) {
   return tensor.is_nested() || tensor.is_sparse_csr() ? tensor.values() : tensor;
 }
 
-bool drops_part(at::ScalarType dtype, at::ScalarType given) {
+bool drops_imaginary(at::ScalarType dtype, at::ScalarType given) {
   return c10::isComplexType(given) && !c10::isComplexType(dtype);
 }
 
@@ -174,7 +174,8 @@ std::optional<Range> range_to_check(at::ScalarType dtype, at::ScalarType given) 
   if (given == dtype) return std::nullopt;
   const std::optional<Range> range = range_of(dtype);
   const std::optional<Range> own = range_of(given);
-  return !range || !own || (range->holds(*own) && !drops_part(dtype, given)) ? std::nullopt : range;
+  return !range || !own || (range->holds(*own) && !drops_imaginary(dtype, given)) ? std::nullopt
+                                                                                  : range;
 }
 
 Tensor flags_of(at::ScalarType dtype, const Range& range, const Tensor& values) {
@@ -183,8 +184,8 @@ Tensor flags_of(at::ScalarType dtype, const Range& range, const Tensor& values) 
   Tensor flags = which_fit(dtype, range, at::_ops::real::call(numbers));
   if (!numbers.is_complex()) return flags;
   const Tensor part = at::_ops::imag::call(numbers);
-  return flags.logical_and(drops_part(dtype, values.scalar_type()) ? part.eq(0)
-                                                                   : which_fit(dtype, range, part));
+  return flags.logical_and(
+      drops_imaginary(dtype, values.scalar_type()) ? part.eq(0) : which_fit(dtype, range, part));
 }
 
 }  // namespace
@@ -194,14 +195,14 @@ void check_holds(const Router& router, at::ScalarType dtype, const Tensor& value
   if (!range) return;
   if (!is_read_directly(router, values))
     return require_all(flags_of(dtype, *range, values), dtype, values.scalar_type());
-  if (const std::optional<at::Scalar> misfit = find_misfit(*range, values))
-    check_holds(dtype, *misfit);
+  if (const std::optional<at::Scalar> outlier = first_out_of_range(*range, values))
+    check_holds(dtype, *outlier);
 }
 
 bool holds(const Router& router, at::ScalarType dtype, const Tensor& values) {
   const std::optional<Range> range = range_to_check(dtype, values.scalar_type());
   if (!range) return true;
-  return is_read_directly(router, values) ? !find_misfit(*range, values)
+  return is_read_directly(router, values) ? !first_out_of_range(*range, values)
                                           : flags_of(dtype, *range, values).all().is_nonzero();
 }
 

@@ -14,7 +14,7 @@ bool has_strides(const Tensor& tensor) {
 
 /// The layout of the tensor's bytes, with a last dimension for those of one element. Its offset is
 /// an address, for CPU memory.
-Layout bytes_of(const Tensor& tensor) {
+Layout byte_layout(const Tensor& tensor) {
   const int64_t item = tensor.element_size();
   Layout layout{.sizes = pinned(tensor.sym_sizes()),
                 .strides = pinned(tensor.sym_strides()),
@@ -27,12 +27,12 @@ Layout bytes_of(const Tensor& tensor) {
 }
 
 /// How far `layout` reaches along the dimensions whose strides are no multiples of `period`.
-int64_t reach_of(const Layout& layout, int64_t period = INT64_MAX) {
-  int64_t reach = 1;
+int64_t extent_of(const Layout& layout, int64_t period = INT64_MAX) {
+  int64_t extent = 1;
   for (size_t dim = 0; dim < layout.sizes.size(); ++dim) {
-    if (layout.strides[dim] % period != 0) reach += (layout.sizes[dim] - 1) * layout.strides[dim];
+    if (layout.strides[dim] % period != 0) extent += (layout.sizes[dim] - 1) * layout.strides[dim];
   }
-  return reach;
+  return extent;
 }
 
 /// Whether each layout keeps to a part of every `period` bytes that is its own.
@@ -40,7 +40,8 @@ bool are_interleaved(const std::vector<Layout>& layouts, int64_t period) {
   std::vector<std::pair<int64_t, int64_t>> parts;
   parts.reserve(layouts.size());
   for (const Layout& layout : layouts)
-    parts.emplace_back(layout.offset % period, (layout.offset % period) + reach_of(layout, period));
+    parts.emplace_back(layout.offset % period,
+                       (layout.offset % period) + extent_of(layout, period));
   std::ranges::sort(parts);
   const auto meet = [](const auto& a, const auto& b) { return a.second > b.first; };
   return std::ranges::adjacent_find(parts, meet) == parts.end() &&
@@ -62,9 +63,9 @@ Span span_of(const Tensor& tensor) {
     if (impl.has_symbolic_sizes_strides()) return {.space = span.space, .end = UINTPTR_MAX};
   }
   const size_t item = impl.dtype().itemsize();
-  span.is_run = impl.is_contiguous() || impl.numel() == 0;
+  span.is_dense = impl.is_contiguous() || impl.numel() == 0;
   span.begin += impl.storage_offset() * item;
-  span.end = span.begin + ((span.is_run ? impl.numel() : reach_of(layout_of(tensor))) * item);
+  span.end = span.begin + ((span.is_dense ? impl.numel() : extent_of(layout_of(tensor))) * item);
   return span;
 }
 
@@ -79,12 +80,12 @@ bool may_overlap_itself(const Tensor& tensor) {
   }
   // Each step must clear all that the shorter ones reach.
   for (const auto& own : steps) {
-    SymInt reach = 0;
+    SymInt extent = 0;
     for (const auto& other : steps) {
       if (&other != &own && other.first.sym_le(own.first).guard_or_false(__FILE__, __LINE__))
-        reach += other.first * (other.second - 1);
+        extent += other.first * (other.second - 1);
     }
-    if (own.first.sym_le(reach).guard_or_false(__FILE__, __LINE__)) return true;
+    if (own.first.sym_le(extent).guard_or_false(__FILE__, __LINE__)) return true;
   }
   return false;
 }
@@ -92,7 +93,7 @@ bool may_overlap_itself(const Tensor& tensor) {
 bool may_overlap(at::TensorList tensors) {
   if (std::ranges::any_of(tensors, may_overlap_itself)) return true;
   if (tensors.size() < 2) return false;
-  const std::vector<Layout> layouts = c10::fmap(tensors, bytes_of);
+  const std::vector<Layout> layouts = c10::fmap(tensors, byte_layout);
   const auto separates = [&](int64_t period) {
     return period > 0 && are_interleaved(layouts, period);
   };
@@ -100,12 +101,12 @@ bool may_overlap(at::TensorList tensors) {
 }
 
 bool can_hold_together(at::TensorList targets, at::TensorList values) {
-  const std::vector<Layout> layouts = c10::fmap(targets, bytes_of);
+  const std::vector<Layout> layouts = c10::fmap(targets, byte_layout);
   int64_t begin = INT64_MAX;
   int64_t end = 0;
   for (const Layout& layout : layouts) {
     begin = std::min(begin, layout.offset);
-    end = std::max(end, layout.offset + reach_of(layout));
+    end = std::max(end, layout.offset + extent_of(layout));
   }
   const Tensor trial =
       aten::empty({end - begin}, at::TensorOptions(at::kByte).device(targets.front().device()));

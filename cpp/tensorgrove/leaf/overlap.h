@@ -12,7 +12,7 @@ struct Span {
   uintptr_t begin = 0;
   uintptr_t end = 0;
   /// Whether the elements are known to fill it, each in a place of its own.
-  bool is_run = false;
+  bool is_dense = false;
 };
 
 /// All of the storage, if the sizes are symbolic.

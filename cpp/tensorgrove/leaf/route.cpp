@@ -29,19 +29,21 @@ namespace leaf {
 Router::Router() : function_mode_(host.call != nullptr && at::impl::torch_function_mode_enabled()) {
   // Dispatch modes, vmap, functionalisation and tracers all show as extra included keys.
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  watched_ = (keys.included_.raw_repr() & ~c10::default_included_set.raw_repr()) != 0;
+  is_intercepted_ = (keys.included_.raw_repr() & ~c10::default_included_set.raw_repr()) != 0;
   // Inference mode and kernels that run below autograd want views that autograd does not track.
   const bool tracks_views = keys.included_.has(c10::DispatchKey::ADInplaceOrView) &&
                             !keys.excluded_.has(c10::DispatchKey::ADInplaceOrView);
-  direct_ = direct_route() && !watched_ && !function_mode_ && tracks_views;
+  direct_ = direct_route() && !is_intercepted_ && !function_mode_ && tracks_views;
 }
 
-bool Router::readable(const Tensor& tensor) const { return !watched_ && is_cpu_memory(tensor); }
+bool Router::readable(const Tensor& tensor) const {
+  return !is_intercepted_ && is_cpu_memory(tensor);
+}
 
 bool Router::fuses(const Tensor& tensor) const {
   // One autograd node for all leaves would tie their backward passes together.
   const bool is_recorded = tensor.requires_grad() && c10::GradMode::is_enabled();
-  if (watched_ || is_recorded || hosted(tensor) || tensor.is_nested()) return false;
+  if (is_intercepted_ || is_recorded || hosted(tensor) || tensor.is_nested()) return false;
   return tensor.layout() == at::kStrided && !tensor._fw_grad(0).defined() &&
          (tensor.is_cuda() || (!direct_route() && is_cpu_memory(tensor) &&
                                !c10::isReducedFloatingType(tensor.scalar_type())));
@@ -53,7 +55,7 @@ Tensor call_host(const char* name, c10::ArrayRef<HostArg> args, c10::ArrayRef<Ke
   return std::move(results.front());
 }
 
-Tensor standing_for(const Tensor& tensor, ShapeRef batch) {
+Tensor with_batch_size(const Tensor& tensor, ShapeRef batch) {
   return is_unbatched(tensor) ? call_host("_with_batch_size", {tensor, batch}) : tensor;
 }
 

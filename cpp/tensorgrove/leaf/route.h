@@ -50,7 +50,7 @@ class Router {
 
  private:
   bool function_mode_;
-  bool watched_;
+  bool is_intercepted_;
   bool direct_;
 };
 
@@ -64,7 +64,7 @@ inline bool is_unbatched(const Tensor& tensor) {
   return wrapper != nullptr && host.is_unbatched != nullptr && host.is_unbatched(wrapper);
 }
 /// The same data, knowing that it stands for a batch of size `batch`. Other tensors are unchanged.
-Tensor standing_for(const Tensor& tensor, ShapeRef batch);
+Tensor with_batch_size(const Tensor& tensor, ShapeRef batch);
 
 /// Runs `action`. If ATen throws, adds the operation and the key to its message.
 template <class Action>

@@ -45,7 +45,7 @@ SymInt clamp_bound(SymInt bound, const SymInt& size) {
   return bound > size ? size : bound;
 }
 
-Tensor set_positions(const Tensor& mask) {
+Tensor nonzero_positions(const Tensor& mask) {
   const std::span<const std::byte> flags(bytes(mask), mask.numel());
   const int64_t count = std::ssize(flags) - std::ranges::count(flags, std::byte{0});
   Tensor positions = allocate(count, at::kLong);
@@ -68,7 +68,7 @@ size_t dims_taken(IndexRef index) {
   return taken;
 }
 
-Index spelled_out(ShapeRef batch, IndexRef index) {
+Index expand_ellipsis(ShapeRef batch, IndexRef index) {
   size_t spare = spare_dims(batch, index);
   Index items;
   for (const IndexItem& item : index) {
@@ -166,7 +166,7 @@ void Selection::add_mask(const Router& router, size_t dim, const Tensor& mask) {
          ShapeRef(view_.source), " at dimension ", dim);
   }
   if (mask.dim() == 1 && router.direct(mask) && mask.is_contiguous()) {
-    place_tensor(set_positions(mask));
+    place_tensor(nonzero_positions(mask));
     return view_.keep(dim, dim + 1);
   }
   for (const Tensor& positions : at::_ops::nonzero_numpy::call(mask)) {

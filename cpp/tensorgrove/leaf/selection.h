@@ -13,7 +13,7 @@ inline bool is_mask(const Tensor& tensor) {
 }
 
 /// `index` with one item for each dimension of `batch`, and so no ellipsis.
-Index spelled_out(ShapeRef batch, IndexRef index);
+Index expand_ellipsis(ShapeRef batch, IndexRef index);
 
 /// An index, checked and resolved against a batch size once for all leaves. As in torch, its
 /// integers and slices make a view, which its tensors then index.

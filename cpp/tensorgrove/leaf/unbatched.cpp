@@ -12,7 +12,7 @@ bool has_same_values(const Tensor& a, const Tensor& b) {
   return a.eq(other).logical_or(a.isnan().logical_and(other.isnan())).all().is_nonzero();
 }
 
-void check_one_value(const char* op, const Trail& trail, const Tensor& a, const Tensor& b) {
+void check_same_unbatched(const char* op, const Trail& trail, const Tensor& a, const Tensor& b) {
   if (is_unbatched(a) != is_unbatched(b))
     fail(ErrorKind::Runtime, op, ": entry ", trail, " is an UnbatchedTensor in only some rows");
   if (!has_same_values(a, b)) {

@@ -10,6 +10,6 @@ bool has_same_values(const Tensor& a, const Tensor& b);
 
 /// Throws unless `a` and `b`, the entries at `trail` of rows that are put together, are both
 /// unbatched and have the same values.
-void check_one_value(const char* op, const Trail& trail, const Tensor& a, const Tensor& b);
+void check_same_unbatched(const char* op, const Trail& trail, const Tensor& a, const Tensor& b);
 
 }  // namespace tensorgrove::leaf

@@ -196,7 +196,7 @@ void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& so
   select(selection);
 }
 
-void Writes::detach_aliased_sources() {
+void Writes::clone_aliased_sources() {
   c10::SmallVector<Extent, 8> targets;
   for (const TensorWrite& write : tensors_) targets.push_back(extent_of(write.target));
   std::ranges::sort(targets, {}, &Extent::begin);
@@ -288,7 +288,7 @@ PendingList Writes::commit_backings() const {
 }
 
 void Writes::commit() {
-  if (!tensors_.empty()) detach_aliased_sources();
+  if (!tensors_.empty()) clone_aliased_sources();
   // Files can still fail, and memory cannot, so they come first.
   const PendingList pending = objects_.empty() ? PendingList() : commit_backings();
   for (const TensorWrite& write : tensors_) {

@@ -54,7 +54,7 @@ class Writes {
   void check_shapes(const Trail& trail, ShapeRef target, ShapeRef source) const;
   void check_no_overlap(const Trail& trail, const Layout& target) const;
   void add_rows(const Trail& trail, const Tensor& target, const Tensor& source);
-  void detach_aliased_sources();
+  void clone_aliased_sources();
   PendingList commit_backings() const;
   bool write_directly(const TensorWrite& write) const;
   void write_by_operators(const TensorWrite& write) const;

@@ -14,7 +14,7 @@ namespace tensorgrove {
 namespace {
 
 /// What goes to every tensor.
-using Filler = std::variant<Tensor, at::Scalar>;
+using FillValue = std::variant<Tensor, at::Scalar>;
 
 /// How the batch size of a source lines up with the selected one.
 struct Alignment {
@@ -47,7 +47,7 @@ class Assignment {
     });
   }
 
-  void write_to_all(const TensorDict& td, IndexRef where, const Filler& source,
+  void write_to_all(const TensorDict& td, IndexRef where, const FillValue& source,
                     const Trail& trail) {
     if (td->has_entries())
       return within(td, where, [&](const Part& part) { fill(part, td, source, trail); });
@@ -62,9 +62,9 @@ class Assignment {
     }
     const Lazy lazy(td);
     if (const auto* tensor = std::get_if<Tensor>(&source); tensor != nullptr && tensor->dim() > 0)
-      return write_indirectly(td, where, for_each_key(td, *tensor, trail), trail);
-    for (const Distribution::Share& share : Distribution(lazy, where).shares)
-      write_to_all(share.member, share.where, source, trail);
+      return write_indirectly(td, where, with_tensor_everywhere(td, *tensor, trail), trail);
+    for (const LazyIndex::Pick& pick : LazyIndex(lazy, where).picks)
+      write_to_all(pick.member, pick.where, source, trail);
   }
 
   void commit() { edit_.commit(); }
@@ -76,7 +76,7 @@ class Assignment {
     IndexRef where;
 
     /// The index for a nested lazy stack, which may have more batch dimensions.
-    Index nested() const { return leaf::spelled_out(selection.view().source, where); }
+    Index nested() const { return leaf::expand_ellipsis(selection.view().source, where); }
   };
 
   void within(const TensorDict& td, IndexRef where, c10::function_ref<void(const Part&)> action) {
@@ -91,7 +91,7 @@ class Assignment {
   void write(const Part& part, const Alignment& alignment, const Value& target, const Value& source,
              const Trail& trail) {
     if (target.is_tensor() && leaf::is_unbatched(target.tensor()))
-      return write_whole(part, target, source, trail);
+      return write_unbatched(part, target, source, trail);
     if (!target.is_nested() || !source.is_nested()) return edit_.write(trail, target, source);
     const TensorDict& parent = target.node();
     if (!parent->has_entries())
@@ -109,7 +109,8 @@ class Assignment {
   }
 
   /// For a leaf that has no rows, and so changes only if all of them are written.
-  void write_whole(const Part& part, const Value& target, const Value& source, const Trail& trail) {
+  void write_unbatched(const Part& part, const Value& target, const Value& source,
+                       const Trail& trail) {
     if (source.is_tensor() && leaf::is_same_view(target.tensor(), source.tensor())) return;
     if (source.is_tensor() && !covers_batch(part.selection)) {
       if (leaf::has_same_values(target.tensor(), source.tensor())) return;
@@ -176,31 +177,31 @@ class Assignment {
       return;
     }
     const Lazy lazy(td);
-    const Distribution distribution(lazy, where);
-    const bool is_cut = !distribution.grid.empty() && !is_ragged(td.batch_size());
+    const LazyIndex resolved(lazy, where);
+    const bool is_cut = !resolved.grid.empty() && !is_ragged(td.batch_size());
     const TensorDict whole =
-        is_cut
-            ? conformed(td, leaf::Selection(router_, td.batch_size(), where).batch(), source, trail)
-            : source;
-    for (size_t at = 0; at < distribution.shares.size(); ++at) {
-      const Distribution::Share& share = distribution.shares[at];
-      write_container(share.member, share.where, index(whole, distribution.part(at)), trail);
+        is_cut ? broadcast_source(td, leaf::Selection(router_, td.batch_size(), where).batch(),
+                                  source, trail)
+               : source;
+    for (size_t at = 0; at < resolved.picks.size(); ++at) {
+      const LazyIndex::Pick& pick = resolved.picks[at];
+      write_container(pick.member, pick.where, index(whole, resolved.part(at)), trail);
     }
   }
 
   /// `source` broadcast to the batch size `selected`, so that it can be cut into members' parts.
-  TensorDict conformed(const TensorDict& td, const Shape& selected, const TensorDict& source,
-                       const Trail& trail) const {
+  TensorDict broadcast_source(const TensorDict& td, const Shape& selected, const TensorDict& source,
+                              const Trail& trail) const {
     const Alignment alignment(selected, source);
     if (starts_with(source.batch_size(), selected) && (source.dim() > 0 || selected.empty()))
       return source;
     if (alignment.is_broadcast) return expand(source, selected);
-    return widened(td, selected, source, {}, trail).node();
+    return broadcast_leaves(td, selected, source, {}, trail).node();
   }
 
   /// The same for a source that does not say which dimensions of its leaves are the batch.
-  Value widened(const TensorDict& td, const Shape& selected, const Value& value, const Path& path,
-                const Trail& trail) const {
+  Value broadcast_leaves(const TensorDict& td, const Shape& selected, const Value& value,
+                         const Path& path, const Trail& trail) const {
     if (value.is_tensor() && !leaf::is_unbatched(value.tensor())) {
       const ShapeRef shape = value.shape();
       const size_t own =
@@ -216,26 +217,27 @@ class Assignment {
       return fit("assign", {.batch = selected}, trail, value);
     Entries entries = value.node()->entries();
     for_each_entry(entries, trail, [&](const Trail& here, Value& entry) {
-      entry = widened(td, selected, entry, path / here.key(), here);
+      entry = broadcast_leaves(td, selected, entry, path / here.key(), here);
     });
     return make_node({.batch = selected, .tag = value.node()->header.tag}, std::move(entries));
   }
 
   /// A container with `tensor` in place of each tensor of `td`.
-  static TensorDict for_each_key(const TensorDict& td, const Tensor& tensor, const Trail& trail) {
+  static TensorDict with_tensor_everywhere(const TensorDict& td, const Tensor& tensor,
+                                           const Trail& trail) {
     Entries entries;
     for (const Key& key : keys_of(td)) {
       const Trail here(trail, key);
       const Value value = outline_entry(td, here);
       if (value.is_nested())
-        entries.append(key, for_each_key(value.node(), tensor, here));
+        entries.append(key, with_tensor_everywhere(value.node(), tensor, here));
       else if (value.is_tensor())
         entries.append(key, tensor);
     }
     return make_node({}, std::move(entries));
   }
 
-  void fill(const Part& part, const TensorDict& td, const Filler& source, const Trail& trail) {
+  void fill(const Part& part, const TensorDict& td, const FillValue& source, const Trail& trail) {
     if (!td->has_entries()) return write_to_all(td, part.nested(), source, trail);
     const Entries entries = td->entries();
     for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
@@ -258,7 +260,7 @@ class Assignment {
   Edit edit_{"assign", router_};
 };
 
-void assign_to_all(const TensorDict& td, IndexRef where, const Filler& source) {
+void assign_to_all(const TensorDict& td, IndexRef where, const FillValue& source) {
   if (!Value(td).is_nested())
     fail(ErrorKind::Type, "assign: cannot write numbers into non-tensor data");
   Assignment assignment;

@@ -45,8 +45,8 @@ BufferPlan plan_parts(c10::ArrayRef<Tensor> parts) {
 
 /// A tensor like `part` at `offset` in `buffer`. It is no view to autograd, so that each leaf has a
 /// version and a gradient of its own.
-Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
-              const Tensor& part) {
+Tensor tensor_in_buffer(const leaf::Router& router, const Tensor& buffer, int64_t offset,
+                        const Tensor& part) {
   const int64_t width = part.element_size();
   if (offset < 0 || offset % width != 0 || part.numel() * width > buffer.numel() - offset)
     fail(ErrorKind::Value, "a buffer of ", buffer.numel(), " bytes has no tensor of shape ",
@@ -78,7 +78,7 @@ TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef 
   const leaf::Router router;
   size_t next = 0;
   const auto place = [&](const Tensor& part) {
-    return placed(router, buffer, offsets.at(next++), part);
+    return tensor_in_buffer(router, buffer, offsets.at(next++), part);
   };
   TensorDict result = lock_(map_parts(td, place, objects, device));
   result->placement().buffer = buffer;
@@ -127,7 +127,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
         continue;
       }
     }
-    placed(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
+    tensor_in_buffer(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
   }
   return lay_out(td, buffer, plan.offsets, leaf::copy, options.device);
 }

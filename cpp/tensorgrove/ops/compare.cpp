@@ -21,15 +21,15 @@ Tensor unequal(ShapeRef shape, Comparison comparison) {
 }
 
 /// Throws unless `dtype`, to which `where` has promoted its two sides, holds both.
-void check_kept(const leaf::Router& router, at::ScalarType dtype, const Tensor& first,
-                const HostArg& second) {
+void check_promotion(const leaf::Router& router, at::ScalarType dtype, const Tensor& first,
+                     const HostArg& second) {
   leaf::check_holds(router, dtype, first);
   if (const auto* tensor = std::get_if<Tensor>(&second)) leaf::check_holds(router, dtype, *tensor);
   if (const auto* number = std::get_if<at::Scalar>(&second)) leaf::check_holds(dtype, *number);
 }
 
 /// `mask` expanded over the leading batch dimensions that it stands for.
-Tensor over_batch(const char* op, const Tensor& mask, const TensorDict& td) {
+Tensor expand_mask(const char* op, const Tensor& mask, const TensorDict& td) {
   if (mask.scalar_type() != at::kBool)
     fail(ErrorKind::Runtime, op, ": the mask must be boolean, got ",
          dtype_name(mask.scalar_type()));
@@ -108,7 +108,7 @@ TensorDict compare(const TensorDict& td, const Operand& other, Comparison compar
 
 TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& other,
                  const std::optional<at::Scalar>& pad) {
-  const Tensor mask = over_batch("where", condition, td);
+  const Tensor mask = expand_mask("where", condition, td);
   const Value& given = other.value();
   if (!Value(td).is_nested()) return choose_objects(mask, td, given, Trail());
   const leaf::Router router;
@@ -122,7 +122,7 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
       fail(ErrorKind::Type, "where: entry ", site.trail, " is a tensor on one side only");
     if (second.is_tensor() &&
         (leaf::is_unbatched(model.tensor()) || leaf::is_unbatched(second.tensor())))
-      leaf::check_one_value("where", site.trail, model.tensor(), second.tensor());
+      leaf::check_same_unbatched("where", site.trail, model.tensor(), second.tensor());
     if (leaf::is_unbatched(model.tensor())) return model;
     const auto side = [&](const Value& value) {
       if (value.defined()) return value.tensor();
@@ -136,7 +136,7 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
     const Tensor first = side(values[0]);
     const HostArg otherwise = given.is_node() ? HostArg(side(second)) : other.constant();
     Tensor chosen = operation(router, {flags, first, otherwise});
-    check_kept(router, chosen.scalar_type(), first, otherwise);
+    check_promotion(router, chosen.scalar_type(), first, otherwise);
     return chosen;
   };
   c10::SmallVector<Value, 2> others{mask};
@@ -161,14 +161,14 @@ TensorDict masked_fill(const TensorDict& td, const Tensor& mask, const at::Scala
         {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),
          value});
   };
-  return apply_op(td, Value(over_batch("masked_fill", mask, td)), on_leaf, {.op = "masked_fill"});
+  return apply_op(td, Value(expand_mask("masked_fill", mask, td)), on_leaf, {.op = "masked_fill"});
 }
 
 TensorDict masked_fill_(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
   if (std::cmp_greater(mask.dim(), td.dim()))
     return modify(td, Path(),
                   [&](const TensorDict& own) { update_(own, masked_fill(own, mask, value)); });
-  assign(td, IndexItem(over_batch("masked_fill_", mask, td)), value);
+  assign(td, IndexItem(expand_mask("masked_fill_", mask, td)), value);
   return td;
 }
 

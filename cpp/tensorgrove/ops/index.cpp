@@ -22,13 +22,13 @@ bool selects_everything(const IndexItem& item) {
 
 /// Whether `td` has a part that must be cut into all pieces at once: a lazy stack, a store, or a
 /// leaf with a gradient. Otherwise making one whole piece after another is kinder to the cache.
-bool needs_one_cut(const TensorDict& td, const Trail& trail) {
+bool must_cut_at_once(const TensorDict& td, const Trail& trail) {
   if (!td->has_entries()) return true;
   const Entries& entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     const Value& value = entries.value(i);
     if (value.is_tensor() ? value.tensor().requires_grad()
-                          : needs_one_cut(value.node(), Trail(trail, entries.key(i))))
+                          : must_cut_at_once(value.node(), Trail(trail, entries.key(i))))
       return true;
   }
   return false;
@@ -46,7 +46,7 @@ class Cutter {
     if (td->is_lazy()) return cut_lazy(td);
     if (td->is_store())
       return as_store(td).views([&](const TensorDict& rows) { return cut(rows); });
-    if (!needs_one_cut(td, trail))
+    if (!must_cut_at_once(td, trail))
       return c10::fmap(pieces_, [&](const BatchView& piece) { return view_of(td, piece, trail); });
     const Entries entries = td->entries();
     std::vector<Entries> parts(pieces_.size(), entries.blank());
@@ -60,7 +60,8 @@ class Cutter {
         distribute(i, cut(value.node(), here));
       } else if (leaf::is_unbatched(value.tensor())) {
         for (size_t at = 0; at < parts.size(); ++at)
-          parts[at].value(i) = leaf::standing_for(value.tensor(), header_of(td, pieces_[at]).batch);
+          parts[at].value(i) =
+              leaf::with_batch_size(value.tensor(), header_of(td, pieces_[at]).batch);
       } else {
         distribute(i, leaf::naming_entry(op_, here, [&] {
                      return leaf::cut(router_, value.tensor(), dim_, pieces_);
@@ -141,7 +142,7 @@ TensorDict index_store(const TensorDict& td, IndexRef where) {
 
 TensorDict index(const TensorDict& td, IndexRef where) {
   if (std::ranges::all_of(where, selects_everything)) {
-    leaf::spelled_out(td.batch_size(), where);
+    leaf::expand_ellipsis(td.batch_size(), where);
     return td;
   }
   if (!td->has_entries()) return td->is_lazy() ? index_lazy(td, where) : index_store(td, where);
@@ -153,11 +154,11 @@ TensorDict index(const TensorDict& td, IndexRef where) {
            .objects = [&](const ObjectArray& array) { return leaf::take(array, selection); },
            .lazy =
                [&](const TensorDict& child) {
-                 return index_lazy(child, leaf::spelled_out(td.batch_size(), where));
+                 return index_lazy(child, leaf::expand_ellipsis(td.batch_size(), where));
                },
            .store =
                [&](const TensorDict& child) {
-                 return index_store(child, leaf::spelled_out(td.batch_size(), where));
+                 return index_store(child, leaf::expand_ellipsis(td.batch_size(), where));
                },
            .rank = td.dim(),
            .batch = selection.batch(),

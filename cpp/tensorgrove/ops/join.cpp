@@ -14,7 +14,7 @@ namespace {
 
 using leaf::Joining;
 
-bool holds_objects(const TensorDict& td) { return td->kind() == Node::Kind::NonTensor; }
+bool is_non_tensor(const TensorDict& td) { return td->kind() == Node::Kind::NonTensor; }
 
 class Joiner {
  public:
@@ -34,7 +34,7 @@ class Joiner {
       return lazy_stack(parts.vec(), static_cast<int64_t>(dim_));
     if (lazy != parts.end()) return join_members(Lazy(*lazy), parts, trail);
     Header header = joined_header(parts, trail);
-    if (holds_objects(parts.front())) return join_objects(parts, std::move(header));
+    if (is_non_tensor(parts.front())) return join_objects(parts, std::move(header));
     const Entries first = parts.front()->entries();
     for (size_t at = 1; at < parts.size(); ++at) {
       if (parts[at]->entries().size() > first.size())
@@ -151,8 +151,8 @@ class Joiner {
     const auto tensors = c10::fmap(borrowed, [](const Tensor* tensor) { return *tensor; });
     if (std::ranges::any_of(tensors, leaf::is_unbatched)) {
       for (const Tensor& tensor : tensors)
-        leaf::check_one_value(op_, trail, tensors.front(), tensor);
-      return leaf::standing_for(tensors.front(), header.batch);
+        leaf::check_same_unbatched(op_, trail, tensors.front(), tensor);
+      return leaf::with_batch_size(tensors.front(), header.batch);
     }
     return leaf::naming_entry(op_, trail,
                               [&] { return leaf::join(router_, tensors, dim_, joining_); });
@@ -164,7 +164,7 @@ class Joiner {
     for (size_t at = 1; at < parts.size(); ++at) {
       const Header& own = parts[at]->header;
       if (!batches_fit(first.batch, own.batch) ||
-          holds_objects(parts[at]) != holds_objects(parts.front())) {
+          is_non_tensor(parts[at]) != is_non_tensor(parts.front())) {
         fail(ErrorKind::Runtime, op_, ": ",
              trail.depth() > 0 ? c10::str("entry ", trail, " of ") : "", "item ", at, " is ",
              Value(parts[at]).description(), " of batch size ", ShapeRef(own.batch),

@@ -15,8 +15,8 @@ namespace {
 
 thread_local size_t open_stacks = 0;
 
-Header header_over(const std::vector<TensorDict>& members, size_t dim, Object tag,
-                   const Name& name) {
+Header stacked_header(const std::vector<TensorDict>& members, size_t dim, Object tag,
+                      const Name& name) {
   const Header& first = members.front()->header;
   Header header{
       .batch = first.batch, .names = first.names, .device = first.device, .tag = std::move(tag)};
@@ -142,8 +142,8 @@ TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header,
   for (TensorDict& member : members) {
     if (member->is_store()) member = holdable(member);
   }
-  TensorDict td =
-      make_node(members.empty() ? std::move(header) : header_over(members, dim, header.tag, name));
+  TensorDict td = make_node(members.empty() ? std::move(header)
+                                            : stacked_header(members, dim, header.tag, name));
   td->set_members({.list = std::move(members), .dim = dim});
   return td;
 }
@@ -190,7 +190,7 @@ void insert(const TensorDict& td, int64_t position, c10::ArrayRef<TensorDict> me
   if (members.empty()) return;
   for (const TensorDict& member : members) check_member(td, member, count == 0);
   Header header =
-      count == 0 ? header_over(members.vec(), dim, {}, td->header.names[dim]) : td->header;
+      count == 0 ? stacked_header(members.vec(), dim, {}, td->header.names[dim]) : td->header;
   header.batch[dim] = count + std::ssize(members);
   position = std::clamp<int64_t>(position < 0 ? position + count : position, 0, count);
   for (const TensorDict& member : members) td->insert_member(position++, holdable(member));

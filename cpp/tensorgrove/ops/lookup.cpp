@@ -20,7 +20,7 @@ Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const T
              "with get(key, as_list=True).");
       }
     }
-    return leaf::standing_for(first, lazy.header().batch);
+    return leaf::with_batch_size(first, lazy.header().batch);
   }
   const Shape shape = leaf::shape_of(first);
   std::vector<Tensor> tensors;

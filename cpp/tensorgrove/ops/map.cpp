@@ -53,8 +53,8 @@ TensorDict copy(const TensorDict& td) {
 
 TensorDict detach(const TensorDict& td) {
   const leaf::Router router;
-  const auto cut_off = [&](const Tensor& tensor) { return leaf::detach(router, tensor); };
-  return inherit_lock(rebuild(td, {.op = "detach", .tensor = cut_off}), td);
+  const auto detach_tensor = [&](const Tensor& tensor) { return leaf::detach(router, tensor); };
+  return inherit_lock(rebuild(td, {.op = "detach", .tensor = detach_tensor}), td);
 }
 
 TensorDict contiguous(const TensorDict& td, bool canonical) {

@@ -161,28 +161,28 @@ TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, cons
                         const Value& part) {
     merge_entry(own, parent, trail, part, {.inplace = true});
   };
-  edit.reach(td, path, value, write, Edit::Writing::InPlace);
+  edit.at_path(td, path, value, write, Edit::Writing::InPlace);
   edit.commit();
   return td;
 }
 
 /// A container of `tensor` alone, all of whose dimensions are the batch, even if it is unbatched.
-TensorDict batched_throughout(const Key& key, const Tensor& tensor) {
+TensorDict with_all_dims_batched(const Key& key, const Tensor& tensor) {
   Entries entries;
   entries.append(key, leaf::is_unbatched(tensor) ? tensor.alias() : tensor);
   return make_node({.batch = to_shape(tensor.sym_sizes())}, std::move(entries));
 }
 
 /// Whether the entry at `path` lies in a store, or in a lazy stack of which a part does.
-bool is_stored(const TensorDict& td, PathRef path) {
+bool is_in_store(const TensorDict& td, PathRef path) {
   if (!td->has_entries()) return has_store(td);
   const Value* child = path.size() > 1 ? td->entries().find(path.front()) : nullptr;
-  return child != nullptr && child->is_nested() && is_stored(child->node(), path.slice(1));
+  return child != nullptr && child->is_nested() && is_in_store(child->node(), path.slice(1));
 }
 
-/// `set_at_` for an entry that `is_stored`. `source` is a Value or a number.
-TensorDict set_stored_at(const TensorDict& td, const Path& path, const auto& source,
-                         IndexRef where) {
+/// `set_at_` for an entry that `is_in_store`. `source` is a Value or a number.
+TensorDict set_at_in_store(const TensorDict& td, const Path& path, const auto& source,
+                           IndexRef where) {
   if (!td.contains(path)) td.at(path, "set_at_");
   const bool is_tensor = lists(td, path, {.nested = true, .leaves_only = true});
   const auto alone = [&](const Path& key) {
@@ -225,18 +225,18 @@ TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& hea
   TensorDict td = make_node(std::move(header));
   const Trail root;
   // A named child names its parent, which changes what the later ones become.
-  const bool goes_in_turn = std::ranges::any_of(entries.values(), [](const Value& value) {
+  const bool sets_one_by_one = std::ranges::any_of(entries.values(), [](const Value& value) {
     return value.is_nested() && !value.node()->header.names.empty();
   });
   for_each_entry(entries, root, [&](const Trail& here, Value& value) {
-    if (goes_in_turn) {
+    if (sets_one_by_one) {
       set_here(op, td, here, std::move(value));
     } else if (td->header.tag || !fits_already(td->header, value)) {
       value = validate_entry(op, *td, here, std::move(value));
       if (clears_field(*td, value)) value = {};
     }
   });
-  if (!goes_in_turn) {
+  if (!sets_one_by_one) {
     entries.compact();
     td->replace(std::move(entries));
   }
@@ -276,7 +276,7 @@ TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& val
 
 Value removable_entry(const TensorDict& td, const Path& path, const char* op) {
   Value value = td.at(path, op);
-  return value.is_nested() && is_stored(td, path) ? in_memory(value.node()) : std::move(value);
+  return value.is_nested() && is_in_store(td, path) ? in_memory(value.node()) : std::move(value);
 }
 
 Value pop(const TensorDict& td, const Path& path) {
@@ -297,10 +297,10 @@ TensorDict del_(const TensorDict& td, const Path& path) {
 
 TensorDict create_nested(const TensorDict& td, const Path& path) {
   Edit edit("create_nested");
-  edit.reach(td, path, {},
-             [](Edit& own, const TensorDict& parent, const Trail& trail, const Value&) {
-               own.put(parent, trail, make_node({.batch = parent.batch_size()}));
-             });
+  edit.at_path(td, path, {},
+               [](Edit& own, const TensorDict& parent, const Trail& trail, const Value&) {
+                 own.put(parent, trail, make_node({.batch = parent.batch_size()}));
+               });
   edit.commit();
   return td;
 }
@@ -343,13 +343,13 @@ TensorDict update_(const TensorDict& td, const TensorDict& source) {
 }
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where) {
-  if (is_stored(td, path)) return set_stored_at(td, path, value, where);
+  if (is_in_store(td, path)) return set_at_in_store(td, path, value, where);
   // The entry alone, with as many batch dimensions as the index needs.
   const Path key = path.empty() ? path : Path(path.back());
   TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent()), "set_at_") : td, key);
   const Value entry = part->is_lazy() ? Value() : part.at(key);
   if (entry.is_tensor() && !entry.tensor().is_nested())
-    part = batched_throughout(key.front(), entry.tensor());
+    part = with_all_dims_batched(key.front(), entry.tensor());
   else if (entry.is_node()) {
     assign(entry.node(), where, value);
     return td;
@@ -360,17 +360,17 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, I
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& number,
                    IndexRef where) {
-  if (is_stored(td, path)) return set_stored_at(td, path, number, where);
+  if (is_in_store(td, path)) return set_at_in_store(td, path, number, where);
   TensorDict part = select(td, path);
   const Value entry = has_lazy(part) ? Value() : part.at(path);
   if (entry.is_tensor() && !entry.tensor().is_nested())
-    part = batched_throughout(path.back(), entry.tensor());
+    part = with_all_dims_batched(path.back(), entry.tensor());
   assign(part, where, number);
   return td;
 }
 
 TensorDict fill_(const TensorDict& td, const Path& path, const at::Scalar& number) {
-  if (is_stored(td, path)) return set_stored_at(td, path, number, {});
+  if (is_in_store(td, path)) return set_at_in_store(td, path, number, {});
   fill_(select(td, path), number);
   return td;
 }

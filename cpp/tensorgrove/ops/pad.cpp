@@ -180,7 +180,7 @@ TensorDict stack_values(const std::vector<Value>& values) {
 }
 
 /// The run of positions that `mask` marks along `dim`.
-Slice marked_run(const Tensor& mask, int64_t dim, const Trail& trail) {
+Slice unpadded_range(const Tensor& mask, int64_t dim, const Trail& trail) {
   const Tensor marks =
       mask.movedim(dim, 0).unsqueeze(-1).flatten(1).any(1).nonzero().flatten().cpu();
   const int64_t count = marks.numel();
@@ -203,7 +203,7 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (mask_dim < 0 || mask.shape()[mask_dim] != value.shape()[along])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", mask.shape(),
            " does not fit entry ", trail, " of shape ", value.shape());
-    const Index where = along_dim(along, marked_run(mask.tensor(), mask_dim, trail));
+    const Index where = along_dim(along, unpadded_range(mask.tensor(), mask_dim, trail));
     const leaf::Router router;
     return leaf::take(router, value.tensor(), leaf::Selection(router, value.shape(), where));
   }
@@ -216,7 +216,7 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (mask_dim < 0 || flags.sym_size(mask_dim) != td.batch_size()[dim])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", flags.sym_sizes(),
            " does not fit the batch size ", value.shape());
-    return index(td, along_dim(dim, marked_run(flags, mask_dim, trail)));
+    return index(td, along_dim(dim, unpadded_range(flags, mask_dim, trail)));
   }
   if (value.is_non_tensor()) return value;
   Entries entries = td->entries();

@@ -240,7 +240,7 @@ WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vec
       all.end = std::max(all.end, next.end);
     }
     if (past - first > 1 ||
-        (!all.is_run && leaf::may_overlap_itself(spans[first].second->target())))
+        (!all.is_dense && leaf::may_overlap_itself(spans[first].second->target())))
       extract_overlap(name, td, c10::ArrayRef<Target>(spans).slice(first, past - first),
                       written.overlaps);
     written.covered.push_back(all);

@@ -22,7 +22,7 @@ TensorDict take(const char* op, const TensorDict& td, IndexRef where,
                 const std::function<Index()>& for_objects = {}) {
   const leaf::Router router;
   const auto copy_members = [&](const TensorDict& lazy) {
-    return rebuild(index_lazy(lazy, leaf::spelled_out(td.batch_size(), where)),
+    return rebuild(index_lazy(lazy, leaf::expand_ellipsis(td.batch_size(), where)),
                    {.op = op,
                     .tensor =
                         [&](const Tensor& tensor) {
@@ -63,7 +63,7 @@ TensorDict rearranged(const char* op, const TensorDict& td, size_t dim,
 }
 
 /// `result`, or a copy of `td` if no step was needed, with the lock of `td`.
-TensorDict finished(const TensorDict& result, const TensorDict& td) {
+TensorDict as_new_result(const TensorDict& result, const TensorDict& td) {
   return inherit_lock(result.is(td) ? clone(td) : result, td);
 }
 
@@ -120,7 +120,7 @@ TensorDict flip(const TensorDict& td, c10::IntArrayRef dims) {
     seen.add(along);
     result = rearranged("flip", result, along, [](const Tensor& rows) { return rows.flip(0); });
   }
-  return finished(result, td);
+  return as_new_result(result, td);
 }
 
 TensorDict roll(const TensorDict& td, c10::IntArrayRef shifts, c10::IntArrayRef dims) {
@@ -137,7 +137,7 @@ TensorDict roll(const TensorDict& td, c10::IntArrayRef shifts, c10::IntArrayRef 
     result =
         rearranged("roll", result, along, [&](const Tensor& rows) { return rows.roll(shifts[i]); });
   }
-  return finished(result, td);
+  return as_new_result(result, td);
 }
 
 TensorDict rot90(const TensorDict& td, int64_t turns, c10::IntArrayRef dims) {
@@ -154,7 +154,7 @@ TensorDict rot90(const TensorDict& td, int64_t turns, c10::IntArrayRef dims) {
     case 3:
       return transpose(flip(td, dims[0]), dims[0], dims[1]);
     default:
-      return finished(td, td);
+      return as_new_result(td, td);
   }
 }
 
@@ -169,7 +169,7 @@ TensorDict repeat(const TensorDict& td, c10::IntArrayRef counts) {
     result = rearranged("repeat", result, dim,
                         [&](const Tensor& rows) { return rows.repeat(counts[dim]); });
   }
-  return finished(result, td);
+  return as_new_result(result, td);
 }
 
 TensorDict tile(const TensorDict& td, c10::IntArrayRef counts) {

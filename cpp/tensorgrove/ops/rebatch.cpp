@@ -192,8 +192,8 @@ Shape infer_shape(const char* op, ShapeRef wanted, ShapeRef old) {
 }
 
 /// `td` with its dimensions from `first` up to `last` reshaped to `sizes`, the last named `name`.
-TensorDict respan(const char* op, const TensorDict& td, size_t first, size_t last, ShapeRef sizes,
-                  const Name& name) {
+TensorDict reshape_dims(const char* op, const TensorDict& td, size_t first, size_t last,
+                        ShapeRef sizes, const Name& name) {
   const ShapeRef old = td.batch_size();
   std::vector<Name> names;
   if (!td->header.names.empty()) {
@@ -225,15 +225,15 @@ TensorDict flatten(const TensorDict& td, int64_t start_dim, int64_t end_dim) {
   if (td.dim() == 0) return atleast(td, 1);
   if (first > last)
     fail(ErrorKind::Value, "flatten: start_dim ", start_dim, " comes after end_dim ", end_dim);
-  return respan("flatten", td, first, last + 1,
-                numel(ShapeRef(td.batch_size()).slice(first, last + 1 - first)), {});
+  return reshape_dims("flatten", td, first, last + 1,
+                      numel(ShapeRef(td.batch_size()).slice(first, last + 1 - first)), {});
 }
 
 TensorDict unflatten(const TensorDict& td, int64_t dim, ShapeRef sizes) {
   const size_t at = wrap_dim("unflatten", dim, td.dim());
   if (sizes.empty()) fail(ErrorKind::Runtime, "unflatten: needs at least one size");
-  return respan("unflatten", td, at, at + 1, infer_shape("unflatten", sizes, td.batch_size()[at]),
-                td->header.names[at]);
+  return reshape_dims("unflatten", td, at, at + 1,
+                      infer_shape("unflatten", sizes, td.batch_size()[at]), td->header.names[at]);
 }
 
 TensorDict squeeze(const TensorDict& td, std::optional<int64_t> dim) {

@@ -30,13 +30,13 @@ struct Plan {
 };
 
 /// Whether `td` can be changed to be `result`, and so keep its identity.
-bool can_become(const Value& td, const Value& result) {
+bool can_replace(const Value& td, const Value& result) {
   if (!td.is_nested() || !result.is_nested()) return false;
   return td.node()->is_store() || td.node()->kind() == result.node()->kind();
 }
 
-void plan_become(const char* op, const TensorDict& td, const TensorDict& result, const Trail& trail,
-                 Plan& plan) {
+void plan_replacement(const char* op, const TensorDict& td, const TensorDict& result,
+                      const Trail& trail, Plan& plan) {
   if (td.is(result)) return;
   if (td->is_store()) {
     const auto on_draft = [op, contents = in_memory(result)](const TensorDict& draft) {
@@ -59,8 +59,8 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
     Members members = *result->members();
     for (size_t at = 0;
          members.dim == old.dim() && members.list.size() == old.size() && at < old.size(); ++at) {
-      if (!can_become(old[at], members.list[at]) || !plan.can_change(old[at])) continue;
-      plan_become(op, old[at], members.list[at], trail, plan);
+      if (!can_replace(old[at], members.list[at]) || !plan.can_change(old[at])) continue;
+      plan_replacement(op, old[at], members.list[at], trail, plan);
       members.list[at] = old[at];
     }
     replacement.members = std::move(members);
@@ -73,8 +73,8 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
       if (const Schema* schema = tensorclass_of(td->header.tag);
           schema != nullptr && !schema->has(here.key()))
         fail(ErrorKind::Attribute, op, ": ", here, " is no field of ", td->header.tag.class_name());
-      if (can_become(old, value) && plan.can_change(old.node())) {
-        plan_become(op, old.node(), value.node(), here, plan);
+      if (can_replace(old, value) && plan.can_change(old.node())) {
+        plan_replacement(op, old.node(), value.node(), here, plan);
         value = old;
       } else if (value.is_nested()) {
         check_nesting(op, *td, here, *value.node());
@@ -89,7 +89,7 @@ void plan_become(const char* op, const TensorDict& td, const TensorDict& result,
 TensorDict replace_contents(const char* op, const TensorDict& td, const TensorDict& result) {
   Plan plan;
   for (const TensorDict& node : nodes_of(result)) plan.taken.insert(&node->owner());
-  plan_become(op, td, result, Trail(), plan);
+  plan_replacement(op, td, result, Trail(), plan);
   commit(plan.stores);
   // What is replaced stays in the plan, so that nothing is released until all is done.
   for (Replacement& replacement : plan.replacements) {

@@ -38,14 +38,14 @@ Edit::~Edit() {
 
 Value Edit::put(const TensorDict& parent, const Trail& trail, Value value) {
   if (respects_locks_ || parent->kind() != Node::Kind::Dense) check_mutable(op_, *parent, trail);
-  Value admitted = validate_entry(op_, *parent, trail, std::move(value));
-  if (clears_field(*parent, admitted)) {
+  Value validated = validate_entry(op_, *parent, trail, std::move(value));
+  if (clears_field(*parent, validated)) {
     erase(parent, trail);
-    return admitted;
+    return validated;
   }
   undos_.push_back(
-      {.parent = parent, .key = trail.key(), .old = parent->put(trail.key(), admitted)});
-  return admitted;
+      {.parent = parent, .key = trail.key(), .old = parent->put(trail.key(), validated)});
+  return validated;
 }
 
 void Edit::erase(const TensorDict& parent, const Trail& trail) {
@@ -89,14 +89,14 @@ void Edit::write(const Trail& trail, const Value& target, const Value& source) {
   }
 }
 
-void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
-                 Writing writing, const Trail& above) {
+void Edit::at_path(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
+                   Writing writing, const Trail& above) {
   if (path.empty()) fail(ErrorKind::Key, op_, ": a key needs at least one part");
   const Trail trail(above, path.front());
   if (root->is_store()) {
     defer(root, path, value, writing,
           [=, key = Path(path)](Edit& edit, const TensorDict& draft, const Value& source) {
-            edit.reach(draft, key, source, action);
+            edit.at_path(draft, key, source, action);
           });
     return;
   }
@@ -104,7 +104,7 @@ void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEnt
     const Lazy lazy(root);
     const std::vector<Value> parts = lazy.split(op_, trail, value);
     for (size_t at = 0; at < parts.size(); ++at)
-      reach(lazy[at], path, parts[at], action, writing, above);
+      at_path(lazy[at], path, parts[at], action, writing, above);
     return;
   }
   if (path.size() == 1) return action(*this, root, trail, value);
@@ -119,7 +119,7 @@ void Edit::reach(const TensorDict& root, PathRef path, const Value& value, AtEnt
     fail(ErrorKind::Value, op_, ": there can be no entry ", trail.path() / path.slice(1),
          ", because ", trail, " is ", child.description());
   }
-  reach(child.node(), path.slice(1), value, action, writing, trail);
+  at_path(child.node(), path.slice(1), value, action, writing, trail);
 }
 
 StoreChange& Edit::defer(const TensorDict& store, PathRef path, const Value& source,
@@ -147,7 +147,7 @@ StoreChange& Edit::defer(const TensorDict& store, PathRef path, const Value& sou
 }
 
 void Edit::set(const TensorDict& root, PathRef path, const Value& value, const Trail& above) {
-  reach(
+  at_path(
       root, path, value,
       [](Edit& edit, const TensorDict& parent, const Trail& trail, const Value& part) {
         edit.put(parent, trail, part);

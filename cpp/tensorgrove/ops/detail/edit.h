@@ -34,8 +34,8 @@ class Edit {
   enum class Writing : uint8_t { Replacing, InPlace };
   /// Calls `action` at the end of `path`, creating the containers on the way. Past a lazy stack it
   /// is called for each member, with that member's part of `value`.
-  void reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
-             Writing writing = Writing::Replacing, const Trail& above = {});
+  void at_path(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
+               Writing writing = Writing::Replacing, const Trail& above = {});
 
   using OnDraft = std::function<void(Edit& edit, const TensorDict& draft, const Value& source)>;
   /// Plans to write `source` into `store` at `path`. `commit` calls `change` with a draft of it.

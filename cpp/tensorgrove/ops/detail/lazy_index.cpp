@@ -9,7 +9,7 @@
 namespace tensorgrove {
 namespace {
 
-bool is_picking(const IndexItem& item) { return std::holds_alternative<Tensor>(item); }
+bool is_tensor_item(const IndexItem& item) { return std::holds_alternative<Tensor>(item); }
 
 bool gives_dim(const IndexItem& item) {
   return std::holds_alternative<Slice>(item) || std::holds_alternative<NewAxis>(item);
@@ -17,13 +17,13 @@ bool gives_dim(const IndexItem& item) {
 
 /// `where` with an item of its own for the stack dimension, whose position is stored in `found`.
 /// If a tensor indexes that dimension, all masks become positions.
-Index itemised(const Lazy& lazy, IndexRef where, size_t& found) {
-  const Index given = leaf::spelled_out(lazy.header().batch, where);
+Index with_stack_item(const Lazy& lazy, IndexRef where, size_t& found) {
+  const Index given = leaf::expand_ellipsis(lazy.header().batch, where);
   bool picks_members = false;
   size_t dim = 0;
   for (const IndexItem& item : given) {
     const size_t taken = leaf::dims_taken(item);
-    if (dim <= lazy.dim() && lazy.dim() < dim + taken) picks_members = is_picking(item);
+    if (dim <= lazy.dim() && lazy.dim() < dim + taken) picks_members = is_tensor_item(item);
     dim += taken;
   }
   Index items;
@@ -44,13 +44,13 @@ Index itemised(const Lazy& lazy, IndexRef where, size_t& found) {
 }
 
 /// Where the tensors of an index stand among the items that give a dimension.
-struct Picking {
-  explicit Picking(IndexRef items) {
-    const IndexItem* first = std::ranges::find_if(items, is_picking);
+struct TensorItems {
+  explicit TensorItems(IndexRef items) {
+    const IndexItem* first = std::ranges::find_if(items, is_tensor_item);
     bool has_gap = false;
     for (const IndexItem* item = first; item != items.end(); ++item) {
       has_gap = has_gap || gives_dim(*item);
-      if (!is_picking(*item)) continue;
+      if (!is_tensor_item(*item)) continue;
       is_separated = has_gap;
       const auto& tensor = std::get<Tensor>(*item);
       rank = std::max<size_t>(rank, leaf::is_mask(tensor) ? 1 : tensor.dim());
@@ -82,26 +82,26 @@ std::vector<TensorDict> members_in(const Lazy& lazy, const IndexItem& slice) {
   return members;
 }
 
-void share_by_slice(Distribution& result, const Lazy& lazy, Index items, size_t own) {
+void pick_by_slice(LazyIndex& result, const Lazy& lazy, Index items, size_t own) {
   const std::vector<TensorDict> members = members_in(lazy, items[own]);
-  const Picking picking(items);
-  const bool picks_before = std::any_of(items.begin(), items.begin() + own, is_picking);
-  const bool picks_after = std::any_of(items.begin() + own, items.end(), is_picking);
+  const TensorItems tensors(items);
+  const bool tensor_before = std::any_of(items.begin(), items.begin() + own, is_tensor_item);
+  const bool tensor_after = std::any_of(items.begin() + own, items.end(), is_tensor_item);
   result.place = std::count_if(items.begin(), items.begin() + own, gives_dim) +
-                 (picks_before || picking.is_separated ? picking.rank : 0);
-  result.keeps_place = picks_before && picks_after;
-  if (result.keeps_place)
+                 (tensor_before || tensors.is_separated ? tensors.rank : 0);
+  result.keeps_grid_dim = tensor_before && tensor_after;
+  if (result.keeps_grid_dim)
     items[own] = NewAxis();
   else
     items.erase(items.begin() + own);
   result.grid = {std::ssize(members)};
-  result.shares.reserve(members.size());
+  result.picks.reserve(members.size());
   for (const TensorDict& member : members)
-    result.shares.push_back({.member = member, .where = items});
+    result.picks.push_back({.member = member, .where = items});
 }
 
-void share_by_tensors(Distribution& result, const Lazy& lazy, const Index& items, size_t own) {
-  result.place = Picking(items).place;
+void pick_by_tensors(LazyIndex& result, const Lazy& lazy, const Index& items, size_t own) {
+  result.place = TensorItems(items).place;
   const auto is_flag = [](const Tensor& tensor) { return tensor.dim() == 0; };
   for (const IndexItem& item : items) {
     const auto* tensor = std::get_if<Tensor>(&item);
@@ -119,12 +119,12 @@ void share_by_tensors(Distribution& result, const Lazy& lazy, const Index& items
   for (int64_t cell = 0; cell < positions[own].numel(); ++cell) {
     Index where;
     for (size_t at = 0; at < items.size(); ++at) {
-      if (!is_picking(items[at]))
+      if (!is_tensor_item(items[at]))
         where.push_back(items[at]);
       else if (at != own && positions[at].defined())
         where.emplace_back(SymInt(positions[at].const_data_ptr<int64_t>()[cell]));
     }
-    result.shares.push_back(
+    result.picks.push_back(
         {.member = member_at(lazy, positions[own].const_data_ptr<int64_t>()[cell]),
          .where = std::move(where)});
   }
@@ -132,29 +132,29 @@ void share_by_tensors(Distribution& result, const Lazy& lazy, const Index& items
 
 }  // namespace
 
-Distribution::Distribution(const Lazy& lazy, IndexRef where) {
+LazyIndex::LazyIndex(const Lazy& lazy, IndexRef where) {
   // Along a ragged dimension only the members can tell what is in range.
   if (!is_ragged(lazy.header().batch)) leaf::Selection(leaf::Router(), lazy.header().batch, where);
   size_t own = 0;
-  Index items = itemised(lazy, where, own);
+  Index items = with_stack_item(lazy, where, own);
   if (const auto* position = std::get_if<SymInt>(&items[own])) {
     const TensorDict& member = member_at(lazy, position->guard_int(__FILE__, __LINE__));
     items.erase(items.begin() + own);
-    shares.push_back({.member = member, .where = std::move(items)});
-  } else if (is_picking(items[own])) {
-    share_by_tensors(*this, lazy, items, own);
+    picks.push_back({.member = member, .where = std::move(items)});
+  } else if (is_tensor_item(items[own])) {
+    pick_by_tensors(*this, lazy, items, own);
   } else {
-    share_by_slice(*this, lazy, std::move(items), own);
+    pick_by_slice(*this, lazy, std::move(items), own);
   }
 }
 
-Index Distribution::part(size_t at) const {
+Index LazyIndex::part(size_t at) const {
   Index where(place + grid.size(), Slice());
   auto rest = static_cast<int64_t>(at);
   for (size_t dim = grid.size(); dim-- > 0; rest /= grid[dim]) {
     const SymInt position = rest % grid[dim];
-    where[place + dim] = keeps_place ? IndexItem(Slice{.start = position, .stop = position + 1})
-                                     : IndexItem(position);
+    where[place + dim] = keeps_grid_dim ? IndexItem(Slice{.start = position, .stop = position + 1})
+                                        : IndexItem(position);
   }
   return where;
 }
@@ -179,23 +179,23 @@ TensorDict index_lazy(const TensorDict& td, IndexRef where) {
     if (std::vector<TensorDict> members = members_in(lazy, where[0]); !members.empty())
       return lazy.with(std::move(members));
   }
-  const Distribution distribution(lazy, where);
-  if (distribution.shares.empty()) {
+  const LazyIndex resolved(lazy, where);
+  if (resolved.picks.empty()) {
     const leaf::Selection selection(leaf::Router(), lazy.header().batch, where);
     Header header = lazy.header();
     header.batch = selection.batch();
     header.names = selection.names(header.names);
-    const size_t empty_dim = std::ranges::find(distribution.grid, 0) - distribution.grid.begin();
-    return make_lazy({}, distribution.place + empty_dim, std::move(header));
+    const size_t empty_dim = std::ranges::find(resolved.grid, 0) - resolved.grid.begin();
+    return make_lazy({}, resolved.place + empty_dim, std::move(header));
   }
-  const Index drop_place = along_dim(distribution.place, SymInt(0));
+  const Index drop_grid_dim = along_dim(resolved.place, SymInt(0));
   std::vector<TensorDict> cells;
-  cells.reserve(distribution.shares.size());
-  for (const Distribution::Share& share : distribution.shares) {
-    cells.push_back(index(share.member, share.where));
-    if (distribution.keeps_place) cells.back() = index(cells.back(), drop_place);
+  cells.reserve(resolved.picks.size());
+  for (const LazyIndex::Pick& pick : resolved.picks) {
+    cells.push_back(index(pick.member, pick.where));
+    if (resolved.keeps_grid_dim) cells.back() = index(cells.back(), drop_grid_dim);
   }
-  return stack_grid(cells, distribution.grid, distribution.place, lazy.header().tag, lazy.name());
+  return stack_grid(cells, resolved.grid, resolved.place, lazy.header().tag, lazy.name());
 }
 
 }  // namespace tensorgrove

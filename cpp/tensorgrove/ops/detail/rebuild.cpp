@@ -49,7 +49,7 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
       value = rebuild(value.node(), plan, here);
     } else if (leaf::is_unbatched(value.tensor())) {
       const Tensor made = moves_rows ? value.tensor() : plan.tensor(value.tensor());
-      value = leaf::standing_for(made, header.batch);
+      value = leaf::with_batch_size(made, header.batch);
     } else {
       value = leaf::naming_entry(plan.op, here, [&] { return plan.tensor(value.tensor()); });
     }

@@ -71,7 +71,7 @@ Value fit(const char* op, const Header& parent, const Trail& trail, Value value)
       value = leaf::naming_entry(
           op, trail, [&] { return leaf::to(leaf::Router(), tensor, {.device = parent.device}); });
     }
-    if (leaf::is_unbatched(tensor)) return leaf::standing_for(tensor, parent.batch);
+    if (leaf::is_unbatched(tensor)) return leaf::with_batch_size(tensor, parent.batch);
     return value;
   }
   const TensorDict& child = value.node();
