@@ -1,6 +1,6 @@
 #include "tensorgrove/core/aten.h"
 
-// The list that `cat` takes has no light header.
+// `cat` takes an ITensorListRef, which has no lightweight header, so these two are not inline.
 #include <ATen/ops/cat.h>
 
 namespace tensorgrove::aten {

@@ -66,7 +66,7 @@ inline at::Tensor where(const at::Tensor& mask, const at::Tensor& yes, const at:
 
 }  // namespace tensorgrove::aten
 
-// Declared as in ATen/ExpandUtils.h, which is slower still.
+// Declared as in ATen/ExpandUtils.h, which is very slow to compile.
 namespace at {
 TORCH_API DimVector infer_size_dimvector(IntArrayRef a, IntArrayRef b);
 TORCH_API SymDimVector infer_size_symdimvector(SymIntArrayRef a, SymIntArrayRef b);

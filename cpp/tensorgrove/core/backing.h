@@ -4,11 +4,11 @@
 
 #include "tensorgrove/core/non_tensor.h"
 
-/// Non-tensor data that other processes see too. Mapped and shared tensors need nothing like it,
-/// since their memory is the shared copy.
+/// Keeps non-tensor data in step with a copy outside the process, such as a file. Memory-mapped and
+/// shared tensors do not need this, since other processes see their memory directly.
 namespace tensorgrove {
 
-/// The writes of one call to one place outside the process.
+/// The writes that one call makes to one external place, such as a folder.
 class PendingWrites {
  public:
   PendingWrites() = default;
@@ -18,7 +18,7 @@ class PendingWrites {
 
   /// Places are prepared in the order of these names, so that two writers cannot deadlock.
   virtual std::string place() const { return {}; }
-  /// Does what may fail. Nothing is visible yet.
+  /// Does every step that may fail, without making the writes visible.
   virtual void prepare() = 0;
   /// Makes the writes visible, in one step.
   virtual void commit() = 0;
@@ -28,7 +28,7 @@ class PendingWrites {
 
 using PendingList = std::vector<std::unique_ptr<PendingWrites>>;
 
-/// The copy of an array's cells that lies outside the process.
+/// The external copy of the cells of an ObjectArray.
 class Backing {
  public:
   Backing() = default;
@@ -36,14 +36,14 @@ class Backing {
   Backing& operator=(const Backing&) = delete;
   virtual ~Backing() = default;
 
-  /// Writes into `cells`, which spans them all, what others have written since the last call.
+  /// Copies into `cells`, a view of all the cells, what others have written since the last call.
   virtual void refresh(const ObjectArray& cells) = 0;
-  /// Adds a write to `pending`, or throws if it is refused. With no positions, it is to all cells.
+  /// Adds a write to `pending`, or throws if it is not allowed. Empty `positions` means all cells.
   virtual void stage(c10::IntArrayRef positions, c10::ArrayRef<Object> items,
                      PendingList& pending) = 0;
 };
 
-/// A backing that answers every write by calling `refuse`, which throws.
+/// A read-only backing: every write calls `refuse`, which throws.
 template <class Base>
 class Refusing : public Base {
  public:

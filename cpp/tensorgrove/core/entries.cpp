@@ -26,7 +26,7 @@ void Entries::Keys::reindex(size_t first) {
 void Entries::Keys::unindex(const Key& key) {
   const size_t mask = buckets.size() - 1;
   size_t gap = bucket_of(key);
-  // Keys that had to pass this cell move back, or they could no longer be found.
+  // Later keys of the probe sequence move back into the gap, or lookups would stop at it.
   for (size_t bucket = (gap + 1) & mask; buckets[bucket] != kFree; bucket = (bucket + 1) & mask) {
     if (((bucket - first_bucket(list[buckets[bucket]])) & mask) >= ((bucket - gap) & mask))
       buckets[std::exchange(gap, bucket)] = buckets[bucket];
@@ -92,7 +92,7 @@ Value Entries::erase(const Key& key) {
   Value old = std::move(values_[at]);
   const bool is_indexed = size() > kMostScanned;
   if (is_indexed) keys.unindex(keys.list[at]);
-  // The shorter side closes the gap, so that emptying from either end takes linear time.
+  // Shift whichever side is shorter, so that erasing all keys from either end takes linear time.
   const bool from_front = is_indexed && slot < size() / 2;
   for (const size_t end = from_front ? first_.value : values_.size() - 1; at != end;) {
     const size_t next = from_front ? at - 1 : at + 1;

@@ -12,8 +12,8 @@ namespace tensorgrove {
 
 /// An ordered map from keys to values.
 ///
-/// The keys are a copy-on-write list beside the values. Indexing, cloning and mapping share that
-/// list, so two containers of one origin match their structure by comparing one pointer.
+/// The keys are a copy-on-write list, kept apart from the values. Indexing, cloning and mapping
+/// share that list, so comparing one pointer shows that a result has the keys of its source.
 class Entries {
  public:
   static constexpr size_t kAbsent = SIZE_MAX;
@@ -42,7 +42,7 @@ class Entries {
     return at == kAbsent ? nullptr : &value(at);
   }
 
-  /// The value here for the key that `other` has at `slot`, or null.
+  /// The value for the key that `other` has at `slot`, or null. Fast if both have one key order.
   const Value* find_matching(const Entries& other, size_t slot) const {
     if (keys_ == other.keys_ || (slot < size() && key(slot) == other.key(slot)))
       return &value(slot);
@@ -67,18 +67,18 @@ class Entries {
   struct Keys : c10::intrusive_ptr_target, Pooled<Keys> {
     Keys() {}  // NOLINT(modernize-use-equals-default): the default would zero the inline list first
     c10::SmallVector<Key, 8> list;
-    /// Positions in the list, hashed by key. Present exactly when the list is too long to scan.
+    /// A linear-probing hash table of positions in `list`. Empty if that is short enough to scan.
     std::vector<uint32_t> buckets;
 
     static constexpr uint32_t kFree = UINT32_MAX;
     size_t first_bucket(const Key& key) const;
-    /// The cell that has the position of `key`, or else the free one that would get it.
+    /// The bucket that holds the position of `key`, or else the free one where it would go.
     size_t bucket_of(const Key& key) const;
     void reindex(size_t first);
     void unindex(const Key& key);
   };
 
-  /// A number that a move leaves at zero, as it leaves the vectors empty.
+  /// A number that is zero once moved from, to match the moved-from vectors, which are empty.
   struct Offset {
     Offset() = default;
     Offset(const Offset&) = default;
@@ -96,7 +96,7 @@ class Entries {
 
   c10::intrusive_ptr<Keys> keys_;
   c10::SmallVector<Value, 8> values_;
-  /// How many places at the front of a long list have been given up.
+  /// How many slots at the front of the lists are unused, after erasing from a long list.
   Offset first_;
 };
 

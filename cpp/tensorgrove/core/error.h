@@ -8,8 +8,8 @@
 
 namespace tensorgrove {
 
-/// What went wrong. The bindings raise the Python exception of the same name. `InPlace`, and
-/// `Format` for a file that cannot be loaded, are both a ValueError and a RuntimeError.
+/// The kind of an Error. Python gets the Python exception of the same name. `InPlace` (a failed
+/// in-place write) and `Format` (an unreadable file) are both a ValueError and a RuntimeError.
 enum class ErrorKind : uint8_t {
   Runtime,
   Key,

@@ -20,13 +20,14 @@ struct Keyword {
 /// All the tensors that an operation returns.
 using Tensors = c10::SmallVector<Tensor, 2>;
 
-/// What the core asks of a language that embeds it. All null in a plain C++ program.
+/// Callbacks into the host: the language that embeds the library, such as Python. A wrapper is the
+/// host's object for a C++ one. All are null in a plain C++ program.
 struct Host {
   void (*retain)(void* wrapper) noexcept = nullptr;
   void (*release)(void* wrapper) noexcept = nullptr;
   /// Whether a tensor's wrapper has a class that may override tensor operations.
   bool (*is_subclass)(void* tensor_wrapper) noexcept = nullptr;
-  /// Whether it is of the class whose instances have no batch dimensions.
+  /// Whether the wrapper is an UnbatchedTensor, which has no batch dimensions.
   bool (*is_unbatched)(void* tensor_wrapper) noexcept = nullptr;
   /// Calls the method `name` of `args[0]`. If there is none, or the name starts with "torch.", it
   /// calls torch's function.

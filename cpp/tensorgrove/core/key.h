@@ -14,8 +14,8 @@ namespace tensorgrove {
 /// The most parts that a nested key may have, and so the deepest that containers nest.
 inline constexpr size_t kMaxDepth = 100;
 
-/// The name of an entry. Equal texts share one record, so keys compare by address; the record
-/// goes when its last key does.
+/// The name of an entry. Keys are interned: equal texts share one record, so keys compare by
+/// address. A record is freed with its last key.
 class Key {
  public:
   Key(std::string_view text);
@@ -52,7 +52,7 @@ class Key {
   Record* record_;
 };
 
-/// Spreads an address over the high bits of a word, to index a hash table with.
+/// Fibonacci hashing: the high bits of the result make a good index into a hash table.
 inline uint64_t mixed(uint64_t bits) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   return bits * kGoldenRatio;
@@ -85,8 +85,8 @@ inline bool is_under(PathRef path, PathRef prefix) {
 /// Prints `"a"` or `("a", "b")`.
 std::ostream& operator<<(std::ostream& out, const Path& path);
 
-/// Where a recursive walk stands. It lives on the stack and costs nothing until an error needs the
-/// full key. Going deeper than kMaxDepth throws, so no walk can overflow the stack.
+/// The key at which a recursive walk is, as a linked list on the call stack. It costs nothing until
+/// an error needs the full key. Going deeper than kMaxDepth throws, so no walk overflows the stack.
 class Trail {
  public:
   Trail() = default;
@@ -110,8 +110,7 @@ class Trail {
 
 std::ostream& operator<<(std::ostream& out, const Trail& trail);
 
-/// A sentence to follow "not found": the nearest of `candidates` if one is close, else a few of
-/// them.
+/// A hint for a "not found" error: the nearest of `candidates` if one is close, else a few of them.
 std::string suggest(const Key& wanted, c10::ArrayRef<Key> candidates);
 
 }  // namespace tensorgrove

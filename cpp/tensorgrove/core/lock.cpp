@@ -8,7 +8,7 @@
 namespace tensorgrove {
 namespace {
 
-/// Each node of a tree, with the number of entries of the tree's locked nodes that hold it.
+/// For each node of a tree, how many entries of the tree's locked nodes hold it.
 using EdgeCounts = std::unordered_map<Node*, size_t>;
 
 EdgeCounts count_edges(const TensorDict& td) {

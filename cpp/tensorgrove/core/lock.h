@@ -13,9 +13,9 @@ bool can_unlock(const TensorDict& td);
 /// Undoes `lock_`. Throws, and changes nothing, unless `can_unlock`.
 TensorDict unlock_(const TensorDict& td);
 
-/// `lock_`, with a note on every node that its leaves are in shared memory.
+/// `lock_`, which also records on every node that its leaves are in shared memory.
 TensorDict lock_as_shared(const TensorDict& td);
-/// The same for leaves that are memory-mapped.
+/// `lock_`, which also records on every node that its leaves are memory-mapped.
 TensorDict lock_as_mapped(const TensorDict& td);
 
 /// Locks `result` if `source` is locked, and returns it.
@@ -31,7 +31,7 @@ inline TensorDict inherit_sharing(TensorDict view, const TensorDict& source) {
   return view;
 }
 
-/// Throws the error for a change of the entry at `path`, in a node that refuses changes.
+/// Throws the error for changing the entry at `path` of a locked or non-tensor node.
 [[noreturn]] void fail_frozen(const char* op, const Node& node, const Path& path);
 
 /// Throws unless the entry of `node` that `trail` leads to may be added, replaced or removed.

@@ -6,12 +6,12 @@
 
 namespace tensorgrove {
 
-/// What a node says about its entries.
+/// The metadata of a node.
 struct Header {
-  /// The leading dimensions that all entries share. One along which they differ is kRagged.
+  /// The leading dimensions that all entries share. A size is kRagged where they differ.
   Shape batch;
   Names names;
-  /// With a device, entries are moved there as they come in. Without one they may be anywhere.
+  /// If set, entries are moved to this device when they are stored. Otherwise they may be anywhere.
   std::optional<at::Device> device;
   /// The class of this node and of results made from it. None for the default class.
   Object tag;
@@ -23,13 +23,13 @@ struct Members {
   size_t dim = 0;
 };
 
-/// Where the leaves of a locked node were put. Unlocking forgets it, since they may then go.
+/// Where the leaves of a locked node are. Unlocking resets it, since they can then be replaced.
 struct Placement {
   bool is_shared = false;
   bool is_mapped = false;
   /// The bytes that all leaves are views of.
   Tensor buffer;
-  /// The folder that it was mapped from, to write. This alone outlasts unlocking.
+  /// The folder that the node is memory-mapped from for writing. Only this survives unlocking.
   std::shared_ptr<const std::string> folder;
 };
 
@@ -56,8 +56,8 @@ class Node : public Shared, public Pooled<Node> {
   /// The node that holds the entries and the lock: this one, unless it is an alias.
   Node& owner() const { return *owner_; }
 
-  /// Take a copy before running anything that may call user code, which may change the node.
-  /// Throws unless `has_entries`, so that nothing takes such a node for empty.
+  /// The entries. Copy them before calling user code, which may change the node. Throws unless
+  /// `has_entries`, so that a lazy stack or a store is never mistaken for an empty node.
   const Entries& entries() const {
     if (!has_entries()) fail_no_entries();
     return owner_->entries_;
@@ -66,7 +66,7 @@ class Node : public Shared, public Pooled<Node> {
   Value erase(const Key& key);
   Entries replace(Entries entries);
 
-  /// Null unless this is a lazy stack. What it points to never changes while it is held.
+  /// The members of a lazy stack, or null. They are copy-on-write, so the result is a snapshot.
   std::shared_ptr<const Members> members() const { return members_; }
   /// Makes this a lazy stack of `members`, and drops its entries.
   void set_members(Members members);
@@ -74,13 +74,13 @@ class Node : public Shared, public Pooled<Node> {
   /// Calls `action` on each member and each entry that is a node. It must not change this node.
   void for_each_child(c10::function_ref<void(const TensorDict&)> action) const;
 
-  /// Sets the header, but for the tag, here and on the owner and all its aliases.
+  /// Sets the batch size, names and device of the owner and all its aliases. Their tags stay.
   void set_header(const Header& changed);
 
   bool locked() const { return owner_->locked_; }
   /// How many entries of locked nodes hold this one. Nodes have no pointers to their parents.
   size_t locked_parents() const { return owner_->locked_parents_; }
-  /// Sets the flag of this node alone.
+  /// Locks or unlocks this node, but not its children.
   void set_locked(bool locked);
   Placement& placement() const { return owner_->placement_; }
 

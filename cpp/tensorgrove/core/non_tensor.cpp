@@ -51,7 +51,7 @@ std::vector<int64_t> ObjectArray::positions() const {
 }
 
 Tensor ObjectArray::position_tensor() const {
-  // Kept, so that sampling a few rows of a large buffer does not cost its whole length each time.
+  // The range is cached, so that sampling a few rows of a large buffer does not build it each time.
   if (!cells_->iota.defined()) cells_->iota = aten::arange(cells_->count, at::kLong);
   return cells_->iota.as_strided(layout_.sizes, layout_.strides, layout_.offset);
 }
@@ -68,7 +68,7 @@ void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items)
   if (positions.empty() ||
       (cells_->uniform && items.size() == 1 && items.front().is(cells_->items.front())))
     return;
-  std::vector<Object> replaced;  // released last, when the array is whole again
+  std::vector<Object> replaced;  // released last, since that can run host code
   replaced.reserve(positions.size());
   if (cells_->uniform) {
     const Object fill = cells_->items.front();

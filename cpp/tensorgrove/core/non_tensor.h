@@ -33,11 +33,11 @@ class DimSet {
   uint64_t bits_ = 0;
 };
 
-/// A strided array of objects. It follows the rules of a tensor: views share cells and see each
-/// other's writes. That is what keeps a row's text with its row through every operation.
+/// A strided array of objects, which are stored in cells. As with a tensor, views share the cells
+/// and see each other's writes, so non-tensor data follows its rows through every operation.
 class ObjectArray {
  public:
-  /// Every element is `fill`. Cells are allocated only when one comes to differ.
+  /// Every element is `fill`. A cell for each is allocated only when a different value is written.
   ObjectArray(Object fill, c10::IntArrayRef sizes);
   /// `items` in row-major order. Throws unless there is one for each element.
   ObjectArray(std::vector<Object> items, c10::IntArrayRef sizes);
@@ -47,15 +47,16 @@ class ObjectArray {
   ObjectArray view(Layout layout, DimSet listed) const {
     return {cells_, std::move(layout), listed};
   }
-  /// The dimensions along which elements may differ. With none, the array reads as one value. So
-  /// a row of stacked containers gives back the one value that its container had.
+  /// The dimensions that list a value for each position. With none, the array reads as one value.
+  /// So indexing a stack of containers gives back the single value that each container had.
   DimSet listed() const {
     return current().written ? DimSet::first(layout_.sizes.size()) : listed_;
   }
+  /// The same elements, with other listed dimensions.
   ObjectArray listing(DimSet listed) const { return view(layout_, listed); }
   /// Whether one object stands for all elements.
   bool is_uniform() const { return current().uniform; }
-  /// The same, without asking the backing.
+  /// `is_uniform`, without first refreshing from the backing.
   bool is_uniform_here() const { return cells_->uniform; }
   /// The first element, or the object that stands for all.
   Object front() const;
@@ -66,18 +67,18 @@ class ObjectArray {
   Tensor position_tensor() const;
   std::vector<Object> read(c10::IntArrayRef positions) const;
   std::vector<Object> items() const { return read(positions()); }
-  /// Stores `items` at `positions`. A single item goes to all of them. This and `fill` leave the
-  /// backing out: `leaf::Writes` writes both.
+  /// Stores `items` at `positions`. A single item goes to all of them. Neither this nor `fill`
+  /// updates the backing: `leaf::Writes` does.
   void write(c10::IntArrayRef positions, c10::ArrayRef<Object> items) const;
-  /// Makes every element `value`. An array that spans all its cells becomes uniform again.
+  /// Makes every element `value`. An array that covers its cells becomes uniform again.
   void fill(const Object& value) const;
 
   bool has_cells_of(const ObjectArray& other) const { return cells_ == other.cells_; }
-  /// Whether each of the cells is one element.
+  /// Whether every cell is exactly one of the elements, in any order.
   bool covers_its_cells() const;
-  /// Whether the elements are all the cells, in their order.
+  /// Whether, besides, the elements are in the order of the cells.
   bool spans_its_cells() const;
-  /// The same objects in new cells, which they span.
+  /// A contiguous copy that holds the same objects.
   ObjectArray with_own_cells() const;
   /// All the cells, in one dimension.
   ObjectArray all_cells() const { return view(Layout::contiguous(cells_->count), {}); }
@@ -96,7 +97,7 @@ class ObjectArray {
     Tensor iota;
     std::shared_ptr<Backing> backing;
   };
-  /// The cells, with what other processes have written.
+  /// The cells, after refreshing them from the backing.
   const Cells& current() const {
     if (cells_->backing) [[unlikely]]
       refresh();
@@ -120,7 +121,7 @@ class NonTensorNode final : public Node {
 
   /// Whether elements may differ, as opposed to one object standing for the whole batch.
   bool is_stack() const { return !array_.listed().empty() && !header.batch.empty(); }
-  /// Whether the array has the batch's shape. It has not while the batch size is symbolic.
+  /// Whether the array has the batch's shape. False while the batch size is symbolic.
   bool has_layout() const {
     return concrete(header.batch) == c10::IntArrayRef(array_.layout().sizes);
   }

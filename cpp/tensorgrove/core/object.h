@@ -15,7 +15,7 @@ struct Schema;
 /// language. The default is "none".
 class Object {
  public:
-  /// How one family of values is handled.
+  /// The functions that handle one family of values: C++ text, or the host's objects.
   struct Ops {
     void (*retain)(void*) noexcept;
     void (*release)(void*) noexcept;
@@ -27,7 +27,7 @@ class Object {
     /// For a class: its name, and its schema or null.
     std::string (*class_name)(void*);
     const Schema* (*schema)(void*);
-    /// Whether the pointers are host objects, which its cycle collector must hear of.
+    /// Whether the pointers are host objects, which must be reported to the host's cycle collector.
     bool hosted;
   };
 
@@ -53,7 +53,7 @@ class Object {
   explicit operator bool() const { return ops_ != nullptr; }
   /// The host's object, or null if this is none or C++ text.
   void* hosted() const { return ops_ != nullptr && ops_->hosted ? pointer_ : nullptr; }
-  /// What it points to if it is of the family `ops`, else null.
+  /// The raw pointer if this object is of the family `ops`, else null.
   void* pointer_of(const Ops* ops) const { return ops_ == ops ? pointer_ : nullptr; }
   bool is(const Object& other) const { return pointer_ == other.pointer_; }
   bool equals(const Object& other) const;
@@ -61,7 +61,7 @@ class Object {
   /// The value as Python's `str` would print it.
   std::string text() const;
   std::string type_name() const;
-  /// The name of the class that this is.
+  /// For an object that is itself a class, its name.
   std::string class_name() const { return ops_ != nullptr ? ops_->class_name(pointer_) : ""; }
   const Schema* schema() const { return ops_ != nullptr ? ops_->schema(pointer_) : nullptr; }
 

@@ -7,8 +7,8 @@
 
 namespace tensorgrove {
 
-/// Per-thread lists of freed blocks, each list of one size. An operation on a container makes and
-/// drops more objects of one size than malloc's own cache holds, which is seven.
+/// Per-thread lists of freed blocks, one list for each size. A container operation allocates and
+/// frees more objects of one size than the seven that glibc's per-thread cache holds.
 template <class Owner, size_t kLists = 1>
 class FreeLists {
  public:
@@ -19,7 +19,7 @@ class FreeLists {
     return std::exchange(own.first, own.first->next);
   }
 
-  /// Keeps `block`, unless the list has `most` already.
+  /// Keeps `block` for reuse, or frees it if the list already has `most` blocks.
   static void give(size_t list, void* block, size_t most) {
     State& own = state;
     List& kept = own.lists[list];

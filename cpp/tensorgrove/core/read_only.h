@@ -7,13 +7,13 @@
 /// Leaves that were read from a store. A write to one would not reach the store, so it is refused.
 namespace tensorgrove {
 
-/// Marks a tensor's memory, and so all its views, or non-tensor data as a copy from `store`.
+/// Marks `leaf` as a read-only copy from the store named `store`. Its views are read-only too.
 void make_read_only(const Value& leaf, const std::string& store);
 
 /// The store that `make_read_only` named for the memory of `tensor`, or null.
 const std::string* store_of(const Tensor& tensor);
 
-/// Throws if there is such a store.
+/// Throws if `tensor` is such a read-only copy.
 void check_not_read_only(const Tensor& tensor);
 
 }  // namespace tensorgrove

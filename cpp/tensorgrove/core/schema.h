@@ -8,14 +8,14 @@
 
 namespace tensorgrove {
 
-/// What a class of containers promises about its instances.
+/// The fields and rules of a class of containers.
 struct Schema {
   std::vector<Key> fields;
   /// The fields that printing leaves out.
   std::vector<Key> hidden;
-  /// A tensorclass: it has no keys but its fields, and a field with no entry is none.
+  /// True for a tensorclass: only fields may be keys, and a field with no entry reads as none.
   bool closed = false;
-  /// Non-tensor data that describes a batch whole, and so stays one value as the batch grows.
+  /// True for non-tensor data that describes the whole batch, and stays one value when stacked.
   bool is_metadata = false;
 
   bool has(const Key& key) const { return std::ranges::find(fields, key) != fields.end(); }

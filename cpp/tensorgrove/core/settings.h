@@ -6,13 +6,13 @@ namespace tensorgrove {
 
 /// Switches for the whole process.
 struct Settings {
-  /// `stack` makes one value of equal non-tensor values, where the default lists them.
+  /// `stack` merges equal non-tensor values into one, instead of keeping one for each row.
   std::atomic<bool> capture_non_tensor_stack = false;
-  /// A host's list is a batch of values, and not one value.
+  /// A Python list is stored as a batch of values, and not as one value.
   std::atomic<bool> list_to_stack = true;
-  /// The host's `stack` is lazy.
+  /// Python's `torch.stack` gives a lazy stack.
   std::atomic<bool> lazy_legacy = false;
-  /// The host's `get` gives none for a missing key, and does not throw.
+  /// Python's `get` returns None for a missing key, instead of raising.
   std::atomic<bool> get_defaults_to_none = true;
 };
 

@@ -63,7 +63,7 @@ inline std::optional<c10::IntArrayRef> concrete(ShapeRef shape) {
   return c10::asIntArrayRefSlowOpt(shape);
 }
 
-/// The sizes as plain integers. Symbolic sizes are pinned to their current values.
+/// The sizes as plain integers. A tracer specialises symbolic sizes to their current values.
 c10::DimVector pinned(ShapeRef shape);
 
 /// The product of the sizes. Throws if it overflows.
@@ -83,7 +83,7 @@ std::string dtype_name(c10::ScalarType dtype);
 
 using Name = std::optional<std::string>;
 
-/// The names of batch dimensions. Immutable, and free when no dimension has a name.
+/// The names of batch dimensions. Immutable; nothing is allocated when no dimension has a name.
 class Names {
  public:
   Names() = default;

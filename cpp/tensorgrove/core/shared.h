@@ -14,11 +14,11 @@ namespace tensorgrove {
 /// Receives each host object that a C++ object keeps alive, for the host's cycle collector.
 using Visitor = c10::function_ref<void(void*)>;
 
-/// The base of everything that has an identity: nodes, specs and environments.
+/// The reference-counted base of nodes, specs and environments.
 ///
-/// One word holds either a reference count or the address of the host's wrapper. Wrapping moves
-/// the count into the wrapper, which from then on owns the object. So there is one wrapper for
-/// life, and objects that the host never sees do not pay for one.
+/// One word holds either the count or the address of the host's wrapper. Wrapping moves the count
+/// into the wrapper, which from then on owns the object. So an object keeps one wrapper for life,
+/// and those that the host never sees do not pay for one.
 class Shared {
  public:
   Shared() = default;
@@ -52,12 +52,12 @@ class Shared {
     return is_count(state) ? nullptr : as_wrapper(state);
   }
 
-  /// Hands the object to `wrapper`, and returns how many references that must now count.
+  /// Makes `wrapper` the owner, and returns how many existing references it must add to its count.
   size_t hand_over(void* wrapper) const {
     return state_.exchange(reinterpret_cast<uintptr_t>(wrapper)) / kOne;
   }
 
-  /// Deletes `object`. Long chains of owners unwind in a loop, never by deep recursion.
+  /// Deletes `object`. A long chain of owned objects is deleted in a loop, not by deep recursion.
   static void destroy(const Shared* object) noexcept;
 
   /// Reports the host objects that this one holds, each once per reference.
@@ -66,7 +66,7 @@ class Shared {
   /// Drops what `visit` reports, to break a cycle.
   virtual void clear() {}
 
-  /// Reports this object on behalf of one of its owners.
+  /// Reports this object to `visitor`. An owner calls it from its own `visit`.
   void visit_as_child(Visitor visitor) const;
 
  private:

@@ -4,12 +4,12 @@
 
 #include "tensorgrove/core/shared.h"
 
-/// Parts with several owners, which hold host objects. No owner may report those to the host's
-/// cycle collector, since each would report the same references and it would free live objects.
-/// So `visit` announces such a part, and a host that listens can report it once for all owners.
+/// Support for the host's cycle collector, for C++ objects (parts) that have several owners and
+/// hold host objects. If each owner reported those, they would be counted too often and freed while
+/// alive. So `visit` passes such a part to a PartListener, which can report it once for all owners.
 namespace tensorgrove {
 
-/// Owns a part. Calling it visits the part as any other owner would.
+/// An extra owner of a part. Calling it visits the part as any other owner would.
 using PartOwner = std::function<void(Visitor)>;
 
 struct SharedPart {
@@ -22,7 +22,7 @@ struct SharedPart {
   bool is_tensor = false;
 };
 
-/// While one lives, it hears of the parts that visits in this thread come across.
+/// While a listener exists, it is called for each shared part that a `visit` in this thread meets.
 class PartListener {
  public:
   /// `callback` must outlive this.

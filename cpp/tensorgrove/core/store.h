@@ -7,10 +7,10 @@
 /// Containers whose entries lie outside memory: in an HDF5 file, a zarr store or a Redis server.
 namespace tensorgrove {
 
-/// Whether the leaves that are read from a store take in-place writes, which never reach it.
+/// Whether leaves read from a store allow in-place writes. They are copies, so no write reaches it.
 enum class Copy : uint8_t { Writable, ReadOnly };
 
-/// A change to a store. It is made to a draft in memory, whose differences are then stored.
+/// A change to a store. It is applied to a draft (a copy in memory), and the differences are saved.
 struct StoreChange {
   enum class Kind : uint8_t {
     /// Changes only batch sizes or names, which a store that is open for reading allows.
@@ -24,22 +24,22 @@ struct StoreChange {
 
   TensorDict store;
   Kind kind = Kind::Any;
-  /// The draft has the values of the leaves at and below these keys, and placeholders for the
-  /// others. The empty path stands for all.
+  /// The draft has real values for the leaves at and below these keys, and placeholders for the
+  /// others. The empty path means all leaves.
   std::vector<Path> keys = {Path()};
   /// If given, the draft has only these rows.
   std::optional<Index> where;
   /// If given, `where` indexes this entry, and the draft holds no other.
   Path entry;
-  /// Runs again, on a new draft, if another writer came between.
+  /// Makes the change. It runs again, on a new draft, if someone else wrote to the store first.
   std::function<void(const TensorDict& draft)> apply;
 };
 
 /// A node of Kind::Store. Like a lazy stack it has no entries of its own, so an algorithm that has
 /// no branch for it throws. The host implements it.
 ///
-/// A store that is an entry or a member of another container, or has an alias's class, is "held".
-/// Code that gets such a container cannot tell that its leaves are copies, so they are read-only.
+/// A store is "held" when it is inside another container or wrapped in another class. Code that
+/// gets such a container cannot tell that its leaves are copies, so they are read-only.
 class Store : public Node {
  public:
   explicit Store(Header header) : Node(Kind::Store, std::move(header)) {}
@@ -50,24 +50,25 @@ class Store : public Node {
 
   /// The structure, with placeholders of the right shape and dtype for leaves. Do not change it.
   virtual TensorDict outline() const = 0;
-  /// A copy in memory, as of one moment, of the leaves at and below `keys`.
+  /// A consistent snapshot, in memory, of the leaves at and below `keys`.
   virtual TensorDict read(c10::ArrayRef<Path> keys, Copy copy) const = 0;
-  /// A copy of a leaf, or a nested store; with `where`, of that part. Undefined if there is none.
+  /// The entry at `path`, indexed by `where` if given: a copy of a leaf, or a nested store.
+  /// Undefined if there is none.
   virtual Value get(const Path& path, std::optional<IndexRef> where) const = 0;
 
   /// A store of the rows that `where` selects. Nothing is read.
   virtual TensorDict part(IndexRef where) const = 0;
-  /// The same for the views that `cut` makes of a container with this batch size.
+  /// A store for each view that `cut` makes of a container with this batch size. Nothing is read.
   using Cut = c10::function_ref<std::vector<TensorDict>(const TensorDict&)>;
   virtual std::vector<TensorDict> views(Cut cut) const = 0;
 
-  /// Comes before the node's own lock changes, and may refuse that.
+  /// Called before the node is locked or unlocked. It may throw to prevent that.
   virtual void on_lock(bool locked) const = 0;
-  /// Makes `changes`, which may be to other stores too. Each store takes all of its own or none.
+  /// Applies `changes`, which may include other stores. For each store it is all or nothing.
   virtual void commit(c10::ArrayRef<StoreChange> changes) const = 0;
 };
 
-/// `td` must be of that kind.
+/// `td` as a Store, which it must be.
 inline Store& as_store(const TensorDict& td) { return static_cast<Store&>(*td); }
 
 /// `td`, or if it is a store, a copy of all of it in memory.
@@ -81,7 +82,7 @@ inline TensorDict outlined(const TensorDict& td) {
   return td->is_store() ? as_store(td).outline() : td;
 }
 
-/// `td` as another container may hold it.
+/// `td` in the form to put in another container: a store becomes a held one.
 inline TensorDict holdable(TensorDict td) {
   return td->is_store() && !as_store(td).is_held() ? as_store(td).held({}) : std::move(td);
 }
@@ -103,13 +104,13 @@ bool has_store(const TensorDict& td);
 /// Throws if `has_store`.
 void check_in_memory(const char* op, const TensorDict& td);
 
-/// A store can still fail where memory cannot, so a call that writes to both does this first.
+/// Applies `changes`. Call it before changing memory, since writing to a store can fail.
 inline void commit(c10::ArrayRef<StoreChange> changes) {
   if (!changes.empty()) as_store(changes.front().store).commit(changes);
 }
 
-/// Calls `change` on `td`; or if that is a store, on a draft with the leaves under `keys`, so that
-/// no other writer comes between what it reads and what it writes. Returns `td`.
+/// Calls `change` on `td`, and returns `td`. For a store, `change` gets a draft with the leaves
+/// under `keys`, and its reads and writes form one transaction.
 template <class Change>
 TensorDict modify(const TensorDict& td, c10::ArrayRef<Path> keys, const Change& change) {
   if (td->is_store()) [[unlikely]]

@@ -23,7 +23,7 @@ void park_if_shutting_down() {
   while (true) pause();
 }
 
-/// For a `noexcept` in torch, which the unwinder meets before any frame of ours.
+/// Covers a thread whose unwinding meets a `noexcept` frame of torch before any frame of ours.
 [[noreturn]] void on_terminate() {
   if (!std::current_exception()) park_if_shutting_down();
   if (const auto handler = outer_handler.load()) handler();

@@ -20,8 +20,8 @@ struct BatchView {
     bool sliced = false;
   };
 
-  /// An empty result: add its dimensions with `keep`, or to `dims`. A source dimension that none
-  /// runs along is fixed at its start.
+  /// Starts with no result dimensions: add them with `keep`, or to `dims`. A source dimension that
+  /// no result dimension runs along is indexed at its position in `starts`.
   explicit BatchView(ShapeRef source)
       : source(to_shape(source)), starts(source.size(), SymInt(0)) {}
 
@@ -34,7 +34,7 @@ struct BatchView {
   /// with the source's sizes, which happens when it was resized in place.
   bool apply(c10::IntArrayRef sizes, c10::IntArrayRef strides, int64_t offset, Layout& view) const;
 
-  /// Whether non-tensor data comes to list a value for each position of a new dimension.
+  /// Whether new dimensions of non-tensor data count as listed (see `ObjectArray::listed`).
   bool lists_new_dims = false;
   Shape source;
   Shape starts;

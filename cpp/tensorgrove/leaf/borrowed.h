@@ -14,10 +14,9 @@ struct Loan {
   Object lender;
 };
 
-/// Puts the loan's memory in place of that of `fresh`, a new CPU tensor of as many bytes. It is
-/// copied when something first asks to write, and the tensor's views follow. Returns false, having
-/// done nothing, if the memory is aligned worse than torch's own, or this release of torch cannot
-/// tell of a write.
+/// Makes `fresh`, a new CPU tensor of the same byte size, use the loan's memory, copy-on-write.
+/// Returns false and does nothing if the memory is less aligned than torch's own, or if this
+/// release of torch has no hook for writes.
 bool borrow(const Tensor& fresh, const Loan& loan);
 
 }  // namespace tensorgrove::leaf

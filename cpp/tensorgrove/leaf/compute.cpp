@@ -13,7 +13,8 @@
 namespace tensorgrove::leaf {
 namespace {
 
-/// The shape of joined parts, seen as `outer` rows that each part contributes a run to.
+/// The shape of a join. `outer` is the product of the sizes before the joined dimension: each part
+/// is copied as that many contiguous blocks.
 struct Joined {
   c10::DimVector sizes;
   int64_t outer = 1;

@@ -18,7 +18,7 @@ struct Destination {
 Tensor clone(const Router& router, const Tensor& tensor);
 Tensor contiguous(const Router& router, const Tensor& tensor);
 Tensor detach(const Router& router, const Tensor& tensor);
-/// `tensor` itself if it is there already.
+/// `tensor` moved or cast; `tensor` itself if nothing changes.
 Tensor to(const Router& router, const Tensor& tensor, const Destination& destination);
 /// Zeros with the dtype and device of `like`.
 Tensor new_zeros(const Router& router, const Tensor& like, ShapeRef shape);
@@ -35,13 +35,13 @@ enum class Joining : uint8_t { Stack, Cat };
 
 /// `parts` stacked along a new dimension `dim`, or concatenated along an existing one.
 Tensor join(const Router& router, at::TensorList parts, size_t dim, Joining joining);
-/// Tensors that their containers keep alive, which spares counting a reference to each.
+/// Borrowed tensors, which saves counting a reference to each. Their containers keep them alive.
 using Parts = c10::ArrayRef<const Tensor*>;
-/// The same on the direct route, where no user code can run. Undefined if the parts cannot take it.
+/// `join` on the direct route, where no user code can run. Undefined if a part is not eligible.
 Tensor join_directly(const Router& router, Parts parts, size_t dim, Joining joining);
-/// The same for arrays whose shapes are known to agree.
+/// `join` for arrays whose shapes are known to agree.
 ObjectArray join(c10::ArrayRef<ObjectArray> parts, size_t dim, Joining joining);
-/// Whether each array is one value, and those are equal.
+/// Whether every array holds a single value, and all those values are equal.
 bool are_one_value(c10::ArrayRef<ObjectArray> arrays);
 
 enum class Comparison : uint8_t { Equal, NotEqual };

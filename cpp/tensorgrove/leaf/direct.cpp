@@ -17,7 +17,7 @@ namespace {
 
 namespace autograd = torch::autograd;
 
-/// The keys of an ordinary CPU tensor, with those that autograd and autocast add to all.
+/// The dispatch keys of an ordinary CPU tensor, including those of autograd and autocast.
 const c10::DispatchKeySet kPlainKeys =
     c10::DispatchKeySet(c10::DispatchKey::CPU) |
     c10::getAutogradRelatedKeySetFromBackend(c10::BackendComponent::CPUBit) |
@@ -27,7 +27,7 @@ const c10::DispatchKeySet kInferenceKeys =
 
 // torch deletes these through virtual destructors, so a subclass can choose their memory.
 struct PooledImpl final : c10::TensorImpl, Pooled<PooledImpl> {
-  /// With no version counter, which a view gets from its base.
+  /// For a view. It allocates no version counter, since a view shares that of its base.
   PooledImpl(c10::Storage&& storage, caffe2::TypeMeta dtype)
       : TensorImpl(VIEW, std::move(storage), kInferenceKeys, dtype) {
     key_set_ = kPlainKeys;
@@ -63,7 +63,7 @@ bool has_gradient_state(const autograd::AutogradMeta* meta) {
   return meta != nullptr && (meta->requires_grad_ || meta->grad_fn_ || meta->fw_grad_);
 }
 
-/// Sharded training frees a tensor's storage and leaves its shape.
+/// False if the storage was freed while the shape was kept, as sharded training does.
 bool has_bytes(const c10::TensorImpl& impl) {
   const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
   return storage != nullptr && (storage->nbytes() > 0 || impl.is_empty());

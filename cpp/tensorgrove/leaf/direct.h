@@ -5,8 +5,8 @@
 #include "tensorgrove/core/index.h"
 #include "tensorgrove/core/shape.h"
 
-/// The parts of the direct route: the only code that touches a TensorImpl. Apart from the
-/// queries at the top, use it only on tensors that a Router has cleared.
+/// The building blocks of the direct route, which works on a TensorImpl without calling ATen. Apart
+/// from the queries at the top, use them only on tensors for which `Router::direct` holds.
 namespace tensorgrove::leaf {
 
 /// The host's object for `tensor`, or null if it has none.
@@ -15,9 +15,9 @@ inline void* wrapper_of(const Tensor& tensor) {
 }
 /// Whether it is a strided CPU tensor whose bytes are its values.
 bool is_cpu_memory(const Tensor& tensor);
-/// Whether, besides, autograd has nothing to record about it.
+/// Whether `is_cpu_memory` holds, and autograd has nothing to record about the tensor.
 bool is_plain(const Tensor& tensor);
-/// What owns the memory of its storage, or null if it has none.
+/// The data pointer of the tensor's storage, or null if it has no storage.
 const c10::DataPtr* memory_of(const Tensor& tensor);
 
 Layout layout_of(const Tensor& tensor);
@@ -26,7 +26,7 @@ Layout layout_of(const Tensor& tensor);
 /// allows, since faulting in small ones costs more than filling them.
 Tensor allocate(c10::IntArrayRef sizes, at::ScalarType dtype);
 
-/// A contiguous CPU tensor from element `offset` of `storage` on. It is no view to autograd.
+/// A contiguous CPU tensor from element `offset` of `storage` on. To autograd it is not a view.
 Tensor over(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes, at::ScalarType dtype);
 
 /// A view of `base` that autograd tracks, so that a later write into it carries gradients.
@@ -57,10 +57,10 @@ inline std::byte* mutable_bytes(const Tensor& tensor) {
   return static_cast<std::byte*>(tensor.mutable_data_ptr());
 }
 
-/// Whether one thread should copy this much, or leave it to ATen's pool.
+/// Whether to copy this many bytes on the calling thread, instead of with ATen's thread pool.
 bool worth_copying_directly(size_t byte_count);
 
-/// `count` runs of `size` bytes. Strides are in bytes.
+/// `count` rows of `size` contiguous bytes each. Strides are in bytes.
 struct Rows {
   int64_t count;
   int64_t size;

@@ -7,7 +7,7 @@
 namespace tensorgrove::leaf {
 namespace {
 
-/// Above this many elements ATen's wider vectors make up for its set-up.
+/// Above this many elements, ATen's wider SIMD instructions make up for its set-up cost.
 constexpr int64_t kMostElements = 8192;
 
 template <class T, class Function>
@@ -74,7 +74,7 @@ void run_kernel_(Kernel kernel, const Tensor& tensor, const HostArg& other) {
 
 Tensor combine(const Router& router, Kernel kernel, const Tensor& tensor, const Tensor& other) {
   HostArg operand = other;
-  // Beside a tensor with dimensions, one with none acts as a number.
+  // In type promotion, a zero-dimensional operand counts as a number if the other has dimensions.
   if (other.dim() == 0 && tensor.dim() > 0 && router.direct(other)) {
     if (other.scalar_type() == at::kFloat) operand = at::Scalar(*other.const_data_ptr<float>());
     if (other.scalar_type() == at::kDouble) operand = at::Scalar(*other.const_data_ptr<double>());

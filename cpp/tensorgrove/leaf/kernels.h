@@ -14,7 +14,7 @@ Kernel kernel_for(std::string_view name);
 bool has_kernel(const Router& router, const Tensor& tensor, const HostArg& other);
 
 Tensor run_kernel(Kernel kernel, const Tensor& tensor, const HostArg& other);
-/// The same in place. `other` may be `tensor`, but must not overlap it otherwise.
+/// `run_kernel` in place. `other` may be `tensor`, but must not overlap it otherwise.
 void run_kernel_(Kernel kernel, const Tensor& tensor, const HostArg& other);
 
 /// The operator on two tensors: by a kernel where there is one, and else by ATen.

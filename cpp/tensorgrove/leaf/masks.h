@@ -11,8 +11,8 @@ Tensor either(const Router& router, const Tensor& a, const Tensor& b);
 /// Whether any element of `flags` is set, for each position of its first `rank` dimensions.
 Tensor any_in_rows(const Router& router, const Tensor& flags, size_t rank);
 
-/// The rows of `chosen` where `rows`, which spans leading dimensions, holds. Elsewhere those of
-/// `other`, which has the same shape, or zeros if that is undefined.
+/// `chosen` where the mask `rows`, which spans the leading dimensions, is true. Elsewhere `other`,
+/// which has the same shape, or zeros if it is undefined.
 Tensor choose_rows(const Router& router, const Tensor& rows, const Tensor& chosen,
                    const Tensor& other);
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 
-/// Blocks come in eight sizes to each doubling, so at most an eighth of one is spare.
+/// There are eight block sizes for each power of two, so at most an eighth of a block is wasted.
 class SizeClass {
  public:
   constexpr explicit SizeClass(size_t number) : number_(number) {}
@@ -25,7 +25,7 @@ class SizeClass {
   }
 
   constexpr size_t number() const { return number_; }
-  /// With room to align the data.
+  /// The bytes to allocate, including room to align the data.
   constexpr size_t block_size() const {
     const size_t shift = std::max<size_t>(number_ / kSteps, 1) - 1;
     return (((number_ - (shift * kSteps) + 1) << shift) + 1) * kAlignment;
@@ -38,7 +38,7 @@ class SizeClass {
 
 using Blocks = FreeLists<SizeClass, SizeClass::holding(kLargestBlock).number() + 1>;
 
-/// What stands before the data of a block.
+/// Stored just before the data, so that `release` can return the block to its free list.
 struct BlockHeader {
   uint8_t offset;
   uint8_t size_class;

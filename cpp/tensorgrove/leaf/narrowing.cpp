@@ -23,13 +23,13 @@ namespace {
 
 constexpr const char* kAdvice = ". Cast the value, or give the entry a wider dtype.";
 
-/// The real numbers of a dtype.
+/// The real numbers that a dtype can represent.
 struct Range {
   bool is_integral;
-  /// Of an integral type.
+  /// The bounds, for an integral type.
   int64_t least = 0;
   uint64_t most = 0;
-  /// The significant bits.
+  /// The number of significant bits.
   int digits;
   /// The least magnitude that is too large.
   double limit;
@@ -71,7 +71,7 @@ Range range_of() {
   }
 }
 
-/// Of each part, for a complex type. Nothing for quantised and packed ones.
+/// The range of `dtype`, or of its components if complex. Nothing if it is quantised or packed.
 std::optional<Range> range_of(at::ScalarType dtype) {
   switch (c10::toRealValueType(dtype)) {
 #define TENSORGROVE_CASE(Type, Name) \
@@ -113,7 +113,7 @@ std::optional<at::Scalar> first_out_of_range(const Range& range, const Tensor& v
   });
 }
 
-/// A flag for each of the real `values`.
+/// For each of the real `values`, whether `dtype` holds it.
 Tensor which_fit(at::ScalarType dtype, const Range& range, const Tensor& values) {
   const Tensor wide = values.to(at::kDouble);
   if (range.is_integral && !values.is_floating_point())
@@ -151,7 +151,7 @@ void require_all(const Tensor& flags, at::ScalarType dtype, at::ScalarType given
     return c10::str(dtype_name(dtype), " cannot hold some of the ", dtype_name(given), " values",
                     kAdvice);
   };
-  // Only this reduction spans the dimensions that vmap hides.
+  // Under vmap, only `_is_all_true` also reduces over the mapped dimensions.
   const bool is_mapped =
       c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
   const Tensor all_fit = is_mapped ? at::_ops::_is_all_true::call(flags) : flags.all();

@@ -2,11 +2,12 @@
 
 #include "tensorgrove/leaf/route.h"
 
-/// What a dtype can hold. A floating type rounds other floats, short of infinity. Every other
-/// number must stay exactly as it is. Both checks throw as ATen does, for `naming_entry`.
+/// Checks that a cast loses no data. A float may be rounded to another floating type, but not to
+/// infinity. Every other number must stay exactly as it is. The checks throw a c10::Error, so that
+/// `naming_entry` can add the key.
 namespace tensorgrove::leaf {
 
-/// Throws unless `dtype` holds all of `values`. A graph that is being recorded gets an assertion.
+/// Throws unless `dtype` holds all of `values`. Under a tracer, adds an assertion to the graph.
 void check_holds(const Router& router, at::ScalarType dtype, const Tensor& values);
 
 void check_holds(at::ScalarType dtype, const at::Scalar& number);

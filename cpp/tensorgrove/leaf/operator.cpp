@@ -72,7 +72,7 @@ bool fits(const HostArg& value, const c10::Argument& parameter) {
          std::visit(Fits{*type.containedType(0)}, value);
 }
 
-/// The value for each parameter, or null for its default.
+/// The argument for each parameter of an overload; null where the default applies.
 using Binding = c10::SmallVector<const HostArg*, 8>;
 
 bool bind(const c10::FunctionSchema& schema, Args args, Keywords keywords, Binding& binding) {

@@ -26,7 +26,8 @@ Layout byte_layout(const Tensor& tensor) {
   return layout;
 }
 
-/// How far `layout` reaches along the dimensions whose strides are no multiples of `period`.
+/// The distance from the first element to past the last, ignoring dimensions whose strides are
+/// multiples of `period`.
 int64_t extent_of(const Layout& layout, int64_t period = INT64_MAX) {
   int64_t extent = 1;
   for (size_t dim = 0; dim < layout.sizes.size(); ++dim) {
@@ -35,7 +36,7 @@ int64_t extent_of(const Layout& layout, int64_t period = INT64_MAX) {
   return extent;
 }
 
-/// Whether each layout keeps to a part of every `period` bytes that is its own.
+/// Whether the layouts cover disjoint ranges of addresses, modulo `period`.
 bool are_interleaved(const std::vector<Layout>& layouts, int64_t period) {
   std::vector<std::pair<int64_t, int64_t>> parts;
   parts.reserve(layouts.size());
@@ -78,7 +79,7 @@ bool may_overlap_itself(const Tensor& tensor) {
     if (tensor.sym_size(dim).sym_le(1).guard_or_false(__FILE__, __LINE__)) continue;
     steps.emplace_back(tensor.sym_stride(dim), tensor.sym_size(dim));
   }
-  // Each step must clear all that the shorter ones reach.
+  // There is no overlap if each stride exceeds the extent of the dimensions with smaller strides.
   for (const auto& own : steps) {
     SymInt extent = 0;
     for (const auto& other : steps) {

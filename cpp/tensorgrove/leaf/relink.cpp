@@ -5,7 +5,7 @@
 namespace tensorgrove::leaf {
 namespace {
 
-/// The same for one shared value, in a time that does not grow with the batch.
+/// `relinked` for uniform arrays, in a time that does not grow with the batch.
 std::optional<ObjectArray> relinked_value(const ObjectArray& copy, const ObjectArray& source,
                                           Layout layout) {
   int64_t room = source.layout().numel() - 1 - std::max<int64_t>(layout.offset, 0);

@@ -6,8 +6,8 @@
 
 namespace tensorgrove::leaf {
 
-/// `copy` as a view of `source` again. `layout` says where its elements lie among those of
-/// `source`, counted in row-major order. Nothing if no view of `source` has just those elements.
+/// The view of `source` that equals `copy`, to restore sharing after unpickling. `layout` gives the
+/// positions of its elements in `source`, in row-major order. Nothing if there is no such view.
 std::optional<ObjectArray> relinked(const ObjectArray& copy, const ObjectArray& source,
                                     const Layout& layout);
 

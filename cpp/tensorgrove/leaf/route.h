@@ -17,7 +17,7 @@ namespace leaf {
 
 /// The three ways to operate on a tensor.
 enum class Route : uint8_t {
-  /// Build views and copy bytes by hand. Only for plain CPU data that nothing is watching.
+  /// Build views and copy bytes without ATen. Only for plain CPU data, with no mode or tracer on.
   Direct,
   /// Call the ATen operator.
   ATen,
@@ -25,7 +25,7 @@ enum class Route : uint8_t {
   Host,
 };
 
-/// The one eligibility check. Make one per operation: it reads the thread's modes once.
+/// Chooses the route for each tensor. Make one per operation: it reads the thread's modes once.
 class Router {
  public:
   Router();
@@ -43,9 +43,9 @@ class Router {
   /// Whether many such tensors should share one fused operator. That pays on an accelerator. With
   /// the direct route off it is done on the CPU too, so that it is tested everywhere.
   bool fuses(const Tensor& tensor) const;
-  /// Whether plain CPU tensors may be made by hand.
+  /// Whether the direct route may allocate CPU tensors.
   bool can_allocate() const { return direct_; }
-  /// Whether the tensor's values may be read from memory, whatever the switch says.
+  /// Whether the tensor's values may be read from memory, even with the direct route turned off.
   bool readable(const Tensor& tensor) const;
 
  private:
@@ -58,12 +58,12 @@ class Router {
 Tensor call_host(const char* name, c10::ArrayRef<HostArg> args,
                  c10::ArrayRef<Keyword> keywords = {});
 
-/// Whether the tensor is one value for a whole batch, which shape operations pass over.
+/// Whether it is an UnbatchedTensor: one value for a whole batch, which shape operations skip.
 inline bool is_unbatched(const Tensor& tensor) {
   void* wrapper = wrapper_of(tensor);
   return wrapper != nullptr && host.is_unbatched != nullptr && host.is_unbatched(wrapper);
 }
-/// The same data, knowing that it stands for a batch of size `batch`. Other tensors are unchanged.
+/// For an UnbatchedTensor, one with the same data that records `batch`. Otherwise `tensor` itself.
 Tensor with_batch_size(const Tensor& tensor, ShapeRef batch);
 
 /// Runs `action`. If ATen throws, adds the operation and the key to its message.

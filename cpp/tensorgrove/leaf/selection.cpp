@@ -50,7 +50,7 @@ Tensor nonzero_positions(const Tensor& mask) {
   const int64_t count = std::ssize(flags) - std::ranges::count(flags, std::byte{0});
   Tensor positions = allocate(count, at::kLong);
   auto* out = reinterpret_cast<int64_t*>(mutable_bytes(positions));
-  // Without a branch on the flag. Both bounds hold even if another thread changes the mask.
+  // Branch-free for speed. The two bounds keep it safe even if another thread changes the mask.
   int64_t found = 0;
   for (int64_t at = 0; at < std::ssize(flags) && found < count; ++at) {
     out[found] = at;
@@ -199,7 +199,7 @@ void Selection::resolve_batch() {
            tensors_[at].sym_sizes(), " do not broadcast together");
     }
   }
-  // Neighbouring tensors leave their result where they stand; separated ones send it to the front.
+  // As in NumPy: the dimensions of adjacent index tensors stay in place, else they go to the front.
   const size_t place = first + count == tensors_.size() ? first : 0;
   const bool keeps_name = count == 1 && picked.size() == 1;
   for (size_t at = 0; at < view_.dims.size(); ++at) {

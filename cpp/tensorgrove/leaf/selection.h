@@ -5,7 +5,7 @@
 
 namespace tensorgrove::leaf {
 
-/// How many dimensions the items of `index` stand for, not counting an ellipsis.
+/// How many dimensions the items of `index` consume, not counting an ellipsis.
 size_t dims_taken(IndexRef index);
 
 inline bool is_mask(const Tensor& tensor) {
@@ -28,7 +28,8 @@ class Selection {
   bool is_basic() const { return tensors_.empty(); }
   /// Positions for the leading dimensions of the view; undefined where one is kept whole.
   c10::ArrayRef<Tensor> tensors() const { return tensors_; }
-  /// Non-negative positions, if only the view's first dimension is indexed and they could be read.
+  /// The non-negative positions, if only the view's first dimension is indexed and they are
+  /// readable CPU memory. Otherwise null.
   const int64_t* rows() const { return rows_; }
   const Shape& batch() const { return batch_; }
   /// For each dimension of the result, the view's dimension that it runs along, or kNew.

@@ -5,8 +5,8 @@
 
 namespace tensorgrove::leaf {
 
-/// While one lives, operators give real tensors even under a tracer, whose own are fake. That is
-/// how the positions of non-tensor data are worked out. No fake tensor may be used meanwhile.
+/// In this guard's scope, operators give real tensors even under a tracer. Indexing non-tensor data
+/// needs that to compute positions. No fake tensor may be used meanwhile.
 class Untraced {
  public:
   Untraced() { at::impl::PythonTorchFunctionTLS::set_disabled_state(at::impl::ALL_DISABLED); }

@@ -92,7 +92,7 @@ bool layout_through(const BatchView& view, const Tensor& tensor, Layout& layout)
   return view.apply(tensor.sizes(), tensor.strides(), tensor.storage_offset(), layout);
 }
 
-/// The picked rows of `tensor`, or an undefined tensor if they are not runs of memory.
+/// The picked rows of `tensor`, or an undefined tensor if a row is not contiguous.
 Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
   Layout layout;
   if (!layout_through(selection.view(), tensor, layout) || !layout.is_contiguous(1)) return {};
@@ -128,7 +128,7 @@ c10::DimVector taken_sizes(const ObjectArray& array, const Selection& selection)
   return sizes;
 }
 
-/// The listed dimensions once the selection's tensors have indexed a view that lists `viewed`.
+/// The listed dimensions of the result, given `viewed`, those of the selection's view.
 DimSet listed_after(DimSet viewed, const Selection& selection) {
   DimSet indexed;
   for (size_t at = 0; at < selection.tensors().size(); ++at) {

@@ -38,7 +38,7 @@ std::vector<BatchView> positions_along(ShapeRef batch, size_t dim);
 /// `tensor` with trailing dimensions of size one, so that it lines up with a leaf of rank `rank`.
 Tensor aligned(const Router& router, const Tensor& tensor, int64_t rank);
 
-/// The selection's tensors in the form that ATen takes, and that the host takes.
+/// The selection's tensors as an index for ATen, and as one for the host.
 c10::List<std::optional<Tensor>> aten_indices(const Selection& selection);
 Index host_indices(const Selection& selection);
 

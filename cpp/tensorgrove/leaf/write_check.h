@@ -3,7 +3,7 @@
 #include "tensorgrove/core/key.h"
 #include "tensorgrove/leaf/direct.h"
 
-/// Lets the layer that maps files refuse a write that would not reach them.
+/// Lets the storage layer refuse a write to a memory-mapped tensor that would not reach its file.
 namespace tensorgrove::leaf {
 
 /// The check for the targets of one call.
@@ -26,7 +26,7 @@ struct WriteCheck {
     return !storage || storage.resizable();
   }
 
-  /// Defined in `storage`.
+  /// The check for a tensor that does not own its memory. The `storage` folder defines it.
   static void (*check_mapped)(WriteCheck& check, const Trail& trail, const Tensor& target);
 
   const char* op;

@@ -136,7 +136,7 @@ void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar
   if (selection_ != nullptr || !overlaps_itself(target)) {
     return add(trail, target, source);
   }
-  // One value fits an expanded tensor: write it once to each place.
+  // An expanded tensor can be filled: write the value once to each distinct element.
   Layout places = layout_of(target);
   for (size_t dim = 0; dim < places.sizes.size(); ++dim) {
     if (places.strides[dim] == 0) places.sizes[dim] = 1;
@@ -215,7 +215,7 @@ bool Writes::write_directly(const TensorWrite& write) const {
   const Selection* selection = write.selection;
   const Tensor& target = write.target;
   const Tensor& source = write.source;
-  // An earlier write may have given a base that the target shares a gradient.
+  // Checked again, since an earlier write may have made the target's base require a gradient.
   if (!write.direct || !is_plain(target) || !source.is_contiguous()) return false;
   const int64_t item = target.element_size();
   if (source.numel() == 0 || !worth_copying_directly(source.numel() * item)) return false;
@@ -229,7 +229,7 @@ bool Writes::write_directly(const TensorWrite& write) const {
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
   const bool basic = selection == nullptr || selection->is_basic();
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
-    // Over memory that is in use and larger than the cache, ATen's loop beats memcpy.
+    // For an existing target that is larger than the cache, ATen's loop beats memcpy.
     constexpr int64_t kCacheSize = int64_t{1024} * 1024;
     if (source.numel() * item > kCacheSize) return false;
     std::memcpy(first_byte(), bytes(source), source.numel() * item);
@@ -289,7 +289,7 @@ PendingList Writes::commit_backings() const {
 
 void Writes::commit() {
   if (!tensors_.empty()) clone_aliased_sources();
-  // Files can still fail, and memory cannot, so they come first.
+  // Backings are written first, since writing a file can fail and writing memory cannot.
   const PendingList pending = objects_.empty() ? PendingList() : commit_backings();
   for (const TensorWrite& write : tensors_) {
     if (!write_directly(write)) write_by_operators(write);

@@ -21,8 +21,8 @@ class Writes {
   Writes(const char* op, const Router& router, WriteCheck::Kind kind = WriteCheck::Kind::Store)
       : op_(op), router_(router), check_writable_{.op = op, .kind = kind} {}
 
-  /// Sends the writes that follow to that part of their targets; with null, to all of them. The
-  /// selection must last until `commit`. Returns the previous one.
+  /// Makes the following writes go to the selected part of their targets, or with null to all of
+  /// it. The selection must live until `commit`. Returns the previous one.
   const Selection* select(const Selection* selection) {
     return std::exchange(selection_, selection);
   }

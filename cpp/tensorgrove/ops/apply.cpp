@@ -129,11 +129,11 @@ class Applier {
     return value.is_tensor() || (options_.is_leaf && options_.is_leaf(value));
   }
 
-  /// Whether every container must have this entry. What is only carried over need not be paired.
+  /// Whether every container must have this entry. Non-tensor data that is only copied need not.
   bool is_required(const Value& value) const {
     if (options_.pairing != Pairing::First && options_.pairing != Pairing::Same) return false;
     if (!value.is_non_tensor() || options_.call_on_nested) return true;
-    // A tensorclass has no entry for what is none.
+    // A tensorclass has no entry for a field that is none.
     return is_leaf(value) && (options_.pairing == Pairing::First || !is_none(value));
   }
 

@@ -37,13 +37,12 @@ struct ApplyOptions {
   std::optional<std::optional<at::Device>> device;
   std::optional<Names> names;
   Pairing pairing = Pairing::First;
-  /// Pass top-level containers to the function, where the default enters them.
+  /// Pass the top-level nested containers to the function, instead of entering them.
   bool call_on_nested = false;
   DropEmpty drop_empty = DropEmpty::IfEmptied;
   /// By default tensors are leaves, and non-tensor data is carried over as it is.
   LeafTest is_leaf;
-  /// If given, it gets each store in `td` and its counterparts, as the function gets a leaf, and
-  /// the store is not read.
+  /// If given, it is called with each store in `td` and its counterparts, and no store is read.
   c10::function_ref<void(c10::ArrayRef<Value> values)> on_store;
 };
 

@@ -13,7 +13,7 @@
 namespace tensorgrove {
 namespace {
 
-/// What goes to every tensor.
+/// A value that is written to every tensor of a container.
 using FillValue = std::variant<Tensor, at::Scalar>;
 
 /// How the batch size of a source lines up with the selected one.
@@ -108,7 +108,7 @@ class Assignment {
     }
   }
 
-  /// For a leaf that has no rows, and so changes only if all of them are written.
+  /// An UnbatchedTensor has no rows, so it may change only if the whole batch is written.
   void write_unbatched(const Part& part, const Value& target, const Value& source,
                        const Trail& trail) {
     if (source.is_tensor() && leaf::is_same_view(target.tensor(), source.tensor())) return;
@@ -143,7 +143,7 @@ class Assignment {
     }
   }
 
-  /// A full-size entry with room for rows like `value`.
+  /// A new entry of zeros or none for the whole batch, whose rows are shaped like those of `value`.
   Value blank_like(const Part& part, const Alignment& alignment, const Value& value) const {
     if (value.is_tensor() && leaf::is_unbatched(value.tensor()))
       return leaf::clone(router_, value.tensor());
@@ -165,7 +165,7 @@ class Assignment {
                       .tag = value.is_lazy() ? dense_tag(own.tag) : own.tag});
   }
 
-  /// For a lazy stack or a store.
+  /// `write_container` for a lazy stack or a store.
   void write_indirectly(const TensorDict& td, IndexRef where, const TensorDict& source,
                         const Trail& trail) {
     if (td->is_store()) {
@@ -199,7 +199,8 @@ class Assignment {
     return broadcast_leaves(td, selected, source, {}, trail).node();
   }
 
-  /// The same for a source that does not say which dimensions of its leaves are the batch.
+  /// `broadcast_source` for a source whose batch size is too short to say which dimensions of its
+  /// leaves are features. The entries of `td` decide that.
   Value broadcast_leaves(const TensorDict& td, const Shape& selected, const Value& value,
                          const Path& path, const Trail& trail) const {
     if (value.is_tensor() && !leaf::is_unbatched(value.tensor())) {
@@ -255,7 +256,7 @@ class Assignment {
 
   leaf::Router router_;
   std::optional<leaf::Selection> first_selection_;
-  /// Those of the members of lazy stacks.
+  /// Further selections, for the members of lazy stacks. They must not move until `commit`.
   std::list<leaf::Selection> more_selections_;
   Edit edit_{"assign", router_};
 };

@@ -18,7 +18,7 @@
 namespace tensorgrove {
 namespace {
 
-/// The plain tensors that hold the data of `td`, in the order of their places.
+/// The plain tensors that hold the data of `td`, in the order that they have in the buffer.
 std::vector<Tensor> parts_of(const TensorDict& td) {
   std::vector<Tensor> parts;
   for_each_stored(td, [&](const Trail& trail, const Value& value) {
@@ -43,8 +43,8 @@ BufferPlan plan_parts(c10::ArrayRef<Tensor> parts) {
   return plan;
 }
 
-/// A tensor like `part` at `offset` in `buffer`. It is no view to autograd, so that each leaf has a
-/// version and a gradient of its own.
+/// A tensor like `part` at `offset` in `buffer`. Autograd does not see it as a view, so that each
+/// leaf has its own version counter and gradient.
 Tensor tensor_in_buffer(const leaf::Router& router, const Tensor& buffer, int64_t offset,
                         const Tensor& part) {
   const int64_t width = part.element_size();
@@ -109,7 +109,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
       {plan.size}, at::TensorOptions(at::kByte).device(device).pinned_memory(options.pin_memory));
   const c10::NoGradGuard no_grad;
   const leaf::Router router;
-  // Gaps between tensors are zeroed, so that they give nothing away when the buffer is saved.
+  // Gaps between tensors are zeroed, so that saving the buffer leaks no uninitialised memory.
   const bool is_direct = router.direct(buffer);
   if (is_direct)
     leaf::prefer_huge_pages(leaf::mutable_bytes(buffer), plan.size);

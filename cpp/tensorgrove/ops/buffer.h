@@ -4,11 +4,11 @@
 #include "tensorgrove/leaf/compute.h"
 
 /// Containers whose leaves are placed together: in one buffer, or in shared memory. They are
-/// locked, since a new entry would not be.
+/// locked, since a new entry would be outside that memory.
 namespace tensorgrove {
 
 struct BufferOptions {
-  /// By default, that of the tensors, which must then agree.
+  /// By default the device of the tensors, which must then all be on one.
   std::optional<at::Device> device;
   bool pin_memory = false;
   bool non_blocking = false;
@@ -27,20 +27,20 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options = {});
 /// Whether `td` came from `consolidate`, and its tensors are still those views.
 bool is_consolidated(const TensorDict& td);
 
-/// Where they start in its buffer, in bytes.
+/// Where the tensors of a consolidated container start in its buffer, in bytes.
 std::vector<int64_t> offsets_in_buffer(const TensorDict& td);
 
 /// A consolidated container on another device, moved in one transfer.
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination);
 
-/// `td` with its tensors, and a copy of its non-tensor data.
+/// A container that shares the tensors of `td`, but has its own copy of the non-tensor data.
 TensorDict with_own_objects(const TensorDict& td);
 
-/// `td` with tensors that take no room: zeros, expanded to the shapes of its own.
+/// `td` with each tensor replaced by one zero, expanded to the same shape, which needs no memory.
 TensorDict without_data(const TensorDict& td);
 
-/// The keys, shapes and non-tensor data of `td`, with CPU tensors that take no room. With it
-/// `view_buffer` makes a consolidated container again, in another process.
+/// The keys, shapes and non-tensor data of `td`, with CPU placeholders for its tensors. Pass it to
+/// `view_buffer` to rebuild a consolidated container in another process.
 TensorDict hollowed(const TensorDict& td);
 
 /// The consolidated container that has the keys and shapes of `outline` and the bytes of `buffer`.

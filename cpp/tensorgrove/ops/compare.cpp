@@ -14,7 +14,7 @@
 namespace tensorgrove {
 namespace {
 
-/// The result for things that cannot be equal.
+/// The result of comparing leaves that cannot be equal, since their kinds or shapes differ.
 Tensor unequal(ShapeRef shape, Comparison comparison) {
   return leaf::zeros(leaf::Router(), pinned(shape), at::kBool, {})
       .fill_(comparison == Comparison::NotEqual);
@@ -28,7 +28,7 @@ void check_promotion(const leaf::Router& router, at::ScalarType dtype, const Ten
   if (const auto* number = std::get_if<at::Scalar>(&second)) leaf::check_holds(dtype, *number);
 }
 
-/// `mask` expanded over the leading batch dimensions that it stands for.
+/// `mask` with its dimensions of size one expanded to those of the batch.
 Tensor expand_mask(const char* op, const Tensor& mask, const TensorDict& td) {
   if (mask.scalar_type() != at::kBool)
     fail(ErrorKind::Runtime, op, ": the mask must be boolean, got ",
@@ -81,7 +81,7 @@ Tensor compare_objects(const TensorDict& left, const TensorDict& right, Comparis
   if (as_non_tensor(right).is_stack() && !same_shape(left.batch_size(), right.batch_size()))
     return unequal(left.batch_size(), comparison);
   const bool is_one_value = !as_non_tensor(right).is_stack();
-  // A tracer must be told of a tensor that no operator made.
+  // `lift_fresh` tells a tracer about a tensor that was not made by an operator.
   return at::_ops::lift_fresh::call(
       leaf::compare(as_non_tensor(left).array(),
                     is_one_value ? ObjectArray(other.front(), {}) : other, comparison));
@@ -141,7 +141,7 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
   };
   c10::SmallVector<Value, 2> others{mask};
   if (given.is_node()) others.push_back(given);
-  // A tensor lines up with whole leaves, which a lazy stack does not have.
+  // A tensor is broadcast against whole leaves, which a lazy stack has only once it is dense.
   const bool needs_whole_leaves = given.is_tensor() && given.tensor().dim() > 0;
   return apply_op(needs_whole_leaves ? dense(td) : td, others, on_leaf,
                   {.op = "where",

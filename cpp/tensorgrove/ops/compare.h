@@ -15,8 +15,8 @@ TensorDict compare(const TensorDict& td, const Operand& other, Comparison compar
 Tensor compare_objects(const TensorDict& left, const TensorDict& right, Comparison comparison);
 
 /// The leaves of `td` where `condition` holds and those of `other` elsewhere. The condition spans
-/// leading batch dimensions; a tensor `other` is broadcast against each leaf. With `pad`, that
-/// stands in for a tensor which one container lacks.
+/// leading batch dimensions; a tensor `other` is broadcast against each leaf. If given, `pad`
+/// replaces a tensor that one container lacks.
 TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& other,
                  const std::optional<at::Scalar>& pad = {});
 

@@ -23,11 +23,11 @@ struct Creation {
 TensorDict create(const char* name, const TensorDict& td, ShapeRef batch,
                   const Creation& creation = {});
 
-/// "zeros_like", "rand_like" or another of the kind, of each tensor.
+/// Calls "zeros_like", "rand_like" or a similar operator on each tensor.
 TensorDict create_like(const char* name, const TensorDict& td, const Creation& creation = {});
 
-/// A copy of `data` in each tensor's place and dtype. `data` is a tensor, whose shape becomes the
-/// batch size, or a container with the keys of `td`.
+/// `td` with each tensor replaced by a copy of `data` in the same dtype and on the same device.
+/// `data` is a tensor, whose shape becomes the batch size, or a container with the keys of `td`.
 TensorDict new_tensor(const TensorDict& td, const Value& data, const Creation& creation = {});
 
 // clang-format off

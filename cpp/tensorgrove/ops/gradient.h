@@ -4,7 +4,7 @@
 
 namespace tensorgrove {
 
-/// The same memory, unknown to autograd: writes to it are not recorded.
+/// Each tensor's `.data`: the same memory, but autograd does not record writes to it.
 TensorDict data(const TensorDict& td);
 
 /// The gradient of each tensor that has one. Undefined if that leaves nothing.
@@ -19,7 +19,7 @@ TensorDict zero_grad(const TensorDict& td, bool set_to_none = true);
 /// What to give to `torch::autograd::backward`.
 struct BackwardArguments {
   std::vector<Tensor> tensors;
-  /// One for each, or none.
+  /// One for each tensor, or empty.
   std::vector<Tensor> gradients;
 };
 
@@ -31,7 +31,7 @@ BackwardArguments backward_arguments(const TensorDict& td, const TensorDict& gra
 /// leaves its entry out.
 TensorDict with_tensors(const TensorDict& td, c10::ArrayRef<Tensor> tensors);
 
-/// Cuts every tensor off from the autograd graph, in place. Throws first if one is a view.
+/// Detaches every tensor in place. Throws, and changes nothing, if one is a view.
 TensorDict detach_(const TensorDict& td);
 
 }  // namespace tensorgrove

@@ -12,7 +12,7 @@
 namespace tensorgrove {
 namespace {
 
-/// What to change, once every change is known to be valid.
+/// Planned changes. They are applied only once all are known to be valid.
 struct Changes {
   std::vector<std::pair<TensorDict, Header>> headers;
   std::vector<StoreChange> stores;

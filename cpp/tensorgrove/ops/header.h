@@ -10,11 +10,11 @@ namespace tensorgrove {
 void set_batch_size(const TensorDict& td, ShapeRef batch);
 
 /// Sets the batch size to the longest shape, of at most `max_dims`, that all entries start with.
-/// With `keeps_long`, a nested container that has that many already stays as it is.
+/// With `keeps_long`, a nested container that has `max_dims` or more is left as it is.
 TensorDict auto_batch_size_(const TensorDict& td, size_t max_dims = SIZE_MAX,
                             bool keeps_long = false);
 
-/// Names the batch dimensions in place, in nested containers too. Takes one item for each.
+/// Names the batch dimensions in place, in nested containers too. Takes one name for each.
 void set_names(const TensorDict& td, std::vector<Name> names);
 
 /// The same, but throws if a dimension has another name already. Returns `td`.

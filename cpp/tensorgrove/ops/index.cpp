@@ -21,7 +21,7 @@ bool selects_everything(const IndexItem& item) {
 }
 
 /// Whether `td` has a part that must be cut into all pieces at once: a lazy stack, a store, or a
-/// leaf with a gradient. Otherwise making one whole piece after another is kinder to the cache.
+/// leaf with a gradient. Otherwise it is more cache-friendly to build one whole piece at a time.
 bool must_cut_at_once(const TensorDict& td, const Trail& trail) {
   if (!td->has_entries()) return true;
   const Entries& entries = td->entries();
@@ -34,7 +34,7 @@ bool must_cut_at_once(const TensorDict& td, const Trail& trail) {
   return false;
 }
 
-/// Indexing with many outputs.
+/// Cuts a container into several views along one dimension, for `unbind` and `split`.
 class Cutter {
  public:
   Cutter(const char* op, const TensorDict& td, size_t dim, std::vector<BatchView> pieces)

@@ -84,7 +84,7 @@ class Joiner {
     });
   }
 
-  /// A stack like `lazy`, which is among the parts.
+  /// Joins member by member. The result is stacked like `lazy`, which is one of the parts.
   TensorDict join_members(const Lazy& lazy, c10::ArrayRef<TensorDict> parts,
                           const Trail& trail) const {
     const bool adds_members = joining_ == Joining::Cat && dim_ == lazy.dim();

@@ -15,8 +15,8 @@ TensorDict maybe_dense_stack(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
 /// `parts` along an existing batch dimension.
 TensorDict cat(c10::ArrayRef<TensorDict> parts, int64_t dim = 0);
 
-/// Delivers `result` in a caller's `out`: entries that it has are written in place, and the others
-/// are added. Throws, and changes nothing, if the batch sizes differ.
+/// Writes `result` to an `out=` argument: entries that `out` has are written in place, and the
+/// others are added. Throws, and changes nothing, if the batch sizes differ.
 TensorDict write_out(const char* op, const TensorDict& out, const TensorDict& result);
 
 }  // namespace tensorgrove

@@ -209,7 +209,7 @@ TensorDict linked_as(const TensorDict& td, const Object& tag) {
   if (!Value(td).is_nested()) fail(ErrorKind::Type, "expected a tensordict, got non-tensor data");
   if (td->is_store()) return as_store(td).held(tag);
   if (!td->is_lazy()) return TensorDict(make_ref<Node>(*td, tag));
-  // Members are handed out as they are, so they need the class too.
+  // Indexing returns the members themselves, so they need the class too.
   const bool has_fields = tag.schema() != nullptr || td->header.tag.schema() != nullptr;
   TensorDict linked = Lazy(td).map(
       [&](const TensorDict& member) { return has_fields ? linked_as(member, tag) : member; });

@@ -9,16 +9,16 @@ namespace tensorgrove {
 struct LazyOptions {
   /// The name of the new dimension.
   Name name;
-  /// Refuse members with different batch sizes, where the default makes the dimension kRagged.
+  /// Throw if the members' batch sizes differ. By default such a dimension becomes kRagged.
   bool strict_shape = false;
 };
 
-/// `parts` themselves along a new dimension. Instances of one tensorclass give that class, and
-/// non-tensor data is stacked as ever.
+/// A lazy stack of `parts` along a new dimension. Instances of one tensorclass give that class.
+/// Non-tensor data is stacked densely.
 TensorDict lazy_stack(std::vector<TensorDict> parts, int64_t dim = 0,
                       const LazyOptions& options = {});
 
-/// A lazy stack with no members yet. `members` is the header of those to come.
+/// A lazy stack with no members yet. `members` is the header that they will have.
 TensorDict empty_lazy_stack(Header members, int64_t dim = 0, const Name& name = {});
 
 /// A lazy stack of views of `td` along `dim`; `td` itself if it is one already.
@@ -30,7 +30,7 @@ inline void append(const TensorDict& td, const TensorDict& member) {
   insert(td, INT64_MAX, member);
 }
 
-/// `td` with every lazy stack in it stacked for real; `td` itself if there is none. Throws if the
+/// `td` with every lazy stack in it stacked densely; `td` itself if there is none. Throws if the
 /// members differ, and so never drops an entry.
 TensorDict dense(const TensorDict& td);
 
@@ -42,16 +42,15 @@ TensorDict linked_as(const TensorDict& td, const Object& tag);
 
 // The rest is for the lazy branches of the algorithms.
 
-/// A lazy stack of `members`, which are not checked. The header's batch size and names count only
-/// if there are none.
+/// A lazy stack of `members`. Unless there are none, only the tag of `header` is used.
 TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header,
                      const Name& name = {});
 
-/// The class of a dense container made from a lazy stack of class `tag`. Only one with a schema
-/// carries over, since any other is a class of lazy stacks.
+/// The class of a dense container made from a lazy stack of class `tag`. A class with a schema is
+/// kept. Any other is a subclass of the lazy stack, and is dropped.
 inline Object dense_tag(const Object& tag) { return tag.schema() != nullptr ? tag : Object(); }
 
-/// A snapshot of a lazy stack. It also counts how deep stacks nest, so that no walk overflows.
+/// A snapshot of a lazy stack. It also limits how deep stacks nest, so that no walk overflows.
 class Lazy {
  public:
   explicit Lazy(const TensorDict& td);

@@ -80,7 +80,7 @@ Value read_members(const TensorDict& td, const Trail& trail, bool outline) {
   return lazy_stack(std::move(nodes), static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
 }
 
-/// The entry at `path`. If there is none it throws, unless a key is absent and not `required`.
+/// The entry at `path`. A missing key throws if `required`, and else gives an undefined value.
 Value follow(const TensorDict& td, const Path& path, const Trail& above, const char* op,
              bool required) {
   const size_t depth = above.depth();
@@ -88,7 +88,8 @@ Value follow(const TensorDict& td, const Path& path, const Trail& above, const c
   const Trail trail(above, path[depth]);
   if (td->is_store()) {
     Value found = as_store(td).get(Path(PathRef(path).slice(depth)), {});
-    // The outline gives the right error. If it has the key by now, the store has just changed.
+    // On a miss, the outline gives the right error. If it has the key, another writer has just
+    // added it, so read again.
     if (found.defined() || !follow(outlined(td), path, above, op, required).defined()) return found;
     return follow(td, path, above, op, required);
   }

@@ -14,7 +14,7 @@ TensorDict clone(const TensorDict& td);
 /// New containers at every level, holding the same leaves.
 TensorDict copy(const TensorDict& td);
 
-/// The same data, cut off from the autograd graph.
+/// The same data, detached from the autograd graph.
 TensorDict detach(const TensorDict& td);
 
 /// Every tensor made contiguous. Those that are already are shared, and lazy stacks are stacked.

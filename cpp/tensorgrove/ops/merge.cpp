@@ -26,7 +26,7 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
   if (merges && value.is_lazy() && target.node()->has_entries() && !options.inplace &&
       starts_with(value.shape(), target.shape()) &&
       value.node()->members()->dim < target.shape().size()) {
-    // Members that differ fit only in another lazy stack.
+    // The source's members may differ, so the target has to become a lazy stack too.
     const TensorDict members =
         to_lazystack(target.node(), static_cast<int64_t>(value.node()->members()->dim));
     merge(edit, members, value.node(), options, trail);
@@ -97,8 +97,8 @@ size_t write_existing(Edit& edit, const Value& target, const Value& source, cons
   return matched;
 }
 
-/// A shallow copy of `td` in which each container has the batch size of its counterpart in `source`
-/// where they disagree. It then keeps only the entries that `source` lacks.
+/// A shallow copy of `td` for `update_batch_size`. A container whose batch size disagrees with its
+/// counterpart in `source` takes that batch size, and drops the leaves that `source` replaces.
 TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Trail& trail) {
   const bool agree =
       starts_with(td.batch_size(), source.batch_size()) && !is_ragged(td.batch_size());
@@ -127,7 +127,7 @@ TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Tra
   return make_node(std::move(header), std::move(entries));
 }
 
-/// The common case, with nothing to undo: one key, in a container that exists.
+/// The fast path of `set`: one key in an existing dense container, so there is nothing to undo.
 void set_here(const char* op, const TensorDict& parent, const Trail& trail, Value value) {
   check_mutable(op, *parent, trail);
   if (!parent->header.tag && fits_already(parent->header, value)) {
@@ -173,14 +173,14 @@ TensorDict with_all_dims_batched(const Key& key, const Tensor& tensor) {
   return make_node({.batch = to_shape(tensor.sym_sizes())}, std::move(entries));
 }
 
-/// Whether the entry at `path` lies in a store, or in a lazy stack of which a part does.
+/// Whether the entry at `path` is in a store, or in a lazy stack that holds a store.
 bool is_in_store(const TensorDict& td, PathRef path) {
   if (!td->has_entries()) return has_store(td);
   const Value* child = path.size() > 1 ? td->entries().find(path.front()) : nullptr;
   return child != nullptr && child->is_nested() && is_in_store(child->node(), path.slice(1));
 }
 
-/// `set_at_` for an entry that `is_in_store`. `source` is a Value or a number.
+/// `set_at_` for an entry in a store. `source` is a Value or a number.
 TensorDict set_at_in_store(const TensorDict& td, const Path& path, const auto& source,
                            IndexRef where) {
   if (!td.contains(path)) td.at(path, "set_at_");
@@ -215,7 +215,7 @@ TensorDict set_at_in_store(const TensorDict& td, const Path& path, const auto& s
 TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& header) {
   constexpr const char* op = "TensorDict";
   if (is_ragged(header.batch) && !(entries.empty() && more.empty())) {
-    // Entries must start with the batch size, so they can vouch for a ragged dimension.
+    // A ragged size is allowed if there are entries, since each of them is checked against it.
     Shape known = header.batch;
     std::ranges::replace_if(known, [](const SymInt& size) { return is_ragged(size); }, SymInt(1));
     check_sizes(op, known);
@@ -224,7 +224,7 @@ TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& hea
   }
   TensorDict td = make_node(std::move(header));
   const Trail root;
-  // A named child names its parent, which changes what the later ones become.
+  // A child with dimension names gives them to its parent, which affects the entries after it.
   const bool sets_one_by_one = std::ranges::any_of(entries.values(), [](const Value& value) {
     return value.is_nested() && !value.node()->header.names.empty();
   });
@@ -344,7 +344,7 @@ TensorDict update_(const TensorDict& td, const TensorDict& source) {
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where) {
   if (is_in_store(td, path)) return set_at_in_store(td, path, value, where);
-  // The entry alone, with as many batch dimensions as the index needs.
+  // Assign into a container of just this entry, with as many batch dimensions as the index needs.
   const Path key = path.empty() ? path : Path(path.back());
   TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent()), "set_at_") : td, key);
   const Value entry = part->is_lazy() ? Value() : part.at(key);

@@ -11,7 +11,7 @@ namespace tensorgrove {
 
 /// A container that takes the values of `entries`, which must start with the header's batch size.
 TensorDict make_tensordict(std::span<Item> entries, Header header = {});
-/// The same for `entries`, whose key list it keeps, followed by `more`.
+/// A container of `entries`, whose key list it shares, followed by `more`.
 TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& header);
 
 /// The short form: `make_tensordict({{"a", x}, {{"next", "b"}, y}}, {4})`.
@@ -29,7 +29,7 @@ TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& val
 
 /// Removes the entry at `path` and returns it. Throws if there is none.
 Value pop(const TensorDict& td, const Path& path);
-/// The same without reading it. Of a lazy stack, one member with the entry is enough.
+/// `pop` without reading the entry. In a lazy stack, it is enough that one member has it.
 TensorDict del_(const TensorDict& td, const Path& path);
 
 /// Stores an empty container like `td` under `path`.
@@ -44,7 +44,7 @@ struct UpdateOptions {
   bool update_batch_size = false;
   /// Change locked containers too.
   bool ignore_lock = false;
-  /// Containers that pass this replace their counterparts, where the default merges them.
+  /// Containers that pass this test replace their counterparts, instead of being merged into them.
   LeafTest is_leaf;
 };
 
@@ -73,7 +73,7 @@ TensorDict replace(const TensorDict& td, const TensorDict& source);
 /// Sets every element under `path` to `number`, in place.
 TensorDict fill_(const TensorDict& td, const Path& path, const at::Scalar& number);
 
-/// The entry at `path`, in a form that outlasts its removal: what lies in a store is read.
+/// The entry at `path`, in a form that stays valid once it is removed: a nested store is read.
 Value removable_entry(const TensorDict& td, const Path& path, const char* op);
 
 }  // namespace tensorgrove

@@ -16,14 +16,14 @@ bool can_broadcast(ShapeRef a, ShapeRef b) {
   return true;
 }
 
-/// Whether `value` has dimensions that stand for the batch's.
+/// Whether the dimensions of `value` are to be broadcast against the batch size.
 bool spans_batch(const Value& value, ShapeRef batch) {
   if (batch.empty() || !value.defined()) return false;
   if (value.is_tensor())
     return !value.tensor().is_nested() && value.tensor().dim() > 0 &&
            !leaf::is_unbatched(value.tensor());
   const ShapeRef own = value.shape();
-  // Two containers may only disagree on how many of their leaves' dimensions are the batch.
+  // If one batch size only extends the other, the leaves are paired without broadcasting.
   return !own.empty() &&
          (can_broadcast(own, batch) || (!starts_with(own, batch) && !starts_with(batch, own)));
 }

@@ -21,7 +21,7 @@ class Operand {
 
   const Value& value() const { return value_; }
   const std::optional<at::Scalar>& number() const { return number_; }
-  /// The operand as it is, for a function of one leaf. Not for a container.
+  /// The number or tensor, as an argument of an operator. Not for a container.
   HostArg constant() const;
 
  private:
@@ -39,12 +39,12 @@ class Broadcast {
   /// The container, and the `others` to give to `apply` with it.
   const TensorDict& td() const { return td_; }
   c10::ArrayRef<Value> others() const { return others_; }
-  /// The leaf and then each operand, from what `apply` passed. `fallback` stands in for an entry
-  /// that a container lacks.
+  /// The operator's arguments for one leaf, from the `values` that `apply` passed: the leaf, then
+  /// each operand. `fallback` replaces an entry that a container lacks.
   Arguments arguments(const leaf::Router& router, const Site& site, c10::ArrayRef<Value> values,
                       const Tensor& fallback = {}) const;
 
-  /// The operands for a store in the container, from what `apply` passed with it.
+  /// The operands to use for a store in the container, from the `values` that `apply` passed.
   std::vector<Operand> operands_for(c10::ArrayRef<Value> values) const;
 
  private:

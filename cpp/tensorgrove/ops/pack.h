@@ -3,7 +3,7 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/walk.h"
 
-/// Several leaves as one tensor.
+/// Packing several leaves into one tensor, and unpacking them.
 namespace tensorgrove {
 
 using leaf::Joining;
@@ -25,7 +25,7 @@ struct PackLayout {
   /// In the order of their columns.
   std::vector<Leaf> leaves;
   std::vector<Nested> nested;
-  /// Where the columns stand in the packed tensor, counted from the end.
+  /// The dimension of the packed tensor that holds the columns, counted from the end.
   int64_t dim = -1;
   std::optional<at::Device> device;
   Object tag;

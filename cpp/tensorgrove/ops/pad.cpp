@@ -71,7 +71,7 @@ TensorDict pad_lazy(const TensorDict& td, c10::IntArrayRef widths, const at::Sca
   return make_lazy(std::move(members), lazy.dim(), std::move(header), lazy.name());
 }
 
-/// Pads one sample after another to the sizes of them all.
+/// Pads each leaf of several containers to the longest leaf under the same key.
 class SequencePadder {
  public:
   explicit SequencePadder(const PadOptions& options) : options_(options) {}
@@ -124,7 +124,7 @@ class SequencePadder {
     return length;
   }
 
-  /// Spans the batch, and the padded dimension if that is not part of it.
+  /// The mask of real positions. It spans the batch, and the padded dimension if that is not in it.
   Tensor mask_for(const Tensor& tensor, const c10::DimVector& shape, size_t dim, size_t rank,
                   int64_t length) const {
     c10::DimVector sizes(shape.begin(), shape.begin() + rank);
@@ -179,7 +179,7 @@ TensorDict stack_values(const std::vector<Value>& values) {
   return stack(c10::fmap(values, [](const Value& value) { return value.node(); }));
 }
 
-/// The run of positions that `mask` marks along `dim`.
+/// The range of positions along `dim` where `mask` is set. Throws if it has a gap.
 Slice unpadded_range(const Tensor& mask, int64_t dim, const Trail& trail) {
   const Tensor marks =
       mask.movedim(dim, 0).unsqueeze(-1).flatten(1).any(1).nonzero().flatten().cpu();

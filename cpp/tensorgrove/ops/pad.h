@@ -2,7 +2,7 @@
 
 #include "tensorgrove/ops/walk.h"
 
-/// Padding. Tensors get a number there, and non-tensor data gets none.
+/// Padding. Tensors are padded with a number, and non-tensor data with none.
 namespace tensorgrove {
 
 /// `widths` holds what to add before and after the first batch dimension, then the second, and so
@@ -15,7 +15,7 @@ enum class Side : uint8_t { Left, Right };
 Tensor pad_to(const Tensor& tensor, c10::IntArrayRef sizes, const at::Scalar& value, Side side);
 
 struct PadOptions {
-  /// Counted in each leaf, batch dimensions included.
+  /// The dimension to pad, counted in each leaf, batch dimensions included.
   int64_t dim = 0;
   /// The value for the leaf at a key. By default zero.
   std::function<at::Scalar(const Path&)> value_of;

@@ -2,7 +2,7 @@
 
 #include "tensorgrove/ops/rekey.h"
 
-/// Dealing entries out to several containers, and gathering them from several.
+/// Splitting the entries of a container among several, and merging several into one.
 namespace tensorgrove {
 
 using Renaming = std::pair<Path, Path>;
@@ -33,8 +33,8 @@ TensorDict rename_keys(const TensorDict& td, c10::ArrayRef<Renaming> mapping,
 /// `td` without the nested containers that hold no leaf.
 TensorDict without_empty(const TensorDict& td);
 
-/// Every entry of every part. The first that has a key gives its value, but a tensor that all
-/// have is passed to `combine`, if given, which may return an undefined value to decline.
+/// A container with the entries of all parts. The first part that has a key gives its value. If all
+/// have a tensor there, `combine` gives it instead, unless that is absent or returns undefined.
 TensorDict merge_tensordicts(
     c10::ArrayRef<TensorDict> parts,
     c10::function_ref<Value(const Trail&, c10::ArrayRef<Value>)> combine = {});

@@ -20,7 +20,7 @@ using Arguments = Broadcast::Arguments;
 using leaf::is_same_view;
 using leaf::Kernel;
 
-/// The work for one leaf, which comes first among the arguments.
+/// The operator's arguments for one leaf. The leaf comes first.
 struct Job {
   Arguments arguments;
 
@@ -115,7 +115,7 @@ class Computation {
       }
     }
     if (cannot_fail && !name_.starts_with("bitwise")) return false;
-    // Any other error depends only on dtypes, devices and numbers, so one element provokes it.
+    // Any other error depends only on dtypes, devices and numbers, so try it on a single element.
     Arguments sample = job.arguments;
     for (HostArg& argument : sample) {
       if (const auto* tensor = std::get_if<Tensor>(&argument))
@@ -141,7 +141,7 @@ class Computation {
     return name == "minimum" ? "clamp_max_" : name + "_";
   }
 
-  /// Turns numbers into tensors that promote as they would.
+  /// Turns numbers into tensors that give the same result dtype as the numbers would.
   static void make_tensors(Arguments& arguments) {
     const auto& tensor = std::get<Tensor>(arguments.front());
     for (HostArg& argument : arguments) {
@@ -220,7 +220,7 @@ struct WrittenMemory {
   std::vector<Overlap> overlaps;
 };
 
-/// Leaves in `jobs` those that can run in place, one for each target.
+/// Removes from `jobs` the repeats of a target, and those whose targets may overlap.
 WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
   std::vector<Target> spans;
   spans.reserve(jobs.size());
@@ -249,7 +249,7 @@ WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vec
   return written;
 }
 
-/// Whether the jobs do the same to every element.
+/// Whether the jobs apply the same function to every element, so that shared elements agree.
 bool are_uniform(const std::vector<Job>& jobs) {
   const auto is_common = [](const HostArg& a, const HostArg& b) {
     const auto* tensor = std::get_if<Tensor>(&a);

@@ -16,8 +16,8 @@
 namespace tensorgrove {
 namespace {
 
-/// `index`, but never sharing with `td`: a lazy stack's members are copied too.
-/// Non-tensor data goes by `for_objects`, the same index in real tensors, if there is one.
+/// `index`, but the result never shares with `td`: a lazy stack's members are copied too. Under a
+/// tracer `where` holds fake tensors, so `for_objects` gives a real index for non-tensor data.
 TensorDict take(const char* op, const TensorDict& td, IndexRef where,
                 const std::function<Index()>& for_objects = {}) {
   const leaf::Router router;

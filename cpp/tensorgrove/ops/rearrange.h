@@ -2,8 +2,8 @@
 
 #include "tensorgrove/core/node.h"
 
-/// Operations that copy rows into another order. Each is an index by positions, so text, jagged
-/// leaves and lazy stacks follow with no code of their own.
+/// Operations that copy rows into another order. Each indexes by positions, so non-tensor data,
+/// jagged leaves and lazy stacks need no code of their own.
 namespace tensorgrove {
 
 /// A copy of the rows at `positions`, which are one-dimensional, along `dim`.

@@ -22,7 +22,7 @@ using leaf::Copying;
 
 TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_view);
 
-/// What `batch_view`, which slices nothing, does to a member that lacks its dimension `dim`.
+/// The view to take of a member, for `batch_view` of a stack along `dim`. It must not slice.
 BatchView member_view(const BatchView& batch_view, size_t dim, const TensorDict& member) {
   const size_t rank = batch_view.source.size() - (dim < batch_view.source.size() ? 1 : 0);
   if (member.dim() < rank)
@@ -91,7 +91,7 @@ TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_
            .names = batch_view.names(td->header.names)});
 }
 
-/// `result` with the lock of `td`, unless it holds members of `td`, which it would keep locked.
+/// Locks `result` if `td` is locked, unless they share members, which `td` could then not unlock.
 TensorDict locked_like(TensorDict result, const TensorDict& td) {
   if (!is_locked(td)) return result;
   const auto has_lock = [](const TensorDict& node) { return node->locked(); };
@@ -103,8 +103,8 @@ TensorDict viewed(const char* op, const TensorDict& td, const BatchView& batch_v
   return locked_like(view_of(op, td, batch_view), td);
 }
 
-/// Only the dimensions that change are touched. If the stack's is among them, they all become
-/// dimensions of stacks.
+/// Reshapes only the dimensions that change. If the stack dimension is among them, each of the new
+/// dimensions becomes that of a nested lazy stack.
 TensorDict reshape_lazy(const char* op, const TensorDict& td, const Shape& batch, Copying copying) {
   const Lazy lazy(td);
   const Shape& old = lazy.header().batch;

@@ -69,7 +69,7 @@ class Reducer {
       keywords.back().value = ShapeRef(list);
     if (dims.size() == 1 || operator_.accepts({tensor}, keywords))
       return operator_.all_results(router_, {tensor}, keywords);
-    // The operator takes one dimension, so the last is reduced with the others moved into it.
+    // The operator takes only one dimension, so move `dims` to the end and flatten them into one.
     const size_t kept = tensor.dim() - dims.size();
     Tensors results = along(flat(tensor.movedim(dims, range(kept, tensor.dim())), kept),
                             {static_cast<int64_t>(kept)}, false);
@@ -134,8 +134,8 @@ TensorDict reduce_along(const char* op, const TensorDict& td, c10::IntArrayRef d
                   .names = rest.names(td->header.names)});
 }
 
-/// The values and the indices that `run` gives for each tensor. `traverse` builds a container
-/// from a function of one tensor.
+/// Containers of the values and of the indices that `run` gives for each tensor. `traverse` maps a
+/// function over the tensors of a container.
 Extremes with_indices(
     const TensorDict& td, c10::function_ref<Tensors(const Tensor&)> run,
     c10::function_ref<TensorDict(const TensorDict&, c10::function_ref<Tensor(const Tensor&)>)>

@@ -46,7 +46,7 @@ TensorDict select_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, cons
   return make_node(td->header, std::move(entries));
 }
 
-/// A container like `td` with other keys. It loses the class of a tensorclass that lacks them.
+/// A container like `td` with other entries. It drops a tensorclass whose fields they are not.
 TensorDict rekeyed(const TensorDict& td, Entries entries) {
   Header header = td->header;
   const Schema* schema = tensorclass_of(header.tag);
@@ -83,7 +83,7 @@ class KeyJoiner {
     const auto matches = [&](const Joined& known) {
       return known && (*known)[0] == head && (*known)[1] == separator_ && (*known)[2] == tail;
     };
-    // Two places for each hash, or two keys of one container that share it would evict each other.
+    // Each hash has two slots, so that two colliding keys of one container do not evict each other.
     const size_t place = mixed(mixed(address(head)) + address(tail)) >> (64 - kBits);
     Joined& first = (*recent_)[place];
     Joined& second = (*recent_)[place ^ 1U];
@@ -98,7 +98,7 @@ class KeyJoiner {
 
  private:
   static constexpr unsigned kBits = 12;
-  /// The three parts, and the whole.
+  /// The head, the separator, the tail and the joined key.
   using Joined = std::optional<std::array<Key, 4>>;
   Key separator_;
   std::vector<Joined>* recent_;

@@ -8,12 +8,12 @@ namespace tensorgrove {
 
 enum class IfMissing : uint8_t {
   Throw,
-  /// For `select`: a field of a tensorclass that is none has no entry, but is no mistake.
+  /// Like Throw, but skips a field of a tensorclass that is none, and so has no entry.
   ThrowUnlessField,
   Skip,
 };
 
-/// Only the entries at `paths`, in that order. A container named whole is shared.
+/// Only the entries at `paths`, in that order. A nested container that a path ends at is shared.
 TensorDict select(const TensorDict& td, c10::ArrayRef<Path> paths,
                   IfMissing if_missing = IfMissing::Throw);
 

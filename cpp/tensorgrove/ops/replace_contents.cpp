@@ -21,7 +21,7 @@ struct Replacement {
 };
 
 struct Plan {
-  /// A node that the result holds, or that stands in two places, must stay as it is.
+  /// Claims `td` for an in-place change. False if the result holds it, or it is claimed already.
   bool can_change(const TensorDict& td) { return taken.insert(&td->owner()).second; }
 
   std::vector<Replacement> replacements;

@@ -2,7 +2,7 @@
 
 #include "tensorgrove/core/node.h"
 
-/// Operations that tell rows apart by the value of one entry.
+/// Operations that compare or group rows by the value of one entry.
 namespace tensorgrove {
 
 /// For each position of `td` along `dim`, whether its slice of the tensor at `path` is one of
@@ -11,7 +11,7 @@ Tensor isin(const TensorDict& td, const TensorDict& reference, const Path& path,
 
 struct Distinct {
   TensorDict rows;
-  /// For each original position, that of its value among the rows.
+  /// For each original position, the index in `rows` of the row with the same value.
   Tensor inverse;
 };
 

@@ -13,7 +13,7 @@ struct Item {
   Value value;
 };
 
-/// Decides which values count as leaves. A container that does is not entered.
+/// Decides which values count as leaves. A container that counts as one is not entered.
 using LeafTest = std::function<bool(const Value&)>;
 
 /// Counts non-tensor data as leaves too.
@@ -44,8 +44,8 @@ inline std::vector<Item> leaves(const TensorDict& td) {
   return items(td, {.nested = true, .leaves_only = true, .is_leaf = is_any_leaf});
 }
 
-/// Visits the leaves where they are stored, and so those of each member of a lazy stack. A store
-/// goes to `on_store`; without that, read-only copies of its leaves are visited.
+/// Visits every leaf without stacking, so each member of a lazy stack is visited on its own. A
+/// store goes to `on_store`; without that, read-only copies of its leaves are visited.
 void for_each_stored(const TensorDict& td, Visit visit, const Trail& trail = {},
                      c10::function_ref<void(const TensorDict&)> on_store = {});
 /// The tensors that `for_each_stored` visits.
@@ -55,7 +55,7 @@ Tensor first_tensor(const TensorDict& td);
 /// `td` and every node in it, each once.
 std::vector<TensorDict> nodes_of(const TensorDict& td);
 
-/// How many entries the first two levels have, to reserve room by.
+/// An estimate of the number of leaves, for reserving memory: the entries of the top two levels.
 size_t estimate_leaves(const TensorDict& td);
 
 /// Whether there is no leaf at any level.
@@ -64,7 +64,7 @@ bool is_empty(const TensorDict& td);
 /// Whether `td` is or holds a lazy stack.
 bool has_lazy(const TensorDict& td);
 
-/// `td` if it is or holds no store. Otherwise a shallow copy, in which the stores have been read.
+/// `td` with every store in it read into memory, as a shallow copy; `td` itself if there is none.
 TensorDict in_memory(const TensorDict& td);
 
 /// Whether `items` would list `path`.

@@ -5,10 +5,10 @@
 
 namespace tensorgrove {
 
-/// A change to containers that happens whole or not at all.
+/// An all-or-nothing change to containers.
 ///
-/// Entries are added and removed at once, and put back if the Edit dies uncommitted. Values are
-/// written in place only by `commit`, when nothing can fail any more.
+/// Entries are added and removed at once, and restored if the Edit is destroyed uncommitted. Values
+/// are written in place only by `commit`, when nothing can fail any more.
 class Edit {
  public:
   explicit Edit(const char* op, const leaf::Router& router = {}) : op_(op), writes_(op, router) {}
@@ -20,7 +20,7 @@ class Edit {
   void ignore_locks() { respects_locks_ = false; }
   leaf::Writes& writes() { return writes_; }
 
-  /// Admits `value` as the entry of `parent` that `trail` leads to, and returns what was stored.
+  /// Validates and stores `value` as the entry of `parent` at `trail`. Returns what was stored.
   Value put(const TensorDict& parent, const Trail& trail, Value value);
   void erase(const TensorDict& parent, const Trail& trail);
   /// Removes the entry at `path`, from all members that have it. Returns whether there was one.
@@ -53,7 +53,7 @@ class Edit {
     TensorDict parent;
     Key key;
     Value old;
-    /// Set for a removal, whose place in the order must come back too.
+    /// Set for a removal: the position to which the entry must return.
     std::optional<size_t> slot;
   };
 

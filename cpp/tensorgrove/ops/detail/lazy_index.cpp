@@ -43,7 +43,7 @@ Index with_stack_item(const Lazy& lazy, IndexRef where, size_t& found) {
   return items;
 }
 
-/// Where the tensors of an index stand among the items that give a dimension.
+/// Where the tensors of an index put their dimensions in the result.
 struct TensorItems {
   explicit TensorItems(IndexRef items) {
     const IndexItem* first = std::ranges::find_if(items, is_tensor_item);
@@ -58,7 +58,7 @@ struct TensorItems {
     place = is_separated ? 0 : std::count_if(items.begin(), first, gives_dim);
   }
 
-  /// The dimensions that the tensors give together: how many, and where they start.
+  /// How many dimensions the tensors give together, and where those start.
   size_t rank = 0;
   size_t place = 0;
   bool is_separated = false;

@@ -13,24 +13,24 @@ struct LazyIndex {
 
   LazyIndex(const Lazy& lazy, IndexRef where);
 
-  /// The part of the result, or of a value in its shape, that belongs to share `at`.
+  /// The index of the part of the result, or of a value of its shape, that belongs to `picks[at]`.
   Index part(size_t at) const;
 
-  /// In row-major order of the grid.
+  /// The picked members, in row-major order of the grid.
   std::vector<Pick> picks;
-  /// The dimensions of the result that run over the shares. They start at `place`.
+  /// The sizes of the result's dimensions that run over the picks. They start at dimension `place`.
   c10::DimVector grid;
   size_t place = 0;
-  /// Whether each share's result has a dimension of size one at `place`. It is left in when
-  /// tensors stand on both sides of it, since taking it out would move their dimensions.
+  /// Whether each pick's result keeps a dimension of size one at `place`. It does when there are
+  /// index tensors on both sides of it: making them adjacent would move their dimensions.
   bool keeps_grid_dim = false;
 };
 
 /// The lazy branch of `index`. Members that are picked whole are shared, whatever the index.
 TensorDict index_lazy(const TensorDict& td, IndexRef where);
 
-/// `cells`, which are in row-major order, as stacks of stacks with the sizes `grid` from `place`
-/// on.
+/// Nested lazy stacks of `cells`, which are in row-major order. The stack dimensions have the sizes
+/// `grid`, and start at dimension `place`.
 TensorDict stack_grid(c10::ArrayRef<TensorDict> cells, c10::IntArrayRef grid, size_t place,
                       const Object& tag, const Name& name = {});
 

@@ -32,7 +32,7 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
 
   if (td->kind() == Node::Kind::NonTensor) {
     const NonTensorNode& leaf = as_non_tensor(td);
-    // One shared value needs no layout, and so need not pin symbolic sizes.
+    // A single value needs no layout, so symbolic sizes need not be specialised.
     if (!leaf.is_stack() && (!leaf.has_layout() || !concrete(header.batch))) {
       return non_tensor(leaf.front(), std::move(header));
     }

@@ -14,10 +14,10 @@ struct Rebuild {
   /// The same operation on a lazy stack. By default it is done to each member, which is right
   /// only if the batch size stays.
   c10::function_ref<TensorDict(const TensorDict&)> lazy;
-  /// For a view, the same operation on a store. By default the store is read, and so copied.
+  /// The same operation on a store, if it gives a view. By default the store is read into memory.
   c10::function_ref<TensorDict(const TensorDict&)> store;
-  /// The first `rank` batch dimensions of every node become `batch`, named `names`. With either,
-  /// unbatched tensors are passed over.
+  /// The first `rank` batch dimensions of every node become `batch`, named `names`. If `rank` or
+  /// `batch` is set, `tensor` is not called on unbatched tensors.
   size_t rank = 0;
   ShapeRef batch;
   Names names;

@@ -85,7 +85,7 @@ Value fit(const char* op, const Header& parent, const Trail& trail, Value value)
   if (value.is_non_tensor()) return fit_non_tensor(op, parent, trail, child);
   if (value.is_lazy()) return fit_lazy(op, parent, trail, child);
 
-  // A container that only we hold, such as one just made from a dict, is reused.
+  // A container with no other owner, such as one just made from a dict, is changed in place.
   const bool reused = child->unique() && !child->locked() && &child->owner() == &*child;
   Header header = fitted_header(parent, own);
   const auto fits = [&](const Value& entry) { return fits_already(header, entry); };

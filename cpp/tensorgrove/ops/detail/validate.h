@@ -16,7 +16,7 @@ Value validate_entry(const char* op, const Node& parent, const Trail& trail, Val
 /// The part of `validate_entry` that makes `value` agree with a header.
 Value fit(const char* op, const Header& parent, const Trail& trail, Value value);
 
-/// Whether `value` is a tensor that `fit` would return as it is. The common case, cheaply.
+/// Whether `value` is a tensor that `fit` would return as it is. A fast test for the common case.
 inline bool fits_already(const Header& parent, const Value& value) {
   const Tensor& tensor = value.tensor();
   return value.is_tensor() && !tensor.is_nested() &&
