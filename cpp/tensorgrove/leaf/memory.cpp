@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 
-/// Blocks come in eight sizes to each doubling, so at most an eighth of one is spare.
+/// There are eight block sizes for each power of two, so at most an eighth of a block is wasted.
 class SizeClass {
  public:
   constexpr explicit SizeClass(size_t number) : number_(number) {}
@@ -25,7 +25,7 @@ class SizeClass {
   }
 
   constexpr size_t number() const { return number_; }
-  /// With room to align the data.
+  /// The bytes to allocate, including room to align the data.
   constexpr size_t block_size() const {
     const size_t shift = std::max<size_t>(number_ / kSteps, 1) - 1;
     return (((number_ - (shift * kSteps) + 1) << shift) + 1) * kAlignment;
@@ -38,16 +38,16 @@ class SizeClass {
 
 using Blocks = FreeLists<SizeClass, SizeClass::holding(kLargestBlock).number() + 1>;
 
-/// What stands before the data of a block.
-struct Label {
+/// Stored just before the data, so that `release` can return the block to its free list.
+struct BlockHeader {
   uint8_t offset;
   uint8_t size_class;
   uint16_t most_kept;
 };
 
 void release(void* data) {
-  const Label label = static_cast<Label*>(data)[-1];
-  Blocks::give(label.size_class, static_cast<std::byte*>(data) - label.offset, label.most_kept);
+  const BlockHeader header = static_cast<BlockHeader*>(data)[-1];
+  Blocks::give(header.size_class, static_cast<std::byte*>(data) - header.offset, header.most_kept);
 }
 
 }  // namespace
@@ -59,9 +59,10 @@ c10::DataPtr small_block(size_t size) {
   auto* block = static_cast<std::byte*>(Blocks::take(size_class.number(), block_size));
   const size_t offset = kAlignment - (reinterpret_cast<uintptr_t>(block) % kAlignment);
   std::byte* data = block + offset;
-  ::new (data - sizeof(Label)) Label{.offset = static_cast<uint8_t>(offset),
-                                     .size_class = static_cast<uint8_t>(size_class.number()),
-                                     .most_kept = static_cast<uint16_t>(kBytesKept / block_size)};
+  ::new (data - sizeof(BlockHeader))
+      BlockHeader{.offset = static_cast<uint8_t>(offset),
+                  .size_class = static_cast<uint8_t>(size_class.number()),
+                  .most_kept = static_cast<uint16_t>(kBytesKept / block_size)};
   return {data, data, release, c10::kCPU};
 }
 

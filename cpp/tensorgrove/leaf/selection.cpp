@@ -45,12 +45,12 @@ SymInt clamp_bound(SymInt bound, const SymInt& size) {
   return bound > size ? size : bound;
 }
 
-Tensor set_positions(const Tensor& mask) {
+Tensor nonzero_positions(const Tensor& mask) {
   const std::span<const std::byte> flags(bytes(mask), mask.numel());
   const int64_t count = std::ssize(flags) - std::ranges::count(flags, std::byte{0});
   Tensor positions = allocate(count, at::kLong);
   auto* out = reinterpret_cast<int64_t*>(mutable_bytes(positions));
-  // Without a branch on the flag. Both bounds hold even if another thread changes the mask.
+  // Branch-free for speed. The two bounds keep it safe even if another thread changes the mask.
   int64_t found = 0;
   for (int64_t at = 0; at < std::ssize(flags) && found < count; ++at) {
     out[found] = at;
@@ -68,7 +68,7 @@ size_t dims_taken(IndexRef index) {
   return taken;
 }
 
-Index spelled_out(ShapeRef batch, IndexRef index) {
+Index expand_ellipsis(ShapeRef batch, IndexRef index) {
   size_t spare = spare_dims(batch, index);
   Index items;
   for (const IndexItem& item : index) {
@@ -166,7 +166,7 @@ void Selection::add_mask(const Router& router, size_t dim, const Tensor& mask) {
          ShapeRef(view_.source), " at dimension ", dim);
   }
   if (mask.dim() == 1 && router.direct(mask) && mask.is_contiguous()) {
-    place_tensor(set_positions(mask));
+    place_tensor(nonzero_positions(mask));
     return view_.keep(dim, dim + 1);
   }
   for (const Tensor& positions : at::_ops::nonzero_numpy::call(mask)) {
@@ -199,7 +199,7 @@ void Selection::resolve_batch() {
            tensors_[at].sym_sizes(), " do not broadcast together");
     }
   }
-  // Neighbouring tensors leave their result where they stand; separated ones send it to the front.
+  // As in NumPy: the dimensions of adjacent index tensors stay in place, else they go to the front.
   const size_t place = first + count == tensors_.size() ? first : 0;
   const bool keeps_name = count == 1 && picked.size() == 1;
   for (size_t at = 0; at < view_.dims.size(); ++at) {
@@ -217,10 +217,9 @@ void Selection::resolve_batch() {
 Names Selection::names(const Names& source_names) const {
   Names of_view = view_.names(source_names);
   if (is_basic() || of_view.empty()) return of_view;
-  std::vector<Name> names;
-  for (const int64_t origin : origins_)
-    names.push_back(origin == BatchView::kNew ? Name() : of_view[origin]);
-  return Names(std::move(names));
+  return Names(c10::fmap(origins_, [&](int64_t origin) {
+    return origin == BatchView::kNew ? Name() : of_view[origin];
+  }));
 }
 
 }  // namespace tensorgrove::leaf

@@ -5,7 +5,7 @@
 
 namespace tensorgrove::leaf {
 
-/// How many dimensions the items of `index` stand for, not counting an ellipsis.
+/// How many dimensions the items of `index` consume, not counting an ellipsis.
 size_t dims_taken(IndexRef index);
 
 inline bool is_mask(const Tensor& tensor) {
@@ -13,7 +13,7 @@ inline bool is_mask(const Tensor& tensor) {
 }
 
 /// `index` with one item for each dimension of `batch`, and so no ellipsis.
-Index spelled_out(ShapeRef batch, IndexRef index);
+Index expand_ellipsis(ShapeRef batch, IndexRef index);
 
 /// An index, checked and resolved against a batch size once for all leaves. As in torch, its
 /// integers and slices make a view, which its tensors then index.
@@ -28,7 +28,8 @@ class Selection {
   bool is_basic() const { return tensors_.empty(); }
   /// Positions for the leading dimensions of the view; undefined where one is kept whole.
   c10::ArrayRef<Tensor> tensors() const { return tensors_; }
-  /// Non-negative positions, if only the view's first dimension is indexed and they could be read.
+  /// The non-negative positions, if only the view's first dimension is indexed and they are
+  /// readable CPU memory. Otherwise null.
   const int64_t* rows() const { return rows_; }
   const Shape& batch() const { return batch_; }
   /// For each dimension of the result, the view's dimension that it runs along, or kNew.

@@ -27,9 +27,13 @@ std::vector<int64_t> to_vector(const Tensor& positions) {
   return {first, first + positions.numel()};
 }
 
-}  // namespace
+/// The addresses that a storage covers. Off the CPU, the address of the storage object is used.
+struct Extent {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+};
 
-Footprint::Extent Footprint::extent_of(const Tensor& tensor) {
+Extent extent_of(const Tensor& tensor) {
   if (is_cpu_memory(tensor)) {
     const auto begin = reinterpret_cast<uintptr_t>(storage_bytes(tensor));
     return {.begin = begin, .end = begin + storage_of(tensor).nbytes()};
@@ -39,18 +43,7 @@ Footprint::Extent Footprint::extent_of(const Tensor& tensor) {
   return {.begin = identity, .end = identity + 1};
 }
 
-void Footprint::add(const Tensor& tensor) { extents_.push_back(extent_of(tensor)); }
-
-bool Footprint::touches(const Tensor& tensor) {
-  if (!std::exchange(is_sorted_, true)) {
-    std::ranges::sort(extents_, {}, &Extent::begin);
-    for (size_t i = 1; i < extents_.size(); ++i)
-      extents_[i].end = std::max(extents_[i].end, extents_[i - 1].end);
-  }
-  const Extent own = extent_of(tensor);
-  const Extent* past = std::ranges::lower_bound(extents_, own.end, {}, &Extent::begin);
-  return past != extents_.begin() && (past - 1)->end > own.begin;
-}
+}  // namespace
 
 bool is_same_view(const Tensor& a, const Tensor& b) {
   if (a.is_same(b)) return true;
@@ -143,7 +136,7 @@ void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar
   if (selection_ != nullptr || !overlaps_itself(target)) {
     return add(trail, target, source);
   }
-  // One value fits an expanded tensor: write it once to each place.
+  // An expanded tensor can be filled: write the value once to each distinct element.
   Layout places = layout_of(target);
   for (size_t dim = 0; dim < places.sizes.size(); ++dim) {
     if (places.strides[dim] == 0) places.sizes[dim] = 1;
@@ -203,11 +196,18 @@ void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& so
   select(selection);
 }
 
-void Writes::detach_aliased_sources() {
-  Footprint targets;
-  for (const TensorWrite& write : tensors_) targets.add(write.target);
+void Writes::clone_aliased_sources() {
+  c10::SmallVector<Extent, 8> targets;
+  for (const TensorWrite& write : tensors_) targets.push_back(extent_of(write.target));
+  std::ranges::sort(targets, {}, &Extent::begin);
+  // With a running maximum of the ends, one search tells whether a source meets any target.
+  for (size_t i = 1; i < targets.size(); ++i)
+    targets[i].end = std::max(targets[i].end, targets[i - 1].end);
   for (TensorWrite& write : tensors_) {
-    if (targets.touches(write.source)) write.source = clone(router_, write.source);
+    const Extent own = extent_of(write.source);
+    const Extent* past = std::ranges::lower_bound(targets, own.end, {}, &Extent::begin);
+    if (past != targets.begin() && (past - 1)->end > own.begin)
+      write.source = clone(router_, write.source);
   }
 }
 
@@ -215,7 +215,7 @@ bool Writes::write_directly(const TensorWrite& write) const {
   const Selection* selection = write.selection;
   const Tensor& target = write.target;
   const Tensor& source = write.source;
-  // An earlier write may have given a base that the target shares a gradient.
+  // Checked again, since an earlier write may have made the target's base require a gradient.
   if (!write.direct || !is_plain(target) || !source.is_contiguous()) return false;
   const int64_t item = target.element_size();
   if (source.numel() == 0 || !worth_copying_directly(source.numel() * item)) return false;
@@ -229,7 +229,7 @@ bool Writes::write_directly(const TensorWrite& write) const {
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
   const bool basic = selection == nullptr || selection->is_basic();
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
-    // Over memory that is in use and larger than the cache, ATen's loop beats memcpy.
+    // For an existing target that is larger than the cache, ATen's loop beats memcpy.
     constexpr int64_t kCacheSize = int64_t{1024} * 1024;
     if (source.numel() * item > kCacheSize) return false;
     std::memcpy(first_byte(), bytes(source), source.numel() * item);
@@ -288,8 +288,8 @@ PendingList Writes::commit_backings() const {
 }
 
 void Writes::commit() {
-  if (!tensors_.empty()) detach_aliased_sources();
-  // Files can still fail, and memory cannot, so they come first.
+  if (!tensors_.empty()) clone_aliased_sources();
+  // Backings are written first, since writing a file can fail and writing memory cannot.
   const PendingList pending = objects_.empty() ? PendingList() : commit_backings();
   for (const TensorWrite& write : tensors_) {
     if (!write_directly(write)) write_by_operators(write);

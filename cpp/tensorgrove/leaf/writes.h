@@ -6,25 +6,6 @@
 
 namespace tensorgrove::leaf {
 
-/// The memory that some tensors cover.
-class Footprint {
- public:
-  void add(const Tensor& tensor);
-  /// Whether `tensor` shares a storage with one of them. Call it after the last `add`.
-  bool touches(const Tensor& tensor);
-
- private:
-  /// The addresses that a storage covers. Where those are unknown, its identity stands in.
-  struct Extent {
-    uintptr_t begin = 0;
-    uintptr_t end = 0;
-  };
-  static Extent extent_of(const Tensor& tensor);
-
-  c10::SmallVector<Extent, 8> extents_;
-  bool is_sorted_ = false;
-};
-
 /// Whether two tensors are the same elements of the same memory.
 bool is_same_view(const Tensor& a, const Tensor& b);
 
@@ -40,8 +21,8 @@ class Writes {
   Writes(const char* op, const Router& router, WriteCheck::Kind kind = WriteCheck::Kind::Store)
       : op_(op), router_(router), check_writable_{.op = op, .kind = kind} {}
 
-  /// Sends the writes that follow to that part of their targets; with null, to all of them. The
-  /// selection must last until `commit`. Returns the previous one.
+  /// Makes the following writes go to the selected part of their targets, or with null to all of
+  /// it. The selection must live until `commit`. Returns the previous one.
   const Selection* select(const Selection* selection) {
     return std::exchange(selection_, selection);
   }
@@ -73,13 +54,13 @@ class Writes {
   void check_shapes(const Trail& trail, ShapeRef target, ShapeRef source) const;
   void check_no_overlap(const Trail& trail, const Layout& target) const;
   void add_rows(const Trail& trail, const Tensor& target, const Tensor& source);
-  void detach_aliased_sources();
+  void clone_aliased_sources();
   PendingList commit_backings() const;
   bool write_directly(const TensorWrite& write) const;
   void write_by_operators(const TensorWrite& write) const;
 
   const char* op_;
-  const Router& router_;
+  Router router_;
   const Selection* selection_ = nullptr;
   WriteCheck check_writable_;
   c10::SmallVector<TensorWrite, 8> tensors_;

@@ -63,13 +63,11 @@ class Applier {
           is_whole ? std::vector(lazy.size(), node) : lazy.split(options_.op, trail, node);
       for (size_t at = 0; at < parts.size(); ++at) parts[at].push_back(pieces[at]);
     }
-    std::vector<TensorDict> members;
-    members.reserve(parts.size());
     Applier unnamed = *this;
     unnamed.sets_names_ = false;
-    for (const Values& part : parts)
-      members.push_back(unnamed.map_node(part, trail, /*may_drop=*/false));
-    TensorDict result = lazy.with(std::move(members));
+    TensorDict result = lazy.with(c10::fmap(parts, [&](const Values& part) {
+      return unnamed.map_node(part, trail, /*may_drop=*/false);
+    }));
     if (options_.names && sets_names_ && trail.depth() == 0)
       set_names(result, options_.names->list(result.dim()));
     return result;
@@ -131,11 +129,11 @@ class Applier {
     return value.is_tensor() || (options_.is_leaf && options_.is_leaf(value));
   }
 
-  /// Whether every container must have this entry. What is only carried over need not be paired.
+  /// Whether every container must have this entry. Non-tensor data that is only copied need not.
   bool is_required(const Value& value) const {
     if (options_.pairing != Pairing::First && options_.pairing != Pairing::Same) return false;
     if (!value.is_non_tensor() || options_.call_on_nested) return true;
-    // A tensorclass has no entry for what is none.
+    // A tensorclass has no entry for a field that is none.
     return is_leaf(value) && (options_.pairing == Pairing::First || !is_none(value));
   }
 
@@ -187,12 +185,21 @@ TensorDict apply(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction
   return Applier(function, options, nodes).map_node(nodes, Trail());
 }
 
+TensorDict apply_op(const TensorDict& td, c10::ArrayRef<Value> others, LeafFunction function,
+                    ApplyOptions options) {
+  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) {
+    return leaf::naming_entry(options.op, site.trail, [&] { return function(site, values); });
+  };
+  options.drop_empty = DropEmpty::Never;
+  return apply(td, others, on_leaf, options);
+}
+
 TensorDict apply(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
                  const char* op) {
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
-    return leaf::naming_entry(op, site.trail, [&] { return function(values[0].tensor()); });
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
+    return function(values[0].tensor());
   };
-  return apply(td, {}, on_leaf, {.op = op, .drop_empty = DropEmpty::Never});
+  return apply_op(td, {}, on_leaf, {.op = op});
 }
 
 TensorDict filter(const TensorDict& td, c10::function_ref<bool(const Site&, const Value&)> keep,

@@ -18,7 +18,7 @@
 namespace tensorgrove {
 namespace {
 
-/// The plain tensors that hold the data of `td`, in the order of their places.
+/// The plain tensors that hold the data of `td`, in the order that they have in the buffer.
 std::vector<Tensor> parts_of(const TensorDict& td) {
   std::vector<Tensor> parts;
   for_each_stored(td, [&](const Trail& trail, const Value& value) {
@@ -43,10 +43,10 @@ BufferPlan plan_parts(c10::ArrayRef<Tensor> parts) {
   return plan;
 }
 
-/// A tensor like `part` at `offset` in `buffer`. It is no view to autograd, so that each leaf has a
-/// version and a gradient of its own.
-Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
-              const Tensor& part) {
+/// A tensor like `part` at `offset` in `buffer`. Autograd does not see it as a view, so that each
+/// leaf has its own version counter and gradient.
+Tensor tensor_in_buffer(const leaf::Router& router, const Tensor& buffer, int64_t offset,
+                        const Tensor& part) {
   const int64_t width = part.element_size();
   if (offset < 0 || offset % width != 0 || part.numel() * width > buffer.numel() - offset)
     fail(ErrorKind::Value, "a buffer of ", buffer.numel(), " bytes has no tensor of shape ",
@@ -58,11 +58,9 @@ Tensor placed(const leaf::Router& router, const Tensor& buffer, int64_t offset,
             Layout::contiguous(part.sizes()).strides);
 }
 
+using OnObjects = c10::function_ref<ObjectArray(const ObjectArray&)>;
+
 /// `td` with each plain tensor that holds its data replaced by `function` of it.
-ObjectArray share(const ObjectArray& array) { return array; }
-
-using OnObjects = ObjectArray (*)(const ObjectArray&);
-
 TensorDict map_parts(const TensorDict& td, c10::function_ref<Tensor(const Tensor&)> function,
                      OnObjects objects, std::optional<at::Device> device) {
   const auto on_tensor = [&](const Tensor& tensor) {
@@ -80,7 +78,7 @@ TensorDict lay_out(const TensorDict& td, const Tensor& buffer, c10::IntArrayRef 
   const leaf::Router router;
   size_t next = 0;
   const auto place = [&](const Tensor& part) {
-    return placed(router, buffer, offsets.at(next++), part);
+    return tensor_in_buffer(router, buffer, offsets.at(next++), part);
   };
   TensorDict result = lock_(map_parts(td, place, objects, device));
   result->placement().buffer = buffer;
@@ -111,7 +109,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
       {plan.size}, at::TensorOptions(at::kByte).device(device).pinned_memory(options.pin_memory));
   const c10::NoGradGuard no_grad;
   const leaf::Router router;
-  // Gaps between tensors are zeroed, so that they give nothing away when the buffer is saved.
+  // Gaps between tensors are zeroed, so that saving the buffer leaks no uninitialised memory.
   const bool is_direct = router.direct(buffer);
   if (is_direct)
     leaf::prefer_huge_pages(leaf::mutable_bytes(buffer), plan.size);
@@ -129,7 +127,7 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
         continue;
       }
     }
-    placed(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
+    tensor_in_buffer(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
   }
   return lay_out(td, buffer, plan.offsets, leaf::copy, options.device);
 }
@@ -149,10 +147,8 @@ bool is_consolidated(const TensorDict& td) {
 }
 
 std::vector<int64_t> offsets_in_buffer(const TensorDict& td) {
-  std::vector<int64_t> offsets;
-  for (const Tensor& part : parts_of(td))
-    offsets.push_back(part.storage_offset() * part.element_size());
-  return offsets;
+  return c10::fmap(parts_of(td),
+                   [](const Tensor& part) { return part.storage_offset() * part.element_size(); });
 }
 
 TensorDict move_consolidated(const TensorDict& td, const leaf::Destination& destination) {
@@ -167,7 +163,7 @@ TensorDict without_data(const TensorDict& td) {
     return router.hosted(tensor) ? leaf::clone(router, tensor)
                                  : tensor.new_zeros({}).expand(tensor.sizes());
   };
-  return rebuild(td, {.op = "consolidate", .tensor = on_tensor, .objects = share});
+  return rebuild(td, {.op = "consolidate", .tensor = on_tensor});
 }
 
 TensorDict hollowed(const TensorDict& td) {
@@ -183,7 +179,7 @@ TensorDict view_buffer(const TensorDict& outline, const Tensor& buffer, c10::Int
     fail(ErrorKind::Value,
          "the buffer of a consolidated tensordict must be a whole storage of bytes");
   const bool has_device = outline->header.device.has_value();
-  return lay_out(outline, buffer, offsets, share,
+  return lay_out(outline, buffer, offsets, /*objects=*/{},
                  has_device ? std::optional(buffer.device()) : std::nullopt);
 }
 

@@ -14,22 +14,22 @@
 namespace tensorgrove {
 namespace {
 
-/// The result for things that cannot be equal.
+/// The result of comparing leaves that cannot be equal, since their kinds or shapes differ.
 Tensor unequal(ShapeRef shape, Comparison comparison) {
   return leaf::zeros(leaf::Router(), pinned(shape), at::kBool, {})
       .fill_(comparison == Comparison::NotEqual);
 }
 
 /// Throws unless `dtype`, to which `where` has promoted its two sides, holds both.
-void check_kept(const leaf::Router& router, at::ScalarType dtype, const Tensor& first,
-                const HostArg& second) {
+void check_promotion(const leaf::Router& router, at::ScalarType dtype, const Tensor& first,
+                     const HostArg& second) {
   leaf::check_holds(router, dtype, first);
   if (const auto* tensor = std::get_if<Tensor>(&second)) leaf::check_holds(router, dtype, *tensor);
   if (const auto* number = std::get_if<at::Scalar>(&second)) leaf::check_holds(dtype, *number);
 }
 
-/// `mask` expanded over the leading batch dimensions that it stands for.
-Tensor over_batch(const char* op, const Tensor& mask, const TensorDict& td) {
+/// `mask` with its dimensions of size one expanded to those of the batch.
+Tensor expand_mask(const char* op, const Tensor& mask, const TensorDict& td) {
   if (mask.scalar_type() != at::kBool)
     fail(ErrorKind::Runtime, op, ": the mask must be boolean, got ",
          dtype_name(mask.scalar_type()));
@@ -81,7 +81,7 @@ Tensor compare_objects(const TensorDict& left, const TensorDict& right, Comparis
   if (as_non_tensor(right).is_stack() && !same_shape(left.batch_size(), right.batch_size()))
     return unequal(left.batch_size(), comparison);
   const bool is_one_value = !as_non_tensor(right).is_stack();
-  // A tracer must be told of a tensor that no operator made.
+  // `lift_fresh` tells a tracer about a tensor that was not made by an operator.
   return at::_ops::lift_fresh::call(
       leaf::compare(as_non_tensor(left).array(),
                     is_one_value ? ObjectArray(other.front(), {}) : other, comparison));
@@ -99,20 +99,16 @@ TensorDict compare(const TensorDict& td, const Operand& other, Comparison compar
         return compare_objects(values[0].node(), values[1].node(), comparison);
       return unequal(values[0].shape(), comparison);
     }
-    return leaf::naming_entry("compare", site.trail, [&] {
-      return operation(router, broadcast.arguments(router, site, values));
-    });
+    return operation(router, broadcast.arguments(router, site, values));
   };
-  return apply(broadcast.td(), broadcast.others(), on_leaf,
-               {.op = "compare",
-                .pairing = Pairing::Same,
-                .drop_empty = DropEmpty::Never,
-                .is_leaf = is_paired ? is_any_leaf : LeafTest()});
+  return apply_op(
+      broadcast.td(), broadcast.others(), on_leaf,
+      {.op = "compare", .pairing = Pairing::Same, .is_leaf = is_paired ? is_any_leaf : LeafTest()});
 }
 
 TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& other,
                  const std::optional<at::Scalar>& pad) {
-  const Tensor mask = over_batch("where", condition, td);
+  const Tensor mask = expand_mask("where", condition, td);
   const Value& given = other.value();
   if (!Value(td).is_nested()) return choose_objects(mask, td, given, Trail());
   const leaf::Router router;
@@ -126,59 +122,53 @@ TensorDict where(const Tensor& condition, const TensorDict& td, const Operand& o
       fail(ErrorKind::Type, "where: entry ", site.trail, " is a tensor on one side only");
     if (second.is_tensor() &&
         (leaf::is_unbatched(model.tensor()) || leaf::is_unbatched(second.tensor())))
-      leaf::check_one_value("where", site.trail, model.tensor(), second.tensor());
+      leaf::check_same_unbatched("where", site.trail, model.tensor(), second.tensor());
     if (leaf::is_unbatched(model.tensor())) return model;
-    return leaf::naming_entry("where", site.trail, [&] {
-      const auto side = [&](const Value& value) {
-        if (value.defined()) return value.tensor();
-        leaf::check_holds(model.tensor().scalar_type(), pad.value_or(0));
-        return aten::scalar_tensor(
-            pad.value_or(0),
-            at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
-      };
-      const Tensor flags = leaf::aligned(router, values[1].tensor(), model.tensor().dim())
-                               .to(model.tensor().device());
-      const Tensor first = side(values[0]);
-      const HostArg otherwise = given.is_node() ? HostArg(side(second)) : other.constant();
-      Tensor chosen = operation(router, {flags, first, otherwise});
-      check_kept(router, chosen.scalar_type(), first, otherwise);
-      return chosen;
-    });
+    const auto side = [&](const Value& value) {
+      if (value.defined()) return value.tensor();
+      leaf::check_holds(model.tensor().scalar_type(), pad.value_or(0));
+      return aten::scalar_tensor(
+          pad.value_or(0),
+          at::TensorOptions(model.tensor().dtype()).device(model.tensor().device()));
+    };
+    const Tensor flags =
+        leaf::aligned(router, values[1].tensor(), model.tensor().dim()).to(model.tensor().device());
+    const Tensor first = side(values[0]);
+    const HostArg otherwise = given.is_node() ? HostArg(side(second)) : other.constant();
+    Tensor chosen = operation(router, {flags, first, otherwise});
+    check_promotion(router, chosen.scalar_type(), first, otherwise);
+    return chosen;
   };
   c10::SmallVector<Value, 2> others{mask};
   if (given.is_node()) others.push_back(given);
-  // A tensor lines up with whole leaves, which a lazy stack does not have.
+  // A tensor is broadcast against whole leaves, which a lazy stack has only once it is dense.
   const bool needs_whole_leaves = given.is_tensor() && given.tensor().dim() > 0;
-  return apply(needs_whole_leaves ? dense(td) : td, others, on_leaf,
-               {.op = "where",
-                .pairing = pad ? Pairing::Union : Pairing::Same,
-                .drop_empty = DropEmpty::Never,
-                .is_leaf = given.is_node() ? is_any_leaf : LeafTest()});
+  return apply_op(needs_whole_leaves ? dense(td) : td, others, on_leaf,
+                  {.op = "where",
+                   .pairing = pad ? Pairing::Union : Pairing::Same,
+                   .is_leaf = given.is_node() ? is_any_leaf : LeafTest()});
 }
 
 TensorDict masked_fill(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
   const leaf::Router router;
   const leaf::Operator operation("masked_fill");
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
     const Tensor& tensor = values[0].tensor();
     if (leaf::is_unbatched(tensor)) return tensor;
-    return leaf::naming_entry("masked_fill", site.trail, [&] {
-      leaf::check_holds(tensor.scalar_type(), value);
-      return operation(
-          router,
-          {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),
-           value});
-    });
+    leaf::check_holds(tensor.scalar_type(), value);
+    return operation(
+        router,
+        {tensor, leaf::aligned(router, values[1].tensor(), tensor.dim()).to(tensor.device()),
+         value});
   };
-  return apply(td, Value(over_batch("masked_fill", mask, td)), on_leaf,
-               {.op = "masked_fill", .drop_empty = DropEmpty::Never});
+  return apply_op(td, Value(expand_mask("masked_fill", mask, td)), on_leaf, {.op = "masked_fill"});
 }
 
 TensorDict masked_fill_(const TensorDict& td, const Tensor& mask, const at::Scalar& value) {
   if (std::cmp_greater(mask.dim(), td.dim()))
     return modify(td, Path(),
                   [&](const TensorDict& own) { update_(own, masked_fill(own, mask, value)); });
-  assign(td, IndexItem(over_batch("masked_fill_", mask, td)), value);
+  assign(td, IndexItem(expand_mask("masked_fill_", mask, td)), value);
   return td;
 }
 

@@ -21,20 +21,20 @@ bool selects_everything(const IndexItem& item) {
 }
 
 /// Whether `td` has a part that must be cut into all pieces at once: a lazy stack, a store, or a
-/// leaf with a gradient. Otherwise making one whole piece after another is kinder to the cache.
-bool needs_one_cut(const TensorDict& td, const Trail& trail) {
+/// leaf with a gradient. Otherwise it is more cache-friendly to build one whole piece at a time.
+bool must_cut_at_once(const TensorDict& td, const Trail& trail) {
   if (!td->has_entries()) return true;
   const Entries& entries = td->entries();
   for (size_t i = 0; i < entries.size(); ++i) {
     const Value& value = entries.value(i);
     if (value.is_tensor() ? value.tensor().requires_grad()
-                          : needs_one_cut(value.node(), Trail(trail, entries.key(i))))
+                          : must_cut_at_once(value.node(), Trail(trail, entries.key(i))))
       return true;
   }
   return false;
 }
 
-/// Indexing with many outputs.
+/// Cuts a container into several views along one dimension, for `unbind` and `split`.
 class Cutter {
  public:
   Cutter(const char* op, const TensorDict& td, size_t dim, std::vector<BatchView> pieces)
@@ -43,15 +43,11 @@ class Cutter {
   }
 
   std::vector<TensorDict> cut(const TensorDict& td, const Trail& trail = {}) const {
-    std::vector<TensorDict> results;
-    results.reserve(pieces_.size());
     if (td->is_lazy()) return cut_lazy(td);
     if (td->is_store())
       return as_store(td).views([&](const TensorDict& rows) { return cut(rows); });
-    if (!needs_one_cut(td, trail)) {
-      for (const BatchView& piece : pieces_) results.push_back(view_of(td, piece, trail));
-      return results;
-    }
+    if (!must_cut_at_once(td, trail))
+      return c10::fmap(pieces_, [&](const BatchView& piece) { return view_of(td, piece, trail); });
     const Entries entries = td->entries();
     std::vector<Entries> parts(pieces_.size(), entries.blank());
     const auto distribute = [&](size_t slot, auto values) {
@@ -64,13 +60,16 @@ class Cutter {
         distribute(i, cut(value.node(), here));
       } else if (leaf::is_unbatched(value.tensor())) {
         for (size_t at = 0; at < parts.size(); ++at)
-          parts[at].value(i) = leaf::standing_for(value.tensor(), header_of(td, pieces_[at]).batch);
+          parts[at].value(i) =
+              leaf::with_batch_size(value.tensor(), header_of(td, pieces_[at]).batch);
       } else {
         distribute(i, leaf::naming_entry(op_, here, [&] {
                      return leaf::cut(router_, value.tensor(), dim_, pieces_);
                    }));
       }
     }
+    std::vector<TensorDict> results;
+    results.reserve(parts.size());
     for (size_t at = 0; at < parts.size(); ++at)
       results.push_back(make_node(header_of(td, pieces_[at]), std::move(parts[at])));
     return results;
@@ -85,15 +84,11 @@ class Cutter {
     if (pieces_.empty()) return {};
     if (pieces_[0].dims.size() < pieces_[0].source.size())
       return unbind(td, static_cast<int64_t>(dim_));
-    std::vector<TensorDict> results;
-    results.reserve(pieces_.size());
-    Index where(dim_ + 1, Slice());
-    for (const BatchView& piece : pieces_) {
-      where.back() =
-          Slice{.start = piece.starts[dim_], .stop = piece.starts[dim_] + piece.dims[dim_].size};
-      results.push_back(index_lazy(td, where));
-    }
-    return results;
+    return c10::fmap(pieces_, [&](const BatchView& piece) {
+      const SymInt& start = piece.starts[dim_];
+      const Slice rows{.start = start, .stop = start + piece.dims[dim_].size};
+      return index_lazy(td, along_dim(dim_, rows));
+    });
   }
 
   TensorDict view_of(const TensorDict& td, const BatchView& piece, const Trail& trail) const {
@@ -147,7 +142,7 @@ TensorDict index_store(const TensorDict& td, IndexRef where) {
 
 TensorDict index(const TensorDict& td, IndexRef where) {
   if (std::ranges::all_of(where, selects_everything)) {
-    leaf::spelled_out(td.batch_size(), where);
+    leaf::expand_ellipsis(td.batch_size(), where);
     return td;
   }
   if (!td->has_entries()) return td->is_lazy() ? index_lazy(td, where) : index_store(td, where);
@@ -159,11 +154,11 @@ TensorDict index(const TensorDict& td, IndexRef where) {
            .objects = [&](const ObjectArray& array) { return leaf::take(array, selection); },
            .lazy =
                [&](const TensorDict& child) {
-                 return index_lazy(child, leaf::spelled_out(td.batch_size(), where));
+                 return index_lazy(child, leaf::expand_ellipsis(td.batch_size(), where));
                },
            .store =
                [&](const TensorDict& child) {
-                 return index_store(child, leaf::spelled_out(td.batch_size(), where));
+                 return index_store(child, leaf::expand_ellipsis(td.batch_size(), where));
                },
            .rank = td.dim(),
            .batch = selection.batch(),

@@ -15,8 +15,8 @@ namespace {
 
 thread_local size_t open_stacks = 0;
 
-Header header_over(const std::vector<TensorDict>& members, size_t dim, Object tag,
-                   const Name& name) {
+Header stacked_header(const std::vector<TensorDict>& members, size_t dim, Object tag,
+                      const Name& name) {
   const Header& first = members.front()->header;
   Header header{
       .batch = first.batch, .names = first.names, .device = first.device, .tag = std::move(tag)};
@@ -78,13 +78,12 @@ TensorDict dense_below(const TensorDict& td, const Trail& trail) {
   }
   Entries entries = td->entries();
   bool changed = false;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    if (!value.is_nested()) continue;
-    TensorDict child = dense_below(value.node(), Trail(trail, entries.key(i)));
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+    if (!value.is_nested()) return;
+    TensorDict child = dense_below(value.node(), here);
     changed = changed || !child.is(value.node());
     value = std::move(child);
-  }
+  });
   return changed ? make_node(td->header, std::move(entries)) : td;
 }
 
@@ -107,10 +106,7 @@ TensorDict Lazy::with(std::vector<TensorDict> members) const {
 }
 
 TensorDict Lazy::map(c10::function_ref<TensorDict(const TensorDict&)> function) const {
-  std::vector<TensorDict> results;
-  results.reserve(size());
-  for (const TensorDict& member : members()) results.push_back(function(member));
-  return with(std::move(results));
+  return with(c10::fmap(members(), function));
 }
 
 std::vector<Value> Lazy::split(const char* op, const Trail& trail, const Value& value) const {
@@ -146,8 +142,8 @@ TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header,
   for (TensorDict& member : members) {
     if (member->is_store()) member = holdable(member);
   }
-  TensorDict td =
-      make_node(members.empty() ? std::move(header) : header_over(members, dim, header.tag, name));
+  TensorDict td = make_node(members.empty() ? std::move(header)
+                                            : stacked_header(members, dim, header.tag, name));
   td->set_members({.list = std::move(members), .dim = dim});
   return td;
 }
@@ -194,7 +190,7 @@ void insert(const TensorDict& td, int64_t position, c10::ArrayRef<TensorDict> me
   if (members.empty()) return;
   for (const TensorDict& member : members) check_member(td, member, count == 0);
   Header header =
-      count == 0 ? header_over(members.vec(), dim, {}, td->header.names[dim]) : td->header;
+      count == 0 ? stacked_header(members.vec(), dim, {}, td->header.names[dim]) : td->header;
   header.batch[dim] = count + std::ssize(members);
   position = std::clamp<int64_t>(position < 0 ? position + count : position, 0, count);
   for (const TensorDict& member : members) td->insert_member(position++, holdable(member));
@@ -213,7 +209,7 @@ TensorDict linked_as(const TensorDict& td, const Object& tag) {
   if (!Value(td).is_nested()) fail(ErrorKind::Type, "expected a tensordict, got non-tensor data");
   if (td->is_store()) return as_store(td).held(tag);
   if (!td->is_lazy()) return TensorDict(make_ref<Node>(*td, tag));
-  // Members are handed out as they are, so they need the class too.
+  // Indexing returns the members themselves, so they need the class too.
   const bool has_fields = tag.schema() != nullptr || td->header.tag.schema() != nullptr;
   TensorDict linked = Lazy(td).map(
       [&](const TensorDict& member) { return has_fields ? linked_as(member, tag) : member; });

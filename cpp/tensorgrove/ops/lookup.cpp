@@ -20,7 +20,7 @@ Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const T
              "with get(key, as_list=True).");
       }
     }
-    return leaf::standing_for(first, lazy.header().batch);
+    return leaf::with_batch_size(first, lazy.header().batch);
   }
   const Shape shape = leaf::shape_of(first);
   std::vector<Tensor> tensors;
@@ -76,13 +76,11 @@ Value read_members(const TensorDict& td, const Trail& trail, bool outline) {
          odd - values.begin());
   }
   if (first.is_tensor()) return stack_tensors(lazy, values, trail);
-  std::vector<TensorDict> nodes;
-  nodes.reserve(values.size());
-  for (const Value& value : values) nodes.push_back(value.node());
+  auto nodes = c10::fmap(values, [](const Value& value) { return value.node(); });
   return lazy_stack(std::move(nodes), static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
 }
 
-/// The entry at `path`. If there is none it throws, unless a key is absent and not `required`.
+/// The entry at `path`. A missing key throws if `required`, and else gives an undefined value.
 Value follow(const TensorDict& td, const Path& path, const Trail& above, const char* op,
              bool required) {
   const size_t depth = above.depth();
@@ -90,7 +88,8 @@ Value follow(const TensorDict& td, const Path& path, const Trail& above, const c
   const Trail trail(above, path[depth]);
   if (td->is_store()) {
     Value found = as_store(td).get(Path(PathRef(path).slice(depth)), {});
-    // The outline gives the right error. If it has the key by now, the store has just changed.
+    // On a miss, the outline gives the right error. If it has the key, another writer has just
+    // added it, so read again.
     if (found.defined() || !follow(outlined(td), path, above, op, required).defined()) return found;
     return follow(td, path, above, op, required);
   }

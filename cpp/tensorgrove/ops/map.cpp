@@ -12,16 +12,13 @@
 namespace tensorgrove {
 namespace {
 
-ObjectArray share(const ObjectArray& array) { return array; }
-
 TensorDict empty_below(const TensorDict& td, const Trail& trail) {
   if (td->is_lazy())
     return Lazy(td).map([&](const TensorDict& member) { return empty_below(member, trail); });
   Entries entries = outlined(td)->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    value = value.is_nested() ? empty_below(value.node(), Trail(trail, entries.key(i))) : Value();
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+    value = value.is_nested() ? empty_below(value.node(), here) : Value();
+  });
   entries.compact();
   return make_node(td->header, std::move(entries));
 }
@@ -32,11 +29,9 @@ TensorDict untagged(const TensorDict& td, bool retain_none, const Trail& trail) 
   Header header = td->header;
   header.tag = {};
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
-    if (value.is_nested())
-      value = untagged(value.node(), retain_none, Trail(trail, entries.key(i)));
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+    if (value.is_nested()) value = untagged(value.node(), retain_none, here);
+  });
   for (const Key& field : fields) {
     if (entries.find(field) == nullptr) entries.append(field, non_tensor(Object(), header));
   }
@@ -53,14 +48,13 @@ TensorDict clone(const TensorDict& td) {
 }
 
 TensorDict copy(const TensorDict& td) {
-  return rebuild(
-      td, {.op = "copy", .tensor = [](const Tensor& tensor) { return tensor; }, .objects = share});
+  return rebuild(td, {.op = "copy", .tensor = [](const Tensor& tensor) { return tensor; }});
 }
 
 TensorDict detach(const TensorDict& td) {
   const leaf::Router router;
-  const auto cut_off = [&](const Tensor& tensor) { return leaf::detach(router, tensor); };
-  return inherit_lock(rebuild(td, {.op = "detach", .tensor = cut_off, .objects = share}), td);
+  const auto detach_tensor = [&](const Tensor& tensor) { return leaf::detach(router, tensor); };
+  return inherit_lock(rebuild(td, {.op = "detach", .tensor = detach_tensor}), td);
 }
 
 TensorDict contiguous(const TensorDict& td, bool canonical) {
@@ -93,11 +87,10 @@ TensorDict pin_memory(const TensorDict& td) {
 TensorDict view(const TensorDict& td, at::ScalarType dtype, const std::optional<Shape>& batch) {
   const leaf::Router router;
   const leaf::Operator reinterpret("view");
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
-    return leaf::naming_entry("view", site.trail,
-                              [&] { return reinterpret(router, {values[0].tensor(), dtype}); });
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
+    return reinterpret(router, {values[0].tensor(), dtype});
   };
-  return apply(td, {}, on_leaf, {.op = "view", .batch = batch, .drop_empty = DropEmpty::Never});
+  return apply_op(td, {}, on_leaf, {.op = "view", .batch = batch});
 }
 
 TensorDict filter_non_tensor_data(const TensorDict& td) {
@@ -146,11 +139,10 @@ TensorDict cast_like(const TensorDict& td, const TensorDict& model) {
         router, values[0].tensor(),
         {.device = values[1].tensor().device(), .dtype = values[1].tensor().scalar_type()});
   };
-  return apply(td, Value(model), on_leaf,
-               {.op = "to",
-                .device = std::make_optional(model->header.device),
-                .pairing = Pairing::FirstOrMissing,
-                .drop_empty = DropEmpty::Never});
+  return apply_op(td, Value(model), on_leaf,
+                  {.op = "to",
+                   .device = std::make_optional(model->header.device),
+                   .pairing = Pairing::FirstOrMissing});
 }
 
 TensorDict empty(const TensorDict& td, bool recurse) {

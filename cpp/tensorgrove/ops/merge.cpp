@@ -26,7 +26,7 @@ void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const
   if (merges && value.is_lazy() && target.node()->has_entries() && !options.inplace &&
       starts_with(value.shape(), target.shape()) &&
       value.node()->members()->dim < target.shape().size()) {
-    // Members that differ fit only in another lazy stack.
+    // The source's members may differ, so the target has to become a lazy stack too.
     const TensorDict members =
         to_lazystack(target.node(), static_cast<int64_t>(value.node()->members()->dim));
     merge(edit, members, value.node(), options, trail);
@@ -58,9 +58,9 @@ void merge(Edit& edit, const TensorDict& td, const TensorDict& source, const Upd
     return;
   }
   const Entries entries = entries_of(edit.op(), source, trail);
-  for (size_t i = 0; i < entries.size(); ++i) {
-    merge_entry(edit, td, Trail(trail, entries.key(i)), entries.value(i), options);
-  }
+  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
+    merge_entry(edit, td, here, value, options);
+  });
 }
 
 /// Plans the writes of `update_`, and returns how many leaves matched.
@@ -97,8 +97,8 @@ size_t write_existing(Edit& edit, const Value& target, const Value& source, cons
   return matched;
 }
 
-/// A shallow copy of `td` in which each container has the batch size of its counterpart in `source`
-/// where they disagree. It then keeps only the entries that `source` lacks.
+/// A shallow copy of `td` for `update_batch_size`. A container whose batch size disagrees with its
+/// counterpart in `source` takes that batch size, and drops the leaves that `source` replaces.
 TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Trail& trail) {
   const bool agree =
       starts_with(td.batch_size(), source.batch_size()) && !is_ragged(td.batch_size());
@@ -115,21 +115,19 @@ TensorDict resized_for(const TensorDict& td, const TensorDict& source, const Tra
               .device = header.device,
               .tag = header.tag};
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
     const Value given = outline_entry(source, here);
     if (value.is_nested() && given.is_nested())
       value = resized_for(value.node(), given.node(), here);
     else if (!agree && given.defined())
       value = {};
     if (value.defined()) value = fit("update", header, here, std::move(value));
-  }
+  });
   entries.compact();
   return make_node(std::move(header), std::move(entries));
 }
 
-/// The common case, with nothing to undo: one key, in a container that exists.
+/// The fast path of `set`: one key in an existing dense container, so there is nothing to undo.
 void set_here(const char* op, const TensorDict& parent, const Trail& trail, Value value) {
   check_mutable(op, *parent, trail);
   if (!parent->header.tag && fits_already(parent->header, value)) {
@@ -152,41 +150,39 @@ void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
     return set_below(op, TensorDict(child->node()), path.slice(1), std::move(value),
                      Trail(above, path.front()));
   }
-  const leaf::Router router;
-  Edit edit(op, router);
+  Edit edit(op);
   edit.set(td, path, value, above);
   edit.commit();
 }
 
 TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, const Value& value) {
-  const leaf::Router router;
-  Edit edit(op, router);
+  Edit edit(op);
   const auto write = [](Edit& own, const TensorDict& parent, const Trail& trail,
                         const Value& part) {
     merge_entry(own, parent, trail, part, {.inplace = true});
   };
-  edit.reach(td, path, value, write, Edit::Writing::InPlace);
+  edit.at_path(td, path, value, write, Edit::Writing::InPlace);
   edit.commit();
   return td;
 }
 
 /// A container of `tensor` alone, all of whose dimensions are the batch, even if it is unbatched.
-TensorDict batched_throughout(const Key& key, const Tensor& tensor) {
+TensorDict with_all_dims_batched(const Key& key, const Tensor& tensor) {
   Entries entries;
   entries.append(key, leaf::is_unbatched(tensor) ? tensor.alias() : tensor);
   return make_node({.batch = to_shape(tensor.sym_sizes())}, std::move(entries));
 }
 
-/// Whether the entry at `path` lies in a store, or in a lazy stack of which a part does.
-bool is_stored(const TensorDict& td, PathRef path) {
+/// Whether the entry at `path` is in a store, or in a lazy stack that holds a store.
+bool is_in_store(const TensorDict& td, PathRef path) {
   if (!td->has_entries()) return has_store(td);
   const Value* child = path.size() > 1 ? td->entries().find(path.front()) : nullptr;
-  return child != nullptr && child->is_nested() && is_stored(child->node(), path.slice(1));
+  return child != nullptr && child->is_nested() && is_in_store(child->node(), path.slice(1));
 }
 
-/// `set_at_` for an entry that `is_stored`. `source` is a Value or a number.
-TensorDict set_stored_at(const TensorDict& td, const Path& path, const auto& source,
-                         IndexRef where) {
+/// `set_at_` for an entry in a store. `source` is a Value or a number.
+TensorDict set_at_in_store(const TensorDict& td, const Path& path, const auto& source,
+                           IndexRef where) {
   if (!td.contains(path)) td.at(path, "set_at_");
   const bool is_tensor = lists(td, path, {.nested = true, .leaves_only = true});
   const auto alone = [&](const Path& key) {
@@ -219,7 +215,7 @@ TensorDict set_stored_at(const TensorDict& td, const Path& path, const auto& sou
 TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& header) {
   constexpr const char* op = "TensorDict";
   if (is_ragged(header.batch) && !(entries.empty() && more.empty())) {
-    // Entries must start with the batch size, so they can vouch for a ragged dimension.
+    // A ragged size is allowed if there are entries, since each of them is checked against it.
     Shape known = header.batch;
     std::ranges::replace_if(known, [](const SymInt& size) { return is_ragged(size); }, SymInt(1));
     check_sizes(op, known);
@@ -228,21 +224,19 @@ TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& hea
   }
   TensorDict td = make_node(std::move(header));
   const Trail root;
-  // A named child names its parent, which changes what the later ones become.
-  const bool goes_in_turn = std::ranges::any_of(entries.values(), [](const Value& value) {
+  // A child with dimension names gives them to its parent, which affects the entries after it.
+  const bool sets_one_by_one = std::ranges::any_of(entries.values(), [](const Value& value) {
     return value.is_nested() && !value.node()->header.names.empty();
   });
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(root, entries.key(i));
-    Value& value = entries.value(i);
-    if (goes_in_turn) {
+  for_each_entry(entries, root, [&](const Trail& here, Value& value) {
+    if (sets_one_by_one) {
       set_here(op, td, here, std::move(value));
     } else if (td->header.tag || !fits_already(td->header, value)) {
       value = validate_entry(op, *td, here, std::move(value));
       if (clears_field(*td, value)) value = {};
     }
-  }
-  if (!goes_in_turn) {
+  });
+  if (!sets_one_by_one) {
     entries.compact();
     td->replace(std::move(entries));
   }
@@ -282,7 +276,7 @@ TensorDict set_or_write(const TensorDict& td, const Path& path, const Value& val
 
 Value removable_entry(const TensorDict& td, const Path& path, const char* op) {
   Value value = td.at(path, op);
-  return value.is_nested() && is_stored(td, path) ? in_memory(value.node()) : std::move(value);
+  return value.is_nested() && is_in_store(td, path) ? in_memory(value.node()) : std::move(value);
 }
 
 Value pop(const TensorDict& td, const Path& path) {
@@ -295,20 +289,18 @@ Value pop(const TensorDict& td, const Path& path) {
 }
 
 TensorDict del_(const TensorDict& td, const Path& path) {
-  const leaf::Router router;
-  Edit edit("remove", router);
+  Edit edit("remove");
   if (!edit.erase_at(td, path)) td.at(path, "remove");
   edit.commit();
   return td;
 }
 
 TensorDict create_nested(const TensorDict& td, const Path& path) {
-  const leaf::Router router;
-  Edit edit("create_nested", router);
-  edit.reach(td, path, {},
-             [](Edit& own, const TensorDict& parent, const Trail& trail, const Value&) {
-               own.put(parent, trail, make_node({.batch = parent.batch_size()}));
-             });
+  Edit edit("create_nested");
+  edit.at_path(td, path, {},
+               [](Edit& own, const TensorDict& parent, const Trail& trail, const Value&) {
+                 own.put(parent, trail, make_node({.batch = parent.batch_size()}));
+               });
   edit.commit();
   return td;
 }
@@ -333,8 +325,7 @@ TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOp
     fail(ErrorKind::Runtime, "update: the source has batch size ", ShapeRef(given.batch_size()),
          ", not ", ShapeRef(td.batch_size()), ". Pass update_batch_size=True to take it.");
   }
-  const leaf::Router router;
-  Edit edit("update", router);
+  Edit edit("update");
   if (options.ignore_lock) edit.ignore_locks();
   merge(edit, td, given, options, Trail());
   edit.commit();
@@ -342,8 +333,7 @@ TensorDict update(const TensorDict& td, const TensorDict& source, const UpdateOp
 }
 
 TensorDict update_(const TensorDict& td, const TensorDict& source) {
-  const leaf::Router router;
-  Edit edit("update_", router);
+  Edit edit("update_");
   if (write_existing(edit, td, source, Trail()) == 0) {
     for_each_stored(source,
                     [&](const Trail& trail, const Value&) { td.at(trail.path(), "update_"); });
@@ -353,13 +343,13 @@ TensorDict update_(const TensorDict& td, const TensorDict& source) {
 }
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where) {
-  if (is_stored(td, path)) return set_stored_at(td, path, value, where);
-  // The entry alone, with as many batch dimensions as the index needs.
+  if (is_in_store(td, path)) return set_at_in_store(td, path, value, where);
+  // Assign into a container of just this entry, with as many batch dimensions as the index needs.
   const Path key = path.empty() ? path : Path(path.back());
   TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent()), "set_at_") : td, key);
   const Value entry = part->is_lazy() ? Value() : part.at(key);
   if (entry.is_tensor() && !entry.tensor().is_nested())
-    part = batched_throughout(key.front(), entry.tensor());
+    part = with_all_dims_batched(key.front(), entry.tensor());
   else if (entry.is_node()) {
     assign(entry.node(), where, value);
     return td;
@@ -370,17 +360,17 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, I
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& number,
                    IndexRef where) {
-  if (is_stored(td, path)) return set_stored_at(td, path, number, where);
+  if (is_in_store(td, path)) return set_at_in_store(td, path, number, where);
   TensorDict part = select(td, path);
   const Value entry = has_lazy(part) ? Value() : part.at(path);
   if (entry.is_tensor() && !entry.tensor().is_nested())
-    part = batched_throughout(path.back(), entry.tensor());
+    part = with_all_dims_batched(path.back(), entry.tensor());
   assign(part, where, number);
   return td;
 }
 
 TensorDict fill_(const TensorDict& td, const Path& path, const at::Scalar& number) {
-  if (is_stored(td, path)) return set_stored_at(td, path, number, {});
+  if (is_in_store(td, path)) return set_at_in_store(td, path, number, {});
   fill_(select(td, path), number);
   return td;
 }

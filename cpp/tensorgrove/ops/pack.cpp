@@ -89,9 +89,7 @@ TensorDict unpack(const Tensor& flat, const PackLayout& layout) {
 Tensor join_tensors(const TensorDict& td, c10::ArrayRef<Path> paths, int64_t dim, Joining joining) {
   const char* op = joining == Joining::Stack ? "stack_tensors" : "cat_tensors";
   if (paths.empty()) fail(ErrorKind::Runtime, op, ": needs at least one tensor");
-  std::vector<Tensor> tensors;
-  tensors.reserve(paths.size());
-  for (const Path& path : paths) tensors.push_back(td.tensor(path, op));
+  const auto tensors = c10::fmap(paths, [&](const Path& path) { return td.tensor(path, op); });
   return leaf::join(leaf::Router(), tensors,
                     wrap_dim(op, dim, tensors[0].dim() + (joining == Joining::Stack ? 1 : 0)),
                     joining);
@@ -100,8 +98,7 @@ Tensor join_tensors(const TensorDict& td, c10::ArrayRef<Path> paths, int64_t dim
 TensorDict join_tensors_(const TensorDict& td, c10::ArrayRef<Path> paths, const Path& out,
                          int64_t dim, Joining joining, bool keep) {
   const Tensor joined = join_tensors(td, paths, dim, joining);
-  const leaf::Router router;
-  Edit edit(joining == Joining::Stack ? "stack_tensors" : "cat_tensors", router);
+  Edit edit(joining == Joining::Stack ? "stack_tensors" : "cat_tensors");
   for (const Path& path : keep ? c10::ArrayRef<Path>() : paths) edit.erase_at(td, path);
   edit.set(td, out, joined);
   edit.commit();

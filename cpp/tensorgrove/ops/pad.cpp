@@ -71,7 +71,7 @@ TensorDict pad_lazy(const TensorDict& td, c10::IntArrayRef widths, const at::Sca
   return make_lazy(std::move(members), lazy.dim(), std::move(header), lazy.name());
 }
 
-/// Pads one sample after another to the sizes of them all.
+/// Pads each leaf of several containers to the longest leaf under the same key.
 class SequencePadder {
  public:
   explicit SequencePadder(const PadOptions& options) : options_(options) {}
@@ -124,7 +124,7 @@ class SequencePadder {
     return length;
   }
 
-  /// Spans the batch, and the padded dimension if that is not part of it.
+  /// The mask of real positions. It spans the batch, and the padded dimension if that is not in it.
   Tensor mask_for(const Tensor& tensor, const c10::DimVector& shape, size_t dim, size_t rank,
                   int64_t length) const {
     c10::DimVector sizes(shape.begin(), shape.begin() + rank);
@@ -137,20 +137,17 @@ class SequencePadder {
 
   Padded pad_containers(const std::vector<Value>& values, const Trail& trail) const {
     const size_t rank = values.front().shape().size();
-    std::vector<Entries> sides;
-    sides.reserve(values.size());
-    for (const Value& value : values) sides.push_back(loaded(value.node())->entries());
+    auto sides =
+        c10::fmap(values, [](const Value& value) { return loaded(value.node())->entries(); });
     const Entries keys = sides.front().blank();
     std::vector<Entries> masks(values.size(), keys);
     for (size_t i = 0; i < keys.size(); ++i) {
       const Trail here(trail, keys.key(i));
-      std::vector<Value> column;
-      column.reserve(sides.size());
-      for (const Entries& side : sides) {
+      const auto column = c10::fmap(sides, [&](const Entries& side) {
         const Value* found = side.find_matching(keys, i);
         if (found == nullptr) fail_missing("pad_sequence", here.path(), side);
-        column.push_back(*found);
-      }
+        return *found;
+      });
       const Padded padded = pad_all(column, rank, here);
       for (size_t at = 0; at < sides.size(); ++at) {
         sides[at].put(keys.key(i), padded.values[at]);
@@ -164,9 +161,9 @@ class SequencePadder {
         if (options_.dim < 0 || std::cmp_equal(dim, options_.dim))
           header.batch[dim] = longest(values, dim);
       }
-      for (size_t i = 0; i < sides[at].size(); ++i)
-        sides[at].value(i) =
-            fit("pad_sequence", header, Trail(trail, sides[at].key(i)), sides[at].value(i));
+      for_each_entry(sides[at], trail, [&](const Trail& here, Value& value) {
+        value = fit("pad_sequence", header, here, value);
+      });
       masks[at].compact();
       padded.masks.emplace_back(
           make_node({.batch = header.batch, .device = header.device}, std::move(masks[at])));
@@ -179,14 +176,11 @@ class SequencePadder {
 };
 
 TensorDict stack_values(const std::vector<Value>& values) {
-  std::vector<TensorDict> nodes;
-  nodes.reserve(values.size());
-  for (const Value& value : values) nodes.push_back(value.node());
-  return stack(nodes);
+  return stack(c10::fmap(values, [](const Value& value) { return value.node(); }));
 }
 
-/// The run of positions that `mask` marks along `dim`.
-Slice marked_run(const Tensor& mask, int64_t dim, const Trail& trail) {
+/// The range of positions along `dim` where `mask` is set. Throws if it has a gap.
+Slice unpadded_range(const Tensor& mask, int64_t dim, const Trail& trail) {
   const Tensor marks =
       mask.movedim(dim, 0).unsqueeze(-1).flatten(1).any(1).nonzero().flatten().cpu();
   const int64_t count = marks.numel();
@@ -209,7 +203,7 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (mask_dim < 0 || mask.shape()[mask_dim] != value.shape()[along])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", mask.shape(),
            " does not fit entry ", trail, " of shape ", value.shape());
-    const Index where = along_dim(along, marked_run(mask.tensor(), mask_dim, trail));
+    const Index where = along_dim(along, unpadded_range(mask.tensor(), mask_dim, trail));
     const leaf::Router router;
     return leaf::take(router, value.tensor(), leaf::Selection(router, value.shape(), where));
   }
@@ -222,16 +216,14 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
     if (mask_dim < 0 || flags.sym_size(mask_dim) != td.batch_size()[dim])
       fail(ErrorKind::Value, "unpad_sequence: a mask of shape ", flags.sym_sizes(),
            " does not fit the batch size ", value.shape());
-    return index(td, along_dim(dim, marked_run(flags, mask_dim, trail)));
+    return index(td, along_dim(dim, unpadded_range(flags, mask_dim, trail)));
   }
   if (value.is_non_tensor()) return value;
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
+  for_each_entry(entries, trail, [&](const Trail& here, Value& entry) {
     const Value own = mask.is_nested() ? read_entry(mask.node(), here) : mask;
-    entries.value(i) =
-        fit("unpad_sequence", td->header, here, unpad(entries.value(i), own, dim, td.dim(), here));
-  }
+    entry = fit("unpad_sequence", td->header, here, unpad(entry, own, dim, td.dim(), here));
+  });
   return make_node(td->header, std::move(entries));
 }
 
@@ -273,9 +265,7 @@ Tensor pad_to(const Tensor& tensor, c10::IntArrayRef sizes, const at::Scalar& va
 
 TensorDict pad_sequence(c10::ArrayRef<TensorDict> parts, const PadOptions& options) {
   if (parts.empty()) fail(ErrorKind::Runtime, "pad_sequence: needs at least one tensordict");
-  std::vector<Value> values;
-  values.reserve(parts.size());
-  for (const TensorDict& part : parts) values.emplace_back(dense(part));
+  const auto values = c10::fmap(parts, [](const TensorDict& part) { return Value(dense(part)); });
   if (options.mask_key && tensorclass_of(parts.front()->header.tag) != nullptr)
     fail(ErrorKind::Runtime, "pad_sequence: a tensorclass has no place for masks");
   if (options.mask_key && parts.front().contains(*options.mask_key))

@@ -20,11 +20,12 @@ using Arguments = Broadcast::Arguments;
 using leaf::is_same_view;
 using leaf::Kernel;
 
-/// The work for one leaf, which comes first among the arguments.
+/// The operator's arguments for one leaf. The leaf comes first.
 struct Job {
   Arguments arguments;
 
   const Tensor& target() const { return std::get<Tensor>(arguments.front()); }
+  c10::ArrayRef<HostArg> operands() const { return c10::ArrayRef<HostArg>(arguments).slice(1); }
 };
 
 /// Runs `action` for a job on `td`. If that throws, the job's key is looked up for the message.
@@ -99,7 +100,7 @@ class Computation {
         "the tensor is expanded, so several of its elements share one place. Call clone() first.");
     leaf::check_autograd_allows_write(target, target);
     bool cannot_fail = target.scalar_type() == at::kFloat || target.scalar_type() == at::kDouble;
-    for (const HostArg& argument : c10::ArrayRef<HostArg>(job.arguments).slice(1)) {
+    for (const HostArg& argument : job.operands()) {
       if (const auto* tensor = std::get_if<Tensor>(&argument)) {
         TORCH_CHECK(target.is_nested() || (tensor->dim() <= target.dim() &&
                                            broadcasts_to(tensor->sym_sizes(), target.sym_sizes())),
@@ -114,7 +115,7 @@ class Computation {
       }
     }
     if (cannot_fail && !name_.starts_with("bitwise")) return false;
-    // Any other error depends only on dtypes, devices and numbers, so one element provokes it.
+    // Any other error depends only on dtypes, devices and numbers, so try it on a single element.
     Arguments sample = job.arguments;
     for (HostArg& argument : sample) {
       if (const auto* tensor = std::get_if<Tensor>(&argument))
@@ -140,7 +141,7 @@ class Computation {
     return name == "minimum" ? "clamp_max_" : name + "_";
   }
 
-  /// Turns numbers into tensors that promote as they would.
+  /// Turns numbers into tensors that give the same result dtype as the numbers would.
   static void make_tensors(Arguments& arguments) {
     const auto& tensor = std::get<Tensor>(arguments.front());
     for (HostArg& argument : arguments) {
@@ -219,7 +220,7 @@ struct WrittenMemory {
   std::vector<Overlap> overlaps;
 };
 
-/// Leaves in `jobs` those that can run in place, one for each target.
+/// Removes from `jobs` the repeats of a target, and those whose targets may overlap.
 WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vector<Job>& jobs) {
   std::vector<Target> spans;
   spans.reserve(jobs.size());
@@ -239,7 +240,7 @@ WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vec
       all.end = std::max(all.end, next.end);
     }
     if (past - first > 1 ||
-        (!all.is_run && leaf::may_overlap_itself(spans[first].second->target())))
+        (!all.is_dense && leaf::may_overlap_itself(spans[first].second->target())))
       extract_overlap(name, td, c10::ArrayRef<Target>(spans).slice(first, past - first),
                       written.overlaps);
     written.covered.push_back(all);
@@ -248,18 +249,15 @@ WrittenMemory separate_overlaps(const char* name, const TensorDict& td, std::vec
   return written;
 }
 
-/// Whether the jobs do the same to every element.
+/// Whether the jobs apply the same function to every element, so that shared elements agree.
 bool are_uniform(const std::vector<Job>& jobs) {
   const auto is_common = [](const HostArg& a, const HostArg& b) {
     const auto* tensor = std::get_if<Tensor>(&a);
     return tensor == nullptr || (tensor->dim() == 0 && tensor->is_same(std::get<Tensor>(b)));
   };
-  const auto operands = [](const Job& job) {
-    return c10::ArrayRef<HostArg>(job.arguments).slice(1);
-  };
   return std::ranges::all_of(jobs, [&](const Job& job) {
     return job.target().dtype() == jobs.front().target().dtype() &&
-           std::ranges::equal(operands(job), operands(jobs.front()), is_common);
+           std::ranges::equal(job.operands(), jobs.front().operands(), is_common);
   });
 }
 

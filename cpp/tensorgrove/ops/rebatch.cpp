@@ -22,7 +22,7 @@ using leaf::Copying;
 
 TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_view);
 
-/// What `batch_view`, which slices nothing, does to a member that lacks its dimension `dim`.
+/// The view to take of a member, for `batch_view` of a stack along `dim`. It must not slice.
 BatchView member_view(const BatchView& batch_view, size_t dim, const TensorDict& member) {
   const size_t rank = batch_view.source.size() - (dim < batch_view.source.size() ? 1 : 0);
   if (member.dim() < rank)
@@ -91,7 +91,7 @@ TensorDict view_of(const char* op, const TensorDict& td, const BatchView& batch_
            .names = batch_view.names(td->header.names)});
 }
 
-/// `result` with the lock of `td`, unless it holds members of `td`, which it would keep locked.
+/// Locks `result` if `td` is locked, unless they share members, which `td` could then not unlock.
 TensorDict locked_like(TensorDict result, const TensorDict& td) {
   if (!is_locked(td)) return result;
   const auto has_lock = [](const TensorDict& node) { return node->locked(); };
@@ -103,8 +103,8 @@ TensorDict viewed(const char* op, const TensorDict& td, const BatchView& batch_v
   return locked_like(view_of(op, td, batch_view), td);
 }
 
-/// Only the dimensions that change are touched. If the stack's is among them, they all become
-/// dimensions of stacks.
+/// Reshapes only the dimensions that change. If the stack dimension is among them, each of the new
+/// dimensions becomes that of a nested lazy stack.
 TensorDict reshape_lazy(const char* op, const TensorDict& td, const Shape& batch, Copying copying) {
   const Lazy lazy(td);
   const Shape& old = lazy.header().batch;
@@ -192,8 +192,8 @@ Shape infer_shape(const char* op, ShapeRef wanted, ShapeRef old) {
 }
 
 /// `td` with its dimensions from `first` up to `last` reshaped to `sizes`, the last named `name`.
-TensorDict respan(const char* op, const TensorDict& td, size_t first, size_t last, ShapeRef sizes,
-                  const Name& name) {
+TensorDict reshape_dims(const char* op, const TensorDict& td, size_t first, size_t last,
+                        ShapeRef sizes, const Name& name) {
   const ShapeRef old = td.batch_size();
   std::vector<Name> names;
   if (!td->header.names.empty()) {
@@ -225,15 +225,15 @@ TensorDict flatten(const TensorDict& td, int64_t start_dim, int64_t end_dim) {
   if (td.dim() == 0) return atleast(td, 1);
   if (first > last)
     fail(ErrorKind::Value, "flatten: start_dim ", start_dim, " comes after end_dim ", end_dim);
-  return respan("flatten", td, first, last + 1,
-                numel(ShapeRef(td.batch_size()).slice(first, last + 1 - first)), {});
+  return reshape_dims("flatten", td, first, last + 1,
+                      numel(ShapeRef(td.batch_size()).slice(first, last + 1 - first)), {});
 }
 
 TensorDict unflatten(const TensorDict& td, int64_t dim, ShapeRef sizes) {
   const size_t at = wrap_dim("unflatten", dim, td.dim());
   if (sizes.empty()) fail(ErrorKind::Runtime, "unflatten: needs at least one size");
-  return respan("unflatten", td, at, at + 1, infer_shape("unflatten", sizes, td.batch_size()[at]),
-                td->header.names[at]);
+  return reshape_dims("unflatten", td, at, at + 1,
+                      infer_shape("unflatten", sizes, td.batch_size()[at]), td->header.names[at]);
 }
 
 TensorDict squeeze(const TensorDict& td, std::optional<int64_t> dim) {
@@ -371,15 +371,12 @@ TensorDict atleast(const TensorDict& td, size_t rank) {
 TensorDict expand_as(const TensorDict& td, const TensorDict& other) {
   const leaf::Router router;
   const leaf::Operator operation("expand");
-  const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
+  const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
     if (!values[1].is_tensor()) return values[0];
-    return leaf::naming_entry("expand_as", site.trail, [&] {
-      return operation(router, {values[0].tensor(), values[1].shape()});
-    });
+    return operation(router, {values[0].tensor(), values[1].shape()});
   };
-  return apply(
-      expand(td, other.batch_size()), Value(other), on_leaf,
-      {.op = "expand_as", .pairing = Pairing::FirstOrMissing, .drop_empty = DropEmpty::Never});
+  return apply_op(expand(td, other.batch_size()), Value(other), on_leaf,
+                  {.op = "expand_as", .pairing = Pairing::FirstOrMissing});
 }
 
 }  // namespace tensorgrove

@@ -69,7 +69,7 @@ class Reducer {
       keywords.back().value = ShapeRef(list);
     if (dims.size() == 1 || operator_.accepts({tensor}, keywords))
       return operator_.all_results(router_, {tensor}, keywords);
-    // The operator takes one dimension, so the last is reduced with the others moved into it.
+    // The operator takes only one dimension, so move `dims` to the end and flatten them into one.
     const size_t kept = tensor.dim() - dims.size();
     Tensors results = along(flat(tensor.movedim(dims, range(kept, tensor.dim())), kept),
                             {static_cast<int64_t>(kept)}, false);
@@ -96,12 +96,6 @@ std::vector<Tensor> batched_tensors(const char* op, const TensorDict& td) {
   std::erase_if(tensors, leaf::is_unbatched);
   if (tensors.empty()) fail(ErrorKind::Runtime, op, ": there is no tensor to reduce");
   return tensors;
-}
-
-std::vector<Tensor> flat_rows(const Tensor& nested) {
-  std::vector<Tensor> rows = leaf::rows_of(nested);
-  for (Tensor& row : rows) row = row.flatten();
-  return rows;
 }
 
 /// `td` without the non-tensor data whose values may differ along `dims`.
@@ -140,8 +134,8 @@ TensorDict reduce_along(const char* op, const TensorDict& td, c10::IntArrayRef d
                   .names = rest.names(td->header.names)});
 }
 
-/// The values and the indices that `run` gives for each tensor. `traverse` builds a container
-/// from a function of one tensor.
+/// Containers of the values and of the indices that `run` gives for each tensor. `traverse` maps a
+/// function over the tensors of a container.
 Extremes with_indices(
     const TensorDict& td, c10::function_ref<Tensors(const Tensor&)> run,
     c10::function_ref<TensorDict(const TensorDict&, c10::function_ref<Tensor(const Tensor&)>)>
@@ -200,20 +194,14 @@ TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
     fail(ErrorKind::Type, op, ": the features cannot be reduced with keepdim");
   const auto on_leaf = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
     const Tensor& tensor = values[0].tensor();
-    if (!is_whole && leaf::is_unbatched(tensor)) return tensor;
+    if (is_whole) return reducer.whole(tensor).front();
+    if (leaf::is_unbatched(tensor)) return tensor;
     const size_t rank = site.header.batch.size();
-    return leaf::naming_entry(op, site.trail, [&] {
-      return (is_whole
-                  ? reducer.whole(tensor)
-                  : reducer.along(reducer.flat(tensor, rank), {static_cast<int64_t>(rank)}, false))
-          .front();
-    });
+    return reducer.along(reducer.flat(tensor, rank), {static_cast<int64_t>(rank)}, false).front();
   };
-  if (!is_whole) return apply(td, {}, on_leaf, {.op = op, .drop_empty = DropEmpty::Never});
-  return apply(without_varying_objects(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
-               {.op = op,
-                .batch = Shape(reduction.keepdim ? td.dim() : 0, SymInt(1)),
-                .drop_empty = DropEmpty::Never});
+  if (!is_whole) return apply_op(td, {}, on_leaf, {.op = op});
+  return apply_op(without_varying_objects(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
+                  {.op = op, .batch = Shape(reduction.keepdim ? td.dim() : 0, SymInt(1))});
 }
 
 Tensors reduce_together(const TensorDict& td, const Reduction& reduction) {
@@ -228,8 +216,11 @@ Tensors reduce_together(const TensorDict& td, const Reduction& reduction) {
   std::vector<Tensor> tensors = is_whole ? tensors_of(td) : batched_tensors(op, dense(td));
   if (tensors.empty()) fail(ErrorKind::Runtime, op, ": there is no tensor to reduce");
   for (Tensor& tensor : tensors) {
-    if (tensor.is_nested() && is_whole)
-      tensor = leaf::join(reducer.router(), flat_rows(tensor), 0, leaf::Joining::Cat);
+    if (tensor.is_nested() && is_whole) {
+      const auto rows =
+          c10::fmap(leaf::rows_of(tensor), [](const Tensor& row) { return row.flatten(); });
+      tensor = leaf::join(reducer.router(), rows, 0, leaf::Joining::Cat);
+    }
     tensor = reducer.flat(tensor, rank);
   }
   const Tensor joined = leaf::join(reducer.router(), tensors, rank, leaf::Joining::Cat);

@@ -5,14 +5,13 @@
 
 namespace tensorgrove {
 
-/// A change to containers that happens whole or not at all.
+/// An all-or-nothing change to containers.
 ///
-/// Entries are added and removed at once, and put back if the Edit dies uncommitted. Values are
-/// written in place only by `commit`, when nothing can fail any more.
+/// Entries are added and removed at once, and restored if the Edit is destroyed uncommitted. Values
+/// are written in place only by `commit`, when nothing can fail any more.
 class Edit {
  public:
-  /// `router` must outlive the Edit.
-  Edit(const char* op, const leaf::Router& router) : op_(op), writes_(op, router) {}
+  explicit Edit(const char* op, const leaf::Router& router = {}) : op_(op), writes_(op, router) {}
   Edit(const Edit&) = delete;
   Edit& operator=(const Edit&) = delete;
   ~Edit();
@@ -21,7 +20,7 @@ class Edit {
   void ignore_locks() { respects_locks_ = false; }
   leaf::Writes& writes() { return writes_; }
 
-  /// Admits `value` as the entry of `parent` that `trail` leads to, and returns what was stored.
+  /// Validates and stores `value` as the entry of `parent` at `trail`. Returns what was stored.
   Value put(const TensorDict& parent, const Trail& trail, Value value);
   void erase(const TensorDict& parent, const Trail& trail);
   /// Removes the entry at `path`, from all members that have it. Returns whether there was one.
@@ -35,8 +34,8 @@ class Edit {
   enum class Writing : uint8_t { Replacing, InPlace };
   /// Calls `action` at the end of `path`, creating the containers on the way. Past a lazy stack it
   /// is called for each member, with that member's part of `value`.
-  void reach(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
-             Writing writing = Writing::Replacing, const Trail& above = {});
+  void at_path(const TensorDict& root, PathRef path, const Value& value, AtEntry action,
+               Writing writing = Writing::Replacing, const Trail& above = {});
 
   using OnDraft = std::function<void(Edit& edit, const TensorDict& draft, const Value& source)>;
   /// Plans to write `source` into `store` at `path`. `commit` calls `change` with a draft of it.
@@ -54,7 +53,7 @@ class Edit {
     TensorDict parent;
     Key key;
     Value old;
-    /// Set for a removal, whose place in the order must come back too.
+    /// Set for a removal: the position to which the entry must return.
     std::optional<size_t> slot;
   };
 

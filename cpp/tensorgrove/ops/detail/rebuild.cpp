@@ -18,11 +18,6 @@ Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names
           .tag = header.tag};
 }
 
-TensorDict non_tensor_like(const NonTensorNode& source, ObjectArray array, Header header) {
-  if (!source.is_stack() && is_metadata(header.tag)) array = array.listing({});
-  return non_tensor(std::move(array), std::move(header));
-}
-
 TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail) {
   if (!td->has_entries()) {
     if (td->is_store()) return plan.store ? plan.store(td) : rebuild(loaded(td), plan, trail);
@@ -37,27 +32,28 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
 
   if (td->kind() == Node::Kind::NonTensor) {
     const NonTensorNode& leaf = as_non_tensor(td);
-    // One shared value needs no layout, and so need not pin symbolic sizes.
+    // A single value needs no layout, so symbolic sizes need not be specialised.
     if (!leaf.is_stack() && (!leaf.has_layout() || !concrete(header.batch))) {
       return non_tensor(leaf.front(), std::move(header));
     }
-    return non_tensor_like(leaf, plan.objects(leaf.array()), std::move(header));
+    ObjectArray array = plan.objects ? plan.objects(leaf.array()) : leaf.array();
+    // Metadata stays one value, however the batch changes.
+    if (!leaf.is_stack() && is_metadata(header.tag)) array = array.listing({});
+    return non_tensor(std::move(array), std::move(header));
   }
 
   const bool moves_rows = plan.rank > 0 || !plan.batch.empty();
   Entries entries = td->entries();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    const Trail here(trail, entries.key(i));
-    Value& value = entries.value(i);
+  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
     if (value.is_node()) {
       value = rebuild(value.node(), plan, here);
     } else if (leaf::is_unbatched(value.tensor())) {
       const Tensor made = moves_rows ? value.tensor() : plan.tensor(value.tensor());
-      value = leaf::standing_for(made, header.batch);
+      value = leaf::with_batch_size(made, header.batch);
     } else {
       value = leaf::naming_entry(plan.op, here, [&] { return plan.tensor(value.tensor()); });
     }
-  }
+  });
   return make_node(std::move(header), std::move(entries));
 }
 
