@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 
 from tensorgrove._stores._backend import (
+    Backend,
     Data,
     Group,
     KeyPath,
@@ -50,7 +51,7 @@ NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
 _TORCH_DTYPES = {ours: theirs for theirs, ours in NUMPY_DTYPES.items()}
 
 
-class Hierarchy(abc.ABC):
+class Hierarchy(Backend):
     """A `Backend` over the groups and arrays of a library. `root` is the outermost group."""
 
     is_transactional = False
@@ -94,17 +95,10 @@ class Hierarchy(abc.ABC):
     @abc.abstractmethod
     def _move(self, old: str, new: str) -> None: ...
 
-    def transaction(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    def forget_reads(self) -> None:
+        return None  # writers take turns, so no read is ever checked
 
-    @property
-    def rolls_back(self) -> bool:
-        return False
-
-    def forget_reads(self) -> None:  # noqa: B027
-        """Writers take turns, so no read is ever checked."""
-
-    def _begin(self) -> None:  # noqa: B027
+    def _begin(self) -> None:
         """Comes before each change."""
 
     def _is_taken(self, location: str) -> bool:
