@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 
 from tensorgrove import _C
@@ -85,7 +86,7 @@ class Backend(Protocol):
     def write(self, values: Mapping[KeyPath, Data], rows: Rows | None = None) -> None:
         """The inverse of `read`, for tensors and for the objects that a leaf takes."""
 
-    def holds(self, path: KeyPath, objects: Data) -> bool:
+    def holds(self, path: KeyPath, values: Data) -> bool:
         """Whether objects can be written into the leaf as it is stored."""
 
     def check_rebuild(self, path: KeyPath) -> None:
@@ -111,6 +112,11 @@ class Backend(Protocol):
         """Ends a series of changes, which other readers then see."""
 
     def close(self) -> None: ...
+
+
+def objects(items: Collection[Any], shape: Shape) -> Data:
+    """An array with those items, even if they are sequences."""
+    return np.fromiter(items, object, len(items)).reshape(shape)
 
 
 def is_plain_text(values: Data) -> bool:

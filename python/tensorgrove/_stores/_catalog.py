@@ -7,13 +7,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
 import torch
 
 from tensorgrove import _C
 from tensorgrove._containers._collection import TensorDict
 from tensorgrove._containers._non_tensor import NonTensorData
-from tensorgrove._stores._backend import Backend, Data, Group, KeyPath, Leaf, shown_key
+from tensorgrove._stores._backend import Backend, Data, Group, KeyPath, Leaf, objects, shown_key
 from tensorgrove._stores._rows import Rows, Shape
 from tensorgrove._values import _raw
 from tensorgrove._values._unbatched import UnbatchedTensor
@@ -262,10 +261,6 @@ def data_of(leaf: Any, path: KeyPath, *, detach: bool = False) -> Data:
         )
     leaf = leaf.detach() if leaf.requires_grad else leaf
     return leaf.as_subclass(torch.Tensor) if type(leaf) is not torch.Tensor else leaf
-
-
-def objects(items: Any, shape: Shape) -> Data:
-    return np.fromiter(items, object, len(items)).reshape(shape)
 
 
 def locked_paths(td: Any) -> list[KeyPath]:

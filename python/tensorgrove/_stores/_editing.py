@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from tensorgrove._containers._collection import TensorDict
-from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, bits_of, shown_key
+from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, bits_of, objects, shown_key
 from tensorgrove._stores._catalog import (
     ALL,
     Catalog,
@@ -26,7 +26,6 @@ from tensorgrove._stores._catalog import (
     group_of,
     lock,
     locked_paths,
-    objects,
     untraced,
     walk,
 )

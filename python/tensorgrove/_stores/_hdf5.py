@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tensorgrove._base._staging import staged_file
 from tensorgrove._stores import _hierarchy
-from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, is_plain_text
+from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, encoded_object, is_plain_text
 from tensorgrove._stores._hdf5_file import Stream, check_room, h5py, open_file, stream_of
 from tensorgrove._stores._hierarchy import (
     ENCODED,
@@ -204,7 +204,7 @@ class Hdf5(Hierarchy):
         if isinstance(entry, Group) or self.options.get("compression"):
             return _METADATA_BYTES
         if isinstance(entry, np.ndarray):
-            return _METADATA_BYTES + 64 * entry.size + len(_hierarchy.encoded(entry)[0])
+            return _METADATA_BYTES + 64 * entry.size + len(encoded_object(entry.tolist())[0])
         return _METADATA_BYTES + int(math.prod(entry.shape) * entry.dtype.itemsize)
 
     def _is_reserved(self, name: str) -> bool:
@@ -259,8 +259,8 @@ class Hdf5(Hierarchy):
         elif (plain := _as_plain_array(values)) is not None:
             data = _opaque(plain)
         else:
-            payload, encoding = _hierarchy.encoded(values)
-            data = _opaque(np.array(payload.tobytes()))
+            payload, encoding = encoded_object(values.tolist())
+            data = _opaque(np.array(payload))
             attributes = {ENCODED: json.dumps({"encoding": encoding, "shape": values.shape})}
         array = self.root.create_dataset(location, data=data)
         array.attrs.update(attributes)
@@ -309,18 +309,18 @@ class Hdf5(Hierarchy):
         if (stream := self._stream()) is not None:
             stream.check()  # after a failed write, all later ones would pile up in memory
 
-    def _typed(self, array: Any, objects: Data) -> NDArray[Any] | None:
+    def _typed(self, array: Any, values: Data) -> NDArray[Any] | None:
         if h5py.check_opaque_dtype(array.dtype) or not h5py.check_string_dtype(array.dtype):
-            return super()._typed(array, objects)
-        if not is_plain_text(objects):
+            return super()._typed(array, values)
+        if not is_plain_text(values):
             return None
-        raw = [text.encode() for text in objects.flat]
+        raw = [text.encode() for text in values.flat]
         typed = np.array(raw, array.dtype)
         # A string that must end in a NUL has room for one byte less, which HDF5 would cut off.
         kind = array.id.get_type()
         room = kind.get_size() - (kind.get_strpad() == h5py.h5t.STR_NULLTERM)
         fits = kind.is_variable_str() or all(len(item) <= room for item in raw)
-        return typed.reshape(objects.shape) if fits else None
+        return typed.reshape(values.shape) if fits else None
 
     def _is_ours(self, array: Any) -> bool:
         is_number = array.shape == () and h5py.check_opaque_dtype(array.dtype) and not array.attrs

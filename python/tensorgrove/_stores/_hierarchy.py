@@ -23,8 +23,8 @@ from tensorgrove._stores._backend import (
     Leaf,
     as_group,
     as_shape,
-    encoded_object,
     is_plain_text,
+    objects,
     shown_key,
 )
 from tensorgrove._stores._rows import Block, Rows, Shape
@@ -217,24 +217,24 @@ class Hierarchy(Backend):
                 return values.astype(object)
             return torch.from_numpy(np.require(values, NUMPY_DTYPES[leaf.dtype], ["C", "W"]))
 
-    def holds(self, path: KeyPath, objects: Data) -> bool:
+    def holds(self, path: KeyPath, values: Data) -> bool:
         array, leaf = self._array(path)
         if leaf.is_text:
-            return is_plain_text(objects)
-        return leaf.is_foreign and self._typed(array, objects) is not None
+            return is_plain_text(values)
+        return leaf.is_foreign and self._typed(array, values) is not None
 
-    def _typed(self, array: Any, objects: Data) -> NDArray[Any] | None:
+    def _typed(self, array: Any, values: Data) -> NDArray[Any] | None:
         """Objects in the type of another tool's array, if they would be read back as they are."""
         if array.dtype.kind == "O":
             return None
-        typed = np.zeros(objects.size, array.dtype)
+        typed = np.zeros(values.size, array.dtype)
         try:
-            for at, item in enumerate(objects.flat):
+            for at, item in enumerate(values.flat):
                 typed[at] = item
         except (OverflowError, TypeError, ValueError):
             return None
-        is_exact = all(map(_is_read_as, objects.flat, typed, typed.astype(object)))
-        return typed.reshape(objects.shape) if is_exact else None
+        is_exact = all(map(_is_read_as, values.flat, typed, typed.astype(object)))
+        return typed.reshape(values.shape) if is_exact else None
 
     def _is_ours(self, array: Any) -> bool:
         """Whether all that there is to an array of objects is what we would write again."""
@@ -355,19 +355,13 @@ def leading(sizes: int | Sequence[int], shape: Shape) -> Shape:
     return tuple(max(1, size) for size in (*given[: len(shape)], *shape[len(given) :]))
 
 
-def encoded(values: Data) -> tuple[NDArray[np.uint8], str]:
-    """Objects as JSON if that gives them back unchanged, else as a pickle; and which it is."""
-    payload, encoding = encoded_object(values.tolist())
-    return np.frombuffer(payload, np.uint8), encoding
-
-
 def _decoded(payload: bytes, leaf: Leaf) -> Data:
     items = [pickle.loads(payload) if leaf.is_pickled else json.loads(payload)]
     for size in leaf.shape:
         if not all(isinstance(row, list) and len(row) == size for row in items):
             raise ValueError(f"its values do not have the shape {list(leaf.shape)}")
         items = [item for row in items for item in row]
-    return np.fromiter(items, object, len(items)).reshape(leaf.shape)
+    return objects(items, leaf.shape)
 
 
 def _is_read_as(given: Any, stored: Any, read: Any) -> bool:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from tensorgrove._base import _staging
 from tensorgrove._base._optional import require
 from tensorgrove._stores import _folder_journal, _hierarchy
-from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, is_plain_text
+from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, encoded_object, is_plain_text
 from tensorgrove._stores._hierarchy import (
     ENCODED,
     HEADER,
@@ -317,7 +317,8 @@ class Zarr(Hierarchy):
             options = {name: self.options[name] for name in shared if name in self.options}
             dtype, item_bytes = str, 256
         else:
-            values, encoding = _hierarchy.encoded(values)
+            payload, encoding = encoded_object(values.tolist())
+            values = np.frombuffer(payload, np.uint8)
             attributes[ENCODED] = {"encoding": encoding}
             options, dtype, item_bytes = {}, values.dtype, 1
         options["attributes"] = attributes

@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, bits_of, shown_key
-from tensorgrove._stores._catalog import objects
+from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, bits_of, objects, shown_key
 from tensorgrove._stores._rows import Rows, Shape
 from tensorgrove._stores.redis import _layout as layout
 from tensorgrove._stores.redis._layout import LABELS, REGISTRY, Entries, Header, Value
@@ -207,7 +206,7 @@ class Redis:
         assert isinstance(value, Value)
         return value
 
-    def holds(self, path: KeyPath, objects: Data) -> bool:
+    def holds(self, path: KeyPath, values: Data) -> bool:
         return False  # beyond those that `takes_objects` admits
 
     def check_rebuild(self, path: KeyPath) -> None:
