@@ -61,7 +61,7 @@ class Zarr(Hierarchy):
     @staticmethod
     def exists(target: Any) -> bool:
         if folder := _folder_of(target):
-            return any((_staging.current_version(folder) / name).exists() for name in _METADATA)
+            return _is_node(_staging.current_version(folder))
         try:
             zarr.open_group(target, mode="r")
         except FileNotFoundError:
@@ -104,10 +104,11 @@ class Zarr(Hierarchy):
 
             def previous(old: Path) -> list[str]:
                 """Waits for the edit that is under way, which must not reach the new data."""
-                if not any((old / name).is_file() for name in _METADATA):
+                if not _is_node(old):
                     return []
                 turn.enter_context(_folder_journal.locked(old))
-                return [*_own_files(old), _folder_journal.LOG]
+                files = (str(path.relative_to(old)) for path in _own_files(old, is_root=True))
+                return [*files, _folder_journal.LOG]
 
             with _staging.staged_folder(folder, previous) as temporary:
                 write(temporary, entries)
@@ -166,16 +167,12 @@ class Zarr(Hierarchy):
         return self._folder and self._folder / name
 
     def refresh(self) -> bool:
-        if self._folder is not None and not self.is_closed:
-            _folder_journal.settle(self._folder)
-        store, stamp = self.root.store, self._current_stamp()
+        store = self.root.store
         if self._process != os.getpid() and isinstance(store, zarr.storage.ZipStore):
             store = pickle.loads(pickle.dumps(store))  # a fork shares its position in the file
-        elif self.is_closed or stamp == self._stamp:
-            return False
-        self.root = _open(store, self.name, path=self.root.path)
-        self._process, self._stamp = os.getpid(), stamp
-        return True
+            self.root, self._process = _open(store, self.name, path=self.root.path), os.getpid()
+            return True
+        return not self.is_closed and self._has_changed_since(self._stamp)
 
     def flush(self) -> None:
         with self._naming("write", ()):
@@ -196,7 +193,9 @@ class Zarr(Hierarchy):
     def _consolidate(self) -> None:
         if self.root.store.supports_deletes:  # a zip file would keep both versions
             self._keep("", _METADATA)
-            with _quietly():
+            with warnings.catch_warnings():
+                # zarr remarks on consolidated metadata, and on files that are not its own.
+                warnings.filterwarnings("ignore", "Consolidated metadata|Object at")
                 zarr.consolidate_metadata(self.root.store)
         self._is_restructured, self._stamp = False, self._current_stamp()
 
@@ -246,10 +245,9 @@ class Zarr(Hierarchy):
         return not name.strip(".") or is_own or any(c in name for c in "/\\\0")
 
     def _is_taken(self, location: str) -> bool:
-        folder = _folder_of(self.root.store)
-        if folder is None:
+        if self._folder is None:
             return super()._is_taken(location)
-        return os.path.lexists(folder / self.root.path / location)
+        return os.path.lexists(self._folder / self.root.path / location)
 
     def _members(self, group: Any) -> Iterator[tuple[str, Any]]:
         for name in sorted(_listed(group.store.list_dir(group.path))):
@@ -453,26 +451,17 @@ def _listed(names: Any) -> list[str]:
     return list(_wait(collect()))
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Without zarr's remarks on consolidated metadata, and on files that are not its own."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata|Object at")
-        yield
+def _is_node(folder: Path) -> bool:
+    """Whether it is the folder of a group or an array."""
+    return any((folder / name).is_file() for name in _METADATA)
 
 
-def _own_files(folder: Path) -> Iterator[str]:
+def _own_files(folder: Path, *, is_root: bool = False) -> Iterator[Path]:
     """What belongs to the hierarchy in `folder`: metadata, chunks and their folders."""
-
-    def walk(level: Path, is_node: bool) -> Iterator[Path]:
-        for entry in level.iterdir():
-            is_folder = entry.is_dir() and not entry.is_symlink()
-            if is_folder and any((entry / name).is_file() for name in _METADATA):
-                yield from (entry, *walk(entry, is_node=True))
-            elif level != folder and _CHUNK_NAME.fullmatch(entry.name):
-                yield from (entry, *(walk(entry, is_node=False) if is_folder else ()))
-            elif is_node and entry.name in _METADATA:
-                yield entry
-
-    is_store = any((folder / name).is_file() for name in _METADATA)
-    return (str(path.relative_to(folder)) for path in (walk(folder, True) if is_store else ()))
+    for entry in folder.iterdir():
+        is_folder = entry.is_dir() and not entry.is_symlink()
+        is_chunk = not is_root and _CHUNK_NAME.fullmatch(entry.name)
+        if is_chunk or (is_folder and _is_node(entry)):
+            yield from (entry, *(_own_files(entry) if is_folder else ()))
+        elif entry.name in _METADATA and _is_node(folder):
+            yield entry
