@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from tensorgrove import _C
 from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import TensorDict
+from tensorgrove._methods._conversions import _finished
 from tensorgrove._methods._files import trusts_pickles
 from tensorgrove._stores._backend import Backend, Group
 from tensorgrove._stores._catalog import Catalog
@@ -74,19 +75,16 @@ class PersistentTensorDict(StoredTensorDict):
     @classmethod
     def _open(
         cls, backend: str, filename: Any, mode: str, batch: Any, settings: dict[str, Any]
-    ) -> Backend:
+    ) -> Any:
         if mode not in _MODES:
             raise ValueError(f"the mode must be one of {_MODES}, not {mode!r}")
         library, settings = _library(backend), {**settings, **cls._locking(backend)}
         exists = mode in ("r", "r+") or (mode != "w" and library.exists(filename))
         if exists and mode in ("w-", "x"):
             raise FileExistsError(f"{filename} exists already")
-        opened: Backend = (
-            library.open(filename, writable=mode != "r", **settings)
-            if exists
-            else library.save(filename, Group(batch), {}, **settings)
-        )
-        return opened
+        if exists:
+            return library.open(filename, writable=mode != "r", **settings)
+        return library.save(filename, Group(batch), {}, **settings)
 
     @classmethod
     def _locking(cls, backend: str) -> dict[str, Any]:
@@ -136,17 +134,15 @@ class PersistentTensorDict(StoredTensorDict):
         Without `batch_size` a mapping gets the longest that fits, cut to `batch_dims`, whatever
         `auto_batch_size` says. The result reads its own pickles unless `allow_pickle` is False.
         """
-        if batch_size is not None and batch_dims is not None:
-            raise ValueError("from_dict takes batch_size or batch_dims, not both")
         library = _library(backend)
         td: Any = input_dict
-        if not isinstance(td, _C.Container):
+        is_mapping = not isinstance(td, _C.Container)
+        if is_mapping:
             td = TensorDict(TensorDict(td).copy(), batch_size)
-            if batch_size is None:
-                td.auto_batch_size_(batch_dims)
         elif batch_size is not None:
             td = _C.Container.copy(td)
             td.batch_size = batch_size
+        _finished(td, is_mapping, batch_size, batch_dims, None)
         settings = _settings(True if allow_pickle is None else allow_pickle, kwargs)
         entries = contents_of(td)
         opened = library.save(

@@ -12,6 +12,7 @@ import torch
 from tensorgrove import _C
 from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
+from tensorgrove._methods._conversions import _finished
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._rows import Rows
 from tensorgrove._stores._stored import StoredTensorDict, as_path, is_key
@@ -119,16 +120,11 @@ class TensorDictStore(RedisTensorDict):
         **kwargs: Any,
     ) -> Any:
         """`from_tensordict` for a mapping, with the options of `TensorDict.from_dict`."""
-        if batch_size is not None and batch_dims is not None:
-            raise ValueError("from_dict takes batch_size or batch_dims, not both")
         if batch_size is None and isinstance(input_dict, _C.Container):
-            batch_size = input_dict._batch
+            batch_size, batch_dims = input_dict._batch, None
         source: Any = input_dict
         td = TensorDict(TensorDict(source).copy(), batch_size)
-        if batch_size is None and (auto_batch_size or batch_dims is not None):
-            td.auto_batch_size_(batch_dims)
-        if names is not None:
-            td.names = list(names)
+        _finished(td, auto_batch_size or None, batch_size, batch_dims, names)
         return cls.from_tensordict(td, **kwargs)
 
     @classmethod
