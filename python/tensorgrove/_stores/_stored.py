@@ -45,10 +45,13 @@ class StoredTensorDict(Stored):
         vars(part).update(vars(self), _path=path, _rows=rows)
         return part
 
+    def _path_to(self, key: Any) -> KeyPath:
+        return (*self._path, *unravel_key_to_tuple(key))
+
     def _below(self, keys: Iterable[Any]) -> list[KeyPath]:
         """The paths of the leaves at and below `keys`."""
         self._catalog.refresh()
-        return self._catalog.leaves((*self._path, *as_path(key)) for key in keys)
+        return self._catalog.leaves(map(self._path_to, keys))
 
     def _with(self, leaves: Sequence[KeyPath]) -> Any:
         """A copy in memory of those leaves, with placeholders for the others."""
@@ -88,13 +91,13 @@ class StoredTensorDict(Stored):
 
     def _entry(self, key: NestedKey) -> Any:
         self._catalog.refresh()
-        return self._entry_in((*self._path, *as_path(key)), self._rows)
+        return self._entry_in(self._path_to(key), self._rows)
 
     def _entry_at(self, key: NestedKey, index: Any) -> Any:
         if key not in (outline := self._outline()):
             return None
         rows = self._rows.indexed(outline._leaf(key), index)
-        return self._entry_in((*self._path, *as_path(key)), rows)
+        return self._entry_in(self._path_to(key), rows)
 
     def _entry_in(self, path: KeyPath, rows: Rows) -> Any:
         catalog = self._catalog
@@ -132,12 +135,12 @@ class StoredTensorDict(Stored):
     ) -> _editing.Change:
         if kind == _editing.Kind.HEADER:
             self._check_whole("change the batch size or names of")
-        paths = [(*self._path, *as_path(own)) for own in keys]
+        paths = list(map(self._path_to, keys))
         change = _editing.Change(self._catalog, apply, kind, self._path, self._rows, paths)
         if key == ():
             return change if index is ... else change._replace(rows=self._at(index)._rows)
         return change._replace(
-            path=(*self._path, *as_path(key)),
+            path=self._path_to(key),
             rows=self._rows.indexed(self._outline()._leaf(key), index),
             apply=lambda entry: apply(TensorDict({key: entry})),
         )
@@ -273,7 +276,3 @@ def is_key(key: Any) -> bool:
     while isinstance(key, tuple) and key:
         key = key[0]
     return isinstance(key, str)
-
-
-def as_path(key: Any) -> KeyPath:
-    return tuple(unravel_key_to_tuple(key)) if is_key(key) else ()

@@ -18,7 +18,7 @@ from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf
 from tensorgrove._stores._catalog import Catalog, data_of, walk
 from tensorgrove._stores._editing import Change, commit
 from tensorgrove._stores._rows import Rows, Shape
-from tensorgrove._stores._stored import StoredTensorDict, as_path, contents_of, is_key
+from tensorgrove._stores._stored import StoredTensorDict, contents_of, is_key
 from tensorgrove._stores.redis._backend import Redis
 from tensorgrove._stores.redis._catalog import RedisCatalog
 from tensorgrove._stores.redis._layout import Header
@@ -216,8 +216,8 @@ class RedisTensorDict(StoredTensorDict):
         return found._fresh_copy() if isinstance(found, RedisTensorDict) else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        part, path = (self, as_path(key)) if is_key(key) else (self._at(key), ())
-        if not part._overwrite((*self._path, *path), value):
+        part, path = (self, self._path_to(key)) if is_key(key) else (self._at(key), self._path)
+        if not part._overwrite(path, value):
             super().__setitem__(key, value)
 
     def _overwrite(self, path: KeyPath, value: Any) -> bool:

@@ -12,7 +12,7 @@ from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._catalog import EVERYTHING, data_of, walk
-from tensorgrove._stores._stored import as_path, is_key
+from tensorgrove._stores._stored import is_key
 from tensorgrove._stores.redis._base import RedisTensorDict, atomic, device_name, merge
 from tensorgrove._stores.redis._layout import Header
 from tensorgrove._typing import DeviceLike, NestedKey, ShapeLike
@@ -160,19 +160,20 @@ class LazyStackedTensorDictStore(RedisTensorDict):
     def param_count(self, *args: Any, **kwargs: Any) -> Any:
         return self._measurable().param_count(*args, **kwargs)
 
+    def _is_ragged(self, key: NestedKey) -> bool:
+        return key in self and self._catalog.is_ragged(self._path_to(key))
+
     @atomic
     def get_at(self, key: NestedKey, index: Any, *args: Any, **kwargs: Any) -> Any:
-        if key in self and self._catalog.is_ragged((*self._path, *as_path(key))):
-            part, rest = self._split_index(index)
-            return part.get(key)[rest]
-        return super().get_at(key, index, *args, **kwargs)
+        if not self._is_ragged(key):
+            return super().get_at(key, index, *args, **kwargs)
+        part, rest = self._split_index(index)
+        return part.get(key)[rest]
 
     @atomic
     def set_at_(self, key: NestedKey, value: Any, index: Any, **options: Any) -> Self:
-        part = self
-        if key in self and self._catalog.is_ragged((*self._path, *as_path(key))):
-            part, index = self._split_index(index)
-        RedisTensorDict.set_at_(part, key, value, index, **options)
+        part, rest = self._split_index(index) if self._is_ragged(key) else (self, index)
+        RedisTensorDict.set_at_(part, key, value, rest, **options)
         return self
 
     def _split_index(self, index: Any) -> tuple[Self, Any]:

@@ -15,7 +15,7 @@ from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDic
 from tensorgrove._methods._conversions import _finished
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._rows import Rows
-from tensorgrove._stores._stored import StoredTensorDict, as_path, is_key
+from tensorgrove._stores._stored import StoredTensorDict, is_key
 from tensorgrove._stores.redis._base import RedisTensorDict, device_name, merge
 from tensorgrove._stores.redis._layout import Header
 from tensorgrove._stores.redis._stack import LazyStackedTensorDictStore
@@ -151,7 +151,7 @@ class TensorDictStore(RedisTensorDict):
                 if (old.shape, getattr(old, "dtype", None)) != (new.shape, new.dtype):
                     raise ValueError(
                         f"from_schema: {self._catalog.backend.name} has an entry "
-                        f"{shown_key(as_path(key))} already, of another shape or dtype"
+                        f"{shown_key(self._path_to(key))} already, of another shape or dtype"
                     )
 
         self = object.__new__(cls)._connect(header, zeros._batch, **kwargs)
