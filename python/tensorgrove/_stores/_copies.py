@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 import torch
 
 from tensorgrove import _C
-from tensorgrove._base._torch_private import DisableTorchFunctionSubclass
+from tensorgrove._base._torch_private import DisableTorchFunctionSubclass, private
 from tensorgrove._values import _raw
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
@@ -21,6 +23,7 @@ _KEEPING_VALUES = {
     *("rename_", "requires_grad_", "share_memory_", "squeeze_", "t_", "transpose_", "unlock_"),
     *("unsqueeze_", "clear_refs_for_compile_"),
 }
+_use_count = private("torch:Tensor._use_count", "a torch function that writes to a stored leaf")
 
 
 def _changes_values(name: str) -> bool:
@@ -91,7 +94,7 @@ def _marked(result: Any) -> Any:
 def make_read_only(copy: Any, store: str) -> None:
     """Makes every write to a leaf of `copy` raise an error that names `store`."""
     if _raw.is_nested(copy):
-        for part in copy._stack_state[1] if copy._stack_state else copy._entries.values():
+        for part in _raw.children(copy):
             make_read_only(part, store)
         return
     _C.make_read_only(copy, store)
@@ -110,6 +113,8 @@ class FreshLeaf(torch.Tensor):
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if not torch.compiler.is_compiling():
+            if inspect.isbuiltin(func) and _writes(func.__name__) and _is_temporary(args):
+                _refuse()
             for value in (*args, *(kwargs or {}).values()):
                 for tensor in _tensors_in(value):
                     if isinstance(tensor, FreshLeaf):
@@ -152,12 +157,24 @@ def _guard_containers() -> None:
             _C.refuse_lost_writes(getattr(member, "_compiled", member))
 
 
+def _is_temporary(args: Sequence[Any]) -> bool:
+    """Whether only the call that led to `__torch_function__` refers to its first argument."""
+    # Since Python 3.14, a variable's reference is not counted apart from the expression's.
+    if sys.version_info >= (3, 14) or not args or type(args[0]) is not FreshLeaf:
+        return False
+    caller = sys._getframe(2)
+    if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "CALL_FUNCTION_EX":
+        return False  # `f(*args)` puts no reference on the stack
+    # The caller's stack has one, `args` one, and `getrefcount` one.
+    return sys.getrefcount(args[0]) == 3 and _plainly(_use_count, args[:1], None) == 1
+
+
 def _plain(leaf: Any) -> Any:
     leaf.__class__ = torch.Tensor
     return leaf
 
 
-def _refuse(leaf: Any, *args: Any, **kwargs: Any) -> None:
+def _refuse(*args: Any, **kwargs: Any) -> None:
     raise RuntimeError(
         "this write would not reach the store, since a leaf comes as a copy. "
         "Use store.set_at_(key, value, index), or store[index] = {key: value}, or keep the copy "

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import sys
 
 import h5py
 import numpy as np
@@ -362,6 +363,22 @@ def test_a_leaf_that_is_kept_is_a_plain_copy(save):
     assert shifted(TensorDict({"in": {"x": store["x"]}})).equal(data()["x"] + 1)
     store["x"] += 1
     assert store["x"].equal(data()["x"] + 1)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="a temporary looks like a variable")
+def test_a_torch_function_refuses_to_write_to_a_leaf_that_nothing_holds(save):
+    store = save(data())
+    with pytest.raises(RuntimeError, match="would not reach"):
+        torch.neg_(store["x"])
+    with pytest.raises(RuntimeError, match="would not reach"):
+        torch.clamp_(store["x"][1:], 0, 1)
+    leaf, listed, holder = store["x"], [store["x"]], TensorDict(x=store["x"])
+    torch.neg_(leaf)
+    torch.neg_(*listed)
+    torch.neg_(holder["x"])
+    for kept in (leaf, listed[0], holder["x"]):
+        assert kept.equal(-data()["x"])
+    assert torch.nn.ReLU(inplace=True)(store["x"]).equal(data()["x"])
 
 
 def test_a_write_to_redis_rows_that_nothing_holds_is_refused(server):
