@@ -79,7 +79,11 @@ void restore_slot(const nb::type_object& cls, const std::string& name) {
     fail(ErrorKind::Type, "expected a container class");
   if (name == "__getitem__") {
     type->tp_as_mapping->mp_subscript = [](PyObject* self, PyObject* key) {
-      return guarded<PyObject*>(nullptr, [=] { return get_item(self, key).release().ptr(); });
+      return guarded<PyObject*>(nullptr, [=] {
+        nb::object found = get_item(self, key);
+        if (as_wrapper(self).dict != nullptr) found = guard_entry(self, std::move(found));
+        return found.release().ptr();
+      });
     };
   } else if (name == "__setitem__") {
     type->tp_as_mapping->mp_ass_subscript = [](PyObject* self, PyObject* key, PyObject* value) {

@@ -109,6 +109,13 @@ class PythonStore final : public Store {
   bool is_held_;
 };
 
+/// The name of the store, if the container `object` is a temporary copy of its rows.
+nb::handle source_of_temporary(nb::handle object) {
+  PyObject* attributes = as_wrapper(object).dict;
+  if (attributes == nullptr || !is_temporary(object)) return {};
+  return PyDict_GetItemString(attributes, "_rows_of");
+}
+
 }  // namespace
 
 TensorDict store_node(nb::handle object) {
@@ -121,13 +128,17 @@ TensorDict store_node(nb::handle object) {
 nb::object store_object(const TensorDict& td) { return PythonStore::of(td).object(); }
 
 void check_not_lost(nb::handle target) {
-  PyObject* attributes = as_wrapper(target).dict;
-  if (attributes == nullptr || !is_temporary(target)) return;
-  if (PyObject* store = PyDict_GetItemString(attributes, "_rows_of")) {
+  if (const nb::handle store = source_of_temporary(target)) {
     fail(ErrorKind::Runtime, "this write would not reach ", as_string(store),
          ", since its rows come as a copy. Write store[rows] = {key: value}, or keep the copy in a "
          "variable.");
   }
+}
+
+nb::object guard_entry(nb::handle source, nb::object entry) {
+  const nb::handle store = source_of_temporary(source);
+  return store ? nb::module_::import_("tensorgrove._stores._copies").attr("fresh")(entry, store)
+               : std::move(entry);
 }
 
 }  // namespace tensorgrove::python

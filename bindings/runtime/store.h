@@ -24,5 +24,7 @@ inline bool is_temporary(nb::handle object) {
 
 /// Throws if the container `target` is a copy of a store's rows that `is_temporary`.
 void check_not_lost(nb::handle target);
+/// `entry`, which was read from `source`. If that is such a copy, `entry` refuses writes too.
+nb::object guard_entry(nb::handle source, nb::object entry);
 
 }  // namespace tensorgrove::python

@@ -391,10 +391,15 @@ def test_a_write_to_redis_rows_that_nothing_holds_is_refused(server):
         store[1:].add_(1)
     with pytest.raises(RuntimeError, match="would not reach"):
         store[1]["n"].zero_()
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1]["x"].add_(1)
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1:]["n"]["y"][0] = 9
     store[2:] += 1
     assert store["x"][2].tolist() == [5, 6]
     rows = store[1]
     rows.zero_()
+    assert rows["x"].add_(1).equal(rows["x"])
     rows["x"] = torch.ones(2)
     store[1] = rows
     assert store["x"][1].tolist() == [1, 1]
