@@ -96,7 +96,7 @@ class Hierarchy(Backend):
     def _move(self, old: str, new: str) -> None: ...
 
     def forget_reads(self) -> None:
-        return None  # writers take turns, so no read is ever checked
+        """Writers take turns, so no read is ever checked."""
 
     def _begin(self) -> None:
         """Comes before each change."""

@@ -43,6 +43,7 @@ _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.[0-9a-f]{32}\.partial)?")
 _CHUNK_BYTES = 1 << 20
 # A store that is no folder has no lock of its own. This one at least keeps threads apart.
 _ELSEWHERE = threading.RLock()
+_wait = zarr.core.sync.sync
 
 
 class Zarr(Hierarchy):
@@ -424,10 +425,6 @@ def _unlikely_value(dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "b":
         return True
     return int(np.iinfo(dtype).max) - 1 if dtype.kind in "iu" else dtype.type("nan")
-
-
-def _wait(task: Any) -> Any:
-    return zarr.core.sync.sync(task)
 
 
 def _drain() -> None:
