@@ -24,5 +24,7 @@ inline bool is_temporary(nb::handle object) {
 
 /// Throws if `target` is a temporary copy of a store's rows, as in `store[0][key] = x`.
 void check_not_lost(nb::handle target);
+/// `entry`, which was read from `source`. If that is such a copy, `entry` refuses writes too.
+nb::object guard_entry(nb::handle source, nb::object entry);
 
 }  // namespace tensorgrove::python

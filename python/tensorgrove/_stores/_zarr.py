@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from tensorgrove._base import _staging
 from tensorgrove._base._optional import require
 from tensorgrove._stores import _folder_journal, _hierarchy
-from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, is_plain_text
+from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, encoded_object, is_plain_text
 from tensorgrove._stores._hierarchy import (
     ENCODED,
     HEADER,
@@ -43,6 +43,7 @@ _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*(\.[0-9a-f]{32}\.partial)?")
 _CHUNK_BYTES = 1 << 20
 # A store that is no folder has no lock of its own. This one at least keeps threads apart.
 _ELSEWHERE = threading.RLock()
+_wait = zarr.core.sync.sync
 
 
 class Zarr(Hierarchy):
@@ -61,7 +62,7 @@ class Zarr(Hierarchy):
     @staticmethod
     def exists(target: Any) -> bool:
         if folder := _folder_of(target):
-            return any((_staging.current_version(folder) / name).exists() for name in _METADATA)
+            return _is_node(_staging.current_version(folder))
         try:
             zarr.open_group(target, mode="r")
         except FileNotFoundError:
@@ -104,10 +105,11 @@ class Zarr(Hierarchy):
 
             def previous(old: Path) -> list[str]:
                 """Waits for the edit that is under way, which must not reach the new data."""
-                if not any((old / name).is_file() for name in _METADATA):
+                if not _is_node(old):
                     return []
                 turn.enter_context(_folder_journal.locked(old))
-                return [*_own_files(old), _folder_journal.LOG]
+                files = (str(path.relative_to(old)) for path in _own_files(old, is_root=True))
+                return [*files, _folder_journal.LOG]
 
             with _staging.staged_folder(folder, previous) as temporary:
                 write(temporary, entries)
@@ -166,16 +168,12 @@ class Zarr(Hierarchy):
         return self._folder and self._folder / name
 
     def refresh(self) -> bool:
-        if self._folder is not None and not self.is_closed:
-            _folder_journal.settle(self._folder)
-        store, stamp = self.root.store, self._current_stamp()
+        store = self.root.store
         if self._process != os.getpid() and isinstance(store, zarr.storage.ZipStore):
             store = pickle.loads(pickle.dumps(store))  # a fork shares its position in the file
-        elif self.is_closed or stamp == self._stamp:
-            return False
-        self.root = _open(store, self.name, path=self.root.path)
-        self._process, self._stamp = os.getpid(), stamp
-        return True
+            self.root, self._process = _open(store, self.name, path=self.root.path), os.getpid()
+            return True
+        return not self.is_closed and self._has_changed_since(self._stamp)
 
     def flush(self) -> None:
         with self._naming("write", ()):
@@ -196,7 +194,9 @@ class Zarr(Hierarchy):
     def _consolidate(self) -> None:
         if self.root.store.supports_deletes:  # a zip file would keep both versions
             self._keep("", _METADATA)
-            with _quietly():
+            with warnings.catch_warnings():
+                # zarr remarks on consolidated metadata, and on files that are not its own.
+                warnings.filterwarnings("ignore", "Consolidated metadata|Object at")
                 zarr.consolidate_metadata(self.root.store)
         self._is_restructured, self._stamp = False, self._current_stamp()
 
@@ -246,10 +246,9 @@ class Zarr(Hierarchy):
         return not name.strip(".") or is_own or any(c in name for c in "/\\\0")
 
     def _is_taken(self, location: str) -> bool:
-        folder = _folder_of(self.root.store)
-        if folder is None:
+        if self._folder is None:
             return super()._is_taken(location)
-        return os.path.lexists(folder / self.root.path / location)
+        return os.path.lexists(self._folder / self.root.path / location)
 
     def _members(self, group: Any) -> Iterator[tuple[str, Any]]:
         for name in sorted(_listed(group.store.list_dir(group.path))):
@@ -317,7 +316,8 @@ class Zarr(Hierarchy):
             options = {name: self.options[name] for name in shared if name in self.options}
             dtype, item_bytes = str, 256
         else:
-            values, encoding = _hierarchy.encoded(values)
+            payload, encoding = encoded_object(values.tolist())
+            values = np.frombuffer(payload, np.uint8)
             attributes[ENCODED] = {"encoding": encoding}
             options, dtype, item_bytes = {}, values.dtype, 1
         options["attributes"] = attributes
@@ -427,10 +427,6 @@ def _unlikely_value(dtype: np.dtype[Any]) -> Any:
     return int(np.iinfo(dtype).max) - 1 if dtype.kind in "iu" else dtype.type("nan")
 
 
-def _wait(task: Any) -> Any:
-    return zarr.core.sync.sync(task)
-
-
 def _drain() -> None:
     """Waits for the writes that go on in zarr's threads after one of them has failed."""
 
@@ -452,26 +448,17 @@ def _listed(names: Any) -> list[str]:
     return list(_wait(collect()))
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Without zarr's remarks on consolidated metadata, and on files that are not its own."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata|Object at")
-        yield
+def _is_node(folder: Path) -> bool:
+    """Whether it is the folder of a group or an array."""
+    return any((folder / name).is_file() for name in _METADATA)
 
 
-def _own_files(folder: Path) -> Iterator[str]:
+def _own_files(folder: Path, *, is_root: bool = False) -> Iterator[Path]:
     """What belongs to the hierarchy in `folder`: metadata, chunks and their folders."""
-
-    def walk(level: Path, is_node: bool) -> Iterator[Path]:
-        for entry in level.iterdir():
-            is_folder = entry.is_dir() and not entry.is_symlink()
-            if is_folder and any((entry / name).is_file() for name in _METADATA):
-                yield from (entry, *walk(entry, is_node=True))
-            elif level != folder and _CHUNK_NAME.fullmatch(entry.name):
-                yield from (entry, *(walk(entry, is_node=False) if is_folder else ()))
-            elif is_node and entry.name in _METADATA:
-                yield entry
-
-    is_store = any((folder / name).is_file() for name in _METADATA)
-    return (str(path.relative_to(folder)) for path in (walk(folder, True) if is_store else ()))
+    for entry in folder.iterdir():
+        is_folder = entry.is_dir() and not entry.is_symlink()
+        is_chunk = not is_root and _CHUNK_NAME.fullmatch(entry.name)
+        if is_chunk or (is_folder and _is_node(entry)):
+            yield from (entry, *(_own_files(entry) if is_folder else ()))
+        elif entry.name in _METADATA and _is_node(folder):
+            yield entry

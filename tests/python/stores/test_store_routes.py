@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import sys
 
 import h5py
 import numpy as np
@@ -364,6 +365,22 @@ def test_a_leaf_that_is_kept_is_a_plain_copy(save):
     assert store["x"].equal(data()["x"] + 1)
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="a temporary looks like a variable")
+def test_a_torch_function_refuses_to_write_to_a_leaf_that_nothing_holds(save):
+    store = save(data())
+    with pytest.raises(RuntimeError, match="would not reach"):
+        torch.neg_(store["x"])
+    with pytest.raises(RuntimeError, match="would not reach"):
+        torch.clamp_(store["x"][1:], 0, 1)
+    leaf, listed, holder = store["x"], [store["x"]], TensorDict(x=store["x"])
+    torch.neg_(leaf)
+    torch.neg_(*listed)
+    torch.neg_(holder["x"])
+    for kept in (leaf, listed[0], holder["x"]):
+        assert kept.equal(-data()["x"])
+    assert torch.nn.ReLU(inplace=True)(store["x"]).equal(data()["x"])
+
+
 def test_a_write_to_redis_rows_that_nothing_holds_is_refused(server):
     store = data().to_store(**server.options)
     with pytest.raises(RuntimeError, match="would not reach"):
@@ -374,10 +391,15 @@ def test_a_write_to_redis_rows_that_nothing_holds_is_refused(server):
         store[1:].add_(1)
     with pytest.raises(RuntimeError, match="would not reach"):
         store[1]["n"].zero_()
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1]["x"].add_(1)
+    with pytest.raises(RuntimeError, match="would not reach"):
+        store[1:]["n"]["y"][0] = 9
     store[2:] += 1
     assert store["x"][2].tolist() == [5, 6]
     rows = store[1]
     rows.zero_()
+    assert rows["x"].add_(1).equal(rows["x"])
     rows["x"] = torch.ones(2)
     store[1] = rows
     assert store["x"][1].tolist() == [1, 1]
