@@ -4,7 +4,7 @@ A pickle names them by their `__module__`, which must not depend on how we split
 """
 
 import sys
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 
@@ -37,3 +37,18 @@ def publish_all(module: str, *helpers: Any) -> None:
     """`publish` for all that `module` exports, and for `helpers` of it that only pickles name."""
     names = vars(sys.modules[module])
     publish(module, *(names[name] for name in names["__all__"] if name in names), *helpers)
+
+
+def export_imports(module: str, *helpers: Any) -> None:
+    """`publish_all` for a package that exports its imports, written as `X as X` or as `*`.
+
+    It sets `__all__`: given a computed one in the package, type checkers would see no exports.
+    """
+    names = vars(sys.modules[module])
+    names["__all__"] = sorted(
+        name
+        for name, value in names.items()
+        if name[0] != "_" and not isinstance(value, ModuleType)
+        if value not in (export_imports, *helpers)
+    )
+    publish_all(module, *helpers)
