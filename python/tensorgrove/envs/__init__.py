@@ -1,143 +1,50 @@
 """Environments, their transforms, and the specs that describe them."""
 
-# ruff: noqa: F403, F405
+# ruff: noqa: F403
 
-from tensorgrove._base._publish import publish_all
-from tensorgrove.envs._batch._pools import WorkerError
+from tensorgrove._base._publish import export_imports
+from tensorgrove.envs._batch._pools import WorkerError as WorkerError
 from tensorgrove.envs._hooks import _Hidden
-from tensorgrove.envs.batched_envs import BatchedEnvBase, ParallelEnv, SerialEnv
-from tensorgrove.envs.common import EnvBase
-from tensorgrove.envs.env_creator import EnvCreator, env_creator
-from tensorgrove.envs.gym_like import BaseInfoDictReader, default_info_dict_reader
-from tensorgrove.envs.libs.brax import BraxEnv, BraxWrapper
-from tensorgrove.envs.libs.dm_control import DMControlEnv, DMControlWrapper
-from tensorgrove.envs.libs.envpool import MultiThreadedEnv, MultiThreadedEnvWrapper
-from tensorgrove.envs.libs.genesis import GenesisEnv, GenesisWrapper
-from tensorgrove.envs.libs.gym import GymEnv, GymWrapper, gym_backend, set_gym_backend
-from tensorgrove.envs.libs.isaac_lab import IsaacLabWrapper
-from tensorgrove.envs.libs.isaacgym import IsaacGymEnv, IsaacGymWrapper
-from tensorgrove.envs.libs.jumanji import JumanjiEnv, JumanjiWrapper
-from tensorgrove.envs.libs.meltingpot import MeltingpotEnv, MeltingpotWrapper
-from tensorgrove.envs.libs.openspiel import OpenSpielEnv, OpenSpielWrapper
-from tensorgrove.envs.libs.pettingzoo import PettingZooEnv, PettingZooWrapper
-from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv, SafetyGymnasiumWrapper
-from tensorgrove.envs.libs.smacv2 import SMACv2Env, SMACv2Wrapper
-from tensorgrove.envs.libs.vmas import VmasEnv, VmasWrapper
-from tensorgrove.envs.native import NativeEnv
+from tensorgrove.envs.batched_envs import BatchedEnvBase as BatchedEnvBase
+from tensorgrove.envs.batched_envs import ParallelEnv as ParallelEnv
+from tensorgrove.envs.batched_envs import SerialEnv as SerialEnv
+from tensorgrove.envs.common import EnvBase as EnvBase
+from tensorgrove.envs.env_creator import EnvCreator as EnvCreator
+from tensorgrove.envs.env_creator import env_creator as env_creator
+from tensorgrove.envs.gym_like import BaseInfoDictReader as BaseInfoDictReader
+from tensorgrove.envs.gym_like import default_info_dict_reader as default_info_dict_reader
+from tensorgrove.envs.libs.brax import BraxEnv as BraxEnv
+from tensorgrove.envs.libs.brax import BraxWrapper as BraxWrapper
+from tensorgrove.envs.libs.dm_control import DMControlEnv as DMControlEnv
+from tensorgrove.envs.libs.dm_control import DMControlWrapper as DMControlWrapper
+from tensorgrove.envs.libs.envpool import MultiThreadedEnv as MultiThreadedEnv
+from tensorgrove.envs.libs.envpool import MultiThreadedEnvWrapper as MultiThreadedEnvWrapper
+from tensorgrove.envs.libs.genesis import GenesisEnv as GenesisEnv
+from tensorgrove.envs.libs.genesis import GenesisWrapper as GenesisWrapper
+from tensorgrove.envs.libs.gym import GymEnv as GymEnv
+from tensorgrove.envs.libs.gym import GymWrapper as GymWrapper
+from tensorgrove.envs.libs.gym import gym_backend as gym_backend
+from tensorgrove.envs.libs.gym import set_gym_backend as set_gym_backend
+from tensorgrove.envs.libs.isaac_lab import IsaacLabWrapper as IsaacLabWrapper
+from tensorgrove.envs.libs.isaacgym import IsaacGymEnv as IsaacGymEnv
+from tensorgrove.envs.libs.isaacgym import IsaacGymWrapper as IsaacGymWrapper
+from tensorgrove.envs.libs.jumanji import JumanjiEnv as JumanjiEnv
+from tensorgrove.envs.libs.jumanji import JumanjiWrapper as JumanjiWrapper
+from tensorgrove.envs.libs.meltingpot import MeltingpotEnv as MeltingpotEnv
+from tensorgrove.envs.libs.meltingpot import MeltingpotWrapper as MeltingpotWrapper
+from tensorgrove.envs.libs.openspiel import OpenSpielEnv as OpenSpielEnv
+from tensorgrove.envs.libs.openspiel import OpenSpielWrapper as OpenSpielWrapper
+from tensorgrove.envs.libs.pettingzoo import PettingZooEnv as PettingZooEnv
+from tensorgrove.envs.libs.pettingzoo import PettingZooWrapper as PettingZooWrapper
+from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv as SafetyGymnasiumEnv
+from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumWrapper as SafetyGymnasiumWrapper
+from tensorgrove.envs.libs.smacv2 import SMACv2Env as SMACv2Env
+from tensorgrove.envs.libs.smacv2 import SMACv2Wrapper as SMACv2Wrapper
+from tensorgrove.envs.libs.vmas import VmasEnv as VmasEnv
+from tensorgrove.envs.libs.vmas import VmasWrapper as VmasWrapper
+from tensorgrove.envs.native import NativeEnv as NativeEnv
 from tensorgrove.envs.transforms import *
 from tensorgrove.envs.utils import *
 from tensorgrove.specs import *
 
-__all__ = [
-    "ACTION_MASK_ERROR",
-    "PARTIAL_MISSING_ERR",
-    "SUPPORTED_LIBRARIES",
-    "ActionMask",
-    "AutoResetEnv",
-    "AutoResetTransform",
-    "BaseInfoDictReader",
-    "BatchedEnvBase",
-    "Binary",
-    "Bounded",
-    "BoundedContinuous",
-    "BoundedDiscrete",
-    "BraxEnv",
-    "BraxWrapper",
-    "CatFrames",
-    "CatTensors",
-    "Categorical",
-    "CenterCrop",
-    "Choice",
-    "ClipTransform",
-    "Compose",
-    "Composite",
-    "DMControlEnv",
-    "DMControlWrapper",
-    "DTypeCastTransform",
-    "DeviceCastTransform",
-    "DoubleToFloat",
-    "EndOfLifeTransform",
-    "EnvBase",
-    "EnvCreator",
-    "ExcludeTransform",
-    "ExplorationType",
-    "FlattenObservation",
-    "FrameSkipTransform",
-    "GenesisEnv",
-    "GenesisWrapper",
-    "GrayScale",
-    "GymEnv",
-    "GymWrapper",
-    "InitTracker",
-    "IsaacGymEnv",
-    "IsaacGymWrapper",
-    "IsaacLabWrapper",
-    "JumanjiEnv",
-    "JumanjiWrapper",
-    "LineariseRewards",
-    "MarlGroupMapType",
-    "MeltingpotEnv",
-    "MeltingpotWrapper",
-    "MultiCategorical",
-    "MultiOneHot",
-    "MultiThreadedEnv",
-    "MultiThreadedEnvWrapper",
-    "NativeEnv",
-    "NonTensor",
-    "NoopResetEnv",
-    "ObservationNorm",
-    "ObservationTransform",
-    "OneHot",
-    "OpenSpielEnv",
-    "OpenSpielWrapper",
-    "ParallelEnv",
-    "PermuteTransform",
-    "PettingZooEnv",
-    "PettingZooWrapper",
-    "RandomPolicy",
-    "RenameTransform",
-    "Resize",
-    "RewardClipping",
-    "RewardScaling",
-    "RewardSum",
-    "SMACv2Env",
-    "SMACv2Wrapper",
-    "SafetyGymnasiumEnv",
-    "SafetyGymnasiumWrapper",
-    "SelectTransform",
-    "SerialEnv",
-    "SignTransform",
-    "SqueezeTransform",
-    "Stacked",
-    "StackedComposite",
-    "StepCounter",
-    "TensorDictPrimer",
-    "TensorSpec",
-    "ToTensorImage",
-    "Transform",
-    "TransformedEnv",
-    "Unbounded",
-    "UnboundedContinuous",
-    "UnboundedDiscrete",
-    "UnsqueezeTransform",
-    "VecNorm",
-    "VecNormV2",
-    "VmasEnv",
-    "VmasWrapper",
-    "WorkerError",
-    "check_env_specs",
-    "check_marl_grouping",
-    "clear_mpi_env_vars",
-    "default_info_dict_reader",
-    "env_creator",
-    "exploration_type",
-    "get_available_libraries",
-    "gym_backend",
-    "make_composite_from_td",
-    "set_exploration_type",
-    "set_gym_backend",
-    "step_mdp",
-    "terminated_or_truncated",
-]
-
-publish_all(__name__, _Hidden)
+export_imports(__name__, _Hidden)

@@ -1,63 +1,33 @@
 """Specs: what values an entry may take. `tensorgrove.envs` exports them too."""
 
 from tensorgrove import _C
-from tensorgrove._base._publish import publish_all
-from tensorgrove._C import TensorSpec
-from tensorgrove.specs._choice import Choice
-from tensorgrove.specs._composite import Composite, Keys
-from tensorgrove.specs._leaves import (
-    Binary,
-    Bounded,
-    BoundedContinuous,
-    BoundedDiscrete,
-    Categorical,
-    CategoricalBox,
-    ContinuousBox,
-    MultiCategorical,
-    MultiOneHot,
-    NonTensor,
-    OneHot,
-    Unbounded,
-    UnboundedContinuous,
-    UnboundedDiscrete,
-)
-from tensorgrove.specs._stacked import (
-    Stacked,
-    StackedComposite,
-    check_no_exclusive_keys,
-    consolidate_spec,
-    contains_lazy_spec,
-    torch_function,
-)
+from tensorgrove._base._publish import export_imports
+from tensorgrove._C import TensorSpec as TensorSpec
+from tensorgrove.specs._choice import Choice as Choice
+from tensorgrove.specs._composite import Composite as Composite
+from tensorgrove.specs._composite import Keys
+from tensorgrove.specs._leaves import Binary as Binary
+from tensorgrove.specs._leaves import Bounded as Bounded
+from tensorgrove.specs._leaves import BoundedContinuous as BoundedContinuous
+from tensorgrove.specs._leaves import BoundedDiscrete as BoundedDiscrete
+from tensorgrove.specs._leaves import Categorical as Categorical
+from tensorgrove.specs._leaves import CategoricalBox, ContinuousBox
+from tensorgrove.specs._leaves import MultiCategorical as MultiCategorical
+from tensorgrove.specs._leaves import MultiOneHot as MultiOneHot
+from tensorgrove.specs._leaves import NonTensor as NonTensor
+from tensorgrove.specs._leaves import OneHot as OneHot
+from tensorgrove.specs._leaves import Unbounded as Unbounded
+from tensorgrove.specs._leaves import UnboundedContinuous as UnboundedContinuous
+from tensorgrove.specs._leaves import UnboundedDiscrete as UnboundedDiscrete
+from tensorgrove.specs._stacked import Stacked as Stacked
+from tensorgrove.specs._stacked import StackedComposite as StackedComposite
+from tensorgrove.specs._stacked import check_no_exclusive_keys as check_no_exclusive_keys
+from tensorgrove.specs._stacked import consolidate_spec as consolidate_spec
+from tensorgrove.specs._stacked import contains_lazy_spec as contains_lazy_spec
 
-__all__ = [
-    "Binary",
-    "Bounded",
-    "BoundedContinuous",
-    "BoundedDiscrete",
-    "Categorical",
-    "Choice",
-    "Composite",
-    "MultiCategorical",
-    "MultiOneHot",
-    "NonTensor",
-    "OneHot",
-    "Stacked",
-    "StackedComposite",
-    "TensorSpec",
-    "Unbounded",
-    "UnboundedContinuous",
-    "UnboundedDiscrete",
-    "check_no_exclusive_keys",
-    "consolidate_spec",
-    "contains_lazy_spec",
-]
+export_imports(__name__, CategoricalBox, ContinuousBox, Keys)
 
-TensorSpec.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]
-publish_all(__name__, CategoricalBox, ContinuousBox, Keys)
-
-for _name in __all__:
-    if _name != "TensorSpec" and isinstance(globals()[_name], type):
-        # Tells them from subclasses, whose class passes on to the specs that are made from them.
-        globals()[_name]._built_in_class = globals()[_name]
-        _C.register_class(_name, globals()[_name])
+for _class in [value for value in globals().values() if hasattr(value, "_ARGUMENTS")]:
+    # Tells them from subclasses, whose class passes on to the specs that are made from them.
+    _class._built_in_class = _class
+    _C.register_class(_class.__name__, _class)

@@ -127,7 +127,7 @@ _METHODS = (
 )
 
 
-def torch_function(
+def _torch_function(
     cls: type, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """Lets torch's shape functions take specs."""
@@ -140,3 +140,6 @@ def torch_function(
 
 def _stack(tensors: Any, dim: int = 0) -> Any:
     return _C.stack_specs(tensors, dim)
+
+
+_C.TensorSpec.__torch_function__ = classmethod(_torch_function)  # type: ignore[attr-defined]
