@@ -3,8 +3,11 @@
 # ruff: noqa: F403
 
 from tensorgrove._base._publish import export_imports
+from tensorgrove.envs._batch._forwarding import Values
+from tensorgrove.envs._batch._pools import Settings
 from tensorgrove.envs._batch._pools import WorkerError as WorkerError
 from tensorgrove.envs._hooks import _Hidden
+from tensorgrove.envs._serialization import ByValue
 from tensorgrove.envs.batched_envs import BatchedEnvBase as BatchedEnvBase
 from tensorgrove.envs.batched_envs import ParallelEnv as ParallelEnv
 from tensorgrove.envs.batched_envs import SerialEnv as SerialEnv
@@ -47,4 +50,4 @@ from tensorgrove.envs.transforms import *
 from tensorgrove.envs.utils import *
 from tensorgrove.specs import *
 
-export_imports(__name__, _Hidden)
+export_imports(__name__, ByValue, Settings, Values, _Hidden)

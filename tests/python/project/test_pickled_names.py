@@ -1,5 +1,6 @@
 """New pickles name public modules only, and the private ones that old pickles name still open."""
 
+import contextlib
 import inspect
 import io
 import pickle
@@ -27,7 +28,9 @@ def private_modules_in(value):
             named.add(module)
             return super().find_class(module, name)
 
-    Listing(io.BytesIO(pickle.dumps(value))).load()
+    loaded = Listing(io.BytesIO(pickle.dumps(value))).load()
+    if isinstance(loaded, envs.BatchedEnvBase):
+        loaded.close()
     return {name for name in named if name.startswith("tensorgrove.") and "._" in name}
 
 
@@ -61,6 +64,31 @@ def test_unbound_methods():
 def test_objects(group):
     made = released.made(group)
     assert {name: found for name in made if (found := private_modules_in(made[name]))} == {}
+
+
+def normalised():
+    return envs.TransformedEnv(envs.NativeEnv("CartPole-v1"), envs.VecNorm(["observation"]))
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork.*")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: envs.SerialEnv(2, normalised),
+        lambda: envs.ParallelEnv(2, envs.EnvCreator(normalised), mp_start_method="fork"),
+        lambda: envs.TransformedEnv(envs.SerialEnv(2, normalised), envs.StepCounter()),
+    ],
+    ids=["serial", "parallel", "transformed"],
+)
+def test_batches(make):
+    with contextlib.closing(make()) as env:
+        env.rollout(2)
+        assert private_modules_in(env) == set()
+        assert private_modules_in(env.env_name) == set()
+
+
+def test_a_creator():
+    assert private_modules_in(envs.EnvCreator(normalised)) == set()
 
 
 def test_objects_that_hold_private_helpers(tmp_path):
