@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from tensorgrove import _C
@@ -25,6 +26,7 @@ _UNCALLED = {
         _create_td _get_metadata _set_properties _shutdown_workers _start_workers
         _reset_no_buffers _step_no_buffers select_and_clone
     """,
+    "TransformedEnv": "_make_input_spec _make_output_spec _set_env",
     "GymWrapper": f"""
         {_WRAPPER} _build_gym_env _get_batch_size _make_done_spec _post_init _replace_reset
         _reward_space _set_gym_args _set_gym_default _set_seed_initial _validate_env
@@ -52,6 +54,8 @@ _UNCALLED = {
     "VmasWrapper": "read_info _get_default_group_map _make_unbatched_group_specs",
 }
 
+_ADVICE = "Override _step, _reset or a public method of the loop instead, or use a transform."
+
 _ROLES = ("observation", "action", "reward", "done", "state")
 # The loop reads these from the compiled base, and never through Python.
 _PROPERTIES = frozenset(
@@ -66,11 +70,8 @@ _LOOP = {
 }
 
 
-def _refuse(owner: type, name: str) -> NoReturn:
-    raise TypeError(
-        f"{owner.__name__} overrides {name}, which tensorgrove's environments never call. "
-        "Override _step, _reset or a public method of the loop instead, or use a transform."
-    )
+def _refuse(owner: type, name: str, advice: str = _ADVICE) -> NoReturn:
+    raise TypeError(f"{owner.__name__} overrides {name}, which tensorgrove never calls. {advice}")
 
 
 class _Uncalled:
@@ -86,30 +87,27 @@ class _Uncalled:
         _refuse(type(instance), self._name)
 
 
-def _is_ours(cls: type) -> bool:
+def is_ours(cls: type) -> bool:
     return cls.__module__.startswith("tensorgrove.")
 
 
 def declare_uncalled(cls: type) -> None:
-    """Notes in one of our classes which hooks it does not call."""
-    if _is_ours(cls) and (names := frozenset(_UNCALLED.get(cls.__name__, "").split())):
-        for name in names:
-            if not hasattr(cls, name):
-                setattr(cls, name, _Uncalled(name))
-        cls._uncalled_hooks = names  # type: ignore[attr-defined]
+    """Makes one of our classes refuse such a hook on its instances."""
+    for name in _UNCALLED.get(cls.__name__, "").split() if is_ours(cls) else ():
+        if not hasattr(cls, name):
+            setattr(cls, name, _Uncalled(name))
 
 
-def check_hooks(cls: type) -> None:
-    """Raises if `cls` overrides such a hook."""
-    uncalled: frozenset[str] = frozenset()
+def check_hooks(cls: type, table: Mapping[str, str] = _UNCALLED, advice: str = _ADVICE) -> None:
+    """Raises if `cls` overrides a hook that `table` lists for one of its bases."""
+    uncalled: set[str] = set()
     for base in reversed(cls.__mro__):
-        members = vars(base)
-        defined = [
-            name for name in uncalled & members.keys() if type(members[name]) is not _Uncalled
-        ]
-        if defined and not _is_ours(base):
-            _refuse(base, min(defined))
-        uncalled = uncalled.difference(defined).union(members.get("_uncalled_hooks", ()))
+        own = vars(base)
+        defined = {name for name in uncalled & own.keys() if type(own[name]) is not _Uncalled}
+        if is_ours(base):
+            uncalled = (uncalled - defined).union(table.get(base.__name__, "").split())
+        elif defined:
+            _refuse(base, min(defined), advice)
 
 
 def check_properties(env: Any) -> None:
@@ -117,7 +115,7 @@ def check_properties(env: Any) -> None:
     for base in type(env).__mro__:
         if base is _C.Env:
             return
-        for name in () if _is_ours(base) else sorted(_PROPERTIES & vars(base).keys()):
+        for name in () if is_ours(base) else sorted(_PROPERTIES & vars(base).keys()):
             shown, own = getattr(env, name), getattr(_C.Env, name).__get__(env)
             if isinstance(own, list | tuple):
                 order: Any = set if name.endswith("_keys") else tuple

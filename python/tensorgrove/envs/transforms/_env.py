@@ -13,7 +13,6 @@ from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._base import Transform, as_transform
 from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._episodes import ActionMask
-from tensorgrove.envs.transforms._hooks import refuse_uncalled
 from tensorgrove.envs.transforms._post_step import StepAndMaybeReset, running_hooks
 
 
@@ -43,7 +42,6 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         device: DeviceLike | None = None,
         spec_locked: bool = True,
     ) -> None:
-        refuse_uncalled(type(self))
         super().__init__(spec_locked=spec_locked)
         if not isinstance(base_env, EnvBase):
             raise TypeError(f"TransformedEnv needs an environment, got {type(base_env).__name__}")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
+
+from tensorgrove.envs._hooks import check_hooks, is_ours
 
 _SPECS = ("observation", "reward", "done", "action", "state", "input", "output")
 
@@ -33,7 +35,6 @@ _UNCALLED = {
     """,
     "TensorDictPrimer": "_expand_shape _reset_func _validate_value_tensor",
     "ToTensorImage": "_pixel_observation _should_unsqueeze",
-    "TransformedEnv": "_make_input_spec _make_output_spec _set_env",
     "UnsqueezeTransform": "_transform_spec",
     "VecNorm": "_get_loc_scale _init _update",
     "VecNormV2": """
@@ -44,19 +45,9 @@ _UNCALLED = {
 }
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("tensorgrove.")
-
-
-def _foreign_members(cls: type) -> Iterator[tuple[type, str, Any]]:
-    for base in cls.__mro__:
-        if not _is_ours(base) and base.__module__ not in ("builtins", "torch.nn.modules.module"):
-            yield from ((base, name, member) for name, member in vars(base).items())
-
-
 def note_hooks(cls: Any) -> None:
     """Remembers the methods that one of our classes comes with."""
-    if _is_ours(cls):
+    if is_ours(cls):
         cls._original_hooks = {name: getattr(cls, name) for name in _NOTED}
 
 
@@ -73,17 +64,11 @@ def has_own_hooks(transform: Any) -> bool:
 
 def has_property(cls: type, names: Iterable[str]) -> bool:
     """Whether a subclass computes any of those attributes."""
-    found = {name for _, name, member in _foreign_members(cls) if isinstance(member, property)}
-    return not found.isdisjoint(names)
+    foreign = [vars(base) for base in cls.__mro__ if not is_ours(base)]
+    return any(isinstance(own[name], property) for own in foreign for name in own.keys() & names)
 
 
 def refuse_uncalled(cls: type) -> None:
     """Raises if `cls` overrides a method that would never run."""
-    lists = (_UNCALLED.get(base.__name__, "") for base in cls.__mro__ if _is_ours(base))
-    uncalled = " ".join(lists).split()
-    for base, name, _ in _foreign_members(cls):
-        if name in uncalled:
-            raise TypeError(
-                f"{base.__name__} overrides {name}, which tensorgrove never calls. Override _call, "
-                "_step, _reset or a transform_..._spec method instead, or give it another name."
-            )
+    hooks = "_call, _step, _reset or a transform_..._spec method"
+    check_hooks(cls, _UNCALLED, f"Override {hooks} instead, or give it another name.")
