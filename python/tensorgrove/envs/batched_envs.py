@@ -7,15 +7,15 @@ import dataclasses
 import functools
 import multiprocessing
 import operator
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.context import get_spawning_popen
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
+from typing_extensions import Self
 
-from tensorgrove import _C, TensorDictBase, maybe_dense_stack
+from tensorgrove import _C, TensorDictBase
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._batch import _sub_envs
@@ -26,18 +26,13 @@ from tensorgrove.envs._batch._arguments import (
     shares_statistics,
 )
 from tensorgrove.envs._batch._forwarding import forward
-from tensorgrove.envs._batch._pools import Settings
+from tensorgrove.envs._batch._pools import Pool, Settings
 from tensorgrove.envs._batch._processes import WorkerPool
 from tensorgrove.envs._batch._specs import Specs, assigned_specs, specs_of
 from tensorgrove.envs._batch._worker import make_member
 from tensorgrove.envs._serialization import ByValue, write
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.nn import interaction_type
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from tensorgrove.envs._batch._ray_actors import ActorPool
 
 Maker = Callable[..., EnvBase]
 Calls = Mapping[int, Callable[[EnvBase], Any]]
@@ -430,7 +425,7 @@ class ParallelEnv(BatchedEnvBase):
     """
 
     _is_local = False
-    _pool: WorkerPool | ActorPool | None = None
+    _pool: Pool | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if (
@@ -441,50 +436,34 @@ class ParallelEnv(BatchedEnvBase):
         return super().__new__(cls)
 
     def _start(self, makers: list[Callable[[], Any]]) -> None:
-        arguments = len(makers), self._settings, weakref.WeakMethod(self._lose)
+        pool: Pool
         if self._settings.backend == "ray":
             from tensorgrove.envs._batch._ray_actors import ActorPool
 
-            actors = ActorPool(*arguments)
-            with actors.starting(makers) as descriptions:
-                self._attach_actors(descriptions, actors, self._device)
-            self._pool = actors
+            pool = ActorPool(self, self._settings)
         else:
-            pool = WorkerPool(*arguments)
-            with pool.starting(makers) as (descriptions, files):
-                per_worker = self._settings.envs_per_worker
-                self._attach_workers(
-                    descriptions, per_worker, files, pool.spins, pool, self._device
-                )
-            self._pool = pool
+            pool = WorkerPool(self, self._settings)
+        pool.start(makers, self._device)
+        self._pool = pool
 
     def _lose(self, reason: str) -> None:
         self._loss, self._pool = reason, None
         self._detach()
 
-    def _open_pool(self) -> WorkerPool | ActorPool:
+    def _open_pool(self) -> Pool:
         if self._pool is None:
             raise RuntimeError("the environment is closed")
         return self._pool
 
     def _call_members(self, calls: Calls) -> list[Any]:
-        if not isinstance(pool := self._open_pool(), WorkerPool):
-            return pool.call_members(calls)
-        return [result for results in self._ask(pool.by_worker(calls)) for result in results]
+        return self._open_pool().call_members(calls)
 
     def _call_workers(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
         pool = self._open_pool()
         job = write(functools.partial(_as_one_batch, function))
-        starts: list[Any] = [
-            start if start is None else start[share.start : share.stop] for share in pool.shares
-        ]
-        if isinstance(pool, WorkerPool):
-            parts = self._ask({worker: (job, own) for worker, own in enumerate(starts)})
-        else:
-            parts = pool.call_workers(job, starts)
-        rows = [row for part in parts for row in part.unbind(0)]
-        data: TensorDictBase = maybe_dense_stack(rows)
-        return data if self.device is None else data.to(self.device)
+        starts = [None if start is None else start[it.start : it.stop] for it in pool.env_ranges]
+        parts = pool.call_workers(job, starts)
+        return _sub_envs.join(self, (row for part in parts for row in part.unbind(0)))
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         pool, self._pool = self._pool, None

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import abc
+import functools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tensorgrove._base._child_processes import Failure
+from tensorgrove.envs._serialization import ByValue
 
 # How long the other workers get to close their environments after one has failed.
 GRACE_SECONDS = 0.5
@@ -46,16 +48,36 @@ class Settings:
 
 
 class Pool(abc.ABC):
-    """`on_loss` is a weak reference to what must hear that the workers are out of reach."""
+    """The workers of a batch. `env_ranges` has the numbers of each one's environments."""
 
-    def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
+    def __init__(self, batch: Any, settings: Settings) -> None:
         self.settings = settings
-        self.shares = [
-            range(count)[first : first + settings.envs_per_worker]
-            for first in range(0, count, settings.envs_per_worker)
-        ]
-        self._on_loss = on_loss
+        count, step = batch.num_workers, settings.envs_per_worker
+        self.env_ranges = [range(count)[first : first + step] for first in range(0, count, step)]
+        # Weak, so that the workers stop as soon as nobody uses the batch.
+        self._batch: Callable[[], Any] = weakref.ref(batch)
         _POOLS.add(self)
+
+    def start(self, makers: Sequence[Callable[[], Any]], device: Any) -> None:
+        """Starts the workers, and attaches them to the batch. An error stops them all."""
+        groups = [makers[numbers.start : numbers.stop] for numbers in self.env_ranges]
+        try:
+            self._start([ByValue(functools.partial(list, group)) for group in groups], device)
+        except BaseException:
+            self.stop(GRACE_SECONDS)
+            raise
+
+    @abc.abstractmethod
+    def _start(self, loaders: list[ByValue], device: Any) -> None:
+        """Each worker calls its loader for the functions that make its environments."""
+
+    @abc.abstractmethod
+    def call_members(self, calls: Mapping[int, Any]) -> list[Any]:
+        """Calls each function on the environment of that number."""
+
+    @abc.abstractmethod
+    def call_workers(self, function: bytes, arguments: Sequence[Any]) -> list[Any]:
+        """Calls a pickled function in each worker, on its environments and its argument."""
 
     @abc.abstractmethod
     def stop(self, seconds: float) -> None:
@@ -81,19 +103,15 @@ class Pool(abc.ABC):
         ) from answer.exception()
 
     def report_loss(self, worker: int, how: str, cause: BaseException | None = None) -> NoReturn:
-        share = self.shares[worker]
-        which = (
-            f"environment {share[0]}"
-            if len(share) == 1
-            else f"environments {share[0]} to {share[-1]}"
-        )
+        first, last = self.env_ranges[worker][0], self.env_ranges[worker][-1]
+        which = f"environment {first}" if first == last else f"environments {first} to {last}"
         reason = f"worker {worker}, which ran {which}, {how}"
         self._lose(reason)
         raise WorkerError(f"{reason}. The other workers were stopped.") from cause
 
     def _lose(self, reason: str) -> None:
-        if (listener := self._on_loss()) is not None:
-            listener(reason)
+        if (batch := self._batch()) is not None:
+            batch._lose(reason)
         self.stop(GRACE_SECONDS)
 
 

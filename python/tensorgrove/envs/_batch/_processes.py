@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import multiprocessing
 import multiprocessing.util
 import os
 import pickle
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
@@ -35,12 +33,12 @@ def usable_cores() -> float:
 class WorkerPool(Pool):
     """Starts the workers and carries messages. They are stopped when it is collected, or at exit."""
 
-    def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
+    def __init__(self, batch: Any, settings: Settings) -> None:
         self._processes: list[Any] = []
         self._pipes: list[Connection] = []
-        super().__init__(count, settings, on_loss)
+        super().__init__(batch, settings)
         # The parent needs no core while it waits.
-        self.spins = len(self.shares) <= usable_cores()
+        self._spins = len(self.env_ranges) <= usable_cores()
         # Before multiprocessing waits for its children, at exit.
         multiprocessing.util.Finalize(
             self,
@@ -49,43 +47,36 @@ class WorkerPool(Pool):
             exitpriority=10,
         )
 
-    @contextlib.contextmanager
-    def starting(
-        self, makers: Sequence[Callable[[], Any]]
-    ) -> Iterator[tuple[list[Any], list[int]]]:
-        """Gives each environment's description and each worker's file. An error stops them all."""
-        context: Any = multiprocessing.get_context(self.settings.start_method)
+    def _start(self, loaders: list[_serialization.ByValue], device: Any) -> None:
+        settings = self.settings
+        context: Any = multiprocessing.get_context(settings.start_method)
+        for numbers, loader in zip(self.env_ranges, loaders, strict=True):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            arguments = theirs, loader, numbers, settings.threads, self._spins
+            process = context.Process(target=_worker.main, args=arguments, daemon=settings.daemon)
+            with theirs:
+                process.start()
+            self._processes.append(process)
         descriptions, files = [], []
         try:
-            for share in self.shares:
-                ours, theirs = context.Pipe()
-                self._pipes.append(ours)
-                arguments = (
-                    theirs,
-                    _serialization.ByValue(
-                        functools.partial(list, makers[share.start : share.stop])
-                    ),
-                    share,
-                    self.settings.threads,
-                    self.spins,
-                )
-                process = context.Process(
-                    target=_worker.main, args=arguments, daemon=self.settings.daemon
-                )
-                with theirs:
-                    process.start()
-                self._processes.append(process)
-            for worker in range(len(self.shares)):
+            for worker in range(len(loaders)):
                 descriptions += self.receive(worker)
                 with self._using(worker) as pipe:
                     files.append(recv_handle(pipe))
-            yield descriptions, files
-        except BaseException:
-            self.stop(GRACE_SECONDS)
-            raise
+            self._batch()._attach_workers(
+                descriptions, settings.envs_per_worker, files, self._spins, self, device
+            )
         finally:
             for file in files:
                 os.close(file)
+
+    def call_members(self, calls: Mapping[int, Any]) -> list[Any]:
+        answers = self._batch()._ask(self.by_worker(calls))
+        return [result for results in answers for result in results]
+
+    def call_workers(self, function: bytes, arguments: Sequence[Any]) -> list[Any]:
+        return list(self._batch()._ask({at: (function, own) for at, own in enumerate(arguments)}))
 
     def stop(self, seconds: float) -> None:
         _child_processes.stop(self._processes, self._pipes, seconds)

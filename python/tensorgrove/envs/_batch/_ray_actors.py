@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import importlib
 import math
 import os
 import pickle
 import sys
 import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +16,7 @@ import numpy
 
 from tensorgrove import _C
 from tensorgrove._base._child_processes import prepare_process
-from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings
+from tensorgrove.envs._batch._pools import Pool, Settings
 from tensorgrove.envs._batch._ray_cluster import connected_ray, connection
 from tensorgrove.envs._batch._worker import WorkerEnvs
 from tensorgrove.envs._serialization import ByValue, write
@@ -108,29 +105,21 @@ class EnvWorker:
 class ActorPool(Pool):
     """Starts the actors and carries messages. Ray ends them when it is collected, or at exit."""
 
-    def __init__(self, count: int, settings: Settings, on_loss: weakref.WeakMethod[Any]) -> None:
+    def __init__(self, batch: Any, settings: Settings) -> None:
         self._ray = connected_ray()
         self._connection = connection(self._ray)
         self._actors: list[Any] = []
-        super().__init__(count, settings, on_loss)
+        super().__init__(batch, settings)
 
-    @contextlib.contextmanager
-    def starting(self, makers: Sequence[Callable[[], Any]]) -> Iterator[list[Any]]:
-        """Gives each environment's description. An error stops all actors."""
-        messages = [
-            write(ByValue(functools.partial(list, makers[share.start : share.stop])))
-            for share in self.shares
-        ]
+    def _start(self, loaders: list[ByValue], device: Any) -> None:
+        messages = dict(enumerate(map(write, loaders)))
         node = self._ray.get_runtime_context().get_node_id()
         path = [os.path.abspath(folder) for folder in sys.path]
         parent = _ParentSettings(node, path, os.environ.get("TENSORGROVE_ALIAS"))
-        try:
-            self._place_actors()
-            answers = self._ask("start", dict(enumerate(messages)), parent, self.settings.threads)
-            yield [description for answer in answers for description in answer]
-        except BaseException:
-            self.stop(GRACE_SECONDS)
-            raise
+        self._place_actors()
+        answers = self._ask("start", messages, parent, self.settings.threads)
+        descriptions = [description for answer in answers for description in answer]
+        self._batch()._attach_actors(descriptions, self, device)
 
     def deliver(self, requests: Mapping[int, Any]) -> list[Any]:
         """The answer to the request of each environment."""
@@ -160,7 +149,7 @@ class ActorPool(Pool):
     def _place_actors(self) -> None:
         options = {"scheduling_strategy": "SPREAD", **self.settings.actor_options}
         actor_class = self._ray.remote(EnvWorker).options(**options)
-        self._actors.extend(actor_class.remote(share) for share in self.shares)
+        self._actors.extend(actor_class.remote(numbers) for numbers in self.env_ranges)
         pending = {actor.__ray_ready__.remote(): at for at, actor in enumerate(self._actors)}
         list(self._arrivals(pending, self.settings.placement_timeout))
         if pending:

@@ -65,30 +65,31 @@ def _call_each(
     )
 
 
-def _join(batch: _late.BatchedEnvBase, rows: Iterable[TensorDictBase]) -> TensorDictBase:
+def join(batch: _late.BatchedEnvBase, rows: Iterable[Any]) -> TensorDictBase:
+    """Stacks one result of each member, on the device of the batch."""
     data: TensorDictBase = maybe_dense_stack(list(rows))
     return data if batch.device is None else data.to(batch.device)
 
 
 def maybe_reset(batch: _late.BatchedEnvBase, tensordict: TensorDictBase) -> TensorDictBase:
-    return _join(batch, _call_each(batch, "maybe_reset", tensordict))
+    return join(batch, _call_each(batch, "maybe_reset", tensordict))
 
 
 def step_mdp(batch: _late.BatchedEnvBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-    return _join(batch, _call_each(batch, "step_mdp", next_tensordict))
+    return join(batch, _call_each(batch, "step_mdp", next_tensordict))
 
 
 def step_and_maybe_reset(
     batch: _late.BatchedEnvBase, tensordict: TensorDictBase
 ) -> tuple[TensorDictBase, TensorDictBase]:
     transitions, inputs = zip(*_call_each(batch, "step_and_maybe_reset", tensordict), strict=True)
-    return tensordict.set("next", _join(batch, transitions).get("next")), _join(batch, inputs)
+    return tensordict.set("next", join(batch, transitions).get("next")), join(batch, inputs)
 
 
 def rand_action(
     batch: _late.BatchedEnvBase, tensordict: TensorDictBase | None = None
 ) -> TensorDictBase:
-    chosen = _join(batch, _call_each(batch, "rand_action", tensordict))
+    chosen = join(batch, _call_each(batch, "rand_action", tensordict))
     return chosen if tensordict is None else tensordict.update(chosen)
 
 
