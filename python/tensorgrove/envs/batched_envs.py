@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-import multiprocessing
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +25,7 @@ from tensorgrove.envs._batch._arguments import (
     shares_statistics,
 )
 from tensorgrove.envs._batch._forwarding import forward
-from tensorgrove.envs._batch._pools import Pool, Settings
+from tensorgrove.envs._batch._pools import Pool, Settings, check_counts
 from tensorgrove.envs._batch._processes import WorkerPool
 from tensorgrove.envs._batch._specs import Specs, assigned_specs, specs_of
 from tensorgrove.envs._batch._worker import make_member
@@ -79,14 +78,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         super().__init__(spec_locked=spec_locked)
         self.is_closed = True
         refuse_unknown(type(self).__name__, ignored)
-        counts = {
-            "num_workers": num_workers,
-            "envs_per_worker": envs_per_worker,
-            "num_sub_threads": num_sub_threads,
-        }
-        for name, count in counts.items():
-            if operator.index(count) < 1:
-                raise ValueError(f"{name} must be at least 1, got {count}")
+        check_counts(num_workers=num_workers)
         functions = for_each("create_env_fn", create_env_fn, num_workers)
         if any(isinstance(function, EnvBase) for function in functions):
             raise TypeError(
@@ -103,10 +95,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             for kwargs in for_each("create_env_kwargs", create_env_kwargs, num_workers)
         ]
         self._device = device
-        method = multiprocessing.get_context(mp_start_method or "spawn").get_start_method()
         self._settings = Settings(
             envs_per_worker,
-            method,
+            mp_start_method or "spawn",
             num_sub_threads,
             daemon,
             shutdown_timeout,
@@ -181,11 +172,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         Their environments get the state that a copy would.
         """
         refuse_unknown("configure_parallel", ignored)
-        if num_sub_threads is not None and num_sub_threads < 1:
-            raise ValueError(f"num_sub_threads must be at least 1, got {num_sub_threads}")
-        method = mp_start_method and multiprocessing.get_context(mp_start_method).get_start_method()
         given: dict[str, Any] = {
-            "start_method": method,
+            "start_method": mp_start_method,
             "threads": num_sub_threads,
             "daemon": daemon,
             "shutdown_timeout": shutdown_timeout,
@@ -300,17 +288,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def load_state_dict(self, state_dict: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Takes what `state_dict` gives, or one state for all environments."""
         self._reopen()
-        members = range(self.num_workers)
-        states = [
-            state_dict[f"worker{member}"] if "worker0" in state_dict else state_dict
-            for member in members
-        ]
-        self._call_members(
-            {
-                member: functools.partial(_sub_envs.load_state, states[member], kwargs)
-                for member in members
-            }
-        )
+        is_by_member = "worker0" in state_dict
+        names = [f"worker{member}" for member in range(self.num_workers)]
+        states = [state_dict[name] if is_by_member else state_dict for name in names]
+        calls = (functools.partial(_sub_envs.load_state, state, kwargs) for state in states)
+        self._call_members(dict(enumerate(calls)))
 
     def to(self, device: DeviceLike | None) -> Self:  # type: ignore[override]
         self._device = self._device if device is None else device

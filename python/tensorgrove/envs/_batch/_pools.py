@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import functools
+import multiprocessing
+import operator
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -25,8 +27,16 @@ class WorkerError(RuntimeError):
     """A worker raised an exception, which is then this one's cause, or died."""
 
 
+def check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if operator.index(count) < 1:
+            raise ValueError(f"{name} must be at least 1, got {count}")
+
+
 @dataclass(frozen=True)
 class Settings:
+    """The options of a ParallelEnv that concern its workers."""
+
     envs_per_worker: int
     start_method: str
     threads: int
@@ -37,6 +47,8 @@ class Settings:
     placement_timeout: float = 300.0
 
     def __post_init__(self) -> None:
+        check_counts(envs_per_worker=self.envs_per_worker, num_sub_threads=self.threads)
+        multiprocessing.get_context(self.start_method)  # raises for an unknown method
         if self.backend not in ("multiprocessing", "ray"):
             raise ValueError(f'backend must be "multiprocessing" or "ray", got {self.backend!r}')
         if self.actor_options and self.backend != "ray":
