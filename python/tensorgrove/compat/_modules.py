@@ -6,57 +6,40 @@ from typing import Any
 VERSIONS = {"tensordict": "0.15.0", "torchrl": "0.14.0"}
 """The releases whose API we match."""
 
-_ADAPTERS = (
-    *("brax", "dm_control", "envpool", "genesis", "gym", "isaac_lab", "isaacgym"),
-    *("jumanji", "meltingpot", "openspiel", "pettingzoo", "safety_gymnasium", "smacv2", "vmas"),
-)
 
-_NN = (
-    *("common", "cudagraphs", "ensemble", "functional_modules", "params", "probabilistic"),
-    *("sequence", "tensorclass_module", "utils"),
-)
+def _package(name: str, source: str, modules: str) -> dict[str, str]:
+    """A peer's package and the listed modules in it, all with the same source."""
+    return dict.fromkeys([name, *(f"{name}.{module}" for module in modules.split())], source)
 
-SOURCES = {
-    "tensordict": "tensorgrove",
-    "tensordict._C": "tensorgrove",
-    "tensordict._td": "tensorgrove",
-    "tensordict._lazy": "tensorgrove",
-    "tensordict._pytree": "tensorgrove",
-    "tensordict._tensorcollection": "tensorgrove",
-    "tensordict._unbatched": "tensorgrove",
-    "tensordict.base": "tensorgrove",
-    "tensordict.functional": "tensorgrove",
-    "tensordict.memmap": "tensorgrove",
-    "tensordict.persistent": "tensorgrove",
-    "tensordict.store": "tensorgrove.store",
-    "tensordict.store._store": "tensorgrove.store",
-    "tensordict.tensorclass": "tensorgrove",
-    "tensordict.tensordict": "tensorgrove",
+
+_CONTAINERS = """
+    _C _lazy _pytree _td _tensorcollection _unbatched base functional memmap persistent tensorclass
+    tensordict
+"""
+_NN = """
+    common cudagraphs ensemble functional_modules params probabilistic sequence tensorclass_module
+    utils
+"""
+_DISTRIBUTIONS = "composite continuous discrete truncated_normal"
+_ENVS = "batched_envs common env_creator gym_like utils vec_envs"
+_ADAPTERS = """
+    brax dm_control envpool genesis gym isaac_lab isaacgym jumanji meltingpot openspiel pettingzoo
+    safety_gymnasium smacv2 vmas
+"""
+
+SOURCES: dict[str, str | None] = {
+    **_package("tensordict", "tensorgrove", _CONTAINERS),
+    **_package("tensordict.store", "tensorgrove.store", "_store"),
     "tensordict.utils": "tensorgrove.utils",
-    "tensordict.nn": "tensorgrove.nn",
-    **{f"tensordict.nn.{name}": "tensorgrove.nn" for name in _NN},
-    "tensordict.nn.distributions": "tensorgrove.nn.distributions",
-    **{
-        f"tensordict.nn.distributions.{name}": "tensorgrove.nn.distributions"
-        for name in ("composite", "continuous", "discrete", "truncated_normal")
-    },
+    **_package("tensordict.nn", "tensorgrove.nn", _NN),
+    **_package("tensordict.nn.distributions", "tensorgrove.nn.distributions", _DISTRIBUTIONS),
     "torchrl": None,
-    "torchrl.data": "tensorgrove.specs",
-    "torchrl.data.tensor_specs": "tensorgrove.specs",
-    "torchrl.envs": "tensorgrove.envs",
-    "torchrl.envs.batched_envs": "tensorgrove.envs",
-    "torchrl.envs.common": "tensorgrove.envs",
-    "torchrl.envs.env_creator": "tensorgrove.envs",
-    "torchrl.envs.gym_like": "tensorgrove.envs",
-    "torchrl.envs.libs": "tensorgrove.envs",
-    **{f"torchrl.envs.libs.{name}": "tensorgrove.envs" for name in _ADAPTERS},
-    "torchrl.envs.transforms": "tensorgrove.envs",
-    "torchrl.envs.transforms.gym_transforms": "tensorgrove.envs",
+    **_package("torchrl.data", "tensorgrove.specs", "tensor_specs"),
+    **_package("torchrl.envs", "tensorgrove.envs", _ENVS),
+    **_package("torchrl.envs.libs", "tensorgrove.envs", _ADAPTERS),
+    **_package("torchrl.envs.transforms", "tensorgrove.envs", "gym_transforms vecnorm"),
     "torchrl.envs.transforms.transforms": "tensorgrove.compat._transforms",
     "torchrl.envs.transforms.utils": "tensorgrove.compat._transforms",
-    "torchrl.envs.transforms.vecnorm": "tensorgrove.envs",
-    "torchrl.envs.utils": "tensorgrove.envs",
-    "torchrl.envs.vec_envs": "tensorgrove.envs",
 }
 """For each aliased module, the module of ours whose public names it has."""
 
