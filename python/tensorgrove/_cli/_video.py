@@ -1,16 +1,14 @@
 """Records a video of an environment. Frames go straight to the encoder, and are not kept."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-
-import torch
 
 from tensorgrove import TensorDictBase
 from tensorgrove._base._optional import require
 from tensorgrove.envs.libs.gym import GymWrapper
-from tensorgrove.envs.transforms import ExcludeTransform, Transform, TransformedEnv
+from tensorgrove.envs.transforms import ExcludeTransform, TransformedEnv
 
 # The codec and the pixel format that most players take, for each suffix.
 _ENCODINGS = {
@@ -19,21 +17,6 @@ _ENCODINGS = {
     ".gif": ("gif", "rgb8"),
 }
 _USUAL_RATE = 30
-
-
-class _Camera(Transform):
-    def __init__(self, on_frame: Callable[[torch.Tensor], None]) -> None:
-        super().__init__()
-        self.on_frame = on_frame
-
-    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self.on_frame(next_tensordict["pixels"])
-        return next_tensordict
-
-    def _reset(
-        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
-    ) -> TensorDictBase:
-        return self._call(tensordict_reset)
 
 
 def check_can_record(path: Path) -> None:
@@ -62,10 +45,12 @@ def recorded(env: GymWrapper, path: Path, suffix: str) -> Iterator[TransformedEn
         # Colour is stored for pairs of pixels.
         encoder.height, encoder.width = height + height % 2, width + width % 2
 
-        def write(pixels: torch.Tensor) -> None:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.numpy(), "rgb24")))
+        def write_frame(data: TensorDictBase) -> TensorDictBase:
+            frame = av.VideoFrame.from_ndarray(data["pixels"].numpy(), "rgb24")
+            container.mux(stream.encode(frame))
+            return data
 
-        result = env.append_transform(_Camera(write))
+        result = env.append_transform(write_frame)
         own_keys = getattr(env.observation_space, "spaces", ())
         if env.observation_keys != ["pixels"] and "pixels" not in own_keys:
             result.append_transform(ExcludeTransform("pixels"))
