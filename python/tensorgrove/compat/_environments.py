@@ -10,6 +10,7 @@ from tensorgrove.compat._extending import around, extends
 from tensorgrove.envs import EnvBase, EnvCreator, Transform
 from tensorgrove.envs.common import _EnvMeta as _EnvPostInit
 from tensorgrove.envs.transforms._base import _Function as _CallableTransform
+from tensorgrove.envs.transforms._episodes import outermost
 
 __all__ = ["_CallableTransform", "_EnvPostInit"]
 
@@ -38,16 +39,7 @@ class _Env:
     def _simple_done(self: Any) -> bool:
         return "done" in self.full_done_spec and "terminated" in self.full_done_spec
 
-    @property
-    def _filtered_reset_keys(self: Any) -> list[Any]:
-        """The reset keys that have no other above them."""
-        levels = {() if isinstance(key, str) else key[:-1]: key for key in self.reset_keys}
-        return [
-            key
-            for level, key in levels.items()
-            if not any(level[:end] in levels for end in range(len(level)))
-        ]
-
+    _filtered_reset_keys = property(lambda env: outermost(env.reset_keys))
     _action_keys_step_mdp = property(lambda env: env.action_keys)
     _done_keys_step_mdp = property(lambda env: env.done_keys)
     _observation_keys_step_mdp = property(lambda env: env.observation_keys)

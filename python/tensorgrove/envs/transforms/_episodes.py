@@ -28,12 +28,16 @@ def _beside(key: NestedKey, name: str) -> NestedKey:
     return name if isinstance(key, str) else (*key[:-1], name)
 
 
+def outermost(keys: Sequence[NestedKey]) -> list[NestedKey]:
+    """Those of `keys` that have no other at a level above theirs."""
+    levels = {() if isinstance(key, str) else key[:-1]: key for key in keys}
+    return [key for at, key in levels.items() if not any(at[:n] in levels for n in range(len(at)))]
+
+
 def _at_each_level(transform: Compiled, name: str) -> list[NestedKey]:
     """The key `name` beside each outermost group of done flags."""
     resets = ["_reset"] if transform.parent is None else transform.parent.reset_keys
-    levels = [() if isinstance(key, str) else key[:-1] for key in resets]
-    outermost = (own for own in levels if not any(own[:end] in levels for end in range(len(own))))
-    return [unravel_key((*level, name)) for level in outermost]
+    return [_beside(key, name) for key in outermost(resets)]
 
 
 class StepCounter(Episodic):
