@@ -54,14 +54,8 @@ class UnsqueezeTransform(Mapped):
             raise TypeError(f"{type(self).__name__} needs a dim")
         if dim >= 0 and not allow_positive_dim:
             raise RuntimeError(f"{type(self).__name__}: dim must be negative, {_ADVICE}")
-        self._configure(
-            in_keys,
-            out_keys,
-            in_keys_inv,
-            out_keys_inv,
-            dim=dim,
-            allow_positive_dim=allow_positive_dim,
-        )
+        keys = in_keys, out_keys, in_keys_inv, out_keys_inv
+        self._configure(*keys, dim=dim, allow_positive_dim=allow_positive_dim)
 
 
 class SqueezeTransform(UnsqueezeTransform):

@@ -260,15 +260,8 @@ class DTypeCastTransform(Mapped):
         finds_keys = in_keys is None and in_keys_inv is None
         if finds_keys and (out_keys or out_keys_inv):
             raise ValueError(f"{type(self).__name__}: out keys need in keys")
-        self._configure(
-            in_keys,
-            out_keys,
-            in_keys_inv,
-            out_keys_inv,
-            dtype_in=dtype_in,
-            dtype_out=dtype_out,
-            _finds_keys=finds_keys,
-        )
+        keys = in_keys, out_keys, in_keys_inv, out_keys_inv
+        self._configure(*keys, dtype_in=dtype_in, dtype_out=dtype_out, _finds_keys=finds_keys)
 
     def _cast_found(self, data: TensorDictBase, hook: str, dtype: torch.dtype) -> TensorDictBase:
         """Passes all entries of that dtype through an overridden hook."""
@@ -332,14 +325,8 @@ class DeviceCastTransform(Compiled):
         out_keys_inv: Keys = None,
     ) -> None:
         origin = None if orig_device is None else torch.device(orig_device)
-        self._configure(
-            in_keys,
-            out_keys,
-            in_keys_inv,
-            out_keys_inv,
-            device=torch.device(device),
-            orig_device=origin,
-        )
+        keys = in_keys, out_keys, in_keys_inv, out_keys_inv
+        self._configure(*keys, device=torch.device(device), orig_device=origin)
 
     def transform_env_device(self, device: torch.device | None) -> torch.device | None:
         return None if self.in_keys or self.in_keys_inv else self.device
