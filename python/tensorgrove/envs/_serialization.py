@@ -1,4 +1,4 @@
-"""How values and functions cross to a worker process and back."""
+"""Pickles values and functions for a worker process."""
 
 from __future__ import annotations
 

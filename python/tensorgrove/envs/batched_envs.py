@@ -52,9 +52,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     """
 
     _is_local: bool
-    # Why it was closed, unless it was asked to be.
+    # Why it is closed, if its workers were lost.
     _loss: str | None = None
-    # The specs as the environments gave them, to tell those that were assigned since.
+    # The environments' own specs. Any that differs from them was assigned to the batch.
     _member_specs: Specs | None = None
 
     def __init__(
@@ -87,7 +87,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         if backend == "ray" and not self._is_local:
             refuse_shared_statistics(functions)
         self.num_workers = num_workers
-        # Members that have one function have one in a copy too, and so can go on sharing its state.
+        # One wrapper for each distinct function, so that a copy's members share its state too.
         distinct = {id(function): ByValue(function) for function in functions}
         self.create_env_fn = [distinct[id(function)] for function in functions]
         self.create_env_kwargs = [
@@ -270,7 +270,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         if auto_reset:
             self._reopen()
         return self._call_workers(
-            functools.partial(_sub_envs.roll, options, interaction_type()), tensordict
+            functools.partial(_sub_envs.rollout, options, interaction_type()), tensordict
         )
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -322,11 +322,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         return forward(self._map_members, (name,), self._is_local)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The recipe, assigned specs and each member's state dict. A copy has new environments."""
+        """The arguments, assigned specs and members' state dicts. A copy has new environments."""
         left_out = ("_envs", "_pool", "_member_specs", *_sub_envs.delegated_methods(self))
         state = {name: value for name, value in vars(self).items() if name not in left_out}
         creators = [maker for maker in self.create_env_fn if shares_statistics(maker.function)]
-        # A process that is starting gets shared memory itself, and no copy of it.
+        # While a process is being spawned, shared memory is passed to it and not copied.
         keeps_shared = get_spawning_popen() is not None
         return {
             **state,
@@ -338,7 +338,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
         states, creators, keeps_shared = vars(self).pop("_copied", ([], [], False))
-        # Loaded in each worker, they would share nothing.
+        # Unpickled here once: in each worker, a creator would have statistics of its own.
         for creator in creators:
             creator.load()
         self.is_closed = True

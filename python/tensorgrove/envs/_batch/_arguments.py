@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorgrove.envs.env_creator import EnvCreator
 
-# TorchRL's ways to tune its buffers, of which we need none.
+# TorchRL's options for its buffers, which are accepted and have no effect.
 _IGNORED = {
     *("allow_step_when_done", "auto_wrap_envs", "consolidate", "memmap", "metadata_from_workers"),
     *("non_blocking", "num_threads", "pin_memory", "policy_proof", "serial_for_single"),

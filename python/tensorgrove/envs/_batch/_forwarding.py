@@ -33,8 +33,8 @@ def _read(env: Any, path: Path) -> Any:
     return functools.reduce(getattr, path, env)
 
 
-def _peek(env: Any, path: Path, is_local: bool) -> Any:
-    """The value in a tuple, unless it is a method or an object that should stay where it is."""
+def _read_data(env: Any, path: Path, is_local: bool) -> Any:
+    """`(value,)`, or _MISSING, or _REMOTE for a method or an object that stays in its worker."""
     try:
         value = _read(env, path)
     except AttributeError:
@@ -50,7 +50,7 @@ def _call(env: Any, path: Path, args: Any, kwargs: Any) -> Any:
 
 
 class Values(list[Any]):
-    """An attribute's value in each member. It can be called, as TorchRL's ParallelEnv demands."""
+    """An attribute's value in each member. Callable, as TorchRL's ParallelEnv has it."""
 
     def __call__(self) -> list[Any]:
         return list(self)
@@ -83,7 +83,7 @@ class Forwarded:
 
 
 def forward(map_members: MapMembers, path: Path, is_local: bool) -> Values | Forwarded:
-    found = map_members(functools.partial(_peek, path=path, is_local=is_local))
+    found = map_members(functools.partial(_read_data, path=path, is_local=is_local))
     if all(isinstance(answer, tuple) for answer in found):
         return Values(value for (value,) in found)
     if any(isinstance(answer, str) and answer == _MISSING for answer in found):

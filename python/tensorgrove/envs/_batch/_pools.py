@@ -1,4 +1,4 @@
-"""What the workers of a ParallelEnv have in common, be they processes or Ray's actors."""
+"""The base class and the settings of a ParallelEnv's workers: processes or Ray actors."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from tensorgrove.envs._serialization import ByValue
 # How long the other workers get to close their environments after one has failed.
 GRACE_SECONDS = 0.5
 
-# An actor that Ray started again would have no environments, and one with threads or a name could
-# be entered twice.
+# An actor that Ray restarted would have no environments, and one with threads or a name could
+# get two calls at once.
 _FIXED_OPTIONS = {"max_restarts", "max_task_retries", "max_concurrency", "name", "lifetime"}
 
 
@@ -96,8 +96,8 @@ class Pool(abc.ABC):
         """Lets the workers close their environments, and kills those that take longer."""
 
     @abc.abstractmethod
-    def _forget_workers(self) -> None:
-        """In a forked child, so that `stop` leaves them to the parent."""
+    def _disown_workers(self) -> None:
+        """Called in a forked child, so that `stop` leaves the parent's workers running."""
 
     def by_worker(self, by_member: Mapping[int, Any]) -> dict[int, dict[int, Any]]:
         grouped: dict[int, dict[int, Any]] = {}
@@ -115,6 +115,7 @@ class Pool(abc.ABC):
         ) from answer.exception()
 
     def report_loss(self, worker: int, how: str, cause: BaseException | None = None) -> NoReturn:
+        """Closes the batch and raises, since a worker has ended. `how` says in what way."""
         first, last = self.env_ranges[worker][0], self.env_ranges[worker][-1]
         which = f"environment {first}" if first == last else f"environments {first} to {last}"
         reason = f"worker {worker}, which ran {which}, {how}"
@@ -132,7 +133,7 @@ _POOLS: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for pool in list(_POOLS):
-        pool._forget_workers()
+        pool._disown_workers()
         pool._lose("its workers belong to the process that this one was forked from")
 
 

@@ -20,7 +20,7 @@ from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings, Worker
 
 
 def usable_cores() -> float:
-    """By this process's affinity and its control group's quota."""
+    """How many cores this process may use, by its affinity and its cgroup's quota."""
     cores: float = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -31,15 +31,15 @@ def usable_cores() -> float:
 
 
 class WorkerPool(Pool):
-    """Starts the workers and carries messages. They are stopped when it is collected, or at exit."""
+    """Starts the workers and sends them messages. They stop on garbage collection, or at exit."""
 
     def __init__(self, batch: Any, settings: Settings) -> None:
         self._processes: list[Any] = []
         self._pipes: list[Connection] = []
         super().__init__(batch, settings)
-        # The parent needs no core while it waits.
+        # Workers busy-wait only if each has a core. The parent needs none while it waits.
         self._spins = len(self.env_ranges) <= usable_cores()
-        # Before multiprocessing waits for its children, at exit.
+        # At exit, this runs before multiprocessing joins its children.
         multiprocessing.util.Finalize(
             self,
             _child_processes.stop,
@@ -124,6 +124,6 @@ class WorkerPool(Pool):
         how = _child_processes.describe_end(self._processes[worker], GRACE_SECONDS)
         self.report_loss(worker, how)
 
-    def _forget_workers(self) -> None:
+    def _disown_workers(self) -> None:
         # The sockets are left for `stop` to close: a worker ends when nobody holds the other end.
         self._processes.clear()

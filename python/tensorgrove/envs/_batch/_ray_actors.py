@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class _ParentSettings:
-    """What a spawned process has from its parent, and an actor does not."""
+    """The import path and the alias, which a spawned process inherits and an actor does not."""
 
     node: str
     path: list[str]
@@ -44,10 +44,10 @@ class _ParentSettings:
 
 
 class EnvWorker:
-    """The actor. Messages are pickled by hand, so that one that will not load is a Failure too."""
+    """The actor. It unpickles messages itself, so that it can report one that fails to load."""
 
-    def __init__(self, share: range) -> None:
-        self._envs = WorkerEnvs(share)
+    def __init__(self, numbers: range) -> None:
+        self._envs = WorkerEnvs(numbers)
         self._servers: dict[int, _C.MessageWorker] = {}
 
     def start(self, parent: _ParentSettings, threads: int, message: bytes) -> Answer:
@@ -55,7 +55,7 @@ class EnvWorker:
             parent.apply()
             prepare_process(threads)
             descriptions = self._envs.make(pickle.loads(message))
-            for number, env in zip(self._envs.share, self._envs.envs, strict=True):
+            for number, env in zip(self._envs.numbers, self._envs.envs, strict=True):
                 self._servers[number] = _C.MessageWorker(env, number)
             return descriptions
 
@@ -103,7 +103,7 @@ class EnvWorker:
 
 
 class ActorPool(Pool):
-    """Starts the actors and carries messages. Ray ends them when it is collected, or at exit."""
+    """Starts the actors and calls them. Ray ends them on garbage collection, or at exit."""
 
     def __init__(self, batch: Any, settings: Settings) -> None:
         self._ray = connected_ray()
@@ -129,7 +129,7 @@ class ActorPool(Pool):
         return self._ask_members("call_members", calls)
 
     def call_workers(self, function: bytes, arguments: Sequence[Any]) -> list[Any]:
-        """The tensors in the results lie in the object store."""
+        """The tensors in the results are zero-copy views of Ray's object store."""
         messages = dict(enumerate(map(write, arguments)))
         self._check_connection()
         # In the store, it crosses the network once for each machine.
@@ -151,7 +151,7 @@ class ActorPool(Pool):
         actor_class = self._ray.remote(EnvWorker).options(**options)
         self._actors.extend(actor_class.remote(numbers) for numbers in self.env_ranges)
         pending = {actor.__ray_ready__.remote(): at for at, actor in enumerate(self._actors)}
-        list(self._arrivals(pending, self.settings.placement_timeout))
+        list(self._as_completed(pending, self.settings.placement_timeout))
         if pending:
             raise TimeoutError(
                 f"Ray did not start worker {min(pending.values())} within the placement_timeout of "
@@ -164,7 +164,7 @@ class ActorPool(Pool):
         return [result for results in self._ask(method, messages) for result in results]
 
     def _ask(self, method: str, messages: Mapping[int, bytes], *shared: Any) -> list[Any]:
-        """An actor takes its calls in order, so one that is given up on disturbs no later one."""
+        """An actor runs its calls in order, so an interrupted one does not affect later ones."""
         self._check_connection()
         pending = {
             getattr(self._actors[worker], method).remote(*shared, message): worker
@@ -172,14 +172,14 @@ class ActorPool(Pool):
         }
         answers = {
             worker: self.unwrap(worker, pickle.loads(message, buffers=buffers))
-            for worker, (message, buffers) in self._arrivals(pending)
+            for worker, (message, buffers) in self._as_completed(pending)
         }
         return [answers[worker] for worker in messages]
 
-    def _arrivals(
+    def _as_completed(
         self, pending: dict[Any, int], seconds: float = math.inf
     ) -> Iterator[tuple[int, Any]]:
-        """Takes results out of `pending` as they come, so that no slow actor hides a dead one."""
+        """Pops results from `pending` as they complete, so that a dead actor is noticed at once."""
         deadline = time.monotonic() + seconds
         while pending and time.monotonic() < deadline:
             ready, _ = self._ray.wait([*pending], num_returns=len(pending), timeout=_POLL_SECONDS)
@@ -200,10 +200,11 @@ class ActorPool(Pool):
         if connection(self._ray) != self._connection:
             self.report_loss(0, "ended when Ray was shut down")
 
-    def _forget_workers(self) -> None:
+    def _disown_workers(self) -> None:
         # Dropping a handle talks to Ray, whose threads a forked child does not have.
         _INHERITED.extend(self._actors)
         self._actors = []
 
 
+# The handles that a forked child has from its parent, kept so that they are never dropped.
 _INHERITED: list[Any] = []

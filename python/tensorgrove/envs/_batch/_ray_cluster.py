@@ -25,19 +25,19 @@ def connected_ray() -> Any:
     ray = require("ray", feature='backend="ray"', package="tensorgrove[ray]")
     with _starting:
         if not ray.is_initialized():
-            _in_lasting_thread(lambda: _start_local_cluster(ray))
+            _in_long_lived_thread(lambda: _start_local_cluster(ray))
     return ray
 
 
 def connection(ray: Any) -> tuple[Any, ...] | None:
-    """Tells this connection from later ones. Ray would make one if it were asked without."""
+    """Identifies the current connection, or is None. Asked without one, Ray would connect."""
     if not ray.is_initialized():
         return None
     context = ray.get_runtime_context()
     return context.get_node_id(), context.get_job_id()
 
 
-def _in_lasting_thread(start: Callable[[], None]) -> None:
+def _in_long_lived_thread(start: Callable[[], None]) -> None:
     """Linux kills Ray's processes when the thread that started them ends."""
     if threading.current_thread() is threading.main_thread():
         handler = signal.getsignal(signal.SIGTERM)
@@ -76,8 +76,8 @@ def _switched_off(variable: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _kept_to_this_machine() -> Iterator[None]:
-    """What no arguments of `init` achieve. If Ray renames any of it, nothing starts."""
+def _local_only() -> Iterator[None]:
+    """Stops Ray from using the network, as `init` cannot. Raises if Ray has renamed a part."""
     constants = importlib.import_module("ray._private.ray_constants")
     with (
         # With clusters enabled, each of Ray's processes finds its address by aiming a socket at a
@@ -95,11 +95,11 @@ def _kept_to_this_machine() -> Iterator[None]:
 
 
 def _start_local_cluster(ray: Any) -> None:
-    """One that listens on loopback and contacts nothing."""
+    """Starts a cluster that listens on loopback and contacts no other host."""
     nodes: list[Any] = []
-    # One machine needs no autoscaler. In its place, we learn of the node before it is complete.
+    # One machine needs no autoscaler. The patch also records the node, to stop it if `init` fails.
     no_monitor = mock.patch("ray._private.node.Node.start_monitor", lambda node: nodes.append(node))
-    with _kept_to_this_machine(), no_monitor:
+    with _local_only(), no_monitor:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 # Without the address it would join any cluster that it finds. TPUs, too, are

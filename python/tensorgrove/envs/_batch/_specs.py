@@ -12,7 +12,7 @@ _NAMES = [f"full_{role}_spec" for role in ("observation", "action", "reward", "d
 
 
 def specs_of(env: EnvBase) -> Specs:
-    """Copies, which no later change reaches."""
+    """Copies of the environment's specs."""
     return {name: getattr(env, name).clone() for name in _NAMES}
 
 

@@ -1,4 +1,4 @@
-"""What a batch asks of each member beside steps: its overrides, its seed and its state."""
+"""The calls that a batch makes on each member: its overridden methods, seeding and state."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ DELEGATES: dict[str, Callable[..., Any]] = {
 
 
 def delegated_methods(batch: _late.BatchedEnvBase) -> list[str]:
-    """The names of those that `batch` has."""
+    """The names of the DELEGATES that `batch` has."""
     own = vars(batch)
     return [
         name for name, it in DELEGATES.items() if getattr(own.get(name), "__func__", None) is it
@@ -108,7 +108,7 @@ def delegated_methods(batch: _late.BatchedEnvBase) -> list[str]:
 
 
 def delegate(batch: _late.BatchedEnvBase, names: Iterable[str]) -> None:
-    """Gives `batch` just those. Other batches keep the compiled methods, and their speed."""
+    """Gives `batch` those DELEGATES alone. Other batches keep the faster compiled methods."""
     for name in delegated_methods(batch):
         del vars(batch)[name]
     for name in names:
@@ -127,7 +127,7 @@ def set_seed(seed: int | None, env: EnvBase, *, static_seed: bool, owns_process:
     return following
 
 
-def roll(
+def rollout(
     options: dict[str, Any], interaction: Any, batch: EnvBase, start: TensorDictBase | None
 ) -> TensorDictBase:
     with torch.no_grad(), set_interaction_type(interaction, thread_local=True):
@@ -159,7 +159,7 @@ def _is_shared(value: Any) -> bool:
 
 
 def restore(state: State, env: EnvBase, *, keeps_shared: bool) -> None:
-    """With `keeps_shared`, what is in shared memory is newer than `state`, and stays."""
+    """Loads `state`. With `keeps_shared`, tensors in shared memory keep their newer values."""
     for layer, part in zip(_layers(env), state, strict=True):
         if hasattr(type(layer), "_member_states"):
             layer._restore(part, keeps_shared=keeps_shared)

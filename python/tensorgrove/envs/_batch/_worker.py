@@ -29,18 +29,18 @@ def make_member(maker: Callable[[], Any]) -> EnvBase:
 
 
 class WorkerEnvs:
-    """The environments of one worker, be it a process or an actor. `share` has their numbers."""
+    """The environments of one process or actor. `numbers` are their positions in the batch."""
 
-    def __init__(self, share: range) -> None:
-        self.share = share
+    def __init__(self, numbers: range) -> None:
+        self.numbers = numbers
         self.envs: list[EnvBase] = []
-        # The environment that an error would be blamed on.
+        # The environment that is running, which an error report names.
         self.latest: int | None = None
 
     def make(self, load_makers: LoadMakers) -> list[Any]:
         """Makes the environments, and describes each."""
-        self.latest = self.share.start
-        for number, maker in zip(self.share, load_makers(), strict=True):
+        self.latest = self.numbers.start
+        for number, maker in zip(self.numbers, load_makers(), strict=True):
             self.latest = number
             self.envs.append(make_member(maker))
         _C.check_distinct(self.envs)
@@ -50,7 +50,7 @@ class WorkerEnvs:
         results = []
         for number, function in calls.items():
             self.latest = number
-            results.append(function(self.envs[number - self.share.start]))
+            results.append(function(self.envs[number - self.numbers.start]))
         return results
 
     def call_worker(self, function: bytes, argument: Any) -> Any:
@@ -66,7 +66,7 @@ class WorkerEnvs:
             env.close()
 
 
-def _nameless_file() -> Any:
+def _anonymous_file() -> Any:
     """A file with no name, so that no crash can leave it behind."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("tensorgrove"), "rb")
@@ -74,7 +74,7 @@ def _nameless_file() -> Any:
 
 
 class _Stop(BaseException):
-    pass
+    """Raised on SIGTERM, so that the environments are closed."""
 
 
 def _stop(*_: Any) -> NoReturn:
@@ -83,16 +83,16 @@ def _stop(*_: Any) -> NoReturn:
 
 
 class _Worker(WorkerEnvs):
-    def __init__(self, pipe: Connection, share: range) -> None:
-        super().__init__(share)
+    def __init__(self, pipe: Connection, numbers: range) -> None:
+        super().__init__(numbers)
         self.pipe = pipe
 
     def start(self, load_makers: LoadMakers, spins: bool) -> _C.SharedMemoryWorker | None:
-        """Sends the specs and the shared memory, or else what went wrong."""
-        with _nameless_file() as file:
+        """Makes the environments. Sends their specs and the shared memory, or else the error."""
+        with _anonymous_file() as file:
             try:
                 message = write(self.make(load_makers))
-                server = _C.SharedMemoryWorker(self.envs, self.share.start, file.fileno(), spins)
+                server = _C.SharedMemoryWorker(self.envs, self.numbers.start, file.fileno(), spins)
             except Exception as error:
                 self.pipe.send_bytes(self.report(error))
                 return None
@@ -101,9 +101,10 @@ class _Worker(WorkerEnvs):
         return server
 
     def answer(self, server: _C.SharedMemoryWorker) -> bytes:
-        """Serves until a message is needed.
+        """Serves requests in shared memory until an answer must go by socket, and returns that.
 
-        A list asks for steps or resets, a dict for `call_members` and a tuple for `call_worker`.
+        Of requests by socket, a list has steps or resets, a dict is for `call_members` and a tuple
+        for `call_worker`.
         """
         request = self.latest = None
         try:
@@ -122,15 +123,15 @@ class _Worker(WorkerEnvs):
 
 
 def main(
-    pipe: Connection, load_makers: LoadMakers, share: range, threads: int, spins: bool
+    pipe: Connection, load_makers: LoadMakers, numbers: range, threads: int, spins: bool
 ) -> None:
-    """Runs the environments with those numbers until SIGTERM comes, or the parent goes."""
+    """Runs the environments with those numbers until it gets SIGTERM, or the parent exits."""
     _C.exit_on_hangup(pipe.fileno())
-    # Ctrl-C reaches the parent too, which decides.
+    # The parent gets Ctrl-C too, and decides whether to stop the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _stop)
     prepare_process(threads)
-    worker = _Worker(pipe, share)
+    worker = _Worker(pipe, numbers)
     try:
         server = worker.start(load_makers, spins)
         while server is not None:
