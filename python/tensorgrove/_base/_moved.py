@@ -34,6 +34,7 @@ _MOVED = {
     "io._tables": "_tables._tables",
     "envs._adapter": "envs._adapters._ports",
     "envs._batch_codec": "envs._adapters._released",
+    "envs._forwarding": "envs._batch._forwarding",
     "envs._mail": "envs._serialization",
     "envs._pools": "envs._batch._pools",
     "envs._spaces": "envs._adapters._released",

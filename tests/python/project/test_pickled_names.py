@@ -139,6 +139,11 @@ def test_all_names_in_released_pickles_are_found():
         __import__("tensorgrove.io._absent")
 
 
+def test_a_released_pickle_of_the_attributes_of_members():
+    values = pickle.loads(b"ctensorgrove.envs._forwarding\nValues\n((I1\nI2\nltR.")
+    assert values() == [1, 2]
+
+
 def test_a_released_pickle_can_be_the_first_to_import_the_package():
     run_code(r"""
         import pickle, sys
