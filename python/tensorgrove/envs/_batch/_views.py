@@ -43,7 +43,7 @@ class _View(BatchedEnvBase):
         vars(self)["_batch"] = batch
         delegate(self, delegated_methods(batch))
 
-    def _open_batch(self) -> BatchedEnvBase:
+    def _owner(self) -> BatchedEnvBase:
         batch: BatchedEnvBase = vars(self)["_batch"]
         if self.is_closed or batch.is_closed:
             raise RuntimeError("this view of a batch is closed, or the batch is")
@@ -51,7 +51,7 @@ class _View(BatchedEnvBase):
 
     def _scatter(self, tensordict: TensorDictBase, masks: dict[Any, Any]) -> TensorDictBase:
         """An input for the whole batch. `masks` has the default of each mask in `tensordict`."""
-        count = self._open_batch().num_workers
+        count = self._owner().num_workers
         rows = [self._members.index(at) if at in self._members else 0 for at in range(count)]
         scattered: TensorDictBase = tensordict[rows].copy()
         for key, everything in masks.items():
@@ -63,9 +63,7 @@ class _View(BatchedEnvBase):
 
     def _step(self, tensordict: Any) -> Any:
         everything = torch.ones(self.batch_size, dtype=torch.bool, device=self.device)
-        return self._open_batch()._step(self._scatter(tensordict, {"_step": everything}))[
-            self._members
-        ]
+        return self._owner()._step(self._scatter(tensordict, {"_step": everything}))[self._members]
 
     def _reset(self, tensordict: Any = None, **kwargs: Any) -> Any:
         flags = self.full_done_spec.one()
@@ -75,17 +73,15 @@ class _View(BatchedEnvBase):
         masks = {key: mask for key, mask in masks.items() if key in given} or masks
         if own := kwargs.get("list_of_kwargs"):
             by_member = dict(zip(self._members, own, strict=True))
-            count = self._open_batch().num_workers
+            count = self._owner().num_workers
             kwargs["list_of_kwargs"] = [by_member.get(member, {}) for member in range(count)]
-        return self._open_batch()._reset(self._scatter(given, masks), **kwargs)[self._members]
+        return self._owner()._reset(self._scatter(given, masks), **kwargs)[self._members]
 
     def _call_members(self, calls: Calls) -> list[Any]:
-        return self._open_batch()._call_members(
-            {self._members[at]: call for at, call in calls.items()}
-        )
+        return self._owner()._call_members({self._members[at]: call for at, call in calls.items()})
 
     def _owns_process(self, member: int) -> bool:
-        return self._open_batch()._owns_process(self._members[member])
+        return self._owner()._owns_process(self._members[member])
 
     def _refuse_restart(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError("a view of a batch cannot make environments: use the batch")
@@ -93,7 +89,7 @@ class _View(BatchedEnvBase):
     update_kwargs = configure_parallel = _refuse_restart
 
     def start(self) -> None:
-        self._open_batch()
+        self._owner()
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.is_closed = True
