@@ -5,17 +5,16 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-import multiprocessing
 import operator
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.context import get_spawning_popen
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
+from typing_extensions import Self
 
-from tensorgrove import _C, TensorDictBase, maybe_dense_stack
+from tensorgrove import _C, TensorDictBase
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._batch import _sub_envs
@@ -26,18 +25,13 @@ from tensorgrove.envs._batch._arguments import (
     shares_statistics,
 )
 from tensorgrove.envs._batch._forwarding import forward
-from tensorgrove.envs._batch._pools import Settings
+from tensorgrove.envs._batch._pools import Pool, Settings, check_counts
 from tensorgrove.envs._batch._processes import WorkerPool
 from tensorgrove.envs._batch._specs import Specs, assigned_specs, specs_of
 from tensorgrove.envs._batch._worker import make_member
 from tensorgrove.envs._serialization import ByValue, write
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.nn import interaction_type
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from tensorgrove.envs._batch._ray_actors import ActorPool
 
 Maker = Callable[..., EnvBase]
 Calls = Mapping[int, Callable[[EnvBase], Any]]
@@ -58,9 +52,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     """
 
     _is_local: bool
-    # Why it was closed, unless it was asked to be.
+    # Why it is closed, if its workers were lost.
     _loss: str | None = None
-    # The specs as the environments gave them, to tell those that were assigned since.
+    # The environments' own specs. Any that differs from them was assigned to the batch.
     _member_specs: Specs | None = None
 
     def __init__(
@@ -84,14 +78,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         super().__init__(spec_locked=spec_locked)
         self.is_closed = True
         refuse_unknown(type(self).__name__, ignored)
-        counts = {
-            "num_workers": num_workers,
-            "envs_per_worker": envs_per_worker,
-            "num_sub_threads": num_sub_threads,
-        }
-        for name, count in counts.items():
-            if operator.index(count) < 1:
-                raise ValueError(f"{name} must be at least 1, got {count}")
+        check_counts(num_workers=num_workers)
         functions = for_each("create_env_fn", create_env_fn, num_workers)
         if any(isinstance(function, EnvBase) for function in functions):
             raise TypeError(
@@ -100,7 +87,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         if backend == "ray" and not self._is_local:
             refuse_shared_statistics(functions)
         self.num_workers = num_workers
-        # Members that have one function have one in a copy too, and so can go on sharing its state.
+        # One wrapper for each distinct function, so that a copy's members share its state too.
         distinct = {id(function): ByValue(function) for function in functions}
         self.create_env_fn = [distinct[id(function)] for function in functions]
         self.create_env_kwargs = [
@@ -108,10 +95,9 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             for kwargs in for_each("create_env_kwargs", create_env_kwargs, num_workers)
         ]
         self._device = device
-        method = multiprocessing.get_context(mp_start_method or "spawn").get_start_method()
         self._settings = Settings(
             envs_per_worker,
-            method,
+            mp_start_method or "spawn",
             num_sub_threads,
             daemon,
             shutdown_timeout,
@@ -186,11 +172,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         Their environments get the state that a copy would.
         """
         refuse_unknown("configure_parallel", ignored)
-        if num_sub_threads is not None and num_sub_threads < 1:
-            raise ValueError(f"num_sub_threads must be at least 1, got {num_sub_threads}")
-        method = mp_start_method and multiprocessing.get_context(mp_start_method).get_start_method()
         given: dict[str, Any] = {
-            "start_method": method,
+            "start_method": mp_start_method,
             "threads": num_sub_threads,
             "daemon": daemon,
             "shutdown_timeout": shutdown_timeout,
@@ -287,7 +270,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         if auto_reset:
             self._reopen()
         return self._call_workers(
-            functools.partial(_sub_envs.roll, options, interaction_type()), tensordict
+            functools.partial(_sub_envs.rollout, options, interaction_type()), tensordict
         )
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -305,17 +288,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def load_state_dict(self, state_dict: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Takes what `state_dict` gives, or one state for all environments."""
         self._reopen()
-        members = range(self.num_workers)
-        states = [
-            state_dict[f"worker{member}"] if "worker0" in state_dict else state_dict
-            for member in members
-        ]
-        self._call_members(
-            {
-                member: functools.partial(_sub_envs.load_state, states[member], kwargs)
-                for member in members
-            }
-        )
+        is_by_member = "worker0" in state_dict
+        names = [f"worker{member}" for member in range(self.num_workers)]
+        states = [state_dict[name] if is_by_member else state_dict for name in names]
+        calls = (functools.partial(_sub_envs.load_state, state, kwargs) for state in states)
+        self._call_members(dict(enumerate(calls)))
 
     def to(self, device: DeviceLike | None) -> Self:  # type: ignore[override]
         self._device = self._device if device is None else device
@@ -345,11 +322,11 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         return forward(self._map_members, (name,), self._is_local)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The recipe, assigned specs and each member's state dict. A copy has new environments."""
+        """The arguments, assigned specs and members' state dicts. A copy has new environments."""
         left_out = ("_envs", "_pool", "_member_specs", *_sub_envs.delegated_methods(self))
         state = {name: value for name, value in vars(self).items() if name not in left_out}
         creators = [maker for maker in self.create_env_fn if shares_statistics(maker.function)]
-        # A process that is starting gets shared memory itself, and no copy of it.
+        # While a process is being spawned, shared memory is passed to it and not copied.
         keeps_shared = get_spawning_popen() is not None
         return {
             **state,
@@ -361,7 +338,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
         states, creators, keeps_shared = vars(self).pop("_copied", ([], [], False))
-        # Loaded in each worker, they would share nothing.
+        # Unpickled here once: in each worker, a creator would have statistics of its own.
         for creator in creators:
             creator.load()
         self.is_closed = True
@@ -430,7 +407,7 @@ class ParallelEnv(BatchedEnvBase):
     """
 
     _is_local = False
-    _pool: WorkerPool | ActorPool | None = None
+    _pool: Pool | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if (
@@ -441,50 +418,34 @@ class ParallelEnv(BatchedEnvBase):
         return super().__new__(cls)
 
     def _start(self, makers: list[Callable[[], Any]]) -> None:
-        arguments = len(makers), self._settings, weakref.WeakMethod(self._lose)
+        pool: Pool
         if self._settings.backend == "ray":
             from tensorgrove.envs._batch._ray_actors import ActorPool
 
-            actors = ActorPool(*arguments)
-            with actors.starting(makers) as descriptions:
-                self._attach_actors(descriptions, actors, self._device)
-            self._pool = actors
+            pool = ActorPool(self, self._settings)
         else:
-            pool = WorkerPool(*arguments)
-            with pool.starting(makers) as (descriptions, files):
-                per_worker = self._settings.envs_per_worker
-                self._attach_workers(
-                    descriptions, per_worker, files, pool.spins, pool, self._device
-                )
-            self._pool = pool
+            pool = WorkerPool(self, self._settings)
+        pool.start(makers, self._device)
+        self._pool = pool
 
     def _lose(self, reason: str) -> None:
         self._loss, self._pool = reason, None
         self._detach()
 
-    def _open_pool(self) -> WorkerPool | ActorPool:
+    def _open_pool(self) -> Pool:
         if self._pool is None:
             raise RuntimeError("the environment is closed")
         return self._pool
 
     def _call_members(self, calls: Calls) -> list[Any]:
-        if not isinstance(pool := self._open_pool(), WorkerPool):
-            return pool.call_members(calls)
-        return [result for results in self._ask(pool.by_worker(calls)) for result in results]
+        return self._open_pool().call_members(calls)
 
     def _call_workers(self, function: Rollout, start: TensorDictBase | None) -> TensorDictBase:
         pool = self._open_pool()
         job = write(functools.partial(_as_one_batch, function))
-        starts: list[Any] = [
-            start if start is None else start[share.start : share.stop] for share in pool.shares
-        ]
-        if isinstance(pool, WorkerPool):
-            parts = self._ask({worker: (job, own) for worker, own in enumerate(starts)})
-        else:
-            parts = pool.call_workers(job, starts)
-        rows = [row for part in parts for row in part.unbind(0)]
-        data: TensorDictBase = maybe_dense_stack(rows)
-        return data if self.device is None else data.to(self.device)
+        starts = [None if start is None else start[it.start : it.stop] for it in pool.env_ranges]
+        parts = pool.call_workers(job, starts)
+        return _sub_envs.join(self, (row for part in parts for row in part.unbind(0)))
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         pool, self._pool = self._pool, None

@@ -1,4 +1,4 @@
-"""What a batch asks of each member beside steps: its overrides, its seed and its state."""
+"""The calls that a batch makes on each member: its overridden methods, seeding and state."""
 
 from __future__ import annotations
 
@@ -65,30 +65,31 @@ def _call_each(
     )
 
 
-def _join(batch: _late.BatchedEnvBase, rows: Iterable[TensorDictBase]) -> TensorDictBase:
+def join(batch: _late.BatchedEnvBase, rows: Iterable[Any]) -> TensorDictBase:
+    """Stacks one result of each member, on the device of the batch."""
     data: TensorDictBase = maybe_dense_stack(list(rows))
     return data if batch.device is None else data.to(batch.device)
 
 
 def maybe_reset(batch: _late.BatchedEnvBase, tensordict: TensorDictBase) -> TensorDictBase:
-    return _join(batch, _call_each(batch, "maybe_reset", tensordict))
+    return join(batch, _call_each(batch, "maybe_reset", tensordict))
 
 
 def step_mdp(batch: _late.BatchedEnvBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-    return _join(batch, _call_each(batch, "step_mdp", next_tensordict))
+    return join(batch, _call_each(batch, "step_mdp", next_tensordict))
 
 
 def step_and_maybe_reset(
     batch: _late.BatchedEnvBase, tensordict: TensorDictBase
 ) -> tuple[TensorDictBase, TensorDictBase]:
     transitions, inputs = zip(*_call_each(batch, "step_and_maybe_reset", tensordict), strict=True)
-    return tensordict.set("next", _join(batch, transitions).get("next")), _join(batch, inputs)
+    return tensordict.set("next", join(batch, transitions).get("next")), join(batch, inputs)
 
 
 def rand_action(
     batch: _late.BatchedEnvBase, tensordict: TensorDictBase | None = None
 ) -> TensorDictBase:
-    chosen = _join(batch, _call_each(batch, "rand_action", tensordict))
+    chosen = join(batch, _call_each(batch, "rand_action", tensordict))
     return chosen if tensordict is None else tensordict.update(chosen)
 
 
@@ -99,7 +100,7 @@ DELEGATES: dict[str, Callable[..., Any]] = {
 
 
 def delegated_methods(batch: _late.BatchedEnvBase) -> list[str]:
-    """The names of those that `batch` has."""
+    """The names of the DELEGATES that `batch` has."""
     own = vars(batch)
     return [
         name for name, it in DELEGATES.items() if getattr(own.get(name), "__func__", None) is it
@@ -107,7 +108,7 @@ def delegated_methods(batch: _late.BatchedEnvBase) -> list[str]:
 
 
 def delegate(batch: _late.BatchedEnvBase, names: Iterable[str]) -> None:
-    """Gives `batch` just those. Other batches keep the compiled methods, and their speed."""
+    """Gives `batch` those DELEGATES alone. Other batches keep the faster compiled methods."""
     for name in delegated_methods(batch):
         del vars(batch)[name]
     for name in names:
@@ -126,7 +127,7 @@ def set_seed(seed: int | None, env: EnvBase, *, static_seed: bool, owns_process:
     return following
 
 
-def roll(
+def rollout(
     options: dict[str, Any], interaction: Any, batch: EnvBase, start: TensorDictBase | None
 ) -> TensorDictBase:
     with torch.no_grad(), set_interaction_type(interaction, thread_local=True):
@@ -158,7 +159,7 @@ def _is_shared(value: Any) -> bool:
 
 
 def restore(state: State, env: EnvBase, *, keeps_shared: bool) -> None:
-    """With `keeps_shared`, what is in shared memory is newer than `state`, and stays."""
+    """Loads `state`. With `keeps_shared`, tensors in shared memory keep their newer values."""
     for layer, part in zip(_layers(env), state, strict=True):
         if hasattr(type(layer), "_member_states"):
             layer._restore(part, keeps_shared=keeps_shared)
