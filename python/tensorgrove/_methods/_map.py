@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorgrove import _C
+from tensorgrove._methods._process_pool import Settings, run
 from tensorgrove._values import _joining
 
 if TYPE_CHECKING:
@@ -25,6 +26,14 @@ def _require_positive(**counts: int | None) -> None:
             raise ValueError(f"map: {name} must be at least 1, not {count}")
 
 
+def _settings(
+    pool: Any, workers: int | None, threads: int, max_tasks: int | None, start_method: str | None
+) -> Settings:
+    _require_positive(num_workers=workers, max_tasks_per_child=max_tasks, worker_threads=threads)
+    workers = getattr(pool, "_processes", workers) or os.cpu_count() or 1
+    return Settings(workers, threads, max_tasks, start_method)
+
+
 class Job:
     """One call of `map` or `map_iter`, with its arguments checked."""
 
@@ -33,16 +42,12 @@ class Job:
         td: Any,
         fn: Callable[[Any], Any],
         dim: int,
-        num_workers: int | None,
-        *,
         chunksize: int | None,
         num_chunks: int | None,
         pool: Any,
+        settings: Settings,
         generator: torch.Generator | None,
-        max_tasks_per_child: int | None,
-        worker_threads: int,
         pbar: bool,
-        mp_start_method: str | None,
     ) -> None:
         batch = td._batch
         if not -len(batch) <= dim < len(batch):
@@ -51,24 +56,17 @@ class Job:
             raise ValueError("map takes chunksize or num_chunks, but not both")
         if chunksize is not None and chunksize < 0:
             raise ValueError(f"map: chunksize must be at least 0, not {chunksize}")
-        _require_positive(
-            num_workers=num_workers,
-            num_chunks=num_chunks,
-            max_tasks_per_child=max_tasks_per_child,
-            worker_threads=worker_threads,
-        )
-        self.td, self.fn, self.pool, self.pbar = td, fn, pool, pbar
+        _require_positive(num_chunks=num_chunks)
+        self.td, self.fn, self.pool, self.settings, self.pbar = td, fn, pool, settings, pbar
         self.dim = dim % len(batch)
         self.length = batch[dim]
-        count = getattr(pool, "_processes", num_workers) or os.cpu_count() or 1
         self.unbinds = chunksize == 0
         if chunksize is None:
-            chunksize = -(-self.length // (num_chunks or count))
+            chunksize = -(-self.length // (num_chunks or settings.workers))
         self.step = max(chunksize, 1)
         # A dimension of size zero still gives one chunk, from which the result gets its keys.
         self.starts = range(0, self.length or int(not self.unbinds), self.step)
-        seed = torch.empty((), dtype=torch.int64).random_(generator=generator)
-        self.settings = (count, int(seed), worker_threads, max_tasks_per_child, mp_start_method)
+        self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
 
     def _index(self, start: int, size: int, order: torch.Tensor | None = None) -> tuple[Any, ...]:
         rows: Any = start if self.unbinds else slice(start, start + size)
@@ -91,9 +89,7 @@ class Job:
         with contextlib.ExitStack() as cleanup:
             results: Iterator[Any]
             if self.pool is None:
-                from tensorgrove._methods._process_pool import Settings, run
-
-                running = run(call, tasks, Settings(*self.settings))
+                running = run(call, tasks, self.settings, self.seed)
                 results = cleanup.enter_context(contextlib.closing(running))
             else:
                 results = self.pool.imap(call, tasks)
@@ -194,20 +190,8 @@ def map(
         pbar: whether to show a progress bar.
         mp_start_method: "fork", "spawn" or "forkserver".
     """
-    job = Job(
-        self,
-        fn,
-        dim,
-        num_workers,
-        chunksize=chunksize,
-        num_chunks=num_chunks,
-        pool=pool,
-        generator=generator,
-        max_tasks_per_child=max_tasks_per_child,
-        worker_threads=worker_threads,
-        pbar=pbar,
-        mp_start_method=mp_start_method,
-    )
+    settings = _settings(pool, num_workers, worker_threads, max_tasks_per_child, mp_start_method)
+    job = Job(self, fn, dim, chunksize, num_chunks, pool, settings, generator, pbar)
     return job.joined() if out is None else job.write_to(out)
 
 
@@ -229,18 +213,6 @@ def map_iter(
     mp_start_method: str | None = None,
 ) -> Iterator[Any]:
     """Like `map`, but yields each result. With `shuffle`, the rows come in a random order."""
-    job = Job(
-        self,
-        fn,
-        dim,
-        num_workers,
-        chunksize=chunksize,
-        num_chunks=num_chunks,
-        pool=pool,
-        generator=generator,
-        max_tasks_per_child=max_tasks_per_child,
-        worker_threads=worker_threads,
-        pbar=pbar,
-        mp_start_method=mp_start_method,
-    )
+    settings = _settings(pool, num_workers, worker_threads, max_tasks_per_child, mp_start_method)
+    job = Job(self, fn, dim, chunksize, num_chunks, pool, settings, generator, pbar)
     return job.results(torch.randperm(job.length) if shuffle else None)

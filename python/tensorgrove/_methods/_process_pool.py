@@ -21,7 +21,6 @@ _EXIT_SECONDS = 5.0
 
 class Settings(NamedTuple):
     workers: int
-    seed: int
     threads: int
     max_tasks: int | None
     start_method: str | None
@@ -42,11 +41,11 @@ def _serve(pipe: Connection, fn: Callable[[Any], Any], seed: int, threads: int) 
 
 
 class _Worker:
-    def __init__(self, fn: Callable[[Any], Any], settings: Settings, number: int) -> None:
+    def __init__(self, fn: Callable[[Any], Any], settings: Settings, seed: int) -> None:
         context: Any = multiprocessing.get_context(settings.start_method)
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(
-            target=_serve, args=(theirs, fn, settings.seed + number, settings.threads), daemon=True
+            target=_serve, args=(theirs, fn, seed, settings.threads), daemon=True
         )
         self.position: int | None = None
         self.finished = 0
@@ -88,11 +87,11 @@ def _stop(workers: list[_Worker]) -> None:
 
 
 def run(
-    fn: Callable[[Any], Any], tasks: Iterable[Any], settings: Settings
+    fn: Callable[[Any], Any], tasks: Iterable[Any], settings: Settings, first_seed: int
 ) -> Generator[Any, None, None]:
     """`fn` of each task, in order. Workers start when needed, and end with the generator."""
     workers: list[_Worker] = []
-    numbers = itertools.count()
+    seeds = itertools.count(first_seed)
     waiting = enumerate(tasks)
     results: dict[int, Any] = {}
 
@@ -104,7 +103,7 @@ def run(
             if is_full or (task := next(waiting, None)) is None:
                 return
             if not idle:
-                workers.append(_Worker(fn, settings, next(numbers)))
+                workers.append(_Worker(fn, settings, next(seeds)))
             (idle[0] if idle else workers[-1]).give(*task)
 
     def collect(busy: list[_Worker]) -> None:
