@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -262,37 +261,8 @@ class Conversions(_C.Container):
         """`value` under each key, with an empty batch size."""
         return cls._result(_late.TensorDict(dict.fromkeys(keys, value)))
 
-    def state_dict(
-        self,
-        destination: OrderedDict[str, Any] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-        flatten: bool = True,
-    ) -> OrderedDict[str, Any]:
-        """The tensors under their dotted keys, or in nested dicts if not `flatten`.
-
-        They are detached unless `keep_vars`. Batch sizes, devices and non-tensor data go in the
-        result's attribute `_metadata`.
-        """
-        state: OrderedDict[str, Any] = _state_dict.save(
-            self, destination, prefix, keep_vars=keep_vars, flatten=flatten
-        )
-        return state
-
-    def load_state_dict(
-        self,
-        state_dict: Mapping[str, Any],
-        strict: bool = True,
-        assign: bool = False,
-        from_flatten: bool | None = None,
-    ) -> Self:
-        """Copies a state dict into the entries, or with `assign` replaces them. All or nothing.
-
-        Unless `strict`, keys may be missing, and extra ones are added. By default the layout, flat
-        or nested, is detected.
-        """
-        _state_dict.load(self, state_dict, strict=strict, assign=assign, from_flatten=from_flatten)
-        return self
+    state_dict = _state_dict.state_dict
+    load_state_dict = _state_dict.load_state_dict
 
 
 class StackConversions(Conversions):

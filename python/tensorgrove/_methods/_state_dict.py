@@ -16,6 +16,7 @@ import torch
 from tensorgrove import _C
 from tensorgrove._base import _late
 from tensorgrove._values import _raw
+from tensorgrove._values._joining import T
 
 Path = tuple[str, ...]
 
@@ -63,7 +64,18 @@ def _is_field_value(td: Any, entry: Any) -> bool:
     return bool(_raw.fields(td)) and isinstance(entry, _late.NonTensorData)
 
 
-def save(td: Any, destination: Any, prefix: str, *, keep_vars: bool, flatten: bool) -> Any:
+def state_dict(
+    self: Any,
+    destination: OrderedDict[str, Any] | None = None,
+    prefix: str = "",
+    keep_vars: bool = False,
+    flatten: bool = True,
+) -> OrderedDict[str, Any]:
+    """The tensors under their dotted keys, or in nested dicts if not `flatten`.
+
+    They are detached unless `keep_vars`. Batch sizes, devices and non-tensor data go in the
+    result's attribute `_metadata`.
+    """
     state: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
     leaf_names: set[str] = set()
@@ -79,15 +91,15 @@ def save(td: Any, destination: Any, prefix: str, *, keep_vars: bool, flatten: bo
             elif flatten:
                 add(entry, f"{prefix}{key}.")
             else:
-                state[prefix + key] = save(entry, None, "", keep_vars=keep_vars, flatten=False)
+                state[prefix + key] = state_dict(entry, keep_vars=keep_vars, flatten=False)
 
-    add(td, prefix)
-    destination = OrderedDict() if destination is None else destination
-    if not hasattr(destination, "_metadata"):
-        destination._metadata = OrderedDict()
-    destination._metadata.update(metadata)
-    destination.update(state)
-    return destination
+    add(self, prefix)
+    filled: Any = OrderedDict() if destination is None else destination
+    if not hasattr(filled, "_metadata"):
+        filled._metadata = OrderedDict()
+    filled._metadata.update(metadata)
+    filled.update(state)
+    return filled  # type: ignore[no-any-return]
 
 
 class _Level:
@@ -252,13 +264,22 @@ def _has_no_leaves(entry: Any) -> bool:
     return _raw.is_nested(entry) and all(map(_has_no_leaves, _raw.entries(entry).values()))
 
 
-def load(
-    td: Any, state: Mapping[str, Any], *, strict: bool, assign: bool, from_flatten: bool | None
-) -> None:
-    if not isinstance(state, Mapping):
-        raise TypeError(f"load_state_dict takes a mapping, not {type(state).__name__}")
+def load_state_dict(
+    self: T,
+    state_dict: Mapping[str, Any],
+    strict: bool = True,
+    assign: bool = False,
+    from_flatten: bool | None = None,
+) -> T:
+    """Copies a state dict into the entries, or with `assign` replaces them. All or nothing.
+
+    Unless `strict`, keys may be missing, and extra ones are added. By default the layout, flat
+    or nested, is detected.
+    """
+    if not isinstance(state_dict, Mapping):
+        raise TypeError(f"load_state_dict takes a mapping, not {type(state_dict).__name__}")
     loader = _Loader(strict=strict, assign=assign)
-    source = loader.source_for(td, _parse(state, td, from_flatten), ())
+    source = loader.source_for(self, _parse(state_dict, self, from_flatten), ())
     if strict and (loader.missing or loader.unexpected):
         raise RuntimeError(
             f"load_state_dict: the keys do not match. Missing: [{', '.join(loader.missing)}]. "
@@ -266,6 +287,7 @@ def load(
         )
     if loader.resized:
         # The update is all or nothing by itself. The resizing is tried on a shallow copy first.
-        loader.write(_C.Container.copy(td), source, inplace=False)
+        loader.write(_C.Container.copy(self), source, inplace=False)
     with torch.set_grad_enabled(assign and torch.is_grad_enabled()):
-        loader.write(td, source, inplace=not assign)
+        loader.write(self, source, inplace=not assign)
+    return self
