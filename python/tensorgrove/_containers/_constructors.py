@@ -1,6 +1,6 @@
 """`TensorDict`'s constructors, and `to_arrow`, as functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tensorgrove import _C
@@ -22,24 +22,9 @@ from_tuple = TensorDict.from_tuple
 fromkeys = TensorDict.fromkeys
 
 
-def from_dict(
-    d: Mapping[Any, Any],
-    *,
-    auto_batch_size: bool | None = None,
-    batch_dims: int | None = None,
-    device: DeviceLike | None = None,
-    batch_size: ShapeLike | None = None,
-    names: Sequence[str | None] | None = None,
-) -> TensorDict:
-    """The same as `TensorDict.from_dict`."""
-    return TensorDict.from_dict(
-        d,
-        auto_batch_size=auto_batch_size,
-        batch_dims=batch_dims,
-        device=device,
-        batch_size=batch_size,
-        names=names,
-    )
+def from_dict(d: Mapping[Any, Any], **options: Any) -> TensorDict:
+    """The same as `TensorDict.from_dict`, which describes the options."""
+    return TensorDict.from_dict(d, **options)
 
 
 def make_tensordict(

@@ -197,26 +197,9 @@ class TensorClassBase(Collection):
         return cls.from_tensordict(td._linked_as(None) if isinstance(td, TensorClassBase) else td)
 
     @classmethod
-    def from_dict(  # type: ignore[override]
-        cls,
-        input_dict: Mapping[Any, Any],
-        *,
-        auto_batch_size: bool | None = None,
-        batch_size: ShapeLike | None = None,
-        device: DeviceLike | None = None,
-        batch_dims: int | None = None,
-        names: Sequence[str | None] | None = None,
-    ) -> Self:
+    def from_dict(cls, input_dict: Any, **options: Any) -> Self:
         """`from_tensordict` of `TensorDict.from_dict`. Fields that are left out are None."""
-        td = TensorDict.from_dict(
-            cls._without_none(input_dict),
-            auto_batch_size=auto_batch_size,
-            batch_size=batch_size,
-            device=device,
-            batch_dims=batch_dims,
-            names=names,
-        )
-        return cls._adopt(td)
+        return cls._adopt(TensorDict.from_dict(cls._without_none(input_dict), **options))
 
     @classmethod
     def _without_none(cls, values: Any) -> Any:
