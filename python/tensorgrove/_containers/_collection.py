@@ -23,10 +23,9 @@ from tensorgrove._methods._stores import Stores
 from tensorgrove._methods._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._tables._tables import Tables
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
-from tensorgrove._values import _pickling
+from tensorgrove._values import _joining, _pickling
 from tensorgrove._values._describe import Description
 from tensorgrove._values._future import TensorDictFuture
-from tensorgrove._values._joining import Joining
 from tensorgrove._values._keys_view import KeysView
 from tensorgrove._values._packing import PackLayout
 
@@ -35,7 +34,7 @@ traceable.install()
 LeafTest = Callable[[type], bool]
 
 
-class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distribution):
+class Collection(Conversions, Files, Stores, Tables, Parameters, Distribution):
     """The methods of every container that are written in Python."""
 
     __slots__ = ()
@@ -50,6 +49,10 @@ class Collection(Conversions, Joining, Files, Stores, Tables, Parameters, Distri
     __deepcopy__ = _pickling.deep_copy
     map = _map.map
     map_iter = _map.map_iter
+    stack = staticmethod(_joining.stack)
+    cat = staticmethod(_joining.cat)
+    lazy_stack = staticmethod(_joining.lazy_stack)
+    maybe_dense_stack = staticmethod(_joining.maybe_dense_stack)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -95,14 +95,3 @@ def merge_tensordicts(
     if isinstance(callback_exist, Mapping):
         callback_exist = {_C.unravel_key(key): own for key, own in callback_exist.items()}
     return first_of("merge_tensordicts", tensordicts)._merge(tensordicts, callback_exist)
-
-
-class Joining(_C.Container):
-    """The same functions, as attributes of every container class."""
-
-    __slots__ = ()
-
-    stack = staticmethod(stack)
-    cat = staticmethod(cat)
-    lazy_stack = staticmethod(lazy_stack)
-    maybe_dense_stack = staticmethod(maybe_dense_stack)
