@@ -85,11 +85,11 @@ def restore_slots(cls: type) -> None:
             _C.restore_slot(cls, slot)
 
 
-def _with_subclasses(cls: type) -> Iterator[type]:
+def with_subclasses(cls: type) -> Iterator[Any]:
     yield cls
     subclasses: list[type] = type.__subclasses__(cls)
     for subclass in subclasses:
-        yield from _with_subclasses(subclass)
+        yield from with_subclasses(subclass)
 
 
 def _install_stubs(members: dict[str, Any]) -> None:
@@ -99,7 +99,7 @@ def _install_stubs(members: dict[str, Any]) -> None:
             stubs[id(member)] = property(_trace_stub(name), member.fset and _trace_stub(f"{name}="))
         else:
             stubs[id(member)] = _trace_stub(name)
-    classes = dict.fromkeys(_with_subclasses(_C.Container))
+    classes = dict.fromkeys(with_subclasses(_C.Container))
     for cls in classes:
         # A subclass may have taken a method into its own dictionary.
         for name, member in list(vars(cls).items()):

@@ -1,9 +1,10 @@
 """The classes that saved files name. The extension calls these."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from tensorgrove._compile.traceable import with_subclasses
 from tensorgrove._tensorclass._base import TensorClassBase
 from tensorgrove._values._unbatched import UnbatchedTensor as UnbatchedTensor
 
@@ -14,17 +15,11 @@ def name_of_class(cls: type) -> str:
     return f"{module}.{cls.__qualname__}"
 
 
-def _subclasses(cls: type) -> Iterator[Any]:
-    """The latest first, since a notebook defines a class again and again."""
-    subclass: type
-    for subclass in reversed(type.__subclasses__(cls)):
-        yield from _subclasses(subclass)
-        yield subclass
-
-
 def find_class(name: str, fields: Sequence[str]) -> Any:
     """Nothing is imported: a file must not choose code to run."""
-    for cls in _subclasses(TensorClassBase):
+    _, *classes = with_subclasses(TensorClassBase)
+    # The latest first, since a notebook defines a class again and again.
+    for cls in reversed(classes):
         if name_of_class(cls) == name and cls.__expected_keys__.issuperset(fields):
             return cls
     warnings.warn(
