@@ -86,16 +86,10 @@ def _dump(context: _Context) -> str:
 
 
 def _load(text: str) -> _Context:
-    state = json.loads(text)
-    for name in (
-        "keys",
-        "batch",
-        "ranks",
-        "is_tensor",
-        "names",
-        *(["payload"] * state.pop("shared")),
-    ):
-        state[name] = None if state[name] is None else tuple(state[name])
+    saved = json.loads(text)
+    state: Any = {name: tuple(it) if isinstance(it, list) else it for name, it in saved.items()}
+    if not state.pop("shared"):
+        state["payload"] = saved["payload"]
     if state["device"] is not None:
         state["device"] = torch.device(state["device"])
     return _Context(**state)
