@@ -302,10 +302,8 @@ class StackConversions(Conversions):
             for item in input_dict
         ]
         stack: Any = _late.LazyStackedTensorDict(
-            *members, stack_dim=stack_dim, stack_dim_name=stack_dim_name
+            *members, stack_dim=stack_dim, names=names, stack_dim_name=stack_dim_name
         )
-        if names is not None:
-            stack.names = names
         result: Self = stack if isinstance(stack, cls) else stack._linked_as(cls)
         return result
 

@@ -51,10 +51,8 @@ def _is_device(asked: torch.device, own: torch.device) -> bool:
 
 def _as_instance_of(cls: Any, td: Any) -> Any:
     """What was loaded, as an instance of `cls` if that is a class with fields."""
-    has_fields = bool(getattr(cls, "__expected_keys__", None))
-    if not has_fields or isinstance(td, cls):
-        return td
-    return cls._adopt(td) if hasattr(cls, "_adopt") else cls.from_tensordict(td)
+    is_foreign = getattr(cls, "__expected_keys__", None) and not isinstance(td, cls)
+    return cls._adopt(td) if is_foreign else td
 
 
 def _load(
