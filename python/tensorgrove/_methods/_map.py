@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorgrove import _C
-from tensorgrove._methods._process_pool import Settings, run
 from tensorgrove._values import _joining
 
 if TYPE_CHECKING:
     from multiprocessing.pool import Pool
+
+    from tensorgrove._methods._process_pool import Settings
 
 Results = Generator[Any, None, None]
 
@@ -29,6 +30,8 @@ def _require_positive(**counts: int | None) -> None:
 def _settings(
     pool: Any, workers: int | None, threads: int, max_tasks: int | None, start_method: str | None
 ) -> Settings:
+    from tensorgrove._methods._process_pool import Settings
+
     _require_positive(num_workers=workers, max_tasks_per_child=max_tasks, worker_threads=threads)
     workers = getattr(pool, "_processes", workers) or os.cpu_count() or 1
     return Settings(workers, threads, max_tasks, start_method)
@@ -89,6 +92,8 @@ class Job:
         with contextlib.ExitStack() as cleanup:
             results: Iterator[Any]
             if self.pool is None:
+                from tensorgrove._methods._process_pool import run
+
                 running = run(call, tasks, self.settings, self.seed)
                 results = cleanup.enter_context(contextlib.closing(running))
             else:
