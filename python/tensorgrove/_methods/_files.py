@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -12,17 +13,27 @@ import torch
 from typing_extensions import Self
 
 from tensorgrove import _C
-from tensorgrove._distributed._sharded import made_whole
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey
 from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor, RowShapes, template
+
+
+def _made_whole(td: Any) -> Any:
+    """`td` with a plain tensor for each DTensor. Every rank of their meshes must make the call."""
+    sharded = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+    if sharded is None or not any(isinstance(leaf, sharded) for leaf in td._tensors()):
+        return td
+    return td.apply(
+        lambda leaf: leaf.detach().full_tensor() if isinstance(leaf, sharded) else leaf,
+        filter_empty=False,
+    )
 
 
 def _store(
     write: Callable[..., Any], td: Any, prefix: FilePath | None, early: bool, **options: Any
 ) -> Any:
     if write is _C.memmap or write is _C.save:
-        td = made_whole(td)
+        td = _made_whole(td)
     if not early or (options["num_threads"] or 0) < 2:
         return write(td, prefix, **options)
     future = TensorDictFuture([], None)

@@ -15,7 +15,6 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base._torch_private import pytree
-from tensorgrove._patches import _row_order
 from tensorgrove._values import _raw
 
 Shape = tuple[int, ...]
@@ -140,7 +139,9 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
     if payload is not None and not torch.compiler.is_compiling():
         exported = exported or _is_asked_by_export()
         if isinstance(payload, list):
-            _row_order.note_rows()
+            import tensorgrove._patches._row_order as row_order  # few programs need it
+
+            row_order.note_rows()
     children = [_as_child(part) for part in _raw.children(td)]
     shapes = [_shape_of(child) for child in children]
     return children, _Context(
