@@ -4,7 +4,7 @@ A pickle names them by their `__module__`, which must not depend on how we split
 """
 
 import sys
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 
@@ -34,6 +34,11 @@ def publish(module: str, *values: Any) -> None:
 
 
 def publish_all(module: str, *helpers: Any) -> None:
-    """`publish` for all that `module` exports, and for `helpers` of it that only pickles name."""
+    """`publish` for all that `module` exports, and for `helpers` of it that only pickles name.
+
+    A module that only imports its exports, each as `x as x`, gets its `__all__` here.
+    """
     names = vars(sys.modules[module])
+    public = [name for name in dir(sys.modules[module]) if not name.startswith("_")]
+    names.setdefault("__all__", [n for n in public if not isinstance(names.get(n), ModuleType)])
     publish(module, *(names[name] for name in names["__all__"] if name in names), *helpers)
