@@ -15,7 +15,6 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._base._torch_private import pytree
-from tensorgrove._patches import _row_order
 from tensorgrove._values import _raw
 
 Shape = tuple[int, ...]
@@ -86,16 +85,10 @@ def _dump(context: _Context) -> str:
 
 
 def _load(text: str) -> _Context:
-    state = json.loads(text)
-    for name in (
-        "keys",
-        "batch",
-        "ranks",
-        "is_tensor",
-        "names",
-        *(["payload"] * state.pop("shared")),
-    ):
-        state[name] = None if state[name] is None else tuple(state[name])
+    saved = json.loads(text)
+    state: Any = {name: tuple(it) if isinstance(it, list) else it for name, it in saved.items()}
+    if not state.pop("shared"):
+        state["payload"] = saved["payload"]
     if state["device"] is not None:
         state["device"] = torch.device(state["device"])
     return _Context(**state)
@@ -146,7 +139,9 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
     if payload is not None and not torch.compiler.is_compiling():
         exported = exported or _is_asked_by_export()
         if isinstance(payload, list):
-            _row_order.note_rows()
+            import tensorgrove._patches._row_order as row_order  # few programs need it
+
+            row_order.note_rows()
     children = [_as_child(part) for part in _raw.children(td)]
     shapes = [_shape_of(child) for child in children]
     return children, _Context(
