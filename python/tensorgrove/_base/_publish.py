@@ -36,24 +36,15 @@ def publish(module: str, *values: Any) -> None:
 def publish_all(module: str, *helpers: Any) -> None:
     """`publish` for all that `module` exports, and for `helpers` of it that only pickles name.
 
-    A module that only imports its exports, each as `x as x`, gets its `__all__` here.
+    A module that only imports its exports, as `x as x` or by `*`, gets its `__all__` here. Type
+    checkers would see no exports if it computed that list itself.
     """
     names = vars(sys.modules[module])
-    public = [name for name in dir(sys.modules[module]) if not name.startswith("_")]
-    names.setdefault("__all__", [n for n in public if not isinstance(names.get(n), ModuleType)])
+    if "__all__" not in names:
+        names["__all__"] = [
+            name
+            for name in dir(sys.modules[module])
+            if name[0] != "_" and not isinstance(names.get(name), ModuleType)
+            if names.get(name) not in (publish_all, *helpers)
+        ]
     publish(module, *(names[name] for name in names["__all__"] if name in names), *helpers)
-
-
-def export_imports(module: str, *helpers: Any) -> None:
-    """`publish_all` for a package that exports its imports, written as `X as X` or as `*`.
-
-    It sets `__all__`: given a computed one in the package, type checkers would see no exports.
-    """
-    names = vars(sys.modules[module])
-    names["__all__"] = sorted(
-        name
-        for name, value in names.items()
-        if name[0] != "_" and not isinstance(value, ModuleType)
-        if value not in (export_imports, *helpers)
-    )
-    publish_all(module, *helpers)

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F403
 
-from tensorgrove._base._publish import export_imports
+from tensorgrove._base._publish import publish_all
 from tensorgrove.envs._batch._forwarding import Values
 from tensorgrove.envs._batch._pools import Settings
 from tensorgrove.envs._batch._pools import WorkerError as WorkerError
@@ -50,4 +50,4 @@ from tensorgrove.envs.transforms import *
 from tensorgrove.envs.utils import *
 from tensorgrove.specs import *
 
-export_imports(__name__, ByValue, Settings, Values, _Hidden)
+publish_all(__name__, ByValue, Settings, Values, _Hidden)

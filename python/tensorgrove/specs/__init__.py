@@ -1,7 +1,7 @@
 """Specs: what values an entry may take. `tensorgrove.envs` exports them too."""
 
 from tensorgrove import _C
-from tensorgrove._base._publish import export_imports
+from tensorgrove._base._publish import publish_all
 from tensorgrove._C import TensorSpec as TensorSpec
 from tensorgrove.specs._choice import Choice as Choice
 from tensorgrove.specs._composite import Composite as Composite
@@ -25,7 +25,7 @@ from tensorgrove.specs._stacked import check_no_exclusive_keys as check_no_exclu
 from tensorgrove.specs._stacked import consolidate_spec as consolidate_spec
 from tensorgrove.specs._stacked import contains_lazy_spec as contains_lazy_spec
 
-export_imports(__name__, CategoricalBox, ContinuousBox, Keys)
+publish_all(__name__, CategoricalBox, ContinuousBox, Keys)
 
 for _class in [value for value in globals().values() if hasattr(value, "_ARGUMENTS")]:
     # Tells them from subclasses, whose class passes on to the specs that are made from them.

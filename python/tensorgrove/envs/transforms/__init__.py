@@ -1,6 +1,6 @@
 """Transforms of an environment's data and specs. `tensorgrove.envs` exports them too."""
 
-from tensorgrove._base._publish import export_imports
+from tensorgrove._base._publish import publish_all
 from tensorgrove.envs.transforms._auto_reset import AutoResetEnv as AutoResetEnv
 from tensorgrove.envs.transforms._auto_reset import AutoResetTransform as AutoResetTransform
 from tensorgrove.envs.transforms._base import ObservationTransform as ObservationTransform
@@ -42,4 +42,4 @@ from tensorgrove.envs.transforms._values import SignTransform as SignTransform
 from tensorgrove.envs.transforms._vec_norm import VecNorm as VecNorm
 from tensorgrove.envs.transforms._vec_norm import VecNormV2 as VecNormV2
 
-export_imports(__name__, _Borrowed, _Function)
+publish_all(__name__, _Borrowed, _Function)
