@@ -148,8 +148,10 @@ TensorDict Env::next_of(const TensorDict& input) {
 }
 
 TensorDict Env::complete_step(TensorDict output, const TensorDict& input) {
+  const bool is_complete = has_passed_through() && !checks.run_type_checks;
+  if (is_complete && isolations_ == 0) return output;
   TensorDict next = accept("step", std::move(output), input);
-  if (has_passed_through() && !checks.run_type_checks) return next;
+  if (is_complete) return next;
   const auto plan = specs_.plan();
   const c10::DimVector lead = lead_of("step", input);
   for (const SpecItem& reward : plan->leaves_of(Role::Reward)) {

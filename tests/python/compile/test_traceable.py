@@ -51,7 +51,7 @@ def test_raw_state_refuses_what_would_corrupt_a_container():
         (object.__new__(NonTensorData), TensorDict()),
         (object.__new__(TensorDict), NonTensorData("x")),
     ]:
-        with pytest.raises(TypeError, match="face"):
+        with pytest.raises(TypeError, match="alias"):
             td._alias_of = owner
     source, result = TensorDict(a=1), TensorDict(a=2)
     result._pending = (source, "clone", (), {})
