@@ -32,6 +32,6 @@ def current_version(path: str | os.PathLike[str]) -> Path:
     return Path(_C.current_version(path))
 
 
-def settle(path: str | os.PathLike[str]) -> None:
+def recover(path: str | os.PathLike[str]) -> None:
     """Finishes a killed save."""
     _C.recover(path)

@@ -129,7 +129,7 @@ def locked(folder: Path) -> Iterator[Journal]:
                     os.unlink(folder / LOG)
 
 
-def settle(folder: Path) -> None:
+def recover(folder: Path) -> None:
     """Waits for the edit that is under way, or undoes a killed one."""
     try:
         if not os.stat(folder / LOG).st_size:

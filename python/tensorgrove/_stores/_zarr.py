@@ -53,7 +53,7 @@ class Zarr(Hierarchy):
         folder = _folder_of(root.store)
         name = str(folder / root.path if folder else root.store_path)
         if folder:
-            _folder_journal.settle(folder)
+            _folder_journal.recover(folder)
         super().__init__(_open(root.store, name, path=root.path), name, **settings)
         self._folder, self._process, self._is_restructured = folder, os.getpid(), False
         self._journal: _folder_journal.Journal | None = None
@@ -76,9 +76,9 @@ class Zarr(Hierarchy):
                 raise FileNotFoundError(f"there is no zarr store at {folder}")
             writable = writable and not getattr(target, "read_only", False)
             if writable:
-                _staging.settle(folder)
+                _staging.recover(folder)
             target = _staging.current_version(folder)
-            _folder_journal.settle(target)
+            _folder_journal.recover(target)
         return cls(_open(target, str(target), mode="r+" if writable else "r"), **settings)
 
     @classmethod
@@ -137,7 +137,7 @@ class Zarr(Hierarchy):
                 turn.enter_context(_ELSEWHERE)
             else:
                 with self._naming("write", ()):
-                    _staging.settle(self._folder)
+                    _staging.recover(self._folder)
                     journal = turn.enter_context(_folder_journal.locked(self._folder))
                 turn.callback(setattr, self, "_journal", self._journal)
                 self._journal = journal
@@ -224,7 +224,7 @@ class Zarr(Hierarchy):
 
     def _has_changed_since(self, stamp: tuple[int, ...] | None) -> bool:
         if self._folder is not None:
-            _folder_journal.settle(self._folder)
+            _folder_journal.recover(self._folder)
         if (now := self._current_stamp()) == stamp:
             return False
         self.root, self._stamp = _open(self.root.store, self.name, path=self.root.path), now
