@@ -1,3 +1,4 @@
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/empty_strided_ops.h>
 #include <nanobind/ndarray.h>
 

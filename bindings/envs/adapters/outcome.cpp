@@ -148,7 +148,8 @@ TensorDict Outcome::container(nb::handle raw, Header header) {
     for (const size_t source : sources) {
       const Tensor& given = entries.value(source).tensor();
       TORCH_CHECK(given.nbytes() == bytes.size() && given.is_contiguous());
-      std::transform(bytes.begin(), bytes.end(), leaf::bytes(given), bytes.begin(), std::bit_or());
+      const std::byte* set = leaf::bytes(given);
+      for (std::byte& value : bytes) value |= *set++;
     }
     entries.value(count++) = flag;
   }

@@ -286,6 +286,7 @@ Value OutputPort::read(const Sum& sum, c10::IntArrayRef lead, const Slot* slot) 
 
 Value OutputPort::objects_of_rows(nb::handle value, int64_t rows) const {
   std::vector<TensorDict> objects;
+  objects.reserve(rows);
   for (int64_t row = 0; row < rows; ++row)
     objects.push_back(
         non_tensor(as_object(item_of(value, {.position = row, .out_of = rows})).deep_copy()));

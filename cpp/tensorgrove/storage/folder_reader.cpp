@@ -43,7 +43,7 @@ void read_index(const Json& value, Index& where) {
 
 class Reader {
  public:
-  Reader(Tree& tree, const LoadOptions& options) : tree_(tree), options_(options) {}
+  Reader(Tree& tree, LoadOptions options) : tree_(tree), options_(std::move(options)) {}
 
   TensorDict node(const std::string& prefix, ShapeRef parent_batch, size_t depth) {
     const size_t slot = branches.size();
