@@ -1,3 +1,4 @@
+#include "capture/bind.h"
 #include "envs/bind.h"
 #include "io/bind.h"
 #include "runtime/collector.h"
@@ -45,6 +46,7 @@ NB_MODULE(_C, module) {
   bind_nn(module);
   bind_specs(module);
   bind_composite(module);
+  bind_capture(module);
   bind_env(module);
   bind_rollout(module);
   bind_batches(module);

@@ -1,5 +1,6 @@
 #include "tensorgrove/env/rollout.h"
 
+#include "capture/inspector.h"
 #include "containers/output.h"
 #include "envs/bind.h"
 #include "envs/python_env.h"
@@ -89,7 +90,16 @@ TensorDict run_rollout(nb::handle self, int64_t max_steps, nb::handle policy, nb
                          .out = out.value_or(TensorDict())};
   if (!callback.is_none())
     options.callback = [=](const TensorDict& data) { callback(self, to_python(data)); };
-  return rollout(*as_env(self), max_steps, options);
+  // The first three steps go to inspecting, recording and checking.
+  constexpr int64_t kFewestCapturedSteps = 8;
+  const Ref<Env> env = as_env(self);
+  options.capture_policy = !policy.is_none() && max_steps >= kFewestCapturedSteps;
+  if (options.capture_policy)
+    options.inspector = std::make_shared<PythonInspector>(policy, /*is_vouched=*/false);
+  TensorDict trajectory = rollout(*env, max_steps, options);
+  if (!policy.is_none() && !options.capture_policy)
+    env->why_not_captured = "the rollout was too short to repay a recording";
+  return trajectory;
 }
 
 TensorDict next_input(const TensorDict& transition, Input into, bool keep_other,
@@ -114,6 +124,15 @@ void bind_rollout(nb::module_& module) {
            "break_when_all_done"_a.none(), "auto_reset"_a, "start"_a.none(),
            "reset_arguments"_a.none(), "set_truncated"_a, "policy_device"_a.none(),
            "storing_device"_a.none(), "out"_a.none())
+      .def(
+          "why_not_captured",
+          [](const Ref<Env>& self) {
+            const std::string& reason = self->why_not_captured;
+            return reason.empty() ? std::nullopt : std::optional(reason);
+          },
+          "Why the policy of the latest rollout was not captured, or None if it was.")
+      .property("_replayed_steps", "How many calls of a policy have been replays.",
+                [](const Ref<Env>& self) { return self->replayed_steps; })
       .property("_fast_steps", "How many steps have run on the raw interface.",
                 [](const Ref<Env>& self) { return self->fast_steps; })
       .def(

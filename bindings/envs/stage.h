@@ -1,7 +1,7 @@
 #pragma once
 
+#include "capture/snapshot.h"
 #include "envs/python_env.h"
-#include "envs/snapshot.h"
 #include "tensorgrove/transforms/transform.h"
 
 namespace tensorgrove::python {

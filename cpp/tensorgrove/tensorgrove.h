@@ -4,6 +4,8 @@
 // Other headers are private, and are installed only if one of these needs them.
 
 #include "tensorgrove/batch/serial_env.h"
+#include "tensorgrove/capture/captured.h"
+#include "tensorgrove/capture/modes.h"
 #include "tensorgrove/core/error.h"
 #include "tensorgrove/core/index.h"
 #include "tensorgrove/core/key.h"

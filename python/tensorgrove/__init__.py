@@ -20,6 +20,7 @@ from tensorgrove._base._settings import set_lazy_legacy as set_lazy_legacy
 from tensorgrove._base._settings import set_list_to_stack as set_list_to_stack
 from tensorgrove._base._settings import set_printoptions as set_printoptions
 from tensorgrove._C import direct_route as direct_route
+from tensorgrove._C import set_capture as set_capture
 from tensorgrove._C import set_direct_route as set_direct_route
 from tensorgrove._containers._collate import collate as collate
 from tensorgrove._containers._collection import LazyStackedTensorDict as LazyStackedTensorDict

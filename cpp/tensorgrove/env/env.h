@@ -104,6 +104,10 @@ class Env : public Shared {
   bool is_closed = false;
   /// How many steps have run on its dynamics. It shows whether rollouts take the fast loop.
   int64_t fast_steps = 0;
+  /// How many calls of a policy have been replays of a recording.
+  int64_t replayed_steps = 0;
+  /// Why the policy of the latest rollout that had one was not captured. Empty if it was.
+  std::string why_not_captured = "no rollout has had a policy";
 
  protected:
   /// A new container of first observations. `input` may be undefined. Missing flags are false.

@@ -56,8 +56,7 @@ class BoundPolicy {
   TensorDict run(const StepBuffer& input) {
     c10::SmallVector<Value, 4> given;
     for (size_t at = 0; at < reads_.size(); ++at) {
-      given.push_back(kept_reads_[at] != nullptr ? *kept_reads_[at]
-                                                 : Value(leaf::clone(router_, reads_[at]->tensor)));
+      given.push_back(kept_reads_[at] != nullptr ? *kept_reads_[at] : Value(reads_[at]->copy()));
     }
     const std::vector<Value> results = routing_->function(given);
     const auto fits = [&](const Value& value, const Slot* slot) {
@@ -72,15 +71,15 @@ class BoundPolicy {
       return data;
     }
     // What a policy changes in place is recorded, as in the container loop.
-    for (size_t at = 0; at < given.size(); ++at) fill(reads_[at], given[at]);
+    for (size_t at = 0; at < given.size(); ++at) reads_[at]->fill(given[at].tensor());
     for (Kept& kept : kept_) {
       if (kept.result) {
         kept.value = results[*kept.result];
       } else {
-        fill(kept.slot, kept.value);
+        kept.slot->fill(kept.value.tensor());
       }
     }
-    for (size_t at = 0; at < results.size(); ++at) fill(writes_[at], results[at]);
+    for (size_t at = 0; at < results.size(); ++at) writes_[at]->fill(results[at].tensor());
     return {};
   }
 
@@ -106,10 +105,6 @@ class BoundPolicy {
     std::optional<size_t> result;
   };
 
-  static void fill(const Slot* slot, const Value& value) {
-    slot->fill_from(leaf::bytes(value.tensor()));
-  }
-
   leaf::Router router_;
   const PolicyRouting* routing_ = nullptr;
   std::vector<const Slot*> reads_, writes_;
@@ -120,8 +115,15 @@ class BoundPolicy {
 
 class FastLoop {
  public:
-  FastLoop(Env& env, const RolloutOptions& options, Dynamics& dynamics, StepBuffer input)
-      : env_(env), options_(options), dynamics_(dynamics), input_(std::move(input)) {}
+  /// `chosen` is `input`, with the entries that a captured policy puts under "next".
+  FastLoop(Env& env, const RolloutOptions& options, BufferedCall* captured, Dynamics& dynamics,
+           StepBuffer input, StepBuffer chosen)
+      : env_(env),
+        options_(options),
+        captured_(captured),
+        dynamics_(dynamics),
+        input_(std::move(input)),
+        chosen_(std::move(chosen)) {}
 
   /// Returns false if the buffers lack an entry that the loop needs.
   bool bind(const TensorDict& first) {
@@ -143,6 +145,7 @@ class FastLoop {
     resets_directly_ = dynamics_.traits().can_reset && endings_.size() == 1 &&
                        endings_[0]->key.size() == 1 && endings_[0]->size == row_count_;
     if (resets_directly_ && !batch.empty()) rows_ = leaf::allocate(batch, at::kBool);
+    if (captured_ != nullptr) return true;
     if (options_.policy)
       return options_.routing && policy_.bind(*options_.routing, input_, outcome, first);
     draw_actions_ = dynamics_.sampler(input_);
@@ -157,7 +160,7 @@ class FastLoop {
       check_interrupt();
       if (TensorDict input = choose_action(); input.defined())
         return {std::move(input), Stage::BeforeStep, recorded};
-      const TensorDict other = dynamics_.step(input_.data());
+      const TensorDict other = dynamics_.step(chosen_.data());
       const bool is_done = std::ranges::any_of(endings_, [](const Slot* flag) {
         return std::any_of(flag->data, flag->data + flag->size, std::to_integer<bool>);
       });
@@ -191,8 +194,17 @@ class FastLoop {
       draw_actions_();
       return {};
     }
+    if (captured_ != nullptr) return captured_->replay() ? TensorDict() : call_captured();
     TensorDict input = policy_.run(input_);
     return input.defined() || dynamics_.is_current() ? input : policy_.with_kept(input_.data());
+  }
+
+  TensorDict call_captured() {
+    TensorDict result = captured_->call({input_.copy()});
+    if (!captured_->refusal().empty() || !dynamics_.is_current() || !chosen_.store(result))
+      return result;
+    captured_->bind({input_.data()}, chosen_);
+    return {};
   }
 
   TensorDict reset() {
@@ -223,8 +235,9 @@ class FastLoop {
 
   Env& env_;
   const RolloutOptions& options_;
+  BufferedCall* captured_;
   Dynamics& dynamics_;
-  StepBuffer input_;
+  StepBuffer input_, chosen_;
   BoundPolicy policy_;
   std::function<void()> draw_actions_;
   std::vector<Carried> carried_;
@@ -236,31 +249,38 @@ class FastLoop {
   Tensor rows_;
 };
 
-bool is_observed(const RolloutOptions& options) {
+bool is_observed(const RolloutOptions& options, bool is_captured) {
   const auto moves = [](const std::optional<at::Device>& device) {
     return device && !device->is_cpu();
   };
-  return options.callback || options.next_action || (options.policy && !options.routing) ||
-         moves(options.policy_device) || moves(options.storing_device);
-}
-
-std::optional<StepBuffer> buffer_like(const TensorDict& data) {
-  return StepBuffer::over(data) ? StepBuffer::over(clone(data)) : std::nullopt;
+  return options.callback || options.next_action ||
+         (options.policy && !options.routing && !is_captured) || moves(options.policy_device) ||
+         moves(options.storing_device);
 }
 
 }  // namespace
 
-Resumption run_fast_loop(Env& env, const RolloutOptions& options, int64_t steps, Sink& sink,
-                         const TensorDict& input, const TensorDict& outcome) {
+Resumption run_fast_loop(Env& env, const RolloutOptions& options, BufferedCall* captured,
+                         int64_t steps, Sink& sink, const FirstStep& first) {
   const StepKeys& keys = step_keys();
-  if (is_observed(options) || input.dim() != env.batch_size().size() || input.contains(keys.step) ||
-      input.contains(keys.next))
+  const TensorDict& input = first.next_input;
+  if (is_observed(options, captured != nullptr) || input.dim() != env.batch_size().size() ||
+      input.contains(keys.step) || input.contains(keys.next))
     return {input};
   const std::unique_ptr<Dynamics> dynamics = env.dynamics();
-  std::optional<StepBuffer> inputs = dynamics ? buffer_like(input) : std::nullopt;
-  std::optional<StepBuffer> outputs = inputs ? buffer_like(outcome) : std::nullopt;
+  std::optional<StepBuffer> inputs = dynamics ? StepBuffer::like(input) : std::nullopt;
+  std::optional<StepBuffer> outputs = inputs ? StepBuffer::like(first.outcome) : std::nullopt;
   if (!inputs || !outputs || !dynamics->bind(*std::move(outputs))) return {input};
-  FastLoop loop(env, options, *dynamics, *std::move(inputs));
+  StepBuffer chosen = *inputs;
+  if (captured != nullptr) {
+    captured->unbind();
+    if (first.preset.defined()) {
+      const std::optional<StepBuffer> preset = StepBuffer::like(first.preset);
+      if (!preset) return {input};
+      chosen = inputs->with(keys.next, *preset);
+    }
+  }
+  FastLoop loop(env, options, captured, *dynamics, *std::move(inputs), std::move(chosen));
   return loop.bind(input) ? loop.run(steps, sink) : Resumption{input};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorgrove/env/buffered_call.h"
 #include "tensorgrove/env/stepper.h"
 
 namespace tensorgrove {
@@ -15,12 +16,19 @@ struct Resumption {
   int64_t recorded = 0;
 };
 
-/// Takes up to `steps` steps from `input` on the environment's Dynamics. `outcome` is the "next" of
-/// the step before, which shows the layout.
+/// What the first step of a run shows of the layout.
+struct FirstStep {
+  /// What the policy put under "next", if anything, and what was there after the step.
+  TensorDict preset, outcome;
+  TensorDict next_input;
+};
+
+/// Takes up to `steps` further steps on the environment's Dynamics. `captured` is the policy, if
+/// it is being captured.
 ///
 /// It does nothing if user code could tell the difference. It leaves the last step unrecorded, and
 /// also stops at the end of a rollout's episode and at any value that does not fit its buffers.
-Resumption run_fast_loop(Env& env, const RolloutOptions& options, int64_t steps, Sink& sink,
-                         const TensorDict& input, const TensorDict& outcome);
+Resumption run_fast_loop(Env& env, const RolloutOptions& options, BufferedCall* captured,
+                         int64_t steps, Sink& sink, const FirstStep& first);
 
 }  // namespace tensorgrove

@@ -6,6 +6,10 @@
 
 namespace tensorgrove {
 
+namespace capture {
+class Inspector;
+}
+
 /// Chooses actions. It may write them into its argument, or return a container to be merged in.
 using Policy = std::function<TensorDict(const TensorDict&)>;
 
@@ -31,6 +35,11 @@ struct RolloutOptions {
   Policy policy;
   /// What `policy` amounts to, if that is known. It is called instead whenever its inputs exist.
   std::optional<PolicyRouting> routing;
+  /// Says that `policy` meets the contract of `Captured`. It is then recorded and replayed, within
+  /// the fast loop.
+  bool capture_policy = false;
+  /// For a host language, which vouches for the policy by looking at the code that it runs.
+  std::shared_ptr<capture::Inspector> inspector;
   /// Gives each action in turn, and an undefined value to end the rollout.
   std::function<Value()> next_action;
   /// Runs between steps, on the next input; with WhenDone::Reset, on the finished transition.

@@ -11,6 +11,20 @@
 
 namespace tensorgrove {
 
+Stepper::Stepper(Env& env, RolloutOptions options) : env_(env), options_(std::move(options)) {
+  if (!options_.policy) return;
+  const bool captures = options_.capture_policy;
+  env_.why_not_captured = captures ? "" : "the option capture_policy is not set";
+  if (!captures) return;
+  const auto choose = [policy = options_.policy](c10::ArrayRef<Value> arguments) {
+    const TensorDict& input = arguments.front().node();
+    const TensorDict chosen = policy(input);
+    return !chosen.defined() || chosen.is(input) ? input : update(input, chosen);
+  };
+  captured_ = std::make_shared<BufferedCall>(
+      choose, options_.inspector ? options_.inspector : std::make_shared<capture::Inspector>());
+}
+
 int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
   using Stage = Resumption::Stage;
   if (options_.policy && options_.next_action)
@@ -22,6 +36,7 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
   while (taken < steps && now.data.defined()) {
     check_interrupt();
     if (now.stage == Stage::BeforeAction && !choose_action(now.data)) return taken;
+    const Value preset = taken == 0 ? now.data.get(step_keys().next) : Value();
     const bool is_last = ++taken == steps && ending == Ending::Stop;
     TensorDict transition = now.data;
     TensorDict input;
@@ -39,8 +54,11 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
     // The first step has checked the environment and the policy, and shown the layout.
     if (taken > 1 || taken == steps || !input.defined()) continue;
     if (const Value outcome = transition.get(step_keys().next); outcome.is_nested())
-      now = run_fast_loop(env_, options_, steps - taken, sink, input, outcome.node());
+      now =
+          run_fast_loop(env_, options_, captured_.get(), steps - taken, sink,
+                        {.preset = preset.node(), .outcome = outcome.node(), .next_input = input});
     taken += now.recorded;
+    review_capture();
   }
   if (ending == Ending::Pause) input_ = now.data;
   return taken;
@@ -74,7 +92,19 @@ bool Stepper::choose_action(const TensorDict& input) {
   return true;
 }
 
-TensorDict Stepper::call_policy(const TensorDict& input) const {
+void Stepper::review_capture() {
+  if (captured_) env_.replayed_steps += std::exchange(captured_->replays, 0);
+  if (!captured_ || captured_->refusal().empty()) return;
+  env_.why_not_captured = captured_->refusal();
+  captured_.reset();
+}
+
+TensorDict Stepper::call_policy(const TensorDict& input) {
+  if (captured_) {
+    TensorDict chosen = captured_->call({input});
+    review_capture();
+    return chosen;
+  }
   if (const std::optional<PolicyRouting>& routing = options_.routing) {
     const std::vector<Value> values = nn::read_inputs(input, routing->in_keys);
     if (std::ranges::all_of(values, &Value::defined)) {

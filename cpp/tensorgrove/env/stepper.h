@@ -4,6 +4,8 @@
 
 namespace tensorgrove {
 
+class BufferedCall;
+
 /// Where a Stepper writes its transitions.
 class Sink {
  public:
@@ -22,7 +24,7 @@ class Sink {
 class Stepper {
  public:
   /// `env` must outlive it. The options `set_truncated` and `out` are for `rollout` alone.
-  Stepper(Env& env, RolloutOptions options) : env_(env), options_(std::move(options)) {}
+  Stepper(Env& env, RolloutOptions options);
 
   /// Takes up to `steps` steps, and returns how many. It resets what the last step has ended, so
   /// that several calls give the transitions of one long call.
@@ -39,7 +41,9 @@ class Stepper {
   TensorDict first_input();
   /// Returns false when the given actions have run out.
   bool choose_action(const TensorDict& input);
-  TensorDict call_policy(const TensorDict& input) const;
+  TensorDict call_policy(const TensorDict& input);
+  /// Tells the environment how capture has gone, and gives it up if it was refused.
+  void review_capture();
   bool replay_action(const TensorDict& input);
   void record(Sink& sink, const TensorDict& transition);
   /// The input that follows a recorded transition. Undefined if the rollout ends there.
@@ -47,6 +51,8 @@ class Stepper {
 
   Env& env_;
   RolloutOptions options_;
+  /// The policy, while it is being captured.
+  std::shared_ptr<BufferedCall> captured_;
   bool has_started_ = false;
   TensorDict input_;
   /// For WhenDone::StopAtLast: the rows that have not finished, once any has, and the last record.

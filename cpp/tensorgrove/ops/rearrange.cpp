@@ -185,7 +185,7 @@ TensorDict repeat_interleave(const TensorDict& td, const Tensor& counts,
     return repeat_interleave(td.dim() == 1 ? td : flatten(td), counts, dim.value_or(0));
   check_integers("repeat_interleave", counts);
   const size_t along = wrap_dim("repeat_interleave", *dim, td.dim());
-  if (counts.dim() == 0 && counts.scalar_type() == at::kLong && leaf::is_cpu_memory(counts)) {
+  if (counts.dim() == 0 && counts.scalar_type() == at::kLong && leaf::Router().readable(counts)) {
     const auto each = [count = *counts.const_data_ptr<int64_t>()](const Tensor& rows) {
       return rows.repeat_interleave(count);
     };

@@ -59,7 +59,7 @@ void set_flag(const TensorDict& data, const Path& key, const Tensor& flags) {
 }
 
 /// A transform whose `forward` handles a whole rollout, "next" included.
-class Episodic : public BorrowingTransform {
+class Episodic : public PureTransform {
  public:
   TensorDict replay(const Context& context, TensorDict rollout) override {
     return forward(context, std::move(rollout));
@@ -297,6 +297,8 @@ class EndOfLife final : public Episodic {
   TensorDict step(const Context& context, const TensorDict& input, TensorDict next) override {
     return flagged(input, set(next, options_.lives_key, lives(context, next)));
   }
+
+  Purity purity() const override { return Purity::None; }
 
   /// The lives cannot be counted afterwards, so the data must have them.
   TensorDict forward(const Context& /*context*/, TensorDict data) override {

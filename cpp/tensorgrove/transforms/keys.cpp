@@ -9,7 +9,7 @@
 namespace tensorgrove::transforms {
 namespace {
 
-class Rename final : public BorrowingTransform {
+class Rename final : public PureTransform {
  public:
   Rename(const TransformKeys& keys, bool keeps_originals)
       : keys_(keys.paired(kName)), keeps_originals_(keeps_originals) {
@@ -85,7 +85,7 @@ class Rename final : public BorrowingTransform {
   bool keeps_originals_;
 };
 
-class Select final : public BorrowingTransform {
+class Select final : public PureTransform {
  public:
   Select(std::vector<Path> keys, SelectOptions options)
       : keys_(std::move(keys)), options_(options) {}
@@ -133,7 +133,7 @@ class Select final : public BorrowingTransform {
   SelectOptions options_;
 };
 
-class Exclude final : public BorrowingTransform {
+class Exclude final : public PureTransform {
  public:
   Exclude(std::vector<Path> keys, bool inverse) : keys_(std::move(keys)), inverse_(inverse) {}
 
@@ -162,7 +162,7 @@ class Exclude final : public BorrowingTransform {
   bool inverse_;
 };
 
-class CatTensors final : public BorrowingTransform {
+class CatTensors final : public PureTransform {
  public:
   explicit CatTensors(CatOptions options) : options_(std::move(options)) {}
 

@@ -36,6 +36,8 @@ class Mapping : public BorrowingTransform {
     bool maps_input_specs = true;
     /// How many of a tensor's last dimensions `apply` works on. None may be a batch dimension.
     int64_t feature_dims = 0;
+    /// Whether both functions do nothing but call ATen operators, so that they can be replayed.
+    bool is_pure = false;
   };
 
   Mapping(std::string name, const TransformKeys& keys, Rule rule)
@@ -46,6 +48,7 @@ class Mapping : public BorrowingTransform {
   TensorDict call(const Context& context, TensorDict data) override;
   TensorDict invert(const Context& context, TensorDict input) override;
   bool inverts() const override { return !keys_.in_inv.empty(); }
+  Purity purity() const override { return rule_.is_pure ? Purity::StepsAndResets : Purity::None; }
   void transform_specs(const Context& context, EnvSpecs& specs) override;
   /// A key that only "next" has, such as a reward, is transformed there.
   TensorDict forward(const Context& context, TensorDict data) override;

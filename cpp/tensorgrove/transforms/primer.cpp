@@ -42,6 +42,8 @@ class Primer final : public BorrowingTransform {
     return next;
   }
 
+  Purity purity() const override { return Purity::Steps; }
+
   TensorDict forward(const Context& context, TensorDict data) override {
     return prime(context, {}, data);
   }

@@ -1,13 +1,13 @@
 #include "tensorgrove/transforms/statistics.h"
 
-#include <ATen/ops/linalg_vector_norm_ops.h>
 #include <c10/core/InferenceMode.h>
 
 #include <cfloat>
 #include <cmath>
 
+#include "tensorgrove/capture/modes.h"
 #include "tensorgrove/core/aten.h"
-#include "tensorgrove/leaf/route.h"
+#include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/transforms/timeline.h"
 
@@ -106,9 +106,9 @@ Statistics usable_part(Statistics statistics) {
 Statistics with_samples(const Statistics& old, const Tensor& samples, const Tensor& rows,
                         const Decay& decay) {
   if (samples.numel() == 0) return old;
-  const bool takes_all =
-      !rows.defined() && leaf::Router().direct(samples) &&
-      at::_ops::linalg_vector_norm::call(samples, 2, {}, false, {}).item<double>() < kLargest;
+  const leaf::Router router;
+  const bool takes_all = !rows.defined() && (router.direct(samples) || capture::is_recording()) &&
+                         leaf::holds(router, samples.abs().lt(kLargest), leaf::Quantifier::All);
   const int64_t rank = old.mean.dim();
   const Update update =
       takes_all ? of_all(samples, rank, decay) : of_some(samples, rows, rank, decay);

@@ -66,6 +66,19 @@ class Transform {
   /// If no transform does, rollouts can reuse the memory, and run on the fast loop.
   virtual bool retains_tensors() const { return true; }
 
+  /// Which hooks do nothing but call ATen operators and move entries, and keep what they remember
+  /// in the tensors of `state`, which they write in place. The fast loop records and replays those.
+  enum class Purity : uint8_t {
+    None,
+    /// `step` and `invert`.
+    Steps,
+    /// Also `reset`, which needs nothing of its input but the masks, and `before_reset`.
+    StepsAndResets,
+  };
+  virtual Purity purity() const { return Purity::None; }
+  /// The container of those tensors, if there is one.
+  virtual TensorDict state() const { return {}; }
+
   /// Reports the host objects that it holds, for the host's cycle collector.
   virtual void visit(Visitor /*visitor*/) const {}
 
@@ -76,6 +89,12 @@ class Transform {
 class BorrowingTransform : public Transform {
  public:
   bool retains_tensors() const override { return false; }
+};
+
+/// The base of transforms whose hooks are all pure.
+class PureTransform : public BorrowingTransform {
+ public:
+  Purity purity() const override { return Purity::StepsAndResets; }
 };
 
 using TransformPtr = std::shared_ptr<Transform>;

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "tensorgrove/env/done.h"
-#include "tensorgrove/env/dynamics.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
@@ -29,13 +28,6 @@ TensorDict unchanged(EnvSpecs& specs, const TensorDict& input) {
   for (const Role role : kOutputRoles)
     update(outcome, clone(select(input, plan->keys_of(role), IfMissing::Skip)));
   return outcome;
-}
-
-/// Transforms see what the policy put under "next", so that a primer does not replace it.
-TensorDict with_preset(const TensorDict& input, TensorDict next) {
-  const Value preset = input.get(step_keys().next);
-  if (!preset.is_nested()) return next;
-  return update(able_to_hold(copy(preset.node()), next), next);
 }
 
 /// Gives the actions that `derived` masks the masks that they have in `old`, so that a change of
@@ -77,6 +69,12 @@ void TransformedEnv::visit(Visitor visitor) const {
   Env::visit(visitor);
   if (base_) base_->visit_as_child(visitor);
   if (shown_.defined()) shown_->visit_as_child(visitor);
+}
+
+TensorDict TransformedEnv::with_preset(const TensorDict& input, TensorDict next) {
+  const Value preset = input.get(step_keys().next);
+  if (!preset.is_nested()) return next;
+  return update(able_to_hold(copy(preset.node()), next), next);
 }
 
 Context TransformedEnv::context_of(const Stage& stage) {
@@ -242,57 +240,9 @@ TensorDict TransformedEnv::on_rand_action(const TensorDict& input) {
   return has_base_actions_ ? base().rand_action(input) : Env::on_rand_action(input);
 }
 
-/// Steps the base on a buffer of its own, and runs the stages on containers over that buffer. So a
-/// transform has one implementation for both loops. Resets run on containers.
-class TransformedEnv::TransformedDynamics final : public Dynamics {
- public:
-  explicit TransformedDynamics(TransformedEnv& env)
-      : Dynamics(env), outer_(env), stages_(env.pipeline_), base_(env.base().dynamics()) {
-    const auto plan = env.specs().plan();
-    for (const Role role : kOutputRoles)
-      std::ranges::copy(plan->keys_of(role), std::back_inserter(traits_.outputs));
-    for (const Path& key : plan->keys_of(Role::State)) {
-      if (std::ranges::count(base_->traits().outputs, key) >
-          std::ranges::count(traits_.outputs, key))
-        traits_.outputs.push_back(key);
-    }
-  }
-
-  std::function<void()> sampler(const StepBuffer& input) override {
-    return outer_.has_base_actions_ ? base_->sampler(input) : Dynamics::sampler(input);
-  }
-
- private:
-  bool on_bind(std::vector<Slot> /*slots*/) override {
-    const TensorDict all =
-        outer_.base().specs().zeros({Role::Observation, Role::Reward, Role::Done, Role::State});
-    auto buffer = StepBuffer::over(select(all, base_->buffer_keys(), IfMissing::Skip));
-    return buffer && base_->bind(*std::move(buffer));
-  }
-
-  TensorDict on_step(const TensorDict& input) override {
-    const auto inputs = outer_.inputs_of(*stages_, input);
-    const TensorDict other = base_->step(inputs.front());
-    const TensorDict next =
-        outer_.pass_outcome(*stages_, inputs, 0, stages_->size(),
-                            copy(other.defined() ? other : base_->outcome().data()));
-    // A copy, since `next` may share the tensors of either buffer.
-    return outcome().store(next) ? TensorDict() : clone(next);
-  }
-
-  TransformedEnv& outer_;
-  Pipeline stages_;
-  std::unique_ptr<Dynamics> base_;
-};
-
 bool TransformedEnv::has_dynamics() {
   specs();
   return base_ && !retains_tensors_ && base_->offers_dynamics();
-}
-
-std::unique_ptr<Dynamics> TransformedEnv::make_dynamics() {
-  if (pipeline_->empty()) return base_->dynamics();
-  return std::make_unique<TransformedDynamics>(*this);
 }
 
 }  // namespace tensorgrove

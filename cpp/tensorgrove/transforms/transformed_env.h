@@ -61,6 +61,8 @@ class TransformedEnv : public Env {
   /// Never changed, so that a step can hold it while a transform changes the environment.
   using Pipeline = std::shared_ptr<const std::vector<Stage>>;
 
+  /// Transforms see what the policy put under "next", so that a primer does not replace it.
+  static TensorDict with_preset(const TensorDict& input, TensorDict next);
   Context context_of(const Stage& stage);
   void derive_specs(EnvSpecs& specs);
   /// What the parent of each stage takes, given the input of a step. The first is the base's.

@@ -71,11 +71,12 @@ Mapping::Rule cast_rule(at::ScalarType from, at::ScalarType to) {
   return {
       .apply = [=](const Context&, const Tensor& x) { return checked_cast(kCastName, x, to); },
       .invert = [=](const Context&, const Tensor& x) { return checked_cast(kCastName, x, from); },
-      .spec = [=](const Ref<Spec>& spec) { return cast_spec(spec, from, to); }};
+      .spec = [=](const Ref<Spec>& spec) { return cast_spec(spec, from, to); },
+      .is_pure = true};
 }
 
 /// Casts all entries of a dtype, which it finds in the parent's specs, or else in the data.
-class CastAll final : public BorrowingTransform {
+class CastAll final : public PureTransform {
  public:
   CastAll(at::ScalarType from, at::ScalarType to) : from_(from), to_(to) {}
 
@@ -191,7 +192,8 @@ TransformPtr affine(const char* name, const TransformKeys& keys, const Tensor& l
       return as_result(std::move(result), x, loc, scale);
     };
   };
-  Mapping::Rule rule{.apply = function(standard_normal), .invert = function(!standard_normal)};
+  Mapping::Rule rule{
+      .apply = function(standard_normal), .invert = function(!standard_normal), .is_pure = true};
   if (!is_set) {
     rule.spec = [](const Ref<Spec>& spec) {
       return mapped_spec(spec, Effect::Unknown, [](const Tensor& x) { return x.mul(1.0); });
@@ -203,9 +205,12 @@ TransformPtr affine(const char* name, const TransformKeys& keys, const Tensor& l
 /// A mapping that limits outputs and inputs alike.
 TransformPtr limiting(const char* name, const TransformKeys& keys,
                       const Mapping::Function& function) {
-  return make_mapping(
-      name, keys,
-      {.apply = function, .invert = function, .effect = Effect::Bounds, .maps_input_specs = false});
+  return make_mapping(name, keys,
+                      {.apply = function,
+                       .invert = function,
+                       .effect = Effect::Bounds,
+                       .maps_input_specs = false,
+                       .is_pure = true});
 }
 
 TransformPtr clip(const char* name, const TransformKeys& keys, const Constant& least,
@@ -268,9 +273,10 @@ TransformPtr linearise_rewards(const TransformKeys& keys, Tensor weights) {
   const auto spec = [=](const Ref<Spec>& own) {
     return mapped_spec(mapped_spec(own, Effect::Monotone, weighted), Effect::Monotone, total);
   };
-  return make_mapping(
-      "LineariseRewards", keys,
-      {.apply = [=](const Context&, const Tensor& x) { return total(weighted(x)); }, .spec = spec});
+  return make_mapping("LineariseRewards", keys,
+                      {.apply = [=](const Context&, const Tensor& x) { return total(weighted(x)); },
+                       .spec = spec,
+                       .is_pure = true});
 }
 
 TransformKeys keys_of_dtype(const EnvSpecs& specs, at::ScalarType dtype) {

@@ -186,6 +186,11 @@ class RunningNorm final : public VecNorm {
     }
   }
 
+  /// A replay would not take the lock.
+  Purity purity() const override {
+    return options_.spin_lock.defined() ? Purity::None : Purity::StepsAndResets;
+  }
+  TensorDict state() const override { return options_.statistics; }
   void visit(Visitor visitor) const override { options_.statistics->visit_as_child(visitor); }
 
  private:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tensorgrove import _C, NestedKey, TensorDictBase, is_tensor_collection
-from tensorgrove.nn import TensorDictModule
+from tensorgrove.nn import Captured, TensorDictModule
 from tensorgrove.nn._module import may_run_compiled, plain_modules
 
 Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
@@ -20,8 +20,9 @@ def _routing_of(policy: Any) -> Routing | None:
 
 
 def _parameters(policy: Any) -> list[inspect.Parameter]:
-    # torch.compile wraps a module in another, whose signature says nothing.
+    # torch.compile and capture wrap a module in another, whose signature says nothing.
     policy = getattr(policy, "_orig_mod", policy)
+    policy = policy.module if isinstance(policy, Captured) else policy
     try:
         return list(inspect.signature(getattr(policy, "forward", policy)).parameters.values())
     except (TypeError, ValueError):  # compiled functions may have no signature

@@ -6,6 +6,8 @@ from tensorgrove._containers._params_module import TensorDictParams as TensorDic
 from tensorgrove.nn import distributions as distributions
 from tensorgrove.nn._base import TensorDictModuleBase as TensorDictModuleBase
 from tensorgrove.nn._base import _keep_selected, _UnknownKeyError
+from tensorgrove.nn._capture import Captured as Captured
+from tensorgrove.nn._capture import capture as capture
 from tensorgrove.nn._composite import CompositeDistribution as CompositeDistribution
 from tensorgrove.nn._composite import composite_lp_aggregate as composite_lp_aggregate
 from tensorgrove.nn._composite import set_composite_lp_aggregate as set_composite_lp_aggregate

@@ -22,7 +22,8 @@ CPP_USES = {
     "ops": ["leaf"],
     "nn": ["ops"],
     "specs": ["ops"],
-    "env": ["specs", "nn"],
+    "capture": ["leaf"],
+    "env": ["specs", "nn", "capture"],
     "parallel": [],
     "storage": ["ops", "parallel"],
     "tables": ["storage"],
@@ -38,7 +39,8 @@ BINDING_USES = {
     "bindings/io": ["bindings/containers", "tables", "distributed"],
     "bindings/nn": ["bindings/containers", "nn"],
     "bindings/specs": ["bindings/containers", "specs"],
-    "bindings/envs": ["bindings/nn", "bindings/specs", "batch", "sims", "transforms"],
+    "bindings/capture": ["bindings/nn", "bindings/specs", "capture"],
+    "bindings/envs": ["bindings/capture", "batch", "sims", "transforms"],
 }
 # A module may import from its own row and from earlier ones. "" is the package's `__init__`.
 PYTHON_LAYERS = [

@@ -1,6 +1,9 @@
-#include "envs/snapshot.h"
+#include "capture/snapshot.h"
+
+#include <atomic>
 
 #include "specs/spec_types.h"
+#include "tensorgrove/capture/memory.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove::python {
@@ -32,10 +35,30 @@ unsigned int version_of(nb::handle cls) {
   return reinterpret_cast<PyTypeObject*>(cls.ptr())->tp_version_tag;
 }
 
-uint32_t version_of(const Tensor& tensor) {
-  const c10::VariableVersion& counter = tensor.unsafeGetTensorImpl()->version_counter();
-  return counter.enabled() ? counter.current_version() : 0;
+#if PY_VERSION_HEX >= 0x030C0000
+/// Counts the changes of all dicts that a snapshot has ever held.
+std::atomic<uint64_t> dict_changes = 0;
+
+/// Negative if other libraries have taken all of CPython's watchers.
+int dict_watcher() {
+  static const int watcher = [] {
+    const int added = PyDict_AddWatcher([](PyDict_WatchEvent, PyObject*, PyObject*, PyObject*) {
+      dict_changes.fetch_add(1, std::memory_order_relaxed);
+      return 0;
+    });
+    if (added < 0) PyErr_Clear();
+    return added;
+  }();
+  return watcher;
 }
+
+void watch(nb::handle dict) {
+  if (dict_watcher() >= 0 && PyDict_Watch(dict_watcher(), dict.ptr()) != 0)
+    throw nb::python_error();
+}
+#else
+void watch(nb::handle /*dict*/) {}
+#endif
 
 /// The tensor's bytes. Empty unless it is contiguous and on the CPU.
 std::string_view bytes_of(const Tensor& tensor) {
@@ -56,6 +79,7 @@ void Snapshot::add(nb::handle source) {
     for (const nb::handle item : nb::borrow<nb::list>(source))
       list.items.push_back(nb::borrow(item));
   } else if (PyDict_Check(source.ptr())) {
+    watch(source);
     Items& dict = dicts_.emplace_back(Items{.source = held});
     for (const auto [key, value] : nb::borrow<nb::dict>(source))
       dict.items.insert(dict.items.end(), {nb::borrow(key), nb::borrow(value)});
@@ -66,12 +90,9 @@ void Snapshot::add(nb::handle source) {
     classes_.push_back({held, version_of(source)});
   } else if (is_tensor(source)) {
     const Tensor& tensor = as_tensor(source);
-    tensors_.push_back({held, std::string(bytes_of(tensor)), version_of(tensor)});
+    tensors_.push_back({held, std::string(bytes_of(tensor)), capture::version_of(tensor)});
   } else if (PyTuple_Check(source.ptr())) {
-    const nb::object dict = source[0];
-    const nb::object key = source[1];
-    if (!PyDict_Check(dict.ptr())) fail(ErrorKind::Type, "expected a dict, got ", type_of(dict));
-    entries_.push_back({dict, key, find_in_dict(dict, key)});
+    add_entry(source[0], source[1]);
   } else {
     const auto specs = load<Ref<Composite>>(source);
     specs->watch();
@@ -79,12 +100,46 @@ void Snapshot::add(nb::handle source) {
   }
 }
 
+void Snapshot::add_entry(nb::handle dict, nb::handle key) {
+  if (!PyDict_Check(dict.ptr())) fail(ErrorKind::Type, "expected a dict, got ", type_of(dict));
+  watch(dict);
+  entries_.push_back({nb::borrow(dict), nb::borrow(key), find_in_dict(dict, key)});
+}
+
+std::optional<uint64_t> Snapshot::dict_version() const {
+#if PY_VERSION_HEX >= 0x030C0000
+  if (dict_watcher() < 0) return std::nullopt;
+  return dict_changes.load(std::memory_order_relaxed);
+#else
+  // Each dict has a version of its own, which only grows.
+  const auto version = [](nb::handle dict) {
+    return reinterpret_cast<PyDictObject*>(dict.ptr())->ma_version_tag;
+  };
+  uint64_t sum = 0;
+  for (const Items& own : dicts_) sum += version(own.source);
+  for (const Entry& own : entries_) sum += version(own.dict);
+  return sum;
+#endif
+}
+
+bool Snapshot::has_same_dicts() const {
+  using std::ranges::all_of;
+  const std::optional<uint64_t> version = dict_version();
+  if (version && version == dicts_seen_) return true;
+  const bool is_same =
+      all_of(dicts_, [](const Items& own) { return has_pairs(own.source.ptr(), own.items); }) &&
+      all_of(entries_,
+             [](const Entry& own) { return find_in_dict(own.dict, own.key).is(own.value); });
+  if (is_same) dicts_seen_ = version;
+  return is_same;
+}
+
 bool Snapshot::is_current() const {
   using std::ranges::all_of;
   const auto has_values = [](const Values& own) {
     const Tensor& tensor = as_tensor(own.source);
     const std::string_view bytes = bytes_of(tensor);
-    return bytes == own.bytes && (!bytes.empty() || version_of(tensor) == own.version);
+    return bytes == own.bytes && (!bytes.empty() || capture::version_of(tensor) == own.version);
   };
   const auto has_specs = [](const Specs& own) {
     if (own.epoch != Composite::epoch() && !own.source->equals(*own.copy)) return false;
@@ -92,9 +147,7 @@ bool Snapshot::is_current() const {
     return true;
   };
   return all_of(lists_, [](const Items& own) { return has_items(own.source.ptr(), own.items); }) &&
-         all_of(dicts_, [](const Items& own) { return has_pairs(own.source.ptr(), own.items); }) &&
-         all_of(entries_,
-                [](const Entry& own) { return find_in_dict(own.dict, own.key).is(own.value); }) &&
+         has_same_dicts() &&
          all_of(classes_, [](const Class& own) { return version_of(own.source) == own.version; }) &&
          all_of(tensors_, has_values) && all_of(specs_, has_specs);
 }

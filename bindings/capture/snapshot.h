@@ -15,6 +15,10 @@ class Snapshot {
   /// compared by its version, and others by their bytes.
   explicit Snapshot(nb::handle sources);
 
+  /// Adds one such source, or the value that a dict has for one key.
+  void add(nb::handle source);
+  void add_entry(nb::handle dict, nb::handle key);
+
   bool is_current() const;
   void visit(Visitor visitor) const;
 
@@ -45,8 +49,12 @@ class Snapshot {
     mutable uint64_t epoch;
   };
 
-  void add(nb::handle source);
+  /// A number that changes whenever one of the dicts does, or nothing if there is no such number.
+  std::optional<uint64_t> dict_version() const;
+  bool has_same_dicts() const;
 
+  /// The `dict_version` at which they were last found unchanged.
+  mutable std::optional<uint64_t> dicts_seen_;
   std::vector<Items> lists_;
   std::vector<Items> dicts_;
   std::vector<Entry> entries_;

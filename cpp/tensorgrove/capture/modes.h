@@ -1,0 +1,37 @@
+#pragma once
+
+#include <c10/core/DispatchKeySet.h>
+
+#include <cstdint>
+#include <string_view>
+
+namespace tensorgrove {
+
+/// Turns capture on or off for the process, and returns the previous setting. It starts on, unless
+/// the environment variable TENSORGROVE_CAPTURE is 0. Results are the same either way.
+bool set_capture(bool enabled);
+
+namespace capture {
+
+/// The dispatch key under which calls are recorded. torch reserves it for libraries, and leaves it
+/// out while `torch.tensor` fills a new tensor by hand.
+inline constexpr c10::DispatchKey kRecordingKey = c10::DispatchKey::DeferredInit;
+
+/// Whether this thread is recording. Code must then reach values through operators only.
+bool is_recording();
+
+/// The settings of this thread and of the process that decide what operators compute.
+struct Modes {
+  Modes();
+  bool operator==(const Modes&) const = default;
+
+  /// Why nothing can be captured under them, or else an empty text.
+  std::string_view obstacle() const;
+
+  c10::DispatchKeySet included, excluded;
+  bool is_enabled, has_gradients, has_function_mode;
+  uint8_t default_dtype, matmul_precision;
+};
+
+}  // namespace capture
+}  // namespace tensorgrove

@@ -1,0 +1,48 @@
+#include "tensorgrove/env/buffered_call.h"
+
+#include <algorithm>
+
+#include "tensorgrove/capture/graph.h"
+
+namespace tensorgrove {
+
+BufferedCall::BufferedCall(Function function, std::shared_ptr<capture::Inspector> inspector)
+    : function_([function = std::move(function)](c10::ArrayRef<Value> arguments) {
+        return capture::Values{function(arguments)};
+      }),
+      inspector_(std::move(inspector)) {}
+
+TensorDict BufferedCall::call(c10::ArrayRef<Value> arguments) {
+  capture::Cache::Outcome outcome = cache_.call(function_, arguments, *inspector_);
+  latest_ = std::move(outcome.replayed);
+  replays += latest_ != nullptr;
+  return outcome.results.front().node();
+}
+
+void BufferedCall::bind(c10::ArrayRef<Value> sources, const StepBuffer& target) {
+  // The cache has dropped a recording that only this holds.
+  std::erase_if(bindings_, [](const Binding& own) { return own.graph.use_count() == 1; });
+  if (!latest_ || std::ranges::count(bindings_, latest_, &Binding::graph) > 0) return;
+  const capture::Modes modes;
+  if (capture::Step step = latest_->bind(capture::Arguments(sources, modes).tensors, target.data()))
+    bindings_.push_back({latest_, modes, std::move(step)});
+}
+
+bool BufferedCall::replay() {
+  if (bindings_.empty()) return false;
+  const capture::Modes modes;
+  for (Binding& binding : bindings_) {
+    capture::Graph& graph = *binding.graph;
+    if (binding.modes != modes || !graph.tape.is_current() ||
+        (graph.guard && !graph.guard->holds()) || !binding.step())
+      continue;
+    graph.misses = 0;
+    ++graph.replays;
+    ++replays;
+    if (&binding != &bindings_.front()) std::swap(binding, bindings_.front());
+    return true;
+  }
+  return false;
+}
+
+}  // namespace tensorgrove

@@ -1,0 +1,140 @@
+"""Decides from the Python code that a call ran whether a replay may take its place.
+
+A replay repeats ATen's calls and nothing else. So the code must be known to do no more than that,
+or a user must have vouched for it. Each function returns its objection, or an empty text.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import random
+import sys
+import types
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from tensorgrove._base._torch_private import global_hooks
+from tensorgrove.nn._composite import _aggregation
+from tensorgrove.nn._dispatch import dispatching
+from tensorgrove.nn._interaction import _interaction
+from tensorgrove.nn._scales import _MAPPINGS
+from tensorgrove.nn._skipping import _skipping
+
+Ran = Sequence[tuple[types.CodeType, dict[str, Any], bool]]
+"""Each function's code and globals, and whether it ran within code that is vouched for."""
+
+# Modules, with those below them, whose code computes from tensors and from the state that is
+# guarded. The standard library's are those that the others call.
+_KNOWN = """
+    abc collections contextlib enum functools inspect numbers os typing _collections_abc
+    torch._VF torch._jit_internal torch._tensor torch.autograd.function torch.autograd.grad_mode
+    torch.compiler torch.cuda torch.distributions torch.functional torch.nn.functional
+    torch.nn.modules torch.nn.parameter torch.nn.utils.parametrize torch.overrides
+    torch.utils._contextlib torch._functorch.utils
+    tensorgrove._base._settings tensorgrove._containers tensorgrove._methods tensorgrove._tensorclass
+    tensorgrove.compat tensorgrove.envs._policies tensorgrove.nn tensorgrove.specs tensorgrove.utils
+""".split()  # noqa: SIM905
+_KNOWN_OF_TORCHRL = """
+    torchrl._utils torchrl.data.tensor_specs torchrl.envs.utils torchrl.modules.distributions
+    torchrl.modules.models.exploration torchrl.modules.models.models torchrl.modules.models.utils
+    torchrl.modules.tensordict_module.actors torchrl.modules.tensordict_module.common
+    torchrl.modules.tensordict_module.exploration torchrl.modules.tensordict_module.probabilistic
+    torchrl.modules.tensordict_module.rnn torchrl.modules.tensordict_module.sequence
+""".split()  # noqa: SIM905
+_TORCHRL_RELEASES = ("0.14.",)
+
+# These reach a tensor's values without an operator.
+_RAW_METHODS = {"__array__", "__dlpack__", "_to_dlpack", "apply_", "map2_", "map_", "numpy", "tolist"}
+# The attributes of a TensorDictModule that compiled code reads, and the methods that C calls.
+_IMPLICIT_NAMES = {"__call__", "_in_keys", "_out_keys", "forward", "inplace", "method", "module"}
+_ADVICE = "If it has no side effects, wrap it in tensorgrove.nn.capture"
+
+
+@functools.cache
+def _is_known(module: str) -> bool:
+    release = getattr(sys.modules.get("torchrl"), "__version__", None) or ""
+    known = [*_KNOWN, *(_KNOWN_OF_TORCHRL if release.startswith(_TORCHRL_RELEASES) else ())]
+    return any(f"{module}.".startswith(f"{each}.") for each in known)
+
+
+def _is_library(names: dict[str, Any]) -> bool:
+    return _is_known(str(names.get("__name__")))
+
+
+def _objection_to(function: Any) -> str:
+    """For a compiled function whose effect or result a replay would lose."""
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    owner = getattr(function, "__objclass__", owner)
+    cls = owner if isinstance(owner, type) else type(owner)
+    if name in _RAW_METHODS and (issubclass(cls, torch.Tensor) or cls in torch.Tensor.__mro__):
+        return f"it calls .{name}()"
+    if issubclass(cls, torch.Generator) and name != "initial_seed":
+        return f"it calls a generator's {name}()"
+    if issubclass(cls, random.Random.__mro__[1]):
+        return "it draws from Python's random"
+    module = getattr(function, "__module__", None)
+    is_effect = module == "time" or (module, name) in {("builtins", "print"), ("_warnings", "warn")}
+    return f"it calls {name}()" if is_effect else ""
+
+
+def review_code(ran: Ran, called: Iterable[Any]) -> str:
+    """Judges the functions that ran, and the compiled ones that they called."""
+    for code, names, is_vouched in ran:
+        if not is_vouched and not _is_library(names):
+            name = getattr(code, "co_qualname", code.co_name)
+            return f"{name} ({code.co_filename}:{code.co_firstlineno}) is not known code. {_ADVICE}"
+    return next(filter(None, map(_objection_to, called)), "")
+
+
+def _settings() -> list[Any]:
+    """The state of the process that library code reads."""
+    hooks = ("forward", "forward_pre", "backward", "backward_pre")
+    recurrent = sys.modules.get("torchrl.modules.tensordict_module.rnn")
+    return [
+        *(_aggregation, dispatching, _interaction, _skipping, _MAPPINGS, os.environ),
+        *(global_hooks(kind, "capture") for kind in hooks),
+        torch.distributions.Distribution,
+        getattr(recurrent, "recurrent_mode_state_manager", None),
+    ]
+
+
+def state_read_by(ran: Ran) -> tuple[set[str] | None, list[Any], list[Any]]:
+    """The names that the code may look up, the users' globals with their names, and the settings.
+
+    The names are None if only library code ran. They include "*" if any might be computed.
+    """
+    own = [(names, code.co_names) for code, names, _ in ran if not _is_library(names)]
+    if not own:
+        return None, [], _settings()
+    found = {name for code, _, _ in ran for name in (*code.co_names, *code.co_consts) if type(name) is str}
+    if any({"getattr", "vars", "__dict__"}.intersection(used) for _, used in own):
+        found.add("*")
+    return found | _IMPLICIT_NAMES, own, _settings()
+
+
+def _is_pure(function: Any) -> bool:
+    """Whether a compiled callable is torch's, or only passes its call on."""
+    if isinstance(function, (functools.partial, weakref.ref)):
+        return True
+    owner = getattr(function, "__objclass__", getattr(function, "__self__", None))
+    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
+        return True
+    module = getattr(function, "__module__", None) or getattr(owner, "__module__", None)
+    is_listed = str(module).partition(".")[0] in ("torch", "math", "_operator", "operator")
+    return is_listed and not _objection_to(function) and "Script" not in type(function).__name__
+
+
+def review_state(callables: Iterable[Any], classes: Iterable[type], names: set[str] | None) -> str:
+    """Judges the objects that the code can reach. The hook does not see every compiled call."""
+    for function in callables:
+        if not _is_pure(function):
+            return f"{function!r} is not known code. {_ADVICE}"
+    for cls in classes:
+        is_generator = str(getattr(cls, "__module__", "")).startswith("numpy.random")
+        if is_generator and any(name[0] != "_" and hasattr(cls, name) for name in names or () if name):
+            return "it may draw from NumPy's random"
+    return ""

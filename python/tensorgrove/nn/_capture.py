@@ -1,0 +1,62 @@
+"""Functions and modules whose ATen calls are recorded once, and then replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tensorgrove import _C
+
+
+class Captured(torch.nn.Module):
+    """What `capture` returns. It holds the original as `module`, and shows its public attributes."""
+
+    def __init__(self, module: Callable[..., Any]) -> None:
+        super().__init__()
+        if isinstance(module, type) or not callable(module):
+            raise TypeError(f"capture needs a module or a function, got {module!r}")
+        self.module = module
+        self._recordings = _C.Recordings()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Has the results of the original, and its effects on tensors and tensordicts."""
+        state = self.__dict__
+        module = state["module"] if "module" in state else self._modules["module"]
+        if torch.compiler.is_dynamo_compiling():
+            return module(*args, **kwargs)
+        return self._recordings.call(module, args, kwargs)
+
+    def why_not_captured(self) -> str | None:
+        """Why the latest call ran the original. None if it was replayed, or on the way to that."""
+        return self._recordings.refusal()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "module":
+                raise
+        return getattr(self.module, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_recordings": None}  # type: ignore[no-untyped-call]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_recordings": _C.Recordings()})  # type: ignore[no-untyped-call]
+
+
+def capture(module_or_function: Callable[..., Any]) -> Captured:
+    """Makes small CPU calls many times faster, with the same results to the bit.
+
+    The ATen calls of one call are recorded, and later calls replay them with no Python. As for a
+    CUDA graph, you vouch that the code has no Python side effects. It may read attributes and
+    variables, and branch on tensors: it is recorded again when those, shapes or modes change.
+
+    The first replays are checked against the original, and raise if they differ. A call that
+    cannot be replayed, say for its gradients, runs the original; see `why_not_captured`.
+    """
+    if isinstance(module_or_function, Captured):
+        return module_or_function
+    return Captured(module_or_function)
