@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "tensorgrove/transforms/dtypes.h"
-#include "tensorgrove/transforms/mapping.h"
+#include "tensorgrove/transforms/image_mapping.h"
 
 namespace tensorgrove::transforms {
 namespace {
@@ -55,14 +55,19 @@ void check_rank(const char* name, const Tensor& image, int64_t rank) {
          image.sizes());
 }
 
-Tensor interpolated(const Tensor& planes, c10::IntArrayRef size, std::string_view mode) {
-  if (mode == "nearest") return at::upsample_nearest2d(planes, size);
-  if (mode == "nearest-exact") return at::_upsample_nearest_exact2d(planes, size);
-  return mode == "bilinear" ? at::_upsample_bilinear2d_aa(planes, size, false)
-                            : at::_upsample_bicubic2d_aa(planes, size, false);
+Tensor interpolated(const Tensor& planes, c10::IntArrayRef size, Interpolation mode) {
+  if (mode == Interpolation::Nearest) return at::upsample_nearest2d(planes, size);
+  if (mode == Interpolation::NearestExact) return at::_upsample_nearest_exact2d(planes, size);
+  return mode == Interpolation::Bilinear ? at::_upsample_bilinear2d_aa(planes, size, false)
+                                         : at::_upsample_bicubic2d_aa(planes, size, false);
 }
 
-/// The padding before `size` elements that centres them among `wanted`; negative to crop. When
+/// Rollouts copy a contiguous result as plain bytes. On other devices that would gain nothing.
+Tensor contiguous_on_cpu(const Tensor& image) {
+  return image.is_cpu() ? image.contiguous() : image;
+}
+
+/// How many zeros go before `size` elements to centre them among `wanted`; negative to crop. When
 /// cropping, halves round to even.
 int64_t margin(int64_t size, int64_t wanted) {
   return wanted > size ? (wanted - size) / 2 : -std::lrint(static_cast<double>(size - wanted) / 2);
@@ -110,10 +115,11 @@ TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& opti
              dtype_name(options.dtype));
       image = (options.dtype == at::kDouble ? image.to(at::kDouble) : image).div(255);
     }
-    image = checked_cast("ToTensorImage", image, options.dtype);
+    image = contiguous_on_cpu(checked_cast("ToTensorImage", image, options.dtype));
     return options.unsqueeze && image.dim() == 3 ? image.unsqueeze(0) : image;
   };
-  return make_mapping("ToTensorImage", keys, {.apply = apply, .feature_dims = 3});
+  return make_image_mapping("ToTensorImage", keys, {.conversion = options},
+                            {.apply = apply, .feature_dims = 3});
 }
 
 TransformPtr gray_scale(const TransformKeys& keys) {
@@ -122,24 +128,28 @@ TransformPtr gray_scale(const TransformKeys& keys) {
       fail(ErrorKind::Type,
            "GrayScale: expected three channels before the height and width, got shape ",
            image.sizes());
-    // The luma of ITU-R BT.601.
     const auto share = [&](int64_t channel, double weight) {
       return as_real(image.narrow(-3, channel, 1)).mul(weight);
     };
-    return share(0, 0.2989).add(share(1, 0.587)).add(share(2, 0.114)).to(image.scalar_type());
+    const Tensor luma = share(0, kRedWeight).add(share(1, kGreenWeight)).add(share(2, kBlueWeight));
+    return contiguous_on_cpu(luma.to(image.scalar_type()));
   };
-  return make_mapping("GrayScale", keys, {.apply = apply, .feature_dims = 3});
+  return make_image_mapping("GrayScale", keys, {.is_gray = true},
+                            {.apply = apply, .feature_dims = 3});
 }
 
 TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
                     std::string_view interpolation) {
   check_size("Resize", rows, columns);
+  // In the order of Interpolation.
   constexpr std::array<std::string_view, 4> kModes{"bilinear", "bicubic", "nearest",
                                                    "nearest-exact"};
-  if (std::ranges::count(kModes, interpolation) == 0)
+  const auto* found = std::ranges::find(kModes, interpolation);
+  if (found == kModes.end())
     fail(ErrorKind::Value, "Resize: the interpolation \"", interpolation, "\" is none of ",
          c10::Join(", ", kModes));
-  const auto apply = [=, mode = std::string(interpolation)](const Context&, const Tensor& image) {
+  const auto mode = static_cast<Interpolation>(found - kModes.begin());
+  const auto apply = [=](const Context&, const Tensor& image) {
     check_rank("Resize", image, 2);
     if (image.size(-2) == rows && image.size(-1) == columns) return image;
     const Tensor real = image.is_floating_point() ? summable(image) : as_real(image);
@@ -155,10 +165,11 @@ TransformPtr resize(const TransformKeys& keys, int64_t rows, int64_t columns,
     sizes.append({rows, columns});
     return result.to(image.scalar_type()).view(sizes);
   };
-  return make_mapping("Resize", keys,
-                      {.apply = apply,
-                       .effect = interpolation == "bicubic" ? Effect::Unknown : Effect::Monotone,
-                       .feature_dims = 2});
+  return make_image_mapping(
+      "Resize", keys, {.resizing = Resizing{rows, columns, mode}},
+      {.apply = apply,
+       .effect = mode == Interpolation::Bicubic ? Effect::Unknown : Effect::Monotone,
+       .feature_dims = 2});
 }
 
 TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t columns) {
@@ -167,8 +178,8 @@ TransformPtr center_crop(const TransformKeys& keys, int64_t rows, int64_t column
     check_rank("CenterCrop", image, 2);
     const int64_t top = margin(image.size(-2), rows);
     const int64_t left = margin(image.size(-1), columns);
-    return at::constant_pad_nd(
-        image, {left, columns - image.size(-1) - left, top, rows - image.size(-2) - top});
+    return contiguous_on_cpu(at::constant_pad_nd(
+        image, {left, columns - image.size(-1) - left, top, rows - image.size(-2) - top}));
   };
   return make_mapping("CenterCrop", keys, {.apply = apply, .feature_dims = 2});
 }

@@ -58,6 +58,19 @@ def layout(env):
     }
 
 
+def assert_same_but_for_ties(ours, theirs, raw):
+    """A resized value that is halfway between two integers may round to either."""
+    keys = ["bytes", ("next", "bytes")]
+    for key in keys:
+        planes = raw[key].double().flatten(0, -3).unsqueeze(0)
+        exact = torch.nn.functional.interpolate(planes, (5, 5), mode="bilinear", antialias=True)
+        differs = ours[key] != theirs[key]
+        for rounded in (ours[key], theirs[key]):
+            errors = (rounded - exact.view_as(rounded))[differs].abs()
+            assert ((errors - 0.5).abs() < 1e-4).all()
+    assert_same(ours.exclude(*keys), theirs.exclude(*keys))
+
+
 @pytest.mark.parametrize(
     ("name", "lengths"),
     [(name, 4) for name in CASES if name not in PEER_FAILS]
@@ -68,7 +81,9 @@ def test_rollouts_and_specs(name, lengths):
     if name.startswith("running") and lengths is ROWS:
         lengths = LONG_ROWS
     ours, theirs = (CASES[name].env(lengths, world) for world in WORLDS)
-    if name not in PEER_VALUES_ARE_WRONG:
+    if name == "resize bytes":
+        assert_same_but_for_ties(play(ours), play(theirs), play(World(lengths, ("bytes",))))
+    elif name not in PEER_VALUES_ARE_WRONG:
         assert_same(play(ours), play(theirs))
     assert layout(ours) == layout(theirs) or name in PEER_SPECS_ARE_WRONG
 
