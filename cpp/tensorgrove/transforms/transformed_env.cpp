@@ -8,6 +8,7 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
 #include "tensorgrove/specs/discrete.h"
+#include "tensorgrove/transforms/image_mapping.h"
 
 namespace tensorgrove {
 namespace {
@@ -108,7 +109,7 @@ void TransformedEnv::derive_specs(EnvSpecs& specs) {
   const EnvSpecs old = specs.copy();
   specs.assign(derived.copy());
   std::vector<Stage> stages;
-  for (TransformPtr& transform : list_transforms()) {
+  for (TransformPtr& transform : transforms::fuse_images(list_transforms())) {
     Stage stage{.transform = std::move(transform)};
     if (!stages.empty()) {
       const auto parent = Ref<TransformedEnv>::adopt(new TransformedEnv());

@@ -169,7 +169,7 @@ def test_all_steps_but_the_first_are_fast(name, is_transformed, policy):
 
 
 # These give tensors that are not contiguous, or run the environment themselves.
-LEAVING = ("permute", "image", "crop", "vision", "skip")
+LEAVING = ("permute", "skip")
 
 
 @pytest.mark.parametrize("name", CASES)
