@@ -1,5 +1,7 @@
 #include "tensorgrove/transforms/frames.h"
 
+#include <cstring>
+
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/leaf/masks.h"
@@ -13,6 +15,19 @@ namespace tensorgrove::transforms {
 namespace {
 
 constexpr const char* kName = "CatFrames";
+
+/// Whether `history.copy_(window)` is allowed, and makes `history` the same as a clone would be.
+bool can_overwrite(const Tensor& history, const Tensor& window) {
+  if (!history.defined() || history.requires_grad() || window.requires_grad() ||
+      (history.is_inference() && !c10::InferenceMode::is_enabled()))
+    return false;
+  // The keys tell a plain tensor from a fake one, or from one that vmap has wrapped.
+  const auto kind = [](const Tensor& tensor) {
+    return tensor.key_set() - c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  };
+  return kind(history) == kind(window) && history.device() == window.device() &&
+         history.dtype() == window.dtype() && history.sym_sizes() == window.sym_sizes();
+}
 
 class CatFrames final : public BorrowingTransform {
  public:
@@ -108,6 +123,54 @@ class CatFrames final : public BorrowingTransform {
     return joined(frames);
   }
 
+  /// Whether `old` is a window of frames like `frame`, and both can be read as plain bytes.
+  bool shifts_directly(const leaf::Router& router, const Tensor& old, const Tensor& frame) const {
+    if (!router.direct(old) || !router.direct(frame) || !old.is_contiguous() ||
+        !frame.is_contiguous() || old.dtype() != frame.dtype() || frame.numel() == 0 ||
+        frame.dim() < -options_.dim || !leaf::worth_copying_directly(old.nbytes()))
+      return false;
+    c10::DimVector sizes(frame.sizes());
+    sizes.end()[options_.dim] *= options_.count;
+    return old.sizes() == c10::IntArrayRef(sizes);
+  }
+
+  /// A new window: `old` without its first frame, and then `frame`.
+  Tensor next_window(const leaf::Router& router, const Tensor& old, const Tensor& frame) const {
+    if (!shifts_directly(router, old, frame)) {
+      const int64_t width = frame.size(options_.dim);
+      return joined({old.narrow(options_.dim, width, (options_.count - 1) * width), frame});
+    }
+    Tensor window = leaf::allocate(old.sizes(), old.scalar_type());
+    const int64_t run = c10::multiply_integers(frame.sizes().slice(frame.dim() + options_.dim)) *
+                        frame.element_size();
+    const int64_t stride = options_.count * run;
+    // One copy shifts all rows. What it puts at the end of each is then overwritten.
+    std::byte* to = leaf::mutable_bytes(window);
+    std::memcpy(to, leaf::bytes(old) + run, old.nbytes() - run);
+    leaf::copy_rows(to + stride - run, leaf::bytes(frame),
+                    {.count = static_cast<int64_t>(frame.nbytes()) / run,
+                     .size = run,
+                     .to_stride = stride,
+                     .from_stride = run});
+    return window;
+  }
+
+  /// Copies `window` into the history, since the policy may change what it is given. That is done
+  /// in place where possible, so that a replay of the recorded ATen calls updates the history too.
+  void remember(const leaf::Router& router, const Path& key, const Tensor& old,
+                const Tensor& window) const {
+    if (!can_overwrite(old, window)) {
+      set(options_.history, key, leaf::clone(router, window));
+    } else if (router.direct(old) && router.direct(window) && old.is_contiguous() &&
+               window.is_contiguous() && old.numel() > 0 &&
+               leaf::worth_copying_directly(old.nbytes())) {
+      std::memcpy(leaf::mutable_bytes(old), leaf::bytes(window), old.nbytes());
+      old.unsafeGetTensorImpl()->bump_version();
+    } else {
+      old.copy_(window);
+    }
+  }
+
   /// Adds the frames in `data` to the history, in `rows` or in all.
   TensorDict push(const Tensor& rows, const TensorDict& data, bool restarts) const {
     require_online();
@@ -115,24 +178,19 @@ class CatFrames final : public BorrowingTransform {
     for (size_t at = 0; at < keys_.in.size(); ++at) {
       const Tensor frame = data.tensor(keys_.in[at], kName);
       const Tensor old = options_.history.get(keys_.in[at]).tensor();
-      Tensor window;
-      if (restarts || !old.defined()) {
-        window = first_window(frame);
-      } else {
-        const int64_t width = frame.size(options_.dim);
-        window = joined({old.narrow(options_.dim, width, (options_.count - 1) * width), frame});
-      }
+      Tensor window =
+          restarts || !old.defined() ? first_window(frame) : next_window(router, old, frame);
       if (rows.defined() && old.defined() && old.sizes() == window.sizes())
         window = leaf::choose_rows(router, rows, window, old);
-      // A copy, since the policy may change what it is given.
-      set(options_.history, keys_.in[at], leaf::clone(router, window));
+      remember(router, keys_.in[at], old, window);
       set(data, keys_.out[at], window);
     }
     return data;
   }
 
-  /// For each step, the frame `distance` steps away. `available` counts the steps to the episode's
-  /// edge. `earlier`, if defined, has the frame that comes before each of `frames`.
+  /// For each step, the frame `distance` steps away. `available` counts the steps to the start of
+  /// the episode, or to its end when looking ahead. If `frames` are those under "next", `earlier`
+  /// has those at the root, which include the episode's first.
   Tensor frame_at(const Timeline& timeline, const Tensor& frames, const Tensor& earlier,
                   const Tensor& available, int64_t distance) const {
     const Tensor offsets =

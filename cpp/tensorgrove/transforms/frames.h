@@ -11,7 +11,7 @@ struct CatFramesOptions {
   int64_t dim;
   /// The value of the frames before an episode's start. By default they repeat its first frame.
   std::optional<at::Scalar> padding;
-  /// Holds the latest frames between steps.
+  /// Holds the latest frames between steps. Its tensors are overwritten in place.
   TensorDict history = make_node({});
 
   // The rest is for stored data only.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -177,6 +177,21 @@ class CatFrames(Stateful, ObservationTransform):
     def _call(self, next_tensordict: TensorDictBase, _reset: Any = None) -> TensorDictBase:
         """Overrides written for TorchRL pass `_reset` on. The rows are known without it."""
         return super()._call(next_tensordict)
+
+    # The history is updated in place, so no copy of the transform and no other process may share
+    # its memory. Sending a tensor to a process moves it to shared memory, as share_memory() does.
+
+    def _converted(
+        self, leaf: torch.Tensor, fn: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        converted = fn(leaf)
+        return converted.clone() if converted.is_shared() else converted
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_state": self._state.detach().clone()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_state": state["_state"].clone()})
 
 
 def _flattened(values: Mapping[Any, Any], prefix: tuple[Any, ...] = ()) -> dict[NestedKey, Any]:
