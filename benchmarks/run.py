@@ -35,6 +35,7 @@ PEERS = {
     "stepping": "torchrl",
     "batches": "torchrl",
     "collection": "torchrl",
+    "atari": "torchrl",
     "native": "torchrl",
     "memory": "torchrl",
     "accelerator": "torchrl",
