@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -30,9 +30,7 @@ def _autoreset_mode(env: Any) -> str:
     """One of "NextStep", "SameStep" and "Disabled"."""
     # The attribute comes first, because some classes share one metadata dict among all instances.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    if mode is None:
-        return "SameStep" if is_legacy(env) else "NextStep"
-    return str(getattr(mode, "value", mode))
+    return str(getattr(mode, "value", mode) or ("SameStep" if is_legacy(env) else "NextStep"))
 
 
 class _KeptOptions(dict[str, Any]):
@@ -45,23 +43,16 @@ class _KeptOptions(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def _wrappers(env: Any) -> Iterator[Any]:
-    while env is not env.unwrapped:
-        yield env
-        env = env.env
-
-
 def _reset_by_mask(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     kind = dict if env is env.unwrapped else _KeptOptions
     options = kind(arguments.get("options", {}), reset_mask=rows.copy())
     # NormalizeReward ignores the mask, and would restart the returns of all rows.
-    returns = [
-        (wrapper, name, numpy.copy(old))
-        for wrapper in _wrappers(env)
-        if is_kind(wrapper, "NormalizeReward")
-        for name, old in vars(wrapper).items()
-        if name in ("accumulated_reward", "_prev_dones")
-    ]
+    returns, wrapper = [], env
+    while wrapper is not env.unwrapped:
+        if is_kind(wrapper, "NormalizeReward"):
+            names = vars(wrapper).keys() & {"accumulated_reward", "_prev_dones"}
+            returns += [(wrapper, name, numpy.copy(getattr(wrapper, name))) for name in names]
+        wrapper = wrapper.env
     result = env.reset(**{**arguments, "options": options})
     for wrapper, name, old in returns:
         getattr(wrapper, name)[~rows] = old[~rows]
@@ -72,18 +63,10 @@ def _reset_cartpoles(env: Any, rows: Rows, arguments: dict[str, Any]) -> Any:
     """Gymnasium's NumPy CartPole ignores the mask, so the other rows are put back afterwards."""
     before = {name: getattr(env.unwrapped, name) for name in ("state", "steps", "prev_done")}
     result = _reset_by_mask(env, rows, arguments)
-    for name, old in before.items():
-        setattr(env.unwrapped, name, numpy.where(rows, getattr(env.unwrapped, name), old))
+    for name, values in before.items():
+        numpy.copyto(values, getattr(env.unwrapped, name), where=rows)
+        setattr(env.unwrapped, name, values)
     return result
-
-
-def _reset_members(env: Any, rows: Rows) -> Any:
-    """A fast path for the masked reset of a SyncVectorEnv, which batches all rows again."""
-    positions, firsts = _positions(rows), []
-    for row in positions:
-        firsts.append(env.envs[row].reset()[0])
-        env._env_obs[row], env._autoreset_envs[row] = firsts[-1], False
-    return _with_rows(positions, env._observations, *firsts)
 
 
 def _has_plain_members(env: Any) -> bool:
@@ -91,7 +74,7 @@ def _has_plain_members(env: Any) -> bool:
     own = vars(env)
     return (
         f"{type(env).__module__}.{type(env).__name__}".endswith("sync_vector_env.SyncVectorEnv")
-        and {"_env_obs", "_autoreset_envs"} <= own.keys()
+        and own.keys() & {"_env_obs", "_autoreset_envs", "step"} == {"_env_obs", "_autoreset_envs"}
         and isinstance(own.get("_observations"), numpy.ndarray)
     )
 
@@ -139,8 +122,7 @@ def _info_of(info: Any, row: int) -> Any:
 
 
 def _positions(rows: Rows) -> list[int]:
-    positions: list[int] = rows.nonzero()[0].tolist()
-    return positions
+    return rows.nonzero()[0].tolist()
 
 
 def _map_columns(function: Callable[..., Any], space: Any, *values: Any) -> Any:
@@ -185,27 +167,30 @@ class VectorSimulator:
         self._env, self._mode = env, _autoreset_mode(env)
         _check_vector(env, self._mode, has_objects, renders)
         self._reset_some = _partial_reset_of(env, self._mode)
-        self._resets_members = _has_plain_members(env)
+        self._calls_members = _has_plain_members(env)
         is_checked = self._mode == "SameStep" and is_kind(env.unwrapped, "AsyncVectorEnv")
         self._check_ending = EndingCheck(env.unwrapped) if is_checked else None
-        self._all_rows: Rows = numpy.ones(env.num_envs, bool)
         # If false, `step` does no more than the simulator's own, unless it reads infos.
-        self.tracks_endings = self._mode != "NextStep"
+        self.tracks_endings = self._mode != "NextStep" or self._calls_members
         # With that, the rows that the latest step ended and that wait for a reset.
-        self.ended: Rows = ~self._all_rows
+        self.ended: Rows = numpy.zeros(env.num_envs, bool)
         # The observations and infos of the latest step, if it began episodes by same-step resets.
         self.beginnings: tuple[Any, Any] | None = None
 
     def reset(self, rows: Rows | None, arguments: dict[str, Any], reads_infos: bool) -> Any:
         """Begins an episode in `rows`, of which there is at least one, or else in all."""
-        is_plain = self._resets_members and not (arguments or reads_infos or self.beginnings)
-        if is_plain and rows is not None:
+        env = self._env
+        if rows is not None and not (arguments or reads_infos or self.beginnings):
             self.ended[rows] = False
-            return _reset_members(self._env, rows), {}
+            if not self._calls_members:
+                return self._restart(rows, {})
+            for row in _positions(rows):
+                env._env_obs[row], env._autoreset_envs[row] = env.envs[row].reset()[0], False
+            return numpy.array(env._env_obs), {}
         arguments = {name: value for name, value in arguments.items() if value is not None}
         if "reset_mask" in arguments.get("options", ()):
             raise ValueError('to reset some rows, pass a tensordict with a "_reset" mask')
-        fresh = asked = self._all_rows if rows is None else rows
+        fresh = asked = numpy.ones(env.num_envs, bool) if rows is None else rows
         observation, begun_info = self.beginnings or (None, None)
         # The episodes that the simulator has begun serve, unless a seed or options ask for others.
         if self.beginnings is not None and not arguments:
@@ -214,7 +199,7 @@ class VectorSimulator:
                 fresh = asked
         info = None
         if fresh is asked or fresh.any():
-            with exact_infos(self._env.unwrapped) if reads_infos else contextlib.nullcontext():
+            with exact_infos(env.unwrapped) if reads_infos else contextlib.nullcontext():
                 observation, info = self._restart(fresh, arguments)
         self.ended[asked] = False
         return observation, {
@@ -225,20 +210,18 @@ class VectorSimulator:
     def step(self, action: Any, left_out: Sequence[int], reads_infos: bool) -> Any:
         """Moves all rows. The results of those in `left_out` are not used."""
         env, mode = self._env, self._mode
+        is_plain = isinstance(action, numpy.ndarray) and not (left_out or reads_infos)
+        if is_plain and self._calls_members:
+            return self._step_members(action)
         if left_out and mode == "Disabled" and self.ended.any():
             self._restart(self.ended, {})
-        if reads_infos or mode == "SameStep":
-            with contextlib.ExitStack() as patches:
-                if reads_infos:
-                    patches.enter_context(exact_infos(env.unwrapped))
-                if mode == "SameStep":
-                    patches.enter_context(copied_endings(env.unwrapped))
-                observation, reward, terminated, truncated, info = env.step(action)
-        else:
+        with (
+            exact_infos(env.unwrapped) if reads_infos else contextlib.nullcontext(),
+            copied_endings(env.unwrapped) if mode == "SameStep" else contextlib.nullcontext(),
+        ):
             observation, reward, terminated, truncated, info = env.step(action)
-        infos = {}
-        if reads_infos:
-            infos = {row: _info_of(info, row) for row in range(env.num_envs) if row not in left_out}
+        read = range(env.num_envs if reads_infos else 0)
+        infos = {row: _info_of(info, row) for row in read if row not in left_out}
         if self.tracks_endings:
             self.ended = numpy.logical_or(terminated, truncated).ravel()
         if mode == "SameStep":
@@ -247,6 +230,21 @@ class VectorSimulator:
             if rows := [row for row in ended if row not in left_out]:
                 observation = self._with_endings(rows, observation, info, infos)
         return observation, reward, terminated, truncated, infos
+
+    def _step_members(self, actions: Any) -> Any:
+        """A fast path for a SyncVectorEnv's `step`, whose batching costs as much as cheap steps."""
+        env, resets = self._env, self._mode == "SameStep"
+        rewards, terminated, truncated = env._rewards, env._terminations, env._truncations
+        latest, lasts, infos = env._env_obs, env._env_obs.copy(), [None] * env.num_envs
+        for row, member in enumerate(env.envs):
+            last, rewards[row], terminated[row], truncated[row], _ = member.step(actions[row])
+            latest[row] = lasts[row] = last
+            if resets and (terminated[row] or truncated[row]):
+                lasts[row] = numpy.array(last)  # The reset may overwrite it.
+                latest[row], infos[row] = member.reset()
+        self.ended = env._autoreset_envs = terminated | truncated
+        self.beginnings = (numpy.array(latest), infos) if resets and self.ended.any() else None
+        return numpy.array(lasts), rewards, terminated, truncated, {}
 
     def _restart(self, rows: Rows, arguments: dict[str, Any]) -> Any:
         if numpy.count_nonzero(rows) == len(rows):

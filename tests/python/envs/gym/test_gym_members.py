@@ -67,6 +67,8 @@ every_library = pytest.mark.parametrize("library", [gymnasium, gym], ids=["gymna
 def test_members_in_this_process_may_reuse_their_memory(library):
     with same_step(library, "SyncVectorEnv", ("observation", "info")) as env:
         members = env.unwrapped.envs
+        data = env.rollout(4, break_when_any_done=False)
+        assert data["next", "observation"][..., 0].tolist() == [[1, 2, 1, 2]] * 2
         assert_true_endings(env)
         assert env.unwrapped.envs is members
         assert "_add_info" not in vars(env.unwrapped)

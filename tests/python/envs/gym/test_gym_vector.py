@@ -202,13 +202,27 @@ def test_a_vector_wrapper_sees_which_rows_are_reset(mode):
 
 
 @every_mode
-def test_a_bare_sync_vector_resets_as_one_with_a_wrapper_does(mode):
+def test_a_bare_sync_vector_plays_as_one_with_a_wrapper_does(mode):
     def play(vector):
-        env = TransformedEnv(GymWrapper(vector), StepCounter(4))
+        base = GymWrapper(vector)
+        env = TransformedEnv(base, StepCounter(4))
         torch.manual_seed(env.set_seed(0))
-        return env.rollout(20, break_when_any_done=False)
+        yield env.rollout(20, break_when_any_done=False)
+        yield base.rollout(9, break_when_all_done=True)
+        yield base.rollout(9)
+        base.set_info_dict_reader(lambda info, td: td.set("time", info["time"]))
+        yield base.rollout(9, break_when_any_done=False)
 
-    assert (play(countdowns(mode)) == play(gymnasium.vector.VectorWrapper(countdowns(mode)))).all()
+    plain = list(play(gymnasium.vector.VectorWrapper(countdowns(mode))))
+    for data, expected in zip(play(countdowns(mode)), plain, strict=True):
+        assert (data == expected).all()
+
+
+def test_a_step_that_was_set_on_a_sync_vector_is_called():
+    vector = countdowns("Disabled")
+    step = vector.step
+    vector.step = lambda actions: (step(actions)[0] + 4, *[np.zeros(3, bool)] * 3, {})
+    assert GymWrapper(vector).rollout(1)["next", "observation"][:, 0, 0].tolist() == [5, 5, 5]
 
 
 def test_pixels_show_the_last_frame():
