@@ -38,14 +38,14 @@ nb::object get_item(nb::handle self, nb::handle key) {
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
   if (as_wrapper(self).dict != nullptr) check_not_lost(self);
   const TensorDict td = as_container(self);
-  if (is_path(key)) {
-    store(td, subscript_path(td, key), value);
+  const bool is_plain = PyUnicode_CheckExact(key.ptr()) && !td->header.tag && is_tensor(value);
+  if (is_plain || is_path(key)) {
+    is_plain ? set(td, as_key(key), as_tensor(value)) : store(td, subscript_path(td, key), value);
     return;
   }
   const Index where = as_index(key);
-  if (td->kind() == Node::Kind::NonTensor)
-    return assign(td, where, is_container(value) ? as_value(value) : as_objects(value));
   if (is_container(value)) return assign(td, where, as_value(value));
+  if (td->kind() == Node::Kind::NonTensor) return assign(td, where, as_objects(value));
   const std::optional<at::Scalar> number = as_number(value);
   number ? assign(td, where, *number) : assign(td, where, as_value_for(td, value));
 }

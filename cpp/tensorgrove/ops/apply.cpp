@@ -83,15 +83,17 @@ class Applier {
     }
     Entries entries = keys_to_visit(sides, trail);
     TensorDict result = make_node(result_header(header, model->is_lazy(), trail));
-    Values values(nodes.size());
+    Values values = nodes;
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));
       bool is_complete = true;
       for (size_t at = 0; at < nodes.size(); ++at) {
-        const Value* found = is_paired_[at] ? sides[at].find_matching(entries, i) : &nodes[at];
-        values[at] = found != nullptr ? *found : Value();
+        if (!is_paired_[at]) continue;
+        Entries& side = sides[at];  // A copy, so moving from it is safe, and saves atomic counting.
+        const Value* found = side.find_matching(entries, i);
+        values[at] = found ? std::move(side.value(found - side.values().data())) : Value();
         if (found == nullptr && at > 0 && is_required(values[0]))
-          fail_missing(options_.op, here.path(), sides[at]);
+          fail_missing(options_.op, here.path(), side);
         is_complete = is_complete && found != nullptr;
       }
       if (!is_complete && options_.pairing == Pairing::Intersection) continue;

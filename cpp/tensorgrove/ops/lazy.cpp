@@ -15,9 +15,10 @@ namespace {
 
 thread_local size_t open_stacks = 0;
 
-Header stacked_header(const std::vector<TensorDict>& members, size_t dim, Object tag,
-                      const Name& name) {
-  const Header& first = members.front()->header;
+/// Checks `members`, and in the same pass replaces each store among them by its holdable form.
+Header stacked_header(std::vector<TensorDict>& members, size_t dim, Object tag, const Name& name) {
+  const TensorDict front = members.front();
+  const Header& first = front->header;
   Header header{
       .batch = first.batch, .names = first.names, .device = first.device, .tag = std::move(tag)};
   const size_t rank = first.batch.size();
@@ -25,6 +26,7 @@ Header stacked_header(const std::vector<TensorDict>& members, size_t dim, Object
     fail(ErrorKind::Runtime, "lazy_stack: cannot stack the batch size ", ShapeRef(first.batch),
          " along dimension ", dim);
   for (size_t at = 0; at < members.size(); ++at) {
+    if (members[at]->is_store()) members[at] = holdable(members[at]);
     const Header& own = members[at]->header;
     if (own.batch.size() != rank || members[at]->kind() == Node::Kind::NonTensor) {
       fail(ErrorKind::Runtime, "lazy_stack: item ", at, " is ", Value(members[at]).description(),
@@ -139,9 +141,6 @@ std::vector<Value> Lazy::split(const char* op, const Trail& trail, const Value& 
 }
 
 TensorDict make_lazy(std::vector<TensorDict> members, size_t dim, Header header, const Name& name) {
-  for (TensorDict& member : members) {
-    if (member->is_store()) member = holdable(member);
-  }
   TensorDict td = make_node(members.empty() ? std::move(header)
                                             : stacked_header(members, dim, header.tag, name));
   td->set_members({.list = std::move(members), .dim = dim});
@@ -189,11 +188,11 @@ void insert(const TensorDict& td, int64_t position, c10::ArrayRef<TensorDict> me
     fail(ErrorKind::Runtime, "insert: cannot add to a locked stack. Call unlock_() first.");
   if (members.empty()) return;
   for (const TensorDict& member : members) check_member(td, member, count == 0);
-  Header header =
-      count == 0 ? stacked_header(members.vec(), dim, {}, td->header.names[dim]) : td->header;
+  std::vector<TensorDict> held = c10::fmap(members, holdable);
+  Header header = count == 0 ? stacked_header(held, dim, {}, td->header.names[dim]) : td->header;
   header.batch[dim] = count + std::ssize(members);
   position = std::clamp<int64_t>(position < 0 ? position + count : position, 0, count);
-  for (const TensorDict& member : members) td->insert_member(position++, holdable(member));
+  for (const TensorDict& member : held) td->insert_member(position++, member);
   td->set_header(header);
 }
 

@@ -18,7 +18,8 @@ Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names
           .tag = header.tag};
 }
 
-TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail) {
+// Flattened, since otherwise `make_node` is not inlined and moves each header once more.
+[[gnu::flatten]] TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail) {
   if (!td->has_entries()) {
     if (td->is_store()) return plan.store ? plan.store(td) : rebuild(loaded(td), plan, trail);
     if (plan.lazy) return plan.lazy(td);
@@ -33,9 +34,8 @@ TensorDict rebuild(const TensorDict& td, const Rebuild& plan, const Trail& trail
   if (td->kind() == Node::Kind::NonTensor) {
     const NonTensorNode& leaf = as_non_tensor(td);
     // A single value needs no layout, so symbolic sizes need not be specialised.
-    if (!leaf.is_stack() && (!leaf.has_layout() || !concrete(header.batch))) {
+    if (!leaf.is_stack() && (!leaf.has_layout() || !concrete(header.batch)))
       return non_tensor(leaf.front(), std::move(header));
-    }
     ObjectArray array = plan.objects ? plan.objects(leaf.array()) : leaf.array();
     // Metadata stays one value, however the batch changes.
     if (!leaf.is_stack() && is_metadata(header.tag)) array = array.listing({});
