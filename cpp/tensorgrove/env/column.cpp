@@ -7,11 +7,35 @@
 
 namespace tensorgrove {
 
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kTileSteps = 32;
+
+}  // namespace
+
 Column::Column(const Tensor& first, size_t time_dim, Duration duration)
     : sizes_(first.sizes()), dtype_(first.scalar_type()), time_dim_(time_dim), duration_(duration) {
   TORCH_CHECK(time_dim <= sizes_.size(), "the tensor was resized and lost batch dimensions");
   rows_ = c10::multiply_integers(sizes().slice(0, time_dim));
   run_ = c10::multiply_integers(sizes().slice(time_dim)) * first.element_size();
+  constexpr int64_t kFewestTiledRows = 32;
+  constexpr int64_t kLargestTiledStep = int64_t{1} << 18;
+  if (rows_ >= kFewestTiledRows && run_ > 0 && run_ < kCacheLine &&
+      rows_ * run_ <= kLargestTiledStep && duration.max_steps >= kTileSteps) {
+    // The extra line keeps the steps of one row from competing for one set of the cache.
+    tile_stride_ = (rows_ * run_) + kCacheLine;
+    tile_.resize(kTileSteps * tile_stride_);
+  }
+}
+
+void Column::flush_tile() {
+  for (int64_t row = 0; row < rows_ && tiled_ > 0; ++row) {
+    leaf::copy_rows(
+        cursor_ + (row * capacity_ * run_), tile_.data() + (row * run_),
+        {.count = tiled_, .size = run_, .to_stride = run_, .from_stride = tile_stride_});
+  }
+  cursor_ += std::exchange(tiled_, 0) * run_;
 }
 
 void Column::open_chunk() {
@@ -29,6 +53,7 @@ void Column::open_chunk() {
 
 void Column::close_chunk(const leaf::Router& router) {
   if (!chunk_.defined()) return;
+  flush_tile();
   if (filled_ < capacity_) {
     leaf::BatchView used(chunk_.sym_sizes().slice(0, time_dim_ + 1));
     used.keep(0, time_dim_ + 1);
@@ -51,10 +76,15 @@ void Column::append_bytes(const std::byte* step) {
     close_chunk(leaf::Router());
     open_chunk();
   }
-  leaf::copy_rows(
-      cursor_, step,
-      {.count = rows_, .size = run_, .to_stride = capacity_ * run_, .from_stride = run_});
-  cursor_ += rows_ > 0 ? run_ : 0;
+  if (tile_.empty()) {
+    leaf::copy_rows(
+        cursor_, step,
+        {.count = rows_, .size = run_, .to_stride = capacity_ * run_, .from_stride = run_});
+    cursor_ += rows_ > 0 ? run_ : 0;
+  } else {
+    std::copy_n(step, rows_ * run_, tile_.data() + (tiled_ * tile_stride_));
+    if (++tiled_ == kTileSteps) flush_tile();
+  }
   ++filled_;
   ++steps_;
 }

@@ -32,6 +32,7 @@ class Column {
 
  private:
   void open_chunk();
+  void flush_tile();
   void close_chunk(const leaf::Router& router);
   void stack_kept(const leaf::Router& router);
 
@@ -50,6 +51,11 @@ class Column {
   int64_t filled_ = 0;
   int64_t rows_ = 1;
   int64_t run_ = 0;
+  // With many short runs, a step would touch a cache line for each. So steps first gather in a
+  // tile, `tile_stride_` bytes apart, which is then copied row by row.
+  std::vector<std::byte> tile_;
+  int64_t tile_stride_ = 0;
+  int64_t tiled_ = 0;
 
   // Once a step cannot take that route, say for its gradient, steps are kept and stacked by ATen.
   bool keeps_ = false;

@@ -29,7 +29,7 @@ bool can_overwrite(const Tensor& history, const Tensor& window) {
          history.dtype() == window.dtype() && history.sym_sizes() == window.sym_sizes();
 }
 
-class CatFrames final : public BorrowingTransform {
+class CatFrames final : public PureTransform {
  public:
   CatFrames(const TransformKeys& keys, CatFramesOptions options)
       : keys_(keys.paired(kName)), options_(std::move(options)) {
@@ -97,6 +97,7 @@ class CatFrames final : public BorrowingTransform {
     }
   }
 
+  TensorDict state() const override { return options_.history; }
   void visit(Visitor visitor) const override { options_.history->visit_as_child(visitor); }
 
  private:

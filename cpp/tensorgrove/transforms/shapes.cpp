@@ -23,9 +23,12 @@ int64_t dim_at(const Context& context, int64_t dim) {
 
 TransformPtr rearranging(const char* name, const TransformKeys& keys, int64_t feature_dims,
                          const Mapping::Function& apply, const Mapping::Function& invert = {}) {
-  return make_mapping(
-      name, keys,
-      {.apply = apply, .invert = invert, .effect = Effect::Moves, .feature_dims = feature_dims});
+  return make_mapping(name, keys,
+                      {.apply = apply,
+                       .invert = invert,
+                       .effect = Effect::Moves,
+                       .feature_dims = feature_dims,
+                       .is_pure = true});
 }
 
 Mapping::Function adding_dim(int64_t dim) {
