@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -9,6 +11,24 @@
 #include <vector>
 
 namespace tensorgrove::parallel {
+namespace {
+
+constexpr auto kAwakeTime = std::chrono::microseconds(200);
+
+/// Waits until `is_met`, which must be safe to call without the lock.
+template <class Condition>
+void wait(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, Condition is_met) {
+  if (is_met()) return;
+  lock.unlock();
+  const auto deadline = std::chrono::steady_clock::now() + kAwakeTime;
+  // It spins for the lock too, which the other thread is about to release.
+  while (!(is_met() && lock.try_lock()) && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::yield();
+  if (!lock.owns_lock()) lock.lock();
+  signal.wait(lock, is_met);
+}
+
+}  // namespace
 
 class ThreadPool::Threads {
  public:
@@ -31,7 +51,7 @@ class ThreadPool::Threads {
     count_ = unfinished_ = count;
     has_work_.notify_all();
     run_tasks(lock);
-    is_finished_.wait(lock, [&] { return unfinished_ == 0; });
+    wait(is_finished_, lock, [&] { return unfinished_ == 0; });
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
@@ -40,7 +60,7 @@ class ThreadPool::Threads {
     std::unique_lock lock(mutex_);
     while (!is_stopping_) {
       run_tasks(lock);
-      has_work_.wait(lock, [&] { return is_stopping_ || next_ < count_; });
+      wait(has_work_, lock, [&] { return is_stopping_ || next_ < count_; });
     }
   }
 
@@ -66,11 +86,12 @@ class ThreadPool::Threads {
   std::condition_variable has_work_;
   std::condition_variable is_finished_;
   const std::function<void(size_t)>* work_ = nullptr;
-  size_t next_ = 0;
-  size_t count_ = 0;
-  size_t unfinished_ = 0;
+  // These change only under the lock.
+  std::atomic<size_t> next_ = 0;
+  std::atomic<size_t> count_ = 0;
+  std::atomic<size_t> unfinished_ = 0;
+  std::atomic<bool> is_stopping_ = false;
   std::exception_ptr error_;
-  bool is_stopping_ = false;
 };
 
 ThreadPool::ThreadPool(size_t size) : size_(size) {}

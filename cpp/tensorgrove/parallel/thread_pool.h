@@ -7,6 +7,8 @@
 namespace tensorgrove::parallel {
 
 /// Threads that sleep between jobs. They start when first needed, and again in a forked child.
+///
+/// Waking a thread takes as long as a small job, so one that waits stays awake for a moment first.
 class ThreadPool {
  public:
   /// `size` counts the caller's thread.
