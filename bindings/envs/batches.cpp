@@ -1,3 +1,4 @@
+#include "envs/adapters/mujoco_step.h"
 #include "envs/bind.h"
 #include "envs/python_env.h"
 #include "specs/spec_types.h"
@@ -229,16 +230,17 @@ void bind_message_worker(nb::module_& module) {
 
 void bind_batches(nb::module_& module) {
   using Self = const Ref<PyBatchedEnv>&;
-  env_subtype<PyBatchedEnv>(module, "BatchBase",
-                            "The compiled methods of SerialEnv and ParallelEnv.")
+  env_subtype<PyBatchedEnv>(module, "BatchBase", "The compiled methods of batches.")
       .def(
           "_attach",
-          [](Self self, const std::vector<Ref<Env>>& members, Device device) {
+          [](Self self, const std::vector<Ref<Env>>& members, Device device, size_t threads) {
             if (std::ranges::count(members, Ref<Env>(self)) > 0)
               fail(ErrorKind::Value, "a batch cannot be its own member");
-            attach_serially(*self, members, device);
+            const BatchThreads pool{.count = threads, .around = call_without_gil};
+            attach_serially(*self, members, device,
+                            threads > 0 ? std::optional(pool) : std::nullopt);
           },
-          "members"_a, "device"_a.none())
+          "members"_a, "device"_a.none(), "threads"_a = 0)
       .def(
           "_attach_workers",
           [](Self self, const nb::list& descriptions, size_t per_worker,

@@ -1,5 +1,8 @@
+#include <c10/util/ScopeExit.h>
+
 #include "containers/arguments.h"
 #include "envs/adapters/outcome.h"
+#include "envs/adapters/step_route.h"
 #include "envs/bind.h"
 #include "envs/python_env.h"
 #include "specs/spec_types.h"
@@ -88,6 +91,13 @@ class PyAdapter final : public PyEnv<Env> {
     specs().bump_version();
   }
 
+  /// Why the simulator steps in Python. It is empty if the steps are compiled.
+  std::string step_obstacle() {
+    const auto ports = current_ports();
+    const std::string obstacle = route_.obstacle(hooks().self());
+    return obstacle.empty() && has_info_readers(*ports) ? "it has an info reader" : obstacle;
+  }
+
   TensorDict own_reset(const TensorDict& input, const ResetOptions& options) override {
     const auto ports = current_ports();
     const Tensor rows =
@@ -108,12 +118,17 @@ class PyAdapter final : public PyEnv<Env> {
 
   void visit(Visitor visitor) const override {
     Env::visit(visitor);
+    route_.visit(visitor);
     if (!ports_) return;
     for (const OutputPort& port : ports_->outputs.ports) port.visit(visitor);
   }
-  void clear() override { const auto dropped = std::move(ports_); }
+  void clear() override {
+    const auto dropped = std::move(ports_);
+    const StepRoute route = std::exchange(route_, {});
+  }
 
   bool has_been_reset = false;
+  int64_t compiled_steps = 0;
   /// In order, the rows that the latest step left out or, with `needs_resets`, ended. A reset
   /// removes its rows.
   std::vector<int64_t> finished_rows;
@@ -152,7 +167,12 @@ class PyAdapter final : public PyEnv<Env> {
     if (ports.has_state) take_masks(input);
     const c10::DimVector lead = slots != nullptr ? c10::DimVector() : lead_of(input);
     const bool reads_infos = slots == nullptr && has_info_readers(ports);
-    const auto simulate = [&] { return call_step(ports, input, lead, reads_infos); };
+    int64_t repeats = ports.frame_skip;
+    // No result of this step may be left for the next one, even after an exception.
+    const auto cleanup = c10::make_scope_exit([&] {
+      if (const auto step = route_.pending()) step->abandon();
+    });
+    const auto simulate = [&] { return call_step(ports, input, lead, reads_infos, repeats--); };
     Outcome outcome(ports.outputs, Reading::Step, lead, slots);
     const nb::object raw =
         ports.frame_skip > 1 ? outcome.read_frames(ports.frame_skip, simulate) : simulate();
@@ -185,12 +205,26 @@ class PyAdapter final : public PyEnv<Env> {
     return own(PyObject_VectorcallDict(restart.ptr(), positional.data(), 2, keywords.ptr()));
   }
 
+  nb::object take_result(MujocoStep& step) {
+    ++compiled_steps;
+    return step.take();
+  }
+
+  /// One step of the simulator, of at most `repeats` more on this input. A compiled step runs them
+  /// all at the first call, unless a batch has run them already.
   nb::object call_step(const Ports& ports, const TensorDict& input, c10::IntArrayRef lead,
-                       bool reads_infos) {
+                       bool reads_infos, int64_t repeats) {
     static const Method method("_simulate");
+    if (const auto step = route_.pending()) return take_result(*step);
     // The method's object, and then new inputs, since a simulator may keep or change them.
     c10::SmallVector<nb::object, 4> values(1);
     for (const InputPort& port : ports.inputs) values.push_back(port.write(input, lead));
+    if (may_compile(ports) && !reads_infos) {
+      if (const auto step = route_.begin(hooks().self(), values.back(), repeats)) {
+        step->run_without_gil();
+        return take_result(*step);
+      }
+    }
     if (!ports.arguments.is_none()) {
       const nb::object arguments =
           filled(ports.arguments, c10::ArrayRef<nb::object>(values).slice(1));
@@ -203,6 +237,10 @@ class PyAdapter final : public PyEnv<Env> {
     return own(PyObject_VectorcallMethod(
         (is_direct ? ports.direct_step.name() : method.name()).ptr(),
         reinterpret_cast<PyObject* const*>(values.data()), values.size(), nullptr));
+  }
+
+  bool may_compile(const Ports& ports) const {
+    return !route_.is_absent() && ports.inputs.size() == 1 && ports.arguments.is_none();
   }
 
   TensorDict finish(Outcome& outcome, nb::handle raw, c10::IntArrayRef lead, bool reads_infos) {
@@ -296,11 +334,12 @@ class PyAdapter final : public PyEnv<Env> {
   }
 
   std::shared_ptr<const Ports> ports_;
+  StepRoute route_;
   /// The epoch and the version of the specs that the input ports have.
   std::pair<uint64_t, uint64_t> specs_seen_;
 };
 
-class PyAdapter::AdapterDynamics final : public Dynamics {
+class PyAdapter::AdapterDynamics final : public Dynamics, public batch::SplitStep {
  public:
   explicit AdapterDynamics(PyAdapter& env)
       : Dynamics(env), adapter_(env), ports_(env.current_ports()) {
@@ -319,6 +358,12 @@ class PyAdapter::AdapterDynamics final : public Dynamics {
       adapter_.take_masks(data);
       draw();
     };
+  }
+
+  std::shared_ptr<batch::StepJob> begin_step(const TensorDict& input) override {
+    if (!adapter_.has_been_reset || !adapter_.may_compile(*ports_)) return nullptr;
+    return adapter_.route_.begin(adapter_.hooks().self(), ports_->inputs.front().write(input, {}),
+                                 ports_->frame_skip);
   }
 
  private:
@@ -348,10 +393,14 @@ std::unique_ptr<Dynamics> PyAdapter::make_dynamics() {
 
 void bind_adapter(nb::module_& module) {
   using Self = const Ref<PyAdapter>&;
+  bind_mujoco_step(module);
   env_subtype<PyAdapter>(module, "AdapterBase",
                          "The compiled methods of the adapters of simulators.")
       .def(
           "_compile_ports", [](Self self, nb::handle ports) { self->connect(ports); }, "ports"_a)
+      .def("_step_obstacle", [](Self self) { return self->step_obstacle(); })
+      .property("_compiled_steps", "How many of the simulator's steps have been compiled ones.",
+                [](Self self) { return self->compiled_steps; })
       .property(
           "_has_been_reset",
           "Whether the simulator can be stepped. Setting it clears `_finished_rows`.",

@@ -216,13 +216,16 @@ inline bool OutputPort::copy_usual(PyObject* value, std::byte* out) const {
     return true;
   }
   if (dtype_ == at::kBool) return size_ == 1 && PyBool_Check(value) && put(value == Py_True);
-  if (dtype_ != at::kFloat) return false;
-  if (PyFloat_CheckExact(value))
-    return size_ == 1 && put(static_cast<float>(PyFloat_AS_DOUBLE(value)));
+  const bool is_double = dtype_ == at::kDouble;
+  if (dtype_ != at::kFloat && !is_double) return false;
+  if (PyFloat_CheckExact(value)) {
+    const double number = PyFloat_AS_DOUBLE(value);
+    return size_ == 1 && (is_double ? put(number) : put(static_cast<float>(number)));
+  }
   const std::optional<ArrayView> array = size_ > 1 ? view_of_array(value) : std::nullopt;
-  return array && array->format == 'f' &&
+  return array && array->format == (is_double ? 'd' : 'f') &&
          std::ranges::equal(array->shape, shape_, std::equal_to()) &&
-         std::memcpy(out, array->data, size_ * sizeof(float)) != nullptr;
+         std::memcpy(out, array->data, size_ * array->item_size) != nullptr;
 }
 
 Value OutputPort::read(nb::handle raw, c10::IntArrayRef lead, const Slot* slot) const {

@@ -58,7 +58,7 @@ void SubEnv::bind() {
   input_ = view_fields(*layout_, c10::ArrayRef(layout_->inputs).slice(0, input_count()), block_);
 }
 
-bool SubEnv::run_directly(Payload& payload) {
+bool SubEnv::can_run_directly(const Payload& payload) {
   if (!dynamics_ || !dynamics_->is_current()) bind();
   BlockHeader& header = header_of(block_);
   // A sub-environment that is itself a batch also needs the masks that pick its rows.
@@ -66,22 +66,29 @@ bool SubEnv::run_directly(Payload& payload) {
                               layout_->batch.empty() && !env_->checks.allow_done_after_reset;
   if (!input_.defined() || payload.extras.defined() || payload.arguments || header.inline_size > 0)
     return false;
-  const bool steps = header.command == Command::Step;
+  if (header.command != Command::Step)
+    return header.reads_only_actions && dynamics_->traits().can_reset;
   const auto is_there = [&](const Field& field) { return field.is_in(block_); };
   const std::span inputs(layout_->inputs);
-  if (steps ? !std::ranges::all_of(inputs.first(input_count()), is_there) ||
-                  std::ranges::any_of(inputs.subspan(layout_->usual_count), is_there)
-            : !header.reads_only_actions || !dynamics_->traits().can_reset)
-    return false;
+  return std::ranges::all_of(inputs.first(input_count()), is_there) &&
+         std::ranges::none_of(inputs.subspan(layout_->usual_count), is_there);
+}
 
+std::shared_ptr<StepJob> SubEnv::begin_step(const Payload& payload) {
+  if (header_of(block_).command != Command::Step || !can_run_directly(payload)) return nullptr;
+  auto* split = dynamic_cast<SplitStep*>(dynamics_.get());
+  return split != nullptr ? split->begin_step(input_) : nullptr;
+}
+
+void SubEnv::run_directly(Payload& payload) {
+  const bool steps = header_of(block_).command == Command::Step;
   if (const TensorDict other = steps ? dynamics_->step(input_) : dynamics_->reset({});
       other.defined()) {
     payload.extras = write_output(steps ? "step" : "reset", other);
-    return true;
+    return;
   }
   for (size_t at = 0; at < is_written_.size(); ++at)
     layout_->outputs[at].mark(block_, steps ? is_written_[at].first : is_written_[at].second);
-  return true;
 }
 
 TensorDict SubEnv::read_input(const TensorDict& extras) const {
@@ -121,7 +128,8 @@ TensorDict SubEnv::write_output(const char* op, TensorDict output) const {
 
 void SubEnv::run(Payload& payload) {
   const BlockHeader& header = header_of(block_);
-  if (header.command == Command::Skip || run_directly(payload)) return;
+  if (header.command == Command::Skip) return;
+  if (can_run_directly(payload)) return run_directly(payload);
   const TensorDict input = header.has_input ? read_input(payload.extras) : TensorDict();
   const Object arguments = std::exchange(payload.arguments, {});
   if (header.command == Command::Step) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorgrove/batch/block.h"
+#include "tensorgrove/batch/split_step.h"
 #include "tensorgrove/env/dynamics.h"
 
 namespace tensorgrove::batch {
@@ -26,12 +27,15 @@ class SubEnv {
 
   const Ref<Env>& env() const { return env_; }
   void run(Payload& payload);
+  /// If the command is a step that can be split, begins it. `run` then finishes it.
+  std::shared_ptr<StepJob> begin_step(const Payload& payload);
 
  private:
   /// Binds the environment's dynamics, if it has any, to the fields of the block.
   void bind();
-  /// Runs the command on the dynamics. Returns false, having done nothing, if that is not possible.
-  bool run_directly(Payload& payload);
+  /// Whether the command can run on the dynamics.
+  bool can_run_directly(const Payload& payload);
+  void run_directly(Payload& payload);
   size_t input_count() const {
     return dynamics_->traits().reads_only_actions ? layout_->action_count : layout_->usual_count;
   }

@@ -364,13 +364,15 @@ class SerialEnv(BatchedEnvBase):
 
     _is_local = True
     _envs: Sequence[EnvBase] = ()
+    # The threads for compiled steps. With none, each environment does its whole step in turn.
+    _threads = 0
 
     def _start(self, makers: list[Callable[[], Any]]) -> None:
         envs: list[EnvBase] = []
         self._envs = envs
         try:
             envs.extend(map(make_member, makers))
-            self._attach(envs, self._device)
+            self._attach(envs, self._device, self._threads)
         except BaseException:
             self.close()
             raise
@@ -388,6 +390,29 @@ class SerialEnv(BatchedEnvBase):
         envs, self._envs = self._envs, ()
         for env in envs:
             env.close()
+
+
+class ThreadedEnv(SerialEnv):
+    """A SerialEnv that runs its environments' compiled steps on threads, without the GIL.
+
+    All else runs in turn in the caller's thread: resets, rendering, and any environment that has
+    transforms of its own or whose `step_route` is not "compiled".
+
+    Args:
+        num_threads: how many, with the caller's. Results do not depend on it.
+    """
+
+    def __init__(
+        self,
+        num_workers: int,
+        create_env_fn: Maker | Sequence[Maker],
+        *,
+        num_threads: int,
+        **options: Any,
+    ) -> None:
+        check_counts(num_threads=num_threads)
+        vars(self)["_threads"] = operator.index(num_threads)
+        super().__init__(num_workers, create_env_fn, **options)
 
 
 class ParallelEnv(BatchedEnvBase):

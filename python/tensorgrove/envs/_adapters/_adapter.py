@@ -10,6 +10,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import difflib
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -19,6 +20,8 @@ import torch
 from tensorgrove import _C, NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._adapters._ports import Input, Output, Outputs, Ports
+from tensorgrove.envs._batch._pools import check_counts
+from tensorgrove.envs.batched_envs import ThreadedEnv
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.specs import Categorical, Composite
 
@@ -65,6 +68,16 @@ class Adapter(_C.AdapterBase, EnvBase):
         The other rows' values are not used. It gets the input and the keywords of `reset`, but no
         input for the automatic resets of a fast loop. It also runs before a first step.
         """
+
+    def _plan_steps(self) -> object:
+        """A `Plan` of `libs/_mujoco`, or None if the simulator's steps are never compiled."""
+        return None
+
+    @property
+    def step_route(self) -> str:
+        """Either "compiled", if C++ steps the task, or "python: " followed by the reason."""
+        obstacle = self._step_obstacle()
+        return f"python: {obstacle}" if obstacle else "compiled"
 
     @property
     def _plays_on(self) -> bool:
@@ -123,6 +136,14 @@ def take_options(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
     common = ("device", "batch_size", "frame_skip", "allow_done_after_reset", "spec_locked")
     usable_device(kwargs.get("device"))
     return {name: kwargs.pop(name) for name in (*common, *names) if name in kwargs}
+
+
+def threaded_batch(
+    cls: type, /, *args: Any, num_envs: int, num_threads: int = 1, **kwargs: Any
+) -> ThreadedEnv:
+    """A batch of `cls(*args, **kwargs)`."""
+    check_counts(num_envs=num_envs)
+    return ThreadedEnv(num_envs, functools.partial(cls, *args, **kwargs), num_threads=num_threads)
 
 
 def flag_specs(shape: Sequence[int], *names: str, batch_size: Sequence[int] = ()) -> Composite:

@@ -22,11 +22,13 @@ from tensorgrove.envs._adapters._adapter import (
     TaskNames,
     flag_specs,
     take_options,
+    threaded_batch,
     unknown_task,
 )
 from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import dtype_of
 from tensorgrove.envs.libs._gl import choose_backend, load_triton_first
+from tensorgrove.envs.libs._mujoco._dm_control import plan_dm_control
 from tensorgrove.specs import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
 
 __all__ = ["DMControlEnv", "DMControlWrapper"]
@@ -201,6 +203,10 @@ class DMControlWrapper(Adapter):
         is_cut_short = math.isclose(discount, 1)
         return env, observation, reward, not is_cut_short, is_cut_short
 
+    def _plan_steps(self) -> object:
+        is_own = getattr(self._simulate, "__func__", None) is DMControlWrapper._simulate
+        return plan_dm_control(self._env) if is_own else None
+
     def _set_seed(self, seed: int | None) -> None:
         if seed is None:
             return
@@ -223,10 +229,17 @@ class DMControlEnv(DMControlWrapper):
     Other keyword arguments, such as `time_limit`, go to the task.
 
     Args:
+        num_envs: the result is a ThreadedEnv of that many such environments.
+        num_threads: with `num_envs`, the threads of that batch. The default is 1.
         num_workers: above 1, the result is a ParallelEnv of that many such environments.
     """
 
     _takes_num_workers = True
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if "num_envs" in kwargs:
+            return threaded_batch(cls, *args, **kwargs)
+        return super().__new__(cls, *args, **kwargs)
 
     def __init__(self, env_name: str, task_name: str, **kwargs: Any) -> None:
         options = take_options(kwargs, "from_pixels", "pixels_only", "camera_id", "render_kwargs")

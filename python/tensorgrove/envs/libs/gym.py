@@ -18,6 +18,7 @@ from tensorgrove.envs._adapters._adapter import (
     TaskNames,
     flag_specs,
     take_options,
+    threaded_batch,
     usable_device,
 )
 from tensorgrove.envs._adapters._ports import Item, Output, Route
@@ -34,6 +35,7 @@ from tensorgrove.envs.libs._gym_backend import (
 )
 from tensorgrove.envs.libs._gym_rendering import prepare_rendering, start_rendering
 from tensorgrove.envs.libs._gym_vector import VectorSimulator
+from tensorgrove.envs.libs._mujoco._gymnasium import plan_gymnasium
 from tensorgrove.specs import Bounded, Composite, NonTensor, Unbounded
 
 if TYPE_CHECKING:
@@ -200,6 +202,9 @@ class GymWrapper(Adapter):
             return self._env.step(action)
         return self._vector.step(action, self._finished_rows, bool(self.info_dict_reader))
 
+    def _plan_steps(self) -> object:
+        return plan_gymnasium(self._env)
+
     def _set_seed(self, seed: int | None) -> None:
         # Gymnasium has no other way to seed.
         self._restart(None, None, seed=seed)
@@ -320,12 +325,18 @@ class GymEnv(GymWrapper):
     Args:
         num_envs: make a vector environment of this many.
         vectorization_mode: "async" gives each of those a process, and "sync" none.
+        num_threads: with `num_envs`, the result is a ThreadedEnv with that many threads.
         num_workers: above 1, the result is a ParallelEnv of that many such environments.
         backend: "gymnasium" or "gym". The default is `gym_backend()`.
     """
 
     _takes_num_workers = True
     available_envs = TaskNames(lambda: sorted(gym_backend().envs.registry))
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("num_envs") and "num_threads" in kwargs:
+            return threaded_batch(cls, *args, **kwargs)
+        return super().__new__(cls, *args, **kwargs)
 
     def __init__(
         self,
