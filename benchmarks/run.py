@@ -36,6 +36,7 @@ PEERS = {
     "batches": "torchrl",
     "collection": "torchrl",
     "native": "torchrl",
+    "mujoco_tasks": "torchrl",
     "memory": "torchrl",
     "accelerator": "torchrl",
     "simulators": "torchrl",

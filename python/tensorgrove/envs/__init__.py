@@ -11,6 +11,7 @@ from tensorgrove.envs._serialization import ByValue
 from tensorgrove.envs.batched_envs import BatchedEnvBase as BatchedEnvBase
 from tensorgrove.envs.batched_envs import ParallelEnv as ParallelEnv
 from tensorgrove.envs.batched_envs import SerialEnv as SerialEnv
+from tensorgrove.envs.batched_envs import ThreadedEnv as ThreadedEnv
 from tensorgrove.envs.common import EnvBase as EnvBase
 from tensorgrove.envs.env_creator import EnvCreator as EnvCreator
 from tensorgrove.envs.env_creator import env_creator as env_creator
