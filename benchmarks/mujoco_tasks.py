@@ -5,6 +5,7 @@ are drawn beforehand. A step's cost depends on the state, so a simulator replays
 our seed. EnvPool has its own seeds, and its own build of MuJoCo.
 """
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -80,9 +81,7 @@ def report_gymnasium(name: str, steps: int = 400) -> None:
 def report_dm_control(domain: str, task: str, steps: int = 999) -> None:
     """Just under one episode, so that both sides reset once."""
     env = DMControlEnv(domain, task)
-    from dm_control import suite
-
-    raw = suite.load(domain, task)
+    raw = importlib.import_module("dm_control.suite").load(domain, task)
 
     def seed() -> None:
         raw.task.random.seed(0)
@@ -93,7 +92,7 @@ def report_dm_control(domain: str, task: str, steps: int = 999) -> None:
     report(f"{domain} {task}", env, lap, steps)
 
 
-def report_batch(name: str, steps: int = 60) -> None:
+def report_batch(name: str, steps: int = 100) -> None:
     one, two = (GymEnv(name, num_envs=ENVS, num_threads=threads) for threads in (1, 2))
     seeded_rollout(one, 2)
     actions = seeded_rollout(two, steps)[1]["action"].transpose(0, 1)

@@ -47,7 +47,8 @@ std::shared_ptr<MujocoStep> StepRoute::begin(nb::handle adapter, nb::handle acti
                                              int64_t repeats) {
   static const nb::handle simulator = interned("_env");
   check_idle();
-  if (is_absent_ || !direct_route() || (pause_ > 0 && --pause_ > 0)) return nullptr;
+  if (pause_ > 0) --pause_;
+  if (is_absent_ || !direct_route() || pause_ > 0) return nullptr;
   if (!guards_ || !nb::getattr(adapter, simulator).is(simulator_) || !guards_->hold()) {
     short_lived_ = guards_ && age_ < kStepsToRepay ? short_lived_ + 1 : 0;
     if (short_lived_ > kPatience) {

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import gc
 import pickle
 import random
@@ -265,15 +266,17 @@ def test_a_mujoco_whose_errors_cannot_be_caught_steps_in_python(monkeypatch):
     assert assert_routes_agree(env, 2) == 0
 
 
-def test_a_warning_reaches_the_users_handler(hopper):
+@pytest.mark.parametrize("is_ctypes", [False, True])
+def test_a_warning_reaches_the_users_handler(hopper, is_ctypes):
     texts, before = [], mujoco.get_mju_user_warning()
+    as_c = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
     try:
-        mujoco.set_mju_user_warning(texts.append)
+        mujoco.set_mju_user_warning(as_c(texts.append) if is_ctypes else texts.append)
         play(hopper, STILL + numpy.nan)
     finally:
         mujoco.set_mju_user_warning(before)
-    assert "CTRL" in texts[0]
-    assert hopper._compiled_steps == 4
+    assert "CTRL" in str(texts[0])
+    assert hopper._compiled_steps == 3 + is_ctypes
 
 
 def test_a_cycle_through_the_simulator_is_freed():

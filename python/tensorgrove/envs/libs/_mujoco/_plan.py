@@ -7,7 +7,8 @@ import ctypes
 import functools
 import importlib
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from _ctypes import CFuncPtr
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ _FUNCTIONS = {name: getattr(numpy, name) for name in ("exp", "log", "log1p", "si
 # How far each trial of the check starts from the model's first pose. The later ones have fallen.
 _SPREADS = (0.01, 0.1, 0.2, 0.3, 0.3)
 # Whether C++ agreed with the simulator, for each configuration that has been checked.
-_agrees: dict[Hashable, bool] = {}
+_agrees: dict[tuple[Any, ...], bool] = {}
 
 
 def _mujoco() -> Any:
@@ -35,7 +36,7 @@ def _mujoco() -> Any:
 def _find_symbol(name: str) -> int:
     """Its address in the library that MuJoCo's bindings have loaded, or 0."""
     library = ctypes.CDLL(_mujoco()._functions.__file__)
-    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
 
 
 @functools.cache
@@ -92,7 +93,7 @@ class Simulation:
         self.functions, self.find_symbol, self.error = _FUNCTIONS, _find_symbol, mujoco.FatalError
         self.runge_kutta = int(mujoco.mjtIntegrator.mjINT_RK4)
 
-    def configuration(self) -> Hashable:
+    def configuration(self) -> tuple[Any, ...]:
         """What decides which formulas run. The exact weights do not."""
         signs = tuple((name, (x > 0, x < 0)) for name, x in self.settings.items())
         sizes = tuple(array.size for array in (self.observation, *self.arrays.values()))
@@ -142,6 +143,14 @@ def _guard_engine(guards: Guards) -> None:
         # The bindings install a clock of their own, which is safe on any thread.
         if mujoco.get_mjcb_time() is not None if name == "mjcb_time" else is_set:
             raise UnsupportedError(f"MuJoCo's callback {name} is set")
+    # The exception of a Python handler can end the process unless MuJoCo's bindings made the call.
+    # One made with ctypes, as dm_control's is, never lets an exception out.
+    for name in ("mju_user_warning", "mju_user_malloc", "mju_user_free"):
+        if _find_symbol(name):
+            guards.pointer(_find_symbol(name))
+        handler = getattr(mujoco, f"get_{name}", lambda: None)()
+        if handler is not None and not isinstance(handler, CFuncPtr):
+            raise UnsupportedError(f"MuJoCo's handler {name} is a Python function")
 
 
 def _as_bytes(values: Any) -> Any:
@@ -169,7 +178,8 @@ def _play_trials(simulation: Simulation, step: Callable[[Any], Sequence[Any]]) -
                 setattr(owner, name, math.ceil(limit) - steps_left if is_near_limit else 0)
             action = random.uniform(-1, 1, model.nu).astype(simulation.action_format)
             record += map(_as_bytes, (*step(action), *simulation.arrays.values()))
-            record += (getattr(*entry[:2]) for entry in (*simulation.counters, *simulation.endings))
+            record += (getattr(owner, name) for owner, name, _ in simulation.counters)
+            record += (getattr(owner, name) for owner, name in simulation.endings)
     return record
 
 
