@@ -2117,13 +2117,13 @@ def step_mdp(tensordict: Container, next_tensordict: Container | None = None, ke
     """
 
 class BatchBase(Env):
-    """The compiled methods of SerialEnv and ParallelEnv."""
+    """The compiled methods of batches."""
 
     def _reset(self, tensordict: Container | None = None, **kwargs) -> tensorgrove.TensorDict: ...
 
     def _step(self, tensordict: Container) -> tensorgrove.TensorDict: ...
 
-    def _attach(self, members: Iterable[Env], device: tensorgrove._typing.DeviceLike | None) -> None: ...
+    def _attach(self, members: Iterable[Env], device: tensorgrove._typing.DeviceLike | None, threads: int = 0) -> None: ...
 
     def _attach_workers(self, descriptions: list, envs_per_worker: int, files: Iterable[int], spins: bool, pool: object, device: tensorgrove._typing.DeviceLike | None) -> None: ...
 
@@ -2247,6 +2247,9 @@ class NativeBase(Env):
 
 def native_names() -> list[str]: ...
 
+def step_mujoco_task(simulation: object, action: object) -> Any:
+    """One compiled step, to compare with the simulator's own."""
+
 class AdapterBase(Env):
     """The compiled methods of the adapters of simulators."""
 
@@ -2255,6 +2258,12 @@ class AdapterBase(Env):
     def _step(self, tensordict: Container) -> tensorgrove.TensorDict: ...
 
     def _compile_ports(self, ports: object) -> None: ...
+
+    def _step_obstacle(self) -> str: ...
+
+    @property
+    def _compiled_steps(self) -> int:
+        """How many of the simulator's steps have been compiled ones."""
 
     @property
     def _has_been_reset(self) -> bool:
