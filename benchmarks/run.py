@@ -37,6 +37,7 @@ PEERS = {
     "collection": "torchrl",
     "atari": "torchrl",
     "native": "torchrl",
+    "mujoco_tasks": "torchrl",
     "memory": "torchrl",
     "accelerator": "torchrl",
     "simulators": "torchrl",
