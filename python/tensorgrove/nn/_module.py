@@ -34,7 +34,31 @@ def check_inplace(inplace: object) -> None:
         raise ValueError(f'inplace must be True, False, None or "empty", got {inplace!r}')
 
 
-class TensorDictModule(TensorDictModuleBase):
+class FastPathModule(TensorDictModuleBase):
+    """The base of the classes whose calls `plain_modules` may run in C++."""
+
+    _inherited_call = _MODULE_CALL
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A later base may have a `__call__` of its own, which ours must not bypass.
+        cls._inherited_call = super().__call__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and may_run_compiled():
+            result = plain_modules.call(self, args[0])
+            if result is not NotImplemented:
+                return result
+        return super().__call__(*args, **kwargs)
+
+
+def members_of(cls: type[FastPathModule], *names: str) -> dict[str, Any]:
+    """The attributes of `cls` that its fast path skips: those of any call, and `names`."""
+    of_any_call = ("forward", "__call__", "_call_impl", "_inherited_call")
+    return {name: getattr(cls, name) for name in (*of_any_call, *names)}
+
+
+class TensorDictModule(FastPathModule):
     """Calls `module` on the entries at `in_keys`, and stores its results at `out_keys`.
 
     It can be called with the tensors too, as `dispatch` describes. Public attributes that it lacks
@@ -51,13 +75,6 @@ class TensorDictModule(TensorDictModuleBase):
         strict: whether a missing entry is an error. By default it is passed as None.
         get_kwargs: arguments for the `get` of each entry, such as `as_padded_tensor`.
     """
-
-    _inherited_call = _MODULE_CALL
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # A later base may have a `__call__` of its own, which ours must not bypass.
-        cls._inherited_call = super().__call__
 
     def __init__(
         self,
@@ -92,12 +109,6 @@ class TensorDictModule(TensorDictModuleBase):
         self.method_kwargs = method_kwargs or {}
         self.strict = strict
         self._get_kwargs = get_kwargs or {}
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_simple = len(args) == 1 and not kwargs and may_run_compiled()
-        if is_simple and plain_modules.run(self, args[0]):
-            return args[0]
-        return super().__call__(*args, **kwargs)
 
     @dispatch(auto_batch_size=False)
     def forward(
@@ -163,10 +174,9 @@ class TensorDictModule(TensorDictModuleBase):
 
 
 _HOOKS = ("forward", "forward_pre", "backward", "backward_pre")
-_MEMBERS = ("__call__", "_call_impl", "_inherited_call", "forward", "in_keys", "out_keys_source")
 
 plain_modules = _C.PlainModules(
-    {name: getattr(TensorDictModule, name) for name in _MEMBERS},
+    members_of(TensorDictModule, "in_keys", "out_keys_source"),
     [global_hooks(kind, "the fast path") for kind in _HOOKS],
 )
 """The one test of whether compiled code may do a module's work, for sequences and rollouts too."""

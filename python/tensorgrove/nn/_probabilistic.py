@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution, Normal
 
 from tensorgrove import (
     NestedKey,
@@ -16,9 +17,9 @@ from tensorgrove import (
     unravel_key_to_tuple,
 )
 from tensorgrove._values import _raw
-from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._composite import (
     CompositeDistribution,
+    _aggregation,
     composite_lp_aggregate,
     sample_keys,
     set_composite_lp_aggregate,
@@ -26,10 +27,10 @@ from tensorgrove.nn._composite import (
 )
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._distributions import Delta, OneHotCategorical
-from tensorgrove.nn._interaction import InteractionType, interaction_type
+from tensorgrove.nn._interaction import InteractionType, _interaction, interaction_type
 from tensorgrove.nn._keys import as_keys, overlap, plain_key
-from tensorgrove.nn._module import Keys
-from tensorgrove.nn._sampling import draw_with_log_prob, drawing_from, exportable, take
+from tensorgrove.nn._module import FastPathModule, Keys, members_of, plain_modules
+from tensorgrove.nn._sampling import drawing_from, exportable, take_with_log_prob
 from tensorgrove.nn._skipping import can_skip, skip_existing
 
 _BY_NAME = {"delta": Delta, "onehotcategorical": OneHotCategorical}
@@ -63,7 +64,7 @@ def _choose_log_prob_keys(
     return [plain_key(each, "_log_prob") for each in samples] if key is None else [plain_key(key)]
 
 
-class ProbabilisticTensorDictModule(TensorDictModuleBase):
+class ProbabilisticTensorDictModule(FastPathModule):
     """Makes a distribution from the entries at `in_keys`, and stores a value of it at `out_keys`.
 
     Args:
@@ -250,15 +251,14 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
         return out
 
     def _store_sample(self, dist: Any, td: Any, out: Any, with_log_prob: bool) -> Any:
-        if not isinstance(dist, Distribution):
-            raise TypeError(
-                f"distribution_class must make a Distribution, got {type(dist).__name__}"
-            )
-        if isinstance(dist, CompositeDistribution) and self._aggregates:
+        if self._aggregates and isinstance(dist, CompositeDistribution):
             with set_composite_lp_aggregate(False):
                 sample, log_prob = self._take_seeded(dist, td, with_log_prob)
         else:
             sample, log_prob = self._take_seeded(dist, td, with_log_prob)
+        return self._store(sample, log_prob, out, with_log_prob)
+
+    def _store(self, sample: Any, log_prob: Any, out: Any, with_log_prob: bool) -> Any:
         if self.num_samples:
             out = out.expand((*self.num_samples, *out.shape))
         entries = self._log_prob_entries(log_prob) if with_log_prob else {}
@@ -276,11 +276,9 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
     def _take(self, dist: Any, with_log_prob: bool) -> tuple[Any, Any]:
         interaction = interaction_type() or self.default_interaction_type
         shape = self.num_samples or torch.Size()
-        if with_log_prob and interaction is InteractionType.RANDOM:
-            return draw_with_log_prob(dist, shape, dist.has_rsample)
-        sample = take(dist, InteractionType(interaction), shape, self.n_empirical_estimate)
-        values: Iterable[Any] = sample if isinstance(sample, tuple) else (sample,)
-        return sample, dist.log_prob(*values) if with_log_prob else None
+        return take_with_log_prob(
+            dist, interaction, self.n_empirical_estimate, with_log_prob, shape
+        )
 
     def _source_of_randomness(self, td: Any) -> Any:
         source = self._generator
@@ -317,3 +315,20 @@ class ProbabilisticTensorDictModule(TensorDictModuleBase):
     def _shown(self) -> dict[str, Any]:
         names = ("distribution_class", "distribution_kwargs", "default_interaction_type")
         return {**super()._shown(), **{name: getattr(self, name) for name in names}}
+
+
+plain_modules.add_probabilistic_module(
+    members_of(
+        ProbabilisticTensorDictModule, "get_dist", "in_keys", "log_prob_key", "log_prob_keys"
+    ),
+    take_with_log_prob,
+    # torch's checks of these distributions pass if each parameter is finite and above its limit.
+    lower_limits={
+        Normal: {"loc": -math.inf, "scale": 0.0},
+        Categorical: {"logits": -math.inf},
+        OneHotCategorical: {"logits": -math.inf},
+        torch.distributions.OneHotCategorical: {"logits": -math.inf},
+    },
+    interaction=_interaction,
+    aggregation=_aggregation,
+)

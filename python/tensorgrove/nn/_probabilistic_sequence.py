@@ -11,6 +11,7 @@ from tensorgrove import NestedKey, TensorDictBase, is_tensor_collection
 from tensorgrove.nn._composite import CompositeDistribution
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._interaction import InteractionType, interaction_type, set_interaction_type
+from tensorgrove.nn._module import members_of, plain_modules
 from tensorgrove.nn._probabilistic import ProbabilisticTensorDictModule, rename_entries
 from tensorgrove.nn._sequence import Steps, TensorDictSequential, chain_keys
 
@@ -246,3 +247,7 @@ class ProbabilisticTensorDictSequential(TensorDictSequential):
 
 
 _GET_DIST = ProbabilisticTensorDictSequential.get_dist
+
+plain_modules.add_probabilistic_sequence(
+    members_of(ProbabilisticTensorDictSequential, "get_dist_params", "default_interaction_type")
+)

@@ -15,6 +15,8 @@ from tensorgrove.nn._interaction import InteractionType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_ONE_SAMPLE = torch.Size()
+
 
 def exportable(function: Function) -> Function:
     """Turns off torch's checks of a distribution's values during an export, which has none.
@@ -110,6 +112,25 @@ def take(dist: Any, interaction: InteractionType, shape: Sequence[int], draws: i
     if isinstance(value, tuple):
         return tuple(part.expand((*shape, *part.shape)) for part in value)
     return value.expand((*shape, *value.shape))
+
+
+def take_with_log_prob(
+    dist: Any,
+    interaction: InteractionType | str,
+    draws: int,
+    with_log_prob: bool,
+    shape: Sequence[int] = _ONE_SAMPLE,
+) -> tuple[Any, Any]:
+    """What `take` gives, and its log-probability, or None if that is not asked for."""
+    if not isinstance(dist, distributions.Distribution):
+        raise TypeError(f"distribution_class must make a Distribution, got {type(dist).__name__}")
+    if interaction is not InteractionType.RANDOM:
+        sample = take(dist, InteractionType(interaction), shape, draws)
+        values = sample if isinstance(sample, tuple) else (sample,)
+        return sample, dist.log_prob(*values) if with_log_prob else None
+    if with_log_prob:
+        return draw_with_log_prob(dist, shape, dist.has_rsample)
+    return draw(dist, shape), None
 
 
 @contextlib.contextmanager

@@ -13,7 +13,13 @@ from typing_extensions import Self
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
-from tensorgrove.nn._module import TensorDictModule, check_inplace, may_run_compiled, plain_modules
+from tensorgrove.nn._module import (
+    TensorDictModule,
+    check_inplace,
+    may_run_compiled,
+    members_of,
+    plain_modules,
+)
 from tensorgrove.nn._skipping import can_skip, skip_existing
 from tensorgrove.nn._wrappers import WrapModule
 
@@ -120,10 +126,13 @@ class TensorDictSequential(TensorDictModule):
                     td = module(td, **kwargs)
             except Exception as error:
                 if not is_dynamo_compiling():
-                    with contextlib.suppress(AttributeError):  # notes came with Python 3.11
-                        error.add_note(f"in module {name} of a {type(self).__name__}")  # type: ignore[attr-defined, unused-ignore]
+                    self._add_note(error, name)
                 raise
         return td
+
+    def _add_note(self, error: Any, name: str) -> None:
+        with contextlib.suppress(AttributeError):  # notes came with Python 3.11
+            error.add_note(f"in module {name} of a {type(self).__name__}")
 
     def _deliver(self, run: Callable[[Any], Any], td: Any, out: Any) -> Any:
         """Runs on `td`, or on a copy of it if the results go elsewhere or only some are kept."""
@@ -222,3 +231,6 @@ class TensorDictSequential(TensorDictModule):
                 f"no module would write the selected out_keys {lost}. Call reset_out_keys() first."
             )
         self._in_keys, self._out_keys = in_keys, out_keys
+
+
+plain_modules.add_sequence(members_of(TensorDictSequential))
