@@ -7,6 +7,7 @@ from tensorgrove.nn import (
     NormalParamExtractor,
     ProbabilisticTensorDictModule,
     ProbabilisticTensorDictSequential,
+    TanhNormal,
     TensorDictModule,
     TensorDictSequential,
     set_interaction_type,
@@ -46,9 +47,15 @@ policy = ProbabilisticTensorDictSequential(
     encode,
     TensorDictModule(head, "state", ["loc", "scale"]),
     ProbabilisticTensorDictModule(
-        ["loc", "scale"], "water", distribution_class=torch.distributions.Normal
+        ["loc", "scale"],
+        "water",
+        distribution_class=TanhNormal,
+        distribution_kwargs={"low": 0, "high": 5},
     ),
 )
-print("waters by the mean:", policy(hours)["water"].equal(hours["loc"]))
+usual = policy(hours)["water"]
+print("waters by the median:", usual.equal(policy.get_dist(hours).median))
 with set_interaction_type("random"):
-    print("explores:", not policy(hours)["water"].equal(hours["loc"]))
+    litres = policy(hours)["water"]
+print("explores:", not litres.equal(usual))
+print("within bounds:", litres.clamp(0, 5).equal(litres))

@@ -50,6 +50,8 @@ _NEIGHBOURS = {
     "tensorgrove.compat._transforms": "tensorgrove.envs",
 }
 
+_OF_TORCHRL_MODULES = ("EGreedyModule", "QValueModule", "TanhNormal")
+"""Left out of `tensordict.nn`, where `import *` would put them over TorchRL's own classes."""
 
 _PRIVATE = {
     "tensordict": "tensorgrove.compat._containers",
@@ -62,7 +64,9 @@ _PRIVATE = {
 
 def exported_by(source: str) -> dict[str, Any]:
     module = importlib.import_module(source)
-    return {name: getattr(module, name) for name in module.__all__}
+    return {
+        name: getattr(module, name) for name in module.__all__ if name not in _OF_TORCHRL_MODULES
+    }
 
 
 def contents(name: str) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from tensorgrove.nn._distributions import OneHotCategorical as OneHotCategorical
 from tensorgrove.nn._distributions import rand_one_hot as rand_one_hot
 from tensorgrove.nn._ensemble import EnsembleModule as EnsembleModule
 from tensorgrove.nn._ensemble import functional_vmap as functional_vmap
+from tensorgrove.nn._greedy import EGreedyModule as EGreedyModule
+from tensorgrove.nn._greedy import QValueModule as QValueModule
 from tensorgrove.nn._interaction import InteractionType as InteractionType
 from tensorgrove.nn._interaction import interaction_type as interaction_type
 from tensorgrove.nn._interaction import set_interaction_type as set_interaction_type
@@ -37,6 +39,7 @@ from tensorgrove.nn._scales import mappings as mappings
 from tensorgrove.nn._sequence import TensorDictSequential as TensorDictSequential
 from tensorgrove.nn._skipping import set_skip_existing as set_skip_existing
 from tensorgrove.nn._skipping import skip_existing as skip_existing
+from tensorgrove.nn._tanh_normal import TanhNormal as TanhNormal
 from tensorgrove.nn._tensorclass_module import TensorClassModuleBase as TensorClassModuleBase
 from tensorgrove.nn._tensorclass_module import TensorClassModuleWrapper as TensorClassModuleWrapper
 from tensorgrove.nn._truncated_normal import TruncatedNormal as TruncatedNormal

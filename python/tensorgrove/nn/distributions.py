@@ -10,5 +10,6 @@ from tensorgrove.nn._scales import AddStateIndependentNormalScale as AddStateInd
 from tensorgrove.nn._scales import NormalParamExtractor as NormalParamExtractor
 from tensorgrove.nn._scales import add_custom_mapping as add_custom_mapping
 from tensorgrove.nn._scales import mappings as mappings
+from tensorgrove.nn._tanh_normal import TanhNormal as TanhNormal
 from tensorgrove.nn._truncated_normal import TruncatedNormal as TruncatedNormal
 from tensorgrove.nn._truncated_normal import TruncatedStandardNormal as TruncatedStandardNormal

@@ -19,14 +19,18 @@ from tensorgrove import (
     tensorclass,
 )
 from tensorgrove.nn import (
+    EGreedyModule,
     InteractionType,
     NormalParamExtractor,
     ProbabilisticTensorDictModule,
     ProbabilisticTensorDictSequential,
+    QValueModule,
+    TanhNormal,
     TensorDictModule,
     TensorDictSequential,
     set_interaction_type,
 )
+from tensorgrove.specs import OneHot
 
 pytestmark = pytest.mark.one_route
 
@@ -174,6 +178,31 @@ def test_a_policy_follows_the_interaction_type():
             with set_interaction_type(kind):
                 results.append(summary(function(inputs())))
         assert results[0] == results[1]
+
+
+def test_bounded_and_greedy_policies_compile_whole():
+    explore = EGreedyModule(OneHot(2), 1.0, 0.0, 1, action_key="pick", action_mask_key="mask")
+    sampler = ProbabilisticTensorDictModule(
+        ["loc", "scale"],
+        ["action"],
+        distribution_class=TanhNormal,
+        distribution_kwargs={"high": torch.tensor([2.0, 3.0])},
+        return_log_prob=True,
+    )
+    greedy = QValueModule("one_hot", "action", "mask", ["pick", "_", "best"])
+    policy = TensorDictSequential(sampler, greedy, explore)
+    fast, counter = counted(policy)
+    td = TensorDict(loc=torch.randn(9, 2) * 9, scale=torch.ones(9, 2), batch_size=[9])
+    td["mask"] = torch.rand(9, 2) < 0.8
+    for _ in range(2):
+        results = []
+        for function in (fast, policy):
+            torch.manual_seed(0)
+            with set_interaction_type("random"):
+                results.append(summary(function(td.copy())))
+        assert results[0] == results[1]
+        explore.step()
+    assert counter.frame_count == 1
 
 
 def test_an_ensemble_is_one_graph_and_leaves_its_module_as_it_was():
