@@ -88,6 +88,7 @@ def squashed(parameters: Any, with_log_prob: bool) -> object:
 NORMAL, LOGITS = ["loc", "scale"], ["logits"]
 POLICIES: dict[str, tuple[list[str], Any, ByHand]] = {
     "Normal": (NORMAL, distributions.Normal, functools.partial(gaussian, distributions.Normal)),
+    "IndependentNormal": (NORMAL, nn.IndependentNormal, functools.partial(gaussian, independent)),
     "Independent, from a function": (NORMAL, independent, functools.partial(gaussian, independent)),
     "Categorical": (
         LOGITS,

@@ -50,7 +50,7 @@ _NEIGHBOURS = {
     "tensorgrove.compat._transforms": "tensorgrove.envs",
 }
 
-_OF_TORCHRL_MODULES = ("EGreedyModule", "QValueModule", "TanhNormal")
+_OF_TORCHRL_MODULES = ("EGreedyModule", "IndependentNormal", "QValueModule", "TanhNormal")
 """Left out of `tensordict.nn`, where `import *` would put them over TorchRL's own classes."""
 
 _PRIVATE = {

@@ -11,6 +11,7 @@ from tensorgrove.nn._composite import composite_lp_aggregate as composite_lp_agg
 from tensorgrove.nn._composite import set_composite_lp_aggregate as set_composite_lp_aggregate
 from tensorgrove.nn._cuda_graph import CudaGraphModule as CudaGraphModule
 from tensorgrove.nn._dispatch import dispatch as dispatch
+from tensorgrove.nn._distributions import IndependentNormal as IndependentNormal
 from tensorgrove.nn._distributions import OneHotCategorical as OneHotCategorical
 from tensorgrove.nn._distributions import rand_one_hot as rand_one_hot
 from tensorgrove.nn._ensemble import EnsembleModule as EnsembleModule

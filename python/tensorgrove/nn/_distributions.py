@@ -1,4 +1,4 @@
-"""A point mass, and a categorical distribution of one-hot vectors."""
+"""A point mass, normal vectors, and a categorical distribution of one-hot vectors."""
 
 from __future__ import annotations
 
@@ -65,6 +65,23 @@ class Delta(distributions.Distribution):
     def deterministic_sample(self) -> Tensor:
         """The one value."""
         return self.param
+
+
+class IndependentNormal(distributions.Independent):  # type: ignore[type-arg]
+    """A `Normal` whose `log_prob` and `entropy` sum over the last `event_dim` dimensions."""
+
+    def __init__(
+        self,
+        loc: Tensor,
+        scale: float | Tensor,
+        *,
+        event_dim: int = 1,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(distributions.Normal(loc, scale, validate_args), event_dim, validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
+        return super().expand(batch_shape, self._get_checked_instance(IndependentNormal, _instance))
 
 
 def rand_one_hot(values: Tensor, do_softmax: bool = True) -> Tensor:

@@ -94,7 +94,7 @@ class QValueModule(TensorDictModuleBase):
         space = action_space.replace("-", "_") if isinstance(action_space, str) else action_space
         if spec is not None:
             leaf = _action_spec("QValueModule", spec, self.out_keys[0], action_mask_key)
-            self._n, self._dtype = leaf.n, leaf.dtype
+            self._n, self._dtype = leaf.n, leaf.dtype or torch.int64
             of_spec = "one_hot" if isinstance(leaf, specs.OneHot) else "categorical"
             if space not in (None, of_spec):
                 raise ValueError(f"QValueModule: the spec is {of_spec}, and not {action_space!r}")

@@ -26,7 +26,7 @@ from tensorgrove.nn._composite import (
     total,
 )
 from tensorgrove.nn._dispatch import dispatch
-from tensorgrove.nn._distributions import Delta, OneHotCategorical
+from tensorgrove.nn._distributions import Delta, IndependentNormal, OneHotCategorical
 from tensorgrove.nn._interaction import InteractionType, _interaction, interaction_type
 from tensorgrove.nn._keys import as_keys, overlap, plain_key
 from tensorgrove.nn._module import FastPathModule, Keys, members_of, plain_modules
@@ -325,6 +325,7 @@ plain_modules.add_probabilistic_module(
     # torch's checks of these distributions pass if each parameter is finite and above its limit.
     lower_limits={
         Normal: {"loc": -math.inf, "scale": 0.0},
+        IndependentNormal: {"loc": -math.inf, "scale": 0.0},
         Categorical: {"logits": -math.inf},
         OneHotCategorical: {"logits": -math.inf},
         torch.distributions.OneHotCategorical: {"logits": -math.inf},

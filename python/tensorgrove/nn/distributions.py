@@ -2,6 +2,7 @@
 
 from tensorgrove.nn._composite import CompositeDistribution as CompositeDistribution
 from tensorgrove.nn._distributions import Delta as Delta
+from tensorgrove.nn._distributions import IndependentNormal as IndependentNormal
 from tensorgrove.nn._distributions import OneHotCategorical as OneHotCategorical
 from tensorgrove.nn._distributions import rand_one_hot as rand_one_hot
 from tensorgrove.nn._interaction import InteractionType as InteractionType

@@ -51,7 +51,8 @@ def test_the_peers_names_resolve_to_ours():
         assert GymEnv is envs.GymEnv
         assert (Bounded, Composite) == (envs.Bounded, envs.Composite)
         assert tensordict.nn.TensorDictModule and torchrl.envs.utils.step_mdp
-        assert not {"TanhNormal", "EGreedyModule", "QValueModule"} & set(dir(tensordict.nn))
+        of_torchrl = {"TanhNormal", "IndependentNormal", "EGreedyModule", "QValueModule"}
+        assert not of_torchrl & set(dir(tensordict.nn))
         assert tensordict.__version__ == importlib.metadata.version("tensordict") == "0.15.0"
         pytest.raises(AttributeError, getattr, tensordict, "absent").match("is tensorgrove here")
     """)

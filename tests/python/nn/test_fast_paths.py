@@ -34,6 +34,7 @@ NORMAL, LOGITS = {"loc": "loc", "scale": ("n", "scale")}, {"logits": "loc"}
 HEADS = {
     "normal": (["loc", ("n", "scale")], distributions.Normal, {}),
     "independent": (NORMAL, independent, {}),
+    "vectors": (NORMAL, nn.IndependentNormal, {}),
     "composite": (NORMAL, composite, {}),
     "tanh": (NORMAL, nn.TanhNormal, {"low": torch.full((3,), -2.0)}),
     "categorical": (LOGITS, distributions.Categorical, {}),
@@ -90,7 +91,9 @@ def test_results_and_generator(head, with_log_prob):
             assert_same_on_both_paths(module)
 
 
-@pytest.mark.parametrize("head", ["normal", "categorical", "one-hot", "torch's one-hot", "tanh"])
+@pytest.mark.parametrize(
+    "head", ["normal", "vectors", "categorical", "one-hot", "torch's one-hot", "tanh"]
+)
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, 0.0, -0.5, 3e38])
 def test_bad_parameters_raise_as_in_python(head, bad):
     module = policy(head, return_log_prob=True, default_interaction_type="random")

@@ -114,6 +114,15 @@ def test_point_masses_and_one_hot_vectors():
     assert dist.rsample().requires_grad
 
 
+def test_independent_normal_is_a_diagonal_multivariate_one():
+    loc, scale, value = torch.arange(6.0).view(2, 3), torch.tensor([0.5, 1, 2]), torch.ones(3)
+    dist = nn.IndependentNormal(loc, scale).expand([4, 2])
+    joint = torch.distributions.MultivariateNormal(loc, scale_tril=scale.diag()).expand([4, 2])
+    torch.testing.assert_close(dist.log_prob(value), joint.log_prob(value))
+    torch.testing.assert_close(dist.entropy(), joint.entropy())
+    assert nn.IndependentNormal(loc, 1.0, event_dim=2).event_shape == (2, 3)
+
+
 def test_scales():
     assert nn.mappings("biased_softplus_200")(torch.zeros(())).item() == pytest.approx(200)
     assert nn.AddStateIndependentNormalScale(2)(torch.zeros(3, 2))[1].equal(torch.ones(3, 2))
