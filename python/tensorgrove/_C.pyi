@@ -1529,6 +1529,12 @@ def looks_like_formula(text: str) -> bool: ...
 class PlainModules:
     def __init__(self, members: object, global_hooks: object) -> None: ...
 
+    def add_sequence(self, members: object) -> None: ...
+
+    def add_probabilistic_module(self, members: object, take: object, lower_limits: object, interaction: object, aggregation: object) -> None: ...
+
+    def add_probabilistic_sequence(self, members: object) -> None: ...
+
     def routing_of(self, module: object) -> Any:
         """
         (function, in_keys, out_keys), or None if calling the module does more than that.
@@ -1536,8 +1542,18 @@ class PlainModules:
 
     def run(self, module: object, td: object | None) -> bool:
         """
-        Runs the module in place if it is plain and has its inputs, and says whether it did.
+        Runs a module that is no sequence in place, if it is plain and has its inputs. Says whether it did.
         """
+
+    def call(self, module: object, td: object | None) -> Any:
+        """
+        What `module(td)` returns, or NotImplemented if the module is not plain.
+        """
+
+def is_surely_above(tensor: object, limit: float) -> bool:
+    """
+    True if all values are finite and above `limit`. False if not, or if unknown.
+    """
 
 def chain_keys(steps: object) -> Any: ...
 
