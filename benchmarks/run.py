@@ -35,6 +35,7 @@ PEERS = {
     "stepping": "torchrl",
     "batches": "torchrl",
     "collection": "torchrl",
+    "capture": "torchrl",
     "atari": "torchrl",
     "native": "torchrl",
     "mujoco_tasks": "torchrl",

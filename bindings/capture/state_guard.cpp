@@ -46,11 +46,22 @@ nb::handle lookup(nb::handle cls, const char* name) {
   return _PyType_Lookup(reinterpret_cast<PyTypeObject*>(cls.ptr()), nb::str(name).ptr());
 }
 
-bool is_library_class(nb::handle cls) {
+bool is_from(nb::handle cls, std::string_view package) {
   const nb::object module = nb::getattr(cls, "__module__", nb::none());
-  if (!nb::isinstance<nb::str>(module)) return false;
-  const std::string_view package = as_view(module).substr(0, as_view(module).find('.'));
-  return package == "torch" || package == "tensorgrove" || package == "torchrl";
+  return nb::isinstance<nb::str>(module) &&
+         as_view(module).substr(0, as_view(module).find('.')) == package;
+}
+
+bool is_library_class(nb::handle cls) {
+  return is_from(cls, "torch") || is_from(cls, "tensorgrove") || is_from(cls, "torchrl");
+}
+
+/// Compiled code reads the attributes of our own classes, by names that no Python code shows.
+bool derives_from_ours(nb::handle cls) {
+  for (const nb::handle base : cls.attr("__mro__")) {
+    if (is_from(base, "tensorgrove")) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -141,7 +152,7 @@ void StateGuard::Walk::enter_instance(nb::handle object) {
   if (!dict.is_valid()) return enter_other(object);
   guard_.instances_.push_back(
       {nb::borrow(object), nb::borrow(type), dict, PyDict_GET_SIZE(dict.ptr())});
-  if (names_.is_none() || is_library_class(type) ||
+  if (names_.is_none() || is_library_class(type) || derives_from_ours(type) ||
       PySet_Contains(names_.ptr(), nb::str("*").ptr())) {
     reach(dict);
   } else {

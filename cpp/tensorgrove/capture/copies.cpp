@@ -172,8 +172,11 @@ bool lower_copy(const Call& call, const Step& boxed, Steps& steps) {
   }
   if (name == "gather" && in[1].isInt())
     return append(steps, gather(out, in[0].toTensor(), in[1].toInt(), in[2].toTensor(), boxed));
-  if (name == "scatter" && is_in_place && in.size() == 4 && in[1].isInt() && in[3].isScalar())
-    return append(steps, scatter(out, in[1].toInt(), in[2].toTensor(), in[3].toScalar(), boxed));
+  if (name == "scatter" && in.size() == 4 && in[1].isInt() && in[3].isScalar()) {
+    Step set = scatter(out, in[1].toInt(), in[2].toTensor(), in[3].toScalar(), boxed);
+    if (set && !is_in_place) steps.push_back(copy_step(out, in[0].toTensor()));
+    return append(steps, std::move(set));
+  }
   if (name != "one_hot" || in[1].toInt() < 0) return false;
   Step set = scatter(out, -1, in[0].toTensor().unsqueeze(-1), 1, boxed);
   return set && append(steps, fill(out, 0)) && append(steps, std::move(set));

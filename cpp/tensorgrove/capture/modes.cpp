@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "tensorgrove/core/settings.h"
 #include "tensorgrove/leaf/route.h"
 
 namespace tensorgrove {
@@ -35,8 +36,10 @@ Modes::Modes()
       has_gradients(c10::GradMode::is_enabled()),
       has_function_mode(at::impl::torch_function_mode_enabled()),
       default_dtype(static_cast<uint8_t>(c10::get_default_dtype_as_scalartype())),
-      matmul_precision(static_cast<uint8_t>(at::globalContext().float32Precision(
-          at::Float32Backend::MKLDNN, at::Float32Op::MATMUL))) {
+      matmul_precision(static_cast<uint8_t>(
+          at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL))),
+      switches{settings.capture_non_tensor_stack, settings.list_to_stack, settings.lazy_legacy,
+               settings.get_defaults_to_none} {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   included = keys.included_;
   excluded = keys.excluded_;

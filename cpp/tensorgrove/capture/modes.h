@@ -2,6 +2,7 @@
 
 #include <c10/core/DispatchKeySet.h>
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -31,6 +32,8 @@ struct Modes {
   c10::DispatchKeySet included, excluded;
   bool is_enabled, has_gradients, has_function_mode;
   uint8_t default_dtype, matmul_precision;
+  /// Those of `tensorgrove::settings`.
+  std::array<bool, 4> switches;
 };
 
 }  // namespace capture

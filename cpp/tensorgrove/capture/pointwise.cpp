@@ -47,6 +47,7 @@
 #include <ATen/ops/silu_native.h>
 #include <ATen/ops/sin_native.h>
 #include <ATen/ops/softplus_native.h>
+#include <ATen/ops/special_erfcx_native.h>
 #include <ATen/ops/sqrt_native.h>
 #include <ATen/ops/sub_native.h>
 #include <ATen/ops/tanh_native.h>
@@ -160,7 +161,7 @@ const std::map<std::string_view, Lowering>& lowerings() {
       KERNEL(erfinv), KERNEL(exp), KERNEL(expm1), KERNEL(floor), KERNEL(leaky_relu), KERNEL(log),
       KERNEL(log1p), KERNEL(maximum), KERNEL(minimum), KERNEL(mish), KERNEL(mul), KERNEL(neg),
       KERNEL(reciprocal), KERNEL(round), KERNEL(rsqrt), KERNEL(sigmoid), KERNEL(sign),
-      KERNEL(silu), KERNEL(sin), KERNEL(softplus), KERNEL(sqrt), KERNEL(sub), KERNEL(tanh),
+      KERNEL(silu), KERNEL(sin), KERNEL(softplus), KERNEL(special_erfcx), KERNEL(sqrt), KERNEL(sub), KERNEL(tanh),
       KERNEL(trunc), COMPARISON(eq), COMPARISON(ge), COMPARISON(gt), COMPARISON(le),
       COMPARISON(lt), COMPARISON(ne), CLAMP(clamp), CLAMP(clamp_max), CLAMP(clamp_min),
       {"add", any_of<structured_ufunc_add_CPU>},

@@ -7,7 +7,6 @@ or a user must have vouched for it. Each function returns its objection, or an e
 from __future__ import annotations
 
 import functools
-import os
 import random
 import sys
 import types
@@ -31,12 +30,13 @@ Ran = Sequence[tuple[types.CodeType, dict[str, Any], bool]]
 # guarded. The standard library's are those that the others call.
 _KNOWN = """
     abc collections contextlib enum functools inspect numbers os typing _collections_abc
-    torch._VF torch._jit_internal torch._tensor torch.autograd.function torch.autograd.grad_mode
-    torch.compiler torch.cuda torch.distributions torch.functional torch.nn.functional
-    torch.nn.modules torch.nn.parameter torch.nn.utils.parametrize torch.overrides
-    torch.utils._contextlib torch._functorch.utils
-    tensorgrove._base._settings tensorgrove._containers tensorgrove._methods tensorgrove._tensorclass
-    tensorgrove.compat tensorgrove.envs._policies tensorgrove.nn tensorgrove.specs tensorgrove.utils
+    torch._VF torch._functorch.utils torch._jit_internal torch._tensor torch.autograd.function
+    torch.autograd.grad_mode torch.compiler torch.cuda torch.distributions torch.functional
+    torch.jit._trace torch.nn.functional torch.nn.modules torch.nn.parameter
+    torch.nn.utils.parametrize torch.overrides torch.utils._contextlib
+    tensorgrove._base._settings tensorgrove._containers tensorgrove._methods
+    tensorgrove._tensorclass tensorgrove.compat tensorgrove.envs._policies tensorgrove.nn
+    tensorgrove.specs tensorgrove.utils
 """.split()  # noqa: SIM905
 _KNOWN_OF_TORCHRL = """
     torchrl._utils torchrl.data.tensor_specs torchrl.envs.utils torchrl.modules.distributions
@@ -48,9 +48,18 @@ _KNOWN_OF_TORCHRL = """
 _TORCHRL_RELEASES = ("0.14.",)
 
 # These reach a tensor's values without an operator.
-_RAW_METHODS = {"__array__", "__dlpack__", "_to_dlpack", "apply_", "map2_", "map_", "numpy", "tolist"}
-# The attributes of a TensorDictModule that compiled code reads, and the methods that C calls.
-_IMPLICIT_NAMES = {"__call__", "_in_keys", "_out_keys", "forward", "inplace", "method", "module"}
+_RAW_METHODS = {
+    "__array__",
+    "__dlpack__",
+    "_to_dlpack",
+    "apply_",
+    "map2_",
+    "map_",
+    "numpy",
+    "tolist",
+}
+# Python and torch call these by themselves.
+_IMPLICIT_NAMES = {"__call__", "forward"}
 _ADVICE = "If it has no side effects, wrap it in tensorgrove.nn.capture"
 
 
@@ -95,7 +104,7 @@ def _settings() -> list[Any]:
     hooks = ("forward", "forward_pre", "backward", "backward_pre")
     recurrent = sys.modules.get("torchrl.modules.tensordict_module.rnn")
     return [
-        *(_aggregation, dispatching, _interaction, _skipping, _MAPPINGS, os.environ),
+        *(_aggregation, dispatching, _interaction, _skipping, _MAPPINGS),
         *(global_hooks(kind, "capture") for kind in hooks),
         torch.distributions.Distribution,
         getattr(recurrent, "recurrent_mode_state_manager", None),
@@ -110,7 +119,12 @@ def state_read_by(ran: Ran) -> tuple[set[str] | None, list[Any], list[Any]]:
     own = [(names, code.co_names) for code, names, _ in ran if not _is_library(names)]
     if not own:
         return None, [], _settings()
-    found = {name for code, _, _ in ran for name in (*code.co_names, *code.co_consts) if type(name) is str}
+    found = {
+        name
+        for code, _, _ in ran
+        for name in (*code.co_names, *code.co_consts)
+        if type(name) is str
+    }
     if any({"getattr", "vars", "__dict__"}.intersection(used) for _, used in own):
         found.add("*")
     return found | _IMPLICIT_NAMES, own, _settings()
@@ -135,6 +149,8 @@ def review_state(callables: Iterable[Any], classes: Iterable[type], names: set[s
             return f"{function!r} is not known code. {_ADVICE}"
     for cls in classes:
         is_generator = str(getattr(cls, "__module__", "")).startswith("numpy.random")
-        if is_generator and any(name[0] != "_" and hasattr(cls, name) for name in names or () if name):
+        if is_generator and any(
+            name[0] != "_" and hasattr(cls, name) for name in names or () if name
+        ):
             return "it may draw from NumPy's random"
     return ""

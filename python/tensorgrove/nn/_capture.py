@@ -11,7 +11,7 @@ from tensorgrove import _C
 
 
 class Captured(torch.nn.Module):
-    """What `capture` returns. It holds the original as `module`, and shows its public attributes."""
+    """What `capture` returns. It has the original as `module`, and shows its attributes."""
 
     def __init__(self, module: Callable[..., Any]) -> None:
         super().__init__()

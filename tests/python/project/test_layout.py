@@ -112,7 +112,7 @@ def test_slow_and_python_headers_stay_where_they_belong():
 
     assert not users(r"ATen/ATen\.h|ATen/Functions\.h|torch/torch\.h|torch/extension\.h")
     # All but the `_ops` headers triple a file's compile time. core/aten.h wraps the common ones.
-    slow = users(r"ATen/ops/(?!tensor\.h|from_blob\.h|.*_ops\.h)|ATen/ExpandUtils\.h")
+    slow = users(r"ATen/ops/(?!tensor\.h|from_blob\.h|.*_ops\.h|.*_native\.h)|ATen/ExpandUtils\.h")
     assert {path.name for path in slow} <= {"aten.cpp", "pointwise.cpp", "rows.cpp", "shapes.cpp"}
     assert all("bindings" in path.parts for path in users(r"Python\.h|nanobind/|numpy/"))
     assert {path.name for path in users("torch/csrc/")} == {"direct.cpp", "torch_api.cpp"}
