@@ -38,9 +38,15 @@ int PythonInspector::on_event(PyObject* /*self*/, PyFrameObject* frame, int even
 }
 
 void PythonInspector::note(PyFrameObject* frame, int event, PyObject* argument) {
-  if (event == PyTrace_CALL) {
+  if (importing_ != nullptr) {
+    if (event == PyTrace_RETURN && frame == importing_) importing_ = nullptr;
+  } else if (event == PyTrace_CALL) {
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-    if (seen_[is_vouched_].insert(code.ptr()).second)
+    // An import runs a module's code once, and is no part of later calls.
+    if (PyUnicode_CompareWithASCIIString(reinterpret_cast<PyCodeObject*>(code.ptr())->co_name,
+                                         "_find_and_load") == 0) {
+      importing_ = frame;
+    } else if (seen_[is_vouched_].insert(code.ptr()).second)
       nb::borrow<nb::list>(ran_).append(nb::make_tuple(code, globals_of(frame), is_vouched_));
   } else if (event == PyTrace_C_CALL && PyCFunction_Check(argument)) {
     // A method is bound anew for each call, so it is known by its definition.
@@ -97,7 +103,7 @@ void PythonInspector::watch(StateGuard& guard, std::string& refusal) {
   refusal = !walk.refusal.empty()
                 ? walk.refusal
                 : as_string(admission("review_state")(is_vouched_ ? nb::list() : walk.callables,
-                                                      walk.classes, names));
+                                                      walk.classes, found[1]));
 }
 
 std::shared_ptr<const capture::Guard> PythonInspector::guard(std::string& refusal) {

@@ -37,6 +37,8 @@ class PythonInspector : public capture::Inspector {
   /// Lists of (code, globals, is_vouched), and of compiled functions, with no repeats.
   nb::object ran_, called_;
   std::array<std::unordered_set<const void*>, 2> seen_;
+  /// The frame of the import that is under way, or null.
+  const PyFrameObject* importing_ = nullptr;
   bool has_failed_ = false;
 };
 

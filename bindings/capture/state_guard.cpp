@@ -129,7 +129,6 @@ void StateGuard::Walk::enter(nb::handle object) {
 }
 
 void StateGuard::Walk::enter_class(nb::handle cls) {
-  classes.append(cls);
   if (PyType_HasFeature(reinterpret_cast<PyTypeObject*>(cls.ptr()), Py_TPFLAGS_IMMUTABLETYPE))
     return;
   guard_.snapshot_.add(cls);
@@ -140,6 +139,7 @@ void StateGuard::Walk::enter_class(nb::handle cls) {
 
 void StateGuard::Walk::enter_instance(nb::handle object) {
   const nb::handle type = object.type();
+  classes.add(type);
   reach(type);
   if (const nb::handle call = lookup(type, "__call__"); call && !PyFunction_Check(call.ptr()))
     callables.append(object);

@@ -22,8 +22,10 @@ class StateGuard : public capture::Guard {
     /// Adds the global variables that are among `names`.
     void add_entries(nb::handle dict, nb::handle names);
 
-    /// The callables that it has met and that run no Python code of their own, and all classes.
-    nb::list callables, classes;
+    /// The callables that it has met and that run no Python code of their own.
+    nb::list callables;
+    /// The classes of the instances that it has met.
+    nb::set classes;
     /// Why the state cannot be guarded. Empty if it can.
     std::string refusal;
 

@@ -25,15 +25,18 @@ from tensorgrove.nn._skipping import _skipping
 
 Ran = Sequence[tuple[types.CodeType, dict[str, Any], bool]]
 """Each function's code and globals, and whether it ran within code that is vouched for."""
+Globals = list[tuple[dict[str, Any], tuple[str, ...]]]
+"""For each function of the user's, its globals and the names that it looks up."""
 
 # Modules, with those below them, whose code computes from tensors and from the state that is
 # guarded. The standard library's are those that the others call.
 _KNOWN = """
-    abc collections contextlib enum functools inspect numbers os typing _collections_abc
+    abc collections contextlib enum functools importlib inspect numbers os typing _collections_abc
     torch._VF torch._functorch.utils torch._jit_internal torch._tensor torch.autograd.function
     torch.autograd.grad_mode torch.compiler torch.cuda torch.distributions torch.functional
     torch.jit._trace torch.nn.functional torch.nn.modules torch.nn.parameter
     torch.nn.utils.parametrize torch.overrides torch.utils._contextlib
+    torch._refs torch.fx.experimental.symbolic_shapes torch.utils._config_module
     tensorgrove._base._settings tensorgrove._containers tensorgrove._methods
     tensorgrove._tensorclass tensorgrove.compat tensorgrove.envs._policies tensorgrove.nn
     tensorgrove.specs tensorgrove.utils
@@ -111,8 +114,8 @@ def _settings() -> list[Any]:
     ]
 
 
-def state_read_by(ran: Ran) -> tuple[set[str] | None, list[Any], list[Any]]:
-    """The names that the code may look up, the users' globals with their names, and the settings.
+def state_read_by(ran: Ran) -> tuple[set[str] | None, Globals, list[Any]]:
+    """The names that the code may look up, the user's globals, and the settings.
 
     The names are None if only library code ran. They include "*" if any might be computed.
     """
@@ -142,15 +145,16 @@ def _is_pure(function: Any) -> bool:
     return is_listed and not _objection_to(function) and "Script" not in type(function).__name__
 
 
-def review_state(callables: Iterable[Any], classes: Iterable[type], names: set[str] | None) -> str:
-    """Judges the objects that the code can reach. The hook does not see every compiled call."""
+def review_state(callables: Iterable[Any], classes: Iterable[type], own: Globals) -> str:
+    """Judges the objects that the code can reach, since the hook misses some compiled calls.
+
+    `classes` are those of the objects, and `own` is from `state_read_by`.
+    """
     for function in callables:
         if not _is_pure(function):
             return f"{function!r} is not known code. {_ADVICE}"
+    names = {name for _, used in own for name in used if not name.startswith("_")}
     for cls in classes:
-        is_generator = str(getattr(cls, "__module__", "")).startswith("numpy.random")
-        if is_generator and any(
-            name[0] != "_" and hasattr(cls, name) for name in names or () if name
-        ):
+        if str(getattr(cls, "__module__", "")).startswith("numpy.random") and names & {*dir(cls)}:
             return "it may draw from NumPy's random"
     return ""
