@@ -61,7 +61,7 @@ suite-overlay:
 	$(ON_TORCHRL) -m pytest -q tests/parity/overlay
 
 suite-overlay-no-envs:
-	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py'
+	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py' --ignore-glob '*/test_actors.py'
 
 suite-containers:
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers

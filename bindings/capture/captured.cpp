@@ -25,7 +25,7 @@ class CapturedCall final : public PythonInspector {
         given_(given),
         arguments_(given, values_) {}
 
-  nb::object run(capture::Cache& cache) {
+  nb::object run(capture::Cache& cache, int64_t& replays) {
     if (PythonInspector* outer = active()) {
       std::vector<nb::object> roots = arguments_.objects();
       roots.push_back(nb::borrow(function_));
@@ -34,6 +34,7 @@ class CapturedCall final : public PythonInspector {
     const capture::Cache::Outcome outcome =
         cache.call([this](c10::ArrayRef<Value> values) { return call(values); }, values_, *this);
     if (outcome.replayed) {
+      ++replays;
       const capture::Guard& guard = *capture::Cache::guard_of(*outcome.replayed);
       return static_cast<const CallGuard&>(guard).result.filled(outcome.results);
     }
@@ -96,7 +97,7 @@ struct Recordings {
     const nb::object given = nb::make_tuple(args, kwargs);
     CapturedCall call(function, given);
     if (changes_arguments) return {call.call_on(given)};
-    nb::object result = call.run(*cache);
+    nb::object result = call.run(*cache, replays);
     changes_arguments = call.has_changed_arguments();
     return {std::move(result)};
   }
@@ -112,6 +113,7 @@ struct Recordings {
 
   std::unique_ptr<capture::Cache> cache = empty_cache();
   bool changes_arguments = false;
+  int64_t replays = 0;
 };
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
@@ -148,7 +150,8 @@ void bind_capture(nb::module_& module) {
             return self.call(function, nb::cast<nb::tuple>(args), nb::cast<nb::dict>(kwargs));
           },
           "function"_a, "args"_a, "kwargs"_a)
-      .def("refusal", &Recordings::refusal);
+      .def("refusal", &Recordings::refusal)
+      .def_ro("replays", &Recordings::replays);
   module.def("set_capture", &set_capture, "enabled"_a,
              "Turns capture on or off, and returns the previous setting. Results are the same "
              "either way.");

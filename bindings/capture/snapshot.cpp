@@ -52,12 +52,25 @@ int dict_watcher() {
   return watcher;
 }
 
-void watch(nb::handle dict) {
-  if (dict_watcher() >= 0 && PyDict_Watch(dict_watcher(), dict.ptr()) != 0)
-    throw nb::python_error();
+/// Returns whether the watcher will hear of all changes to `dict`.
+bool watch(nb::handle dict) {
+  if (dict_watcher() < 0) return false;
+  // CPython 3.13 tells no watcher of a store to an attribute that lies inside its instance.
+  // Taking an item out and putting it back moves the attributes into the dict, for good.
+  const auto is_split = [&] {
+    return reinterpret_cast<PyDictObject*>(dict.ptr())->ma_values != nullptr;
+  };
+#ifndef Py_GIL_DISABLED
+  if (is_split() && PyDict_GET_SIZE(dict.ptr()) > 0) {
+    const nb::object item = dict.attr("popitem")();
+    dict[item[0]] = item[1];
+  }
+#endif
+  if (PyDict_Watch(dict_watcher(), dict.ptr()) != 0) throw nb::python_error();
+  return !is_split();
 }
 #else
-void watch(nb::handle /*dict*/) {}
+bool watch(nb::handle /*dict*/) { return true; }
 #endif
 
 /// The tensor's bytes. Empty unless it is contiguous and on the CPU.
@@ -79,8 +92,7 @@ void Snapshot::add(nb::handle source) {
     for (const nb::handle item : nb::borrow<nb::list>(source))
       list.items.push_back(nb::borrow(item));
   } else if (PyDict_Check(source.ptr())) {
-    watch(source);
-    Items& dict = dicts_.emplace_back(Items{.source = held});
+    Items& dict = (watch(source) ? dicts_ : unwatched_dicts_).emplace_back(Items{.source = held});
     for (const auto [key, value] : nb::borrow<nb::dict>(source))
       dict.items.insert(dict.items.end(), {nb::borrow(key), nb::borrow(value)});
   } else if (PyType_Check(source.ptr())) {
@@ -102,13 +114,12 @@ void Snapshot::add(nb::handle source) {
 
 void Snapshot::add_entry(nb::handle dict, nb::handle key) {
   if (!PyDict_Check(dict.ptr())) fail(ErrorKind::Type, "expected a dict, got ", type_of(dict));
-  watch(dict);
-  entries_.push_back({nb::borrow(dict), nb::borrow(key), find_in_dict(dict, key)});
+  (watch(dict) ? entries_ : unwatched_entries_)
+      .push_back({nb::borrow(dict), nb::borrow(key), find_in_dict(dict, key)});
 }
 
-std::optional<uint64_t> Snapshot::dict_version() const {
+uint64_t Snapshot::dict_version() const {
 #if PY_VERSION_HEX >= 0x030C0000
-  if (dict_watcher() < 0) return std::nullopt;
   return dict_changes.load(std::memory_order_relaxed);
 #else
   // Each dict has a version of its own, which only grows.
@@ -124,14 +135,16 @@ std::optional<uint64_t> Snapshot::dict_version() const {
 
 bool Snapshot::has_same_dicts() const {
   using std::ranges::all_of;
-  const std::optional<uint64_t> version = dict_version();
-  if (version && version == dicts_seen_) return true;
-  const bool is_same =
-      all_of(dicts_, [](const Items& own) { return has_pairs(own.source.ptr(), own.items); }) &&
-      all_of(entries_,
-             [](const Entry& own) { return find_in_dict(own.dict, own.key).is(own.value); });
-  if (is_same) dicts_seen_ = version;
-  return is_same;
+  const auto are_same = [](const std::vector<Items>& dicts, const std::vector<Entry>& entries) {
+    return all_of(dicts, [](const Items& own) { return has_pairs(own.source.ptr(), own.items); }) &&
+           all_of(entries,
+                  [](const Entry& own) { return find_in_dict(own.dict, own.key).is(own.value); });
+  };
+  if (const uint64_t version = dict_version(); version != dicts_seen_) {
+    if (!are_same(dicts_, entries_)) return false;
+    dicts_seen_ = version;
+  }
+  return are_same(unwatched_dicts_, unwatched_entries_);
 }
 
 bool Snapshot::is_current() const {
@@ -156,16 +169,16 @@ void Snapshot::visit(Visitor visitor) const {
   const auto report = [&](const nb::object& object) {
     if (object.is_valid()) visitor(object.ptr());
   };
-  for (const std::vector<Items>* group : {&lists_, &dicts_}) {
+  for (const std::vector<Items>* group : {&lists_, &dicts_, &unwatched_dicts_}) {
     for (const Items& own : *group) {
       report(own.source);
       std::ranges::for_each(own.items, report);
     }
   }
-  for (const Entry& own : entries_) {
-    report(own.dict);
-    report(own.key);
-    report(own.value);
+  for (const std::vector<Entry>* group : {&entries_, &unwatched_entries_}) {
+    for (const Entry& own : *group) {
+      for (const nb::object* part : {&own.dict, &own.key, &own.value}) report(*part);
+    }
   }
   for (const Class& own : classes_) report(own.source);
   for (const Values& own : tensors_) report(own.source);

@@ -49,15 +49,15 @@ class Snapshot {
     mutable uint64_t epoch;
   };
 
-  /// A number that changes whenever one of the dicts does, or nothing if there is no such number.
-  std::optional<uint64_t> dict_version() const;
+  /// A number that changes whenever one of `dicts_` does, or the dict of one of `entries_`.
+  uint64_t dict_version() const;
   bool has_same_dicts() const;
 
   /// The `dict_version` at which they were last found unchanged.
   mutable std::optional<uint64_t> dicts_seen_;
   std::vector<Items> lists_;
-  std::vector<Items> dicts_;
-  std::vector<Entry> entries_;
+  std::vector<Items> dicts_, unwatched_dicts_;
+  std::vector<Entry> entries_, unwatched_entries_;
   std::vector<Class> classes_;
   std::vector<Values> tensors_;
   std::vector<Specs> specs_;

@@ -305,6 +305,8 @@ void bind_transformed_env(nb::module_& module) {
                                 "The compiled methods of TransformedEnv.")
       .def(
           "_set_base", [](Self self, const Ref<Env>& base) { self->set_base(base); }, "base"_a)
+      .property("_replayed_passes", "How many passes through the transforms have been replays.",
+                [](Self self) { return self->replayed_passes; })
       .def("_mark_wrapped", [](Self self) { self->mark_wrapped(); })
       .def("_invalidate", [](Self self) { self->invalidate(); });
   module.def(

@@ -241,6 +241,13 @@ Step Graph::bind(c10::ArrayRef<Tensor> inputs, const TensorDict& targets) {
     if (!has_form(target, source)) return {};
     const Place place = places_.at(source.unsafeGetTensorImpl());
     if (place.is_input && target.is_same(inputs[place.position])) continue;
+    const auto is_overwritten = [&](const auto& pair) {
+      return overlap(pair.first, inputs[place.position]);
+    };
+    if (place.is_input && std::ranges::none_of(pairs, is_overwritten)) {
+      after.push_back(copy_step(target, inputs[place.position]));
+      continue;
+    }
     if (place.is_input) {
       is_needed[place.position] = true;
     } else if (const Tape::Output& output = tape.outputs()[place.position];

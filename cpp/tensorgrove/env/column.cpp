@@ -1,8 +1,11 @@
 #include "tensorgrove/env/column.h"
 
-#include <algorithm>
+#include <c10/util/Load.h>
 
-#include "tensorgrove/leaf/direct.h"
+#include <algorithm>
+#include <cstring>
+
+#include "tensorgrove/env/trajectory_memory.h"
 #include "tensorgrove/leaf/view.h"
 
 namespace tensorgrove {
@@ -11,6 +14,16 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kTileSteps = 32;
+
+/// Copies the bytes that are not zero to places `stride` apart.
+void scatter_set(std::byte* to, const std::byte* from, int64_t count, int64_t stride) {
+  for (int64_t start = 0; start < count; start += 8) {
+    if (start + 8 <= count && c10::load<uint64_t>(from + start) == 0) continue;
+    for (int64_t at = start; at < std::min(start + 8, count); ++at) {
+      if (from[at] != std::byte{0}) to[at * stride] = from[at];
+    }
+  }
+}
 
 }  // namespace
 
@@ -21,8 +34,9 @@ Column::Column(const Tensor& first, size_t time_dim, Duration duration)
   run_ = c10::multiply_integers(sizes().slice(time_dim)) * first.element_size();
   constexpr int64_t kFewestTiledRows = 32;
   constexpr int64_t kLargestTiledStep = int64_t{1} << 18;
-  if (rows_ >= kFewestTiledRows && run_ > 0 && run_ < kCacheLine &&
-      rows_ * run_ <= kLargestTiledStep && duration.max_steps >= kTileSteps) {
+  if (rows_ < kFewestTiledRows || duration.max_steps < kTileSteps) return;
+  is_sparse_ = dtype_ == at::kBool && run_ == 1;
+  if (!is_sparse_ && run_ > 0 && run_ < kCacheLine && rows_ * run_ <= kLargestTiledStep) {
     // The extra line keeps the steps of one row from competing for one set of the cache.
     tile_stride_ = (rows_ * run_) + kCacheLine;
     tile_.resize(kTileSteps * tile_stride_);
@@ -31,6 +45,10 @@ Column::Column(const Tensor& first, size_t time_dim, Duration duration)
 
 void Column::flush_tile() {
   for (int64_t row = 0; row < rows_ && tiled_ > 0; ++row) {
+    // The rows lie too far apart for the processor to fetch them ahead by itself.
+    constexpr int64_t kRowsAhead = 4;
+    for (int64_t at = 0; at <= tiled_ * run_ && row + kRowsAhead < rows_; at += kCacheLine)
+      __builtin_prefetch(cursor_ + ((row + kRowsAhead) * capacity_ * run_) + at, 1);
     leaf::copy_rows(
         cursor_ + (row * capacity_ * run_), tile_.data() + (row * run_),
         {.count = tiled_, .size = run_, .to_stride = run_, .from_stride = tile_stride_});
@@ -47,8 +65,9 @@ void Column::open_chunk() {
                                              kLargestChunk / std::max<int64_t>(rows_ * run_, 1)}));
   c10::DimVector sizes = sizes_;
   sizes.insert(sizes.begin() + time_dim_, capacity_);
-  chunk_ = leaf::allocate(sizes, dtype_);
+  chunk_ = allocate_trajectory(sizes, dtype_);
   cursor_ = leaf::mutable_bytes(chunk_);
+  if (is_sparse_) std::memset(cursor_, 0, chunk_.nbytes());
 }
 
 void Column::close_chunk(const leaf::Router& router) {
@@ -76,7 +95,9 @@ void Column::append_bytes(const std::byte* step) {
     close_chunk(leaf::Router());
     open_chunk();
   }
-  if (tile_.empty()) {
+  if (is_sparse_) {
+    scatter_set(cursor_++, step, rows_, capacity_);
+  } else if (tile_.empty()) {
     leaf::copy_rows(
         cursor_, step,
         {.count = rows_, .size = run_, .to_stride = capacity_ * run_, .from_stride = run_});

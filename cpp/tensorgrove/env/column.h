@@ -56,6 +56,8 @@ class Column {
   std::vector<std::byte> tile_;
   int64_t tile_stride_ = 0;
   int64_t tiled_ = 0;
+  /// For flags, which are seldom set: the chunk starts as zeros, and only the others are written.
+  bool is_sparse_ = false;
 
   // Once a step cannot take that route, say for its gradient, steps are kept and stacked by ATen.
   bool keeps_ = false;

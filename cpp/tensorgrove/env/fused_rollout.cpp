@@ -1,7 +1,7 @@
 #include "tensorgrove/env/fused_rollout.h"
 
 #include "tensorgrove/env/dynamics.h"
-#include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/env/trajectory_memory.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/merge.h"
 
@@ -65,7 +65,7 @@ TensorDict fused_rollout(Env& env, int64_t steps, const RolloutOptions& options)
   if (!can_take(trajectory, batch, tracks)) {
     trajectory = make_node({.batch = batch, .device = env.specs().device()});
     for (const Track& track : tracks)
-      set(trajectory, track.key, leaf::allocate(track.shape, track.dtype));
+      set(trajectory, track.key, allocate_trajectory(track.shape, track.dtype));
   }
   env.reset({}, options.reset);
   dynamics->play(trajectory);

@@ -81,6 +81,8 @@ void with_row_size(int64_t size, Copy copy) {
       return copy(std::integral_constant<size_t, 4>());
     case 8:
       return copy(std::integral_constant<size_t, 8>());
+    case 12:
+      return copy(std::integral_constant<size_t, 12>());
     case 16:
       return copy(std::integral_constant<size_t, 16>());
     default:
@@ -162,6 +164,7 @@ bool worth_copying_directly(size_t byte_count) {
 
 void copy_rows(std::byte* to, const std::byte* from, const Rows& rows) {
   with_row_size(rows.size, [=](auto size) {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < rows.count; ++i) {
       std::memcpy(to + (i * rows.to_stride), from + (i * rows.from_stride), size);
     }

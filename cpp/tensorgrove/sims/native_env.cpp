@@ -193,7 +193,7 @@ TensorDict NativeEnv::on_reset(const TensorDict& input, const ResetOptions& /*op
   require_open();
   const Tensor mask = as_mask(reset_rows(*specs().plan(), input, batch_.size()));
   const Tensor observation = leaf::allocate(shape_with({std::ssize(facts_.low)}), at::kFloat);
-  reset_into(mask, memory_of<float>(observation));
+  reset_into(mask, memory_of<float>(mask.defined() ? cleared(observation) : observation));
   const StepKeys& keys = step_keys();
   Entries entries;
   entries.append(observation_key(), observation);
@@ -209,19 +209,28 @@ std::vector<double> NativeEnv::read_actions(const TensorDict& input, const Tenso
                         given.sizes() == c10::IntArrayRef(shape_with({1}));
   std::vector<double> actions =
       values_of<double>("action", given, has_unit ? given.sizes() : action_shape_);
-  for (size_t env = 0; env < count() && facts_.choices > 0; ++env) {
+  const bool* picks = mask.defined() ? mask.const_data_ptr<bool>() : nullptr;
+  const int64_t choices = facts_.choices;
+  for (size_t env = 0, end = choices > 0 ? count() : 0; env < end; ++env) {
     double& action = actions[env];
-    const bool is_stepped = !mask.defined() || mask.const_data_ptr<bool>()[env];
+    const bool is_stepped = picks == nullptr || picks[env];
     if (population_.is_one_hot) {
-      const std::span scores = std::span(actions).subspan(env * facts_.choices, facts_.choices);
-      if (is_stepped && std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
+      // Without branches, which random actions would defeat.
+      const double* scores = &actions[env * choices];
+      int64_t best = 0;
+      bool has_nan = false;
+      for (int64_t at = 0; at < choices; ++at) {
+        best += (at - best) * static_cast<int64_t>(scores[at] > scores[best]);
+        has_nan |= std::isnan(scores[at]);
+      }
+      if (is_stepped && has_nan)
         fail(ErrorKind::Runtime, "step: the action of environment ", env, " holds NaN");
-      action = static_cast<double>(std::ranges::max_element(scores) - scores.begin());
-    } else if ((!(action >= 0 && action < static_cast<double>(facts_.choices)) ||
-                action != std::floor(action)) &&
+      action = static_cast<double>(best);
+    } else if ((!(action >= 0 && action < static_cast<double>(choices)) ||
+                action != static_cast<double>(static_cast<int64_t>(action))) &&
                is_stepped) {
       fail(ErrorKind::Runtime, "step: the action of environment ", env, " is ", action,
-           ", which is none of 0 to ", facts_.choices - 1);
+           ", which is none of 0 to ", choices - 1);
     }
   }
   return actions;

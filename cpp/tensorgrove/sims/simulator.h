@@ -83,6 +83,7 @@ class Simulator {
   virtual Facts facts() const = 0;
 
   // Calls for ranges that do not overlap may run at once.
+  /// Writes the observations of the environments that it resets, and no others.
   virtual void reset(Population& population, Range range, float* observation) const = 0;
   /// Writes the random actions that `key` stands for.
   virtual void draw(const Population& population, Range range, uint64_t key,

@@ -41,13 +41,22 @@ class Vectorised final : public Simulator {
   }
 
   void reset(Population& population, Range range, float* observation) const override {
-    for_each_tile(population, range, [&](Tile& tile) {
-      for (size_t at = 0; at < tile.size; ++at) {
-        if (range.has(tile.first + at)) restart(population, tile, at);
+    // Few rows end in any one step, so those are gathered into tiles.
+    run([&] {
+      Tile tile{};
+      std::array<size_t, kTileSize> envs{};
+      for (size_t next = range.begin; next < range.end;) {
+        for (tile.size = 0; tile.size < kTileSize && next < range.end; ++next) {
+          envs[tile.size] = next;
+          tile.size += range.has(next) ? 1 : 0;
+        }
+        for (size_t at = 0; at < tile.size; ++at) restart(population, tile, at, envs[at]);
+        tile.observe();
+        for (size_t at = 0; at < tile.size; ++at) {
+          tile.write_observation(at, observation, envs[at]);
+          tile.write_state(at, population.states.data(), envs[at]);
+        }
       }
-      tile.observe();
-      for (size_t at = 0; at < tile.size; ++at)
-        tile.write_observation(at, observation, tile.first + at);
     });
   }
 
@@ -57,14 +66,16 @@ class Vectorised final : public Simulator {
   }
 
   void step(Population& population, Range range, const double* actions,
-            const Records& records) const override {
+            const Records& given) const override {
+    if (range.mask == nullptr) clear_flags(given, range.begin, range.end - range.begin);
     for_each_tile(population, range, [&](Tile& tile) {
+      const Records records = given;
       for (size_t at = 0; at < tile.size; ++at)
         put(tile.actions, at, actions + ((tile.first + at) * kActionSize));
       tile.advance();
       for (size_t at = 0; at < tile.size; ++at) {
         if (!range.has(tile.first + at)) continue;
-        clear_flags(records, tile.first + at, 1);
+        if (range.mask != nullptr) clear_flags(records, tile.first + at, 1);
         record(population, tile, at, records, tile.first + at);
       }
     });
@@ -94,7 +105,7 @@ class Vectorised final : public Simulator {
         for (size_t at = 0; at < tile.size; ++at) {
           const size_t row = ((tile.first + at) * records.stride) + step;
           if (!record(population, tile, at, records, row) || step + 1 == records.stride) continue;
-          restart(population, tile, at);
+          restart(population, tile, at, tile.first + at);
           has_restarted = true;
         }
         if (has_restarted) tile.observe();
@@ -148,15 +159,21 @@ class Vectorised final : public Simulator {
         all[(row * kObservationSize) + i] =
             static_cast<float>(observations[at / kLanes][i][at % kLanes]);
     }
+
+    void write_state(size_t at, double* all, size_t row) const {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kStateSize; ++i)
+        all[(row * kStateSize) + i] = states[at / kLanes][i][at % kLanes];
+    }
   };
 
   template <size_t Size>
   static void put(Columns<Size>& columns, size_t at, const double* values) {
+#pragma GCC unroll 8
     for (size_t i = 0; i < Size; ++i) columns[at / kLanes][i].raw[at % kLanes] = values[i];
   }
 
-  static void restart(Population& population, Tile& tile, size_t at) {
-    const size_t env = tile.first + at;
+  static void restart(Population& population, Tile& tile, size_t at, size_t env) {
     Random random(Random(Random(population.seed, 0).bits(), env).bits(),
                   population.episodes[env]++);
     put(tile.states, at, Model::start(random).data());
@@ -221,18 +238,25 @@ class Vectorised final : public Simulator {
 
   template <class Work>
   void for_each_tile(Population& population, Range range, Work work) const {
-    const auto loop = [&] {
+    run([&] {
+      Tile tile{};
+      double* states = population.states.data();
       for (size_t first = range.begin; first < range.end; first += kTileSize) {
-        Tile tile{.first = first, .size = std::min(kTileSize, range.end - first)};
-        double* states = population.states.data() + (first * kStateSize);
-        for (size_t at = 0; at < tile.size; ++at) put(tile.states, at, states + (at * kStateSize));
+        tile.first = first;
+        tile.size = std::min(kTileSize, range.end - first);
+        for (size_t at = 0; at < tile.size; ++at)
+          put(tile.states, at, states + ((first + at) * kStateSize));
         work(tile);
         for (size_t at = 0; at < tile.size; ++at) {
-          for (size_t i = 0; i < kStateSize && range.has(first + at); ++i)
-            states[(at * kStateSize) + i] = tile.states[at / kLanes][i][at % kLanes];
+          if (range.has(first + at)) tile.write_state(at, states, first + at);
         }
       }
-    };
+    });
+  }
+
+  /// Calls `loop`, compiled for the chosen instructions.
+  template <class Loop>
+  void run(const Loop& loop) const {
 #ifdef __x86_64__
     if (instructions_ == Instructions::Widest && __builtin_cpu_supports("avx2"))
       return with_avx2(loop);

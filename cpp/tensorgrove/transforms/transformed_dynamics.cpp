@@ -41,9 +41,12 @@ class Pass {
         captured_(std::move(function), std::move(inspector)) {}
 
   /// Fills `target`. A result that does not fit is returned instead, and may share its tensors.
-  TensorDict run(c10::ArrayRef<Value> sources, const StepBuffer& target) {
+  TensorDict run(c10::ArrayRef<Value> sources, const StepBuffer& target, int64_t& replays) {
     constexpr int64_t kPlainRuns = 8;
-    if (has_sources(sources) && captured_.replay()) return {};
+    if (has_sources(sources) && captured_.replay()) {
+      ++replays;
+      return {};
+    }
     const bool captures = is_pure_ && ++runs_ > kPlainRuns;
     TensorDict result = captures ? captured_.call(sources) : function_(sources);
     if (!target.store(result)) return result;
@@ -140,7 +143,8 @@ class TransformedEnv::TransformedDynamics final : public Dynamics {
     }
     if (const TensorDict other = base_->step(inverts_ ? inverted(input) : input); other.defined())
       return stored(step_stages({input, other}));
-    return unshared(stepping_->run({input, base_->outcome().data()}, outcome()));
+    return unshared(
+        stepping_->run({input, base_->outcome().data()}, outcome(), outer_.replayed_passes));
   }
 
   TensorDict on_reset(const Tensor& rows) override {
@@ -149,14 +153,14 @@ class TransformedEnv::TransformedDynamics final : public Dynamics {
                    : std::fill_n(mask, mask_.numel(), std::byte{1});
     if (const TensorDict other = base_->reset(rows); other.defined())
       return clone(reset_stages({request_, other}));
-    return unshared(resetting_->run({request_, base_start_}, start_));
+    return unshared(resetting_->run({request_, base_start_}, start_, outer_.replayed_passes));
   }
 
   /// The base's input, in a buffer if it fits the one that the first step has shown.
   TensorDict inverted(const TensorDict& input) {
     if (!base_input_) base_input_ = StepBuffer::like(invert({input})).value_or(StepBuffer());
     if (!base_input_->data().defined()) return invert({input});
-    const TensorDict other = inverting_->run({input}, *base_input_);
+    const TensorDict other = inverting_->run({input}, *base_input_, outer_.replayed_passes);
     return other.defined() ? other : base_input_->data();
   }
 

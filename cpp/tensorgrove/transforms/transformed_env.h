@@ -33,6 +33,9 @@ class TransformedEnv : public Env {
   void close() override;
   void visit(Visitor visitor) const override;
 
+  /// How many passes through the transforms have been replays of a recording.
+  int64_t replayed_passes = 0;
+
  protected:
   /// For a host language, which must then call `set_base`, and lists the transforms itself.
   TransformedEnv() = default;

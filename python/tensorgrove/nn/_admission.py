@@ -32,11 +32,11 @@ Globals = list[tuple[dict[str, Any], tuple[str, ...]]]
 # guarded. The standard library's are those that the others call.
 _KNOWN = """
     abc collections contextlib enum functools importlib inspect numbers os typing _collections_abc
-    torch._VF torch._functorch.utils torch._jit_internal torch._tensor torch.autograd.function
-    torch.autograd.grad_mode torch.compiler torch.cuda torch.distributions torch.functional
-    torch.jit._trace torch.nn.functional torch.nn.modules torch.nn.parameter
-    torch.nn.utils.parametrize torch.overrides torch.utils._contextlib
-    torch._refs torch.fx.experimental.symbolic_shapes torch.utils._config_module
+    torch._VF torch._functorch.utils torch._jit_internal torch._refs torch._tensor
+    torch.autograd.function torch.autograd.grad_mode torch.backends torch.compiler torch.cuda
+    torch.distributions torch.functional torch.fx.experimental.symbolic_shapes torch.jit._trace
+    torch.nn.functional torch.nn.modules torch.nn.parameter torch.nn.utils.parametrize
+    torch.overrides torch.utils._config_module torch.utils._contextlib
     tensorgrove._base._settings tensorgrove._containers tensorgrove._methods
     tensorgrove._tensorclass tensorgrove.compat tensorgrove.envs._policies tensorgrove.nn
     tensorgrove.specs tensorgrove.utils

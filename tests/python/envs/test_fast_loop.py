@@ -1,90 +1,17 @@
 """Rollouts on an environment's dynamics equal those of the container loop, bit for bit."""
 
-import functools
-
-import gymnasium
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.envs import Clocks
-from support.transforms import AGENTS, CASES, World, assert_same
+from support.fast_envs import ENVS, OBS, STOPS, TRANSFORMS, counted, native, serial, staggered
+from support.transforms import CASES, World, assert_same
 from tensorgrove import envs, set_direct_route
 from tensorgrove.nn import TensorDictModule
 
 pytestmark = pytest.mark.one_route
-
-
-def gym(name, steps=4, **options):
-    return envs.GymEnv(name, max_episode_steps=steps, **options)
-
-
-def native(name, **options):
-    return envs.NativeEnv(name, max_episode_steps=5, **options)
-
-
-def serial(*makers):
-    return envs.SerialEnv(len(makers), list(makers))
-
-
-def staggered(make):
-    """Makers of environments whose episodes end at different times."""
-    return [functools.partial(make, steps) for steps in (2, 3, 5)]
-
-
-def vector(mode):
-    makers = staggered(lambda steps: gymnasium.make("CartPole-v1", max_episode_steps=steps))
-    return envs.GymWrapper(gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode))
-
-
-def counted(steps):
-    return envs.TransformedEnv(
-        gym("Pendulum-v1", 99), envs.StepCounter(steps, step_count_key="age")
-    )
-
-
-ENVS = {
-    "gym": lambda: gym("CartPole-v1"),
-    "gym, continuous": lambda: gym("Pendulum-v1"),
-    "gym, skipping frames": lambda: gym("Pendulum-v1", 7, frame_skip=2),
-    "vector": lambda: vector("NextStep"),
-    "vector, reset in the same step": lambda: vector("SameStep"),
-    "native": lambda: native("CartPole-v1"),
-    "native batch": lambda: native("Pendulum-v1", num_envs=3),
-    "serial": lambda: serial(*staggered(lambda steps: gym("CartPole-v1", steps))),
-    "serial of batches": lambda: serial(*[lambda: native("CartPole-v1", num_envs=2)] * 2),
-    "serial of transformed": lambda: serial(*staggered(counted)),
-    "serial of subclasses": lambda: serial(*staggered(World)),
-    "serial of agents": lambda: serial(*staggered(lambda steps: World(steps, groups=AGENTS))),
-    "serial with masks": lambda: serial(
-        *staggered(lambda n: envs.TransformedEnv(World(n, action="OneHot"), envs.ActionMask()))
-    ),
-    "parallel": lambda: envs.ParallelEnv(
-        3,
-        staggered(lambda steps: gym("Pendulum-v1", steps)),
-        envs_per_worker=3,
-        mp_start_method="fork",
-    ),
-}
-OBS = ["observation"]
-TRANSFORMS = [
-    lambda: envs.StepCounter(3),
-    envs.InitTracker,
-    envs.RewardSum,
-    lambda: envs.ObservationNorm(0.5, 2.0, OBS),
-    lambda: envs.ClipTransform(OBS, low=-0.5, high=0.5),
-    lambda: envs.CatFrames(2, -1, OBS),
-    lambda: envs.VecNormV2(OBS, decay=0.9),
-    lambda: envs.RenameTransform(OBS, ["twin"], create_copy=True),
-    lambda: envs.TensorDictPrimer({"hidden": envs.Unbounded(2)}, random=True, expand_specs=True),
-    envs.Compose,
-]
-STOPS = {
-    "any": {"break_when_any_done": True},
-    "all": {"break_when_all_done": True},
-    "never": {"break_when_any_done": False},
-}
 
 
 def make_policy(kind, env):
@@ -168,10 +95,6 @@ def test_all_steps_but_the_first_are_fast(name, is_transformed, policy):
     assert count_equal_fast_steps(make, policy) == (0 if is_fused else 22)
 
 
-# These give tensors that are not contiguous, or run the environment themselves.
-LEAVING = ("permute", "skip")
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_each_transform_stays_on_the_fast_loop(name):
     case = CASES[name]
@@ -181,7 +104,8 @@ def test_each_transform_stays_on_the_fast_loop(name):
         return envs.TransformedEnv(base, case.make(envs))
 
     count = count_equal_fast_steps(make)
-    assert count == 22 or name.startswith(LEAVING)
+    # Skipping frames steps the environment on containers.
+    assert count == 22 or name == "skip"
 
 
 def test_members_of_a_batch_step_on_their_own_dynamics():
