@@ -15,6 +15,7 @@ class PythonInspector : public capture::Inspector {
 
   std::string inspect(c10::function_ref<void()> call) override;
   std::shared_ptr<const capture::Guard> guard(std::string& refusal) override;
+  void yield() override { const nb::gil_scoped_release released; }
 
   /// The one that is inspecting a call on this thread, or null.
   static PythonInspector* active();

@@ -32,8 +32,11 @@ bool is_sequence(nb::handle object) {
 }  // namespace
 
 void Pattern::add(nb::handle object, std::vector<Value>& values, size_t depth) {
-  if (depth > kMaxDepth)
-    fail(ErrorKind::Value, "capture: an argument or result is nested too deeply");
+  constexpr size_t kMostTokens = 100'000;
+  if (depth > kMaxDepth || tokens_.size() > kMostTokens) {
+    fail(ErrorKind::Value, "capture: the arguments or results have over ", kMostTokens,
+         " items, or over ", kMaxDepth, " levels");
+  }
   if (is_tensor(object) || is_container(object)) {
     values.push_back(is_tensor(object) ? Value(as_tensor(object)) : Value(as_container(object)));
     tokens_.push_back({nb::none(), kPlace});

@@ -62,8 +62,8 @@ Cache::Family& Cache::family_for(const Arguments& arguments, const Modes& modes)
   std::list<Family> oldest;
   if (families_.size() == kMostFamilies)
     oldest.splice(oldest.end(), families_, std::prev(families_.end()));
-  // Where shapes vary, one has to come twice to be recorded.
-  const bool varies = families_.size() > 1;
+  // Where shapes vary, one has to come twice to be recorded. A rollout has a few orders of keys.
+  const bool varies = families_.size() > (trust_ == Trust::Vouched ? 1 : 5);
   Family& family = families_.emplace_front(
       Family{.modes = modes,
              .signature = {arguments.signature.begin(), arguments.signature.end()},

@@ -31,6 +31,8 @@ class Inspector {
   virtual std::shared_ptr<const Guard> guard(std::string& /*refusal*/) { return nullptr; }
   /// Whether a guard of its own holds for the call that is about to be made.
   virtual bool accepts(const Guard& guard) const { return guard.holds(); }
+  /// Gives the host's other threads a turn, as each call of the function would have.
+  virtual void yield() {}
 };
 
 /// The recordings of one function, and the choice between replaying, recording and calling it.

@@ -67,13 +67,14 @@ std::vector<TensorDict> empty_like(c10::ArrayRef<TensorDict> nodes) {
 
 /// Whether `test` holds for `value` and all in it. The arguments among them are not entered.
 bool all_within(const Value& value, c10::ArrayRef<TensorDict> arguments,
-                c10::function_ref<bool(const Value&)> test) {
+                c10::function_ref<bool(const Value&)> test, size_t depth = 0) {
   const auto is_value = [&](const TensorDict& td) { return td.is(value.node()); };
   if (std::ranges::any_of(arguments, is_value)) return true;
-  if (!test(value)) return false;
+  if (depth == kMaxDepth || !test(value)) return false;
   return value.is_tensor() ||
-         std::ranges::all_of(value.node()->entries().values(),
-                             [&](const Value& own) { return all_within(own, arguments, test); });
+         std::ranges::all_of(value.node()->entries().values(), [&](const Value& own) {
+           return all_within(own, arguments, test, depth + 1);
+         });
 }
 
 /// Where two values first differ, if they do.
@@ -114,6 +115,10 @@ void Arguments::describe_forms(Numbers& numbers) const {
 }
 
 void Arguments::add(const Value& value, bool has_gradients) {
+  constexpr size_t kMostTensors = 4096;
+  constexpr size_t kMostNodes = 512;
+  if (tensors.size() == kMostTensors || nodes.size() == kMostNodes)
+    obstacle = "its inputs have too many entries";
   if (!obstacle.empty()) return;
   if (const Tensor& tensor = value.tensor(); tensor.defined()) {
     if (!is_ordinary(tensor)) {

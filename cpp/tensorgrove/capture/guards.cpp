@@ -42,11 +42,11 @@ bool TensorGuard::holds() const {
   });
 }
 
-bool EntriesGuard::add(const TensorDict& td) {
-  if (td->kind() != Node::Kind::Dense) return false;
+bool EntriesGuard::add(const TensorDict& td, size_t depth) {
+  if (td->kind() != Node::Kind::Dense || depth == kMaxDepth) return false;
   seen_.emplace_back(td, td->entries());
   return std::ranges::all_of(td->entries().values(), [&](const Value& value) {
-    return value.is_tensor() || add(value.node());
+    return value.is_tensor() || add(value.node(), depth + 1);
   });
 }
 

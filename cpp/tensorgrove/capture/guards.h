@@ -42,7 +42,7 @@ class TensorGuard final : public Guard {
 class EntriesGuard final : public Guard {
  public:
   /// Returns false if it meets a node that is not dense, which it cannot watch.
-  bool add(const TensorDict& td);
+  bool add(const TensorDict& td, size_t depth = 0);
   bool holds() const override;
   void visit(Visitor visitor) const override;
 

@@ -27,6 +27,7 @@ bool store(const c10::IValue& recorded, const c10::IValue& result) {
 
 Step boxed_step(const Call& call) {
   return [call, stack = torch::jit::Stack()]() mutable {
+    const c10::AutoGradMode mode(call.has_gradients);
     stack = call.arguments;
     call.op.callBoxed(stack);
     const bool fits = std::ranges::equal(call.results, stack, store);

@@ -143,6 +143,11 @@ void Recording::add_output(const Tensor& tensor) {
 }
 
 void Recording::check_call(const Call& call) {
+  // A recording keeps all its results alive, and gains nothing on large ones.
+  constexpr size_t kMostCalls = 100'000;
+  constexpr size_t kMostBytes = size_t{256} << 20U;
+  if (calls.size() > kMostCalls || made_size_ > kMostBytes)
+    refuse("it makes more than 100,000 calls, or 256 MiB of tensors");
   const std::string& name = call.op.operator_name().name;
   if (!name.starts_with("aten::") && !name.starts_with("tensorgrove::"))
     refuse(c10::str("it calls ", name, ", which is not one of torch's own operators"));
@@ -257,6 +262,7 @@ void Recording::file(Call call, c10::ArrayRef<c10::IValue> given,
 Recording::Block& Recording::block_for(const Tensor& tensor, Origin origin) {
   const auto [place, is_new] = positions_.emplace(&leaf::storage_of(tensor), blocks.size());
   if (is_new) blocks.push_back({.origin = origin, .storage = tensor.storage()});
+  if (is_new && origin == Origin::Made) made_size_ += tensor.storage().nbytes();
   return blocks[place->second];
 }
 

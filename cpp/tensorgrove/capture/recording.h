@@ -14,6 +14,8 @@ struct Call {
   c10::OperatorHandle op;
   std::vector<c10::IValue> arguments;
   std::vector<c10::IValue> results;
+  /// Some operators choose their algorithm by this, whatever their inputs need.
+  bool has_gradients = c10::GradMode::is_enabled();
 
   /// The name without "aten::", and without the underscore of an operator that works in place.
   std::string_view name() const;
@@ -90,6 +92,8 @@ class Recording {
   /// Results and external tensors. They are held so that their addresses stay theirs.
   std::unordered_map<const c10::TensorImpl*, Tensor> known_;
   std::vector<std::pair<Tensor, uint32_t>> versions_;
+  /// The bytes of all blocks that the calls have made.
+  size_t made_size_ = 0;
 };
 
 }  // namespace tensorgrove::capture

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "tensorgrove/capture/cache.h"
 #include "tensorgrove/env/step_buffer.h"
 
@@ -24,6 +26,8 @@ class BufferedCall {
   /// Fills the target from the sources. Returns false, and changes nothing, if no bound recording
   /// holds: then use `call`.
   bool replay();
+  /// Every few milliseconds, lets other threads of the host run, and then returns true.
+  bool yield();
   /// Forgets all buffers.
   void unbind() { bindings_.clear(); }
 
@@ -41,6 +45,7 @@ class BufferedCall {
   std::shared_ptr<capture::Inspector> inspector_;
   capture::Cache cache_{capture::Cache::Trust::Known};
   std::shared_ptr<capture::Graph> latest_;
+  std::chrono::steady_clock::time_point last_yield_;
   /// One for each branch of the function.
   std::vector<Binding> bindings_;
 };

@@ -194,7 +194,10 @@ class FastLoop {
       draw_actions_();
       return {};
     }
-    if (captured_ != nullptr) return captured_->replay() ? TensorDict() : call_captured();
+    if (captured_ != nullptr) {
+      const bool is_current = !captured_->yield() || dynamics_.is_current();
+      return is_current && captured_->replay() ? TensorDict() : call_captured();
+    }
     TensorDict input = policy_.run(input_);
     return input.defined() || dynamics_.is_current() ? input : policy_.with_kept(input_.data());
   }

@@ -39,7 +39,7 @@ _KNOWN = """
     torch.overrides torch.utils._config_module torch.utils._contextlib
     tensorgrove._base._settings tensorgrove._containers tensorgrove._methods
     tensorgrove._tensorclass tensorgrove.compat tensorgrove.envs._policies tensorgrove.nn
-    tensorgrove.specs tensorgrove.utils
+    tensorgrove._values tensorgrove.specs tensorgrove.utils
 """.split()  # noqa: SIM905
 _KNOWN_OF_TORCHRL = """
     torchrl._utils torchrl.data.tensor_specs torchrl.envs.utils torchrl.modules.distributions
@@ -70,7 +70,7 @@ _ADVICE = "If it has no side effects, wrap it in tensorgrove.nn.capture"
 def _is_known(module: str) -> bool:
     release = getattr(sys.modules.get("torchrl"), "__version__", None) or ""
     known = [*_KNOWN, *(_KNOWN_OF_TORCHRL if release.startswith(_TORCHRL_RELEASES) else ())]
-    return any(f"{module}.".startswith(f"{each}.") for each in known)
+    return module == "torch" or any(f"{module}.".startswith(f"{each}.") for each in known)
 
 
 def _is_library(names: dict[str, Any]) -> bool:

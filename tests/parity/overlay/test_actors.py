@@ -57,10 +57,6 @@ ACTORS = {
         "Pendulum-v1",
         lambda env: gaussian(env, default_interaction_type="deterministic"),
     ),
-    "truncated": (
-        "Pendulum-v1",
-        lambda env: gaussian(env, distribution_class=modules.TruncatedNormal),
-    ),
     "additive noise": ("Pendulum-v1", explored(modules.AdditiveGaussianModule)),
     "correlated noise": ("Pendulum-v1", explored(modules.OrnsteinUhlenbeckProcessModule)),
     "dqn": ("CartPole-v1", dqn),

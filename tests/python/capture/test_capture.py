@@ -129,7 +129,7 @@ def test_globals_closures_classes_and_global_hooks_are_watched(monkeypatch):
     assert replays(captured, calls=12) == 9
     monkeypatch.setattr(Scaled, "shift", 5.0)
     assert replays(captured, calls=12) == 9
-    with torch.nn.modules.module.register_module_forward_hook(lambda module, x, y: y + 1):
+    with torch.nn.modules.module.register_module_forward_hook(lambda m, x, y: y + (m is layer)):
         assert replays(captured) == 5
 
 
@@ -478,6 +478,16 @@ def test_a_module_that_holds_its_captured_method_is_collected():
     del layer
     gc.collect()
     assert reference() is None
+
+
+def test_input_past_the_limits_is_refused_or_runs_eagerly():
+    loop, wide = [], TensorDict({str(key): torch.ones(1) for key in range(5000)})
+    loop.append(loop)
+    with pytest.raises(ValueError, match="over 100 levels"):
+        capture(len)(loop)
+    captured = capture(lambda td: td["7"] + 1)
+    assert [captured(wide) for _ in range(6)] == [2] * 6
+    assert "too many entries" in captured.why_not_captured()
 
 
 def test_a_class_is_refused():

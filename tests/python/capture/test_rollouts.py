@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import threading
+import time
 
 import gymnasium
 import numpy
@@ -67,7 +69,7 @@ def play(make, make_actor, seed, stop, direct):
         env.set_seed(seed)
         torch.default_generator.manual_seed(seed)
         policy = make_actor and make_actor(env)
-        data = [env.rollout(STEPS, policy, **STOPS[stop]) for _ in range(2)]
+        data = [env.rollout(STEPS, policy, **STOPS[stop]).contiguous() for _ in range(2)]
         return env, (data, torch.get_rng_state())
     finally:
         set_direct_route(previous)
@@ -102,7 +104,8 @@ def test_captured_equals_eager(name, chain, widths, activation, variant, seed, s
     actor = functools.partial(make_policy, widths=widths, activation=activation, variant=variant)
     env = compared(make, actor, seed, stop)
     assert env.why_not_captured() is None
-    assert env._replayed_steps == 2 * (STEPS - 3) or stop != "never"
+    # A reset may bring the keys in another order, which costs another recording.
+    assert env._replayed_steps >= 2 * (STEPS - 6) or stop != "never"
 
 
 # These call Python, step the environment themselves, change specs, or work on whole images.
@@ -156,6 +159,29 @@ def test_members_of_a_batch_replay_their_own_transforms():
     batch = serial(lambda: counted(3), lambda: counted(4))
     batch.rollout(STEPS, break_when_any_done=False)
     assert all(env._replayed_passes > 8 for env in batch._envs)
+
+
+def test_transforms_in_worker_processes_give_the_same():
+    def make_member():
+        chain = [each() for each in TRANSFORMS[:7]]
+        return envs.TransformedEnv(pendulum(), envs.Compose(*chain))
+
+    assert compared(lambda: envs.ParallelEnv(2, make_member, mp_start_method="fork"))._fast_steps
+
+
+def test_another_thread_gets_its_turn_and_can_change_the_policy():
+    env, policy = pendulum(), linear(None)
+
+    def meddle():
+        while env._fast_steps < 1000:
+            time.sleep(0.001)
+        policy.module.register_forward_hook(lambda *_: 1 / 0)
+
+    thread = threading.Thread(target=meddle)
+    thread.start()
+    with pytest.raises(ZeroDivisionError):
+        env.rollout(10**7, policy, break_when_any_done=False)
+    thread.join()
 
 
 def test_state_that_is_loaded_between_two_steps_of_a_member_counts():
