@@ -4,6 +4,7 @@
 
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/view.h"
+#include "tensorgrove/leaf/wide_unsigned.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -40,8 +41,8 @@ Tensor choose_rows(const Router& router, const Tensor& rows, const Tensor& chose
   if (chosen.numel() == 0 || !is_direct_contiguous(router, rows, at::kBool) ||
       !is_direct_contiguous(router, chosen, dtype) ||
       (other.defined() && !is_direct_contiguous(router, other, dtype))) {
-    return chosen.where(aligned(router, rows.to(chosen.device()), chosen.dim()),
-                        other.defined() ? other.to(chosen.options()) : chosen.new_zeros({}));
+    return leaf::where(aligned(router, rows.to(chosen.device()), chosen.dim()), chosen,
+                       other.defined() ? other.to(chosen.options()) : chosen.new_zeros({}));
   }
   Tensor result = allocate(chosen.sizes(), dtype);
   std::byte* out = mutable_bytes(result);

@@ -4,6 +4,7 @@
 #include "tensorgrove/env/env_specs.h"
 #include "tensorgrove/env/rows.h"
 #include "tensorgrove/leaf/view.h"
+#include "tensorgrove/leaf/wide_unsigned.h"
 
 namespace tensorgrove {
 
@@ -39,7 +40,8 @@ Tensor Timeline::steps_before() const { return counted(ends_.roll(1, dim_)); }
 Tensor Timeline::steps_after() const { return counted(ends_.flip(dim_)).flip(dim_); }
 
 Tensor Timeline::shifted(const Tensor& values, const Tensor& offsets) const {
-  return values.gather(dim_, unsqueezed_as(times().add(offsets), values).expand(values.sizes()));
+  return leaf::gather(values, dim_,
+                      unsqueezed_as(times().add(offsets), values).expand(values.sizes()));
 }
 
 Tensor unsqueezed_as(const Tensor& tensor, const Tensor& like) {
