@@ -3,6 +3,7 @@
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/leaf/masks.h"
+#include "tensorgrove/leaf/wide_unsigned.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/transforms/dtypes.h"
@@ -139,11 +140,11 @@ class CatFrames final : public BorrowingTransform {
         options_.looks_ahead ? available.clamp_max(distance) : available.clamp_max(distance).neg();
     Tensor frame = timeline.shifted(frames, offsets);
     if (earlier.defined())
-      frame = frame.where(unsqueezed_as(available.ge(distance), frame),
+      frame = leaf::where(unsqueezed_as(available.ge(distance), frame), frame,
                           timeline.shifted(earlier, offsets));
     if (!options_.padding) return frame;
-    return frame.where(
-        unsqueezed_as(available.ge(earlier.defined() ? distance - 1 : distance), frame),
+    return leaf::where(
+        unsqueezed_as(available.ge(earlier.defined() ? distance - 1 : distance), frame), frame,
         padding_for(frame));
   }
 
