@@ -15,10 +15,17 @@ from tensorgrove._patches import _replace
 pytestmark = pytest.mark.one_route
 
 
+@pytest.mark.parametrize("module", ["_hdf5", "_zarr"])
+def test_a_store_misses_no_private_name(module):
+    importlib.import_module(f"tensorgrove._stores.{module}")
+    assert Moved.names == []
+
+
 def test_no_private_name_is_missing_and_each_patch_is_in_place():
     importlib.import_module("torch._dynamo")
+    optional = ("compat.", "envs.libs.", "_stores._hdf5", "_stores._zarr")
     for found in pkgutil.walk_packages(tensorgrove.__path__, "tensorgrove."):
-        if not found.name.startswith(("tensorgrove.compat.", "tensorgrove.envs.libs.")):
+        if not found.name.removeprefix("tensorgrove.").startswith(optional):
             importlib.import_module(found.name)
     text = tensorgrove.TensorDict(name=["a", "b"], batch_size=2)
     torch.utils._pytree.tree_flatten(text)

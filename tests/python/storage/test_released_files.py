@@ -1,8 +1,6 @@
 """What a release pickled still loads, and works as a new object does."""
 
-import functools
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -10,25 +8,28 @@ import pytest
 import torch
 
 from support import redis_server, released, saved, stores, transforms
+from support.omitting import Omitted, pickle_without
 from tensorgrove import TensorDict, envs
 
 pytestmark = [pytest.mark.one_route, pytest.mark.filterwarnings("ignore:.*use of fork.*")]
 
 KEPT = Path(__file__).parents[2] / "formats/v1"
-READERS = {"pickle": pickle.load, "pt": functools.partial(torch.load, weights_only=False)}
 
 
-@pytest.fixture(params=READERS)
+@pytest.fixture(params=["pickle", "pt"])
 def kept(request):
-    def read(group):
+    def read(group, without=()):
+        module = pickle_without(*without)
         with (KEPT / f"pickles/{group}.{request.param}").open("rb") as file:
-            return READERS[request.param](file)
+            if request.param == "pickle":
+                return module.load(file)
+            return torch.load(file, pickle_module=module, weights_only=False)
 
     return read
 
 
-def pairs(kept, group):
-    old, new = kept(group), released.made(group)
+def pairs(kept, group, without=()):
+    old, new = kept(group, without), released.made(group)
     assert list(old) == list(new)
     for name in old:
         assert type(old[name]) is type(new[name]), name
@@ -55,16 +56,24 @@ def test_specs(kept):
         assert repr(seeded(old.rand)) == repr(seeded(new.rand)), name
 
 
-def test_environments(kept):
-    def play(env):
-        env = env() if isinstance(env, envs.EnvCreator) else env
-        env.set_seed(3)
-        data = seeded(lambda: env.rollout(6, break_when_any_done=False))
-        env.close()
-        return data
+def play(env):
+    env = env() if isinstance(env, envs.EnvCreator) else env
+    env.set_seed(3)
+    data = seeded(lambda: env.rollout(6, break_when_any_done=False))
+    env.close()
+    return data
 
-    for _, old, new in pairs(kept, "environments"):
-        transforms.assert_same(play(old), play(new))
+
+def test_environments(kept, monkeypatch):
+    monkeypatch.setattr(envs, "PettingZooEnv", Omitted)
+    for name, old, new in pairs(kept, "environments", without=["pettingzoo"]):
+        if name != "agents":
+            transforms.assert_same(play(old), play(new))
+
+
+def test_the_environment_of_mpe2(kept):
+    [(old, new)] = [twins for name, *twins in pairs(kept, "environments") if name == "agents"]
+    transforms.assert_same(play(old), play(new))
 
 
 def test_transforms(kept):
@@ -97,20 +106,24 @@ def test_normalisers_go_on_from_their_statistics(kept, name, form):
     transforms.assert_same(transforms.play(env, 3), transforms.play(twin, 3), tolerance=1e-3)
 
 
-def test_stores(kept, monkeypatch):
+@pytest.mark.parametrize("formats", [("h5", "zarr"), ("h5",), ("zarr",)], ids="+".join)
+def test_stores(kept, monkeypatch, formats):
+    without = tuple({"h5", "zarr"}.difference(formats))
     with redis_server.running() as server:
         for key, value in json.loads((KEPT / "redis.json").read_text()).items():
             restore(server.raw, key, value)
         home = Path(server.socket_path).parent
         shutil.copytree(KEPT, home, dirs_exist_ok=True)
         monkeypatch.chdir(home)
-        old = kept("stores")
+        old = kept("stores", without)
         saved.assert_same(old.pop("folder"), saved.plain())
         members = old.pop("redis stack").to_tensordict()
         assert [member["x"].tolist() for member in members] == [[1], [1, 1, 1]]
         parts = {"": ..., "rows": slice(1, 3), "nested": "next"}
         assert len(old) == 8
         for name, store in old.items():
+            if name.startswith(without):
+                continue
             expected = stores.sample()[parts[name.partition(" ")[2]]]
             assert stores.plain(store.to_tensordict()) == stores.plain(expected), name
 

@@ -10,6 +10,7 @@ import torch
 
 from support import released_adapters
 from support.gym import Countdown
+from support.omitting import pickle_without
 from support.transforms import assert_same
 from tensorgrove import envs
 
@@ -29,6 +30,11 @@ class Drawn(Countdown):
         return np.full((4, 5, 3), self.time, np.uint8)
 
 
+def kept(name):
+    with KEPT.open("rb") as file:
+        return (pickle if name == "turns" else pickle_without("pettingzoo")).load(file)[name]
+
+
 def again(value):
     return PublicOnly(io.BytesIO(pickle.dumps(value))).load()
 
@@ -45,7 +51,7 @@ def go_on(env, start):
 @pytest.mark.parametrize("name", released_adapters.MAKERS)
 def test_released_and_new_pickles_go_on_as_the_original_does(name):
     original = released_adapters.started(name)
-    released = pickle.loads(KEPT.read_bytes())[name]
+    released = kept(name)
     twins = [again(original), again(released), released]
     expected = go_on(*original)
     for env, start in twins:
@@ -55,10 +61,7 @@ def test_released_and_new_pickles_go_on_as_the_original_does(name):
 
 def test_a_finished_row_stays_finished():
     name = "next step"
-    for env, start in (
-        pickle.loads(KEPT.read_bytes())[name],
-        again(released_adapters.started(name)),
-    ):
+    for env, start in (kept(name), again(released_adapters.started(name))):
         with pytest.raises(RuntimeError, match=r"rows \[0\] have finished"):
             env.rand_step(start)
 
@@ -69,6 +72,7 @@ def test_a_finished_row_stays_finished():
         lambda: envs.GymWrapper(Drawn(3), from_pixels=True),
         lambda: envs.OpenSpielEnv("tic_tac_toe"),
     ],
+    ids=["pixels", "open_spiel"],
 )
 def test_other_adapters_name_public_modules(make):
     envs.check_env_specs(again(make()))
