@@ -143,8 +143,10 @@ def make_vector(
         mode = "sync"  # A daemon may have no children.
     wrappers = [functools.partial(_RepeatAction, times=frame_skip)] if frame_skip > 1 else []
     if not hasattr(backend, "make_vec"):
+        # From Python 3.14 workers are not forks, so they lack what this process has registered.
+        task = backend.envs.registry.get(name, name)
         # Gym always resets in the same step.
-        return backend.vector.make(name, size, mode == "async", [*wrappers, CopyEnding], **options)
+        return backend.vector.make(task, size, mode == "async", [*wrappers, CopyEnding], **options)
     vector_options: dict[str, Any] = {"autoreset_mode": "Disabled"}
     if mode == "async":
         # Shared memory does not hold every kind of space.
