@@ -51,8 +51,8 @@ KINDS = {
 # `save(td, backend)` puts a container in a new store.
 INDIRECT_KINDS = {
     **{name: lambda td, save, name=name: save(td, name) for name in (*BACKENDS, "redis")},
-    "holding a store": lambda td, save: td.set("n", save(td["n"])),
-    "lazy of stores": lambda td, save: lazy_stack([save(row) for row in td.unbind(2)], 2),
-    "tensorclass over a store": lambda td, save: Record.from_tensordict(save(td)),
+    "holding an h5 store": lambda td, save: td.set("n", save(td["n"])),
+    "lazy of h5 stores": lambda td, save: lazy_stack([save(row) for row in td.unbind(2)], 2),
+    "tensorclass over an h5 store": lambda td, save: Record.from_tensordict(save(td)),
     "parameters": lambda td, save: TensorDictParams(td, no_convert=True),
 }

@@ -5,7 +5,6 @@ import io
 import pickle
 import sys
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -169,16 +168,17 @@ def test_a_write_reaches_memory_and_a_store_together(save, mix):
 
 
 @pytest.mark.parametrize("mix", MIXED)
-def test_a_refused_write_leaves_the_others_too(place, mix, tmp_path):
+@pytest.mark.parametrize("kind", ["memory", "h5"])
+def test_a_refused_write_leaves_the_others_too(place, mix, kind, tmp_path):
     place.save(data()).close()
-    for other in (data(), data().to_h5(tmp_path / "other.h5")):
-        for write in MIXED_WRITES:
-            with pytest.raises(ValueError, match="reading only"):
-                write(mix(other, place.open()), mix(data(), data()) + 1)
-            assert plain(other) == plain(data())
+    other = data() if kind == "memory" else data().to_h5(tmp_path / "other.h5")
+    for write in MIXED_WRITES:
+        with pytest.raises(ValueError, match="reading only"):
+            write(mix(other, place.open()), mix(data(), data()) + 1)
+        assert plain(other) == plain(data())
 
 
-def test_a_bad_value_for_one_store_leaves_the_other(save, tmp_path):
+def test_a_bad_value_for_an_h5_store_leaves_the_other(save, tmp_path):
     first, second = save(data()), data().to_h5(tmp_path / "other.h5")
     good, bad = {"x": torch.ones(3, 2), "new": torch.ones(3)}, {"x": torch.ones(5)}
     for source in ({"a": good, "b": bad}, {"b": good, "a": bad}):
@@ -265,9 +265,13 @@ def test_copies_of_a_store_take_writes(save):
     assert plain(store) == plain(data())
 
 
-def test_a_holder_is_saved_and_exported(save, tmp_path):
+def test_a_holder_is_saved_as_h5(save, tmp_path):
     outer = TensorDict(inner=save(data()), batch_size=[3])
     assert plain(outer.to_h5(tmp_path / "outer.h5")["inner"]) == plain(data())
+
+
+def test_a_holder_is_saved_and_exported(save, tmp_path):
+    outer = TensorDict(inner=save(data()), batch_size=[3])
     outer.save(tmp_path / "outer")
     assert plain(TensorDict.load(tmp_path / "outer")["inner"]) == plain(data())
     assert plain(outer.consolidate()["inner"]) == plain(data())
@@ -282,7 +286,7 @@ def test_a_holder_is_saved_and_exported(save, tmp_path):
     assert weight.grad.tolist() == [6, 9]
 
 
-def test_rows_come_from_a_tensorclass_or_another_store(save, tmp_path):
+def test_rows_come_from_a_tensorclass_or_an_h5_store(save, tmp_path):
     store, expected = save(data()), data()
     store[0] = Point.from_tensordict(data())[1]
     store[1:] = data().to_h5(tmp_path / "other.h5")[[2, 0]]
@@ -472,6 +476,8 @@ def foreign(place, array):
     """A store of another tool's, with `array` under "v"."""
     root = place.raw("w")
     if place.backend == "h5" and array.dtype.kind == "M":
+        import h5py
+
         array = array.astype(h5py.opaque_dtype(array.dtype))
     root["x"], root["v"] = np.arange(3.0), array
     root["v"].attrs["unit"] = "kept"
