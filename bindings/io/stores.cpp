@@ -110,21 +110,30 @@ void bind_stream(nb::module_& module) {
       });
 }
 
+/// Since Python 3.14 an expression may borrow a local variable's reference without counting it.
+/// Whether that may be so for `object`, in the Python code that called.
+bool may_be_borrowed([[maybe_unused]] nb::handle object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  const nb::object locals = nb::steal(PyEval_GetFrameLocals());
+  if (!locals.is_valid()) throw nb::python_error();
+  for (const nb::handle value : locals.attr("values")()) {
+    if (value.is(object)) return true;
+  }
+#endif
+  return false;
+}
+
 /// Whether the tensor `self` is a temporary. In `self[index] += 1` the assigned value is a view of
 /// `self`, and torch holds `view_references` more references for that view.
-bool is_temporary_tensor(nb::handle self, const nb::args& args,
-                         [[maybe_unused]] int view_references) {
+bool is_temporary_tensor(nb::handle self, const nb::args& args, int view_references) {
   const Tensor& tensor = as_tensor(self);
-  if (tensor.use_count() == 1) return is_temporary(self);
-#if PY_VERSION_HEX < 0x030E0000
+  // On a free-threaded Python, `is_temporary` is never true of a tensor.
+  if (tensor.use_count() == 1) return Py_REFCNT(self.ptr()) == 1 && !may_be_borrowed(self);
   if (tensor.use_count() == 2 && args.size() == 2 && is_tensor(args[1])) {
     const Tensor& value = as_tensor(args[1]);
     return value.is_view() && value._base().is_same(tensor) &&
-           Py_REFCNT(self.ptr()) == 1 + view_references;
+           Py_REFCNT(self.ptr()) == 1 + view_references && !may_be_borrowed(self);
   }
-#else
-  std::ignore = args;  // a variable's reference is not counted apart from the expression's
-#endif
   return false;
 }
 

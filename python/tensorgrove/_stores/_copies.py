@@ -159,14 +159,16 @@ def _guard_containers() -> None:
 
 def _is_temporary(args: Sequence[Any]) -> bool:
     """Whether only the call that led to `__torch_function__` refers to its first argument."""
-    # Since Python 3.14, a variable's reference is not counted apart from the expression's.
-    if sys.version_info >= (3, 14) or not args or type(args[0]) is not FreshLeaf:
+    if not args or type(args[0]) is not FreshLeaf:
         return False
     caller = sys._getframe(2)
     if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "CALL_FUNCTION_EX":
         return False  # `f(*args)` puts no reference on the stack
     # The caller's stack has one, `args` one, and `getrefcount` one.
-    return sys.getrefcount(args[0]) == 3 and _plainly(_use_count, args[:1], None) == 1
+    if sys.getrefcount(args[0]) != 3 or _plainly(_use_count, args[:1], None) != 1:
+        return False
+    # Since Python 3.14 the stack may borrow a local variable's reference without counting it.
+    return sys.version_info < (3, 14) or all(it is not args[0] for it in caller.f_locals.values())
 
 
 def _plain(leaf: Any) -> Any:

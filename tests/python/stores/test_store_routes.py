@@ -3,7 +3,6 @@
 import copy
 import io
 import pickle
-import sys
 
 import numpy as np
 import pytest
@@ -369,7 +368,6 @@ def test_a_leaf_that_is_kept_is_a_plain_copy(save):
     assert store["x"].equal(data()["x"] + 1)
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="a temporary looks like a variable")
 def test_a_torch_function_refuses_to_write_to_a_leaf_that_nothing_holds(save):
     store = save(data())
     with pytest.raises(RuntimeError, match="would not reach"):
