@@ -16,6 +16,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import traceback
 from pathlib import Path
@@ -39,6 +40,8 @@ def preloaded(function, *arguments):
     paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     # With the heap in huge pages, a fork has far fewer pages to go through.
     quick_forks = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "PYTHONMALLOC": "malloc"}
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        del quick_forks["PYTHONMALLOC"]  # such a Python has only its own allocator
     result = subprocess.run(
         [sys.executable, "-c", source, *names],
         env={**os.environ, **quick_forks, "LD_PRELOAD": library(), "PYTHONPATH": paths},
