@@ -1899,6 +1899,23 @@ class CompositeBase(TensorSpec):
     def unlock_(self, recurse: bool | None = None) -> tensorgrove.specs.Composite:
         """Undoes `lock_`."""
 
+class Recordings:
+    """The recordings of one captured function."""
+
+    def __init__(self) -> None: ...
+
+    def call(self, function: object, args: object, kwargs: object) -> Any: ...
+
+    def refusal(self) -> str | None: ...
+
+    @property
+    def replays(self) -> int: ...
+
+def set_capture(enabled: bool) -> bool:
+    """
+    Turns capture on or off, and returns the previous setting. Results are the same either way.
+    """
+
 class Env:
     """The compiled methods of EnvBase."""
 
@@ -2121,6 +2138,15 @@ class Env:
 
     def _rollout(self, max_steps: int, policy: object | None, routing: object | None, callback: object | None, actions: object | None, break_when_any_done: bool | None, break_when_all_done: bool | None, auto_reset: bool, start: Container | None, reset_arguments: object | None, set_truncated: bool, policy_device: tensorgrove._typing.DeviceLike | None, storing_device: tensorgrove._typing.DeviceLike | None, out: Container | None) -> tensorgrove.TensorDict: ...
 
+    def why_not_captured(self) -> str | None:
+        """
+        Why the policy of the latest rollout was not captured, or None if it was.
+        """
+
+    @property
+    def _replayed_steps(self) -> int:
+        """How many calls of a policy have been replays."""
+
     @property
     def _fast_steps(self) -> int:
         """How many steps have run on the raw interface."""
@@ -2223,6 +2249,10 @@ class TransformedBase(Env):
     def _step(self, tensordict: Container) -> tensorgrove.TensorDict: ...
 
     def _set_base(self, base: Env) -> None: ...
+
+    @property
+    def _replayed_passes(self) -> int:
+        """How many passes through the transforms have been replays."""
 
     def _mark_wrapped(self) -> None: ...
 
