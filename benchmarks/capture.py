@@ -110,18 +110,17 @@ def raw_laps(task: str, steps: int) -> tuple[Lap, Lap]:
     return lambda: play(step_gymnasium), lambda: play(step_physics)
 
 
-def report_mujoco(steps: int = 1000) -> None:
+def report_mujoco(peer: ProcessPoolExecutor, steps: int = 1000) -> None:
     title = "TorchRL's PPO actor and five transforms, microseconds a step"
     print_header(
         title, "Task", "tensorgrove", "Bare physics", "TorchRL", "Times physics", "Speed-up"
     )
     task = "HalfCheetah-v5"
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
-        ours, physics, theirs = best(
-            rollouts(*ppo_setup(task), steps),
-            raw_laps(task, steps)[1],
-            lambda: peer.submit(torchrl_lap, task).result(),
-        )
+    ours, physics, theirs = best(
+        rollouts(*ppo_setup(task), steps),
+        raw_laps(task, steps)[1],
+        lambda: peer.submit(torchrl_lap, task).result(),
+    )
     times = (f"{each:.1f}" for each in (ours, physics, theirs))
     print_row(task, *times, f"{ours / physics:.2f}", f"{theirs / ours:.1f}")
     title = "The same, beside Gymnasium with no policy or transform"
@@ -236,9 +235,12 @@ def report_batches(steps: int = 500) -> None:
 
 @torch.no_grad()
 def main() -> None:
-    compat.install()
     torch.set_num_threads(1)
-    report_mujoco()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
+        # A process that starts after the alias is installed gets it too.
+        peer.submit(int).result()
+        compat.install()
+        report_mujoco(peer)
     report_actors("Rollouts in one native environment, microseconds a step", actors())
     report_batches()
     report_actors("Other Gaussian actors on Pendulums, microseconds a step", variations())
