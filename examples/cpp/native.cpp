@@ -47,7 +47,8 @@ int main() try {
                                          NativeOptions{.num_envs = 1000, .num_threads = 2});
   TransformedEnv env(boats, {transforms::reward_sum()});
   env.set_seed(0);
-  const TensorDict data = rollout(env, 200, {.policy = steer, .when_done = WhenDone::StopAtLast});
+  const TensorDict data = rollout(
+      env, 200, {.policy = steer, .capture_policy = true, .when_done = WhenDone::StopAtLast});
   const Tensor returns = data[{"next", "episode_reward"}].select(1, -1);
   std::cout << returns.sum().item<int64_t>() << " of 1000 boats docked\n";
 } catch (const std::exception& error) {
