@@ -83,7 +83,13 @@ Graph::Recorded Graph::record(const Function& function, const Arguments& argumen
   });
   recorded.refusal = recording.refusal;
   if (!recorded.refusal.empty()) return recorded;
-  auto graph = std::make_shared<Graph>(recording, frame, inputs, outputs);
+  std::shared_ptr<Graph> graph;
+  try {
+    graph = std::make_shared<Graph>(recording, frame, inputs, outputs);
+  } catch (const c10::Error& error) {
+    recorded.refusal = c10::str("its replay cannot be prepared: ", error.what_without_backtrace());
+    return recorded;
+  }
   if (graph->tape.backup_size() > kLargestBackup) {
     recorded.refusal = "it branches on a value after it has written to a large tensor";
   } else {

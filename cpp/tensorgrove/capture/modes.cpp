@@ -35,6 +35,7 @@ Modes::Modes()
     : is_enabled(capture_switch().load(std::memory_order_relaxed) && direct_route()),
       has_gradients(c10::GradMode::is_enabled()),
       has_function_mode(at::impl::torch_function_mode_enabled()),
+      uses_mkldnn(at::globalContext().userEnabledMkldnn()),
       default_dtype(static_cast<uint8_t>(c10::get_default_dtype_as_scalartype())),
       matmul_precision(static_cast<uint8_t>(
           at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL))),

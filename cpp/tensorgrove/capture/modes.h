@@ -30,7 +30,7 @@ struct Modes {
   std::string_view obstacle() const;
 
   c10::DispatchKeySet included, excluded;
-  bool is_enabled, has_gradients, has_function_mode;
+  bool is_enabled, has_gradients, has_function_mode, uses_mkldnn;
   uint8_t default_dtype, matmul_precision;
   /// Those of `tensorgrove::settings`.
   std::array<bool, 4> switches;

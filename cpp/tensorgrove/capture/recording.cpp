@@ -30,6 +30,8 @@ bool is_opened(const Call& call) {
       "softmax",   "square",     "stack",      "sub",         "to",          "type_as",
       "view_as",   "where"};
   static const Names kKernels{"hardtanh", "multinomial", "relu", "rsub"};
+  // On a packed sequence, a recurrent layer reads the batch sizes from memory.
+  if (call.op.operator_name().overload_name == "data") return false;
   return kKernels.contains(call.name()) ||
          (kComposites.contains(call.name()) &&
           !call.op.hasKernelForDispatchKey(c10::DispatchKey::CPU));
@@ -200,7 +202,9 @@ void Recording::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet bel
   const c10::ArrayRef<c10::IValue> results = torch::jit::last(stack, op.schema().returns().size());
   if (any_tensor(results, [](const Tensor& tensor) { return !leaf::is_cpu_memory(tensor); }))
     refuse(c10::str(op.operator_name().name, " gives a tensor that is not plain CPU data"));
-  if (!refusal.empty() || (opens && has_computed(results))) return;
+  // One that has done its work by hand after all is recorded whole.
+  const bool has_written = calls.size() > start || !op.schema().is_mutable();
+  if (!refusal.empty() || (opens && has_written && has_computed(results))) return;
   calls.erase(calls.begin() + start, calls.end());
   file(std::move(call), given, results);
 }

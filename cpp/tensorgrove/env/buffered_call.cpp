@@ -13,7 +13,16 @@ BufferedCall::BufferedCall(Function function, std::shared_ptr<capture::Inspector
       inspector_(std::move(inspector)) {}
 
 TensorDict BufferedCall::call(c10::ArrayRef<Value> arguments) {
+  std::vector<std::pair<Tensor, uint32_t>> versions;
+  if (!writes_inputs_) {
+    const capture::Arguments given(arguments, capture::Modes());
+    for (const Tensor& tensor : given.tensors)
+      versions.emplace_back(tensor, capture::version_of(tensor));
+  }
   capture::Cache::Outcome outcome = cache_.call(function_, arguments, *inspector_);
+  writes_inputs_ = writes_inputs() || std::ranges::any_of(versions, [](const auto& seen) {
+                     return capture::version_of(seen.first) != seen.second;
+                   });
   latest_ = std::move(outcome.replayed);
   replays += latest_ != nullptr;
   return outcome.results.front().node();
@@ -28,13 +37,12 @@ void BufferedCall::bind(c10::ArrayRef<Value> sources, const StepBuffer& target) 
     bindings_.push_back({latest_, modes, std::move(step)});
 }
 
-bool BufferedCall::yield() {
+void BufferedCall::yield() {
   // Python hands its lock over only to a thread that has waited for 5 ms without a break.
   constexpr std::chrono::milliseconds kLongestTurn(10);
-  if (std::chrono::steady_clock::now() - last_yield_ < kLongestTurn) return false;
+  if (std::chrono::steady_clock::now() - last_yield_ < kLongestTurn) return;
   inspector_->yield();
   last_yield_ = std::chrono::steady_clock::now();
-  return true;
 }
 
 bool BufferedCall::replay() {

@@ -19,6 +19,8 @@ class BufferedCall {
   TensorDict call(c10::ArrayRef<Value> arguments);
   /// Why the latest `call` ran the function, unless that was to record it or to check a recording.
   const std::string& refusal() const { return cache_.refusal(); }
+  /// Whether the first `call` wrote to a tensor of its arguments.
+  bool writes_inputs() const { return writes_inputs_.value_or(false); }
 
   /// Lets `replay` use the recording of the latest `call`, if that was replayed. `sources` are
   /// buffers with the keys and shapes of its arguments, and its result has fitted `target`.
@@ -26,8 +28,8 @@ class BufferedCall {
   /// Fills the target from the sources. Returns false, and changes nothing, if no bound recording
   /// holds: then use `call`.
   bool replay();
-  /// Every few milliseconds, lets other threads of the host run, and then returns true.
-  bool yield();
+  /// Every few milliseconds, lets other threads of the host run.
+  void yield();
   /// Forgets all buffers.
   void unbind() { bindings_.clear(); }
 
@@ -45,6 +47,7 @@ class BufferedCall {
   std::shared_ptr<capture::Inspector> inspector_;
   capture::Cache cache_{capture::Cache::Trust::Known};
   std::shared_ptr<capture::Graph> latest_;
+  std::optional<bool> writes_inputs_;
   std::chrono::steady_clock::time_point last_yield_;
   /// One for each branch of the function.
   std::vector<Binding> bindings_;

@@ -195,8 +195,8 @@ class FastLoop {
       return {};
     }
     if (captured_ != nullptr) {
-      const bool is_current = !captured_->yield() || dynamics_.is_current();
-      return is_current && captured_->replay() ? TensorDict() : call_captured();
+      captured_->yield();
+      return dynamics_.is_current() && captured_->replay() ? TensorDict() : call_captured();
     }
     TensorDict input = policy_.run(input_);
     return input.defined() || dynamics_.is_current() ? input : policy_.with_kept(input_.data());
@@ -276,6 +276,8 @@ Resumption run_fast_loop(Env& env, const RolloutOptions& options, BufferedCall* 
   if (!inputs || !outputs || !dynamics->bind(*std::move(outputs))) return {input};
   StepBuffer chosen = *inputs;
   if (captured != nullptr) {
+    // Entries that share memory would no longer do so in the buffer, and the write would miss one.
+    if (captured->writes_inputs()) return {input};
     captured->unbind();
     if (first.preset.defined()) {
       const std::optional<StepBuffer> preset = StepBuffer::like(first.preset);

@@ -284,6 +284,12 @@ def test_branches_leave_the_generator_and_outside_tensors_right():
     assert captured._recordings.replays > 50
 
 
+def test_packed_sequences_of_other_lengths_are_told_apart():
+    layer, lengths = torch.nn.GRU(3, 2), iter([[3, 3]] * 6 + [[4, 2]] * 2)
+    captured = capture(lambda x, n: layer(torch.nn.utils.rnn.pack_padded_sequence(x, n))[1])
+    assert replays(captured, lambda: (torch.randn(4, 2, 3), torch.tensor(next(lengths)))) >= 2
+
+
 def test_running_statistics_are_updated_once_a_call():
     layers = torch.nn.BatchNorm1d(3), torch.nn.BatchNorm1d(3)
     captured = capture(layers[0])

@@ -269,6 +269,19 @@ def test_a_counter_in_code_that_is_vouched_for_raises():
         pendulum().rollout(STEPS, policy, break_when_any_done=False)
 
 
+def test_a_write_of_the_policy_shows_in_an_entry_that_shares_its_memory():
+    def make():
+        return envs.TransformedEnv(
+            pendulum(), envs.RenameTransform(OBS, ["twin"], create_copy=True)
+        )
+
+    def make_actor(env):
+        network = torch.nn.Sequential(torch.nn.ReLU(inplace=True), torch.nn.Linear(3, 1))
+        return nn.TensorDictModule(network, OBS, ["action"])
+
+    assert compared(make, make_actor)._fast_steps == 0
+
+
 def test_gradients_reach_the_policy():
     env, policy = pendulum(), linear(None)
     with torch.enable_grad():
@@ -318,6 +331,26 @@ def test_a_change_that_the_simulator_makes_to_the_policy_counts_at_once(name):
 
     env = compared(lambda: envs.GymWrapper(Meddling(gymnasium.make("Pendulum-v1"))), make_actor)
     assert env._replayed_steps >= 7
+
+
+def test_a_transform_that_is_changed_between_two_replays_takes_effect():
+    made = []
+
+    class Rescaling(gymnasium.Wrapper):
+        count = 0
+
+        def reset(self, **options):
+            self.count += 1
+            if self.count == 5:
+                made[-1].transform.scale.fill_(3)
+            return super().reset(**options)
+
+    def make():
+        base = envs.GymWrapper(Rescaling(gymnasium.make("Pendulum-v1", max_episode_steps=5)))
+        made.append(envs.TransformedEnv(base, envs.RewardScaling(0.0, 2.0)))
+        return made[-1]
+
+    assert compared(make)._replayed_steps > STEPS
 
 
 def test_the_container_loop_replays_too():
