@@ -6,6 +6,8 @@ here, and on TorchRL alone in a second process, which is why the peers are impor
 
 import contextlib
 import functools
+import importlib
+import itertools
 import multiprocessing
 import statistics
 import time
@@ -14,7 +16,6 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import gymnasium
-import mujoco
 import torch
 
 import tensorgrove
@@ -93,6 +94,7 @@ def raw_laps(task: str, steps: int) -> tuple[Lap, Lap]:
     actions = list(env.rollout(steps, policy, break_when_any_done=False)["action"].numpy())
     raw = gymnasium.make(task, disable_env_checker=True)
     core: Any = raw.unwrapped
+    mujoco = importlib.import_module("mujoco")
 
     def play(step: Callable[[Any], object]) -> float:
         raw.reset(seed=0)
@@ -134,7 +136,7 @@ def report_mujoco(peer: ProcessPoolExecutor, steps: int = 1000) -> None:
 
 
 def network(sizes: Sequence[int], activation: Any = torch.nn.Tanh) -> torch.nn.Sequential:
-    layers = [torch.nn.Linear(*sizes[at : at + 2]) for at in range(len(sizes) - 1)]
+    layers = [torch.nn.Linear(ins, outs) for ins, outs in itertools.pairwise(sizes)]
     return torch.nn.Sequential(*[part for layer in layers for part in (layer, activation())][:-1])
 
 
@@ -211,7 +213,7 @@ def report_actors(title: str, cases: Iterator[tuple[str, Any, Any]]) -> None:
 def report_batches(steps: int = 500) -> None:
     print_header("Native batches, microseconds a step of all", "Work", "Time", "Beside", "Its time")
     module, rows = network([4, 64, 64, 2]), torch.randn(16, 4)
-    weights = [(layer.weight, layer.bias) for layer in module[::2]]
+    weights: list[Any] = [(layer.weight, layer.bias) for layer in module[::2]]
 
     def act() -> object:
         linear = torch.nn.functional.linear

@@ -198,7 +198,8 @@ bool StateGuard::holds() const {
     size_t count = 0;
     bool is_same = true;
     for_each_referent(own.object, [&](PyObject* item) {
-      is_same = is_same && count < own.items.size() && own.items[count++].ptr() == item;
+      is_same = is_same && count < own.items.size() && own.items[count].ptr() == item;
+      ++count;
     });
     return is_same && count == own.items.size();
   };

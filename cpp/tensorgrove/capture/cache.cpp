@@ -15,9 +15,11 @@ constexpr size_t kMostGraphs = 8;
 constexpr int64_t kUsefulReplays = 8;
 /// This many recordings in a row may be of no use before the next has to wait.
 constexpr int kFreeRecordings = 4;
-constexpr int kLongestWaitLog2 = 12;
 /// A tape that fails this often in a row is dropped, unless it has been of use.
 constexpr int64_t kMostMisses = 64;
+
+/// The wait doubles with each attempt, up to 4,096 calls.
+int64_t wait_after(int attempts) { return 1U << std::min<unsigned>(attempts, 12); }
 
 }  // namespace
 
@@ -165,7 +167,7 @@ Values Cache::record(Family& family, const Function& function, const Arguments& 
     return std::move(recorded.results);
   }
   if (++family.attempts >= kFreeRecordings) {
-    family.wait = int64_t{1} << std::min(family.attempts, kLongestWaitLog2);
+    family.wait = wait_after(family.attempts);
     family.refusal =
         "a value that it branches on, an attribute or a tensor's address keeps changing";
   }
@@ -179,7 +181,7 @@ Values Cache::record(Family& family, const Function& function, const Arguments& 
 
 void Cache::refuse(Family& family, std::string reason) {
   family.attempts = std::max(family.attempts + 1, kFreeRecordings);
-  family.wait = int64_t{1} << std::min(family.attempts, kLongestWaitLog2);
+  family.wait = wait_after(family.attempts);
   refusal_ = family.refusal = std::move(reason);
 }
 

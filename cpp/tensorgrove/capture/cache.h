@@ -56,9 +56,9 @@ class Cache {
     /// The recording that was replayed. Null if the function itself ran.
     std::shared_ptr<Graph> replayed;
   };
-  /// Has the results and the effects of `function(arguments)`. While one call is under way, those
+  /// Has the results and the effects of `function(values)`. While one call is under way, those
   /// of other threads run the function itself.
-  Outcome call(const Function& function, c10::ArrayRef<Value> arguments, Inspector& inspector);
+  Outcome call(const Function& function, c10::ArrayRef<Value> values, Inspector& inspector);
 
   /// Why the latest call was neither replayed nor on the way to that. Else empty.
   const std::string& refusal() const { return refusal_; }

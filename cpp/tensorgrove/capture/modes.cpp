@@ -49,7 +49,7 @@ Modes::Modes()
 std::string_view Modes::obstacle() const {
   if (!is_enabled) return "capture or the direct route is turned off";
   if (!excluded.has(c10::DispatchKey::AutocastCPU)) return "autocast is on";
-  if (has_function_mode || !(c10::default_included_set.add(kRecordingKey)).isSupersetOf(included))
+  if (has_function_mode || !c10::default_included_set.add(kRecordingKey).isSupersetOf(included))
     return "a mode, a tracer or vmap is active";
   return {};
 }

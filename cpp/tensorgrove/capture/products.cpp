@@ -1,6 +1,5 @@
 // The direct kernel for matrix products: the call that ATen makes to the BLAS inside LibTorch.
 
-#include <ATen/ops/addmm_ops.h>
 #include <dlfcn.h>
 
 #include "tensorgrove/capture/loop.h"
@@ -10,7 +9,7 @@ namespace tensorgrove::capture {
 namespace {
 
 /// Above this many multiplications, the cost of a boxed call no longer matters.
-constexpr int64_t kMostProducts = int64_t{1} << 22;
+constexpr int64_t kMostProducts = 4'194'304;
 
 /// A matrix as BLAS takes it: by columns, and perhaps to be transposed.
 struct Matrix {
@@ -78,7 +77,7 @@ bool lower_product(const Call& call, Steps& steps) {
     const Tensor a = arbitrary_like(left);
     const Tensor b = arbitrary_like(right);
     const Tensor c = arbitrary_like(out);
-    const Tensor expected = adds ? at::_ops::addmm::call(c, a, b, 1, 1) : a.mm(b);
+    const Tensor expected = adds ? c.addmm(a, b) : a.mm(b);
     return any_product(c, a, b, adds)() && c.equal(expected);
   };
   if (!step || span_of(left) + span_of(right) > kMostProducts ||

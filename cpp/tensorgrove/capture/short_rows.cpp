@@ -66,8 +66,10 @@ Step on_reals(const Call& call, const Iterator& iterator) {
 
 /// `name` ends in "and", "or" or "not". Flags are taken as bytes, which the compiler can vectorise.
 Step on_flags(std::string_view name, const Iterator& iterator) {
-  if (name.ends_with("_and")) return binary<uint8_t>(iterator, std::bit_and<uint8_t>());
-  if (name.ends_with("_or")) return binary<uint8_t>(iterator, std::bit_or<uint8_t>());
+  if (name.ends_with("_and"))
+    return binary<uint8_t>(iterator, [](uint8_t x, uint8_t y) -> uint8_t { return x & y; });
+  if (name.ends_with("_or"))
+    return binary<uint8_t>(iterator, [](uint8_t x, uint8_t y) -> uint8_t { return x | y; });
   if (!name.ends_with("_not")) return {};
   return unary<uint8_t>(iterator, [](uint8_t x) { return static_cast<uint8_t>(x ^ 1U); });
 }

@@ -33,7 +33,7 @@ Column::Column(const Tensor& first, size_t time_dim, Duration duration)
   rows_ = c10::multiply_integers(sizes().slice(0, time_dim));
   run_ = c10::multiply_integers(sizes().slice(time_dim)) * first.element_size();
   constexpr int64_t kFewestTiledRows = 32;
-  constexpr int64_t kLargestTiledStep = int64_t{1} << 18;
+  constexpr int64_t kLargestTiledStep = int64_t{256} * 1024;
   if (rows_ < kFewestTiledRows || duration.max_steps < kTileSteps) return;
   is_sparse_ = dtype_ == at::kBool && run_ == 1;
   if (!is_sparse_ && run_ > 0 && run_ < kCacheLine && rows_ * run_ <= kLargestTiledStep) {

@@ -22,8 +22,8 @@ class Captured(torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Has the results of the original, and its effects on tensors and tensordicts."""
-        state = self.__dict__
-        module = state["module"] if "module" in state else self._modules["module"]
+        # A child module's lookup through `__getattr__` would take as long as a small replay.
+        module: Any = self._modules["module"] if self._modules else self.module
         if torch.compiler.is_dynamo_compiling():
             return module(*args, **kwargs)
         return self._recordings.call(module, args, kwargs)
@@ -41,10 +41,10 @@ class Captured(torch.nn.Module):
         return getattr(self.module, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_recordings": None}  # type: ignore[no-untyped-call]
+        return {**super().__getstate__(), "_recordings": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_recordings": _C.Recordings()})  # type: ignore[no-untyped-call]
+        super().__setstate__({**state, "_recordings": _C.Recordings()})
 
 
 def capture(module_or_function: Callable[..., Any]) -> Captured:
