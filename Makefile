@@ -18,7 +18,7 @@ SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-no-envs con
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
-  tables/test_tables_arrow.py specs envs
+  tables/test_tables_arrow.py specs envs capture
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
 .PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean

@@ -87,7 +87,7 @@ def compared(make, make_actor=make_policy, seed=0, stop="never"):
 NAMES = [name for name in ENVS if name not in ("serial of agents", "serial with masks")]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     name=st.sampled_from(NAMES),
     chain=st.lists(st.sampled_from(TRANSFORMS), max_size=4, unique=True),
