@@ -360,6 +360,8 @@ class PyAdapter::AdapterDynamics final : public Dynamics, public batch::SplitSte
     };
   }
 
+  bool has_run_user_code() const override { return !was_compiled_; }
+
   std::shared_ptr<batch::StepJob> begin_step(const TensorDict& input) override {
     if (!adapter_.has_been_reset || !adapter_.may_compile(*ports_)) return nullptr;
     return adapter_.route_.begin(adapter_.hooks().self(), ports_->inputs.front().write(input, {}),
@@ -373,7 +375,10 @@ class PyAdapter::AdapterDynamics final : public Dynamics, public batch::SplitSte
   }
   TensorDict on_step(const TensorDict& input) override {
     adapter_.check_open();
-    return adapter_.advance(*ports_, input, {}, slots_.data());
+    const int64_t before = adapter_.compiled_steps;
+    TensorDict other = adapter_.advance(*ports_, input, {}, slots_.data());
+    was_compiled_ = adapter_.compiled_steps > before;
+    return other;
   }
   TensorDict on_reset(const Tensor& rows) override {
     adapter_.check_open();
@@ -383,6 +388,7 @@ class PyAdapter::AdapterDynamics final : public Dynamics, public batch::SplitSte
   PyAdapter& adapter_;
   std::shared_ptr<const Ports> ports_;
   std::vector<Slot> slots_;
+  bool was_compiled_ = false;
 };
 
 std::unique_ptr<Dynamics> PyAdapter::make_dynamics() {

@@ -37,12 +37,13 @@ void BufferedCall::bind(c10::ArrayRef<Value> sources, const StepBuffer& target) 
     bindings_.push_back({latest_, modes, std::move(step)});
 }
 
-void BufferedCall::yield() {
+bool BufferedCall::yield() {
   // Python hands its lock over only to a thread that has waited for 5 ms without a break.
   constexpr std::chrono::milliseconds kLongestTurn(10);
-  if (std::chrono::steady_clock::now() - last_yield_ < kLongestTurn) return;
+  if (std::chrono::steady_clock::now() - last_yield_ < kLongestTurn) return false;
   inspector_->yield();
   last_yield_ = std::chrono::steady_clock::now();
+  return true;
 }
 
 bool BufferedCall::replay() {

@@ -28,8 +28,8 @@ class BufferedCall {
   /// Fills the target from the sources. Returns false, and changes nothing, if no bound recording
   /// holds: then use `call`.
   bool replay();
-  /// Every few milliseconds, lets other threads of the host run.
-  void yield();
+  /// Every few milliseconds, lets other threads of the host run, and then returns true.
+  bool yield();
   /// Forgets all buffers.
   void unbind() { bindings_.clear(); }
 

@@ -65,7 +65,8 @@ void Column::open_chunk() {
                                              kLargestChunk / std::max<int64_t>(rows_ * run_, 1)}));
   c10::DimVector sizes = sizes_;
   sizes.insert(sizes.begin() + time_dim_, capacity_);
-  chunk_ = allocate_trajectory(sizes, dtype_);
+  // Chunks that are to be joined must be freed as that goes on, and not kept for reuse.
+  chunk_ = duration_.is_known ? allocate_trajectory(sizes, dtype_) : leaf::allocate(sizes, dtype_);
   cursor_ = leaf::mutable_bytes(chunk_);
   if (is_sparse_) std::memset(cursor_, 0, chunk_.nbytes());
 }

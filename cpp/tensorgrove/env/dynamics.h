@@ -38,6 +38,8 @@ class Dynamics {
   const StepBuffer& outcome() const { return outcome_; }
   /// False once the environment has been changed or closed. Ask after running code that might have.
   bool is_current() const;
+  /// Whether the latest step may have run such code.
+  virtual bool has_run_user_code() const { return true; }
 
   /// Steps all rows on `input`, and keeps none of its tensors. Normally returns an undefined
   /// container. An outcome that does not fit the buffer, say for its gradient, is returned instead.

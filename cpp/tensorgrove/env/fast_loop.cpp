@@ -195,8 +195,10 @@ class FastLoop {
       return {};
     }
     if (captured_ != nullptr) {
-      captured_->yield();
-      return dynamics_.is_current() && captured_->replay() ? TensorDict() : call_captured();
+      const bool may_have_changed =
+          captured_->yield() || std::exchange(has_reset_, false) || dynamics_.has_run_user_code();
+      const bool is_current = !may_have_changed || dynamics_.is_current();
+      return is_current && captured_->replay() ? TensorDict() : call_captured();
     }
     TensorDict input = policy_.run(input_);
     return input.defined() || dynamics_.is_current() ? input : policy_.with_kept(input_.data());
@@ -211,6 +213,7 @@ class FastLoop {
   }
 
   TensorDict reset() {
+    has_reset_ = true;
     const TensorDict fresh = resets_directly_ ? reset_directly() : TensorDict();
     if (resets_directly_ && !fresh.defined()) return {};
     TensorDict input = policy_.with_kept(input_.data());
@@ -247,6 +250,8 @@ class FastLoop {
   /// The flags that end an episode.
   std::vector<const Slot*> endings_;
   bool resets_directly_ = false;
+  /// Whether there was a reset since the last action.
+  bool has_reset_ = false;
   size_t row_count_ = 1;
   /// The rows to reset. Undefined for a single environment.
   Tensor rows_;

@@ -334,6 +334,7 @@ class NativeEnv::NativeDynamics final : public Dynamics {
       return {};
     return [this, memory = action->data] { native_.draw_into(memory); };
   }
+  bool has_run_user_code() const override { return false; }
   bool can_play() const override { return true; }
   void play(const TensorDict& trajectory) override { native_.play(trajectory); }
 

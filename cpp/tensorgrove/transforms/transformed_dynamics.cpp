@@ -118,6 +118,9 @@ class TransformedEnv::TransformedDynamics final : public Dynamics {
   std::function<void()> sampler(const StepBuffer& input) override {
     return outer_.has_base_actions_ ? base_->sampler(input) : Dynamics::sampler(input);
   }
+  bool has_run_user_code() const override {
+    return purity_ == Purity::None || base_->has_run_user_code();
+  }
 
  private:
   bool on_bind(std::vector<Slot> /*slots*/) override {
