@@ -26,7 +26,7 @@ PANELS = {
         Bar("Two worker processes", "Batches and transforms", "ParallelEnv of 2"),
         Bar("Three transforms", "Batches and transforms", "Three transforms"),
         Bar("HalfCheetah", "Rollouts", "HalfCheetah-v4"),
-        Bar("Pendulum with a policy", "Rollouts", "Pendulum-v1, MLP policy"),
+        Bar("The same with PPO's actor", "Captured rollouts", "HalfCheetah-v5"),
     ],
 }
 PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE, MARGIN = 410, 170, 180, 24, 16
