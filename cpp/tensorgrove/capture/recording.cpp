@@ -116,10 +116,9 @@ void Recording::fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys
 }
 
 void Recording::run(c10::function_ref<void()> function) {
-  // Never freed, since the dispatcher may be gone at exit.
-  [[maybe_unused]] static const auto* const registration =
-      new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerFallback(
-          kRecordingKey, c10::KernelFunction::makeFromBoxedFunction<&fallback>(), "tensorgrove"));
+  static const c10::RegistrationHandleRAII registration =
+      c10::Dispatcher::singleton().registerFallback(
+          kRecordingKey, c10::KernelFunction::makeFromBoxedFunction<&fallback>(), "tensorgrove");
   const auto restore = c10::make_scope_exit([outer = active] { active = outer; });
   active = this;
   const c10::impl::IncludeDispatchKeyGuard recorded(kRecordingKey);
