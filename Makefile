@@ -134,12 +134,12 @@ clean:
 	$(INSTALL) --compile-bytecode --build-constraint requirements/dev.txt -r requirements/dev.txt
 	touch $@
 
-# The peers stay out of .venv, so that no test can pass by reaching them. TorchRL 0.14 needs
-# tensordict 0.14, so it gets a folder of its own.
+# The peers stay out of .venv, so that no test can pass by reaching them. Each file of requirements
+# gets a folder of its own, since TorchRL needs an older tensordict than the newest.
 .peers/.ready: .venv/.ready $(wildcard requirements/peers/*.txt)
 	rm -rf .peers
-	$(INSTALL) --compile-bytecode --target .peers/tensordict -r requirements/peers/tensordict.txt
-	$(INSTALL) --compile-bytecode --target .peers/torchrl -r requirements/peers/torchrl.txt
+	for file in $(filter %.txt,$^); do \
+	  $(INSTALL) --compile-bytecode --target .peers/$$(basename $$file .txt) -r $$file || exit; done
 	touch $@
 
 .venvs/%/.ready: requirements/%.txt .venv/.ready
