@@ -1,6 +1,9 @@
 #include "capture/bind.h"
+#include "collectors/bind.h"
 #include "envs/bind.h"
 #include "io/bind.h"
+#include "replay/bind.h"
+#include "returns/bind.h"
 #include "runtime/collector.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
@@ -54,6 +57,9 @@ NB_MODULE(_C, module) {
   bind_transforms(module);
   bind_native(module);
   bind_adapter(module);
+  bind_returns(module);
+  bind_replay(module);
+  bind_collectors(module);
   install_collector();
   install_global_lock(module);
 }

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
+from tensorgrove._base._after_import import after_import
 from tensorgrove.compat._modules import VERSIONS, exported_by
 from tensorgrove.compat._shortcuts import SHORTCUTS
 
@@ -25,6 +26,13 @@ _BASES = (
     *("_EnvPostInit", "EnvBase", "TransformedEnv"),
     *("Transform", "ObservationTransform", "Compose"),
 )
+
+# Importing one of ours puts its loops behind the classes of TorchRL's package.
+_FAST_PATHS = {
+    "torchrl.collectors": "tensorgrove.compat._collectors",
+    "torchrl.data.replay_buffers": "tensorgrove.compat._buffers",
+    "torchrl.objectives.value": "tensorgrove.compat._returns",
+}
 
 # TorchRL's adapters override each other's private hooks, which ours do not have. So among
 # themselves they keep their own definitions.
@@ -95,6 +103,8 @@ def overlaid(spec: importlib.machinery.ModuleSpec) -> importlib.machinery.Module
     """The spec of one of TorchRL's modules, with our loader if we may have parts of it."""
     if spec.name == "torchrl":
         _check_release()
+        for theirs, ours in _FAST_PATHS.items():
+            after_import(theirs, functools.partial(importlib.import_module, ours))
     if spec.name in _SPECS or f"{spec.name}.".startswith("torchrl.envs."):
         spec.loader = _Loader(spec.name, str(spec.origin))
     return spec

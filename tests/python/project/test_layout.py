@@ -32,6 +32,9 @@ CPP_USES = {
     "sims": ["env", "parallel"],
     "print": ["ops"],
     "distributed": ["ops"],
+    "returns": ["ops"],
+    "replay": ["storage"],
+    "collectors": ["env", "replay"],
 }
 BINDING_USES = {
     "bindings/runtime": ["storage"],
@@ -41,6 +44,9 @@ BINDING_USES = {
     "bindings/specs": ["bindings/containers", "specs"],
     "bindings/capture": ["bindings/nn", "bindings/specs", "capture"],
     "bindings/envs": ["bindings/capture", "batch", "sims", "transforms"],
+    "bindings/returns": ["bindings/containers", "returns"],
+    "bindings/replay": ["bindings/io", "replay"],
+    "bindings/collectors": ["bindings/envs", "bindings/replay", "collectors"],
 }
 # A module may import from its own row and from earlier ones. "" is the package's `__init__`.
 PYTHON_LAYERS = [
@@ -56,6 +62,7 @@ PYTHON_LAYERS = [
     "",
     "_stores",
     "store nn specs",
+    "data",
     "envs._hooks envs._inference envs._libraries envs._marl envs._policies envs._serialization",
     "envs.common",
     "envs.gym_like envs.native envs.transforms",
@@ -65,6 +72,7 @@ PYTHON_LAYERS = [
     "envs.libs",
     "envs.testing envs.utils",
     "envs",
+    "collectors",
     "compat",
     "_cli",
     "__main__",

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "envs/bind.h"
+
+namespace tensorgrove::python {
+
+void bind_collectors(nb::module_& module);
+
+}  // namespace tensorgrove::python

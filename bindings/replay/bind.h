@@ -1,0 +1,9 @@
+#pragma once
+
+#include "io/bind.h"
+
+namespace tensorgrove::python {
+
+void bind_replay(nb::module_& module);
+
+}  // namespace tensorgrove::python

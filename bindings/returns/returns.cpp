@@ -1,0 +1,7 @@
+#include "returns/bind.h"
+
+namespace tensorgrove::python {
+
+void bind_returns(nb::module_& /*module*/) {}
+
+}  // namespace tensorgrove::python

@@ -1,0 +1,1 @@
+"""Runs TorchRL's replay buffers on our code, where that supports all that they were asked for."""

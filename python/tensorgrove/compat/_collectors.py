@@ -1,0 +1,1 @@
+"""Runs TorchRL's Collector on our loop, where that supports all that it was asked for."""

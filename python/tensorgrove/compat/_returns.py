@@ -1,0 +1,1 @@
+"""Runs TorchRL's value estimators on our kernels, where those support the call."""
