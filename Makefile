@@ -12,9 +12,10 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
+ON_PREVIOUS_TORCHRL := $(subst PYTHONPATH=,PYTHONPATH=$(CURDIR)/.peers/torchrl-previous:,$(ON_TORCHRL))
 SIDE_BY_SIDE := IS_SET_UP=1 --jobs $(CMAKE_BUILD_PARALLEL_LEVEL) --output-sync --no-print-directory
 # The longest come first, so that the short ones fill the cores at the end.
-SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-no-envs containers environments)
+SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-previous overlay-no-envs containers environments)
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
@@ -59,6 +60,9 @@ suite-cluster:
 
 suite-overlay:
 	$(ON_TORCHRL) -m pytest -q tests/parity/overlay
+
+suite-overlay-previous:
+	$(ON_PREVIOUS_TORCHRL) -m pytest -q tests/parity/overlay
 
 suite-overlay-no-envs:
 	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py' --ignore-glob '*/test_actors.py'

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tensorgrove.compat._modules import SOURCES, VERSIONS, contents, private_names
+from tensorgrove.compat._modules import SOURCES, contents, private_names
 from tensorgrove.compat._overlay import WHOLLY_OURS, overlaid
+from tensorgrove.compat._releases import reported_version
 
 
 def _lacking(name: str) -> str:
@@ -27,10 +28,10 @@ class _AliasDistribution(importlib.metadata.Distribution):
         self._package = package
 
     def read_text(self, filename: str) -> str | None:
-        metadata = (
-            f"Metadata-Version: 2.1\nName: {self._package}\nVersion: {VERSIONS[self._package]}\n"
-        )
-        return metadata if filename == "METADATA" else None
+        if filename != "METADATA":
+            return None
+        version = reported_version(self._package)
+        return f"Metadata-Version: 2.1\nName: {self._package}\nVersion: {version}\n"
 
     def locate_file(self, path: Any) -> Path:
         return Path(__file__).parent / str(path)

@@ -3,8 +3,7 @@
 import importlib
 from typing import Any
 
-VERSIONS = {"tensordict": "0.15.0", "torchrl": "0.14.0"}
-"""The releases whose API we match."""
+from tensorgrove.compat._releases import reported_version
 
 
 def _package(name: str, source: str, modules: str) -> dict[str, str]:
@@ -77,8 +76,8 @@ def contents(name: str) -> dict[str, Any]:
     if source in _NEIGHBOURS:
         # The peer's modules import from each other, and programs import from any of them.
         names = {**exported_by(_NEIGHBOURS[source]), **names}
-    if name in VERSIONS:
-        names["__version__"] = VERSIONS[name]
+    if name in ("tensordict", "torchrl"):
+        names["__version__"] = reported_version(name)
     return {**names, "__all__": exported}
 
 

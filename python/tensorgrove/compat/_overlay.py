@@ -7,14 +7,13 @@ stays consistent. The base classes are the exception: everything must derive fro
 
 import functools
 import importlib.machinery
-import importlib.metadata
-import warnings
 from collections.abc import Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
 from tensorgrove._base._after_import import after_import
-from tensorgrove.compat._modules import VERSIONS, exported_by
+from tensorgrove.compat._modules import exported_by
+from tensorgrove.compat._releases import check_torchrl
 from tensorgrove.compat._shortcuts import SHORTCUTS
 
 WHOLLY_OURS = ("torchrl.envs.batched_envs",)
@@ -27,7 +26,8 @@ _BASES = (
     *("Transform", "ObservationTransform", "Compose"),
 )
 
-# Importing one of ours puts its loops behind the classes of TorchRL's package.
+# Importing one of ours puts its loops behind the classes of TorchRL's package. They use its private
+# state, so they are only for releases that we know.
 _FAST_PATHS = {
     "torchrl.collectors": "tensorgrove.compat._collectors",
     "torchrl.data.replay_buffers": "tensorgrove.compat._buffers",
@@ -87,22 +87,9 @@ class _Loader(importlib.machinery.SourceFileLoader):
             outside[name] = functools.partial(SHORTCUTS[name], outside[name])
 
 
-def _check_release() -> None:
-    """The overlay leans on TorchRL's layout and private names, which change between releases."""
-    series = VERSIONS["torchrl"].rpartition(".")[0]
-    installed = next(iter(importlib.metadata.distributions(name="torchrl")), None)
-    if installed is not None and not installed.version.startswith(f"{series}."):
-        warnings.warn(
-            f"tensorgrove's overlay is made for torchrl {series}, but {installed.version} is "
-            f"installed. If it fails, install 'torchrl=={series}.*'.",
-            stacklevel=1,
-        )
-
-
 def overlaid(spec: importlib.machinery.ModuleSpec) -> importlib.machinery.ModuleSpec:
     """The spec of one of TorchRL's modules, with our loader if we may have parts of it."""
-    if spec.name == "torchrl":
-        _check_release()
+    if spec.name == "torchrl" and check_torchrl():
         for theirs, ours in _FAST_PATHS.items():
             after_import(theirs, functools.partial(importlib.import_module, ours))
     if spec.name in _SPECS or f"{spec.name}.".startswith("torchrl.envs."):

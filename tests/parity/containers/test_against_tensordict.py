@@ -1,4 +1,4 @@
-"""The same calls on tensordict 0.15 and on tensorgrove. Run with .peers/tensordict on the path."""
+"""The same calls on tensordict 0.16 and on tensorgrove. Run with .peers/tensordict on the path."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ LIBRARIES = (tensorgrove, tensordict)
 
 def test_the_oracle_is_the_real_one():
     assert tensordict.TensorDict is not tensorgrove.TensorDict
-    assert tensordict.__version__.startswith("0.15")
+    assert tensordict.__version__.startswith("0.16")
 
 
 def described(value):

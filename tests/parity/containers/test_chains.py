@@ -1,4 +1,4 @@
-"""Random chains of operations on tensordict 0.15, on tensorgrove and on plain tensors.
+"""Random chains of operations on tensordict 0.16, on tensorgrove and on plain tensors.
 
 Tensors settle what the values must be. Wherever the peer gets those right, its result is also the
 oracle for all that a tensor does not have: classes, names, devices and the order of keys.

@@ -1,4 +1,4 @@
-"""Every public name of tensordict 0.15 is here, or is listed below as not here yet."""
+"""Every public name of tensordict 0.16 is here, or is listed below as not here yet."""
 
 import pytest
 import tensordict

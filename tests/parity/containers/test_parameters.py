@@ -1,4 +1,4 @@
-"""Parameters as data, on tensordict 0.15 and on tensorgrove."""
+"""Parameters as data, on tensordict 0.16 and on tensorgrove."""
 
 import pytest
 import tensordict

@@ -1,4 +1,4 @@
-"""Redis stores, in both directions between tensordict 0.15 and tensorgrove."""
+"""Redis stores, in both directions between tensordict 0.16 and tensorgrove."""
 
 import inspect
 

@@ -1,4 +1,4 @@
-"""HDF5 files and zarr stores, in both directions between tensordict 0.15 and tensorgrove."""
+"""HDF5 files and zarr stores, in both directions between tensordict 0.16 and tensorgrove."""
 
 import inspect
 

@@ -5,6 +5,7 @@ import importlib.metadata
 import pickle
 
 import pytest
+import tensordict
 import torch
 import torchrl
 from tensordict.nn import TensorDictModule
@@ -12,6 +13,7 @@ from torchrl import data, envs
 from torchrl.envs.model_based.dreamer import DreamerEnv
 
 import tensorgrove.envs as ours
+from tensorgrove.compat._releases import check_torchrl
 
 
 @pytest.mark.parametrize(
@@ -33,8 +35,15 @@ def test_what_we_have_is_ours(module, name):
     assert getattr(importlib.import_module(f"torchrl.{module}"), name) is getattr(ours, name)
 
 
+def test_the_versions_are_a_pair_that_torchrl_accepts():
+    assert importlib.metadata.version("torchrl") == torchrl.__version__
+    assert importlib.metadata.version("tensordict") == tensordict.__version__
+    pair = (torchrl.__version__, tensordict.__version__)
+    assert pair in (("0.15.0", "0.15.7"), ("0.14.1", "0.14.3"))
+    assert check_torchrl()
+
+
 def test_the_rest_is_torchrls_on_our_base_classes():
-    assert importlib.metadata.version("torchrl") == torchrl.__version__ == "0.14.1"
     assert data.ReplayBuffer.__module__.startswith("torchrl.")
     assert data.Composite is ours.Composite
     for theirs, base in ((envs.PendulumEnv, ours.EnvBase), (envs.BinarizeReward, ours.Transform)):

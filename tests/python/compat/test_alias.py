@@ -53,7 +53,8 @@ def test_the_peers_names_resolve_to_ours():
         assert tensordict.nn.TensorDictModule and torchrl.envs.utils.step_mdp
         of_torchrl = {"TanhNormal", "IndependentNormal", "EGreedyModule", "QValueModule"}
         assert not of_torchrl & set(dir(tensordict.nn))
-        assert tensordict.__version__ == importlib.metadata.version("tensordict") == "0.15.0"
+        assert tensordict.__version__ == importlib.metadata.version("tensordict") == "0.16.2"
+        assert torchrl.__version__ == importlib.metadata.version("torchrl") == "0.15.0"
         pytest.raises(AttributeError, getattr, tensordict, "absent").match("is tensorgrove here")
     """)
 
@@ -85,7 +86,9 @@ def test_without_torchrl_a_part_that_we_lack_names_the_package():
 def test_an_imported_peer_is_an_error_and_another_torchrl_gets_a_warning(tmp_path):
     write(tmp_path / "tensordict.py", "")
     write(tmp_path / "torchrl/__init__.py", "")
-    write(tmp_path / "torchrl-0.9.2.dist-info/METADATA", "Name: torchrl\nVersion: 0.9.2\n")
+    write(tmp_path / "torchrl/collectors.py", "")
+    metadata = "Name: torchrl\nVersion: 0.9.2\nRequires-Dist: tensordict<0.10.0,>=0.9.1\n"
+    write(tmp_path / "torchrl-0.9.2.dist-info/METADATA", metadata)
     code = """
         import sys, pytest, tensordict, tensorgrove.compat
 
@@ -93,10 +96,13 @@ def test_an_imported_peer_is_an_error_and_another_torchrl_gets_a_warning(tmp_pat
             tensorgrove.compat.install()
         del sys.modules["tensordict"]
         tensorgrove.compat.install()
-        import torchrl
+        import tensordict, torchrl.collectors
+
+        assert tensordict.__version__ == "0.9.1"
+        assert "tensorgrove.compat._collectors" not in sys.modules
     """
     warning = run_code(code, env=with_path(tmp_path)).stderr
-    assert "made for torchrl 0.14, but 0.9.2 is installed" in warning
+    assert "made for torchrl 0.14 and 0.15, but 0.9.2 is installed" in warning
 
 
 def test_run_passes_arguments_and_status_and_reaches_children(tmp_path):
