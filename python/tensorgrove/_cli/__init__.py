@@ -173,7 +173,8 @@ def _record(options: argparse.Namespace) -> str:
 
 
 def _rollout(options: argparse.Namespace) -> int:
-    from tensorgrove._cli import _report, _video
+    from tensorgrove._cli import _report
+    from tensorgrove.collectors._video import check_can_record
 
     try:
         if options.out:
@@ -183,7 +184,7 @@ def _rollout(options: argparse.Namespace) -> int:
         if options.plot:
             _report.check_can_plot(options.plot)
         if options.video:
-            _video.check_can_record(options.video)
+            check_can_record(options.video)
         simulator_error = require(
             "gymnasium", feature="tensorgrove rollout", package='"tensorgrove[gym]"'
         ).error.Error

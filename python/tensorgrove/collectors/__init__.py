@@ -1,5 +1,6 @@
 """Collects experience from environments, and evaluates policies."""
 
 from tensorgrove._base._publish import publish_all
+from tensorgrove.collectors._evaluate import evaluate as evaluate
 
 publish_all(__name__)
