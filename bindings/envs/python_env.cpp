@@ -93,8 +93,9 @@ TensorDict PyHooks::next_of(const TensorDict& input) const {
 TensorDict PyHooks::on_reset(const TensorDict& input, const ResetOptions& options) const {
   const Method& method = env_methods().on_reset;
   const nb::dict given = keywords(options);
-  // An environment that can restore a state from its input must not do so in an automatic reset.
-  if (options.select_reset_only && nb::bool_(nb::object(self_.attr("_supports_set_state"))))
+  // An environment that can restore a state from its input does so only when it is asked to.
+  if ((options.select_reset_only || !given.contains("set_state")) &&
+      nb::bool_(nb::object(self_.attr("_supports_set_state"))))
     given["set_state"] = false;
   return returned(method, self_.attr(method.name())(to_python(input), **given));
 }

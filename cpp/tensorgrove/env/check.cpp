@@ -66,7 +66,11 @@ void check_env_specs(Env& env, const CheckOptions& options) {
   const TensorDict data = rollout(env, kSteps, {.when_done = options.when_done, .start = start});
   const Key& next = step_keys().next;
   const std::vector now{Role::Observation, Role::Action, Role::State, Role::Done};
-  const std::vector later{Role::Observation, Role::Reward, Role::Done};
+  std::vector later{Role::Observation, Role::Reward, Role::Done};
+  // One that takes no actions, such as a stream of data, need not give the default reward.
+  if (!env.specs().requires_rewards() && env.specs().full(Role::Action)->empty() &&
+      !data.contains(Path(next) / step_keys().reward))
+    std::erase(later, Role::Reward);
   for_each_stored(data, [&](const Trail& trail, const Value&) {
     const Path path = trail.path();
     const bool is_later = path.front() == next;
@@ -78,9 +82,16 @@ void check_env_specs(Env& env, const CheckOptions& options) {
       refuse(path, "is in the data, but not in the specs");
   });
   const size_t lead_rank = data.dim() - 1 - env.batch_size().size();
+  // An entry that is both goes by its spec as an observation.
+  const Ref<Composite> state = env.specs().copy().full(Role::State);
+  for (const Path& key : env.specs().plan()->keys_of(Role::Observation)) {
+    if (state->find(key) != nullptr) state->pop(key);
+  }
   for (const TensorDict& step : unbind(data, -1)) {
-    for (const Role role : now)
-      check_entries({}, env.specs().full(role), step, lead_rank, options.check_dtype);
+    for (const Role role : now) {
+      check_entries({}, role == Role::State ? Ref<Spec>(state) : env.specs().full(role), step,
+                    lead_rank, options.check_dtype);
+    }
     for (const Role role : later)
       check_entries(next, env.specs().full(role), step.get(next), lead_rank, options.check_dtype);
   }

@@ -10,6 +10,7 @@
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/walk.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/stacked.h"
 
@@ -18,6 +19,11 @@ namespace {
 
 /// A copy of `mask`, in which a choice that has no option left, as at the end of a game, has all.
 Tensor usable_mask(const DiscreteSpec& spec, const Tensor& mask) {
+  // A mask over a grid has the options of one choice in several dimensions.
+  const int64_t rank = std::ssize(spec.shape()) - (spec.is_one_hot() ? 1 : 0);
+  if (mask.dim() > rank + 1 && spec.counts().size() == 1 &&
+      c10::multiply_integers(mask.sizes().slice(rank)) == spec.counts().front())
+    return usable_mask(spec, mask.flatten(rank));
   if (mask.scalar_type() != at::kBool || mask.dim() == 0 ||
       mask.size(-1) != c10::sum_integers(spec.counts()) || mask.is_meta())
     return mask.clone();
@@ -63,6 +69,16 @@ void check_dtypes(const StepPlan& plan, const TensorDict& next) {
       }
     }
   }
+}
+
+/// Whether `specs` has `key`, or a leaf that describes a container above it.
+bool covers(const Composite& specs, PathRef key) {
+  for (size_t depth = 1; depth <= key.size(); ++depth) {
+    const Ref<Spec>* spec = specs.find(key.slice(0, depth));
+    if (spec == nullptr) return false;
+    if (as_composite(*spec) == nullptr) break;
+  }
+  return true;
 }
 
 }  // namespace
@@ -192,7 +208,13 @@ TensorDict Env::step(const TensorDict& input) {
   const Value preset = input.get(keys.next);
   TensorDict next = input.contains(keys.step) ? next_of_some(*plan, input) : Env::next_of(input);
   // Entries that a policy put under "next", such as a recurrent state, stay.
-  if (preset.is_nested()) next = update(able_to_hold(copy(preset.node()), next), next);
+  preset_keys_.clear();
+  if (preset.is_nested()) {
+    for_each_stored(preset.node(), [&](const Trail& trail, const Value&) {
+      preset_keys_.push_back(trail.path());
+    });
+    next = update(able_to_hold(copy(preset.node()), next), next);
+  }
   return set(input, keys.next, std::move(next));
 }
 
@@ -213,7 +235,12 @@ TensorDict Env::on_rand_action(const TensorDict& input) {
 }
 
 TensorDict Env::step_mdp(const TensorDict& transition) {
-  return lift_next(transition, specs().plan()->dropped);
+  const auto plan = specs().plan();
+  return lift_next(transition, plan->dropped, [&](const Path& key) {
+    const auto lists_it = [&](Role role) { return covers(*specs_.full(role), key); };
+    const auto is_in_it = [&](const Path& preset) { return is_under(preset, key); };
+    return std::ranges::any_of(kRoles, lists_it) || std::ranges::any_of(preset_keys_, is_in_it);
+  });
 }
 
 TensorDict Env::maybe_reset(const TensorDict& input) {

@@ -55,7 +55,9 @@ class Env : public Shared {
   virtual TensorDict maybe_reset(const TensorDict& input);
   /// Whether an episode has ended in any row. If so, it writes the reset masks into `input`.
   virtual bool has_ended(const TensorDict& input);
-  /// The input that follows `transition`: "next" lifted to the root, without rewards.
+  /// The input that follows `transition`: "next" lifted to the root, without rewards. An outcome
+  /// that no spec lists is lifted only in place of an older value, so that all inputs have one
+  /// form.
   virtual TensorDict step_mdp(const TensorDict& transition);
 
   TensorDict rand_step(const TensorDict& input = {}) { return step(rand_action(input)); }
@@ -141,6 +143,8 @@ class Env : public Shared {
   TensorDict next_of_some(const StepPlan& plan, const TensorDict& input);
 
   EnvSpecs specs_;
+  /// What the latest step's input had under "next", such as a policy's recurrent state.
+  std::vector<Path> preset_keys_;
   int isolations_ = 0;
 };
 

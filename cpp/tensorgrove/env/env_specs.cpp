@@ -151,6 +151,7 @@ void EnvSpecs::set_device(std::optional<at::Device> device) {
 
 void EnvSpecs::set_all(const Composite& specs) {
   EnvSpecs checked(batch_size(), device());
+  checked.is_exact_ = is_exact_;
   for (EnvSpecs* target : {&checked, this}) {
     for (const Role role : kRoles) {
       if (const Ref<Spec>* spec = specs.find(full_key(role))) target->set(role, *spec);

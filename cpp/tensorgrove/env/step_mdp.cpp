@@ -21,6 +21,8 @@ struct Dropped {
   c10::ArrayRef<Path> keys;
   /// Nested containers go if they lose all their entries. With this, also if they had none.
   bool empty_ones = false;
+  /// If given, new entries go unless it admits them.
+  c10::function_ref<bool(const Path&)> admits = {};
 };
 
 bool has_no_entry(const TensorDict& td) {
@@ -52,6 +54,7 @@ TensorDict overlay(const TensorDict& root, const TensorDict& next, const Dropped
     const Trail here(trail, key);
     if (std::ranges::any_of(dropped.keys, [&](const Path& path) { return is_at(here, path); }))
       return;
+    if (old == nullptr && dropped.admits && !dropped.admits(here.path())) return;
     const Value& value = fresh != nullptr ? *fresh : *old;
     if (!value.is_nested()) return entries.append(key, value);
     const TensorDict before = old != nullptr && old->is_nested() ? old->node() : TensorDict();
@@ -80,9 +83,10 @@ TensorDict overlay(const TensorDict& root, const TensorDict& next, const Dropped
 
 }  // namespace
 
-TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped) {
-  return overlay(transition, transition.child(step_keys().next, "step_mdp"), {.keys = dropped},
-                 Trail());
+TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped,
+                     c10::function_ref<bool(const Path&)> admits) {
+  return overlay(transition, transition.child(step_keys().next, "step_mdp"),
+                 {.keys = dropped, .admits = admits}, Trail());
 }
 
 TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options) {

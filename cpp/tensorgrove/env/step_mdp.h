@@ -22,6 +22,8 @@ struct StepMdpOptions {
 TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options = {});
 
 /// The root of `transition` overlaid with its "next" entries, less `dropped` on both sides.
-TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped);
+/// `admits`, if given, decides on each entry or container that the root lacks.
+TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped,
+                     c10::function_ref<bool(const Path&)> admits = {});
 
 }  // namespace tensorgrove

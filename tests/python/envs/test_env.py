@@ -13,6 +13,8 @@ from tensorgrove.envs import (
     Composite,
     EnvBase,
     OneHot,
+    SerialEnv,
+    TransformedEnv,
     Unbounded,
     check_env_specs,
     step_mdp,
@@ -262,3 +264,53 @@ def test_outputs_and_specs_follow_the_device():
     env = Doubler().to("cpu")
     assert env.reset().device == env.observation_spec.device == torch.device("cpu")
     assert env.to("meta").fake_tensordict()["next", "x"].is_meta
+
+
+class Talkative(Clocks):
+    """Its steps give entries that no spec lists. Its resets give one of them, "height"."""
+
+    def _reset(self, tensordict):
+        return super()._reset(tensordict).set("height", torch.zeros(1))
+
+    def _step(self, tensordict):
+        extras = {"effort": torch.ones(1), "log": {"note": "text"}}
+        return super()._step(tensordict).update(extras, height=tensordict["height"] + 1)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda make: make(), lambda make: SerialEnv(1, make), lambda make: TransformedEnv(make())],
+)
+def test_an_outcome_that_no_spec_lists_only_replaces_an_older_value(wrap):
+    env = wrap(lambda: Talkative(3))
+    first = env.rand_action(env.reset())
+    keys = set(first.keys())
+    transition, following = env.step_and_maybe_reset(first)
+    assert set(following.keys()) == set(env.step_mdp(transition).keys()) == keys
+    data = env.rollout(5, break_when_any_done=False)
+    assert type(data) is TensorDict
+    assert data["next", "effort"].all()
+    assert data["height"].flatten().tolist() == [0, 1, 2, 0, 1]
+
+
+def test_a_class_may_keep_its_flags_as_declared():
+    class Bare(Scripted):
+        auto_complete_done_specs = False
+
+    env = Bare(later={"terminated": [True]}, flags=["terminated"])
+    for each in (env, copy.deepcopy(env)):
+        assert each.done_keys == ["terminated"]
+    assert len(env.rollout(3)) == 1
+
+
+def test_an_environment_without_actions_needs_no_reward():
+    class Stream(EnvBase):
+        _reset = _step = lambda self, tensordict: TensorDict()
+        _set_seed = None
+
+    check_env_specs(Stream())
+    check_env_specs(SerialEnv(2, Stream))
+    acted_on = Stream()
+    acted_on.action_spec = Unbounded(1)
+    with pytest.raises(AssertionError, match='"reward"'):
+        check_env_specs(acted_on)

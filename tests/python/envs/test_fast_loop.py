@@ -159,3 +159,24 @@ def test_a_write_of_the_policy_shows_in_an_entry_that_shares_its_memory():
     env = envs.TransformedEnv(native("Pendulum-v1"), twin)
     data = env.rollout(4, make_policy("in place", env))
     assert data["twin"].equal(data["observation"])
+
+
+@pytest.mark.parametrize("starts_with_it", [True, False])
+def test_both_loops_treat_an_outcome_that_no_spec_lists_alike(starts_with_it):
+    def play(direct):
+        previous = set_direct_route(direct)
+        try:
+            env = envs.GymEnv("Pendulum-v1", max_episode_steps=3)
+            torch.manual_seed(env.set_seed(0))
+            start = env.reset() if starts_with_it else env.reset().exclude("observation")
+            env.observation_spec = envs.Composite()
+            data = env.rollout(7, tensordict=start, auto_reset=False, break_when_any_done=False)
+            return data.unbind(0), env._fast_steps
+        finally:
+            set_direct_route(previous)
+
+    (fast, count), (plain, _) = play(True), play(False)
+    assert count == (6 if starts_with_it else 0)
+    assert ["observation" in step for step in fast] == [starts_with_it] * 3 + [True] * 4
+    for actual, wanted in zip(fast, plain, strict=True):
+        assert_same(actual, wanted, tolerance=0)
