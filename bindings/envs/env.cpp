@@ -1,6 +1,8 @@
 #include "envs/bind.h"
 #include "envs/python_env.h"
 #include "specs/spec_types.h"
+#include "tensorgrove/env/done.h"
+#include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -83,6 +85,7 @@ void bind_env_specs(const Type& type) {
           "device"_a.none())
       .property("is_spec_locked", "Whether specs can be replaced only through the environment.",
                 [](Self self) { return self->specs().locked(); })
+      .def("_keep_specs_exact", [](Self self) { self->specs().assign(self->specs().copy()); })
       .def(
           "_finish_specs",
           [](Self self, bool locked) {
@@ -115,6 +118,15 @@ Any set_seed(Self self, nb::handle seed, bool static_seed) {
   return {nb::int_(static_seed ? value : next)};
 }
 
+TensorDict complete_flags(const Ref<Composite>& flags, const TensorDict& data) {
+  EnvSpecs specs = EnvSpecs::exact(flags->shape(), std::nullopt);
+  specs.set(Role::Done, clone(flags));
+  c10::DimVector lead = pinned(data.batch_size());
+  lead.pop_back_n(std::min(lead.size(), flags->shape().size()));
+  complete_done(*specs.plan(), lead, data);
+  return data;
+}
+
 void bind_flag(const Type& type, const char* name, const char* doc, bool& (*flag)(Env&)) {
   type.property(
       name, doc, [=](Self self) { return flag(*self); },
@@ -126,6 +138,8 @@ void bind_flag(const Type& type, const char* name, const char* doc, bool& (*flag
 void bind_env(nb::module_& module) {
   env_type = Type(module, "Env", "The compiled methods of EnvBase.");
   bind_env_specs(env_type);
+  module.def("complete_done", &complete_flags, "flags"_a, "tensordict"_a,
+             "Gives the done flags their specs' shapes and derives the missing ones, in place.");
   bind_flag(env_type, "run_type_checks", "Whether each step's dtypes are compared with the specs.",
             [](Env& env) -> bool& { return env.checks.run_type_checks; });
   bind_flag(env_type, "_allow_done_after_reset", "Whether a reset may be done at once.",
@@ -178,7 +192,8 @@ void bind_env(nb::module_& module) {
           "step_mdp",
           [](Self self, const TensorDict& transition) { return self->Env::step_mdp(transition); },
           "next_tensordict"_a,
-          "The input that follows a transition: \"next\" lifted to the root, without rewards.")
+          "The input that follows a transition: \"next\" lifted to the root, without rewards "
+          "and without new outcomes that no spec lists.")
       .def("set_seed", &set_seed, "seed"_a = nb::none(), "static_seed"_a = false,
            "Seeds the dynamics and returns the seed for the next environment. `torch.manual_seed` "
            "seeds random actions.")
@@ -189,6 +204,13 @@ void bind_env(nb::module_& module) {
             return Any{function()};
           },
           "function"_a, "Calls it while the environment's outputs are copied, as in a rollout.")
+      .def(
+          "_after_reset",
+          [](Self self, Input input, const TensorDict& fresh) {
+            return self->after_reset(input.value_or(TensorDict()), fresh);
+          },
+          "tensordict"_a.none(), "fresh"_a,
+          "Checks `fresh`, and merges it into the input of a reset.")
       .def(
           "fake_tensordict", [](Self self) { return self->fake_tensordict(); },
           "Zeros in the layout of a transition.");

@@ -14,9 +14,9 @@ from support.gym import SPACES, Countdown
 from tensorgrove import envs
 
 
-def vector(mode):
+def vector(mode, **options):
     members = [functools.partial(Countdown, length) for length in (2, 3, 5)]
-    return envs.GymWrapper(gymnasium.vector.SyncVectorEnv(members, autoreset_mode=mode))
+    return envs.GymWrapper(gymnasium.vector.SyncVectorEnv(members, autoreset_mode=mode), **options)
 
 
 def echo(space):
@@ -34,7 +34,7 @@ def _no_info(step):
 
 MAKERS = {
     "next step": lambda: vector("NextStep"),
-    "same step": lambda: vector("SameStep"),
+    "same step": lambda: vector("SameStep", read_info=False),
     "disabled, with infos": lambda: vector("Disabled").auto_register_info_dict(),
     "numpy": lambda: envs.GymWrapper(gymnasium.make_vec("CartPole-v1", 3, max_episode_steps=2)),
     "spaces": lambda: echo(spaces.Dict(text=spaces.Text(4), parts=SPACES["mixed tuple"])),

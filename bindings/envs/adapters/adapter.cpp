@@ -99,6 +99,7 @@ class PyAdapter final : public PyEnv<Env> {
   }
 
   TensorDict own_reset(const TensorDict& input, const ResetOptions& options) override {
+    if (is_closed) hooks().self().attr("_reopen")();
     const auto ports = current_ports();
     const Tensor rows =
         input.defined() ? reset_rows(*specs().plan(), input, input.dim()) : Tensor();

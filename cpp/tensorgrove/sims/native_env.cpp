@@ -190,6 +190,7 @@ void NativeEnv::reset_into(const Tensor& mask, float* observation) {
 }
 
 TensorDict NativeEnv::on_reset(const TensorDict& input, const ResetOptions& /*options*/) {
+  is_closed = false;
   require_open();
   const Tensor mask = as_mask(reset_rows(*specs().plan(), input, batch_.size()));
   const Tensor observation = leaf::allocate(shape_with({std::ssize(facts_.low)}), at::kFloat);
@@ -264,6 +265,7 @@ TensorDict NativeEnv::on_step(const TensorDict& input) {
 }
 
 void NativeEnv::on_seed(uint64_t seed) {
+  is_closed = false;
   require_open();
   const InUse in_use(is_in_use_);
   population_.seed = seed;

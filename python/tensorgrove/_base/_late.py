@@ -18,6 +18,7 @@ _HOMES = {
         "_tensorclass._tensorclass": ["is_tensorclass"],
         "envs._batch._views": ["view_of"],
         "envs.batched_envs": ["BatchedEnvBase", "ParallelEnv"],
+        "envs.libs._gym_export": ["register_gym"],
         "envs.transforms": ["AutoResetEnv", "AutoResetTransform", "TransformedEnv"],
         "store": ["TensorDictStore"],
     }.items()

@@ -15,4 +15,5 @@ from tensorgrove.envs import BatchedEnvBase as BatchedEnvBase
 from tensorgrove.envs import ParallelEnv as ParallelEnv
 from tensorgrove.envs import TransformedEnv as TransformedEnv
 from tensorgrove.envs._batch._views import view_of as view_of
+from tensorgrove.envs.libs._gym_export import register_gym as register_gym
 from tensorgrove.utils import LinkedList as LinkedList

@@ -28,6 +28,7 @@ from tensorgrove.envs.libs.genesis import GenesisWrapper as GenesisWrapper
 from tensorgrove.envs.libs.gym import GymEnv as GymEnv
 from tensorgrove.envs.libs.gym import GymWrapper as GymWrapper
 from tensorgrove.envs.libs.gym import gym_backend as gym_backend
+from tensorgrove.envs.libs.gym import register_gym_spec_conversion as register_gym_spec_conversion
 from tensorgrove.envs.libs.gym import set_gym_backend as set_gym_backend
 from tensorgrove.envs.libs.isaac_lab import IsaacLabWrapper as IsaacLabWrapper
 from tensorgrove.envs.libs.isaacgym import IsaacGymEnv as IsaacGymEnv

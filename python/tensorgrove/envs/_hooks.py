@@ -77,11 +77,13 @@ def _refuse(owner: type, name: str, advice: str = _ADVICE) -> NoReturn:
 class _Uncalled:
     """A descriptor under a hook's name, which refuses a hook assigned to an instance."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, member: Any = None) -> None:
+        self._name, self._member = name, member
 
-    def __get__(self, instance: object, owner: type) -> NoReturn:
-        raise AttributeError(f"{owner.__name__} has no attribute {self._name!r}")
+    def __get__(self, instance: object, owner: type) -> Any:
+        if self._member is None:
+            raise AttributeError(f"{owner.__name__} has no attribute {self._name!r}")
+        return self._member.__get__(instance, owner)
 
     def __set__(self, instance: object, value: object) -> NoReturn:
         _refuse(type(instance), self._name)
@@ -96,6 +98,16 @@ def declare_uncalled(cls: type) -> None:
     for name in _UNCALLED.get(cls.__name__, "").split() if is_ours(cls) else ():
         if not hasattr(cls, name):
             setattr(cls, name, _Uncalled(name))
+
+
+def offer_uncalled(cls: type, name: str, member: Any) -> None:
+    """Lets subclasses call `member` under a hook's name. They still may not override it."""
+    setattr(cls, name, _Uncalled(name, member))
+
+
+def allow_override(cls: type, name: str) -> None:
+    """For a caller that sees to it that the hook is called."""
+    _UNCALLED[cls.__name__] = " ".join(set(_UNCALLED[cls.__name__].split()) - {name})
 
 
 def check_hooks(cls: type, table: Mapping[str, str] = _UNCALLED, advice: str = _ADVICE) -> None:

@@ -26,7 +26,7 @@ from tensorgrove.envs._batch._arguments import (
 )
 from tensorgrove.envs._batch._forwarding import forward
 from tensorgrove.envs._batch._pools import Pool, Settings, check_counts
-from tensorgrove.envs._batch._processes import WorkerPool
+from tensorgrove.envs._batch._processes import WorkerPool, chosen_start_method
 from tensorgrove.envs._batch._specs import Specs, assigned_specs, specs_of
 from tensorgrove.envs._batch._worker import make_member
 from tensorgrove.envs._serialization import ByValue, write
@@ -56,6 +56,12 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     _loss: str | None = None
     # The environments' own specs. Any that differs from them was assigned to the batch.
     _member_specs: Specs | None = None
+
+    num_sub_threads = property(lambda env: env._settings.threads, doc="That option's value.")
+    daemon = property(lambda env: env._settings.daemon, doc="That option's value.")
+    shutdown_timeout = property(
+        lambda env: env._settings.shutdown_timeout, doc="That option's value."
+    )
 
     def __init__(
         self,
@@ -97,7 +103,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         self._device = device
         self._settings = Settings(
             envs_per_worker,
-            mp_start_method or "spawn",
+            mp_start_method or chosen_start_method() or "spawn",
             num_sub_threads,
             daemon,
             shutdown_timeout,
@@ -313,7 +319,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name.startswith("_") or hasattr(type(self), name) or "_settings" not in vars(self):
+            if name.startswith("__") or hasattr(type(self), name) or "_settings" not in vars(self):
                 raise
         if self.is_closed:
             raise AttributeError(
@@ -424,7 +430,8 @@ class ParallelEnv(BatchedEnvBase):
             a local one.
         actor_options: Ray's options for each actor, such as `{"num_cpus": 1}`.
         placement_timeout: the seconds that Ray gets to find room for the actors and start them.
-        mp_start_method: "spawn", which is the default, "fork" or "forkserver".
+        mp_start_method: "spawn", "fork" or "forkserver". The default is the one that the program
+            has given to `multiprocessing.set_start_method`, or else "spawn".
         num_sub_threads: the torch threads of each worker.
         daemon: make the workers daemons, which cannot start processes of their own.
         shutdown_timeout: the seconds that workers get to close before they are killed.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import inspect
 import operator
 import warnings
 from collections.abc import Callable, Iterable
@@ -12,7 +13,7 @@ from typing import Any, Literal
 import torch
 from typing_extensions import Self
 
-from tensorgrove import _C, LazyStackedTensorDict, TensorDict, TensorDictBase
+from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDict, TensorDictBase
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._hooks import (
@@ -65,9 +66,7 @@ class _EnvMeta(abc.ABCMeta):
 
 def _unbatched(name: str) -> property:
     def get(self: EnvBase) -> Any:
-        spec = getattr(self, name)
-        # A clone, since a member of a stack passes changes on to that.
-        return spec[(0,) * self.ndim].clone() if self.ndim else spec
+        return self._spec_of_one_row(getattr(self, name))
 
     def set(self: EnvBase, spec: Any) -> None:
         setattr(self, name, spec.expand(*self.batch_size, *spec.shape))
@@ -97,6 +96,9 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         compile: accepted for compatibility, as the method is.
     """
 
+    auto_complete_done_specs = True
+    """A subclass that sets it to false gets no flags and no reward but those that it declares."""
+
     _batch_locked = True
     _spec_locked = True
     _supports_set_state = False
@@ -121,6 +123,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     def __new__(cls, *args: Any, _batch_locked: bool | None = None, **kwargs: Any) -> Self:
         # Subclasses written for TorchRL hand their arguments on to here.
         env = super().__new__(cls)
+        if not cls.auto_complete_done_specs:
+            env._keep_specs_exact()
         if _batch_locked is not None:
             vars(env)["_batch_locked"] = _batch_locked
         return env
@@ -170,7 +174,9 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
 
     @batch_locked.setter
     def batch_locked(self, value: bool) -> None:
-        raise RuntimeError("batch_locked cannot be set: give the class `_batch_locked = False`")
+        raise RuntimeError(
+            "batch_locked is a read-only property: give the class `_batch_locked = False`"
+        )
 
     @property
     def shape(self) -> torch.Size:
@@ -198,6 +204,10 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         return Composite(
             output_spec=self.output_spec, input_spec=self.input_spec, shape=self.batch_size
         )
+
+    def _spec_of_one_row(self, spec: Any) -> Any:
+        # A clone, since a member of a stack passes changes on to that.
+        return spec[(0,) * self.ndim].clone() if self.ndim else spec
 
     def set_spec_lock_(self, mode: bool = True) -> Self:
         """Locks or unlocks the specs."""
@@ -249,6 +259,79 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     def append_transform(self, transform: Any) -> _late.TransformedEnv:
         """This environment seen through a transform."""
         return _late.TransformedEnv(self, transform)
+
+    @classmethod
+    def make_parallel(
+        cls, create_env_fn: Callable[..., EnvBase], *, num_envs: int = 1, **options: Any
+    ) -> _late.ParallelEnv:
+        """`ParallelEnv(num_envs, create_env_fn, **options)`."""
+        return _late.ParallelEnv(num_envs, create_env_fn, **options)
+
+    def configure_parallel(self, **options: Any) -> Self:
+        """Changes the options of a batch, also through transforms. Others have none, and raise."""
+        if not isinstance(self, _C.TransformedBase):
+            raise NotImplementedError(
+                f"{type(self).__name__} does not support configure_parallel: it is no batch"
+            )
+        self.base_env.configure_parallel(**options)
+        return self
+
+    @classmethod
+    def register_gym(
+        cls,
+        id: str,
+        *,
+        entry_point: Callable[..., EnvBase] | None = None,
+        transform: Any = None,
+        info_keys: Iterable[NestedKey] | None = None,
+        backend: Any = None,
+        to_numpy: bool = False,
+        reward_threshold: float | None = None,
+        nondeterministic: bool = False,
+        max_episode_steps: int | None = None,
+        order_enforce: bool = True,
+        autoreset: bool | None = None,
+        disable_env_checker: bool = False,
+        apply_api_compatibility: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Makes `gymnasium.make(id)` give this environment behind Gymnasium's interface.
+
+        Other keyword arguments go to the constructor. `make` can replace them, and also
+        `transform`, `info_keys` and `to_numpy`.
+
+        Args:
+            entry_point: a function that makes the environment, in place of this class.
+            transform: each environment is seen through a copy of it.
+            info_keys: the observations that go into the info dict instead.
+            backend: "gymnasium" or "gym". The default is `gym_backend()`.
+            to_numpy: give arrays, floats and bools, as most trainers need, and not tensors.
+            reward_threshold: the return at which the task counts as solved.
+            nondeterministic: say that a seed does not fix the episodes.
+            max_episode_steps: truncate each episode after this many.
+            order_enforce: add the backend's wrapper that refuses a step before a reset.
+            autoreset: for gym alone, whose `register` gets it.
+            disable_env_checker: leave out the backend's check of the first reset and step.
+            apply_api_compatibility: accepted for gym alone, where it is not needed.
+        """
+        if entry_point is None and inspect.isabstract(cls):
+            raise TypeError(f"register_gym: {cls.__name__} is abstract, so give an entry_point")
+        settings = {
+            "reward_threshold": reward_threshold,
+            "nondeterministic": nondeterministic,
+            "max_episode_steps": max_episode_steps,
+            "order_enforce": order_enforce,
+            "disable_env_checker": disable_env_checker,
+        }
+        own = {"transform": transform, "info_keys": info_keys, "to_numpy": to_numpy}
+        _late.register_gym(
+            id,
+            backend,
+            settings,
+            {"entry_point": cls if entry_point is None else entry_point, **own, **kwargs},
+            autoreset=autoreset,
+            apply_api_compatibility=apply_api_compatibility,
+        )
 
     def compile(self, *, warmup: int | None = None, **kwargs: Any) -> Self:  # type: ignore[override]
         """Accepted for compatibility: the loop is compiled already. `_step` stays as it is."""
@@ -372,7 +455,9 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
 
     def _accepts_set_state(self, set_state: bool) -> bool:
         if set_state and not self._supports_set_state:
-            raise NotImplementedError(f"{type(self).__name__} cannot restore a state on reset")
+            raise NotImplementedError(
+                f"set_state: {type(self).__name__} cannot restore a state on reset"
+            )
         return self._supports_set_state
 
     def __getstate__(self) -> dict[str, Any]:

@@ -28,6 +28,10 @@ class EnvCreator:
         share_memory: let all of them update the same running statistics, such as VecNorm's.
     """
 
+    initialized = True
+    """Always true, since the constructor calls `init_`."""
+    _shares_memory = True
+
     def __init__(
         self,
         create_env_fn: Callable[..., EnvBase],
@@ -37,14 +41,18 @@ class EnvCreator:
     ) -> None:
         self.create_env_fn = ByValue(create_env_fn)
         self.create_env_kwargs = {**kwargs, **(create_env_kwargs or {})}
-        env = self.create_env_fn(**self.create_env_kwargs)
-        try:
+        self._shares_memory = share_memory
+        self.init_()
+
+    def init_(self) -> Self:
+        """Makes a first environment anew, and takes its state in place of the present one."""
+        with contextlib.closing(self.create_env_fn(**self.create_env_kwargs)) as env:
             env.rand_step(env.reset())
             self.env_type = type(env)
-            self._shared = [norm._share() for norm in running_norms(env)] if share_memory else []
+            norms = running_norms(env) if self._shares_memory else ()
+            self._shared = [norm._share() for norm in norms]
             self._state_dict = env.state_dict()
-        finally:
-            env.close()
+        return self
 
     def __call__(self, **kwargs: Any) -> EnvBase:
         env: EnvBase = self.create_env_fn(**{**self.create_env_kwargs, **kwargs})

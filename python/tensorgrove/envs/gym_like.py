@@ -110,6 +110,10 @@ class default_info_dict_reader(BaseInfoDictReader):
     def info_spec(self) -> Composite | None:
         return self._info_spec
 
+    def reset(self) -> None:
+        """Forgets the keys and their specs, so that the next info dict decides on them."""
+        self.keys = self._info_spec = None
+
     def infer_specs(self, infos: Sequence[Mapping[str, Any]]) -> Composite:
         """Sets the specs from sample info dicts."""
         if self.keys is None:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -31,6 +31,7 @@ __all__ = [
     "exploration_type",
     "get_available_libraries",
     "make_composite_from_td",
+    "make_tensordict",
     "set_exploration_type",
     "step_mdp",
     "terminated_or_truncated",
@@ -65,6 +66,16 @@ def check_env_specs(
     EnvBase.check_env_specs(
         env, return_contiguous, check_dtype, seed, tensordict, break_when_any_done
     )
+
+
+@torch.no_grad()
+def make_tensordict(
+    env: EnvBase, policy: Callable[[TensorDictBase], TensorDictBase] | None = None
+) -> TensorDictBase:
+    """Zeros in the layout of a real first transition, with all that `policy` writes."""
+    first = env.reset()
+    chosen = env.rand_action(first) if policy is None else first.update(policy(first))
+    return env.step(chosen).clone().zero_()
 
 
 class RandomPolicy:

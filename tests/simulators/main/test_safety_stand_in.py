@@ -109,3 +109,10 @@ def test_a_missing_package_names_both_ways_to_get_it(monkeypatch):
     assert SafetyGymnasiumEnv.available_envs == []
     with pytest.raises(ImportError, match=r"(?s)tensorgrove\[safety-gymnasium\].*python=PATH"):
         SafetyGymnasiumEnv(TASK)
+
+
+def test_a_closed_simulator_is_launched_again(make):
+    env = make()
+    env.close()
+    assert len(env.rollout(2)) == 2
+    env.close()

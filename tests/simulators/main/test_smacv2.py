@@ -141,3 +141,10 @@ def test_available_envs(library):
     assert "10gen_terran" in SMACv2Env.available_envs
     with pytest.raises(TypeError, match="environment of SMACv2"):
         SMACv2Wrapper("3m")
+
+
+def test_a_closed_simulator_is_launched_again(make):
+    env = make("10gen_terran")
+    env.close()
+    assert len(env.rollout(2)) == 2
+    env.close()

@@ -11,11 +11,13 @@ import abc
 import contextlib
 import difflib
 import functools
+import importlib
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tensorgrove import _C, NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
@@ -28,6 +30,11 @@ from tensorgrove.specs import Categorical, Composite
 
 class Adapter(_C.AdapterBase, EnvBase):
     """A simulator, held as `_env`, behind the EnvBase interface. Unknown attributes are its own."""
+
+    libname = ""
+    """The name of the simulator's package."""
+    git_url = ""
+    """Where the simulator's source is."""
 
     _env: Any
     _translates_values = True
@@ -82,6 +89,33 @@ class Adapter(_C.AdapterBase, EnvBase):
     @property
     def _plays_on(self) -> bool:
         return self._batches_play_on and self.batch_size.numel() > 1
+
+    @property
+    def lib(self) -> Any:
+        """The simulator's package."""
+        return importlib.import_module(self.libname.replace("-", "_"))
+
+    def fast_encoding(self, mode: bool = True) -> Self:
+        """Accepted for compatibility: values are converted by compiled code already."""
+        return self
+
+    def set_seed(self, seed: Any = None, static_seed: bool = False) -> Any:
+        if self.is_closed:
+            self._reopen()
+        return super().set_seed(seed, static_seed)
+
+    def _reopen(self) -> None:
+        """Runs before a closed environment is reset or seeded."""
+        if not self._acquire():
+            raise RuntimeError(
+                f"the environment is closed, and the simulator of {type(self).__name__} cannot be "
+                "opened again. Make a new one."
+            )
+        self.is_closed = False
+
+    def _acquire(self) -> bool:
+        """Undoes `_release`, or returns false if that cannot be done."""
+        return True
 
     def _release(self) -> None:
         """Closes the simulator."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy
 import torch
@@ -30,6 +30,56 @@ from tensorgrove.specs import (
 Path = tuple[str, ...]
 
 _ONE_HOT_ADVICE = "It is one-hot: to give integers, pass categorical_action_encoding=True."
+
+
+Conversion = TypeVar("Conversion", bound=Callable[..., TensorSpec])
+
+_conversions: dict[type | str, Callable[..., TensorSpec]] = {}
+
+
+def register_gym_spec_conversion(spec_type: type | str) -> Callable[[Conversion], Conversion]:
+    """A decorator for a function that gives the spec of a kind of space, and of its subclasses.
+
+    The function gets the space and the keywords `dtype`, `device`, `categorical_action_encoding`,
+    `remap_state_to_observation` and `batch_size`. The spec's `encode` then reads observations.
+
+    Args:
+        spec_type: the class of the space, or its name.
+    """
+
+    def register(function: Conversion) -> Conversion:
+        key = spec_type.rpartition(".")[2] if isinstance(spec_type, str) else spec_type
+        _conversions[key] = function
+        return function
+
+    return register
+
+
+def _registered_spec(space: Any, one_hot: bool) -> TensorSpec | None:
+    keys = (key for cls in type(space).__mro__ for key in (cls, cls.__name__))
+    if (convert := next(filter(None, map(_conversions.get, keys)), None)) is None:
+        return None
+    spec = convert(
+        space,
+        dtype=None,
+        device=None,
+        categorical_action_encoding=not one_hot,
+        remap_state_to_observation=True,
+        batch_size=(),
+    )
+    if not isinstance(spec, TensorSpec):
+        raise TypeError(f"the conversion of {type(space).__name__} gave {spec!r}, not a spec")
+    return spec
+
+
+def _encoded_rows(spec: TensorSpec, values: Any) -> torch.Tensor:
+    return torch.stack([spec.encode(value) for value in values])
+
+
+def _cell_of(space: Any, position: Any) -> Any:
+    """The value of a MultiDiscrete space at that position of its grid."""
+    cell = numpy.stack(numpy.unravel_index(position, space.nvec), -1)
+    return (cell + getattr(space, "start", 0)).astype(space.dtype)
 
 
 def kind_of(space: Any) -> str:
@@ -90,6 +140,7 @@ class Layout:
         batch: the values are batched as in Gymnasium, into dicts and tuples of such columns.
         renames: other keys for the items of `space`, if it is a Dict.
         is_sampled: the specs of objects draw from their spaces.
+        is_grid: `space` is a MultiDiscrete, whose cells are the options of one choice.
 
     Attributes:
         spec: of one row.
@@ -107,14 +158,21 @@ class Layout:
         batch: tuple[int, ...] = (),
         renames: Mapping[str, str] | None = None,
         is_sampled: bool = False,
+        is_grid: bool = False,
     ) -> None:
         self._one_hot, self._batch, self._is_sampled = one_hot, batch, is_sampled
         self.spec = Composite()
         self.routes: dict[Path, Route] = {}
         self.inputs: dict[Path, Input] = {}
-        self.pattern = self._add(space, path, (), renames or {})
+        if is_grid:
+            to_cell = [functools.partial(_cell_of, space)]
+            self.pattern: Any = self._add_choices(path, space.nvec.prod(), 0, (), to_cell)
+        else:
+            self.pattern = self._add(space, path, (), renames or {})
 
     def _add(self, space: Any, path: Path, route: Route, renames: Mapping[str, str]) -> Any:
+        if (registered := _registered_spec(space, self._one_hot)) is not None:
+            return self._add_registered(registered, path, route)
         kind = kind_of(space)
         if kind == "Dict":
             return {
@@ -141,6 +199,23 @@ class Layout:
         needs_cast = space.dtype != numpy.int64 and (self._batch or space.shape)
         starts = getattr(space, "start", 0)
         return self._add_choices(path, counts, starts, route, cast if needs_cast else [])
+
+    def _add_registered(self, spec: Any, path: Path, route: Route) -> Any:
+        """The parts of a Composite are the items of a dict. A batch is a sequence of values."""
+        if isinstance(spec, Composite):
+            if self._batch:
+                raise TypeError(
+                    "a registered conversion to a Composite cannot read a vector environment. "
+                    "Use a SerialEnv or a ParallelEnv."
+                )
+            return {
+                name: self._add_registered(part, (*path, str(name)), (*route, name))
+                for name, part in spec.items()
+            }
+        if isinstance(spec, NonTensor):
+            return self._add_leaf(path, spec, route, [])
+        encode = functools.partial(_encoded_rows, spec) if self._batch else spec.encode
+        return self._add_leaf(path, spec, (*route, encode), [])
 
     def _add_tuple(self, spaces: Sequence[Any], path: Path, route: Route) -> Any:
         """Like items are stacked in one entry. Unlike ones get the keys "0", "1" and so on."""

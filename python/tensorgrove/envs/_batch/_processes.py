@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+import multiprocessing.context
 import multiprocessing.util
 import os
 import pickle
@@ -17,6 +18,17 @@ from tensorgrove._base import _child_processes
 from tensorgrove.envs import _serialization
 from tensorgrove.envs._batch import _worker
 from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings, WorkerError
+
+# multiprocessing settles on its default method at the first use of almost anything, such as a lock
+# or a spawn of ours. An instance of our own for that default tells it from a choice of the program.
+_DEFAULT: Any = multiprocessing.context._default_context  # type: ignore[attr-defined]
+_UNCHOSEN = _DEFAULT._default_context = type(_DEFAULT._default_context)()
+
+
+def chosen_start_method() -> str | None:
+    """The start method that the program has set, if any."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    return None if method is None or multiprocessing.get_context() is _UNCHOSEN else method
 
 
 def usable_cores() -> float:

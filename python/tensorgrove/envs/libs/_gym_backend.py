@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import importlib
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ import numpy
 
 from tensorgrove._base._optional import require
 from tensorgrove._base._settings import _Setting
+from tensorgrove.envs._libraries import has_module
+from tensorgrove.envs.libs._gym_rendering import prepare_rendering
 
 Backend = str | ModuleType | Callable[[], ModuleType]
 
@@ -48,6 +51,15 @@ class set_gym_backend(_Setting):
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
+
+    @property
+    def backend(self) -> ModuleType:
+        """The package."""
+        return load_backend(self.mode)
+
+    def clone(self) -> set_gym_backend:
+        """Another setter for the same package."""
+        return type(self)(self.mode)
 
     def _read(self) -> str | None:
         return os.environ.get(_VARIABLE)
@@ -126,7 +138,59 @@ class _RepeatAction(_MemberWrapper):
         return observation, total, terminated, truncated, info
 
 
-def make_vector(
+def _register_atari(name: str, registry: Container[str]) -> None:
+    """Importing ale_py registers its games, under older names such as "Pong-v4" too."""
+    is_atari = name.startswith("ALE/") or "NoFrameskip-" in name
+    if is_atari or (name not in registry and ":" not in name and has_module("ale_py")):
+        require("ale_py", feature=name, package='"tensorgrove[atari]"')
+
+
+def _is_mujoco(library: ModuleType, name: str) -> bool:
+    registered = library.envs.registry.get(name)
+    return "gymnasium.envs.mujoco" in str(getattr(registered, "entry_point", ""))
+
+
+@contextlib.contextmanager
+def explaining_missing_packages(backend: str, name: str) -> Iterator[None]:
+    """Gymnasium's message has the install command, but its class is no ImportError."""
+    library = load_backend(backend)
+    try:
+        yield
+    except library.error.DependencyNotInstalled as error:
+        is_mujoco = _is_mujoco(library, name)
+        advice = 'Install it with: pip install "tensorgrove[mujoco]"' if is_mujoco else error
+        raise ImportError(f"{name} needs a package that is missing. {advice}") from error
+
+
+def make_simulator(
+    *,
+    backend: str,
+    name: str,
+    num_envs: int,
+    mode: str,
+    frame_skip: int,
+    renders: bool,
+    options: dict[str, Any],
+) -> tuple[Any, int]:
+    """An environment or a vector of them, and how often its adapter must repeat each action."""
+    library = load_backend(backend)
+    _register_atari(name, library.envs.registry)
+    options = {"disable_env_checker": True, **options}
+    is_mujoco = _is_mujoco(library, name)
+    if renders:
+        options.setdefault("render_mode", "rgb_array")
+        prepare_rendering(is_mujoco=is_mujoco)
+    # Atari skips frames itself. MuJoCo's `frame_skip` is something else: its time step.
+    own = getattr(library.envs.registry.get(name), "kwargs", ())
+    if "frameskip" in own and "frameskip" not in options:
+        options["frameskip"], frame_skip = frame_skip, 1
+    if not num_envs:
+        return library.make(name, **options), frame_skip
+    opengl = is_mujoco and renders
+    return _make_vector(library, name, num_envs, mode, frame_skip, options, uses_opengl=opengl), 1
+
+
+def _make_vector(
     backend: ModuleType,
     name: str,
     size: int,

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from tensorgrove.envs.libs._gl import choose_backend, has_display
@@ -59,13 +60,25 @@ def _viewers() -> weakref.WeakSet[_OwnContext]:
     return viewers
 
 
-def start_rendering(env: Any) -> None:
-    """Makes ready an environment, or the members of a vector that are in this process."""
+def _renderers(env: Any) -> Iterator[Any]:
+    """MuJoCo's or None, for an environment or each member of a vector that is in this process."""
     inner = getattr(env, "unwrapped", env)
     for member in getattr(inner, "envs", [inner]):
-        renderer = getattr(getattr(member, "unwrapped", member), "mujoco_renderer", None)
+        yield getattr(getattr(member, "unwrapped", member), "mujoco_renderer", None)
+
+
+def start_rendering(env: Any) -> None:
+    """Makes ready an environment, or the members of a vector that are in this process."""
+    for renderer in _renderers(env):
         prepare_rendering(is_mujoco=renderer is not None)
         if renderer is not None and not isinstance(renderer.viewer, _OwnContext):
             renderer.render("rgb_array")
             renderer.viewer.__class__ = _with_own_context(renderer.viewer.__class__)
             _viewers().add(renderer.viewer)
+
+
+def forget_viewers(env: Any) -> None:
+    """MuJoCo's renderers keep the viewers that `close` has freed, and would draw with them."""
+    for renderer in filter(None, _renderers(env)):
+        renderer._viewers.clear()
+        renderer.viewer = None

@@ -166,6 +166,7 @@ class VectorSimulator:
     def __init__(self, env: Any, *, has_objects: bool, renders: bool) -> None:
         self._env, self._mode = env, _autoreset_mode(env)
         _check_vector(env, self._mode, has_objects, renders)
+        self.resets_in_same_step = self._mode == "SameStep"
         self._reset_some = _partial_reset_of(env, self._mode)
         self._calls_members = _has_plain_members(env)
         is_checked = self._mode == "SameStep" and is_kind(env.unwrapped, "AsyncVectorEnv")

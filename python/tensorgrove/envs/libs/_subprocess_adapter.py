@@ -6,6 +6,7 @@ Such an adapter talks only to a driver from `_subprocess`, and does not care whe
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import os
 from collections.abc import Iterator
@@ -116,6 +117,8 @@ class DriverAdapter(Adapter):
     """An adapter over a driver. `_env` is the simulator, or a Remote for it."""
 
     _driver: Any
+    # The arguments of `launched`, if another simulator can be started with them.
+    _launch: tuple[tuple[Any, ...], dict[str, Any]] | None = None
 
     def _attach(self, driver: Any, batch_size: tuple[int, ...] = ()) -> None:
         self._take_batch_size(batch_size)
@@ -126,3 +129,12 @@ class DriverAdapter(Adapter):
 
     def _release(self) -> None:
         self._driver.close()
+
+    def _acquire(self) -> bool:
+        if self._launch is None:
+            return False
+        arguments, settings = copy.deepcopy(self._launch)
+        with launched(*arguments, **settings) as driver:
+            self._attach(driver, tuple(self.batch_size))
+        self._has_been_reset = False
+        return True

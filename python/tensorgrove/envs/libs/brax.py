@@ -48,6 +48,8 @@ class BraxWrapper(JaxAdapter):
         from_pixels: not supported. It and the options after it are accepted for compatibility.
     """
 
+    libname = "brax"
+    git_url = "https://github.com/google/brax"
     available_envs = TaskNames(lambda: _brax_envs()._envs)
     _batches_play_on = True
 

@@ -116,6 +116,8 @@ class DMControlWrapper(Adapter):
         frame_skip: repeat each action this often, or until the episode ends, and sum the rewards.
     """
 
+    libname = "dm_control"
+    git_url = "https://github.com/google-deepmind/dm_control"
     available_envs = TaskNames(lambda: _tasks().items())
 
     def __init__(
@@ -219,8 +221,10 @@ class DMControlWrapper(Adapter):
     def _release(self) -> None:
         super()._release()
         if self.from_pixels or self._uploads_terrain:
-            _claim_context(self._env.physics)
-            self._env.physics.free()
+            _claim_context(physics := self._env.physics)
+            # `free` would drop the simulation's data too. The contexts come back on their next use.
+            with physics._contexts_lock:
+                physics._free_rendering_contexts()
 
 
 class DMControlEnv(DMControlWrapper):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -82,6 +83,8 @@ class MultiThreadedEnvWrapper(Adapter):
         env: a synchronous pool from `envpool.make(..., env_type="gymnasium")`.
     """
 
+    libname = "envpool"
+    git_url = "https://github.com/sail-sg/envpool"
     available_envs = TaskNames(lambda: sorted(_import().list_all_envs()))
 
     def __init__(self, env: Any, *, frame_skip: int = 1, **options: Any) -> None:
@@ -128,17 +131,29 @@ class MultiThreadedEnvWrapper(Adapter):
     def _set_seed(self, seed: int | None) -> None:
         if seed is None:
             return
-        old = self._env
         # Row i is seeded with seed + i, which must fit 32 signed bits.
-        config = old.spec.config._replace(seed=seed % (2**31 - self.num_workers), env_seed=[])
-        self._env = type(old)(type(old.spec)(config))
-        vars(self._env).update({k: v for k, v in vars(old).items() if k.startswith("_render_")})
+        self._make_pool(*self._recipe(), seed=seed % (2**31 - self.num_workers), env_seed=[])
+
+    def _recipe(self) -> tuple[type, Any, dict[str, Any]]:
+        rendering = {k: v for k, v in vars(self._env).items() if k.startswith("_render_")}
+        return type(self._env), self._env.spec, rendering
+
+    def _make_pool(self, kind: type, spec: Any, rendering: dict[str, Any], **changes: Any) -> None:
+        self._env = kind(type(spec)(spec.config._replace(**changes)))
+        vars(self._env).update(rendering)
         self._has_been_reset = False
 
     def _release(self) -> None:
+        self._closed_pool = self._recipe()
         super()._release()
         # Its threads end only when it is destroyed.
         del self._env
+
+    def _acquire(self) -> bool:
+        # With the old seed it would play the same episodes again.
+        seed = secrets.randbelow(2**31 - self.num_workers)
+        self._make_pool(*vars(self).pop("_closed_pool"), seed=seed, env_seed=[])
+        return True
 
 
 class MultiThreadedEnv(MultiThreadedEnvWrapper):

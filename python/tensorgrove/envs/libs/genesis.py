@@ -68,6 +68,8 @@ class GenesisWrapper(Adapter):
         batch_size: if given, it must agree with the scene's `n_envs`.
     """
 
+    libname = "genesis"
+    git_url = "https://github.com/Genesis-Embodied-AI/Genesis"
     available_envs = TaskNames(lambda: ["custom_scene"])
 
     def __init__(
@@ -218,6 +220,9 @@ class GenesisWrapper(Adapter):
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
             self._generator.manual_seed(seed)
+
+    def _acquire(self) -> bool:
+        return False
 
     def _release(self) -> None:
         self._scene.destroy()

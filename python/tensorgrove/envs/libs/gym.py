@@ -4,46 +4,54 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove._base._optional import require
+from tensorgrove import NestedKey
 from tensorgrove._typing import DeviceLike
 from tensorgrove.envs._adapters._adapter import (
-    Adapter,
     TaskNames,
     flag_specs,
     take_options,
     threaded_batch,
     usable_device,
 )
-from tensorgrove.envs._adapters._ports import Item, Output, Route
-from tensorgrove.envs._adapters._spaces import Layout, dtype_of, kind_of
-from tensorgrove.envs._libraries import has_module
-from tensorgrove.envs.gym_like import InfoReader, default_info_dict_reader
+from tensorgrove.envs._adapters._ports import Input, Item, Output, Route
+from tensorgrove.envs._adapters._spaces import (
+    Layout,
+    dtype_of,
+    kind_of,
+    register_gym_spec_conversion,
+)
 from tensorgrove.envs.libs._gym_backend import (
     Backend,
+    explaining_missing_packages,
     gym_backend,
+    is_legacy,
     load_backend,
-    make_vector,
+    make_simulator,
     set_gym_backend,
     skip_broken_checker,
 )
-from tensorgrove.envs.libs._gym_rendering import prepare_rendering, start_rendering
+from tensorgrove.envs.libs._gym_infos import InfoReading
+from tensorgrove.envs.libs._gym_members import is_kind
+from tensorgrove.envs.libs._gym_rendering import forget_viewers, start_rendering
 from tensorgrove.envs.libs._gym_vector import VectorSimulator
 from tensorgrove.envs.libs._mujoco._gymnasium import plan_gymnasium
 from tensorgrove.specs import Bounded, Composite, NonTensor, Unbounded
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    pass
 
-__all__ = ["GymEnv", "GymWrapper", "gym_backend", "set_gym_backend"]
+__all__ = ["GymEnv", "GymWrapper", "gym_backend", "register_gym_spec_conversion", "set_gym_backend"]
 
 _Image = tuple[tuple[int, ...], torch.dtype]
+
+# Options of GymWrapper that GymEnv passes on.
+_OPTIONS = ("read_info", "convert_actions_to_numpy", "missing_obs_value", "native_autoreset")
 
 
 def _is_image(space: Any) -> bool:
@@ -66,7 +74,15 @@ def _part_names(space: Any) -> Container[str]:
     return space.spaces if kind_of(space) == "Dict" else ()
 
 
-class GymWrapper(Adapter):
+def _has_grid_mask(action: Any, observation: Any) -> bool:
+    """Whether "action_mask" has a flag for each combination of the choices of a MultiDiscrete."""
+    if kind_of(action) != "MultiDiscrete" or "action_mask" not in _part_names(observation):
+        return False
+    counts = action.nvec.tolist()
+    return len(counts) > 1 and list(observation["action_mask"].shape or ()) == counts
+
+
+class GymWrapper(InfoReading):
     """A Gymnasium environment behind the EnvBase interface. Unknown attributes are the simulator's.
 
     Args:
@@ -76,9 +92,17 @@ class GymWrapper(Adapter):
         from_pixels: add its rendering as "pixels". It must have `render_mode="rgb_array"`.
         pixels_only: with `from_pixels`, leave out its own observation.
         frame_skip: repeat each action this often, or until the episode ends, and sum the rewards.
+        read_info: add the numbers in its info dicts as observations. By default that is done for
+            a vector environment that resets in the same step.
+        convert_actions_to_numpy: if false, the simulator gets tensors.
+        missing_obs_value: accepted for compatibility. No last observation is ever missing.
+        native_autoreset: accepted for compatibility. Each episode begins with a reset.
     """
 
-    _vector: VectorSimulator | None = None
+    libname = "gym"
+    git_url = "https://github.com/Farama-Foundation/Gymnasium"
+    available_envs = TaskNames(lambda: sorted(gym_backend().envs.registry))
+    _gives_arrays = True
 
     def __init__(
         self,
@@ -88,6 +112,10 @@ class GymWrapper(Adapter):
         from_pixels: bool = False,
         pixels_only: bool = False,
         frame_skip: int = 1,
+        read_info: bool | None = None,
+        convert_actions_to_numpy: bool = True,
+        missing_obs_value: Any = None,
+        native_autoreset: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -103,19 +131,33 @@ class GymWrapper(Adapter):
         self._env = env
         self.from_pixels = from_pixels or _is_image(self._space("observation"))
         self.pixels_only, self.frame_skip = pixels_only, frame_skip
-        self.info_dict_reader: list[InfoReader] = []
-        image = self._start_rendering() if from_pixels else None
+        self._gives_arrays, self.info_dict_reader = convert_actions_to_numpy, []
+        self._describe(not categorical_action_encoding, from_pixels, frame_skip)
+        if read_info or (read_info is None and self._vector and self._vector.resets_in_same_step):
+            self._read_all_numbers()
+
+    @staticmethod
+    def get_library_name(env: Any) -> str:
+        """Either "gymnasium" or "gym": the package whose spaces `env` has."""
+        return "gym" if is_legacy(env.action_space) else "gymnasium"
+
+    @property
+    def lib(self) -> Any:
+        """The package of the simulator: Gymnasium or gym."""
+        return load_backend(self.get_library_name(self._env))
+
+    def _describe(self, one_hot: bool, renders: bool, frame_skip: int) -> None:
+        """Sets the specs and the ports."""
+        image = self._start_rendering() if renders else None
+        is_grid = _has_grid_mask(self._space("action"), self._space("observation"))
         # The arguments of `_connect_spaces`, kept for copies.
-        self._options = not categorical_action_encoding, image, frame_skip
+        self._options = one_hot, image, frame_skip, is_grid
         for name, spec in self._connect_spaces(*self._options).items():
             setattr(self, str(name), spec.clone())
 
     def _space(self, role: str) -> Any:
         """The space of the action or the observation, for one row."""
         return getattr(self._env, f"single_{role}_space" if self.batch_size else f"{role}_space")
-
-    def _batched(self, spec: Composite) -> Composite:
-        return spec.expand(self.batch_size) if self.batch_size else spec
 
     def _start_rendering(self) -> _Image | None:
         """Returns the form of a rendered frame, or None if the observation has pixels already."""
@@ -129,7 +171,9 @@ class GymWrapper(Adapter):
         frame = numpy.asarray(self._env.render()[0] if self.batch_size else self._env.render())
         return frame.shape, dtype_of(frame)
 
-    def _connect_spaces(self, one_hot: bool, image: _Image | None, frame_skip: int) -> Composite:
+    def _connect_spaces(
+        self, one_hot: bool, image: _Image | None, frame_skip: int, is_grid: bool = False
+    ) -> Composite:
         """Derives the ports from the simulator's spaces, and returns the specs that they go by."""
         env, batch = self._env, tuple(self.batch_size)
         observed, routes = self._observations(one_hot, image)
@@ -140,7 +184,11 @@ class GymWrapper(Adapter):
             outputs[flag] = Output((at,) if batch else (at, bool), optional=True, detached=True)
         space = self._space("action")
         path = () if kind_of(space) == "Dict" else ("action",)
-        action = Layout(space, path, one_hot=one_hot, batch=batch, is_sampled=True)
+        action = Layout(space, path, one_hot=one_hot, batch=batch, is_sampled=True, is_grid=is_grid)
+        inputs: dict[NestedKey, Input] = {
+            key: way if self._gives_arrays else Input(as_tensor=True, advice=way.advice)
+            for key, way in action.inputs.items()
+        }
         reward_space = getattr(getattr(env, "unwrapped", env), "reward_space", None)
         reward_shape = (not batch and getattr(reward_space, "shape", None)) or (1,)
         specs = Composite(
@@ -155,7 +203,7 @@ class GymWrapper(Adapter):
             self._vector = VectorSimulator(env, has_objects=has_objects, renders=image is not None)
         self._connect(
             outputs,
-            dict(action.inputs.items()),
+            inputs,
             frame_skip,
             direct_step=None if self._vector and self._vector.tracks_endings else "_env.step",
             direct_reset=None if batch else "_env.reset",
@@ -210,53 +258,17 @@ class GymWrapper(Adapter):
         self._restart(None, None, seed=seed)
         self._has_been_reset = True
 
-    def _read_infos(self, result: Any, output: TensorDictBase) -> TensorDictBase:
-        def read(info: Mapping[str, Any], entries: TensorDictBase) -> TensorDictBase:
-            for reader in self.info_dict_reader:
-                returned = reader(info, entries)
-                entries = entries if returned is None else returned
-            return entries
-
-        if self._vector is None:
-            return read(result[-1], output)
-        for row, info in result[-1].items():
-            output[row] = read(info, output[row])
-        return output
-
-    def set_info_dict_reader(
-        self, info_dict_reader: InfoReader | None = None, ignore_private: bool = True
-    ) -> Self:
-        """Adds entries from each info dict to the outputs. By default, all of them.
-
-        In a vector environment the reader gets one row at a time, and its specs describe one row.
-        """
-        reader = info_dict_reader or default_info_dict_reader(ignore_private=ignore_private)
-        if isinstance(reader, default_info_dict_reader) and reader.info_spec is None:
-            reader.infer_specs(self._sample_infos())
-        specs = Composite(getattr(reader, "info_spec", None))
-        taken = {*self.observation_keys, *self.reward_keys, *self.done_keys, *self.action_keys}
-        if clashes := sorted(map(str, taken & set(specs.keys(True, True)))):
-            raise ValueError(f"the info entries {clashes} would overwrite the environment's own")
-        self.observation_spec = self.full_observation_spec.clone().update(self._batched(specs))
-        self.info_dict_reader.append(reader)
-        return self
-
-    def auto_register_info_dict(
-        self, ignore_private: bool = True, *, info_dict_reader: InfoReader | None = None
-    ) -> Self:
-        """The same as `set_info_dict_reader`, for an environment that has no reader yet."""
-        if self.info_dict_reader:
-            raise RuntimeError("the environment already has an info reader")
-        return self.set_info_dict_reader(info_dict_reader, ignore_private)
-
-    def _sample_infos(self) -> list[Any]:
-        """The info dicts of a reset and of a random step."""
-        env, vector = self._env, self._vector
-        self._has_been_reset = False
-        if vector is None:
-            return [env.reset()[1], env.step(env.action_space.sample())[4]]
-        results = vector.reset(None, {}, True), vector.step(env.action_space.sample(), [], True)
-        return [info for result in results for info in result[-1].values()]
+    def _acquire(self) -> bool:
+        inner = getattr(self._env, "unwrapped", self._env)
+        if self._vector is not None:
+            # Other vectors have ended their processes or threads.
+            if not is_kind(inner, "SyncVectorEnv", "CartPoleVectorEnv"):
+                return False
+            inner.closed = False
+        forget_viewers(self._env)
+        if self._options[1] is not None:
+            start_rendering(self._env)
+        return True
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -310,13 +322,6 @@ def _new_vector_env(cls: type[GymWrapper]) -> GymWrapper:
     return cls.__new__(cls)
 
 
-def _register_atari(name: str, registry: Container[str]) -> None:
-    """Importing ale_py registers its games, under older names such as "Pong-v4" too."""
-    is_atari = name.startswith("ALE/") or "NoFrameskip-" in name
-    if is_atari or (name not in registry and ":" not in name and has_module("ale_py")):
-        require("ale_py", feature=name, package='"tensorgrove[atari]"')
-
-
 class GymEnv(GymWrapper):
     """A Gymnasium environment made by name. See GymWrapper for the options.
 
@@ -331,7 +336,8 @@ class GymEnv(GymWrapper):
     """
 
     _takes_num_workers = True
-    available_envs = TaskNames(lambda: sorted(gym_backend().envs.registry))
+    # The arguments of `make_simulator`. The pickles of release 0.1.0 lack them.
+    _recipe: dict[str, Any] | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("num_envs") and "num_threads" in kwargs:
@@ -359,49 +365,53 @@ class GymEnv(GymWrapper):
         if operator.index(frame_skip) < 1:
             raise ValueError(f"frame_skip must be at least 1, got {frame_skip}")
         usable_device(device)
-        options = take_options(make_kwargs)
-        library = load_backend(backend)
-        _register_atari(env_name, library.envs.registry)
-        make_kwargs.setdefault("disable_env_checker", True)
-        registered = library.envs.registry.get(env_name)
-        is_mujoco = "gymnasium.envs.mujoco" in str(getattr(registered, "entry_point", ""))
-        if from_pixels:
-            make_kwargs.setdefault("render_mode", "rgb_array")
-            prepare_rendering(is_mujoco=is_mujoco)
-        # Atari skips frames itself. MuJoCo's `frame_skip` is something else: its time step.
-        skips_itself = (
-            registered is not None
-            and "frameskip" in registered.kwargs
-            and "frameskip" not in make_kwargs
-        )
-        if skips_itself:
-            make_kwargs["frameskip"] = frame_skip
-        repeats = 1 if skips_itself else frame_skip
-        try:
-            if num_envs:
-                env = make_vector(
-                    library,
-                    env_name,
-                    num_envs,
-                    vectorization_mode,
-                    repeats,
-                    make_kwargs,
-                    uses_opengl=is_mujoco and from_pixels,
-                )
-            else:
-                env = library.make(env_name, **make_kwargs)
+        options = take_options(make_kwargs, *_OPTIONS)
+        library = load_backend(backend).__name__
+        recipe: dict[str, Any] = {
+            "backend": library,
+            "name": env_name,
+            "num_envs": num_envs or 0,
+            "mode": vectorization_mode,
+            "frame_skip": frame_skip,
+            "renders": from_pixels,
+            "options": make_kwargs,
+        }
+        with explaining_missing_packages(library, env_name):
+            env, repeats = make_simulator(**recipe)
             super().__init__(
                 env,
                 categorical_action_encoding,
                 from_pixels=from_pixels,
                 pixels_only=pixels_only,
-                frame_skip=1 if num_envs else repeats,
+                frame_skip=repeats,
                 device=device,
                 **options,
             )
-        except library.error.DependencyNotInstalled as error:
-            # Gymnasium's message has the install command, but its class is no ImportError.
-            advice = 'Install it with: pip install "tensorgrove[mujoco]"' if is_mujoco else error
-            raise ImportError(f"{env_name} needs a package that is missing. {advice}") from error
-        self.env_name = env_name
+        self.env_name, self._recipe = env_name, recipe
         self.frame_skip = frame_skip
+
+    def rebuild_with_kwargs(self, **new_kwargs: Any) -> None:
+        """Replaces the simulator with a new one, made with these arguments over the earlier ones.
+
+        Its specs replace the environment's, and it must be reset and is unseeded.
+        """
+        if self._recipe is None:
+            raise RuntimeError("this environment was pickled without the arguments that made it")
+        recipe = {**self._recipe, "options": {**self._recipe["options"], **new_kwargs}}
+        env, repeats = make_simulator(**recipe)
+        self.close()
+        self._env, self._recipe, self.is_closed = env, recipe, False
+        self._describe(self._options[0], recipe["renders"], repeats)
+        self._has_been_reset = False
+        for reader in self.info_dict_reader:
+            self._add_specs_of(reader)
+
+    def _acquire(self) -> bool:
+        if super()._acquire():
+            return True
+        if self._recipe is None:
+            return False
+        self._env, _ = make_simulator(**self._recipe)
+        self._connect_spaces(*self._options)
+        self._has_been_reset = False
+        return True

@@ -90,6 +90,8 @@ class IsaacLabWrapper(Adapter):
         frame_skip: repeat each action this often, or until a row is done, and sum the rewards.
     """
 
+    libname = "isaaclab"
+    git_url = "https://github.com/isaac-sim/IsaacLab"
     add_tiled_camera_config = staticmethod(add_tiled_camera_config)
 
     def __init__(
@@ -235,6 +237,9 @@ class IsaacLabWrapper(Adapter):
         if all("final_obs" in extras.get(agent, ()) for agent in self._agents):
             return self._flatten({agent: extras[agent]["final_obs"] for agent in self._agents})
         return {}
+
+    def _acquire(self) -> bool:
+        return False
 
     def _restart(self, rows: torch.Tensor | None, _: object, /, **kwargs: Any) -> Any:
         state = kwargs.pop("scene_state", None)

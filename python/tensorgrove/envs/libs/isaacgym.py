@@ -35,6 +35,8 @@ class IsaacGymWrapper(DriverAdapter):
         device: where outputs are put. The default is the task's `rl_device`.
     """
 
+    libname = "isaacgym"
+    git_url = "https://github.com/isaac-sim/IsaacGymEnvs"
     available_envs = task_names(IsaacGymDriver)
 
     def __init__(

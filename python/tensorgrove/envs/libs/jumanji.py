@@ -74,6 +74,8 @@ class JumanjiWrapper(JaxAdapter):
         pixels_only: accepted for compatibility.
     """
 
+    libname = "jumanji"
+    git_url = "https://github.com/instadeepai/jumanji"
     available_envs = TaskNames(lambda: sorted(_jumanji().registered_environments()))
 
     def __init__(
@@ -120,6 +122,15 @@ class JumanjiWrapper(JaxAdapter):
     def jit(self) -> bool:
         """Whether resets and steps are compiled by JAX."""
         return self._jit
+
+    @property
+    def key(self) -> Any:
+        """The JAX key that the next reset draws from."""
+        return self._key
+
+    @key.setter
+    def key(self, key: Any) -> None:
+        self._key = key
 
     def render(
         self,

@@ -48,6 +48,8 @@ class MeltingpotWrapper(Adapter):
         max_steps: terminate an episode after this many.
     """
 
+    libname = "meltingpot"
+    git_url = "https://github.com/google-deepmind/meltingpot"
     available_envs = TaskNames(lambda: sorted(_library().substrate.SUBSTRATES))
 
     def __init__(

@@ -72,6 +72,8 @@ class OpenSpielWrapper(Adapter):
         chance_sampler: picks one of a list of outcomes, given a list of their probabilities.
     """
 
+    libname = "pyspiel"
+    git_url = "https://github.com/google-deepmind/open_spiel"
     available_envs = TaskNames(lambda: _library().registered_names())
     _supports_set_state = True
 

@@ -52,6 +52,8 @@ class PettingZooWrapper(Adapter):
         done_on_any: the episode ends with its first agent, not its last. By default, if parallel.
     """
 
+    libname = "pettingzoo"
+    git_url = "https://github.com/Farama-Foundation/PettingZoo"
     available_envs = TaskNames(tasks.tasks)
 
     def __init__(

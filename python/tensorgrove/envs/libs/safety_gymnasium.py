@@ -36,6 +36,8 @@ class SafetyGymnasiumWrapper(DriverAdapter):
             are summed.
     """
 
+    libname = "safety-gymnasium"
+    git_url = "https://github.com/PKU-Alignment/safety-gymnasium"
     available_envs = task_names(SafetyDriver)
 
     def __init__(
@@ -111,4 +113,5 @@ class SafetyGymnasiumEnv(SafetyGymnasiumWrapper):
         renders = kwargs.get("render_mode") is not None or "Vision" in str(env_name)
         with launched(SafetyDriver, python, env_name, kwargs, renders=renders) as driver:
             super().__init__(driver, from_pixels=from_pixels, pixels_only=pixels_only, **own)
+        self._launch = (SafetyDriver, python, env_name, kwargs), {"renders": renders}
         self.env_name = env_name

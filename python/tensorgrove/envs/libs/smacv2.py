@@ -52,6 +52,8 @@ class SMACv2Wrapper(DriverAdapter):
         categorical_actions: actions as positions. If false, they are one-hot.
     """
 
+    libname = "smacv2"
+    git_url = "https://github.com/oxwhirl/smacv2"
     available_envs = task_names(SmacDriver)
 
     def __init__(
@@ -153,9 +155,11 @@ class SMACv2Env(SMACv2Wrapper):
         if capability_config is None and map_name in _TEAMS:
             capability_config = _five_against_five(map_name)
         if capability_config is not None:
-            # SMACv2 writes into it.
             kwargs["capability_config"] = copy.deepcopy(capability_config)
-        with launched(SmacDriver, python, map_name, kwargs) as driver:
+        # SMACv2 writes into its configuration.
+        options = copy.deepcopy(kwargs)
+        with launched(SmacDriver, python, map_name, options) as driver:
             if seed is not None:
                 driver.seed(seed)
             super().__init__(driver, categorical_actions, **own)
+        self._launch = (SmacDriver, python, map_name, kwargs), {}

@@ -75,6 +75,8 @@ class VmasWrapper(Adapter):
             observation and info. A step moves an action that is given there to the group.
     """
 
+    libname = "vmas"
+    git_url = "https://github.com/proroklab/VectorizedMultiAgentSimulator"
     available_envs = TaskNames(_scenarios)
 
     def __init__(

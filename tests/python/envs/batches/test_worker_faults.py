@@ -35,7 +35,7 @@ from support.batches import (
 from support.envs import ints
 from support.processes import run_code
 from tensorgrove import NonTensorStack
-from tensorgrove.envs import ParallelEnv, WorkerError
+from tensorgrove.envs import ParallelEnv, SerialEnv, WorkerError
 
 pytestmark = pytest.mark.one_route
 
@@ -456,3 +456,23 @@ def test_waiting_takes_no_processor_time(cores, size):
         env.close()
 
     in_child(main)
+
+
+def test_workers_follow_a_start_method_only_if_the_program_chose_it():
+    def method():
+        with contextlib.closing(SerialEnv(1, Member)) as env:
+            return env._settings.start_method
+
+    def check():
+        multiprocessing.set_start_method(None, force=True)
+        assert method() == "spawn"
+        multiprocessing.Lock()  # settles on the platform's default
+        assert method() == "spawn"
+        multiprocessing.set_start_method("fork", force=True)
+        with contextlib.closing(Member.make_parallel(Member, num_envs=2)) as env:
+            assert [type(it).__name__ for it in multiprocessing.active_children()] == [
+                "ForkProcess"
+            ] * 2
+            assert len(set(env.call(lambda: torch.rand(()).item()))) == 2
+
+    in_child(check)

@@ -288,7 +288,7 @@ def test_reset_keywords_attributes_device_and_close():
     env.close()
     env.close()
     with pytest.raises(RuntimeError, match="closed"):
-        env.reset()
+        env.rand_step()
 
 
 def test_a_copy_continues_where_the_original_is():

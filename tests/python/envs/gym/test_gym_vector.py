@@ -299,7 +299,7 @@ def test_bad_input_moves_nothing():
     env.close()
     assert env.closed
     with pytest.raises(RuntimeError, match="closed"):
-        env.reset()
+        env.rand_step(td)
 
 
 class Penalised(GymWrapper):
