@@ -16,7 +16,9 @@ namespace {
 class PythonTransform final : public Transform {
  public:
   explicit PythonTransform(nb::handle transform)
-      : transform_(transform), prefers_inv_(is_true(transform.attr("_prefers_inv")())) {}
+      : transform_(transform),
+        prefers_inv_(is_true(transform.attr("_prefers_inv")())),
+        is_member_(is_true(transform.attr("_is_listed"))) {}
 
   TensorDict step(const Context& /*context*/, const TensorDict& input, TensorDict next) override {
     static const Method method("_step");
@@ -60,6 +62,8 @@ class PythonTransform final : public Transform {
   }
 
   bool inverts() const override { return true; }
+  /// It is `inv` that makes the copy: that of the Compose, for a member of one.
+  bool inverts_in_place() const override { return prefers_inv_ && !is_member_; }
   bool is_foreign() const override { return true; }
 
  private:
@@ -67,6 +71,7 @@ class PythonTransform final : public Transform {
 
   WeakTransform transform_;
   bool prefers_inv_;
+  bool is_member_;
 };
 
 /// Makes its stages anew when it finds that their Python transforms have changed.
@@ -140,7 +145,7 @@ class PyTransformedEnv final : public PyEnv<TransformedEnv> {
   }
 
   void on_derived() override {
-    Snapshot seen(hooks().self().attr("_transform").attr("_watched")());
+    Snapshot seen(hooks().self().attr("_watched")());
     std::swap(transforms_seen_, seen);
   }
 

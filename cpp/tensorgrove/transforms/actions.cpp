@@ -54,12 +54,9 @@ class SteppingTransform : public BorrowingTransform {
  public:
   explicit SteppingTransform(const char* name) : name_(name) {}
 
-  TensorDict forward(const Context& /*context*/, TensorDict /*data*/) override {
+  TensorDict replay(const Context& /*context*/, TensorDict /*rollout*/) override {
     fail(ErrorKind::Runtime, name_,
          " takes steps of its own, and so cannot be applied to stored data");
-  }
-  TensorDict replay(const Context& context, TensorDict rollout) override {
-    return forward(context, std::move(rollout));
   }
 
  protected:
@@ -83,6 +80,10 @@ class FrameSkip final : public SteppingTransform {
 
   /// Its further steps may show the input to user code.
   bool retains_tensors() const override { return true; }
+
+  TensorDict forward(const Context& context, TensorDict data) override {
+    return replay(context, std::move(data));
+  }
 
   TensorDict step(const Context& context, const TensorDict& input, TensorDict next) override {
     Env& parent = context.required_parent(name());

@@ -1,6 +1,7 @@
 #include "tensorgrove/transforms/episodes.h"
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/env/rows.h"
 #include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/merge.h"
@@ -23,20 +24,32 @@ void for_each_level(const char* name, const StepPlan& plan,
   }
 }
 
-void for_each_level(const char* name, const Context& context,
+/// The same for the parent. With no environment, the only group is at the root of `data`.
+void for_each_level(const char* name, const Context& context, const TensorDict& data,
                     c10::function_ref<void(const Path&, const Spec&)> action) {
-  for_each_level(name, *context.required_parent(name).specs().plan(), action);
+  if (context.parent != nullptr)
+    return for_each_level(name, *context.parent->specs().plan(), action);
+  c10::DimVector sizes = pinned(data.batch_size());
+  sizes.push_back(1);
+  action(Path(), *categorical(2, sizes, {.dtype = at::kBool, .device = data->header.device}));
 }
 
 /// The same for stored data, where `action` gets the number of each step within its episode.
-/// With no environment, the only group is at the root.
 void for_each_count(const char* name, const Context& context, const TensorDict& data,
                     c10::function_ref<void(const Path&, const Tensor&)> action) {
-  const auto count = [&](const Path& prefix) {
+  data.child(step_keys().next, name);
+  for_each_level(name, context, data, [&](const Path& prefix, const Spec&) {
     action(prefix, Timeline(name, data, prefix / step_keys().done).steps_before().unsqueeze(-1));
-  };
-  if (context.parent == nullptr) return count(Path());
-  for_each_level(name, context, [&](const Path& prefix, const Spec&) { count(prefix); });
+  });
+}
+
+/// `zeros`, but the entry `key` of `input` in the rows that its reset mask leaves out. Only for a
+/// transform that is used alone, since an environment keeps those rows itself.
+Tensor restarted(const TensorDict& input, const Path& key, const Tensor& zeros) {
+  const Key& mask = step_keys().reset;
+  if (!input.contains(mask) || !input.contains(key)) return zeros;
+  const Tensor rows = row_mask(mask, input.tensor(mask), input.batch_size());
+  return zeros.where(unsqueezed_as(rows, zeros), input.tensor(key));
 }
 
 /// Zeros in the shape that a value of `spec` has in `data`.
@@ -73,9 +86,11 @@ class StepCounter final : public Episodic {
       fail(ErrorKind::Value, kName, ": max_steps must be at least 1, got ", *options_.max_steps);
   }
 
-  TensorDict reset(const Context& context, const TensorDict& /*input*/, TensorDict fresh) override {
-    for_each_level(kName, context, [&](const Path& prefix, const Spec& flag) {
-      set(fresh, prefix / options_.count_key, zeros_for(context, fresh, flag, at::kLong));
+  TensorDict reset(const Context& context, const TensorDict& input, TensorDict fresh) override {
+    for_each_level(kName, context, fresh, [&](const Path& prefix, const Spec& flag) {
+      const Path key = prefix / options_.count_key;
+      const Tensor zeros = zeros_for(context, fresh, flag, at::kLong);
+      set(fresh, key, context.parent != nullptr ? zeros : restarted(input, key, zeros));
       if (options_.max_steps)
         set_flag(fresh, prefix / options_.truncated_key,
                  zeros_for(context, fresh, flag, at::kBool));
@@ -84,7 +99,7 @@ class StepCounter final : public Episodic {
   }
 
   TensorDict step(const Context& context, const TensorDict& input, TensorDict next) override {
-    for_each_level(kName, context, [&](const Path& prefix, const Spec&) {
+    for_each_level(kName, context, next, [&](const Path& prefix, const Spec&) {
       record(context, next, prefix, input.tensor(prefix / options_.count_key, kName).add(1));
     });
     return next;
@@ -142,7 +157,7 @@ class InitTracker final : public Episodic {
   explicit InitTracker(Key key) : key_(std::move(key)) {}
 
   TensorDict call(const Context& context, TensorDict data) override {
-    for_each_level(kName, context, [&](const Path& prefix, const Spec& flag) {
+    for_each_level(kName, context, data, [&](const Path& prefix, const Spec& flag) {
       if (!data.contains(prefix / key_))
         set(data, prefix / key_, zeros_for(context, data, flag, at::kBool));
     });
@@ -150,7 +165,7 @@ class InitTracker final : public Episodic {
   }
 
   TensorDict reset(const Context& context, const TensorDict& /*input*/, TensorDict fresh) override {
-    for_each_level(kName, context, [&](const Path& prefix, const Spec& flag) {
+    for_each_level(kName, context, fresh, [&](const Path& prefix, const Spec& flag) {
       set(fresh, prefix / key_, zeros_for(context, fresh, flag, at::kBool).fill_(true));
     });
     return fresh;
@@ -182,9 +197,14 @@ class RewardSum final : public Episodic {
     if (!keys_.in.empty()) keys_ = with_out_keys(keys_.in);
   }
 
-  TensorDict reset(const Context& context, const TensorDict& /*input*/, TensorDict fresh) override {
+  TensorDict reset(const Context& context, const TensorDict& input, TensorDict fresh) override {
     const TransformKeys& keys = keys_at(context);
     for (size_t at = 0; at < keys.in.size(); ++at) {
+      if (const Path& key = keys.out[at]; context.parent == nullptr && input.contains(key)) {
+        const Tensor sum = input.tensor(key, kName);
+        set(fresh, key, restarted(input, key, sum.new_zeros(sum.sizes())));
+        continue;
+      }
       const Ref<Spec> reward = reward_spec(context.required_parent(kName).specs(), keys.in[at]);
       set(fresh, keys.out[at],
           zeros_for(context, fresh, *reward, sum_dtype(reward->dtype().value_or(at::kFloat))));

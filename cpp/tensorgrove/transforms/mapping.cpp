@@ -5,9 +5,11 @@
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rebatch.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/stacked.h"
+#include "tensorgrove/specs/transform.h"
 #include "tensorgrove/transforms/dtypes.h"
 
 namespace tensorgrove {
@@ -62,6 +64,12 @@ Ref<Spec> moved_choices(const DiscreteSpec& spec, Function function) {
                                 options_of(sample));
 }
 
+/// The shape that `function` gives a tensor of shape `sizes`.
+Shape mapped_shape(const Context& context, const Mapping::Function& function,
+                   c10::IntArrayRef sizes) {
+  return to_shape(function(context, aten::scalar_tensor(0, at::kBool).expand(sizes)).sizes());
+}
+
 }  // namespace
 
 Ref<Spec> mapped_spec(const Ref<Spec>& spec, Effect effect, Function function) {
@@ -102,6 +110,14 @@ TensorDict Mapping::map(const Context& context, const TensorDict& data, c10::Arr
   // Several results go to a copy first, so that an error leaves `data` as it was.
   const TensorDict result = from.size() > 1 ? copy(data) : data;
   for (size_t at = 0; at < from.size(); ++at) {
+    if (rule_.only_reshapes && function) {
+      if (const Value value = result.get(from[at]); value.is_nested()) {
+        const TensorDict& nested = value.node();
+        set(result, to[at],
+            reshape(nested, mapped_shape(context, function, pinned(nested.batch_size()))));
+        continue;
+      }
+    }
     const Tensor tensor = read_tensor(name_.c_str(), context, result, from[at]);
     if (!tensor.defined()) continue;
     if (feature_dims > 0 && tensor.dim() >= feature_dims &&
@@ -161,6 +177,8 @@ TensorDict Mapping::replay(const Context& context, TensorDict rollout) {
 void Mapping::transform_specs(const Context& context, EnvSpecs& specs) {
   const auto mapped = [&](const Path& key, const Ref<Spec>& spec) {
     try {
+      if (rule_.only_reshapes && as_composite(spec) != nullptr)
+        return reshape(spec, mapped_shape(context, rule_.apply, spec->shape()));
       return rule_.spec ? rule_.spec(spec)
                         : mapped_spec(spec, rule_.effect, [&](const Tensor& tensor) {
                             return rule_.apply(context, tensor);

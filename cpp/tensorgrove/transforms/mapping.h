@@ -38,12 +38,15 @@ class Mapping : public BorrowingTransform {
     int64_t feature_dims = 0;
     /// Whether both functions do nothing but call ATen operators, so that they can be replayed.
     bool is_pure = false;
+    /// Whether both only reshape. They then act on the batch size of a nested tensordict too.
+    bool only_reshapes = false;
   };
 
   Mapping(std::string name, const TransformKeys& keys, Rule rule)
       : name_(std::move(name)), keys_(keys.paired(name_.c_str())), rule_(std::move(rule)) {}
 
   const Rule& rule() const { return rule_; }
+  const TransformKeys& keys() const { return keys_; }
 
   TensorDict call(const Context& context, TensorDict data) override;
   TensorDict invert(const Context& context, TensorDict input) override;

@@ -21,14 +21,15 @@ int64_t dim_at(const Context& context, int64_t dim) {
                                                : dim;
 }
 
-TransformPtr rearranging(const char* name, const TransformKeys& keys, int64_t feature_dims,
-                         const Mapping::Function& apply, const Mapping::Function& invert = {}) {
+TransformPtr reshaping(const char* name, const TransformKeys& keys, int64_t feature_dims,
+                       const Mapping::Function& apply, const Mapping::Function& invert = {}) {
   return make_mapping(name, keys,
                       {.apply = apply,
                        .invert = invert,
                        .effect = Effect::Moves,
                        .feature_dims = feature_dims,
-                       .is_pure = true});
+                       .is_pure = true,
+                       .only_reshapes = true});
 }
 
 Mapping::Function adding_dim(int64_t dim) {
@@ -79,18 +80,18 @@ int64_t margin(int64_t size, int64_t wanted) {
 }  // namespace
 
 TransformPtr flatten_observation(const TransformKeys& keys, int64_t first_dim, int64_t last_dim) {
-  return rearranging("FlattenObservation", keys, -first_dim,
-                     [=](const Context& context, const Tensor& x) {
-                       return x.flatten(dim_at(context, first_dim), dim_at(context, last_dim));
-                     });
+  return reshaping("FlattenObservation", keys, -first_dim,
+                   [=](const Context& context, const Tensor& x) {
+                     return x.flatten(dim_at(context, first_dim), dim_at(context, last_dim));
+                   });
 }
 
 TransformPtr unsqueeze_transform(const TransformKeys& keys, int64_t dim) {
-  return rearranging("UnsqueezeTransform", keys, -dim - 1, adding_dim(dim), dropping_dim(dim));
+  return reshaping("UnsqueezeTransform", keys, -dim - 1, adding_dim(dim), dropping_dim(dim));
 }
 
 TransformPtr squeeze_transform(const TransformKeys& keys, int64_t dim) {
-  return rearranging("SqueezeTransform", keys, -dim, dropping_dim(dim), adding_dim(dim));
+  return reshaping("SqueezeTransform", keys, -dim, dropping_dim(dim), adding_dim(dim));
 }
 
 TransformPtr permute_transform(const TransformKeys& keys, c10::IntArrayRef dims) {
@@ -102,8 +103,12 @@ TransformPtr permute_transform(const TransformKeys& keys, c10::IntArrayRef dims)
       fail(ErrorKind::Value, "PermuteTransform: ", dims, " is no permutation of ", -rank, " to -1");
     inverse.push_back(found - dims.end());
   }
-  return rearranging("PermuteTransform", keys, rank, permuting(c10::DimVector(dims)),
-                     permuting(inverse));
+  return make_mapping("PermuteTransform", keys,
+                      {.apply = permuting(c10::DimVector(dims)),
+                       .invert = permuting(inverse),
+                       .effect = Effect::Moves,
+                       .feature_dims = rank,
+                       .is_pure = true});
 }
 
 TransformPtr to_tensor_image(const TransformKeys& keys, const ImageOptions& options) {

@@ -48,6 +48,8 @@ class Transform {
   /// Turns the input of a step into the parent's. It is not called unless `inverts`.
   virtual TensorDict invert(const Context& /*context*/, TensorDict input) { return input; }
   virtual bool inverts() const { return false; }
+  /// Whether `invert` gets the input itself and no copy, so that the step records what it adds.
+  virtual bool inverts_in_place() const { return false; }
   /// Turns the parent's specs into this transform's. Leaves are shared: replace them.
   virtual void transform_specs(const Context& /*context*/, EnvSpecs& /*specs*/) {}
 

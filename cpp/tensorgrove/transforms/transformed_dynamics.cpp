@@ -184,7 +184,7 @@ class TransformedEnv::TransformedDynamics final : public Dynamics {
 
   TensorDict pass_outcome(c10::ArrayRef<TensorDict> inputs, const TensorDict& input,
                           const TensorDict& next) {
-    return outer_.pass_outcome(*stages_, inputs, 0, stages_->size(),
+    return outer_.pass_outcome(*stages_, input, inputs, 0, stages_->size(),
                                with_preset(input, copy(next)));
   }
   TensorDict stored(const TensorDict& next) const {

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rekey.h"
@@ -43,6 +44,21 @@ void keep_masks(const EnvSpecs& old, const EnvSpecs& derived, size_t first) {
         from->shape() == to->shape() && std::ranges::equal(from->counts(), to->counts()))
       to->update_mask(from->mask());
   }
+}
+
+std::vector<Path> state_keys_of(const EnvSpecs& specs) {
+  std::vector<Path> keys;
+  for (const SpecItem& leaf : specs.full(Role::State)->leaves()) keys.push_back(leaf.path);
+  return keys;
+}
+
+/// `seen`, with those of `keys` that an inverse has dropped from `input` put back.
+TensorDict with_state(TensorDict seen, const TensorDict& input, c10::ArrayRef<Path> keys) {
+  if (seen.is(input)) return seen;
+  for (const Path& key : keys) {
+    if (!seen.contains(key) && input.contains(key)) seen = set(copy(seen), key, input.at(key));
+  }
+  return seen;
 }
 
 }  // namespace
@@ -118,7 +134,11 @@ void TransformedEnv::derive_specs(EnvSpecs& specs) {
       parent->specs().assign(derived.copy());
       stage.parent = parent;
     }
+    const std::vector<Path> earlier = state_keys_of(derived);
     stage.transform->transform_specs(context_of(stage), derived);
+    stage.state_keys = state_keys_of(derived);
+    std::erase_if(stage.state_keys,
+                  [&](const Path& key) { return std::ranges::count(earlier, key) > 0; });
     stages.push_back(std::move(stage));
   }
   keep_masks(old, derived, base_->specs().maskings.size());
@@ -177,8 +197,10 @@ c10::SmallVector<TensorDict, 8> TransformedEnv::inputs_of(const std::vector<Stag
                                                           TensorDict input) {
   c10::SmallVector<TensorDict, 8> inputs(stages.size());
   for (size_t at = stages.size(); at-- > 0;) {
-    if (stages[at].transform->inverts())
-      input = stages[at].transform->invert(context_of(stages[at]), copy(input));
+    Transform& transform = *stages[at].transform;
+    if (transform.inverts())
+      input = transform.invert(context_of(stages[at]),
+                               transform.inverts_in_place() ? input : copy(input));
     inputs[at] = input;
   }
   return inputs;
@@ -188,22 +210,25 @@ TensorDict TransformedEnv::outcome_of(const TensorDict& input) {
   specs();
   if (pipeline_->empty()) return base().next_of(input);
   const Pipeline pipeline = pipeline_;
-  const auto inputs = inputs_of(*pipeline, is_native_ ? input : copy(input));
+  const auto inputs = inputs_of(*pipeline, input);
   const TensorDict& innermost = inputs.front();
   // A transform may ask for rows to be skipped, as a policy can.
   const Tensor rows = is_native_ ? Tensor() : stepped_rows(innermost);
   if (rows.defined() && (!any_set(rows) || !base().batch_locked() || base().skips_rows()))
     return step_rows(*pipeline, input, inputs, rows);
-  return pass_outcome(*pipeline, inputs, 0, pipeline->size(),
-                      with_preset(input, owned(base().next_of(innermost))));
+  TensorDict next = owned(base().next_of(innermost));
+  if (!is_native_) next = with_preset(innermost, std::move(next));
+  return pass_outcome(*pipeline, input, inputs, 0, pipeline->size(),
+                      with_preset(input, std::move(next)));
 }
 
-TensorDict TransformedEnv::pass_outcome(const std::vector<Stage>& stages,
+TensorDict TransformedEnv::pass_outcome(const std::vector<Stage>& stages, const TensorDict& input,
                                         c10::ArrayRef<TensorDict> inputs, size_t first, size_t last,
                                         TensorDict next) {
   for (size_t at = first; at < last; ++at) {
     const Stage& stage = stages[at];
-    next = stage.transform->step(context_of(stage), inputs[stage.transform->is_foreign() ? 0 : at],
+    const TensorDict& seen = inputs[stage.transform->is_foreign() ? 0 : at];
+    next = stage.transform->step(context_of(stage), with_state(seen, input, stage.state_keys),
                                  std::move(next));
   }
   return next;
@@ -230,10 +255,24 @@ TensorDict TransformedEnv::step_rows(const std::vector<Stage>& stages, const Ten
     inputs[at] = set(copy(inputs[at]), step_keys().step, rows);
   TensorDict next = base().batch_locked() ? owned(base().next_of(innermost))
                                           : base().step(copy(innermost)).child(step_keys().next);
-  next = pass_outcome(stages, inputs, 0, stepper, with_preset(input, std::move(next)));
+  next = pass_outcome(stages, input, inputs, 0, stepper,
+                      with_preset(input, with_preset(innermost, std::move(next))));
   if (!has_stepper) return blend_rows(rows, next, unchanged(specs(), last));
-  return pass_outcome(stages, inputs, stepper, stages.size(),
-                      blend_rows(rows, next, exclude(last, plan->dropped)));
+  if (base().batch_locked()) {
+    return pass_outcome(stages, input, inputs, stepper, stages.size(),
+                        blend_rows(rows, next, exclude(last, plan->dropped)));
+  }
+  // With a free batch size that stage has gone on with the running rows alone. It expects only
+  // those, and has left the outcome of the others in its inverse's result.
+  const IndexItem running(rows);
+  const Stage& stage = stages[stepper];
+  const TensorDict part = stage.transform->step(
+      context_of(stage), index(exclude(innermost, Path(step_keys().step)), running),
+      index(next, running));
+  const TensorDict whole = make_node({.batch = next.batch_size(), .device = next->header.device});
+  assign(whole, running, part);
+  return pass_outcome(stages, input, inputs, stepper + 1, stages.size(),
+                      blend_rows(rows, whole, last));
 }
 
 TensorDict TransformedEnv::on_rand_action(const TensorDict& input) {

@@ -60,11 +60,14 @@ class TransformedEnv : public Env {
     TransformPtr transform;
     /// Null for the first, whose parent is the base.
     Ref<Env> parent;
+    /// The entries that it adds to the state, and reads back at the next step.
+    std::vector<Path> state_keys;
   };
   /// Never changed, so that a step can hold it while a transform changes the environment.
   using Pipeline = std::shared_ptr<const std::vector<Stage>>;
 
-  /// Transforms see what the policy put under "next", so that a primer does not replace it.
+  /// Transforms see what the policy or an inverse put under "next", so that a primer does not
+  /// replace it.
   static TensorDict with_preset(const TensorDict& input, TensorDict next);
   Context context_of(const Stage& stage);
   void derive_specs(EnvSpecs& specs);
@@ -74,9 +77,10 @@ class TransformedEnv : public Env {
   /// Keeps the observations that `output` has in `rows`, or in all.
   void remember(const TensorDict& output, const Tensor& rows);
   /// Passes `next` through the stages from `first` up to `last`. `inputs` has what the parent of
-  /// each stage took.
-  TensorDict pass_outcome(const std::vector<Stage>& stages, c10::ArrayRef<TensorDict> inputs,
-                          size_t first, size_t last, TensorDict next);
+  /// each stage took, and `input` what the policy gave.
+  TensorDict pass_outcome(const std::vector<Stage>& stages, const TensorDict& input,
+                          c10::ArrayRef<TensorDict> inputs, size_t first, size_t last,
+                          TensorDict next);
   /// The step of `rows` alone. `given` has what the parent of each stage takes.
   TensorDict step_rows(const std::vector<Stage>& stages, const TensorDict& input,
                        c10::ArrayRef<TensorDict> given, const Tensor& rows);

@@ -162,6 +162,11 @@ class MoveSome final : public Mapping {
     return Mapping::forward(context, clear_device_(data));
   }
   TensorDict invert(const Context& context, TensorDict input) override {
+    // In TorchRL, a policy may give the entry under the environment's own key.
+    for (size_t at = 0; at < keys().in_inv.size(); ++at) {
+      if (!input.contains(keys().out_inv[at]) && input.contains(keys().in_inv[at]))
+        set(clear_device_(input), keys().out_inv[at], input.at(keys().in_inv[at]));
+    }
     return Mapping::invert(context, clear_device_(input));
   }
   void transform_specs(const Context& context, EnvSpecs& specs) override {

@@ -1,14 +1,18 @@
-"""The private names of TorchRL that its users' own transforms import."""
+"""What TorchRL's own code and its users' transforms need of transforms, beside their API."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tensorgrove import NestedKey, TensorDictBase
-from tensorgrove.envs.transforms import Transform
+from tensorgrove import NestedKey, TensorDictBase, unravel_key_to_tuple
+from tensorgrove.compat._extending import around, extends
+from tensorgrove.compat._shared_counts import SharingCounts
+from tensorgrove.envs import EnvCreator, Transform, VecNorm
 from tensorgrove.envs.transforms._base import tolerating as _set_missing_tolerance
+from tensorgrove.envs.transforms._frame_slices import _StackSlices
 from tensorgrove.specs import Composite
 
 __all__ = ["_apply_to_composite", "_apply_to_composite_inv", "_get_reset", "_set_missing_tolerance"]
@@ -53,3 +57,47 @@ def _get_reset(reset_key: NestedKey, tensordict: TensorDictBase) -> torch.Tensor
     if mask is None:
         return torch.ones(level.batch_size, dtype=torch.bool, device=level.device)
     return mask.reshape(*level.batch_size, -1).any(-1)
+
+
+@extends(Transform)
+class _Remote:
+    """What a RayTransform calls on its actor."""
+
+    def _ready(self) -> bool:
+        return True
+
+    def _getattr(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, name, *args, *kwargs.values())
+
+    def _set_attr(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+
+@around(_StackSlices, "_sampler")
+def _suit_their_buffer(method: Callable[..., Any], self: Any, **options: Any) -> Any:
+    sampler = getattr(importlib.import_module("torchrl.data"), "SliceSampler", None)
+    if sampler is None:
+        return method(self, **options)
+    # A TensorDictReplayBuffer adds the indices afterwards, so they need a row for each stack.
+    if hasattr(sampler, "output_layout"):
+        options.setdefault("output_layout", "batch_time")
+    return sampler(**options)
+
+
+@around(VecNorm, "get_extra_state")
+def _add_counts(method: Callable[[VecNorm], Any], self: VecNorm) -> Any:
+    """Programs read how many values an entry has had from its "_count" in the state dict."""
+    state = method(self)
+    for key in map(unravel_key_to_tuple, self.in_keys):
+        if (weight := self._state.get(("weight", *key))) is not None:
+            # A view, so that it stays current in the state dict that an EnvCreator keeps.
+            state[f"{self.SEP.join(key)}_count"] = weight.view(-1)[:1]
+    return state
+
+
+@around(EnvCreator, "__init__")
+def _share_counts(
+    method: Callable[..., Any], self: EnvCreator, create_env_fn: Any, *args: Any, **kwargs: Any
+) -> None:
+    maker = SharingCounts(create_env_fn) if callable(create_env_fn) else create_env_fn
+    method(self, maker, *args, **kwargs)

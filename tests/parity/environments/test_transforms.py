@@ -1,4 +1,4 @@
-"""The same transforms on TorchRL 0.14 and on tensorgrove. Run with .peers/torchrl on the path."""
+"""The same transforms on TorchRL 0.15 and on tensorgrove. Run with .peers/torchrl on the path."""
 
 import inspect
 import types

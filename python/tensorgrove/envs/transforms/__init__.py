@@ -18,6 +18,7 @@ from tensorgrove.envs.transforms._episodes import NoopResetEnv as NoopResetEnv
 from tensorgrove.envs.transforms._episodes import RewardSum as RewardSum
 from tensorgrove.envs.transforms._episodes import StepCounter as StepCounter
 from tensorgrove.envs.transforms._episodes import TensorDictPrimer as TensorDictPrimer
+from tensorgrove.envs.transforms._frame_slices import _StackSlices
 from tensorgrove.envs.transforms._keys import CatTensors as CatTensors
 from tensorgrove.envs.transforms._keys import ExcludeTransform as ExcludeTransform
 from tensorgrove.envs.transforms._keys import RenameTransform as RenameTransform
@@ -42,4 +43,4 @@ from tensorgrove.envs.transforms._values import SignTransform as SignTransform
 from tensorgrove.envs.transforms._vec_norm import VecNorm as VecNorm
 from tensorgrove.envs.transforms._vec_norm import VecNormV2 as VecNormV2
 
-publish_all(__name__, _Borrowed, _Function)
+publish_all(__name__, _Borrowed, _Function, _StackSlices)

@@ -41,7 +41,7 @@ class AutoResetTransform(Stateful):
         )
 
     def _preempt_reset(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
-        fresh: TensorDictBase | None = self._stage.preempt_reset(self, tensordict)
+        fresh: TensorDictBase | None = self._run("preempt_reset", tensordict)
         return fresh
 
 

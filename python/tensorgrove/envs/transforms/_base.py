@@ -11,9 +11,11 @@ from typing import Any, ClassVar
 import torch
 from typing_extensions import Self
 
-from tensorgrove import _C, NestedKey, TensorDictBase, unravel_key_list
+from tensorgrove import _C, NestedKey, TensorDictBase, is_tensor_collection, unravel_key_list
 from tensorgrove._base import _late
+from tensorgrove._base._torch_private import pytree
 from tensorgrove.envs.transforms._hooks import note_hooks, overrides
+from tensorgrove.nn import dispatch
 from tensorgrove.specs import Composite
 
 Keys = Sequence[NestedKey] | NestedKey | None
@@ -36,6 +38,19 @@ def _keys_property(name: str, doc: str) -> Any:
         vars(self)[name] = as_keys(keys)
 
     return property(get, set, doc=doc)
+
+
+def inferred(infer: Callable[[Any], Any]) -> Any:
+    """A property that `infer` computes, unless another value than None has been assigned."""
+    name = infer.__name__
+
+    def get(self: Transform) -> Any:
+        return infer(self) if (given := vars(self).get(name)) is None else given
+
+    def set(self: Transform, value: Any) -> None:
+        vars(self)[name] = value
+
+    return property(get, set, doc=infer.__doc__)
 
 
 class Transform(torch.nn.Module):
@@ -148,13 +163,18 @@ class Transform(torch.nn.Module):
         is_member = isinstance(self._holder(), Transform)
         return overrides(self, "inv") and not (is_member and overrides(self, "_inv_call"))
 
+    @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """Transforms the entries of stored data that `in_keys` names."""
+        """Transforms the entries of stored data that `in_keys` names, or those tensors."""
         return self._map(tensordict, self._apply_transform, self.in_keys, self.out_keys)
 
+    @dispatch(source="out_keys_inv", dest="in_keys_inv")
     def inv(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """The inverse transform, on a shallow copy."""
-        return self._inv_call(tensordict.copy())
+        """The inverse transform, on a shallow copy, or of the tensors that `out_keys_inv` names."""
+        if is_tensor_collection(tensordict):
+            return self._inv_call(tensordict.copy())
+        # A replay buffer may hold any pytree.
+        return self._inv_call(pytree.tree_map(lambda leaf: leaf, tensordict))
 
     def apply_to_rollout(self, rollout: TensorDictBase) -> TensorDictBase:
         """What an environment with this transform would have recorded, also under "next".

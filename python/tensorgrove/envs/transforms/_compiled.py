@@ -21,6 +21,7 @@ from tensorgrove.envs.transforms._hooks import (
     overrides,
     refuse_uncalled,
 )
+from tensorgrove.nn import dispatch
 from tensorgrove.specs import Composite
 
 Action = Callable[[TensorDictBase], TensorDictBase]
@@ -125,6 +126,12 @@ class Compiled(Transform):
         stage: _C.Stage | None = vars(self).get("_built")
         return stage if stage is not None and stage.is_current() else self._compile()
 
+    def _run(self, hook: str, *args: Any) -> Any:
+        """Calls that method of the stage, outside any graph of `torch.compile`."""
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(Compiled._run)(self, hook, *args)
+        return getattr(self._stage, hook)(self, *args)
+
     def _stages(self) -> list[_C.Stage | Transform]:
         return [self] if has_own_hooks(self) or self._is_volatile() else [self._stage]
 
@@ -166,7 +173,7 @@ class Compiled(Transform):
             stage.is_tolerant = bool(mode)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return self._stage.call(self, next_tensordict)
+        return self._run("call", next_tensordict)
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
@@ -175,19 +182,20 @@ class Compiled(Transform):
             return self._call(tensordict_reset)
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self._stage.invert(self, tensordict)
+        return self._run("invert", tensordict)
 
     def _reset_env_preprocess(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
-        return super()._reset_env_preprocess(self._stage.before_reset(self, tensordict))
+        return super()._reset_env_preprocess(self._run("before_reset", tensordict))
 
+    @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self._stage.forward(self, tensordict)
+        return self._run("forward", tensordict)
 
     def apply_to_rollout(self, rollout: TensorDictBase) -> TensorDictBase:
         if has_own_hooks(self) and not isinstance(self, Episodic):
             return super().apply_to_rollout(rollout)
         self._check_can_replay("_call", "_step", "_reset")
-        return self._stage.replay(self, rollout.copy())
+        return self._run("replay", rollout.copy())
 
     transform_observation_spec = _spec_hook("observation")
     transform_reward_spec = _spec_hook("reward")
@@ -203,11 +211,12 @@ class Mapped(Compiled):
     _inv_call = Transform._inv_call
 
     def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
-        return self._stage.map(self, obs, False)
+        return self._run("map", obs, False)
 
     def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
-        return self._stage.map(self, state, True)
+        return self._run("map", state, True)
 
+    @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return (Transform if has_own_hooks(self) else Compiled).forward(self, tensordict)
 
@@ -235,9 +244,7 @@ class Episodic(Compiled):
             vars(self).pop("_pending", None)
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return self._through_call(
-            lambda data: self._stage.step(self, tensordict, data), next_tensordict
-        )
+        return self._through_call(lambda data: self._run("step", tensordict, data), next_tensordict)
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
@@ -245,7 +252,7 @@ class Episodic(Compiled):
         given = tensordict_reset.empty() if tensordict is None else tensordict
 
         def restart(data: TensorDictBase) -> TensorDictBase:
-            return self._stage.reset(self, given, data)
+            return self._run("reset", given, data)
 
         if self._RESETS_BY_CALL:
             return self._through_call(restart, tensordict_reset)

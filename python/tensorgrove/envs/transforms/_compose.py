@@ -99,7 +99,14 @@ class Compose(Transform):
                 self._attach(member)
             member._attach_new_members()
 
+    def _borrows(self, member: Transform) -> bool:
+        """Outside any environment, as in a replay buffer, it may run a Compose that has one."""
+        is_taken = isinstance(member, Compose) and member.container is not None
+        return is_taken and self.container is None
+
     def _attach(self, member: Transform) -> None:
+        if self._borrows(member):
+            return
         member.set_container(self)
         vars(member)["_is_listed"] = True
 
@@ -123,7 +130,8 @@ class Compose(Transform):
         for member in members:
             if any(module is self for module in torch.nn.Module.modules(member)):
                 raise ValueError("a Compose cannot contain itself")
-            member._check_can_join(self)
+            if not self._borrows(member):
+                member._check_can_join(self)
         for member in self:
             if isinstance(member, Transform) and member._holder() is self:
                 member.reset_parent()
@@ -144,13 +152,18 @@ class Compose(Transform):
     def append(self, transform: Any) -> None:
         """Adds a transform at the end, or each of those in a Compose."""
         is_flat = type(self) is type(transform) is Compose and transform is not self
+        count = len(self)
         self._replace([*self, *(transform if is_flat else [transform])])
+        for member in list(self)[count:]:
+            member.eval()
 
     def insert(self, index: int, transform: Any) -> None:
         """Adds a transform before position `index`."""
         if abs(index) > len(self):
             raise ValueError(f"the index {index} is out of range for {len(self)} transforms")
-        self._edit(lambda members: members.insert(index, transform))
+        member = as_transform(transform)
+        self._edit(lambda members: members.insert(index, member))
+        member.eval()
 
     def pop(self, index: int | None = None) -> Any:
         """Removes a transform, by default the last, and returns it."""
@@ -173,6 +186,11 @@ class Compose(Transform):
 
     def __len__(self) -> int:
         return len(self.transforms)
+
+    def _check_can_join(self, container: Any) -> None:
+        super()._check_can_join(container)
+        for member in self:
+            member._check_can_join(self)
 
     def set_container(self, container: Any) -> None:
         super().set_container(container)

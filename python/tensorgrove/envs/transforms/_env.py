@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict
+from tensorgrove._base._settings import environment_flag
 from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._hooks import is_ours
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._base import Transform, as_transform
 from tensorgrove.envs.transforms._compose import Compose
@@ -23,13 +26,15 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
 
     Args:
         transform: a Transform, or a function of a tensordict. By default an empty Compose.
-        cache_specs: accepted for compatibility. Specs are renewed when a built-in transform, a
-            list of keys or of transforms or the base's specs change, and by `empty_cache()`.
+        cache_specs: specs are renewed when a built-in transform, a list of keys or of transforms
+            or the base's specs change, and by `empty_cache()`. If false, also when any attribute
+            of another transform is assigned.
         auto_unwrap: if the base is a TransformedEnv too, take its base and a clone of its
-            transform, which is the default.
+            transform. That is the default, unless `AUTO_UNWRAP_TRANSFORMED_ENV` is "False".
     """
 
     base_env: EnvBase
+    cache_specs = True
     _transform: Transform
 
     def __init__(
@@ -46,7 +51,10 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         if not isinstance(base_env, EnvBase):
             raise TypeError(f"TransformedEnv needs an environment, got {type(base_env).__name__}")
         own = Compose() if transform is None else as_transform(transform)
-        if auto_unwrap is not False and type(base_env) is type(self) is TransformedEnv:
+        self.cache_specs = cache_specs
+        if auto_unwrap is None:
+            auto_unwrap = environment_flag("AUTO_UNWRAP_TRANSFORMED_ENV") is not False
+        if auto_unwrap and type(base_env) is type(self) is TransformedEnv:
             inner, own, base_env = own, Compose(base_env.transform.clone()), base_env.base_env
             own = own[0] if type(own[0]) is Compose else own
             own.append(inner)
@@ -107,11 +115,22 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         self._transform._attach_new_members()
         self._transform.empty_cache()
         if not isinstance(self._transform, _Borrowed):
-            for module in self._transform.modules():
+            for module in self._all_modules():
                 vars(module).pop("_built", None)
         if self._with_post_step_hooks():
             vars(self).setdefault("step_and_maybe_reset", StepAndMaybeReset(self))
         return self._transform._stages()
+
+    def _all_modules(self) -> Iterator[torch.nn.Module]:
+        # A transform may have an attribute called `modules`.
+        return torch.nn.Module.modules(self._transform)
+
+    def _watched(self) -> list[Any]:
+        """The objects whose change renews the specs."""
+        watched = [(vars(self), "cache_specs"), *self._transform._watched()]
+        if not self.cache_specs:
+            watched += [vars(each) for each in self._all_modules() if not is_ours(type(each))]
+        return watched
 
     def _with_post_step_hooks(self) -> list[Transform]:
         base = self.base_env
@@ -226,7 +245,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return getattr(self.base_env, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        masking = (module for module in self._transform.modules() if isinstance(module, ActionMask))
+        masking = (module for module in self._all_modules() if isinstance(module, ActionMask))
         keys = [module.in_keys[0] for module in masking]
         specs = {key: self.full_action_spec.get(key) for key in keys}
         masks = {key: spec.mask for key, spec in specs.items() if hasattr(spec, "mask")}

@@ -79,3 +79,8 @@ class CatTensors(Compiled):
         self._configure(
             keys, [out_key], dim=dim, _del_keys=del_keys, unsqueeze_if_oor=unsqueeze_if_oor
         )
+
+    @property
+    def keys_to_exclude(self) -> list[NestedKey]:
+        """Those of the `in_keys` that `del_keys` drops."""
+        return [key for key in self.in_keys if key not in self.out_keys]

@@ -39,6 +39,7 @@ class UnsqueezeTransform(Mapped):
     """Adds a dimension of size one to outputs, and takes it off inputs."""
 
     invertible = True
+    unsqueeze_dim = property(lambda self: self.dim, doc="Another name for `dim`.")
 
     def __init__(
         self,
@@ -60,6 +61,8 @@ class UnsqueezeTransform(Mapped):
 
 class SqueezeTransform(UnsqueezeTransform):
     """Takes a dimension of size one off outputs, and adds it to inputs."""
+
+    squeeze_dim = UnsqueezeTransform.unsqueeze_dim
 
 
 class PermuteTransform(Mapped):

@@ -9,9 +9,16 @@ import torch
 
 from tensorgrove import _C, NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
-from tensorgrove.envs.transforms._base import Keys, ObservationTransform, Transform, as_keys
+from tensorgrove.envs.transforms._base import (
+    Keys,
+    ObservationTransform,
+    Transform,
+    as_keys,
+    inferred,
+)
 from tensorgrove.envs.transforms._compiled import Compiled, Mapped, as_constant
 from tensorgrove.envs.transforms._hooks import overrides
+from tensorgrove.nn import dispatch
 from tensorgrove.specs import Composite
 
 Number = float | torch.Tensor
@@ -90,23 +97,29 @@ class ObservationNorm(Mapped, ObservationTransform):
         """
         dims = [reduce_dim] if isinstance(reduce_dim, int) else list(reduce_dim)
         along = reduce_dim if cat_dim is None else cat_dim
-        if not isinstance(along, int) or along not in dims:
-            raise ValueError(f"init_stats: cat_dim must be one of the reduced dimensions, {dims}")
+        misfit = f"init_stats: cat_dim must be one of the reduced dimensions, {dims}"
+        # Only the data can tell whether dimensions that count from either end are the same.
+        if not isinstance(along, int) or all(d != along and (d < 0) == (along < 0) for d in dims):
+            raise ValueError(misfit)
         if self.initialized:
             raise RuntimeError("init_stats: loc and scale are already set")
         if key is None and len(self.in_keys) != 1:
             raise RuntimeError(f"init_stats: say which key to look at, of {self.in_keys}")
         if (parent := self.parent) is None:
             raise RuntimeError("init_stats: the transform belongs to no environment")
+        if any(isinstance(it, ObservationNorm) and not it.initialized for it in parent.modules()):
+            raise RuntimeError("init_stats: an earlier ObservationNorm has no statistics yet")
+        key = key or self.in_keys[0]
         rollouts = [parent.rollout(num_iter)]
-        while sum(rollout.numel() for rollout in rollouts) < num_iter:
-            rollouts.append(parent.rollout(num_iter))
-        data = torch.cat([rollout[key or self.in_keys[0]] for rollout in rollouts], along)
-        reduced, kept = (
-            {range(data.ndim)[dim] for dim in given} for given in (dims, keep_dims or ())
-        )
+        positions = range(rollouts[0][key].ndim)
+        reduced, kept = ({positions[dim] for dim in given} for given in (dims, keep_dims or ()))
+        if positions[along] not in reduced:
+            raise ValueError(misfit)
         if not kept <= reduced:
             raise ValueError(f"init_stats: keep_dims must be among the reduced dimensions, {dims}")
+        while sum(rollout.numel() for rollout in rollouts) < num_iter:
+            rollouts.append(parent.rollout(num_iter))
+        data = torch.cat([rollout[key] for rollout in rollouts], along)
         moments = torch.std_mean(data.detach().double(), dims, keepdim=True)
         scale, loc = (moment.squeeze(sorted(reduced - kept)) for moment in moments)
         scale = scale.clamp_min(self.eps)
@@ -269,6 +282,7 @@ class DTypeCastTransform(Mapped):
         keys = [key for key, value in items if getattr(value, "dtype", None) == dtype]
         return self._map(data, getattr(self, hook), keys, keys)
 
+    @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         if not self._finds_keys:
             return super().forward(tensordict)
@@ -327,6 +341,11 @@ class DeviceCastTransform(Compiled):
         origin = None if orig_device is None else torch.device(orig_device)
         keys = in_keys, out_keys, in_keys_inv, out_keys_inv
         self._configure(*keys, device=torch.device(device), orig_device=origin)
+
+    @inferred
+    def orig_device(self) -> torch.device | None:
+        """Where inputs are moved to: by default, the device of its parent."""
+        return None if self.parent is None else self.parent.device
 
     def transform_env_device(self, device: torch.device | None) -> torch.device | None:
         return None if self.in_keys or self.in_keys_inv else self.device

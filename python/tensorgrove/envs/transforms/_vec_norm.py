@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from typing_extensions import Self
 
-from tensorgrove import _C, TensorDict, TensorDictBase
+from tensorgrove import _C, TensorDict, TensorDictBase, unravel_key_to_tuple
 from tensorgrove._typing import ShapeLike
 from tensorgrove.envs.transforms._base import Keys, Transform
 from tensorgrove.envs.transforms._compiled import Stateful
@@ -19,6 +19,9 @@ from tensorgrove.envs.transforms._values import ObservationNorm
 
 class RunningNorm(Stateful):
     """What VecNorm and VecNormV2 share."""
+
+    SEP: ClassVar[str]
+    """Joins the parts of a nested key in TorchRL's state dicts."""
 
     _MUTABLE = ("shapes",)
     _RESETS_BY_CALL = True
@@ -113,8 +116,18 @@ class RunningNorm(Stateful):
     def get_extra_state(self) -> Any:
         return self._state.to_dict()
 
+    def _unflattened(self, state: Mapping[str, Any]) -> TensorDict:
+        """TorchRL joins keys by `SEP` in its state dicts, and by dots when it sends weights."""
+        dotted = {".".join(unravel_key_to_tuple(key)): key for key in self.in_keys}
+
+        def path(name: str) -> Any:
+            part, _, rest = name.partition(".")
+            return (part, dotted[rest]) if rest in dotted else tuple(name.split(self.SEP))
+
+        return TensorDict({path(name): value for name, value in state.items()})
+
     def set_extra_state(self, state: Mapping[str, Any] | None) -> None:
-        given = TensorDict(state or {})
+        given = self._unflattened(state or {})
         loaded = self._stage.as_moments(given)
         if loaded.is_empty() and not (given.is_empty() and self._state.is_empty()):
             raise KeyError(
@@ -146,6 +159,8 @@ class VecNorm(RunningNorm):
         shapes: of each key's statistics. By default, what follows the batch size.
         new_api: make a VecNormV2 instead.
     """
+
+    SEP = "-<.>-"
 
     def __new__(cls, *args: Any, new_api: bool | None = None, **kwargs: Any) -> Any:
         return VecNormV2(*args, **kwargs) if new_api else super().__new__(cls)
@@ -186,6 +201,9 @@ class VecNormV2(RunningNorm):
         reduce_batch_dims: pool the rows of a batch.
     """
 
+    SEP = ".-|-."
+    prefix = "_vecnorm"
+    """Starts the keys of the statistics that travel in the data."""
     stateful: bool
     reduce_batch_dims: bool
 
@@ -214,3 +232,30 @@ class VecNormV2(RunningNorm):
             reduce_batch_dims=reduce_batch_dims,
             _state=state,
         )
+
+    @property
+    def initialized(self) -> bool:
+        """Whether it holds statistics."""
+        return not self._state.is_empty()
+
+    def denorm(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if not self.stateful:
+            raise NotImplementedError("VecNormV2: denorm needs stateful=True")
+        return super().denorm(tensordict)
+
+    def _unflattened(self, state: Mapping[str, Any]) -> TensorDict:
+        given = super()._unflattened(state)
+        # TorchRL has one count for all rows. Here its shape tells which dimensions are rows.
+        if "count" in given and not self.reduce_batch_dims and self.parent is not None:
+            rows = self.parent.batch_size
+            for key, count in given["count"].items(True, True):
+                if count.ndim == 0 and given["loc", key].shape[: len(rows)] == rows:
+                    given["count", key] = count.expand(rows)
+        return given
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        # TorchRL saves this flag, which the statistics imply.
+        state_dict.pop(f"{prefix}initialized", None)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
