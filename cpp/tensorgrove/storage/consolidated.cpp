@@ -20,22 +20,45 @@ namespace tensorgrove::storage {
 namespace {
 
 constexpr const char* kOp = "consolidate";
-/// The one JSON member that tensordict ignores, so our additions to its format go there.
-constexpr const char* kExtras = "size";
-constexpr std::array<std::string_view, 5> kReserved{"cls", "cls_metadata", "leaves", "non_tensors",
-                                                    kExtras};
+/// tensordict ignores no member of its JSON, so our additions to the format are a document of their
+/// own, in front of that. Its JSON then starts with this character, which tensordict never writes.
+constexpr char kFollowsExtras = '\n';
+/// Where release 0.1.0 has those additions, in each node.
+constexpr const char* kInlineExtras = "size";
+constexpr std::array<std::string_view, 4> kReserved{"cls", "cls_metadata", "leaves", "non_tensors"};
 constexpr std::string_view kValues = "<NJT_VALUES>";
 constexpr std::string_view kLengths = "<NJT_LENGTHS>";
 constexpr std::string_view kOffsets = "<NJT_OFFSETS>";
 
 Json to_json(const std::optional<at::Device>& device) { return device ? Json("cpu") : Json(); }
 
+/// What describes a node: tensordict's JSON, and our additions.
+struct Description {
+  Json meta;
+  Json own;
+};
+
+/// The JSON that ends `bytes`, before its length. Takes both off `bytes`.
+std::string_view pop_document(Bytes& bytes) {
+  const int64_t end = std::ssize(bytes) - 8;
+  const int64_t length =
+      end < 2 || bytes.back() != 0 ? INT64_MAX : read_little_endian(bytes, end, 8);
+  const std::string_view text = length > end ? "" : bytes.substr(end - length, length);
+  // tensordict pads it with spaces.
+  if (!text.substr(0, text.find_last_not_of(' ') + 1).ends_with('}'))
+    fail(ErrorKind::Value, "it is not a consolidated file, or it is cut short");
+  bytes = bytes.substr(0, end - length);
+  return text;
+}
+
+std::string with_length(const std::string& text) { return text + little_endian(text.size(), 8); }
+
 /// Writes the JSON for a container whose tensors, in the order of a walk, start at `offsets`.
 class MetadataWriter {
  public:
   explicit MetadataWriter(c10::IntArrayRef offsets) : offsets_(offsets) {}
 
-  Json node(const TensorDict& td, const Trail& trail, const Object& stated = {}) {
+  Description node(const TensorDict& td, const Trail& trail, const Object& stated = {}) {
     const bool is_dense = td->kind() == Node::Kind::Dense;
     Level level;
     Json own = Json().add("version", kFormatVersion);
@@ -70,12 +93,13 @@ class MetadataWriter {
     }
     header.add("is_locked", td->locked());
     own.add("entries", std::move(level.entries)).add("displaced", std::move(level.displaced));
+    own.add("children", std::move(level.extras));
     Json result = std::move(level.children);
     result.add("cls", type)
         .add("cls_metadata", std::move(header))
         .add("leaves", std::move(level.leaves));
-    result.add("non_tensors", std::move(level.objects)).add(kExtras, std::move(own));
-    return result;
+    result.add("non_tensors", std::move(level.objects));
+    return {.meta = std::move(result), .own = std::move(own)};
   }
 
  private:
@@ -85,6 +109,8 @@ class MetadataWriter {
     Json children;
     /// The children whose keys are among `kReserved`.
     Json displaced;
+    /// Our additions for each child.
+    Json extras;
     /// All keys in order, each with its notes (see `notes_on`).
     Json entries = Json::Members();
   };
@@ -102,8 +128,10 @@ class MetadataWriter {
                                          to_json(value.node()->header.device)});
       if (notes.members().size() == 1) notes = Json();
     } else {
+      Description child = node(value.node(), trail, stated);
       (std::ranges::count(kReserved, key) > 0 ? level.displaced : level.children)
-          .add(key, node(value.node(), trail, stated));
+          .add(key, std::move(child.meta));
+      level.extras.add(key, std::move(child.own));
     }
     level.entries.add(key, std::move(notes));
   }
@@ -141,11 +169,10 @@ class MetadataReader {
 
   const Tensor& buffer() const { return buffer_; }
 
-  TensorDict node(const Json& meta) const {
-    const Json no_notes;
-    const Json& given = meta.get(kExtras);
+  TensorDict node(const Json& meta, const Json& extras) const {
+    const Json& given = meta.get(kInlineExtras);
     const Json& own =
-        given.find<Json::Members>() != nullptr && given.get("cls").is_null() ? given : no_notes;
+        given.find<Json::Members>() != nullptr && given.get("cls").is_null() ? given : extras;
     check_version(own.get("version"));
     const Json& header = meta.at("cls_metadata");
     const std::string& type = meta.at("cls").text();
@@ -189,15 +216,21 @@ class MetadataReader {
       values.emplace_back(key, one_value(object_from(record.items()[0], notes), notes,
                                          to_shape(sizes_from(record.items()[1]))));
     }
+    std::unordered_map<std::string_view, const Json*> extras;
+    if (const auto* listed = own.get("children").find<Json::Members>()) {
+      for (const auto& [key, each] : *listed) extras.try_emplace(key, &each);
+    }
+    const auto add_child = [&](const std::string& key, const Json& child) {
+      values.emplace_back(key, node(child, extras.contains(key) ? *extras.at(key) : no_notes));
+    };
     for (const auto& [key, child] : meta.members()) {
-      // tensordict writes a child named "size" like any other, though it cannot read it back.
-      const bool is_child =
-          key == kExtras ? child.find<Json::Members>() != nullptr && !child.get("cls").is_null()
-                         : std::ranges::count(kReserved, key) == 0;
-      if (is_child) values.emplace_back(key, node(child));
+      const bool is_child = key == kInlineExtras ? child.find<Json::Members>() != nullptr &&
+                                                       !child.get("cls").is_null()
+                                                 : std::ranges::count(kReserved, key) == 0;
+      if (is_child) add_child(key, child);
     }
     if (const auto* displaced = own.get("displaced").find<Json::Members>()) {
-      for (const auto& [key, child] : *displaced) values.emplace_back(key, node(child));
+      for (const auto& [key, child] : *displaced) add_child(key, child);
     }
     if (stated.empty()) return values;
     const auto is_stated = [&](const auto& entry) { return stated.contains(entry.first); };
@@ -281,7 +314,9 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
     for (const Tensor& part : value.is_tensor() ? leaf::parts_of(value.tensor()) : Tensors())
       contents.emplace_back(kOp, trail, part);
   });
-  const std::string description = MetadataWriter(plan.offsets).node(snapshot, Trail()).dump();
+  const auto [meta, own] = MetadataWriter(plan.offsets).node(snapshot, Trail());
+  const std::string description =
+      with_length(own.dump()) + with_length(kFollowsExtras + meta.dump());
   std::shared_ptr<const Region> region;
   codec().blocking([&] {
     const StagedFile staged(path);
@@ -290,8 +325,7 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
         file.append(std::string(plan.offsets[at] - file.end(), '\0'));
         contents[at].append_to(file);
       }
-      file.append(std::string(plan.size - file.end(), '\0') + description +
-                  little_endian(description.size(), 8));
+      file.append(std::string(plan.size - file.end(), '\0') + description);
     });
     region = Region::open(staged.path(), MapMode::Shared, {}, fs::absolute(path));
     staged.commit();
@@ -303,15 +337,12 @@ TensorDict save_consolidated(const TensorDict& td, const fs::path& path) {
 TensorDict load_consolidated(const fs::path& path) {
   const auto region = Region::open(path, MapMode::Private);
   return reading(path, [&] {
-    const Bytes bytes = region->bytes();
-    const int64_t end = std::ssize(bytes) - 8;
-    const int64_t length = end < 2 || bytes[end - 1] != '}' || bytes.back() != 0
-                               ? INT64_MAX
-                               : read_little_endian(bytes, end, 8);
-    if (length > end) fail(ErrorKind::Value, "it is not a consolidated file, or it is cut short");
-    const Json meta = Json::parse(bytes.substr(end - length, length));
-    const MetadataReader reader(region, end - length);
-    TensorDict td = reader.node(meta);
+    Bytes bytes = region->bytes();
+    const std::string_view text = pop_document(bytes);
+    const Json meta = Json::parse(text);
+    const Json own = text.starts_with(kFollowsExtras) ? Json::parse(pop_document(bytes)) : Json();
+    const MetadataReader reader(region, std::ssize(bytes));
+    TensorDict td = reader.node(meta, own);
     const Json& is_locked = meta.at("cls_metadata").get("is_locked");
     if (!is_locked.is_null() && is_locked.flag()) lock_(td);
     td->placement().buffer = reader.buffer();

@@ -101,7 +101,8 @@ class Reader {
   }
 
   TensorDict lazy(const Json& meta, const std::string& prefix, size_t depth) {
-    const Json& count = meta.get("_count");
+    // tensordict states `num_members` if an earlier, longer save has left folders behind.
+    const Json& count = meta.get(meta.get("_count").is_null() ? "num_members" : "_count");
     std::vector<TensorDict> members;
     while (true) {
       const std::string member = prefix + std::to_string(members.size()) + "/";

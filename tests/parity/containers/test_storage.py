@@ -124,3 +124,21 @@ def test_we_replace_its_save_and_it_appends_to_ours(tmp_path):
     assert not (tmp_path / "0").exists()
     tensordict.append_memmap(tmp_path, basic(tensordict))
     assert tensorgrove.load(tmp_path)["next", "done"].tolist() == [True, False, True] * 2
+
+
+def test_members_that_its_longer_save_left_behind_do_not_load(tmp_path):
+    for count in (3, 2):
+        tensordict.lazy_stack([basic(tensordict)] * count).save(tmp_path)
+    assert (tmp_path / "2").exists()
+    assert tensorgrove.load(tmp_path).batch_size == (2, 3)
+
+
+def test_its_consolidated_file_with_wide_elements_and_a_child_named_size(tmp_path):
+    def make(lib):
+        wide = torch.ones(2, dtype=torch.complex128)
+        return lib.TensorDict(x=torch.ones(1), wide=wide, size={"y": torch.ones(1)})
+
+    for writer, reader in ((tensordict, tensorgrove), (tensorgrove, tensordict)):
+        make(writer).consolidate(tmp_path / writer.__name__)
+        loaded = reader.from_consolidated(tmp_path / writer.__name__)
+        assert plain(reader, loaded) == plain(reader, make(reader))
