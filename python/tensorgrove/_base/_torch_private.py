@@ -6,11 +6,14 @@ directly. `_patches` has the names that we replace.
 
 import functools
 import importlib
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import torch
 from torch.autograd import forward_ad
 from torch.utils import _contextlib, _python_dispatch, _pytree
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Moved:
@@ -50,6 +53,12 @@ def private(name: str, feature: str) -> Any:
 def global_hooks(kind: str, feature: str) -> Any:
     """The dict in which torch keeps the hooks of one kind on all modules."""
     return private(f"torch.nn.modules.module:_global_{kind}_hooks", feature)
+
+
+def constant_result(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def is_forward_ad_active() -> bool:

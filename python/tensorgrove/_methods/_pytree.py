@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorgrove import _C
-from tensorgrove._base._torch_private import pytree
+from tensorgrove._base._torch_private import constant_result, private, pytree
 from tensorgrove._values import _raw
 
 Shape = tuple[int, ...]
@@ -39,12 +39,17 @@ class _Context(NamedTuple):
     device: torch.device | None
     payload: Any
     exported: bool
+    in_branch: bool = False
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Context):
             return False
-        # An exported program has its example's objects built in, so it must refuse others.
-        if (self.exported or other.exported) and not _same_objects(self.payload, other.payload):
+        # An exported program has its example's objects built in, so it must refuse others. So has
+        # the result of `torch.cond`, which also takes its batch dimensions from one branch.
+        is_fixed = self.exported or other.exported or self.in_branch or other.in_branch
+        if is_fixed and not _same_objects(self.payload, other.payload):
+            return False
+        if (self.in_branch or other.in_branch) and len(self.batch) != len(other.batch):
             return False
         return (
             self.keys == other.keys
@@ -78,6 +83,7 @@ def _dump(context: _Context) -> str:
         "device": None if context.device is None else str(context.device),
         "shared": isinstance(context.payload, tuple),
     }
+    del state["in_branch"]
     objects = None if context.payload is None else list(context.payload)
     if json.loads(json.dumps(objects, default=repr)) != objects:
         raise TypeError(f"a tree spec is saved as JSON, which cannot hold {context}")
@@ -134,6 +140,13 @@ def _is_asked_by_export() -> bool:
     return str(frame.f_globals.get("__name__")).startswith("torch.export.")
 
 
+@constant_result
+def _is_in_branch() -> bool:
+    """Whether Dynamo is tracing a branch of `torch.cond`, or the body of a loop."""
+    tracer = private("torch._dynamo.symbolic_convert:InstructionTranslator", "torch.cond")
+    return tracer.current_tx().output.current_tracer.parent is not None
+
+
 def _flatten(td: Any) -> tuple[list[Any], _Context]:
     payload, exported = td._payload, torch.compiler.is_exporting()
     if payload is not None and not torch.compiler.is_compiling():
@@ -154,6 +167,7 @@ def _flatten(td: Any) -> tuple[list[Any], _Context]:
         device=td._device,
         payload=payload,
         exported=exported,
+        in_branch=torch.compiler.is_dynamo_compiling() and _is_in_branch(),
     )
 
 

@@ -10,11 +10,12 @@ Two more changes are made where their state is, and replace no private function:
 """
 
 from tensorgrove._base._after_import import after_import
-from tensorgrove._patches import _data_parallel, _dynamo, _vmap
+from tensorgrove._patches import _control_flow, _data_parallel, _dynamo, _vmap
 
 
 def install() -> None:
     """Applies the patches. `_row_order` applies its own on first need, as it slows `tree_map`."""
+    _control_flow.install()
     _data_parallel.install()
     _vmap.install()
     after_import("torch._dynamo", _dynamo.install)
