@@ -14,6 +14,16 @@ TensorDict unlock(const TensorDict& self) {
   return unlock_(self);
 }
 
+SymInt count_elements(const TensorDict& td) {
+  const auto varies = [](const SymInt& size) { return is_ragged(size); };
+  if (!td->is_lazy() || std::ranges::none_of(td.batch_size(), varies))
+    return numel(td.batch_size());
+  const Lazy lazy(td);
+  SymInt count = 0;
+  for (const TensorDict& member : lazy.members()) count += count_elements(member);
+  return count;
+}
+
 /// `self` locked or unlocked, until the end of a `with` block if one follows.
 Scoped with_lock(const TensorDict& self, bool locked) {
   const bool was_locked = is_locked(self);
@@ -72,9 +82,7 @@ void bind_sizes(const Type& type) {
       .property("ndim", "The number of batch dimensions.", rank)
       .def("dim", rank, "The number of batch dimensions.")
       .def("ndimension", rank, "The number of batch dimensions.")
-      .def(
-          "numel", [](const TensorDict& self) { return numel(self.batch_size()); },
-          "The number of elements in the batch.")
+      .def("numel", &count_elements, "The number of elements in the batch.")
       .def(
           "size",
           [](const TensorDict& self, std::optional<int64_t> dim) {

@@ -73,7 +73,7 @@ at::Device as_device(nb::handle object) {
   const nb::object parsed =
       THPDevice_Check(object.ptr()) ? nb::borrow(object) : torch_module().attr("device")(object);
   const at::Device device = reinterpret_cast<THPDevice*>(parsed.ptr())->device;
-  if (device.is_meta() || (device.is_cpu() && device.index() <= 0)) return device.type();
+  if (device.is_meta() || (device.is_cpu() && !device.has_index())) return device.type();
   if (device.has_index()) return device;
   return as_tensor(torch_module().attr("empty")(0, nb::arg("device") = parsed)).device();
 }

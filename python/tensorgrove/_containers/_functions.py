@@ -36,6 +36,8 @@ def is_leaf_nontensor(cls: type) -> bool:
 
 def unravel_key_list(keys: Iterable[NestedKey]) -> list[NestedKey]:
     """`unravel_key` of each key."""
+    if isinstance(keys, str):
+        raise TypeError(f"expected a list of keys, got the one key {keys!r}: put it in a list")
     return [unravel_key(key) for key in keys]
 
 

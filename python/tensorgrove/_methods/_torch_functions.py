@@ -39,6 +39,18 @@ def _with_tensor_first(name: str, input: Any, other: Any = None, *args: Any, **k
     return getattr(_C.Container, _REFLECTED[name])(other, input)
 
 
+def _spread(name: str) -> Callable[..., Any]:
+    method = _method(name)
+
+    def call(input: Any, *args: Any, **kwargs: Any) -> Any:
+        # torch reads a lone flag as `unbiased`, which the method would take for a dimension.
+        if len(args) == 1 and isinstance(args[0], bool):
+            return method(input, correction=int(args[0]), **kwargs)
+        return method(input, *args, **kwargs)
+
+    return call
+
+
 def _split(tensor: Any, split_size_or_sections: Any, dim: int = 0) -> Any:
     return _C.Container.split(tensor, split_size_or_sections, dim)
 
@@ -112,6 +124,8 @@ TORCH_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.concat: _cat,
     torch.split: _split,
     torch.where: _where,
+    torch.std: _spread("std"),
+    torch.var: _spread("var"),
     torch.autograd.grad: _grad,
     **{getattr(torch, name): _method(f"_{name}") for name in _LIKE},
     **{loss: _loss(loss) for loss in _LOSSES},
