@@ -90,7 +90,8 @@ void inherit(const Spec& source, const Spec& made) {
   static const nb::handle marker = interned("_built_in_class");
   const nb::handle model = wrapper_of(source);
   const bool is_built_in = _PyType_Lookup(Py_TYPE(model.ptr()), marker.ptr()) == model.type().ptr();
-  if (is_built_in && (as_wrapper(model).dict == nullptr || !source.overrides_any())) return;
+  PyObject* own_attributes = as_wrapper(model).dict;
+  if (is_built_in && (own_attributes == nullptr || PyDict_Size(own_attributes) == 0)) return;
   const nb::object wrapper =
       new_wrapper(is_built_in ? registered_class(made.class_name()) : model.type(), made);
   const nb::object attributes = wrapper.attr("__dict__");
@@ -161,7 +162,9 @@ bool overrides(const Spec& spec, nb::handle name) {
   if (!wrapper.is_valid()) return false;
   PyObject* found = _PyType_Lookup(Py_TYPE(wrapper.ptr()), name.ptr());
   PyObject* attributes = as_wrapper(wrapper).dict;
-  return (found != nullptr && Py_TYPE(found) != compiled) ||
+  // What TensorSpec itself has in the place of a compiled method is its trace stub.
+  return (found != nullptr && Py_TYPE(found) != compiled &&
+          found != _PyType_Lookup(spec_type.get(), name.ptr())) ||
          (attributes != nullptr && PyDict_Contains(attributes, name.ptr()) != 0);
 }
 

@@ -8,6 +8,7 @@
 #include "tensorgrove/specs/enumerate.h"
 #include "tensorgrove/specs/narrowing.h"
 #include "tensorgrove/specs/non_tensor_spec.h"
+#include "tensorgrove/specs/one_hot.h"
 #include "tensorgrove/specs/stacked.h"
 #include "tensorgrove/specs/transform.h"
 
@@ -25,10 +26,14 @@ std::optional<c10::IntArrayRef> as_ref(Sizes sizes) {
 
 c10::IntArrayRef or_none(Sizes sizes) { return as_ref(sizes).value_or(c10::IntArrayRef()); }
 
+void check_if(nb::handle safe, const char* op, Self self, const Value& value) {
+  if (nb::bool_(safe) && !self->is_in(value))
+    fail(ErrorKind::Assertion, op, ": the value is not in the spec");
+}
+
 Any to_numpy(Self self, nb::handle value, nb::handle safe) {
   const Value given = value_for(*self, value);
-  if (nb::bool_(safe) && !self->is_in(given))
-    fail(ErrorKind::Assertion, "to_numpy: the value is not in the spec");
+  check_if(safe, "to_numpy", self, given);
   const Value raw = self->own_decode(given);
   if (raw.is_tensor()) return {to_python(raw.tensor().detach().cpu()).attr("numpy")()};
   return {raw.is_nested() ? to_python(raw).attr("to_dict")("convert_tensors"_a = "numpy")
@@ -46,12 +51,13 @@ Value project(Self self, nb::handle value) {
   return given.is_nested() && result.is_nested() ? update(given.node(), result.node()) : result;
 }
 
-void check_types(Self self, nb::handle value, nb::handle keys) {
+void check_types(Self self, nb::handle value, nb::handle keys, nb::handle key) {
   const Composite* composite = as_composite(self);
-  if (composite == nullptr || keys.is_none()) return own_type_check(self, value_for(*self, value));
   const Value given = value_for(*self, value);
-  for (const Path& key : as_paths(keys))
-    type_check(composite->at(key), given.is_nested() ? given.node().at(key) : given, key);
+  if (composite == nullptr || keys.is_none())
+    return own_type_check(self, given, key.is_none() ? Path() : as_path(key));
+  for (const Path& path : as_paths(keys))
+    type_check(composite->at(path), given.is_nested() ? given.node().at(path) : given, path);
 }
 
 void bind_enumeration(const Type& type) {
@@ -68,7 +74,9 @@ void bind_enumeration(const Type& type) {
           "use_mask"_a = false,
           "Every value that is the same in all rows, along a new first dimension.")
       .def("type_check", &check_types, "value"_a, "selected_keys"_a = nb::none(),
-           "Raises a TypeError unless the dtypes are the spec's. A Composite can check some keys.")
+           "key"_a = nb::none(),
+           "Raises a TypeError unless the dtypes are the spec's. A Composite can check only "
+           "`selected_keys`. The error calls the value `key`.")
       .def(
           "memoize_encode", [](Self self, bool /*mode*/) { return self; }, "mode"_a = true,
           "Accepted for compatibility: `encode` has nothing to work out ahead.")
@@ -138,7 +146,13 @@ void bind_common(const Type& type) {
                 [](Self self) { return self->shape().size(); })
       .def(
           "ndimension", [](Self self) { return self->shape().size(); }, "The number of dimensions.")
-      .property("device", "Where values are made.", [](Self self) { return self->device(); })
+      .property(
+          "device", "Where values are made.", [](Self self) { return self->device(); },
+          [](Self self, Device device) {
+            if (device != self->device())
+              fail(ErrorKind::Attribute, "a spec cannot move in place: use spec.to(device)");
+          },
+          "device"_a.none())
       .property(
           "dtype", "The dtype of a value.", [](Self self) { return self->dtype(); }, &set_dtype)
       .def(
@@ -160,6 +174,9 @@ void bind_common(const Type& type) {
 
 void bind_box(const Type& type) {
   using Box = const Ref<BoxSpec>&;
+  const auto domain_of = [](Box self) {
+    return std::string(self->is_continuous() ? "continuous" : "discrete");
+  };
   for (const auto& [name, side] :
        {std::pair("_space_low", BoxSpec::Side::Low), {"_space_high", BoxSpec::Side::High}}) {
     type.property(
@@ -183,9 +200,12 @@ void bind_box(const Type& type) {
             initialise_spec(self, unbounded(shape, {.dtype = dtype, .device = device}));
           },
           "shape"_a, "device"_a.none(), "dtype"_a.none())
-      .property(
-          "domain", "Whether the values are continuous or discrete.",
-          [](Box self) { return std::string(self->is_continuous() ? "continuous" : "discrete"); })
+      .property("domain", "Whether the values are continuous or discrete.", domain_of,
+                [domain_of](Box self, const std::string& domain) {
+                  if (domain != domain_of(self))
+                    fail(ErrorKind::Attribute,
+                         "the domain of a spec follows its dtype: assign that");
+                })
       .property(
           "low", "The least value of each element.", [](Box self) { return self->low(); },
           [](Box self, nb::handle low) {
@@ -238,19 +258,23 @@ void bind_discrete(const Type& type) {
       .def(
           "to_categorical_spec", [](Discrete self) { return self->to_categorical_spec(); },
           "The same choices as positions.")
-      .def(
-          "to_one_hot_spec", [](Discrete self) { return self->to_one_hot_spec(); },
-          "The same choices, one-hot.")
+      .def("to_one_hot_spec", &one_hot_spec_of, "The same choices, one-hot.")
       .def(
           "to_categorical",
-          [](Discrete self, const Tensor& value) { return self->own_decode(value); }, "val"_a,
-          "A value of this spec as positions.")
+          [](Discrete self, const Tensor& value, nb::handle safe) {
+            check_if(safe, "to_categorical", self, value);
+            return self->own_decode(value);
+          },
+          "val"_a, "safe"_a = nb::none(),
+          "A value of this spec as positions. With `safe`, raises unless it is in the spec.")
       .def(
           "to_one_hot",
-          [](Discrete self, const Tensor& value) {
-            return self->is_one_hot() ? Value(value) : self->to_one_hot_spec()->encode(value);
+          [](Discrete self, const Tensor& value, nb::handle safe) {
+            check_if(safe, "to_one_hot", self, value);
+            return to_one_hot(self, value);
           },
-          "val"_a, "A value of this spec, one-hot.");
+          "val"_a, "safe"_a = nb::none(),
+          "A value of this spec, one-hot. With `safe`, raises unless it is in the spec.");
 }
 
 std::vector<Ref<Spec>> as_members(nb::handle specs) {

@@ -22,6 +22,7 @@ from tensorgrove._base._settings import set_printoptions as set_printoptions
 from tensorgrove._C import direct_route as direct_route
 from tensorgrove._C import set_capture as set_capture
 from tensorgrove._C import set_direct_route as set_direct_route
+from tensorgrove._containers import _peer_pickles
 from tensorgrove._containers._collate import collate as collate
 from tensorgrove._containers._collection import LazyStackedTensorDict as LazyStackedTensorDict
 from tensorgrove._containers._collection import TensorCollection as TensorCollection
@@ -133,6 +134,7 @@ else:
 
 _moved.install()
 _patches.install()
+_peer_pickles.allow_in_torch_load(_peer_pickles.NAMES)
 
 __version__ = "0.1.0"
 

@@ -9,6 +9,7 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/draw.h"
 #include "tensorgrove/specs/narrowing.h"
+#include "tensorgrove/specs/tracing.h"
 
 namespace tensorgrove {
 namespace {
@@ -36,21 +37,32 @@ Tensor whole_bound(Side side, const Tensor& bound, at::ScalarType dtype) {
 }
 
 /// Uniform integers from zero to `span`. Both are the bits of a uint64.
-Tensor draw_wide(const Tensor& span, c10::IntArrayRef sizes) {
+Tensor draw_wide(const Tensor& span, c10::IntArrayRef sizes, bool is_whole_range) {
   Tensor mask = span;
   for (int shift = 1; shift < 64; shift *= 2)
     mask = mask.bitwise_or(mask.bitwise_right_shift(shift));
-  const auto draw = [&] {
+  const auto draw = [&]() -> Tensor {
+    if (is_tracing()) {
+      // FX cannot generate the code for `random_.from`, whose name is a keyword of Python.
+      const auto half = [&] { return aten::randint(int64_t{1} << 32, sizes, span.options()); };
+      const Tensor upper = half().bitwise_left_shift(32);
+      return upper.bitwise_or(half()).bitwise_and(mask);
+    }
     return aten::empty(sizes, span.options())
         .random_(INT64_MIN, std::optional<int64_t>())
         .bitwise_and(mask);
   };
-  // At least half of all draws are within the span.
-  for (Tensor offset = draw();;) {
+  // At least half of all draws are within the span. A traced program cannot stop when all are, so
+  // it makes enough rounds that a value is left over once in 2^64 times.
+  constexpr int kTracedRounds = 64;
+  Tensor offset = draw();
+  for (int round = 1; !is_whole_range; ++round) {
     const Tensor is_over = offset.bitwise_xor(INT64_MIN).gt(span.bitwise_xor(INT64_MIN));
-    if (!is_over.any().is_nonzero()) return offset;
+    if (is_tracing() && round == kTracedRounds) return aten::where(is_over, span, offset);
+    if (!is_tracing() && !is_over.any().is_nonzero()) break;
     offset = aten::where(is_over, draw(), offset);
   }
+  return offset;
 }
 
 /// Returns false if some interval is not finite.
@@ -194,7 +206,11 @@ Tensor BoxSpec::rand_real(c10::IntArrayRef sizes) const {
   const Tensor unit = aten::rand(sizes, options());
   const Tensor width = high_.sub(low_);
   Tensor sample = unit.mul(width).add(low_).minimum(high_);
-  if (width.isfinite().all().is_nonzero()) return sample;
+  const auto is_finite = [&, is_traced_width = is_traced(width)] {
+    const OutsideTrace outside;
+    return (is_traced_width ? high_.sub(low_) : width).isfinite().all().is_nonzero();
+  };
+  if (!is_traced(low_) && !is_traced(high_) && is_finite()) return sample;
 
   const Tensor has_low = low_.isfinite();
   const Tensor has_high = high_.isfinite();
@@ -212,14 +228,17 @@ Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
   const Tensor span = to_ordered(high()).sub(least);
   // A double has too few digits to pick among more values than this.
   constexpr double kWidest = 0x1p53;
-  const bool is_wide =
-      c10::elementSize(scalar_type()) == sizeof(int64_t) && !span.is_meta() &&
-      high().to(at::kDouble).sub(low().to(at::kDouble)).ge(kWidest).any().is_nonzero();
-  const Tensor offset = is_wide ? draw_wide(span, sizes)
-                                : aten::rand(sizes, options().dtype(at::kDouble))
-                                      .mul(span.add(1))
-                                      .to(at::kLong)
-                                      .minimum(span);
+  const auto is_wide = [&] {
+    if (c10::elementSize(scalar_type()) != sizeof(int64_t) || span.is_meta()) return false;
+    if (is_traced(low_) || is_traced(high_)) return true;
+    const OutsideTrace outside;
+    return high().to(at::kDouble).sub(low().to(at::kDouble)).ge(kWidest).any().is_nonzero();
+  };
+  const Tensor offset = is_wide() ? draw_wide(span, sizes, !is_bounded())
+                                  : aten::rand(sizes, options().dtype(at::kDouble))
+                                        .mul(span.add(1))
+                                        .to(at::kLong)
+                                        .minimum(span);
   return from_ordered(least.add(offset), scalar_type());
 }
 

@@ -2,9 +2,12 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/compare.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rebatch.h"
+#include "tensorgrove/specs/tracing.h"
 
 namespace tensorgrove {
 namespace {
@@ -29,6 +32,18 @@ const Spec& model_of(c10::ArrayRef<Ref<Spec>> options) {
 }
 
 Path option_key(size_t number) { return std::to_string(number); }
+
+/// A traced program cannot branch on what it draws, so it samples every option and keeps one.
+Value sample_of_any(c10::ArrayRef<Ref<Spec>> options, c10::IntArrayRef lead) {
+  std::vector<TensorDict> samples;
+  for (const Ref<Spec>& option : options)
+    samples.push_back(set(make_node({}), "sample", option->rand(lead)));
+  const auto is_data = [](const TensorDict& node) { return node->kind() == Node::Kind::NonTensor; };
+  if (std::ranges::any_of(nodes_of(samples.front()), is_data))
+    fail(ErrorKind::Runtime, "rand: a traced program cannot choose among non-tensor data");
+  const Tensor drawn = aten::randint(std::ssize(options), {1}, at::kLong);
+  return squeeze(index(stack(samples, 0), {IndexItem(drawn)}), 0).at("sample");
+}
 
 }  // namespace
 
@@ -73,6 +88,7 @@ ChoiceSpec::ChoiceSpec(std::vector<Ref<Spec>> options)
 }
 
 Value ChoiceSpec::own_rand(c10::IntArrayRef lead) const {
+  if (is_tracing()) return sample_of_any(choices_, lead);
   const Tensor drawn = aten::randint(std::ssize(choices_), {}, at::kLong);
   return choices_[drawn.item<int64_t>()]->rand(lead);
 }

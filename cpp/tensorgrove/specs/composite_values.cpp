@@ -3,6 +3,7 @@
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/stacked.h"
+#include "tensorgrove/specs/tracing.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {
@@ -37,6 +38,7 @@ std::optional<int64_t> Composite::ragged_dim() const {
 }
 
 std::vector<Ref<Spec>> Composite::rows(int64_t dim) const {
+  const OutsideTrace outside(*this);
   std::vector<Ref<Spec>> specs;
   for (const TensorDict& part : unbind(parameters(), dim)) specs.push_back(rebuilt(part, {}));
   return specs;

@@ -1,11 +1,10 @@
 #include "tensorgrove/specs/discrete.h"
 
-#include <ATen/ops/tensor.h>
-
 #include <array>
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/ops/merge.h"
+#include "tensorgrove/specs/tracing.h"
 
 namespace tensorgrove {
 namespace {
@@ -17,7 +16,10 @@ at::ScalarType default_dtype(Form form) {
   return form == Form::OneHot || form == Form::MultiOneHot ? at::kBool : at::kLong;
 }
 
-Tensor one_count(int64_t n) { return aten::scalar_tensor(n, at::kLong); }
+Tensor one_count(int64_t n) {
+  const OutsideTrace outside;
+  return aten::scalar_tensor(n, at::kLong);
+}
 
 c10::DimVector followed_by(c10::IntArrayRef sizes, int64_t last) {
   c10::DimVector result(sizes);
@@ -28,7 +30,7 @@ c10::DimVector followed_by(c10::IntArrayRef sizes, int64_t last) {
 /// Whether the dtype holds every whole number up to `largest` exactly.
 bool can_hold(at::ScalarType dtype, int64_t largest) {
   // Floats hold some even numbers beyond their last odd one, so test two neighbours.
-  const Tensor last = at::tensor({std::max<int64_t>(largest - 1, 0), largest}, at::kLong);
+  const Tensor last = constant({std::max<int64_t>(largest - 1, 0), largest});
   return last.to(dtype).to(at::kLong).equal(last);
 }
 
@@ -38,6 +40,7 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
                            const SpecOptions& options)
     : Spec(shape, options.device.value_or(at::kCPU), options.dtype.value_or(default_dtype(form))),
       form_(form) {
+  const OutsideTrace outside(counts);
   Tensor given = counts.to(at::kCPU, at::kLong);
   if (counts.numel() == 0 || counts.is_floating_point() || given.min().item<int64_t>() < 1) {
     fail(ErrorKind::Value, class_name(), ": the number of options must be a positive integer");
@@ -68,7 +71,7 @@ DiscreteSpec::DiscreteSpec(Form form, const Tensor& counts, c10::IntArrayRef sha
 }
 
 void DiscreteSpec::refit(c10::IntArrayRef shape, const SpecOptions& options) {
-  DiscreteSpec fitted(form_, nvec_.defined() ? nvec_ : at::tensor(counts()), shape, options);
+  DiscreteSpec fitted(form_, nvec_.defined() ? nvec_ : constant(counts()), shape, options);
   fitted.update_mask(mask_);
   counts_ = fitted.counts_;
   nvec_ = fitted.nvec_;
@@ -86,7 +89,8 @@ c10::IntArrayRef DiscreteSpec::rows() const {
 }
 
 void DiscreteSpec::check_same_counts_in_all_rows(const char* op) const {
-  if (nvec_.defined() && !nvec_.cpu().eq(at::tensor(counts())).all().is_nonzero()) {
+  const OutsideTrace outside(nvec_);
+  if (nvec_.defined() && !nvec_.cpu().eq(constant(counts())).all().is_nonzero()) {
     fail(ErrorKind::Value, op, ": needs a MultiCategorical whose nvec is the same in all rows");
   }
 }
@@ -104,6 +108,14 @@ void DiscreteSpec::update_mask(const Tensor& mask) {
     mask_ = mask;
     return;
   }
+  // A mask over a grid, such as a board, has the options of one choice in several dimensions.
+  for (const size_t lead : {rows().size(), size_t{0}}) {
+    const bool is_grid = counts_.size() == 1 && std::cmp_greater(mask.dim(), lead + 1) &&
+                         mask.size(-1) != counts_.front() &&
+                         mask.sizes().slice(0, lead) == rows().slice(0, lead) &&
+                         c10::multiply_integers(mask.sizes().slice(lead)) == counts_.front();
+    if (is_grid) return update_mask(mask.flatten(static_cast<int64_t>(lead)));
+  }
   // A Categorical of shape [..., 1] usually comes with a mask of shape [..., n].
   const bool lacks_unit =
       !rows().empty() && rows().back() == 1 && std::cmp_equal(mask.dim(), rows().size());
@@ -120,9 +132,9 @@ Ref<DiscreteSpec> DiscreteSpec::to_categorical_spec() const {
   if (!is_one_hot()) return Ref(const_cast<DiscreteSpec*>(this));
   const SpecOptions options{.device = device_};
   Ref<DiscreteSpec> spec =
-      is_multi() ? multi_categorical(at::tensor(counts()), followed_by(rows(), std::ssize(counts_)),
-                                     options)
-                 : categorical(counts_.front(), rows(), options);
+      is_multi()
+          ? multi_categorical(constant(counts()), followed_by(rows(), std::ssize(counts_)), options)
+          : categorical(counts_.front(), rows(), options);
   spec->update_mask(mask_);
   return spec;
 }
@@ -132,7 +144,7 @@ Ref<DiscreteSpec> DiscreteSpec::to_one_hot_spec() const {
   check_same_counts_in_all_rows("to_one_hot_spec");
   const c10::DimVector sizes = followed_by(rows(), c10::sum_integers(counts_));
   auto spec = make_ref<DiscreteSpec>(is_multi() ? Form::MultiOneHot : Form::OneHot,
-                                     at::tensor(counts()), sizes, SpecOptions{.device = device_});
+                                     constant(counts()), sizes, SpecOptions{.device = device_});
   spec->update_mask(mask_);
   return spec;
 }
@@ -148,7 +160,7 @@ TensorDict DiscreteSpec::parameters() const {
 
 Ref<Spec> DiscreteSpec::own_rebuilt(const TensorDict& parameters,
                                     const leaf::Destination& destination) const {
-  Tensor nvec = nvec_.defined() ? parameters.tensor("nvec") : at::tensor(counts());
+  Tensor nvec = nvec_.defined() ? parameters.tensor("nvec") : constant(counts());
   c10::DimVector sizes = pinned(parameters.batch_size());
   if (is_one_hot()) sizes.push_back(shape_.back());
   if (nvec_.defined()) sizes = nvec.dim() == 0 ? c10::DimVector{1} : c10::DimVector(nvec.sizes());
@@ -196,7 +208,7 @@ Ref<DiscreteSpec> multi_categorical(const Tensor& nvec, std::optional<c10::IntAr
 Ref<DiscreteSpec> multi_one_hot(c10::IntArrayRef nvec, std::optional<c10::IntArrayRef> shape,
                                 const SpecOptions& options) {
   const int64_t width = std::max<int64_t>(c10::sum_integers(nvec), 0);
-  return make_ref<DiscreteSpec>(Form::MultiOneHot, at::tensor(nvec),
+  return make_ref<DiscreteSpec>(Form::MultiOneHot, constant(nvec),
                                 shape.value_or(c10::IntArrayRef(width)), options);
 }
 

@@ -1,18 +1,18 @@
 #include <ATen/Dispatch.h>
-#include <ATen/ops/tensor.h>
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
 #include "tensorgrove/specs/narrowing.h"
+#include "tensorgrove/specs/tracing.h"
 
 namespace tensorgrove {
 namespace {
 
 /// Where each choice's options start in a mask or a one-hot vector.
 Tensor starts_of(c10::IntArrayRef counts, at::Device device) {
-  const Tensor sizes = at::tensor(counts);
+  const Tensor sizes = constant(counts);
   return sizes.cumsum(0).sub(sizes).to(device);
 }
 
@@ -25,7 +25,7 @@ Tensor with_last_size(const Tensor& tensor, c10::IntArrayRef like) {
 }  // namespace
 
 Tensor DiscreteSpec::limits(at::Device device) const {
-  return (nvec_.defined() ? nvec_ : at::tensor(counts())).to(device);
+  return (nvec_.defined() ? nvec_ : constant(counts())).to(device);
 }
 
 Tensor DiscreteSpec::to_positions(const Tensor& value) const {
@@ -61,7 +61,8 @@ Tensor DiscreteSpec::rand_positions(c10::IntArrayRef sizes) const {
   std::vector<Tensor> choices;
   if (mask_.defined()) {
     for (const Tensor& part : mask_.split_with_sizes(counts_, -1)) {
-      if (!part.any(-1).all().is_nonzero())
+      // In a traced program, `multinomial` makes this check.
+      if (!is_tracing() && !part.any(-1).all().is_nonzero())
         fail(ErrorKind::Runtime, "rand: the mask allows no option of some choice");
       c10::DimVector full(sizes);
       full.push_back(part.size(-1));

@@ -6,11 +6,13 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/narrowing.h"
+#include "tensorgrove/specs/tracing.h"
 
 namespace tensorgrove {
 namespace {
 
 Tensor extreme(bool is_low, at::ScalarType dtype) {
+  const OutsideTrace outside;
   const Tensor result = aten::empty({}, c10::toRealValueType(dtype));
   AT_DISPATCH_V2(result.scalar_type(), "extreme", AT_WRAP([&] {
                    using Limits = std::numeric_limits<scalar_t>;

@@ -3,6 +3,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/compare.h"
 #include "tensorgrove/ops/reduce.h"
+#include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove {
@@ -186,9 +187,16 @@ Value Spec::own_encode(const Value& raw) const {
 }
 
 bool Spec::equals(const Spec& other) const {
-  if (class_name() != other.class_name() || shape_ != other.shape_ || device_ != other.device_ ||
-      dtype_ != other.dtype_ || !has_overrides_of(other)) {
+  if (shape_ != other.shape_ || device_ != other.device_ || dtype_ != other.dtype_ ||
+      !has_overrides_of(other)) {
     return false;
+  }
+  if (class_name() != other.class_name()) {
+    // A Bounded spec over the whole range of its dtype is an Unbounded one.
+    const auto* box = dynamic_cast<const BoxSpec*>(this);
+    const auto* their_box = dynamic_cast<const BoxSpec*>(&other);
+    return box != nullptr && their_box != nullptr && box->low().equal(their_box->low()) &&
+           box->high().equal(their_box->high());
   }
   const TensorDict mine = parameters();
   const TensorDict theirs = other.parameters();

@@ -5,6 +5,7 @@
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rebatch.h"
 #include "tensorgrove/specs/stacked.h"
+#include "tensorgrove/specs/tracing.h"
 
 namespace tensorgrove {
 namespace {
@@ -77,9 +78,13 @@ Ref<Spec> in_members(const StackedSpec& stacked, int64_t dim,
 
 }  // namespace
 
-Ref<Spec> clone(const Ref<Spec>& spec) { return spec->rebuilt(clone(spec->parameters()), {}); }
+Ref<Spec> clone(const Ref<Spec>& spec) {
+  const OutsideTrace outside(*spec);
+  return spec->rebuilt(clone(spec->parameters()), {});
+}
 
 Ref<Spec> to(const Ref<Spec>& spec, const leaf::Destination& destination) {
+  const OutsideTrace outside(*spec);
   const bool moves = destination.device && destination.device != spec->device();
   const bool casts = destination.dtype && destination.dtype != spec->dtype();
   return moves || casts ? spec->rebuilt(spec->parameters(), destination) : spec;
@@ -110,6 +115,7 @@ Ref<Spec> index(const Ref<Spec>& spec, IndexRef where) {
 }
 
 Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape) {
+  const OutsideTrace outside(*spec);
   const TensorDict parameters = spec->parameters();
   const auto refuse = [&] {
     fail(ErrorKind::Value, "expand: a spec of shape ", c10::IntArrayRef(spec->shape()),
@@ -137,11 +143,13 @@ Ref<Spec> expand(const Ref<Spec>& spec, ShapeRef shape) {
 }
 
 Ref<Spec> reshape(const Ref<Spec>& spec, ShapeRef shape) {
+  const OutsideTrace outside(*spec);
   const TensorDict parameters = spec->parameters();
   return spec->rebuilt(reshape(parameters, free_part("reshape", *spec, parameters, shape)), {});
 }
 
 Ref<Spec> flatten(const Ref<Spec>& spec, int64_t start_dim, int64_t end_dim) {
+  const OutsideTrace outside(*spec);
   const TensorDict parameters = spec->parameters();
   const int64_t start = free_dim("flatten", *spec, parameters, start_dim);
   const int64_t end = free_dim("flatten", *spec, parameters, end_dim);
@@ -149,6 +157,7 @@ Ref<Spec> flatten(const Ref<Spec>& spec, int64_t start_dim, int64_t end_dim) {
 }
 
 Ref<Spec> unflatten(const Ref<Spec>& spec, int64_t dim, ShapeRef sizes) {
+  const OutsideTrace outside(*spec);
   const TensorDict parameters = spec->parameters();
   const int64_t at = free_dim("unflatten", *spec, parameters, dim);
   return changed(spec, parameters, [&](const TensorDict& td) { return unflatten(td, at, sizes); });
@@ -164,6 +173,7 @@ Ref<Spec> index_select(const Ref<Spec>& spec, int64_t dim, const Tensor& positio
 }
 
 Ref<Spec> squeeze(const Ref<Spec>& spec, std::optional<int64_t> dim) {
+  const OutsideTrace outside(*spec);
   const TensorDict parameters = spec->parameters();
   if (dim) dim = wrap_dim("squeeze", *dim, spec->shape().size());
   if (dim && spec->shape()[*dim] == kRagged) return spec;
@@ -182,6 +192,7 @@ Ref<Spec> squeeze(const Ref<Spec>& spec, std::optional<int64_t> dim) {
 }
 
 Ref<Spec> unsqueeze(const Ref<Spec>& spec, int64_t dim) {
+  const OutsideTrace outside(*spec);
   const auto at = static_cast<int64_t>(wrap_dim("unsqueeze", dim, spec->shape().size() + 1));
   if (const StackedSpec* stacked = as_stacked(spec);
       stacked != nullptr && std::cmp_greater(at, stacked->dim())) {
@@ -192,6 +203,7 @@ Ref<Spec> unsqueeze(const Ref<Spec>& spec, int64_t dim) {
 }
 
 std::vector<Ref<Spec>> unbind(const Ref<Spec>& spec, int64_t dim) {
+  const OutsideTrace outside(*spec);
   const TensorDict parameters = spec->parameters();
   const int64_t at = free_dim("unbind", *spec, parameters, dim);
   c10::DimVector lead(c10::IntArrayRef(spec->shape()).slice(0, parameters.dim()));

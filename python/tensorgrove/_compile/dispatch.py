@@ -6,7 +6,7 @@ which runs the C++ on fake tensors. What neither can do as eager code would brea
 
 from typing import Any
 
-from tensorgrove._compile import blocks, bridge, callbacks
+from tensorgrove._compile import blocks, bridge, callbacks, specs
 from tensorgrove._compile.primitives import PRIMITIVES, UNHANDLED
 
 # These read the values in tensors, act on their memory, or leave state that is not raw state.
@@ -18,7 +18,7 @@ _EAGER = (
     *("backward", "data=", "detach_", "grad", "grad=", "requires_grad_", "zero_grad"),
 )
 
-_SPECIAL = {**PRIMITIVES, **callbacks.METHODS, **blocks.METHODS}
+_SPECIAL = {**PRIMITIVES, **callbacks.METHODS, **blocks.METHODS, **specs.METHODS}
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,9 @@ import torch
 COMPILED: dict[str, Callable[..., Any]] = {}
 """The compiled methods by name. A property's setter is under its name followed by "="."""
 
+SPEC_METHODS = ("rand", "sample", "zero", "zeros", "one", "ones")
+"""The methods of specs that are there too, each after "spec."."""
+
 
 class _Rebuilt(threading.local):
     """While a graph node runs a method: the tensorclasses whose `__post_init__` is to be traced."""

@@ -7,7 +7,7 @@ be, so the stubs are installed once something imports Dynamo.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -63,6 +63,23 @@ def function(compiled: Function) -> Function:
     stub: Any = _trace_stub(name)
     stub.__qualname__ = name
     return stub  # type: ignore[no-any-return]
+
+
+def methods(cls: type, prefix: str, names: Sequence[str]) -> None:
+    """Puts trace stubs in the place of compiled methods of a class that is no container."""
+
+    def replace() -> None:
+        for name in names:
+            COMPILED[f"{prefix}.{name}"] = vars(cls)[name]
+            stub = _trace_stub(f"{prefix}.{name}")
+            stub.__name__, stub.__qualname__ = name, f"{cls.__name__}.{name}"
+            stub.__module__ = cls.__module__
+            setattr(cls, name, stub)
+
+    if STUBS_COST_NOTHING:
+        replace()
+    else:
+        after_import("torch._dynamo", replace)
 
 
 def field(name: str, required: bool) -> property:

@@ -16,6 +16,7 @@ from tensorgrove._base._publish import publish
 from tensorgrove._base._torch_private import is_func_transformed
 from tensorgrove._compile.registry import COMPILED
 from tensorgrove._containers._collection import Stored, TensorDict
+from tensorgrove._containers._peer_pickles import allow_in_torch_load
 from tensorgrove._methods._module_state import rebind, trainable
 from tensorgrove._values import _raw
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor
@@ -104,6 +105,13 @@ class _Opaque:
 
     def __init__(self, td: Any) -> None:
         self.td = td
+
+
+def _from_tensordicts_pickle(state: dict[str, Any]) -> dict[str, Any]:
+    renamed = {"_param_td": "_content", "_is_locked": "_owns_lock", "_get_post_hook": "_read_hooks"}
+    dropped = ("_leaf_counts", "_lock_content", "_locked_tensordicts", "_last_op_queue", "_cache")
+    kept = {renamed.get(name, name): it for name, it in state.items() if name not in dropped}
+    return {**kept, "_parameters": {}, "_buffers": {}}
 
 
 class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
@@ -254,6 +262,8 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         return {**nn.Module.__getstate__(self), "_content": self._param_td}
 
     def __setstate__(self, state: Any) -> None:
+        if "_param_td" in state:
+            state = _from_tensordicts_pickle(state)
         nn.Module.__setstate__(self, {**state, "_content": _Opaque(state["_content"])})
 
     def __copy__(self) -> Self:
@@ -381,3 +391,4 @@ def _delegate() -> None:
 publish("tensorgrove.nn", TensorDictParams)
 _delegate()
 torch.serialization.add_safe_globals([TensorDictParams])
+allow_in_torch_load({"tensordict.nn.params.TensorDictParams": TensorDictParams})

@@ -13,7 +13,7 @@ import torch
 import torch.multiprocessing
 
 from tensorgrove import _C
-from tensorgrove._values import _devices
+from tensorgrove._values import _devices, _peer_state
 
 _VERSION = 1
 # The first protocol that can hand bytes over without copying them into the pickle.
@@ -142,6 +142,9 @@ def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
 
 
 def set_state(td: Any, state: dict[str, Any]) -> None:
+    if _peer_state.is_peer_state(state):
+        contents, fields = _peer_state.restored(type(td), state)
+        state = {**get_state(contents), **fields}
     if state.get("version") != _VERSION:
         raise ValueError(
             f"this {type(td).__name__} was pickled in format {state.get('version')}, but this "

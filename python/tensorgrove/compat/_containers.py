@@ -84,7 +84,9 @@ _zip_strict = functools.partial(zip, strict=True)
 
 
 def _NESTED_TENSORS_AS_LISTS(cls: type) -> bool:
-    """The default `is_leaf`, as an object that TorchRL's specs can tell from it."""
+    """The default `is_leaf`, which TorchRL also passes to the methods of a Composite."""
+    if issubclass(cls, _C.TensorSpec | None):
+        return not issubclass(cls, _C.CompositeBase)
     return default_is_leaf(cls)
 
 
@@ -163,6 +165,9 @@ class _AnyContainer:
         for hint in ("checked", "num_threads"):
             options.pop(hint, None)
         options = {name: value for name, value in options.items() if value is not NO_DEFAULT}
+        if -1 in (sizes := list(options.get("batch_size") or ())):
+            # For nested tensors. Only a lazy stack has a batch size that differs from row to row.
+            options["batch_size"] = sizes[: sizes.index(-1)]
         return self.apply(fn, *others, **{"filter_empty": False, **options})
 
     _apply_nest = _fast_apply

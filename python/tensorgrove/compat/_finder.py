@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tensorgrove.compat._modules import SOURCES, contents, private_names
+from tensorgrove.compat._modules import SOURCES, contents, pickled_names, private_names
 from tensorgrove.compat._overlay import WHOLLY_OURS, overlaid
 from tensorgrove.compat._releases import reported_version
 
@@ -75,7 +75,7 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 return importlib.import_module(f"{name}.{attribute}")
             raise AttributeError(_lacking(f"{name}.{attribute}"))
 
-        names = {**contents(name), **private_names(name)}
+        names = {**contents(name), **pickled_names(name), **private_names(name)}
         # Importing a submodule binds its name in the package, which would hide a function of that
         # name. It happens only on the first import, so that comes first.
         for hidden in [own for own in names if f"{name}.{own}" in SOURCES]:

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from tensorgrove._containers._peer_pickles import NAMES
 from tensorgrove.compat._releases import reported_version
 
 
@@ -12,8 +13,8 @@ def _package(name: str, source: str, modules: str) -> dict[str, str]:
 
 
 _CONTAINERS = """
-    _C _lazy _pytree _td _tensorcollection _unbatched base functional memmap persistent tensorclass
-    tensordict
+    _C _lazy _pytree _reductions _td _tensorcollection _unbatched base functional memmap persistent
+    tensorclass tensordict typedtensordict
 """
 _NN = """
     common cudagraphs ensemble functional_modules params probabilistic sequence tensorclass_module
@@ -79,6 +80,18 @@ def contents(name: str) -> dict[str, Any]:
     if name in ("tensordict", "torchrl"):
         names["__version__"] = reported_version(name)
     return {**names, "__all__": exported}
+
+
+def pickled_names(name: str) -> dict[str, Any]:
+    """What only pickles look for in the aliased module `name`."""
+    if name == "torchrl.data.tensor_specs":
+        specs = importlib.import_module("tensorgrove.specs")
+        return {box: getattr(specs, box) for box in ("BoxList", "CategoricalBox", "ContinuousBox")}
+    if name == "tensordict.nn.common":
+        hook = importlib.import_module("tensorgrove.nn._peer_state")._OutKeysSelect
+        return {hook.__name__: hook}
+    paths = {path.rpartition(".")[::2]: value for path, value in NAMES.items()}
+    return {own: value for (module, own), value in paths.items() if module == name}
 
 
 def private_names(name: str) -> dict[str, Any]:

@@ -1,18 +1,18 @@
 """What TorchRL's own code expects of specs, beyond their public API."""
 
-from collections.abc import Callable
 from typing import Any
 
-from tensorgrove.compat._containers import _NESTED_TENSORS_AS_LISTS
-from tensorgrove.compat._extending import around
-from tensorgrove.specs import Composite
-from tensorgrove.specs._leaves import CategoricalBox, ContinuousBox
+import torch
 
-__all__ = ["CategoricalBox", "ContinuousBox"]
+from tensorgrove.compat._extending import extends
+from tensorgrove.specs import TensorSpec
+from tensorgrove.specs._boxes import BoxList, CategoricalBox, ContinuousBox
+
+__all__ = ["BoxList", "CategoricalBox", "ContinuousBox"]
 
 
-@around(Composite, "values")
-def _with_default_leaves(method: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    if options.get("is_leaf") in (None, _NESTED_TENSORS_AS_LISTS):
-        options.pop("is_leaf", None)
-    return method(*args, **options)
+@extends(TensorSpec)
+class _Spec:
+    @property
+    def _safe_shape(self: Any) -> torch.Size:
+        return torch.Size([1 if size == -1 else size for size in self.shape])

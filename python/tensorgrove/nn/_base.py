@@ -15,6 +15,7 @@ from typing_extensions import Self
 
 from tensorgrove import NestedKey, TensorDictBase, unravel_key_list, unravel_key_to_tuple
 from tensorgrove._C import Container
+from tensorgrove.nn import _peer_state
 from tensorgrove.nn._dispatch import unpacked
 from tensorgrove.nn._keys import overlap, plain_key
 
@@ -108,6 +109,13 @@ class TensorDictModuleBase(torch.nn.Module):
             if isinstance(vars(cls).get(name), (list, tuple)):
                 setattr(cls, f"_{name}", unravel_key_list(vars(cls)[name]))
                 setattr(cls, name, getattr(TensorDictModuleBase, name))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Lists that the class gives are copied, so that a change to one instance's stays its own.
+        for name in ("_in_keys", "_out_keys"):
+            if isinstance(keys := getattr(type(self), name, None), list):
+                vars(self).setdefault(name, list(keys))
 
     @staticmethod
     def is_tdmodule_compatible(module: Any) -> bool:
@@ -213,6 +221,9 @@ class TensorDictModuleBase(torch.nn.Module):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if _peer_state.is_peer_state(state):
+            _peer_state.restore(self, state)
+            return
         vars(self).update(
             {name: it.function if isinstance(it, _ByValue) else it for name, it in state.items()}
         )

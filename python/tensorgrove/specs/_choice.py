@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tensorgrove import _C
-from tensorgrove.specs._pickling import Picklable
+from tensorgrove.specs._base import Spec
 
 
-class Choice(Picklable, _C.ChoiceBase):
+class Choice(Spec, _C.ChoiceBase):
     """The union of specs of one kind, shape and dtype, or a set of `NonTensorData` values.
 
     `rand` picks one of `choices`, each as often, and draws the whole sample from it.

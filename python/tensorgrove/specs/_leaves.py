@@ -2,50 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 
 from tensorgrove import _C
 from tensorgrove._typing import DeviceLike, ShapeLike
-from tensorgrove.specs._pickling import SIGNED_TWINS, Picklable
+from tensorgrove.specs._base import Spec
+from tensorgrove.specs._boxes import BoxList, CategoricalBox, ContinuousBox
+from tensorgrove.specs._pickling import SIGNED_TWINS
 
 _COMMON = ("shape", "device", "dtype")
 
 
-def _of_spec(name: str) -> Any:
-    return property(
-        lambda box: getattr(box._spec, name), lambda box, value: setattr(box._spec, name, value)
-    )
-
-
-class ContinuousBox:
-    """A spec's bounds. They may be given a new shape here, if the spec is then given it too."""
-
-    def __init__(self, spec: _C.BoxBase) -> None:
-        self._spec = spec
-
-    low = _of_spec("_space_low")
-    high = _of_spec("_space_high")
-
-    def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter((self.low, self.high))
-
-
-@dataclass(frozen=True)
-class CategoricalBox:
-    """The number of options of one choice."""
-
-    n: int
-
-
-class _Box(Picklable, _C.BoxBase):
+class _Box(Spec, _C.BoxBase):
     @property
     def space(self) -> ContinuousBox:
         """The bounds, as `low` and `high`."""
-        return ContinuousBox(self)
+        return ContinuousBox._of(self)
+
+    @space.setter
+    def space(self, box: ContinuousBox) -> None:
+        if not isinstance(box, ContinuousBox):
+            raise TypeError(
+                f"the space of a {type(self).__name__} spec is a ContinuousBox, not {box}"
+            )
+        bounds = box.clone()
+        self._space_low, self._space_high = bounds.low, bounds.high
 
     def _specialise(self, general: type, continuous: type, discrete: type) -> None:
         if type(self) is general:
@@ -80,11 +63,11 @@ class Bounded(_Box):
             state["bits"] = [bound.view(SIGNED_TWINS[bound.dtype]) for bound in bounds]
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         arguments = dict(state["arguments"])
         for side, bits in zip(("low", "high"), state.get("bits", ()), strict=False):
             arguments[side] = bits.view(arguments["dtype"])
-        super().__setstate__({**state, "arguments": arguments})
+        super()._restore({**state, "arguments": arguments})
 
 
 class BoundedContinuous(Bounded):
@@ -125,7 +108,7 @@ class UnboundedDiscrete(Unbounded):
     _DEFAULT_DTYPE = torch.int64
 
 
-class _Discrete(Picklable, _C.DiscreteBase):
+class _Discrete(Spec, _C.DiscreteBase):
     domain = "discrete"
 
     @property
@@ -137,11 +120,29 @@ class _Discrete(Picklable, _C.DiscreteBase):
     def space(self) -> Any:
         """The number of options, as `n`. With several choices, a list of one for each."""
         boxes = [CategoricalBox(count) for count in self._counts]
-        return boxes if isinstance(self, (MultiCategorical, MultiOneHot)) else boxes[0]
+        if (
+            isinstance(self, MultiCategorical)
+            and self.nvec.cpu().ne(torch.tensor(self._counts)).any()
+        ):
+            return BoxList.from_nvec(self.nvec)
+        return BoxList(boxes) if isinstance(self, (MultiCategorical, MultiOneHot)) else boxes[0]
+
+    def index(self, index: torch.Tensor, tensor_to_index: torch.Tensor) -> torch.Tensor:
+        """What the value `index` picks from the last dimension of `tensor_to_index`."""
+        positions = self.to_categorical(index).long()
+        if isinstance(self, MultiOneHot):
+            counts = positions.new_tensor(self.nvec)
+            positions = positions + counts.cumsum(0) - counts
+        elif isinstance(self, OneHot) or self.ndim == 0:
+            positions = positions.unsqueeze(-1)
+        return tensor_to_index.gather(-1, positions.expand(*tensor_to_index.shape[:-1], -1))
 
 
 class Categorical(_Discrete):
-    """Positions from 0 to `n - 1`. A boolean `mask` of shape `[*shape, n]` limits them."""
+    """Positions from 0 to `n - 1`. A boolean `mask` of shape `[*shape, n]` limits them.
+
+    With `n=-1` the number of options varies, and `set_provisional_n` gives the present one.
+    """
 
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("n", *_COMMON, "mask")
 
@@ -153,12 +154,66 @@ class Categorical(_Discrete):
         dtype: torch.dtype | None = torch.int64,
         mask: torch.Tensor | None = None,
     ) -> None:
-        self._initialise("Categorical", n, shape, device, dtype)
+        if type(self) is Categorical and isinstance(n, int) and n == -1:
+            self.__class__ = VariableCategorical
+            VariableCategorical.__init__(self, shape, device, dtype)  # type: ignore[arg-type]
+        else:
+            self._initialise("Categorical", n, shape, device, dtype)
         self.update_mask(mask)
+
+    def set_provisional_n(self, n: int) -> None:
+        """Sets the number of options to `n` for now, if the spec was made with `n=-1`."""
+
+
+class VariableCategorical(Categorical):
+    """What `Categorical(-1)` gives: any position is in it, and it draws among `n` for now."""
+
+    _ARGUMENTS = _COMMON
+    _provisional_n: int | None = None
+
+    def __init__(
+        self, shape: ShapeLike | None, device: DeviceLike | None, dtype: torch.dtype | None
+    ) -> None:
+        most = torch.iinfo(dtype or torch.int64).max
+        self._initialise("Categorical", most, shape, device, dtype)
+
+    def set_provisional_n(self, n: int) -> None:
+        self._provisional_n = Categorical(n, dtype=self.dtype).n
+
+    @property
+    def n(self) -> int:
+        if self._provisional_n is None:
+            raise RuntimeError("this spec's number of options varies: call set_provisional_n first")
+        return self._provisional_n
+
+    @property
+    def space(self) -> CategoricalBox:
+        return CategoricalBox(-1)
+
+    def _at_present(self) -> Categorical:
+        return Categorical(self.n, self.shape, self.device, self.dtype)
+
+    def rand(self, shape: Any = None) -> Any:
+        return self._at_present().rand(shape)
+
+    def cardinality(self) -> int:
+        return self.n
+
+    def enumerate(self, use_mask: bool = False) -> Any:
+        return self._at_present().enumerate()
+
+    def to_one_hot(self, val: torch.Tensor, safe: Any = None) -> Any:
+        return self._at_present().to_one_hot(val, safe)
+
+    def to_one_hot_spec(self) -> Any:
+        return self._at_present().to_one_hot_spec()
 
 
 class MultiCategorical(Categorical):
     """Several positions, each below its element of `nvec`."""
+
+    remove_singleton = False
+    """A value always has the spec's shape, whatever the constructor was given."""
 
     _ARGUMENTS = ("nvec", *_COMMON, "mask")
 
@@ -207,6 +262,9 @@ def _refuse_register(use_register: bool) -> None:
 class OneHot(_Discrete):
     """A vector of length `n` with a single one. A boolean `mask` says where it may be."""
 
+    use_register = False
+    """`encode` takes positions, and never labels."""
+
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("n", *_COMMON, "mask")
 
     def __init__(
@@ -247,7 +305,7 @@ class MultiOneHot(OneHot):
         return list(self._counts)
 
 
-class NonTensor(Picklable, _C.NonTensorBase):
+class NonTensor(Spec, _C.NonTensorBase):
     """Any Python object. Samples and zeros hold `example_data`.
 
     Args:

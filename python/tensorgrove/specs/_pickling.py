@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 
 from tensorgrove._values import _devices
+from tensorgrove.specs import _peer_state
 
 _VERSION = 1
 
@@ -31,9 +32,12 @@ class Picklable:
 
     _ARGUMENTS: ClassVar[tuple[str, ...]]
 
+    # TorchRL's pickles look these up, for an attribute that we then drop.
+    _encode_eager = _encode_memo = None
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if name := next((name for name in sorted(_UNCALLED) if hasattr(cls, name)), None):
+        if name := next((name for name in sorted(_UNCALLED) if getattr(cls, name, None)), None):
             raise TypeError(
                 f"{cls.__name__} overrides {name}, which tensorgrove's specs never call. "
                 f"Override {name.split('_')[1]} instead."
@@ -51,11 +55,16 @@ class Picklable:
         return parts
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if _peer_state.is_peer_state(state):
+            state = {**_peer_state.converted(type(self), state), "version": _VERSION}
         if state.get("version") != _VERSION:
             raise ValueError(
                 f"this {type(self).__name__} was pickled in format {state.get('version')}, but "
                 f"this release of tensorgrove reads format {_VERSION}"
             )
+        self._restore(state)
+
+    def _restore(self, state: dict[str, Any]) -> None:
         # A user's subclass may have a constructor with other arguments.
         own: Any = next(cls for cls in type(self).__mro__ if "_ARGUMENTS" in vars(cls))
         own.__init__(self, **_where_loaded(state))

@@ -10,11 +10,11 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._typing import NestedKey
+from tensorgrove.specs._base import Spec
 from tensorgrove.specs._composite import Composite, Keys
-from tensorgrove.specs._pickling import Picklable
 
 
-class Stacked(Picklable, _C.StackedBase):
+class Stacked(Spec, _C.StackedBase):
     """Leaf specs along a new dimension. Its shape has -1 where theirs differ."""
 
     _ARGUMENTS = ("_specs", "dim")
@@ -68,9 +68,11 @@ class StackedComposite(Composite):
         super().__init__(stacked, shape=stacked.shape, device=stacked.device)
         self._member_dim = dim % self.ndim
 
-    def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[NestedKey]:
+    def keys(
+        self, include_nested: bool = False, leaves_only: bool = False, **options: Any
+    ) -> KeysView[NestedKey]:
         """The keys that all members have, as in a lazy stack. `items` gives the others too."""
-        keys = super().keys(include_nested, leaves_only)
+        keys = super().keys(include_nested, leaves_only, **options)
         return Keys({key: None for key in keys if not _lacking_rows(self[key])})
 
     def __len__(self) -> int:
@@ -131,13 +133,14 @@ def _torch_function(
     cls: type, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
     """Lets torch's shape functions take specs."""
-    if function is torch.stack:
-        return _stack(*args, **(kwargs or {}))
+    if function in Spec.SPEC_HANDLED_FUNCTIONS:
+        return Spec.SPEC_HANDLED_FUNCTIONS[function](*args, **(kwargs or {}))
     if function in _METHODS:
         return getattr(args[0], function.__name__)(*args[1:], **(kwargs or {}))
     return NotImplemented
 
 
+@Spec.implements_for_spec(torch.stack)
 def _stack(tensors: Any, dim: int = 0) -> Any:
     return _C.stack_specs(tensors, dim)
 

@@ -12,6 +12,7 @@ import torch
 from tensordict import NonTensorData, TensorClass, TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl import collectors, data, envs, modules, objectives
+from torchrl.collectors.utils import split_trajectories
 from torchrl.envs.model_based import ModelBasedEnvBase
 
 from support.torchrl_programs import cart_pole
@@ -164,3 +165,11 @@ def test_the_plain_alias_of_a_tensorclass_lives_as_long_as_it():
     del point, twin
     gc.collect()
     assert alias() is None
+
+
+def test_episodes_split_into_nested_tensors():
+    ids = {"traj_ids": torch.tensor([0, 0, 1, 1, 1])}
+    steps = TensorDict(x=torch.arange(5.0), collector=ids, batch_size=[5])
+    episodes = split_trajectories(steps, as_nested=True)
+    assert [row.tolist() for row in episodes["x"].unbind()] == [[0, 1], [2, 3, 4]]
+    assert episodes[1]["collector", "traj_ids"].tolist() == [1, 1, 1]
