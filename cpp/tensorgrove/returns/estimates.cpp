@@ -189,7 +189,7 @@ void loop(const Job& job, Real* results, Real* others) {
   const Column<Real> reward(job.steps.reward, sizes);
   const Column<bool> done(job.steps.done, sizes);
   const Column<bool> terminated(job.steps.terminated, sizes);
-  const auto compute = [&] [[gnu::always_inline]] (int64_t at, bool is_final, Real later) {
+  const auto compute = [&](int64_t at, bool is_final, Real later) __attribute__((always_inline)) {
     const Step<Real, bool> step{.gamma = gamma[at],
                                 .lmbda = lmbda[at],
                                 .value = value[at],

@@ -20,7 +20,7 @@ struct Reader {
   c10::IntArrayRef sizes;
 
   Tensor operator()(const Path& key) const {
-    const Tensor entry = data.tensor(key, op);
+    Tensor entry = data.tensor(key, op);
     if (entry.sizes() == sizes) return entry;
     c10::DimVector own(entry.sizes());
     own.resize(std::max(own.size(), sizes.size()), 1);

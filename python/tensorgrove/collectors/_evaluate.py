@@ -101,8 +101,8 @@ class _Round:
     def add(self, outcomes: TensorDictBase) -> None:
         """Counts the "next" entries of a rollout."""
         ends = torch.zeros(self._rows, outcomes.shape[-1], dtype=torch.bool)
-        for key in self._ending_keys:
-            ends |= self._read(outcomes, key).reshape(*ends.shape, -1).bool().any(-1)
+        for flag in self._ending_keys:
+            ends |= self._read(outcomes, flag).reshape(*ends.shape, -1).bool().any(-1)
         is_over = self.done[:, None] | (ends.cumsum(1) > ends.long())
         for key in self._env.reward_keys:
             reward = self._read(outcomes, key).double()

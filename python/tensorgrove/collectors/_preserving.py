@@ -56,6 +56,9 @@ def _freeze(stack: contextlib.ExitStack, norm: RunningNorm, reward_keys: list[Ne
     if len(kept) < len(norm.in_keys):
         lists = {name: getattr(norm, name) for name in ("in_keys", "out_keys", "shapes")}
         _assign(stack, norm, **{name: [it[at] for at in kept] for name, it in lists.items() if it})
+    if not getattr(norm, "stateful", True):
+        # Its statistics are in the data, and start anew with each episode.
+        return
     _assign(stack, norm, frozen=True)
     try:
         norm._moments()
@@ -69,7 +72,7 @@ def _preserve_modules(
     # The modules get copies, since other threads or processes may be using the buffers.
     copies: dict[int, torch.Tensor] = {}
     for module in modules:
-        if isinstance(module, RunningNorm) and getattr(module, "stateful", True):
+        if isinstance(module, RunningNorm):
             _freeze(stack, module, reward_keys)
         for name, buffer in list(module._buffers.items()):
             if buffer is not None and not torch.nn.parameter.is_lazy(buffer):

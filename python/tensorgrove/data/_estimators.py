@@ -174,8 +174,8 @@ class ValueEstimatorBase(TensorDictModuleBase):
                 "Name its value with set_keys(value=...)."
             )
 
-    @property
-    def in_keys(self) -> list[NestedKey]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def in_keys(self) -> list[NestedKey]:
         """The keys that are read."""
         keys, network = self.tensor_keys, self.value_network
         inputs = [keys.value] if network is None else network.in_keys
@@ -219,7 +219,7 @@ class ValueEstimatorBase(TensorDictModuleBase):
         with torch.no_grad():
             return value, network.after(data, target_params)
 
-    @dispatch
+    @dispatch()
     def forward(
         self,
         tensordict: TensorDictBase,

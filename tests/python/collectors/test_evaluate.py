@@ -125,6 +125,7 @@ def test_returns_are_those_of_a_loop_over_gymnasium():
 
 
 @pytest.mark.parametrize("rows", [None, 3])
+@pytest.mark.one_route
 def test_it_takes_the_fast_loop_and_replays_the_policy(rows):
     env = NativeEnv("Pendulum-v1", rows)
     evaluate(env, actor(), 1)
@@ -246,6 +247,14 @@ def test_a_normaliser_of_rewards_alone_needs_no_statistics():
     env = Clocks(4).append_transform(VecNorm(["reward"]))
     assert evaluate(env, halves, 1)["return"] == 2
     assert env.transform.in_keys == ["reward"]
+
+
+@pytest.mark.parametrize("batch", [lambda make: make(), functools.partial(SerialEnv, 2)])
+def test_a_stateless_normaliser_leaves_rewards_alone_too(batch):
+    env = batch(lambda: normalised(functools.partial(VecNormV2, stateful=False)))
+    expected = env.rollout(4, halves)
+    assert evaluate(env, halves, 2)["return"].tolist() == [2, 2]
+    assert_close(env.rollout(4, halves), expected)
 
 
 def test_a_normaliser_without_statistics_is_refused():

@@ -143,6 +143,7 @@ def test_modes_vmap_and_other_devices_see_operators():
     assert [(it.is_meta, it.shape) for it in shapes] == [(True, (3, 8, 1))] * 2
 
 
+@pytest.mark.one_route
 def test_a_captured_function_replays_it():
     captured = capture(lambda *tensors: gae(0.9, 0.8, *tensors)[0])
     for seed in range(8):
