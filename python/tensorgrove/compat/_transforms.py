@@ -75,13 +75,15 @@ class _Remote:
 
 @around(_StackSlices, "_sampler")
 def _suit_their_buffer(method: Callable[..., Any], self: Any, **options: Any) -> Any:
-    sampler = getattr(importlib.import_module("torchrl.data"), "SliceSampler", None)
-    if sampler is None:
+    kind: Any = getattr(importlib.import_module("torchrl.data"), "SliceSampler", None)
+    if kind is None or not kind.__module__.startswith("torchrl."):
         return method(self, **options)
     # A TensorDictReplayBuffer adds the indices afterwards, so they need a row for each stack.
-    if hasattr(sampler, "output_layout"):
+    if hasattr(kind, "output_layout"):
         options.setdefault("output_layout", "batch_time")
-    return sampler(**options)
+    sampler = kind(**options)
+    sampler._batch_size_multiplier = self.count
+    return sampler
 
 
 @around(VecNorm, "get_extra_state")

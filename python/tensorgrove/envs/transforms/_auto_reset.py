@@ -41,8 +41,7 @@ class AutoResetTransform(Stateful):
         )
 
     def _preempt_reset(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
-        fresh: TensorDictBase | None = self._run("preempt_reset", tensordict)
-        return fresh
+        return self._run("preempt_reset", tensordict)
 
 
 class AutoResetEnv(TransformedEnv):

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from typing_extensions import Self
@@ -19,6 +19,7 @@ from tensorgrove.nn import dispatch
 from tensorgrove.specs import Composite
 
 Keys = Sequence[NestedKey] | NestedKey | None
+Method = TypeVar("Method", bound=Callable[..., Any])
 KEY_LISTS = ("_in_keys", "_out_keys", "_in_keys_inv", "_out_keys_inv")
 
 
@@ -38,6 +39,11 @@ def _keys_property(name: str, doc: str) -> Any:
         vars(self)[name] = as_keys(keys)
 
     return property(get, set, doc=doc)
+
+
+def taking_tensors(source: str = "in_keys", dest: str = "out_keys") -> Callable[[Method], Method]:
+    """`dispatch`, for a method that keeps its type."""
+    return cast(Callable[[Method], Method], dispatch(source=source, dest=dest))
 
 
 def inferred(infer: Callable[[Any], Any]) -> Any:
@@ -163,12 +169,12 @@ class Transform(torch.nn.Module):
         is_member = isinstance(self._holder(), Transform)
         return overrides(self, "inv") and not (is_member and overrides(self, "_inv_call"))
 
-    @dispatch
+    @taking_tensors()
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Transforms the entries of stored data that `in_keys` names, or those tensors."""
         return self._map(tensordict, self._apply_transform, self.in_keys, self.out_keys)
 
-    @dispatch(source="out_keys_inv", dest="in_keys_inv")
+    @taking_tensors("out_keys_inv", "in_keys_inv")
     def inv(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The inverse transform, on a shallow copy, or of the tensors that `out_keys_inv` names."""
         if is_tensor_collection(tensordict):

@@ -7,13 +7,20 @@ for a subclass that overrides some of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict, TensorDictBase
-from tensorgrove.envs.transforms._base import KEY_LISTS, Keys, Transform, as_keys, tolerating
+from tensorgrove.envs.transforms._base import (
+    KEY_LISTS,
+    Keys,
+    Transform,
+    as_keys,
+    taking_tensors,
+    tolerating,
+)
 from tensorgrove.envs.transforms._hooks import (
     HOOKS,
     has_own_hooks,
@@ -21,7 +28,6 @@ from tensorgrove.envs.transforms._hooks import (
     overrides,
     refuse_uncalled,
 )
-from tensorgrove.nn import dispatch
 from tensorgrove.specs import Composite
 
 Action = Callable[[TensorDictBase], TensorDictBase]
@@ -126,11 +132,14 @@ class Compiled(Transform):
         stage: _C.Stage | None = vars(self).get("_built")
         return stage if stage is not None and stage.is_current() else self._compile()
 
-    def _run(self, hook: str, *args: Any) -> Any:
+    def _run(self, hook: str, *args: Any) -> TensorDictBase:
         """Calls that method of the stage, outside any graph of `torch.compile`."""
+        result: TensorDictBase
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(Compiled._run)(self, hook, *args)
-        return getattr(self._stage, hook)(self, *args)
+            result = torch.compiler.disable(Compiled._run)(self, hook, *args)
+        else:
+            result = getattr(self._stage, hook)(self, *args)
+        return result
 
     def _stages(self) -> list[_C.Stage | Transform]:
         return [self] if has_own_hooks(self) or self._is_volatile() else [self._stage]
@@ -187,7 +196,7 @@ class Compiled(Transform):
     def _reset_env_preprocess(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
         return super()._reset_env_preprocess(self._run("before_reset", tensordict))
 
-    @dispatch
+    @taking_tensors()
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return self._run("forward", tensordict)
 
@@ -211,12 +220,12 @@ class Mapped(Compiled):
     _inv_call = Transform._inv_call
 
     def _apply_transform(self, obs: torch.Tensor) -> torch.Tensor:
-        return self._run("map", obs, False)
+        return cast(torch.Tensor, self._run("map", obs, False))
 
     def _inv_apply_transform(self, state: torch.Tensor) -> torch.Tensor:
-        return self._run("map", state, True)
+        return cast(torch.Tensor, self._run("map", state, True))
 
-    @dispatch
+    @taking_tensors()
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         return (Transform if has_own_hooks(self) else Compiled).forward(self, tensordict)
 

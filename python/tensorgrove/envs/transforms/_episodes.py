@@ -185,7 +185,7 @@ class RewardSum(Episodic):
         # Through Python, the specs can be read and the reset reports the mistake.
         return [self] if self._has_unpaired_masks() else super()._stages()
 
-    def _run(self, hook: str, *args: Any) -> Any:
+    def _run(self, hook: str, *args: Any) -> TensorDictBase:
         if hook == "reset" and self._has_unpaired_masks():
             raise ValueError(
                 f"RewardSum: the reset_keys {self.reset_keys} do not pair up with the in_keys "
@@ -286,7 +286,7 @@ class CatFrames(Stateful, ObservationTransform):
 
     def unfolding(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Joins the frames of stored data, whatever `as_inverse` says."""
-        result: TensorDictBase = self._run("invert" if self.as_inverse else "forward", tensordict)
+        result = self._run("invert" if self.as_inverse else "forward", tensordict)
         if "time" not in tensordict.names:
             warnings.warn(
                 'CatFrames: no batch dimension is named "time", so it has taken the last for time. '

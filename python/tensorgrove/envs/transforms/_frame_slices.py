@@ -9,6 +9,7 @@ import torch
 
 from tensorgrove import NestedKey, TensorDictBase, data, unravel_key
 from tensorgrove.envs.transforms._base import Transform
+from tensorgrove.envs.transforms._compose import Compose
 
 
 def _and_next(keys: Sequence[NestedKey]) -> list[NestedKey]:
@@ -36,7 +37,7 @@ class _StackSlices(Transform):
         self.count, self.dim, self.gets_stacks = count, dim, gets_stacks
 
     def _sampler(self, **options: Any) -> Any:
-        return data.SliceSampler(**options)
+        return data.SliceSampler(counts_slices=True, **{"output_layout": "batch_time", **options})
 
     def make_sampler(self, **options: Any) -> Any:
         """A SliceSampler with those options, whose batch size counts slices."""
@@ -44,9 +45,7 @@ class _StackSlices(Transform):
             raise ValueError("a stack needs a whole slice: do not set span or strict_length")
         # The flags of a sampled step must be those that were stored, not those of its slice.
         flags = {"truncated_key": None, "init_key": None}
-        sampler = self._sampler(slice_len=self.count, **{**flags, **options})
-        sampler._batch_size_multiplier = self.count
-        return sampler
+        return self._sampler(slice_len=self.count, **{**flags, **options})
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         slices = tensordict.reshape(-1, self.count)
@@ -57,7 +56,7 @@ class _StackSlices(Transform):
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         holder = self._holder()
-        earlier = holder._before(self) if isinstance(holder, Transform) else []
+        earlier = (holder._before(self) or []) if isinstance(holder, Compose) else []
         remade = {key for each in earlier for key in each.out_keys if key not in each.in_keys}
         for source, target in zip(self.in_keys, self.out_keys, strict=True):
             if target != source or target in remade:

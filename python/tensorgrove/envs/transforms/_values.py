@@ -15,10 +15,10 @@ from tensorgrove.envs.transforms._base import (
     Transform,
     as_keys,
     inferred,
+    taking_tensors,
 )
 from tensorgrove.envs.transforms._compiled import Compiled, Mapped, as_constant
 from tensorgrove.envs.transforms._hooks import overrides
-from tensorgrove.nn import dispatch
 from tensorgrove.specs import Composite
 
 Number = float | torch.Tensor
@@ -282,7 +282,7 @@ class DTypeCastTransform(Mapped):
         keys = [key for key, value in items if getattr(value, "dtype", None) == dtype]
         return self._map(data, getattr(self, hook), keys, keys)
 
-    @dispatch
+    @taking_tensors()
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         if not self._finds_keys:
             return super().forward(tensordict)

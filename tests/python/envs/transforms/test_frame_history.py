@@ -1,4 +1,4 @@
-"""CatFrames updates its history in place, and shares that memory with nothing."""
+"""CatFrames updates a history of its own in place, and can stack in a replay buffer instead."""
 
 import copy
 import pickle
@@ -7,8 +7,8 @@ from multiprocessing.reduction import ForkingPickler
 import pytest
 import torch
 
-from support.transforms import OBS, World, play
-from tensorgrove import TensorDict, envs
+from support.transforms import OBS, World, assert_same, play
+from tensorgrove import TensorDict, data, envs
 
 
 def push(frames, value, **options):
@@ -77,3 +77,50 @@ def test_gradients_reach_earlier_frames():
 def test_a_frame_of_a_wider_dtype_keeps_its_digits():
     push(frames := started(), 0.1, dtype=torch.float64)
     assert push(frames, 3, dtype=torch.float64).tolist() == [1, 0.1, 3]
+
+
+@pytest.mark.parametrize("lengths", [6, [5, 7]], ids=str)
+@pytest.mark.parametrize("out_key", ["bytes", "stack"])
+@pytest.mark.parametrize("kind", [data.ReplayBuffer, data.TensorDictReplayBuffer])
+def test_a_buffer_stores_frames_and_returns_the_stacks_of_the_environment(kind, out_key, lengths):
+    frames = envs.CatFrames(3, -3, ["bytes"], [out_key])
+    chain = envs.Compose(envs.StepCounter(), envs.InitTracker(), frames)
+    env = envs.TransformedEnv(World(lengths, ["bytes"]), chain)
+    steps = play(env, 20)
+    steps["row"] = torch.arange(steps.numel()).view(steps.shape)
+    transform, sampler = pickle.loads(pickle.dumps(frames.make_rb_transform_and_sampler()))
+    storage = data.LazyTensorStorage(steps.numel(), ndim=steps.ndim)
+    buffer = kind(storage=storage, sampler=sampler, transform=transform, dim_extend=steps.ndim - 1)
+    buffer.extend(steps)
+    sample = buffer.sample(500)
+    assert_same(sample.select(*steps.keys(True, True)), steps.reshape(-1)[sample["row"]], 0)
+    assert sample["step_count"].min() == 2
+    stored = storage[:]
+    assert "stack" not in stored
+    assert stored["next", "bytes"].shape[-3:] == env.base_env.observation_spec["bytes"].shape[-3:]
+
+
+def test_frames_that_the_buffer_makes_anew_are_not_stored():
+    frames = envs.CatFrames(2, -3, ["image"])
+    env = envs.TransformedEnv(
+        World(9, ["pixels"]), envs.Compose(envs.ToTensorImage(out_keys=["image"]), frames)
+    )
+    steps = play(env).set("row", torch.arange(7))
+    stack, sampler = frames.make_rb_transform_and_sampler()
+    convert = envs.ToTensorImage(
+        in_keys=["pixels", ("next", "pixels")], out_keys=["image", ("next", "image")]
+    )
+    storage = data.LazyTensorStorage(7)
+    buffer = data.ReplayBuffer(
+        storage=storage, sampler=sampler, transform=envs.Compose(convert, stack)
+    )
+    buffer.extend(steps)
+    sample = buffer.sample(9)
+    assert "image" not in storage[:]
+    assert_same(sample.select(*steps.keys(True, True)), steps[sample["row"]], 0)
+
+
+@pytest.mark.parametrize("options", [{"strict_length": False}, {"span": True}], ids=str)
+def test_stacks_need_whole_slices(options):
+    with pytest.raises(ValueError, match="whole slice"):
+        started().make_rb_transform_and_sampler(**options)
