@@ -35,6 +35,8 @@ class _StackSlices(Transform):
     ) -> None:
         super().__init__(_and_next(in_keys), _and_next(out_keys))
         self.count, self.dim, self.gets_stacks = count, dim, gets_stacks
+        # Whether a sample has a dimension for the slices, which tells it from other rows.
+        self.gets_slices = False
 
     def _sampler(self, **options: Any) -> Any:
         return data.SliceSampler(counts_slices=True, **{"output_layout": "batch_time", **options})
@@ -45,9 +47,16 @@ class _StackSlices(Transform):
             raise ValueError("a stack needs a whole slice: do not set span or strict_length")
         # The flags of a sampled step must be those that were stored, not those of its slice.
         flags = {"truncated_key": None, "init_key": None}
-        return self._sampler(slice_len=self.count, **{**flags, **options})
+        sampler = self._sampler(slice_len=self.count, **{**flags, **options})
+        self.gets_slices = getattr(sampler, "output_layout", None) == "batch_time"
+        return sampler
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if self.gets_slices and tensordict.shape[1:] != (self.count,):
+            raise ValueError(
+                f"stacks need slices of {self.count} steps, as from sample(), but got batch size "
+                f"{list(tensordict.shape)}"
+            )
         slices = tensordict.reshape(-1, self.count)
         last: TensorDictBase = slices[:, -1]
         for source, target in zip(self.in_keys, self.out_keys, strict=True):

@@ -95,7 +95,7 @@ def test_a_buffer_stores_frames_and_returns_the_stacks_of_the_environment(kind, 
     sample = buffer.sample(500)
     assert_same(sample.select(*steps.keys(True, True)), steps.reshape(-1)[sample["row"]], 0)
     assert sample["step_count"].min() == 2
-    stored = storage[:]
+    stored = data.ReplayBuffer(storage=storage)[:]
     assert "stack" not in stored
     assert stored["next", "bytes"].shape[-3:] == env.base_env.observation_spec["bytes"].shape[-3:]
 
@@ -116,8 +116,10 @@ def test_frames_that_the_buffer_makes_anew_are_not_stored():
     )
     buffer.extend(steps)
     sample = buffer.sample(9)
-    assert "image" not in storage[:]
+    assert "image" not in data.ReplayBuffer(storage=storage)[:]
     assert_same(sample.select(*steps.keys(True, True)), steps[sample["row"]], 0)
+    with pytest.raises(ValueError, match="slices of 2"):
+        buffer[torch.tensor([4, 1])]
 
 
 @pytest.mark.parametrize("options", [{"strict_length": False}, {"span": True}], ids=str)
