@@ -252,7 +252,7 @@ class Transform(torch.nn.Module):
 
     def _transform_specs(self, inputs: Composite, outputs: Composite) -> tuple[Any, ...]:
         header = (
-            self.transform_env_batch_size(inputs.shape),
+            self.transform_env_batch_size(torch.Size(inputs.shape)),
             self.transform_env_device(inputs.device),
         )
         outputs = self.transform_output_spec(outputs)
@@ -324,6 +324,11 @@ class Transform(torch.nn.Module):
     def _changed(self) -> None:
         if (env := self.container) is not None:
             env.empty_cache()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_post_step_mdp_hooks":
+            self._changed()
 
     @property
     def missing_tolerance(self) -> bool:

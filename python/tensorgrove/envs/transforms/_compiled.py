@@ -160,7 +160,7 @@ class Compiled(Transform):
         ):
             value = torch.as_tensor(value) if isinstance(value, bool) else as_constant(value)
         super().__setattr__(name, value)
-        is_hook = name in (*HOOKS, "enable_inv_on_reset", "_post_step_mdp_hooks", "__class__")
+        is_hook = name in (*HOOKS, "enable_inv_on_reset", "__class__")
         if is_hook or (name != "training" and not has_own_hooks(self)):
             self._changed()
         elif name != "training":

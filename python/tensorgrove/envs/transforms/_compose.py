@@ -112,7 +112,7 @@ class Compose(Transform):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in (*HOOKS, "_post_step_mdp_hooks"):
+        if name in HOOKS:
             self._changed()
 
     def _before(self, target: Transform) -> list[Transform] | None:

@@ -110,6 +110,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         self._invalidate()
         self._transform._attach_new_members()
         self._transform.empty_cache()
+        self._install_post_step_hooks()
 
     def _list_stages(self) -> list[_C.Stage | Transform]:
         self._transform._attach_new_members()
@@ -117,9 +118,13 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         if not isinstance(self._transform, _Borrowed):
             for module in self._all_modules():
                 vars(module).pop("_built", None)
+        self._install_post_step_hooks()
+        return self._transform._stages()
+
+    def _install_post_step_hooks(self) -> None:
+        """This cannot wait for the first step, whose caller has looked the method up by then."""
         if self._with_post_step_hooks():
             vars(self).setdefault("step_and_maybe_reset", StepAndMaybeReset(self))
-        return self._transform._stages()
 
     def _all_modules(self) -> Iterator[torch.nn.Module]:
         # A transform may have an attribute called `modules`.
@@ -257,6 +262,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         self._connect()
         if self._transform.container is None:
             self._transform.set_container(self)
+        self._install_post_step_hooks()
         for key, mask in vars(self).pop("_masks").items():
             self.full_action_spec[key].update_mask(mask)
 

@@ -1,5 +1,6 @@
 """A transform acts by its present settings and methods, however they got there."""
 
+import copy
 import functools
 import gc
 import weakref
@@ -308,6 +309,28 @@ def test_post_step_hooks_change_the_transition_and_the_next_input(stops):
     assert "time" not in transition["next"]
     assert following["time"] == -1
     assert "time" in env.rand_step(following)["next"]
+
+
+def with_assigned_hook():
+    env = TransformedEnv(Clocks(9), Transform())
+    env.transform._post_step_mdp_hooks = Forgetful()._post_step_mdp_hooks
+    return env
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Clocks(9).append_transform(Forgetful()),
+        lambda: TransformedEnv(Clocks(9)).append_transform(Forgetful()),
+        lambda: TransformedEnv(TransformedEnv(Clocks(9), Forgetful()), auto_unwrap=False),
+        lambda: copy.deepcopy(TransformedEnv(Clocks(9), Forgetful())),
+        with_assigned_hook,
+    ],
+)
+def test_post_step_hooks_run_in_the_first_step(make):
+    env = make()
+    transition, _ = env.step_and_maybe_reset(env.rand_action(env.reset()))
+    assert "time" not in transition["next"]
 
 
 def test_a_member_of_a_compose_hears_of_moves_and_of_batches():
