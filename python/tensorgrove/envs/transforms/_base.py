@@ -252,7 +252,7 @@ class Transform(torch.nn.Module):
 
     def _transform_specs(self, inputs: Composite, outputs: Composite) -> tuple[Any, ...]:
         header = (
-            self.transform_env_batch_size(torch.Size(inputs.shape)),
+            self.transform_env_batch_size(inputs.shape),
             self.transform_env_device(inputs.device),
         )
         outputs = self.transform_output_spec(outputs)
