@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/partition.h"
@@ -92,10 +93,13 @@ void SubEnv::run_directly(Payload& payload) {
 }
 
 TensorDict SubEnv::read_input(const TensorDict& extras) const {
-  if (Value(extras).is_lazy() && layout_->inputs.empty()) return copy(extras);
+  TensorDict own = extras.defined() ? copy(extras) : extras;
+  // The device of the batch is not that of a member which has none.
+  if (own.defined() && own->header.device && !layout_->device) clear_device_(own);
+  if (Value(own).is_lazy() && layout_->inputs.empty()) return own;
   const TensorDict input = unpack(*layout_, layout_->inputs, {.list = {&block_, 1}}, block_);
   unpack_inline(*layout_, block_, input);
-  return extras.defined() ? update(input, copy(extras)) : input;
+  return own.defined() ? update(input, own) : input;
 }
 
 TensorDict SubEnv::write_output(const char* op, TensorDict output) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "tensorgrove/leaf/masks.h"
+#include "tensorgrove/ops/index.h"
+#include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 
@@ -77,6 +79,27 @@ c10::SmallVector<ResetMask, 2> governing_masks(const StepPlan& plan, const Tenso
     }
   }
   return masks;
+}
+
+/// Removes from `td` the nested containers that have another size in `source`, such as a history.
+void drop_resized(const TensorDict& td, const TensorDict& source) {
+  if (td->is_lazy()) {
+    const Lazy stack(td);
+    const std::vector<TensorDict> rows = unbind(source, static_cast<int64_t>(stack.dim()));
+    for (size_t at = 0; at < stack.size(); ++at) drop_resized(stack[at], rows.at(at));
+    return;
+  }
+  const Entries entries = td->entries();
+  for (size_t at = 0; at < entries.size(); ++at) {
+    const Value& old = entries.value(at);
+    const Value fresh = old.is_nested() ? source.get(entries.key(at)) : Value();
+    if (!fresh.is_nested()) continue;
+    if (same_shape(old.shape(), fresh.shape())) {
+      drop_resized(old.node(), fresh.node());
+    } else if (old.shape().size() == fresh.shape().size()) {
+      pop(td, entries.key(at));
+    }
+  }
 }
 
 }  // namespace
@@ -204,6 +227,8 @@ void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict
     // Entries outside all masked levels follow the rows in which anything is reset.
     result = blend_rows(reset_rows(plan, input, input.dim()), result, input);
   }
+  const auto varies = [](const SpecItem& leaf) { return leaf.spec->is_dynamic(); };
+  if (std::ranges::any_of(plan.leaves_of(Role::Observation), varies)) drop_resized(input, result);
   update(input, result);
   for (const Path& key : plan.reset_keys) {
     if (input.contains(key)) pop(input, key);

@@ -28,6 +28,9 @@ Value blend_by_index(const Tensor& rows, const Header& header, const Key& key, c
 
 Value blend_entry(const leaf::Router& router, const Tensor& rows, const Header& header,
                   const Value& fresh, const Value& old, const Trail& trail) {
+  if (fresh.is_nested() && old.is_nested() && rows.dim() == 0 &&
+      !same_shape(old.shape(), fresh.shape()))
+    return old;
   if (fresh.is_nested())
     return blend(router, rows, fresh.node(), old.is_nested() ? old.node() : TensorDict(), trail);
   // One row of a lazy stack, which may have another shape than before.

@@ -32,6 +32,12 @@ bool has_no_entry(const TensorDict& td) {
                        : outlined(td)->entries().empty();
 }
 
+/// Whether a container has grown or shrunk in the step, as a history does. `next` may be undefined.
+bool is_resized(const TensorDict& root, const TensorDict& next) {
+  return next.defined() && !starts_with(root.batch_size(), next.batch_size()) &&
+         !starts_with(next.batch_size(), root.batch_size());
+}
+
 /// `root` overlaid with `next`. Either may be undefined.
 TensorDict overlay(const TensorDict& root, const TensorDict& next, const Dropped& dropped,
                    const Trail& trail) {
@@ -57,8 +63,9 @@ TensorDict overlay(const TensorDict& root, const TensorDict& next, const Dropped
     if (old == nullptr && dropped.admits && !dropped.admits(here.path())) return;
     const Value& value = fresh != nullptr ? *fresh : *old;
     if (!value.is_nested()) return entries.append(key, value);
-    const TensorDict before = old != nullptr && old->is_nested() ? old->node() : TensorDict();
     const TensorDict after = fresh != nullptr ? fresh->node() : TensorDict();
+    const bool stays = old != nullptr && old->is_nested() && !is_resized(old->node(), after);
+    const TensorDict before = stays ? old->node() : TensorDict();
     TensorDict child = overlay(before, after, dropped, here);
     if (!has_no_entry(child) ||
         (!dropped.empty_ones && has_no_entry(before) && has_no_entry(after)))

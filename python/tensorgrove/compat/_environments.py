@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from tensorgrove import _C, envs
-from tensorgrove._base._after_import import after_import
 from tensorgrove.compat._extending import around, extends
 from tensorgrove.envs import EnvBase, EnvCreator, GymEnv, OpenSpielWrapper, Transform
 from tensorgrove.envs._hooks import allow_override, offer_uncalled
@@ -136,22 +135,21 @@ class _PerRow:
         return self._spec.expand(*batch_size, *self._spec.shape)
 
 
-def _mend_world_model_env() -> None:
+def _with_whole_shapes(
+    method: Method, env: Any, world_model: Any, base_env: Any, **options: Any
+) -> None:
+    names = [f"{role}_spec" for role in ("observation", "action", "reward", "done")]
+    specs = {name: _PerRow(getattr(base_env, f"{name}_unbatched")) for name in names}
+    base = SimpleNamespace(batch_size=base_env.batch_size, device=base_env.device, **specs)
+    method(env, world_model, base, **options)
+
+
+@around(_EnvPostInit, "__init__")
+def _adapt_world_model_env(method: Method, cls: type, /, *args: Any, **kwargs: Any) -> None:
     """It expands its base's specs to the bare batch size, which TorchRL's specs let pass."""
-    cls = importlib.import_module(_WORLD_MODEL).WorldModelEnv
-
-    @around(cls, "__init__")
-    def with_whole_shapes(
-        method: Method, env: Any, world_model: Any, base_env: Any, **options: Any
-    ) -> None:
-        names = [f"{role}_spec" for role in ("observation", "action", "reward", "done")]
-        specs = {name: _PerRow(getattr(base_env, f"{name}_unbatched")) for name in names}
-        base = SimpleNamespace(batch_size=base_env.batch_size, device=base_env.device, **specs)
-        method(env, world_model, base, **options)
-
-
-_WORLD_MODEL = "torchrl.envs.model_based.world_model_env"
-after_import(_WORLD_MODEL, _mend_world_model_env)
+    method(cls, *args, **kwargs)
+    if cls.__name__ == "WorldModelEnv" and cls.__module__.startswith("torchrl."):
+        around(cls, "__init__")(_with_whole_shapes)
 
 
 @around(EnvBase, "__init__")

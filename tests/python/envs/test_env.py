@@ -314,3 +314,8 @@ def test_an_environment_without_actions_needs_no_reward():
     acted_on.action_spec = Unbounded(1)
     with pytest.raises(AssertionError, match='"reward"'):
         check_env_specs(acted_on)
+
+
+def test_a_compiled_method_pickles_with_its_environment():
+    policy = pickle.loads(pickle.dumps(Clocks([2, 3]).rand_action))
+    assert policy()["action"].shape == (2, 1)

@@ -318,3 +318,40 @@ def test_a_module_may_keep_its_inputs():
     policy = TensorDictModule(lambda x: kept.append(x) or x[:1], ["observation"], ["action"])
     data = GymEnv("Pendulum-v1").rollout(5, policy)
     assert torch.stack(kept).equal(data["observation"])
+
+
+class Turn(TensorClass):
+    text: str
+    number: torch.Tensor
+
+
+class Chat(Clocks):
+    """Its history gains a turn at each step."""
+
+    def __init__(self, length):
+        super().__init__(length)
+        turns = {"text": NonTensor((-1,), example_data=""), "number": Unbounded((-1,))}
+        self.observation_spec["history"] = Composite(turns, shape=(-1,), data_cls=Turn)
+
+    def _reset(self, tensordict):
+        first = Turn(text="hello", number=torch.zeros(()))
+        return super()._reset(tensordict).set("history", torch.stack([first]))
+
+    def _step(self, tensordict):
+        history = tensordict["history"]
+        turn = Turn(text="again", number=history.number[-1] + 1)
+        return super()._step(tensordict).set("history", torch.stack([*history.unbind(0), turn]))
+
+
+def test_a_nested_container_may_grow_at_each_step():
+    def numbers(steps):
+        return [step["history"].number.tolist() for step in steps]
+
+    expected = {2: [[0], [0, 1]] * 2, 3: [[0], [0, 1], [0, 1, 2], [0]]}
+    assert numbers(Chat(3).rollout(4, break_when_any_done=False)) == expected[3]
+    batch = SerialEnv(2, [lambda: Chat(2), lambda: Chat(3)], device="cpu")
+    batch.check_env_specs(break_when_any_done="both")
+    data = batch.rollout(4, break_when_any_done=False)
+    assert list(map(numbers, data)) == list(expected.values())
+    assert data[1, 2]["history"].text == ["hello", "again", "again"]
+    assert numbers(batch.rollout(4, break_when_all_done=True)[1]) == expected[3][:3]
