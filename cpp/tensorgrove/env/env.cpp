@@ -193,8 +193,12 @@ TensorDict Env::next_of_some(const StepPlan& plan, const TensorDict& input) {
     return next;
   }
   TensorDict skipped = specs_.zeros({Role::Observation, Role::Reward, Role::Done}, lead);
-  for (const Role role : {Role::Observation, Role::Done})
-    update_(skipped, select(input, plan.keys_of(role), IfMissing::Skip));
+  for (const Role role : {Role::Observation, Role::Done}) {
+    const TensorDict kept = select(input, plan.keys_of(role), IfMissing::Skip);
+    const auto varies = [](const SpecItem& leaf) { return leaf.spec->is_dynamic(); };
+    skipped = std::ranges::any_of(plan.leaves_of(role), varies) ? overlaid(skipped, clone(kept))
+                                                                : update_(skipped, kept);
+  }
   pop(input, step_keys().step);
   if (steps_any && input.dim() == 0) return Env::next_of(input);
   if (steps_any) assign(skipped, IndexItem(rows), Env::next_of(index(input, IndexItem(rows))));

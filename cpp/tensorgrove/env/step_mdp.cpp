@@ -96,6 +96,10 @@ TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped,
                  {.keys = dropped, .admits = admits}, Trail());
 }
 
+TensorDict overlaid(const TensorDict& old, const TensorDict& fresh) {
+  return overlay(old, fresh, {}, Trail());
+}
+
 TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options) {
   std::vector<Path> dropped;
   const auto drop = [&](const std::vector<Path>& keys) {

@@ -26,4 +26,7 @@ TensorDict step_mdp(const TensorDict& transition, const StepMdpOptions& options 
 TensorDict lift_next(const TensorDict& transition, c10::ArrayRef<Path> dropped,
                      c10::function_ref<bool(const Path&)> admits = {});
 
+/// New containers with the entries of `old` and over them those of `fresh`, whatever their shapes.
+TensorDict overlaid(const TensorDict& old, const TensorDict& fresh);
+
 }  // namespace tensorgrove

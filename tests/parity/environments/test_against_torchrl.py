@@ -1,4 +1,4 @@
-"""The same calls on TorchRL 0.14 and on tensorgrove. Run with .peers/torchrl on the path."""
+"""The same calls on TorchRL 0.15 and on tensorgrove. Run with .peers/torchrl on the path."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Batches of TorchRL 0.14 and of tensorgrove. Run with .peers/torchrl on the path."""
+"""Batches of TorchRL 0.15 and of tensorgrove. Run with .peers/torchrl on the path."""
 
 import functools
 import inspect

@@ -63,3 +63,16 @@ def test_fresh_interpreters_take_lambdas_and_share_statistics(parallel, method):
         sys.setrecursionlimit(limit)
     assert ints(env.rollout(9)["next", "done"]) == [[0, 0, 0, 1]] * 2
     assert_share_statistics(env, creator)
+
+
+def test_init_takes_the_state_of_a_new_first_environment():
+    creator = EnvCreator(lambda: TransformedEnv(Member(9), VecNorm(["time"])))
+
+    def first_observation():
+        return creator().reset()["time"]
+
+    expected = first_observation()
+    creator().rollout(5)
+    assert first_observation() != expected
+    assert creator.init_() is creator
+    assert first_observation() == expected

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from support.envs import Clocks
 from tensorgrove import TensorDict, nn
 from tensorgrove.envs import Categorical, Composite, GymEnv, NonTensor
 from tensorgrove.envs.utils import (
@@ -17,6 +18,7 @@ from tensorgrove.envs.utils import (
     exploration_type,
     get_available_libraries,
     make_composite_from_td,
+    make_tensordict,
     set_exploration_type,
     terminated_or_truncated,
 )
@@ -152,3 +154,12 @@ def test_a_random_policy_samples_its_spec():
 def test_only_an_environment_has_its_specs_checked(given, words):
     with pytest.raises(TypeError, match=f"expected an environment, got {words}$"):
         check_env_specs(given)
+
+
+def test_make_tensordict_shows_what_a_policy_writes():
+    env = Clocks([2, 3])
+    zeros = make_tensordict(env, lambda td: env.rand_action(td).set("value", torch.ones(2)))
+    assert {"value", ("next", "reward")} <= set(zeros.keys(True))
+    assert not zeros.any()
+    assert env.time.all()
+    assert "action" in make_tensordict(env)

@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from support.envs import Clocks, Echo, box, ints
 from support.processes import run_code
-from tensorgrove import LazyStackedTensorDict, TensorDict
-from tensorgrove.envs import GymEnv, GymWrapper
+from tensorgrove import LazyStackedTensorDict, TensorClass, TensorDict
+from tensorgrove.envs import Composite, GymEnv, GymWrapper, NonTensor, SerialEnv, Unbounded
 from tensorgrove.nn import TensorDictModule
 
 
@@ -349,6 +349,9 @@ def test_a_nested_container_may_grow_at_each_step():
 
     expected = {2: [[0], [0, 1]] * 2, 3: [[0], [0, 1], [0, 1, 2], [0]]}
     assert numbers(Chat(3).rollout(4, break_when_any_done=False)) == expected[3]
+    env = Chat(3)
+    second = env.step_mdp(env.rand_step(env.reset())).set("_step", torch.tensor(False))
+    assert numbers([env.rand_step(second)["next"]]) == [[0, 1]]
     batch = SerialEnv(2, [lambda: Chat(2), lambda: Chat(3)], device="cpu")
     batch.check_env_specs(break_when_any_done="both")
     data = batch.rollout(4, break_when_any_done=False)

@@ -167,7 +167,8 @@ def take_options(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
 
     It raises for a missing GPU, so that no simulator is started in vain.
     """
-    common = ("device", "batch_size", "frame_skip", "allow_done_after_reset", "spec_locked")
+    checks = ("allow_done_after_reset", "run_type_checks", "spec_locked")
+    common = ("device", "batch_size", "frame_skip", *checks)
     usable_device(kwargs.get("device"))
     return {name: kwargs.pop(name) for name in (*common, *names) if name in kwargs}
 

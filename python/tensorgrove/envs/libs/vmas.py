@@ -91,6 +91,8 @@ class VmasWrapper(Adapter):
         from_pixels: bool = False,
         pixels_only: bool = False,
         spec_locked: bool = True,
+        allow_done_after_reset: bool = True,
+        run_type_checks: bool = False,
     ) -> None:
         if not isinstance(env, _library().simulator.environment.Environment):
             raise TypeError(f"env must be an Environment of VMAS, with no wrapper, got {env!r}")
@@ -101,7 +103,8 @@ class VmasWrapper(Adapter):
         super().__init__(
             device=env.device,
             batch_size=batch_size or (env.num_envs,),
-            allow_done_after_reset=True,
+            allow_done_after_reset=allow_done_after_reset,
+            run_type_checks=run_type_checks,
             spec_locked=spec_locked,
         )
         if self.batch_size != (env.num_envs,):

@@ -542,3 +542,11 @@ def test_closing_in_mid_rollout_is_an_error(batch):
 
     with pytest.raises(RuntimeError, match="closed"):
         env.rollout(9, TensorDictModule(policy, ["time"], ["action"]))
+
+
+def test_options_can_be_changed_through_transforms_and_read_back():
+    env = TransformedEnv(SerialEnv(2, Member))
+    assert env.configure_parallel(num_sub_threads=2, shutdown_timeout=3) is env
+    assert (env.num_sub_threads, env.shutdown_timeout, env.daemon) == (2, 3, False)
+    with pytest.raises(NotImplementedError, match="Member does not support"):
+        TransformedEnv(Member()).configure_parallel(daemon=True)
