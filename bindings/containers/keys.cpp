@@ -1,5 +1,6 @@
 #include "containers/bind.h"
 #include "runtime/scope.h"
+#include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/partition.h"
@@ -7,6 +8,14 @@
 
 namespace tensorgrove::python {
 namespace {
+
+/// Whether one of `paths` is there, be it in only some members of a lazy stack.
+bool has_any(const TensorDict& td, c10::ArrayRef<Path> paths) {
+  const auto count = [](const TensorDict& of) {
+    return tensors_of(of).size() + nodes_of(of).size();
+  };
+  return !paths.empty() && count(exclude(td, paths)) != count(td);
+}
 
 enum class Listing : uint8_t { Keys, Values, Items };
 
@@ -191,6 +200,7 @@ void bind_keys(const Type& type) {
       .def(
           "exclude",
           [](const TensorDict& self, const nb::args& keys, bool inplace) {
+            if (inplace && is_locked(self) && !has_any(self, paths_in(keys))) return self;
             return maybe_in_place("exclude", self, inplace, exclude, paths_in(keys));
           },
           "keys"_a, "inplace"_a = false, "All but the given entries, shared.")

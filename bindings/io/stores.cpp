@@ -9,6 +9,7 @@
 #include "runtime/store.h"
 #include "tensorgrove/core/read_only.h"
 #include "tensorgrove/storage/journaled_file.h"
+#include "tensorgrove/storage/object_codec.h"
 
 // The compiled helpers of the HDF5, zarr and Redis containers.
 namespace tensorgrove::python {
@@ -185,6 +186,21 @@ void bind_stores(nb::module_& module) {
   bind_stream(module);
   bind_copies(module);
   module.def("survives_json", &survives_json, "value"_a.none());
+  module.def(
+      "to_json_with_tuples",
+      [](nb::handle value) {
+        const std::optional<storage::Json> json = storage::codec().to_json(as_object(value));
+        return Any{json ? nb::object(nb::make_tuple(json->dump(), tuples_in(*json).dump()))
+                        : nb::none()};
+      },
+      "value"_a.none(), "The JSON of a value and that of the positions of its tuples, or None.");
+  module.def(
+      "from_json_with_tuples",
+      [](const std::string& text, const std::string& tuples) {
+        using storage::Json;
+        return storage::codec().from_json(with_tuples(Json::parse(text), Json::parse(tuples)));
+      },
+      "text"_a, "tuples"_a);
 }
 
 }  // namespace tensorgrove::python

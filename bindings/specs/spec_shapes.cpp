@@ -48,10 +48,22 @@ Ref<Spec> moved(Self self, const leaf::Destination& destination) {
   });
 }
 
+/// A slice that runs backwards as its positions, since tensors take no such slice.
+nb::object without_reversal(const Spec& spec, nb::handle key) {
+  if (!PySlice_Check(key.ptr()) || spec.shape().empty() || spec.shape().front() == kRagged)
+    return nb::borrow(key);
+  const nb::object bounds = key.attr("indices")(spec.shape().front());
+  return load<int64_t>(bounds[2]) > 0
+             ? nb::borrow(key)
+             : torch_module().attr("tensor")(
+                   nb::list(nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type))(*bounds)),
+                   "dtype"_a = to_python(at::kLong));
+}
+
 Any get_item(Self self, nb::handle key) {
   const Composite* composite = as_composite(self);
   if (composite != nullptr && is_path(key)) return {wrap_spec(composite->at(as_path(key)))};
-  const Index where = as_index(key);
+  const Index where = as_index(without_reversal(*self, key));
   const auto call = [&](nb::handle method, const Spec&) {
     const auto is_ellipsis = [](const IndexItem& item) {
       return std::holds_alternative<Ellipsis>(item);

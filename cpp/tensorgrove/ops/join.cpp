@@ -5,8 +5,10 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/ops/detail/rebuild.h"
+#include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
 
 namespace tensorgrove {
@@ -209,6 +211,20 @@ class Joiner {
   bool may_be_lazy_;
 };
 
+/// `part` with the batch size of `first` but for `dim`, if its own begins alike. Episodes from a
+/// replay buffer often count their steps among the dimensions of their entries.
+TensorDict with_rank_of(const TensorDict& first, const TensorDict& part, size_t dim) {
+  const ShapeRef own = part.batch_size();
+  if (!part->has_entries() || is_non_tensor(part) || own.size() <= dim) return part;
+  Shape batch(first.batch_size().begin(), first.batch_size().end());
+  batch[dim] = own[dim];
+  const size_t shared = std::min(own.size(), batch.size());
+  if (!same_shape(own.slice(0, shared), ShapeRef(batch).slice(0, shared))) return part;
+  TensorDict ranked = copy(part);
+  set_batch_size(ranked, batch);
+  return ranked;
+}
+
 }  // namespace
 
 TensorDict stack(c10::ArrayRef<TensorDict> parts, int64_t dim) {
@@ -226,8 +242,16 @@ TensorDict maybe_dense_stack(c10::ArrayRef<TensorDict> parts, int64_t dim) {
 
 TensorDict cat(c10::ArrayRef<TensorDict> parts, int64_t dim) {
   if (parts.empty()) fail(ErrorKind::Runtime, "cat: needs at least one tensordict");
-  return Joiner(wrap_dim("cat", dim, parts.front().dim(), ErrorKind::Runtime), Joining::Cat)
-      .join(parts, Trail());
+  const size_t along = wrap_dim("cat", dim, parts.front().dim(), ErrorKind::Runtime);
+  const Joiner joiner(along, Joining::Cat);
+  const auto has_other_rank = [&](const TensorDict& part) {
+    return part.dim() != parts.front().dim();
+  };
+  if (std::ranges::none_of(parts, has_other_rank)) return joiner.join(parts, Trail());
+  const auto ranked = [&](const TensorDict& part) {
+    return has_other_rank(part) ? with_rank_of(parts.front(), part, along) : part;
+  };
+  return joiner.join(c10::fmap(parts, ranked), Trail());
 }
 
 TensorDict write_out(const char* op, const TensorDict& out, const TensorDict& result) {

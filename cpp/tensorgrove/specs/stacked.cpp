@@ -71,16 +71,24 @@ size_t count_free_dims(Specs members, c10::IntArrayRef stacked_shape, size_t dim
 }
 
 /// A spec like `model` whose values have no elements, if it has dimensions after the first `rank`.
-Ref<Spec> without_elements(const Ref<Spec>& model, size_t rank) {
+/// If some of those vary in its stack, whose shape is `whole`, only they become empty.
+Ref<Spec> without_elements(const Ref<Spec>& model, size_t rank, c10::IntArrayRef whole) {
   if (const StackedSpec* stacked = as_stacked(model)) {
     std::vector<Ref<Spec>> members = stacked->members();
     const size_t kept = stacked->dim() < rank ? rank - 1 : rank;
-    for (Ref<Spec>& member : members) member = member ? without_elements(member, kept) : member;
+    for (Ref<Spec>& member : members)
+      member = member ? without_elements(member, kept, whole) : member;
     return make_ref<StackedSpec>(std::move(members), stacked->dim());
   }
   TensorDict parameters = model->parameters();
-  for (size_t dim = rank; dim < parameters.dim(); ++dim)
-    parameters = narrow(parameters, static_cast<int64_t>(dim), 0, 0);
+  std::vector<int64_t> all;
+  std::vector<int64_t> varying;
+  for (size_t dim = rank; dim < parameters.dim(); ++dim) {
+    all.push_back(static_cast<int64_t>(dim));
+    if (whole[whole.size() - model->shape().size() + dim] == kRagged) varying.push_back(all.back());
+  }
+  for (const int64_t dim : varying.empty() ? all : varying)
+    parameters = narrow(parameters, dim, 0, 0);
   return model->rebuilt(parameters, {});
 }
 
@@ -93,7 +101,8 @@ Ref<Spec> filled(const Ref<Spec>& leaf, size_t rank) {
   for (Ref<Spec>& member : members) member = filled(member, member_rank);
   const Ref<Spec> model = *std::ranges::find_if(
       members, [](const Ref<Spec>& member) { return static_cast<bool>(member); });
-  for (Ref<Spec>& member : members) member = member ? member : without_elements(model, member_rank);
+  for (Ref<Spec>& member : members)
+    member = member ? member : without_elements(model, member_rank, leaf->shape());
   return make_ref<StackedSpec>(std::move(members), stacked->dim());
 }
 

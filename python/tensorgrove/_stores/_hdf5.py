@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tensorgrove import _C
 from tensorgrove._base._staging import staged_file
 from tensorgrove._stores import _hierarchy
 from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, encoded_object, is_plain_text
@@ -260,8 +261,13 @@ class Hdf5(Hierarchy):
             data = _opaque(plain)
         else:
             payload, encoding = encoded_object(values.tolist())
+            notes = {"encoding": encoding, "shape": values.shape}
+            # A pickle needs permission to load, which TorchRL's checkpoints do not give a shape.
+            if encoding == "pickle" and (marked := _C.to_json_with_tuples(values.tolist())):
+                payload = marked[0].encode()
+                notes.update(encoding="json", tuples=json.loads(marked[1]))
             data = _opaque(np.array(payload))
-            attributes = {ENCODED: json.dumps({"encoding": encoding, "shape": values.shape})}
+            attributes = {ENCODED: json.dumps(notes)}
         array = self.root.create_dataset(location, data=data)
         array.attrs.update(attributes)
         return array

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tensorgrove import _C
 from tensorgrove._stores._backend import (
     Backend,
     Data,
@@ -202,8 +203,8 @@ class Hierarchy(Backend):
             )
         with self._naming("read", path):
             features = leaf.shape[len(rows.source) :] if rows else ()
-            if leaf.dtype is None and self._attribute(array, ENCODED) is not None:
-                whole = _decoded(self._get(array, ()).tobytes(), leaf)
+            if leaf.dtype is None and (notes := self._attribute(array, ENCODED)) is not None:
+                whole = _decoded(self._get(array, ()).tobytes(), leaf, notes.get("tuples"))
                 return whole if rows is None else whole.reshape(-1, *features)[rows.positions]
             if rows is None:
                 values = self._get(array, ())
@@ -355,8 +356,11 @@ def leading(sizes: int | Sequence[int], shape: Shape) -> Shape:
     return tuple(max(1, size) for size in (*given[: len(shape)], *shape[len(given) :]))
 
 
-def _decoded(payload: bytes, leaf: Leaf) -> Data:
-    items = [pickle.loads(payload) if leaf.is_pickled else json.loads(payload)]
+def _decoded(payload: bytes, leaf: Leaf, tuples: list[int] | None) -> Data:
+    if tuples:
+        items = [_C.from_json_with_tuples(payload.decode(), json.dumps(tuples))]
+    else:
+        items = [pickle.loads(payload) if leaf.is_pickled else json.loads(payload)]
     for size in leaf.shape:
         if not all(isinstance(row, list) and len(row) == size for row in items):
             raise ValueError(f"its values do not have the shape {list(leaf.shape)}")

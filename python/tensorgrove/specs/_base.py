@@ -37,7 +37,9 @@ class Spec(Picklable):
         """Lets the size of the dimension `dim` vary from value to value, in place."""
         if not -self.ndim <= dim < self.ndim:
             raise ValueError(f"make_neg_dim: {list(self.shape)} has no dimension {dim}")
-        self.shape = [-1 if at == dim % self.ndim else size for at, size in enumerate(self.shape)]
+        sizes = list(self.shape)
+        sizes[dim] = -1
+        self.shape = torch.Size(sizes)
 
     def index(self, index: torch.Tensor, tensor_to_index: torch.Tensor) -> torch.Tensor:
         """For a spec of choices: the elements of `tensor_to_index` that the value `index` picks.

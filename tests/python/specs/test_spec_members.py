@@ -13,6 +13,7 @@ from tensorgrove.specs import (
     MultiOneHot,
     OneHot,
     Unbounded,
+    consolidate_spec,
 )
 
 
@@ -127,3 +128,15 @@ def test_a_torch_function_is_registered(monkeypatch):
     monkeypatch.setitem(Unbounded.SPEC_HANDLED_FUNCTIONS, torch.zeros_like, None)
     Unbounded.implements_for_spec(torch.zeros_like)(lambda spec: spec.zero())
     assert torch.zeros_like(Categorical(3, (2,))).tolist() == [0, 0]
+
+
+def test_a_slice_runs_backwards():
+    spec = Composite(x=Bounded(0, torch.arange(1.0, 5.0)), shape=(4,))
+    assert spec[:0:-1]["x"].high.tolist() == [4, 3, 2]
+    assert spec[0:2:-1].shape == (0,)
+
+
+def test_a_missing_entry_is_filled_empty_only_where_the_others_differ():
+    members = [Composite(x=Unbounded((2, size))) for size in (3, 4)]
+    filled = consolidate_spec(torch.stack([*members, Composite()]))
+    assert (filled["x"].shape, filled[2]["x"].shape) == ((3, 2, -1), (2, 0))

@@ -430,3 +430,12 @@ def test_other_kinds_of_zarr_store(store):
     zarr.open_group(store.path, mode="w", zarr_format=2)["x"] = np.arange(3)
     store.open(mode="r+")["y"] = torch.ones(3)
     assert (store.open()[1]["x"], store.open()[1]["y"]) == (1, 1)
+
+
+def test_hdf5_keeps_tuples_without_a_pickle(tmp_path):
+    value = {"shape": (2, 3), "parts": [("é", (1.5,)), []]}
+    rows = NonTensorStack(NonTensorData((1, 2)), NonTensorData([3, 4]))
+    td = TensorDict(one=NonTensorData(value), each=rows, batch_size=[2])
+    td.to_h5(tmp_path / "data.h5").close()
+    opened = TensorDict.from_h5(tmp_path / "data.h5")
+    assert (opened["one"], opened[0]["each"], opened[1]["each"]) == (value, (1, 2), [3, 4])
