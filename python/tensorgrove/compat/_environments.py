@@ -105,8 +105,9 @@ for _name, _member in vars(_Helpers).items():
 
 # TorchRL's AsyncEnvPool overrides this one.
 allow_override(EnvBase, "_make_single_env_spec")
-EnvBase._make_single_env_spec = EnvBase._spec_of_one_row
-EnvBase._spec_of_one_row = lambda self, spec: self._make_single_env_spec(spec)  # type: ignore[method-assign]
+_base: Any = EnvBase
+_base._make_single_env_spec = _base._spec_of_one_row
+_base._spec_of_one_row = lambda env, spec: env._make_single_env_spec(spec)
 
 
 @around(OpenSpielWrapper, "_restart")

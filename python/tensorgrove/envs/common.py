@@ -265,7 +265,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
         cls, create_env_fn: Callable[..., EnvBase], *, num_envs: int = 1, **options: Any
     ) -> _late.ParallelEnv:
         """`ParallelEnv(num_envs, create_env_fn, **options)`."""
-        return _late.ParallelEnv(num_envs, create_env_fn, **options)
+        batch: _late.ParallelEnv = _late.ParallelEnv(num_envs, create_env_fn, **options)
+        return batch
 
     def configure_parallel(self, **options: Any) -> Self:
         """Changes the options of a batch, also through transforms. Others have none, and raise."""

@@ -26,6 +26,7 @@ def test_it_plays_as_before(make):
         return env.rollout(3)
 
     env = make()
+    play()  # VMAS begins an episode with the info of the one before
     before = play()
     env.close()
     assert (play() == before).all()

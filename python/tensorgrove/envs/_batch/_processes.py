@@ -21,7 +21,7 @@ from tensorgrove.envs._batch._pools import GRACE_SECONDS, Pool, Settings, Worker
 
 # multiprocessing settles on its default method at the first use of almost anything, such as a lock
 # or a spawn of ours. An instance of our own for that default tells it from a choice of the program.
-_DEFAULT: Any = multiprocessing.context._default_context  # type: ignore[attr-defined]
+_DEFAULT: Any = multiprocessing.context._default_context
 _UNCHOSEN = _DEFAULT._default_context = type(_DEFAULT._default_context)()
 
 

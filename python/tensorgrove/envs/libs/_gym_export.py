@@ -157,7 +157,8 @@ class _Exported:
 
     def render(self) -> Any:
         """What the simulator renders, if it has a `render_mode`."""
-        return self.torchrl_env.render() if self.render_mode else None
+        env: Any = self.torchrl_env
+        return env.render() if self.render_mode else None
 
     def close(self) -> None:
         """Closes our environment."""

@@ -67,18 +67,26 @@ def _renderers(env: Any) -> Iterator[Any]:
         yield getattr(getattr(member, "unwrapped", member), "mujoco_renderer", None)
 
 
+def _start_viewer(renderer: Any) -> None:
+    renderer.render("rgb_array")
+    renderer.viewer.__class__ = _with_own_context(renderer.viewer.__class__)
+    _viewers().add(renderer.viewer)
+
+
 def start_rendering(env: Any) -> None:
     """Makes ready an environment, or the members of a vector that are in this process."""
     for renderer in _renderers(env):
         prepare_rendering(is_mujoco=renderer is not None)
         if renderer is not None and not isinstance(renderer.viewer, _OwnContext):
-            renderer.render("rgb_array")
-            renderer.viewer.__class__ = _with_own_context(renderer.viewer.__class__)
-            _viewers().add(renderer.viewer)
+            _start_viewer(renderer)
 
 
-def forget_viewers(env: Any) -> None:
-    """MuJoCo's renderers keep the viewers that `close` has freed, and would draw with them."""
+def resume_rendering(env: Any) -> None:
+    """Replaces the viewers that `close` has freed, with which MuJoCo's renderers would draw."""
     for renderer in filter(None, _renderers(env)):
+        old, renderer.viewer = renderer.viewer, None
         renderer._viewers.clear()
-        renderer.viewer = None
+        if isinstance(old, _OwnContext):
+            _start_viewer(renderer)
+            # A new camera would look at where the bodies are now.
+            renderer.viewer.cam = old.cam  # type: ignore[attr-defined]

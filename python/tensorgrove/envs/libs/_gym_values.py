@@ -132,7 +132,7 @@ class Codec:
             self._check(tensor)
             tensor = tensor.reshape(self.space.shape)
         if isinstance(spec, OneHot):
-            positions = spec.to_categorical_spec()
+            positions: Any = spec.to_categorical_spec()
             tensor = positions.to_one_hot(tensor.long().reshape(positions.shape))
             data[self._path] = tensor.to(spec.device, spec.dtype)
         else:

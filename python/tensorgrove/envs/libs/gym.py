@@ -38,7 +38,7 @@ from tensorgrove.envs.libs._gym_backend import (
 )
 from tensorgrove.envs.libs._gym_infos import InfoReading
 from tensorgrove.envs.libs._gym_members import is_kind
-from tensorgrove.envs.libs._gym_rendering import forget_viewers, start_rendering
+from tensorgrove.envs.libs._gym_rendering import resume_rendering, start_rendering
 from tensorgrove.envs.libs._gym_vector import VectorSimulator
 from tensorgrove.envs.libs._mujoco._gymnasium import plan_gymnasium
 from tensorgrove.specs import Bounded, Composite, NonTensor, Unbounded
@@ -265,9 +265,7 @@ class GymWrapper(InfoReading):
             if not is_kind(inner, "SyncVectorEnv", "CartPoleVectorEnv"):
                 return False
             inner.closed = False
-        forget_viewers(self._env)
-        if self._options[1] is not None:
-            start_rendering(self._env)
+        resume_rendering(self._env)
         return True
 
     def __getattr__(self, name: str) -> Any:
