@@ -4,7 +4,7 @@
 
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/walk.h"
+#include "tensorgrove/replay/pages.h"
 
 namespace tensorgrove::replay {
 
@@ -62,6 +62,7 @@ int64_t FramePool::store(std::string_view frame) {
   if (free_.empty()) {
     if (std::ssize(uses_) == frames_.size(0))
       fail(ErrorKind::Value, "entry ", stack_.key, " has more frames a row than the stored rows");
+    claim_disk_space(frames_, std::ssize(uses_), std::ssize(uses_) + 1);
     free_.push_back(std::ssize(uses_));
     uses_.push_back(0);
     hashes_.push_back(0);

@@ -102,8 +102,9 @@ void Priorities::catch_up(const Ring& ring) {
 
 void Priorities::set(std::span<const int64_t> positions, std::span<const double> priorities) {
   for (const int64_t position : positions) {
-    __builtin_prefetch(&masses_[position]);
-    __builtin_prefetch(&least_[position]);
+    __builtin_prefetch(&priorities_[position]);
+    masses_.prefetch(position);
+    least_.prefetch(position);
   }
   double last = -1;
   double mass = 0;

@@ -30,6 +30,8 @@ class Gather {
   Gather(const Ring& ring, const Tensor& positions) : ring_(ring), positions_(positions) {}
 
   Tensor take(const Tensor& leaf) {
+    if (!starts_with(leaf.sym_sizes(), ShapeRef(ring_.data.batch_size()).slice(0, ring_.ndim)))
+      fail(ErrorKind::Runtime, "sample: a tensor of the storage was resized");
     if (!router_.direct(leaf) || !leaf.is_contiguous() || leaf.numel() == 0)
       return leaf::take(router_, leaf, selection());
     c10::DimVector sizes(positions_.sizes());
@@ -55,6 +57,7 @@ class Gather {
   void finish() const {
     const std::span<const int64_t> picks = items_of<int64_t>(positions_);
     run_copies(reads_files_ || bytes_ >= kLongCopy, [&] {
+      if (copy_runs(picks)) return;
       for (const auto& [to, from, size] : copies_) {
         leaf::gather_rows(
             to, from,
@@ -70,6 +73,25 @@ class Gather {
     const std::byte* from;
     int64_t size;
   };
+
+  /// Copies consecutive rows, such as a slice's, at once. Returns false if there are few of them.
+  bool copy_runs(std::span<const int64_t> picks) const {
+    c10::SmallVector<size_t, 64> ends;
+    for (size_t end = 1; end <= picks.size(); ++end) {
+      if (end == picks.size() || picks[end] != picks[end - 1] + 1) ends.push_back(end);
+      if (4 * ends.size() > end + 16) return false;
+    }
+    for (const auto& [to, from, size] : copies_) {
+      for (const size_t end : ends) __builtin_prefetch(from + (picks[end - 1] * size));
+    }
+    for (const auto& [to, from, size] : copies_) {
+      for (size_t first = 0; const size_t end : ends) {
+        std::memcpy(to + (first * size), from + (picks[first] * size), (end - first) * size);
+        first = end;
+      }
+    }
+    return true;
+  }
 
   const Ring& ring_;
   const Tensor& positions_;
@@ -151,6 +173,8 @@ class Write {
     }
     if (source.is_tensor() && source.tensor().is_nested())
       fail(ErrorKind::Value, op_, ": entry ", trail, " is jagged. Pad it to one shape first.");
+    if (!starts_with(target.shape(), SymInt(ring_.length)))
+      fail(ErrorKind::Runtime, op_, ": entry ", trail, " of the storage was resized");
     const size_t lead = steps_.count ? 1 : 0;
     const ShapeRef given = source.shape();
     const ShapeRef step = target.shape().slice(1);

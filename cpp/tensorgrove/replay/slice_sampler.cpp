@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/header.h"
 
 namespace tensorgrove::replay {
@@ -227,7 +228,11 @@ std::vector<Item> SliceSampler::describe(const Ring& ring, const Draw& draw,
   if (options_.init_key && rows.contains(*options_.init_key)) mark(*options_.init_key, firsts);
   for (Item& item : Sampler::describe(ring, draw, rows)) info.push_back(std::move(item));
   // As in TorchRL, the index of a slice has a dimension of coordinates even if there is only one.
-  if (ring.ndim == 1) info.back().value = draw.positions.unsqueeze(-1);
+  if (ring.ndim == 1) {
+    c10::DimVector column(sizes);
+    column.push_back(1);
+    info.back().value = leaf::over(draw.positions.storage(), 0, column, at::kLong);
+  }
   return info;
 }
 

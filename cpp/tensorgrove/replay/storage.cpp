@@ -2,7 +2,6 @@
 
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "tensorgrove/core/aten.h"
@@ -14,7 +13,9 @@
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/ops/rebatch.h"
 #include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/replay/pages.h"
 #include "tensorgrove/replay/state.h"
+#include "tensorgrove/replay/unrecorded.h"
 #include "tensorgrove/storage/memmap.h"
 #include "tensorgrove/storage/object_codec.h"
 
@@ -36,27 +37,15 @@ StorageOptions checked(StorageOptions options) {
     fail(ErrorKind::Value, "a storage's ndim must be from 1 to 16, got ", options.ndim);
   if (!options.folder.empty() && options.device && !options.device->is_cpu())
     fail(ErrorKind::Value, "mapped files are on the CPU, but the device is ", *options.device);
+  std::vector<Path> stacks;
+  for (const StackedFrames& frames : options.frames) {
+    for (const Path& key : now_and_next(frames.key)) {
+      if (std::ranges::count(stacks, key) > 0)
+        fail(ErrorKind::Value, "the frames of ", key, " are given twice");
+      stacks.push_back(key);
+    }
+  }
   return options;
-}
-
-/// Private memory that the system does not count until it is written.
-Tensor reserve_memory(c10::IntArrayRef sizes, at::ScalarType dtype) {
-  struct Mapping {
-    void* start;
-    size_t size;
-  };
-  const auto size = static_cast<size_t>(storage::byte_count(sizes, dtype));
-  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED)
-    fail(ErrorKind::Runtime, "cannot reserve ", size, " bytes of addresses for frames");
-  const auto unmap = [](void* context) {
-    const std::unique_ptr<Mapping> mapping(static_cast<Mapping*>(context));
-    munmap(mapping->start, mapping->size);
-  };
-  c10::DataPtr memory(start, new Mapping{.start = start, .size = size}, unmap, at::kCPU);
-  return leaf::over(c10::Storage(c10::Storage::use_byte_size_t(), size, std::move(memory)), 0,
-                    sizes, dtype);
 }
 
 Tensor placeholder(c10::IntArrayRef sizes, at::ScalarType dtype) {
@@ -78,6 +67,7 @@ int64_t lanes_of(ShapeRef batch, size_t first, size_t ndim) {
 Storage::Lock::Lock(const Storage& storage) : storage_(storage) {
   if (storage.holder_.load(std::memory_order_relaxed) == std::this_thread::get_id())
     fail(ErrorKind::Runtime, "a replay buffer cannot be used from inside one of its own calls");
+  prevent_capture();
   if (!storage.mutex_.try_lock()) storage::codec().blocking([&] { storage.mutex_.lock(); });
   storage.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
@@ -192,18 +182,32 @@ void Storage::check_own_process(const char* op) const {
   }
 }
 
+void Storage::claim_steps(const Ring& ring, int64_t end) {
+  if (options_.folder.empty() || std::min(end, ring.length) <= claimed_) return;
+  // Somewhat ahead, so that few writes call the system.
+  end = std::min(end + std::min<int64_t>(claimed_ / 8, 256), ring.length);
+  for (const Tensor& tensor : tensors_of(ring.data)) claim_disk_space(tensor, claimed_, end);
+  claimed_ = end;
+}
+
 void Storage::recount_frames() {
   for (FramePool& pool : pools_) pool.recount(ring_);
 }
 
 void Storage::write(const char* op, int64_t first, Steps steps) {
   check_own_process(op);
-  if (ring_.data.defined() && pools_.empty()) return write_steps(op, ring_, first, steps);
-  Ring ring = shaped_for(op, steps);
   const int64_t count = steps.count.value_or(1);
+  if (!ring_.data.defined()) {
+    claimed_ = 0;
+  } else if (pools_.empty()) {
+    claim_steps(ring_, first + count);
+    return write_steps(op, ring_, first, steps);
+  }
+  Ring ring = shaped_for(op, steps);
   try {
     if (!pools_.empty()) steps.data = packed(op, steps.data, count * ring.lanes, ring.capacity());
     if (!ring.data.defined()) ring.data = allocate(op, ring, steps);
+    claim_steps(ring, first + count);
     // Unless the ring is full, the write is at its end, and replaces rows only after it wraps.
     const Tensor replaced =
         ring.filled == ring.length
@@ -332,8 +336,8 @@ void Storage::load_state(const TensorDict& state, c10::ArrayRef<Key> skipped) {
       if (rows.contains(each)) pool.positions_of("frames", rows.tensor(each));
     }
   }
-  // Stacks of frames are made a few steps at a time. Only the first write can fail, since the
-  // later ones have the same keys, shapes and dtypes.
+  // Stacks of frames are made a few steps at a time. All have the keys, shapes and dtypes of the
+  // first, so only a full disk can stop a later write. The rows before it are then kept.
   const int64_t stride = pools.empty() && pools_.empty() ? filled : (256 / shape.lanes) + 1;
   for (int64_t first = 0; first < filled; first += stride) {
     const int64_t count = std::min(stride, filled - first);
@@ -341,13 +345,14 @@ void Storage::load_state(const TensorDict& state, c10::ArrayRef<Key> skipped) {
     for (const auto& [key, frames] : pools)
       unpack(part, key, integer_in(state, Path("frame_dims") / key, -64, -1), frames.tensor());
     write("load", first, {.data = part, .count = count, .skipped = skipped, .casts = false});
+    if (first == 0) ++ring_.epoch;
     ring_.filled = first + count;
+    ring_.cursor = ring_.filled % ring_.length;
+    size_ = ring_.size();
     if (first == 0) recount_frames();
   }
-  ring_.cursor = is_in_order ? filled % ring_.length : cursor;
-  ++ring_.epoch;
+  if (!is_in_order) ring_.cursor = cursor;
   write_count_ = write_count;
-  size_ = ring_.size();
 }
 
 }  // namespace tensorgrove::replay

@@ -79,6 +79,7 @@ class Storage {
   TensorDict packed(const char* op, const TensorDict& data, int64_t rows, int64_t capacity);
   void write(const char* op, int64_t first, Steps steps);
   void check_own_process(const char* op) const;
+  void claim_steps(const Ring& ring, int64_t end);
   void recount_frames();
 
   int64_t id_;
@@ -87,6 +88,8 @@ class Storage {
   std::vector<FramePool> pools_;
   std::atomic<int64_t> size_ = 0;
   int64_t write_count_ = 0;
+  /// The steps of mapped files that have their room on the disk.
+  int64_t claimed_ = 0;
   int process_ = 0;
   mutable std::mutex mutex_;
   mutable std::atomic<std::thread::id> holder_;

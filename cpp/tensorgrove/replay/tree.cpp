@@ -89,10 +89,7 @@ void Tree::find(std::span<double> masses, std::span<int64_t> leaves) const {
       }
       masses[i] -= before[child];
       leaves[i] = (leaves[i] * kWidth) + child;
-      if (level == 0) continue;
-      const double* below = levels_[level - 1][leaves[i]].values.data();
-      __builtin_prefetch(below);
-      __builtin_prefetch(below + (kWidth / 2));
+      if (level > 0) prefetch(levels_[level - 1][leaves[i]]);
     }
   }
 }

@@ -24,6 +24,8 @@ class Tree {
   double operator[](int64_t leaf) const { return levels_[0][leaf / kWidth].values[leaf % kWidth]; }
   void update(std::span<const int64_t> leaves);
   void update_all();
+  /// Starts to load what a change of this leaf reads.
+  void prefetch(int64_t leaf) const { prefetch(levels_[0][leaf / kWidth]); }
 
   /// For each mass, the leaf at which the running sum passes it. That is never a leaf of zero. The
   /// root must be positive. The masses are used up.
@@ -34,6 +36,10 @@ class Tree {
   struct alignas(64) Children {
     std::array<double, kWidth> values;
   };
+  static void prefetch(const Children& children) {
+    __builtin_prefetch(children.values.data());
+    __builtin_prefetch(&children.values[kWidth / 2]);
+  }
   double combined(const Children& children) const;
 
   Kind kind_;

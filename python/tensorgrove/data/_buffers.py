@@ -167,13 +167,13 @@ class ReplayBuffer(_C.ReplayBuffer):
             data = from_rows(stack([as_rows(step, lanes) for step in data], self.dim_extend))
         return self._as_rows(data, max(lanes, self.dim_extend) + 1)
 
-    def _after_sample(self, rows: Any) -> Any:
+    def _after_sample(self, rows: Any, *, collates: bool = True) -> Any:
         info = {}
         if self._priority_key is not None and isinstance(rows, TensorDict):
             info = {key: rows[key] for key in ("index", "priority_weight") if key in rows}
         size = rows.batch_size
         data = from_rows(rows)
-        if self._collate_fn is not None:
+        if collates and self._collate_fn is not None:
             data = self._collate_fn(data)
         for function in self._chain.steps(writes=False):
             data = function(data)
@@ -191,20 +191,17 @@ class ReplayBuffer(_C.ReplayBuffer):
             if is_last:
                 return
 
-    def _along_time(self, index: Any) -> Any:
-        return index if isinstance(index, tuple) else (*[slice(None)] * self.dim_extend, index)
-
     def __getitem__(self, index: Any) -> Any:
         if _is_key(index):
             is_stored = not self._hooks_samples and self._priority_key is not None
             return (self._get(..., [index]) if is_stored else self[...])[index]
-        return self._after_sample(self._get(self._along_time(index), []))
+        return self._after_sample(self._get(index, []), collates=not isinstance(index, int))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if _is_key(index):
             self._set(..., TensorDict({index: value}))
         elif (rows := self._as_rows(value, 0)) is not None:
-            self._set(self._along_time(index), rows)
+            self._set(index, rows)
 
     def update_priority(self, index: Any, priority: Any) -> None:
         """Gives the rows at `index` a `priority`: one number for all, or one or more for each.

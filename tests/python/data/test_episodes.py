@@ -273,10 +273,10 @@ def test_frames_are_stored_once_and_come_back_exactly(kind, padding, dim, ndim):
             each.extend(batch if ndim == 2 else batch.reshape(-1))
         assert (buffer.sample(20) == plain.sample(20)).all()
     for each in (buffer, plain):
-        each[3] = plain[9].clone()
+        each[..., 3] = plain[..., 9].clone()
         each.append_transform(MultiStepTransform(3, 0.9))
     with pytest.raises(KeyError, match="lacks"):
-        buffer.extend(plain[:4].exclude(("next", "done")).apply(torch.zeros_like))
+        buffer.extend(plain[..., :4].exclude(("next", "done")).apply(torch.zeros_like))
     assert (buffer[:] == plain[:]).all()
     assert (buffer.sample(20)["next", "pixels"] == plain.sample(20)["next", "pixels"]).all()
 
@@ -289,6 +289,8 @@ def test_stacks_that_share_no_frame_are_exact_too():
         assert (buffer[:] == rows).all()
     with pytest.raises(ValueError, match="not 2 frames along dimension -1"):
         buffer.extend(rows.set("x", torch.rand(5, 7)))
+    with pytest.raises(ValueError, match="given twice"):
+        LazyTensorStorage(5, frames=[StackedFrames(key, 2, -1) for key in ("x", ("next", "x"))])
 
 
 class MallocInfo(ctypes.Structure):

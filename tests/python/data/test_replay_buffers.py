@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from support.replay import assert_whole, numbered, seeded
-from tensorgrove import NonTensorStack, TensorClass, TensorDict, data, envs, lazy_stack
+from tensorgrove import NonTensorStack, TensorClass, TensorDict, data, envs, lazy_stack, nn
 from tensorgrove.data import (
     LazyMemmapStorage,
     LazyTensorStorage,
@@ -78,7 +78,7 @@ def test_environments_side_by_side():
     assert buffer.add(numbered(6, 3)).tolist() == [[2, 0], [2, 1], [2, 2]]
     buffer.extend([numbered(9, 3), numbered(12, 3)])
     assert buffer["id"].tolist() == [[12, 1, 6, 9], [13, 3, 7, 10], [14, 5, 8, 11]]
-    assert buffer[1]["id"].tolist() == [1, 3, 5]
+    assert buffer[1]["id"].tolist() == [13, 3, 7, 10]
     batch = buffer.sample(50)
     time, env = batch["index"].unbind(-1)
     assert torch.equal(batch["id"], buffer["id"][env, time])
@@ -178,6 +178,48 @@ def test_existing_data_is_the_storage():
     assert rows["id"].tolist() == [[7, 8], [1, 4], [2, 5]]
     batch = buffer.sample(20)
     assert torch.equal(batch["id"], rows["id"][batch["index"].unbind(-1)])
+
+
+def test_a_resized_tensor_is_refused():
+    rows = numbered(0, 4)
+    buffer = ReplayBuffer(storage=TensorStorage(rows))
+    rows["id"].resize_(400)
+    for call in (lambda: buffer.sample(9), lambda: buffer.extend(numbered(0, 2))):
+        with pytest.raises(RuntimeError, match="was resized"):
+            call()
+
+
+def test_an_entry_is_set_in_place():
+    buffer = buffer_of(9)
+    buffer.extend(numbered(0, 3))
+    buffer["id"] = torch.tensor([5, 6, 7])
+    buffer[1:] = TensorDict(id=[1, 2], batch_size=2)
+    assert buffer["id"].tolist() == [5, 1, 2]
+    with pytest.raises(KeyError, match="other"):
+        buffer["other"] = torch.zeros(3)
+
+
+def test_samples_are_on_the_storages_device():
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(9, device="meta"))
+    buffer.extend(numbered(0, 3))
+    assert all(leaf.is_meta for leaf in buffer.sample(2).values(True, True))
+
+
+def test_a_captured_function_that_uses_a_buffer_stays_eager():
+    def steps(wrap):
+        buffer = data.TensorDictPrioritizedReplayBuffer(alpha=1, beta=1, generator=seeded())
+        buffer.extend(numbered(0, 50))
+
+        def step(scale):
+            batch = buffer.sample(4)
+            buffer.update_priority(batch["index"], batch["id"] * scale)
+            return batch["id"] * scale
+
+        step = wrap(step)
+        with torch.no_grad():
+            return torch.stack([step(torch.tensor(2.0)) for _ in range(12)])
+
+    assert torch.equal(steps(nn.capture), steps(lambda step: step))
 
 
 def test_tensors_and_their_dicts_and_tuples():
@@ -312,6 +354,16 @@ def test_mapped_files_take_room_only_for_what_is_written(tmp_path):
     with pytest.raises(ValueError, match="has other files"):
         LazyMemmapStorage(4, scratch_dir=tmp_path, auto_cleanup=True)
     (tmp_path / "x.memmap").unlink()
+
+
+def test_a_file_without_room_is_an_error(tmp_path):
+    buffer = ReplayBuffer(storage=LazyMemmapStorage(99, scratch_dir=tmp_path))
+    buffer.add(row := TensorDict(x=torch.ones(4096)))
+    # The pages of a file that is cut short fail as those on a full disk do.
+    os.truncate(tmp_path / "x.memmap", 4 * 4096)
+    with pytest.raises(OSError, match=r"No space left.*x\.memmap"):
+        buffer.add(row)
+    assert len(buffer) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork.*")
