@@ -38,8 +38,7 @@ class ForeignSlices {
     if (size > capacity || cursor < 0 || cursor >= length) return false;
     const int64_t lanes = capacity / length;
     if ((size < capacity && size != cursor * lanes) || has_lazy(data)) return false;
-    std::vector<Value> signs;
-    for (const Path& key : signs_) signs.push_back(data.get(key));
+    std::vector<Value> signs = c10::fmap(signs_, [&](const Path& key) { return data.get(key); });
     if (!std::ranges::all_of(signs, [&](const Value& sign) {
           return sign.is_tensor() && sign.tensor().numel() == capacity;
         }))

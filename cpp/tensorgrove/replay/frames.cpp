@@ -53,11 +53,11 @@ void FramePool::pack(const char* op, const TensorDict& steps, int64_t rows, int6
 int64_t FramePool::store(std::string_view frame) {
   auto* const start = static_cast<char*>(frames_.mutable_data_ptr());
   const size_t hash = std::hash<std::string_view>()(frame);
-  if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
-    if (frame == std::string_view(start + (found->second * frame.size()), frame.size())) {
-      ++uses_[found->second];
-      return found->second;
-    }
+  if (const auto found = by_hash_.find(hash);
+      found != by_hash_.end() &&
+      frame == std::string_view(start + (found->second * frame.size()), frame.size())) {
+    ++uses_[found->second];
+    return found->second;
   }
   if (free_.empty()) {
     if (std::ssize(uses_) == frames_.size(0))

@@ -55,7 +55,7 @@ double Priorities::default_priority() const {
 Tensor Priorities::checked(const char* op, const Tensor& given, c10::IntArrayRef rows) const {
   const int64_t count = c10::multiply_integers(rows);
   if (given.is_complex()) fail(ErrorKind::Type, op, ": a priority is complex");
-  const Tensor values = readable(op, given, at::kDouble);
+  Tensor values = readable(op, given, at::kDouble);
   check_priorities(op, items_of<double>(values));
   if (values.numel() == count) return values;
   if (values.numel() == 1) return values.reshape({1}).expand({count}).contiguous();

@@ -250,7 +250,7 @@ void ReplayBuffer::load_state(const TensorDict& state) {
   if (batch_size > 0) options_.batch_size = batch_size;
   if (saved && options_.generator)
     set_generator_state(*options_.generator, generator_state(*saved));
-  if (!options_.generator) options_.generator = saved;
+  if (!options_.generator) options_.generator = std::move(saved);
 }
 
 void ReplayBuffer::save(const std::filesystem::path& path, const TensorDict& extra) {

@@ -17,7 +17,7 @@ namespace tensorgrove::replay {
 namespace {
 
 /// From this many bytes on, a copy takes long enough to let other threads run.
-constexpr int64_t kLongCopy = int64_t{512} << 10U;
+constexpr int64_t kLongCopy = int64_t{512} * 1024;
 
 void run_copies(bool is_long, c10::function_ref<void()> copies) {
   if (is_long) return storage::codec().blocking(copies);

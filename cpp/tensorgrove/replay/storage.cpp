@@ -23,7 +23,7 @@ namespace tensorgrove::replay {
 namespace {
 
 /// It keeps sums of positions and counters far from overflow.
-constexpr int64_t kMostRows = int64_t{1} << 48U;
+constexpr int64_t kMostRows = uint64_t{1} << 48U;
 
 int64_t new_id() {
   static std::atomic<int64_t> last = 0;
@@ -145,12 +145,12 @@ TensorDict Storage::allocate(const char* op, const Ring& ring, const Steps& step
     return ObjectArray(array.front(), sizes).listing(DimSet::first(sizes.size()));
   };
   const Shape length{ring.length};
-  const TensorDict rows = rebuild(model, {.op = op,
-                                          .tensor = on_tensor,
-                                          .objects = on_text,
-                                          .rank = lead,
-                                          .batch = length,
-                                          .device = options_.device});
+  TensorDict rows = rebuild(model, {.op = op,
+                                    .tensor = on_tensor,
+                                    .objects = on_text,
+                                    .rank = lead,
+                                    .batch = length,
+                                    .device = options_.device});
   if (options_.folder.empty()) return rows;
   // Text in a folder is one file for all rows, which every write would have to replace.
   return update(rows,
@@ -213,8 +213,8 @@ void Storage::write(const char* op, int64_t first, Steps steps) {
         ring.filled == ring.length
             ? ring.positions(first, count)
             : ring.positions(0, std::clamp<int64_t>(first + count - ring.length, 0, ring.filled));
-    std::vector<std::vector<int64_t>> slots;
-    for (const FramePool& pool : pools_) slots.push_back(pool.slots_at(ring, replaced));
+    const auto slots =
+        c10::fmap(pools_, [&](const FramePool& pool) { return pool.slots_at(ring, replaced); });
     write_steps(op, ring, first, steps);
     for (size_t at = 0; at < pools_.size(); ++at) pools_[at].release(slots[at]);
   } catch (...) {
@@ -282,11 +282,11 @@ void Storage::clear(bool clears_write_count) {
 }
 
 TensorDict Storage::state() const {
-  const TensorDict state = make_tensordict({{"ndim", saved_integer(options_.ndim)},
-                                            {"length", saved_integer(ring_.length)},
-                                            {"cursor", saved_integer(ring_.cursor)},
-                                            {"write_count", saved_integer(write_count_)}},
-                                           {});
+  TensorDict state = make_tensordict({{"ndim", saved_integer(options_.ndim)},
+                                      {"length", saved_integer(ring_.length)},
+                                      {"cursor", saved_integer(ring_.cursor)},
+                                      {"write_count", saved_integer(write_count_)}},
+                                     {});
   if (ring_.filled == 0) return state;
   tensorgrove::set(state, "rows", copy(narrow(ring_.data, 0, 0, ring_.filled)));
   for (const FramePool& pool : pools_) {

@@ -82,7 +82,7 @@ TensorDict read_priorities(const fs::path& folder, int64_t size) {
 
 TensorDict read_sampler(const fs::path& folder, int64_t size) {
   if (fs::exists(folder / "sampler_metadata.json")) return read_priorities(folder, size);
-  const TensorDict state = make_node({});
+  TensorDict state = make_node({});
   if (!fs::exists(folder / storage::kMeta)) return state;
   const TensorDict pass = storage::load(folder, {.mode = MapMode::Private});
   if (pass.get("_sample_list").is_tensor() && integer_in(pass, "len_storage", 0, INT64_MAX) == size)
@@ -97,11 +97,11 @@ TensorDict read_state(const fs::path& path, int64_t ndim, bool allow_pickle) {
   const auto count_in = [](const Json& meta, const char* name) {
     return saved_integer(meta.get(name).is_null() ? 0 : meta.at(name).count());
   };
-  const TensorDict state = make_tensordict({{"replay_version", saved_integer(kStateVersion)},
-                                            {"ndim", saved_integer(ndim)},
-                                            {"batch_size", count_in(buffer, "batch_size")},
-                                            {"write_count", count_in(writer, "write_count")}},
-                                           {});
+  TensorDict state = make_tensordict({{"replay_version", saved_integer(kStateVersion)},
+                                      {"ndim", saved_integer(ndim)},
+                                      {"batch_size", count_in(buffer, "batch_size")},
+                                      {"write_count", count_in(writer, "write_count")}},
+                                     {});
   if (fs::exists(path / "rng_state")) {
     const TensorDict saved = storage::load(path / "rng_state", {.mode = MapMode::Private});
     set(state, "generator", saved.tensor("rng_state"));

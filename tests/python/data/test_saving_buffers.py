@@ -101,6 +101,16 @@ def prioritised(first):
     return buffer
 
 
+def test_a_save_of_the_first_version_opens():
+    buffer = made("everything")
+    buffer.loads(Path(__file__).parents[2] / "formats/v1/replay_buffer.tdz")
+    expected, source = made("everything"), Environments(3, 0)
+    expected.set_rng(seeded())
+    use(expected, source, 4)
+    assert (buffer[:] == expected[:]).all()
+    assert (draws(buffer) == draws(expected)).all()
+
+
 def test_a_save_is_not_changed_by_later_writes(tmp_path):
     buffer = TensorDictReplayBuffer(storage=LazyMemmapStorage(4, scratch_dir=tmp_path / "files"))
     buffer.extend(numbered(0, 4))
