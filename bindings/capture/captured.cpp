@@ -1,6 +1,7 @@
 #include "capture/bind.h"
 #include "capture/inspector.h"
 #include "capture/pattern.h"
+#include "tensorgrove/capture/graph.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -35,7 +36,7 @@ class CapturedCall final : public PythonInspector {
         cache.call([this](c10::ArrayRef<Value> values) { return call(values); }, values_, *this);
     if (outcome.replayed) {
       ++replays;
-      const capture::Guard& guard = *capture::Cache::guard_of(*outcome.replayed);
+      const capture::Guard& guard = *outcome.replayed->guard;
       return static_cast<const CallGuard&>(guard).result.filled(outcome.results);
     }
     return result_.is_valid() ? result_ : result_pattern_.filled(outcome.results);

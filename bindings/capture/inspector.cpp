@@ -15,6 +15,11 @@ nb::object admission(const char* name) {
   return module.attr(name);
 }
 
+nb::handle rate_key() {
+  static const nb::handle key = interned("lr");
+  return key;
+}
+
 nb::object globals_of(PyFrameObject* frame) {
 #if PY_VERSION_HEX >= 0x030B0000
   return nb::steal(PyFrame_GetGlobals(frame));
@@ -42,12 +47,21 @@ void PythonInspector::note(PyFrameObject* frame, int event, PyObject* argument) 
     if (event == PyTrace_RETURN && frame == importing_) importing_ = nullptr;
   } else if (event == PyTrace_CALL) {
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    const auto is_named = [&](const char* name) {
+      return PyUnicode_CompareWithASCIIString(reinterpret_cast<PyCodeObject*>(code.ptr())->co_name,
+                                              name) == 0;
+    };
     // An import runs a module's code once, and is no part of later calls.
-    if (PyUnicode_CompareWithASCIIString(reinterpret_cast<PyCodeObject*>(code.ptr())->co_name,
-                                         "_find_and_load") == 0) {
+    if (is_named("_find_and_load")) {
       importing_ = frame;
-    } else if (seen_[is_vouched_].insert(code.ptr()).second)
+      return;
+    }
+    if (seen_[is_vouched_].insert(code.ptr()).second)
       nb::borrow<nb::list>(ran_).append(nb::make_tuple(code, globals_of(frame), is_vouched_));
+    if (is_named("step")) {
+      const nb::object locals = nb::handle(reinterpret_cast<PyObject*>(frame)).attr("f_locals");
+      nb::borrow<nb::list>(stepped_).append(locals.attr("get")("self"));
+    }
   } else if (event == PyTrace_C_CALL && PyCFunction_Check(argument)) {
     // A method is bound anew for each call, so it is known by its definition.
     if (seen_[0].insert(reinterpret_cast<PyCFunctionObject*>(argument)->m_ml).second)
@@ -64,6 +78,9 @@ std::string PythonInspector::inspect(c10::function_ref<void()> call) {
   const nb::object review = admission("review_code");
   ran_ = nb::list();
   called_ = nb::list();
+  stepped_ = nb::list();
+  groups_.clear();
+  group_dicts_.clear();
   seen_ = {};
   {
     // Finalizers and the collector's callbacks would look like a part of the call.
@@ -82,6 +99,23 @@ std::string PythonInspector::inspect(c10::function_ref<void()> call) {
   return as_string(review(ran_, std::exchange(called_, {})));
 }
 
+std::span<capture::AdamGroup> PythonInspector::adam_groups() {
+  if (nb::len(stepped_) == 0) return {};
+  for (const nb::handle found :
+       admission("adam_groups")(std::exchange(stepped_, nb::list()), ran_)) {
+    // The recording's guard keeps the dict alive, and checks that the rate is a float.
+    const nb::handle dict = group_dicts_.emplace_back(found[0]);
+    capture::AdamGroup& group = groups_.emplace_back(capture::AdamGroup{
+        .beta1 = nb::cast<double>(found[2]),
+        .beta2 = nb::cast<double>(found[3]),
+        .decay = nb::cast<double>(found[4]),
+        .rate = [dict] { return PyFloat_AS_DOUBLE(find_in_dict(dict, rate_key()).ptr()); }});
+    for (const nb::handle pair : found[1])
+      group.parameters.push_back({as_tensor(pair[0]), as_tensor(pair[1])});
+  }
+  return groups_;
+}
+
 nb::object PythonInspector::run_vouched(c10::ArrayRef<nb::object> roots,
                                         c10::function_ref<nb::object()> call) {
   roots_.insert(roots_.end(), roots.begin(), roots.end());
@@ -94,6 +128,10 @@ void PythonInspector::watch(StateGuard& guard, std::string& refusal) {
   const nb::tuple found(admission("state_read_by")(ran_));
   const nb::object names = found[0];
   StateGuard::Walk walk(guard, names);
+  for (size_t at = 0; at < groups_.size(); ++at) {
+    if (groups_[at].is_followed) walk.add_but_entry(group_dicts_[at], rate_key());
+    walk.add(group_dicts_[at]);
+  }
   for (const nb::handle pair : found[1]) walk.add_entries(pair[0], pair[1]);
   for (const nb::handle setting : found[2]) walk.add(setting);
   for (const nb::object& root : std::exchange(roots_, {})) walk.add(root);

@@ -14,6 +14,7 @@ class PythonInspector : public capture::Inspector {
   PythonInspector(nb::handle root, bool is_vouched) : root_(root), is_vouched_(is_vouched) {}
 
   std::string inspect(c10::function_ref<void()> call) override;
+  std::span<capture::AdamGroup> adam_groups() override;
   std::shared_ptr<const capture::Guard> guard(std::string& refusal) override;
   void yield() override { const nb::gil_scoped_release released; }
 
@@ -37,6 +38,11 @@ class PythonInspector : public capture::Inspector {
   bool is_vouched_;
   /// Lists of (code, globals, is_vouched), and of compiled functions, with no repeats.
   nb::object ran_, called_;
+  /// A list of the objects whose method `step` ran.
+  nb::object stepped_;
+  /// What `adam_groups` has found, and the dict behind each group.
+  std::vector<capture::AdamGroup> groups_;
+  std::vector<nb::object> group_dicts_;
   std::array<std::unordered_set<const void*>, 2> seen_;
   /// The frame of the import that is under way, or null.
   const PyFrameObject* importing_ = nullptr;

@@ -83,6 +83,14 @@ void StateGuard::Walk::add_entries(nb::handle dict, nb::handle names) {
   }
 }
 
+void StateGuard::Walk::add_but_entry(nb::handle dict, nb::handle key) {
+  seen_.insert(dict.ptr());
+  guard_.settings_.push_back({nb::borrow(dict), key, PyDict_GET_SIZE(dict.ptr())});
+  nb::list others(dict);
+  others.attr("remove")(key);
+  add_entries(dict, others);
+}
+
 void StateGuard::Walk::reach(nb::handle object) {
   PyObject* own = object.ptr();
   if (own == nullptr || own == Py_None || PyBool_Check(own) || PyLong_CheckExact(own) ||
@@ -104,8 +112,7 @@ void StateGuard::Walk::enter(nb::handle object) {
       for (const nb::handle item : object) reach(item);
     }
   } else if (is_tensor(object)) {
-    const Tensor& tensor = as_tensor(object);
-    if (tensor.layout() == at::kStrided && !tensor.is_nested()) guard_.tensors_.add(tensor);
+    enter_tensor(object);
   } else if (PyType_Check(own)) {
     enter_class(object);
   } else if (PyModule_Check(own)) {
@@ -126,6 +133,20 @@ void StateGuard::Walk::enter(nb::handle object) {
   } else if (!is_recordings(object)) {
     enter_instance(object);
   }
+}
+
+void StateGuard::Walk::enter_tensor(nb::handle object) {
+  const Tensor& tensor = as_tensor(object);
+  if (tensor.layout() == at::kStrided && !tensor.is_nested()) guard_.tensors_.add(tensor);
+  // Its hooks matter only if torch's Python code has called the autograd engine.
+  static const nb::handle engine = interned("run_backward");
+  if (!tensor.requires_grad() || names_.is_none() || !PySet_Contains(names_.ptr(), engine.ptr()))
+    return;
+  static const std::array hooks{interned("_backward_hooks"),
+                                interned("_post_accumulate_grad_hooks")};
+  for (const nb::handle name : hooks)
+    reach(guard_.attributes_.emplace_back(Attribute{nb::borrow(object), name, object.attr(name)})
+              .value);
 }
 
 void StateGuard::Walk::enter_class(nb::handle cls) {
@@ -207,9 +228,17 @@ bool StateGuard::holds() const {
     return own.spec->shape() == own.shape &&
            std::ranges::equal(tensors_of(*own.spec), own.tensors, &Tensor::is_same);
   };
+  const auto has_float = [](const Settings& own) {
+    const nb::object value = find_in_dict(own.dict, own.key);
+    return PyDict_GET_SIZE(own.dict.ptr()) == own.size && value && PyFloat_Check(value.ptr());
+  };
   return thread_ == PyThread_get_thread_ident() && snapshot_.is_current() && tensors_.holds() &&
          containers_.holds() && all_of(instances_, is_same_instance) &&
          all_of(holders_, has_same_items) && all_of(specs_, is_same_spec) &&
+         all_of(settings_, has_float) &&
+         all_of(
+             attributes_,
+             [](const Attribute& own) { return nb::getattr(own.owner, own.name).is(own.value); }) &&
          all_of(variables_,
                 [](const Variable& own) { return value_of(own.variable).is(own.value); }) &&
          all_of(arrays_, [](const Array& own) { return bytes_of(own.view) == own.bytes; });
@@ -232,6 +261,11 @@ void StateGuard::visit(Visitor visitor) const {
     report(own.variable);
     report(own.value);
   }
+  for (const Attribute& own : attributes_) {
+    report(own.owner);
+    report(own.value);
+  }
+  for (const Settings& own : settings_) report(own.dict);
   for (const Leaf& own : specs_) own.spec->visit_as_child(visitor);
 }
 

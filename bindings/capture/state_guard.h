@@ -21,6 +21,8 @@ class StateGuard : public capture::Guard {
     void add(nb::handle root);
     /// Adds the global variables that are among `names`.
     void add_entries(nb::handle dict, nb::handle names);
+    /// Adds a dict that it has not met, whose value for `key` may be any float.
+    void add_but_entry(nb::handle dict, nb::handle key);
 
     /// The callables that it has met and that run no Python code of their own.
     nb::list callables;
@@ -32,6 +34,7 @@ class StateGuard : public capture::Guard {
    private:
     void reach(nb::handle object);
     void enter(nb::handle object);
+    void enter_tensor(nb::handle object);
     void enter_class(nb::handle cls);
     void enter_instance(nb::handle object);
     void enter_spec(const Ref<Spec>& spec);
@@ -46,6 +49,7 @@ class StateGuard : public capture::Guard {
   };
 
   bool holds() const override;
+  std::vector<Tensor> tensors() const override { return tensors_.tensors(); }
   void visit(Visitor visitor) const override;
 
  private:
@@ -60,6 +64,17 @@ class StateGuard : public capture::Guard {
   };
   struct Variable {
     nb::object variable, value;
+  };
+  struct Attribute {
+    nb::object owner;
+    nb::handle name;
+    nb::object value;
+  };
+  /// A dict with an entry that may be any float.
+  struct Settings {
+    nb::object dict;
+    nb::handle key;
+    Py_ssize_t size;
   };
   struct Array {
     nb::object view;
@@ -78,6 +93,8 @@ class StateGuard : public capture::Guard {
   std::vector<Instance> instances_;
   std::vector<Holder> holders_;
   std::vector<Variable> variables_;
+  std::vector<Attribute> attributes_;
+  std::vector<Settings> settings_;
   std::vector<Array> arrays_;
   std::vector<Leaf> specs_;
 };

@@ -42,8 +42,6 @@ Cache::Cache(Trust trust) : trust_(trust) {}
 
 Cache::~Cache() = default;
 
-const Guard* Cache::guard_of(const Graph& graph) { return graph.guard.get(); }
-
 void Cache::visit(Visitor visitor) const {
   for (const Family& family : families_) {
     for (const std::shared_ptr<Graph>& graph : family.graphs) {
@@ -110,20 +108,21 @@ std::optional<Cache::Outcome> Cache::try_graph(const std::shared_ptr<Graph>& gra
   const auto is_current = [&] {
     return graph->tape.is_current() && (!graph->guard || inspector.accepts(*graph->guard));
   };
-  if (!is_current() || !graph->can_copy(arguments.tensors)) return std::nullopt;
+  if (!graph->gradients.holds() || !is_current()) return std::nullopt;
+  const Gradients::Tensors inputs = graph->gradients.inputs(arguments.tensors);
+  if (!graph->can_copy(inputs)) return std::nullopt;
   const bool is_vouched = trust_ == Trust::Vouched;
   // A value that the function took from an input unseen would look right on the same input.
-  const bool is_new =
-      is_vouched && !graph->has_checked_other_inputs && !graph->has_seen(arguments.tensors);
+  const bool is_new = is_vouched && !graph->has_checked_other_inputs && !graph->has_seen(inputs);
   ++graph->misses;
   if (!is_new && graph->checks >= (is_vouched ? 2 : 1)) {
-    std::optional<Values> results = graph->replay(arguments);
+    std::optional<Values> results = graph->replay(arguments, inputs);
     if (!results) return std::nullopt;
     graph->misses = 0;
     ++graph->replays;
     return Outcome{*std::move(results), graph};
   }
-  std::optional<Graph::Checked> checked = graph->check(function, arguments);
+  std::optional<Graph::Checked> checked = graph->check(function, arguments, inputs);
   if (!checked) return std::nullopt;
   graph->misses = 0;
   ++graph->checks;
@@ -152,6 +151,9 @@ Values Cache::warm_up(Family& family, const Function& function, const Arguments&
   has_given_up_ = arguments.were_reshaped();
   if (objection.empty())
     objection = has_given_up_ ? "it reshapes or locks an input in place" : frame.obstacle();
+  if (objection.empty() && trust_ == Trust::Vouched) {
+    if (const auto guard = inspector.guard(objection)) parameters_.add(guard->tensors());
+  }
   if (!objection.empty()) refuse(family, std::move(objection));
   return std::move(frame.results);
 }
@@ -160,9 +162,10 @@ Values Cache::record(Family& family, const Function& function, const Arguments& 
                      Inspector& inspector) {
   if (const auto last = family.last_recorded.lock(); last && last->replays >= kUsefulReplays)
     family.attempts = 0;
-  Graph::Recorded recorded = Graph::record(function, arguments, inspector);
+  Graph::Recorded recorded = Graph::record(function, arguments, inspector,
+                                           trust_ == Trust::Vouched ? &parameters_ : nullptr);
   family.last_recorded = recorded.graph;
-  if (!recorded.graph) {
+  if (!recorded.refusal.empty()) {
     refuse(family, std::move(recorded.refusal));
     return std::move(recorded.results);
   }
@@ -171,7 +174,7 @@ Values Cache::record(Family& family, const Function& function, const Arguments& 
     family.refusal =
         "a value that it branches on, an attribute or a tensor's address keeps changing";
   }
-  family.graphs.insert(family.graphs.begin(), std::move(recorded.graph));
+  if (recorded.graph) family.graphs.insert(family.graphs.begin(), std::move(recorded.graph));
   if (family.graphs.size() > kMostGraphs) {
     const std::shared_ptr<Graph> oldest = std::move(family.graphs.back());
     family.graphs.pop_back();

@@ -4,8 +4,11 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <span>
 
+#include "tensorgrove/capture/adam.h"
 #include "tensorgrove/capture/frame.h"
+#include "tensorgrove/capture/gradients.h"
 #include "tensorgrove/capture/guards.h"
 
 namespace tensorgrove::capture {
@@ -26,6 +29,9 @@ class Inspector {
     call();
     return {};
   }
+  /// The groups of the Adam optimisers that the latest inspected call has stepped. `guard` leaves
+  /// out the learning rates of those that are followed by then.
+  virtual std::span<AdamGroup> adam_groups() { return {}; }
   /// A guard on the state that the latest inspected call could read. It may be null, and sets
   /// `refusal` if that state cannot be guarded.
   virtual std::shared_ptr<const Guard> guard(std::string& /*refusal*/) { return nullptr; }
@@ -46,6 +52,7 @@ class Cache {
     /// The function is library code. If a check fails, it is not captured.
     Known,
     /// A user has said that it can be captured. It is checked more, and a failed check throws.
+    /// It may compute gradients and update parameters.
     Vouched,
   };
   explicit Cache(Trust trust);
@@ -62,8 +69,6 @@ class Cache {
 
   /// Why the latest call was neither replayed nor on the way to that. Else empty.
   const std::string& refusal() const { return refusal_; }
-  /// The guard of a recording that `call` has returned. It may be null.
-  static const Guard* guard_of(const Graph& graph);
   void visit(Visitor visitor) const;
 
  private:
@@ -84,6 +89,7 @@ class Cache {
   /// Set once the function has turned out to have side effects. Nothing is replayed after that.
   bool has_given_up_ = false;
   std::string refusal_;
+  Parameters parameters_;
   /// The latest comes first.
   std::list<Family> families_;
 };

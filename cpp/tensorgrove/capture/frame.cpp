@@ -193,7 +193,7 @@ std::string_view Frame::obstacle() const {
   return "an output is neither a plain CPU tensor nor a dense, unlocked container";
 }
 
-std::string Frame::difference_from(const Frame& other) const {
+std::string Frame::difference_from(const Frame& other, size_t outputs) const {
   if (results.size() != other.results.size()) return "the number of outputs";
   for (size_t at = 0; at < results.size() + nodes.size(); ++at) {
     const bool is_result = at < results.size();
@@ -202,7 +202,8 @@ std::string Frame::difference_from(const Frame& other) const {
             ? difference(results[at], other.results[at], Trail())
             : difference(nodes[at - results.size()], other.nodes[at - results.size()], Trail());
     if (path && !path->empty()) return c10::str("the output ", *path);
-    if (path) return results.size() > 1 ? c10::str("output number ", at) : "the output";
+    if (path && is_result && at >= outputs) return "the gradient of a parameter";
+    if (path) return outputs > 1 ? c10::str("output number ", at) : "the output";
   }
   return {};
 }

@@ -52,7 +52,8 @@ struct Frame {
   /// Why a replay could not rebuild it, or else an empty text.
   std::string_view obstacle() const;
   /// Names the first value that `other` has otherwise, to the bit. Empty if there is none.
-  std::string difference_from(const Frame& other) const;
+  /// The results after the first `outputs` are gradients.
+  std::string difference_from(const Frame& other, size_t outputs) const;
 };
 
 }  // namespace tensorgrove::capture

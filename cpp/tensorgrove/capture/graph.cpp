@@ -40,35 +40,9 @@ void bump_version(const Tensor& tensor) {
   if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
-}  // namespace
-
-Graph::Recorded Graph::record(const Function& function, const Arguments& arguments,
-                              Inspector& inspector) {
-  Frame frame = Frame::like(arguments, stand_in_for);
-  const Values given = std::exchange(frame.results, {});
-  const Arguments shown(given, Modes());
-  const c10::ArrayRef<Tensor> inputs = shown.tensors;
-  const auto deliver = [&] {
-    for (size_t at = 0; at < inputs.size(); ++at) {
-      if (version_of(inputs[at]) > 0) bump_version(arguments.tensors[at]);
-    }
-    return frame.deliver(arguments.nodes, [&](const Tensor& tensor) {
-      const size_t at = position_of(inputs, tensor);
-      return at < inputs.size() ? arguments.tensors[at] : tensor;
-    });
-  };
-  Recording recording(inputs);
-  std::string objection;
-  try {
-    objection = inspector.inspect([&] { recording.run([&] { frame.results = function(given); }); });
-  } catch (...) {
-    deliver();
-    throw;
-  }
-  Recorded recorded{.results = deliver(), .refusal = std::move(objection)};
-  if (!recorded.refusal.empty()) return recorded;
-  if (shown.were_reshaped()) recording.refuse("it reshapes or locks an input in place");
-  recording.refuse(std::string(frame.obstacle()));
+/// Adds the tensors of `frame` that are not among `inputs` to the recording, and returns them.
+std::vector<Tensor> add_outputs(Recording& recording, const Frame& frame,
+                                c10::ArrayRef<Tensor> inputs) {
   std::vector<Tensor> outputs;
   frame.mapped([&](const Tensor& tensor) {
     if (!recording.refusal.empty() || position_of(inputs, tensor) < inputs.size() ||
@@ -81,8 +55,70 @@ Graph::Recorded Graph::record(const Function& function, const Arguments& argumen
     if (std::ranges::any_of(inputs, is_recast)) recording.refuse("it returns an input's bytes");
     return tensor;
   });
+  return outputs;
+}
+
+/// A replay builds no graph. That loses nothing once the parameters in it have been overwritten.
+bool loses_graph(const Tape& tape, c10::ArrayRef<Tensor> outputs,
+                 c10::ArrayRef<Tensor> parameters) {
+  const auto is_written = [&](const Tensor& parameter) {
+    return std::ranges::any_of(tape.written(),
+                               [&](const Tensor& own) { return own.is_alias_of(parameter); });
+  };
+  for (size_t at = 0; at < outputs.size(); ++at) {
+    const bool is_parameter =
+        tape.outputs()[at].origin == Origin::External && outputs[at].is_leaf();
+    if (outputs[at].requires_grad() && !is_parameter)
+      return std::ranges::none_of(parameters, is_written);
+  }
+  return false;
+}
+
+}  // namespace
+
+Graph::Recorded Graph::record(const Function& function, const Arguments& arguments,
+                              Inspector& inspector, Parameters* parameters) {
+  using Autograd = Recording::Autograd;
+  Frame frame = Frame::like(arguments, stand_in_for);
+  const Values given = std::exchange(frame.results, {});
+  const Arguments shown(given, Modes());
+  const auto deliver = [&] {
+    for (size_t at = 0; at < shown.tensors.size(); ++at) {
+      if (version_of(shown.tensors[at]) > 0) bump_version(arguments.tensors[at]);
+    }
+    return frame.deliver(arguments.nodes, [&](const Tensor& tensor) {
+      const size_t at = position_of(shown.tensors, tensor);
+      return at < shown.tensors.size() ? arguments.tensors[at] : tensor;
+    });
+  };
+  const std::vector<Tensor> known = parameters ? parameters->all() : std::vector<Tensor>();
+  Gradients gradients(known);
+  Recording recording(shown.tensors, parameters ? Autograd::Recorded : Autograd::Refused);
+  std::string objection;
+  try {
+    objection = inspector.inspect([&] { recording.run([&] { frame.results = function(given); }); });
+  } catch (...) {
+    deliver();
+    throw;
+  }
+  Recorded recorded{.results = deliver(), .refusal = std::move(objection)};
+  if (!recorded.refusal.empty()) return recorded;
+  if (shown.were_reshaped()) recording.refuse("it reshapes or locks an input in place");
+  Gradients::Tensors inputs = shown.tensors;
+  gradients.finish(recording, inputs);
+  gradients.add_results(frame.results);
+  recording.refuse(std::string(frame.obstacle()));
+  const std::vector<Tensor> outputs = add_outputs(recording, frame, inputs);
   recorded.refusal = recording.refusal;
   if (!recorded.refusal.empty()) return recorded;
+  for (AdamGroup& group : inspector.adam_groups()) follow_adam(recording, group);
+  const std::shared_ptr<const Guard> guard = inspector.guard(recorded.refusal);
+  if (!recorded.refusal.empty()) return recorded;
+  if (parameters != nullptr) {
+    // What the call did with the gradients of new ones is not known.
+    const bool has_reached_more = guard && parameters->add(guard->tensors());
+    if (parameters->add(recording.externals.tensors()) || has_reached_more) return recorded;
+  }
   std::shared_ptr<Graph> graph;
   try {
     graph = std::make_shared<Graph>(recording, frame, inputs, outputs);
@@ -90,13 +126,16 @@ Graph::Recorded Graph::record(const Function& function, const Arguments& argumen
     recorded.refusal = c10::str("its replay cannot be prepared: ", error.what_without_backtrace());
     return recorded;
   }
-  if (graph->tape.backup_size() > kLargestBackup) {
+  if (loses_graph(graph->tape, outputs, known)) {
+    recorded.refusal = kNeedsGradients;
+  } else if (graph->tape.backup_size() > kLargestBackup) {
     recorded.refusal = "it branches on a value after it has written to a large tensor";
   } else {
-    graph->load(arguments.tensors, /*skips_unused=*/false);
-    graph->guard = inspector.guard(recorded.refusal);
+    graph->load(inputs, /*skips_unused=*/false);
+    graph->guard = guard;
+    graph->gradients = std::move(gradients);
+    recorded.graph = std::move(graph);
   }
-  if (recorded.refusal.empty()) recorded.graph = std::move(graph);
   return recorded;
 }
 
@@ -149,13 +188,13 @@ void Graph::load(c10::ArrayRef<Tensor> inputs, bool skips_unused) const {
   }
 }
 
-std::optional<Values> Graph::replay(const Arguments& arguments) {
-  load(arguments.tensors, /*skips_unused=*/true);
+std::optional<Values> Graph::replay(const Arguments& arguments, c10::ArrayRef<Tensor> inputs) {
+  load(inputs, /*skips_unused=*/true);
   if (!tape.replay()) return std::nullopt;
-  for (size_t at = 0; at < arguments.tensors.size(); ++at) {
+  for (size_t at = 0; at < inputs.size(); ++at) {
     if (!tape.inputs()[at].is_written) continue;
-    transfer(arguments.tensors[at], tape.inputs()[at].buffer);
-    bump_version(arguments.tensors[at]);
+    transfer(inputs[at], tape.inputs()[at].buffer);
+    bump_version(inputs[at]);
   }
   // Outputs that share a buffer share its copy too.
   c10::SmallVector<Tensor, 8> outputs;
@@ -164,7 +203,7 @@ std::optional<Values> Graph::replay(const Arguments& arguments) {
     if (output.origin == Origin::External) {
       outputs.push_back(external_outputs_[outputs.size()]);
     } else if (output.origin == Origin::Input) {
-      const Tensor& base = arguments.tensors[output.input];
+      const Tensor& base = inputs[output.input];
       outputs.push_back(base.as_strided(view.sizes(), view.strides(),
                                         base.storage_offset() + view.storage_offset()));
     } else if (const Tape::Output* twin = std::find_if(
@@ -184,24 +223,29 @@ std::optional<Values> Graph::replay(const Arguments& arguments) {
                             : placed(view, copy.storage(), view.storage_offset()));
     }
   }
-  return frame_.deliver(arguments.nodes, [&](const Tensor& tensor) {
+  Values results = frame_.deliver(arguments.nodes, [&](const Tensor& tensor) {
     const Place place = places_.at(tensor.unsafeGetTensorImpl());
-    return place.is_input ? arguments.tensors[place.position] : outputs[place.position];
+    return place.is_input ? inputs[place.position] : outputs[place.position];
   });
+  gradients.deliver(results);
+  return results;
 }
 
-std::optional<Graph::Checked> Graph::check(const Function& function, const Arguments& arguments) {
-  load(arguments.tensors, /*skips_unused=*/false);
+std::optional<Graph::Checked> Graph::check(const Function& function, const Arguments& arguments,
+                                           c10::ArrayRef<Tensor> inputs) {
+  load(inputs, /*skips_unused=*/false);
   const std::optional<Tape::Effects> expected = tape.rehearse();
   if (!expected) return std::nullopt;
   Checked checked{.results = function(arguments.values)};
   // The tape's addresses are not to be used if the function has moved a tensor.
   if (!tape.is_current()) return checked;
-  checked.difference = frame_.difference_from(
-      {.nodes = {arguments.nodes.begin(), arguments.nodes.end()}, .results = checked.results});
+  Frame frame{.nodes = {arguments.nodes.begin(), arguments.nodes.end()},
+              .results = checked.results};
+  gradients.add_results(frame.results);
+  checked.difference = frame_.difference_from(frame, checked.results.size());
   if (!checked.difference.empty()) return checked;
   const Tape::Effects actual = tape.effects();
-  if (!has_seen(arguments.tensors) || !actual.has_tensors_of(*expected)) {
+  if (!has_seen(inputs) || !actual.has_tensors_of(*expected)) {
     checked.difference = "a tensor that it writes in place";
   } else if (!actual.has_generators_of(*expected)) {
     checked.difference = "the state of the random number generator";

@@ -12,17 +12,21 @@ class Graph {
  public:
   struct Recorded {
     Values results;
-    /// Null if the call cannot be replayed, for the reason in `refusal`.
+    /// Null if the call cannot be replayed, for the reason in `refusal`. With no reason, it has met
+    /// new parameters, and can be recorded again.
     std::shared_ptr<Graph> graph;
     std::string refusal;
   };
-  /// Calls `function` with all its usual effects, and records it.
-  static Recorded record(const Function& function, const Arguments& arguments,
-                         Inspector& inspector);
+  /// Calls `function` with all its usual effects, and records it. Unless `parameters` is null, the
+  /// function may compute gradients, and those that it reaches are added.
+  static Recorded record(const Function& function, const Arguments& arguments, Inspector& inspector,
+                         Parameters* parameters);
 
   /// `frame` has the real tensors of the recording's outputs, in the order of `outputs`.
   Graph(Recording& recording, const Frame& frame, c10::ArrayRef<Tensor> inputs,
         c10::ArrayRef<Tensor> outputs);
+
+  // The `inputs` of the following are those that `gradients` gives for the arguments.
 
   /// Whether the tape's private copies of these inputs behave as the inputs themselves would.
   bool can_copy(c10::ArrayRef<Tensor> inputs) const;
@@ -30,7 +34,7 @@ class Graph {
   bool has_seen(c10::ArrayRef<Tensor> inputs) const;
 
   /// Does what the function would. Returns nothing, and changes nothing, where the tape fails.
-  std::optional<Values> replay(const Arguments& arguments);
+  std::optional<Values> replay(const Arguments& arguments, c10::ArrayRef<Tensor> inputs);
 
   struct Checked {
     Values results;
@@ -38,13 +42,15 @@ class Graph {
     std::string difference;
   };
   /// Calls `function`, and compares a replay with that. Returns nothing as `replay` does.
-  std::optional<Checked> check(const Function& function, const Arguments& arguments);
+  std::optional<Checked> check(const Function& function, const Arguments& arguments,
+                               c10::ArrayRef<Tensor> inputs);
 
   /// The steps of a replay from fixed inputs to fixed outputs: `targets` has a contiguous tensor
   /// for each leaf of the one result. The step is empty if the result has other keys or shapes.
   Step bind(c10::ArrayRef<Tensor> inputs, const TensorDict& targets);
 
   Tape tape;
+  Gradients gradients;
   /// What else must hold for a replay. It may be null.
   std::shared_ptr<const Guard> guard;
   /// How many replays were found right, and whether one had other inputs than the recording.
@@ -65,7 +71,7 @@ class Graph {
   bool bind_entries(const TensorDict& result, const TensorDict& targets,
                     std::vector<std::pair<Tensor, Tensor>>& pairs) const;
 
-  /// Its tensors are the tape's buffers.
+  /// Its tensors are the tape's buffers. Its results end with those of `gradients`.
   Frame frame_;
   std::unordered_map<const c10::TensorImpl*, Place> places_;
   /// For each output, the recorded tensor if it is external.

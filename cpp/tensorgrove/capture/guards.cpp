@@ -42,6 +42,13 @@ bool TensorGuard::holds() const {
   });
 }
 
+std::vector<Tensor> TensorGuard::tensors() const {
+  std::vector<Tensor> all;
+  all.reserve(seen_.size());
+  for (const Seen& seen : seen_) all.push_back(seen.tensor);
+  return all;
+}
+
 bool EntriesGuard::add(const TensorDict& td, size_t depth) {
   if (td->kind() != Node::Kind::Dense || depth == kMaxDepth) return false;
   seen_.emplace_back(td, td->entries());

@@ -13,6 +13,8 @@ class Guard {
  public:
   virtual ~Guard() = default;
   virtual bool holds() const = 0;
+  /// The tensors that it watches.
+  virtual std::vector<Tensor> tensors() const { return {}; }
   /// Reports the host objects that it keeps, for the host's cycle collector.
   virtual void visit(Visitor /*visitor*/) const {}
 };
@@ -23,6 +25,7 @@ class TensorGuard final : public Guard {
  public:
   void add(const Tensor& tensor);
   bool holds() const override;
+  std::vector<Tensor> tensors() const override;
 
  private:
   struct Seen {

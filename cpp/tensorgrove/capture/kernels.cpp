@@ -29,6 +29,7 @@ Step boxed_step(const Call& call) {
   return [call, stack = torch::jit::Stack()]() mutable {
     const c10::AutoGradMode mode(call.has_gradients);
     stack = call.arguments;
+    if (const auto& [at, value] = call.varying; value && !stack[at].isTensor()) stack[at] = value();
     call.op.callBoxed(stack);
     const bool fits = std::ranges::equal(call.results, stack, store);
     stack.clear();
@@ -63,6 +64,12 @@ bool lower(const Call& call, Steps& steps) {
   if (Step guard = value_guard(call)) {
     steps.push_back(std::move(guard));
     return true;
+  }
+  if (const auto& [at, value] = call.varying; value && call.arguments[at].isTensor()) {
+    steps.emplace_back([value, number = call.arguments[at].toTensor()] {
+      *number.mutable_data_ptr<double>() = value();
+      return true;
+    });
   }
   Step boxed = boxed_step(call);
   if (lower_copy(call, boxed, steps) || lower_reduction(call, boxed, steps) ||

@@ -5,6 +5,7 @@
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/anomaly_mode.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -35,6 +36,7 @@ Modes::Modes()
     : is_enabled(capture_switch().load(std::memory_order_relaxed) && direct_route()),
       has_gradients(c10::GradMode::is_enabled()),
       has_function_mode(at::impl::torch_function_mode_enabled()),
+      detects_anomalies(torch::autograd::AnomalyMode::is_enabled()),
       uses_mkldnn(at::globalContext().userEnabledMkldnn()),
       default_dtype(static_cast<uint8_t>(c10::get_default_dtype_as_scalartype())),
       matmul_precision(static_cast<uint8_t>(
@@ -49,6 +51,7 @@ Modes::Modes()
 std::string_view Modes::obstacle() const {
   if (!is_enabled) return "capture or the direct route is turned off";
   if (!excluded.has(c10::DispatchKey::AutocastCPU)) return "autocast is on";
+  if (detects_anomalies) return "anomaly detection is on";
   if (has_function_mode || !c10::default_included_set.add(kRecordingKey).isSupersetOf(included))
     return "a mode, a tracer or vmap is active";
   return {};

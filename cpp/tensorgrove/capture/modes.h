@@ -18,6 +18,11 @@ namespace capture {
 /// out while `torch.tensor` fills a new tensor by hand.
 inline constexpr c10::DispatchKey kRecordingKey = c10::DispatchKey::DeferredInit;
 
+/// The refusal of a call whose results a caller may want to differentiate.
+inline constexpr std::string_view kNeedsGradients =
+    "it computes gradients, and updates no parameter. If none are needed, use torch.no_grad() or "
+    "detach its results";
+
 /// Whether this thread is recording. Code must then reach values through operators only.
 bool is_recording();
 
@@ -30,7 +35,7 @@ struct Modes {
   std::string_view obstacle() const;
 
   c10::DispatchKeySet included, excluded;
-  bool is_enabled, has_gradients, has_function_mode, uses_mkldnn;
+  bool is_enabled, has_gradients, has_function_mode, detects_anomalies, uses_mkldnn;
   uint8_t default_dtype, matmul_precision;
   /// Those of `tensorgrove::settings`.
   std::array<bool, 4> switches;

@@ -104,12 +104,13 @@ struct Planned final : Kernel {
 };
 
 /// Planning casts inputs of another dtype once, so each replay has to repeat that.
-bool add_casts(const at::TensorIteratorBase& iterator, Steps& steps) {
+bool add_casts(const Call& call, const at::TensorIteratorBase& iterator, Steps& steps) {
   if (iterator.operand(0).original_tensor_base().defined()) return false;
   for (int at = 1; at < iterator.ntensors(); ++at) {
     const at::OperandInfo& operand = iterator.operand(at);
     if (operand.original_tensor_base().defined() &&
-        !operand.original_tensor().unsafeGetTensorImpl()->is_wrapped_number())
+        (call.varying.value ||
+         !operand.original_tensor().unsafeGetTensorImpl()->is_wrapped_number()))
       steps.push_back(copy_step(operand.tensor(), operand.original_tensor()));
   }
   return true;
@@ -126,8 +127,14 @@ bool lower_as(const Call& call, Steps& steps, void (Meta::* /*meta*/)(Parameters
     if (!(given[At].is<std::remove_cvref_t<Parameters>>() && ...)) return false;
     if constexpr (std::derived_from<Kernel, at::TensorIteratorBase>) {
       kernel->meta(given[At].operator Parameters()...);
-      if (!add_casts(*kernel, steps)) return false;
+      if (!add_casts(call, *kernel, steps)) return false;
       if (append(steps, keeping(short_rows_step(call, *kernel), kernel))) return true;
+    }
+    if (const auto& [at, value] = call.varying; value && !call.arguments[at].isTensor()) {
+      steps.emplace_back([kernel, at, value] {
+        kernel->arguments[at] = Argument(value());
+        return true;
+      });
     }
     steps.emplace_back([kernel] {
       kernel->impl(kernel->arguments[At].operator Parameters()..., kernel->out);

@@ -20,21 +20,74 @@ thread_local Recording* active = nullptr;
 /// Whether to record the calls that an operator makes, in place of itself. These are known to reach
 /// values through other operators only, most of which have direct kernels.
 bool is_opened(const Call& call) {
-  static const Names kComposites{
-      "__and__",   "__or__",     "_to_copy",   "add",         "bitwise_and", "bitwise_or",
-      "clip",      "clone",      "contiguous", "div",         "dropout",     "expand_as",
-      "flatten",   "gru",        "gru_cell",   "isfinite",    "linear",      "log_softmax",
-      "logsumexp", "lstm",       "lstm_cell",  "masked_fill", "matmul",      "mul",
-      "rand",      "rand_like",  "randint",    "randn",       "randn_like",  "relu6",
-      "reshape",   "reshape_as", "rnn_relu",   "rnn_tanh",    "rsub",        "selu",
-      "softmax",   "square",     "stack",      "sub",         "to",          "type_as",
-      "view_as",   "where"};
+  static const Names kComposites{"__and__",
+                                 "__or__",
+                                 "_to_copy",
+                                 "add",
+                                 "bitwise_and",
+                                 "bitwise_or",
+                                 "clip",
+                                 "clone",
+                                 "contiguous",
+                                 "div",
+                                 "dropout",
+                                 "expand_as",
+                                 "flatten",
+                                 "gru",
+                                 "gru_cell",
+                                 "isfinite",
+                                 "linear",
+                                 "log_softmax",
+                                 "logsumexp",
+                                 "lstm",
+                                 "lstm_cell",
+                                 "masked_fill",
+                                 "matmul",
+                                 "mul",
+                                 "rand",
+                                 "rand_like",
+                                 "randint",
+                                 "randn",
+                                 "randn_like",
+                                 "relu6",
+                                 "reshape",
+                                 "reshape_as",
+                                 "rnn_relu",
+                                 "rnn_tanh",
+                                 "rsub",
+                                 "selu",
+                                 "softmax",
+                                 "square",
+                                 "stack",
+                                 "sub",
+                                 "to",
+                                 "type_as",
+                                 "view_as",
+                                 "where",
+                                 "gather_backward",
+                                 "select_backward",
+                                 "slice_backward",
+                                 "value_selecting_reduction_backward"};
   static const Names kKernels{"hardtanh", "multinomial", "relu", "rsub"};
   // On a packed sequence, a recurrent layer reads the batch sizes from memory.
   if (call.op.operator_name().overload_name == "data") return false;
   return kKernels.contains(call.name()) ||
-         (kComposites.contains(call.name()) &&
+         ((kComposites.contains(call.name()) || call.name().starts_with("_foreach_")) &&
           !call.op.hasKernelForDispatchKey(c10::DispatchKey::CPU));
+}
+
+/// Whether autograd sees the calls that the operator makes, and not the operator itself.
+bool is_composite(const Call& call) {
+  using Key = c10::DispatchKey;
+  const auto has = [&](Key key) { return call.op.hasKernelForDispatchKey(key); };
+  return has(Key::CompositeImplicitAutograd) && !has(Key::CPU) &&
+         !has(Key::CompositeExplicitAutograd) && !has(Key::CompositeExplicitAutogradNonFunctional);
+}
+
+/// Whether autograd is on, and this is not a call from within a kernel.
+bool has_autograd() {
+  return c10::GradMode::is_enabled() &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
 }
 
 bool is_allocation(const Call& call) {
@@ -100,7 +153,7 @@ void for_each_tensor(const c10::IValue& value, c10::function_ref<void(const Tens
   for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, action);
 }
 
-Recording::Recording(c10::ArrayRef<Tensor> inputs) {
+Recording::Recording(c10::ArrayRef<Tensor> inputs, Autograd autograd) : autograd_(autograd) {
   for (const Tensor& input : inputs) {
     block_for(input, Origin::Input).input = this->inputs.size();
     this->inputs.push_back(frozen(input, Origin::Input));
@@ -110,8 +163,16 @@ Recording::Recording(c10::ArrayRef<Tensor> inputs) {
 void Recording::fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                          torch::jit::Stack* stack) {
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRecordingKey);
-  // torch hands the key on to its worker threads.
-  if (active == nullptr || !active->refusal.empty()) return op.redispatchBoxed(below, stack);
+  // torch hands the key on to its worker threads. `vmap` calls again, with plain tensors.
+  if (active == nullptr || !active->refusal.empty() ||
+      below.has(c10::DispatchKey::FuncTorchDynamicLayerBackMode))
+    return op.redispatchBoxed(below, stack);
+  if (active->is_in_write_ && !(has_autograd() && op.operator_name().name == "aten::clone")) {
+    const c10::impl::ExcludeDispatchKeyGuard whole(kRecordingKey);
+    return op.redispatchBoxed(below, stack);
+  }
+  const auto restore =
+      c10::make_scope_exit([was = active->is_in_write_] { active->is_in_write_ = was; });
   active->intercept(op, below, *stack);
 }
 
@@ -136,6 +197,24 @@ void Recording::refuse(std::string reason) {
   if (refusal.empty()) refusal = std::move(reason);
 }
 
+bool Recording::uses(const Tensor& tensor) const {
+  const auto is_alias = [&](const Tensor& other) { return other.is_alias_of(tensor); };
+  return leaf::is_cpu_memory(tensor) && positions_.contains(&leaf::storage_of(tensor)) &&
+         (std::ranges::any_of(outputs, is_alias) ||
+          std::ranges::any_of(
+              calls, [&](const Call& call) { return any_tensor(call.arguments, is_alias); }));
+}
+
+bool Recording::add_input(const Tensor& tensor) {
+  Block& block = blocks[block_of(tensor)];
+  if (block.origin != Origin::External) return false;
+  block.origin = Origin::Input;
+  block.input = inputs.size();
+  inputs.push_back(frozen(tensor, Origin::Input));
+  std::erase_if(modified, [&](const Tensor& own) { return own.is_alias_of(tensor); });
+  return true;
+}
+
 void Recording::add_output(const Tensor& tensor) {
   if (!leaf::is_cpu_memory(tensor)) return refuse("it returns a tensor that is not plain CPU data");
   outputs.push_back(frozen(tensor, Origin::External));
@@ -143,7 +222,7 @@ void Recording::add_output(const Tensor& tensor) {
     block.initial = bytes_in(block.storage);
 }
 
-void Recording::check_call(const Call& call) {
+void Recording::check_call(const Call& call, bool is_tracked) {
   // A recording keeps all its results alive, and gains nothing on large ones.
   constexpr size_t kMostCalls = 100'000;
   constexpr size_t kMostBytes = size_t{256} << 20U;
@@ -159,11 +238,30 @@ void Recording::check_call(const Call& call) {
   };
   if (any_tensor(call.arguments, is_special))
     refuse(c10::str(name, " gets a tensor that is not plain CPU data"));
-  if (c10::GradMode::is_enabled() && call.name() != "detach" &&
-      any_tensor(call.arguments, [](const Tensor& tensor) { return tensor.requires_grad(); }))
-    refuse("it computes gradients. If none are needed, use torch.no_grad()");
+  if (is_tracked && autograd_ == Autograd::Refused) refuse(std::string(kNeedsGradients));
+  const auto has_outer_graph = [&](const Tensor& tensor) {
+    const auto found = positions_.find(&leaf::storage_of(tensor));
+    return !tensor.is_leaf() && !known_.contains(tensor.unsafeGetTensorImpl()) &&
+           (found == positions_.end() || blocks[found->second].origin == Origin::External);
+  };
+  if (is_tracked && refusal.empty() && any_tensor(call.arguments, has_outer_graph))
+    refuse("it uses a tensor whose graph was built outside it");
   if (call.op.schema().is_mutable() && call.op.hasTag(at::Tag::dynamic_output_shape))
     refuse(c10::str(name, " resizes its output by the values of its input"));
+}
+
+void Recording::check_opened(const Call& call, size_t start, c10::ArrayRef<c10::IValue> results) {
+  // Lengths and positions, which an operator may read from memory.
+  const auto is_unaccounted = [&](const Tensor& tensor) {
+    const auto is_alias = [&](const Tensor& other) { return other.is_alias_of(tensor); };
+    return !tensor.is_floating_point() && !tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
+           !any_tensor(results, is_alias) &&
+           std::none_of(calls.begin() + start, calls.end(),
+                        [&](const Call& inner) { return any_tensor(inner.arguments, is_alias); });
+  };
+  if (!has_computed(results) ||
+      (any_tensor(results, is_any) && any_tensor(call.arguments, is_unaccounted)))
+    refuse(c10::str(call.op.operator_name().name, " reaches values without an operator"));
 }
 
 void Recording::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet below,
@@ -172,7 +270,10 @@ void Recording::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet bel
   const std::vector<c10::IValue> given =
       torch::jit::last(stack, op.schema().arguments().size()).vec();
   Call call{.op = op, .arguments = given};
-  check_call(call);
+  const bool is_tracked =
+      has_autograd() && call.name() != "detach" &&
+      any_tensor(given, [](const Tensor& tensor) { return tensor.requires_grad(); });
+  check_call(call, is_tracked);
   if (!refusal.empty()) return op.redispatchBoxed(below, &stack);
   // `torch.tensor` passes what it has just filled through this. NumPy's arrays stay external.
   if (call.name() == "lift_fresh" && given[0].toTensor().storage().resizable()) {
@@ -190,9 +291,15 @@ void Recording::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet bel
   }
   const size_t start = calls.size();
   const bool opens = is_opened(call);
+  // The backward pass reads what autograd has saved on the way: the inner results of a composite
+  // operator, and a copy of what is overwritten. So the calls that make those are recorded too.
+  const bool must_open = is_tracked && !opens && is_composite(call);
+  const bool may_save = is_tracked && !opens && !must_open && op.schema().is_mutable();
+  is_in_write_ = may_save;
   try {
-    const c10::impl::ExcludeDispatchKeyGuard whole(opens ? c10::DispatchKeySet()
-                                                         : c10::DispatchKeySet(kRecordingKey));
+    const c10::impl::ExcludeDispatchKeyGuard whole(opens || must_open || may_save
+                                                       ? c10::DispatchKeySet()
+                                                       : c10::DispatchKeySet(kRecordingKey));
     op.redispatchBoxed(below, &stack);
   } catch (...) {
     refuse(c10::str("it catches an error of ", op.operator_name().name));
@@ -201,10 +308,13 @@ void Recording::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet bel
   const c10::ArrayRef<c10::IValue> results = torch::jit::last(stack, op.schema().returns().size());
   if (any_tensor(results, [](const Tensor& tensor) { return !leaf::is_cpu_memory(tensor); }))
     refuse(c10::str(op.operator_name().name, " gives a tensor that is not plain CPU data"));
+  if (must_open && refusal.empty()) return check_opened(call, start, results);
   // One that has done its work by hand after all is recorded whole.
   const bool has_written = calls.size() > start || !op.schema().is_mutable();
   if (!refusal.empty() || (opens && has_written && has_computed(results))) return;
-  calls.erase(calls.begin() + start, calls.end());
+  if (is_tracked && opens && is_composite(call) && calls.size() > start)
+    return check_opened(call, start, results);
+  if (!may_save) calls.erase(calls.begin() + start, calls.end());
   file(std::move(call), given, results);
 }
 
@@ -241,11 +351,8 @@ void Recording::file(Call call, c10::ArrayRef<c10::IValue> given,
       for_each_tensor(value,
                       [&](const Tensor& tensor) { action(block_for(tensor, Origin::Made)); });
   };
-  for (const c10::IValue& result : results) {
-    for_each_tensor(result, [&](const Tensor& tensor) {
-      known_.emplace(tensor.unsafeGetTensorImpl(), tensor);
-    });
-  }
+  for (const c10::IValue& result : results)
+    for_each_tensor(result, [&](const Tensor& tensor) { note(tensor); });
   if (is_view(call, results)) return;
   if (is_allocation(call))
     return for_each_block(results, [](Block& block) { block.is_blank = true; });
@@ -262,6 +369,10 @@ void Recording::file(Call call, c10::ArrayRef<c10::IValue> given,
   calls.push_back(std::move(call));
 }
 
+bool Recording::note(const Tensor& tensor) {
+  return known_.try_emplace(tensor.unsafeGetTensorImpl(), tensor.getIntrusivePtr()).second;
+}
+
 Recording::Block& Recording::block_for(const Tensor& tensor, Origin origin) {
   const auto [place, is_new] = positions_.emplace(&leaf::storage_of(tensor), blocks.size());
   if (is_new) blocks.push_back({.origin = origin, .storage = tensor.storage()});
@@ -273,8 +384,7 @@ Tensor Recording::frozen(const Tensor& tensor, Origin origin) {
   Block& block = block_for(tensor, origin);
   // A Python number, which promotes differently from other tensors.
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
-  if (block.origin == Origin::External &&
-      known_.emplace(tensor.unsafeGetTensorImpl(), tensor).second) {
+  if (block.origin == Origin::External && note(tensor)) {
     externals.add(tensor);
     versions_.emplace_back(tensor, version_of(tensor));
   }

@@ -52,10 +52,11 @@ Tape::Tape(Recording& recording)
     : modified_(std::move(recording.modified)), guard_(std::move(recording.externals)) {
   const Untracked untracked;
   const std::vector<Use> uses = find_uses(recording);
-  for (size_t at = 0; at < recording.inputs.size(); ++at) {
-    inputs_.push_back({.buffer = recording.inputs[at],
-                       .is_used = uses[at].first < recording.calls.size(),
-                       .is_written = uses[at].is_written});
+  for (const Tensor& input : recording.inputs) {
+    const Use& use = uses[recording.block_of(input)];
+    inputs_.push_back({.buffer = input,
+                       .is_used = use.first < recording.calls.size(),
+                       .is_written = use.is_written});
   }
   for (const Tensor& output : recording.outputs) {
     const Recording::Block& block = recording.blocks[recording.block_of(output)];
@@ -100,7 +101,7 @@ void Tape::place_blocks(Recording& recording, c10::ArrayRef<Use> uses) {
     const size_t size = block.storage.nbytes();
     c10::Storage storage = block.storage;
     if (block.origin == Origin::Input) {
-      const size_t shift = misalignment_of(recording.inputs[at]);
+      const size_t shift = misalignment_of(recording.inputs[block.input]);
       const c10::Storage room = allocate(shift + size);
       storage = storage_within(room, start_of(room) + shift, size);
     } else if (block.origin == Origin::Made && use.first == SIZE_MAX) {
@@ -127,6 +128,7 @@ void Tape::add_steps(const Recording& recording, c10::ArrayRef<Use> uses) {
     if (recording.blocks[at].initial.defined())
       starts.emplace(uses[at].first, &recording.blocks[at]);
   }
+  size_t written_so_far = 0;
   for (size_t at = 0; at <= recording.calls.size(); ++at) {
     for (auto [start, end] = starts.equal_range(at); start != end; ++start) {
       const Recording::Block& block = *start->second;
@@ -142,19 +144,24 @@ void Tape::add_steps(const Recording& recording, c10::ArrayRef<Use> uses) {
       const c10::IValue& value = call.arguments[argument];
       if (value.isGenerator()) add_once(generators_, value.toGenerator(), std::equal_to());
       for_each_tensor(value, [&](const Tensor& tensor) {
-        const auto is_alias = [&](const Tensor& own) { return own.is_alias_of(tensor); };
-        has_effect =
-            has_effect || (call.writes(argument) && std::ranges::any_of(written_, is_alias));
+        const auto own = std::ranges::find_if(
+            written_, [&](const Tensor& other) { return same_range(tensor, other); });
+        if (!call.writes(argument) || own == written_.end()) return;
+        has_effect = true;
+        written_so_far = std::max<size_t>(written_so_far, own - written_.begin() + 1);
       });
     }
     if (has_effect) first_effect_ = std::min(first_effect_, steps_.size());
-    if (lower(call, steps_) && first_effect_ != SIZE_MAX) backs_up_ = true;
+    if (lower(call, steps_) && first_effect_ != SIZE_MAX) {
+      backed_up_ = written_so_far;
+      undoable_steps_ = steps_.size();
+    }
   }
 }
 
 size_t Tape::backup_size() const {
   size_t size = 0;
-  for (const Tensor& tensor : written_) size += backs_up_ ? span_of(tensor) : 0;
+  for (size_t at = 0; at < backed_up_; ++at) size += span_of(written_[at]);
   return size;
 }
 
@@ -173,9 +180,10 @@ bool Tape::run(size_t point_of_no_return) const {
 }
 
 bool Tape::replay() {
-  if (backs_up_) save(backup_);
-  if (!run(backs_up_ ? SIZE_MAX : first_effect_)) {
-    if (backs_up_) restore(backup_);
+  const bool backs_up = undoable_steps_ > 0;
+  if (backs_up) save(backup_, backed_up_);
+  if (!run(backs_up ? undoable_steps_ : first_effect_)) {
+    if (backs_up) restore(backup_);
     return false;
   }
   for (const Tensor& tensor : modified_) tensor.unsafeGetTensorImpl()->bump_version();
@@ -191,13 +199,13 @@ std::optional<Tape::Effects> Tape::rehearse() {
 
 Tape::Effects Tape::effects() const {
   Effects effects;
-  save(effects);
+  save(effects, written_.size());
   return effects;
 }
 
-void Tape::save(Effects& effects) const {
-  effects.tensors_.resize(written_.size());
-  for (size_t at = 0; at < written_.size(); ++at) {
+void Tape::save(Effects& effects, size_t tensors) const {
+  effects.tensors_.resize(tensors);
+  for (size_t at = 0; at < tensors; ++at) {
     const std::byte* data = leaf::bytes(written_[at]);
     effects.tensors_[at].first = written_[at].scalar_type();
     effects.tensors_[at].second.assign(data, data + span_of(written_[at]));
@@ -212,7 +220,7 @@ void Tape::save(Effects& effects) const {
 }
 
 void Tape::restore(const Effects& effects) const {
-  for (size_t at = 0; at < written_.size(); ++at) {
+  for (size_t at = 0; at < effects.tensors_.size(); ++at) {
     const std::vector<std::byte>& saved = effects.tensors_[at].second;
     // Memory that is mapped read-only is among these if a normalisation reads it.
     if (!std::equal(saved.begin(), saved.end(), leaf::bytes(written_[at])))

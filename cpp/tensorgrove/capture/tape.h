@@ -49,7 +49,7 @@ class Tape {
 
   c10::ArrayRef<Input> inputs() const { return inputs_; }
   c10::ArrayRef<Output> outputs() const { return outputs_; }
-  /// The external tensors that it reads or writes, and those that it writes.
+  /// The external tensors that it reads or writes, and those that it writes, in order.
   c10::ArrayRef<Tensor> externals() const { return externals_; }
   c10::ArrayRef<Tensor> written() const { return written_; }
   /// Whether the external tensors are still where they were. Ask before each replay.
@@ -73,7 +73,8 @@ class Tape {
   void add_steps(const Recording& recording, c10::ArrayRef<Use> uses);
   /// Returns false if it stops early. It throws instead from step `point_of_no_return` on.
   bool run(size_t point_of_no_return) const;
-  void save(Effects& effects) const;
+  /// Saves the generators, and that many of the written tensors.
+  void save(Effects& effects, size_t tensors) const;
   void restore(const Effects& effects) const;
 
   std::vector<Input> inputs_;
@@ -85,7 +86,8 @@ class Tape {
   Steps steps_;
   /// The first step with an effect. Unless a guard follows it, no backup is needed.
   size_t first_effect_ = SIZE_MAX;
-  bool backs_up_ = false;
+  /// The steps up to the last such guard, and how many of `written_` they write.
+  size_t undoable_steps_ = 0, backed_up_ = 0;
   Effects backup_;
 };
 

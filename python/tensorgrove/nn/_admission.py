@@ -48,7 +48,7 @@ _KNOWN_OF_TORCHRL = """
     torchrl.modules.tensordict_module.exploration torchrl.modules.tensordict_module.probabilistic
     torchrl.modules.tensordict_module.rnn torchrl.modules.tensordict_module.sequence
 """.split()  # noqa: SIM905
-_TORCHRL_RELEASES = ("0.14.",)
+_TORCHRL_RELEASES = ("0.14.", "0.15.")
 
 # These reach a tensor's values without an operator.
 _RAW_METHODS = {
@@ -131,6 +131,29 @@ def state_read_by(ran: Ran) -> tuple[set[str] | None, Globals, list[Any]]:
     if any({"getattr", "vars", "__dict__"}.intersection(used) for _, used in own):
         found.add("*")
     return found | _IMPLICIT_NAMES, own, _settings()
+
+
+def adam_groups(stepped: Iterable[Any], ran: Ran) -> list[tuple[Any, ...]]:
+    """The parameter groups of torch's Adam and AdamW among `stepped`, whose rates replays can read.
+
+    Each is its dict, its parameters with their step counts, both betas, and the decoupled decay.
+    """
+    if any(
+        "lr" in code.co_consts and not str(names.get("__name__")).startswith("torch.optim.")
+        for code, names, _ in ran
+    ):
+        return []
+    optimizers = {id(it): it for it in stepped if type(it) in (torch.optim.Adam, torch.optim.AdamW)}
+    found = []
+    for optimizer in optimizers.values():
+        for group in optimizer.param_groups:
+            steps = [(it, optimizer.state.get(it, {}).get("step")) for it in group["params"]]
+            decay = group["weight_decay"] if group["decoupled_weight_decay"] else 0
+            numbers = (*group["betas"], decay)
+            if isinstance(group["lr"], float) and all(isinstance(it, int | float) for it in numbers):
+                counted = [pair for pair in steps if isinstance(pair[1], torch.Tensor)]
+                found.append((group, counted, *map(float, numbers)))
+    return found
 
 
 def _is_pure(function: Any) -> bool:
