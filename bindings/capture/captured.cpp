@@ -1,6 +1,7 @@
 #include "capture/bind.h"
 #include "capture/inspector.h"
 #include "capture/pattern.h"
+#include "capture/traversal.h"
 #include "tensorgrove/capture/graph.h"
 
 namespace tensorgrove::python {
@@ -108,6 +109,9 @@ struct Recordings {
     return cache->refusal().empty() ? std::nullopt : std::optional(cache->refusal());
   }
 
+  void visit(Visitor visitor) const { cache->visit(visitor); }
+  void clear() { std::exchange(cache, empty_cache()); }
+
   static std::unique_ptr<capture::Cache> empty_cache() {
     return std::make_unique<capture::Cache>(capture::Cache::Trust::Vouched);
   }
@@ -117,33 +121,13 @@ struct Recordings {
   int64_t replays = 0;
 };
 
-int traverse(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(self));
-  if (!nb::inst_ready(self)) return 0;
-  int status = 0;
-  nb::inst_ptr<Recordings>(self)->cache->visit([&](void* object) {
-    if (status == 0) status = visit(static_cast<PyObject*>(object), arg);
-  });
-  return status;
-}
-
-int clear(PyObject* self) {
-  if (nb::inst_ready(self))
-    std::exchange(nb::inst_ptr<Recordings>(self)->cache, Recordings::empty_cache());
-  return 0;
-}
-
 }  // namespace
 
 bool is_recordings(nb::handle object) { return nb::isinstance<Recordings>(object); }
 
 void bind_capture(nb::module_& module) {
-  static const std::array<PyType_Slot, 3> slots{
-      {{Py_tp_traverse, reinterpret_cast<void*>(traverse)},
-       {Py_tp_clear, reinterpret_cast<void*>(clear)},
-       {}}};
   nb::class_<Recordings>(module, "Recordings", "The recordings of one captured function.",
-                         nb::is_final(), nb::type_slots(slots.data()))
+                         nb::is_final(), traversal_of<Recordings>())
       .def(nb::init<>())
       .def(
           "call",

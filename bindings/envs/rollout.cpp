@@ -3,6 +3,7 @@
 #include "capture/inspector.h"
 #include "containers/output.h"
 #include "envs/bind.h"
+#include "envs/policies.h"
 #include "envs/python_env.h"
 #include "specs/spec_overrides.h"
 #include "tensorgrove/env/check.h"
@@ -14,34 +15,6 @@ namespace {
 
 using Input = const std::optional<TensorDict>&;
 using Device = std::optional<at::Device>;
-
-TensorDict call_policy(nb::handle policy, const TensorDict& input) {
-  const nb::object result = policy(to_python(input));
-  if (result.is_none()) return input;
-  if (!is_container(result) && !is_mapping(result)) {
-    fail(ErrorKind::Type, "rollout: a policy that takes a tensordict must return one, got ",
-         type_of(result));
-  }
-  return as_source("rollout", result);
-}
-
-Policy as_policy(nb::handle policy) {
-  if (policy.is_none()) return {};
-  return [policy](const TensorDict& input) { return call_policy(policy, input); };
-}
-
-/// From None, or from (function, in_keys, out_keys).
-std::optional<PolicyRouting> as_routing(nb::handle routing) {
-  if (routing.is_none()) return std::nullopt;
-  const auto out_keys = load<std::vector<Path>>(routing[2]);
-  const auto call = [function = nb::object(routing[0]), out_keys](c10::ArrayRef<Value> values) {
-    c10::SmallVector<nb::object, 4> args;
-    for (const Value& value : values) args.push_back(unwrapped(value));
-    return as_outputs(out_keys, call_with(function, args));
-  };
-  return PolicyRouting{
-      .in_keys = load<std::vector<Path>>(routing[1]), .out_keys = out_keys, .function = call};
-}
 
 /// Python's floats must not pass through float32 on their way to a float64 action.
 Value as_action(nb::handle action, Env& env) {

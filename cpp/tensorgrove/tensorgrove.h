@@ -6,6 +6,7 @@
 #include "tensorgrove/batch/serial_env.h"
 #include "tensorgrove/capture/captured.h"
 #include "tensorgrove/capture/modes.h"
+#include "tensorgrove/collectors/collector.h"
 #include "tensorgrove/core/error.h"
 #include "tensorgrove/core/index.h"
 #include "tensorgrove/core/key.h"

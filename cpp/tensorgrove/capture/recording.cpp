@@ -251,16 +251,21 @@ void Recording::check_call(const Call& call, bool is_tracked) {
 }
 
 void Recording::check_opened(const Call& call, size_t start, c10::ArrayRef<c10::IValue> results) {
-  // Lengths and positions, which an operator may read from memory.
-  const auto is_unaccounted = [&](const Tensor& tensor) {
-    const auto is_alias = [&](const Tensor& other) { return other.is_alias_of(tensor); };
-    return !tensor.is_floating_point() && !tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
-           !any_tensor(results, is_alias) &&
-           std::none_of(calls.begin() + start, calls.end(),
-                        [&](const Call& inner) { return any_tensor(inner.arguments, is_alias); });
+  const auto is_among = [](const Tensor& tensor, c10::ArrayRef<c10::IValue> values) {
+    return any_tensor(values, [&](const Tensor& other) { return other.is_alias_of(tensor); });
   };
-  if (!has_computed(results) ||
-      (any_tensor(results, is_any) && any_tensor(call.arguments, is_unaccounted)))
+  const auto is_made_by_hand = [&](const Tensor& result) {
+    return !is_among(result, call.arguments) && !has_computed(c10::IValue(result));
+  };
+  // Lengths and positions, which an operator may take straight from memory.
+  const auto is_read_by_hand = [&](const Tensor& tensor) {
+    return !tensor.is_floating_point() && !tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
+           !is_among(tensor, results) &&
+           std::none_of(calls.begin() + start, calls.end(),
+                        [&](const Call& inner) { return is_among(tensor, inner.arguments); });
+  };
+  if (any_tensor(results, is_made_by_hand) ||
+      (any_tensor(results, is_any) && any_tensor(call.arguments, is_read_by_hand)))
     refuse(c10::str(call.op.operator_name().name, " reaches values without an operator"));
 }
 

@@ -33,6 +33,8 @@ class BufferedCall {
   /// Forgets all buffers.
   void unbind() { bindings_.clear(); }
 
+  void visit(Visitor visitor) const { cache_.visit(visitor); }
+
   /// How often a recording has stood in for the function.
   int64_t replays = 0;
 

@@ -4,6 +4,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove {
 
@@ -111,6 +112,24 @@ TensorDict Recorder::finish() {
   if (!separate_.empty())
     return lazy_stack(std::move(separate_), static_cast<int64_t>(time_dim_), {.name = "time"});
   return join(root_).node();
+}
+
+std::vector<Path> truncation_keys(const char* op, const StepPlan& plan) {
+  const StepKeys& keys = step_keys();
+  std::vector<Path> found;
+  for (const Path& key : plan.keys_of(Role::Done)) {
+    if (key.back() != keys.truncated) continue;
+    found.push_back(Path(keys.next) / key);
+    found.push_back(Path(keys.next) / key.parent() / keys.done);
+  }
+  if (found.empty())
+    fail(ErrorKind::Runtime, op,
+         ": set_truncated needs a \"truncated\" entry in the environment's done spec");
+  return found;
+}
+
+void flag_last_step(const TensorDict& trajectory, c10::ArrayRef<Path> flags) {
+  assign(select(trajectory, flags), {Ellipsis(), -1}, at::Scalar(true));
 }
 
 }  // namespace tensorgrove

@@ -48,4 +48,9 @@ class Recorder final : public Sink {
   std::vector<std::pair<Column*, const std::byte*>> bound_;
 };
 
+/// The flags of a transition that say that it was truncated. Throws if the specs have none.
+std::vector<Path> truncation_keys(const char* op, const StepPlan& plan);
+/// Sets those flags in the last step of `trajectory`.
+void flag_last_step(const TensorDict& trajectory, c10::ArrayRef<Path> flags);
+
 }  // namespace tensorgrove

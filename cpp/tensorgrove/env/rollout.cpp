@@ -3,28 +3,12 @@
 #include "tensorgrove/env/fused_rollout.h"
 #include "tensorgrove/env/recorder.h"
 #include "tensorgrove/ops/header.h"
-#include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/merge.h"
-#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove {
 namespace {
-
-/// The keys that `set_truncated` sets, under "next".
-std::vector<Path> truncation_keys(const StepPlan& plan) {
-  const StepKeys& keys = step_keys();
-  std::vector<Path> found;
-  for (const Path& key : plan.keys_of(Role::Done)) {
-    if (key.back() != keys.truncated) continue;
-    found.push_back(Path(keys.next) / key);
-    found.push_back(Path(keys.next) / key.parent() / keys.done);
-  }
-  if (found.empty())
-    fail(ErrorKind::Runtime,
-         "rollout: set_truncated needs a \"truncated\" entry in the environment's done spec");
-  return found;
-}
 
 /// Refuses an `out` whose entries have other shapes, into which a write would broadcast.
 void check_fits(const TensorDict& out, const TensorDict& trajectory) {
@@ -46,14 +30,14 @@ TensorDict rollout(Env& env, int64_t max_steps, const RolloutOptions& options) {
   if (max_steps < 1)
     fail(ErrorKind::Runtime, "rollout: max_steps must be at least 1, got ", max_steps);
   const std::vector<Path> flags =
-      options.set_truncated ? truncation_keys(*env.specs().plan()) : std::vector<Path>();
+      options.set_truncated ? truncation_keys("rollout", *env.specs().plan()) : std::vector<Path>();
   TensorDict trajectory = fused_rollout(env, max_steps, options);
   if (!trajectory.defined()) {
     Recorder recorder({.max_steps = max_steps, .is_known = options.when_done == WhenDone::Reset});
     Stepper(env, options).finish(max_steps, recorder);
     trajectory = recorder.finish();
   }
-  if (options.set_truncated) assign(select(trajectory, flags), {Ellipsis(), -1}, at::Scalar(true));
+  if (options.set_truncated) flag_last_step(trajectory, flags);
   if (!options.out.defined() || trajectory.is(options.out)) return trajectory;
   check_fits(options.out, trajectory);
   write_out("rollout", options.out, trajectory);

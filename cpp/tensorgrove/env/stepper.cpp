@@ -12,23 +12,32 @@
 namespace tensorgrove {
 
 Stepper::Stepper(Env& env, RolloutOptions options) : env_(env), options_(std::move(options)) {
-  if (!options_.policy) return;
-  const bool captures = options_.capture_policy;
-  env_.why_not_captured = captures ? "" : "the option capture_policy is not set";
-  if (!captures) return;
+  if (!options_.policy || !options_.capture_policy) return;
   const auto choose = [policy = options_.policy](c10::ArrayRef<Value> arguments) {
     const TensorDict& input = arguments.front().node();
     const TensorDict chosen = policy(input);
     return !chosen.defined() || chosen.is(input) ? input : update(input, chosen);
   };
-  captured_ = std::make_shared<BufferedCall>(
+  recordings_ = std::make_shared<BufferedCall>(
       choose, options_.inspector ? options_.inspector : std::make_shared<capture::Inspector>());
+}
+
+void Stepper::set_input(TensorDict input) {
+  has_started_ = true;
+  input_ = std::move(input);
+}
+
+void Stepper::visit(Visitor visitor) const {
+  if (recordings_) recordings_->visit(visitor);
 }
 
 int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
   using Stage = Resumption::Stage;
   if (options_.policy && options_.next_action)
     fail(ErrorKind::Value, "rollout: pass a policy or actions, not both");
+  captured_ = recordings_.get();
+  if (options_.policy)
+    env_.why_not_captured = captured_ ? "" : "the option capture_policy is not set";
   const Env::Isolation isolation(env_);
   // Taken out, so that the stepper is over if anything throws.
   Resumption now{std::exchange(has_started_, true) ? std::exchange(input_, {}) : first_input()};
@@ -55,7 +64,7 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
     if (taken > 1 || taken == steps || !input.defined()) continue;
     if (const Value outcome = transition.get(step_keys().next); outcome.is_nested())
       now =
-          run_fast_loop(env_, options_, captured_.get(), steps - taken, sink,
+          run_fast_loop(env_, options_, captured_, steps - taken, sink,
                         {.preset = preset.node(), .outcome = outcome.node(), .next_input = input});
     taken += now.recorded;
     review_capture();
@@ -96,7 +105,7 @@ void Stepper::review_capture() {
   if (captured_) env_.replayed_steps += std::exchange(captured_->replays, 0);
   if (!captured_ || captured_->refusal().empty()) return;
   env_.why_not_captured = captured_->refusal();
-  captured_.reset();
+  captured_ = nullptr;
 }
 
 TensorDict Stepper::call_policy(const TensorDict& input) {

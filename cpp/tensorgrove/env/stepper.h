@@ -34,6 +34,14 @@ class Stepper {
   /// Whether it takes no more steps: after `finish`, an error, or the end that `when_done` names.
   bool is_over() const { return has_started_ && !input_.defined(); }
 
+  /// Has the next run go on from `input`, whose rows must all be ready for a step.
+  void set_input(TensorDict input);
+  /// Hands over the input that the next run would go on from. The stepper is then over.
+  TensorDict take_input() { return std::exchange(input_, {}); }
+  void set_routing(std::optional<PolicyRouting> routing) { options_.routing = std::move(routing); }
+  /// Reports the host objects that its recordings keep, for the host's cycle collector.
+  void visit(Visitor visitor) const;
+
  private:
   enum class Ending : uint8_t { Pause, Stop };
 
@@ -42,7 +50,7 @@ class Stepper {
   /// Returns false when the given actions have run out.
   bool choose_action(const TensorDict& input);
   TensorDict call_policy(const TensorDict& input);
-  /// Tells the environment how capture has gone, and gives it up if it was refused.
+  /// Tells the environment how capture has gone, and gives it up for this run if it was refused.
   void review_capture();
   bool replay_action(const TensorDict& input);
   void record(Sink& sink, const TensorDict& transition);
@@ -51,8 +59,9 @@ class Stepper {
 
   Env& env_;
   RolloutOptions options_;
-  /// The policy, while it is being captured.
-  std::shared_ptr<BufferedCall> captured_;
+  /// The policy's recordings, if it is to be captured; and the same while this run uses them.
+  std::shared_ptr<BufferedCall> recordings_;
+  BufferedCall* captured_ = nullptr;
   bool has_started_ = false;
   TensorDict input_;
   /// For WhenDone::StopAtLast: the rows that have not finished, once any has, and the last record.

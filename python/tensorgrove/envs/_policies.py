@@ -14,7 +14,7 @@ Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
 """A function with its in_keys and out_keys, which the compiled loop can call by itself."""
 
 
-def _routing_of(policy: Any) -> Routing | None:
+def routing_of(policy: Any) -> Routing | None:
     """A TensorDictModule's function and keys, if skipping its `__call__` changes nothing."""
     return plain_modules.routing_of(policy) if may_run_compiled() else None
 
@@ -73,14 +73,14 @@ def adapt_policy(policy: Any, env: _C.Env) -> tuple[Callable[..., Any] | None, R
     if not callable(policy):
         raise TypeError(f"rollout: the policy must be callable, got {type(policy).__name__}")
     if hasattr(policy, "in_keys"):
-        return policy, _routing_of(policy)
+        return policy, routing_of(policy)
     parameters = _parameters(policy)
     if parameters and _names_tensordict(parameters[0]):
         return policy, None
     wrapped = TensorDictModule(policy, list(env.full_observation_spec.keys()), env.action_keys)
     if sum(map(_is_required, parameters)) <= 1:
         return _ObservationOrTensorDict(policy, wrapped), None
-    return wrapped, _routing_of(wrapped)
+    return wrapped, routing_of(wrapped)
 
 
 def device_of(policy: Any) -> torch.device | None:
