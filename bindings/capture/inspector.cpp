@@ -127,7 +127,7 @@ nb::object PythonInspector::run_vouched(c10::ArrayRef<nb::object> roots,
 void PythonInspector::watch(StateGuard& guard, std::string& refusal) {
   const nb::tuple found(admission("state_read_by")(ran_));
   const nb::object names = found[0];
-  StateGuard::Walk walk(guard, names);
+  StateGuard::Walk walk(guard, names, found[3]);
   for (size_t at = 0; at < groups_.size(); ++at) {
     if (groups_[at].is_followed) walk.add_but_entry(group_dicts_[at], rate_key());
     walk.add(group_dicts_[at]);

@@ -116,7 +116,7 @@ void StateGuard::Walk::enter(nb::handle object) {
   } else if (PyType_Check(own)) {
     enter_class(object);
   } else if (PyModule_Check(own)) {
-    if (!names_.is_none()) add_entries(PyModule_GetDict(own), names_);
+    add_entries(PyModule_GetDict(own), own_names_);
   } else if (PyFunction_Check(own)) {
     // Its global variables are added if it has run.
     for (const auto part :

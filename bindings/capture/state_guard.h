@@ -15,8 +15,10 @@ class StateGuard : public capture::Guard {
   class Walk {
    public:
     /// `names` is the set of names that the code may look up, or None if all of it is library code.
-    /// In modules, classes and the instances of users' classes, only those attributes count.
-    Walk(StateGuard& guard, nb::handle names) : guard_(guard), names_(nb::borrow(names)) {}
+    /// In classes and the instances of users' classes, only those attributes count. In Python's
+    /// modules only `own_names` do, which are those in the user's code.
+    Walk(StateGuard& guard, nb::handle names, nb::handle own_names)
+        : guard_(guard), names_(nb::borrow(names)), own_names_(nb::borrow(own_names)) {}
 
     void add(nb::handle root);
     /// Adds the global variables that are among `names`.
@@ -41,7 +43,7 @@ class StateGuard : public capture::Guard {
     void enter_other(nb::handle object);
 
     StateGuard& guard_;
-    nb::object names_;
+    nb::object names_, own_names_;
     std::unordered_set<PyObject*> seen_;
     /// All that was reached, of which the first `entered_` are done.
     std::vector<nb::object> reached_;

@@ -16,6 +16,7 @@
 #include <ATen/ops/clamp_native.h>
 #include <ATen/ops/cos_native.h>
 #include <ATen/ops/div_native.h>
+#include <ATen/ops/elu_backward_native.h>
 #include <ATen/ops/elu_native.h>
 #include <ATen/ops/eq_native.h>
 #include <ATen/ops/erf_native.h>
@@ -24,9 +25,11 @@
 #include <ATen/ops/expm1_native.h>
 #include <ATen/ops/floor_native.h>
 #include <ATen/ops/ge_native.h>
+#include <ATen/ops/gelu_backward_native.h>
 #include <ATen/ops/gelu_native.h>
 #include <ATen/ops/gt_native.h>
 #include <ATen/ops/le_native.h>
+#include <ATen/ops/leaky_relu_backward_native.h>
 #include <ATen/ops/leaky_relu_native.h>
 #include <ATen/ops/lerp_native.h>
 #include <ATen/ops/log1p_native.h>
@@ -42,15 +45,20 @@
 #include <ATen/ops/reciprocal_native.h>
 #include <ATen/ops/round_native.h>
 #include <ATen/ops/rsqrt_native.h>
+#include <ATen/ops/sigmoid_backward_native.h>
 #include <ATen/ops/sigmoid_native.h>
 #include <ATen/ops/sign_native.h>
+#include <ATen/ops/silu_backward_native.h>
 #include <ATen/ops/silu_native.h>
 #include <ATen/ops/sin_native.h>
+#include <ATen/ops/softplus_backward_native.h>
 #include <ATen/ops/softplus_native.h>
 #include <ATen/ops/special_erfcx_native.h>
 #include <ATen/ops/sqrt_native.h>
 #include <ATen/ops/sub_native.h>
+#include <ATen/ops/tanh_backward_native.h>
 #include <ATen/ops/tanh_native.h>
+#include <ATen/ops/threshold_backward_native.h>
 #include <ATen/ops/trunc_native.h>
 
 #include <map>
@@ -168,11 +176,15 @@ const std::map<std::string_view, Lowering>& lowerings() {
       KERNEL(erfinv), KERNEL(exp), KERNEL(expm1), KERNEL(floor), KERNEL(leaky_relu), KERNEL(log),
       KERNEL(log1p), KERNEL(maximum), KERNEL(minimum), KERNEL(mish), KERNEL(mul), KERNEL(neg),
       KERNEL(reciprocal), KERNEL(round), KERNEL(rsqrt), KERNEL(sigmoid), KERNEL(sign),
-      KERNEL(silu), KERNEL(sin), KERNEL(softplus), KERNEL(special_erfcx), KERNEL(sqrt), KERNEL(sub), KERNEL(tanh),
-      KERNEL(trunc), COMPARISON(eq), COMPARISON(ge), COMPARISON(gt), COMPARISON(le),
+      KERNEL(silu), KERNEL(sin), KERNEL(softplus), KERNEL(special_erfcx), KERNEL(sqrt), KERNEL(sub),
+      KERNEL(tanh), KERNEL(trunc), KERNEL(elu_backward), KERNEL(leaky_relu_backward),
+      KERNEL(sigmoid_backward), KERNEL(silu_backward), KERNEL(softplus_backward),
+      KERNEL(tanh_backward), KERNEL(threshold_backward),
+      COMPARISON(eq), COMPARISON(ge), COMPARISON(gt), COMPARISON(le),
       COMPARISON(lt), COMPARISON(ne), CLAMP(clamp), CLAMP(clamp_max), CLAMP(clamp_min),
       {"add", any_of<structured_ufunc_add_CPU>},
       {"gelu", any_of<structured_gelu_out_cpu>},
+      {"gelu_backward", any_of<structured_gelu_backward_out_cpu>},
       {"lerp", any_of<structured_lerp_Scalar, structured_lerp_Tensor>},
       {"pow", any_of<structured_pow_Tensor_Scalar_out>},
       {"_softmax", any_of<structured_softmax_cpu_out>},

@@ -311,6 +311,8 @@ void Recording::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet bel
     throw;
   }
   const c10::ArrayRef<c10::IValue> results = torch::jit::last(stack, op.schema().returns().size());
+  // Such a tensor only stands for a shape.
+  if (is_allocation(call) && results[0].toTensor().is_meta()) return;
   if (any_tensor(results, [](const Tensor& tensor) { return !leaf::is_cpu_memory(tensor); }))
     refuse(c10::str(op.operator_name().name, " gives a tensor that is not plain CPU data"));
   if (must_open && refusal.empty()) return check_opened(call, start, results);

@@ -9,6 +9,7 @@ namespace tensorgrove::capture {
 namespace {
 
 constexpr int64_t kMostElements = 32768;
+constexpr int64_t kTrialRows = 16;
 
 /// The input seen as `[outer, size, inner]`, of which `size` is reduced.
 struct Reduced {
@@ -115,7 +116,6 @@ Step row_sums(const Tensor& input, const Tensor& out, Reduced shape, int64_t lan
 
 Step sum(const Tensor& input, const Tensor& out, Reduced shape) {
   constexpr int64_t kLongestRow = 128;
-  constexpr int64_t kTrialRows = 16;
   if (shape.inner != 1 || shape.size > kLongestRow || input.dtype() != out.dtype()) return {};
   return for_dtype<float, double>(input.scalar_type(), [&]<class T>(T) -> Step {
     for (const int64_t vector_bytes : {32, 16}) {
@@ -134,12 +134,36 @@ Step sum(const Tensor& input, const Tensor& out, Reduced shape) {
   });
 }
 
+/// On the CPU, ATen's mean is its sum and then a division.
+Step division(const Tensor& out, int64_t count) {
+  return for_dtype<float, double>(out.scalar_type(), [&]<class T>(T) {
+    return each_element<T>(iterator_over(out, {}), [by = static_cast<T>(count)](T& x) { x /= by; });
+  });
+}
+
+Step mean(const Tensor& input, const Tensor& out, Reduced shape) {
+  const auto direct = [](const Tensor& from, const Tensor& to, Reduced form) -> Step {
+    Step add = sum(from, to, form);
+    if (!add) return {};
+    return [add = std::move(add), divide = division(to, form.size)] { return add() && divide(); };
+  };
+  const Tensor rows = leaf::allocate({kTrialRows, shape.size}, input.scalar_type());
+  const Tensor means = leaf::allocate({kTrialRows}, input.scalar_type());
+  Step step = direct(input, out, shape);
+  const Step trial = step ? direct(rows, means, {.outer = kTrialRows, .size = shape.size}) : Step();
+  const auto compare = [&] {
+    rows.copy_(arbitrary_like(rows));
+    return trial() && means.equal(rows.mean(-1)) && means[0].equal(rows[0].mean());
+  };
+  return trial && is_verified({shape.size, input.element_size()}, compare) ? step : Step();
+}
+
 }  // namespace
 
 bool lower_reduction(const Call& call, const Step& boxed, Steps& steps) {
-  constexpr std::array<std::string_view, 11> kNames{"_is_all_true", "all", "amax",   "amin",
+  constexpr std::array<std::string_view, 12> kNames{"_is_all_true", "all", "amax",   "amin",
                                                     "aminmax",      "any", "argmax", "argmin",
-                                                    "max",          "min", "sum"};
+                                                    "max",          "min", "mean",   "sum"};
   const std::string_view name = call.name();
   if (std::ranges::count(kNames, name) == 0) return false;
   const c10::ArrayRef<c10::IValue> in = call.inputs();
@@ -148,13 +172,14 @@ bool lower_reduction(const Call& call, const Step& boxed, Steps& steps) {
   const Tensor& out = call.results.front().toTensor();
   const Tensor& last = call.results.back().toTensor();
   // `sum(input, dtype)` has a number there that is no dimension.
-  const bool has_dims = dims.isIntList() || (dims.isInt() && name != "sum");
+  const bool has_dims = dims.isIntList() || (dims.isInt() && name != "sum" && name != "mean");
   if ((!has_dims && !dims.isNone()) || !input.is_contiguous() || !out.is_contiguous() ||
       !last.is_contiguous() || input.numel() == 0 || input.numel() > kMostElements)
     return false;
   const std::optional<Reduced> shape = reduced(input, dims);
   if (!shape || out.numel() != shape->outer * shape->inner) return false;
   if (name == "sum") return append(steps, sum(input, out, *shape));
+  if (name == "mean") return append(steps, mean(input, out, *shape));
   if (name == "all" || name == "any" || name == "_is_all_true") {
     return input.scalar_type() == at::kBool &&
            append(steps, quantifier(name != "any", input, out, *shape));

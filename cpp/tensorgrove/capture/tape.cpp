@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
+#include <set>
 
 #include "tensorgrove/core/error.h"
 
@@ -39,6 +41,40 @@ bool same_range(const Tensor& one, const Tensor& other) {
   return leaf::bytes(one) == leaf::bytes(other) && span_of(one) == span_of(other);
 }
 
+/// Whether the call has no effect but on its results, and raises no error for any values.
+bool is_pure(const Call& call) {
+  static const std::set<std::string_view> kNames{
+      "addmm", "bmm", "cat", "copy", "linalg_vector_norm", "max", "mean", "min",
+      "mm",    "std", "sum", "var"};
+  const auto is_real = [](const c10::IValue& result) {
+    return result.isTensor() &&
+           (result.toTensor().is_floating_point() || result.toTensor().scalar_type() == at::kBool);
+  };
+  return (call.op.hasTag(at::Tag::pointwise) || kNames.contains(call.name())) &&
+         !call.op.hasTag(at::Tag::nondeterministic_seeded) && !call.results.empty() &&
+         std::ranges::all_of(call.results, is_real);
+}
+
+/// Removes the calls whose results nothing needs, such as a loss's figures for logging.
+void drop_unused_calls(Recording& recording) {
+  std::vector<bool> is_needed;
+  for (const Recording::Block& block : recording.blocks)
+    is_needed.push_back(block.origin != Tape::Origin::Made);
+  const auto need = [&](const Tensor& tensor) { is_needed[recording.block_of(tensor)] = true; };
+  std::ranges::for_each(recording.outputs, need);
+  std::vector<Call> kept;
+  for (Call& call : std::views::reverse(recording.calls)) {
+    if (is_pure(call) && std::ranges::none_of(call.results, [&](const c10::IValue& result) {
+          return is_needed[recording.block_of(result.toTensor())];
+        }))
+      continue;
+    for (const c10::IValue& argument : call.arguments) for_each_tensor(argument, need);
+    kept.push_back(std::move(call));
+  }
+  std::ranges::reverse(kept);
+  recording.calls = std::move(kept);
+}
+
 }  // namespace
 
 /// How the calls use one block.
@@ -51,6 +87,7 @@ struct Tape::Use {
 Tape::Tape(Recording& recording)
     : modified_(std::move(recording.modified)), guard_(std::move(recording.externals)) {
   const Untracked untracked;
+  drop_unused_calls(recording);
   const std::vector<Use> uses = find_uses(recording);
   for (const Tensor& input : recording.inputs) {
     const Use& use = uses[recording.block_of(input)];

@@ -50,6 +50,12 @@ def private(name: str, feature: str) -> Any:
     return Moved(name, feature) if found is None else found
 
 
+def optimizer_hooks() -> list[Any]:
+    """The dicts in which torch keeps the hooks on the steps of all optimisers."""
+    name = "torch.optim.optimizer:_global_optimizer_{}_hooks"
+    return [private(name.format(kind), "capture") for kind in ("pre", "post")]
+
+
 def global_hooks(kind: str, feature: str) -> Any:
     """The dict in which torch keeps the hooks of one kind on all modules."""
     return private(f"torch.nn.modules.module:_global_{kind}_hooks", feature)

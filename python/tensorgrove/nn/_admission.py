@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from tensorgrove._base._torch_private import global_hooks
+from tensorgrove._base._torch_private import global_hooks, optimizer_hooks
 from tensorgrove.nn._composite import _aggregation
 from tensorgrove.nn._dispatch import dispatching
 from tensorgrove.nn._interaction import _interaction
@@ -48,6 +48,14 @@ _KNOWN_OF_TORCHRL = """
     torchrl.modules.tensordict_module.exploration torchrl.modules.tensordict_module.probabilistic
     torchrl.modules.tensordict_module.rnn torchrl.modules.tensordict_module.sequence
 """.split()  # noqa: SIM905
+# Only code that is vouched for may call these. Like the others, they read no global variable that
+# could change a result, except for the settings below.
+_OF_UPDATES = """
+    dataclasses logging torch._compile torch._dynamo torch._export.utils torch._functorch torch._ops
+    torch.accelerator torch.autograd torch.fx torch.jit torch.nn._reduction torch.nn.utils
+    torch.optim torch.utils._foreach_utils torch.utils._pytree tensorgrove._patches tensorgrove.data
+    torchrl.objectives
+""".split()  # noqa: SIM905
 _TORCHRL_RELEASES = ("0.14.", "0.15.")
 
 # These reach a tensor's values without an operator.
@@ -66,15 +74,24 @@ _IMPLICIT_NAMES = {"__call__", "forward"}
 _ADVICE = "If it has no side effects, wrap it in tensorgrove.nn.capture"
 
 
+def _is_within(module: str, packages: Iterable[str]) -> bool:
+    return any(f"{module}.".startswith(f"{each}.") for each in packages)
+
+
 @functools.cache
 def _is_known(module: str) -> bool:
     release = getattr(sys.modules.get("torchrl"), "__version__", None) or ""
     known = [*_KNOWN, *(_KNOWN_OF_TORCHRL if release.startswith(_TORCHRL_RELEASES) else ())]
-    return module == "torch" or any(f"{module}.".startswith(f"{each}.") for each in known)
+    return module == "torch" or _is_within(module, known)
 
 
-def _is_library(names: dict[str, Any]) -> bool:
-    return _is_known(str(names.get("__name__")))
+@functools.cache
+def _is_library(module: str) -> bool:
+    return _is_known(module) or _is_within(module, _OF_UPDATES)
+
+
+def _module_of(names: dict[str, Any]) -> str:
+    return str(names.get("__name__"))
 
 
 def _objection_to(function: Any) -> str:
@@ -96,7 +113,7 @@ def _objection_to(function: Any) -> str:
 def review_code(ran: Ran, called: Iterable[Any]) -> str:
     """Judges the functions that ran, and the compiled ones that they called."""
     for code, names, is_vouched in ran:
-        if not is_vouched and not _is_library(names):
+        if not is_vouched and not _is_known(_module_of(names)):
             name = getattr(code, "co_qualname", code.co_name)
             return f"{name} ({code.co_filename}:{code.co_firstlineno}) is not known code. {_ADVICE}"
     return next(filter(None, map(_objection_to, called)), "")
@@ -109,28 +126,29 @@ def _settings() -> list[Any]:
     return [
         *(_aggregation, dispatching, _interaction, _skipping, _MAPPINGS),
         *(global_hooks(kind, "capture") for kind in hooks),
+        *optimizer_hooks(),
         torch.distributions.Distribution,
         getattr(recurrent, "recurrent_mode_state_manager", None),
     ]
 
 
-def state_read_by(ran: Ran) -> tuple[set[str] | None, Globals, list[Any]]:
-    """The names that the code may look up, the user's globals, and the settings.
+def _names_in(codes: Iterable[types.CodeType]) -> set[str]:
+    return {name for it in codes for name in (*it.co_names, *it.co_consts) if type(name) is str}
+
+
+def state_read_by(ran: Ran) -> tuple[set[str] | None, Globals, list[Any], set[str]]:
+    """The names that the code may look up, the user's globals, the settings, and the user's names.
 
     The names are None if only library code ran. They include "*" if any might be computed.
     """
-    own = [(names, code.co_names) for code, names, _ in ran if not _is_library(names)]
+    users = [(code, names) for code, names, _ in ran if not _is_library(_module_of(names))]
+    own = [(names, code.co_names) for code, names in users]
     if not own:
-        return None, [], _settings()
-    found = {
-        name
-        for code, _, _ in ran
-        for name in (*code.co_names, *code.co_consts)
-        if type(name) is str
-    }
+        return None, [], _settings(), set()
+    found = _names_in(code for code, _, _ in ran)
     if any({"getattr", "vars", "__dict__"}.intersection(used) for _, used in own):
         found.add("*")
-    return found | _IMPLICIT_NAMES, own, _settings()
+    return found | _IMPLICIT_NAMES, own, _settings(), _names_in(code for code, _ in users)
 
 
 def adam_groups(stepped: Iterable[Any], ran: Ran) -> list[tuple[Any, ...]]:
@@ -139,7 +157,7 @@ def adam_groups(stepped: Iterable[Any], ran: Ran) -> list[tuple[Any, ...]]:
     Each is its dict, its parameters with their step counts, both betas, and the decoupled decay.
     """
     if any(
-        "lr" in code.co_consts and not str(names.get("__name__")).startswith("torch.optim.")
+        "lr" in code.co_consts and not _is_library(_module_of(names))
         for code, names, _ in ran
     ):
         return []
