@@ -63,10 +63,14 @@ def torchrl_dqn(wrap: Wrap) -> Program:
     env = make_env("CartPole-v1", 0)
     policy = make_policy("dqn", env)
     loss = objectives.DQNLoss(policy[0], action_space=env.action_spec, loss_function="smooth_l1")
-    target = objectives.HardUpdate(loss, value_network_update_interval=DQN_TARGET_EVERY // DQN_EVERY)
+    target = objectives.HardUpdate(
+        loss, value_network_update_interval=DQN_TARGET_EVERY // DQN_EVERY
+    )
     parameters = list(loss.parameters())
     optimizer = torch.optim.Adam(parameters, 2.5e-4, fused=True)
-    buffer = data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(10_000), batch_size=DQN_ROWS)
+    buffer = data.TensorDictReplayBuffer(
+        storage=data.LazyTensorStorage(10_000), batch_size=DQN_ROWS
+    )
 
     @wrap
     def update(batch: Any) -> None:
@@ -106,7 +110,9 @@ def torchrl_sac(wrap: Wrap, width: int) -> Program:
     loss = objectives.SACLoss(actor, critic, loss_function="l2")
     target = objectives.SoftUpdate(loss, tau=0.005)
     optimizer = torch.optim.Adam(loss.parameters(), 3e-4, fused=True)
-    buffer = data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(100_000), batch_size=SAC_ROWS)
+    buffer = data.TensorDictReplayBuffer(
+        storage=data.LazyTensorStorage(100_000), batch_size=SAC_ROWS
+    )
 
     @wrap
     def update(batch: Any) -> None:

@@ -138,7 +138,9 @@ class Collector:
             "reset_at_each_iter": bool(reset_at_each_iter),
             "set_truncated": bool(set_truncated),
             "track_traj_ids": bool(track_traj_ids),
-            "policy_device": _input_device(policy, device if policy_device is None else policy_device),
+            "policy_device": _input_device(
+                policy, device if policy_device is None else policy_device
+            ),
             "storing_device": None if storing_device is None else torch.device(storing_device),
         }
         self._workers = Workers(self.env, self._function, options) if policy_in_workers else None

@@ -105,7 +105,9 @@ class Workers:
         self._restarts, self._is_sent = False, True
         if (ids := batch.get(_IDS)) is not None:
             # Each worker counts from zero, so their ids are interleaved.
-            workers = torch.arange(len(ids), device=ids.device) // self._env._settings.envs_per_worker
+            workers = (
+                torch.arange(len(ids), device=ids.device) // self._env._settings.envs_per_worker
+            )
             ids = ids * (workers[-1] + 1) + workers.view(-1, *[1] * (ids.ndim - 1))
             batch.set(_IDS, ids + self._first_traj_id)
             self.next_traj_id = self._first_traj_id + int(ids.max()) + 1

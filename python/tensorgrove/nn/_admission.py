@@ -156,10 +156,7 @@ def adam_groups(stepped: Iterable[Any], ran: Ran) -> list[tuple[Any, ...]]:
 
     Each is its dict, its parameters with their step counts, both betas, and the decoupled decay.
     """
-    if any(
-        "lr" in code.co_consts and not _is_library(_module_of(names))
-        for code, names, _ in ran
-    ):
+    if any("lr" in code.co_consts and not _is_library(_module_of(names)) for code, names, _ in ran):
         return []
     optimizers = {id(it): it for it in stepped if type(it) in (torch.optim.Adam, torch.optim.AdamW)}
     found = []
@@ -168,7 +165,9 @@ def adam_groups(stepped: Iterable[Any], ran: Ran) -> list[tuple[Any, ...]]:
             steps = [(it, optimizer.state.get(it, {}).get("step")) for it in group["params"]]
             decay = group["weight_decay"] if group["decoupled_weight_decay"] else 0
             numbers = (*group["betas"], decay)
-            if isinstance(group["lr"], float) and all(isinstance(it, int | float) for it in numbers):
+            if isinstance(group["lr"], float) and all(
+                isinstance(it, int | float) for it in numbers
+            ):
                 counted = [pair for pair in steps if isinstance(pair[1], torch.Tensor)]
                 found.append((group, counted, *map(float, numbers)))
     return found

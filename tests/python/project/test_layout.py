@@ -123,7 +123,11 @@ def test_slow_and_python_headers_stay_where_they_belong():
     slow = users(r"ATen/ops/(?!tensor\.h|from_blob\.h|.*_ops\.h|.*_native\.h)|ATen/ExpandUtils\.h")
     assert {path.name for path in slow} <= {"aten.cpp", "pointwise.cpp", "rows.cpp", "shapes.cpp"}
     assert all("bindings" in path.parts for path in users(r"Python\.h|nanobind/|numpy/"))
-    assert {path.name for path in users("torch/csrc/")} == {"direct.cpp", "modes.cpp", "torch_api.cpp"}
+    assert {path.name for path in users("torch/csrc/")} == {
+        "direct.cpp",
+        "modes.cpp",
+        "torch_api.cpp",
+    }
 
 
 @functools.cache
