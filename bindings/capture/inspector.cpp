@@ -99,6 +99,10 @@ std::string PythonInspector::inspect(c10::function_ref<void()> call) {
   return as_string(review(ran_, std::exchange(called_, {})));
 }
 
+bool PythonInspector::may_use_gradients() const {
+  return nb::cast<bool>(admission("may_use_gradients")(ran_));
+}
+
 std::span<capture::AdamGroup> PythonInspector::adam_groups() {
   if (nb::len(stepped_) == 0) return {};
   for (const nb::handle found :

@@ -14,6 +14,7 @@ class PythonInspector : public capture::Inspector {
   PythonInspector(nb::handle root, bool is_vouched) : root_(root), is_vouched_(is_vouched) {}
 
   std::string inspect(c10::function_ref<void()> call) override;
+  bool may_use_gradients() const override;
   std::span<capture::AdamGroup> adam_groups() override;
   std::shared_ptr<const capture::Guard> guard(std::string& refusal) override;
   void yield() override { const nb::gil_scoped_release released; }

@@ -151,7 +151,7 @@ Values Cache::warm_up(Family& family, const Function& function, const Arguments&
   has_given_up_ = arguments.were_reshaped();
   if (objection.empty())
     objection = has_given_up_ ? "it reshapes or locks an input in place" : frame.obstacle();
-  if (objection.empty() && trust_ == Trust::Vouched) {
+  if (objection.empty() && trust_ == Trust::Vouched && inspector.may_use_gradients()) {
     if (const auto guard = inspector.guard(objection)) parameters_.add(guard->tensors());
   }
   if (!objection.empty()) refuse(family, std::move(objection));

@@ -29,6 +29,8 @@ class Inspector {
     call();
     return {};
   }
+  /// Whether the latest inspected call could have read or set the gradient of a tensor.
+  virtual bool may_use_gradients() const { return true; }
   /// The groups of the Adam optimisers that the latest inspected call has stepped. `guard` leaves
   /// out the learning rates of those that are followed by then.
   virtual std::span<AdamGroup> adam_groups() { return {}; }

@@ -114,7 +114,7 @@ Graph::Recorded Graph::record(const Function& function, const Arguments& argumen
   for (AdamGroup& group : inspector.adam_groups()) follow_adam(recording, group);
   const std::shared_ptr<const Guard> guard = inspector.guard(recorded.refusal);
   if (!recorded.refusal.empty()) return recorded;
-  if (parameters != nullptr) {
+  if (parameters != nullptr && inspector.may_use_gradients()) {
     // What the call did with the gradients of new ones is not known.
     const bool has_reached_more = guard && parameters->add(guard->tensors());
     if (parameters->add(recording.externals.tensors()) || has_reached_more) return recorded;

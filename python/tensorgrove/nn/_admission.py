@@ -151,6 +151,12 @@ def state_read_by(ran: Ran) -> tuple[set[str] | None, Globals, list[Any], set[st
     return found | _IMPLICIT_NAMES, own, _settings(), _names_in(code for code, _ in users)
 
 
+def may_use_gradients(ran: Ran) -> bool:
+    """Whether the code has any of the names by which a tensor's gradient is reached."""
+    names = _names_in(code for code, _, _ in ran)
+    return not names.isdisjoint(("grad", "_grad", "zero_grad", "backward", "run_backward"))
+
+
 def adam_groups(stepped: Iterable[Any], ran: Ran) -> list[tuple[Any, ...]]:
     """The parameter groups of torch's Adam and AdamW among `stepped`, whose rates replays can read.
 
