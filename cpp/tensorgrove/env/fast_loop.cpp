@@ -113,22 +113,31 @@ class BoundPolicy {
   std::vector<const Value*> kept_reads_;
 };
 
-class FastLoop {
+bool is_observed(const RolloutOptions& options, bool is_captured) {
+  const auto moves = [](const std::optional<at::Device>& device) {
+    return device && !device->is_cpu();
+  };
+  return options.callback || options.next_action ||
+         (options.policy && !options.routing && !is_captured) || moves(options.policy_device) ||
+         moves(options.storing_device);
+}
+
+class BufferedLoop final : public FastLoop {
  public:
   /// `chosen` is `input`, with the entries that a captured policy puts under "next".
-  FastLoop(Env& env, const RolloutOptions& options, BufferedCall* captured, Dynamics& dynamics,
-           StepBuffer input, StepBuffer chosen)
+  BufferedLoop(Env& env, const RolloutOptions& options, BufferedCall* captured,
+               std::unique_ptr<Dynamics> dynamics, StepBuffer input, StepBuffer chosen)
       : env_(env),
         options_(options),
         captured_(captured),
-        dynamics_(dynamics),
+        dynamics_(std::move(dynamics)),
         input_(std::move(input)),
         chosen_(std::move(chosen)) {}
 
   /// Returns false if the buffers lack an entry that the loop needs.
   bool bind(const TensorDict& first) {
     const auto plan = env_.specs().plan();
-    const StepBuffer& outcome = dynamics_.outcome();
+    const StepBuffer& outcome = dynamics_->outcome();
     for (const Slot& slot : outcome.slots()) {
       if (std::ranges::count(plan->dropped, slot.key) > 0) continue;
       const Slot* target = input_.find(slot.key);
@@ -142,40 +151,48 @@ class FastLoop {
     // The dynamics reset whole rows, so each row must have one flag that ends it.
     const c10::DimVector& batch = env_.batch_size();
     row_count_ = c10::multiply_integers(batch);
-    resets_directly_ = dynamics_.traits().can_reset && endings_.size() == 1 &&
+    resets_directly_ = dynamics_->traits().can_reset && endings_.size() == 1 &&
                        endings_[0]->key.size() == 1 && endings_[0]->size == row_count_;
     if (resets_directly_ && !batch.empty()) rows_ = leaf::allocate(batch, at::kBool);
-    if (captured_ != nullptr) return true;
-    if (options_.policy)
-      return options_.routing && policy_.bind(*options_.routing, input_, outcome, first);
-    draw_actions_ = dynamics_.sampler(input_);
-    return static_cast<bool>(draw_actions_);
+    transition_ = set(copy(input_.data()), step_keys().next, outcome.data());
+    return bind_policy(first);
   }
 
-  Resumption run(int64_t steps, Sink& sink) {
-    const TensorDict transition =
-        set(copy(input_.data()), step_keys().next, dynamics_.outcome().data());
-    const bool is_bound = sink.bind(transition);
-    for (int64_t recorded = 0;; ++recorded) {
+  bool resume(const TensorDict& input, const BufferedCall* captured) override {
+    // Reading the specs applies any change of the transforms.
+    env_.specs();
+    return std::exchange(has_paused_, false) && captured == captured_ &&
+           !is_observed(options_, captured != nullptr) && dynamics_->is_current() &&
+           input_.store(input) && bind_policy(input);
+  }
+
+  Resumption run(int64_t steps, Sink& sink, bool pauses) override {
+    bool is_bound = false;
+    for (int64_t recorded = 0; recorded < steps; ++recorded) {
+      // A sink that has seen no step yet may take the second offer.
+      if (!is_bound && recorded < 2) is_bound = sink.bind(transition_);
       check_interrupt();
       if (TensorDict input = choose_action(); input.defined())
         return {std::move(input), Stage::BeforeStep, recorded};
-      const TensorDict other = dynamics_.step(chosen_.data());
+      const TensorDict other = dynamics_->step(chosen_.data());
       const bool is_done = std::ranges::any_of(endings_, [](const Slot* flag) {
         return std::any_of(flag->data, flag->data + flag->size, std::to_integer<bool>);
       });
-      if (other.defined() || recorded + 1 == steps ||
+      if (other.defined() || (recorded + 1 == steps && !pauses) ||
           (is_done && options_.when_done != WhenDone::Reset)) {
         return {set(policy_.with_kept(input_.data()), step_keys().next,
-                    other.defined() ? other : dynamics_.outcome().data()),
+                    other.defined() ? other : dynamics_->outcome().data()),
                 Stage::BeforeRecord, recorded};
       }
-      is_bound ? sink.record_bound() : sink.record(transition);
+      is_bound ? sink.record_bound() : sink.record(transition_);
       for (const Carried& entry : carried_) entry.copy(0, entry.size);
       if (!is_done) continue;
       if (TensorDict input = reset(); input.defined())
         return {std::move(input), Stage::BeforeAction, recorded + 1};
     }
+    has_paused_ = true;
+    // A copy, since the next run overwrites the buffer.
+    return {policy_.with_kept(input_.copy()), Stage::BeforeAction, steps};
   }
 
  private:
@@ -188,6 +205,16 @@ class FastLoop {
     void copy(size_t offset, size_t count) const { std::copy_n(from + offset, count, to + offset); }
   };
 
+  bool bind_policy(const TensorDict& first) {
+    if (captured_ != nullptr) return true;
+    policy_ = {};
+    if (options_.policy)
+      return options_.routing &&
+             policy_.bind(*options_.routing, input_, dynamics_->outcome(), first);
+    draw_actions_ = dynamics_->sampler(input_);
+    return static_cast<bool>(draw_actions_);
+  }
+
   // These two fill the buffer of inputs, or else return the input as a container.
   TensorDict choose_action() {
     if (draw_actions_) {
@@ -196,17 +223,17 @@ class FastLoop {
     }
     if (captured_ != nullptr) {
       const bool may_have_changed =
-          captured_->yield() || std::exchange(has_reset_, false) || dynamics_.has_run_user_code();
-      const bool is_current = !may_have_changed || dynamics_.is_current();
+          captured_->yield() || std::exchange(has_reset_, false) || dynamics_->has_run_user_code();
+      const bool is_current = !may_have_changed || dynamics_->is_current();
       return is_current && captured_->replay() ? TensorDict() : call_captured();
     }
     TensorDict input = policy_.run(input_);
-    return input.defined() || dynamics_.is_current() ? input : policy_.with_kept(input_.data());
+    return input.defined() || dynamics_->is_current() ? input : policy_.with_kept(input_.data());
   }
 
   TensorDict call_captured() {
     TensorDict result = captured_->call({input_.copy()});
-    if (!captured_->refusal().empty() || !dynamics_.is_current() || !chosen_.store(result))
+    if (!captured_->refusal().empty() || !dynamics_->is_current() || !chosen_.store(result))
       return result;
     captured_->bind({input_.data()}, chosen_);
     return {};
@@ -230,7 +257,7 @@ class FastLoop {
     const std::byte* picks = endings_[0]->data;
     if (rows_.defined())
       picks = static_cast<std::byte*>(std::memcpy(leaf::mutable_bytes(rows_), picks, row_count_));
-    TensorDict fresh = dynamics_.reset(rows_);
+    TensorDict fresh = dynamics_->reset(rows_);
     for (size_t row = 0; row < row_count_ && !fresh.defined(); ++row) {
       if (rows_.defined() && picks[row] == std::byte{0}) continue;
       for (const Carried& entry : carried_)
@@ -242,8 +269,9 @@ class FastLoop {
   Env& env_;
   const RolloutOptions& options_;
   BufferedCall* captured_;
-  Dynamics& dynamics_;
+  std::unique_ptr<Dynamics> dynamics_;
   StepBuffer input_, chosen_;
+  TensorDict transition_;
   BoundPolicy policy_;
   std::function<void()> draw_actions_;
   std::vector<Carried> carried_;
@@ -252,46 +280,39 @@ class FastLoop {
   bool resets_directly_ = false;
   /// Whether there was a reset since the last action.
   bool has_reset_ = false;
+  bool has_paused_ = false;
   size_t row_count_ = 1;
   /// The rows to reset. Undefined for a single environment.
   Tensor rows_;
 };
 
-bool is_observed(const RolloutOptions& options, bool is_captured) {
-  const auto moves = [](const std::optional<at::Device>& device) {
-    return device && !device->is_cpu();
-  };
-  return options.callback || options.next_action ||
-         (options.policy && !options.routing && !is_captured) || moves(options.policy_device) ||
-         moves(options.storing_device);
-}
-
 }  // namespace
 
-Resumption run_fast_loop(Env& env, const RolloutOptions& options, BufferedCall* captured,
-                         int64_t steps, Sink& sink, const FirstStep& first) {
+std::unique_ptr<FastLoop> FastLoop::make(Env& env, const RolloutOptions& options,
+                                         BufferedCall* captured, const FirstStep& first) {
   const StepKeys& keys = step_keys();
   const TensorDict& input = first.next_input;
   if (is_observed(options, captured != nullptr) || input.dim() != env.batch_size().size() ||
       input.contains(keys.step) || input.contains(keys.next))
-    return {input};
-  const std::unique_ptr<Dynamics> dynamics = env.dynamics();
+    return nullptr;
+  std::unique_ptr<Dynamics> dynamics = env.dynamics();
   std::optional<StepBuffer> inputs = dynamics ? StepBuffer::like(input) : std::nullopt;
   std::optional<StepBuffer> outputs = inputs ? StepBuffer::like(first.outcome) : std::nullopt;
-  if (!inputs || !outputs || !dynamics->bind(*std::move(outputs))) return {input};
+  if (!inputs || !outputs || !dynamics->bind(*std::move(outputs))) return nullptr;
   StepBuffer chosen = *inputs;
   if (captured != nullptr) {
     // Entries that share memory would no longer do so in the buffer, and the write would miss one.
-    if (captured->writes_inputs()) return {input};
+    if (captured->writes_inputs()) return nullptr;
     captured->unbind();
     if (first.preset.defined()) {
       const std::optional<StepBuffer> preset = StepBuffer::like(first.preset);
-      if (!preset) return {input};
+      if (!preset) return nullptr;
       chosen = inputs->with(keys.next, *preset);
     }
   }
-  FastLoop loop(env, options, captured, *dynamics, *std::move(inputs), std::move(chosen));
-  return loop.bind(input) ? loop.run(steps, sink) : Resumption{input};
+  auto loop = std::make_unique<BufferedLoop>(env, options, captured, std::move(dynamics),
+                                             *std::move(inputs), std::move(chosen));
+  return loop->bind(input) ? std::move(loop) : nullptr;
 }
 
 }  // namespace tensorgrove

@@ -23,12 +23,21 @@ struct FirstStep {
   TensorDict next_input;
 };
 
-/// Takes up to `steps` further steps on the environment's Dynamics. `captured` is the policy, if
-/// it is being captured.
-///
-/// It does nothing if user code could tell the difference. It leaves the last step unrecorded, and
-/// also stops at the end of a rollout's episode and at any value that does not fit its buffers.
-Resumption run_fast_loop(Env& env, const RolloutOptions& options, BufferedCall* captured,
-                         int64_t steps, Sink& sink, const FirstStep& first);
+/// Steps on an environment's Dynamics, from buffer to buffer.
+class FastLoop {
+ public:
+  /// Null if user code could tell the difference. `captured` is the policy, if it is being
+  /// captured. All three must outlive the loop.
+  static std::unique_ptr<FastLoop> make(Env& env, const RolloutOptions& options,
+                                        BufferedCall* captured, const FirstStep& first);
+  virtual ~FastLoop() = default;
+
+  /// Takes up to `steps` steps. It stops early at the end of a rollout's episode, and at any value
+  /// that does not fit its buffers. Unless it `pauses`, it leaves the last step unrecorded.
+  virtual Resumption run(int64_t steps, Sink& sink, bool pauses) = 0;
+  /// Takes up `input` for another run. Returns false unless the last run has paused, and nothing
+  /// that the loop relies on has changed since.
+  virtual bool resume(const TensorDict& input, const BufferedCall* captured) = 0;
+};
 
 }  // namespace tensorgrove

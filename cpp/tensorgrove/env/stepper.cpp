@@ -22,6 +22,8 @@ Stepper::Stepper(Env& env, RolloutOptions options) : env_(env), options_(std::mo
       choose, options_.inspector ? options_.inspector : std::make_shared<capture::Inspector>());
 }
 
+Stepper::~Stepper() = default;
+
 void Stepper::set_input(TensorDict input) {
   has_started_ = true;
   input_ = std::move(input);
@@ -35,18 +37,32 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
   using Stage = Resumption::Stage;
   if (options_.policy && options_.next_action)
     fail(ErrorKind::Value, "rollout: pass a policy or actions, not both");
-  captured_ = recordings_.get();
-  if (options_.policy)
-    env_.why_not_captured = captured_ ? "" : "the option capture_policy is not set";
+  if (steps_until_retry_ <= 0) {
+    captured_ = recordings_.get();
+    if (options_.policy)
+      env_.why_not_captured = captured_ ? "" : "the option capture_policy is not set";
+  }
+  steps_until_retry_ -= std::min(steps, steps_until_retry_);
   const Env::Isolation isolation(env_);
   // Taken out, so that the stepper is over if anything throws.
   Resumption now{std::exchange(has_started_, true) ? std::exchange(input_, {}) : first_input()};
   int64_t taken = 0;
+  const bool pauses = ending == Ending::Pause;
+  const auto run_fast = [&](std::unique_ptr<FastLoop> loop) {
+    now = loop->run(steps - taken, sink, pauses);
+    taken += now.recorded;
+    review_capture();
+    if (pauses) loop_ = std::move(loop);
+  };
+  if (std::unique_ptr<FastLoop> loop = std::move(loop_);
+      loop && steps > 0 && now.data.defined() && loop->resume(now.data, captured_))
+    run_fast(std::move(loop));
   while (taken < steps && now.data.defined()) {
     check_interrupt();
     if (now.stage == Stage::BeforeAction && !choose_action(now.data)) return taken;
-    const Value preset = taken == 0 ? now.data.get(step_keys().next) : Value();
-    const bool is_last = ++taken == steps && ending == Ending::Stop;
+    const bool is_first = taken == 0 && now.stage == Stage::BeforeAction;
+    const Value preset = is_first ? now.data.get(step_keys().next) : Value();
+    const bool is_last = ++taken == steps && !pauses;
     TensorDict transition = now.data;
     TensorDict input;
     if (now.stage != Stage::BeforeRecord && options_.when_done == WhenDone::Reset && !is_last) {
@@ -61,15 +77,12 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
     }
     now = {input};
     // The first step has checked the environment and the policy, and shown the layout.
-    if (taken > 1 || taken == steps || !input.defined()) continue;
-    if (const Value outcome = transition.get(step_keys().next); outcome.is_nested())
-      now =
-          run_fast_loop(env_, options_, captured_, steps - taken, sink,
-                        {.preset = preset.node(), .outcome = outcome.node(), .next_input = input});
-    taken += now.recorded;
-    review_capture();
+    const Value outcome = is_first && input.defined() ? transition.get(step_keys().next) : Value();
+    if (!outcome.is_nested()) continue;
+    const FirstStep first{.preset = preset.node(), .outcome = outcome.node(), .next_input = input};
+    if (auto loop = FastLoop::make(env_, options_, captured_, first)) run_fast(std::move(loop));
   }
-  if (ending == Ending::Pause) input_ = now.data;
+  if (pauses) input_ = now.data;
   return taken;
 }
 
@@ -106,6 +119,8 @@ void Stepper::review_capture() {
   if (!captured_ || captured_->refusal().empty()) return;
   env_.why_not_captured = captured_->refusal();
   captured_ = nullptr;
+  constexpr int64_t kStepsBetweenTries = 256;
+  steps_until_retry_ = kStepsBetweenTries;
 }
 
 TensorDict Stepper::call_policy(const TensorDict& input) {

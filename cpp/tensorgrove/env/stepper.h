@@ -5,6 +5,7 @@
 namespace tensorgrove {
 
 class BufferedCall;
+class FastLoop;
 
 /// Where a Stepper writes its transitions.
 class Sink {
@@ -25,6 +26,9 @@ class Stepper {
  public:
   /// `env` must outlive it. The options `set_truncated` and `out` are for `rollout` alone.
   Stepper(Env& env, RolloutOptions options);
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+  ~Stepper();
 
   /// Takes up to `steps` steps, and returns how many. It resets what the last step has ended, so
   /// that several calls give the transitions of one long call.
@@ -50,7 +54,7 @@ class Stepper {
   /// Returns false when the given actions have run out.
   bool choose_action(const TensorDict& input);
   TensorDict call_policy(const TensorDict& input);
-  /// Tells the environment how capture has gone, and gives it up for this run if it was refused.
+  /// Tells the environment how capture has gone, and gives it up for a while if it was refused.
   void review_capture();
   bool replay_action(const TensorDict& input);
   void record(Sink& sink, const TensorDict& transition);
@@ -59,9 +63,13 @@ class Stepper {
 
   Env& env_;
   RolloutOptions options_;
-  /// The policy's recordings, if it is to be captured; and the same while this run uses them.
+  /// The policy's recordings, if it is to be captured; and the same unless they were refused.
   std::shared_ptr<BufferedCall> recordings_;
   BufferedCall* captured_ = nullptr;
+  /// After a refusal, a run tries again once this many steps have passed.
+  int64_t steps_until_retry_ = 0;
+  /// That of the latest run, if it has paused.
+  std::unique_ptr<FastLoop> loop_;
   bool has_started_ = false;
   TensorDict input_;
   /// For WhenDone::StopAtLast: the rows that have not finished, once any has, and the last record.
