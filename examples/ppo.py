@@ -1,111 +1,82 @@
-"""Trains a CartPole policy with PPO until its mean return is 475, and plots the learning curve.
-
-The plot needs matplotlib, which is the extra `tensorgrove[plot]`.
-"""
-
-import argparse
-import sys
-import time
+"""Trains a policy with PPO, for discrete or continuous actions. Try --env Pendulum-v1."""
 
 import torch
-from matplotlib.figure import Figure
-from torch import nn
+from experiment import Experiment, mlp
 
-from tensorgrove import TensorDict
-from tensorgrove.envs import NativeEnv, RewardSum
-from tensorgrove.nn import (
-    ProbabilisticTensorDictModule,
-    ProbabilisticTensorDictSequential,
-    TensorDictModule,
-    set_interaction_type,
-)
+from tensorgrove import TensorDict, data, envs, nn
+from tensorgrove.collectors import Collector
 
-GOAL = 475
-ENVS, STEPS = 32, 500  # No episode is longer, so each environment finishes at least one.
-MAX_ROUNDS, EPOCHS, BATCH = 100, 4, 1000
-DISCOUNT, SMOOTHING, CLIP = 0.99, 0.95, 0.2
+ENVS, STEPS = 16, 128
+EPOCHS, BATCH = 10, 256
+DISCOUNT, SMOOTHING, CLIP = 0.98, 0.9, 0.2
 
 
-def mlp(outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, outputs)
-    )
-
-
-def add_advantages(data: TensorDict, critic: TensorDictModule) -> None:
-    """Generalised advantage estimation. An episode that was only cut short keeps its future."""
-    outcome = critic(critic(data)["next"])
-    future = outcome["value"] * ~outcome["terminated"]
-    # Scaled so that values stay below one.
-    advantage = (1 - DISCOUNT) * outcome["reward"] + DISCOUNT * future - data["value"]
-    carried = DISCOUNT * SMOOTHING * ~outcome["done"]
-    for step in reversed(range(STEPS - 1)):
-        advantage[:, step] += carried[:, step] * advantage[:, step + 1]
-    data["target"] = data["value"] + advantage
-    data["advantage"] = ((advantage - advantage.mean()) / advantage.std()).squeeze(-1)
-
-
-def train(seed: int) -> dict[int, float]:
-    """The mean return of each round, by the number of steps taken so far."""
-    torch.manual_seed(seed)
-    env = NativeEnv("CartPole-v1", ENVS, categorical_action_encoding=True)
-    env = env.append_transform(RewardSum())
-    env.set_seed(seed)
-    policy = ProbabilisticTensorDictSequential(
-        TensorDictModule(mlp(2), ["observation"], ["logits"]),
-        ProbabilisticTensorDictModule(
-            ["logits"],
+def make_policy(inputs: int, actions: envs.TensorSpec) -> nn.ProbabilisticTensorDictSequential:
+    if isinstance(actions, envs.Categorical):
+        network, keys = mlp(inputs, actions.n, torch.nn.Tanh), ["logits"]
+        distribution, bounds = torch.distributions.Categorical, {}
+    else:
+        count = actions.shape[-1]
+        network, keys = mlp(inputs, count, torch.nn.Tanh), ["loc", "scale"]
+        network.append(nn.AddStateIndependentNormalScale(count))
+        distribution, bounds = nn.TanhNormal, {"low": actions.low, "high": actions.high}
+    return nn.ProbabilisticTensorDictSequential(
+        nn.TensorDictModule(network, ["observation"], keys),
+        nn.ProbabilisticTensorDictModule(
+            keys,
             ["action"],
-            distribution_class=torch.distributions.Categorical,
+            distribution_class=distribution,
+            distribution_kwargs=bounds,
             return_log_prob=True,
         ),
     )
-    critic = TensorDictModule(mlp(1), ["observation"], ["value"])
-    optimiser = torch.optim.Adam([*policy.parameters(), *critic.parameters()], lr=1e-3)
 
-    curve = {}
-    for rounds in range(1, MAX_ROUNDS + 1):
-        with torch.no_grad(), set_interaction_type("random"):
-            data = env.rollout(STEPS, policy, break_when_any_done=False)
-            add_advantages(data, critic)
-        steps = rounds * data.numel()
-        curve[steps] = data["next", "episode_reward"][data["next", "done"]].mean().item()
-        print(f"{steps:9,} steps: mean return {curve[steps]:5.1f}")
-        if curve[steps] >= GOAL:
-            break
 
-        transitions = data.flatten()
+def main() -> None:
+    experiment = Experiment("ppo", __doc__, "CartPole-v1")
+    env = experiment.make_env(ENVS)
+    # Rewards are scaled after they were summed, so that values stay near one.
+    env.append_transform(envs.RewardScaling(loc=0, scale=1 - DISCOUNT))
+    inputs = env.observation_spec["observation"].shape[-1]
+    policy = make_policy(inputs, env.action_spec_unbatched)
+    critic = nn.TensorDictModule(mlp(inputs, 1, torch.nn.Tanh), ["observation"], ["state_value"])
+    parameters = [*policy.parameters(), *critic.parameters()]
+    optimizer = torch.optim.Adam(parameters, lr=1e-3)
+
+    @nn.capture
+    def update(batch: TensorDict) -> None:
+        log_prob = policy.get_dist(batch).log_prob(batch["action"])
+        ratio = (log_prob - batch["action_log_prob"]).exp()
+        advantage = batch["advantage"].squeeze(-1)
+        gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+        error = critic(batch)["state_value"] - batch["value_target"]
+        optimizer.zero_grad()
+        (error.square().mean() - gain.mean()).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 0.5)
+        optimizer.step()
+
+    buffer = data.TensorDictReplayBuffer(
+        storage=data.LazyTensorStorage(ENVS * STEPS),
+        sampler=data.SamplerWithoutReplacement(),
+        batch_size=BATCH,
+    )
+    gae = data.GAE(gamma=DISCOUNT, lmbda=SMOOTHING, value_network=critic, average_gae=True)
+    collector = Collector(
+        env, policy, frames_per_batch=ENVS * STEPS, total_frames=experiment.options.frames
+    )
+    # The collector's state has the policy's.
+    experiment.start(collector=collector, critic=critic, optimizer=optimizer)
+
+    for frames in collector:
+        with torch.no_grad():
+            buffer.extend(gae(frames).flatten())
         for _ in range(EPOCHS):
-            for batch in transitions[torch.randperm(len(transitions))].split(BATCH):
-                log_prob = policy.get_dist(batch).log_prob(batch["action"])
-                ratio, advantage = (log_prob - batch["action_log_prob"]).exp(), batch["advantage"]
-                gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-                error = critic(batch)["value"] - batch["target"]
-                optimiser.zero_grad()
-                (error.square().mean() - gain.mean()).backward()
-                optimiser.step()
-    return curve
-
-
-def plot(curve: dict[int, float], path: str) -> None:
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.add_subplot(title="PPO on CartPole", xlabel="Steps", ylabel="Mean return")
-    axes.plot(list(curve), list(curve.values()), marker="o")
-    axes.axhline(GOAL, color="grey", linestyle="--")
-    figure.savefig(path)
+            for batch in buffer:
+                update(batch)
+        if experiment.is_solved(frames):
+            break
+    experiment.finish()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--plot", default="ppo.png", metavar="FILE", help="default: ppo.png")
-    options = parser.parse_args()
-    torch.set_num_threads(1)  # More would only slow networks this small.
-
-    started = time.perf_counter()
-    curve = train(options.seed)
-    seconds = time.perf_counter() - started
-    plot(curve, options.plot)
-    if max(curve.values()) < GOAL:
-        sys.exit(f"Not solved in {seconds:.1f} s. The curve is in {options.plot}")
-    print(f"Solved in {seconds:.1f} s. The curve is in {options.plot}")
+    main()

@@ -8,20 +8,6 @@
 namespace tensorgrove::python {
 namespace {
 
-bool is_simple(PyObject* object) {
-  return object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object) ||
-         PyFloat_CheckExact(object) || PyUnicode_CheckExact(object);
-}
-
-bool is_same_constant(nb::handle one, nb::handle other) {
-  if (one.is(other)) return true;
-  if (!one.type().is(other.type()) || !is_simple(one.ptr())) return false;
-  const auto bits = [](nb::handle x) {
-    return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(x.ptr()));
-  };
-  return PyFloat_CheckExact(one.ptr()) ? bits(one) == bits(other) : one.equal(other);
-}
-
 /// Named tuples have the first attribute, and the results of operators such as `max` the second.
 bool is_sequence(nb::handle object) {
   return PyTuple_CheckExact(object.ptr()) || PyList_CheckExact(object.ptr()) ||
@@ -30,6 +16,20 @@ bool is_sequence(nb::handle object) {
 }
 
 }  // namespace
+
+bool is_simple(PyObject* object) {
+  return object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object) ||
+         PyFloat_CheckExact(object) || PyUnicode_CheckExact(object);
+}
+
+bool is_same_constant(nb::handle one, nb::handle other) {
+  if (one.is(other)) return true;
+  if (!one || !other || !one.type().is(other.type()) || !is_simple(one.ptr())) return false;
+  const auto bits = [](nb::handle x) {
+    return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(x.ptr()));
+  };
+  return PyFloat_CheckExact(one.ptr()) ? bits(one) == bits(other) : one.equal(other);
+}
 
 void Pattern::add(nb::handle object, std::vector<Value>& values, size_t depth) {
   constexpr size_t kMostTokens = 100'000;

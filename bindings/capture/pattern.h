@@ -5,6 +5,11 @@
 
 namespace tensorgrove::python {
 
+/// Whether it is None, a number or text.
+bool is_simple(PyObject* object);
+/// Compares such objects by value, and others by identity. It runs no Python code.
+bool is_same_constant(nb::handle one, nb::handle other);
+
 /// Tuples, lists and dicts, nested in any way, with places for the tensors and containers in them.
 /// Any other object in them is a constant.
 class Pattern {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "capture/pattern.h"
 #include "specs/spec_types.h"
 #include "tensorgrove/capture/memory.h"
 #include "tensorgrove/specs/transform.h"
@@ -9,10 +10,14 @@
 namespace tensorgrove::python {
 namespace {
 
+bool is_same(nb::handle now, nb::handle before) {
+  return now.is(before) || is_same_constant(now, before);
+}
+
 bool has_items(PyObject* list, const std::vector<nb::object>& items) {
   if (PyList_GET_SIZE(list) != std::ssize(items)) return false;
   for (size_t at = 0; at < items.size(); ++at) {
-    if (PyList_GET_ITEM(list, at) != items[at].ptr()) return false;
+    if (!is_same(PyList_GET_ITEM(list, at), items[at])) return false;
   }
   return true;
 }
@@ -23,8 +28,8 @@ bool has_pairs(PyObject* dict, const std::vector<nb::object>& items) {
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (size_t at = 0; at < items.size(); at += 2) {
-    if (PyDict_Next(dict, &position, &key, &value) == 0 || key != items[at].ptr() ||
-        value != items[at + 1].ptr())
+    if (PyDict_Next(dict, &position, &key, &value) == 0 || !is_same(key, items[at]) ||
+        !is_same(value, items[at + 1]))
       return false;
   }
   return true;
@@ -137,8 +142,9 @@ bool Snapshot::has_same_dicts() const {
   using std::ranges::all_of;
   const auto are_same = [](const std::vector<Items>& dicts, const std::vector<Entry>& entries) {
     return all_of(dicts, [](const Items& own) { return has_pairs(own.source.ptr(), own.items); }) &&
-           all_of(entries,
-                  [](const Entry& own) { return find_in_dict(own.dict, own.key).is(own.value); });
+           all_of(entries, [](const Entry& own) {
+             return is_same(find_in_dict(own.dict, own.key), own.value);
+           });
   };
   if (const uint64_t version = dict_version(); version != dicts_seen_) {
     if (!are_same(dicts_, entries_)) return false;

@@ -10,9 +10,9 @@ namespace tensorgrove::python {
 class Snapshot {
  public:
   Snapshot() = default;
-  /// Each of `sources` is a list or a dict, whose items are compared by identity; a pair of a dict
-  /// and one of its keys; a class; a Composite; or a tensor. A tensor outside the CPU's memory is
-  /// compared by its version, and others by their bytes.
+  /// Each of `sources` is a list or a dict, whose items are compared by `is_same_constant`; a pair
+  /// of a dict and one of its keys; a class; a Composite; or a tensor. A tensor outside the CPU's
+  /// memory is compared by its version, and others by their bytes.
   explicit Snapshot(nb::handle sources);
 
   /// Adds one such source, or the value that a dict has for one key.

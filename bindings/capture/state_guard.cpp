@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "capture/bind.h"
+#include "capture/pattern.h"
 #include "specs/spec_types.h"
 #include "tensorgrove/specs/box.h"
 #include "tensorgrove/specs/discrete.h"
@@ -93,9 +94,7 @@ void StateGuard::Walk::add_but_entry(nb::handle dict, nb::handle key) {
 
 void StateGuard::Walk::reach(nb::handle object) {
   PyObject* own = object.ptr();
-  if (own == nullptr || own == Py_None || PyBool_Check(own) || PyLong_CheckExact(own) ||
-      PyFloat_CheckExact(own) || PyUnicode_CheckExact(own))
-    return;
+  if (own == nullptr || is_simple(own)) return;
   if (seen_.insert(own).second) reached_.push_back(nb::borrow(object));
 }
 

@@ -56,7 +56,7 @@ NumberedCalls calls_before(std::vector<Call>& calls, size_t last, const Paramete
     if (call.name() == "item" && is_on(call.arguments[0], parameter.step))
       found.reads.push_back(at);
     if (call.name() == "div" && is_on(call.results[0], denominator)) found.correction = &call;
-    if (call.name() == "mul" && updates(call, parameter.value)) found.decay = &call;
+    if (call.name() == "mul" && is_on(call.results[0], parameter.value)) found.decay = &call;
   }
   return {};
 }
@@ -80,7 +80,8 @@ bool follow_step(std::vector<Call>& calls, size_t last, const AdamGroup& group,
   const double count = calls[found.reads[0]].results[0].toScalar().toDouble();
   if (!vary(*found.correction, 1, correction(count), [=] { return correction(step()); }) ||
       !vary(calls[last], 3, size(count), [=] { return size(step()); }) ||
-      (found.decay != nullptr && !vary(*found.decay, 1, kept(), kept)))
+      (found.decay != nullptr &&
+       !vary(*found.decay, is_on(found.decay->arguments[0], parameter.value), kept(), kept)))
     return false;
   needless.insert(needless.end(), found.reads.begin(), found.reads.end());
   return true;

@@ -17,6 +17,8 @@ constexpr int64_t kUsefulReplays = 8;
 constexpr int kFreeRecordings = 4;
 /// A tape that fails this often in a row is dropped, unless it has been of use.
 constexpr int64_t kMostMisses = 64;
+/// The number of misses that marks a tape which is never to be tried again.
+constexpr int64_t kObsolete = INT32_MAX;
 
 /// The wait doubles with each attempt, up to 4,096 calls.
 int64_t wait_after(int attempts) { return 1U << std::min<unsigned>(attempts, 12); }
@@ -108,7 +110,7 @@ std::optional<Cache::Outcome> Cache::try_graph(const std::shared_ptr<Graph>& gra
   const auto is_current = [&] {
     return graph->tape.is_current() && (!graph->guard || inspector.accepts(*graph->guard));
   };
-  if (!graph->gradients.holds() || !is_current()) return std::nullopt;
+  if (graph->misses >= kObsolete || !graph->gradients.holds() || !is_current()) return std::nullopt;
   const Gradients::Tensors inputs = graph->gradients.inputs(arguments.tensors);
   if (!graph->can_copy(inputs)) return std::nullopt;
   const bool is_vouched = trust_ == Trust::Vouched;
@@ -127,7 +129,10 @@ std::optional<Cache::Outcome> Cache::try_graph(const std::shared_ptr<Graph>& gra
   graph->misses = 0;
   ++graph->checks;
   graph->has_checked_other_inputs |= is_new;
-  if (!checked->difference.empty()) {
+  if (graph->has_made_state && is_current()) {
+    // It did so only once, and the next call can be recorded in its place.
+    graph->misses = kObsolete;
+  } else if (!checked->difference.empty()) {
     has_given_up_ = true;
     refusal_ = c10::str("a replay differs from the function in ", checked->difference);
     if (is_vouched) {

@@ -10,8 +10,9 @@ namespace tensorgrove {
 ///
 /// As for a CUDA graph, the function must do nothing but call operators, and depend on nothing but
 /// its arguments and on tensors that stay where they are, such as weights. It may branch on their
-/// values. Its first replays are checked against it, and throw if they differ. Calls that need
-/// gradients, or a device other than the CPU, run the function itself.
+/// values. Its first replays are checked against it, and throw if they differ. It may call
+/// `backward` and update parameters. Calls whose inputs or results need gradients, or a device
+/// other than the CPU, run the function itself.
 class Captured {
  public:
   /// From a function of any number of tensors and containers.

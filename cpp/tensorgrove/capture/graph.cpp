@@ -119,6 +119,10 @@ Graph::Recorded Graph::record(const Function& function, const Arguments& argumen
     const bool has_reached_more = guard && parameters->add(guard->tensors());
     if (parameters->add(recording.externals.tensors()) || has_reached_more) return recorded;
   }
+  const bool has_made_state =
+      guard && std::ranges::any_of(guard->tensors(), [&](const Tensor& tensor) {
+        return recording.has_made(tensor);
+      });
   std::shared_ptr<Graph> graph;
   try {
     graph = std::make_shared<Graph>(recording, frame, inputs, outputs);
@@ -133,6 +137,7 @@ Graph::Recorded Graph::record(const Function& function, const Arguments& argumen
   } else {
     graph->load(inputs, /*skips_unused=*/false);
     graph->guard = guard;
+    graph->has_made_state = has_made_state;
     graph->gradients = std::move(gradients);
     recorded.graph = std::move(graph);
   }

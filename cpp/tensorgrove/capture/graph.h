@@ -56,6 +56,9 @@ class Graph {
   /// How many replays were found right, and whether one had other inputs than the recording.
   int checks = 0;
   bool has_checked_other_inputs = false;
+  /// Whether the recorded call left a new tensor in the guarded state, as an optimiser's first step
+  /// does. Later calls then do something else.
+  bool has_made_state = false;
   int64_t replays = 0;
   /// How often the tape has failed since it last held.
   int64_t misses = 0;

@@ -205,6 +205,12 @@ bool Recording::uses(const Tensor& tensor) const {
               calls, [&](const Call& call) { return any_tensor(call.arguments, is_alias); }));
 }
 
+bool Recording::has_made(const Tensor& tensor) const {
+  const auto found =
+      tensor.has_storage() ? positions_.find(&leaf::storage_of(tensor)) : positions_.end();
+  return found != positions_.end() && blocks[found->second].origin == Origin::Made;
+}
+
 bool Recording::add_input(const Tensor& tensor) {
   Block& block = blocks[block_of(tensor)];
   if (block.origin != Origin::External) return false;
@@ -255,7 +261,8 @@ void Recording::check_opened(const Call& call, size_t start, c10::ArrayRef<c10::
     return any_tensor(values, [&](const Tensor& other) { return other.is_alias_of(tensor); });
   };
   const auto is_made_by_hand = [&](const Tensor& result) {
-    return !is_among(result, call.arguments) && !has_computed(c10::IValue(result));
+    return result.numel() > 0 && !is_among(result, call.arguments) &&
+           !has_computed(c10::IValue(result));
   };
   // Lengths and positions, which an operator may take straight from memory.
   const auto is_read_by_hand = [&](const Tensor& tensor) {

@@ -64,6 +64,8 @@ class Recording {
   void run(c10::function_ref<void()> function);
   /// Whether a call has read or written the memory of `tensor`.
   bool uses(const Tensor& tensor) const;
+  /// Whether the memory of `tensor` was allocated during the recorded call.
+  bool has_made(const Tensor& tensor) const;
   /// Makes one more input of an external tensor that covers its storage. False if it is not
   /// external.
   bool add_input(const Tensor& tensor);

@@ -19,6 +19,7 @@ from tensorgrove.envs._policies import adapt_policy, device_of, routing_of
 from tensorgrove.nn import InteractionType, set_interaction_type
 
 _STATE_VERSION = 1
+_MOST_FRAMES = 2**60
 
 
 def _count(name: str, value: Any, unlimited: int) -> int:
@@ -28,9 +29,12 @@ def _count(name: str, value: Any, unlimited: int) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
-        return operator.index(value)
+        count = operator.index(value)
     except TypeError:
         raise TypeError(f"Collector: {name} must be a whole number, got {value!r}") from None
+    if abs(count) > _MOST_FRAMES:
+        raise ValueError(f"Collector: {name} must be at most 2**60, got {count}")
+    return count
 
 
 def _environment(given: Any, arguments: Mapping[str, Any] | None) -> EnvBase:
@@ -58,6 +62,13 @@ def _input_device(policy: Any, wanted: DeviceLike | None) -> torch.device | None
     return torch.device(wanted)
 
 
+def _writer_for(buffer: Any) -> Callable[[TensorDictBase], object]:
+    if buffer.storage.ndim > 1:
+        extend: Callable[[TensorDictBase], object] = buffer.extend
+        return extend
+    return lambda batch: buffer.extend(batch if batch.ndim == 1 else batch.flatten())
+
+
 class Collector:
     """Runs a policy in an environment, and yields batches of `frames_per_batch` frames.
 
@@ -78,7 +89,8 @@ class Collector:
         track_traj_ids: whether batches have ("collector", "traj_ids").
         exploration_type: the interaction type while the policy runs.
         postproc: a function of a batch, whose result takes its place.
-        replay_buffer: is extended with each batch before that is yielded.
+        replay_buffer: is extended with each batch before that is yielded. A storage of one
+            dimension gets it flattened.
         progress: show a progress bar.
         policy_in_workers: with a `ParallelEnv`, each worker runs a copy of the policy on its own
             environments. The copies change only at `update_policy_weights_`.
@@ -118,6 +130,10 @@ class Collector:
         self.init_random_frames = max(_count("init_random_frames", init_random_frames, 0), 0)
         longest = _count("max_frames_per_traj", max_frames_per_traj, 0)
         self.exploration_type = InteractionType(exploration_type)
+        if not (postproc is None or callable(postproc)):
+            raise TypeError(f"Collector: postproc must be callable, got {type(postproc).__name__}")
+        if not (replay_buffer is None or hasattr(replay_buffer, "sample")):
+            raise TypeError(f"Collector: replay_buffer is a {type(replay_buffer).__name__}")
         self.policy, self.replay_buffer = policy, replay_buffer
         self.env = _environment(create_env_fn, create_env_kwargs)
         self.env.to(device if env_device is None else env_device)
@@ -149,7 +165,7 @@ class Collector:
             self._function,
             total_frames=self.total_frames,
             postproc=postproc,
-            store=None if replay_buffer is None else replay_buffer.extend,
+            store=None if replay_buffer is None else _writer_for(replay_buffer),
             source=None if self._workers is None else self._workers.collect,
             **options,
         )

@@ -16,7 +16,7 @@ Routing = tuple[Callable[..., Any], list[NestedKey], list[NestedKey]]
 
 def routing_of(policy: Any) -> Routing | None:
     """A TensorDictModule's function and keys, if skipping its `__call__` changes nothing."""
-    return plain_modules.routing_of(policy) if may_run_compiled() else None
+    return plain_modules.routing_of(policy) if policy is not None and may_run_compiled() else None
 
 
 def _parameters(policy: Any) -> list[inspect.Parameter]:

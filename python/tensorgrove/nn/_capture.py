@@ -54,8 +54,11 @@ def capture(module_or_function: Callable[..., Any]) -> Captured:
     CUDA graph, you vouch that the code has no Python side effects. It may read attributes and
     variables, and branch on tensors: it is recorded again when those, shapes or modes change.
 
+    The code may be a whole update, with `backward` and an optimiser's step. Parameters, gradients
+    and the optimiser's state then change as they would eagerly.
+
     The first replays are checked against the original, and raise if they differ. A call that
-    cannot be replayed, say for its gradients, runs the original; see `why_not_captured`.
+    cannot be replayed, say because it prints, runs the original; see `why_not_captured`.
     """
     if isinstance(module_or_function, Captured):
         return module_or_function

@@ -1,4 +1,5 @@
 #include <ATen/CPUGeneratorImpl.h>
+#include <c10/core/GradMode.h>
 
 #include "support.h"
 #include "tensorgrove/core/aten.h"
@@ -24,6 +25,28 @@ struct Actor {
   Tensor weight = aten::randn({4, 2});
   std::shared_ptr<int> calls = std::make_shared<int>();
 };
+
+TEST(Captured, TakesABackwardPassAndAnUpdate) {
+  const auto trained = [](bool captures, int& calls) {
+    seed(0);
+    const Tensor weight = aten::randn({4, 2}).requires_grad_();
+    const Policy update = [&](const TensorDict& batch) {
+      ++calls;
+      weight.mutable_grad().reset();
+      batch.tensor("observation").mm(weight).tanh().square().mean().backward();
+      const c10::NoGradGuard no_gradients;
+      weight.sub_(weight.grad(), 0.1);
+      return batch;
+    };
+    const Captured captured(update);
+    for (int step = 0; step < 10; ++step) captures ? captured(observed()) : update(observed());
+    return weight.detach() + weight.grad();
+  };
+  int eager_calls = 0;
+  int calls = 0;
+  EXPECT_TRUE(trained(true, calls).equal(trained(false, eager_calls)));
+  EXPECT_EQ(calls, direct_route() ? 5 : eager_calls);
+}
 
 TEST(Captured, GivesTheBitsOfTheFunctionAndFollowsItsWeights) {
   const Actor actor;

@@ -56,7 +56,7 @@ TEST(Stepper, RunsInPiecesAsInOneRollout) {
     pieces.push_back(recorder.finish());
   }
   EXPECT_FALSE(stepper.is_over());
-  EXPECT_EQ(env->fast_steps, direct_route() ? 8 : 0);
+  EXPECT_EQ(env->fast_steps, direct_route() ? 10 : 0);
   EXPECT_TRUE(same_leaves(cat(pieces, 1), rollout(*cart_poles(), 11, balancing(WhenDone::Reset))));
   EXPECT_EQ(values_of(index(pieces[2], {0}), "step_count"), (Sizes{1, 2, 3, 0, 1, 2}));
 }

@@ -67,14 +67,6 @@ def test_the_demo():
     assert "steps per second" in output
 
 
-def test_ppo_learns(tmp_path):
-    # It takes about 12 of the 100 rounds that it may.
-    output = python(ROOT / "examples/ppo.py", cwd=tmp_path, timeout=900).stdout
-    returns = [float(found) for found in re.findall(r"mean return +(\S+)", output)]
-    assert returns[0] < 100 < 475 <= returns[-1]
-    assert (tmp_path / "ppo.png").read_bytes().startswith(b"\x89PNG")
-
-
 @pytest.mark.parametrize(
     ("script", "name"),
     [

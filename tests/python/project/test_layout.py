@@ -34,7 +34,7 @@ CPP_USES = {
     "distributed": ["ops"],
     "returns": ["ops"],
     "replay": ["storage"],
-    "collectors": ["env", "replay"],
+    "collectors": ["env"],
 }
 BINDING_USES = {
     "bindings/runtime": ["storage"],
@@ -46,7 +46,7 @@ BINDING_USES = {
     "bindings/envs": ["bindings/capture", "batch", "sims", "transforms"],
     "bindings/returns": ["bindings/containers", "returns"],
     "bindings/replay": ["bindings/io", "replay"],
-    "bindings/collectors": ["bindings/envs", "bindings/replay", "collectors"],
+    "bindings/collectors": ["bindings/envs", "collectors"],
 }
 # A module may import from its own row and from earlier ones. "" is the package's `__init__`.
 PYTHON_LAYERS = [
