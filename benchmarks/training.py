@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import multiprocessing
+import re
+import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -17,7 +20,14 @@ from training_programs import JOBS, Program
 
 ROUNDS = 5
 SIDES = ("TorchRL", "Stable-Baselines3", "Unchanged", "Captured")
-BASELINES = str(Path(__file__).resolve().parents[1] / ".peers/stable-baselines3")
+ROOT = Path(__file__).resolve().parents[1]
+BASELINES = str(ROOT / ".peers/stable-baselines3")
+EXAMPLES = [
+    ("ppo.py", "CartPole-v1"),
+    ("ppo.py", "Pendulum-v1"),
+    ("dqn.py", "CartPole-v1"),
+    ("sac.py", "Pendulum-v1"),
+]
 
 
 def choose_side(side: str) -> None:
@@ -46,7 +56,7 @@ def lap(side: str, job: str) -> float:
     return (time.process_time() - started) / frames * 1e6
 
 
-def main() -> None:
+def compare_programs() -> None:
     sys.path.append(BASELINES)
     peers = f"TorchRL {version('torchrl')} and Stable-Baselines3 {version('stable-baselines3')}"
     ratios = ("Unchanged, speed-up", "Captured, speed-up", "Captured, over Stable-Baselines3")
@@ -67,5 +77,23 @@ def main() -> None:
             print_row(job, *(f"{it:.0f}" for it in best), *(f"{it:.1f}" for it in gains))
 
 
+def time_to_goal(script: str, task: str, seed: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, str(ROOT / "examples" / script), "--env", task, f"--seed={seed}"]
+        report = subprocess.check_output(command, cwd=folder, text=True)
+    frames = re.findall(r"(\S+) frames: mean", report)[-1]
+    solved = re.search(r"Solved in (\S+) s", report)
+    return f"{solved[1]} s, {frames} frames" if solved else f"not within {frames} frames"
+
+
+def time_examples() -> None:
+    seeds = range(3)
+    title = "The examples, until the mean of the latest 20 returns reaches the goal"
+    print_header(title, "Example", "Task", *(f"Seed {seed}" for seed in seeds))
+    for script, task in EXAMPLES:
+        print_row(f"`{script}`", task, *(time_to_goal(script, task, seed) for seed in seeds))
+
+
 if __name__ == "__main__":
-    main()
+    compare_programs()
+    time_examples()
