@@ -7,7 +7,7 @@ The compiled core of tensorgrove. Private: use the package's own names.
 
 from collections.abc import Callable, Iterable
 import os
-from typing import Any
+from typing import Any, overload
 
 import torch
 from typing_extensions import Self
@@ -1472,6 +1472,11 @@ def if_temporary(then: object, otherwise: object, view_references: int) -> Any:
 
 def survives_json(value: object | None) -> bool: ...
 
+def to_json_with_tuples(value: object | None) -> Any:
+    """The JSON of a value and that of the positions of its tuples, or None."""
+
+def from_json_with_tuples(text: str, tuples: str) -> Any: ...
+
 class CsvTokenizer:
     """Splits CSV text into cells, which it stores by column."""
 
@@ -1579,6 +1584,9 @@ class TensorSpec:
     @property
     def device(self) -> torch.device | None:
         """Where values are made."""
+
+    @device.setter
+    def device(self, device: tensorgrove._typing.DeviceLike | None) -> None: ...
 
     @property
     def dtype(self) -> torch.dtype | None:
@@ -1688,9 +1696,9 @@ class TensorSpec:
     def enumerate(self, use_mask: bool = False) -> Any:
         """Every value that is the same in all rows, along a new first dimension."""
 
-    def type_check(self, value: object, selected_keys: object | None = None) -> None:
+    def type_check(self, value: object, selected_keys: object | None = None, key: object | None = None) -> None:
         """
-        Raises a TypeError unless the dtypes are the spec's. A Composite can check some keys.
+        Raises a TypeError unless the dtypes are the spec's. A Composite can check only `selected_keys`. The error calls the value `key`.
         """
 
     def memoize_encode(self, mode: bool = True) -> Self:
@@ -1756,6 +1764,9 @@ class BoxBase(TensorSpec):
     def domain(self) -> str:
         """Whether the values are continuous or discrete."""
 
+    @domain.setter
+    def domain(self, arg: str, /) -> None: ...
+
     @property
     def low(self) -> torch.Tensor:
         """The least value of each element."""
@@ -1798,14 +1809,18 @@ class DiscreteBase(TensorSpec):
     def to_categorical_spec(self) -> TensorSpec:
         """The same choices as positions."""
 
-    def to_one_hot_spec(self) -> TensorSpec:
+    def to_one_hot_spec(self) -> Self:
         """The same choices, one-hot."""
 
-    def to_categorical(self, val: torch.Tensor) -> Any:
-        """A value of this spec as positions."""
+    def to_categorical(self, val: torch.Tensor, safe: object | None = None) -> Any:
+        """
+        A value of this spec as positions. With `safe`, raises unless it is in the spec.
+        """
 
-    def to_one_hot(self, val: torch.Tensor) -> Any:
-        """A value of this spec, one-hot."""
+    def to_one_hot(self, val: torch.Tensor, safe: object | None = None) -> torch.Tensor:
+        """
+        A value of this spec, one-hot. With `safe`, raises unless it is in the spec.
+        """
 
 class NonTensorBase(TensorSpec):
     """The compiled methods of NonTensor."""
@@ -2061,6 +2076,8 @@ class Env:
     def is_spec_locked(self) -> bool:
         """Whether specs can be replaced only through the environment."""
 
+    def _keep_specs_exact(self) -> None: ...
+
     def _finish_specs(self, locked: bool) -> None: ...
 
     @property
@@ -2122,7 +2139,7 @@ class Env:
 
     def step_mdp(self, next_tensordict: Container) -> tensorgrove.TensorDict:
         """
-        The input that follows a transition: "next" lifted to the root, without rewards.
+        The input that follows a transition: "next" lifted to the root, without rewards and without new outcomes that no spec lists.
         """
 
     def set_seed(self, seed: object | None = None, static_seed: bool = False) -> Any:
@@ -2132,6 +2149,9 @@ class Env:
 
     def _call_isolated(self, function: object) -> Any:
         """Calls it while the environment's outputs are copied, as in a rollout."""
+
+    def _after_reset(self, tensordict: Container | None, fresh: Container) -> tensorgrove.TensorDict:
+        """Checks `fresh`, and merges it into the input of a reset."""
 
     def fake_tensordict(self) -> tensorgrove.TensorDict:
         """Zeros in the layout of a transition."""
@@ -2152,6 +2172,11 @@ class Env:
         """How many steps have run on the raw interface."""
 
     def _check_specs(self, check_dtype: bool, break_when_any_done: bool, start: Container | None) -> None: ...
+
+def complete_done(flags: CompositeBase, tensordict: Container) -> tensorgrove.TensorDict:
+    """
+    Gives the done flags their specs' shapes and derives the missing ones, in place.
+    """
 
 def step_mdp(tensordict: Container, next_tensordict: Container | None = None, keep_other: bool = True, exclude_reward: bool = True, exclude_done: bool = False, exclude_action: bool = True, reward_keys: object = 'reward', done_keys: object = 'done', action_keys: object = 'action') -> tensorgrove.TensorDict:
     """
@@ -2326,3 +2351,160 @@ class AdapterBase(Env):
 
     @_finished_rows.setter
     def _finished_rows(self, arg: tensorgrove._typing.ShapeLike, /) -> None: ...
+
+def estimate_tensors(method: str, gamma: object | None, lmbda: object | None, value: torch.Tensor | None, next_value: torch.Tensor | None, reward: torch.Tensor | None, done: torch.Tensor | None, terminated: torch.Tensor | None, time_dim: int) -> Any:
+    """The advantage, or None, and the value target."""
+
+def run_estimator(estimator: object, data: Container, gamma: object | None, lmbda: object | None, time_dim: int | None, value: torch.Tensor | None, next_value: torch.Tensor | None, writes: bool) -> torch.Tensor:
+    """Returns the value target."""
+
+def time_dim_of(data: Container, given: int | None) -> int: ...
+
+def reward2go(reward: torch.Tensor | None, done: torch.Tensor | None, gamma: object | None, time_dim: int) -> torch.Tensor: ...
+
+class StackedFrames:
+    def __init__(self, key: tensorgrove._typing.NestedKey, count: int, dim: int) -> None: ...
+
+class ReplayStorage:
+    @overload
+    def __init__(self, max_size: int, ndim: int, device: tensorgrove._typing.DeviceLike | None, folder: str | os.PathLike[str] | None, exists_ok: bool, frames: Iterable[StackedFrames]) -> None: ...
+
+    @overload
+    def __init__(self, data: Container, ndim: int) -> None: ...
+
+    def __len__(self) -> int: ...
+
+    @property
+    def ndim(self) -> int:
+        """The batch dimensions that rows are counted over."""
+
+    @property
+    def max_size(self) -> int:
+        """
+        The most rows. With several environments, the first write rounds it up to whole steps.
+        """
+
+class PriorityOptions:
+    def __init__(self, alpha: float, beta: float, eps: float, dtype: torch.dtype, reduction: str, max_within_buffer: bool) -> None: ...
+
+class SliceOptions:
+    def __init__(self, *, num_slices: int | None, slice_len: int | None, counts_slices: bool = False, traj_key: tensorgrove._typing.NestedKey | None, end_keys: Iterable[tensorgrove._typing.NestedKey], infers: bool = True, fragmented: bool = False, strict_length: bool, span_left: int = 0, span_right: int = 0, pads: bool = False, by_time: bool, truncated_key: tensorgrove._typing.NestedKey | None, init_key: tensorgrove._typing.NestedKey | None, slice_end_key: tensorgrove._typing.NestedKey, time_dim_name: str | None) -> None: ...
+
+class Sampler:
+    @property
+    def ran_out(self) -> bool:
+        """Whether the last draw ended a pass over the rows."""
+
+    @property
+    def _alpha(self) -> float: ...
+
+    @_alpha.setter
+    def _alpha(self, arg: float, /) -> None: ...
+
+    @property
+    def _beta(self) -> float: ...
+
+    @_beta.setter
+    def _beta(self, arg: float, /) -> None: ...
+
+    @property
+    def _default_priority(self) -> float: ...
+
+class RandomSampler(Sampler):
+    def __init__(self) -> None: ...
+
+class SamplerWithoutReplacement(Sampler):
+    def __init__(self, drop_last: bool, shuffle: bool) -> None: ...
+
+class PrioritizedSampler(Sampler):
+    def __init__(self, options: PriorityOptions) -> None: ...
+
+class SliceSampler(Sampler):
+    @overload
+    def __init__(self, options: SliceOptions) -> None: ...
+
+    @overload
+    def __init__(self, options: SliceOptions, priorities: PriorityOptions) -> None: ...
+
+class ForeignSlices:
+    """Draws slices from rows that other code writes in a circle."""
+
+    def __init__(self, options: SliceOptions) -> None: ...
+
+    def follow(self, data: Container, ndim: int, size: int, cursor: int, steps_written: int, writes: int, other_changes: int) -> bool: ...
+
+    def sample(self, batch_size: int, generator: torch.Generator) -> Any: ...
+
+    def steps_left(self, index: torch.Tensor) -> torch.Tensor: ...
+
+PYTREE_KEY: str = '<pytree>'
+
+class ReplayBuffer:
+    def __init__(self, storage: ReplayStorage, sampler: Sampler, batch_size: int | None, dim_extend: int | None, priority_key: tensorgrove._typing.NestedKey | None, generator: torch.Generator | None) -> None: ...
+
+    @property
+    def _hooks_writes(self) -> bool: ...
+
+    @_hooks_writes.setter
+    def _hooks_writes(self, arg: bool, /) -> None: ...
+
+    @property
+    def _hooks_samples(self) -> bool: ...
+
+    @_hooks_samples.setter
+    def _hooks_samples(self, arg: bool, /) -> None: ...
+
+    def __len__(self) -> int: ...
+
+    @property
+    def batch_size(self) -> int | None:
+        """The size of a sample by default, or None."""
+
+    @property
+    def dim_extend(self) -> int:
+        """The dimension of time for `extend`."""
+
+    @property
+    def write_count(self) -> int:
+        """How many steps were written since it was last emptied."""
+
+    def add(self, data: object) -> Any:
+        """Copies in `data`, which is one step, and returns its index."""
+
+    def extend(self, data: object) -> Any:
+        """
+        Copies in `data`, a batch or a list of steps, and returns their indices.
+        """
+
+    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
+        """
+        A copy of `batch_size` rows.
+
+        With `return_info`, also a dict of their "index" and of the sampler's other entries.
+        """
+
+    def empty(self, empty_write_count: bool = True) -> None:
+        """
+        Drops all rows and their priorities, and with `empty_write_count` zeroes `write_count`.
+        """
+
+    def set_rng(self, generator: torch.Generator | None) -> None:
+        """Draws from `generator`, or with None from a new one of its own."""
+
+    def _update_priority(self, index: torch.Tensor, priority: torch.Tensor) -> None: ...
+
+    def _update_tensordict_priority(self, data: Container) -> None: ...
+
+    def _set_multi_step(self, n_steps: int, gamma: float, reward_keys: Iterable[tensorgrove._typing.NestedKey], done_key: tensorgrove._typing.NestedKey | None) -> None: ...
+
+    def _get(self, index: object | None, keys: Iterable[tensorgrove._typing.NestedKey]) -> tensorgrove.TensorDict: ...
+
+    def _set(self, index: object | None, rows: Container) -> None: ...
+
+    def _state(self) -> tensorgrove.TensorDict: ...
+
+    def _load_state(self, state: Container) -> None: ...
+
+    def _save(self, path: str | os.PathLike[str], extra: Container) -> None: ...
+
+    def _load(self, path: str | os.PathLike[str], allow_pickle: bool) -> Any: ...

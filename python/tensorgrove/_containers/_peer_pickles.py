@@ -36,7 +36,8 @@ def _reconstruct_typed_metadata(data_type: Any, data: Any, state: dict[str, Any]
 
 def _tensors(leaves: dict[str, Any], buffer: torch.Tensor) -> dict[str, torch.Tensor]:
     """Views of `buffer`. A jagged tensor comes in parts, its offsets last."""
-    tensors, parts = {}, {}
+    tensors: dict[str, torch.Tensor] = {}
+    parts: dict[str, Any] = {}
     for key, (name, shape, start, stop, padding, *jagged_dim) in leaves.items():
         dtype = vars(torch)[name.removeprefix("torch.")]
         tensor = buffer[start : stop - padding].view(dtype).view(shape)

@@ -46,7 +46,7 @@ def _stack(cls: type, state: dict[str, Any]) -> Restored:
         fields = _mapping(folder is not None, folder)
     else:
         sizes = [size for at, size in enumerate(state["_batch_size"]) if at != dim]
-        model = {} if members else {"batch_size": sizes, "device": state.get("_device")}
+        model: Any = {} if members else {"batch_size": sizes, "device": state.get("_device")}
         stack, fields = _late.LazyStackedTensorDict(*members, stack_dim=dim, **model), {}
     if (name := state.get("_td_dim_name")) is not None:
         stack.names = [*stack.names[:dim], name, *stack.names[dim + 1 :]]

@@ -122,11 +122,9 @@ class Composite(Spec, _C.CompositeBase):
         keeps_units: bool,
         children_first: bool = False,
     ) -> list[tuple[NestedKey, Any]]:
-        items: list[tuple[NestedKey, Any]]
         if is_leaf is None and not keeps_units:
-            items = self._list_items(nested, leaves_only, children_first)
-            return items
-        items = []
+            return list(self._list_items(nested, leaves_only, children_first))
+        items: list[tuple[NestedKey, Any]] = []
         for key, spec in [] if keeps_units and self.step_mdp_static else self.items():
             is_level, below = isinstance(spec, Composite), []
             if nested and is_level:
