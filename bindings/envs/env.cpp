@@ -19,6 +19,15 @@ void check_translation(Self self, const Spec& spec) {
   }
 }
 
+/// Whether renewing the specs gives `env` a `step_and_maybe_reset` of its own. A transform with a
+/// hook after the step does, and the caller has looked up the compiled method by then.
+bool is_replaced_with_specs(Env& env) {
+  const PyHooks hooks(env);
+  if (hooks.overrides(env_methods().step_and_maybe_reset)) return false;
+  env.specs();
+  return hooks.overrides(env_methods().step_and_maybe_reset);
+}
+
 /// Binds `NOUN_spec`, `full_NOUN_spec`, `NOUN_keys` and, where one key is usual, `NOUN_key`.
 void bind_role(const Type& type, Role role, const std::string& noun) {
   const bool has_usual_key = role != Role::Observation && role != Role::State;
@@ -170,7 +179,9 @@ void bind_env(nb::module_& module) {
       .def(
           "step_and_maybe_reset",
           [](Self self, const TensorDict& input) {
-            auto [transition, next] = self->Env::step_and_maybe_reset(input);
+            auto [transition, next] = is_replaced_with_specs(*self)
+                                          ? self->step_and_maybe_reset(input)
+                                          : self->Env::step_and_maybe_reset(input);
             return Tuple<TensorDict>{{std::move(transition), std::move(next)}};
           },
           "tensordict"_a,

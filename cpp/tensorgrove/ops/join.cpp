@@ -222,6 +222,10 @@ TensorDict with_rank_of(const TensorDict& first, const TensorDict& part, size_t 
   if (!same_shape(own.slice(0, shared), ShapeRef(batch).slice(0, shared))) return part;
   TensorDict ranked = copy(part);
   set_batch_size(ranked, batch);
+  // The dimensions that it gains are those of `first`, whose names would otherwise be dropped.
+  const Names& names = first->header.names;
+  if (ranked->header.names.empty() || ranked->header.names.agrees(names, shared))
+    set_names(ranked, names.list(batch.size()));
   return ranked;
 }
 

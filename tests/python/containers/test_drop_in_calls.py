@@ -51,6 +51,17 @@ def test_cat_gives_parts_the_batch_dimensions_of_the_first():
         torch.cat([steps, TensorDict(x=torch.ones(2, 4), batch_size=[2])])
 
 
+@pytest.mark.parametrize(
+    ("own", "expected"), [(None, ["row", "time"]), (["row"], ["row", "time"]), (["x"], [None] * 2)]
+)
+def test_cat_of_parts_with_fewer_dimensions_keeps_the_names_of_the_first(own, expected):
+    steps = TensorDict(next={"x": torch.zeros(3, 5)}, batch_size=[3, 5], names=["row", "time"])
+    episodes = TensorDict(next={"x": torch.ones(2, 5)}, batch_size=[2], names=own)
+    joined = torch.cat([steps, episodes])
+    assert joined.names == joined["next"].names == expected
+    assert episodes.names == episodes["next"].names == (own or [None])
+
+
 def test_a_module_has_its_own_copy_of_the_keys_of_its_class():
     class Reader(TensorDictModuleBase):
         in_keys, out_keys = ["a"], ["b"]

@@ -285,3 +285,6 @@ class _Borrowed(Compose):
 
     def clone(self) -> Any:
         return Compose(*(member.clone() for member in self))
+
+    def __repr__(self) -> str:
+        return f"Compose({', '.join(map(repr, self))})"

@@ -333,6 +333,23 @@ def test_post_step_hooks_run_in_the_first_step(make):
     assert "time" not in transition["next"]
 
 
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_post_step_hook_that_is_put_into_the_list_runs_in_the_next_step(is_wrapped):
+    inner = TransformedEnv(Clocks(9), Compose(envs.StepCounter()))
+    env = TransformedEnv(inner, auto_unwrap=False) if is_wrapped else inner
+    start = env.rand_action(env.reset())
+    inner.transform.transforms.append(Forgetful())
+    transition, following = env.step_and_maybe_reset(start)
+    assert "time" not in transition["next"]
+    assert following["time"] == -1
+
+
+def test_a_parent_prints_like_any_environment():
+    env = TransformedEnv(Clocks(9), Compose(envs.StepCounter(), envs.InitTracker()))
+    expected = TransformedEnv(Clocks(9), Compose(envs.StepCounter()))
+    assert repr(env.transform[1].parent) == repr(expected)
+
+
 def test_a_member_of_a_compose_hears_of_moves_and_of_batches():
     env = TransformedEnv(Clocks(9), Compose(Forgetful())).to("cpu")
     assert env.transform[0].moved_to == ("cpu",)
