@@ -65,7 +65,8 @@ suite-overlay-previous:
 	$(ON_PREVIOUS_TORCHRL) -m pytest -q tests/parity/overlay
 
 suite-overlay-no-envs:
-	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay --ignore-glob '*/test_overlay.py' --ignore-glob '*/test_actors.py'
+	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay \
+	  $(foreach name,overlay actors collector_loop,--ignore-glob '*/test_$(name).py')
 
 suite-containers:
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers

@@ -13,7 +13,17 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 # A name is listed under the first module that exports it. Other public modules follow these.
-FIRST = ("", ".nn", ".nn.distributions", ".specs", ".envs.transforms", ".envs", ".utils")
+FIRST = (
+    "",
+    ".nn",
+    ".nn.distributions",
+    ".specs",
+    ".envs.transforms",
+    ".envs",
+    ".collectors",
+    ".data",
+    ".utils",
+)
 # nanobind starts a docstring with a line of this form for each overload.
 COMPILED_SIGNATURE = re.compile(r"^(\w*\(.*\)) -> .*\n*", re.MULTILINE)
 RECEIVER = re.compile(r"^(self|cls)(=None)?(, /)?(, |$)")
