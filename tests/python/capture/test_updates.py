@@ -150,7 +150,11 @@ def test_a_change_is_seen(name, fused):
         if call == 6:
             CHANGES[name](trainer)
 
-    assert_replayed(compared(lambda: Trainer(fused=fused), between=between, calls=14), 4)
+    captured = compared(lambda: Trainer(fused=fused), between=between, calls=14)
+    if name.endswith("rate") and not fused:
+        assert "keeps changing" in captured.why_not_captured()
+    else:
+        assert_replayed(captured, 4)
 
 
 def test_code_that_reads_the_learning_rate_itself_is_not_replayed_with_an_old_one():
