@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/env/step_mdp.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -26,9 +27,13 @@ TensorDict unchanged(EnvSpecs& specs, const TensorDict& input) {
   const auto plan = specs.plan();
   const c10::DimVector lead =
       specs.batch_size().empty() ? pinned(input.batch_size()) : c10::DimVector();
-  const TensorDict outcome = specs.zeros({Role::Observation, Role::Reward, Role::Done}, lead);
-  for (const Role role : kOutputRoles)
-    update(outcome, clone(select(input, plan->keys_of(role), IfMissing::Skip)));
+  TensorDict outcome = specs.zeros({Role::Observation, Role::Reward, Role::Done}, lead);
+  const auto varies = [](const SpecItem& leaf) { return leaf.spec->is_dynamic(); };
+  for (const Role role : kOutputRoles) {
+    const TensorDict kept = clone(select(input, plan->keys_of(role), IfMissing::Skip));
+    outcome = std::ranges::any_of(plan->leaves_of(role), varies) ? overlaid(outcome, kept)
+                                                                 : update(outcome, kept);
+  }
   return outcome;
 }
 
@@ -247,7 +252,7 @@ TensorDict TransformedEnv::step_rows(const std::vector<Stage>& stages, const Ten
   }
   const bool has_stepper = stepper < given.size();
   TensorDict last = has_stepper ? given[stepper] : exclude(input, plan->dropped);
-  if (!has_stepper && shown_.defined()) last = update(able_to_hold(copy(last), shown_), shown_);
+  if (!has_stepper && shown_.defined()) last = overlaid(last, shown_);
   if (!any_set(rows)) return unchanged(specs(), last);
 
   std::vector<TensorDict> inputs = given.vec();

@@ -22,13 +22,20 @@ _ORIGINALS = {name: getattr(_single.Collector, name) for name in _HOOKS}
 
 
 class _Policy:
-    """Takes from the policy's result only the keys that TorchRL's collector would."""
+    """Calls a policy as TorchRL's collector would: on its device, and for its output keys."""
 
-    def __init__(self, policy: Callable[..., Any], keys: Any) -> None:
-        self.policy, self.keys = policy, list(keys)
+    def __init__(self, collector: Any) -> None:
+        self.policy, self.keys = collector._wrapped_policy, list(collector._policy_output_keys)
+        self.device = collector.policy_device
 
     def __call__(self, data: TensorDictBase) -> TensorDictBase:
-        result = self.policy(data)
+        if data.device == self.device:
+            result = self.policy(data)
+        elif self.device is not None:
+            result = self.policy(data.to(self.device))
+        else:
+            result = self.policy(data.clear_device_())
+            data.auto_device_()
         return data if result is data else data.update(result, keys_to_update=self.keys)
 
 
@@ -36,10 +43,10 @@ class _Loop:
     """Our collector for one of TorchRL's. It is not kept in a pickle or a copy of that."""
 
     def __init__(self, collector: Any) -> None:
-        self.parts = env, policy, pool = _parts(collector)
+        self.parts = env, _, pool = _parts(collector)
         self.core = _C.Collector(
             env,
-            _Policy(policy, collector._policy_output_keys),
+            _Policy(collector),
             frames_per_batch=1,
             track_traj_ids=collector.track_traj_ids,
             take_ids=lambda count: int(pool.get_traj_and_increment(count)[0]),
@@ -109,7 +116,8 @@ def _rollout(general: Callable[[Any], Any], collector: Any) -> Any:
     with torch.no_grad():
         _start_batch(collector, loop)
         is_random = collector._should_use_random_frames()
-        loop.core.input, loop.is_behind = collector._carrier, True
+        carrier, device = collector._carrier, collector.env_device
+        loop.core.input, loop.is_behind = carrier if device is None else carrier.to(device), True
         lock = getattr(collector, "_weight_update_lock", contextlib.nullcontext())
         with lock, set_interaction_type(collector.exploration_type):
             batch = loop.core.collect(
@@ -124,6 +132,8 @@ def _rollout(general: Callable[[Any], Any], collector: Any) -> Any:
             batch = collector._final_rollout.update(batch, inplace=True)
         elif collector.storing_device is not None:
             batch = batch.to(collector.storing_device)
+        elif collector._carrier_has_no_device:
+            batch.clear_device_()
         return collector._maybe_set_truncated(batch)
 
 

@@ -97,6 +97,14 @@ def _add_counts(method: Callable[[VecNorm], Any], self: VecNorm) -> Any:
     return state
 
 
+@around(VecNorm, "frozen_copy")
+def _follow_statistics(method: Callable[[VecNorm], VecNorm], self: VecNorm) -> VecNorm:
+    """TorchRL's goes on reading the original's statistics, which an evaluation relies on."""
+    frozen = method(self)
+    frozen._state, frozen._turn = self._state.copy(), self._turn
+    return frozen
+
+
 @around(EnvCreator, "__init__")
 def _share_counts(
     method: Callable[..., Any], self: EnvCreator, create_env_fn: Any, *args: Any, **kwargs: Any

@@ -80,6 +80,36 @@ def test_batches_and_state_are_those_of_its_own_loop(name):
     assert [it.device for it in ours[0]] == [it.device for it in theirs[0]]
 
 
+class NotingDevices(envs.Transform):
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = seen
+
+    def _step(self, tensordict, next_tensordict):
+        self.seen.append(("environment", tensordict.device))
+        return next_tensordict
+
+
+@pytest.mark.filterwarnings("ignore:A policy device was provided")
+@pytest.mark.parametrize("use_buffers", [True, False])
+@pytest.mark.parametrize("policy_device", [None, "cpu"])
+@pytest.mark.parametrize("env_device", [None, "cpu"])
+def test_the_policy_and_the_environment_see_their_devices(env_device, policy_device, use_buffers):
+    def devices(cls):
+        def policy(td):
+            seen.append(("policy", td.device))
+            return td.set("action", torch.zeros(1))
+
+        seen = []
+        env = envs.GymEnv("Pendulum-v1", max_episode_steps=2, device=env_device)
+        options = {"policy_device": policy_device, "use_buffers": use_buffers, "total_frames": 6}
+        env = env.append_transform(NotingDevices(seen))
+        batches = list(cls(env, policy, frames_per_batch=3, **options))
+        return seen, [batch.device for batch in batches]
+
+    assert devices(collectors.Collector) == devices(OwnLoop)
+
+
 @pytest.mark.parametrize("extend_buffer", [True, False])
 def test_a_replay_buffer_gets_the_same_rows(extend_buffer):
     def rows(cls):

@@ -87,3 +87,17 @@ def test_a_creator_shows_how_many_values_its_norm_has_had():
     creator().rollout(1)
     assert creator.state_dict()["_extra_state"]["observation_count"].tolist() == [4]
     creator.load_state_dict(pickle.loads(pickle.dumps(creator.state_dict())))
+
+
+def test_a_frozen_copy_of_vec_norm_follows_the_original():
+    training = envs.GymEnv("Pendulum-v1").append_transform(envs.VecNorm(["observation"]))
+    training.rollout(3)
+    evaluation = envs.GymEnv("Pendulum-v1").append_transform(training.transform.frozen_copy())
+    for steps in (2, 30):
+        training.rollout(steps)
+        loc, scale = training.transform.loc["observation"], training.transform.scale["observation"]
+        evaluation.set_seed(0)
+        seen = evaluation.rollout(20)["observation"][0]
+        evaluation.set_seed(0)
+        torch.testing.assert_close(seen, (evaluation.base_env.reset()["observation"] - loc) / scale)
+        assert training.transform.loc["observation"].equal(loc)

@@ -10,7 +10,15 @@ from gymnasium import spaces
 from support.envs import Clocks, Echo, box, ints
 from support.processes import run_code
 from tensorgrove import LazyStackedTensorDict, TensorClass, TensorDict
-from tensorgrove.envs import Composite, GymEnv, GymWrapper, NonTensor, SerialEnv, Unbounded
+from tensorgrove.envs import (
+    Composite,
+    GymEnv,
+    GymWrapper,
+    NonTensor,
+    SerialEnv,
+    Transform,
+    Unbounded,
+)
 from tensorgrove.nn import TensorDictModule
 
 
@@ -358,3 +366,20 @@ def test_a_nested_container_may_grow_at_each_step():
     assert list(map(numbers, data)) == list(expected.values())
     assert data[1, 2]["history"].text == ["hello", "again", "again"]
     assert numbers(batch.rollout(4, break_when_all_done=True)[1]) == expected[3][:3]
+
+
+class HoldSecondStep(Transform):
+    calls = 0
+
+    def _inv_call(self, tensordict):
+        self.calls += 1
+        return tensordict.set("_step", torch.full(tensordict.shape, self.calls != 2))
+
+
+@pytest.mark.parametrize("is_member", [False, True])
+def test_a_grown_container_stands_still_when_a_transform_holds_the_step_back(is_member):
+    def make():
+        return Chat(9).append_transform(HoldSecondStep())
+
+    data = SerialEnv(2, make).rollout(3)[1] if is_member else make().rollout(3)
+    assert [it["next", "history"].number.tolist() for it in data] == [[0, 1], [0, 1], [0, 1, 2]]
