@@ -59,9 +59,9 @@ def processor() -> str:
 
 def run(python: str | Path, code: str, peer: str) -> None:
     path = os.pathsep.join(map(str, (HERE, HERE.parent / ".peers" / peer)))
-    subprocess.run(
-        [python, "-W", "ignore", "-c", code], env={**os.environ, "PYTHONPATH": path}, check=True
-    )
+    # TorchRL would log between the rows of a table.
+    variables = {**os.environ, "PYTHONPATH": path, "RL_LOGGING_LEVEL": "WARNING"}
+    subprocess.run([python, "-W", "ignore", "-c", code], env=variables, check=True)
 
 
 def running(script: Path) -> str:

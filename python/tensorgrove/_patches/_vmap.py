@@ -2,7 +2,7 @@
 
 As a pytree, a container would keep its batch size while its leaves lose a dimension, and a lazy
 stack would be mapped inside its members. So four private functions of torch are wrapped. They
-pass arguments that hold no container on unchanged.
+treat arguments that hold no container as torch does.
 """
 
 import functools
@@ -22,6 +22,7 @@ Convert = Callable[[torch.Tensor], torch.Tensor]
 
 _FEATURE = "vmap over a tensordict"
 _add_batch_dim = private("torch._functorch.vmap:_add_batch_dim", _FEATURE)
+_remove_batch_dim = private("torch._functorch.vmap:_remove_batch_dim", _FEATURE)
 _is_batched = private("torch._C:_functorch.is_batchedtensor", _FEATURE)
 _flatten_like = private("torch.utils._pytree:_broadcast_to_and_flatten", _FEATURE)
 
@@ -84,15 +85,15 @@ def _hide(td: Any, dim: int, level: int) -> Any:
     return row
 
 
-def _show(td: Any, dim: int, level: int, size: int, func: Any) -> Any:
+def _show(td: Any, dim: int, level: int, size: int) -> Any:
     def convert(tensor: torch.Tensor) -> Any:
-        return originals["_unwrap_batched"](tensor, dim, level, size, func)
+        return _remove_batch_dim(tensor, level, size, dim)
 
     if _is_traceable(td):
         return _spliced(td, dim, (size,), convert)
     if td._stack_state is not None:
         stack_dim, members = td._stack_state
-        members = [_show(member, dim - (dim > stack_dim), level, size, func) for member in members]
+        members = [_show(member, dim - (dim > stack_dim), level, size) for member in members]
         return _resized(td, dim, (size,), stack_state=(stack_dim + (dim <= stack_dim), members))
     result = td._show_dim(dim, size, convert)
     return result.to_lazystack(dim) if vars(td).get(_UNSTACKED) == level else result
@@ -128,8 +129,38 @@ def _placeholder(arg: Any, dim: Any) -> Any:
     return torch.empty([max(size, 0) for size in sizes], device="meta")
 
 
+@functools.cache
+def _tuple_spec(length: int) -> Any:
+    return pytree.tree_flatten((0,) * length)[1]
+
+
+def _process_flat_inputs(in_dims: Any, args: Any) -> Any:
+    """The usual call: containers and tensors side by side, whose mapped sizes agree. Else None.
+
+    Torch's walks over pytrees would take longer than the rest of a small call.
+    """
+    dims = [in_dims] * len(args) if type(in_dims) is int else in_dims
+    if type(in_dims) not in (int, tuple) or len(dims) != len(args):
+        return None
+    flat, sizes = [], []
+    for arg, dim in zip(args, dims, strict=True):
+        if not _is_container(arg) and type(arg) is not torch.Tensor:
+            return None
+        flat.append(_content(arg))
+        if dim is not None:
+            shape = flat[-1].shape
+            if type(dim) is not int or not 0 <= dim < len(shape) or shape[dim] < 0:
+                return None
+            sizes.append(shape[dim])
+    if not sizes or sizes.count(sizes[0]) != len(sizes):
+        return None
+    return sizes[0], list(dims), flat, _tuple_spec(len(flat))
+
+
 def _process_batched_inputs(in_dims: Any, args: Any, func: Any) -> Any:
     process = originals["_process_batched_inputs"]
+    if not torch.compiler.is_compiling() and (found := _process_flat_inputs(in_dims, args)):
+        return found
     flat, spec = _flatten(args)
     if not any(_is_ours(arg) for arg in flat):
         return process(in_dims, args, func)
@@ -154,7 +185,8 @@ def _create_batched_inputs(dims: Any, flat: Any, level: int, spec: Any) -> Any:
         return _add_batch_dim(arg, dim, level)
 
     hidden = [hide(arg, dim) for arg, dim in zip(flat, dims, strict=True)]
-    return pytree.tree_unflatten(hidden, spec)
+    is_flat = not torch.compiler.is_compiling() and spec is _tuple_spec(len(hidden))
+    return tuple(hidden) if is_flat else pytree.tree_unflatten(hidden, spec)
 
 
 def _position(dim: int, batch: Any) -> int:
@@ -165,6 +197,20 @@ def _position(dim: int, batch: Any) -> int:
 
 def _unwrap_batched(outputs: Any, out_dims: Any, level: int, size: int, func: Any) -> Any:
     unwrap = originals["_unwrap_batched"]
+
+    def show(output: Any, dim: int | None) -> Any:
+        if dim is None or not _is_ours(output):
+            return unwrap(output, dim, level, size, func)
+        if _is_container(output):
+            return _inherit_lock(_show(output, _position(dim, output._batch), level, size), output)
+        if _is_batched(output):
+            return unwrap(output, dim, level, size, func)
+        sizes = list(output.batch_size)
+        sizes.insert(_position(dim, sizes), size)
+        return output._with_batch_size(torch.Size(sizes))
+
+    if type(out_dims) is int and (_is_container(outputs) or type(outputs) is torch.Tensor):
+        return show(_content(outputs), out_dims)
     flat, spec = _flatten(outputs)
     if not any(_is_ours(output) for output in flat):
         return unwrap(outputs, out_dims, level, size, func)
@@ -172,19 +218,6 @@ def _unwrap_batched(outputs: Any, out_dims: Any, level: int, size: int, func: An
     dims = out_dims if is_single else _flatten_like(out_dims, spec)
     if dims is None:
         raise ValueError(f"vmap: out_dims {out_dims} does not match the outputs, {spec}")
-
-    def show(output: Any, dim: int | None) -> Any:
-        if dim is None or not _is_ours(output):
-            return unwrap(output, dim, level, size, func)
-        if _is_container(output):
-            shown = _show(output, _position(dim, output._batch), level, size, func)
-            return _inherit_lock(shown, output)
-        if _is_batched(output):
-            return unwrap(output, dim, level, size, func)
-        sizes = list(output.batch_size)
-        sizes.insert(_position(dim, sizes), size)
-        return output._with_batch_size(torch.Size(sizes))
-
     shown = [show(_content(output), dim) for output, dim in zip(flat, dims, strict=True)]
     return pytree.tree_unflatten(shown, spec)
 
@@ -223,7 +256,8 @@ def install() -> None:
         _unwrap_batched,
         _flatten_chunks_output,
     )
-    if any(isinstance(helper, Moved) for helper in (_add_batch_dim, _is_batched, _flatten_like)):
+    helpers = (_add_batch_dim, _remove_batch_dim, _is_batched, _flatten_like)
+    if any(isinstance(helper, Moved) for helper in helpers):
         warn_moved("the helpers of torch.vmap", _FEATURE)
     elif replace("torch._functorch.vmap", _FEATURE, *wrappers):
         return

@@ -125,3 +125,17 @@ def test_a_torch_whose_hooks_have_moved_loses_only_this():
     run = subprocess.run([sys.executable, "-c", MOVED_HOOKS], capture_output=True, text=True)
     assert run.stdout == "[3.0, 3.0]\n"
     assert "vmap over a tensordict does not work on torch" in run.stderr
+
+
+@pytest.mark.parametrize("in_dims", [0, 1, (0, None), (None, 1), (1, 0), (-1, -2)])
+@pytest.mark.parametrize("out_dims", [0, -1])
+def test_flat_arguments_are_mapped_as_nested_ones_are(in_dims, out_dims):
+    td, tensor = TensorDict(a=torch.randn(3, 3, 2), batch_size=[3, 3]), torch.randn(3, 3)
+
+    def scaled(td, tensor):
+        return td * tensor.sum()
+
+    flat = torch.vmap(scaled, in_dims, out_dims)(td, tensor)
+    (nested,) = torch.vmap(lambda pair: [scaled(*pair)], (in_dims,), out_dims)((td, tensor))
+    assert flat.batch_size == nested.batch_size
+    assert torch.equal(flat["a"], nested["a"])
