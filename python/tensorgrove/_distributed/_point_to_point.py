@@ -20,6 +20,9 @@ from tensorgrove._distributed._contents import (
 )
 from tensorgrove._typing import DeviceLike
 
+# Data of up to this many bytes goes inside the request, which saves a message.
+_INLINE_BYTES = 1 << 15
+
 
 class Channel:
     """The transfers in one direction between two ranks, under one tag. They keep their order."""
@@ -51,8 +54,11 @@ class Channel:
 
     def send(self, td: Any, *, early: bool = False) -> list[_background.Transfer] | None:
         buckets = _C.Buckets(self._comm.op, td)
-        request = buckets.manifest(), pickled_objects(self._comm.op, buckets)
-        messages = buckets.pack(self._comm.device)
+        objects = pickled_objects(self._comm.op, buckets)
+        messages, inline = buckets.pack(self._comm.device), None
+        if len(messages) == 1 and messages[0].is_cpu and messages[0].nbytes <= _INLINE_BYTES:
+            inline = messages.pop().numpy().tobytes()
+        request = buckets.manifest(), objects, inline
         return self._run(lambda: self._request_and_send("send", request, messages), early)
 
     def receive(self, td: Any, *, early: bool = False) -> list[_background.Transfer] | None:
@@ -60,11 +66,14 @@ class Channel:
         buckets = _C.Buckets(comm.op, target)
 
         def job() -> None:
-            with self._next_request("send") as (manifest, objects):
+            with self._next_request("send") as (manifest, objects, inline):
                 sender, receiver = comm.name(self._peer), comm.name(comm.rank)
                 _C.check_agreement(comm.op, sender, manifest, receiver, buckets.manifest())
                 messages = buckets.allocate(comm.device, map(pickle.loads, objects))
-            comm.receive(messages, self._peer, self._tag)
+            if inline is None:
+                comm.receive(messages, self._peer, self._tag)
+            else:
+                memoryview(messages[0].numpy())[:] = inline
             buckets.unpack()
             write_back(td, target)
 
