@@ -103,7 +103,10 @@ class Rows:
     @functools.cached_property
     def runs(self) -> NDArray[np.int64]:
         """`positions` as `runs_of` gives them."""
-        return runs_of(self.positions, 1)
+        positions, count = self.positions, len(self.positions)
+        if count and positions[-1] - positions[0] == count - 1:
+            return np.array([positions[0], count])
+        return runs_of(positions, 1)
 
     def spread(self, distinct: Any) -> Any:
         """An array with an item for each of `positions`, as these rows show it."""

@@ -39,6 +39,7 @@ local function whole(number) return string.format('%d', number) end
 local function put(command, key, spans)
   payloads = payloads + 1
   local payload, used = ARGV[payloads], 0
+  if #spans == 2 then return redis.call(command, key, whole(spans[1]), payload) end
   for i = 1, #spans, 2 do
     redis.call(command, key, whole(spans[i]), payload:sub(used + 1, used + spans[i + 1]))
     used = used + spans[i + 1]
@@ -185,7 +186,9 @@ def _call(
     used.update(key for words in commands for key in words[1 : 3 if words[0] == "move" else 2])
     keys = [key.encode() for key in (*watched, *used)]
     plan = json.dumps({"stamp": stamp, "checks": checks, "steps": commands})
-    payloads = [step.payload for step in steps if step.payload is not None]
+    given = [step.payload for step in steps if step.payload is not None]
+    # redis-py makes two system calls for each memoryview, but joins short bytes into one.
+    payloads = [bytes(each) if len(each) < _BULK_BYTES else each for each in given]
     return _SCRIPT, len(keys), *keys, plan, *payloads
 
 
