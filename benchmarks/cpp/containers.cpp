@@ -49,9 +49,17 @@ std::vector<std::vector<Tensor>> columns_of(const std::vector<TensorDict>& parts
   return columns;
 }
 
-/// 8 leaves in 2 levels, and what the operations take.
+/// 8 leaves in 2 levels. With gradients, all are floats that need them.
+TensorDict two_levels(bool has_gradients) {
+  const TensorDict td = set(level("action", 6), "next", level("reward", 1));
+  for (const Item& item : has_gradients ? leaves(td) : std::vector<Item>())
+    set(td, item.path, item.value.tensor().to(at::kFloat).requires_grad_());
+  return td;
+}
+
+/// A container, and what the operations take.
 struct Data {
-  TensorDict td = set(level("action", 6), "next", level("reward", 1));
+  TensorDict td;
   std::vector<Item> entries = leaves(td);
   std::vector<Tensor> tensors = tensors_of(td);
   std::vector<Path> keys{"action", {"next", "reward"}};
@@ -65,50 +73,63 @@ struct Data {
 };
 
 template <class Work>
-void container(benchmark::State& state, Work work) {
+void time(benchmark::State& state, bool has_gradients, Work work) {
   at::set_num_threads(1);
-  Data data;
+  Data data{two_levels(has_gradients)};
   for ([[maybe_unused]] const auto lap : state) benchmark::DoNotOptimize(work(data));
 }
 
 /// `work` for each leaf. As in a container, the results live until the last is made.
 template <class Work>
-void aten(benchmark::State& state, Work work) {
-  container(state, [&](Data& data) {
+auto each_leaf(Work work) {
+  return [work](Data& data) {
     c10::SmallVector<decltype(work(data, 0)), 8> results;
     for (size_t at = 0; at < data.tensors.size(); ++at) results.push_back(work(data, at));
     return results.size();
-  });
+  };
+}
+
+template <class Work>
+void container(benchmark::State& state, Work work) {
+  time(state, state.range() != 0, work);
+}
+
+template <class Work>
+void aten(benchmark::State& state, Work work) {
+  container(state, each_leaf(work));
 }
 
 template <class Work>
 void limit(benchmark::State& state, const Work& work) {
-  aten(state, work);
+  time(state, false, each_leaf(work));
 }
 
+void plain(benchmark::internal::Benchmark* run) { run->ArgName("gradients")->Arg(0); }
+void with_gradients_too(benchmark::internal::Benchmark* run) { plain(run->Arg(1)); }
+
 // clang-format off
-BENCHMARK_CAPTURE(container, construct, [](Data& d) { auto entries = d.entries; return make_tensordict(entries, {.batch = {kBatch}}); });
-BENCHMARK_CAPTURE(container, get, [](Data& d) { return d.td.tensor(d.keys[0]); });
-BENCHMARK_CAPTURE(container, set, [](Data& d) { return set(d.td, d.keys[0], d.action); });
-BENCHMARK_CAPTURE(container, select, [](Data& d) { return select(d.td, d.keys); });
-BENCHMARK_CAPTURE(container, row, [](Data& d) { return index(d.td, {3}); });
-BENCHMARK_CAPTURE(aten, row, [](Data& d, size_t at) { return d.tensors[at].select(0, 3); });
-BENCHMARK_CAPTURE(container, slice, [](Data& d) { return index(d.td, {Slice{.start = 16, .stop = 48}}); });
-BENCHMARK_CAPTURE(aten, slice, [](Data& d, size_t at) { return d.tensors[at].slice(0, 16, 48); });
-BENCHMARK_CAPTURE(container, gather, [](Data& d) { return index(d.td, {d.positions}); });
-BENCHMARK_CAPTURE(aten, gather, [](Data& d, size_t at) { return d.tensors[at].index_select(0, d.positions); });
-BENCHMARK_CAPTURE(container, write_row, [](Data& d) { assign(d.td, {3}, d.rows[0]); return 0; });
-BENCHMARK_CAPTURE(aten, write_row, [](Data& d, size_t at) { return d.tensors[at].select(0, 3).copy_(d.row_columns[at][0]); });
-BENCHMARK_CAPTURE(container, clone, [](Data& d) { return clone(d.td); });
-BENCHMARK_CAPTURE(aten, clone, [](Data& d, size_t at) { return d.tensors[at].clone(); });
-BENCHMARK_CAPTURE(container, reshape, [](Data& d) { return reshape(d.td, {16, 16}); });
-BENCHMARK_CAPTURE(aten, reshape, [](Data& d, size_t at) { return d.tensors[at].unflatten(0, {16, 16}); });
-BENCHMARK_CAPTURE(container, unbind, [](Data& d) { return unbind(d.td, 0); });
-BENCHMARK_CAPTURE(aten, unbind, [](Data& d, size_t at) { return d.tensors[at].unbind(0); });
-BENCHMARK_CAPTURE(container, stack, [](Data& d) { return stack(d.rows, 0); });
-BENCHMARK_CAPTURE(aten, stack, [](Data& d, size_t at) { return at::stack(d.row_columns[at]); });
-BENCHMARK_CAPTURE(container, cat, [](Data& d) { return cat(d.quarters, 0); });
-BENCHMARK_CAPTURE(aten, cat, [](Data& d, size_t at) { return at::cat(d.quarter_columns[at]); });
+BENCHMARK_CAPTURE(container, construct, [](Data& d) { auto entries = d.entries; return make_tensordict(entries, {.batch = {kBatch}}); })->Apply(plain);
+BENCHMARK_CAPTURE(container, get, [](Data& d) { return d.td.tensor(d.keys[0]); })->Apply(plain);
+BENCHMARK_CAPTURE(container, set, [](Data& d) { return set(d.td, d.keys[0], d.action); })->Apply(plain);
+BENCHMARK_CAPTURE(container, select, [](Data& d) { return select(d.td, d.keys); })->Apply(plain);
+BENCHMARK_CAPTURE(container, row, [](Data& d) { return index(d.td, {3}); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, row, [](Data& d, size_t at) { return d.tensors[at].select(0, 3); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, slice, [](Data& d) { return index(d.td, {Slice{.start = 16, .stop = 48}}); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, slice, [](Data& d, size_t at) { return d.tensors[at].slice(0, 16, 48); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, gather, [](Data& d) { return index(d.td, {d.positions}); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, gather, [](Data& d, size_t at) { return d.tensors[at].index_select(0, d.positions); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, write_row, [](Data& d) { assign(d.td, {3}, d.rows[0]); return 0; })->Apply(plain);
+BENCHMARK_CAPTURE(aten, write_row, [](Data& d, size_t at) { return d.tensors[at].select(0, 3).copy_(d.row_columns[at][0]); })->Apply(plain);
+BENCHMARK_CAPTURE(container, clone, [](Data& d) { return clone(d.td); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, clone, [](Data& d, size_t at) { return d.tensors[at].clone(); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, reshape, [](Data& d) { return reshape(d.td, {16, 16}); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, reshape, [](Data& d, size_t at) { return d.tensors[at].unflatten(0, {16, 16}); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, unbind, [](Data& d) { return unbind(d.td, 0); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, unbind, [](Data& d, size_t at) { return d.tensors[at].unbind(0); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, stack, [](Data& d) { return stack(d.rows, 0); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, stack, [](Data& d, size_t at) { return at::stack(d.row_columns[at]); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(container, cat, [](Data& d) { return cat(d.quarters, 0); })->Apply(with_gradients_too);
+BENCHMARK_CAPTURE(aten, cat, [](Data& d, size_t at) { return at::cat(d.quarter_columns[at]); })->Apply(with_gradients_too);
 
 // What a result needs whatever holds it: 8 views that autograd tracks, 8 new tensors, or the bytes.
 BENCHMARK_CAPTURE(limit, views, [row = Layout::contiguous({1})](Data& d, size_t at) { return leaf::make_view(d.tensors[at], row); });
