@@ -195,6 +195,11 @@ Tensor take(const Router& router, const Tensor& tensor, const Selection& selecti
     if (Tensor rows = gather_directly(tensor, selection); rows.defined()) return rows;
   }
   const Tensor viewed = view_by_operators({tensor, route == Route::Host}, selection.view());
+  // This operator is faster than `index`, backwards too, but knows fewer dtypes and layouts.
+  if (route == Route::ATen && selection.rows() != nullptr && selection.tensors()[0].dim() == 1 &&
+      viewed.requires_grad() && viewed.is_cpu() && viewed.layout() == at::kStrided &&
+      !viewed.is_nested() && viewed.element_size() > 1 && viewed.is_contiguous())
+    return viewed.index_select(0, selection.tensors()[0]);
   if (viewed.is_nested() && selection.tensors().size() == 1 && selection.tensors()[0].dim() == 1)
     return take_rows(viewed, selection.tensors()[0]);
   if (route == Route::Host)
