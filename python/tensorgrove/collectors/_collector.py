@@ -15,6 +15,7 @@ from tensorgrove import _C, TensorDict, TensorDictBase
 from tensorgrove._typing import DeviceLike
 from tensorgrove.collectors._workers import Workers
 from tensorgrove.envs import EnvBase, StepCounter, TransformedEnv
+from tensorgrove.envs._agent_views import restore_views
 from tensorgrove.envs._policies import adapt_policy, device_of, routing_of
 from tensorgrove.nn import InteractionType, set_interaction_type
 
@@ -184,6 +185,8 @@ class Collector:
             raise RuntimeError("the collector has been shut down")
         with set_interaction_type(self.exploration_type, thread_local=True):
             batch: TensorDict | None = self._loop.next(routing_of(self._function))
+        if batch is not None:
+            restore_views(batch, self.env._agent_views)
         return batch
 
     def __iter__(self) -> Iterator[TensorDict]:

@@ -6,17 +6,21 @@ Its object stays TorchRL's and keeps all the state, so either loop can take the 
 import contextlib
 import importlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from tensorgrove import _C, TensorDictBase
+from tensorgrove._base._torch_private import private
 from tensorgrove.compat._extending import around
+from tensorgrove.envs._agent_views import AgentViews, restore_views
 from tensorgrove.envs._policies import routing_of
+from tensorgrove.envs.common import EnvBase
 from tensorgrove.nn import set_interaction_type
 
 _single = importlib.import_module("torchrl.collectors._single")
+_is_profiling = private("torch.autograd:_profiler_enabled", "TorchRL's collector")
 _HOOKS = ("_update_traj_ids", "_should_use_random_frames", "_wrapped_policy")
 _ORIGINALS = {name: getattr(_single.Collector, name) for name in _HOOKS}
 
@@ -87,7 +91,7 @@ def _is_supported(collector: Any) -> bool:
         and collector._carrier.batch_size == env.batch_size
         and not getattr(collector, "_final_rollout_needs_init", False)
         # A profile shows a range for each call of the policy.
-        and not torch.autograd._profiler_enabled()
+        and not _is_profiling()
     )
 
 
@@ -135,6 +139,20 @@ def _rollout(general: Callable[[Any], Any], collector: Any) -> Any:
         elif collector._carrier_has_no_device:
             batch.clear_device_()
         return collector._maybe_set_truncated(batch)
+
+
+@around(_single.Collector, "iterator")
+def _iterator(general: Callable[[Any], Iterator[Any]], collector: Any) -> Iterator[Any]:
+    views = collector.env._agent_views if isinstance(collector.env, EnvBase) else None
+    if not views or collector.return_same_td:
+        return general(collector)
+    return (_with_views(batch, views) for batch in general(collector))
+
+
+def _with_views(batch: Any, views: AgentViews) -> Any:
+    if isinstance(batch, TensorDictBase) and not batch.is_locked:
+        restore_views(batch, views)
+    return batch
 
 
 @around(_single.Collector, "shutdown")

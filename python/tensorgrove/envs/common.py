@@ -16,6 +16,7 @@ from typing_extensions import Self
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDict, TensorDictBase
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove.envs._agent_views import AgentViews, restore_views
 from tensorgrove.envs._hooks import (
     check_hooks,
     check_properties,
@@ -406,6 +407,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
             raise RuntimeError(
                 "rollout: the steps differ in shape, so return_contiguous must be false"
             )
+        if out is None:
+            restore_views(data, self._agent_views)
         if plays_on and "_has_warned" not in vars(self) and self.any_done(data["next"][..., :-1]):
             self._has_warned = True
             warnings.warn(
@@ -419,6 +422,11 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     def _plays_on(self) -> bool:
         """Whether a rollout that is given neither break flag resets what is done and goes on."""
         return False
+
+    @property
+    def _agent_views(self) -> AgentViews:
+        """The groups whose agents also have entries under their own names."""
+        return {}
 
     def _become_member(self) -> None:
         """Called when it is made for a batch. Raises if it cannot work inside one."""

@@ -4,7 +4,8 @@ import pytest
 import torch
 import vmas
 
-from tensorgrove import LazyStackedTensorDict, TensorDict
+from tensorgrove import LazyStackedTensorDict, TensorDict, envs
+from tensorgrove.collectors import Collector
 from tensorgrove.envs import check_env_specs
 from tensorgrove.envs.libs.vmas import VmasEnv, VmasWrapper
 from tensorgrove.envs.testing import check_conformance
@@ -95,6 +96,40 @@ def test_each_agent_has_views_of_its_group():
             own, row = td["agent_1"][key], td["agents"][key][..., 1, :]
             assert own.is_set_to(row)
     assert "agent_0" not in navigation(group_map=TOGETHER).reset()
+
+
+GROUP, OWN = ("agents", "observation"), ("agent_1", "observation")
+
+
+def negate(key):
+    return lambda td: td.set(key, -td[key])
+
+
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        lambda: [envs.ObservationNorm(1.0, 2.0, [GROUP])],
+        lambda: [
+            envs.CatFrames(2, -1, [GROUP]),
+            envs.DTypeCastTransform(torch.float, torch.double),
+        ],
+        lambda: [negate(GROUP)],
+    ],
+)
+def test_the_views_follow_their_group_through_transforms(transforms):
+    env = envs.TransformedEnv(navigation(max_steps=2), envs.Compose(*transforms()))
+    env.check_env_specs()
+    batch = Collector(env, frames_per_batch=5 * env.numel()).next()
+    data = env.rollout(5, break_when_any_done=False)
+    for td in (env.reset(), data, data["next"], batch, batch["next"]):
+        assert td[OWN].is_set_to(td[GROUP][..., 1, :])
+
+
+@pytest.mark.parametrize("change", [negate(OWN), envs.ObservationNorm(0.0, -1.0, [OWN])])
+def test_a_transform_of_an_agents_own_entry_is_kept(change):
+    data = navigation().append_transform(change).rollout(3)
+    assert torch.equal(data["next", OWN], -data["next", GROUP][..., 1, :])
+    assert "agent_1" not in navigation().append_transform(envs.ExcludeTransform("agent_1")).reset()
 
 
 @pytest.mark.parametrize("scenario", ["navigation", "simple_speaker_listener"])

@@ -21,6 +21,7 @@ from tensorgrove.envs._adapters._adapter import (
 )
 from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
+from tensorgrove.envs._agent_views import AgentViews
 from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, split_by_prefix
 from tensorgrove.specs import Composite, MultiCategorical, MultiOneHot, Unbounded
 
@@ -219,14 +220,9 @@ class VmasWrapper(Adapter):
                 data.update({agent: row.select("observation", "info", strict=False)})
         return data
 
-    def rollout(self, /, *args: Any, **kwargs: Any) -> TensorDict:
-        data = super().rollout(*args, **kwargs)
-        # Each entry was recorded on its own. Views take the place of the agents' copies.
-        if kwargs.get("out") is None:
-            for part in data.tensordicts if isinstance(data, LazyStackedTensorDict) else [data]:
-                self._add_views(part)
-                self._add_views(part["next"])
-        return data
+    @property
+    def _agent_views(self) -> AgentViews:
+        return self._spread
 
     def _set_seed(self, seed: int | None) -> None:
         self._random = []

@@ -11,8 +11,10 @@ from typing_extensions import Self
 from tensorgrove import _C, TensorDict
 from tensorgrove._base._settings import environment_flag
 from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._agent_views import AgentViews
 from tensorgrove.envs._hooks import is_ours
 from tensorgrove.envs.common import EnvBase
+from tensorgrove.envs.transforms._agent_views import view_stages
 from tensorgrove.envs.transforms._base import Transform, as_transform
 from tensorgrove.envs.transforms._compose import Compose
 from tensorgrove.envs.transforms._episodes import ActionMask
@@ -119,7 +121,12 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
             for module in self._all_modules():
                 vars(module).pop("_built", None)
         self._install_post_step_hooks()
-        return self._transform._stages()
+        stages = self._transform._stages()
+        if not (stages and self._agent_views):
+            return stages
+        # The compiled loop holds transforms weakly.
+        first, last = self._view_stages = view_stages(self._all_modules(), self._agent_views)
+        return [first, *stages, last]
 
     def _install_post_step_hooks(self) -> None:
         """This cannot wait for the first step, whose caller has looked the method up by then."""
@@ -189,6 +196,10 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         return self.base_env._plays_on
 
     @property
+    def _agent_views(self) -> AgentViews:
+        return self.base_env._agent_views
+
+    @property
     def is_closed(self) -> bool:
         return self.base_env.is_closed
 
@@ -255,6 +266,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         specs = {key: self.full_action_spec.get(key) for key in keys}
         masks = {key: spec.mask for key, spec in specs.items() if hasattr(spec, "mask")}
         own = {name: it for name, it in vars(self).items() if not isinstance(it, StepAndMaybeReset)}
+        own.pop("_view_stages", None)
         return {**own, "_masks": masks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
