@@ -13,8 +13,11 @@ using Numbers = c10::SmallVectorImpl<int64_t>;
 int64_t address(const void* pointer) { return reinterpret_cast<intptr_t>(pointer); }
 
 void describe(const Tensor& tensor, Numbers& numbers) {
+  // Integers do not round, and slices of one batch would else need a recording for each offset.
+  const bool is_exact = c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
   numbers.append({tensor.dim(), static_cast<int64_t>(tensor.scalar_type()),
-                  static_cast<int64_t>(misalignment_of(tensor)), tensor.requires_grad()});
+                  is_exact ? 0 : static_cast<int64_t>(misalignment_of(tensor)),
+                  tensor.requires_grad()});
   for (const int64_t size : tensor.sizes()) numbers.push_back(size);
   for (const int64_t stride : tensor.strides()) numbers.push_back(stride);
 }

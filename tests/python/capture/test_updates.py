@@ -157,6 +157,18 @@ def test_a_change_is_seen(name, fused):
         assert_replayed(captured, 4)
 
 
+def test_slices_of_one_batch_share_a_recording_whatever_their_flags_offsets():
+    data = TensorDict(x=torch.randn(160, 4), done=torch.rand(160, 1) < 0.5, batch_size=[160])
+
+    def masked(batch):
+        return batch["x"] * ~batch["done"]
+
+    captured = capture(masked)
+    for batch in data.split(20):
+        assert torch.equal(captured(batch), masked(batch))
+    assert_replayed(captured, 4)
+
+
 def test_code_that_reads_the_learning_rate_itself_is_not_replayed_with_an_old_one():
     def update(trainer, batch):
         return trainer.update(batch) * trainer.optimizer.param_groups[0]["lr"]
