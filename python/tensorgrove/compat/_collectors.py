@@ -4,6 +4,7 @@ Its object stays TorchRL's and keeps all the state, so either loop can take the 
 """
 
 import contextlib
+import functools
 import importlib
 import operator
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from tensorgrove.compat._extending import around
 from tensorgrove.envs._agent_views import AgentViews, restore_views
 from tensorgrove.envs._policies import routing_of
 from tensorgrove.envs.common import EnvBase
+from tensorgrove.envs.transforms._vec_norm import RunningNorm
 from tensorgrove.nn import set_interaction_type
 
 _single = importlib.import_module("torchrl.collectors._single")
@@ -153,6 +155,30 @@ def _with_views(batch: Any, views: AgentViews) -> Any:
     if isinstance(batch, TensorDictBase) and not batch.is_locked:
         restore_views(batch, views)
     return batch
+
+
+def _as_unknown(norm: RunningNorm, _: Any, fresh: TensorDictBase) -> TensorDictBase:
+    pairs = zip(norm.in_keys, norm.out_keys, strict=True)
+    return fresh.update({out: fresh[key] * torch.nan for key, out in pairs if key in fresh})
+
+
+@around(_single.Collector, "_make_carrier")
+def _make_carrier(general: Callable[[Any], None], collector: Any) -> None:
+    """An Evaluator sends a frozen normaliser its statistics only after this first reset.
+
+    So that gives NaN, as in TorchRL. Any later use without statistics is an error.
+    """
+    parts = torch.nn.Module.modules(collector.env) if isinstance(collector.env, _C.Env) else ()
+    norms = [it for it in parts if isinstance(it, RunningNorm) and getattr(it, "stateful", True)]
+    waiting: list[Any] = [it for it in norms if it.frozen and it._state.is_empty()]
+    for norm in waiting:
+        norm._reset = functools.partial(_as_unknown, norm)
+    try:
+        general(collector)
+    finally:
+        for norm in waiting:
+            del norm._reset
+            norm._changed()
 
 
 @around(_single.Collector, "shutdown")

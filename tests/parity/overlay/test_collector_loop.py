@@ -7,6 +7,7 @@ import pytest
 import torch
 from tensordict.nn import TensorDictModule
 from torchrl import collectors, data, envs, modules, objectives
+from torchrl.weight_update import WeightStrategy
 
 from support.bits import assert_same_bits
 from tensorgrove.nn import capture
@@ -138,6 +139,28 @@ def test_an_interrupted_batch_is_followed_by_new_episodes():
     with pytest.raises(KeyboardInterrupt):
         collector.rollout()
     assert collector.rollout()["step_count"].flatten().tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:trajs_per_batch is set")
+def test_an_evaluator_waits_for_the_statistics_of_its_frozen_normaliser():
+    def make():
+        transforms = envs.Compose(envs.StepCounter(9), envs.VecNormV2(["observation"], decay=1.0))
+        return envs.TransformedEnv(envs.GymEnv("Pendulum-v1"), transforms)
+
+    policy = TensorDictModule(torch.nn.Linear(3, 1), ["observation"], ["action"])
+    training, evaluation = make(), make()
+    training.rollout(9, policy)
+    evaluator = collectors.Evaluator(evaluation, policy, max_steps=9, num_trajectories=1)
+    with pytest.raises(RuntimeError, match="no statistics"):
+        evaluator.evaluate()
+    evaluation.set_seed(0)
+    statistics = WeightStrategy().extract_weights(training.transform[1])
+    metrics = evaluator.evaluate(weights_dict={"env.transform[1]": statistics})
+    evaluator.shutdown()
+    training.transform[1].freeze()
+    training.set_seed(0)
+    expected = training.rollout(9, policy)["next", "reward"].sum().item()
+    assert metrics["eval/reward"] == pytest.approx(expected)
 
 
 def critic(*keys):
