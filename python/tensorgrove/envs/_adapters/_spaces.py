@@ -88,6 +88,13 @@ def kind_of(space: Any) -> str:
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in kinds), "other")
 
 
+def is_stacked(spaces: Sequence[Any]) -> bool:
+    """Whether the items of a Tuple share one entry: all are Discrete, or all like Boxes."""
+    kinds = set(map(kind_of, spaces))
+    is_even = kinds == {"Box"} and len({(space.shape, space.dtype) for space in spaces}) == 1
+    return is_even or kinds == {"Discrete"}
+
+
 def dtype_of(space: Any) -> torch.dtype:
     """The torch dtype for a space, or for anything else that has a NumPy `dtype`."""
     return torch.from_numpy(numpy.zeros(0, space.dtype)).dtype
@@ -226,7 +233,7 @@ class Layout:
             counts, starts = zip(*((space.n, space.start) for space in spaces), strict=True)
             split = unstack if dim else [operator.methodcaller("tolist"), tuple]
             return self._add_choices(path, counts, starts, stacked, split)
-        if kinds == {"Box"} and len({(space.shape, space.dtype) for space in spaces}) == 1:
+        if is_stacked(spaces):
             low, high = zip(*((space.low, space.high) for space in spaces), strict=True)
             spec = box_spec(numpy.stack(low), numpy.stack(high), dtype_of(spaces[0]))
             return self._add_leaf(path, spec, stacked, unstack)

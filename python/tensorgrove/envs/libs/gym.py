@@ -60,6 +60,13 @@ def _is_image(space: Any) -> bool:
     return bool((space.low == 0).all() and (space.high == 255).all())
 
 
+def observation_place(space: Any) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The key of an observation, which is empty for a Dict, and other keys for a Dict's items."""
+    if kind_of(space) != "Dict":
+        return ("pixels" if _is_image(space) else "observation",), {}
+    return (), {} if "observation" in _part_names(space) else {"state": "observation"}
+
+
 def _check_simulator(env: Any) -> None:
     if not all(
         hasattr(env, name) for name in ("reset", "step", "action_space", "observation_space")
@@ -224,14 +231,9 @@ class GymWrapper(InfoReading):
             for name in ("reward", "done", "terminated", "truncated"):
                 if name in names:
                     raise ValueError(f'the observation\'s key "{name}" is already taken')
-            key = "pixels" if _is_image(space) else "observation"
-            layout = Layout(
-                space,
-                () if kind_of(space) == "Dict" else (key,),
-                one_hot=one_hot,
-                batch=tuple(self.batch_size),
-                renames={} if "observation" in names else {"state": "observation"},
-            )
+            path, renames = observation_place(space)
+            batch = tuple(self.batch_size)
+            layout = Layout(space, path, one_hot=one_hot, batch=batch, renames=renames)
             spec = layout.spec
             routes = {path: (0, *route) for path, route in layout.routes.items()}
         if image is not None:
