@@ -1,6 +1,7 @@
 #include "capture/bind.h"
 #include "collectors/bind.h"
 #include "envs/bind.h"
+#include "episodes/bind.h"
 #include "io/bind.h"
 #include "replay/bind.h"
 #include "returns/bind.h"
@@ -58,6 +59,7 @@ NB_MODULE(_C, module) {
   bind_native(module);
   bind_adapter(module);
   bind_returns(module);
+  bind_episodes(module);
   bind_replay(module);
   bind_collectors(module);
   install_collector();

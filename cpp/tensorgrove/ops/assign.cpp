@@ -4,6 +4,7 @@
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/ops/detail/edit.h"
+#include "tensorgrove/ops/detail/flag_index.h"
 #include "tensorgrove/ops/detail/lazy_index.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/index.h"
@@ -272,6 +273,8 @@ void assign_to_all(const TensorDict& td, IndexRef where, const FillValue& source
 }  // namespace
 
 void assign(const TensorDict& td, IndexRef where, const Value& source) {
+  if (const Tensor mask = flag_as_mask(td, where); mask.defined())
+    return assign(td, IndexItem(mask), source);
   if (source.is_tensor()) return assign_to_all(td, where, source.tensor());
   Assignment assignment;
   assignment.write_container(td, where, source.node(), Trail());
@@ -279,6 +282,8 @@ void assign(const TensorDict& td, IndexRef where, const Value& source) {
 }
 
 void assign(const TensorDict& td, IndexRef where, const at::Scalar& source) {
+  if (const Tensor mask = flag_as_mask(td, where); mask.defined())
+    return assign(td, IndexItem(mask), source);
   assign_to_all(td, where, source);
 }
 

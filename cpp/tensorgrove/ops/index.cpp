@@ -6,6 +6,7 @@
 #include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/view.h"
+#include "tensorgrove/ops/detail/flag_index.h"
 #include "tensorgrove/ops/detail/lazy_index.h"
 #include "tensorgrove/ops/detail/rebuild.h"
 
@@ -145,6 +146,7 @@ TensorDict index(const TensorDict& td, IndexRef where) {
     leaf::expand_ellipsis(td.batch_size(), where);
     return td;
   }
+  if (const Tensor mask = flag_as_mask(td, where); mask.defined()) return td[mask];
   if (!td->has_entries()) return td->is_lazy() ? index_lazy(td, where) : index_store(td, where);
   const leaf::Router router;
   const leaf::Selection selection(router, td.batch_size(), where);

@@ -1,4 +1,4 @@
-"""Replay buffers, and the returns and advantages of trajectories. It exports the specs too."""
+"""Replay buffers, episodes, and their returns and advantages. It exports the specs too."""
 
 from tensorgrove._base._publish import publish_all
 from tensorgrove.data._buffers import PrioritizedReplayBuffer as PrioritizedReplayBuffer
@@ -7,6 +7,10 @@ from tensorgrove.data._buffers import (
     TensorDictPrioritizedReplayBuffer as TensorDictPrioritizedReplayBuffer,
 )
 from tensorgrove.data._buffers import TensorDictReplayBuffer as TensorDictReplayBuffer
+from tensorgrove.data._episodes import Episodes as Episodes
+from tensorgrove.data._episodes import episode_ids as episode_ids
+from tensorgrove.data._episodes import split_episodes as split_episodes
+from tensorgrove.data._episodes import split_trajectories as split_trajectories
 from tensorgrove.data._estimators import GAE as GAE
 from tensorgrove.data._estimators import TD0Estimator as TD0Estimator
 from tensorgrove.data._estimators import TD1Estimator as TD1Estimator

@@ -33,6 +33,7 @@ CPP_USES = {
     "print": ["ops"],
     "distributed": ["ops"],
     "returns": ["ops"],
+    "episodes": ["returns"],
     "replay": ["storage"],
     "collectors": ["env"],
 }
@@ -45,6 +46,7 @@ BINDING_USES = {
     "bindings/capture": ["bindings/nn", "bindings/specs", "capture"],
     "bindings/envs": ["bindings/capture", "batch", "sims", "transforms"],
     "bindings/returns": ["bindings/containers", "returns"],
+    "bindings/episodes": ["bindings/containers", "episodes"],
     "bindings/replay": ["bindings/io", "replay"],
     "bindings/collectors": ["bindings/envs", "collectors"],
 }
@@ -73,7 +75,7 @@ PYTHON_LAYERS = [
     "envs.libs",
     "envs.testing envs.utils",
     "envs",
-    "collectors",
+    "collectors datasets",
     "compat",
     "_cli",
     "__main__",
