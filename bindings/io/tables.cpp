@@ -233,12 +233,15 @@ void bind_tables(nb::module_& module) {
       .def(
           "to_table",
           [](const std::string& op, const TensorDict& td, std::optional<std::string> separator,
-             bool expand, bool for_frame) {
-            return to_table(
-                op.c_str(), td,
-                {.separator = std::move(separator), .expand = expand, .for_frame = for_frame});
+             bool expand, bool for_frame, bool keeps_arrays) {
+            return to_table(op.c_str(), td,
+                            {.separator = std::move(separator),
+                             .expand = expand,
+                             .for_frame = for_frame,
+                             .keeps_arrays = keeps_arrays});
           },
-          "op"_a, "td"_a, "separator"_a.none(), "expand"_a, nb::kw_only(), "for_frame"_a = false)
+          "op"_a, "td"_a, "separator"_a.none(), "expand"_a, nb::kw_only(), "for_frame"_a = false,
+          "keeps_arrays"_a = false)
       .def("to_arrow", &stream_of<TensorDict>, "td"_a, "convert"_a)
       .def("read_arrow", &import_stream, "stream"_a, nb::kw_only(), "shares"_a, "nulls"_a.none(),
            "dense_lists"_a, "convert"_a)

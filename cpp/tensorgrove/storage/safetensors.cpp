@@ -4,7 +4,7 @@
 
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/rekey.h"
+#include "tensorgrove/ops/merge.h"
 #include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/staging.h"
 #include "tensorgrove/storage/zip.h"
@@ -19,7 +19,7 @@ constexpr const char* kStructure = "tensordict";
 constexpr int64_t kMaxHeader = 100'000'000;
 
 using NamedValue = std::pair<std::string_view, at::ScalarType>;
-constexpr std::array<NamedValue, 19> kDtypes{{{"BOOL", at::kBool},
+constexpr std::array<NamedValue, 20> kDtypes{{{"BOOL", at::kBool},
                                               {"U8", at::kByte},
                                               {"I8", at::kChar},
                                               {"U16", at::kUInt16},
@@ -33,11 +33,15 @@ constexpr std::array<NamedValue, 19> kDtypes{{{"BOOL", at::kBool},
                                               {"F32", at::kFloat},
                                               {"F64", at::kDouble},
                                               {"C64", at::kComplexFloat},
+                                              {"F4", at::kFloat4_e2m1fn_x2},
                                               {"F8_E4M3", at::kFloat8_e4m3fn},
                                               {"F8_E5M2", at::kFloat8_e5m2},
                                               {"F8_E8M0", at::kFloat8_e8m0fnu},
                                               {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
                                               {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz}}};
+
+/// Whether an element holds two values, each of which the format counts in the last dimension.
+bool is_packed(at::ScalarType dtype) { return dtype == at::kFloat4_e2m1fn_x2; }
 
 /// Collapses a stack of equal strings to one value, the only form that tensordict reads as text.
 Value as_one_if_equal(const Value& value) {
@@ -128,10 +132,16 @@ class Writer {
     if (!names_.insert(name).second)
       fail(ErrorKind::Value, kOp, ": entry ", trail, " would get the name ", Path(name),
            ", which is taken");
-    tensors_.push_back(
-        {name, tensor.element_size(),
-         Json().add("dtype", std::string(dtype->first)).add("shape", to_json(tensor.sizes())),
-         Content(kOp, trail, tensor)});
+    c10::DimVector sizes(tensor.sizes());
+    if (is_packed(dtype->second)) {
+      if (sizes.empty()) fail(ErrorKind::Type, kOp, ": entry ", trail, " needs a dimension");
+      sizes.back() *= 2;
+    }
+    tensors_.push_back({name, tensor.element_size(),
+                        Json()
+                            .add("dtype", std::string(dtype->first))
+                            .add("shape", to_json(c10::IntArrayRef(sizes))),
+                        Content(kOp, trail, tensor)});
     Json result = Json().add("tensor", name);
     if (leaf::is_unbatched(tensor)) result.add("unbatched", true);
     return result;
@@ -154,8 +164,13 @@ NamedTensors read_tensors(const std::shared_ptr<const Region>& region, const Jso
       const Json& record = member.second;
       const auto* dtype = std::ranges::find(kDtypes, record.at("dtype").text(), &NamedValue::first);
       if (dtype == kDtypes.end())
-        fail(ErrorKind::Value, "unknown dtype ", record.at("dtype").text());
-      const c10::DimVector sizes = sizes_from(record.at("shape"));
+        fail(ErrorKind::Value, "torch has no dtype for ", record.at("dtype").text());
+      c10::DimVector sizes = sizes_from(record.at("shape"));
+      if (is_packed(dtype->second)) {
+        if (sizes.empty() || sizes.back() % 2 != 0)
+          fail(ErrorKind::Value, "torch holds F4 in pairs, but its last dimension is not even");
+        sizes.back() /= 2;
+      }
       const Json::Array& span = record.at("data_offsets").items();
       if (span.size() != 2 || span[1].count() - span[0].count() != byte_count(sizes, dtype->second))
         fail(ErrorKind::Value, "its bytes do not match its shape");
@@ -173,6 +188,25 @@ NamedTensors read_tensors(const std::shared_ptr<const Region>& region, const Jso
       fail(ErrorKind::Value, "its tensors overlap, or leave a gap");
   }
   return tensors;
+}
+
+/// Another tool's tensors, nested at the dots in their names. Where the start of a name is itself a
+/// tensor's, it is not split: `fc.weight.absmax` lies beside `fc.weight`, as "weight.absmax".
+TensorDict nest_by_names(const NamedTensors& tensors) {
+  const TensorDict td = make_node({});
+  for (const auto& [name, tensor] : tensors) {
+    Path path;
+    size_t start = 0;
+    for (size_t dot = name.find('.'); dot != name.npos && !tensors.contains(name.substr(0, dot));
+         dot = name.find('.', start)) {
+      if (path.size() == kMaxDepth) fail(ErrorKind::Value, "a name has too many dots");
+      path.emplace_back(name.substr(start, dot - start));
+      start = dot + 1;
+    }
+    path.emplace_back(name.substr(start));
+    set(td, path, tensor);
+  }
+  return td;
 }
 
 TensorDict read_level(const Json& level, NamedTensors& unused);
@@ -228,11 +262,7 @@ TensorDict load_safetensors(const fs::path& path) {
     const Json header = Json::parse(bytes.substr(8, length));
     NamedTensors tensors = read_tensors(region, header, 8 + length);
     const Json& text = header.get(kMetadata).get(kStructure);
-    if (text.is_null()) {
-      Entries entries;
-      for (auto& [name, tensor] : tensors) entries.append(name, std::move(tensor));
-      return unflatten_keys(make_node({}, std::move(entries)));
-    }
+    if (text.is_null()) return nest_by_names(tensors);
     const Json structure = Json::parse(text.text());
     check_version(structure.at("version"));
     TensorDict td = read_level(structure.at("root"), tensors);

@@ -4,7 +4,8 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/jagged.h"
-#include "tensorgrove/storage/json.h"
+#include "tensorgrove/storage/json_schema.h"
+#include "tensorgrove/storage/zip.h"
 #include "tensorgrove/tables/arrow.h"
 
 namespace tensorgrove {
@@ -120,6 +121,25 @@ Tensor as_extension(const Tensor& rows, const ArrowSchema& type) {
   return rows.reshape(shape).permute(order);
 }
 
+/// The shape of one row of a tensor column of Ray Data, whose lists are flat. Ray writes it as
+/// JSON, and some releases as a pickled tuple, of which only the integers are read here.
+std::optional<c10::DimVector> ray_shape(const ArrowSchema& type) {
+  if (!metadata(type, arrow::kExtensionName).starts_with("ray.data.arrow_tensor"))
+    return std::nullopt;
+  std::string_view text = metadata(type, arrow::kExtensionMetadata);
+  if (!text.starts_with('\x80')) return storage::sizes_from(storage::Json::parse(text));
+  c10::DimVector shape;
+  while (!text.empty()) {
+    const char code = text.front();
+    const size_t digits = code == 'K' ? 1 : code == 'M' ? 2 : code == 'J' ? 4 : 0;
+    const size_t length = 1 + (code == '\x80' ? 1 : code == '\x95' ? 8 : digits);
+    if (length > text.size()) break;
+    if (digits > 0) shape.push_back(storage::read_little_endian(text, 1, digits));
+    text.remove_prefix(length);
+  }
+  return shape;
+}
+
 /// The nanoseconds in one unit of a timestamp, a duration or a date; zero for other types.
 int64_t nanoseconds_in(std::string_view format) {
   if (format == "tdD") return 86'400'000'000'000;
@@ -157,8 +177,12 @@ class Reader {
   /// `outer` is false where a struct around the column is null.
   TableColumn column(const Chunks& chunks, const Tensor& outer) const {
     TableColumn result = numbers(chunks, outer);
-    if (!result.numbers.defined() && is_list(chunks.format()) && chunks.type->dictionary == nullptr)
-      result = jagged(chunks, both(outer, validity(chunks)));
+    if (!result.numbers.defined() && is_list(chunks.format()) &&
+        chunks.type->dictionary == nullptr) {
+      // In a jagged tensor a null list looks like an empty one, so that takes a choice of `nulls`.
+      const Tensor valid = both(outer, validity(chunks));
+      if (options_.nulls != Nulls::Widen || !has_nulls(valid)) result = jagged(chunks, valid);
+    }
     if (!result.numbers.defined()) {
       result.objects = objects(chunks);
       const bool* is_inside = outer.defined() ? outer.const_data_ptr<bool>() : nullptr;
@@ -176,12 +200,16 @@ class Reader {
   TableColumn numbers(const Chunks& chunks, const Tensor& outer = {}) const {
     const std::string_view format = chunks.format();
     if (chunks.type->dictionary != nullptr) return decoded(chunks, outer);
+    if (const auto shape = is_list(format) ? ray_shape(*chunks.type) : std::nullopt)
+      return shaped_lists(chunks, *shape, both(outer, validity(chunks)));
     const std::optional<at::ScalarType> dtype = arrow::dtype_of(format);
     const int64_t unit = nanoseconds_in(format);
     const bool is_dense_list = options_.dense_lists && is_list(format);
     if (!dtype && unit == 0 && format != "b" && !format.starts_with("+w:") && !is_dense_list)
       return {};
     const Tensor valid = both(outer, validity(chunks));
+    if (dtype && metadata(*chunks.type, arrow::kExtensionName) == "arrow.bool8")
+      return {.numbers = values(chunks, *dtype).ne(0), .valid = valid};
     if (dtype) return {.numbers = values(chunks, *dtype), .valid = valid};
     if (format == "b") return {.numbers = bits(chunks, 1), .valid = valid};
     if (unit != 0) return {.numbers = nanoseconds(chunks, unit, valid), .valid = valid};
@@ -262,6 +290,24 @@ class Reader {
     const auto [flat, lengths] = lists(chunks, {});
     if (!flat.defined() || !lengths.eq(lengths[0]).all().item<bool>()) return {};
     return flat.unflatten(0, {chunks.length(), lengths[0].item<int64_t>()});
+  }
+
+  /// Flat lists that each hold an array of that shape.
+  TableColumn shaped_lists(const Chunks& chunks, c10::DimVector shape, const Tensor& valid) const {
+    auto [flat, lengths] = lists(chunks, valid);
+    if (!flat.defined()) return {};
+    const int64_t width = storage::byte_count(shape, at::kByte);
+    if (!(has_nulls(valid) ? lengths.masked_select(valid) : lengths).eq(width).all().item<bool>()) {
+      fail(ErrorKind::Value, "column ", path_, " has a row that does not fit its shape ",
+           c10::IntArrayRef(shape));
+    }
+    if (has_nulls(valid)) {
+      // Null rows take the row of zeros in front.
+      const Tensor rows = aten::cat({flat.new_zeros({width}), flat.flatten()});
+      flat = take(rows.view({valid.sum().item<int64_t>() + 1, width}), valid.cumsum(0).mul(valid));
+    }
+    shape.insert(shape.begin(), chunks.length());
+    return {.numbers = flat.reshape(shape), .valid = valid};
   }
 
   TableColumn jagged(const Chunks& chunks, const Tensor& valid) const {

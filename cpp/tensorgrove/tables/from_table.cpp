@@ -89,7 +89,7 @@ class Builder {
     for (const TableColumn& column : table_.columns) {
       if (!column.within.empty() || unused_.contains(column.name)) add_by_name(column);
     }
-    for (const Path& path : table_.empty_groups) store(path, make_node(header_));
+    for (const Path& path : table_.empty_groups) store(split_first(path), make_node(header_));
     if (options_.nulls == Nulls::Mask && result_.contains(options_.mask_key.front())) {
       fail(ErrorKind::Value, "the masks would go under ", Path(options_.mask_key.front()),
            ", which is a column. Pass another mask_key.");
@@ -171,6 +171,22 @@ class Builder {
     return group;
   }
 
+  /// The unused columns that hold all of a leaf with those features, as an array in each row.
+  std::optional<Group> find_whole(const std::string& name, c10::IntArrayRef features,
+                                  c10::ArrayRef<const char*> suffixes) const {
+    Group group;
+    for (const char* suffix : suffixes) {
+      const auto found = unused_.find(name + suffix);
+      if (found == unused_.end()) return std::nullopt;
+      const Tensor& numbers = found->second->numbers;
+      if (!numbers.defined() || numbers.dim() < 2 ||
+          (numbers.is_nested() ? table_.rows > 0 : numbers.sizes().slice(1) != features))
+        return std::nullopt;
+      group.push_back(found->second);
+    }
+    return group;
+  }
+
   void use(const Group& group) {
     for (const TableColumn* column : group) unused_.erase(column->name);
   }
@@ -188,9 +204,15 @@ class Builder {
       const std::string name = path.join(separator_);
       const c10::DimVector shape = expanded_shape(value, like_.dim());
       std::string lacking;
-      std::optional<Group> group = find(name, shape, {""}, lacking);
+      const auto find_any = [&](c10::ArrayRef<const char*> suffixes) {
+        const auto whole =
+            value.is_tensor() ? find_whole(name, pinned(value.shape().slice(like_.dim())), suffixes)
+                              : std::nullopt;
+        return whole ? whole : find(name, shape, suffixes, lacking);
+      };
+      std::optional<Group> group = find_any({""});
       const bool is_split = !group && value.is_tensor() && value.tensor().is_complex();
-      if (is_split) group = find(name, shape, {".real", ".imag"}, lacking);
+      if (is_split) group = find_any({".real", ".imag"});
       // An empty JSON array of records has no column names.
       if (!group && table_.rows == 0 && table_.columns.empty()) group.emplace();
       if (!group && options_.partial) continue;
@@ -213,8 +235,8 @@ class Builder {
     const bool is_exact = at::isIntegralType(dtype, true);
     std::vector<Tensor> parts;
     for (const TableColumn* column : group) {
+      if (table_.rows == 0) continue;
       if (!column->numbers.defined()) {
-        if (table_.rows == 0) continue;
         fail(ErrorKind::Value, "column ", Path(column->name), " holds no numbers, but entry ", path,
              " is ", dtype_name(like.scalar_type()));
       }
@@ -226,9 +248,14 @@ class Builder {
              dtype_name(dtype), " cannot hold");
       }
     }
-    Tensor numbers = parts.empty() ? aten::empty(full_shape(features), dtype)
-                                   : aten::stack(parts, 1).reshape(full_shape(features));
-    numbers = without_nulls(path, numbers, valid_of(group, features), is_exact);
+    const bool is_whole = !parts.empty() && parts[0].dim() > 1;
+    Tensor numbers = parts.empty()
+                         ? aten::empty(full_shape(features), dtype)
+                         : (parts.size() == 1 && is_whole ? parts[0] : aten::stack(parts, -1))
+                               .reshape(full_shape(features));
+    numbers = without_nulls(path, numbers,
+                            is_whole ? valid_of({group.front()}, {}) : valid_of(group, features),
+                            is_exact);
     if (is_split) numbers = at::_ops::view_as_complex::call(numbers);
     return numbers.to(like.is_meta() ? at::Device(at::kCPU) : like.device(),
                       options_.dtype.value_or(like.scalar_type()));
@@ -255,7 +282,7 @@ class Builder {
       shape.clear();
     }
     if (column.within.empty()) use(group);
-    const Path path = column.within.empty() ? split(name) : column.within / Path(name);
+    const Path path = split_first(column.within / Path(name));
     const bool is_boxed = column.numbers.defined() && column.numbers.scalar_type() == at::kBool &&
                           column.numbers.dim() == 1 && options_.nulls == Nulls::Widen &&
                           !options_.dtype && has_nulls(valid_of(group, shape));
@@ -379,6 +406,11 @@ class Builder {
     }
     path.emplace_back(name);
     return path;
+  }
+
+  /// The separator splits the name of a column, but not those of a struct's fields.
+  Path split_first(const Path& path) const {
+    return split(path.front().text()) / PathRef(path).slice(1);
   }
 
   void store(const Path& path, const Value& value) const {

@@ -19,21 +19,40 @@ bool is_shared_value(const Value& value) {
   return value.is_non_tensor() && !as_non_tensor(value.node()).is_stack();
 }
 
+Tensor plain(const Tensor& tensor) { return tensor.detach().cpu().resolve_conj().resolve_neg(); }
+
+void add_column(Table& table, const std::string& name, const Tensor& column, bool splits_complex) {
+  if (splits_complex && column.is_complex()) {
+    table.columns.push_back({.name = name + ".real", .numbers = at::_ops::real::call(column)});
+    table.columns.push_back({.name = name + ".imag", .numbers = at::_ops::imag::call(column)});
+  } else {
+    table.columns.push_back({.name = name, .numbers = column});
+  }
+}
+
 void add_numbers(Table& table, const std::string& name, const Tensor& tensor,
                  c10::IntArrayRef shape, bool splits_complex) {
   const int64_t width = c10::multiply_integers(shape);
-  const Tensor numbers =
-      tensor.detach().cpu().resolve_conj().resolve_neg().reshape({table.rows, width});
-  for (int64_t at = 0; at < width; ++at) {
-    const std::string element = element_name(name, shape, at);
-    const Tensor column = numbers.select(1, at);
-    if (splits_complex && column.is_complex()) {
-      table.columns.push_back({.name = element + ".real", .numbers = at::_ops::real::call(column)});
-      table.columns.push_back({.name = element + ".imag", .numbers = at::_ops::imag::call(column)});
-    } else {
-      table.columns.push_back({.name = element, .numbers = column});
-    }
-  }
+  const Tensor numbers = plain(tensor).reshape({table.rows, width});
+  for (int64_t at = 0; at < width; ++at)
+    add_column(table, element_name(name, shape, at), numbers.select(1, at), splits_complex);
+}
+
+/// Whether `value` is a tensor that goes into one column, although it has features.
+bool is_array_column(const Value& value, size_t batch_dims, const TableOptions& options) {
+  if (!options.keeps_arrays || !value.is_tensor()) return false;
+  const Tensor& tensor = value.tensor();
+  if (tensor.is_nested()) return batch_dims == 1;
+  // Parquet has no lists of size zero.
+  return std::cmp_greater(tensor.dim(), batch_dims) &&
+         numel(tensor.sym_sizes().slice(batch_dims)) > 0;
+}
+
+void add_array(Table& table, const std::string& name, const Tensor& tensor, size_t batch_dims) {
+  if (tensor.is_nested()) return table.columns.push_back({.name = name, .numbers = tensor});
+  c10::DimVector shape{table.rows};
+  shape.append(tensor.sizes().begin() + batch_dims, tensor.sizes().end());
+  add_column(table, name, plain(tensor).reshape(shape), /*splits_complex=*/true);
 }
 
 void add_objects(Table& table, const std::string& name, const ObjectArray& array,
@@ -69,7 +88,7 @@ bool is_record_column(const TensorDict& td, const TableOptions& options) {
 void check_has_rows(const char* op, const Path& path, const Tensor& tensor) {
   if (tensor.is_nested()) {
     fail(ErrorKind::Value, op, ": entry ", path,
-         " is jagged, and so fits no columns. Pad it, or use to_arrow.");
+         " is jagged, and so fits no columns. Pad it, or use to_arrow or Parquet's arrays.");
   }
   if (tensor.layout() != at::kStrided || tensor.is_quantized())
     fail(ErrorKind::Value, op, ": entry ", path, " is not a dense tensor of plain numbers");
@@ -78,11 +97,14 @@ void check_has_rows(const char* op, const Path& path, const Tensor& tensor) {
 }
 
 /// The number of rows when nothing is expanded. With no batch size, the leaves' common length.
-int64_t count_rows(const char* op, const TensorDict& td, const std::vector<Item>& found) {
+int64_t count_rows(const char* op, const TensorDict& td, const std::vector<Item>& found,
+                   const TableOptions& options) {
   std::optional<int64_t> rows;
   if (td.dim() > 0) rows = pinned(td.batch_size()).front();
   for (const auto& [path, value] : found) {
-    const c10::DimVector shape = pinned(value.shape());
+    const c10::DimVector shape = is_array_column(value, 1, options)
+                                     ? c10::DimVector{value.shape().front().expect_int()}
+                                     : pinned(value.shape());
     if (shape.size() > 1 && !value.is_nested() && !(is_shared_value(value) && td.dim() <= 1)) {
       fail(ErrorKind::Value, op, ": entry ", path, " has shape ", value.shape(),
            ", but a column needs one value for each row. Pass expand=True for a column for each "
@@ -118,7 +140,9 @@ std::vector<Item> column_entries(const char* op, const TensorDict& td,
   }
   std::vector<Item> found = items(td, {.nested = true, .leaves_only = true, .is_leaf = is_column});
   for (const auto& [path, value] : found) {
-    if (value.is_tensor()) check_has_rows(op, path, value.tensor());
+    if (!value.is_tensor()) continue;
+    if (!value.tensor().is_nested() || !is_array_column(value, td.dim(), options))
+      check_has_rows(op, path, value.tensor());
   }
   return found;
 }
@@ -158,11 +182,16 @@ Table to_table(const char* op, const TensorDict& td, const TableOptions& options
   const TensorDict whole = dense(td);
   const std::vector<Item> found = column_entries(op, whole, options);
   Table table{.rows = options.expand ? pinned(numel(whole.batch_size())).front()
-                                     : count_rows(op, whole, found)};
+                                     : count_rows(op, whole, found, options)};
   const bool is_plain = options.expand && !options.for_frame;
   if (is_plain && whole.dim() > 1) add_positions(table, whole->header);
   for (const auto& [path, value] : found) {
     std::string name = path.join(options.separator.value_or("."));
+    if (const size_t dims = options.expand ? whole.dim() : 1;
+        is_array_column(value, dims, options)) {
+      add_array(table, name, value.tensor(), dims);
+      continue;
+    }
     const bool is_one = value.shape().empty();
     const c10::DimVector shape =
         options.expand ? expanded_shape(value, whole.dim()) : c10::DimVector();

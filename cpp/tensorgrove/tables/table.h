@@ -10,7 +10,7 @@ namespace tensorgrove {
 /// One value for each row: numbers, objects, or records.
 struct TableColumn {
   std::string name;
-  /// A detached CPU tensor. It has more than one dimension only if it came from Arrow.
+  /// A detached CPU tensor. It has more than one dimension only on its way to or from Arrow.
   Tensor numbers;
   std::vector<Object> objects;
   /// The rows of a tensorclass that could not be split into columns.
@@ -39,6 +39,8 @@ struct TableOptions {
   /// Otherwise `expand` splits a complex `z` into `z.real` and `z.imag`, and starts the table of a
   /// batch of several dimensions with a column for each: `[time]` if named, else such as `[0]`.
   bool for_frame = false;
+  /// Keep a tensor with features, or a jagged one, as one column. Only Arrow can hold such a table.
+  bool keeps_arrays = false;
 };
 
 /// The leaves of `td` as columns, which may share its memory. Throws if a leaf does not hold one

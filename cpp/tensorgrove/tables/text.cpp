@@ -104,12 +104,13 @@ void flush_if_full(std::string& out, TextSink sink) {
 }
 
 /// Quotes text that is empty, has spaces at an end, or holds anything that may be a delimiter.
-void append_csv_text(std::string& out, std::string_view text, bool escapes, char delimiter) {
+void append_csv_text(std::string& out, std::string_view text, bool escapes, char delimiter,
+                     bool must_quote = false) {
   const auto is_special = [&](char c) {
     return c == delimiter || c == ',' || c == ';' || c == '\t' || c == '|' || c == '"' ||
            c == '\n' || c == '\r';
   };
-  const bool quotes = text.empty() || text.front() == ' ' || text.back() == ' ' ||
+  const bool quotes = must_quote || text.empty() || text.front() == ' ' || text.back() == ' ' ||
                       text.starts_with("\xEF\xBB\xBF") || std::ranges::any_of(text, is_special);
   if (quotes) out += '"';
   if (escapes) out += '\'';
@@ -140,10 +141,11 @@ void write_csv(const Table& table, TextSink sink, const CsvOptions& options) {
   if (table.columns.empty()) return;
   std::vector<NumberWriter> numbers;
   std::string out;
+  // Without quotes, a header of numbers would look like the first row of a table that has none.
   for (const TableColumn& column : table.columns) {
     numbers.push_back(writer_of(column, kCsv, options.widen_floats));
     append_csv_text(out, column.name, options.escape_formulas && looks_like_formula(column.name),
-                    options.delimiter);
+                    options.delimiter, /*must_quote=*/is_number(column.name));
     out += options.delimiter;
   }
   out.back() = '\n';

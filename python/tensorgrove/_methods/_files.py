@@ -397,7 +397,11 @@ def to_safetensors(data: Files, path: FilePath) -> None:
 
 
 def from_safetensors(path: FilePath, *, device: DeviceLike | None = None) -> Any:
-    """Loads what `to_safetensors` saved. Names in any other such file are split at "."."""
+    """Loads what `to_safetensors` saved. Names in any other such file are split at ".".
+
+    A name is not split where its start is a tensor's name too: `fc.weight.absmax` lies beside
+    `fc.weight`, under the key ("fc", "weight.absmax").
+    """
     td = _C.load_safetensors(path)
     return td if device is None else _C.Container.to(td, device)
 

@@ -39,24 +39,60 @@ def to_stream(td: _C.Container) -> object:
     return _C.to_arrow(td, _export_objects)
 
 
-def to_columns(op: str, td: _C.Container, separator: str | None, expand: bool) -> pyarrow.Table:
+def of_columns(op: str, columns: _C.Table) -> pyarrow.Table:
+    return _pyarrow(op).table(_Capsules("__arrow_c_stream__", columns.to_arrow(_export_objects)))
+
+
+def to_columns(
+    op: str, td: _C.Container, separator: str | None, expand: bool, *, keeps_arrays: bool = False
+) -> pyarrow.Table:
     """The flat table that `to_pandas` would give. With `expand`, metadata tells how to undo it."""
-    stream = _C.to_table(op, td, separator, expand).to_arrow(_export_objects)
-    table = _pyarrow(op).table(_Capsules("__arrow_c_stream__", stream))
+    columns = _C.to_table(op, td, separator, expand, keeps_arrays=keeps_arrays)
+    table = of_columns(op, columns)
     if not expand:
         return table
     return table.replace_schema_metadata({_metadata.KEY: _metadata.dump(td, separator)})
 
 
-def to_table(td: _C.Container, expand: bool) -> pyarrow.Table:
+def _as_lists(array: Any) -> Any:
+    import pyarrow
+
+    if isinstance(array.type, pyarrow.FixedShapeTensorType):
+        values = array.storage.flatten()
+        for size in reversed(array.type.shape):
+            if size == 0:
+                return array.storage
+            values = pyarrow.FixedSizeListArray.from_arrays(values, size)
+        return values
+    if isinstance(array.type, pyarrow.LargeListType) and not array.null_count:
+        return pyarrow.LargeListArray.from_arrays(array.offsets, _as_lists(array.values))
+    if (
+        isinstance(array.type, pyarrow.StructType)
+        and array.type.num_fields
+        and not array.null_count
+    ):
+        names = [field.name for field in array.type]
+        return pyarrow.StructArray.from_arrays(list(map(_as_lists, array.flatten())), names)
+    return array
+
+
+def with_lists(table: pyarrow.Table) -> pyarrow.Table:
+    """The table, which is one batch, with nested lists of fixed sizes for its tensor columns."""
+    import pyarrow
+
+    columns = [_as_lists(column.chunk(0)) for column in table.columns]
+    return pyarrow.table(columns, table.column_names, metadata=table.schema.metadata)
+
+
+def to_table(td: _C.Container, expand: bool, op: str = "to_arrow") -> pyarrow.Table:
     if expand:
-        return to_columns("to_arrow", td, None, expand)
+        return to_columns(op, td, None, expand)
     if len(td._batch) != 1:
         raise ValueError(
-            f"to_arrow needs one batch dimension, not the batch size {list(td._batch)}. "
+            f"{op} needs one batch dimension, not the batch size {list(td._batch)}. "
             "Call reshape(-1) first, or pass expand=True."
         )
-    return _pyarrow("to_arrow").table(_Capsules("__arrow_c_stream__", to_stream(td)))
+    return _pyarrow(op).table(_Capsules("__arrow_c_stream__", to_stream(td)))
 
 
 def _holds_none(value: Any) -> bool:

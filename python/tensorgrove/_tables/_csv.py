@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from typing import Any
 
@@ -9,11 +10,11 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._tables import _pandas
-from tensorgrove._tables._csv_dialect import find_table
+from tensorgrove._tables._csv_dialect import Dialect, find_dialect, split_table
 from tensorgrove._tables._files import PathOrStream, needs_pandas, read_text, staged, writing
 from tensorgrove._tables._options import Column, ReadOptions
 
-_OWN_OPTIONS = {"sep", "delimiter", "encoding", "decimal", "thousands", "skiprows"}
+_OWN_OPTIONS = {"sep", "delimiter", "encoding", "decimal", "thousands", "skiprows", "header"}
 
 
 def _escaped(value: Any) -> Any:
@@ -63,13 +64,14 @@ def _hint(like: torch.Tensor | list[Any]) -> tuple[torch.dtype | None, bool, boo
     return None, any(isinstance(value, str) for value in like), "" in like and None not in like
 
 
-def _warn(message: str) -> None:
-    warnings.warn(f"from_csv: {message}.", stacklevel=4)
+def _warn(message: str, depth: int = 4) -> None:
+    warnings.warn(f"from_csv: {message}.", stacklevel=depth)
 
 
 def _is_own(options: dict[str, Any]) -> bool:
     delimiter = options.get("sep") or options.get("delimiter") or ","
     is_count = isinstance(options.get("skiprows") or 0, int)
+    is_count = is_count and options.get("header") in (None, 0)
     return options.keys() <= _OWN_OPTIONS and len(delimiter) == 1 and is_count
 
 
@@ -91,6 +93,13 @@ def _read_with_pandas(path: PathOrStream, escapes: bool, **options: Any) -> _C.T
     )
 
 
+def dialect_of(text: str, options: dict[str, Any]) -> Dialect:
+    delimiter = options.get("sep") or options.get("delimiter")
+    has_header = options["header"] == 0 if "header" in options else None
+    warn = functools.partial(_warn, depth=7)
+    return find_dialect(text, delimiter, options.get("skiprows"), has_header, warn)
+
+
 def read(path: PathOrStream, read_options: ReadOptions, escapes: bool, **options: Any) -> Any:
     if needs_pandas(path) or not _is_own(options):
         return read_options.to_tensordict(_read_with_pandas(path, escapes, **options))
@@ -100,11 +109,12 @@ def read(path: PathOrStream, read_options: ReadOptions, escapes: bool, **options
         decimal = "," if thousands == "." else "."
     if decimal and (len(decimal) != 1 or decimal in thousands):
         raise ValueError(f"decimal={decimal!r} must be one character, and no thousands mark")
-    delimiter = options.get("sep") or options.get("delimiter")
-    tokenizer, delimiter, names = find_table(text, delimiter, options.get("skiprows"))
+    # The columns of `like` are found by name.
+    dialect = dialect_of(text, options if read_options.like is None else {"header": 0, **options})
+    tokenizer, names = split_table(text, dialect)
     table = tokenizer.read_columns(
         list(map(_unescaped, names)) if escapes else names,
-        delimiter=delimiter,
+        delimiter=dialect.delimiter,
         decimal=decimal or None,
         thousands=list(thousands),
         dtype=read_options.dtype,

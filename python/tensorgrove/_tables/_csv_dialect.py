@@ -7,7 +7,7 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tensorgrove import _C
@@ -22,6 +22,21 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class Dialect(NamedTuple):
+    delimiter: str
+    start: int
+    """How many lines lie above the table."""
+    has_header: bool
+    is_spaced: bool
+    """Whether a space follows each delimiter."""
+
+
+class _MisquotedError(ValueError):
+    def __init__(self, line: int, cause: object) -> None:
+        super().__init__(f"the row at line {line} is cut short or misquoted: {cause}")
+        self.line = line
+
+
 def _rows(tokenizer: _C.CsvTokenizer, delimiter: str, spaced: bool) -> Iterator[Row]:
     """Parses the rows that are not blank, each from the tokenizer's position at that time."""
     lines = iter(tokenizer.read_line, "")
@@ -34,7 +49,7 @@ def _rows(tokenizer: _C.CsvTokenizer, delimiter: str, spaced: bool) -> Iterator[
                 yield Row(line, cells)
             line = tokenizer.lines_read + 1
     except csv.Error as error:
-        raise ValueError(f"the row at line {line} is cut short or misquoted: {error}") from None
+        raise _MisquotedError(line, error) from None
 
 
 def _lines(tokenizer: _C.CsvTokenizer, first: int, last: int) -> str:
@@ -45,10 +60,15 @@ def _lines(tokenizer: _C.CsvTokenizer, first: int, last: int) -> str:
 
 def _sample(tokenizer: _C.CsvTokenizer, first: int, delimiter: str) -> list[Row]:
     tokenizer.seek(first)
-    rows = []
-    with contextlib.suppress(ValueError):
-        for row in itertools.islice(_rows(tokenizer, delimiter, True), _SAMPLE):
-            rows.append(row)
+    rows: list[Row] = []
+    while len(rows) < _SAMPLE:
+        try:
+            for row in itertools.islice(_rows(tokenizer, delimiter, True), _SAMPLE - len(rows)):
+                rows.append(row)
+            break
+        except _MisquotedError as error:
+            # A title is free text, whose quotes need not be those of a row.
+            rows.append(Row(error.line, [_lines(tokenizer, error.line, error.line)]))
     return rows
 
 
@@ -78,12 +98,17 @@ def _choose_delimiter(
 
 def _find_header(rows: list[Row]) -> Row:
     """The first row, unless that is a title and a later row is clearly the header."""
+    # Stable-Baselines3 starts with "#{...}", also in a log that has no episode yet.
+    if rows[1:] and rows[0].cells[0].startswith('#{"'):
+        rows = rows[1:]
     width = _usual_width(rows)
     used = max(_filled_width(row.cells[:width]) for row in rows)
     for at, row in enumerate(rows):
         # The first name may be empty, as that of an index is.
         if len(row.cells) < width or not all(row.cells[1:used]):
             continue
+        if at > 0 and all(other.cells[0].startswith("#") for other in rows[:at]):
+            return row
         if at == 0 or any(map(_C.is_number, row.cells)):
             break
         below = (cell for other in rows[at + 1 :] for cell in other.cells)
@@ -92,6 +117,34 @@ def _find_header(rows: list[Row]) -> Row:
             return row
         break
     return rows[0]
+
+
+def _is_header(rows: list[Row], spelling: str, warn: Callable[[str], object]) -> bool:
+    """Whether the first row has names. It is in doubt if it has a number wherever the rest do."""
+    first, columns = rows[0], zip(*(row.cells for row in rows), strict=False)
+    numeric = [cells for cells in columns if all(map(_is_numeric, filter(None, cells[1:])))]
+    numeric = [cells for cells in numeric if any(cells[1:])] if rows[1:] else numeric
+    names = [cells[0].strip() for cells in numeric]
+    if not names or not all(map(_is_numeric, names)) or f'"{names[0]}"' in spelling:
+        return True
+    # Years, and the positions by which pandas names columns.
+    counts = [int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 19]
+    if len(counts) < len(names) or counts != sorted(set(counts)):
+        warn(
+            f"line {first.line} has numbers, so it was read as a row, and the columns are named "
+            "by position. Pass header=0 if it has their names, or header=None to confirm"
+        )
+        return False
+    if any(all(cell.strip(" -").isdigit() for cell in cells[1:] if cell) for cells in numeric):
+        warn(
+            f"line {first.line} has numbers, but was read as the header. Pass header=None if the "
+            "table has none, or header=0 to confirm"
+        )
+    return True
+
+
+def _is_numeric(cell: str) -> bool:
+    return cell.strip().lower() == "nan" or _C.is_number(cell, either_mark=True)
 
 
 def _filled_width(cells: list[str]) -> int:
@@ -124,8 +177,9 @@ def _cells_up_to(size: int) -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _read_rows(tokenizer: _C.CsvTokenizer, first: int, delimiter: str, spaced: bool) -> list[str]:
-    """Adds the rows below the header, which follows `first` lines. Returns the column names."""
+def _read_rows(tokenizer: _C.CsvTokenizer, dialect: Dialect) -> list[str]:
+    """Adds the rows of the table. Returns the column names."""
+    delimiter, first, has_header, spaced = dialect
     tokenizer.seek(first)
     rows = _rows(tokenizer, delimiter, spaced)
     header = next(rows)
@@ -133,45 +187,65 @@ def _read_rows(tokenizer: _C.CsvTokenizer, first: int, delimiter: str, spaced: b
     width = len(header.cells)
     named = max((at + 1 for at, cell in enumerate(header.cells) if cell), default=width)
     tokenizer.start_table(width)
+    if not has_header:
+        tokenizer.add_row(*header)
     tokenizer.add_plain_rows(delimiter, spaced)
     for line, cells in rows:
         if len(cells) != width:
             if len(cells) < named or _filled_width(cells) > width:
                 raise ValueError(
-                    f"line {line} has {len(cells)} cells, but the header at line {header.line} "
-                    f"has {width}: {_lines(tokenizer, line, line)!r:.40}. If the file is not cut "
-                    "short, pass skiprows= for the lines above the header, or sep= if the "
-                    f"delimiter is not {delimiter!r}."
+                    f"line {line} has {len(cells)} cells, but the table starts at line "
+                    f"{header.line} with {width}: {_lines(tokenizer, line, line)!r:.40}. If the "
+                    "file is not cut short, pass skiprows= for the lines above the header, or "
+                    f"sep= if the delimiter is not {delimiter!r}."
                 )
             cells = (cells + [""] * width)[:width]
         tokenizer.add_row(line, cells)
         tokenizer.add_plain_rows(delimiter, spaced)
     while width > named and tokenizer.is_blank(width - 1):
         width -= 1
-    return _names(header.cells[:width], spelling)
+    return _names(header.cells[:width], spelling) if has_header else list(map(str, range(width)))
 
 
-def find_table(
-    text: str, delimiter: str | None, skiprows: int | None
-) -> tuple[_C.CsvTokenizer, str, list[str]]:
-    """A tokenizer that holds all cells, the delimiter, and the column names.
+def _candidates(text: str) -> str:
+    # A space parts the cells only of a table of nothing but numbers, as numpy.savetxt writes.
+    start = re.sub(r"\A(#.*\n)+", "", text[:10_000]).partition("\n")[0].split()
+    is_spaced = len(start) > 1 and all(map(_C.is_number, start[:-1] if start[2:] else start))
+    return "," + "".join(each for each in _RARER_DELIMITERS if each in text) + " " * is_spaced
 
-    With `skiprows`, the header is the first row after that many lines.
-    """
+
+def find_dialect(
+    text: str,
+    delimiter: str | None,
+    skiprows: int | None,
+    has_header: bool | None,
+    warn: Callable[[str], object],
+) -> Dialect:
+    """Detects what is not given. With `skiprows`, the table starts after that many lines."""
     tokenizer, first = _C.CsvTokenizer(text), skiprows or 0
     if first < 0:
         raise ValueError(f"skiprows={skiprows} is negative")
     if skiprows is None and (told := re.fullmatch(r'"?sep=(.)"?[\r\n]*', tokenizer.read_line())):
         delimiter, first = delimiter or told[1], 1
     with _cells_up_to(len(text)):
-        candidates = delimiter or "," + "".join(each for each in _RARER_DELIMITERS if each in text)
-        delimiter, sample = _choose_delimiter(tokenizer, first, candidates)
+        delimiter, sample = _choose_delimiter(tokenizer, first, delimiter or _candidates(text))
         if skiprows is None and sample:
-            first = _find_header(sample).line - 1
+            rows = [row for row in sample if delimiter != " " or row.cells[0][:1] != "#"]
+            first = _find_header(rows or sample).line - 1
         tokenizer.seek(first)
         line, names = next(_rows(tokenizer, delimiter, False), (0, []))
-        if not names:
-            raise ValueError("it is empty")
-        spaced = len(names) > 1 and all(name[:1] == " " for name in names[1:])
-        spaced = spaced and f"{delimiter} " in _lines(tokenizer, line, line)
-        return tokenizer, delimiter, _read_rows(tokenizer, first, delimiter, spaced)
+    if not names:
+        raise ValueError("it is empty")
+    spelling = _lines(tokenizer, line, line)
+    spaced = len(names) > 1 and all(name[:1] == " " for name in names[1:])
+    if has_header is None:
+        below = [row for row in sample if row.line > line and len(row.cells) == len(names)]
+        has_header = _is_header([Row(line, names), *below], spelling, warn)
+    return Dialect(delimiter, line - 1, has_header, spaced and f"{delimiter} " in spelling)
+
+
+def split_table(text: str, dialect: Dialect) -> tuple[_C.CsvTokenizer, list[str]]:
+    """A tokenizer that holds all cells, and the column names."""
+    tokenizer = _C.CsvTokenizer(text)
+    with _cells_up_to(len(text)):
+        return tokenizer, _read_rows(tokenizer, dialect)

@@ -33,26 +33,15 @@ def _opener(path: Path) -> Callable[[Path, str], Any]:
     return importlib.import_module(module).open if module else open
 
 
-def _read_all(source: PathOrStream) -> bytes | str:
-    if not isinstance(source, (str, os.PathLike)):
-        return source.read()  # type: ignore[no-any-return]
-    path = Path(source).expanduser()
-    with _opener(path)(path, "rb") as file:
-        try:
-            return file.read()  # type: ignore[no-any-return]
-        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-            if getattr(error, "errno", None) is not None:
-                raise
-            raise ValueError(f"it cannot be decompressed: {error}") from error
-
-
-def read_text(source: PathOrStream, encoding: str | None) -> str:
-    """Without `encoding` it must be Unicode: UTF-8, -16 or -32."""
-    data = _read_all(source)
+@contextlib.contextmanager
+def decoding(encoding: str | None) -> Iterator[None]:
+    """Explains the errors of turning a file's bytes into text."""
     try:
-        text = (
-            data if isinstance(data, str) else data.decode(encoding or json.detect_encoding(data))
-        )
+        yield
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        if getattr(error, "errno", None) is not None:
+            raise
+        raise ValueError(f"it cannot be decompressed: {error}") from error
     except UnicodeDecodeError as error:
         raise ValueError(
             f"it is not {encoding or 'Unicode'} ({error}). Pass its encoding=, such as "
@@ -60,7 +49,21 @@ def read_text(source: PathOrStream, encoding: str | None) -> str:
         ) from None
     except LookupError:
         raise ValueError(f"encoding={encoding!r} is no text encoding") from None
-    return text.removeprefix("\ufeff")
+
+
+def read_text(source: PathOrStream, encoding: str | None) -> str:
+    """Without `encoding` it must be Unicode: UTF-8, -16 or -32."""
+    data: bytes | str
+    if isinstance(source, (str, os.PathLike)):
+        path = Path(source).expanduser()
+        with _opener(path)(path, "rb") as file, decoding(encoding):
+            data = file.read()
+    else:
+        data = source.read()
+    if not isinstance(data, str):
+        with decoding(encoding):
+            data = data.decode(encoding or json.detect_encoding(data))
+    return data.removeprefix("\ufeff")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from typing import Any
 
 import numpy
@@ -63,12 +64,51 @@ def _parse(text: str, lines: bool) -> Any:
             is_more = error.msg == "Extra data" and not lines
             hint = ". Pass lines=True if it has a record on each line." if is_more else ""
             if lines and text.lstrip().startswith("["):
-                hint = ". Leave out lines=True if it is one array."
+                hint = ". Pass lines=False if it is one array."
             place = f"line {number + error.lineno}, column {error.colno}"
-            raise ValueError(f"it is not JSON at {place}: {error.msg}{hint}") from None
+            found = f"{part[error.pos : error.pos + 20]!r}" if part[error.pos :] else "its end"
+            cause = f"it is not JSON at {place}, at {found}: {error.msg}{hint}"
+            raise ValueError(cause if text.strip() else "it is empty") from None
         except RecursionError:
             raise ValueError("it nests too deep") from None
     return values if lines else values[0]
+
+
+def _parse_either(text: str) -> Any:
+    """One document, or a record on each line if the first line is a whole record."""
+    first, *rest = re.split(r"[\r\n]", text.lstrip(), maxsplit=1)
+    if not first.startswith("{") or not first.rstrip().endswith("}"):
+        return _parse(text, lines=False)
+    try:
+        record = _parse(first, lines=False)
+    except ValueError:
+        return _parse(text, lines=False)
+    if "".join(rest).strip():
+        return _parse(text, lines=True)
+    # A log with one line so far, as opposed to columns, or to records inside an object.
+    is_columns = set(map(type, record.values())) <= {list, dict}
+    lists = (value for value in record.values() if isinstance(value, list))
+    has_rows = any(isinstance(item, dict) for value in lists for item in value)
+    return [record] if rest and not is_columns and not has_rows else record
+
+
+def _is_of_pandas(data: dict[str, Any]) -> bool:
+    """Whether pandas wrote it with orient="table" or "split"."""
+    rows = data["data"] if isinstance(data["data"], list) else [None]
+    if data.keys() == {"schema", "data"}:
+        return all(isinstance(row, dict) for row in rows)
+    names = data.get("columns")
+    is_split = isinstance(names, list) and data.keys() <= {"columns", "index", "data"}
+    return is_split and all(isinstance(row, list) and len(row) == len(names or ()) for row in rows)
+
+
+def _records_of_pandas(data: dict[str, Any]) -> Any:
+    if "schema" in data:
+        return data["data"]
+    names, rows = list(map(str, data["columns"])), data["data"]
+    if (index := data.get("index")) not in (None, list(range(len(rows)))):
+        names, rows = ["index", *names], [[at, *row] for at, row in zip(index, rows, strict=True)]
+    return [_without_repeats(list(zip(names, row, strict=True))) for row in rows]
 
 
 def _fields(data: Any) -> tuple[int, dict[str, list[Any]]]:
@@ -77,6 +117,8 @@ def _fields(data: Any) -> tuple[int, dict[str, list[Any]]]:
         names = dict.fromkeys(itertools.chain.from_iterable(data))
         return len(data), {name: [record.get(name) for record in data] for name in names}
     kinds = set(map(type, data.values())) if isinstance(data, dict) else None
+    if kinds and "data" in data and _is_of_pandas(data):
+        return _fields(_records_of_pandas(data))
     if kinds == {list}:
         return len(next(iter(data.values()))), data
     if kinds == {dict}:
@@ -121,14 +163,15 @@ def _column(name: str, values: list[Any], may_round: bool) -> Column:
     return Column(name, torch.from_numpy(numbers), torch.from_numpy(valid))
 
 
-def read(path: PathOrStream, read_options: ReadOptions, lines: bool, **options: Any) -> Any:
+def read(path: PathOrStream, read_options: ReadOptions, lines: bool | None, **options: Any) -> Any:
     encoding = options.pop("encoding", None)
     if options or needs_pandas(path):
         pandas = _pandas.module("from_json with the options of pandas")
         exact = {"precise_float": True, "dtype_backend": "numpy_nullable", "encoding": encoding}
-        frame = pandas.read_json(path, lines=lines, **{**exact, **options})
+        frame = pandas.read_json(path, lines=bool(lines), **{**exact, **options})
         return read_options.to_tensordict(_C.Table(len(frame), _pandas.columns_of(frame)))
-    rows, fields = _fields(_parse(read_text(path, encoding), lines))
+    text = read_text(path, encoding)
+    rows, fields = _fields(_parse_either(text) if lines is None else _parse(text, lines))
     may_round = read_options.dtype is not None and read_options.dtype.is_floating_point
     objects = {name for name, kind in read_options.expected().items() if isinstance(kind, list)}
     columns = [

@@ -29,7 +29,12 @@ def _describe(value: Any) -> dict[str, Any]:
     shape = list(value._batch)
     if not _raw.is_nested(value):
         return {"objects": "each" if _raw.has_rows(value) else "one", "shape": shape}
-    entries = {key: _describe(entry) for key, entry in _raw.entries(value).items()}
+    # A jagged tensor has no shape to state, and its column says all.
+    entries = {
+        key: _describe(entry)
+        for key, entry in _raw.entries(value).items()
+        if not (isinstance(entry, torch.Tensor) and entry.is_nested)
+    }
     device = None if value._device is None else str(value._device)
     return {
         "shape": shape,
@@ -59,6 +64,15 @@ def _template(node: dict[str, Any]) -> Any:
         return _late.NonTensorStack(None).reshape([1] * len(shape)).expand(shape)
     entries = {key: _template(entry) for key, entry in node["entries"].items()}
     return _late.TensorDict(entries, shape, node["device"] and "cpu", node["names"])
+
+
+def separator_in(text: str | bytes | None) -> str | None:
+    """The separator that the metadata states, if it can be read."""
+    try:
+        separator = json.loads(text or "")["separator"]
+    except (LookupError, RecursionError, TypeError, ValueError):
+        return None
+    return separator if isinstance(separator, str) else None
 
 
 def apply(text: str | bytes | None, read_options: ReadOptions) -> ReadOptions:

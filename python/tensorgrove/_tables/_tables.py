@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
@@ -123,9 +124,9 @@ class Tables(_C.Container):
     ) -> Self:
         """Reads a CSV file, and detects its delimiter, decimal mark and header.
 
-        `sep`, `decimal`, `thousands` and `skiprows` override the detection. A file that is not
-        Unicode needs its `encoding`. With any other keyword, `pandas.read_csv` reads the file.
-        `escape_formulas` undoes what it does in `to_csv`.
+        `sep`, `decimal`, `thousands`, `skiprows` and `header`, which is 0 or None, override the
+        detection. A file that is not Unicode needs its `encoding`. With any other keyword,
+        `pandas.read_csv` reads the file. `escape_formulas` undoes what it does in `to_csv`.
         """
         from tensorgrove._tables import _csv
 
@@ -164,14 +165,14 @@ class Tables(_C.Container):
         batch_size: ShapeLike | None = None,
         separator: str | None = None,
         dtype: torch.dtype | None = None,
-        lines: bool = False,
+        lines: bool | None = None,
         expand: bool = False,
         like: _C.Container | None = None,
         nulls: Nulls | None = None,
         mask_key: NestedKey | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Reads an array of records, or with `lines` a record on each line.
+        """Reads an array of records, or a record on each line. `lines` insists on one of the two.
 
         With any other keyword but `encoding`, `pandas.read_json` reads the file.
         """
@@ -190,15 +191,20 @@ class Tables(_C.Container):
         *,
         separator: str | None = None,
         expand: bool = False,
+        arrays: Literal["list", "tensor"] | None = None,
         **kwargs: Any,
     ) -> None:
         """Writes a Parquet file. With `expand` it has metadata to rebuild the container exactly.
+
+        With `arrays`, a vector, an image or a jagged tensor is one column: of nested lists, or of
+        Arrow's fixed-shape tensors. Nested tensordicts are then structs, unless there is a
+        `separator` or `expand`.
 
         Other keywords go to `pyarrow.parquet.write_table`, or without pyarrow to fastparquet.
         """
         from tensorgrove._tables import _parquet
 
-        _parquet.write(self, path, separator, expand, **kwargs)
+        _parquet.write(self, path, separator, expand, arrays, **kwargs)
 
     @classmethod
     def from_parquet(
@@ -211,15 +217,16 @@ class Tables(_C.Container):
         batch_size: ShapeLike | None = None,
         separator: str | None = None,
         dtype: torch.dtype | None = None,
-        columns: list[str] | None = None,
+        columns: Sequence[NestedKey] | None = None,
         expand: bool | None = None,
         like: _C.Container | None = None,
         nulls: Nulls | None = None,
         mask_key: NestedKey | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Reads a Parquet file, or its `columns`. By default it undoes a writer's `expand`.
+        """Reads a Parquet file, or a folder of them. By default it undoes a writer's `expand`.
 
+        `columns` has names of columns, or keys of entries, which take all their columns.
         Other keywords go to `pyarrow.parquet.read_table`, or without pyarrow to fastparquet.
         """
         from tensorgrove._tables import _parquet

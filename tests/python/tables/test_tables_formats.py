@@ -327,7 +327,8 @@ def test_json_layouts(text, options):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('{"a": 1}\n{"a": 2}', "line 2.*lines=True"),
+        ('{"a": 1}\n{"a": 2', "line 2"),
+        ('{"name": "run", "rows": [{"a": 1}]}\n', "no array of records"),
         ('{"a": 1}', "no array of records"),
         ('[{"a": 1, "a": 2}]', '"a" twice'),
         ('{"a": [1], "b": [1, 2]}', '"b" does not have 1 rows'),
