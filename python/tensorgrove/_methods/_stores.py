@@ -162,6 +162,7 @@ def _opened(
         backend, filename, mode, batch_size, allow_pickle
     )
     if batch_size is None and (auto or batch_dims is not None):
+        td._catalog.look_into((), deep=True)
         td._catalog.guess_batch_size(batch_dims)
     return cls._adopt(td._copy()) if has_fields else td
 

@@ -14,6 +14,8 @@ import torch
 from tensorgrove import _C
 from tensorgrove._stores._rows import Rows, Shape
 
+MAX_ENTRIES = 10_000_000
+
 KeyPath = tuple[str, ...]
 Data = Any
 """A leaf's values: a tensor on the CPU, or else a NumPy array of objects.
@@ -49,6 +51,10 @@ class Leaf(NamedTuple):
     """Whether any objects can be written into its rows."""
 
 
+UNREAD = Leaf((), torch.bool, is_foreign=True)
+"""Stands for an entry of which `describe` knows only the name."""
+
+
 class Backend(Protocol):
     """An open store. Calls take many entries, so that a remote one can send them together."""
 
@@ -75,7 +81,10 @@ class Backend(Protocol):
         """Raises if a write cannot be made."""
 
     def describe(self) -> dict[KeyPath, Group | Leaf]:
-        """Every entry in order, each after its parent. The root has the empty path."""
+        """Every entry in order, each after its parent. The root has the empty path.
+
+        Among very many entries, a `Hierarchy` leaves some `UNREAD`, for its `describe_unread`.
+        """
 
     def refresh(self) -> bool:
         """Whether someone else may have changed what `describe` gives, since the last call."""

@@ -12,7 +12,18 @@ import torch
 from tensorgrove import _C
 from tensorgrove._containers._collection import TensorDict
 from tensorgrove._containers._non_tensor import NonTensorData
-from tensorgrove._stores._backend import Backend, Data, Group, KeyPath, Leaf, objects, shown_key
+from tensorgrove._stores._backend import (
+    MAX_ENTRIES,
+    UNREAD,
+    Backend,
+    Data,
+    Group,
+    KeyPath,
+    Leaf,
+    objects,
+    shown_key,
+)
+from tensorgrove._stores._hierarchy import Hierarchy
 from tensorgrove._stores._rows import Rows, Shape
 from tensorgrove._values import _raw
 from tensorgrove._values._unbatched import UnbatchedTensor
@@ -23,6 +34,7 @@ Result = TypeVar("Result")
 ALL = Rows()
 EVERYTHING: tuple[KeyPath] = ((),)
 """The paths under which all entries lie."""
+_UNREAD_SCALAR = torch.zeros((), dtype=torch.bool, device="cpu")
 
 
 def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -59,6 +71,9 @@ class Catalog:
     reopen: Callable[[tuple[Any, ...]], Catalog]
     """What a pickle calls, with the address of the backend."""
 
+    unread_count = 0
+    """How many entries are `UNREAD`. In the outline each looks like a tensor, until `look_into`."""
+
     def __init__(
         self, backend: Backend, batch_size: Shape | None, device: torch.device | None
     ) -> None:
@@ -73,10 +88,12 @@ class Catalog:
 
     def __reduce__(self) -> tuple[Any, ...]:
         groups = {path: tuple(group) for path, group in groups_of(self.outline).items()}
+        # What is still unread is not kept: the entries are then described anew.
+        stored = {} if self.unread_count else self.stored
         state = {
             "batch_size": self.batch_size,
             "device": self.device,
-            "stored": {path: tuple(entry) for path, entry in self.stored.items()},
+            "stored": {path: tuple(entry) for path, entry in stored.items()},
             "outline": (groups, locked_paths(self.outline)),
         }
         return self.reopen, (self.backend.address(),), state
@@ -84,12 +101,74 @@ class Catalog:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         groups, locked = state["outline"]
-        if (stored := self.backend.describe()) == state["stored"]:
+        if state["stored"] and (stored := self._describe_all()) == state["stored"]:
             self.stored = stored
             self.outline = self.outline_of(stored | {at: Group(*own) for at, own in groups.items()})
         else:
             self._load()
-        lock(self.outline, locked)
+        self._lock(locked)
+
+    def _lock(self, paths: list[KeyPath]) -> None:
+        for path in paths:
+            self.look_into(path, deep=True)
+        lock(self.outline, paths)
+
+    def _describe_all(self) -> dict[KeyPath, Group | Leaf]:
+        stored = self.backend.describe()
+        pending = _unread_in(stored)
+        while pending:
+            pending += _unread_in(self._describe_unread(stored, pending.pop()))
+        return stored
+
+    def _describe_unread(
+        self, stored: dict[KeyPath, Group | Leaf], path: KeyPath
+    ) -> dict[KeyPath, Group | Leaf]:
+        """Describes an unread entry, and adds that to `stored`."""
+        if len(stored) > MAX_ENTRIES:
+            raise OSError(f"cannot read {self.backend.name}: the limit is {MAX_ENTRIES:,} entries")
+        assert isinstance(self.backend, Hierarchy)
+        if not (found := self.backend.describe_unread(path)):
+            parent = stored[path[:-1]]
+            assert isinstance(parent, Group)
+            stored[path[:-1]] = parent.holding([key for key in parent.keys if key != path[-1]])
+            del stored[path]
+        stored.update(found)
+        return found
+
+    @untraced
+    def look_into(self, path: KeyPath, *, deep: bool = False) -> None:
+        """Describes what is unread on the way to `path`, and with `deep`, all that is below it."""
+        if not self.unread_count:
+            return
+        for end in range(1, len(path) + 1):
+            if self.stored.get(path[:end]) is UNREAD:
+                self._look_at(path[:end])
+        pending = [path] if deep else []
+        while pending:
+            if self.stored.get(at := pending.pop()) is UNREAD:
+                self._look_at(at)
+            if isinstance(entry := self.stored.get(at), Group):
+                pending += [(*at, key) for key in entry.keys]
+
+    def _look_at(self, path: KeyPath) -> None:
+        parent = self.at(path[:-1])
+        if not (found := self._describe_unread(self.stored, path)):
+            del parent[path[-1]]
+            self.unread_count -= 1
+            return
+        try:
+            entry = self.outline_of(found, path, parent._batch)
+        except (RuntimeError, TypeError, ValueError) as error:
+            self.stored[path] = UNREAD
+            raise ValueError(f"cannot read {self.backend.name}: {error}") from error
+        if self._guesses_batch() and _raw.is_nested(entry):
+            entry = self._with_guessed_batch(found, entry, path, None)
+        parent.set(path[-1], entry)
+        self.unread_count += len(_unread_in(found)) - 1
+
+    def _guesses_batch(self) -> bool:
+        root = self.stored[()]
+        return isinstance(root, Group) and root.batch is None and self.batch_size is None
 
     def _load(self) -> None:
         stored = self.backend.describe()
@@ -100,13 +179,14 @@ class Catalog:
         except (RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"cannot read {self.backend.name}: {error}") from error
         self.stored, self.outline = stored, outline
-        if root.batch is None and self.batch_size is None:
+        self.unread_count = len(_unread_in(stored))
+        if self._guesses_batch():
             self.guess_batch_size()
 
     def _load_keeping_locks(self) -> None:
         locked = locked_paths(self.outline)
         self._load()
-        lock(self.outline, locked)
+        self._lock(locked)
 
     def replace(self, stored: dict[KeyPath, Group | Leaf], outline: Any) -> None:
         """Takes the structure that a change has made, or the old one if the change is undone."""
@@ -114,21 +194,29 @@ class Catalog:
 
     def guess_batch_size(self, batch_dims: int | None = None) -> None:
         """Gives the outline the longest batch sizes that fit. The store is left alone."""
-        groups = groups_of(self.outline)
+        self.outline = self._with_guessed_batch(self.stored, self.outline, (), batch_dims)
+
+    def _with_guessed_batch(
+        self, stored: Mapping[KeyPath, Group | Leaf], entry: Any, at: KeyPath, dims: int | None
+    ) -> Any:
+        groups = groups_of(entry, at)
         unsized = {path: Group((), None, group.keys) for path, group in groups.items()}
-        guess = groups_of(self.outline_of({**self.stored, **unsized}).auto_batch_size_(batch_dims))
+        guess = groups_of(self.outline_of({**stored, **unsized}, at).auto_batch_size_(dims), at)
         resized = {path: _resized(group, guess[path].batch) for path, group in groups.items()}
-        self.outline = self.outline_of({**self.stored, **resized})
+        return self.outline_of({**stored, **resized}, at)
 
     @untraced
     def refresh(self) -> None:
         """Catches up with what others have done to the store's structure."""
         if self.backend.refresh() or not self.stored:
             stored, self.stored = self.stored, {}  # stays empty if the store is now damaged
-            if self.backend.describe() == stored:
+            is_whole = not self.unread_count
+            if is_whole and self._describe_all() == stored:
                 self.stored = stored
                 return
             self._load_keeping_locks()
+            if is_whole:
+                self.look_into((), deep=True)
 
     def atomically(self, call: Callable[[], Result]) -> Result:
         """Runs `call`. Where writers do not take turns, it runs again if one came between."""
@@ -139,6 +227,8 @@ class Catalog:
     ) -> Any:
         """Placeholders for the entry at `path`, whose container has the batch size `parent`."""
         entry = entries[path]
+        if entry is UNREAD:
+            return self._placeholder(path, parent, torch.bool) if parent else _UNREAD_SCALAR
         if isinstance(entry, Group):
             if entry.batch is None or entry.batch[: len(parent)] != parent:
                 entry = _resized(entry, parent)
@@ -164,6 +254,7 @@ class Catalog:
 
     def at(self, path: KeyPath) -> Any:
         """The outline's entry."""
+        self.look_into(path)
         return self.outline._leaf(path) if path else self.outline
 
     def leaf(self, path: KeyPath) -> Leaf:
@@ -173,7 +264,9 @@ class Catalog:
 
     def leaves(self, paths: Iterable[KeyPath]) -> list[KeyPath]:
         """The leaves at and below those of `paths` that exist."""
-        if (paths := tuple(paths)) == EVERYTHING:
+        for path in (paths := tuple(paths)):
+            self.look_into(path, deep=True)
+        if paths == EVERYTHING:
             return [path for path, entry in self.stored.items() if isinstance(entry, Leaf)]
         found = (
             own
@@ -243,8 +336,12 @@ def group_of(td: Any) -> Group:
     return Group(td._batch, names, tuple(td._entries))
 
 
-def groups_of(td: Any) -> dict[KeyPath, Group]:
-    return {path: group_of(entry) for path, entry in walk(td) if _raw.is_nested(entry)}
+def groups_of(td: Any, at: KeyPath = ()) -> dict[KeyPath, Group]:
+    return {path: group_of(entry) for path, entry in walk(td, at) if _raw.is_nested(entry)}
+
+
+def _unread_in(stored: Mapping[KeyPath, Group | Leaf]) -> list[KeyPath]:
+    return [path for path, entry in stored.items() if entry is UNREAD]
 
 
 def data_of(leaf: Any, path: KeyPath, *, detach: bool = False) -> Data:

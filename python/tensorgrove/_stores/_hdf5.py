@@ -82,13 +82,17 @@ class Hdf5(Hierarchy):
         entries: Mapping[KeyPath, Group | Data],
         *,
         locking: bool | None,
+        finish: Callable[[Hierarchy], None] = lambda backend: None,
         **settings: Any,
     ) -> Hdf5:
+        """`finish` adds to the new file before that replaces the old one."""
+
         def write(file: Any, entries: Mapping[KeyPath, Group | Data]) -> None:
             backend = cls(file, **settings)
             backend.name = os.fspath(target) if _is_path(target) else repr(target)
             backend.label({(): root})
             backend.create(entries)
+            finish(backend)
             backend.flush()
 
         if _is_path(target):
@@ -211,19 +215,33 @@ class Hdf5(Hierarchy):
     def _is_reserved(self, name: str) -> bool:
         return name in ("", ".") or "/" in name or "\0" in name
 
-    def _members(self, group: Any) -> Iterator[tuple[str, Any]]:
-        for name in group:
-            link = group.get(name, getlink=True)
-            member = None if isinstance(link, h5py.ExternalLink) else group[name]
-            is_array = isinstance(member, h5py.Dataset)
-            if (
-                member is None
-                or member.id.fileno != group.id.fileno
-                or (is_array and (member.external or member.is_virtual))
-            ):
-                raise ValueError(f'its member "{name}" lies in another file')
-            if not isinstance(member, h5py.Datatype):
-                yield name, member
+    def _names(self, group: Any) -> list[str]:
+        """In one pass, where iterating over the group would search for each name anew."""
+        names: list[bytes] = []
+        handle = group["."].id  # that of a file has no creation list for its root group
+        is_ordered = handle.get_create_plist().get_link_creation_order()
+        index = h5py.h5.INDEX_CRT_ORDER if is_ordered else h5py.h5.INDEX_NAME
+        handle.links.iterate(names.append, idx_type=index)
+        return [name.decode() for name in names]
+
+    def _member(self, group: Any, name: str) -> Any:
+        link = group.get(name, getlink=True)
+        member = None if isinstance(link, h5py.ExternalLink) else group[name]
+        is_array = isinstance(member, h5py.Dataset)
+        if (
+            member is None
+            or member.id.fileno != group.id.fileno
+            or (is_array and (member.external or member.is_virtual))
+        ):
+            raise ValueError(f'its member "{name}" lies in another file')
+        return None if isinstance(member, h5py.Datatype) else member
+
+    def _identity(self, group: Any) -> object:
+        return hash(group)
+
+    def _shape(self, array: Any) -> tuple[int, ...]:
+        """The elements may be arrays themselves, whose dimensions follow those of the dataset."""
+        return (*super()._shape(array), *array.dtype.shape)
 
     def _attribute(self, node: Any, name: str) -> Any:
         if name not in node.attrs:
@@ -272,6 +290,9 @@ class Hdf5(Hierarchy):
         array.attrs.update(attributes)
         return array
 
+    def add_names(self, path: KeyPath, names: Data) -> None:
+        self.root.create_dataset(self._location(path), data=names.astype(h5py.string_dtype()))
+
     def _is_text(self, array: Any) -> bool:
         string = h5py.check_string_dtype(array.dtype)
         return string is not None and string.length is None and string.encoding == "utf-8"
@@ -298,6 +319,9 @@ class Hdf5(Hierarchy):
     def _get(self, array: Any, block: Block) -> NDArray[Any]:
         if array.shape is None:
             return np.array(None)
+        if array.dtype.shape and block[array.ndim :]:
+            outer, inner = _split(array, block)
+            return np.asarray(array[outer][inner])
         if self._is_fragmented(array, block):
             return np.concatenate([array[slab][inner] for slab, inner, _ in _slabs(array, block)])
         values = np.asarray(array[block or ...])
@@ -306,7 +330,11 @@ class Hdf5(Hierarchy):
         return np.fromiter(map(_as_text, values.flat), object, values.size).reshape(values.shape)
 
     def _put(self, array: Any, block: Block, values: NDArray[Any]) -> None:
-        if self._is_fragmented(array, block):
+        if array.dtype.shape and block[array.ndim :]:
+            outer, inner = _split(array, block)
+            (rows := array[outer])[inner] = values
+            array[outer] = rows
+        elif self._is_fragmented(array, block):
             for slab, inner, part in _slabs(array, block):
                 (rows := array[slab])[inner] = values[part]
                 array[slab] = rows
@@ -342,6 +370,11 @@ def _is_path(target: Any) -> bool:
 
 def _positions(item: slice | NDArray[np.int64], size: int) -> Any:
     return range(size)[item] if isinstance(item, slice) else item
+
+
+def _split(array: Any, block: Block) -> tuple[Any, Block]:
+    """The part of a block that selects elements which are arrays, and the index into those."""
+    return block[: array.ndim] or ..., (*[slice(None)] * array.ndim, *block[array.ndim :])
 
 
 def _row_bytes(array: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import collections
 import contextlib
 import json
 import math
@@ -17,6 +18,8 @@ from numpy.typing import NDArray
 
 from tensorgrove import _C
 from tensorgrove._stores._backend import (
+    MAX_ENTRIES,
+    UNREAD,
     Backend,
     Data,
     Group,
@@ -39,7 +42,12 @@ ENCODED = "__tensordict_non_tensor__"
 STRING = "__tensordict_str__"
 
 MAX_DEPTH = 100
-MAX_ENTRIES = 100_000
+# A group with more members, such as one for each episode, is described only by their names. So
+# are all groups once one call has described the second number of entries.
+_MANY_MEMBERS = 1000
+_MANY_ENTRIES = 100_000
+# HDF5 keeps tens of kilobytes for each open array.
+_MOST_OPEN_ARRAYS = 4096
 SLAB_BYTES = 16 << 20
 
 NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
@@ -68,7 +76,11 @@ class Hierarchy(Backend):
         """Whether the library would not take `name` as that of one member."""
 
     @abc.abstractmethod
-    def _members(self, group: Any) -> Iterable[tuple[str, Any]]: ...
+    def _names(self, group: Any) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _member(self, group: Any, name: str) -> Any:
+        """A group or an array, or None for anything else."""
 
     @abc.abstractmethod
     def _attribute(self, node: Any, name: str) -> Any:
@@ -88,6 +100,10 @@ class Hierarchy(Backend):
     def _add_objects(self, location: str, values: Data) -> Any: ...
 
     @abc.abstractmethod
+    def add_names(self, path: KeyPath, names: Data) -> None:
+        """Adds an array of text as other tools write it, whose length need not fit the batch."""
+
+    @abc.abstractmethod
     def _get(self, array: Any, block: Block) -> NDArray[Any]: ...
 
     @abc.abstractmethod
@@ -105,13 +121,20 @@ class Hierarchy(Backend):
     def _is_taken(self, location: str) -> bool:
         return location in self.root
 
+    def _identity(self, group: Any) -> object:
+        """What is equal for two names of one group."""
+        return object()
+
+    def _shape(self, array: Any) -> Shape:
+        return tuple(array.shape or ())
+
     def _is_text(self, array: Any) -> bool:
         """Whether `array` holds strings of any length."""
         return bool(array.dtype.kind == "T")
 
     def _dtype(self, array: Any) -> torch.dtype | None:
-        is_number = array.dtype.kind in "biufc"
-        return _TORCH_DTYPES.get(np.dtype(array.dtype.name)) if is_number else None
+        is_number = array.dtype.base.kind in "biufc"
+        return _TORCH_DTYPES.get(np.dtype(array.dtype.base.name)) if is_number else None
 
     def _name_of(self, key: str) -> str:
         """A key as a member's name. Those that need it are escaped, behind a "%"."""
@@ -147,21 +170,50 @@ class Hierarchy(Backend):
 
     def describe(self) -> dict[KeyPath, Group | Leaf]:
         self._arrays.clear()
+        return self._describe_below((), self.root)
+
+    def describe_unread(self, path: KeyPath) -> dict[KeyPath, Group | Leaf]:
+        """`describe` from an entry that was `UNREAD`. It is empty if that is no entry after all."""
+        with self._naming("read", path):
+            parent = self.root[self._location(path[:-1])] if path[1:] else self.root
+            node = self._member(parent, self._name_of(path[-1]))
+        return {} if node is None else self._describe_below(path, node)
+
+    def _describe_below(self, start: KeyPath, top: Any) -> dict[KeyPath, Group | Leaf]:
         found: dict[KeyPath, Group | Leaf] = {}
-        pending: list[tuple[KeyPath, Any]] = [((), self.root)]
+        pending: list[tuple[KeyPath, Any]] = [(start, top)]
+        groups: collections.Counter[object] = collections.Counter()
         while pending:
             path, node = pending.pop()
             with self._naming("read", path):
-                if len(path) > MAX_DEPTH or len(found) > MAX_ENTRIES:
-                    raise ValueError(f"the limits are {MAX_DEPTH} levels and {MAX_ENTRIES} entries")
+                if len(path) > MAX_DEPTH:
+                    raise ValueError(
+                        f"the limits are {MAX_DEPTH} levels and {MAX_ENTRIES:,} entries"
+                    )
                 if hasattr(node, "dtype"):
                     found[path] = self._adopt(path, node)
                     continue
-                group = self._group(node)
-                members = {self._key_of(name): member for name, member in self._members(node)}
-                found[path] = group = group.holding(members)
+                # Links to groups with more links can make a small file stand for any number.
+                groups[identity := self._identity(node)] += 1
+                if groups[identity] > _MANY_MEMBERS and len(found) > _MANY_ENTRIES:
+                    raise ValueError(f"links repeat this group over {_MANY_MEMBERS} times")
+                names = self._names(node)
+                if names and (len(found) > _MANY_ENTRIES or self._has_many_groups(node, names)):
+                    found[path] = group = self._group(node).holding(
+                        dict.fromkeys(map(self._key_of, names))
+                    )
+                    found.update({(*path, key): UNREAD for key in group.keys})
+                    continue
+                members = {self._key_of(name): self._member(node, name) for name in names}
+                members = {key: member for key, member in members.items() if member is not None}
+                found[path] = group = self._group(node).holding(members)
                 pending += [((*path, key), members[key]) for key in reversed(group.keys)]
         return found
+
+    def _has_many_groups(self, group: Any, names: list[str]) -> bool:
+        if len(names) <= _MANY_MEMBERS:
+            return False
+        return not hasattr(self._member(group, names[len(names) // 2]), "dtype")
 
     def _group(self, node: Any) -> Group:
         header, ours = self._attribute(node, HEADER) or {}, self._attribute(node, OURS) or {}
@@ -178,10 +230,12 @@ class Hierarchy(Backend):
             shape = as_shape(stack or encoded.get("shape", ()))
             leaf = Leaf(shape, is_pickled=encoded["encoding"] == "pickle")
         elif (dtype := self._dtype(array)) is not None:
-            leaf = Leaf(tuple(array.shape), dtype)
+            leaf = Leaf(self._shape(array), dtype)
         else:
-            shape = tuple(array.shape or ())
+            shape = self._shape(array)
             leaf = Leaf(shape, is_text=self._is_text(array), is_foreign=stack is None)
+        if len(self._arrays) >= _MOST_OPEN_ARRAYS:
+            self._arrays.clear()
         self._arrays[path] = array, leaf
         return leaf
 
@@ -212,7 +266,7 @@ class Hierarchy(Backend):
                 parts = [
                     self._get(array, block).reshape(math.prod(shape), *features)
                     for block, shape in rows.blocks
-                ] or [np.empty((0, *features), array.dtype)]
+                ] or [np.empty((0, *features), array.dtype.base)]
                 values = np.concatenate(parts) if len(parts) > 1 else parts[0]
             if leaf.dtype is None:
                 return values.astype(object)
@@ -282,7 +336,7 @@ class Hierarchy(Backend):
 
     def create(self, entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Leaf]:
         if len(entries) >= MAX_ENTRIES:
-            raise ValueError(f"cannot write {self.name}: the limit is {MAX_ENTRIES} entries")
+            raise ValueError(f"cannot write {self.name}: the limit is {MAX_ENTRIES:,} entries")
         leaves = {}
         with contextlib.ExitStack() as undo:
             for path, entry in entries.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import torch
 
 from tensorgrove._containers._collection import Stored, TensorDict
 from tensorgrove._stores import _copies, _editing
-from tensorgrove._stores._backend import Data, Group, KeyPath
+from tensorgrove._stores._backend import UNREAD, Data, Group, KeyPath
 from tensorgrove._stores._catalog import ALL, EVERYTHING, Catalog, data_of, group_of, walk
 from tensorgrove._stores._rows import Rows
 from tensorgrove._typing import NestedKey
@@ -55,6 +56,7 @@ class StoredTensorDict(Stored):
 
     def _with(self, leaves: Sequence[KeyPath]) -> Any:
         """A copy in memory of those leaves, with placeholders for the others."""
+        self._catalog.look_into(self._path, deep=True)
         return self._catalog.copy_of(self._path, self._rows, self._catalog.read(leaves, self._rows))
 
     def _copy(self) -> Any:
@@ -80,6 +82,7 @@ class StoredTensorDict(Stored):
 
     def _outline(self) -> Any:
         self._catalog.refresh()
+        self._catalog.look_into(self._path, deep=True)
         return self._catalog.at(self._path) if self._rows.is_whole else self._with(())
 
     def _read(self, keys: Sequence[Any]) -> Any:
@@ -94,13 +97,17 @@ class StoredTensorDict(Stored):
         return self._entry_in(self._path_to(key), self._rows)
 
     def _entry_at(self, key: NestedKey, index: Any) -> Any:
-        if key not in (outline := self._outline()):
+        self._catalog.refresh()
+        self._catalog.look_into(self._path_to(key))
+        outline = self._catalog.at(self._path) if self._rows.is_whole else self._outline()
+        if key not in outline:
             return None
         rows = self._rows.indexed(outline._leaf(key), index)
         return self._entry_in(self._path_to(key), rows)
 
     def _entry_in(self, path: KeyPath, rows: Rows) -> Any:
         catalog = self._catalog
+        catalog.look_into(path)
         if path not in catalog.stored:
             return None
         if isinstance(catalog.stored[path], Group):
@@ -114,6 +121,9 @@ class StoredTensorDict(Stored):
     def _at(self, index: Any) -> Self:
         """The part with those rows, not yet read."""
         shown = self._header()
+        is_flag = isinstance(index, torch.Tensor) and index.dtype == torch.bool
+        if is_flag and shown.ndim and index.shape == (*shown.shape, 1):
+            index = index[..., 0]
         if shown[index] is shown:
             return self
         return self._part(self._path, self._rows.indexed(shown, index))
@@ -128,6 +138,7 @@ class StoredTensorDict(Stored):
     def _set_locked(self, locked: bool) -> None:
         if (outline := self._catalog.at(self._path))._locked != locked:
             self._check_whole("lock or unlock")
+            self._catalog.look_into(self._path, deep=True)
             outline.is_locked = locked
 
     def _change(
@@ -135,6 +146,7 @@ class StoredTensorDict(Stored):
     ) -> _editing.Change:
         if kind == _editing.Kind.HEADER:
             self._check_whole("change the batch size or names of")
+        self._catalog.look_into((), deep=True)
         paths = list(map(self._path_to, keys))
         change = _editing.Change(self._catalog, apply, kind, self._path, self._rows, paths)
         if key == ():
@@ -152,6 +164,20 @@ class StoredTensorDict(Stored):
     def close(self) -> None:
         """Closes the store, for every part of it."""
         self._catalog.backend.close()
+
+    def keys(self, *options: Any, **named: Any) -> Any:
+        """The keys. Those of one level are listed without a look at what is below them."""
+        self._catalog.refresh()
+        if not self._catalog.unread_count or any(options) or any(named.values()):
+            return super().keys(*options, **named)
+        return self._catalog.at(self._path).keys()
+
+    def __contains__(self, key: Any) -> bool:
+        self._catalog.refresh()
+        if not self._catalog.unread_count or not is_key(key):
+            return super().__contains__(key)
+        self._catalog.look_into(path := self._path_to(key))
+        return path in self._catalog.stored
 
     def __getitem__(self, key: Any) -> Any:
         if not is_key(key):
@@ -209,9 +235,30 @@ class StoredTensorDict(Stored):
 
     def __repr__(self) -> str:
         """It reads only the objects that stand for a whole batch, and no pickle."""
+        self._catalog.refresh()
+        if self._catalog.unread_count and self._has_unread():
+            return self._summary()
         shared = filter(self._catalog.is_shared, self._below(EVERYTHING))
         shown = self._with([path for path in shared if not self._catalog.leaf(path).is_pickled])
         return repr(shown).replace("TensorDict", type(self).__name__, 1)
+
+    def _has_unread(self) -> bool:
+        stored, depth = self._catalog.stored, len(self._path)
+        return any(entry is UNREAD and at[:depth] == self._path for at, entry in stored.items())
+
+    def _summary(self) -> str:
+        """A repr that describes only the first few of very many entries."""
+        keys = list(self.keys())
+        fields = [f"{key}: {self._described(key)}" for key in keys[: 2 if keys[20:] else 20]]
+        fields += [f"... {len(keys) - 2:,} more"] * bool(keys[20:])
+        lines = textwrap.indent(",\n".join(fields), "    ")
+        return f"{type(self).__name__}(batch_size={list(self.shape)}, fields={{\n{lines}}})"
+
+    def _described(self, key: str) -> str:
+        entry = self._catalog.at(path := self._path_to(key))
+        if _raw.is_nested(entry):
+            return repr(self._part(path, self._rows))
+        return f"{getattr(entry, 'dtype', 'objects')}{list(self._rows.shape_of(entry.shape))}"
 
     def _html(self) -> Any:
         return None  # it would summarise every value

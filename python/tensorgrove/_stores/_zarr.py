@@ -11,7 +11,7 @@ import pickle
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,15 @@ from numpy.typing import NDArray
 from tensorgrove._base import _staging
 from tensorgrove._base._optional import require
 from tensorgrove._stores import _folder_journal, _hierarchy
-from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, encoded_object, is_plain_text
+from tensorgrove._stores._backend import (
+    UNREAD,
+    Data,
+    Group,
+    KeyPath,
+    Leaf,
+    encoded_object,
+    is_plain_text,
+)
 from tensorgrove._stores._hierarchy import (
     ENCODED,
     HEADER,
@@ -83,14 +91,23 @@ class Zarr(Hierarchy):
 
     @classmethod
     def save(
-        cls, target: Any, root: Group, entries: Mapping[KeyPath, Group | Data], **settings: Any
+        cls,
+        target: Any,
+        root: Group,
+        entries: Mapping[KeyPath, Group | Data],
+        *,
+        finish: Callable[[Hierarchy], None] = lambda backend: None,
+        **settings: Any,
     ) -> Zarr:
+        """`finish` adds to the new store before that replaces the old one."""
+
         def write(destination: Any, entries: Mapping[KeyPath, Group | Data]) -> Zarr:
             group = zarr.open_group(destination, mode="w", attributes=cls.attributes_of(root))
             backend = cls(group, **settings)
             backend.name = str(folder or backend.name)
             try:
                 backend.create(entries)
+                finish(backend)
                 backend._consolidate()
             except BaseException:
                 _drain()
@@ -233,8 +250,10 @@ class Zarr(Hierarchy):
     def _describe(self) -> dict[KeyPath, Group | Leaf]:
         found = super().describe()
         present = set(map(self._location, found))
+        unread = {self._location(path) for path, entry in found.items() if entry is UNREAD}
         for location in [] if self.root.path else self._manifest() or []:
-            if location not in present:
+            parents = itertools.accumulate(location.split("/"), "{}/{}".format)
+            if location not in present and unread.isdisjoint(parents):
                 raise OSError(
                     f"{self.name}/{location}/zarr.json is missing. If the entry was deleted on "
                     "purpose, call zarr.consolidate_metadata on the store."
@@ -250,19 +269,24 @@ class Zarr(Hierarchy):
             return super()._is_taken(location)
         return os.path.lexists(self._folder / self.root.path / location)
 
-    def _members(self, group: Any) -> Iterator[tuple[str, Any]]:
-        for name in sorted(_listed(group.store.list_dir(group.path))):
-            if self._is_reserved(name):
-                continue
-            try:
-                member = group[name]
-            except Exception as error:
-                is_node = _wait((group.store_path / name / "zarr.json").exists())
-                if is_node or not isinstance(error, (KeyError, NotADirectoryError)):
-                    file = self._file(group, f"{name}/zarr.json")
-                    raise ValueError(f"{file} is damaged ({error})") from error
-            else:
-                yield name, member
+    def _names(self, group: Any) -> list[str]:
+        names = sorted(_listed(group.store.list_dir(group.path)))
+        return [name for name in names if not self._is_reserved(name)]
+
+    def _member(self, group: Any, name: str) -> Any:
+        try:
+            return group[name]
+        except Exception as error:
+            headers = (f"{name}/{file}" for file in ("zarr.json", ".zarray", ".zgroup"))
+            header = next((it for it in headers if _wait((group.store_path / it).exists())), None)
+            if header is None and isinstance(error, (KeyError, NotADirectoryError)):
+                return None
+            file = self._file(group, header or name)
+            if re.search("codec not available|unknown codec", str(error), re.IGNORECASE):
+                raise ValueError(
+                    f"{file} needs a codec that is not installed or not registered ({error})"
+                ) from error
+            raise ValueError(f"{file} is damaged ({error})") from error
 
     def _attribute(self, node: Any, name: str) -> Any:
         return node.attrs.get(name)
@@ -324,6 +348,9 @@ class Zarr(Hierarchy):
         array = self._new_array(location, values.shape, dtype, item_bytes, options)
         self._fill(array, values)
         return array
+
+    def add_names(self, path: KeyPath, names: Data) -> None:
+        self._fill(self._new_array(self._location(path), names.shape, str, 256, {}), names)
 
     def _get(self, array: Any, block: Block) -> NDArray[Any]:
         if OURS in array.attrs and (lost := _missing(array, list(_chunks(array, block)))):
