@@ -72,7 +72,7 @@ suite-containers:
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers
 
 suite-environments:
-	PYTHONPATH=.peers/torchrl $(PYTEST) tests/parity/environments
+	PYTHONPATH=.peers/torchrl:.peers/stable-baselines3 $(PYTEST) tests/parity/environments
 
 test-install: setup
 	$(BIN)/pytest -q tests/install

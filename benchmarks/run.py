@@ -41,6 +41,7 @@ PEERS = {
     "mujoco_tasks": "torchrl",
     "replay": "torchrl",
     "returns": "torchrl",
+    "episodes": "torchrl",
     "training": "torchrl",
     "memory": "torchrl",
     "accelerator": "torchrl",
