@@ -2,27 +2,32 @@
 
 import argparse
 import contextlib
+import functools
+import io
 import runpy
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zipfile import BadZipFile
 
 import torch
 
-from tensorgrove import _C, TensorDict, __version__, compat
+from tensorgrove import _C, TensorDict, __version__, compat, verify_archive
 from tensorgrove._base._optional import require
 from tensorgrove._base._staging import staged_file
-from tensorgrove._cli._by_suffix import FORMATS, Reading, format_of, is_archive, load
+from tensorgrove._cli import _reading
+from tensorgrove._cli._formats import WRITTEN_SUFFIXES, target_format
+from tensorgrove._cli._messages import refuse, say, saying_warnings
 
 if TYPE_CHECKING:
     from tensorgrove.envs import EnvBase
 
 _INTERRUPTED = 130
 # What a bad file, a missing package or data that does not fit a format raises.
-_FILE_ERRORS = (OSError, ValueError, RuntimeError, TypeError, KeyError, ImportError)
-_SUFFIXES = f"{', '.join(filter(None, FORMATS))}, or a folder of mapped files"
+_FILE_ERRORS = (OSError, ValueError, RuntimeError, TypeError, KeyError, ImportError, BadZipFile)
+_SOURCES = "a saved tensordict, a store, a table, NumPy arrays, or a dataset of episodes"
 
 
 def _whole_number(least: int) -> Callable[[str], int]:
@@ -61,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     rollout.add_argument(
         "--frame-skip", type=_whole_number(1), default=1, metavar="K", help="default: 1"
     )
-    rollout.add_argument("--out", type=Path, metavar="FILE", help=f"save it as {_SUFFIXES}")
+    rollout.add_argument("--out", type=Path, metavar="FILE", help=f"save it as {WRITTEN_SUFFIXES}")
     rollout.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw returns and rewards as .png, .svg or .pdf"
     )
@@ -71,26 +76,37 @@ def _parser() -> argparse.ArgumentParser:
     rollout.set_defaults(command=_rollout)
 
     inspect = commands.add_parser("inspect", help="describe the data in a file")
-    inspect.add_argument("source", type=Path, metavar="FILE", help=_SUFFIXES)
+    inspect.add_argument("source", type=Path, metavar="FILE", help=_SOURCES)
     inspect.add_argument(
         "--stats", action="store_true", help="also read all values, for ranges, means and NaNs"
     )
     inspect.add_argument(
         "--verify", action="store_true", help="also compare an archive with its checksums"
     )
-    inspect.set_defaults(command=_inspect)
+    inspect.set_defaults(command=functools.partial(_on_files, _inspect))
 
     convert = commands.add_parser("convert", help="save a file's data in another format")
-    convert.add_argument("source", type=Path, metavar="SOURCE", help=_SUFFIXES)
-    convert.add_argument("target", type=Path, metavar="TARGET")
-    convert.set_defaults(command=_convert)
+    convert.add_argument("source", type=Path, metavar="SOURCE", help=_SOURCES)
+    convert.add_argument("target", type=Path, metavar="TARGET", help=WRITTEN_SUFFIXES)
+    convert.add_argument(
+        "--exclude",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY",
+        help="leave out these entries, such as next/pixels",
+    )
+    convert.add_argument(
+        "--lossy", action="store_true", help="leave out what TARGET cannot hold, and name it"
+    )
+    convert.add_argument(
+        "--arrays",
+        choices=("columns", "list", "tensor"),
+        help="how Parquet holds vectors and images",
+    )
+    convert.set_defaults(command=functools.partial(_on_files, _convert_file))
     for reader in (inspect, convert):
-        reader.add_argument(
-            "--allow-pickle", action="store_true", help="load pickles, which can run any code"
-        )
-        reader.add_argument(
-            "--encoding", metavar="NAME", help="of CSV or JSON that is not Unicode, such as cp1252"
-        )
+        _reading.add_options(reader)
 
     envs = commands.add_parser("envs", help="list the simulators, and how to install missing ones")
     envs.set_defaults(command=_envs)
@@ -100,16 +116,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _refuse(problem: object) -> int:
-    problem = str(problem).replace("its encoding=", "its --encoding")
-    print(f"tensorgrove: {problem}", file=sys.stderr)
-    return 2
-
-
 def _run(options: argparse.Namespace) -> int:
     program = Path(options.program)
     if not options.is_module and not program.exists():
-        return _refuse(f"no such file: {program}")
+        return refuse(f"no such file: {program}")
     compat.install(envs=not options.no_envs)
     sys.argv = [options.program, *options.arguments]
     # The program finds its own modules where it would under `python`.
@@ -135,7 +145,7 @@ def _play(env: "EnvBase", steps: int) -> tuple[TensorDict, float]:
 
 def _record(options: argparse.Namespace) -> str:
     """Plays a rollout and writes its files, of which none changes before all are ready."""
-    from tensorgrove._cli import _report, _video
+    from tensorgrove._cli import _report, _video, _writing
     from tensorgrove.envs import GymEnv
 
     with contextlib.ExitStack() as stages:
@@ -168,7 +178,7 @@ def _record(options: argparse.Namespace) -> str:
         text = f"{_report.summary(episodes)}\n\n{total}"
         if not options.out:
             return f"{_report.steps_table(data)}\n\n{text}"
-        format_of(options.out).save(data, options.out)
+        _writing.save(data, options.out)
         return text
 
 
@@ -178,7 +188,7 @@ def _rollout(options: argparse.Namespace) -> int:
 
     try:
         if options.out:
-            format_of(options.out)
+            target_format(options.out)
         else:
             require("pandas", feature="tensorgrove rollout", package='"tensorgrove[pandas]"')
         if options.plot:
@@ -189,38 +199,51 @@ def _rollout(options: argparse.Namespace) -> int:
             "gymnasium", feature="tensorgrove rollout", package='"tensorgrove[gym]"'
         ).error.Error
     except (ImportError, ValueError) as error:
-        return _refuse(error)
+        return refuse(error)
     try:
         report = _record(options)
     except KeyboardInterrupt:
-        print("tensorgrove: interrupted", file=sys.stderr)
+        say("interrupted")
         return _INTERRUPTED
     except (*_FILE_ERRORS, simulator_error) as error:
-        return _refuse(error)
+        return refuse(error)
     print(report)
     return 0
 
 
-def _inspect(options: argparse.Namespace) -> int:
-    try:
-        if options.verify and not is_archive(options.source):
-            return _refuse(f"--verify is for .tdz archives, and {options.source} is none")
-        data = load(options.source, Reading(options.allow_pickle, options.encoding, options.verify))
-        print(data.describe() if options.stats else data)
-        if options.verify:
-            print("All checksums match.")
-    except _FILE_ERRORS as error:
-        return _refuse(error)
-    return 0
+def _inspect(options: argparse.Namespace) -> None:
+    source = _reading.Source(options)
+    if options.verify:
+        if not source.is_archive:
+            raise ValueError(f"--verify is for .tdz archives, and {source.path} is none")
+        verify_archive(source.path)
+    data = source.open()
+    if source.format == "dataset":
+        print(data)
+        data = data.read(slice(None if options.stats else 1)).steps
+        print("Its steps:" if options.stats else "Its first episode:")
+    print(data.describe() if options.stats else data)
+    if options.verify:
+        print("All checksums match.")
 
 
-def _convert(options: argparse.Namespace) -> int:
+def _convert_file(options: argparse.Namespace) -> None:
+    from tensorgrove._cli._convert import Conversion
+
+    Conversion(options).run()
+
+
+def _on_files(command: Callable[[argparse.Namespace], None], options: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a key's letters
     try:
-        target = format_of(options.target)
-        reading = Reading(options.allow_pickle, options.encoding, verify=True)
-        target.save(load(options.source, reading), options.target)
+        with saying_warnings():
+            command(options)
+    except KeyboardInterrupt:
+        say("interrupted")
+        return _INTERRUPTED
     except _FILE_ERRORS as error:
-        return _refuse(error)
+        return refuse(error)
     return 0
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tensorgrove import TensorDict, unravel_key_to_tuple
 from tensorgrove._base._optional import require
+from tensorgrove.data import split_episodes
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_COLUMNS = 1000
@@ -20,15 +21,11 @@ class Episode(NamedTuple):
 
 
 def episodes_of(rollout: TensorDict) -> list[Episode]:
-    outcome = rollout["next"]
-    rewards = outcome["reward"].reshape(len(rollout), -1).double().numpy()
-    done, terminated = (outcome[flag].flatten().numpy() for flag in ("done", "terminated"))
-    episodes, start = [], 0
-    for last in (*numpy.flatnonzero(done[:-1]), len(rollout) - 1):
-        ending = "terminated" if terminated[last] else "truncated" if done[last] else "unfinished"
-        episodes.append(Episode(rewards[start : last + 1].cumsum(0), ending))
-        start = last + 1
-    return episodes
+    episodes = split_episodes(rollout.select("next"))
+    return [
+        Episode(steps["next", "reward"].reshape(len(steps), -1).double().cumsum(0).numpy(), ending)
+        for steps, ending in zip(episodes, episodes.table()["ending"], strict=True)
+    ]
 
 
 def _numbers(values: NDArray[numpy.float64]) -> str:
