@@ -28,6 +28,12 @@ bool is_replaced_with_specs(Env& env) {
   return hooks.overrides(env_methods().step_and_maybe_reset);
 }
 
+Tuple<TensorDict> step_and_maybe_reset(Self self, const TensorDict& input) {
+  auto [transition, next] = is_replaced_with_specs(*self) ? self->step_and_maybe_reset(input)
+                                                          : self->Env::step_and_maybe_reset(input);
+  return {{std::move(transition), std::move(next)}};
+}
+
 /// Binds `NOUN_spec`, `full_NOUN_spec`, `NOUN_keys` and, where one key is usual, `NOUN_key`.
 void bind_role(const Type& type, Role role, const std::string& noun) {
   const bool has_usual_key = role != Role::Observation && role != Role::State;
@@ -176,16 +182,8 @@ void bind_env(nb::module_& module) {
           },
           "tensordict"_a = nb::none(),
           "Adds a sample of the action spec to `tensordict`, or returns it alone.")
-      .def(
-          "step_and_maybe_reset",
-          [](Self self, const TensorDict& input) {
-            auto [transition, next] = is_replaced_with_specs(*self)
-                                          ? self->step_and_maybe_reset(input)
-                                          : self->Env::step_and_maybe_reset(input);
-            return Tuple<TensorDict>{{std::move(transition), std::move(next)}};
-          },
-          "tensordict"_a,
-          "The transition, and the next input with its finished rows already reset.")
+      .def("step_and_maybe_reset", &step_and_maybe_reset, "tensordict"_a,
+           "The transition, and the next input with its finished rows already reset.")
       .def(
           "rand_step",
           [](Self self, Input input) { return self->rand_step(input.value_or(TensorDict())); },

@@ -168,7 +168,8 @@ def _make_carrier(general: Callable[[Any], None], collector: Any) -> None:
 
     So that gives NaN, as in TorchRL. Any later use without statistics is an error.
     """
-    parts = torch.nn.Module.modules(collector.env) if isinstance(collector.env, _C.Env) else ()
+    env = collector.env
+    parts = torch.nn.Module.modules(env) if isinstance(env, torch.nn.Module) else ()
     norms = [it for it in parts if isinstance(it, RunningNorm) and getattr(it, "stateful", True)]
     waiting: list[Any] = [it for it in norms if it.frozen and it._state.is_empty()]
     for norm in waiting:
