@@ -22,7 +22,7 @@ SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
   tables/test_tables_arrow.py specs envs capture
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
-.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs sanitize sanitize-python fuzz bench clean
+.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs site sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
@@ -39,7 +39,7 @@ lint test-cpp: setup
 endif
 
 test: setup .peers/.ready
-	@$(MAKE) $(SIDE_BY_SIDE) lint test-cpp $(SUITES)
+	@$(MAKE) $(SIDE_BY_SIDE) lint test-cpp $(SUITES) site
 
 test-cpp:
 	$(BIN)/ctest --test-dir build/dev --output-on-failure
@@ -114,6 +114,9 @@ docs: setup
 	$(BIN)/python scripts/reference.py >docs/reference.md
 	$(BIN)/python scripts/cpp_reference.py >docs/cpp-reference.md
 	$(BIN)/python scripts/chart.py >docs/speed.svg
+
+site: .venv/.ready
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 sanitize: .venv/.ready
 	$(BIN)/cmake -S . -B build/sanitize -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \

@@ -3,7 +3,9 @@
 import contextlib
 import doctest
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -12,18 +14,27 @@ from support.redis_server import running
 
 pytestmark = pytest.mark.one_route
 
-ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ROOT = Path(__file__).resolve().parents[3]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```pycon" in page.read_text()], ids=lambda page: page.name
+    "page", [page for page in PAGES if "```pycon" in page.read_text()], ids=name_of
 )
-def test_examples(page):
+def test_examples(page, monkeypatch):
     text = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
+    # As in an interactive session, pickle can then find the classes that a page defines.
+    session = ModuleType("session")
+    monkeypatch.setitem(sys.modules, "session", session)
     with running() if page.name == "redis.md" else contextlib.nullcontext() as server:
-        given = {"server": server.options} if server else {}
-        examples = doctest.DocTestParser().get_doctest(text, given, page.name, str(page), 0)
+        if server:
+            session.server = server.options
+        examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+        examples.globs = vars(session)
         failed, attempted = doctest.DocTestRunner(
             optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
         ).run(examples)
@@ -39,16 +50,20 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def links(page):
     text = re.sub(r"`[^`\n]*`", "", prose(page))
-    for name, anchor in set(re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text)):
+    return set(re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    for name, anchor in links(page):
         target = page.parent / (name or page.name)
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_rows_of_a_table_have_one_width(page):
     for table in re.findall(r"(?:^\|.*\n)+", prose(page), re.MULTILINE):
         rows = table.replace("\\|", "").splitlines()
@@ -57,8 +72,11 @@ def test_the_rows_of_a_table_have_one_width(page):
 
 
 def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    reached = PAGES[:1]
+    for page in reached:
+        targets = {(page.parent / name).resolve() for name, _ in links(page)}
+        reached += targets.intersection(PAGES).difference(reached)
+    assert set(reached) == set(PAGES)
 
 
 def test_the_demo():

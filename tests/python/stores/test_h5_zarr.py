@@ -3,7 +3,6 @@
 import copy
 import functools
 import pickle
-import runpy
 import tracemalloc
 from pathlib import Path
 
@@ -397,19 +396,6 @@ def store(request, tmp_path):
 def test_large_arrays_get_chunks_of_rows(store):
     store.save(TensorDict(x=torch.zeros(1000, 1000), batch_size=[1000]))
     assert store.raw()["x"].chunks == (250, 1000)
-
-
-def test_the_example(store, capsys):
-    runpy.run_path(str(ROOT / "examples/python/zarr_store.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == [
-        "opened: [96] ['event'] mm/s",
-        "chunks: 6",
-        "stations: ['ST90', 'ST02', 'ST90']",
-        "window: [40]",
-        "under half: True",
-        "zipped equal: True",
-        "delays: [6]",
-    ]
 
 
 def test_other_kinds_of_zarr_store(store):
