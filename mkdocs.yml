@@ -79,6 +79,8 @@ nav:
       - hdf5-and-zarr.md
       - redis.md
       - tables.md
+      - episodes.md
+      - datasets.md
   - Models:
       - modules.md
       - parameters.md
@@ -101,6 +103,7 @@ nav:
       - checkpoints.md
       - recurrent-policies.md
       - pixels.md
+      - offline-data.md
       - distributed.md
   - Reference:
       - Python reference: reference.md
