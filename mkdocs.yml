@@ -39,7 +39,7 @@ plugins:
 
 markdown_extensions:
   - tables
-  - pymdownx.highlight
+  - pymdownx.highlight: {line_spans: __span}
   - pymdownx.superfences:
       custom_fences:
         - {name: mermaid, class: mermaid, format: !!python/name:pymdownx.superfences.fence_code_format ""}

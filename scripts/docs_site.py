@@ -65,5 +65,6 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
         target = site_path(target_of(match[1], repository_path(uri)))
         return f"]({posixpath.relpath(target, posixpath.dirname(uri) or '.')}"
 
-    # GitHub nests a list at two spaces, and Python-Markdown at four.
-    return CODE_OR_LINK.sub(relink, markdown).replace("\n  - ", "\n    - ")
+    # Unlike GitHub, Python-Markdown needs a blank line before a list, and four spaces to nest one.
+    markdown = markdown.replace(":\n- ", ":\n\n- ").replace("\n  - ", "\n    - ")
+    return CODE_OR_LINK.sub(relink, markdown)
