@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md"}
 # Code is matched too, so that what only looks like a link inside it is passed over.
 CODE_OR_LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!https?:)([^)#]+)", re.DOTALL)
+LIST_ITEM = re.compile(r"^- .*(?:\n+  .*)+", re.MULTILINE)
 LANGUAGES = {".py": "python", ".cpp": "cpp", ".h": "cpp", ".sh": "sh"}
 
 
@@ -37,6 +38,14 @@ def listing(path: str) -> str:
     language = LANGUAGES.get(Path(path).suffix, "text")
     code = (ROOT / path).read_text()
     return f"---\nsearch: {{exclude: true}}\n---\n# {path}\n\n````{language}\n{code}````\n"
+
+
+def from_github(markdown: str) -> str:
+    """Python-Markdown needs four spaces inside a list item, and more blank lines."""
+    markdown = LIST_ITEM.sub(lambda item: item[0].replace("\n  ", "\n    "), markdown)
+    markdown = re.sub(r"(:|```)\n- ", r"\1\n\n- ", markdown)
+    # The docstrings' examples are sessions too, whose prompts are not to be copied.
+    return re.sub(r"```python(?=\s+>>> )", "```pycon", markdown)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -65,6 +74,4 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
         target = site_path(target_of(match[1], repository_path(uri)))
         return f"]({posixpath.relpath(target, posixpath.dirname(uri) or '.')}"
 
-    # Unlike GitHub, Python-Markdown needs a blank line before a list, and four spaces to nest one.
-    markdown = markdown.replace(":\n- ", ":\n\n- ").replace("\n  - ", "\n    - ")
-    return CODE_OR_LINK.sub(relink, markdown)
+    return CODE_OR_LINK.sub(relink, from_github(markdown))
