@@ -8,6 +8,7 @@
 #include "runtime/collector.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
+#include "runtime/functions.h"
 #include "runtime/numpy_api.h"
 #include "specs/bind.h"
 
@@ -63,5 +64,6 @@ NB_MODULE(_C, module) {
   bind_replay(module);
   bind_collectors(module);
   install_collector();
+  complete_functions(module);
   install_global_lock(module);
 }

@@ -1,5 +1,6 @@
 #include "containers/arguments.h"
 
+#include "runtime/functions.h"
 #include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove::python {
@@ -42,9 +43,10 @@ bool Options::flag(const char* name, bool fallback) {
 
 void Options::finish() const {
   for (const auto [key, value] : kwargs_) {
-    const std::string name = as_string(key);
-    if (std::ranges::count(taken_, name) == 0)
-      fail(ErrorKind::Type, op_, ": unexpected keyword argument \"", name, "\"");
+    if (std::ranges::count(taken_, as_string(key)) > 0) continue;
+    nb::list known;
+    for (const std::string_view name : taken_) known.append(nb::str(name.data(), name.size()));
+    fail_keyword(op_, key, known);
   }
 }
 

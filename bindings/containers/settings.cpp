@@ -14,7 +14,9 @@ PyObject* call_target(PyObject* function, PyObject* const* args, size_t count, P
   const nb::object target = nb::borrow(
       attributes != nullptr ? PyDict_GetItemWithError(attributes, target_attribute) : nullptr);
   if (!target.is_valid()) return PyErr_Format(PyExc_TypeError, "%R has lost its target", function);
-  return PyObject_Vectorcall(target.ptr(), args, count, keywords);
+  // The caller checks the result, so `PyObject_Vectorcall` would only do that twice.
+  const vectorcallfunc entry = PyVectorcall_Function(target.ptr());
+  return (entry != nullptr ? entry : PyObject_Vectorcall)(target.ptr(), args, count, keywords);
 }
 
 void bypass_bytecode(nb::handle function, nb::handle target) {

@@ -109,7 +109,7 @@ void bind_to_python(nb::module_& module, const Type& type) {
            [](const TensorDict& self) {
              return repr(print_options.plain ? in_memory(self) : self, print_options);
            })
-      .def("_html", [](const TensorDict& self) { return to_html(in_memory(self)); })
+      .def("_html", [](const TensorDict& self) { return to_html(self); })
       .def("_summaries", &summaries)
       .def(
           "_leaf", [](const TensorDict& self, const Path& key) { return self.at(key); }, "key"_a)

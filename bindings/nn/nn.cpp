@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "nn/bind.h"
+#include "nn/failures.h"
 #include "runtime/errors.h"
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/nn/dataflow.h"
@@ -223,7 +224,9 @@ class PlainModules {
     const std::optional<Arguments> args = inputs_of(td, routing->in_keys);
     if (!args) return false;
     const auto out_keys = paths_in(nb::borrow<nb::list>(routing->out_keys));
-    nn::write_outputs(td, out_keys, as_outputs(out_keys, call_with(routing->function, *args)));
+    const nb::object result =
+        call_module(routing->function, routing->in_keys, routing->out_keys, *args);
+    nn::write_outputs(td, out_keys, as_outputs(out_keys, result));
     return true;
   }
 

@@ -50,7 +50,8 @@ Tensor index_tensor(nb::handle object) {
   const nb::object array = as_ndarray(object);
   if (!is_numeric_array(array))
     fail(ErrorKind::Index, "an index cannot hold a ", type_of(object),
-         " of other things than numbers");
+         " of anything but numbers. A nested key is a tuple, as in td[\"next\", \"reward\"], and "
+         "select() takes several keys.");
   const Tensor tensor = array_to_tensor(array);
   return tensor.numel() == 0 && !is_array(object) ? tensor.to(at::kLong) : tensor;
 }

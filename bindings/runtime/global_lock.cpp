@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "runtime/functions.h"
 #include "runtime/torch_api.h"
 
 namespace tensorgrove::python {
@@ -35,24 +36,7 @@ void destroy(PyObject* self) {
   destructors.at(type)(self);
 }
 
-bool is_bound_function(nb::handle object) {
-  return std::string_view(type_of(object)).starts_with("nanobind.nb_") &&
-         Py_TYPE(object.ptr())->tp_vectorcall_offset > 0 && !PyType_Check(object.ptr());
-}
-
-void guard_member(nb::handle member) {
-  if (PyObject_TypeCheck(member.ptr(), &PyProperty_Type)) {
-    guard_member(member.attr("fget"));
-    guard_member(member.attr("fset"));
-  } else if (is_bound_function(member)) {
-    auto& entry = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(member.ptr()) +
-                                                     Py_TYPE(member.ptr())->tp_vectorcall_offset);
-    if (entry != call) calls[member.inc_ref().ptr()] = std::exchange(entry, call);
-  }
-}
-
 void guard_class(nb::handle cls) {
-  for (const nb::handle member : cls.attr("__dict__").attr("values")()) guard_member(member);
   auto* type = reinterpret_cast<PyTypeObject*>(cls.ptr());
   if (nb::type_check(cls) && type->tp_dealloc != destroy)
     destructors[type] = std::exchange(type->tp_dealloc, destroy);
@@ -63,8 +47,12 @@ void guard_class(nb::handle cls) {
 GlobalLock::GlobalLock() noexcept { PyCriticalSection_Begin(&section_, lock_owner()); }
 
 void install_global_lock(nb::handle module) {
-  for (const nb::handle member : module.attr("__dict__").attr("values")())
-    PyType_Check(member.ptr()) ? guard_class(member) : guard_member(member);
+  for_each_function(module, [](nb::handle function, vectorcallfunc& entry) {
+    if (entry != call) calls[function.inc_ref().ptr()] = std::exchange(entry, call);
+  });
+  for (const nb::handle member : module.attr("__dict__").attr("values")()) {
+    if (PyType_Check(member.ptr())) guard_class(member);
+  }
 }
 
 }  // namespace tensorgrove::python

@@ -48,6 +48,14 @@ bool store(const Tensor& tensor, const Slot* slot) {
   return true;
 }
 
+/// Whether `given` has one number for each choice, where a one-hot tensor of `shape` is wanted.
+bool holds_positions(const Tensor& given, c10::DimVector shape, const DiscreteSpec* choices) {
+  if (given.is_nested() || choices == nullptr || !choices->is_one_hot()) return false;
+  shape.pop_back();
+  if (!choices->is_multi()) return is_near(given.sizes(), shape);
+  return given.numel() == c10::multiply_integers(shape) * std::ssize(choices->counts());
+}
+
 }  // namespace
 
 OutputPort::Route::Route(nb::handle items) : is_absent(items.is_none()) {
@@ -405,9 +413,10 @@ nb::object InputPort::write(const TensorDict& input, c10::IntArrayRef lead) cons
 Tensor InputPort::shaped(const Form& form, const Tensor& tensor, c10::IntArrayRef lead) const {
   const c10::DimVector shape = joined(lead, form.spec->shape());
   if (tensor.is_nested() || !is_near(tensor.sizes(), shape)) {
+    const bool is_advised = !advice_.empty() && holds_positions(tensor, shape, form.choices);
     fail(ErrorKind::Runtime, "step: entry ", key_, " has shape ",
          tensor.is_nested() ? "that varies" : c10::str(tensor.sizes()), ", but its spec has ",
-         c10::IntArrayRef(shape), advice_.empty() ? "" : ". ", advice_);
+         c10::IntArrayRef(shape), is_advised ? ". " + advice_ : "");
   }
   return tensor.sizes() == c10::IntArrayRef(shape) ? tensor : tensor.reshape(shape);
 }

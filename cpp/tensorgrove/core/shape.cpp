@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tensorgrove/core/advice.h"
+
 namespace tensorgrove {
 
 c10::DimVector pinned(ShapeRef shape) {
@@ -48,7 +50,10 @@ bool broadcasts_to(ShapeRef from, ShapeRef to) {
 
 size_t wrap_dim(const char* op, int64_t dim, size_t rank, ErrorKind kind) {
   const auto count = static_cast<int64_t>(rank);
-  if (count == 0) fail(kind, op, ": got dimension ", dim, ", but there are no batch dimensions");
+  if (count == 0) {
+    fail(kind, op, ": got dimension ", dim, ", but there are no batch dimensions",
+         batch_size_advice(rank));
+  }
   if (dim < -count || dim >= count) {
     fail(kind, op, ": dimension ", dim, " is out of range; expected ", -count, " to ", count - 1);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "tensorgrove/core/advice.h"
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/direct.h"
 
@@ -29,7 +30,9 @@ size_t spare_dims(ShapeRef batch, IndexRef index) {
   if (ellipses > 1) fail(ErrorKind::Index, "an index can hold only one ellipsis");
   if (taken > batch.size()) {
     fail(batch.empty() ? ErrorKind::Runtime : ErrorKind::Index, "too many indices: got ", taken,
-         " for the batch size ", batch);
+         " for the batch size ", batch,
+         batch.empty() ? batch_size_advice(0)
+                       : ". Only batch dimensions can be indexed. For the others, index an entry.");
   }
   return batch.size() - taken;
 }

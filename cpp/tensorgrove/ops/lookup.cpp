@@ -5,6 +5,7 @@
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
+#include "tensorgrove/ops/missing_key.h"
 
 namespace tensorgrove {
 namespace {
@@ -80,9 +81,10 @@ Value read_members(const TensorDict& td, const Trail& trail, bool outline) {
   return lazy_stack(std::move(nodes), static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
 }
 
-/// The entry at `path`. A missing key throws if `required`, and else gives an undefined value.
-Value follow(const TensorDict& td, const Path& path, const Trail& above, const char* op,
-             bool required) {
+/// The entry at `path` in `root`, of which `td` is the part at `above`. A missing key throws if
+/// `required`, and else gives an undefined value.
+Value follow(const TensorDict& root, const TensorDict& td, const Path& path, const Trail& above,
+             const char* op, bool required) {
   const size_t depth = above.depth();
   if (path.empty()) fail(ErrorKind::Key, op, ": a key needs at least one part");
   const Trail trail(above, path[depth]);
@@ -90,17 +92,21 @@ Value follow(const TensorDict& td, const Path& path, const Trail& above, const c
     Value found = as_store(td).get(Path(PathRef(path).slice(depth)), {});
     // On a miss, the outline gives the right error. If it has the key, another writer has just
     // added it, so read again.
-    if (found.defined() || !follow(outlined(td), path, above, op, required).defined()) return found;
-    return follow(td, path, above, op, required);
+    if (found.defined() || !follow(root, outlined(td), path, above, op, required).defined())
+      return found;
+    return follow(root, td, path, above, op, required);
   }
   Value value = read_entry(td, trail);
-  if (!value.defined() && required)
-    fail(ErrorKind::Key, op, ": key ", path, " not found. ", suggest(path[depth], keys_of(td)));
+  if (!value.defined() && required) {
+    const std::string hint = suggest_elsewhere(path, root);
+    fail(ErrorKind::Key, op, ": key ", path, " not found. ",
+         hint.empty() ? suggest(path[depth], keys_of(td)) : hint);
+  }
   if (!value.defined() || depth + 1 == path.size()) return value;
   if (!value.is_nested())
     fail(ErrorKind::Value, op, ": there is no entry ", path, ", because ", trail, " is ",
          value.description());
-  return follow(value.node(), path, trail, op, required);
+  return follow(root, value.node(), path, trail, op, required);
 }
 
 /// The entry at `path`, if it is there and no lazy stack or store is on the way.
@@ -187,12 +193,12 @@ bool TensorDict::contains(const Path& path) const { return !path.empty() && has_
 
 Value TensorDict::get(const Path& path) const {
   const Value* value = find_dense(*this, path);
-  return value != nullptr ? *value : follow(*this, path, Trail(), "get", false);
+  return value != nullptr ? *value : follow(*this, *this, path, Trail(), "get", false);
 }
 
 Value TensorDict::at(const Path& path, const char* op) const {
   const Value* value = find_dense(*this, path);
-  return value != nullptr ? *value : follow(*this, path, Trail(), op, true);
+  return value != nullptr ? *value : follow(*this, *this, path, Trail(), op, true);
 }
 
 Tensor TensorDict::tensor(const Path& path, const char* op) const {

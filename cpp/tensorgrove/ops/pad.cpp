@@ -1,5 +1,6 @@
 #include "tensorgrove/ops/pad.h"
 
+#include "tensorgrove/core/advice.h"
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
@@ -232,7 +233,7 @@ Value unpad(const Value& value, const Value& mask, int64_t dim, size_t parent_ra
 TensorDict pad(const TensorDict& td, c10::IntArrayRef widths, const at::Scalar& value) {
   if (widths.size() % 2 != 0 || widths.size() > 2 * td.dim()) {
     fail(ErrorKind::Runtime, "pad: needs two widths for each padded dimension of ",
-         ShapeRef(td.batch_size()), ", got ", widths);
+         ShapeRef(td.batch_size()), ", got ", widths, batch_size_advice(td.dim()));
   }
   Shape batch = td.batch_size();
   for (size_t dim = 0; 2 * dim < widths.size(); ++dim) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "tensorgrove/core/advice.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/operator.h"
@@ -185,7 +186,7 @@ Shape infer_shape(const char* op, ShapeRef wanted, ShapeRef old) {
   const SymInt known = numel(shape);
   if (open != shape.end() ? known == 0 || count % known != 0 : known != count) {
     fail(ErrorKind::Runtime, op, ": the shape ", wanted, " does not fit the ", count,
-         " elements of ", old);
+         " elements of ", old, batch_size_advice(old.size()));
   }
   if (open != shape.end()) *open = count / known;
   return shape;
@@ -220,8 +221,12 @@ TensorDict view(const TensorDict& td, ShapeRef shape) {
 }
 
 TensorDict flatten(const TensorDict& td, int64_t start_dim, int64_t end_dim) {
-  const size_t first = wrap_dim("flatten", start_dim, std::max<size_t>(td.dim(), 1));
-  const size_t last = wrap_dim("flatten", end_dim, std::max<size_t>(td.dim(), 1));
+  // As a scalar tensor does, an empty batch size takes the dimensions 0 and -1.
+  const auto wrapped = [&](int64_t dim) {
+    return td.dim() == 0 && (dim == 0 || dim == -1) ? 0 : wrap_dim("flatten", dim, td.dim());
+  };
+  const size_t first = wrapped(start_dim);
+  const size_t last = wrapped(end_dim);
   if (td.dim() == 0) return atleast(td, 1);
   if (first > last)
     fail(ErrorKind::Value, "flatten: start_dim ", start_dim, " comes after end_dim ", end_dim);

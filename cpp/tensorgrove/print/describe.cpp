@@ -49,17 +49,6 @@ void add_elements(LeafSummary& summary, int64_t& counted, const Tensor& tensor) 
 constexpr size_t kColumns = 8;
 using Row = std::array<std::string, kColumns>;
 
-std::string size_text(int64_t bytes) {
-  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
-  auto size = static_cast<double>(bytes);
-  size_t unit = 0;
-  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
-  std::ostringstream out;
-  out.precision(unit == 0 ? 0 : 1);
-  out << std::fixed << size << ' ' << kUnits.at(unit);
-  return out.str();
-}
-
 std::string number_text(const std::optional<at::Scalar>& number) {
   if (!number) return "";
   std::ostringstream out;
@@ -73,8 +62,9 @@ std::vector<Row> table_of(c10::ArrayRef<LeafSummary> summaries) {
   for (const LeafSummary& own : summaries) {
     const bool is_tensor = own.dtype.has_value();
     rows.push_back({own.path.join("."), c10::str(ShapeRef(own.shape)), own.type_name,
-                    is_tensor ? size_text(own.bytes) : "", number_text(own.min),
-                    number_text(own.max), own.mean ? number_text(*own.mean) : "",
+                    is_tensor ? size_text(static_cast<double>(own.bytes)) : "",
+                    number_text(own.min), number_text(own.max),
+                    own.mean ? number_text(*own.mean) : "",
                     is_tensor ? std::to_string(own.nans) : ""});
   }
   return rows;

@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "tensorgrove/core/advice.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
@@ -133,7 +134,8 @@ Tensor ReplayBuffer::extend(const TensorDict& steps) {
   check_is_container("extend", steps);
   if (std::cmp_less_equal(steps.dim(), dim_extend_)) {
     fail(ErrorKind::Value, "extend: the batch size ", ShapeRef(steps.batch_size()),
-         " has no dimension ", dim_extend_, " of steps. For one step, call add.");
+         " has no dimension ", dim_extend_, " of steps. For one step, call add",
+         steps.dim() == 0 ? batch_size_advice(0) : ".");
   }
   const int64_t count = length_of("extend", steps, dim_extend_);
   if (count == 0) fail(ErrorKind::Value, "extend: the data has no steps");

@@ -4,6 +4,7 @@
 #include <c10/core/InferenceMode.h>
 #include <unistd.h>
 
+#include "tensorgrove/core/advice.h"
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/detail/rebuild.h"
@@ -90,7 +91,7 @@ Storage::Storage(const TensorDict& data, int64_t ndim)
     fail(ErrorKind::Type, "TensorStorage: the data must be a dense tensordict in memory or mapped");
   if (data.dim() < ring_.ndim || numel(data.batch_size()) == 0) {
     fail(ErrorKind::Value, "TensorStorage: with ndim=", ndim, " the batch size ",
-         ShapeRef(data.batch_size()), " gives no rows");
+         ShapeRef(data.batch_size()), " gives no rows", batch_size_advice(data.dim()));
   }
   for (const Item& item : leaves(data)) {
     if (item.value.is_tensor() && item.value.tensor().is_nested())

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_unique_ops.h>
 
+#include "tensorgrove/core/advice.h"
 #include "tensorgrove/ops/detail/edit.h"
 #include "tensorgrove/returns/scan.h"
 
@@ -127,7 +128,8 @@ Estimate run(const char* op, const TensorDict& data, const EstimatorOptions& opt
 size_t time_dim_of(const TensorDict& trajectories, std::optional<int64_t> given) {
   const size_t rank = trajectories.dim();
   if (rank == 0)
-    fail(ErrorKind::Runtime, "returns need a batch dimension for time, but the batch size is []");
+    fail(ErrorKind::Runtime, "returns need a batch dimension for time, but the batch size is []",
+         batch_size_advice(rank));
   if (given) return wrap_dim("time_dim", *given, rank);
   for (size_t dim = 0; dim < rank; ++dim) {
     if (trajectories->header.names[dim] == "time") return dim;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorgrove/ops/header.h"
+#include "tensorgrove/ops/missing_key.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {
@@ -77,8 +78,11 @@ Ref<Spec> Composite::at(const Path& path) const {
     }
     std::vector<Key> keys;
     std::ranges::transform(parent->entries_, std::back_inserter(keys), &Entry::first);
+    std::vector<Path> known;
+    std::ranges::transform(items({.nested = true}), std::back_inserter(known), &SpecItem::path);
+    const std::string hint = suggest_elsewhere(path, known);
     fail(ErrorKind::Key, "Composite: key ", path, " not found. ",
-         next == nullptr ? suggest(key, keys) : "");
+         hint.empty() && next == nullptr ? suggest(key, keys) : hint);
   }
   fail(ErrorKind::Key, "Composite: a key needs at least one part");
 }

@@ -32,6 +32,12 @@ def _numbers(values: NDArray[numpy.float64]) -> str:
     return " ".join(f"{value:.6g}" for value in values)
 
 
+def _place(column: str) -> int:
+    """Actions first, then observations, and last the reward and whether the episode ended."""
+    name = column.partition("[")[0]
+    return {"action": 0, "observation": 1, "next.done": 3, "next.reward": 4}.get(name, 2)
+
+
 def steps_table(rollout: TensorDict) -> str:
     """A row for each step. An image would need thousands of columns, so it is only named."""
     wide = [
@@ -39,7 +45,9 @@ def steps_table(rollout: TensorDict) -> str:
         for key, leaf in rollout.items(include_nested=True, leaves_only=True)
         if leaf.numel() > _MOST_COLUMNS * len(rollout)
     ]
-    table = str(rollout.exclude(*wide).to_pandas(expand=True))
+    frame = rollout.exclude(*wide).to_pandas(expand=True)
+    # pandas leaves out the middle columns of a wide table, so the telling ones go to its edges.
+    table = str(frame[sorted(frame.columns, key=_place)])
     names = ", ".join(".".join(unravel_key_to_tuple(key)) for key in wide)
     return f"{table}\nToo wide to show: {names}" if wide else table
 

@@ -48,6 +48,7 @@ def _trace_stub(name: str) -> Callable[..., Any]:
     stub.__module__, stub.__name__ = "tensorgrove", name
     stub.__qualname__ = f"TensorCollection.{name}"
     stub.__doc__ = COMPILED[name].__doc__
+    vars(stub)["__wrapped__"] = COMPILED[name]  # for inspect.signature
     # Dynamo caches by code object, so the methods must not share one.
     stub.__code__ = stub.__code__.replace(co_name=name)
     _C.bypass_bytecode(stub, COMPILED[name])

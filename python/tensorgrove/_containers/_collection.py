@@ -11,7 +11,7 @@ import torch
 from typing_extensions import Self
 
 from tensorgrove import _C
-from tensorgrove._base import _settings
+from tensorgrove._base import _calls, _settings
 from tensorgrove._base._torch_private import DisableTorchFunctionSubclass, HigherOrderOperator
 from tensorgrove._compile import traceable
 from tensorgrove._distributed._methods import Distribution
@@ -78,18 +78,18 @@ class Collection(Conversions, Files, Stores, Tables, Parameters, Distribution):
     def __bool__(self) -> bool:
         raise RuntimeError("a tensordict has no truth value: use all(), any(), len() or is_empty()")
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Self]:
         """The rows along the first batch dimension."""
         if self.ndim == 0:
             raise TypeError(
-                "a tensordict with no batch dimensions has no rows; use keys() or items()"
+                "a tensordict with no batch dimensions has no rows. Use keys() or items(), or "
+                "pass batch_size=[N] when you make it."
             )
         return (self[row] for row in range(len(self)))
 
     def __getitems__(self, rows: Sequence[int]) -> Self:
         """A DataLoader's whole batch, in one index."""
-        batch: Self = self[rows]
-        return batch
+        return self[rows]
 
     def keys(
         self,
@@ -221,7 +221,11 @@ class TensorDict(TensorDictBase):
     ) -> None:
         if entries:
             if source is not None:
-                raise ValueError("TensorDict takes a source or keyword entries, not both")
+                keyword = next(iter(entries))
+                raise ValueError(
+                    f'TensorDict takes a source or keyword entries, not both, but got "{keyword}".'
+                    + _calls.guess(keyword, ("batch_size", "device", "names", "lock"))
+                )
             source = entries
         self._initialise(source, batch_size, device, names)
         if lock:

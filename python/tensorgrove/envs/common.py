@@ -6,15 +6,16 @@ import abc
 import functools
 import inspect
 import operator
+import types
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from typing_extensions import Self
 
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDict, TensorDictBase
-from tensorgrove._base import _late
+from tensorgrove._base import _calls, _late
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._agent_views import AgentViews, restore_views
 from tensorgrove.envs._hooks import (
@@ -39,7 +40,12 @@ class _EnvMeta(abc.ABCMeta):
         super().__init__(*args, **kwargs)
         declare_uncalled(cls)
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """That of `__init__`, which `__call__` would hide from `inspect`."""
+        return inspect.signature(types.MethodType(cls.__init__, cls))  # type: ignore[misc]
+
+    def _construct(cls, *args: Any, **kwargs: Any) -> Any:
         check_hooks(cls)
         if (
             getattr(cls, "_takes_num_workers", False)
@@ -52,7 +58,12 @@ class _EnvMeta(abc.ABCMeta):
         replaces = kwargs.pop("auto_reset_replace", True)
         if not isinstance(options := kwargs.pop("compile", None), (bool, dict, type(None))):
             raise TypeError(f"compile must be a bool, a dict or None, got {type(options).__name__}")
-        env = super().__call__(*args, **kwargs)
+        try:
+            env = super().__call__(*args, **kwargs)
+        except TypeError as error:
+            # Adapters pass the keywords that they do not know on to a simulator.
+            _calls.note_misspelt(error, cls, kwargs)
+            raise
         if is_locked is not None:
             env._spec_locked = is_locked
             env._finish_specs(is_locked)
@@ -63,6 +74,9 @@ class _EnvMeta(abc.ABCMeta):
         if resets_itself:
             return _late.AutoResetEnv(env, _late.AutoResetTransform(replace=replaces))
         return env
+
+    if not TYPE_CHECKING:  # A checker would take its result, Any, for that of every constructor.
+        __call__ = _construct
 
 
 def _unbatched(name: str) -> property:

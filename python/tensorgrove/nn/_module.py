@@ -16,6 +16,7 @@ from tensorgrove._base._torch_private import global_hooks
 from tensorgrove._values import _raw
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
+from tensorgrove.nn._failures import explain_module
 from tensorgrove.nn._keys import as_keys
 from tensorgrove.nn._skipping import can_skip, skip_existing
 
@@ -142,15 +143,18 @@ class TensorDictModule(FastPathModule):
             inputs = td._read_inputs(self.in_keys)
         if self.strict:
             self._require_inputs(td)
+        args = inputs
         if self._keywords is not None:
-            kwargs, inputs = {**kwargs, **dict(zip(self._keywords, inputs, strict=True))}, []
+            kwargs, args = {**kwargs, **dict(zip(self._keywords, inputs, strict=True))}, []
         function = self.module if self.method is None else getattr(self.module, self.method)
         try:
-            return function(*inputs, **{**kwargs, **self.method_kwargs})
+            return function(*args, **{**kwargs, **self.method_kwargs})
         except Exception as error:
             # A None passed for a missing entry is the likely cause.
             if "None" in str(error):
                 self._require_inputs(td)
+            if not is_dynamo_compiling():
+                explain_module(error, function, self.in_keys, self.out_keys_source, inputs)
             raise
 
     def _require_inputs(self, td: TensorDictBase) -> None:

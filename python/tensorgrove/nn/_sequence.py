@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from typing_extensions import Self
 
 from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
+from tensorgrove._base._calls import add_note
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._module import (
@@ -131,8 +131,7 @@ class TensorDictSequential(TensorDictModule):
         return td
 
     def _add_note(self, error: Any, name: str) -> None:
-        with contextlib.suppress(AttributeError):  # notes came with Python 3.11
-            error.add_note(f"in module {name} of a {type(self).__name__}")
+        add_note(error, f"in module {name} of a {type(self).__name__}")
 
     def _deliver(self, run: Callable[[Any], Any], td: Any, out: Any) -> Any:
         """Runs on `td`, or on a copy of it if the results go elsewhere or only some are kept."""

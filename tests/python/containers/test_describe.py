@@ -1,5 +1,6 @@
 """describe(), the view for notebooks, and print options."""
 
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -53,7 +54,46 @@ def test_describe_pools_the_members_of_a_lazy_stack():
 def test_the_view_folds_at_each_container():
     page = Page(TensorDict(a={"b": {"c": torch.zeros(2, 7)}})._repr_html_())
     assert page.tags.count("details") == 3
-    assert "float32 [2, 7]" in page.text
+    assert re.search(r"\[2, 7\] +float32 +56 B  0, 0, 0, 0, 0, 0, \.\.\.", page.text)
+
+
+def test_the_columns_of_the_view_line_up():
+    inner = {"done": torch.zeros(4, 1, dtype=torch.bool)}
+    td = TensorDict(pixels=torch.zeros(4, 3, 64, 64), next=inner, batch_size=[4])
+    rows = re.findall(r';left:(\d+)ch">(.*?)<span', td._repr_html_())
+    assert len({left for left, _ in rows}) == 1
+    assert [cells for _, cells in rows] == [
+        " shape           dtype            size  ",
+        " [4]             TensorDict             ",
+        " [4]             TensorDict             ",
+        " [4, 1]          bool              4 B  ",
+        " [4, 3, 64, 64]  float32     192.0 KiB  ",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "values"),
+    [
+        (torch.arange(12).view(3, 4).T, "0, 4, 8, 1, 5, 9, ..."),
+        (torch.tensor(0.123456, requires_grad=True), "0.1235"),
+        (torch.tensor([True, False]), "True, False"),
+        (torch.tensor([2**63], dtype=torch.uint64), str(2**63)),
+        (torch.ones(1).expand(2**20, 2**20), "1, 1, 1, 1, 1, 1, ..."),
+        (torch.zeros(0, 3), ""),
+        (torch.zeros(3, device="meta"), ""),
+        (torch.eye(2).to_sparse(), ""),
+    ],
+)
+def test_the_view_shows_first_values(tensor, values):
+    html = TensorDict(x=tensor)._repr_html_()
+    assert re.findall(r'opacity:\.7">(.*?)</span>', html)[-1] == values
+
+
+def test_the_view_shows_no_placeholder_for_what_is_in_a_store(tmp_path):
+    store = TensorDict(x=torch.full((2,), 7)).to_h5(tmp_path / "a.h5")
+    html = TensorDict(stored=store)._repr_html_()
+    assert "int64" in html
+    assert re.findall(r'opacity:\.7">(.*?)</span>', html)[-1] == ""
 
 
 @pytest.mark.parametrize("show", [lambda td: td, lambda td: td.describe()])

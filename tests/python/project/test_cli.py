@@ -7,12 +7,13 @@ from pathlib import Path
 import av
 import gymnasium
 import numpy
+import pandas
 import pytest
 
 import tensorgrove
 from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import _report, main
-from tensorgrove.envs import get_available_libraries
+from tensorgrove.envs import GymEnv, get_available_libraries
 
 pytestmark = pytest.mark.one_route
 
@@ -32,6 +33,13 @@ def test_a_seed_fixes_the_table(capsys):
         table(capsys, "--seed", "1") == table(capsys, "--seed", "1") != table(capsys, "--seed", "2")
     )
     assert "observation[0]" in table(capsys)[0]
+
+
+def test_a_narrow_terminal_shows_the_action_and_the_reward():
+    rollout = GymEnv("CartPole-v1").rollout(5)
+    with pandas.option_context("display.max_columns", 4):
+        heading = _report.steps_table(rollout).splitlines()[0]
+    assert heading.split() == ["action[0]", "action[1]", "...", "next.done", "next.reward"]
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch):

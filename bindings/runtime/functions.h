@@ -1,0 +1,20 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+#include <nanobind/nanobind.h>
+
+/// What nanobind's functions lack beside Python's: clear errors for wrong arguments, a signature
+/// that `inspect` can read, and a docstring that can be set. `_base/_calls.py` has the Python side.
+namespace tensorgrove::python {
+
+/// Visits each function, method and property accessor of `module`, with its entry point.
+void for_each_function(nanobind::handle module,
+                       c10::function_ref<void(nanobind::handle, vectorcallfunc&)> visit);
+
+/// Call this once all functions are bound.
+void complete_functions(nanobind::module_& module);
+
+/// Raises a TypeError for a keyword that is not one of `known`, which `**kwargs` let through.
+[[noreturn]] void fail_keyword(const char* op, nanobind::handle keyword, nanobind::handle known);
+
+}  // namespace tensorgrove::python
