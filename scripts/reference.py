@@ -8,6 +8,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import textwrap
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -152,13 +153,20 @@ def is_plain(default: Any) -> bool:
 
 def as_markdown(text: str) -> str:
     """Lines are joined, and the items under "Args:" and its kin become a list."""
+    text, _, example = text.partition("\n\nExample:\n")
+    if example:
+        code, _, after = example.partition("\n\n")
+        parts = (as_markdown(text), f"```python\n{textwrap.dedent(code)}\n```", after)
+        return "\n\n".join(filter(None, parts))
     text = re.sub(r"\n {5,}", " ", text)
     text = re.sub(r"\n {4}([\w*, ]+):", r"\n- `\1`:", text)
     return re.sub(r"(?<!\n)\n(?![\n-]) *", " ", text).replace("Args:\n", "")
 
 
 def list_item(member: Entry) -> str:
-    text = re.sub(r"\n+(?=-)", "\n  ", as_markdown(member.text)).replace("\n\n", " ")
+    text, fence, example = as_markdown(member.text).partition("\n\n```")
+    text = re.sub(r"\n+(?=-)", "\n  ", text).replace("\n\n", " ")
+    text += textwrap.indent(fence + example, "  ")
     return f"- `{member.name}{parameters(member.value, is_method=True)}`: {text}"
 
 

@@ -7,6 +7,8 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
+from tensorgrove import _docs
+
 
 def _is_private(value: Any) -> bool:
     module = value.__module__ if isinstance(value, (type, FunctionType)) else ""
@@ -14,7 +16,10 @@ def _is_private(value: Any) -> bool:
 
 
 def publish(module: str, *values: Any) -> None:
-    """Renames those of `values` that are defined in a private module, and their public methods."""
+    """Renames those of `values` that are defined in a private module, and their public methods.
+
+    Their docstrings are completed too.
+    """
     subclass_of: dict[type, type] = {}
     for value in sorted(
         filter(_is_private, values), key=lambda it: len(getattr(it, "__mro__", ()))
@@ -31,6 +36,7 @@ def publish(module: str, *values: Any) -> None:
             is_method = type(method) is FunctionType and name[0] != "_"
             if is_method and _is_private(method) and getattr(cls, name) is method:
                 method.__module__, method.__qualname__ = module, f"{cls.__name__}.{name}"
+    _docs.complete(module, values)
 
 
 def publish_all(module: str, *helpers: Any) -> None:

@@ -13,6 +13,7 @@ import torch
 from typing_extensions import Self
 
 from tensorgrove import _C
+from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey
 from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._mapped_tensor import MemoryMappedTensor, RowShapes, template
@@ -225,14 +226,15 @@ class Files(_C.Container):
         mode: str | None = None,
         num_threads: int | None = 0,
         allow_pickle: bool | None = None,
-    ) -> Any:
+    ) -> Self:
         """`load`, but with no `mode`, writes reach the files of a writable folder."""
-        return _load(
+        loaded: Self = _load(
             *(cls, prefix, device, non_blocking, out, subpath, mode, allow_pickle),
             robust_key=robust_key,
             num_threads=num_threads,
             writes_through=True,
         )
+        return loaded
 
     @classmethod
     def load(
@@ -247,7 +249,7 @@ class Files(_C.Container):
         mode: str | None = None,
         num_threads: int | None = 0,
         allow_pickle: bool | None = None,
-    ) -> Any:
+    ) -> Self:
         """Maps a saved folder or archive. Tensors are read only where they are used.
 
         Args:
@@ -259,11 +261,12 @@ class Files(_C.Container):
             num_threads: how many entries of an archive to decompress at once.
             allow_pickle: load pickled objects, which can run any code.
         """
-        return _load(
+        loaded: Self = _load(
             *(cls, prefix, device, non_blocking, out, subpath, mode, allow_pickle),
             robust_key=robust_key,
             num_threads=num_threads,
         )
+        return loaded
 
     def load_memmap_(
         self,
@@ -353,19 +356,20 @@ class Files(_C.Container):
         return Files.make_memmap_from_tensor(self, key, tensor, robust_key=robust_key)
 
     @classmethod
-    def from_consolidated(cls, filename: FilePath) -> Any:
+    def from_consolidated(cls, filename: FilePath) -> Self:
         """Maps a file that `consolidate` wrote. Writes to the result stay in memory."""
-        return _as_instance_of(cls, _C.load_consolidated(filename))
+        loaded: Self = _as_instance_of(cls, _C.load_consolidated(filename))
+        return loaded
 
 
-def load(prefix: FilePath, *args: Any, **options: Any) -> Any:
+def load(prefix: FilePath, *args: Any, **options: Any) -> _late.TensorDict:
     """`TensorDict.load`."""
-    return Files.load(prefix, *args, **options)
+    return cast("_late.TensorDict", Files.load(prefix, *args, **options))
 
 
-def load_memmap(prefix: FilePath, *args: Any, **options: Any) -> Any:
+def load_memmap(prefix: FilePath, *args: Any, **options: Any) -> _late.TensorDict:
     """`TensorDict.load_memmap`."""
-    return Files.load_memmap(prefix, *args, **options)
+    return cast("_late.TensorDict", Files.load_memmap(prefix, *args, **options))
 
 
 def save(data: Files, *args: Any, **options: Any) -> Any:
@@ -378,9 +382,9 @@ def memmap(data: Files, *args: Any, **options: Any) -> Any:
     return Files.memmap(data, *args, **options)
 
 
-def from_consolidated(filename: FilePath) -> Any:
+def from_consolidated(filename: FilePath) -> _late.TensorDict:
     """`TensorDict.from_consolidated`."""
-    return Files.from_consolidated(filename)
+    return cast("_late.TensorDict", Files.from_consolidated(filename))
 
 
 def append_memmap(prefix: FilePath, rows: Files, *, allow_pickle: bool | None = None) -> None:

@@ -441,12 +441,12 @@ class ParallelEnv(BatchedEnvBase):
     _is_local = False
     _pool: Pool | None = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if (
             kwargs.get("serial_for_single")
             and (args[0] if args else kwargs.get("num_workers")) == 1
         ):
-            return SerialEnv(*args, **kwargs)
+            return SerialEnv(*args, **kwargs)  # type: ignore[return-value]
         return super().__new__(cls)
 
     def _start(self, makers: list[Callable[[], Any]]) -> None:

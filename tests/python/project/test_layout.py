@@ -53,6 +53,7 @@ BINDING_USES = {
 # A module may import from its own row and from earlier ones. "" is the package's `__init__`.
 PYTHON_LAYERS = [
     "_C _built_with _typing",
+    "_docs",
     "_base",
     "_values",
     "_patches _compile",

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,62 @@ def test_mypy_sees_fields(tmp_path):
     found = re.findall(r"program\.py:(\d+): error: .*\[([\w-]+)\]$", output, re.MULTILINE)
     lines = enumerate(PROGRAM.splitlines(), 1)
     assert found == [(str(n), line.split("# ")[1]) for n, line in lines if "# " in line], output
+
+
+# No line may get an error.
+RESULTS = """\
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from typing_extensions import Any, assert_type
+
+import tensorgrove
+from tensorgrove import TensorClass, TensorDict
+from tensorgrove.envs import DMControlEnv, GymEnv, ParallelEnv, StepCounter, TransformedEnv
+
+
+class Point(TensorClass):
+    x: Tensor
+
+
+td = TensorDict(x=torch.zeros(4), batch_size=[4])
+point = Point(torch.zeros(4), batch_size=[4])
+assert_type(td["x"], Any)
+assert_type(td["next", "x"], Any)
+assert_type(td[0], TensorDict)
+assert_type(td[..., :2], TensorDict)
+assert_type(td[[0, 1]], TensorDict)
+assert_type(td[point.x > 0], TensorDict)
+assert_type(td + td, TensorDict)
+assert_type(2 * td, TensorDict)
+assert_type(td < 1, TensorDict)
+assert_type(td.mean(0), TensorDict)
+assert_type(td.sum(reduce=True), Tensor)
+assert_type(td.size(0), int)
+assert_type(next(iter(td)), TensorDict)
+assert_type(point[0], Point)
+assert_type((point - point).x, Tensor)
+assert_type(tensorgrove.stack([point, point]), Point)
+assert_type(tensorgrove.cat([td, td]), TensorDict)
+assert_type(tensorgrove.load("run"), TensorDict)
+assert_type(TensorDict.load_memmap("run"), TensorDict)
+assert_type(Point.load("run"), Point)
+assert_type(env := GymEnv("CartPole-v1"), GymEnv)
+assert_type(env.rollout(3)[0], TensorDict)
+assert_type(DMControlEnv("cheetah", "run"), DMControlEnv)
+assert_type(ParallelEnv(2, lambda: env), ParallelEnv)
+assert_type(TransformedEnv(env, StepCounter()), TransformedEnv)
+DataLoader(td, batch_size=2, collate_fn=tensorgrove.collate)
+DataLoader(point, batch_size=2, collate_fn=tensorgrove.collate)
+"""
+
+
+@pytest.mark.parametrize("checker", [["mypy"], ["pyright", "--pythonpath", sys.executable]])
+def test_results_have_their_class(tmp_path, monkeypatch, checker):
+    monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # or it looks for a newer release
+    (program := tmp_path / "program.py").write_text(RESULTS)
+    result = python("-m", *checker, program, check=False, cwd=ROOT, timeout=900)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy
 import torch
+from typing_extensions import Self
 
 from tensorgrove import NestedKey
 from tensorgrove._base._optional import require
@@ -240,9 +241,9 @@ class DMControlEnv(DMControlWrapper):
 
     _takes_num_workers = True
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if "num_envs" in kwargs:
-            return threaded_batch(cls, *args, **kwargs)
+            return threaded_batch(cls, *args, **kwargs)  # type: ignore[return-value]
         return super().__new__(cls, *args, **kwargs)
 
     def __init__(self, env_name: str, task_name: str, **kwargs: Any) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 import torch
+from typing_extensions import Self
 
 from tensorgrove import NestedKey
 from tensorgrove._typing import DeviceLike
@@ -339,9 +340,9 @@ class GymEnv(GymWrapper):
     # The arguments of `make_simulator`. The pickles of release 0.1.0 lack them.
     _recipe: dict[str, Any] | None = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if kwargs.get("num_envs") and "num_threads" in kwargs:
-            return threaded_batch(cls, *args, **kwargs)
+            return threaded_batch(cls, *args, **kwargs)  # type: ignore[return-value]
         return super().__new__(cls, *args, **kwargs)
 
     def __init__(

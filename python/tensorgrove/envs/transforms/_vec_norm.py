@@ -162,8 +162,8 @@ class VecNorm(RunningNorm):
 
     SEP = "-<.>-"
 
-    def __new__(cls, *args: Any, new_api: bool | None = None, **kwargs: Any) -> Any:
-        return VecNormV2(*args, **kwargs) if new_api else super().__new__(cls)
+    def __new__(cls, *args: Any, new_api: bool | None = None, **kwargs: Any) -> Self:
+        return VecNormV2(*args, **kwargs) if new_api else super().__new__(cls)  # type: ignore[return-value]
 
     def __init__(
         self,
