@@ -18,7 +18,11 @@ from typing import Any
 from tensorgrove import _C
 
 # The file for each package. All other names are about containers.
-_TOPICS = {"nn": "nn", "specs": "specs", "envs": "envs", "collectors": "envs", "data": "data"}
+_TOPICS = {
+    **{package: package for package in ("nn", "specs", "envs", "data")},
+    "collectors": "envs",
+    "datasets": "data",
+}
 _SECTION = re.compile(r"^\[([\w.*\s]+)\]\n(?=\S)", re.MULTILINE)
 _ARGUMENT = re.compile(r"^(\S.*?): (.*(?:\n .*)*)", re.MULTILINE)
 _MENTION = re.compile(r"`[^`]*`|^ {4}[\w*, ]+:", re.MULTILINE)

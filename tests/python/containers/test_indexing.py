@@ -58,7 +58,7 @@ def test_writing_matches_a_tensor(data, batch, transposed, broadcast):
         (([0, 1, 2], [0, 1]), IndexError, "do not broadcast"),
         (torch.ones(1), IndexError, "integers or booleans"),
         (0.5, IndexError, "got float"),
-        (["a"], IndexError, "other things than numbers"),
+        (["a"], IndexError, "anything but numbers"),
         ((0, "id"), TypeError, "cannot be mixed"),
         (slice(None, None, -1), ValueError, "positive"),
     ],
