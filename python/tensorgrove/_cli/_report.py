@@ -33,9 +33,9 @@ def _numbers(values: NDArray[numpy.float64]) -> str:
 
 
 def _place(column: str) -> int:
-    """Actions first, then observations, and last the reward and whether the episode ended."""
+    """Observations come first, and the action and its reward last."""
     name = column.partition("[")[0]
-    return {"action": 0, "observation": 1, "next.done": 3, "next.reward": 4}.get(name, 2)
+    return {"observation": 0, "action": 2, "next.reward": 3}.get(name, 1)
 
 
 def steps_table(rollout: TensorDict) -> str:

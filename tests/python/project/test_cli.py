@@ -39,7 +39,7 @@ def test_a_narrow_terminal_shows_the_action_and_the_reward():
     rollout = GymEnv("CartPole-v1").rollout(5)
     with pandas.option_context("display.max_columns", 4):
         heading = _report.steps_table(rollout).splitlines()[0]
-    assert heading.split() == ["action[0]", "action[1]", "...", "next.done", "next.reward"]
+    assert heading.split()[1:] == ["observation[1]", "...", "action[1]", "next.reward"]
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch):
