@@ -136,7 +136,8 @@ def _states(episodes: Episodes, keys: list[_arrays.KeyPath]) -> tuple[TensorDict
                 "runs of steps."
             )
     order = np.insert(np.arange(len(now)) + len(starts), starts.numpy(), np.arange(len(starts)))
-    states: Any = torch.cat([now[starts], after])
+    parts: list[Any] = [now[starts], after]
+    states: Any = torch.cat(parts)
     return states[order], (episodes.offsets.numpy() + np.arange(len(starts) + 1)).tolist()
 
 
