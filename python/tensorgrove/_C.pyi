@@ -633,7 +633,7 @@ class Container(Dataset[Any]):
         A view with a new batch dimension of size one.
 
         Args:
-            dim: a batch dimension. A negative one counts from the last batch dimension.
+            dim: where the new dimension goes. -1 puts it after the last batch dimension.
 
         Example:
             >>> td = TensorDict(obs=torch.zeros(4, 3), reward=torch.ones(4), batch_size=[4])
