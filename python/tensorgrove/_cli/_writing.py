@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 import tensorgrove
-from tensorgrove import _C, TensorDict
+from tensorgrove import _C, TensorDict, is_leaf_nontensor
 from tensorgrove._cli._formats import STORES, TABLES, suffix_of, target_format
 from tensorgrove._cli._progress import bar, watching_save
 from tensorgrove._stores._backend import KeyPath, is_plain_text
 from tensorgrove._stores._persistent import _library
 from tensorgrove._stores._stored import contents_of
 from tensorgrove._tables import _arrow, _files, _json, _metadata, _parquet
+from tensorgrove._values import _raw
 from tensorgrove.datasets import _spool
 
 Attributes = Mapping[KeyPath, Mapping[str, Any]]
@@ -30,10 +31,12 @@ def _needs_arrays(td: TensorDict) -> bool:
     return any(leaf.is_nested or leaf.numel() > limit for leaf in td._tensors())
 
 
-def _tables(td: TensorDict, *, keeps_arrays: bool = False) -> Iterator[_C.Table]:
+def _tables(
+    td: TensorDict, *, keeps_arrays: bool = False, is_whole: bool = False
+) -> Iterator[_C.Table]:
     """The columns of a few rows at a time. Text takes several times the memory of numbers."""
     rows = len(td) if td.ndim else 1
-    step = max(1, rows * (_spool.PART_BYTES // 4) // max(1, td.bytes()))
+    step = max(1, rows if is_whole else rows * (_spool.PART_BYTES // 4) // max(1, td.bytes()))
     with bar("writing", rows, "row") as progress:
         for start in range(0, max(1, rows), step):
             part = td[start : start + step] if step < rows else td
@@ -75,14 +78,14 @@ def _write_json(td: TensorDict, path: Path) -> None:
 
 
 def write_parquet_tables(tables: Iterable[Any], path: Path) -> None:
-    """`tables` are at least one of pyarrow's. The first decides the types."""
+    """`tables` are at least one of pyarrow's, with one schema."""
     from pyarrow import parquet
 
     table = next(tables := iter(tables))
     with _files.staged(path) as place, parquet.ParquetWriter(place, table.schema) as writer:
         writer.write_table(table)
         for table in tables:
-            writer.write_table(table.cast(writer.schema))
+            writer.write_table(table)
 
 
 def _write_parquet(td: TensorDict, path: Path, arrays: str | None) -> None:
@@ -90,7 +93,10 @@ def _write_parquet(td: TensorDict, path: Path, arrays: str | None) -> None:
     if arrays == "columns" and not _parquet._has_pyarrow("Parquet"):
         return td.to_parquet(path, expand=True)
     metadata = {_metadata.KEY: _metadata.dump(td, None)}
-    parts = _tables(td, keeps_arrays=arrays != "columns")
+    # pyarrow infers the type of other objects than text, which takes all of a column.
+    objects = filter(_raw.holds_objects, td.values(True, True, is_leaf_nontensor))
+    is_whole = any(not set(map(type, leaf._payload)) <= {str, type(None)} for leaf in objects)
+    parts = _tables(td, keeps_arrays=arrays != "columns", is_whole=is_whole)
     tables = (_arrow.of_columns("Parquet", it).replace_schema_metadata(metadata) for it in parts)
     return write_parquet_tables(
         map(_arrow.with_lists, tables) if arrays == "list" else tables, path

@@ -61,8 +61,7 @@ def _parse(text: str, lines: bool) -> Any:
             if part.strip() or not lines:
                 values.append(decode(part))
         except json.JSONDecodeError as error:
-            is_more = error.msg == "Extra data" and not lines
-            hint = ". Pass lines=True if it has a record on each line." if is_more else ""
+            hint = ""
             if lines and text.lstrip().startswith("["):
                 hint = ". Pass lines=False if it is one array."
             place = f"line {number + error.lineno}, column {error.colno}"
@@ -163,15 +162,15 @@ def _column(name: str, values: list[Any], may_round: bool) -> Column:
     return Column(name, torch.from_numpy(numbers), torch.from_numpy(valid))
 
 
-def read(path: PathOrStream, read_options: ReadOptions, lines: bool | None, **options: Any) -> Any:
+def read(path: PathOrStream, read_options: ReadOptions, lines: bool, **options: Any) -> Any:
     encoding = options.pop("encoding", None)
     if options or needs_pandas(path):
         pandas = _pandas.module("from_json with the options of pandas")
         exact = {"precise_float": True, "dtype_backend": "numpy_nullable", "encoding": encoding}
-        frame = pandas.read_json(path, lines=bool(lines), **{**exact, **options})
+        frame = pandas.read_json(path, lines=lines, **{**exact, **options})
         return read_options.to_tensordict(_C.Table(len(frame), _pandas.columns_of(frame)))
     text = read_text(path, encoding)
-    rows, fields = _fields(_parse_either(text) if lines is None else _parse(text, lines))
+    rows, fields = _fields(_parse(text, lines=True) if lines else _parse_either(text))
     may_round = read_options.dtype is not None and read_options.dtype.is_floating_point
     objects = {name for name, kind in read_options.expected().items() if isinstance(kind, list)}
     columns = [

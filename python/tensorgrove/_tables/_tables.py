@@ -165,14 +165,14 @@ class Tables(_C.Container):
         batch_size: ShapeLike | None = None,
         separator: str | None = None,
         dtype: torch.dtype | None = None,
-        lines: bool | None = None,
+        lines: bool = False,
         expand: bool = False,
         like: _C.Container | None = None,
         nulls: Nulls | None = None,
         mask_key: NestedKey | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Reads an array of records, or a record on each line. `lines` insists on one of the two.
+        """Reads an array of records, or a record on each line. `lines` insists on the second.
 
         With any other keyword but `encoding`, `pandas.read_json` reads the file.
         """

@@ -244,6 +244,13 @@ def test_a_json_array_is_written_in_parts(run, small_parts):
     assert json.loads(Path("b.json").read_text()) == [{"x": at} for at in range(9)]
 
 
+def test_a_field_that_only_late_rows_have_reaches_parquet(run, small_parts):
+    records = [{"x": at, "info": {"a": 1, **({"b": 2} if at == 9 else {})}} for at in range(10)]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert run("convert a.jsonl b.parquet") == ""
+    assert parquet.read_table("b.parquet")["info"][9].as_py() == {"a": 1, "b": 2}
+
+
 def test_a_column_may_change_its_type_in_a_later_part(run, small_parts):
     rows = "".join(f"{at},{at}\n" for at in range(30))
     Path("a.csv.gz").write_bytes(gzip.compress(f"Run 7\na,b\n{rows}0.5,\n".encode()))
