@@ -183,7 +183,7 @@ Episodes Episodes::from_jagged(const TensorDict& jagged) {
   if (jagged.dim() == 0 || first == tensors.end())
     fail(ErrorKind::Value, "from_jagged needs a batch of episodes whose tensors are nested");
   const Tensor lengths = flat_rows(*first).second;
-  const int64_t total = lengths.sum().item<int64_t>();
+  const auto total = lengths.sum().item<int64_t>();
   const auto flatten = [&](const Trail& trail, const Value& value) -> Value {
     if (value.is_non_tensor() && !as_non_tensor(value.node()).is_stack())
       return non_tensor(as_non_tensor(value.node()).front(), {.batch = {total}});

@@ -139,7 +139,8 @@ def parquet_tables(source: Source) -> Iterator[Any]:
             pre_buffer=False, use_buffered_stream=True
         )
         sample = files.head(16, batch_size=16, fragment_readahead=1, **scan)
-        size = _spool.PART_BYTES * max(1, len(sample)) // max(1, sample.nbytes) + 1
+        # Decoding takes eight bytes for each byte of an image.
+        size = _spool.PART_BYTES // 4 * max(1, len(sample)) // max(1, sample.nbytes) + 1
         if any(len(values) != total for values in index.values()):
             _parquet.with_index(sample.slice(0, 0), index)  # for its warning
             index = {}
@@ -172,12 +173,10 @@ def _table_parts(source: Source) -> Iterator[TensorDict]:
     if source.format == "parquet":
         options = ReadOptions(**source.table_options())
         for table in parquet_tables(source):
-            positions = list(filter(_is_position, table.column_names))
+            names = list(filter(_is_position, table.column_names))
             with reading("from_parquet", source.path):
-                part = _arrow.from_table(table.drop_columns(positions), options, dense_lists=True)
-            yield part.reshape(-1).update(
-                {name: table[name].to_numpy().copy() for name in positions}
-            )
+                part = _arrow.from_table(table.drop_columns(names), options, dense_lists=True)
+            yield part.reshape(-1).update({name: table[name].to_numpy().copy() for name in names})
         return
     for flat in _text_parts(source):
         positions = flat.select(*filter(_is_position, flat.keys()))

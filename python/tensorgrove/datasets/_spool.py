@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import shutil
 import tempfile
@@ -85,6 +86,12 @@ def _pieces(key: Any, leaves: list[torch.Tensor]) -> Pieces:
     return Pieces(shape, dtype, (leaf.to(dtype) for leaf in leaves))
 
 
+def _return_freed_memory() -> None:
+    """glibc keeps what lies between the small objects that stay, and so grows with each part."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def concatenated(parts: Iterable[TensorDict], folder: Path) -> TensorDict:
     """The rows of all `parts`, of which only the first few stay in memory.
 
@@ -102,6 +109,7 @@ def concatenated(parts: Iterable[TensorDict], folder: Path) -> TensorDict:
         if (size := size + dense.bytes()) > PART_BYTES:
             dense.memmap(path := folder / f"parts/{len(kept)}.tdz", copy_existing=True)
             part = part.replace(tensorgrove.load(path))
+            _return_freed_memory()
         kept.append(part)
     if len(kept) < 2:
         return kept[0] if kept else TensorDict(batch_size=[0])
