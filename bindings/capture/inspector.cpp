@@ -11,8 +11,11 @@ namespace {
 thread_local PythonInspector* current = nullptr;
 
 nb::object admission(const char* name) {
-  static const nb::handle module = nb::module_::import_("tensorgrove.nn._admission").release();
-  return module.attr(name);
+  // Not set by its initialiser: the import lets other threads in, and one that waited for the
+  // initialiser would hold the GIL that the import needs.
+  static PyObject* module = nullptr;
+  if (module == nullptr) module = nb::module_::import_("tensorgrove.nn._admission").release().ptr();
+  return nb::handle(module).attr(name);
 }
 
 nb::handle rate_key() {
