@@ -10,6 +10,7 @@
 #include "tensorgrove/storage/placement.h"
 #include "tensorgrove/storage/ragged.h"
 #include "tensorgrove/storage/safetensors.h"
+#include "tensorgrove/storage/text_parts.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -250,6 +251,7 @@ void bind_staging(nb::module_& module) {
 }  // namespace
 
 void bind_storage(nb::module_& module) {
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&storage::join_text_parts));
   install_codec();
   bind_containers(module);
   bind_archives(module);

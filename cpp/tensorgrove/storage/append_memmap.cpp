@@ -1,6 +1,8 @@
 #include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/storage/object_codec.h"
+#include "tensorgrove/storage/text_backing.h"
+#include "tensorgrove/storage/text_parts.h"
 #include "tensorgrove/storage/tree_save.h"
 
 namespace tensorgrove::storage {
@@ -9,6 +11,32 @@ namespace {
 /// Checks that rows fit a stored container, and plans how its files grow to take them.
 class Appender {
  public:
+  Appender(const fs::path& folder, bool allow_pickle)
+      : folder_(folder, MapMode::Shared), allow_pickle_(allow_pickle) {}
+
+  /// The stored container. Large non-tensor data is not read: one marker stands for its values.
+  TensorDict stored() {
+    const auto stand_in = [&](const std::string& prefix) {
+      std::optional<TextParts> parts = TextParts::of_large(folder_, prefix);
+      if (!parts) return TensorDict();
+      const Text& text =
+          texts_.emplace_back(Text{.marker = Object(prefix), .parts = *std::move(parts)});
+      return text.stand_in();
+    };
+    return read_tree(folder_, "", {.allow_pickle = allow_pickle_}, stand_in).front().node;
+  }
+
+  /// Stages the parts of `leaf` in `staged` if it is such a stand-in, and returns its metadata.
+  std::optional<Json> stage_text(const TensorDict& leaf, const fs::path& staged,
+                                 const fs::path& target) {
+    Text* text = text_of(leaf);
+    if (text == nullptr) return std::nullopt;
+    bool allow_pickle = allow_pickle_;
+    Json meta = text->parts.stage(std::move(text->added), folder_, staged, allow_pickle);
+    note_text_parts(target, allow_pickle);
+    return meta;
+  }
+
   TensorDict grown(const TensorDict& stored, const TensorDict& rows, const Trail& trail) {
     if (stored->is_lazy())
       fail(ErrorKind::Type, "append_memmap: a lazy stack cannot grow: ", trail);
@@ -17,8 +45,11 @@ class Appender {
       fail(ErrorKind::Type, "append_memmap: the rows differ in kind or class at ", trail);
     Header header = stored->header;
     header.batch = joined(stored.batch_size(), rows.batch_size(), trail);
-    if (stored->kind() == Node::Kind::NonTensor)
-      return grown_objects(stored, rows, std::move(header));
+    if (stored->kind() == Node::Kind::NonTensor) {
+      Text* text = text_of(stored);
+      return text != nullptr ? grown_text(*text, rows, std::move(header))
+                             : grown_objects(stored, rows, std::move(header));
+    }
     const TensorDict result = make_node(std::move(header), Entries(stored->entries()));
     for (const Key& key : keys_of(rows)) {
       if (!stored.contains(key))
@@ -74,6 +105,40 @@ class Appender {
     c10::DimVector sizes;
     at::ScalarType dtype;
   };
+
+  struct Text {
+    /// Its text is the entry's prefix.
+    Object marker;
+    TextParts parts;
+    TextChange added;
+
+    TensorDict stand_in() const {
+      return non_tensor(
+          ObjectArray(marker, parts.sizes()).listing(DimSet::first(parts.sizes().size())));
+    }
+  };
+
+  Text* text_of(const TensorDict& leaf) {
+    const Object front = as_non_tensor(leaf).front();
+    const auto found =
+        std::ranges::find_if(texts_, [&](const Text& text) { return text.marker.is(front); });
+    return found != texts_.end() ? &*found : nullptr;
+  }
+
+  TensorDict grown_text(Text& text, const TensorDict& rows, Header header) {
+    const ObjectArray added = as_non_tensor(rows).array();
+    const int64_t count = added.layout().numel();
+    if (count == 0 || !text.parts.has_room_for(count)) {
+      const TensorDict whole =
+          read_tree(folder_, text.marker.text(), {.allow_pickle = allow_pickle_}).front().node;
+      return grown_objects(whole, rows, std::move(header));
+    }
+    text.added = {
+        .positions = CellMap(c10::multiply_integers(text.parts.sizes()), count).positions(),
+        .items = added.items()};
+    text.parts.grow(added.layout().sizes[0]);
+    return text.stand_in();
+  }
 
   /// Replaces a hard link by a copy, since the other save that shares the file may append too.
   static void unshare(const fs::path& path, const fs::path& scratch) {
@@ -132,7 +197,10 @@ class Appender {
                            old.scalar_type()});
   }
 
+  Folder folder_;
+  bool allow_pickle_;
   std::vector<Extension> extensions_;
+  std::vector<Text> texts_;
 };
 
 }  // namespace
@@ -147,13 +215,15 @@ void append_memmap(const fs::path& path, const TensorDict& rows, bool allow_pick
   if (edit.is_nested())
     fail(ErrorKind::Value, "append_memmap: ", path.native(),
          " is a part of the save above it, and cannot grow alone. Append to that one.");
-  const TensorDict stored =
-      load(edit.target(), {.mode = MapMode::Shared, .allow_pickle = allow_pickle});
-  Appender appender;
-  const TensorDict grown = appender.grown(stored, dense(rows), Trail());
+  Appender appender(edit.target(), allow_pickle);
+  const TensorDict grown = appender.grown(appender.stored(), dense(rows), Trail());
+  const auto stage_text = [&](const TensorDict& leaf, const std::string& prefix) {
+    return appender.stage_text(leaf, edit.staged().path() / prefix,
+                               (edit.target() / prefix).parent_path());
+  };
   try {
     appender.write(edit.staged().path() / "copy");
-    to_folder(grown, edit.target(), edit, {.copy_existing = true}, SaveKind::Save);
+    to_folder(grown, edit.target(), edit, {.copy_existing = true}, SaveKind::Save, stage_text);
   } catch (...) {
     if (!edit.staged().is_published()) appender.undo();
     throw;

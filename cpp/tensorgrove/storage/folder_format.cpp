@@ -3,6 +3,7 @@
 #include <array>
 
 #include "tensorgrove/storage/json_schema.h"
+#include "tensorgrove/storage/text_parts.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -15,7 +16,7 @@ constexpr std::array<std::string_view, 7> kReserved{
 /// The files and subfolders that the metadata of one node refers to.
 struct OwnFiles {
   OwnFiles(const Tree& tree, const std::string& prefix) {
-    const Json meta = read_meta(tree, prefix);
+    const Json meta = read_outline(tree, prefix);
     const std::string type = class_from(meta.at("_type"));
     const bool has_data = std::ranges::count(meta.members(), "data", &Json::Member::first) > 0;
     if (type == kDenseType) {
@@ -23,6 +24,8 @@ struct OwnFiles {
     } else if (type == kValueType || type == kMetadataType) {
       // tensordict pickles any field that JSON cannot hold.
       files.try_emplace(kValuePickle);
+    } else if (type == kStackType && TextParts::are_in(meta)) {
+      for (const std::string& name : TextParts(meta, prefix).files()) files.try_emplace(name);
     } else if (type == kStackType && has_data && !meta.at("data").is_null()) {
       if (meta.at("data").find<std::string>() != nullptr) files.try_emplace(kStackPickle);
     } else if (type == kLazyType || type == kStackType) {

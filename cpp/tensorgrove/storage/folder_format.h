@@ -67,6 +67,8 @@ struct PlanOptions {
   /// If false, tensors are written as zeros.
   bool copies_values = true;
   bool escapes_keys = true;
+  /// If it gives metadata for some non-tensor data, it has staged that entry's other files itself.
+  std::function<std::optional<Json>(const TensorDict& leaf, const std::string& prefix)> stage_text;
 };
 
 TreePlan plan_tree(const TensorDict& td, const PlanOptions& options);
@@ -74,9 +76,14 @@ TreePlan plan_tree(const TensorDict& td, const PlanOptions& options);
 void write_tree(const TreePlan& plan, const fs::path& folder, size_t threads = 0,
                 const std::function<bool(const TreePlan::Output&)>& is_placed = {});
 
+/// Gives what to load in place of the non-tensor data at a prefix, or an undefined handle.
+using TextStandIn = std::function<TensorDict(const std::string& prefix)>;
 /// Loads the container at `prefix`. Returns its nodes, the root first.
 std::vector<TreePlan::Branch> read_tree(Tree& tree, const std::string& prefix,
-                                        const LoadOptions& options);
+                                        const LoadOptions& options,
+                                        const TextStandIn& stand_in = {});
+/// The bytes of a pickle. Throws unless `allow_pickle`.
+std::string read_pickle(const Tree& tree, const std::string& name, bool allow_pickle);
 /// The tensor that `record` describes, in the files whose names start with `stem`.
 Tensor read_tensor(Tree& tree, const std::string& stem, const Json& record, ShapeRef batch);
 Json read_meta(const Tree& tree, const std::string& prefix);

@@ -6,6 +6,7 @@
 #include "tensorgrove/storage/folder_format.h"
 #include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/ragged.h"
+#include "tensorgrove/storage/text_parts.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -43,11 +44,14 @@ void read_index(const Json& value, Index& where) {
 
 class Reader {
  public:
-  Reader(Tree& tree, LoadOptions options) : tree_(tree), options_(std::move(options)) {}
+  Reader(Tree& tree, LoadOptions options, const TextStandIn& stand_in)
+      : tree_(tree), options_(std::move(options)), stand_in_(stand_in) {}
 
   TensorDict node(const std::string& prefix, ShapeRef parent_batch, size_t depth) {
     const size_t slot = branches.size();
     branches.push_back({.prefix = prefix});
+    if (const TensorDict given = stand_in_ ? stand_in_(prefix) : TensorDict(); given.defined())
+      return branches[slot].node = given;
     const Json meta = read_meta(tree_, prefix);
     const TensorDict td = reading(tree_.path() / prefix / kMeta, [&] {
       if (depth > 3 * kMaxDepth) fail(ErrorKind::Value, "containers nest too deep");
@@ -63,8 +67,10 @@ class Reader {
   TensorDict by_type(const Json& meta, const std::string& prefix, ShapeRef parent_batch,
                      size_t depth) {
     const std::string type = class_from(meta.at("_type"));
+    const bool is_in_parts = type == kStackType && TextParts::are_in(meta);
     if (meta.get("_format_version").find<Json::Number>() != nullptr)
-      check_version(meta.at("_format_version"));
+      check_version(meta.at("_format_version"), is_in_parts ? kPartsVersion : kFormatVersion);
+    if (is_in_parts) return TextParts(meta, prefix).read(tree_, options_.allow_pickle);
     if (type == kDenseType) return dense(meta, prefix, depth);
     if (type == kValueType || type == kMetadataType) return value(meta, prefix, parent_batch, type);
     if (type == kStackType && !meta.get("data").is_null()) return stack(meta, prefix);
@@ -115,11 +121,7 @@ class Reader {
   }
 
   std::string pickle(const std::string& name) const {
-    if (!options_.allow_pickle)
-      fail_damaged(
-          tree_.path() / name,
-          "it is a pickle, which can run any code. If you trust it, pass allow_pickle=True.");
-    return tree_.read(name, INT64_MAX);
+    return read_pickle(tree_, name, options_.allow_pickle);
   }
 
   TensorDict value(const Json& meta, const std::string& prefix, ShapeRef batch,
@@ -169,10 +171,19 @@ class Reader {
 
   Tree& tree_;
   LoadOptions options_;
+  const TextStandIn& stand_in_;
   FileNames visited_;
 };
 
 }  // namespace
+
+std::string read_pickle(const Tree& tree, const std::string& name, bool allow_pickle) {
+  if (!allow_pickle)
+    fail_damaged(
+        tree.path() / name,
+        "it is a pickle, which can run any code. If you trust it, pass allow_pickle=True.");
+  return tree.read(name, INT64_MAX);
+}
 
 Tensor read_tensor(Tree& tree, const std::string& stem, const Json& record, ShapeRef batch) {
   const c10::DimVector shape = sizes_from(record.at("shape"));
@@ -189,8 +200,8 @@ Tensor read_tensor(Tree& tree, const std::string& stem, const Json& record, Shap
 }
 
 std::vector<TreePlan::Branch> read_tree(Tree& tree, const std::string& prefix,
-                                        const LoadOptions& options) {
-  Reader reader(tree, options);
+                                        const LoadOptions& options, const TextStandIn& stand_in) {
+  Reader reader(tree, options, stand_in);
   reader.node(prefix, {}, 0);
   std::erase_if(reader.branches,
                 [](const TreePlan::Branch& branch) { return !branch.node.defined(); });

@@ -1,4 +1,5 @@
 // Non-tensor data backed by a folder. Readers poll the file's status, and writers replace the file.
+// For large data that file lists parts, to which a write adds one.
 
 #include <unistd.h>
 
@@ -6,6 +7,7 @@
 #include "tensorgrove/storage/json_schema.h"
 #include "tensorgrove/storage/lease.h"
 #include "tensorgrove/storage/text_backing.h"
+#include "tensorgrove/storage/text_parts.h"
 
 namespace tensorgrove::storage {
 namespace {
@@ -40,6 +42,8 @@ class FolderText final : public TextBacking, public std::enable_shared_from_this
 
   std::optional<TextLink> link(const ObjectArray& view) override {
     if (is_detached_ || !is_same_save()) return {};
+    // A worker that writes ends without joining the parts.
+    if (mode() == MapMode::Shared) note_text_parts(folder(), source_.allow_pickle);
     Json description;
     description.add("kind", "folder")
         .add("mode", mode() == MapMode::Shared    ? "r+"
@@ -72,37 +76,64 @@ class FolderText final : public TextBacking, public std::enable_shared_from_this
     if (leaf.dim() == 0 && !sizes_.empty())
       return non_tensor(as_non_tensor(leaf).front(),
                         {.batch = to_shape(sizes_), .tag = leaf->header.tag});
-    const c10::DimVector sizes = pinned(leaf.batch_size());
-    const bool fits =
-        sizes.size() == sizes_.size() &&
-        (sizes.empty() ||
-         (sizes[0] >= sizes_[0] && std::equal(sizes.begin() + 1, sizes.end(), sizes_.begin() + 1)));
-    return fits ? leaf : TensorDict();
+    return fits(pinned(leaf.batch_size())) ? leaf : TensorDict();
+  }
+
+  bool fits(c10::IntArrayRef sizes) const {
+    return sizes.size() == sizes_.size() &&
+           (sizes.empty() ||
+            (sizes[0] >= sizes_[0] && sizes.slice(1) == c10::IntArrayRef(sizes_).slice(1)));
   }
 
   /// Records that our own write changed the file from `before` to `status`, to spare a reread.
   void record_write(const std::optional<FileStatus>& before,
-                    const std::optional<FileStatus>& status) {
-    if (source_.read == before) source_.read = status;
+                    const std::optional<FileStatus>& status,
+                    const std::optional<TextParts>& parts) {
+    if (source_.read == before) record_read(status, parts);
   }
+
+  bool allows_pickles() const { return source_.allow_pickle; }
 
   /// Called after this process wrote a pickle there, which it must be able to read back.
   void trust_pickles() { source_.allow_pickle = true; }
 
  private:
+  void record_read(const std::optional<FileStatus>& status, const std::optional<TextParts>& parts) {
+    source_.read = status;
+    first_part_ = parts ? parts->first() : 0;
+    last_part_ = parts ? parts->last() : 0;
+  }
+
   void reread(const ObjectArray& cells) {
     if (status_of(current_file(folder() / kMeta)) == source_.read) return;
     std::optional<FileStatus> status;
+    std::optional<TextParts> parts;
+    std::optional<TextChange> change;
     const TensorDict leaf =
         read_one_version(current_file(folder()), MapMode::Private, [&](Folder& files) {
+          change.reset();
           if (!is_same_save() || !files.has(kMeta)) return TensorDict();
-          TensorDict found = stored(files);
-          status = files.take_status(kMeta);
-          return is_same_save() ? found : TensorDict();
+          // If the file is replaced after this, what is recorded is older than what is read.
+          status = status_of(files.file(kMeta));
+          parts = TextParts::of_large(files, "");
+          TensorDict found;
+          if (first_part_ != 0 && parts && parts->first() == first_part_)
+            change = parts->changes_after(last_part_, files, source_.allow_pickle);
+          else
+            found = stored(files);
+          files.take_status(kMeta);
+          if (is_same_save()) return found;
+          change.reset();
+          return TensorDict();
         });
     // After another save, keep the old values, just as mapped tensors keep the old files.
-    if (!leaf.defined()) return;
-    source_.read = status;
+    if (!leaf.defined() && !change) return;
+    record_read(status, parts);
+    if (change) {
+      for (size_t at = 0; at < change->items.size(); ++at)
+        cells.write(map_.cells_in(change->positions[at], 1), change->items[at]);
+      return;
+    }
     const NonTensorNode& text = as_non_tensor(leaf);
     if (!text.is_stack()) return cells.fill(text.front());
     const std::vector<Object> items = text.array().read(map_.positions());
@@ -115,6 +146,9 @@ class FolderText final : public TextBacking, public std::enable_shared_from_this
   c10::DimVector sizes_;
   CellMap map_;
   int64_t lease_end_ = 0;
+  /// The numbers of the stored parts that the cells show, or zero if that is not known.
+  int64_t first_part_ = 0;
+  int64_t last_part_ = 0;
   /// A private mapping stops following the files at its first write, like a copy-on-write page.
   bool is_detached_ = false;
 };
@@ -154,7 +188,14 @@ class FolderWrites final : public PendingWrites {
     FileNames kept = names_in(edit_->listing());
     for (auto& [folder, entry] : entries_) {
       const fs::path place = folder == common ? fs::path() : folder.lexically_relative(common);
-      if (!write_entry(folder, entry, edit_->staged().path() / place)) continue;
+      Folder files(folder, MapMode::Private);
+      if (!files.has(kMeta)) fail_replaced(folder);
+      entry.parts = TextParts::of_large(files, "");
+      const std::vector<std::string> old_parts =
+          entry.parts ? entry.parts->files() : std::vector<std::string>();
+      const fs::path staged = edit_->staged().path() / place;
+      if (!write_part(files, entry, staged) && !write_whole(files, entry, staged)) continue;
+      for (const std::string& name : old_parts) kept.erase(place / name);
       for (const char* name : {kMeta, kValuePickle, kStackPickle}) kept.erase(place / name);
       has_changes_ = true;
     }
@@ -173,7 +214,7 @@ class FolderWrites final : public PendingWrites {
     for (const auto& [folder, entry] : entries_) {
       // If one entry was written through two copies, each must still reread the other's writes.
       if (entry.texts.size() == 1)
-        entry.texts[0]->record_write(entry.before, status_of(folder / kMeta));
+        entry.texts[0]->record_write(entry.before, status_of(folder / kMeta), entry.parts);
     }
   }
 
@@ -182,6 +223,8 @@ class FolderWrites final : public PendingWrites {
     std::vector<std::shared_ptr<FolderText>> texts;
     std::vector<Write> writes;
     std::optional<FileStatus> before;
+    /// Those of the new version, if it is in parts.
+    std::optional<TextParts> parts;
   };
 
   [[noreturn]] static void fail_replaced(const fs::path& folder) {
@@ -205,11 +248,35 @@ class FolderWrites final : public PendingWrites {
     return true;
   }
 
-  /// Stages the entry's new files, unless they would be the same. Returns whether it did.
-  static bool write_entry(const fs::path& folder, Entry& entry, const fs::path& staged) {
-    Folder files(folder, MapMode::Private);
-    const TensorDict old = files.has(kMeta) ? entry.texts[0]->stored(files) : TensorDict();
-    if (!old.defined()) fail_replaced(folder);
+  /// Stages the writes as a new part, if the entry is large beside them. Returns whether it did.
+  static bool write_part(Folder& files, Entry& entry, const fs::path& staged) {
+    size_t count = 0;
+    for (const Write& write : entry.writes) count += write.positions.size();
+    if (!entry.parts || count == 0 || !entry.parts->has_room_for(count)) return false;
+    if (!entry.texts[0]->fits(entry.parts->sizes())) fail_replaced(files.path());
+    entry.before = files.take_status(kMeta);
+    TextChange change;
+    for (const Write& write : entry.writes) {
+      for (size_t at = 0; at < write.positions.size(); ++at) {
+        change.positions.push_back(write.positions[at]);
+        change.items.push_back(write.items[write.items.size() == 1 ? 0 : at]);
+      }
+    }
+    bool allow_pickle = entry.texts[0]->allows_pickles();
+    const Json meta = entry.parts->stage(std::move(change), files, staged, allow_pickle);
+    TreePlan plan;
+    plan.outputs.push_back({.name = kMeta, .content = Content(meta.dump())});
+    write_tree(plan, staged);
+    if (allow_pickle != entry.texts[0]->allows_pickles())
+      std::ranges::for_each(entry.texts, &FolderText::trust_pickles);
+    note_text_parts(files.path(), allow_pickle);
+    return true;
+  }
+
+  /// Stages the entry as one file, unless its values would be the same. Returns whether it did.
+  static bool write_whole(Folder& files, Entry& entry, const fs::path& staged) {
+    const TensorDict old = entry.texts[0]->stored(files);
+    if (!old.defined()) fail_replaced(files.path());
     entry.before = files.take_status(kMeta);
     const NonTensorNode& leaf = as_non_tensor(old);
     const c10::DimVector sizes = pinned(old.batch_size());
@@ -225,6 +292,7 @@ class FolderWrites final : public PendingWrites {
         array.write(write.positions, write.items);
     }
     if (!has_changed) return false;
+    entry.parts.reset();
     const TreePlan plan = plan_tree(non_tensor(array, {.tag = old->header.tag}), {});
     codec().blocking([&] { write_tree(plan, staged); });
     if (plan.outputs.size() > 1) std::ranges::for_each(entry.texts, &FolderText::trust_pickles);

@@ -27,7 +27,7 @@ std::string short_type(const TensorDict& td) {
 
 class Planner {
  public:
-  explicit Planner(const PlanOptions& options) : options_(options) {}
+  explicit Planner(PlanOptions options) : options_(std::move(options)) {}
 
   /// `stated` is the tensorclass of the enclosing lazy stack, which its members need not repeat.
   void node(const TensorDict& td, std::string prefix, const Trail& trail,
@@ -117,6 +117,9 @@ class Planner {
   }
 
   Json objects(const TensorDict& td, const std::string& prefix, const Trail& trail) {
+    if (std::optional<Json> staged =
+            options_.stage_text ? options_.stage_text(td, prefix) : std::nullopt)
+      return *std::move(staged);
     const bool is_stack = as_non_tensor(td).is_stack();
     std::optional<Json> values = values_to_json(td);
     Json notes = notes_on(td, values ? *values : Json());

@@ -42,10 +42,10 @@ Name name_from(const Json& value) { return value.is_null() ? Name() : value.text
 
 }  // namespace
 
-void check_version(const Json& version) {
-  if (!version.is_null() && version.count() > kFormatVersion)
+void check_version(const Json& version, int64_t latest) {
+  if (!version.is_null() && version.count() > latest)
     fail(ErrorKind::Value, "it has format version ", version.count(),
-         ", and this release reads up to ", kFormatVersion, ". Upgrade tensorgrove.");
+         ", and this release reads up to ", latest, ". Upgrade tensorgrove.");
 }
 
 Json to_json(c10::IntArrayRef sizes) { return Json::Array(sizes.begin(), sizes.end()); }

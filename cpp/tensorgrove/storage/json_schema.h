@@ -9,7 +9,7 @@ namespace tensorgrove::storage {
 
 /// The version that we write. Files with a later one are refused.
 inline constexpr int64_t kFormatVersion = 1;
-void check_version(const Json& version);
+void check_version(const Json& version, int64_t latest = kFormatVersion);
 
 /// The most rows or members that metadata may imply without listing them. It bounds memory use.
 inline constexpr int64_t kMaxImplied = 1U << 24U;

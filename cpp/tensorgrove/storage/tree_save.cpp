@@ -15,12 +15,16 @@ namespace tensorgrove::storage {
 namespace {
 
 /// Plans the save of a shallow copy of `td`. That copy, the plan's first branch, is the result.
-TreePlan plan_save(const TensorDict& td, const SaveOptions& options, SaveKind kind) {
+TreePlan plan_save(const TensorDict& td, const SaveOptions& options, SaveKind kind,
+                   const decltype(PlanOptions::stage_text)& stage_text = {}) {
   const char* op = kind == SaveKind::Save ? "save" : "memmap";
   const auto same = [](const Tensor& tensor) { return tensor; };
   return plan_tree(
       rebuild(td, {.op = op, .tensor = same, .objects = leaf::copy, .device = at::kCPU}),
-      {.op = op, .copies_values = kind != SaveKind::Zeros, .escapes_keys = options.escapes_keys});
+      {.op = op,
+       .copies_values = kind != SaveKind::Zeros,
+       .escapes_keys = options.escapes_keys,
+       .stage_text = stage_text});
 }
 
 [[noreturn]] void fail_exists(const fs::path& path) {
@@ -168,9 +172,10 @@ void map_leaves(const TreePlan& plan, const fs::path& path, const fs::path& stag
 }  // namespace
 
 TensorDict to_folder(const TensorDict& td, const fs::path& path, FolderEdit& edit,
-                     const SaveOptions& options, SaveKind kind) {
+                     const SaveOptions& options, SaveKind kind,
+                     const decltype(PlanOptions::stage_text)& stage_text) {
   // Planned under the lock, so that it includes the non-tensor data of all earlier writers.
-  const TreePlan plan = plan_save(td, options, kind);
+  const TreePlan plan = plan_save(td, options, kind, stage_text);
   if (edit.is_nested()) check_fits_above(edit, td.batch_size());
   FolderSave save(td, plan, edit);
   codec().blocking([&] { save.find_previous(options.exists_ok); });

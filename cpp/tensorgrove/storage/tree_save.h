@@ -12,7 +12,8 @@ enum class SaveKind : uint8_t { Save, Memmap, Zeros };
 
 /// `edit` must hold the lock of `path`.
 TensorDict to_folder(const TensorDict& td, const fs::path& path, FolderEdit& edit,
-                     const SaveOptions& options, SaveKind kind);
+                     const SaveOptions& options, SaveKind kind,
+                     const decltype(PlanOptions::stage_text)& stage_text = {});
 
 TensorDict to_archive(const TensorDict& td, const fs::path& path, const SaveOptions& options,
                       SaveKind kind);

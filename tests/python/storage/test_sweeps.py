@@ -64,12 +64,13 @@ FOLDER_CHANGES = {
 }
 
 
-def sweep(scratch, kind, change, new, has_notes=False):
+def sweep(scratch, kind, change, new, has_notes=False, old=None):
+    old = version(1) if old is None else old
     save, read = FORMATS[kind]
     before = {}
 
     def prepare(folder):
-        save(version(1), folder / "data")
+        save(old, folder / "data")
         if has_notes:
             (folder / "data/notes").write_text("mine")
         before.update(files_in(folder / "data"))
@@ -78,7 +79,7 @@ def sweep(scratch, kind, change, new, has_notes=False):
         path = folder / "data"
         found = outline(read(path))
         if outcome.ending == "killed":
-            assert found in (outline(version(1)), outline(new))
+            assert found in (outline(old), outline(new))
         elif outcome.ending == "returned" or "is committed" in outcome.error:
             assert found == outline(new)
         else:
@@ -102,6 +103,16 @@ def sweep_folders(scratch, has_exchange):
     for name, (change, new) in FOLDER_CHANGES.items():
         if has_exchange == "True" or name in ("append", "row with one text", "nested save"):
             sweep(scratch, "folder", change, new, has_notes=name == "row")
+
+
+def sweep_text_parts(scratch, has_exchange):
+    faults.allow_exchange(has_exchange == "True")
+    old = version(1, 9)
+    old["name"][8] = "large " * 12_000
+    written = old.clone()
+    write_one_text(written)
+    sweep(scratch, "folder", FOLDER_CHANGES["row with one text"][0], written, old=old)
+    sweep(scratch, "folder", FOLDER_CHANGES["append"][0], torch.cat([old, version(2)]), old=old)
 
 
 def sweep_files(scratch):
@@ -137,3 +148,8 @@ def test_changes_of_a_folder(tmp_path, has_exchange):
 
 def test_single_files_and_a_first_save(tmp_path):
     faults.preloaded(sweep_others, tmp_path)
+
+
+@pytest.mark.parametrize("has_exchange", [True, False])
+def test_large_text(tmp_path, has_exchange):
+    faults.preloaded(sweep_text_parts, tmp_path, has_exchange)
