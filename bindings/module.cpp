@@ -43,6 +43,7 @@ NB_MODULE(_C, module) {
   bind_fields(module, container_type);
   bind_to_python(module, container_type);
   bind_pickling(module, container_type);
+  bind_shortcuts(module);
   bind_parameters(module);
   bind_buckets(module);
   bind_storage(module);

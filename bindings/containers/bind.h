@@ -31,6 +31,7 @@ void bind_packing(nb::module_& module, const Type& type);
 void bind_properties(const Type& type);
 void bind_fields(nb::module_& module, const Type& type);
 void bind_to_python(nb::module_& module, const Type& type);
+void bind_shortcuts(nb::module_& module);
 void bind_pickling(nb::module_& module, const Type& type);
 
 /// `wrapped` for `td` and all containers in it, since a copy must not run `__post_init__`.

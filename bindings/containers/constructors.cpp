@@ -66,24 +66,31 @@ nb::object call_type(nb::handle cls, PyObject* const* args, size_t count, nb::ha
   return own(PyType_Type.tp_call(cls.ptr(), positional.ptr(), named.ptr()));
 }
 
-/// Implements `TensorDict(...)`. The usual call has only a dict, a batch size and a device. It
+/// Implements `TensorDict(...)`. The usual call has only entries, a batch size and a device. It
 /// takes a fast path without the Python `__init__`, which would double its cost.
 nb::object construct(nb::handle cls, PyObject* const* args, size_t count, nb::handle keywords) {
   static const nb::handle init = interned("__init__");
   auto* type = reinterpret_cast<PyTypeObject*>(cls.ptr());
   std::array<nb::handle, 3> given;
-  bool is_plain = count >= 1 && count <= given.size() && PyDict_CheckExact(args[0]) &&
+  bool is_plain = count <= given.size() && (count == 0 || PyDict_CheckExact(args[0])) &&
                   type->tp_new == PyBaseObject_Type.tp_new &&
                   plain_init.is(_PyType_Lookup(type, init.ptr()));
   if (is_plain) std::copy_n(args, count, given.begin());
+  const nb::object entries = count == 0 ? nb::dict() : nb::object();
   const Py_ssize_t named = keywords.is_valid() ? PyTuple_GET_SIZE(keywords.ptr()) : 0;
   for (Py_ssize_t at = 0; is_plain && at < named; ++at) {
-    PyObject* name = PyTuple_GET_ITEM(keywords.ptr(), at);
-    const bool is_batch = PyUnicode_CompareWithASCIIString(name, "batch_size") == 0;
-    is_plain = (is_batch || PyUnicode_CompareWithASCIIString(name, "device") == 0) &&
-               !std::exchange(given[is_batch ? 1 : 2], args[count + at]).is_valid();
+    const nb::handle name = PyTuple_GET_ITEM(keywords.ptr(), at);
+    const std::string_view text = as_view(name);
+    if (text == "batch_size" || text == "device") {
+      is_plain = !std::exchange(given[text == "device" ? 2 : 1], args[count + at]).is_valid();
+    } else {
+      is_plain = count == 0 && text != "source" && text != "names" && text != "non_blocking" &&
+                 text != "lock" && text != "self";
+      if (is_plain) entries[name] = nb::handle(args[count + at]);
+    }
   }
   if (!is_plain) return call_type(cls, args, count, keywords);
+  if (count == 0) given[0] = entries;
   const auto [source, batch, device] = given;
   Header header;
   if (batch.is_valid() && !batch.is_none()) header.batch = as_shape(batch);

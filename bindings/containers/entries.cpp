@@ -1,6 +1,7 @@
 #include "containers/bind.h"
 #include "runtime/fields.h"
 #include "tensorgrove/core/settings.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
@@ -75,45 +76,52 @@ Any get_entry(const TensorDict& self, const Path& key, nb::handle fallback, bool
   return {is_tensorclass ? unwrapped(value) : to_python(value)};
 }
 
+/// `td` and `where`, but with only the members that are picked if `key` lies in a lazy stack.
+Picked picked_from(const TensorDict& td, PathRef key, nb::handle where) {
+  Index index = as_index(where);
+  std::optional<Picked> few = only_picked(td, key, index);
+  return few ? *std::move(few) : Picked{.td = td, .where = std::move(index)};
+}
+
 TensorDict update_at(const TensorDict& self, nb::handle source, nb::handle where,
                      const Keys& keys) {
-  const TensorDict given = gather_source(
-      "update_at_", self, source, nb::borrow<nb::kwargs>(nb::dict()), keys, /*inplace=*/true);
-  return update_at_(self, given, as_index(where));
+  const auto [td, index] = picked_from(self, {}, where);
+  update_at_(td,
+             gather_source("update_at_", td, source, nb::borrow<nb::kwargs>(nb::dict()), keys,
+                           /*inplace=*/true),
+             index);
+  return self;
+}
+
+Any get_part(const TensorDict& self, const Path& key, nb::handle where, nb::handle fallback) {
+  const auto [td, index] = picked_from(self, key, where);
+  if (!td.contains(key)) return {missing(td, key, fallback)};
+  const Value value = get_at(td, key, index);
+  return {tensorclass_of(self->header.tag) != nullptr ? unwrapped(value) : to_python(value)};
+}
+
+TensorDict set_part(const TensorDict& self, const Path& key, nb::handle value, nb::handle where,
+                    nb::handle /*non_blocking*/) {
+  const auto [td, index] = picked_from(self, key, where);
+  const bool is_non_tensor_entry =
+      !is_container(value) && (is_tensor(value) || !is_mapping(value)) &&
+      lists(td, key, {.nested = true, .leaves_only = true, .is_leaf = &Value::is_non_tensor});
+  const std::optional<at::Scalar> number =
+      is_non_tensor_entry || is_container(value) ? std::nullopt : as_number(value);
+  if (number)
+    set_at_(td, key, *number, index);
+  else
+    set_at_(td, key,
+            is_non_tensor_entry ? as_objects(value) : as_value_for(target_at(td, key), value),
+            index);
+  return self;
 }
 
 void bind_indexed(const Type& type) {
-  type.def(
-          "get_at",
-          [](const TensorDict& self, const Path& key, nb::handle where, nb::handle fallback) {
-            if (!self.contains(key)) return Any{missing(self, key, fallback)};
-            const Value value = get_at(self, key, as_index(where));
-            return Any{tensorclass_of(self->header.tag) != nullptr ? unwrapped(value)
-                                                                   : to_python(value)};
-          },
-          "key"_a, "index"_a.none(), "default"_a.none() = nb::ellipsis(),
-          "Part of the entry under `key`.")
-      .def(
-          "set_at_",
-          [](const TensorDict& self, const Path& key, nb::handle value, nb::handle where,
-             nb::handle /*non_blocking*/) {
-            const bool is_non_tensor_entry =
-                !is_container(value) && !is_mapping(value) &&
-                lists(self, key,
-                      {.nested = true, .leaves_only = true, .is_leaf = &Value::is_non_tensor});
-            const std::optional<at::Scalar> number =
-                is_non_tensor_entry || is_container(value) ? std::nullopt : as_number(value);
-            if (number)
-              set_at_(self, key, *number, as_index(where));
-            else
-              set_at_(self, key,
-                      is_non_tensor_entry ? as_objects(value)
-                                          : as_value_for(target_at(self, key), value),
-                      as_index(where));
-            return self;
-          },
-          "key"_a, "value"_a.none(), "index"_a.none(), nb::kw_only(),
-          "non_blocking"_a.none() = false, "Writes `value` into part of the entry under `key`.")
+  type.def("get_at", &get_part, "key"_a, "index"_a.none(), "default"_a.none() = nb::ellipsis(),
+           "Part of the entry under `key`.")
+      .def("set_at_", &set_part, "key"_a, "value"_a.none(), "index"_a.none(), nb::kw_only(),
+           "non_blocking"_a.none() = false, "Writes `value` into part of the entry under `key`.")
       .def(
           "update_at_",
           [](const TensorDict& self, nb::handle source, nb::handle where, bool /*clone*/,
@@ -184,6 +192,18 @@ Any pop_entry(const TensorDict& self, const Path& key, const nb::args& fallback,
   return {!fallback.empty() ? nb::borrow(fallback[0]) : nb::object(named["default"])};
 }
 
+/// `keys_of(td).back()`, without listing the others.
+Key last_key(const TensorDict& td) {
+  TensorDict first = td;
+  for (size_t depth = 0; first->is_lazy() && Lazy(first).size() > 0 && depth < kMaxDepth; ++depth)
+    first = TensorDict(Lazy(first)[0]);
+  const Entries entries = first->is_lazy() ? Entries() : outlined(first)->entries();
+  for (size_t at = entries.size(); at-- > 0;) {
+    if (!td->is_lazy() || td.contains(entries.key(at))) return entries.key(at);
+  }
+  fail(ErrorKind::Key, "popitem: there is no entry");
+}
+
 void bind_single_entries(const Type& type) {
   type.def("get", &get_entry, "key"_a, "default"_a.none() = nb::ellipsis(), nb::kw_only(),
            "as_list"_a = false, "as_padded_tensor"_a = false, "as_nested_tensor"_a = false,
@@ -221,9 +241,8 @@ void bind_single_entries(const Type& type) {
       .def(
           "popitem",
           [](const TensorDict& self) {
-            const std::vector<Key> keys = keys_of(self);
-            if (keys.empty()) fail(ErrorKind::Key, "popitem: there is no entry");
-            return Any{nb::make_tuple(to_python(keys.back()), pop(self, keys.back()))};
+            const Key key = last_key(self);
+            return Any{nb::make_tuple(to_python(key), pop(self, key))};
           },
           "Removes the last entry, and returns its key and value.")
       .def("del_", &del_, "key"_a, "Removes the entry under `key`.")

@@ -12,8 +12,7 @@ namespace {
 nb::object get_field(nb::handle self, nb::handle name, bool required) {
   const auto* node =
       is_container(self) ? static_cast<const Node*>(as_wrapper(self).target) : nullptr;
-  const Value* found =
-      node != nullptr && node->has_entries() ? node->entries().find(as_key(name)) : nullptr;
+  const Value* found = node != nullptr && node->has_entries() ? node->find(as_key(name)) : nullptr;
   if (found != nullptr && found->is_tensor()) return to_python(found->tensor());
   const Path path = as_key(name);
   const Value value = as_container(self).get(path);

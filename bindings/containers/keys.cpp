@@ -184,6 +184,12 @@ void bind_keys(const Type& type) {
           },
           "key"_a, "include_nested"_a, "leaves_only"_a, "is_leaf"_a.none())
       .def(
+          "_rebind",
+          [](const TensorDict& self, const std::string& key, const Tensor& tensor) {
+            if (!self->is_lazy()) self->put(key, tensor);
+          },
+          "key"_a, "tensor"_a)
+      .def(
           "is_empty", [](const TensorDict& self) { return is_empty(self); },
           "Whether there is no leaf at any level.")
       .def(

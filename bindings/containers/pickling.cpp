@@ -31,12 +31,12 @@ bool has_no_python_state(const Tensor& tensor) {
          (wrapper.type().is(plain_class) && !is_true(nb::getattr(wrapper, "__dict__")));
 }
 
-/// Whether only its container and the copy in `pack_entries` refer to `tensor`. Another owner may
+/// Whether only its container refers to `tensor`. Another owner may
 /// be in the same pickle, and must then get the same object back.
 bool has_no_other_owner(const Tensor& tensor) {
   const nb::handle wrapper = static_cast<PyObject*>(leaf::wrapper_of(tensor));
-  if (!wrapper.is_valid()) return tensor.use_count() == 2;
-  return tensor.use_count() == 3 && Py_REFCNT(wrapper.ptr()) == 1 && has_no_python_state(tensor);
+  if (!wrapper.is_valid()) return tensor.use_count() == 1;
+  return tensor.use_count() == 2 && Py_REFCNT(wrapper.ptr()) == 1 && has_no_python_state(tensor);
 }
 
 bool is_in_shared_memory(const Tensor& tensor) {

@@ -1,4 +1,5 @@
 #include "containers/bind.h"
+#include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/ragged.h"
 #include "tensorgrove/print/describe.h"
@@ -43,8 +44,10 @@ void bind_properties(const Type& type) {
       .def(
           "is_contiguous",
           [](const TensorDict& self) {
+            const leaf::Router router;
             return !has_lazy(self) &&
-                   std::ranges::all_of(tensors_of(self), [](const Tensor& tensor) {
+                   std::ranges::all_of(tensors_of(self), [&](const Tensor& tensor) {
+                     if (router.direct(tensor)) return tensor.is_contiguous();
                      return is_true(to_python(tensor).attr("is_contiguous")());
                    });
           },

@@ -1,6 +1,7 @@
 #include "tensorgrove/core/settings.h"
 
 #include "containers/bind.h"
+#include "runtime/row_list.h"
 #include "tensorgrove/leaf/route.h"
 
 namespace tensorgrove::python {
@@ -59,6 +60,8 @@ void bind_settings(nb::module_& module) {
       "origin_in",
       [](const TensorDict& view, const TensorDict& source) { return Any{origin_in(view, source)}; },
       "view"_a, "source"_a);
+  module.def("recycle_rows_of", &recycle_rows_of, "cls"_a);
+  module.def("row_list", [](const TensorDict& stack) { return Any{row_list(stack)}; }, "stack"_a);
   module.def("live_key_count", &Key::live_count);
   module.def(
       "unravel_key", [](const Path& key) { return key; }, "key"_a,

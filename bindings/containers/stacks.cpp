@@ -41,6 +41,8 @@ void bind_members(const Type& type) {
             insert(self, pinned(position).front(), members);
           },
           "position"_a, "members"_a)
+      .def("_stack_dim",
+           [](const TensorDict& self) { return self->is_lazy() ? self->members()->dim : 0; })
       .def("_get_nested", &get_nested_as, "key"_a, "layout"_a.none())
       .def("to_lazystack", &to_lazystack, "dim"_a = 0, "A lazy stack of views along `dim`.")
       .def(

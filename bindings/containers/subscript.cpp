@@ -2,6 +2,7 @@
 #include "runtime/errors.h"
 #include "runtime/fields.h"
 #include "runtime/store.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -14,7 +15,7 @@ const Value* find_plain(nb::handle self, nb::handle key) {
   const auto* node = static_cast<const Node*>(as_wrapper(self).target);
   return node != nullptr && node->has_entries() && !node->header.tag &&
                  PyUnicode_CheckExact(key.ptr())
-             ? node->entries().find(as_key(key))
+             ? node->find(as_key(key))
              : nullptr;
 }
 
@@ -47,7 +48,9 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   if (is_container(value)) return assign(td, where, as_value(value));
   if (td->kind() == Node::Kind::NonTensor) return assign(td, where, as_objects(value));
   const std::optional<at::Scalar> number = as_number(value);
-  number ? assign(td, where, *number) : assign(td, where, as_value_for(td, value));
+  if (number) return assign(td, where, *number);
+  const std::optional<Picked> few = only_picked(td, {}, where);
+  assign(td, where, as_value_for(few ? few->td : td, value));
 }
 
 void delete_item(nb::handle self, nb::handle key) { del_(as_container(self), as_path(key)); }

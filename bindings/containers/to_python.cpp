@@ -1,9 +1,11 @@
 #include "containers/bind.h"
+#include "tensorgrove/leaf/route.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/print/describe.h"
 #include "tensorgrove/print/html.h"
 #include "tensorgrove/print/repr.h"
+#include "tensorgrove/storage/mmap.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -35,8 +37,11 @@ nb::object to_dict(const TensorDict& td, const DictOptions& options, const Trail
                           ? to_python(value)
                           : (options.lists_first && value.is_nested() ? to_rows : to_dict)(
                                 value.node(), options, here);
-    if (value.is_tensor() && options.converter != nullptr)
-      item = item.attr("detach")().attr("cpu")().attr(options.converter)();
+    if (value.is_tensor() && options.converter != nullptr) {
+      const bool is_ready =
+          leaf::Router().direct(value.tensor()) && storage::window_of(value.tensor()) == nullptr;
+      item = (is_ready ? item : item.attr("detach")().attr("cpu")()).attr(options.converter)();
+    }
     if (options.retain_none || !item.is_none()) dict[to_python(entries.key(i))] = item;
   }
   const Schema* schema = options.retain_none ? tensorclass_of(td->header.tag) : nullptr;

@@ -2,6 +2,7 @@
 
 #include "runtime/fields.h"
 #include "runtime/host.h"
+#include "runtime/row_list.h"
 #include "runtime/store.h"
 
 namespace tensorgrove::python {
@@ -15,7 +16,6 @@ struct Classes {
   nb::handle lazy = registered_class("LazyStackedTensorDict");
   nb::handle stored = registered_class("Stored");
   nb::handle non_tensor = registered_class("NonTensorLeaf");
-  nb::handle linked_list = registered_class("LinkedList");
   nb::handle shared_value = registered_class("NonTensorData");
   nb::handle stack = registered_class("NonTensorStack");
 };
@@ -150,8 +150,7 @@ nb::object to_python(const Value& value) {
 nb::object unwrapped(const Value& value) {
   if (!value.is_non_tensor()) return to_python(value);
   const bool is_stack = as_non_tensor(value.node()).is_stack();
-  return is_stack ? classes().linked_list.attr("_of")(to_python(value))
-                  : plain_objects(value.node());
+  return is_stack ? row_list(value.node()) : plain_objects(value.node());
 }
 
 nb::object plain_objects(const TensorDict& td) {

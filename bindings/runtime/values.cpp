@@ -235,7 +235,7 @@ Value target_at(const TensorDict& td, PathRef path) {
   if (path.empty()) return td;
   if (td->is_store()) return target_at(outlined(td), path);
   if (!td->is_lazy()) {
-    const Value* found = td->entries().find(path.front());
+    const Value* found = td->find(path.front());
     if (found == nullptr || path.size() == 1) return found != nullptr ? *found : Value();
     return found->is_nested() ? target_at(found->node(), path.slice(1)) : Value();
   }

@@ -8,6 +8,7 @@
 
 #include "runtime/collector.h"
 #include "runtime/global_lock.h"
+#include "runtime/row_list.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -16,6 +17,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   const Wrapper& wrapper = as_wrapper(self);
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(wrapper.dict);
+  if (wrapper.spare_rows != nullptr) Py_VISIT(wrapper.spare_rows->items.ptr());
   int status = 0;
   if (wrapper.target != nullptr) {
     visit_target(self, *wrapper.target, [&](void* object) {
@@ -29,6 +31,7 @@ int clear(PyObject* self) {
   const GlobalLock lock;
   Wrapper& wrapper = as_wrapper(self);
   Py_CLEAR(wrapper.dict);
+  delete std::exchange(wrapper.spare_rows, nullptr);
   if (wrapper.target != nullptr) wrapper.target->clear();
   return 0;
 }
@@ -41,6 +44,7 @@ void deallocate(PyObject* self) {
   Py_CLEAR(wrapper.dict);
   const GlobalLock lock;
   delete std::exchange(wrapper.attachment, nullptr);
+  delete std::exchange(wrapper.spare_rows, nullptr);
   if (wrapper.target != nullptr) Shared::destroy(std::exchange(wrapper.target, nullptr));
   type->tp_free(self);
   Py_DECREF(type);

@@ -19,6 +19,8 @@ struct Attachment {
   virtual ~Attachment() = default;
 };
 
+struct SpareRows;
+
 struct Wrapper {
   PyObject ob_base;
   /// The C++ object, which is null until first used.
@@ -26,6 +28,7 @@ struct Wrapper {
   PyObject* dict;
   PyObject* weak_references;
   Attachment* attachment;
+  SpareRows* spare_rows;
 };
 
 inline Wrapper& as_wrapper(nb::handle object) { return *reinterpret_cast<Wrapper*>(object.ptr()); }

@@ -99,6 +99,7 @@ void bind_composite(nb::module_& module) {
             initialise_spec(self, make_ref<Composite>(shape, device));
           },
           "shape"_a, "device"_a.none())
+      .def("_size", [](Self self) { return self->size(); })
       .def("_list_items", &list_items, "include_nested"_a, "leaves_only"_a, "children_first"_a)
       .property("shape", "The batch size of a value.", get_shape, set_shape)
       .property("batch_size", "The batch size of a value.", get_shape, set_shape)

@@ -24,9 +24,9 @@ struct Conversion<Ref<Kind>> {
                                            const_name("TensorSpec")));
   static Ref<Kind> load(nb::handle object) {
     const Ref<Spec> spec = as_spec(object);
-    const std::string_view found = spec->class_name();
     auto* kind = dynamic_cast<Kind*>(spec.get());
-    if (kind == nullptr) fail(ErrorKind::Type, "expected another kind of spec than ", found);
+    if (kind == nullptr)
+      fail(ErrorKind::Type, "expected another kind of spec than ", as_spec(object)->class_name());
     return Ref(kind);
   }
   static nb::object dump(const Ref<Kind>& spec) { return wrap_spec(spec); }

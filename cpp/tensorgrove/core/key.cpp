@@ -34,6 +34,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 struct Key::Table {
   std::mutex mutex;
   std::unordered_map<std::string_view, std::unique_ptr<Record>> records;
+  size_t permanent = 0;
 };
 
 Key::Table& Key::table() {
@@ -51,6 +52,10 @@ Key::Key(std::string_view text) {
     return;
   }
   auto record = std::make_unique<Record>();
+  constexpr size_t kMostPermanent = 4096;
+  constexpr size_t kLongestPermanent = 128;
+  record->is_permanent = keys.permanent < kMostPermanent && text.size() <= kLongestPermanent;
+  if (record->is_permanent) ++keys.permanent;
   record->count = 1;
   record->text = text;
   record_ = record.get();
@@ -72,7 +77,7 @@ void Key::release() noexcept {
 
 size_t Key::live_count() {
   const std::scoped_lock lock(table().mutex);
-  return table().records.size();
+  return table().records.size() - table().permanent;
 }
 
 Path Path::operator/(PathRef rest) const {

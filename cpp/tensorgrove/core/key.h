@@ -15,14 +15,15 @@ namespace tensorgrove {
 inline constexpr size_t kMaxDepth = 100;
 
 /// The name of an entry. Keys are interned: equal texts share one record, so keys compare by
-/// address. A record is freed with its last key.
+/// address. A record is freed with its last key, except for the first few thousand short ones: a
+/// program's usual keys are never freed, so copying them needs no atomic counting.
 class Key {
  public:
   Key(std::string_view text);
   Key(const char* text) : Key(std::string_view(text)) {}
   Key(const std::string& text) : Key(std::string_view(text)) {}
   Key(const Key& other) : record_(other.record_) {
-    record_->count.fetch_add(1, std::memory_order_relaxed);
+    if (!record_->is_permanent) record_->count.fetch_add(1, std::memory_order_relaxed);
   }
   Key(Key&& other) noexcept : record_(std::exchange(other.record_, nullptr)) {}
   Key& operator=(Key other) noexcept {
@@ -30,19 +31,20 @@ class Key {
     return *this;
   }
   ~Key() {
-    if (record_ != nullptr) release();
+    if (record_ != nullptr && !record_->is_permanent) release();
   }
 
   const std::string& text() const { return record_->text; }
   const void* id() const { return record_; }
   bool operator==(const Key&) const = default;
 
-  /// How many distinct keys are alive in the process.
+  /// How many distinct keys are alive in the process, not counting the permanent ones.
   static size_t live_count();
 
  private:
   struct Record {
     std::atomic<size_t> count;
+    bool is_permanent;
     std::string text;
   };
   struct Table;

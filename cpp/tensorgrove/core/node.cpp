@@ -64,8 +64,16 @@ Value Node::erase(const Key& key) {
   return old;
 }
 
+Value Node::vacate(const Key& key) {
+  Value old = owner_->entries_.vacate(key);
+  count_edge(old.node(), -1);
+  return old;
+}
+
 Entries Node::replace(Entries entries) {
   if (!has_entries() && (is_store() || !entries.empty())) fail_no_entries();
+  if (owner_->entries_.holes() > 0) owner_->entries_.compact();
+  entries.unshare();
   count_edges(-1);
   Entries old = std::exchange(owner_->entries_, std::move(entries));
   count_edges(+1);
@@ -79,12 +87,14 @@ void Node::set_members(Members members) {
   count_edges(-1);
   const auto old_members = std::exchange(members_, std::make_shared<Members>(std::move(members)));
   kind_ = Kind::Lazy;
+  next_generation();
   count_edges(+1);
 }
 
 void Node::insert_member(size_t position, TensorDict member) {
   if (members_.use_count() > 1) members_ = std::make_shared<Members>(*members_);
   count_edge(member, +1);
+  if (position < members_->list.size()) next_generation();
   members_->list.insert(members_->list.begin() + position, std::move(member));
 }
 
@@ -111,7 +121,7 @@ void Node::set_locked(bool locked) {
 void Node::visit(Visitor visitor) const {
   header.tag.visit(visitor);
   if (kept_owner_) return kept_owner_->visit_as_child(visitor);
-  if (members_.use_count() > 1) return;  // a running call holds them too
+  if (members_.use_count() > 1 || entries_.is_shared()) return;  // a running call holds them too
   for_each_child([&](const TensorDict& child) { child->visit_as_child(visitor); });
   if (!PartListener::exists()) return;
   for (const Value& value : entries_.values()) {

@@ -42,7 +42,9 @@ class Node : public Shared, public Pooled<Node> {
   enum class Kind : uint8_t { Dense, NonTensor, Lazy, Store };
 
   Node(Header&& header, Entries&& entries)
-      : header(std::move(header)), entries_(std::move(entries)) {}
+      : header(std::move(header)), entries_(std::move(entries)) {
+    entries_.unshare();
+  }
   /// An alias of the dense node `source`: the same entries, lock and header, with its own tag.
   Node(Node& source, Object tag);
   // NOLINTNEXTLINE(bugprone-exception-escape): only an undefined handle throws, and none is stored
@@ -60,10 +62,22 @@ class Node : public Shared, public Pooled<Node> {
   /// `has_entries`, so that a lazy stack or a store is never mistaken for an empty node.
   const Entries& entries() const {
     if (!has_entries()) fail_no_entries();
+    if (owner_->entries_.holes() > 0) [[unlikely]]
+      owner_->entries_.compact();
     return owner_->entries_;
   }
+  /// `entries().find(key)` and `entries().size()`, which leave the holes of `vacate` open. The
+  /// pointer is valid until the next call of `entries` or a mutator.
+  const Value* find(const Key& key) const {
+    if (!has_entries()) fail_no_entries();
+    return owner_->entries_.find(key);
+  }
+  size_t entry_count() const { return owner_->entries_.size() - owner_->entries_.holes(); }
   Value put(const Key& key, Value value);
   Value erase(const Key& key);
+  /// `erase` in constant time. It may leave a hole for the next call of `entries` to close, so it
+  /// is only for a node that threads do not read at once, such as one that the host's lock guards.
+  Value vacate(const Key& key);
   Entries replace(Entries entries);
 
   /// The members of a lazy stack, or null. They are copy-on-write, so the result is a snapshot.
@@ -71,6 +85,9 @@ class Node : public Shared, public Pooled<Node> {
   /// Makes this a lazy stack of `members`, and drops its entries.
   void set_members(Members members);
   void insert_member(size_t position, TensorDict member);
+  /// Changes when members, or the array of non-tensor data, are replaced or moved. Appending keeps
+  /// it.
+  uint32_t generation() const { return generation_; }
   /// Calls `action` on each member and each entry that is a node. It must not change this node.
   void for_each_child(c10::function_ref<void(const TensorDict&)> action) const;
 
@@ -91,6 +108,7 @@ class Node : public Shared, public Pooled<Node> {
 
  protected:
   Node(Kind kind, Header header) : header(std::move(header)), kind_(kind) {}
+  void next_generation() { ++generation_; }
 
  private:
   [[noreturn]] void fail_no_entries() const;
@@ -98,6 +116,8 @@ class Node : public Shared, public Pooled<Node> {
   void count_edges(int change) const;
   void leave_aliases();
 
+  /// Shared with snapshots, but never with another node, which would report them to the collector
+  /// too.
   Entries entries_;
   std::shared_ptr<Members> members_;
   Placement placement_;
@@ -107,6 +127,7 @@ class Node : public Shared, public Pooled<Node> {
   Node* next_alias_ = this;
   Node* previous_alias_ = this;
   std::atomic<int> locked_parents_ = 0;
+  uint32_t generation_ = 0;
   Kind kind_ = Kind::Dense;
   bool locked_ = false;
 };

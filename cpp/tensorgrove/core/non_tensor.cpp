@@ -52,7 +52,8 @@ std::vector<int64_t> ObjectArray::positions() const {
 
 Tensor ObjectArray::position_tensor() const {
   // The range is cached, so that sampling a few rows of a large buffer does not build it each time.
-  if (!cells_->iota.defined()) cells_->iota = aten::arange(cells_->count, at::kLong);
+  if (!cells_->iota.defined() || cells_->iota.numel() < cells_->count)
+    cells_->iota = aten::arange(cells_->count * (cells_->iota.defined() ? 2 : 1), at::kLong);
   return cells_->iota.as_strided(layout_.sizes, layout_.strides, layout_.offset);
 }
 
@@ -77,6 +78,12 @@ void ObjectArray::write(c10::IntArrayRef positions, c10::ArrayRef<Object> items)
     replaced.push_back(fill);
   }
   cells_->written = true;
+  cells_->version += positions.size();
+  // Past a share of the cells, reading them all anew costs little more than the writes did.
+  const auto most_noted = static_cast<size_t>(cells_->count / 16);
+  if (cells_->recent.size() + positions.size() > most_noted) cells_->recent.clear();
+  if (positions.size() <= most_noted)
+    cells_->recent.insert(cells_->recent.end(), positions.begin(), positions.end());
   for (size_t i = 0; i < positions.size(); ++i) {
     replaced.push_back(
         std::exchange(cells_->items.at(positions[i]), items[items.size() == 1 ? 0 : i]));
@@ -88,6 +95,26 @@ void ObjectArray::fill(const Object& value) const {
   const std::vector<Object> replaced = std::exchange(cells_->items, {value});
   cells_->uniform = true;
   cells_->written = false;
+  ++cells_->version;
+  cells_->recent.clear();
+}
+
+std::optional<c10::IntArrayRef> ObjectArray::written_since(uint64_t version) const {
+  const Cells& cells = current();
+  if (cells.version - version > cells.recent.size()) return std::nullopt;
+  return c10::IntArrayRef(cells.recent).slice(cells.recent.size() - (cells.version - version));
+}
+
+bool ObjectArray::extend(const ObjectArray& more) {
+  if (cells_->backing || cells_->uniform || !spans_its_cells()) return false;
+  for (size_t dim = 0; dim < layout_.sizes.size(); ++dim) {
+    if (!listed().has(dim)) return false;
+  }
+  std::ranges::move(more.items(), std::back_inserter(cells_->items));
+  cells_->count = std::ssize(cells_->items);
+  layout_.sizes[0] += more.layout_.sizes[0];
+  layout_ = Layout::contiguous(layout_.sizes);
+  return true;
 }
 
 bool ObjectArray::covers_its_cells() const {
@@ -119,6 +146,29 @@ void ObjectArray::visit(Visitor visitor) const {
 
 ObjectArray NonTensorNode::array() const {
   return has_layout() ? array_ : ObjectArray(front(), pinned(header.batch));
+}
+
+void NonTensorNode::insert(int64_t position, const ObjectArray& rows) {
+  c10::DimVector sizes = pinned(header.batch);
+  const c10::IntArrayRef added = rows.layout().sizes;
+  if (!sizes.empty() && sizes[0] == 0) {
+    sizes = added;
+    sizes[0] = 0;
+  }
+  if (sizes.empty() || added.slice(1) != c10::IntArrayRef(sizes).slice(1))
+    fail(ErrorKind::Runtime, "insert: rows of batch size ", added.slice(1),
+         " do not fit non-tensor data of batch size ", ShapeRef(header.batch));
+  const bool extends = position == sizes[0] && position > 0 && has_layout();
+  sizes[0] += added[0];
+  if (extends && array_.extend(rows)) {
+    header.batch = to_shape(sizes);
+    return;
+  }
+  std::vector<Object> items = array().items();
+  const std::vector<Object> more = rows.items();
+  items.insert(items.begin() + (position * rows.layout().numel(1)), more.begin(), more.end());
+  header.batch = to_shape(sizes);
+  set_array(ObjectArray(std::move(items), sizes));
 }
 
 void NonTensorNode::visit(Visitor visitor) const {

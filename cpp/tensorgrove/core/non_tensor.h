@@ -73,6 +73,14 @@ class ObjectArray {
   /// Makes every element `value`. An array that covers its cells becomes uniform again.
   void fill(const Object& value) const;
 
+  /// A number that grows with each write to the cells.
+  uint64_t version() const { return current().version; }
+  /// The cells that were written after `version`. Nothing if they are too many to have been noted.
+  std::optional<c10::IntArrayRef> written_since(uint64_t version) const;
+  /// Adds the rows of `more`, whose other dimensions must be the same, after the last cell. Returns
+  /// false, and changes nothing, unless this lists all its cells in order and has no backing.
+  bool extend(const ObjectArray& more);
+
   bool has_cells_of(const ObjectArray& other) const { return cells_ == other.cells_; }
   /// Whether every cell is exactly one of the elements, in any order.
   bool covers_its_cells() const;
@@ -94,6 +102,9 @@ class ObjectArray {
     bool uniform = false;
     bool written = false;
     std::vector<Object> items;
+    uint64_t version = 0;
+    /// The positions of the latest writes, one for each step of `version`.
+    std::vector<int64_t> recent;
     Tensor iota;
     std::shared_ptr<Backing> backing;
   };
@@ -128,7 +139,12 @@ class NonTensorNode final : public Node {
   /// The elements, in the shape of the batch.
   ObjectArray array() const;
   Object front() const { return array_.front(); }
-  void set_array(ObjectArray array) { std::swap(array_, array); }
+  void set_array(ObjectArray array) {
+    std::swap(array_, array);
+    next_generation();
+  }
+  /// Adds `rows` before row `position`. At the end that takes no longer as the data grows.
+  void insert(int64_t position, const ObjectArray& rows);
 
   void visit(Visitor visitor) const override;
   void clear() override;

@@ -2,6 +2,7 @@
 
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/ops/_nested_tensor_from_tensor_list_ops.h>
+#include <c10/core/GradMode.h>
 
 #include "tensorgrove/core/aten.h"
 
@@ -13,6 +14,13 @@ Tensor no_rows(const Tensor& like) {
   if (!is_jagged(like)) return nest({}, at::kStrided);
   const Tensors parts = parts_of(like);
   return from_parts(like, {parts[0].narrow(jagged_dim(like) - 1, 0, 0), parts[1].new_zeros({1})});
+}
+
+Tensor row_in(const Tensors& parts, int64_t dim, int64_t row) {
+  const int64_t start = parts[1][row].item().toLong();
+  const int64_t length =
+      parts.size() > 2 ? parts[2][row].item().toLong() : parts[1][row + 1].item().toLong() - start;
+  return parts[0].narrow(dim - 1, start, length);
 }
 
 }  // namespace
@@ -68,11 +76,26 @@ Tensor nest(at::TensorList rows, at::Layout layout) {
 
 Tensor jagged_row(const Tensor& tensor, int64_t row) {
   if (!is_jagged(tensor)) return call_host("select", {tensor, SymInt(0), SymInt(row)});
-  const Tensors parts = parts_of(tensor);
-  const int64_t start = parts[1][row].item().toLong();
-  const int64_t length =
-      parts.size() > 2 ? parts[2][row].item().toLong() : parts[1][row + 1].item().toLong() - start;
-  return parts[0].narrow(jagged_dim(tensor) - 1, start, length);
+  return row_in(parts_of(tensor), jagged_dim(tensor), row);
+}
+
+std::vector<Tensor> rows_at(const Tensor& tensor, const Tensor& positions) {
+  const Tensor picks = positions.cpu().contiguous();
+  const auto count = static_cast<size_t>(shape_of(tensor).front().guard_int(__FILE__, __LINE__));
+  // Cutting all rows at once is quicker for each. It also makes one autograd node, where a node for
+  // each row would make the backward pass quadratic.
+  const bool is_recorded = tensor.requires_grad() && c10::GradMode::is_enabled();
+  const bool cuts_all =
+      std::cmp_greater(4 * picks.numel(), count) || (is_recorded && picks.numel() > 1);
+  const std::vector<Tensor> all = cuts_all ? rows_of(tensor) : std::vector<Tensor>();
+  const Tensors parts = !cuts_all && is_jagged(tensor) ? parts_of(tensor) : Tensors();
+  const int64_t dim = parts.empty() ? 0 : jagged_dim(tensor);
+  return c10::fmap(c10::IntArrayRef(picks.const_data_ptr<int64_t>(), picks.numel()),
+                   [&](int64_t position) {
+                     const auto row = static_cast<int64_t>(wrap_dim("index", position, count));
+                     if (cuts_all) return all[row];
+                     return parts.empty() ? tensor.select(0, row) : row_in(parts, dim, row);
+                   });
 }
 
 Tensor slice_rows(const Tensor& tensor, const Slice& range) {
@@ -88,12 +111,7 @@ Tensor slice_rows(const Tensor& tensor, const Slice& range) {
 }
 
 Tensor take_rows(const Tensor& tensor, const Tensor& positions) {
-  const std::vector<Tensor> rows = rows_of(tensor);
-  const Tensor picks = positions.cpu().contiguous();
-  std::vector<Tensor> picked;
-  picked.reserve(picks.numel());
-  for (int64_t i = 0; i < picks.numel(); ++i)
-    picked.push_back(rows[wrap_dim("index", picks.const_data_ptr<int64_t>()[i], rows.size())]);
+  const std::vector<Tensor> picked = rows_at(tensor, positions);
   return picked.empty() ? no_rows(tensor) : nest(picked, tensor.layout());
 }
 

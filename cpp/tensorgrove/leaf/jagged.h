@@ -22,6 +22,8 @@ Tensor jagged(const Tensor& values, const Tensor& offsets, const Tensor& lengths
 
 /// A view of each row of any tensor.
 std::vector<Tensor> rows_of(const Tensor& tensor);
+/// A view of each of the rows at `positions`, in a time that the other rows do not add to.
+std::vector<Tensor> rows_at(const Tensor& tensor, const Tensor& positions);
 /// A nested tensor with copies of `rows`.
 Tensor nest(at::TensorList rows, at::Layout layout);
 

@@ -27,6 +27,45 @@ std::vector<int64_t> to_vector(const Tensor& positions) {
   return {first, first + positions.numel()};
 }
 
+/// `arange(count)[selection]`, without the whole range where the selection is one plain item.
+Tensor selected_rows(const Router& router, int64_t count, const Selection* selection) {
+  if (selection == nullptr) return aten::arange(count);
+  Layout rows;
+  if (selection->view().apply({count}, {1}, 0, rows) && rows.sizes.size() <= 1) {
+    if (!selection->is_basic() && rows.numel() == count && rows.is_contiguous())
+      return selection->tensors().front();
+    if (selection->is_basic()) {
+      const int64_t step = rows.sizes.empty() ? 1 : rows.strides[0];
+      return aten::arange(rows.numel()).mul_(step).add_(rows.offset).view(rows.sizes);
+    }
+  }
+  return take(router, aten::arange(count), *selection);
+}
+
+template <class Number>
+Tensor tensor_of(Number number) {
+  Tensor tensor = allocate({}, c10::CppTypeToScalarType<Number>::value);
+  std::memcpy(mutable_bytes(tensor), &number, sizeof number);
+  return tensor;
+}
+
+/// Writes the `size` bytes at `item` to `count` places in a row.
+void repeat_item(std::byte* to, const std::byte* item, int64_t size, int64_t count) {
+  const int64_t total = size * count;
+  if (std::ranges::count(item, item + size, *item) == size) {
+    std::memset(to, static_cast<int>(*item), total);
+    return;
+  }
+  // What is filled so far is the source of the next copy, up to a length that stays in the cache.
+  constexpr int64_t kLongestRun = 16384;
+  std::memcpy(to, item, size);
+  for (int64_t done = size; done < total;) {
+    const int64_t run = std::min({done, total - done, kLongestRun});
+    std::memcpy(to + done, to, run);
+    done += run;
+  }
+}
+
 /// The addresses that a storage covers. Off the CPU, the address of the storage object is used.
 struct Extent {
   uintptr_t begin = 0;
@@ -131,6 +170,11 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
 void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar& value) {
   const Tensor source = naming_entry(op_, trail, [&] {
     check_holds(target.scalar_type(), value);
+    if (router_.direct(target) && !value.isSymbolic()) {
+      if (target.scalar_type() == at::kFloat) return tensor_of(value.toFloat());
+      if (target.scalar_type() == at::kLong) return tensor_of(value.toLong());
+      if (target.scalar_type() == at::kBool) return tensor_of(value.toBool());
+    }
     return aten::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
   });
   if (selection_ != nullptr || !overlaps_itself(target)) {
@@ -160,7 +204,7 @@ void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArra
     Tensor cells = source.position_tensor();
     while (std::cmp_greater(cells.dim(), shape.size())) cells = cells.squeeze(0);
     write.items = source.read(to_vector(cells.expand(sizes).contiguous()));
-    write.cells = target.positions();
+    if (selection_ == nullptr) write.cells = target.positions();
   }
   if (selection_ != nullptr) {
     write.cells = selection_->is_basic() ? view(target, selection_->view()).positions()
@@ -175,14 +219,11 @@ void Writes::add(const Trail& trail, const ObjectArray& target, const ObjectArra
 }
 
 void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& source) {
-  std::vector<Tensor> rows = rows_of(target);
-  Tensor picks = aten::arange(std::ssize(rows));
-  if (selection_ != nullptr) {
-    if (selection_->view().source.size() != 1)
-      fail(ErrorKind::Runtime, op_, ": entry ", trail,
-           " is jagged, so only whole rows can be written");
-    picks = take(router_, picks, *selection_);
-  }
+  if (selection_ != nullptr && selection_->view().source.size() != 1)
+    fail(ErrorKind::Runtime, op_, ": entry ", trail,
+         " is jagged, so only whole rows can be written");
+  const Tensor picks =
+      selected_rows(router_, shape_of(target).front().guard_int(__FILE__, __LINE__), selection_);
   const bool is_one_value = picks.dim() == 0 || source.dim() == 0;
   const std::vector<Tensor> given =
       is_one_value ? std::vector(picks.numel(), source) : rows_of(source);
@@ -192,7 +233,7 @@ void Writes::add_rows(const Trail& trail, const Tensor& target, const Tensor& so
   }
   const Selection* const selection = select(nullptr);
   size_t next = 0;
-  for (const int64_t row : to_vector(picks.contiguous())) add(trail, rows[row], given[next++]);
+  for (const Tensor& row : rows_at(target, picks)) add(trail, row, given[next++]);
   select(selection);
 }
 
@@ -228,6 +269,23 @@ bool Writes::write_directly(const TensorWrite& write) const {
   }
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
   const bool basic = selection == nullptr || selection->is_basic();
+  if (source.numel() == 1 && layout.numel() > 1 && worth_copying_directly(layout.numel() * item)) {
+    if (basic && layout.is_contiguous()) {
+      repeat_item(first_byte(), bytes(source), item, layout.numel());
+      return true;
+    }
+    if (basic || selection->rows() == nullptr || !layout.is_contiguous(1)) return false;
+    // One row is filled, and then copied to all that are picked.
+    const Tensor row = allocate(layout.numel(1), target.scalar_type());
+    repeat_item(mutable_bytes(row), bytes(source), item, row.numel());
+    scatter_rows(first_byte(), bytes(row),
+                 {.count = selection->tensors().front().numel(),
+                  .size = row.numel() * item,
+                  .to_stride = layout.strides[0] * item,
+                  .from_stride = 0},
+                 selection->rows());
+    return true;
+  }
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
     // For an existing target that is larger than the cache, ATen's loop beats memcpy.
     constexpr int64_t kCacheSize = int64_t{1024} * 1024;

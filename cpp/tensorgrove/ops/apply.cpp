@@ -32,7 +32,7 @@ class Applier {
   }
 
  private:
-  const Value& first_of(const Values& values) const {
+  const Value& first_of(c10::ArrayRef<Value> values) const {
     size_t at = 0;
     while (!is_paired_[at] || !values[at].defined()) ++at;
     return values[at];
@@ -87,20 +87,24 @@ class Applier {
     for (size_t i = 0; i < entries.size(); ++i) {
       const Trail here(trail, entries.key(i));
       bool is_complete = true;
+      const Value* found = nullptr;
       for (size_t at = 0; at < nodes.size(); ++at) {
         if (!is_paired_[at]) continue;
-        Entries& side = sides[at];  // A copy, so moving from it is safe, and saves atomic counting.
-        const Value* found = side.find_matching(entries, i);
-        values[at] = found ? std::move(side.value(found - side.values().data())) : Value();
+        const Entries& side = sides[at];
+        found = side.find_matching(entries, i);
+        if (nodes.size() > 1) values[at] = found != nullptr ? *found : Value();
         if (found == nullptr && at > 0 && is_required(values[0]))
           fail_missing(options_.op, here.path(), side);
         is_complete = is_complete && found != nullptr;
       }
       if (!is_complete && options_.pairing == Pairing::Intersection) continue;
-      Value mapped = map_value({.trail = here, .header = header}, values);
-      if (mapped.is_tensor() && values[0].is_tensor() && leaf::is_unbatched(values[0].tensor()) &&
+      // A lone operand is passed where it lies in the snapshot, which saves counting a reference.
+      const c10::ArrayRef<Value> given =
+          nodes.size() > 1 ? c10::ArrayRef<Value>(values) : c10::ArrayRef<Value>(found, 1);
+      Value mapped = map_value({.trail = here, .header = header}, given);
+      if (mapped.is_tensor() && given[0].is_tensor() && leaf::is_unbatched(given[0].tensor()) &&
           !leaf::is_unbatched(mapped.tensor()))
-        mapped = leaf::call_host("_around", {values[0].tensor(), mapped.tensor()});
+        mapped = leaf::call_host("_around", {given[0].tensor(), mapped.tensor()});
       if (mapped.defined() && !fits_already(result->header, mapped))
         mapped = fit(options_.op, result->header, here, std::move(mapped));
       entries.value(i) = std::move(mapped);
@@ -145,11 +149,11 @@ class Applier {
          " in one place and a tensordict in another");
   }
 
-  Value map_value(const Site& site, const Values& values) const {
+  Value map_value(const Site& site, c10::ArrayRef<Value> values) const {
     const Value& value = first_of(values);
     if (is_leaf(value) || (options_.call_on_nested && site.trail.depth() == 1))
       return function_(site, values);
-    if (value.is_nested()) return map_node(values, site.trail);
+    if (value.is_nested()) return map_node(Values(values.begin(), values.end()), site.trail);
     const NonTensorNode& leaf = as_non_tensor(value.node());
     Header header = result_header(leaf.header, false, site.trail);
     if (!leaf.is_stack()) return non_tensor(leaf.front(), std::move(header));

@@ -90,8 +90,16 @@ TensorDict create(const char* name, const TensorDict& td, ShapeRef batch,
 
 TensorDict create_like(const char* name, const TensorDict& td, const Creation& creation) {
   const leaf::Operator operation(name);
+  const leaf::Router router;
+  const bool is_plain_zeros = std::string_view(name) == "zeros_like" && creation.keywords.empty() &&
+                              !creation.device && !creation.dtype && !creation.requires_grad &&
+                              !creation.fill;
   const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
-    return make(operation, {values[0].tensor()}, creation);
+    const Tensor& like = values[0].tensor();
+    if (is_plain_zeros && router.direct(like) && leaf::worth_copying_directly(like.nbytes()) &&
+        like.strides() == c10::IntArrayRef(Layout::contiguous(like.sizes()).strides))
+      return leaf::zeros(router, like.sizes(), like.scalar_type(), {});
+    return make(operation, {like}, creation);
   };
   return apply_op(td, {}, on_leaf, options_for(name, creation));
 }

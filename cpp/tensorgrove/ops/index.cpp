@@ -171,6 +171,7 @@ TensorDict index(const TensorDict& td, IndexRef where) {
 const TensorDict TensorDict::operator[](IndexRef where) const { return index(*this, where); }
 
 Value get_at(const TensorDict& td, const Path& path, IndexRef where) {
+  if (const auto few = only_picked(td, path, where)) return get_at(few->td, path, few->where);
   if (const auto [store, rest] = find_store(td, path); store.defined()) {
     if (Value part = as_store(store).get(Path(rest), where); part.defined()) return part;
   }

@@ -11,7 +11,8 @@ namespace tensorgrove {
 /// slices and an ellipsis return `td` itself.
 TensorDict index(const TensorDict& td, IndexRef where);
 
-/// The entry at `path`, indexed. The index may reach past the batch dimensions.
+/// The entry at `path`, indexed. The index may reach past the batch dimensions. Of a lazy stack,
+/// only the members that it picks need to have the entry.
 Value get_at(const TensorDict& td, const Path& path, IndexRef where);
 
 /// `td[where] = source`, whole or not at all. The leaves of a container go to the entries with the

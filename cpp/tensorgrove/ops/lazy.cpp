@@ -78,6 +78,7 @@ TensorDict dense_below(const TensorDict& td, const Trail& trail) {
     if (!header.names.empty()) set_names(result, header.names.list(td.dim()));
     return result;
   }
+  if (std::ranges::none_of(td->entries().values(), &Value::is_nested)) return td;
   Entries entries = td->entries();
   bool changed = false;
   for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
@@ -180,18 +181,27 @@ TensorDict to_lazystack(const TensorDict& td, int64_t dim) {
 }
 
 void insert(const TensorDict& td, int64_t position, c10::ArrayRef<TensorDict> members) {
+  const bool is_leaf = td->kind() == Node::Kind::NonTensor && td.dim() > 0;
   const auto [count, dim] = [&] {
+    if (is_leaf) return std::pair(length_of("insert", td, 0), size_t{0});
     const Lazy lazy(td);
     return std::pair(static_cast<int64_t>(lazy.size()), lazy.dim());
   }();
   if (is_locked(td))
     fail(ErrorKind::Runtime, "insert: cannot add to a locked stack. Call unlock_() first.");
   if (members.empty()) return;
+  position = std::clamp<int64_t>(position < 0 ? position + count : position, 0, count);
+  if (is_leaf) {
+    const TensorDict rows = stack(members);
+    // Stacking can compare objects, and so run code that changes `td`.
+    position = std::min(position, length_of("insert", td, 0));
+    return as_non_tensor(td).insert(position, as_non_tensor(rows).array());
+  }
   for (const TensorDict& member : members) check_member(td, member, count == 0);
   std::vector<TensorDict> held = c10::fmap(members, holdable);
   Header header = count == 0 ? stacked_header(held, dim, {}, td->header.names[dim]) : td->header;
   header.batch[dim] = count + std::ssize(members);
-  position = std::clamp<int64_t>(position < 0 ? position + count : position, 0, count);
+
   for (const TensorDict& member : held) td->insert_member(position++, member);
   td->set_header(header);
 }

@@ -24,7 +24,8 @@ TensorDict empty_lazy_stack(Header members, int64_t dim = 0, const Name& name = 
 /// A lazy stack of views of `td` along `dim`; `td` itself if it is one already.
 TensorDict to_lazystack(const TensorDict& td, int64_t dim = 0);
 
-/// Adds members to a lazy stack before `position`, which counts as in Python's `list.insert`.
+/// Adds members to a lazy stack, or rows to non-tensor data, before `position`, which counts as in
+/// Python's `list.insert`.
 void insert(const TensorDict& td, int64_t position, c10::ArrayRef<TensorDict> members);
 inline void append(const TensorDict& td, const TensorDict& member) {
   insert(td, INT64_MAX, member);

@@ -46,7 +46,7 @@ Tensor stack_tensors(const Lazy& lazy, const std::vector<Value>& values, const T
 Tensor stack_directly(const Lazy& lazy, const Key& key) {
   c10::SmallVector<const Tensor*, 128> parts;
   for (const TensorDict& member : lazy.members()) {
-    const Value* value = member->has_entries() ? member->entries().find(key) : nullptr;
+    const Value* value = member->has_entries() ? member->find(key) : nullptr;
     if (value == nullptr || !value->is_tensor()) return {};
     parts.push_back(&value->tensor());
   }
@@ -115,7 +115,7 @@ const Value* find_dense(const TensorDict& td, PathRef path) {
   const Value* value = nullptr;
   for (const Key& key : path) {
     if (!parent->defined() || !(*parent)->has_entries()) return nullptr;
-    value = (*parent)->entries().find(key);
+    value = (*parent)->find(key);
     if (value == nullptr) return nullptr;
     parent = &value->node();
   }
@@ -132,7 +132,7 @@ bool has_path(const TensorDict& td, PathRef path) {
                return has_path(member, path);
              });
     }
-    const Value* value = (*parent)->entries().find(path.front());
+    const Value* value = (*parent)->find(path.front());
     if (value == nullptr) return false;
     parent = &value->node();
   }
@@ -160,7 +160,7 @@ Value read_entry(const TensorDict& td, const Trail& trail) {
   if (!td->has_entries())
     return td->is_lazy() ? read_members(td, trail, /*outline=*/false)
                          : as_store(td).get(trail.key(), {});
-  const Value* value = td->entries().find(trail.key());
+  const Value* value = td->find(trail.key());
   return value != nullptr ? *value : Value();
 }
 
@@ -175,7 +175,11 @@ std::vector<Key> keys_of(const TensorDict& td) {
   const Lazy lazy(td);
   if (lazy.size() == 0) return {};
   std::vector<Key> keys = keys_of(lazy[0]);
-  std::erase_if(keys, [&](const Key& key) { return !has_path(td, key); });
+  for (const TensorDict& member : lazy.members()) {
+    // Most members have the keys of the first, in the same order.
+    if (member->has_entries() && member->entries().keys() == c10::ArrayRef<Key>(keys)) continue;
+    std::erase_if(keys, [&](const Key& key) { return !has_path(member, key); });
+  }
   return keys;
 }
 

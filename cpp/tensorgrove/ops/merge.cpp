@@ -4,6 +4,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/detail/edit.h"
+#include "tensorgrove/ops/detail/lazy_index.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -19,7 +20,7 @@ void merge(Edit& edit, const TensorDict& td, const TensorDict& source, const Upd
 
 void merge_entry(Edit& edit, const TensorDict& parent, const Trail& trail, const Value& value,
                  const UpdateOptions& options) {
-  const Value* found = parent->entries().find(trail.key());
+  const Value* found = parent->find(trail.key());
   const Value target = found != nullptr ? *found : Value();
   const bool merges =
       target.is_nested() && value.is_nested() && !(options.is_leaf && options.is_leaf(value));
@@ -144,8 +145,7 @@ void set_below(const char* op, const TensorDict& td, PathRef path, Value value,
                const Trail& above) {
   if (path.size() == 1 && td->has_entries())
     return set_here(op, td, Trail(above, path.front()), std::move(value));
-  if (const Value* child =
-          path.empty() || !td->has_entries() ? nullptr : td->entries().find(path.front());
+  if (const Value* child = path.empty() || !td->has_entries() ? nullptr : td->find(path.front());
       child != nullptr && child->is_nested()) {
     return set_below(op, TensorDict(child->node()), path.slice(1), std::move(value),
                      Trail(above, path.front()));
@@ -166,6 +166,27 @@ TensorDict merge_at(const char* op, const TensorDict& td, const Path& path, cons
   return td;
 }
 
+/// Lists the dense nodes that hold the last key of `path`, which are several past a lazy stack.
+/// Throws if one is locked. Returns false if the path leads into a store.
+bool find_holders(const TensorDict& td, PathRef path, const Trail& above,
+                  c10::SmallVector<TensorDict, 1>& holders) {
+  if (td->is_store()) return false;
+  if (td->is_lazy()) {
+    return std::ranges::all_of(Lazy(td).members(), [&](const TensorDict& member) {
+      return find_holders(member, path, above, holders);
+    });
+  }
+  const Trail trail(above, path.front());
+  const Value* found = td->find(path.front());
+  if (found == nullptr) return true;
+  if (path.size() > 1)
+    return !found->is_nested() ||
+           find_holders(TensorDict(found->node()), path.slice(1), trail, holders);
+  check_mutable("remove", *td, trail);
+  holders.push_back(td);
+  return true;
+}
+
 /// A container of `tensor` alone, all of whose dimensions are the batch, even if it is unbatched.
 TensorDict with_all_dims_batched(const Key& key, const Tensor& tensor) {
   Entries entries;
@@ -176,7 +197,7 @@ TensorDict with_all_dims_batched(const Key& key, const Tensor& tensor) {
 /// Whether the entry at `path` is in a store, or in a lazy stack that holds a store.
 bool is_in_store(const TensorDict& td, PathRef path) {
   if (!td->has_entries()) return has_store(td);
-  const Value* child = path.size() > 1 ? td->entries().find(path.front()) : nullptr;
+  const Value* child = path.size() > 1 ? td->find(path.front()) : nullptr;
   return child != nullptr && child->is_nested() && is_in_store(child->node(), path.slice(1));
 }
 
@@ -289,6 +310,15 @@ Value pop(const TensorDict& td, const Path& path) {
 }
 
 TensorDict del_(const TensorDict& td, const Path& path) {
+  // In memory nothing can fail after the checks, so there is no position to remember for an undo.
+  c10::SmallVector<TensorDict, 1> holders;
+  if (!path.empty() && find_holders(td, path, Trail(), holders) && !holders.empty()) {
+    c10::SmallVector<Value, 1> removed;  // released last, since that can run host code
+    for (const TensorDict& holder : holders)
+      removed.push_back(td->wrapper() != nullptr ? holder->vacate(path.back())
+                                                 : holder->erase(path.back()));
+    return td;
+  }
   Edit edit("remove");
   if (!edit.erase_at(td, path)) td.at(path, "remove");
   edit.commit();
@@ -343,6 +373,10 @@ TensorDict update_(const TensorDict& td, const TensorDict& source) {
 }
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, IndexRef where) {
+  if (const auto few = only_picked(td, path, where)) {
+    set_at_(few->td, path, value, few->where);
+    return td;
+  }
   if (is_in_store(td, path)) return set_at_in_store(td, path, value, where);
   // Assign into a container of just this entry, with as many batch dimensions as the index needs.
   const Path key = path.empty() ? path : Path(path.back());
@@ -360,9 +394,15 @@ TensorDict set_at_(const TensorDict& td, const Path& path, const Value& value, I
 
 TensorDict set_at_(const TensorDict& td, const Path& path, const at::Scalar& number,
                    IndexRef where) {
+  if (const auto few = only_picked(td, path, where)) {
+    set_at_(few->td, path, number, few->where);
+    return td;
+  }
   if (is_in_store(td, path)) return set_at_in_store(td, path, number, where);
-  TensorDict part = select(td, path);
-  const Value entry = has_lazy(part) ? Value() : part.at(path);
+  const Path key = path.empty() ? path : Path(path.back());
+  if (!td.contains(path)) td.at(path, "set_at_");
+  TensorDict part = select(path.size() > 1 ? td.child(Path(path.parent())) : td, key);
+  const Value entry = has_lazy(part) ? Value() : part.at(key);
   if (entry.is_tensor() && !entry.tensor().is_nested())
     part = with_all_dims_batched(path.back(), entry.tensor());
   assign(part, where, number);

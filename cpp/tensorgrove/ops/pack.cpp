@@ -99,7 +99,7 @@ TensorDict join_tensors_(const TensorDict& td, c10::ArrayRef<Path> paths, const 
                          int64_t dim, Joining joining, bool keep) {
   const Tensor joined = join_tensors(td, paths, dim, joining);
   Edit edit(joining == Joining::Stack ? "stack_tensors" : "cat_tensors");
-  for (const Path& path : keep ? c10::ArrayRef<Path>() : paths) edit.erase_at(td, path);
+  if (!keep) edit.erase_all(td, paths);
   edit.set(td, out, joined);
   edit.commit();
   return td;

@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/detail/edit.h"
+#include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -23,7 +25,7 @@ TensorDict select_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, cons
   c10::SmallVector<c10::SmallVector<PathRef, 2>, 4> rests;
   c10::SmallVector<bool, 8> is_whole;
   for (const PathRef path : paths) {
-    const Value* value = path.empty() ? nullptr : td->entries().find(path.front());
+    const Value* value = path.empty() ? nullptr : td->find(path.front());
     if (value == nullptr || (path.size() > 1 && !value->is_nested())) continue;
     size_t slot = entries.slot(path.front());
     if (slot == Entries::kAbsent) {
@@ -106,15 +108,15 @@ class KeyJoiner {
 
 void flatten_into(Entries& flat, const TensorDict& td, const Key* prefix, const KeyJoiner& joiner,
                   const LeafTest& is_leaf, const Trail& trail) {
-  Entries entries = entries_of("flatten_keys", td, trail);
+  const Entries entries = entries_of("flatten_keys", td, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
-    Value& value = entries.value(i);
+    const Value& value = entries.value(i);
     const Key key = prefix != nullptr ? joiner.join(*prefix, entries.key(i)) : entries.key(i);
     if (is_leaf(value)) {
       if (flat.find(key) != nullptr)
         fail(ErrorKind::Key, "flatten_keys: two entries would both become ", Path(key),
              ". Choose another separator.");
-      flat.append(key, std::move(value));
+      flat.append(key, value);
     } else if (value.is_nested()) {
       flatten_into(flat, value.node(), &key, joiner, is_leaf, Trail(trail, entries.key(i)));
     }
@@ -255,6 +257,15 @@ TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to, I
   if (from == to) return td;
   if (if_taken == IfTaken::Throw && !is_locked(td) && td.contains(to))
     fail(ErrorKind::Key, "rename_key_: there is already an entry ", to);
+  if (from.size() == 1 && to.size() == 1 && td->has_entries() && td->find(from[0])->is_tensor()) {
+    // With the checks done first there is nothing to undo, which would need the entry's position.
+    const Trail root;
+    check_mutable("rename_key_", *td, Trail(root, from[0]));
+    Value moved = validate_entry("rename_key_", *td, Trail(root, to[0]), *td->find(from[0]));
+    del_(td, from);
+    td->put(to[0], std::move(moved));
+    return td;
+  }
   Edit edit("rename_key_");
   move_entry(edit, td, from, to);
   edit.commit();

@@ -48,12 +48,18 @@ Ref<Composite> Composite::blank() const {
   return result;
 }
 
+std::list<Composite::Entry>::const_iterator Composite::place_of(const Key& key) const {
+  if (places_.empty()) return std::ranges::find(entries_, key, &Entry::first);
+  const auto found = places_.find(key.id());
+  return found != places_.end() ? found->second : entries_.end();
+}
+
 const Ref<Spec>* Composite::find(PathRef path) const {
   const Composite* parent = this;
   const Ref<Spec>* found = nullptr;
   for (const Key& key : path) {
     if (parent == nullptr) return nullptr;
-    const auto entry = std::ranges::find(parent->entries_, key, &Entry::first);
+    const auto entry = parent->place_of(key);
     if (entry == parent->entries_.end()) return nullptr;
     found = &entry->second;
     parent = as_composite(*found);
@@ -138,11 +144,17 @@ void Composite::prepare_change(const Path& path) const {
 }
 
 void Composite::put(const Key& key, Ref<Spec> spec) {
-  const auto entry = std::ranges::find(entries_, key, &Entry::first);
-  if (entry == entries_.end()) {
-    entries_.emplace_back(key, std::move(spec));
-  } else {
-    std::swap(entry->second, spec);
+  if (const auto place = place_of(key); place != entries_.end()) {
+    // Erasing nothing gives the same place as a mutable iterator.
+    std::swap(entries_.erase(place, place)->second, spec);
+    return;
+  }
+  entries_.emplace_back(key, std::move(spec));
+  constexpr size_t kMostScanned = 16;
+  if (places_.empty() && entries_.size() <= kMostScanned) return;
+  for (auto place = entries_.cend(); places_.size() < entries_.size();) {
+    --place;
+    places_.emplace(place->first.id(), place);
   }
 }
 
@@ -170,7 +182,9 @@ Ref<Spec> Composite::pop(const Path& path) {
   Ref<Spec> removed = at(path);
   Composite* parent = path.size() == 1 ? this : as_composite(*find(path.parent()));
   parent->prepare_change(path);
-  parent->entries_.erase(std::ranges::find(parent->entries_, path.back(), &Entry::first));
+  const auto place = parent->place_of(path.back());
+  parent->places_.erase(path.back().id());
+  parent->entries_.erase(place);
   return removed;
 }
 
@@ -208,6 +222,7 @@ void Composite::set_shape(c10::IntArrayRef shape) {
   shape_ = resized->shape_;
   names_ = Names(names_.list(shape_.size()));
   std::swap(entries_, resized->entries_);
+  std::swap(places_, resized->places_);
 }
 
 void Composite::clear_device() {
@@ -265,7 +280,8 @@ void Composite::visit(Visitor visitor) const {
 }
 
 void Composite::clear() {
-  const std::vector<Entry> dropped = std::exchange(entries_, {});
+  places_.clear();
+  const std::list<Entry> dropped = std::exchange(entries_, {});
   set_tag({});
 }
 

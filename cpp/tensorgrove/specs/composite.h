@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+#include <unordered_map>
 #include <vector>
 
 #include "tensorgrove/ops/walk.h"
@@ -22,6 +24,8 @@ class Composite final : public Spec {
   /// A Composite with the same shape, device, names and classes, but no entries.
   Ref<Composite> blank() const;
   bool empty() const { return entries_.empty(); }
+  /// The number of entries at this level.
+  size_t size() const { return entries_.size(); }
   /// The entry at `path`, or null if there is none. Valid until the spec changes.
   const Ref<Spec>* find(PathRef path) const;
   /// Throws if there is no such entry, suggesting the nearest key.
@@ -112,7 +116,12 @@ class Composite final : public Spec {
   void put(const Key& key, Ref<Spec> spec);
   void plan_update(const Composite& other, std::vector<std::pair<Ref<Composite>, Entry>>& plan);
 
-  std::vector<Entry> entries_;
+  /// The entry under `key`, or the end of `entries_`.
+  std::list<Entry>::const_iterator place_of(const Key& key) const;
+
+  std::list<Entry> entries_;
+  /// The entries by the ids of their keys. Empty while they are few enough to scan.
+  std::unordered_map<const void*, std::list<Entry>::const_iterator> places_;
   Names names_;
   Object tag_;
   std::optional<size_t> member_dim_;

@@ -124,6 +124,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "batch_dims": lambda td: len(owner_of(td)._batch),
     "ndim": lambda td: len(owner_of(td)._batch),
     "dim": lambda td: len(owner_of(td)._batch),
+    "_stack_dim": lambda td: 0 if td._stack_state is None else td._stack_state[0],
     "device": lambda td: owner_of(td)._device,
     "is_locked": lambda td: owner_of(td)._locked if td._stack_state is None else UNHANDLED,
 }

@@ -114,7 +114,8 @@ def _install_stubs(members: dict[str, Any]) -> None:
     stubs: dict[int, Any] = {}
     for name, member in members.items():
         if isinstance(member, property):
-            stubs[id(member)] = property(_trace_stub(name), member.fset and _trace_stub(f"{name}="))
+            setter = member.fset and _trace_stub(f"{name}=")
+            stubs[id(member)] = _C.make_property(name, _trace_stub(name), setter)
         else:
             stubs[id(member)] = _trace_stub(name)
     classes = dict.fromkeys(with_subclasses(_C.Container))

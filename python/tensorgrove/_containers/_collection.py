@@ -23,7 +23,7 @@ from tensorgrove._methods._stores import Stores
 from tensorgrove._methods._torch_functions import TORCH_FUNCTIONS
 from tensorgrove._tables._tables import Tables
 from tensorgrove._typing import DeviceLike, FilePath, NestedKey, ShapeLike
-from tensorgrove._values import _joining, _pickling
+from tensorgrove._values import _joining, _pickling, _row_list
 from tensorgrove._values._describe import Description
 from tensorgrove._values._future import TensorDictFuture
 from tensorgrove._values._keys_view import KeysView
@@ -279,12 +279,14 @@ class LazyStackedTensorDict(StackConversions, TensorDictBase):
     @property
     def stack_dim(self) -> int:
         """The batch dimension that runs over the members."""
-        return int(self._stack_state[0]) if self._stack_state else 0
+        return self._stack_dim()
 
     @property
     def tensordicts(self) -> list[Any]:
         """The members, in a new list."""
-        return list(self.unbind(self.stack_dim))
+        if torch.compiler.is_dynamo_compiling():
+            return list(self.unbind(self.stack_dim))
+        return _row_list.members_of(self)
 
     def insert(self, index: int, tensordict: Collection) -> None:
         """Adds a member before position `index`."""
@@ -311,6 +313,7 @@ class LazyStackedTensorDict(StackConversions, TensorDictBase):
 MutableMapping.register(TensorDictBase)
 _C.register_class("TensorDict", TensorDict)
 _C.construct_directly(TensorDict)
+_C.install_shortcuts(Collection, KeysView)
 _C.register_class("Stored", Stored)
 _C.register_class("LazyStackedTensorDict", LazyStackedTensorDict)
 torch.serialization.add_safe_globals([TensorDict, LazyStackedTensorDict])

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from tensorgrove import _C
-from tensorgrove._base._torch_private import pytree
 from tensorgrove._containers._collection import Collection, LazyStackedTensorDict, TensorCollection
 from tensorgrove._typing import DeviceLike, ShapeLike
+from tensorgrove._values import _row_list
 
 
 class NonTensorLeaf(TensorCollection):
@@ -142,28 +142,28 @@ class NonTensorStack(NonTensorLeaf, LazyStackedTensorDict):
     def data(self, value: Any) -> None:
         self.update_(NonTensorData(value))
 
+    @property
+    def tensordicts(self) -> list[Any]:
+        """The rows, in a new list."""
+        return list(self.unbind(0))
+
     def _insert(self, position: int, members: Iterable[Any]) -> None:
-        if self.is_locked:
-            raise RuntimeError("insert: cannot add to a locked stack. Call unlock_() first.")
-        rows = self.tensordicts
-        rows[position:position] = map(_as_leaf, members)
-        self._hold(NonTensorStack(*rows))
+        _C.Container._insert(self, position, [_as_leaf(member) for member in members])
 
 
 def _as_leaf(item: Any) -> Collection:
     return item if isinstance(item, NonTensorLeaf) else NonTensorData(item)
 
 
-class LinkedList(list[Any]):
+class LinkedList(_row_list.RowList):
     """The values of a `NonTensorStack`, as `td[key]` gives them.
 
     Assigning to an item writes to the stack too. Any other change unlinks the list from it.
     """
 
-    _stack: Any = None
-
     @classmethod
     def _of(cls, stack: Any) -> LinkedList:
+        """For traced code. In eager code the extension makes the list."""
         is_flat = stack.ndim == 1
         linked = cls(stack.tolist() if is_flat else map(cls._of, stack.unbind(0)))
         linked._stack = stack
@@ -174,44 +174,19 @@ class LinkedList(list[Any]):
             return super().__setitem__(index, value)
         is_one = self._stack.ndim == 1 and not isinstance(index, slice)
         self._stack[index] = _as_leaf(value) if is_one else value
-        return super().__setitem__(index, self._of(self._stack)[index])
+        part = self._stack[index]
+        written = part.data if is_one else self._of(part)
+        return super(_row_list.RowList, self).__setitem__(index, written)  # which does not unlink
 
     def tolist(self) -> list[Any]:
         """The same values in plain lists."""
         return [item.tolist() if isinstance(item, LinkedList) else item for item in self]
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return list, (list(self),)
-
     def __repr__(self) -> str:
         return f"LinkedList({super().__repr__()})"
 
 
-def _unlinking(name: str) -> Any:
-    def method(self: LinkedList, *args: Any, **kwargs: Any) -> Any:
-        self._stack = None
-        return getattr(list, name)(self, *args, **kwargs)
-
-    return method
-
-
-for _name in (
-    "append",
-    "clear",
-    "extend",
-    "insert",
-    "pop",
-    "remove",
-    "reverse",
-    "sort",
-    "__delitem__",
-    "__iadd__",
-    "__imul__",
-):
-    setattr(LinkedList, _name, _unlinking(_name))
-for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData, LinkedList):
+for _cls in (NonTensorLeaf, NonTensorData, NonTensorStack, MetaData):
     _C.register_class(_cls.__name__, _cls)
-pytree.register_pytree_node(
-    LinkedList, lambda values: (list(values), None), lambda values, _: list(values)
-)
+_row_list.register(LinkedList)
 torch.serialization.add_safe_globals([NonTensorData, NonTensorStack, MetaData])

@@ -39,6 +39,10 @@ def _slots(td: Any, prefix: str = "") -> Iterator[tuple[str, Slot]]:
             yield from _slots(entry, f"{prefix}{key}.")
 
 
+def _is_key(key: Any) -> bool:
+    return isinstance(key, str) or (type(key) is tuple and bool(key) and all(map(_is_key, key)))
+
+
 def _convert(slots: Iterable[Slot], function: Callable[[torch.Tensor], torch.Tensor]) -> None:
     """Replaces each tensor by `function` of it. Tied tensors stay tied."""
     slots = list(slots)
@@ -178,11 +182,16 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
             return tuple([self._own(part) for part in result])
         return self if result is self._param_td else result
 
+    def _unlocked(self) -> Any:
+        """A context in which the keys can change, unless `lock_` was called on this object."""
+        td = self._param_td
+        return td.unlock_() if td._locked and not self._owns_lock else contextlib.nullcontext()
+
     def _edit(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a method that may set entries, and makes parameters of the new ones."""
         td = self._param_td
         before, known = td.copy(), {id(slot[2]) for _, slot in _slots(td)}
-        with td.unlock_() if td._locked and not self._owns_lock else contextlib.nullcontext():
+        with self._unlocked():
             result = getattr(td, method)(*args, **kwargs)
             try:
                 self._register(slot for _, slot in _slots(td) if id(slot[2]) not in known)
@@ -191,10 +200,37 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
                 raise
         return self._own(result)
 
+    def _set(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """`_edit` for setting one tensor, which need not look at the other entries."""
+        is_plain = len(args) == 2 and not kwargs and isinstance(args[1], torch.Tensor)
+        if not is_plain or not _is_key(args[0]) or torch.compiler.is_dynamo_compiling():
+            return self._edit(method, *args, **kwargs)
+        td, key = self._param_td, _C.unravel_key(args[0])
+        *above, name = (key,) if isinstance(key, str) else key
+        parent = _C.Container.get(td, tuple(above), None) if above else td
+        if not _raw.is_nested(parent) or parent._stack_state is not None:
+            return self._edit(method, *args, **kwargs)
+        old = _C.Container.get(parent, name, None)
+        with self._unlocked():
+            result = getattr(td, method)(*args)
+        if (tensor := _C.Container.get(parent, name)) is not old:
+            try:
+                self._register([(parent, name, tensor)])
+            except RuntimeError:
+                with self._unlocked():
+                    td.del_(key) if old is None else td.set(key, old)
+                raise
+        return self._own(result)
+
+    def _rearrange(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a method that changes keys, but brings in no tensor."""
+        with self._unlocked():
+            return self._own(getattr(self._param_td, method)(*args, **kwargs))
+
     def setdefault(self, key: Any, default: Any, inplace: bool = False) -> Any:
         """The entry at `key`, which is first set to `default` if there is none."""
         if key not in self:
-            self.set(key, default, inplace=inplace)
+            self.set(key, default)
         return self.get(key)
 
     def _overwrite(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -274,15 +310,19 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         td = self._param_td if "_content" in self.__dict__ else None
-        if td is None or name.startswith("__") or name not in td._entries:
+        if td is None or name.startswith("__") or name not in td:
             return nn.Module.__getattr__(self, name)
         entry = td[name]
         # A module, so that torch can follow the dotted name of a parameter.
         return self._around(entry) if _raw.is_nested(entry) else self._hooked(entry)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        slots = dict(_slots(self._param_td)) if isinstance(value, torch.Tensor) else {}
-        if name in slots:
+        td = self._param_td if isinstance(value, torch.Tensor) else None
+        # Only a dotted name needs a search.
+        slots = dict(_slots(td)) if td is not None and "." in name else {}
+        if td is not None and isinstance(_C.Container.get(td, name, None), torch.Tensor):
+            rebind(td, name, value)
+        elif name in slots:
             rebind(*slots[name][:2], value)
         else:
             nn.Module.__setattr__(self, name, value)
@@ -345,10 +385,11 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
 _HANDLERS = {
     "_read": ("get", "get_at", "__getitem__"),
-    "_edit": (
-        *("set", "__setitem__", "set_non_tensor", "update", "create_nested"),
-        *("pop", "popitem", "del_", "__delitem__", "clear", "rename_key_", "filter_empty_"),
-        *("separates", "_write_outputs"),
+    "_set": ("set", "__setitem__"),
+    "_edit": ("update", "separates", "_write_outputs"),
+    "_rearrange": (
+        *("set_non_tensor", "create_nested", "pop", "popitem", "del_", "__delitem__"),
+        *("clear", "rename_key_", "filter_empty_"),
     ),
     "_overwrite": (
         *("set_", "set_at_", "update_", "update_at_", "copy_", "copy_at_"),

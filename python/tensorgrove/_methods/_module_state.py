@@ -37,7 +37,10 @@ def _node(entries: dict[str, Any]) -> Any:
 
 def rebind(td: Any, key: str, tensor: torch.Tensor) -> None:
     """Replaces the tensor under `key`, even if `td` is locked."""
-    object.__setattr__(td, "_entries", {**td._entries, key: tensor})
+    if torch.compiler.is_dynamo_compiling():
+        object.__setattr__(td, "_entries", {**td._entries, key: tensor})
+    else:
+        _C.Container._rebind(td, key, tensor)
 
 
 def trainable(tensor: torch.Tensor, copies: dict[int, torch.Tensor]) -> torch.Tensor:

@@ -89,7 +89,7 @@ class Composite(Spec, _C.CompositeBase):
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self.items())
+        return self._size()
 
     def _levels(self, recurse: bool | None) -> list[Composite]:
         below = [] if recurse is False else self.values(True)

@@ -8,8 +8,9 @@ namespace {
 TEST(Key, EqualTextsShareARecordThatDiesWithItsLastKey) {
   const size_t before = Key::live_count();
   {
-    const Key first("only in this test");
-    EXPECT_EQ(first.id(), Key(std::string("only in this test")).id());
+    const std::string text(200, 'x');  // too long to be permanent
+    const Key first(text);
+    EXPECT_EQ(first.id(), Key(std::string(text)).id());
     EXPECT_EQ(Key::live_count(), before + 1);
   }
   EXPECT_EQ(Key::live_count(), before);
@@ -18,8 +19,10 @@ TEST(Key, EqualTextsShareARecordThatDiesWithItsLastKey) {
 TEST(Key, ThreadsCanMakeAndDropTheSameKeys) {
   const size_t before = Key::live_count();
   const auto churn = [] {
-    for (int i = 0; i < 20000; ++i)
-      ASSERT_EQ(Key(std::to_string(i % 7)).text(), std::to_string(i % 7));
+    for (int i = 0; i < 20000; ++i) {
+      const std::string text(i % 2 == 0 ? 200 : 1, static_cast<char>('a' + (i % 7)));
+      ASSERT_EQ(Key(text).text(), text);
+    }
   };
   std::thread other(churn);
   churn();

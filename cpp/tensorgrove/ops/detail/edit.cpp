@@ -1,5 +1,7 @@
 #include "tensorgrove/ops/detail/edit.h"
 
+#include <map>
+
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
@@ -26,7 +28,9 @@ Edit::~Edit() {
   if (committed_) return;
   for (size_t i = undos_.size(); i-- > 0;) {
     Undo& undo = undos_[i];
-    if (undo.slot) {
+    if (undo.all) {
+      undo.parent->replace(*std::move(undo.all));
+    } else if (undo.slot) {
       restore(*undo.parent, *undo.slot, undo.key, undo.old);
     } else if (undo.old.defined()) {
       undo.parent->put(undo.key, std::move(undo.old));
@@ -78,6 +82,39 @@ bool Edit::erase_at(const TensorDict& root, PathRef path, const Trail& above) {
   return found.defined();
 }
 
+void Edit::erase_all(const TensorDict& root, c10::ArrayRef<Path> paths, const Trail& above) {
+  if (root->is_lazy()) {
+    const Lazy lazy(root);
+    for (const TensorDict& member : lazy.members()) erase_all(member, paths, above);
+    return;
+  }
+  if (root->is_store()) {
+    for (const Path& path : paths) erase_at(root, path, above);
+    return;
+  }
+  Entries entries = root->entries();
+  const Key* removed = nullptr;
+  std::map<size_t, std::vector<Path>> deeper;
+  for (const Path& path : paths) {
+    const size_t slot = path.empty() ? Entries::kAbsent : entries.slot(path.front());
+    if (slot == Entries::kAbsent) continue;
+    if (path.size() > 1) {
+      deeper[slot].emplace_back(PathRef(path).slice(1));
+      continue;
+    }
+    if (respects_locks_) check_mutable(op_, *root, Trail(above, path.front()));
+    entries.value(slot) = {};
+    removed = &path.front();
+  }
+  for (const auto& [slot, rests] : deeper) {
+    const Value child = std::as_const(entries).value(slot);
+    if (child.is_nested()) erase_all(child.node(), rests, Trail(above, entries.key(slot)));
+  }
+  if (removed == nullptr) return;
+  entries.compact();
+  undos_.push_back({.parent = root, .key = *removed, .all = root->replace(std::move(entries))});
+}
+
 void Edit::write(const Trail& trail, const Value& target, const Value& source) {
   if (target.is_tensor() && source.is_tensor()) {
     writes_.add(trail, target.tensor(), source.tensor());
@@ -108,7 +145,7 @@ void Edit::at_path(const TensorDict& root, PathRef path, const Value& value, AtE
     return;
   }
   if (path.size() == 1) return action(*this, root, trail, value);
-  const Value* found = root->entries().find(path.front());
+  const Value* found = root->find(path.front());
   const Header& header = root->header;
   const Value child =
       found != nullptr
@@ -160,8 +197,7 @@ void Edit::commit() {
   writes_.commit();
   committed_ = true;
   for (const Undo& undo : undos_) {
-    if (const Value* stored = undo.parent->entries().find(undo.key))
-      adopt_names(undo.parent, *stored);
+    if (const Value* stored = undo.parent->find(undo.key)) adopt_names(undo.parent, *stored);
   }
 }
 

@@ -25,6 +25,8 @@ class Edit {
   void erase(const TensorDict& parent, const Trail& trail);
   /// Removes the entry at `path`, from all members that have it. Returns whether there was one.
   bool erase_at(const TensorDict& root, PathRef path, const Trail& above = {});
+  /// `erase_at` for each of `paths`, in one pass over each dense container.
+  void erase_all(const TensorDict& root, c10::ArrayRef<Path> paths, const Trail& above = {});
   /// Plans to write the leaf `source` into the leaf `target`.
   void write(const Trail& trail, const Value& target, const Value& source);
 
@@ -55,6 +57,8 @@ class Edit {
     Value old;
     /// Set for a removal: the position to which the entry must return.
     std::optional<size_t> slot;
+    /// Set for several removals: all the entries as they were.
+    std::optional<Entries> all;
   };
 
   const char* op_;

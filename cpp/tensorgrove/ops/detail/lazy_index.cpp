@@ -130,7 +130,58 @@ void pick_by_tensors(LazyIndex& result, const Lazy& lazy, const Index& items, si
   }
 }
 
+/// The members that `item` picks along the stack dimension, and in `item` the index into those.
+/// None if it is a mask or out of range.
+std::vector<TensorDict> pick_members(const Lazy& lazy, IndexItem& item) {
+  if (std::holds_alternative<Slice>(item)) return members_in(lazy, std::exchange(item, Slice()));
+  const Tensor tensor = is_tensor_item(item) ? std::get<Tensor>(item) : Tensor();
+  c10::DimVector positions;
+  if (!tensor.defined()) {
+    positions.push_back(std::get<SymInt>(item).guard_int(__FILE__, __LINE__));
+    item = SymInt(0);
+  } else if (!leaf::is_mask(tensor) && leaf::Router().readable(tensor)) {
+    const Tensor flat = tensor.to(at::kLong).contiguous();
+    positions = c10::IntArrayRef(flat.const_data_ptr<int64_t>(), flat.numel());
+    item = aten::arange(flat.numel(), at::kLong).view(tensor.sizes());
+  }
+  std::vector<TensorDict> members;
+  for (const int64_t position : positions) {
+    if (position < -std::ssize(lazy) || position >= std::ssize(lazy)) return {};
+    members.push_back(member_at(lazy, position));
+  }
+  return members;
+}
+
+std::optional<Picked> picked_from_stack(const TensorDict& td, IndexRef where) {
+  const Lazy lazy(td);
+  Index items(where.begin(), where.end());
+  size_t dim = 0;
+  for (IndexItem& item : items) {
+    if (std::holds_alternative<Ellipsis>(item) || dim > lazy.dim()) break;
+    dim += leaf::dims_taken(item);
+    if (dim <= lazy.dim()) continue;
+    std::vector<TensorDict> members = pick_members(lazy, item);
+    if (members.empty() || members.size() >= lazy.size()) break;
+    return Picked{.td = lazy.with(std::move(members)), .where = std::move(items)};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::optional<Picked> only_picked(const TensorDict& td, PathRef path, IndexRef where) {
+  if (td->is_lazy()) return picked_from_stack(td, where);
+  const Value* found = path.size() > 1 && td->has_entries() ? td->find(path.front()) : nullptr;
+  if (found == nullptr || !found->is_nested()) return std::nullopt;
+  std::optional<Picked> picked = only_picked(TensorDict(found->node()), path.slice(1), where);
+  if (!picked || picked->td.dim() < td.dim()) return std::nullopt;
+  Header header = td->header;
+  header.batch = to_shape(ShapeRef(picked->td.batch_size()).slice(0, td.dim()));
+  Entries entries;
+  entries.append(path.front(), picked->td);
+  picked->td = make_node(std::move(header), std::move(entries));
+  return picked;
+}
 
 LazyIndex::LazyIndex(const Lazy& lazy, IndexRef where) {
   // Along a ragged dimension only the members can tell what is in range.

@@ -29,6 +29,16 @@ struct LazyIndex {
 /// The lazy branch of `index`. Members that are picked whole are shared, whatever the index.
 TensorDict index_lazy(const TensorDict& td, IndexRef where);
 
+/// A stand-in for a container, and the index that selects the same elements in it.
+struct Picked {
+  TensorDict td;
+  Index where;
+};
+/// If `td` is a lazy stack or `path` leads into one, a stand-in whose stack has only the members
+/// that `where` picks. So reaching into a few members does not cost more in a longer stack. Nothing
+/// if no member would be left out, or if only the shape of the entry can tell which.
+std::optional<Picked> only_picked(const TensorDict& td, PathRef path, IndexRef where);
+
 /// Nested lazy stacks of `cells`, which are in row-major order. The stack dimensions have the sizes
 /// `grid`, and start at dimension `place`.
 TensorDict stack_grid(c10::ArrayRef<TensorDict> cells, c10::IntArrayRef grid, size_t place,

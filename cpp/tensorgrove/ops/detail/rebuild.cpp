@@ -43,15 +43,18 @@ Header with_batch(const Header& header, size_t rank, ShapeRef batch, const Names
   }
 
   const bool moves_rows = plan.rank > 0 || !plan.batch.empty();
-  Entries entries = td->entries();
-  for_each_entry(entries, trail, [&](const Trail& here, Value& value) {
+  const Entries source = td->entries();
+  Entries entries = source.blank();
+  size_t next = 0;
+  for_each_entry(source, trail, [&](const Trail& here, const Value& value) {
+    Value& result = entries.value(next++);
     if (value.is_node()) {
-      value = rebuild(value.node(), plan, here);
+      result = rebuild(value.node(), plan, here);
     } else if (leaf::is_unbatched(value.tensor())) {
       const Tensor made = moves_rows ? value.tensor() : plan.tensor(value.tensor());
-      value = leaf::with_batch_size(made, header.batch);
+      result = leaf::with_batch_size(made, header.batch);
     } else {
-      value = leaf::naming_entry(plan.op, here, [&] { return plan.tensor(value.tensor()); });
+      result = leaf::naming_entry(plan.op, here, [&] { return plan.tensor(value.tensor()); });
     }
   });
   return make_node(std::move(header), std::move(entries));
