@@ -1,18 +1,43 @@
-"""Time and memory at ten times the usual size, as multiples of those at the usual size."""
+"""Time and memory of every public operation at ten times the keys, rows, members and text rows.
 
+It fails if a call grows faster than its work. With an argument, it runs the calls that contain it.
+"""
+
+import contextlib
+import copy
 import ctypes
-import timeit
+import dataclasses
+import gc
+import logging
+import os
+import pickle
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 import tensorgrove
-from tensorgrove.envs import GymEnv
-from timing import best_microseconds, print_header, print_row
-from variations import STATEMENTS, Variation
+from growth_calls import AXES, GROUPS, NOT_TIMED, Group, missing, public_operations
+from tensorgrove import TensorDict, specs, utils
+from timing import print_header, print_row
 
-WORKS = ("construct", "row", "gather", "clone", "reshape", "split", "stack", "cat", "add")
-HELD = 1_000
+SIZES = {"keys": 300, "rows": 2_000, "members": 100, "text rows": 2_000}
+# The most that ten times the size may multiply a cost by, if the work grows and if it does not. A
+# quadratic cost gives up to 100 and 10. The room is for sorting, and for noise.
+LIMITS = {True: 25.0, False: 3.0}
+# Added to both sizes' figures, so that the noise in a tiny one is not taken for growth.
+LEAST_SECONDS, LEAST_BYTES = 2e-6, 16_384
+SHOWN = 10
 
 libc = ctypes.CDLL(None)
 
@@ -30,34 +55,226 @@ def allocated_bytes() -> int:
     return int(mapped + in_heap)
 
 
-def bytes_held(statement: str, space: dict[str, Any], count: int) -> float:
-    # The first results use up the blocks that were kept for reuse.
-    results = [eval(statement, space) for _ in range(count)]
-    before = allocated_bytes()
-    results += [eval(statement, space) for _ in range(count)]
-    return (allocated_bytes() - before) / count
+def container(axis: str, size: int) -> Any:
+    rows = 4 if axis == "keys" else size
+    td = TensorDict(x=torch.rand(rows, 2, 2), batch_size=[rows, 2])
+    for n in range(size // 2 if axis == "keys" else 1):
+        td[f"leaf{n}"] = torch.rand(rows, 2, 2)
+        td[f"group{n // 10}", f"leaf{n}"] = torch.rand(rows, 2, 2)
+    if axis == "text rows":
+        td["text"] = [[f"question {n}", f"answer {n}"] for n in range(rows)]
+    return td.to_lazystack().clone() if axis == "members" else td
 
 
-def growth(statement: str, spaces: list[dict[str, Any]], count: int = HELD) -> list[str]:
-    sides = [timeit.Timer(statement, globals=space).timeit for space in spaces]
-    usual, larger = best_microseconds(sides, rounds=15, seconds=0.01)
-    few, many = (bytes_held(statement, space, count) for space in spaces)
-    return [f"{larger / usual:.1f}", f"{many / few:.1f}"]
+def jagged(rows: int) -> TensorDict:
+    offsets = (torch.arange(rows + 1) % 3 + 1).cumsum(0) - 1
+    x = torch.nested.nested_tensor_from_jagged(torch.rand(int(offsets[-1]), 2), offsets)
+    return TensorDict(x=x, batch_size=[rows])
 
 
-def main() -> None:
+def composite_of(td: TensorDict) -> specs.Composite:
+    leaves = {key: specs.Bounded(0, 1, leaf.shape) for key, leaf in td.items(True, True)}
+    return specs.Composite(leaves, shape=td.shape)
+
+
+def classes_of(td: TensorDict) -> tuple[Any, ...]:
+    """The top-level tensors as a module, a tensordict, a tensorclass and a dataclass instance."""
+    leaves: Any = dict(td.items(leaves_only=True))
+    plain = dataclasses.make_dataclass("Plain", [(key, torch.Tensor) for key in leaves])
+    fields = tensorgrove.tensorclass(type("Fields", (), {"__annotations__": plain.__annotations__}))
+    return torch.nn.ParameterDict(leaves), TensorDict(leaves), fields, plain(**leaves)
+
+
+def variables(axis: str, size: int, folder: Path) -> dict[str, Any]:
+    td = container(axis, size)
+    names = [key for key in td.keys() if key.startswith("leaf")]  # type: ignore[union-attr]  # noqa: SIM118
+    few = torch.tensor([2, 0])
+    return {
+        **{
+            name: getattr(module, name)
+            for module in (tensorgrove, utils)
+            for name in module.__all__
+        },
+        **{"torch": torch, "copy": copy, "pickle": pickle, "pytree": pytree},
+        **{function.__name__: function for function in (jagged, composite_of, classes_of)},
+        "__name__": __name__,
+        "other": td,
+        "key": names[len(names) // 2],
+        "half": names[::2],
+        "shuffled": random.Random(0).sample(names, len(names)),
+        "renaming": {name: f"{name}!" for name in names},
+        "leaf": td["x"].clone(),
+        "row": td[0].clone(),
+        "pair": td[few].clone(),
+        "few": few,
+        "order": torch.randperm(len(td)),
+        "mask": torch.rand(td.shape) < 0.5,
+        "folder": folder,
+    }
+
+
+class Call:
+    """A statement on `copies` containers of one size, each of which it gets `repeats` times."""
+
+    def __init__(
+        self, statement: str, group: Group, space: dict[str, Any], copies: int, repeats: int
+    ) -> None:
+        self.space, self.copies, self.repeats = space, copies, repeats
+        self.setup = compile(f"td = other.clone()\n{group.setup}", "setup", "exec")
+        try:
+            self.code = compile(statement, "call", "eval")
+        except SyntaxError:
+            self.code = compile(statement, "call", "exec")
+
+    def prepared(self, copies: int) -> Callable[[], Any]:
+        folder = self.space["folder"]
+        for path in folder.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        paths = [folder / str(n) for n in range(copies)]
+        spaces = [{**self.space, "path": at, "archive": at.with_suffix(".tdz")} for at in paths]
+        for space in spaces:
+            exec(self.setup, space)
+            # Only a call that should not grow is repeated. Its first run may fill a cache.
+            if self.repeats > 1:
+                eval(self.code, space)
+        return lambda: [eval(self.code, space) for space in spaces]
+
+    def seconds(self) -> float:
+        run = self.prepared(self.copies)
+        started = time.thread_time()
+        for _ in range(self.repeats):
+            run()
+        return (time.thread_time() - started) / self.repeats / self.copies + LEAST_SECONDS
+
+    def bytes(self) -> int:
+        """The most that Python allocates during the call, and all else that it leaves allocated."""
+        run = self.prepared(1)
+
+        def measured() -> int:
+            before = allocated_bytes()
+            tracemalloc.start()
+            result = run()
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            held = allocated_bytes() - before
+            del result
+            return peak + max(held, 0) + LEAST_BYTES
+
+        # A new thread has no freed blocks to reuse, which would hide what is allocated.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(measured).result()
+
+
+@dataclasses.dataclass
+class Growth:
+    statement: str
+    axis: str
+    work_grows: bool
+    time: float
+    memory: float
+    # The time's multiple from the usual size, if that was over the limit and these are the next.
+    first_step: float | None = None
+
+    @property
+    def share_of_limit(self) -> float:
+        return max(self.time, self.memory) / LIMITS[self.work_grows]
+
+
+def multiple(costs: list[Callable[[], float]], limit: float) -> float:
+    """The larger call's cost over the smaller's. One that seems high is measured more often."""
+    best = [cost() for cost in costs]
+    for _ in range(6):
+        if best[1] < best[0] * limit * 0.6:
+            break
+        best = [min(known, cost()) for known, cost in zip(best, costs, strict=True)]
+    return best[1] / best[0]
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder, and a process group of one rank for the collectives."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as root:
+        torch.distributed.init_process_group("gloo", f"file://{root}/group", rank=0, world_size=1)
+        (folder := Path(root, "files")).mkdir()
+        try:
+            yield folder
+        finally:
+            torch.distributed.destroy_process_group()
+
+
+def growth_of(statement: str, group: Group, axis: str, spaces: list[dict[str, Any]]) -> Growth:
+    grows = axis in group.grows_with
+    # Ten small containers fill the processor's caches as one large one does.
+    calls = [
+        Call(statement, group, space, copies if grows else 1, 1 if grows else 5)
+        for space, copies in zip(spaces, (10, 1), strict=True)
+    ]
+    seconds = multiple([call.seconds for call in calls], LIMITS[grows])
+    memory = multiple([call.bytes for call in calls], LIMITS[grows])
+    return Growth(statement, axis, grows, seconds, memory)
+
+
+def measure(group: Group, folder: Path, wanted: str) -> Iterator[Growth]:
+    statements = [statement for statement in group if wanted in statement]
+    refused: dict[str, list[Exception]] = {statement: [] for statement in statements}
+    for axis in group.axes if statements else ():
+        size = SIZES[axis] // group.shrink
+        spaces = [variables(axis, times * size, folder) for times in (1, 10)]
+        for statement in statements:
+            try:
+                Call(statement, group, spaces[0], 1, 1).prepared(1)()
+            except (RuntimeError, TypeError, ValueError) as error:
+                refused[statement].append(error)  # such as `pack` of text
+                continue
+            found = growth_of(statement, group, axis, spaces[:2])
+            if found.share_of_limit > 1:
+                # Outgrowing a cache, such as that of keys, is one step. Real growth goes on.
+                spaces[2:] = spaces[2:] or [variables(axis, 100 * size, folder)]
+                step, found = found.time, growth_of(statement, group, axis, spaces[1:])
+                found.first_step = step
+            yield found
+            gc.collect(1)
+    for statement, errors in refused.items():
+        if len(errors) == len(group.axes):
+            raise RuntimeError(f"`{statement}` works on none of its containers") from errors[0]
+
+
+def report(found: list[Growth]) -> None:
+    columns = ("Calls", "Time: median", "most", "Memory: median", "most")
+    print_header("Growth at ten times the size", "Ten times the", "The work", *columns)
+    for axis in AXES:
+        for grows in (True, False):
+            own = [each for each in found if (each.axis, each.work_grows) == (axis, grows)]
+            costs = ([each.time for each in own], [each.memory for each in own])
+            cells = (f"{of(cost):.1f}" for cost in costs for of in (statistics.median, max) if own)
+            print_row(axis, "grows" if grows else "stays", str(len(own)), *cells)
+    print_header("The nearest to their limits", "Call", "Axis", "Time", "Memory", "Limit")
+    ranked = sorted(found, key=lambda each: -each.share_of_limit)
+    for each in ranked[: max(SHOWN, sum(each.share_of_limit > 1 for each in found))]:
+        figures = (each.time, each.memory, LIMITS[each.work_grows])
+        print_row(f"`{each.statement}`", each.axis, *(f"{figure:.1f}" for figure in figures))
+    print_header("Measured again, from 10 to 100 times the size", "Call", "Axis", "First", "Next")
+    for each in (each for each in found if each.first_step is not None):
+        print_row(f"`{each.statement}`", each.axis, f"{each.first_step:.1f}", f"{each.time:.1f}")
+    print(f"\nOf {len(public_operations())} public operations, these are not timed:\n")
+    for reason, names in NOT_TIMED.items():
+        print(f"- They {reason}: {', '.join(names.split())}")
+
+
+def main(wanted: str = "") -> int:
+    if names := missing():
+        print(f"growth_calls.py has no call of {sorted(names)}", file=sys.stderr)
+        return 1
     torch.set_num_threads(1)
-    print_header("Growth", "Work", "80 leaves: time", "memory", "2,560 rows: time", "memory")
-    sizes = (Variation(), Variation(leaves=80), Variation(batch=2_560))
-    usual, wide, long = (size.variables(tensorgrove) for size in sizes)
-    for work in WORKS:
-        statement = STATEMENTS[work]
-        print_row(work, *growth(statement, [usual, wide]), *growth(statement, [usual, long]))
-    env = GymEnv("CartPole-v1")
-    spaces = [{"env": env, "steps": steps} for steps in (500, 5_000)]
-    rollout = "env.rollout(steps, break_when_any_done=False)"
-    print_row("rollout of 500 and 5,000 steps", "", "", *growth(rollout, spaces, count=40))
+    # A full collection visits all objects, and would be charged to whichever call set it off.
+    gc.disable()
+    logging.disable(logging.WARNING)
+    with scratch_folder() as folder:
+        found = [each for group in GROUPS for each in measure(group, folder, wanted)]
+    report(found)
+    return int(any(each.share_of_limit > 1 for each in found))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main(*sys.argv[1:2]))

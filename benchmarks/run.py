@@ -25,7 +25,6 @@ PEERS = {
     "compiled": "tensordict",
     "tables": "tensordict",
     "parameters": "tensordict",
-    "scaling": "tensordict",
     "growth": "tensordict",
     "storage": "tensordict",
     "redis_rows": "tensordict",
