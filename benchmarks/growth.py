@@ -81,13 +81,14 @@ def classes_of(td: TensorDict) -> tuple[Any, ...]:
     """The top-level tensors as a module, a tensordict, a tensorclass and a dataclass instance."""
     leaves: Any = dict(td.items(leaves_only=True))
     plain = dataclasses.make_dataclass("Plain", [(key, torch.Tensor) for key in leaves])
-    fields = tensorgrove.tensorclass(type("Fields", (), {"__annotations__": plain.__annotations__}))
+    declared: Any = type("Fields", (), {"__annotations__": plain.__annotations__})
+    fields: Any = tensorgrove.tensorclass(declared)
     return torch.nn.ParameterDict(leaves), TensorDict(leaves), fields, plain(**leaves)
 
 
 def variables(axis: str, size: int, folder: Path) -> dict[str, Any]:
     td = container(axis, size)
-    names = [key for key in td.keys() if key.startswith("leaf")]  # type: ignore[union-attr]  # noqa: SIM118
+    names = [key for key in td.keys() if key.startswith("leaf")]  # noqa: SIM118
     few = torch.tensor([2, 0])
     return {
         **{
