@@ -134,6 +134,7 @@ const Node* viewed_node(Arguments args) {
 }
 
 nb::object list_of(const Node& node, const auto& item_at) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): wrapping may change the node
   const Entries entries = node.entries();
   nb::object list = own(PyList_New(std::ssize(entries)));
   // Wrapping can run Python code, which must not find the list through the collector.
@@ -197,12 +198,12 @@ nb::object join(Arguments args) {
   if (!has_no_keywords || !PyTuple_CheckExact(args[3])) return {};
   const bool stacks = stack_function.is(args[1]) && !settings.lazy_legacy;
   const auto given = nb::borrow<nb::tuple>(args[3]);
-  if ((!stacks && !cat_function.is(args[1])) || given.size() == 0 || given.size() > 2 ||
+  if ((!stacks && !cat_function.is(args[1])) || given.empty() || given.size() > 2 ||
       (!PyList_CheckExact(given[0].ptr()) && !PyTuple_CheckExact(given[0].ptr())) ||
       (given.size() == 2 && !PyLong_CheckExact(given[1].ptr())))
     return {};
   const nb::tuple items(nb::handle(given[0].ptr()));
-  if (items.size() == 0 || node_of(items[0]) == nullptr) return {};
+  if (items.empty() || node_of(items[0]) == nullptr) return {};
   const auto parts = load<std::vector<TensorDict>>(items);
   const int64_t dim = given.size() == 2 ? as_size(given[1]).expect_int() : 0;
   return to_python(stacks ? stack(parts, dim) : cat(parts, dim));
@@ -214,7 +215,7 @@ template <nb::object (*shortcut)(Arguments)>
 PyObject* call(PyObject* function, PyObject* const* args, size_t flags, PyObject* keywords) {
   if (keywords == nullptr) {
     bool is_done = true;
-    PyObject* result = guarded<PyObject*>(nullptr, [&] {
+    auto* result = guarded<PyObject*>(nullptr, [&] {
       nb::object made = shortcut({args, static_cast<size_t>(PyVectorcall_NARGS(flags))});
       is_done = made.is_valid();
       return made.release().ptr();

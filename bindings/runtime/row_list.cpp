@@ -99,7 +99,7 @@ class Rows {
 
   /// Adds the rows that `items` lacks at its end.
   void complete(nb::list& items) const {
-    if (items.size() == 0 && is_flat()) {
+    if (items.empty() && is_flat()) {
       items = nb::borrow<nb::list>(to_lists(*array_));
       return;
     }

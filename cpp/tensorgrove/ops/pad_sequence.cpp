@@ -1,3 +1,4 @@
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/_unsafe_view_ops.h>
 
 #include <unordered_map>

@@ -13,7 +13,7 @@ namespace tensorgrove::storage {
 namespace {
 
 /// From this many bytes on, rewriting a file takes longer than syncing a small one.
-constexpr int64_t kLargeFile = int64_t{64} << 10U;
+constexpr int64_t kLargeFile = int64_t{64} * 1024;
 /// Each part has more than twice the cells of the next, so an entry never has this many.
 constexpr size_t kMostParts = 64;
 
@@ -187,8 +187,8 @@ std::vector<std::string> TextParts::files() const {
 TextChange TextParts::changes_after(int64_t known, Tree& tree, bool allow_pickle) const {
   // The newest first, since it is the first to be merged into another.
   std::vector<PartFiles> files;
-  for (size_t at = parts_.size(); at-- > 1 && parts_[at].number > known;)
-    files.emplace_back(tree, prefix_, parts_[at].number, allow_pickle);
+  for (size_t past = parts_.size(); past > 1 && parts_[past - 1].number > known; --past)
+    files.emplace_back(tree, prefix_, parts_[past - 1].number, allow_pickle);
   TextChange change;
   for (size_t at = files.size(); at-- > 0;)
     files[at].add_to(change, c10::multiply_integers(sizes_));
