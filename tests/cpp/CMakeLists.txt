@@ -18,8 +18,11 @@ add_test(NAME direct_route_off COMMAND tensorgrove_tests --gtest_brief=1)
 set_tests_properties(direct_route_on PROPERTIES ENVIRONMENT TENSORGROVE_DIRECT=1)
 set_tests_properties(direct_route_off PROPERTIES ENVIRONMENT TENSORGROVE_DIRECT=0)
 
-# The Python tests compile this themselves. It is listed so that clang-tidy gets its flags.
+# The Python tests compile these themselves. They are listed so that clang-tidy gets their flags.
 add_library(tensorgrove_faults OBJECT EXCLUDE_FROM_ALL ../support/faults.cpp)
+add_library(tensorgrove_pretend OBJECT EXCLUDE_FROM_ALL
+  ../support/pretend/operators.cpp ../support/pretend/runtime.cpp)
+target_link_libraries(tensorgrove_pretend PRIVATE tensorgrove::libtorch)
 
 add_executable(tensorgrove_thread_tests parallel/threads_test.cpp)
 target_link_libraries(tensorgrove_thread_tests PRIVATE GTest::gtest_main)
