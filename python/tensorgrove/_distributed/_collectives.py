@@ -55,7 +55,7 @@ def _handshake(
 
 
 def broadcast(td: Any, src: int, group: Any, device: DeviceLike | None) -> Any:
-    comm = Communicator("broadcast", group)
+    comm = Communicator("broadcast", group, td, device)
     root = comm.group_rank_of(src)
     packed, all_metadata = _handshake(
         comm,
@@ -69,7 +69,7 @@ def broadcast(td: Any, src: int, group: Any, device: DeviceLike | None) -> Any:
 
 
 def all_gather(td: Any, group: Any) -> list[Any]:
-    comm = Communicator("all_gather", group)
+    comm = Communicator("all_gather", group, td)
     own, all_metadata = _handshake(
         comm,
         "all_gather()",
@@ -84,8 +84,10 @@ def all_gather(td: Any, group: Any) -> list[Any]:
     ]
 
 
-def scatter(tds: Sequence[Any] | None, src: int, group: Any, device: DeviceLike | None) -> Any:
-    comm = Communicator("scatter", group)
+def scatter(
+    own: Any, tds: Sequence[Any] | None, src: int, group: Any, device: DeviceLike | None
+) -> Any:
+    comm = Communicator("scatter", group, own, device, tds)
     root = comm.group_rank_of(src)
 
     def prepare() -> list[PackedTensorDict]:
@@ -110,7 +112,7 @@ def scatter(tds: Sequence[Any] | None, src: int, group: Any, device: DeviceLike 
 
 def gather_and_stack(td: Any, dst: int, group: Any) -> bool:
     """Returns whether this is rank `dst`."""
-    comm = Communicator("gather_and_stack", group)
+    comm = Communicator("gather_and_stack", group, td)
     root, call = comm.group_rank_of(dst), f"gather_and_stack(dst={dst})"
 
     def prepare() -> PackedTensorDict | None:
@@ -171,7 +173,7 @@ def reduce(
     if is_outside(group):
         warnings.warn(f"{name} does nothing: this process is not in the group", stacklevel=2)
         return [] if early else None
-    comm = Communicator(name, group)
+    comm = Communicator(name, group, td)
     gets_result = dst is None or comm.group_rank_of(dst) == comm.rank
     op = dist.ReduceOp.SUM if op is None else op
     reduction = getattr(op, "op", op).name

@@ -13,6 +13,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from tensorgrove import _C
+from tensorgrove._values import _raw
+
 # An exchange uses a block of four tags, far from those that programs use for bare tensors. The rank
 # that starts it sends headers and bodies under the first two, and the other replies under the rest.
 _BODY, REPLY, _BLOCK = 1, 2, 4
@@ -39,9 +42,12 @@ class Communicator:
 
     A control message is a pickled Python value. Its first part has a fixed size and starts with
     the length. Whatever does not fit there follows as a second message.
+
+    `places` are the call's containers and devices. A group that cannot send from the CPU uses the
+    first accelerator among them, which need not be the current one.
     """
 
-    def __init__(self, op: str, group: Any) -> None:
+    def __init__(self, op: str, group: Any, *places: Any) -> None:
         self.op = op
         self.group: Any = dist.group.WORLD if group is None else group
         if self.group is None:
@@ -50,7 +56,7 @@ class Communicator:
             raise ValueError(f"{op}: this process is not in the group")
         self.rank: int = self.group.rank()
         self.size: int = self.group.size()
-        self.device = _device_of(self.group)
+        self.device = _device_of(self.group, places)
         self.has_tags = self.device.type == "cpu"  # NCCL matches messages by their order alone
 
     def name(self, rank: int) -> str:
@@ -161,12 +167,24 @@ def dumps(value: object) -> bytes:
     return pickle.dumps(value, protocol=4)
 
 
-def _device_of(group: Any) -> torch.device:
+def _device_of(group: Any, places: Iterable[Any]) -> torch.device:
     """The device for messages: the CPU, if the group supports it."""
     kinds = {device.type for device in getattr(group, "_device_types", ())}
     if "cpu" in kinds or group.name() in ("gloo", "mpi") or not torch.accelerator.is_available():
         return torch.device("cpu")
-    return torch.empty(0, device=torch.accelerator.current_accelerator()).device
+    usual = getattr(group, "bound_device_id", None) or torch.accelerator.current_accelerator()
+    found = (device for place in places for device in _devices_of(place) if device.type != "cpu")
+    return torch.empty(0, device=next(found, usual)).device
+
+
+def _devices_of(place: Any) -> Iterator[torch.device]:
+    if isinstance(place, (str, int, torch.device)):
+        yield torch.device(place)
+    elif isinstance(place, torch.Tensor):
+        yield place.device
+    elif isinstance(place, (list, tuple, _C.Container)):
+        for part in _raw.children(place) if isinstance(place, _C.Container) else place:
+            yield from _devices_of(part)
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:

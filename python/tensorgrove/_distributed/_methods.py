@@ -44,7 +44,7 @@ class Distribution(_C.Container):
 
         A transfer needs only that tag, so `pseudo_rand` has no effect. `consolidated` makes it 0.
         """
-        Channel("send", group, dst, group_dst, 0 if consolidated else init_tag).send(self)
+        Channel("send", self, group, dst, group_dst, 0 if consolidated else init_tag).send(self)
 
     def recv(
         self,
@@ -61,7 +61,7 @@ class Distribution(_C.Container):
         As in tensordict, it returns `init_tag` plus the number of tensors, less one. With
         `consolidated` it returns None.
         """
-        Channel("recv", group, src, group_src, 0 if consolidated else init_tag).receive(self)
+        Channel("recv", self, group, src, group_src, 0 if consolidated else init_tag).receive(self)
         return None if consolidated else init_tag + _C.count_tensors(self) - 1
 
     def isend(
@@ -79,7 +79,7 @@ class Distribution(_C.Container):
 
         With `return_early` it returns a list at once. Wait for each item before changing a leaf.
         """
-        channel = Channel("isend", group, dst, group_dst, 0 if consolidated else init_tag)
+        channel = Channel("isend", self, group, dst, group_dst, 0 if consolidated else init_tag)
         transfers = channel.send(self, early=return_early)
         if return_early or consolidated:
             return transfers
@@ -100,7 +100,7 @@ class Distribution(_C.Container):
 
         With `return_premature` it returns a list at once. Wait for each item before reading a leaf.
         """
-        channel = Channel("irecv", group, src, group_src, 0 if consolidated else init_tag)
+        channel = Channel("irecv", self, group, src, group_src, 0 if consolidated else init_tag)
         return channel.receive(self, early=return_premature)
 
     async def asend(self, dst: Any) -> None:
@@ -122,7 +122,7 @@ class Distribution(_C.Container):
         if use_broadcast:
             _collectives.broadcast(self, torch.distributed.get_rank(), group, device)
         else:
-            Channel("init_remote", group, dst).send_whole(self)
+            Channel("init_remote", self, group, dst).send_whole(self)
 
     @classmethod
     def from_remote_init(
@@ -135,7 +135,7 @@ class Distribution(_C.Container):
         """What `init_remote` sends: a consolidated container of the sender's class."""
         if use_broadcast:
             return _collectives.broadcast(None, src, group, device)
-        return Channel("from_remote_init", group, src).receive_whole(
+        return Channel("from_remote_init", device, group, src).receive_whole(
             "cpu" if device is None else device
         )
 
@@ -154,7 +154,7 @@ class Distribution(_C.Container):
         device: DeviceLike | None = None,
     ) -> Any:
         """A consolidated copy of this rank's item in the `tensordicts` of rank `src`."""
-        return _collectives.scatter(tensordicts, src, group, device)
+        return _collectives.scatter(self, tensordicts, src, group, device)
 
     def all_gather(self, *, group: ProcessGroup | None = None) -> list[Any]:
         """A consolidated copy of each rank's container. Their structures may differ."""

@@ -28,7 +28,13 @@ class Channel:
     """The transfers in one direction between two ranks, under one tag. They keep their order."""
 
     def __init__(
-        self, op: str, group: Any, rank: int | None, group_rank: int | None = None, tag: int = 0
+        self,
+        op: str,
+        place: Any,
+        group: Any,
+        rank: int | None,
+        group_rank: int | None = None,
+        tag: int = 0,
     ) -> None:
         sends = op in ("send", "isend", "init_remote")
         role = "dst" if sends else "src"
@@ -38,7 +44,7 @@ class Channel:
             raise ValueError(f"{op}: `group_{role}` requires `group`")
         if (given := group_rank if rank is None else rank) is None:
             raise ValueError(f"{op}: Exactly one of `{role}` and `group_{role}` is needed")
-        self._comm = Communicator(op, group)
+        self._comm = Communicator(op, group, place)
         self._peer = self._comm.checked(given) if rank is None else self._comm.group_rank_of(given)
         if self._peer == self._comm.rank:
             raise ValueError(f"{op}: `{role}` is this very process")
