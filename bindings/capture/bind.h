@@ -6,6 +6,7 @@
 namespace tensorgrove::python {
 
 void bind_capture(nb::module_& module);
+void bind_watch(nb::module_& module);
 
 /// Whether `object` holds the recordings of a captured function.
 bool is_recordings(nb::handle object);

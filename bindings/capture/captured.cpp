@@ -3,6 +3,8 @@
 #include "capture/pattern.h"
 #include "capture/traversal.h"
 #include "tensorgrove/capture/graph.h"
+#include "tensorgrove/leaf/devices.h"
+#include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove::python {
 namespace {
@@ -41,6 +43,14 @@ class CapturedCall final : public PythonInspector {
       return static_cast<const CallGuard&>(guard).result.filled(outcome.results);
     }
     return result_.is_valid() ? result_ : result_pattern_.filled(outcome.results);
+  }
+
+  /// Whether it is for a CUDA graph, and nothing rules out any capture.
+  bool is_for_graph() const {
+    if (values_.empty()) return false;
+    const Value& first = values_.front();
+    return is_on_accelerator(first.is_tensor() ? first.tensor() : first_tensor(first.node())) &&
+           active() == nullptr && capture::Modes().obstacle().empty();
   }
 
   /// Whether the function has changed a list or a dict among its arguments.
@@ -98,6 +108,12 @@ struct Recordings {
   Any call(nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
     const nb::object given = nb::make_tuple(args, kwargs);
     CapturedCall call(function, given);
+    has_used_graphs = call.is_for_graph();
+    if (has_used_graphs) {
+      if (!graphs.is_valid())
+        graphs = nb::module_::import_("tensorgrove.nn._graphs").attr("Graphs")();
+      return {nb::object(graphs)(function, args, kwargs)};
+    }
     if (changes_arguments) return {call.call_on(given)};
     nb::object result = call.run(*cache, replays);
     changes_arguments = call.has_changed_arguments();
@@ -105,12 +121,22 @@ struct Recordings {
   }
 
   std::optional<std::string> refusal() const {
+    if (has_used_graphs && graphs.is_valid()) {
+      const std::string reason = as_string(graphs.attr("refusal"));
+      return reason.empty() ? std::nullopt : std::optional(reason);
+    }
     if (changes_arguments) return "it changes a list or a dict that it is given";
     return cache->refusal().empty() ? std::nullopt : std::optional(cache->refusal());
   }
 
-  void visit(Visitor visitor) const { cache->visit(visitor); }
-  void clear() { std::exchange(cache, empty_cache()); }
+  void visit(Visitor visitor) const {
+    cache->visit(visitor);
+    if (graphs.is_valid()) visitor(graphs.ptr());
+  }
+  void clear() {
+    std::exchange(cache, empty_cache());
+    std::exchange(graphs, {});
+  }
 
   static std::unique_ptr<capture::Cache> empty_cache() {
     return std::make_unique<capture::Cache>(capture::Cache::Trust::Vouched);
@@ -119,6 +145,9 @@ struct Recordings {
   std::unique_ptr<capture::Cache> cache = empty_cache();
   bool changes_arguments = false;
   int64_t replays = 0;
+  /// Made at the first call on an accelerator. Only Python can reach torch's CUDA graphs.
+  nb::object graphs;
+  bool has_used_graphs = false;
 };
 
 }  // namespace
@@ -137,6 +166,7 @@ void bind_capture(nb::module_& module) {
           "function"_a, "args"_a, "kwargs"_a)
       .def("refusal", &Recordings::refusal)
       .def_ro("replays", &Recordings::replays);
+  bind_watch(module);
   module.def("set_capture", &set_capture, "enabled"_a,
              "Turns capture on or off, and returns the previous setting. Results are the same "
              "either way.");

@@ -1,6 +1,7 @@
 #include "containers/bind.h"
 #include "runtime/fields.h"
 #include "runtime/scope.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
@@ -72,8 +73,8 @@ Scoped convert(const char* op, const TensorDict& self, const nb::args& args,
   if (pins && by_attrs)
     fail(ErrorKind::NotImplemented, "to: attributes cannot be combined with non_blocking_pin");
 
-  destination.non_blocking =
-      destination.non_blocking || (pins && destination.device && destination.device->is_cuda());
+  destination.non_blocking = destination.non_blocking ||
+                             (pins && destination.device && is_accelerator(*destination.device));
   const auto make = [&](const TensorDict& td) {
     TensorDict result = by_attrs
                             ? cast_to_attrs(td, as_container(args[0]), destination.non_blocking)

@@ -3,6 +3,7 @@
 #include "containers/bind.h"
 #include "runtime/errors.h"
 #include "runtime/fields.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -39,7 +40,8 @@ void move_contents(const TensorDict& self, const TensorDict& built) {
 }
 
 void initialise(const TensorDict& self, nb::handle source, const std::optional<Shape>& batch,
-                std::optional<at::Device> device, nb::handle names) {
+                std::optional<at::Device> device, nb::handle names, bool non_blocking) {
+  const NonBlocking scope(non_blocking);
   if (self->kind() != Node::Kind::Dense)
     fail(ErrorKind::Type, "only a dense tensordict can be given entries");
   if (!source.is_none() && !is_container(source) && !is_mapping(source)) {
@@ -162,7 +164,7 @@ void initialise_lazy(const TensorDict& self, const std::vector<TensorDict>& memb
 
 void bind_constructors(nb::module_& module, const Type& type) {
   type.def("_initialise", &initialise, "source"_a.none(), "batch_size"_a.none(), "device"_a.none(),
-           "names"_a.none())
+           "names"_a.none(), "non_blocking"_a = false)
       .def("_initialise_non_tensor", &initialise_non_tensor, "data"_a.none(), "batch_size"_a.none(),
            "device"_a.none(), "names"_a.none())
       .def("_initialise_fields", &initialise_fields, "values"_a, "batch_size"_a.none(),

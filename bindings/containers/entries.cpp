@@ -1,6 +1,8 @@
 #include "containers/bind.h"
+#include "runtime/default_device.h"
 #include "runtime/fields.h"
 #include "tensorgrove/core/settings.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/detail/lazy_index.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -13,6 +15,10 @@ namespace tensorgrove::python {
 namespace {
 
 using Keys = std::optional<std::vector<Path>>;
+
+NonBlocking as_asked(nb::handle non_blocking) {
+  return NonBlocking(non_blocking.ptr() != Py_False && is_true(non_blocking));
+}
 
 /// A container as it is, or a mapping as one, converted by the rules of the class of `self`.
 TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle source, bool inplace) {
@@ -38,6 +44,7 @@ TensorDict as_entries_for(const char* op, const TensorDict& self, nb::handle sou
 /// The entries for an update: those of `source` and the keyword arguments, limited to `keys`.
 TensorDict gather_source(const char* op, const TensorDict& self, nb::handle source,
                          const nb::kwargs& more, const Keys& keys, bool inplace) {
+  const NumbersFor numbers(self->header.device);
   TensorDict given =
       as_entries_for(op, self, source.is_none() ? nb::handle(more) : source, inplace);
   if (!source.is_none() && !more.empty())
@@ -84,7 +91,8 @@ Picked picked_from(const TensorDict& td, PathRef key, nb::handle where) {
 }
 
 TensorDict update_at(const TensorDict& self, nb::handle source, nb::handle where,
-                     const Keys& keys) {
+                     nb::handle non_blocking, const Keys& keys) {
+  const NonBlocking scope = as_asked(non_blocking);
   const auto [td, index] = picked_from(self, {}, where);
   update_at_(td,
              gather_source("update_at_", td, source, nb::borrow<nb::kwargs>(nb::dict()), keys,
@@ -101,7 +109,8 @@ Any get_part(const TensorDict& self, const Path& key, nb::handle where, nb::hand
 }
 
 TensorDict set_part(const TensorDict& self, const Path& key, nb::handle value, nb::handle where,
-                    nb::handle /*non_blocking*/) {
+                    nb::handle non_blocking) {
+  const NonBlocking scope = as_asked(non_blocking);
   const auto [td, index] = picked_from(self, key, where);
   const bool is_non_tensor_entry =
       !is_container(value) && (is_tensor(value) || !is_mapping(value)) &&
@@ -125,16 +134,15 @@ void bind_indexed(const Type& type) {
       .def(
           "update_at_",
           [](const TensorDict& self, nb::handle source, nb::handle where, bool /*clone*/,
-             nb::handle /*non_blocking*/,
-             const Keys& keys) { return update_at(self, source, where, keys); },
+             nb::handle non_blocking,
+             const Keys& keys) { return update_at(self, source, where, non_blocking, keys); },
           "input_dict_or_td"_a, "idx"_a.none(), "clone"_a = false, nb::kw_only(),
           "non_blocking"_a.none() = false, "keys_to_update"_a = nb::none(),
           "Writes the given entries, which must exist, into part of the batch.")
       .def(
           "copy_at_",
-          [](const TensorDict& self, nb::handle source, nb::handle where,
-             nb::handle /*non_blocking*/,
-             nb::handle /*fast*/) { return update_at(self, source, where, {}); },
+          [](const TensorDict& self, nb::handle source, nb::handle where, nb::handle non_blocking,
+             nb::handle /*fast*/) { return update_at(self, source, where, non_blocking, {}); },
           "tensordict"_a, "idx"_a.none(), "non_blocking"_a.none() = false, nb::kw_only(),
           "fast"_a.none() = true, "The same as `update_at_`.");
 }
@@ -170,11 +178,12 @@ void bind_non_tensor_entries(const Type& type) {
 }
 
 TensorDict update_from(const TensorDict& self, nb::handle source, bool clone, bool inplace,
-                       nb::handle /*non_blocking*/, const Keys& keys, nb::handle is_leaf,
+                       nb::handle non_blocking, const Keys& keys, nb::handle is_leaf,
                        bool update_batch_size, bool ignore_lock, const nb::kwargs& more) {
   if (keys && update_batch_size)
     fail(ErrorKind::Runtime,
          "update: the batch size cannot change when only some keys are updated");
+  const NonBlocking scope = as_asked(non_blocking);
   return update(self, gather_source("update", self, source, more, keys, inplace),
                 {.clone = clone,
                  .inplace = inplace,
@@ -213,14 +222,17 @@ void bind_single_entries(const Type& type) {
       .def(
           "set",
           [](const TensorDict& self, const Path& key, nb::handle item, bool inplace,
-             nb::handle /*non_blocking*/) { return store(self, key, item, inplace); },
+             nb::handle non_blocking) {
+            const NonBlocking scope = as_asked(non_blocking);
+            return store(self, key, item, inplace);
+          },
           "key"_a, "item"_a.none(), "inplace"_a = false, nb::kw_only(),
           "non_blocking"_a.none() = false,
           "Stores `item` under `key`. With `inplace`, an existing entry is written into.")
       .def(
           "set_",
-          [](const TensorDict& self, const Path& key, nb::handle item,
-             nb::handle /*non_blocking*/) {
+          [](const TensorDict& self, const Path& key, nb::handle item, nb::handle non_blocking) {
+            const NonBlocking scope = as_asked(non_blocking);
             return self.contains(key) ? store(self, key, item, /*inplace=*/true)
                                       : set_(self, key, as_value(item));
           },
@@ -269,8 +281,9 @@ void bind_entries(const Type& type) {
            "Sets every given entry, merging nested tensordicts. If one fails, nothing changes.")
       .def(
           "update_",
-          [](const TensorDict& self, nb::handle source, bool /*clone*/, nb::handle /*non_blocking*/,
+          [](const TensorDict& self, nb::handle source, bool /*clone*/, nb::handle non_blocking,
              const Keys& keys, const nb::kwargs& more) {
+            const NonBlocking scope = as_asked(non_blocking);
             return update_(self,
                            gather_source("update_", self, source, more, keys, /*inplace=*/true));
           },
@@ -279,7 +292,8 @@ void bind_entries(const Type& type) {
           "Copies the given entries into those that exist here. If one fails, nothing is written.")
       .def(
           "copy_",
-          [](const TensorDict& self, nb::handle source, nb::handle /*non_blocking*/) {
+          [](const TensorDict& self, nb::handle source, nb::handle non_blocking) {
+            const NonBlocking scope = as_asked(non_blocking);
             return update_(self, as_source("copy_", source, self));
           },
           "tensordict"_a, "non_blocking"_a.none() = false, "The same as `update_`.")

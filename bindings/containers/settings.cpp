@@ -1,6 +1,7 @@
 #include "tensorgrove/core/settings.h"
 
 #include "containers/bind.h"
+#include "runtime/default_device.h"
 #include "runtime/row_list.h"
 #include "tensorgrove/leaf/route.h"
 
@@ -41,6 +42,7 @@ void bind_settings(nb::module_& module) {
              "same either way.");
   module.def("direct_route", &direct_route, "Whether plain CPU tensors skip torch's dispatcher.");
   module.def("set_unbatched_class", &set_unbatched_class, "cls"_a);
+  module.def("set_device_mode_class", &set_device_mode_class, "cls"_a);
   module.def(
       "set_switch",
       [](const std::string& name, bool value) {

@@ -56,10 +56,14 @@ bool PyHooks::overrides(const Method& method) const {
 
 bool PyHooks::overrides_any() const {
   const EnvMethods& all = env_methods();
-  return overrides(all.reset) || overrides(all.step) || overrides(all.rand_action) ||
-         overrides(all.step_and_maybe_reset) || overrides(all.maybe_reset) ||
-         overrides(all.any_done) || overrides(all.step_mdp) || overrides(all.on_reset) ||
-         overrides(all.on_step);
+  return overrides(all.on_reset) || overrides(all.on_step) || overrides(all.rand_action) ||
+         overrides_loop();
+}
+
+bool PyHooks::overrides_loop() const {
+  const EnvMethods& all = env_methods();
+  return overrides(all.reset) || overrides(all.step) || overrides(all.step_and_maybe_reset) ||
+         overrides(all.maybe_reset) || overrides(all.any_done) || overrides(all.step_mdp);
 }
 
 bool PyHooks::any_done(const TensorDict& input) const {

@@ -38,6 +38,8 @@ class PyHooks {
   bool overrides(const Method& method) const;
   /// Whether it does for any method of the step loop.
   bool overrides_any() const;
+  /// The same, but for `rand_action`, `_reset` and `_step`.
+  bool overrides_loop() const;
 
   TensorDict call(const Method& method, const TensorDict& input) const;
   bool any_done(const TensorDict& input) const;
@@ -111,6 +113,11 @@ class PyEnv : public Base {
   }
   bool returns_fresh_tensors() const override {
     return is_untouched_ && Base::returns_fresh_tensors();
+  }
+
+  bool has_plain_loop() const override { return !hooks().overrides_loop(); }
+  bool has_reset_ended_rows() const override {
+    return Base::has_reset_ended_rows() && !hooks().overrides_any();
   }
 
   /// The compiled `_reset` and `_step`, which `super()` reaches.

@@ -1,6 +1,7 @@
 #include "runtime/fields.h"
 
 #include "runtime/casters.h"
+#include "runtime/default_device.h"
 #include "tensorgrove/core/settings.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/merge.h"
@@ -71,6 +72,7 @@ const ClassSchema* schema_of(nb::handle cls) {
 }
 
 Value as_field(const Header& header, const Key& key, nb::handle object) {
+  const NumbersFor numbers(header.device);
   const ClassSchema* schema = schema_of(header.tag);
   if (schema == nullptr || object.is_none() || (!schema->converts && is_tensor(object)))
     return as_value(object);
@@ -91,6 +93,7 @@ Value as_field(const Header& header, const Key& key, nb::handle object) {
 
 TensorDict store(const TensorDict& td, const Path& path, nb::handle object, bool inplace) {
   if (!inplace && !td->header.tag && is_tensor(object)) return set(td, path, as_tensor(object));
+  const NumbersFor numbers(td->header.device);
   const bool needs_no_parent = path.size() == 1 || is_container(object) || is_tensor(object);
   const TensorDict parent = needs_no_parent ? td : td.get(Path(path.parent())).node();
   if (parent.defined() && parent->is_lazy() && PyList_Check(object.ptr()) &&

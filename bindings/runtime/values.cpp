@@ -6,6 +6,7 @@
 
 #include "runtime/container.h"
 #include "runtime/convert.h"
+#include "runtime/default_device.h"
 #include "runtime/host.h"
 #include "runtime/numpy_api.h"
 #include "tensorgrove/core/aten.h"
@@ -36,6 +37,13 @@ struct Target {
   /// A complex number is non-tensor data, unless it is written into a tensor.
   bool takes_complex(nb::handle object) const {
     return value.is_tensor() && PyComplex_Check(object.ptr());
+  }
+
+  /// Where to make a tensor of Python's numbers. Nothing if no default device is set.
+  std::optional<at::Device> device(bool is_list) const {
+    const std::optional<at::Device> usual = NumbersFor::device();
+    if (!usual || !value.is_tensor()) return usual;
+    return is_operand && is_list ? value.tensor().device() : at::Device(at::kCPU);
   }
 
   /// Whether Python floats must be converted as float64. Lists always are for a write, because
@@ -75,6 +83,7 @@ TensorDict convert_mapping(nb::handle mapping, Header&& header, size_t depth,
   if (is_container(mapping))
     return make_tensordict(entries_of("TensorDict", entries_to_take(mapping)), {},
                            std::move(header));
+  const NumbersFor numbers(header.device);
   Entries entries;
   // The items from the first tuple key on. They are set in order, since one may replace another.
   std::vector<Item> in_order;
@@ -144,12 +153,15 @@ Value convert_sequence(nb::handle sequence, size_t depth, const Target& target) 
   const auto all_are = [&](auto test) { return std::ranges::all_of(grid.items, test); };
   if (all_are(is_plain_number)) {
     const auto is_integer = [](nb::handle item) { return PyLong_Check(item.ptr()) != 0; };
-    if (target.wants_double(/*is_list=*/true) && !all_are(is_integer))
-      return as_tensor(
-          torch_module().attr("tensor")(sequence, nb::arg("dtype") = to_python(at::kDouble)));
+    const bool is_double = target.wants_double(/*is_list=*/true) && !all_are(is_integer);
     // As in tensordict, a tuple goes through NumPy, so its floats stay double.
+    const nb::object data =
+        is_list || is_double ? nb::borrow(sequence) : numpy_module().attr("asarray")(sequence);
+    const std::optional<at::Device> device = target.device(/*is_list=*/true);
+    if (!is_double && !device) return as_tensor(torch_module().attr("tensor")(data));
     return as_tensor(torch_module().attr("tensor")(
-        is_list ? nb::borrow(sequence) : numpy_module().attr("asarray")(sequence)));
+        data, nb::arg("dtype") = is_double ? to_python(at::kDouble) : nb::none(),
+        nb::arg("device") = device ? to_python(*device) : nb::none()));
   }
   if (all_are([&](nb::handle item) {
         return is_tensor(item) || is_numeric_array(item) || is_numpy_number(item) ||
@@ -159,6 +171,13 @@ Value convert_sequence(nb::handle sequence, size_t depth, const Target& target) 
     parts.reserve(grid.items.size());
     for (const nb::object& item : grid.items)
       parts.push_back(convert(item, depth + 1, target).tensor());
+    // Numbers go where the first tensor or array is.
+    const auto first = std::ranges::find_if_not(grid.items, is_plain_number) - grid.items.begin();
+    for (size_t at = 0; at < parts.size(); ++at) {
+      if (!is_plain_number(grid.items[at]) || parts[at].device() == parts[first].device()) continue;
+      const NumbersFor numbers(parts[first].device());
+      parts[at] = convert(grid.items[at], depth + 1, target).tensor().to(parts[first].device());
+    }
     return leaf::join(leaf::Router(), parts, 0, leaf::Joining::Stack).unflatten(0, grid.sizes);
   }
   if (!is_list || !settings.list_to_stack) return non_tensor(as_object(sequence));
@@ -182,8 +201,10 @@ Value convert(nb::handle object, size_t depth, const Target& target) {
   if (is_plain_number(object) || target.takes_complex(object)) {
     const at::Scalar number = as_number(object).value_or(0);
     const bool is_rounded = number.isFloatingPoint() && !target.wants_double(/*is_list=*/false);
+    const at::ScalarType dtype =
+        is_rounded ? c10::get_default_dtype_as_scalartype() : number.type();
     return aten::scalar_tensor(number,
-                               is_rounded ? c10::get_default_dtype_as_scalartype() : number.type());
+                               at::TensorOptions(dtype).device(target.device(/*is_list=*/false)));
   }
   if (is_sequence(object)) return convert_sequence(object, depth, target);
   if (is_mapping(object)) return convert_mapping(object, {}, depth, target);

@@ -1,3 +1,4 @@
+#include "runtime/default_device.h"
 #include "specs/bind.h"
 #include "specs/spec_overrides.h"
 #include "specs/spec_types.h"
@@ -190,14 +191,17 @@ void bind_box(const Type& type) {
           "_initialise_bounded",
           [](nb::handle self, nb::handle low, nb::handle high, Sizes shape, Device device,
              Dtype dtype) {
-            initialise_spec(self, bounded(exact_tensor(low), exact_tensor(high), as_ref(shape),
+            const Tensor least = exact_tensor(low);
+            if (!device && !is_tensor(low)) device = default_device();
+            initialise_spec(self, bounded(least, exact_tensor(high), as_ref(shape),
                                           {.dtype = dtype, .device = device}));
           },
           "low"_a.none(), "high"_a.none(), "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
       .def(
           "_initialise_unbounded",
           [](nb::handle self, const c10::DimVector& shape, Device device, Dtype dtype) {
-            initialise_spec(self, unbounded(shape, {.dtype = dtype, .device = device}));
+            initialise_spec(self, unbounded(shape, {.dtype = dtype,
+                                                    .device = device ? device : default_device()}));
           },
           "shape"_a, "device"_a.none(), "dtype"_a.none())
       .property("domain", "Whether the values are continuous or discrete.", domain_of,
@@ -240,7 +244,8 @@ void bind_discrete(const Type& type) {
           [](nb::handle self, const std::string& form, nb::handle counts, Sizes shape,
              Device device, Dtype dtype) {
             initialise_spec(self, make_discrete(form, exact_tensor(counts), shape,
-                                                {.dtype = dtype, .device = device}));
+                                                {.dtype = dtype,
+                                                 .device = device ? device : default_device()}));
           },
           "form"_a, "counts"_a, "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
       .property("_counts", "The number of options of each choice.",

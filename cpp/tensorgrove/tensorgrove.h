@@ -33,6 +33,7 @@
 #include "tensorgrove/episodes/episodes.h"
 #include "tensorgrove/episodes/split.h"
 #include "tensorgrove/episodes/transitions.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/nn/module.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/buffer.h"

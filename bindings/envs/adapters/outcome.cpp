@@ -98,6 +98,8 @@ nb::object Outcome::read_frames(int64_t count, c10::function_ref<nb::object()> s
       if (ports[at].is_summed()) ports[at].add(raw, lead_, sums[at]);
       if (!ports[at].is_ending()) continue;
       read_port(raw, at);
+      // After the last frame the answer is not needed, and on an accelerator it takes a wait.
+      if (count == 1) continue;
       const Tensor& flags = tensor_of(at);
       has_ended |=
           flags.numel() == 1 && flags.scalar_type() == at::kBool && leaf::is_cpu_memory(flags)

@@ -6,6 +6,7 @@
 
 #include "tensorgrove/collectors/episode_recorder.h"
 #include "tensorgrove/env/in_use.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/create.h"
 #include "tensorgrove/ops/map.h"
@@ -98,7 +99,9 @@ Tensor Collector::own_ids(const TensorDict& input) {
     auto* first = ids.mutable_data_ptr<int64_t>();
     std::iota(first, first + ids.numel(), take_ids(ids.numel()));
   }
-  set(input, trajectory_ids_key(), ids);
+  const Tensor beside = first_tensor(input);
+  set(input, trajectory_ids_key(),
+      is_on_accelerator(beside) ? leaf::upload(ids, beside.device()) : ids);
   return ids;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -26,7 +27,7 @@ void EpisodeRecorder::copy_ids_to(const Tensor& target) const {
   if (leaf::is_cpu_memory(target) && target.is_contiguous()) {
     std::copy_n(leaf::bytes(ids_), ids_.nbytes(), leaf::mutable_bytes(target));
   } else {
-    target.copy_(ids_);
+    target.copy_(ids_, /*non_blocking=*/is_on_accelerator(target));
   }
 }
 
@@ -47,16 +48,31 @@ bool EpisodeRecorder::renew_ids(c10::ArrayRef<Tensor> flags) {
   return true;
 }
 
-void EpisodeRecorder::record(const TensorDict& transition) {
+Tensor EpisodeRecorder::ids_in(const TensorDict& transition) const {
   // The stepper may have copied the ids, and an override of `step_mdp` may have dropped them.
   const Tensor own = transition.get(trajectory_ids_key()).tensor();
-  const bool has_ids = own.defined() && own.dtype() == ids_.dtype() && own.sizes() == ids_.sizes();
-  if (has_ids) copy_ids_to(own);
-  recorder_.record(has_ids ? transition : set(copy(transition), trajectory_ids_key(), ids_));
-  const TensorDict outcome = transition.at(step_keys().next).node();
-  if (!any_done(*plan_, outcome)) return;
-  const Tensor ended = done_rows(*plan_, outcome).to(at::kCPU).contiguous();
-  if (renew_ids(ended) && has_ids) copy_ids_to(own);
+  const bool fits = own.defined() && own.dtype() == ids_.dtype() && own.sizes() == ids_.sizes();
+  return fits ? own : Tensor();
+}
+
+void EpisodeRecorder::follow_endings(const TensorDict& flags, const Tensor& own) {
+  if (!any_done(*plan_, flags)) return;
+  const Tensor ended = done_rows(*plan_, flags).to(at::kCPU).contiguous();
+  if (renew_ids(ended) && own.defined()) copy_ids_to(own);
+}
+
+void EpisodeRecorder::record(const TensorDict& transition) {
+  const Tensor own = ids_in(transition);
+  if (own.defined()) copy_ids_to(own);
+  recorder_.record(own.defined() ? transition : set(copy(transition), trajectory_ids_key(), ids_));
+  follow_endings(transition.at(step_keys().next).node(), own);
+}
+
+void EpisodeRecorder::record_copied(const CopiedStep& step) {
+  const Tensor own = ids_in(step.transition);
+  if (!own.defined()) set(step.copy, trajectory_ids_key(), ids_.clone());
+  recorder_.record_copied(step);
+  follow_endings(step.flags, own);
 }
 
 bool EpisodeRecorder::bind(const TensorDict& transition) {

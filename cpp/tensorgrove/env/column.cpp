@@ -111,12 +111,12 @@ void Column::append_bytes(const std::byte* step) {
   ++steps_;
 }
 
-void Column::append(const leaf::Router& router, const Tensor& tensor) {
+void Column::append(const leaf::Router& router, const Tensor& tensor, bool is_copy) {
   keeps_ = keeps_ || !router.direct(tensor) || tensor.scalar_type() != dtype_;
   if (!keeps_) return append_bytes(leaf::bytes(*tensor.expect_contiguous()));
   constexpr size_t kMostKept = 1024;
   close_chunk(router);
-  kept_.push_back(leaf::clone(router, tensor));
+  kept_.push_back(is_copy ? tensor : leaf::clone(router, tensor));
   if (kept_.size() == kMostKept) stack_kept(router);
   ++steps_;
 }

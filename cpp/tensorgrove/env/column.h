@@ -21,8 +21,9 @@ class Column {
 
   /// The shape that every step must have.
   c10::IntArrayRef sizes() const { return sizes_; }
-  /// Stores a snapshot of `tensor`.
-  void append(const leaf::Router& router, const Tensor& tensor);
+  /// Stores a snapshot of `tensor`. If it `is_copy`, nothing else has it, and it may be kept
+  /// itself.
+  void append(const leaf::Router& router, const Tensor& tensor, bool is_copy);
   /// Whether `append_bytes` can take the memory of a plain contiguous tensor like this one.
   bool takes_bytes_of(const Tensor& tensor) const {
     return !keeps_ && tensor.scalar_type() == dtype_ && tensor.sizes() == sizes();

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
+#include "tensorgrove/ops/rekey.h"
 
 namespace tensorgrove {
 namespace {
@@ -163,6 +165,18 @@ bool any_done(const StepPlan& plan, const TensorDict& data) {
   return found;
 }
 
+TensorDict ending_flags(const StepPlan& plan, const TensorDict& data) {
+  std::vector<Path> keys;
+  for (const DoneGroup& group : plan.groups) {
+    const bool has_done = data.contains(group.prefix / step_keys().done);
+    for (const SpecItem& flag : group.flags) {
+      if (group.outermost && !has_done) keys.push_back(group.prefix / flag.path);
+    }
+    if (group.outermost && has_done) keys.push_back(group.prefix / step_keys().done);
+  }
+  return select(data, keys, IfMissing::Skip);
+}
+
 Tensor done_rows(const StepPlan& plan, const TensorDict& data) {
   Tensor rows;
   for (const DoneGroup& group : plan.groups) {
@@ -183,7 +197,16 @@ void write_reset_masks(const StepPlan& plan, const TensorDict& data) {
   }
 }
 
+TensorDict flags_and_masks(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh) {
+  TensorDict both = copy(select(fresh, plan.keys_of(Role::Done), IfMissing::Skip));
+  return input.defined() ? update(both, select(input, plan.reset_keys, IfMissing::Skip)) : both;
+}
+
 void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh) {
+  if (is_on_accelerator(first_tensor(fresh))) {
+    const TensorDict both = to(flags_and_masks(plan, input, fresh), {.device = at::kCPU});
+    return check_not_done(plan, both, both);
+  }
   const auto masks =
       input.defined() ? governing_masks(plan, input) : c10::SmallVector<ResetMask, 2>();
   for (const DoneGroup& group : plan.groups) {
@@ -215,7 +238,9 @@ Tensor reset_rows(const StepPlan& plan, const TensorDict& input, size_t rank) {
 void merge_reset(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh) {
   const auto masks = governing_masks(plan, input);
   TensorDict result = fresh;
-  if (std::ranges::any_of(masks, [](const ResetMask& own) { return !all_set(own.mask); })) {
+  if (std::ranges::any_of(masks, [](const ResetMask& own) {
+        return is_on_accelerator(own.mask) || !all_set(own.mask);
+      })) {
     result = copy(fresh);
     for (const auto& [group, mask] : masks) {
       const TensorDict node = group->prefix.empty() ? TensorDict() : level(fresh, group->prefix);

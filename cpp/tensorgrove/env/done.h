@@ -18,6 +18,8 @@ c10::SmallVector<Key, 2> sources_of_flag(const DoneGroup& group, const Key& name
 /// Whether an episode has ended anywhere in the batch.
 bool any_done(const StepPlan& plan, const TensorDict& data);
 
+/// The flags of `data` that `any_done` and `done_rows` read.
+TensorDict ending_flags(const StepPlan& plan, const TensorDict& data);
 /// Which elements of the batch have ended.
 Tensor done_rows(const StepPlan& plan, const TensorDict& data);
 
@@ -26,6 +28,9 @@ void write_reset_masks(const StepPlan& plan, const TensorDict& data);
 
 /// Throws if `fresh` is done in a row that `input`, which may be undefined, asked to reset.
 void check_not_done(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
+
+/// What `check_not_done` reads of both, as one container that can stand for either.
+TensorDict flags_and_masks(const StepPlan& plan, const TensorDict& input, const TensorDict& fresh);
 
 /// The positions of the first `rank` batch dimensions in which `input`, which may be undefined,
 /// asks for a reset of anything. Undefined if it has no mask, and so asks for all.

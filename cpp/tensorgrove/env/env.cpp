@@ -1,10 +1,12 @@
 #include "tensorgrove/env/env.h"
 
+#include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/seed.h"
 #include "tensorgrove/env/snapshot.h"
 #include "tensorgrove/env/step_mdp.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
@@ -27,6 +29,11 @@ Tensor usable_mask(const DiscreteSpec& spec, const Tensor& mask) {
   if (mask.scalar_type() != at::kBool || mask.dim() == 0 ||
       mask.size(-1) != c10::sum_integers(spec.counts()) || mask.is_meta())
     return mask.clone();
+  if (is_on_accelerator(mask)) {
+    std::vector<Tensor> choices = mask.split_with_sizes(spec.counts(), -1);
+    for (Tensor& options : choices) options = options.ge(options.any(-1, /*keepdim=*/true));
+    return choices.size() == 1 ? choices.front() : aten::cat(choices, -1);
+  }
   Tensor copy =
       leaf::clone(leaf::Router(), mask.is_cpu() ? mask.contiguous() : mask.cpu().contiguous());
   bool* options = copy.mutable_data_ptr<bool>();
@@ -148,11 +155,13 @@ TensorDict Env::reset(const TensorDict& input, const ResetOptions& options) {
 }
 
 TensorDict Env::after_reset(const TensorDict& input, TensorDict fresh) {
-  const auto plan = specs_.plan();
-  if (!checks.allow_done_after_reset) check_not_done(*plan, input, fresh);
-  if (!input.defined()) return fresh;
+  if (!checks.allow_done_after_reset) check_not_done(*specs_.plan(), input, fresh);
+  return input.defined() ? merge_first(input, fresh) : std::move(fresh);
+}
+
+TensorDict Env::merge_first(const TensorDict& input, const TensorDict& fresh) {
   TensorDict merged = able_to_hold(input, fresh);
-  merge_reset(*plan, merged, fresh);
+  merge_reset(*specs_.plan(), merged, fresh);
   take_masks(merged);
   return merged;
 }

@@ -25,6 +25,9 @@ struct ResetOptions {
   bool select_reset_only = false;
   /// Passed on to `on_reset` untouched. From Python, the keyword arguments.
   Object arguments;
+  /// Says that the masks pick exactly the rows of `Env::has_reset_ended_rows`, so that nothing need
+  /// read them.
+  bool is_own_reset = false;
 };
 
 /// An environment: a subclass sets the specs and supplies `on_reset`, `on_step` and `on_seed`.
@@ -72,12 +75,20 @@ class Env : public Shared {
   virtual TensorDict next_of(const TensorDict& input);
   /// The rest of `reset`: checks `fresh`, which `first_of` gave, and merges it into `input`.
   TensorDict after_reset(const TensorDict& input, TensorDict fresh);
+  /// The same without the check.
+  TensorDict merge_first(const TensorDict& input, const TensorDict& fresh);
 
   /// Whether the rows that a "_step" mask leaves out keep their state. `step` then gives them the
   /// observations and flags of its input, and no reward.
   virtual bool skips_rows() const { return false; }
   /// Whether the environment promises never to change a tensor or an object that it has returned.
   virtual bool returns_fresh_tensors() const { return false; }
+  /// Whether the environment promises that `reset`, `step`, `step_mdp` and the methods that combine
+  /// them do what those of this class do. On an accelerator, rollouts then copy and wait less.
+  virtual bool has_plain_loop() const { return false; }
+  /// Whether the latest step has itself reset all rows that it ended. A reset of just those rows,
+  /// even if there are none, then only hands over their first observations.
+  virtual bool has_reset_ended_rows() const { return false; }
   /// Whether inputs must have exactly the environment's batch size. One with no batch size of its
   /// own and no state may say no, and is then stepped on a batch of any shape.
   virtual bool batch_locked() const { return true; }
@@ -98,6 +109,19 @@ class Env : public Shared {
 
    private:
     Env& env_;
+  };
+
+  /// Suspends all Isolation, for a caller that copies the outputs itself.
+  class Borrowing {
+   public:
+    explicit Borrowing(Env& env) : env_(env), isolations_(std::exchange(env.isolations_, 0)) {}
+    Borrowing(const Borrowing&) = delete;
+    Borrowing& operator=(const Borrowing&) = delete;
+    ~Borrowing() { env_.isolations_ += isolations_; }
+
+   private:
+    Env& env_;
+    int isolations_;
   };
 
   void visit(Visitor visitor) const override { specs_.visit(visitor); }

@@ -233,8 +233,14 @@ void EnvSpecs::complete(Role role) {
   if (role == Role::Done) complete_flags(*full(role));
   if ((role != Role::Reward && role != Role::Done) || !full(role)->empty()) return;
   const c10::DimVector shape = with_unit(batch_size());
-  if (role == Role::Done) return set(role, categorical(2, shape, {.dtype = at::kBool}));
-  set(role, unbounded(shape));
+  // Rewards and flags will be computed where the observations are.
+  const std::vector<SpecItem> observations = full(Role::Observation)->specified_leaves();
+  const auto found = std::ranges::find_if(
+      observations, [](const SpecItem& leaf) { return leaf.spec->device().has_value(); });
+  const auto beside = found != observations.end() ? found->spec->device() : std::nullopt;
+  if (role == Role::Done)
+    return set(role, categorical(2, shape, {.dtype = at::kBool, .device = beside}));
+  set(role, unbounded(shape, {.device = beside}));
   has_default_reward = true;
 }
 

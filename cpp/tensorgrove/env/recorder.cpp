@@ -1,6 +1,7 @@
 #include "tensorgrove/env/recorder.h"
 
 #include "tensorgrove/env/snapshot.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -42,29 +43,37 @@ bool Recorder::fits(const Track& track, const Value& value) {
   return agree;
 }
 
-void Recorder::append(Track& track, const Value& value, const leaf::Router& router) {
-  if (track.column) return track.column->append(router, value.tensor());
-  if (!track.is_nested)
-    return track.objects.push_back(snapshot(as_non_tensor(value.node()).array(), track.key));
+void Recorder::append(Track& track, const Value& value, const leaf::Router& router, bool is_copy) {
+  if (track.column) return track.column->append(router, value.tensor(), is_copy);
+  if (!track.is_nested) {
+    const ObjectArray objects = as_non_tensor(value.node()).array();
+    return track.objects.push_back(is_copy ? objects : snapshot(objects, track.key));
+  }
   for (size_t i = 0; i < track.children.size(); ++i) {
     const Value* child = value.node()->entries().find_matching(track.keys, i);
     if (child == nullptr) fail(ErrorKind::Runtime, "rollout: a step changed while it was recorded");
-    append(track.children[i], Value(*child), router);
+    append(track.children[i], Value(*child), router, is_copy);
   }
 }
 
 void Recorder::record(const TensorDict& step) {
+  // On an accelerator, one kernel copies all leaves.
+  const bool copies = is_on_accelerator(first_tensor(step));
+  add(copies ? snapshot(step) : step, copies);
+}
+
+void Recorder::add(const TensorDict& step, bool is_copy) {
   const Value value = step;
   if (steps_ == 0) {
     time_dim_ = step.dim();
     root_ = learn(value, Trail());
   }
   if (separate_.empty() && fits(root_, value)) {
-    append(root_, value, leaf::Router());
+    append(root_, value, leaf::Router(), is_copy);
   } else {
     if (separate_.empty() && steps_ > 0)
       separate_ = unbind(join(root_).node(), static_cast<int64_t>(time_dim_));
-    separate_.push_back(snapshot(step));
+    separate_.push_back(is_copy ? step : snapshot(step));
   }
   ++steps_;
 }

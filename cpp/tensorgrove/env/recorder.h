@@ -17,6 +17,7 @@ class Recorder final : public Sink {
   void record(const TensorDict& step) override;
   bool bind(const TensorDict& transition) override;
   void record_bound() override;
+  void record_copied(const CopiedStep& step) override { add(step.copy, /*is_copy=*/true); }
   /// The trajectory. Gradients reach the steps' tensors. Call it once, after at least one step.
   TensorDict finish();
 
@@ -35,7 +36,8 @@ class Recorder final : public Sink {
 
   Track learn(const Value& value, const Trail& trail) const;
   static bool fits(const Track& track, const Value& value);
-  static void append(Track& track, const Value& value, const leaf::Router& router);
+  static void append(Track& track, const Value& value, const leaf::Router& router, bool is_copy);
+  void add(const TensorDict& step, bool is_copy);
   bool bind(Track& track, const Value& value);
   Value join(Track& track) const;
 

@@ -1,6 +1,7 @@
 #include "tensorgrove/env/rows.h"
 
 #include "tensorgrove/env/env_specs.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -11,6 +12,42 @@ namespace {
 
 TensorDict blend(const leaf::Router& router, const Tensor& rows, const TensorDict& fresh,
                  const TensorDict& old, const Trail& trail);
+
+bool is_dense(const Value& value) {
+  return value.is_node() && value.node()->kind() == Node::Kind::Dense;
+}
+
+/// Whether `where` alone can blend them, whatever the mask holds.
+bool blends_unread(const leaf::Router& router, const Value& fresh, const Value& old) {
+  const auto is_plain = [&](const Value& value) {
+    return value.is_tensor() && router.fuses(value.tensor());
+  };
+  const auto is_like_old = [&] { return same_shape(fresh.shape(), old.shape()); };
+  if (is_plain(fresh)) {
+    return !old.defined() ||
+           (is_plain(old) && is_like_old() && old.tensor().dtype() == fresh.tensor().dtype());
+  }
+  if (!is_dense(fresh) || (old.defined() && !(is_dense(old) && is_like_old()))) return false;
+  const Entries& entries = fresh.node()->entries();
+  for (size_t at = 0; at < entries.size(); ++at) {
+    if (!blends_unread(router, entries.value(at),
+                       old.defined() ? old.node().get(entries.key(at)) : Value()))
+      return false;
+  }
+  return true;
+}
+
+Value blend_unread(const leaf::Router& router, const Tensor& rows, const Value& fresh,
+                   const Value& old) {
+  if (fresh.is(old)) return fresh;
+  if (fresh.is_tensor()) return leaf::choose_rows(router, rows, fresh.tensor(), old.tensor());
+  Entries entries = fresh.node()->entries();
+  for (size_t at = 0; at < entries.size(); ++at) {
+    entries.value(at) = blend_unread(router, rows, entries.value(at),
+                                     old.defined() ? old.node().get(entries.key(at)) : Value());
+  }
+  return make_node(fresh.node()->header, std::move(entries));
+}
 
 /// The slow way to blend one entry, which works for any kind of leaf.
 Value blend_by_index(const Tensor& rows, const Header& header, const Key& key, const Value& fresh,
@@ -87,6 +124,9 @@ Tensor row_mask(const Path& key, const Tensor& mask, ShapeRef batch) {
 }
 
 TensorDict blend_rows(const Tensor& rows, const TensorDict& fresh, const TensorDict& old) {
+  if (is_on_accelerator(rows) && starts_with(fresh.batch_size(), rows.sym_sizes()) &&
+      blends_unread(leaf::Router(), fresh, old))
+    return blend_unread(leaf::Router(), rows, fresh, old).node();
   return all_set(rows) ? fresh : blend(leaf::Router(), rows, fresh, old, Trail());
 }
 

@@ -1,7 +1,7 @@
 #include "tensorgrove/env/snapshot.h"
 
-#include "tensorgrove/leaf/compute.h"
-#include "tensorgrove/ops/map.h"
+#include "tensorgrove/leaf/transfers.h"
+#include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/walk.h"
 
 namespace tensorgrove {
@@ -23,8 +23,23 @@ ObjectArray snapshot(const ObjectArray& objects, const Path& key) {
 }
 
 TensorDict snapshot(const TensorDict& td) {
+  leaf::Transfers transfers{leaf::Router()};
+  TensorDict result = snapshot(transfers, td);
+  transfers.run();
+  return result;
+}
+
+TensorDict snapshot(leaf::Transfers& transfers, const TensorDict& td,
+                    std::optional<at::Device> device) {
+  const auto copy = [&](const Tensor& tensor) {
+    const Tensor moved = device ? transfers.to(tensor, {.device = device}) : Tensor();
+    return moved.defined() && !moved.is_same(tensor) ? moved : transfers.clone(tensor);
+  };
   try {
-    return clone(td);
+    return rebuild(td, {.op = "clone",
+                        .tensor = copy,
+                        .objects = [](const ObjectArray& array) { return leaf::clone(array); },
+                        .device = device});
   } catch (const std::exception&) {
     // Copies entry by entry, to name the one that fails.
     for_each_stored(td, [](const Trail& trail, const Value& value) {

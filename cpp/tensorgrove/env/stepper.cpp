@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "tensorgrove/env/device_steps.h"
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/fast_loop.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/nn/key_routing.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -57,12 +59,21 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
   if (std::unique_ptr<FastLoop> loop = std::move(loop_);
       loop && steps > 0 && now.data.defined() && loop->resume(now.data, captured_))
     run_fast(std::move(loop));
+  DeviceSteps device_steps(env_, options_);
+  const bool is_on_device = taken < steps && device_steps.suits(now.data);
   while (taken < steps && now.data.defined()) {
     check_interrupt();
-    if (now.stage == Stage::BeforeAction && !choose_action(now.data)) return taken;
+    if (now.stage == Stage::BeforeAction && !choose_action(now.data)) {
+      now = {};
+      break;
+    }
     const bool is_first = taken == 0 && now.stage == Stage::BeforeAction;
     const Value preset = is_first ? now.data.get(step_keys().next) : Value();
     const bool is_last = ++taken == steps && !pauses;
+    if (is_on_device && now.stage != Stage::BeforeRecord && env_.has_plain_loop()) {
+      now = {device_steps.step(now.data, sink, is_last)};
+      continue;
+    }
     TensorDict transition = now.data;
     TensorDict input;
     if (now.stage != Stage::BeforeRecord && options_.when_done == WhenDone::Reset && !is_last) {
@@ -82,6 +93,7 @@ int64_t Stepper::run(int64_t steps, Sink& sink, Ending ending) {
     const FirstStep first{.preset = preset.node(), .outcome = outcome.node(), .next_input = input};
     if (auto loop = FastLoop::make(env_, options_, captured_, first)) run_fast(std::move(loop));
   }
+  device_steps.finish();
   if (pauses) input_ = now.data;
   return taken;
 }
@@ -106,7 +118,7 @@ bool Stepper::choose_action(const TensorDict& input) {
   if (!options_.policy) {
     chosen = env_.rand_action(input);
   } else {
-    const TensorDict shown = to(input, {.device = options_.policy_device});
+    const TensorDict shown = to(input, {.device = options_.policy_device, .non_blocking = true});
     chosen = call_policy(shown);
     if (!chosen.defined()) chosen = shown;
   }
@@ -159,7 +171,8 @@ void Stepper::record(Sink& sink, const TensorDict& transition) {
   if (options_.when_done == WhenDone::StopAtLast) {
     // A finished row repeats its last step.
     data = exclude(transition, Path(step_keys().step));
-    data = previous_ = running_.defined() ? blend_rows(running_, data, previous_) : clone(data);
+    data = previous_ =
+        running_.defined() ? blend_rows(running_mask_, data, previous_) : clone(data);
   }
   sink.record(options_.storing_device ? to(data, {.device = options_.storing_device}) : data);
 }
@@ -167,12 +180,14 @@ void Stepper::record(Sink& sink, const TensorDict& transition) {
 TensorDict Stepper::input_after(const TensorDict& transition) {
   TensorDict next = env_.step_mdp(transition);
   if (options_.when_done == WhenDone::Reset) return env_.maybe_reset(next);
-  if (any_done(*env_.specs().plan(), next) || running_.defined()) {
+  if (running_.defined() || any_done(*env_.specs().plan(), next)) {
     if (options_.when_done == WhenDone::StopAtFirst) return {};
-    const Tensor unfinished = done_rows(*env_.specs().plan(), next).logical_not();
+    const Tensor ended = done_rows(*env_.specs().plan(), next);
+    const Tensor unfinished = ended.cpu().logical_not();
     running_ = running_.defined() ? running_.logical_and(unfinished) : unfinished;
     if (!running_.any().is_nonzero()) return {};
-    set(next, step_keys().step, running_.clone());
+    running_mask_ = leaf::upload(running_, ended.device());
+    set(next, step_keys().step, running_mask_.clone());
   }
   if (options_.callback) options_.callback(next);
   return next;

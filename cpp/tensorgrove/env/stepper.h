@@ -7,6 +7,17 @@ namespace tensorgrove {
 class BufferedCall;
 class FastLoop;
 
+/// A step on an accelerator, which the stepper has copied already.
+struct CopiedStep {
+  /// The transition, whose tensors go on to the next step.
+  TensorDict transition;
+  /// A copy on the storing device, which nothing else has.
+  TensorDict copy;
+  /// The flags that end an episode, as under "next" but on the CPU. Undefined if nothing needed
+  /// them.
+  TensorDict flags;
+};
+
 /// Where a Stepper writes its transitions.
 class Sink {
  public:
@@ -18,6 +29,10 @@ class Sink {
   /// If it returns true, `record_bound` is then called for those steps instead of `record`.
   virtual bool bind(const TensorDict& /*transition*/) { return false; }
   virtual void record_bound() {}
+  /// Called instead of `record` where that saves a copy.
+  virtual void record_copied(const CopiedStep& step) { record(step.copy); }
+  /// Whether `record_copied` needs the flags, which may cost a wait.
+  virtual bool reads_flags() const { return false; }
 };
 
 /// Runs a policy in an environment, and can go on from where it stopped. Steps that no user code
@@ -72,8 +87,9 @@ class Stepper {
   std::unique_ptr<FastLoop> loop_;
   bool has_started_ = false;
   TensorDict input_;
-  /// For WhenDone::StopAtLast: the rows that have not finished, once any has, and the last record.
-  Tensor running_;
+  /// For WhenDone::StopAtLast: the rows that have not finished, once any has, on the CPU and where
+  /// the flags are; and the last record.
+  Tensor running_, running_mask_;
   TensorDict previous_;
 };
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/narrowing.h"
@@ -126,9 +127,10 @@ Tensor to(const Router& router, const Tensor& tensor, const Destination& destina
   // A container may say "cpu:1", but a tensor never does.
   const bool stays = device == tensor.device() || (device.is_cpu() && tensor.is_cpu());
   if (stays && dtype == tensor.scalar_type()) return tensor;
-  if (router.hosted(tensor))
-    return call_host("to", {tensor, device, dtype, destination.non_blocking});
-  return tensor.to(device, dtype, destination.non_blocking);
+  // Nothing would tell the host when a copy to it has arrived.
+  const bool non_blocking = !device.is_cpu() && (destination.non_blocking || NonBlocking::is_on());
+  if (router.hosted(tensor)) return call_host("to", {tensor, device, dtype, non_blocking});
+  return tensor.to(device, dtype, non_blocking);
 }
 
 Tensor new_zeros(const Router& router, const Tensor& like, ShapeRef shape) {
@@ -217,6 +219,11 @@ bool holds(const Router& router, const Tensor& tensor, Quantifier quantifier) {
   const bool all = quantifier == Quantifier::All;
   const Route route = router.route(tensor);
   if (route == Route::Host) return call_host(all ? "all" : "any", {tensor}).is_nonzero();
+  // Fetching a few flags takes the same one wait as fetching their reduction, and no kernel.
+  constexpr int64_t kMostFetched = int64_t{64} << 10U;
+  if (route == Route::ATen && tensor.scalar_type() == at::kBool && is_on_accelerator(tensor) &&
+      router.fuses(tensor) && tensor.numel() <= kMostFetched)
+    return holds(router, tensor.cpu(), quantifier);
   if (route == Route::ATen || tensor.scalar_type() != at::kBool || !tensor.is_contiguous()) {
     return (all ? tensor.all() : tensor.any()).is_nonzero();
   }

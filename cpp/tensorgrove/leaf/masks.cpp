@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/view.h"
 #include "tensorgrove/leaf/wide_unsigned.h"
@@ -27,8 +28,10 @@ Tensor either(const Router& router, const Tensor& a, const Tensor& b) {
 Tensor any_in_rows(const Router& router, const Tensor& flags, size_t rank) {
   if (std::cmp_equal(flags.dim(), rank)) return flags;
   const c10::IntArrayRef rows = flags.sizes().slice(0, rank);
-  if (!is_direct_contiguous(router, flags, at::kBool) ||
-      flags.numel() != c10::multiply_integers(rows))
+  const bool has_one_each = flags.numel() == c10::multiply_integers(rows);
+  if (has_one_each && is_on_accelerator(flags) && flags.scalar_type() == at::kBool)
+    return flags.reshape(rows);
+  if (!has_one_each || !is_direct_contiguous(router, flags, at::kBool))
     return flags.flatten(static_cast<int64_t>(rank)).any(-1);
   Tensor result = allocate(rows, at::kBool);
   std::copy_n(bytes(flags), flags.numel(), mutable_bytes(result));
@@ -41,7 +44,7 @@ Tensor choose_rows(const Router& router, const Tensor& rows, const Tensor& chose
   if (chosen.numel() == 0 || !is_direct_contiguous(router, rows, at::kBool) ||
       !is_direct_contiguous(router, chosen, dtype) ||
       (other.defined() && !is_direct_contiguous(router, other, dtype))) {
-    return leaf::where(aligned(router, rows.to(chosen.device()), chosen.dim()), chosen,
+    return leaf::where(aligned(router, upload(rows, chosen.device()), chosen.dim()), chosen,
                        other.defined() ? other.to(chosen.options()) : chosen.new_zeros({}));
   }
   Tensor result = allocate(chosen.sizes(), dtype);

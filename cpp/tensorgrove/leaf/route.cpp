@@ -7,6 +7,8 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "tensorgrove/leaf/devices.h"
+
 namespace tensorgrove {
 namespace {
 
@@ -18,6 +20,15 @@ std::atomic<bool>& direct_switch() {
   return enabled;
 }
 
+/// Whether a function mode is on that could change an operation on an existing tensor.
+bool has_function_mode() {
+  using Modes = at::impl::PythonTorchFunctionTLS;
+  if (host.call == nullptr || !at::impl::torch_function_mode_enabled()) return false;
+  const c10::SafePyObject& lowest = *Modes::get_stack_at(0);
+  return Modes::stack_len() > 1 || leaf::is_device_mode == nullptr ||
+         !leaf::is_device_mode(lowest.ptr(&lowest.pyinterpreter()));
+}
+
 }  // namespace
 
 bool set_direct_route(bool enabled) { return direct_switch().exchange(enabled); }
@@ -26,7 +37,7 @@ bool direct_route() { return direct_switch().load(std::memory_order_relaxed); }
 
 namespace leaf {
 
-Router::Router() : function_mode_(host.call != nullptr && at::impl::torch_function_mode_enabled()) {
+Router::Router() : function_mode_(has_function_mode()) {
   // Dispatch modes, vmap, functionalisation and tracers all show as extra included keys.
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   is_intercepted_ = (keys.included_.raw_repr() & ~c10::default_included_set.raw_repr()) != 0;
@@ -45,8 +56,8 @@ bool Router::fuses(const Tensor& tensor) const {
   const bool is_recorded = tensor.requires_grad() && c10::GradMode::is_enabled();
   if (is_intercepted_ || is_recorded || hosted(tensor) || tensor.is_nested()) return false;
   return tensor.layout() == at::kStrided && !tensor._fw_grad(0).defined() &&
-         (tensor.is_cuda() || (!direct_route() && is_cpu_memory(tensor) &&
-                               !c10::isReducedFloatingType(tensor.scalar_type())));
+         (is_on_accelerator(tensor) || (!direct_route() && is_cpu_memory(tensor) &&
+                                        !c10::isReducedFloatingType(tensor.scalar_type())));
 }
 
 Tensor call_host(const char* name, c10::ArrayRef<HostArg> args, c10::ArrayRef<Keyword> keywords) {

@@ -7,6 +7,7 @@
 
 #include "tensorgrove/core/advice.h"
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 
 namespace tensorgrove::leaf {
@@ -101,7 +102,7 @@ Selection::Selection(const Router& router, ShapeRef batch, IndexRef index) : vie
     } else if (const auto& tensor = std::get<Tensor>(item); is_mask(tensor)) {
       add_mask(router, dim, tensor);
       dim += tensor.dim();
-    } else if (tensor.dim() == 0 && (router.readable(tensor) || tensor.is_cuda())) {
+    } else if (tensor.dim() == 0 && (router.readable(tensor) || is_on_accelerator(tensor))) {
       add_position(dim++, tensor.item().toSymInt());
     } else {
       add_positions(router, dim++, tensor);
@@ -215,6 +216,16 @@ void Selection::resolve_batch() {
       origins_.push_back(static_cast<int64_t>(at));
     }
   }
+}
+
+c10::ArrayRef<Tensor> Selection::tensors_on(at::Device device) const {
+  const auto is_there = [&](const Tensor& own) { return !own.defined() || own.device() == device; };
+  if (!(device.is_cpu() || is_accelerator(device)) || std::ranges::all_of(tensors_, is_there))
+    return tensors_;
+  if (moved_.empty() || !std::ranges::all_of(moved_, is_there))
+    moved_ = c10::fmap(
+        tensors_, [&](const Tensor& own) { return is_there(own) ? own : upload(own, device); });
+  return moved_;
 }
 
 Names Selection::names(const Names& source_names) const {

@@ -28,6 +28,8 @@ class Selection {
   bool is_basic() const { return tensors_.empty(); }
   /// Positions for the leading dimensions of the view; undefined where one is kept whole.
   c10::ArrayRef<Tensor> tensors() const { return tensors_; }
+  /// The same on `device`, to which they are moved once for all leaves.
+  c10::ArrayRef<Tensor> tensors_on(at::Device device) const;
   /// The non-negative positions, if only the view's first dimension is indexed and they are
   /// readable CPU memory. Otherwise null.
   const int64_t* rows() const { return rows_; }
@@ -46,6 +48,7 @@ class Selection {
 
   BatchView view_;
   c10::SmallVector<Tensor, 2> tensors_;
+  mutable std::vector<Tensor> moved_;
   Shape batch_;
   c10::SmallVector<int64_t, 5> origins_;
   const int64_t* rows_ = nullptr;

@@ -172,9 +172,9 @@ ObjectArray view(const ObjectArray& array, const BatchView& batch_view) {
   return array.view(std::move(layout), listed);
 }
 
-c10::List<std::optional<Tensor>> aten_indices(const Selection& selection) {
+c10::List<std::optional<Tensor>> aten_indices(const Selection& selection, at::Device device) {
   c10::List<std::optional<Tensor>> indices;
-  for (const Tensor& tensor : selection.tensors()) {
+  for (const Tensor& tensor : selection.tensors_on(device)) {
     indices.push_back(tensor.defined() ? std::optional(tensor) : std::nullopt);
   }
   return indices;
@@ -204,7 +204,7 @@ Tensor take(const Router& router, const Tensor& tensor, const Selection& selecti
     return take_rows(viewed, selection.tensors()[0]);
   if (route == Route::Host)
     return call_host("__getitem__", {viewed, IndexRef(host_indices(selection))});
-  return viewed.index(aten_indices(selection));
+  return viewed.index(aten_indices(selection, viewed.device()));
 }
 
 Tensor positions(const ObjectArray& array, const Selection& selection) {

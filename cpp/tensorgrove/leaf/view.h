@@ -38,8 +38,8 @@ std::vector<BatchView> positions_along(ShapeRef batch, size_t dim);
 /// `tensor` with trailing dimensions of size one, so that it lines up with a leaf of rank `rank`.
 Tensor aligned(const Router& router, const Tensor& tensor, int64_t rank);
 
-/// The selection's tensors as an index for ATen, and as one for the host.
-c10::List<std::optional<Tensor>> aten_indices(const Selection& selection);
+/// The selection's tensors as ATen's index of a tensor on `device`, and as one for the host.
+c10::List<std::optional<Tensor>> aten_indices(const Selection& selection, at::Device device);
 Index host_indices(const Selection& selection);
 
 }  // namespace tensorgrove::leaf

@@ -11,6 +11,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/narrowing.h"
+#include "tensorgrove/leaf/overlap.h"
 #include "tensorgrove/leaf/untraced.h"
 #include "tensorgrove/leaf/view.h"
 
@@ -160,7 +161,8 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
     check_holds(router_, target.scalar_type(), source);
     const Tensor given =
         source.is_complex() && !target.is_complex() ? at::_ops::real::call(source) : source;
-    Tensor cast = to(router_, given, {.device = target.device(), .dtype = target.scalar_type()});
+    Tensor cast = transfers_.to(given, {.device = target.device(), .dtype = target.scalar_type()});
+    has_device_target_ = has_device_target_ || is_on_accelerator(target);
     const bool direct = router_.direct(target) && router_.direct(cast);
     tensors_.push_back(
         {.target = target, .source = std::move(cast), .selection = selection_, .direct = direct});
@@ -168,6 +170,10 @@ void Writes::add(const Trail& trail, const Tensor& target, const Tensor& source)
 }
 
 void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar& value) {
+  // A kernel can take the number as an argument, which spares one that puts it on the device.
+  const bool takes_number = is_on_accelerator(target) && router_.fuses(target) &&
+                            (selection_ == nullptr || selection_->is_basic()) &&
+                            !overlaps_itself(target);
   const Tensor source = naming_entry(op_, trail, [&] {
     check_holds(target.scalar_type(), value);
     if (router_.direct(target) && !value.isSymbolic()) {
@@ -175,8 +181,14 @@ void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar
       if (target.scalar_type() == at::kLong) return tensor_of(value.toLong());
       if (target.scalar_type() == at::kBool) return tensor_of(value.toBool());
     }
-    return aten::scalar_tensor(value, at::TensorOptions(target.dtype()).device(target.device()));
+    return aten::scalar_tensor(
+        value, at::TensorOptions(target.dtype()).device(takes_number ? at::kCPU : target.device()));
   });
+  if (takes_number) {
+    add(trail, target, target.new_empty({}));
+    tensors_.back().source = source;
+    return;
+  }
   if (selection_ != nullptr || !overlaps_itself(target)) {
     return add(trail, target, source);
   }
@@ -308,7 +320,17 @@ bool Writes::write_directly(const TensorWrite& write) const {
   return true;
 }
 
-void Writes::write_by_operators(const TensorWrite& write) const {
+bool Writes::have_separate_targets() const {
+  std::vector<Span> spans;
+  spans.reserve(tensors_.size());
+  for (const TensorWrite& write : tensors_) spans.push_back(span_of(write.target));
+  std::ranges::sort(spans, {}, [](const Span& span) { return std::pair(span.space, span.begin); });
+  return std::ranges::adjacent_find(spans, [](const Span& one, const Span& next) {
+           return one.space == next.space && one.end > next.begin;
+         }) == spans.end();
+}
+
+void Writes::write_by_operators(const TensorWrite& write, bool fuses) {
   const Selection* selection = write.selection;
   const Tensor target =
       selection == nullptr ? write.target : view(router_, write.target, selection->view());
@@ -320,10 +342,12 @@ void Writes::write_by_operators(const TensorWrite& write) const {
   if (router_.hosted(target) || router_.hosted(source)) {
     const Index index = basic ? Index{Ellipsis()} : host_indices(*selection);
     host.call("__setitem__", {target, IndexRef(index), source}, {});
+  } else if (source.is_cpu() && !target.is_cpu()) {
+    target.fill_(source);
   } else if (basic) {
-    target.copy_(source);
+    fuses ? transfers_.copy(target, source) : void(target.copy_(source));
   } else {
-    target.index_put_(aten_indices(*selection), source);
+    target.index_put_(aten_indices(*selection, target.device()), source);
   }
 }
 
@@ -346,12 +370,15 @@ PendingList Writes::commit_backings() const {
 }
 
 void Writes::commit() {
+  transfers_.run();
   if (!tensors_.empty()) clone_aliased_sources();
   // Backings are written first, since writing a file can fail and writing memory cannot.
   const PendingList pending = objects_.empty() ? PendingList() : commit_backings();
+  const bool fuses = has_device_target_ && tensors_.size() > 1 && have_separate_targets();
   for (const TensorWrite& write : tensors_) {
-    if (!write_directly(write)) write_by_operators(write);
+    if (!write_directly(write)) write_by_operators(write, fuses);
   }
+  transfers_.run();
   for (const ObjectWrite& write : objects_) {
     if (write.cells) {
       write.target.write(*write.cells, write.items);

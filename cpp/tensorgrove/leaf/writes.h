@@ -2,6 +2,7 @@
 
 #include "tensorgrove/core/backing.h"
 #include "tensorgrove/leaf/selection.h"
+#include "tensorgrove/leaf/transfers.h"
 #include "tensorgrove/leaf/write_check.h"
 
 namespace tensorgrove::leaf {
@@ -19,7 +20,7 @@ bool overlaps_itself(const Tensor& tensor);
 class Writes {
  public:
   Writes(const char* op, const Router& router, WriteCheck::Kind kind = WriteCheck::Kind::Store)
-      : op_(op), router_(router), check_writable_{.op = op, .kind = kind} {}
+      : op_(op), router_(router), check_writable_{.op = op, .kind = kind}, transfers_(router) {}
 
   /// Makes the following writes go to the selected part of their targets, or with null to all of
   /// it. The selection must live until `commit`. Returns the previous one.
@@ -38,6 +39,7 @@ class Writes {
  private:
   struct TensorWrite {
     Tensor target;
+    /// On the target's device, unless it is a number to fill that with.
     Tensor source;
     const Selection* selection;
     /// Whether both sides are plain memory of one dtype.
@@ -57,7 +59,9 @@ class Writes {
   void clone_aliased_sources();
   PendingList commit_backings() const;
   bool write_directly(const TensorWrite& write) const;
-  void write_by_operators(const TensorWrite& write) const;
+  bool have_separate_targets() const;
+  /// With `fuses`, a plain copy is left to `transfers_`.
+  void write_by_operators(const TensorWrite& write, bool fuses);
 
   const char* op_;
   Router router_;
@@ -65,6 +69,8 @@ class Writes {
   WriteCheck check_writable_;
   c10::SmallVector<TensorWrite, 8> tensors_;
   std::vector<ObjectWrite> objects_;
+  Transfers transfers_;
+  bool has_device_target_ = false;
 };
 
 }  // namespace tensorgrove::leaf

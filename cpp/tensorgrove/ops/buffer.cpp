@@ -11,6 +11,7 @@
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/memory.h"
+#include "tensorgrove/leaf/transfers.h"
 #include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/walk.h"
@@ -115,6 +116,8 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
     leaf::prefer_huge_pages(leaf::mutable_bytes(buffer), plan.size);
   else
     buffer.zero_();
+  const NonBlocking non_blocking(options.non_blocking);
+  leaf::Transfers transfers(router);
   for (size_t at = 0; at < parts.size(); ++at) {
     const Tensor& part = parts[at];
     const int64_t size = part.numel() * part.element_size();
@@ -127,8 +130,9 @@ TensorDict consolidate(const TensorDict& td, const BufferOptions& options) {
         continue;
       }
     }
-    tensor_in_buffer(router, buffer, plan.offsets[at], part).copy_(part, options.non_blocking);
+    transfers.copy(tensor_in_buffer(router, buffer, plan.offsets[at], part), part);
   }
+  transfers.run();
   return lay_out(td, buffer, plan.offsets, leaf::copy, options.device);
 }
 

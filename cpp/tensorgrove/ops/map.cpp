@@ -3,6 +3,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/operator.h"
+#include "tensorgrove/leaf/transfers.h"
 #include "tensorgrove/leaf/writes.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/buffer.h"
@@ -41,10 +42,13 @@ TensorDict untagged(const TensorDict& td, bool retain_none, const Trail& trail) 
 }  // namespace
 
 TensorDict clone(const TensorDict& td) {
-  const leaf::Router router;
-  return rebuild(td, {.op = "clone",
-                      .tensor = [&](const Tensor& tensor) { return leaf::clone(router, tensor); },
-                      .objects = [](const ObjectArray& array) { return leaf::clone(array); }});
+  leaf::Transfers transfers{leaf::Router()};
+  TensorDict result =
+      rebuild(td, {.op = "clone",
+                   .tensor = [&](const Tensor& tensor) { return transfers.clone(tensor); },
+                   .objects = [](const ObjectArray& array) { return leaf::clone(array); }});
+  transfers.run();
+  return result;
 }
 
 TensorDict copy(const TensorDict& td) {
@@ -102,47 +106,51 @@ TensorDict to(const TensorDict& td, const Destination& destination) {
   const bool only_moves = !destination.dtype && !destination.memory_format;
   if (only_moves && (!destination.device || destination.device == td->header.device)) return td;
   if (only_moves && is_consolidated(td)) return move_consolidated(td, destination);
-  const leaf::Router router;
-  const auto move = [&](const Tensor& tensor) { return leaf::to(router, tensor, destination); };
+  leaf::Transfers transfers{leaf::Router()};
+  const auto move = [&](const Tensor& tensor) { return transfers.to(tensor, destination); };
   // If the result shares its tensors with `td`, it must share the non-tensor data too.
   const auto move_objects = [&](const ObjectArray& array) {
     const Tensor first = first_tensor(td);
     const bool stays = only_moves && first.defined() && destination.device == first.device();
     return stays ? array : leaf::copy(array);
   };
-  return inherit_lock(
-      rebuild(td,
-              {.op = "to", .tensor = move, .objects = move_objects, .device = destination.device}),
-      td);
+  const TensorDict result = rebuild(
+      td, {.op = "to", .tensor = move, .objects = move_objects, .device = destination.device});
+  transfers.run();
+  return inherit_lock(result, td);
 }
 
 TensorDict to(const TensorDict& td,
               c10::function_ref<Destination(const Trail&, const Tensor&)> destination_of,
               std::optional<at::Device> device) {
-  const leaf::Router router;
+  leaf::Transfers transfers{leaf::Router()};
   const auto move = [&](const Site& site, c10::ArrayRef<Value> values) -> Value {
-    const Destination destination = destination_of(site.trail, values[0].tensor());
+    Destination destination = destination_of(site.trail, values[0].tensor());
+    // Else `apply` would move the result again, before it has its values.
+    if (device) destination.device = device;
     return leaf::naming_entry("to", site.trail,
-                              [&] { return leaf::to(router, values[0].tensor(), destination); });
+                              [&] { return transfers.to(values[0].tensor(), destination); });
   };
-  return inherit_lock(
+  const TensorDict result =
       apply(td, {}, move,
-            {.op = "to", .device = std::make_optional(device), .drop_empty = DropEmpty::Never}),
-      td);
+            {.op = "to", .device = std::make_optional(device), .drop_empty = DropEmpty::Never});
+  transfers.run();
+  return inherit_lock(result, td);
 }
 
 TensorDict cast_like(const TensorDict& td, const TensorDict& model) {
-  const leaf::Router router;
+  leaf::Transfers transfers{leaf::Router()};
   const auto on_leaf = [&](const Site&, c10::ArrayRef<Value> values) -> Value {
     if (!values[1].is_tensor()) return values[0];
-    return leaf::to(
-        router, values[0].tensor(),
-        {.device = values[1].tensor().device(), .dtype = values[1].tensor().scalar_type()});
+    const Tensor& like = values[1].tensor();
+    return transfers.to(values[0].tensor(), {.device = like.device(), .dtype = like.scalar_type()});
   };
-  return apply_op(td, Value(model), on_leaf,
-                  {.op = "to",
-                   .device = std::make_optional(model->header.device),
-                   .pairing = Pairing::FirstOrMissing});
+  TensorDict result = apply_op(td, Value(model), on_leaf,
+                               {.op = "to",
+                                .device = std::make_optional(model->header.device),
+                                .pairing = Pairing::FirstOrMissing});
+  transfers.run();
+  return result;
 }
 
 TensorDict empty(const TensorDict& td, bool recurse) {

@@ -5,6 +5,7 @@
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/detail/edit.h"
 #include "tensorgrove/ops/detail/lazy_index.h"
+#include "tensorgrove/ops/detail/moving.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
@@ -58,8 +59,10 @@ void merge(Edit& edit, const TensorDict& td, const TensorDict& source, const Upd
       merge(edit, lazy[at], parts[at].node(), options, trail);
     return;
   }
-  const Entries entries = entries_of(edit.op(), source, trail);
-  for_each_entry(entries, trail, [&](const Trail& here, const Value& value) {
+  Entries entries = entries_of(edit.op(), source, trail);
+  if (td->header.device && td->header.device != source->header.device)
+    move_together(edit.op(), entries, *td->header.device, trail);
+  for_each_entry(std::as_const(entries), trail, [&](const Trail& here, const Value& value) {
     merge_entry(edit, td, here, value, options);
   });
 }
@@ -245,6 +248,7 @@ TensorDict make_tensordict(Entries&& entries, std::span<Item> more, Header&& hea
   }
   TensorDict td = make_node(std::move(header));
   const Trail root;
+  if (td->header.device) move_together(op, entries, *td->header.device, root);
   // A child with dimension names gives them to its parent, which affects the entries after it.
   const bool sets_one_by_one = std::ranges::any_of(entries.values(), [](const Value& value) {
     return value.is_nested() && !value.node()->header.names.empty();

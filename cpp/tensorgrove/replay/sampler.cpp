@@ -5,6 +5,7 @@
 #include <ATen/ops/randperm_ops.h>
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/replay/state.h"
 
@@ -48,6 +49,8 @@ std::vector<Item> Sampler::describe(const Ring& ring, const Draw& draw,
 
 void include_info(const TensorDict& rows, c10::ArrayRef<Item> info, size_t drawn_dims) {
   if (rows->header.tag.schema() != nullptr) return;
+  // The info is in ordinary memory, which is read before a copy to a device returns.
+  const NonBlocking non_blocking(rows->header.device && is_accelerator(*rows->header.device));
   for (const auto& [path, value] : info) {
     Tensor tensor = value.tensor();
     if (rows.dim() > drawn_dims) {

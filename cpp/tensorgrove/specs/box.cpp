@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/ops/merge.h"
 #include "tensorgrove/specs/draw.h"
@@ -130,6 +131,7 @@ void BoxSpec::set_bounds(const Tensor& low, const Tensor& high) {
   Tensor new_low = low.defined() ? as_bound(Side::Low, low) : low_;
   high_ = high.defined() ? as_bound(Side::High, high) : high_;
   low_ = std::move(new_low);
+  ordinary_at_ = -1;
   if (low.defined()) pending_low_.reset();
   if (high.defined()) pending_high_.reset();
 }
@@ -159,6 +161,7 @@ void BoxSpec::refit(c10::IntArrayRef shape, const SpecOptions& options) {
   const BoxSpec fitted(source(low_, pending_low_), source(high_, pending_high_), shape, options);
   low_ = fitted.low_;
   high_ = fitted.high_;
+  ordinary_at_ = -1;
   for (Tensor* pending : {&pending_low_, &pending_high_}) {
     if (is_resized && !is_bounded()) pending->reset();
   }
@@ -169,11 +172,15 @@ bool BoxSpec::is_continuous() const {
 }
 
 Tensor BoxSpec::low() const {
-  return is_bounded() ? low_ : lowest(scalar_type()).to(options()).expand(sample_shape());
+  return is_bounded()
+             ? low_
+             : leaf::upload(lowest(scalar_type()), options().device()).expand(sample_shape());
 }
 
 Tensor BoxSpec::high() const {
-  return is_bounded() ? high_ : highest(scalar_type()).to(options()).expand(sample_shape());
+  return is_bounded()
+             ? high_
+             : leaf::upload(highest(scalar_type()), options().device()).expand(sample_shape());
 }
 
 std::string_view BoxSpec::class_name() const {
@@ -202,6 +209,13 @@ Value BoxSpec::own_rand(c10::IntArrayRef lead) const {
   return sample.defined() ? sample : rand_real(sizes);
 }
 
+bool BoxSpec::are_ordinary(c10::function_ref<bool()> test) const {
+  if (!is_on_accelerator(low_) || low_.is_inference() || high_.is_inference()) return test();
+  const int64_t version = low_._version() + high_._version();
+  if (ordinary_at_ != version && test()) ordinary_at_ = version;
+  return ordinary_at_ == version;
+}
+
 Tensor BoxSpec::rand_real(c10::IntArrayRef sizes) const {
   const Tensor unit = aten::rand(sizes, options());
   const Tensor width = high_.sub(low_);
@@ -210,7 +224,7 @@ Tensor BoxSpec::rand_real(c10::IntArrayRef sizes) const {
     const OutsideTrace outside;
     return (is_traced_width ? high_.sub(low_) : width).isfinite().all().is_nonzero();
   };
-  if (!is_traced(low_) && !is_traced(high_) && is_finite()) return sample;
+  if (!is_traced(low_) && !is_traced(high_) && are_ordinary(is_finite)) return sample;
 
   const Tensor has_low = low_.isfinite();
   const Tensor has_high = high_.isfinite();
@@ -230,9 +244,11 @@ Tensor BoxSpec::rand_integer(c10::IntArrayRef sizes) const {
   constexpr double kWidest = 0x1p53;
   const auto is_wide = [&] {
     if (c10::elementSize(scalar_type()) != sizeof(int64_t) || span.is_meta()) return false;
-    if (is_traced(low_) || is_traced(high_)) return true;
-    const OutsideTrace outside;
-    return high().to(at::kDouble).sub(low().to(at::kDouble)).ge(kWidest).any().is_nonzero();
+    if (is_traced(low_) || is_traced(high_) || (!is_bounded() && span.numel() > 0)) return true;
+    return !are_ordinary([&] {
+      const OutsideTrace outside;
+      return !high().to(at::kDouble).sub(low().to(at::kDouble)).ge(kWidest).any().is_nonzero();
+    });
   };
   const Tensor offset = is_wide() ? draw_wide(span, sizes, !is_bounded())
                                   : aten::rand(sizes, options().dtype(at::kDouble))

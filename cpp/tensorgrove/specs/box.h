@@ -48,6 +48,9 @@ class BoxSpec final : public Spec {
   void check_fits(const char* name, const Tensor& bound) const;
   void check_pending_bounds() const;
   Tensor as_bound(Side side, const Tensor& bound) const;
+  /// What `test` says of the bounds. On an accelerator, where that takes a wait, a yes is kept
+  /// until they change.
+  bool are_ordinary(c10::function_ref<bool()> test) const;
   Tensor rand_real(c10::IntArrayRef sizes) const;
   Tensor rand_integer(c10::IntArrayRef sizes) const;
 
@@ -55,6 +58,8 @@ class BoxSpec final : public Spec {
   Tensor high_;
   Tensor pending_low_;
   Tensor pending_high_;
+  /// The sum of the bounds' versions when they were last found ordinary, or -1.
+  mutable std::atomic<int64_t> ordinary_at_ = -1;
 };
 
 /// With no shape, that of the bounds. The dtype defaults to torch's default.

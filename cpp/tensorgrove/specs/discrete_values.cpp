@@ -1,6 +1,7 @@
 #include <ATen/Dispatch.h>
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/specs/discrete.h"
 #include "tensorgrove/specs/draw.h"
@@ -13,7 +14,7 @@ namespace {
 /// Where each choice's options start in a mask or a one-hot vector.
 Tensor starts_of(c10::IntArrayRef counts, at::Device device) {
   const Tensor sizes = constant(counts);
-  return sizes.cumsum(0).sub(sizes).to(device);
+  return leaf::upload(sizes.cumsum(0).sub(sizes), device);
 }
 
 Tensor with_last_size(const Tensor& tensor, c10::IntArrayRef like) {
@@ -25,7 +26,7 @@ Tensor with_last_size(const Tensor& tensor, c10::IntArrayRef like) {
 }  // namespace
 
 Tensor DiscreteSpec::limits(at::Device device) const {
-  return (nvec_.defined() ? nvec_ : constant(counts())).to(device);
+  return leaf::upload(nvec_.defined() ? nvec_ : constant(counts()), device);
 }
 
 Tensor DiscreteSpec::to_positions(const Tensor& value) const {

@@ -1,6 +1,7 @@
 #include "tensorgrove/transforms/auto_reset.h"
 
 #include "tensorgrove/env/done.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -46,7 +47,8 @@ class AutoReset final : public BorrowingTransform {
   TensorDict step(const Context& context, const TensorDict& /*input*/, TensorDict next) override {
     const auto plan = context.required_parent(kName).specs().plan();
     take_ended();
-    if (!any_done(*plan, next)) return next;
+    // An accelerator does the rest sooner than the host could learn that there is no need.
+    if (!is_on_accelerator(first_tensor(next)) && !any_done(*plan, next)) return next;
     write_reset_masks(*plan, next);
     set(options_.state, kEnded, clone(exclude(next, plan->dropped)));
     merge_reset(*plan, next,
@@ -62,8 +64,14 @@ class AutoReset final : public BorrowingTransform {
     const TensorDict ended = take_ended();
     // The base must do the reset if it covers a row that has not reset itself.
     if (!ended.defined() || !input.defined() || !covers(*plan, ended, input)) return {};
-    const EnvSpecs& specs = context.parent->specs();
-    return update(copy(exclude(ended, plan->reset_keys)), specs.full(Role::Done)->zero().node());
+    return first_after(context, ended);
+  }
+
+  bool holds_own_resets() const override { return true; }
+
+  TensorDict own_reset(const Context& context) override {
+    const TensorDict ended = take_ended();
+    return ended.defined() ? first_after(context, ended) : ended;
   }
 
   TensorDict forward(const Context& /*context*/, TensorDict /*data*/) override {
@@ -73,6 +81,12 @@ class AutoReset final : public BorrowingTransform {
   void visit(Visitor visitor) const override { options_.state->visit_as_child(visitor); }
 
  private:
+  static TensorDict first_after(const Context& context, const TensorDict& ended) {
+    EnvSpecs& specs = context.required_parent(kName).specs();
+    return update(copy(exclude(ended, specs.plan()->reset_keys)),
+                  specs.full(Role::Done)->zero().node());
+  }
+
   TensorDict take_ended() const {
     return options_.state.contains(kEnded) ? pop(options_.state, kEnded).node() : TensorDict();
   }

@@ -4,6 +4,7 @@
 #include <c10/core/DefaultDtype.h>
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/specs/narrowing.h"
 
 namespace tensorgrove::transforms {
@@ -44,7 +45,7 @@ Tensor filler_for(const char* name, const char* setting, const at::Scalar& value
   if (!result.defined())
     fail(ErrorKind::Value, name, ": ", setting, " is ", value, ", which is no value of ",
          dtype_name(dtype));
-  return result.to(like.device());
+  return leaf::upload(result, like.device());
 }
 
 Tensor as_real(const Tensor& tensor) {

@@ -2,6 +2,7 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/env/rows.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/leaf/masks.h"
 #include "tensorgrove/ops/merge.h"
@@ -31,7 +32,9 @@ void for_each_level(const char* name, const Context& context, const TensorDict& 
     return for_each_level(name, *context.parent->specs().plan(), action);
   c10::DimVector sizes = pinned(data.batch_size());
   sizes.push_back(1);
-  action(Path(), *categorical(2, sizes, {.dtype = at::kBool, .device = data->header.device}));
+  const Tensor first = first_tensor(data);
+  const auto device = first.defined() ? first.device() : data->header.device;
+  action(Path(), *categorical(2, sizes, {.dtype = at::kBool, .device = device}));
 }
 
 /// The same for stored data, where `action` gets the number of each step within its episode.
@@ -49,7 +52,9 @@ Tensor restarted(const TensorDict& input, const Path& key, const Tensor& zeros) 
   const Key& mask = step_keys().reset;
   if (!input.contains(mask) || !input.contains(key)) return zeros;
   const Tensor rows = row_mask(mask, input.tensor(mask), input.batch_size());
-  return zeros.where(unsqueezed_as(rows, zeros), input.tensor(key));
+  const Tensor old = input.tensor(key);
+  return leaf::upload(zeros, old.device())
+      .where(unsqueezed_as(leaf::upload(rows, old.device()), zeros), old);
 }
 
 /// Zeros in the shape that a value of `spec` has in `data`.
@@ -332,10 +337,10 @@ class EndOfLife final : public Episodic {
   }
 
   void transform_specs(const Context& /*context*/, EnvSpecs& specs) override {
-    put_spec(specs, Role::Observation, options_.flag_key,
-             flag_like(*specs.full(Role::Done)->specified_at(options_.done_key)));
+    const Ref<Spec> flag = flag_like(*specs.full(Role::Done)->specified_at(options_.done_key));
+    put_spec(specs, Role::Observation, options_.flag_key, flag);
     put_spec(specs, Role::Observation, options_.lives_key,
-             unbounded(specs.batch_size(), {.dtype = at::kLong, .device = specs.device()}));
+             unbounded(specs.batch_size(), {.dtype = at::kLong, .device = flag->device()}));
   }
 
  private:
@@ -347,7 +352,8 @@ class EndOfLife final : public Episodic {
     if (!same_shape(counts.sym_sizes(), data.batch_size()))
       fail(ErrorKind::Runtime, kName, ": the lives have shape ", counts.sizes(),
            ", but the batch size is ", ShapeRef(data.batch_size()));
-    return counts.to(at::kLong, /*non_blocking=*/false, /*copy=*/true);
+    return leaf::upload(counts.to(at::kLong, /*non_blocking=*/false, /*copy=*/true),
+                        data.tensor(options_.done_key, kName).device());
   }
 
   TensorDict flagged(const TensorDict& input, const TensorDict& next) const {

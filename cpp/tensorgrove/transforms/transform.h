@@ -45,6 +45,11 @@ class Transform {
   virtual TensorDict preempt_reset(const Context& /*context*/, const TensorDict& /*input*/) {
     return {};
   }
+  /// Asked of the first transform only: whether the base resets the rows that a step ends, and
+  /// `own_reset` has their first observations.
+  virtual bool holds_own_resets() const { return false; }
+  /// What `preempt_reset` gives for exactly those rows.
+  virtual TensorDict own_reset(const Context& /*context*/) { return {}; }
   /// Turns the input of a step into the parent's. It is not called unless `inverts`.
   virtual TensorDict invert(const Context& /*context*/, TensorDict input) { return input; }
   virtual bool inverts() const { return false; }

@@ -4,6 +4,7 @@
 
 #include "tensorgrove/env/done.h"
 #include "tensorgrove/env/step_mdp.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/merge.h"
@@ -170,8 +171,11 @@ TensorDict TransformedEnv::on_reset(const TensorDict& input, const ResetOptions&
     request =
         (*pipeline)[at].transform->before_reset(context_of((*pipeline)[at]), std::move(request));
   TensorDict fresh;
-  if (!pipeline->empty())
-    fresh = pipeline->front().transform->preempt_reset(context_of(pipeline->front()), request);
+  if (!pipeline->empty()) {
+    const Stage& first = pipeline->front();
+    fresh = options.is_own_reset ? first.transform->own_reset(context_of(first))
+                                 : first.transform->preempt_reset(context_of(first), request);
+  }
   if (!fresh.defined()) fresh = owned(base().first_of(request, options));
   if (!request.defined()) request = empty(fresh);
   for (const Stage& stage : *pipeline)
@@ -214,6 +218,7 @@ c10::SmallVector<TensorDict, 8> TransformedEnv::inputs_of(const std::vector<Stag
 TensorDict TransformedEnv::outcome_of(const TensorDict& input) {
   specs();
   if (pipeline_->empty()) return base().next_of(input);
+  has_reset_ended_rows_ = false;
   const Pipeline pipeline = pipeline_;
   const auto inputs = inputs_of(*pipeline, input);
   const TensorDict& innermost = inputs.front();
@@ -223,8 +228,26 @@ TensorDict TransformedEnv::outcome_of(const TensorDict& input) {
     return step_rows(*pipeline, input, inputs, rows);
   TensorDict next = owned(base().next_of(innermost));
   if (!is_native_) next = with_preset(innermost, std::move(next));
-  return pass_outcome(*pipeline, input, inputs, 0, pipeline->size(),
+  // Only an accelerator gains by it. The rows are the base's as long as the flags are.
+  const bool may_have_reset = passes_own_resets(*pipeline) && is_on_accelerator(first_tensor(next));
+  const std::vector<Tensor> flags = may_have_reset
+                                        ? tensors_of(ending_flags(*base().specs().plan(), next))
+                                        : std::vector<Tensor>();
+  next = pass_outcome(*pipeline, input, inputs, 0, pipeline->size(),
                       with_preset(input, std::move(next)));
+  has_reset_ended_rows_ =
+      may_have_reset &&
+      std::ranges::equal(flags, tensors_of(ending_flags(*specs().plan(), next)), &Tensor::is_same);
+  return next;
+}
+
+bool TransformedEnv::passes_own_resets(const std::vector<Stage>& stages) const {
+  const bool is_first_holder = stages.front().transform->holds_own_resets();
+  return (is_first_holder || base().has_reset_ended_rows()) &&
+         std::all_of(stages.begin() + (is_first_holder ? 1 : 0), stages.end(),
+                     [](const Stage& stage) {
+                       return stage.transform->purity() == Transform::Purity::StepsAndResets;
+                     });
 }
 
 TensorDict TransformedEnv::pass_outcome(const std::vector<Stage>& stages, const TensorDict& input,

@@ -30,6 +30,9 @@ class TransformedEnv : public Env {
   bool returns_fresh_tensors() const override {
     return is_native_ && base().returns_fresh_tensors();
   }
+  bool has_reset_ended_rows() const override {
+    return pipeline_->empty() ? base().has_reset_ended_rows() : has_reset_ended_rows_;
+  }
   void close() override;
   void visit(Visitor visitor) const override;
 
@@ -74,6 +77,9 @@ class TransformedEnv : public Env {
   /// What the parent of each stage takes, given the input of a step. The first is the base's.
   c10::SmallVector<TensorDict, 8> inputs_of(const std::vector<Stage>& stages, TensorDict input);
   TensorDict outcome_of(const TensorDict& input);
+  /// Whether the rows that the base's latest step ended are reset, and resetting them for the
+  /// stages is harmless even if there are none.
+  bool passes_own_resets(const std::vector<Stage>& stages) const;
   /// Keeps the observations that `output` has in `rows`, or in all.
   void remember(const TensorDict& output, const Tensor& rows);
   /// Passes `next` through the stages from `first` up to `last`. `inputs` has what the parent of
@@ -97,6 +103,7 @@ class TransformedEnv : public Env {
   bool retains_tensors_ = false;
   bool is_wrapped_ = false;
   bool has_base_actions_ = false;
+  bool has_reset_ended_rows_ = false;
 };
 
 }  // namespace tensorgrove

@@ -1,6 +1,7 @@
 #include "tensorgrove/transforms/values.h"
 
 #include "tensorgrove/core/aten.h"
+#include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/kernels.h"
 #include "tensorgrove/ops/apply.h"
 #include "tensorgrove/ops/header.h"
@@ -16,8 +17,7 @@ namespace tensorgrove::transforms {
 namespace {
 
 Tensor on_device_of(const Tensor& constant, const Tensor& tensor) {
-  return !constant.defined() || constant.device() == tensor.device() ? constant
-                                                                     : constant.to(tensor.device());
+  return constant.defined() ? leaf::upload(constant, tensor.device()) : constant;
 }
 
 /// `result`, which was computed from `as_real(x)` and two constants, in its final dtype. As in

@@ -71,6 +71,10 @@ def is_forward_ad_active() -> bool:
     return forward_ad._current_level >= 0
 
 
+def schema_of(operator: Any) -> Any:
+    return operator._schema
+
+
 def validates_distributions() -> bool:
     return torch.distributions.Distribution._validate_args
 
@@ -83,6 +87,7 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
 disabled_torch_function: Any = torch._C._disabled_torch_function_impl
 
+DeviceContext = find("torch.utils._device:DeviceContext")  # without it, only speed is lost
 foreach_copy_ = private("torch:_foreach_copy_", "CudaGraphModule")
 is_alias_of = private("torch._C:_is_alias_of", "telling a view from a copy")
 is_func_transformed = private("torch._C:_are_functorch_transforms_active", "a TensorDictParams")

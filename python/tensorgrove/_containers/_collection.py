@@ -203,7 +203,7 @@ class TensorDict(TensorDictBase):
         batch_size: the shape that all entries start with. By default it is empty.
         device: where entries are moved as they come in. By default they stay where they are.
         names: a name, or None, for each batch dimension.
-        non_blocking: accepted for compatibility. Entries are always moved before this returns.
+        non_blocking: whether to return without waiting for entries to reach an accelerator.
         lock: whether to freeze the keys.
     """
 
@@ -227,7 +227,10 @@ class TensorDict(TensorDictBase):
                     + _calls.guess(keyword, ("batch_size", "device", "names", "lock"))
                 )
             source = entries
-        self._initialise(source, batch_size, device, names)
+        if non_blocking and not torch.compiler.is_compiling():
+            self._initialise(source, batch_size, device, names, True)
+        else:
+            self._initialise(source, batch_size, device, names)
         if lock:
             self.lock_()
 

@@ -69,7 +69,11 @@ class Job:
         self.step = max(chunksize, 1)
         # A dimension of size zero still gives one chunk, from which the result gets its keys.
         self.starts = range(0, self.length or int(not self.unbinds), self.step)
-        self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
+        self.seed = int(
+            torch.empty((), dtype=torch.int64, device=getattr(generator, "device", "cpu")).random_(
+                generator=generator
+            )
+        )
 
     def _index(self, start: int, size: int, order: torch.Tensor | None = None) -> tuple[Any, ...]:
         rows: Any = start if self.unbinds else slice(start, start + size)
@@ -220,4 +224,4 @@ def map_iter(
     """Like `map`, but yields each result. With `shuffle`, the rows come in a random order."""
     settings = _settings(pool, num_workers, worker_threads, max_tasks_per_child, mp_start_method)
     job = Job(self, fn, dim, chunksize, num_chunks, pool, settings, generator, pbar)
-    return job.results(torch.randperm(job.length) if shuffle else None)
+    return job.results(torch.randperm(job.length, device="cpu") if shuffle else None)

@@ -134,7 +134,7 @@ def _store(registry: Any, name: str, value: Any) -> None:
 
 
 def _copy_into(tensor: torch.Tensor, non_blocking: bool, values: torch.Tensor) -> None:
-    tensor.data.copy_(values.detach(), non_blocking=non_blocking)
+    tensor.data.copy_(values.detach(), non_blocking=non_blocking and not tensor.is_cpu)
 
 
 class Swap:

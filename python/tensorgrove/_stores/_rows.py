@@ -132,7 +132,8 @@ def runs_of(starts: NDArray[np.int64], size: int) -> NDArray[np.int64]:
 def _on_cpu(item: Any) -> Any:
     if isinstance(item, (list, tuple, range, np.ndarray)):
         array = np.array(item)
-        return torch.as_tensor(array if array.size or array.dtype == bool else array.astype(int))
+        array = array if array.size or array.dtype == bool else array.astype(int)
+        return torch.as_tensor(array, device="cpu")
     return item.cpu() if isinstance(item, torch.Tensor) else item
 
 
@@ -159,7 +160,9 @@ def _narrowed(item: Any, size: int) -> tuple[torch.Tensor | None, Any]:
     if isinstance(item, torch.Tensor) and not _is_mask(item):
         if bool(((item < -size) | (item >= size)).any()):
             raise IndexError(f"index: a position is out of range for dimension 0 of size {size}")
-        return item.reshape(-1).long() % size, torch.arange(item.numel()).reshape(item.shape)
+        return item.reshape(-1).long() % size, torch.arange(item.numel(), device="cpu").reshape(
+            item.shape
+        )
     return None, item
 
 

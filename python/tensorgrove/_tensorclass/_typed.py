@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from typing_extensions import Self
 
 from tensorgrove import _C
@@ -69,7 +70,11 @@ class TypedTensorDict(TensorDictBase, metaclass=HasKeywordFields):
                 raise TypeError(f"{cls.__name__} has no field {_listed(unknown)}")
         elif fields:
             raise ValueError(f"{cls.__name__} takes a source or keyword fields, not both")
-        self._initialise(fields if _source is None else _source, batch_size, device, names)
+        source = fields if _source is None else _source
+        if non_blocking and not torch.compiler.is_compiling():
+            self._initialise(source, batch_size, device, names, True)
+        else:
+            self._initialise(source, batch_size, device, names)
         if lock or cls._frozen:
             Collection.lock_(self)
 

@@ -1,6 +1,6 @@
-"""Keeps the device of a container or a spec true when `torch.load` has a `map_location`.
+"""torch's default device, and the device of a container or a spec that `torch.load` has mapped.
 
-torch moves the storages that it loads, and nothing else.
+With a `map_location`, torch moves the storages that it loads, and nothing else.
 """
 
 from __future__ import annotations
@@ -10,10 +10,23 @@ from typing import Any
 import torch
 
 from tensorgrove import _C
+from tensorgrove._base._torch_private import DeviceContext
+from tensorgrove._typing import DeviceLike
 from tensorgrove._values import _raw
+
+if DeviceContext is not None:
+    _C.set_device_mode_class(DeviceContext)
 
 SAVE_PROTOCOL = 2
 """The pickle protocol of `torch.save`."""
+
+
+def or_default(device: DeviceLike | None) -> DeviceLike | None:
+    """`device`, or else torch's default device if that is not the CPU."""
+    if device is not None:
+        return device
+    default = torch.get_default_device()
+    return None if default.type == "cpu" else default
 
 
 def marker_for(device: torch.device | None) -> torch.Tensor | None:

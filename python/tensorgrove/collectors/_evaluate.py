@@ -90,8 +90,8 @@ class _Round:
         self._env = env
         self._ending_keys = _ending_keys(env)
         self._rows = rows
-        self.done = torch.zeros(rows, dtype=torch.bool)
-        self.length = torch.zeros(rows, dtype=torch.int64)
+        self.done = torch.zeros(rows, dtype=torch.bool, device="cpu")
+        self.length = torch.zeros(rows, dtype=torch.int64, device="cpu")
         self.returns: dict[tuple[str, ...], torch.Tensor] = {}
 
     def _read(self, outcomes: TensorDictBase, key: NestedKey) -> torch.Tensor:
@@ -100,7 +100,7 @@ class _Round:
 
     def add(self, outcomes: TensorDictBase) -> None:
         """Counts the "next" entries of a rollout."""
-        ends = torch.zeros(self._rows, outcomes.shape[-1], dtype=torch.bool)
+        ends = torch.zeros(self._rows, outcomes.shape[-1], dtype=torch.bool, device="cpu")
         for flag in self._ending_keys:
             ends |= self._read(outcomes, flag).reshape(*ends.shape, -1).bool().any(-1)
         is_over = self.done[:, None] | (ends.cumsum(1) > ends.long())

@@ -8,6 +8,7 @@ import torch
 
 from tensorgrove import _C
 from tensorgrove._typing import DeviceLike
+from tensorgrove._values._devices import or_default
 from tensorgrove.envs.common import EnvBase
 
 
@@ -44,7 +45,7 @@ class NativeEnv(_C.NativeBase, EnvBase):
             bool(categorical_action_encoding),
             max_episode_steps,
         )
-        self._open(*self._arguments, device)
+        self._open(*self._arguments, or_default(device))
         self.env_name, self.num_envs, self.num_threads = env_name, num_envs, num_threads
 
     def __getstate__(self) -> dict[str, Any]:

@@ -59,6 +59,8 @@ def capture(module_or_function: Callable[..., Any]) -> Captured:
 
     The first replays are checked against the original, and raise if they differ. A call that
     cannot be replayed, say because it prints, runs the original; see `why_not_captured`.
+
+    On CUDA, a call that needs no gradient and writes to nothing is replayed as a CUDA graph.
     """
     if isinstance(module_or_function, Captured):
         return module_or_function

@@ -122,7 +122,7 @@ class _Discrete(Spec, _C.DiscreteBase):
         boxes = [CategoricalBox(count) for count in self._counts]
         if (
             isinstance(self, MultiCategorical)
-            and self.nvec.cpu().ne(torch.tensor(self._counts)).any()
+            and self.nvec.cpu().ne(torch.tensor(self._counts, device="cpu")).any()
         ):
             return BoxList.from_nvec(self.nvec)
         return BoxList(boxes) if isinstance(self, (MultiCategorical, MultiOneHot)) else boxes[0]

@@ -5,6 +5,7 @@
 #include "tensorgrove/core/non_tensor.h"
 #include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/ops/detail/moving.h"
 #include "tensorgrove/ops/header.h"
 #include "tensorgrove/ops/lazy.h"
 #include "tensorgrove/ops/map.h"
@@ -94,6 +95,7 @@ Value fit(const char* op, const Header& parent, const Trail& trail, Value value)
     return value;
   }
   Entries entries = reused ? child->replace({}) : child->entries();
+  if (parent.device) move_together(op, entries, *parent.device, trail);
   for (size_t i = 0; i < entries.size(); ++i) {
     entries.value(i) = fit(op, header, Trail(trail, entries.key(i)), std::move(entries.value(i)));
   }

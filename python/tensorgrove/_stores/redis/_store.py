@@ -142,7 +142,9 @@ class TensorDictStore(RedisTensorDict):
         """
         zeros, header = TensorDict(None, batch_size), Header(device=device_name(device))
         for key, (features, dtype) in schema.items():
-            zeros.set(key, torch.zeros((), dtype=dtype).expand((*zeros._batch, *features)))
+            zeros.set(
+                key, torch.zeros((), dtype=dtype, device="cpu").expand((*zeros._batch, *features))
+            )
 
         def allocate(draft: Any) -> None:
             draft.batch_size = zeros.batch_size

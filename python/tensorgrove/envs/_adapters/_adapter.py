@@ -21,6 +21,7 @@ from typing_extensions import Self
 
 from tensorgrove import _C, NestedKey, TensorDictBase
 from tensorgrove._typing import DeviceLike
+from tensorgrove._values._devices import or_default
 from tensorgrove.envs._adapters._ports import Input, Output, Outputs, Ports
 from tensorgrove.envs._batch._pools import check_counts
 from tensorgrove.envs.batched_envs import ThreadedEnv
@@ -42,7 +43,7 @@ class Adapter(_C.AdapterBase, EnvBase):
     _batches_play_on = False
 
     def __init__(self, *, device: DeviceLike | None = None, **options: Any) -> None:
-        super().__init__(device=usable_device(device), **options)
+        super().__init__(device=usable_device(or_default(device)), **options)
 
     def _take_batch_size(self, shape: tuple[int, ...]) -> None:
         """Sets the simulator's batch size. Raises if the user asked for another."""

@@ -38,7 +38,7 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _box(spec: Any, shape: tuple[int, ...], spaces: ModuleType) -> Any:
-    dtype = plain_value(torch.zeros(0, dtype=spec.dtype), True).dtype
+    dtype = plain_value(torch.zeros(0, dtype=spec.dtype, device="cpu"), True).dtype
     low: Any
     high: Any
     if isinstance(spec, Bounded):

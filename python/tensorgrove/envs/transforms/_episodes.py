@@ -431,8 +431,9 @@ class TensorDictPrimer(Episodic):
         is_by_key = isinstance(defaults, Mapping)
         value = defaults.get(key, self._common_default) if is_by_key else defaults
         value = value() if callable(value) else value
-        if isinstance(value, float):
-            return torch.tensor(value, dtype=torch.float64)
+        if isinstance(value, int | float):
+            dtype = torch.float64 if isinstance(value, float) else None
+            return torch.tensor(value, dtype=dtype, device="cpu")
         return value.clone() if isinstance(value, torch.Tensor) else value
 
 

@@ -108,7 +108,7 @@ class RunningNorm(Stateful):
         """The statistics in shared memory, and their lock, for `_join`."""
         for leaf in self._state.values(True, True):
             leaf.share_memory_()
-        return self._state, torch.zeros((), dtype=torch.int32).share_memory_()
+        return self._state, torch.zeros((), dtype=torch.int32, device="cpu").share_memory_()
 
     def _join(self, state: TensorDict, turn: torch.Tensor) -> None:
         self._state, self._turn = state.copy(), turn
