@@ -15,14 +15,22 @@ ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tenso
 ON_PREVIOUS_TORCHRL := $(subst PYTHONPATH=,PYTHONPATH=$(CURDIR)/.peers/torchrl-previous:,$(ON_TORCHRL))
 SIDE_BY_SIDE := IS_SET_UP=1 --jobs $(CMAKE_BUILD_PARALLEL_LEVEL) --output-sync --no-print-directory
 # The longest come first, so that the short ones fill the cores at the end.
-SUITES := $(addprefix suite-,main direct-off cluster overlay overlay-previous overlay-no-envs containers environments)
+SUITES := $(addprefix suite-,main direct-off accelerator cluster overlay overlay-previous overlay-no-envs containers environments)
 SIDE_GROUPS := genesis jax meltingpot
 SIDE_ENVIRONMENTS := $(patsubst %,.venvs/%/.ready,safety $(SIDE_GROUPS))
 SANITIZED_SUITES := containers tensorclass storage stores/test_store_routes.py \
   tables/test_tables_arrow.py specs envs capture
+# These also run with an accelerator as torch's default device.
+DEVICE_SUITES := $(addprefix tests/python/,containers specs envs/transforms envs/test_env.py \
+  envs/test_env_hooks.py envs/test_env_specs.py envs/test_rollout.py collectors data)
+ON_DEVICE := -p support.on_device -m "not one_route" $(DEVICE_SUITES)
+DEVICE ?= cuda
+# A checkout that has a wheelhouse and no .venv uses the machine's own Python and torch.
+IS_OFFLINE := $(if $(wildcard .venv/.ready),,$(wildcard wheelhouse))
+GPU_PYTEST := OMP_NUM_THREADS=1 $(if $(IS_OFFLINE),scripts/gpu.sh run,$(BIN)/python) -m pytest -q
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
-.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs site sanitize sanitize-python fuzz bench clean
+.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix test-gpu wheelhouse lint format lock stubs docs site sanitize sanitize-python fuzz bench clean
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
@@ -55,6 +63,10 @@ suite-main:
 suite-direct-off:
 	TENSORGROVE_DIRECT=0 $(PYTEST) -m "not one_route"
 
+suite-accelerator:
+	$(PYTEST) tests/accelerator
+	EXAMPLES=10 $(PYTEST) $(ON_DEVICE)
+
 suite-cluster:
 	$(PYTEST) tests/cluster
 
@@ -79,6 +91,15 @@ test-install: setup
 
 test-matrix: .venv/.ready
 	for row in $(or $(ONLY),oldest newest free-threaded); do scripts/matrix.sh $$row || exit; done
+
+wheelhouse:
+	scripts/gpu.sh wheelhouse
+
+# Both parts run, even if the first fails. Evaluation needs PyAV, which is too large for the wheelhouse.
+test-gpu: export TEST_DEVICE := $(DEVICE)
+test-gpu: $(if $(IS_OFFLINE),,setup)
+	$(GPU_PYTEST) tests/accelerator tests/python/nn/test_cuda_graph.py; status=$$?; \
+	  EXAMPLES=10 $(GPU_PYTEST) $(ON_DEVICE) --ignore-glob "*/test_evaluate.py" && exit $$status
 
 test-simulators: test-safety $(addprefix test-,$(SIDE_GROUPS))
 
@@ -131,8 +152,14 @@ sanitize-python: .venv/.ready
 fuzz: setup
 	scripts/fuzz.sh $(SECONDS)
 
+bench: export BENCH_DEVICE ?= $(DEVICE)
+ifeq ($(ONLY) $(IS_OFFLINE),accelerator wheelhouse)
+bench:
+	scripts/gpu.sh run-with-peers -W ignore benchmarks/accelerator.py
+else
 bench: setup .peers/.ready $(if $(filter simulators,$(or $(ONLY),simulators)),$(SIDE_ENVIRONMENTS))
 	$(BIN)/python benchmarks/run.py $(ONLY)
+endif
 
 clean:
 	rm -rf build

@@ -24,7 +24,7 @@ def leaves_for(ids):
 
 
 def texts_for(ids):
-    return np.char.add("t", ids.numpy().astype(str)).tolist() if ids.numel() else ids.tolist()
+    return np.char.add("t", ids.cpu().numpy().astype(str)).tolist() if ids.numel() else ids.tolist()
 
 
 def traceable(ids, *, text=True):
@@ -38,7 +38,9 @@ def assert_holds(td, ids):
     """Every leaf of `td` is arranged as `ids` is."""
     assert td.batch_size == ids.shape
     assert td["n"].batch_size == ids.shape
-    torch.testing.assert_close(td.exclude("text").to_dict(), leaves_for(ids), rtol=0, atol=0)
+    torch.testing.assert_close(
+        td.exclude("text").to_dict(), leaves_for(ids), rtol=0, atol=0, check_device=False
+    )
     if "text" in td:
         assert td.get("text").tolist() == texts_for(ids)
 

@@ -44,7 +44,7 @@ def a_mask(draw, shape):
 
 def some_below(draw, limit, shape):
     numbers = arrays.arrays(int, tuple(shape), elements=st.integers(0, limit - 1))
-    return torch.from_numpy(draw(numbers))
+    return torch.as_tensor(draw(numbers))
 
 
 @move

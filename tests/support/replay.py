@@ -73,7 +73,7 @@ def seeded(seed=0):
 
 def assert_distributed(values, probabilities):
     """Pearson's test, at about five standard deviations."""
-    expected = torch.as_tensor(probabilities, dtype=torch.float64)
+    expected = torch.as_tensor(probabilities, dtype=torch.float64, device=values.device)
     expected = expected / expected.sum() * values.numel()
     counts = values.flatten().bincount(minlength=len(expected))
     assert counts[expected == 0].sum() == 0

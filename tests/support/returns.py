@@ -8,7 +8,7 @@ import torch
 
 def transitions(*shape, dtype=torch.float32, seed=0):
     """The arguments of `generalized_advantage_estimate`, but for the factors."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
     names = "state_value", "next_state_value", "reward"
     steps = {name: torch.randn(shape, generator=generator).to(dtype) for name in names}
     chance = torch.rand(shape, generator=generator)
@@ -29,7 +29,7 @@ def _by_definition(estimate, gamma, steps, time_dim):
     shape = steps["reward"].shape
     given = {**steps, "gamma": torch.as_tensor(gamma, dtype=torch.float64).expand(shape)}
     arrays = {
-        name: it.detach().double().movedim(time_dim, -1).numpy() for name, it in given.items()
+        name: it.detach().cpu().double().movedim(time_dim, -1).numpy() for name, it in given.items()
     }
     result = numpy.zeros(arrays["reward"].shape)
     for *row, start in itertools.product(*map(range, result.shape)):

@@ -151,7 +151,7 @@ def labelled(ids):
 def assert_labelled(td, ids):
     assert td.batch_size == ids.shape
     if ids.numel():
-        texts = np.where(ids.numpy() == PADDING, None, texts_for(ids)).tolist()
+        texts = np.where(ids.cpu().numpy() == PADDING, None, texts_for(ids)).tolist()
         for level in (td, td["n"]):
             assert level["id"].tolist() == ids.tolist()
             assert level.get("text").tolist() == texts

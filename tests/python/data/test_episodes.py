@@ -134,7 +134,7 @@ def test_a_start_is_drawn_by_its_priority():
 
 def slices_in(batch):
     ends = batch["next", "truncated"].flatten().nonzero().flatten() + 1
-    return {tuple(each.tolist()) for each in batch["id"].tensor_split(ends[:-1])}
+    return {tuple(each.tolist()) for each in batch["id"].tensor_split(ends[:-1].cpu())}
 
 
 @pytest.mark.parametrize(

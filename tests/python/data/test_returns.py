@@ -161,7 +161,7 @@ def test_a_captured_function_replays_it():
         ({"state_value": None}, ValueError, "the value is missing"),
         ({"reward": [1.0] * 5}, TypeError, "list"),
         ({"reward": torch.zeros(5, 1).cfloat()}, TypeError, "must be real"),
-        ({"reward": torch.zeros(5, 1).to_sparse()}, RuntimeError, "Sparse|sparse"),
+        ({"reward": torch.zeros(5, 1, device="cpu").to_sparse()}, RuntimeError, "Sparse|sparse"),
         ({"done": torch.zeros(5, 1)}, TypeError, "done must be boolean"),
         ({"done": None}, ValueError, "done is missing"),
         ({"time_dim": 2}, RuntimeError, "2"),

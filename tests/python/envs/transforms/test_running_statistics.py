@@ -58,7 +58,7 @@ def feed(norm, series):
 
 
 def noise(mean=0.0, spread=3.0, steps=60):
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(0)
     return mean + spread * torch.randn(steps, 3, 2, dtype=torch.float64, generator=generator)
 
 

@@ -5,19 +5,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from support.containers import assert_holds, numbered, traceable
 from support.plain import assert_leaves, leaves_of
 from tensorgrove import TensorDict
-from tensorgrove.envs import Bounded, Composite, GymEnv, OneHot, check_env_specs
-from tensorgrove.nn import TensorDictModule
-
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def test_containers():
+def test_containers(device):
     ids = numbered((4, 2))
-    td = traceable(ids).to("cuda")
-    order = torch.tensor([3, 0], device="cuda")
+    td = traceable(ids).to(device.type)
+    order = torch.tensor([3, 0], device=device)
     td[order] = traceable(ids[:2])
     ids[order.cpu()] = ids[:2].clone()
-    assert td["n", "pair"].device == td.device == torch.device("cuda", 0)
+    assert td["n", "pair"].device == td.device == device
     assert_holds(torch.cat([td[order], td[1:]]).cpu(), torch.cat([ids[order.cpu()], ids[1:]]))
 
 
@@ -51,47 +47,29 @@ def many_leaves(*dtypes):
         lambda x, y: x * torch.arange(4, device=x.device),
     ],
 )
-def test_arithmetic_equals_that_of_the_cpu(operation):
+def test_arithmetic_equals_that_of_the_cpu(operation, device):
     x, y = (many_leaves(torch.float32, torch.float64, torch.int64) for _ in range(2))
-    on_gpu = operation(x.cuda(), y.cuda())
+    on_gpu = operation(x.to(device), y.to(device))
     assert_leaves(on_gpu.cpu(), leaves_of(operation(x, y)), exact=False)
 
 
 @pytest.mark.parametrize(
     "operation", [lambda td: td + td, lambda td: td.mul_(2), lambda td: td.exp()]
 )
-def test_arithmetic_is_fused(operation):
-    td = many_leaves(torch.float32).cuda()
+def test_arithmetic_is_fused(operation, device):
+    td = many_leaves(torch.float32).to(device)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         operation(td)
     names = [event.name for event in profile.events() if event.cpu_parent is None]
     assert sum(name.startswith("aten::_foreach_") for name in names) == 1
 
 
-def test_a_consolidated_batch_moves_in_one_transfer():
+def test_a_consolidated_batch_moves_in_one_transfer(device):
     ids = numbered((4, 2))
     td = traceable(ids).consolidate()
     with Recording() as recording:
-        moved = td.to("cuda")
+        moved = td.to(device)
     assert sum(name in ("_to_copy", "copy_") for name in recording.operators) == 1
     assert moved.is_consolidated()
-    assert all(leaf.is_cuda for leaf in moved.values(True, True))
+    assert all(leaf.device == device for leaf in moved.values(True, True))
     assert_holds(moved.cpu(), ids)
-
-
-def test_specs():
-    spec = Composite(x=Bounded(0, 1, 2), pick=OneHot(3)).to("cuda")
-    assert spec.rand()["pick"].is_cuda
-    assert spec.is_in(spec.rand((5,)))
-
-
-def test_rollouts():
-    env = GymEnv("Pendulum-v1", device="cuda")
-    check_env_specs(env)
-    policy = TensorDictModule(torch.nn.Linear(3, 1).cuda(), ["observation"], ["action"])
-    assert env.rollout(3, policy)["next", "observation"].is_cuda
-    assert (
-        GymEnv("Pendulum-v1", device="cpu")
-        .rollout(3, policy, auto_cast_to_device=True)["action"]
-        .is_cpu
-    )
