@@ -44,6 +44,7 @@ PEERS = {
     "training": "torchrl",
     "memory": "torchrl",
     "accelerator": "torchrl",
+    "waits": "torchrl",
     "simulators": "torchrl",
 }
 NAMES = ["cpp", *PEERS]
