@@ -85,6 +85,7 @@ nav:
       - modules.md
       - parameters.md
       - capture.md
+      - accelerators.md
       - compile.md
   - Environments:
       - environments.md
