@@ -39,7 +39,7 @@ def an_index(draw, shape):
 
 def a_mask(draw, shape):
     flags = arrays.arrays(bool, tuple(shape), fill=st.nothing())
-    return torch.from_numpy(draw(flags))
+    return torch.as_tensor(draw(flags))
 
 
 def some_below(draw, limit, shape):

@@ -39,7 +39,7 @@ def _by_definition(estimate, gamma, steps, time_dim):
         following = numpy.where(rest["terminated"], 0, rest["next_state_value"])
         discounts = numpy.cumprod([1, *rest["gamma"]])
         result[(*row, start)] = estimate(rest, following, discounts)
-    return torch.from_numpy(result).movedim(-1, time_dim)
+    return torch.as_tensor(result).movedim(-1, time_dim)
 
 
 def advantages(gamma, lmbda, steps, time_dim=-2):
