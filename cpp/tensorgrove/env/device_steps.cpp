@@ -43,7 +43,7 @@ TensorDict DeviceSteps::step(const TensorDict& input, Sink& sink, bool is_last) 
   CopiedStep copied{.transition = transition,
                     .copy = snapshot(transfers, transition, options_.storing_device)};
   if (!env_.returns_fresh_tensors()) set(transition, next_key, snapshot(transfers, outcome));
-  const TensorDict next = is_last ? TensorDict() : env_.step_mdp(transition);
+  TensorDict next = is_last ? TensorDict() : env_.step_mdp(transition);
 
   const bool resets = !is_last && options_.when_done == WhenDone::Reset;
   const bool is_own_reset = resets && env_.has_reset_ended_rows();

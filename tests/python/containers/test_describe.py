@@ -81,7 +81,7 @@ def test_the_columns_of_the_view_line_up():
         (torch.ones(1).expand(2**20, 2**20), "1, 1, 1, 1, 1, 1, ..."),
         (torch.zeros(0, 3), ""),
         (torch.zeros(3, device="meta"), ""),
-        (torch.eye(2).to_sparse(), ""),
+        (torch.eye(2, device="cpu").to_sparse(), ""),
     ],
 )
 def test_the_view_shows_first_values(tensor, values):
