@@ -20,8 +20,13 @@ endif()
 
 if(TENSORGROVE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  execute_process(COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/scripts/build_metadata.py"
+    OUTPUT_VARIABLE TENSORGROVE_USUAL_TORCH OUTPUT_STRIP_TRAILING_WHITESPACE
+    COMMAND_ERROR_IS_FATAL ANY)
 endif()
 include(cmake/LibTorch.cmake)
+# A wheel may hold the builds for several minor releases of torch side by side.
+set(TENSORGROVE_BUILD_FOLDER "tensorgrove/_builds/torch-${TENSORGROVE_TORCH_VERSION}")
 include(cmake/CompileOptions.cmake)
 
 add_subdirectory(cpp)

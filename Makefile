@@ -9,6 +9,10 @@ export MYPY_CACHE_DIR := $(CACHE)/mypy
 # If this were set, each run and each child process would compile the package and the tests anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# What `make wheel` builds for.
+PYTHON_VERSION ?= 3.13
+TORCH ?= 2.11 2.14 2.16
+
 INSTALL := $(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
 ON_TORCHRL := OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.peers/torchrl $(BIN)/tensorgrove run
@@ -30,15 +34,22 @@ IS_OFFLINE := $(if $(wildcard .venv/.ready),,$(wildcard wheelhouse))
 GPU_PYTEST := OMP_NUM_THREADS=1 $(if $(IS_OFFLINE),scripts/gpu.sh run,$(BIN)/python) -m pytest -q
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
-.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix test-gpu wheelhouse lint format lock stubs docs site sanitize sanitize-python fuzz bench clean
+.PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs site sanitize sanitize-python fuzz bench clean
+.PHONY: wheel wheelhouse test-gpu test-wheel test-portability
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
 	  -C build-dir=build/dev -C cmake.define.TENSORGROVE_TESTS=ON -C cmake.define.TENSORGROVE_WERROR=ON \
 	  -C cmake.define.TENSORGROVE_BENCHMARKS=ON
 
-demo: setup
-	$(BIN)/tensorgrove run examples/python/half_cheetah.py
+# A developer's environment has all that the demo needs.
+demo: $(if $(wildcard .venv/.ready),setup)
+	$(if $^,,@scripts/demo.sh)
+	$(BIN)/python examples/ppo.py
+
+wheel:
+	scripts/bootstrap.sh demo
+	scripts/wheel.sh $(PYTHON_VERSION) $(TORCH)
 
 # Targets run one at a time, but for those that `test` and `test-python` start once all is set up.
 ifndef IS_SET_UP
@@ -87,7 +98,14 @@ suite-environments:
 	PYTHONPATH=.peers/torchrl:.peers/stable-baselines3 $(PYTEST) tests/parity/environments
 
 test-install: setup
-	$(BIN)/pytest -q tests/install
+	$(BIN)/pytest -q tests/install/test_install.py
+
+test-wheel: wheel
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements/dev.txt pytest
+	PYTHON_VERSION=$(PYTHON_VERSION) TORCH="$(TORCH)" $(BIN)/pytest -q --noconftest tests/install/test_wheel.py
+
+test-portability: setup
+	$(BIN)/python scripts/portability.py build/dev
 
 test-matrix: .venv/.ready
 	for row in $(or $(ONLY),oldest newest free-threaded); do scripts/matrix.sh $$row || exit; done

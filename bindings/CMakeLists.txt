@@ -18,11 +18,4 @@ endif()
 # torch's libraries need no search path: the package imports torch first.
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
 
-# The package compares this with the torch that it finds, before it loads the extension.
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.version('torch'))"
-  OUTPUT_VARIABLE torch_version OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-file(CONFIGURE OUTPUT _built_with.py CONTENT "TORCH = \"${torch_version}\"\n")
-
-install(TARGETS _C LIBRARY DESTINATION tensorgrove)
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_built_with.py" DESTINATION tensorgrove)
+install(TARGETS _C LIBRARY DESTINATION "${TENSORGROVE_BUILD_FOLDER}")

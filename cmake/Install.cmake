@@ -3,13 +3,12 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 if(TENSORGROVE_PYTHON)
-  # Beside the extension, Python would list the library as a module.
-  set(library_folder tensorgrove/lib)
+  set(library_folder ${TENSORGROVE_BUILD_FOLDER}/lib)
   set(header_folder tensorgrove/include)
-  set(package_folder tensorgrove/cmake)
+  set(package_folder ${TENSORGROVE_BUILD_FOLDER}/cmake)
   # A wheel may be installed anywhere, and its torch lies beside it.
-  set(usual_torch "\${CMAKE_CURRENT_LIST_DIR}/../../torch")
-  set(torch_libraries "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../../torch/lib")
+  set(usual_torch "\${CMAKE_CURRENT_LIST_DIR}/../../../../torch")
+  set(torch_libraries "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../../../../torch/lib")
 else()
   set(library_folder "${CMAKE_INSTALL_LIBDIR}")
   set(header_folder "${CMAKE_INSTALL_INCLUDEDIR}")

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Gets the system packages that development needs, and creates .venv with an installer in it.
+# With the argument `demo`, it gets only those that the library needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -7,19 +8,23 @@ has_header() { echo "#include <$1>" | c++ -x c++ -std=c++20 -E - >/dev/null 2>&1
 
 missing=()
 command -v c++ >/dev/null || missing+=(g++)
-has_header gtest/gtest.h || missing+=(libgtest-dev)
-has_header benchmark/benchmark.h || missing+=(libbenchmark-dev)
 has_header zlib.h || missing+=(zlib1g-dev)
-has_header bzlib.h || missing+=(libbz2-dev)
-has_header lzma.h || missing+=(liblzma-dev)
+if [[ ${1:-} != demo ]]; then
+  has_header gtest/gtest.h || missing+=(libgtest-dev)
+  has_header benchmark/benchmark.h || missing+=(libbenchmark-dev)
+  has_header bzlib.h || missing+=(libbz2-dev)
+  has_header lzma.h || missing+=(liblzma-dev)
+fi
 required=${#missing[@]}
-# The tests start Redis servers of their own. redis-tools has the server's program, under the name
-# redis-check-rdb. The package redis-server adds only a link to it and a system service.
-command -v redis-server redis-check-rdb >/dev/null || missing+=(redis-tools)
-command -v ccache >/dev/null || missing+=(ccache)
-# MuJoCo renders with it where there is no display.
-if [[ $(uname) == Linux ]] && ! PATH=$PATH:/sbin ldconfig -p | grep libOSMesa >/dev/null; then
-  missing+=(libosmesa6)
+if [[ ${1:-} != demo ]]; then
+  # The tests start Redis servers of their own. redis-tools has the server's program, under the name
+  # redis-check-rdb. The package redis-server adds only a link to it and a system service.
+  command -v redis-server redis-check-rdb >/dev/null || missing+=(redis-tools)
+  command -v ccache >/dev/null || missing+=(ccache)
+  # MuJoCo renders with it where there is no display.
+  if [[ $(uname) == Linux ]] && ! PATH=$PATH:/sbin ldconfig -p | grep libOSMesa >/dev/null; then
+    missing+=(libosmesa6)
+  fi
 fi
 if ((${#missing[@]})); then
   as_root=()

@@ -5,7 +5,7 @@ import typing
 
 from tensorgrove._base import _loading
 
-_loading.check_torch_version()
+__path__.append(_loading.choose_build(list(__path__)))
 
 from tensorgrove import _patches
 from tensorgrove._base import _moved, _publish

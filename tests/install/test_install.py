@@ -92,10 +92,11 @@ def repository(scratch):
 
 
 @pytest.fixture(scope="module")
-def distributions(scratch, repository, pins):
-    """The sdist, and the wheel that an isolated build makes of it."""
+def distributions(scratch, repository):
+    """The sdist, and the wheel that is made of it."""
     folder = scratch / "dist"
-    run(UV, "build", "--python", sys.executable, "-b", pins, "-o", folder, *SETTINGS, repository)
+    options = ("--no-build-isolation", "--python", sys.executable, "-o", folder)
+    run(UV, "build", *options, *SETTINGS, repository)
     return next(folder.glob("*.tar.gz")), next(folder.glob("*.whl"))
 
 
@@ -126,8 +127,7 @@ def clone(scratch, repository, request):
 def test_a_wheel_brings_all_that_it_needs(with_wheel):
     assert with_wheel.main_job() == with_wheel.packages / "tensorgrove"
     (metadata,) = with_wheel.packages.glob("tensorgrove-*/METADATA")
-    torch_release = importlib.metadata.version("torch").partition("+")[0]
-    assert f"Requires-Dist: torch=={torch_release}\n" in metadata.read_text()
+    assert "Requires-Dist: torch>=2.11\n" in metadata.read_text()
     for name in ("py.typed", "_C.pyi"):
         assert (with_wheel.packages / "tensorgrove" / name).exists()
 
@@ -161,8 +161,13 @@ def test_an_sdist_builds_against_the_torch_that_is_there(with_torch, distributio
     assert with_torch.main_job() == with_torch.packages / "tensorgrove"
 
 
-def test_a_git_url(with_torch, repository):
-    with_torch.pip("--no-build-isolation", *SETTINGS, f"git+{repository.as_uri()}")
+def test_uv_is_told_to_drop_its_isolation(with_torch, clone):
+    message = run(UV, "pip", "install", "--python", with_torch.python, clone, check=False)
+    assert "which uv's isolation hides" in " ".join(message.split())
+
+
+def test_plain_pip_builds_a_git_url_against_the_torch_that_is_there(with_torch, repository):
+    with_torch.pip(*SETTINGS, f"git+{repository.as_uri()}")
     assert with_torch.main_job() == with_torch.packages / "tensorgrove"
 
 

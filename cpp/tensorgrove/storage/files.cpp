@@ -75,8 +75,14 @@ std::string identity_of(const fs::path& path) {
 void sync(const fs::path& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) fail_system(path);
+#ifdef F_FULLFSYNC
+  // On macOS, fsync leaves the data in the drive's cache. Not every file system has this.
+  const bool is_synced = fcntl(descriptor, F_FULLFSYNC) == 0 || fsync(descriptor) == 0;
+#else
+  const bool is_synced = fsync(descriptor) == 0;
+#endif
   // Some file systems cannot sync a folder.
-  const int error = fsync(descriptor) == 0 || errno == EINVAL ? 0 : errno;
+  const int error = is_synced || errno == EINVAL ? 0 : errno;
   ::close(descriptor);
   if (error != 0) fail_system(path, static_cast<std::errc>(error));
 }

@@ -2,6 +2,7 @@ import os
 import textwrap
 
 import pytest
+import torch
 
 from support.processes import python, run_code
 
@@ -159,4 +160,7 @@ def test_another_torch_gives_a_plain_message():
         "import torch; torch.__version__ = '1.0.0+cpu'; import tensorgrove", check=False
     )
     assert "ImportError: tensorgrove was built for torch" in result.stderr
-    assert "--no-build-isolation" in result.stderr
+    assert (
+        f"for torch {'.'.join(torch.__version__.split('.')[:2])}, but torch 1.0.0" in result.stderr
+    )
+    assert "pip install --force-reinstall" in result.stderr

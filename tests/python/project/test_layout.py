@@ -52,7 +52,7 @@ BINDING_USES = {
 }
 # A module may import from its own row and from earlier ones. "" is the package's `__init__`.
 PYTHON_LAYERS = [
-    "_C _built_with _typing",
+    "_C _typing",
     "_docs",
     "_base",
     "_values",
@@ -160,7 +160,7 @@ def imported_names(module):
 
 
 def import_graph():
-    known = {*python_modules(), "tensorgrove._C", "tensorgrove._built_with"}
+    known = {*python_modules(), "tensorgrove._C"}
     return {
         module: {
             name if name in known else name.rpartition(".")[0]
