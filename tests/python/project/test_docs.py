@@ -79,7 +79,7 @@ def test_the_readme_leads_to_every_page():
     assert set(reached) == set(PAGES)
 
 
-def test_the_demo():
+def test_a_program_for_torchrl():
     output = python("-m", "tensorgrove", "run", ROOT / "examples/python/half_cheetah.py").stdout
     assert "[200 rows x 47 columns]" in output
     assert "steps per second" in output
