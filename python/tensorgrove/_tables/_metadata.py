@@ -1,4 +1,4 @@
-"""The metadata from which an expanded table is rebuilt exactly. docs/tables.md has its format."""
+"""The metadata from which an expanded table is rebuilt exactly. docs/formats.md has its format."""
 
 from __future__ import annotations
 
