@@ -12,8 +12,7 @@ namespace {
 /// A shorter list is quicker to make anew.
 constexpr Py_ssize_t kFewestRecycled = 128;
 
-/// The list that was last subscripted as a temporary, and the row. No other code has that list, so
-/// none has changed it behind its methods, as `heapq` would.
+/// The list that was last subscripted as soon as it was made, and the row.
 struct Temporary {
   const PyObject* list = nullptr;
   Py_ssize_t row = -1;
@@ -35,7 +34,10 @@ bool is_temporary(PyObject* list) {
 }
 
 void note_temporary(PyObject* list, PyObject* key) {
-  if (PyIndex_Check(key) == 0) return;
+  if (PyIndex_Check(key) == 0 || PyList_GET_SIZE(list) < kFewestRecycled) return;
+  static const nb::handle is_untouched = interned("_was_only_subscripted");
+  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(list, is_untouched.ptr()));
+  if (!answer.is(Py_True)) return PyErr_Clear();
   const Py_ssize_t row = PyNumber_AsSsize_t(key, nullptr);
   if (row == -1 && PyErr_Occurred() != nullptr) return PyErr_Clear();
   const GlobalLock lock;
@@ -166,6 +168,7 @@ nb::object row_list(const TensorDict& stack) {
   swap_items(list, items);
   nb::setattr(list, stack_attribute(), self);
   if (!is_long) return list;
+  list.attr("_note_site")();
   if (kept == nullptr) kept = new SpareRows;
   now.newest = list.ptr();
   std::swap(*kept, now);

@@ -168,6 +168,18 @@ class TestListsOfRows:
         assert json.dumps(kept) == json.dumps([f"t{n}" for n in range(LONG)])
         assert td["text"][0] == "new"
 
+    def test_a_list_that_a_call_changed_and_returned_is_not_reused(self):
+        names = ["a", *(f"row {row}" for row in range(300, 0, -1))]
+        td = TensorDict(text=NonTensorStack(*names), batch_size=[301])
+
+        def as_heap(own):
+            heapq.heapify(own)
+            return own
+
+        # Outside an assert, which would keep the list in a variable.
+        least = as_heap(td["text"])[0]
+        assert (least, td["text"]) == ("a", names)
+
     @pytest.mark.parametrize("change", [heapq.heapify, list.reverse, lambda own: own.reverse()])
     def test_a_changed_list_is_not_used_again(self, change):
         td = named([LONG])
