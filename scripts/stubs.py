@@ -3,6 +3,7 @@
 import importlib.machinery
 import importlib.util
 import re
+import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -80,9 +81,9 @@ def extension() -> ModuleType:
     """`_C` with its docstrings completed, but none of its methods replaced by the package."""
     package = importlib.util.find_spec("tensorgrove")
     assert package is not None
-    found = importlib.machinery.PathFinder.find_spec(
-        "tensorgrove._C", package.submodule_search_locations
-    )
+    loading = runpy.run_path(str(Path(str(package.origin)).parent / "_base/_loading.py"))
+    build = loading["choose_build"](package.submodule_search_locations)
+    found = importlib.machinery.PathFinder.find_spec("tensorgrove._C", [build])
     assert found is not None
     assert found.loader is not None
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
