@@ -89,7 +89,7 @@ suite-overlay-previous:
 
 suite-overlay-no-envs:
 	$(ON_TORCHRL) --no-envs -m pytest -q tests/parity/overlay \
-	  $(foreach name,overlay actors collector_loop,--ignore-glob '*/test_$(name).py')
+	  $(foreach name,overlay actors collector_loop fast_buffers,--ignore-glob '*/test_$(name).py')
 
 suite-containers:
 	PYTHONPATH=.peers/tensordict $(PYTEST) tests/parity/containers

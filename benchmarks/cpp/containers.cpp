@@ -73,7 +73,7 @@ struct Data {
 };
 
 template <class Work>
-void time(benchmark::State& state, bool has_gradients, Work work) {
+void time(benchmark::State& state, bool has_gradients, const Work& work) {
   at::set_num_threads(1);
   Data data{two_levels(has_gradients)};
   for ([[maybe_unused]] const auto lap : state) benchmark::DoNotOptimize(work(data));
@@ -81,7 +81,7 @@ void time(benchmark::State& state, bool has_gradients, Work work) {
 
 /// `work` for each leaf. As in a container, the results live until the last is made.
 template <class Work>
-auto each_leaf(Work work) {
+auto each_leaf(const Work& work) {
   return [work](Data& data) {
     c10::SmallVector<decltype(work(data, 0)), 8> results;
     for (size_t at = 0; at < data.tensors.size(); ++at) results.push_back(work(data, at));
@@ -90,12 +90,12 @@ auto each_leaf(Work work) {
 }
 
 template <class Work>
-void container(benchmark::State& state, Work work) {
+void container(benchmark::State& state, const Work& work) {
   time(state, state.range() != 0, work);
 }
 
 template <class Work>
-void aten(benchmark::State& state, Work work) {
+void aten(benchmark::State& state, const Work& work) {
   container(state, each_leaf(work));
 }
 

@@ -58,6 +58,7 @@ bool is_pure(const Call& call) {
 /// Removes the calls whose results nothing needs, such as a loss's figures for logging.
 void drop_unused_calls(Recording& recording) {
   std::vector<bool> is_needed;
+  is_needed.reserve(recording.blocks.size());
   for (const Recording::Block& block : recording.blocks)
     is_needed.push_back(block.origin != Tape::Origin::Made);
   const auto need = [&](const Tensor& tensor) { is_needed[recording.block_of(tensor)] = true; };

@@ -220,7 +220,7 @@ bool holds(const Router& router, const Tensor& tensor, Quantifier quantifier) {
   const Route route = router.route(tensor);
   if (route == Route::Host) return call_host(all ? "all" : "any", {tensor}).is_nonzero();
   // Fetching a few flags takes the same one wait as fetching their reduction, and no kernel.
-  constexpr int64_t kMostFetched = int64_t{64} << 10U;
+  constexpr int64_t kMostFetched = int64_t{64} * 1024;
   if (route == Route::ATen && tensor.scalar_type() == at::kBool && is_on_accelerator(tensor) &&
       router.fuses(tensor) && tensor.numel() <= kMostFetched)
     return holds(router, tensor.cpu(), quantifier);

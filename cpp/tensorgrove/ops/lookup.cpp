@@ -3,9 +3,9 @@
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/unbatched.h"
+#include "tensorgrove/ops/detail/missing_key.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
-#include "tensorgrove/ops/missing_key.h"
 
 namespace tensorgrove {
 namespace {

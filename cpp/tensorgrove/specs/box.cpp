@@ -45,7 +45,9 @@ Tensor draw_wide(const Tensor& span, c10::IntArrayRef sizes, bool is_whole_range
   const auto draw = [&]() -> Tensor {
     if (is_tracing()) {
       // FX cannot generate the code for `random_.from`, whose name is a keyword of Python.
-      const auto half = [&] { return aten::randint(int64_t{1} << 32, sizes, span.options()); };
+      const auto half = [&] {
+        return aten::randint(int64_t{UINT32_MAX} + 1, sizes, span.options());
+      };
       const Tensor upper = half().bitwise_left_shift(32);
       return upper.bitwise_or(half()).bitwise_and(mask);
     }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "tensorgrove/ops/detail/missing_key.h"
 #include "tensorgrove/ops/header.h"
-#include "tensorgrove/ops/missing_key.h"
 #include "tensorgrove/specs/transform.h"
 
 namespace tensorgrove {

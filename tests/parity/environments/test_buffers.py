@@ -74,7 +74,8 @@ def test_one_generator_gives_the_same_samples(sampler, ndim):
         assert (len(ours), ours.write_count) == (len(peer), peer.write_count)
         for _ in range(choose.randint(0, 3)):
             assert_same(ours.sample(), peer.sample())
-    for index in (slice(None), 1, slice(1, 2)):
+    # With two dimensions, TorchRL cannot take an integer.
+    for index in (slice(None), slice(1, 2), 1 if ndim == 1 else slice(1)):
         assert_same(ours[index], peer[index].exclude("index"))
 
 

@@ -1,4 +1,4 @@
-#include "tensorgrove/ops/missing_key.h"
+#include "tensorgrove/ops/detail/missing_key.h"
 
 #include <algorithm>
 #include <deque>
