@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 
 if(TENSORGROVE_PYTHON)
   set(library_folder ${TENSORGROVE_BUILD_FOLDER}/lib)
-  set(header_folder tensorgrove/include)
+  set(header_folder ${TENSORGROVE_BUILD_FOLDER}/include)
   set(package_folder ${TENSORGROVE_BUILD_FOLDER}/cmake)
   # A wheel may be installed anywhere, and its torch lies beside it.
   set(usual_torch "\${CMAKE_CURRENT_LIST_DIR}/../../../../torch")

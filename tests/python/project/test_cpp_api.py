@@ -34,7 +34,7 @@ def code_of(headers):
 
 
 def test_only_what_the_main_header_reaches_is_installed():
-    folder = Path(_C.__file__).parents[2] / "include/tensorgrove"
+    folder = Path(_C.__file__).parent / "include/tensorgrove"
     assert {str(path.relative_to(folder)) for path in folder.rglob("*.h")} == reached()
 
 
