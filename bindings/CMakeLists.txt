@@ -19,3 +19,6 @@ endif()
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
 
 install(TARGETS _C LIBRARY DESTINATION "${TENSORGROVE_BUILD_FOLDER}")
+# An editable install puts a folder on the package's path only if it finds a module there.
+file(CONFIGURE OUTPUT __init__.py CONTENT "\"\"\"A build for each minor release of torch.\"\"\"\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/__init__.py" DESTINATION tensorgrove/_builds)
