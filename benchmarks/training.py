@@ -59,7 +59,7 @@ def lap(side: str, job: str) -> float:
 def compare_programs() -> None:
     sys.path.append(BASELINES)
     peers = f"TorchRL {version('torchrl')} and Stable-Baselines3 {version('stable-baselines3')}"
-    ratios = ("Unchanged, speed-up", "Captured, speed-up", "Captured, over Stable-Baselines3")
+    ratios = ("Unchanged, speed-up", "Captured, speed-up", "Captured, over SB3")
     print_header(f"Training beside {peers}, CPU microseconds a frame", "Job", *SIDES, *ratios)
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
