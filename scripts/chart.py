@@ -69,7 +69,8 @@ def shapes(panels: Panels, top: int) -> Iterator[str]:
 
 
 def chart() -> str:
-    parts, height, width = [], MARGIN, PANEL_WIDTH * 2
+    parts: list[str] = []
+    height, width = MARGIN, PANEL_WIDTH * 2
     for panels in ROWS:
         parts += shapes(panels, height)
         height += LINE * (1 + max(map(len, panels.values()))) + MARGIN
