@@ -19,16 +19,20 @@ from tensorgrove.nn._skipping import can_skip
 
 
 class _Keys(NamedTuple):
-    """The binding reads these by position."""
+    """Where each role's entry is. The binding and pickles go by position."""
 
-    advantage: NestedKey = "advantage"
-    value_target: NestedKey = "value_target"
-    value: NestedKey = "state_value"
-    reward: NestedKey = "reward"
-    done: NestedKey = "done"
-    terminated: NestedKey = "terminated"
-    steps_to_next_obs: NestedKey = "steps_to_next_obs"
-    valid: NestedKey | None = None
+    advantage: NestedKey
+    value_target: NestedKey
+    value: NestedKey
+    reward: NestedKey
+    done: NestedKey
+    terminated: NestedKey
+    steps_to_next_obs: NestedKey
+    valid: NestedKey | None
+
+
+# An entry has the name of its role, but for the critic's output and the optional mask.
+_DEFAULT_KEYS = _Keys._make(_Keys._fields)._replace(value="state_value", valid=None)
 
 
 class _Options(TypedDict, total=False):
@@ -101,7 +105,7 @@ class ValueEstimatorBase(TensorDictModuleBase):
     gamma: Tensor
     value_network: Any
     # A plain tuple, so that pickles name no private class.
-    _keys: tuple[Any, ...] = tuple(_Keys())
+    _keys: tuple[Any, ...] = tuple(_DEFAULT_KEYS)
     average_gae = average_rewards = auto_reset_env = False
 
     def __init__(
