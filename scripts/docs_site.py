@@ -16,7 +16,7 @@ ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md"}
 # Code is matched too, so that what only looks like a link inside it is passed over.
 CODE_OR_LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!https?:)([^)#]+)", re.DOTALL)
 LIST_ITEM = re.compile(r"^- .*(?:\n+  .*)+", re.MULTILINE)
-LANGUAGES = {".py": "python", ".cpp": "cpp", ".h": "cpp", ".sh": "sh", ".yml": "yaml"}
+LANGUAGES = {".py": "python", ".cpp": "cpp", ".h": "cpp", ".sh": "sh"}
 
 
 def target_of(link: str, page: str) -> str:
