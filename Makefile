@@ -35,7 +35,7 @@ GPU_PYTEST := OMP_NUM_THREADS=1 $(if $(IS_OFFLINE),scripts/gpu.sh run,$(BIN)/pyt
 CPP_FILES = $(shell find cpp bindings tests examples/cpp benchmarks/cpp -name '*.h' -o -name '*.cpp')
 
 .PHONY: $(SUITES) setup demo test test-cpp test-python test-simulators test-safety test-install test-matrix lint format lock stubs docs site sanitize sanitize-python fuzz bench clean
-.PHONY: wheel wheelhouse test-gpu test-wheel
+.PHONY: wheel wheelhouse test-gpu test-wheel test-portability
 
 setup: .venv/.ready
 	$(INSTALL) --no-build-isolation --reinstall-package tensorgrove --editable . \
@@ -103,6 +103,9 @@ test-install: setup
 test-wheel: wheel
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements/dev.txt pytest
 	PYTHON_VERSION=$(PYTHON_VERSION) TORCH="$(TORCH)" $(BIN)/pytest -q --noconftest tests/install/test_wheel.py
+
+test-portability: .venv/.ready
+	for toolchain in $(or $(ONLY),clang aarch64); do scripts/portability.sh $$toolchain || exit; done
 
 test-matrix: .venv/.ready
 	for row in $(or $(ONLY),oldest newest free-threaded); do scripts/matrix.sh $$row || exit; done
