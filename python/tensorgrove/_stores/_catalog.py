@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
 
@@ -35,6 +38,8 @@ ALL = Rows()
 EVERYTHING: tuple[KeyPath] = ((),)
 """The paths under which all entries lie."""
 _UNREAD_SCALAR = torch.zeros((), dtype=torch.bool, device="cpu")
+is_writing = contextvars.ContextVar("is_writing", default=False)
+"""Whether this thread is in the midst of changing a store."""
 
 
 def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -74,17 +79,27 @@ class Catalog:
     unread_count = 0
     """How many entries are `UNREAD`. In the outline each looks like a tensor, until `look_into`."""
 
+    is_outdated = False
+    """Whether a `refresh` began and did not end, as when the store is damaged."""
+
     def __init__(
         self, backend: Backend, batch_size: Shape | None, device: torch.device | None
     ) -> None:
         self.backend, self.batch_size, self.device = backend, batch_size, device
+        self._mutexes: dict[int, threading.RLock] = {}
         self._load()
 
     @classmethod
     def unloaded(cls, backend: Backend) -> Catalog:
         catalog = object.__new__(cls)
-        catalog.backend = backend
+        catalog.backend, catalog._mutexes = backend, {}
         return catalog
+
+    @property
+    def mutex(self) -> threading.RLock:
+        """Held by the thread that changes the store, or what is known of it."""
+        # One for each process, since another thread may have held it at a fork.
+        return self._mutexes.setdefault(os.getpid(), threading.RLock())
 
     def __reduce__(self) -> tuple[Any, ...]:
         groups = {path: tuple(group) for path, group in groups_of(self.outline).items()}
@@ -140,15 +155,16 @@ class Catalog:
         """Describes what is unread on the way to `path`, and with `deep`, all that is below it."""
         if not self.unread_count:
             return
-        for end in range(1, len(path) + 1):
-            if self.stored.get(path[:end]) is UNREAD:
-                self._look_at(path[:end])
-        pending = [path] if deep else []
-        while pending:
-            if self.stored.get(at := pending.pop()) is UNREAD:
-                self._look_at(at)
-            if isinstance(entry := self.stored.get(at), Group):
-                pending += [(*at, key) for key in entry.keys]
+        with self.mutex:
+            for end in range(1, len(path) + 1):
+                if self.stored.get(path[:end]) is UNREAD:
+                    self._look_at(path[:end])
+            pending = [path] if deep else []
+            while pending:
+                if self.stored.get(at := pending.pop()) is UNREAD:
+                    self._look_at(at)
+                if isinstance(entry := self.stored.get(at), Group):
+                    pending += [(*at, key) for key in entry.keys]
 
     def _look_at(self, path: KeyPath) -> None:
         parent = self.at(path[:-1])
@@ -178,10 +194,10 @@ class Catalog:
             outline = self.outline_of({**stored, (): _resized(root, self.batch_size)})
         except (RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"cannot read {self.backend.name}: {error}") from error
-        self.stored, self.outline = stored, outline
-        self.unread_count = len(_unread_in(stored))
-        if self._guesses_batch():
-            self.guess_batch_size()
+        if root.batch is None and self.batch_size is None:
+            outline = self._with_guessed_batch(stored, outline, (), None)
+        # All at once, since other threads read them without the mutex.
+        self.stored, self.outline, self.unread_count = stored, outline, len(_unread_in(stored))
 
     def _load_keeping_locks(self) -> None:
         locked = locked_paths(self.outline)
@@ -208,15 +224,21 @@ class Catalog:
     @untraced
     def refresh(self) -> None:
         """Catches up with what others have done to the store's structure."""
-        if self.backend.refresh() or not self.stored:
-            stored, self.stored = self.stored, {}  # stays empty if the store is now damaged
-            is_whole = not self.unread_count
-            if is_whole and self._describe_all() == stored:
-                self.stored = stored
-                return
-            self._load_keeping_locks()
-            if is_whole:
-                self.look_into((), deep=True)
+        # Two writers that read each other's store must not wait for each other. The thread that
+        # holds the mutex has just caught up, or is doing so.
+        if not (mutex := self.mutex).acquire(blocking=not is_writing.get()):
+            return
+        try:
+            was_outdated, self.is_outdated = self.is_outdated, True
+            if self.backend.refresh() or was_outdated:
+                is_whole = not self.unread_count
+                if was_outdated or not is_whole or self._describe_all() != self.stored:
+                    self._load_keeping_locks()
+                    if is_whole:
+                        self.look_into((), deep=True)
+            self.is_outdated = False
+        finally:
+            mutex.release()
 
     def atomically(self, call: Callable[[], Result]) -> Result:
         """Runs `call`. Where writers do not take turns, it runs again if one came between."""

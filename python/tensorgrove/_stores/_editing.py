@@ -24,6 +24,7 @@ from tensorgrove._stores._catalog import (
     Unread,
     data_of,
     group_of,
+    is_writing,
     lock,
     locked_paths,
     untraced,
@@ -60,7 +61,7 @@ def commit(changes: Sequence[Change]) -> None:
         if change.kind != Kind.HEADER:
             change.catalog.backend.check_writable()
     # Sorted, so that two writers cannot each wait for a lock that the other has.
-    catalogs = sorted({change.catalog for change in changes}, key=lambda own: own.backend.name)
+    catalogs = sorted({own.catalog for own in changes}, key=lambda own: (own.backend.name, id(own)))
     if len(catalogs) == 1:
         catalogs[0].atomically(lambda: _attempt(changes, catalogs))
         return
@@ -71,6 +72,10 @@ def commit(changes: Sequence[Change]) -> None:
 
 def _attempt(changes: Sequence[Change], catalogs: Sequence[Catalog]) -> None:
     with contextlib.ExitStack() as transactions, contextlib.ExitStack() as undo:
+        # All mutexes come first: two catalogs may be of one store, and share its writers' lock.
+        for catalog in catalogs:
+            transactions.enter_context(catalog.mutex)
+        transactions.callback(is_writing.reset, is_writing.set(True))
         for catalog in catalogs:
             transactions.enter_context(catalog.backend.transaction())
             catalog.refresh()

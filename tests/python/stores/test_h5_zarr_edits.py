@@ -9,6 +9,7 @@ import os
 import signal
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
@@ -194,11 +195,8 @@ def test_zarr_writers_of_one_chunk_and_of_keys_lose_nothing(store):
 
     def in_threads(first):
         opened = store.open(mode="r+")
-        threads = [threading.Thread(target=write, args=(first + at, opened)) for at in (0, 1)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(write, (first, first + 1), (opened, opened)))
 
     in_processes(lambda: in_threads(0), lambda: in_threads(2))
     result = store.open()
@@ -206,6 +204,42 @@ def test_zarr_writers_of_one_chunk_and_of_keys_lose_nothing(store):
     assert list(result["t"]) == list(map(str, range(24)))
     assert {file.name for file in store.path.iterdir()} == {"zarr.json", *result.keys()}
     assert len(result.keys()) == 6
+
+
+def test_a_thread_waits_while_another_catches_up_with_new_keys(store, monkeypatch):
+    stored = store.save(old())
+    store.open(mode="r+")["new"] = torch.ones(4)
+    backend, asked = stored._catalog.backend, []
+    describe = backend.describe
+
+    def interrupted():
+        if not asked:
+            asked.append(pool.submit(stored.get, "new"))
+            assert wait(asked, timeout=0.3).not_done
+        return describe()
+
+    monkeypatch.setattr(backend, "describe", interrupted)
+    with ThreadPoolExecutor(1) as pool:
+        assert "new" in stored
+    assert asked[0].result().tolist() == [1] * 4
+
+
+def test_two_writers_may_read_each_others_store(tmp_path):
+    stores = [TensorDict(x=torch.ones(2), batch_size=[2]).to_zarr(tmp_path / it) for it in "ab"]
+    both = threading.Barrier(2, timeout=60)
+
+    def add(own, other):
+        def function(x):
+            both.wait()
+            total = x + other["x"]
+            both.wait()
+            return total
+
+        own.apply_(function)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(add, stores, reversed(stores)))
+    assert [own["x"].tolist() for own in stores] == [[2, 2], [2, 2]]
 
 
 @pytest.mark.parametrize("is_save", [False, True])

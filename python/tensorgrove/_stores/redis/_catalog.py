@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,9 +17,9 @@ from tensorgrove._stores.redis._backend import ATTEMPTS, OutdatedError, Redis
 class RedisCatalog(Catalog):
     backend: Redis
 
-    def refresh(self) -> None:
-        with self.backend.lock:
-            super().refresh()
+    @property
+    def mutex(self) -> threading.RLock:
+        return self.backend.lock
 
     @untraced
     def atomically(self, call: Callable[[], Result]) -> Result:
@@ -31,7 +32,7 @@ class RedisCatalog(Catalog):
             if backend.in_transaction:
                 return call()
             for _ in range(ATTEMPTS):
-                if backend.is_outdated or not self.stored:
+                if backend.is_outdated or self.is_outdated:
                     self.refresh()
                 known = self.stored
                 try:
