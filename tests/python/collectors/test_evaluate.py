@@ -2,13 +2,13 @@ import contextlib
 import functools
 import random
 
-import av
 import gymnasium
 import numpy
 import pytest
 import torch
 
 from support.envs import Clocks
+from support.videos import read_video
 from tensorgrove import TensorDict, assert_close
 from tensorgrove.collectors import evaluate
 from tensorgrove.envs import (
@@ -296,11 +296,9 @@ class Fading(gymnasium.Env):
 def test_a_video_has_each_reset_and_step_of_the_first_row(tmp_path, make, episodes):
     result = evaluate(make(), episodes=episodes, video=tmp_path / "run.mp4")
     assert result["return"].tolist() == [3] * episodes
-    with av.open(tmp_path / "run.mp4") as video:
-        frames = list(video.decode(video=0))
-        greys = [round(frame.to_ndarray(format="rgb24").mean() / 60) for frame in frames]
-        assert greys == [0, 1, 2, 3] * 2
-        assert frames[-1].time == pytest.approx(0.7)
+    greys, times = read_video(tmp_path / "run.mp4")
+    assert [round(grey / 60) for grey in greys] == [0, 1, 2, 3] * 2
+    assert times[-1] == pytest.approx(0.7)
 
 
 def test_a_failure_keeps_the_old_video(tmp_path):

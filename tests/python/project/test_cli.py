@@ -4,13 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import av
 import gymnasium
 import numpy
 import pandas
 import pytest
 
 import tensorgrove
+from support.videos import read_video
 from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import _report, main
 from tensorgrove.envs import GymEnv, get_available_libraries
@@ -155,11 +155,9 @@ def test_an_image_is_named_and_not_printed():
 @pytest.mark.parametrize("name", ["run.mp4", "take:1.WEBM", "-run.gif"])
 def test_a_video_has_each_reset_and_step(countdown, name):
     assert countdown(f"--video={name}") == 0
-    with open(name, "rb") as file, av.open(file) as video:
-        frames = list(video.decode(video=0))
-        greys = [round(frame.to_ndarray(format="rgb24").mean() / 60) for frame in frames]
-        assert greys == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
-        assert frames[-1].time == pytest.approx(0.9)
+    greys, times = read_video(name)
+    assert [round(grey / 60) for grey in greys] == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
+    assert times[-1] == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize("sees", [False, True])
