@@ -4,6 +4,7 @@
 
 #include "containers/bind.h"
 #include "runtime/errors.h"
+#include "runtime/store.h"
 #include "tensorgrove/ops/lazy.h"
 
 namespace tensorgrove::python {
@@ -39,8 +40,12 @@ PyObject* read_field(PyObject* field, PyObject* self, PyObject* type) {
   // A copy made by `getter` or `setter` has no name, and is an ordinary property.
   if (self == nullptr || self == Py_None || state.name == nullptr)
     return PyProperty_Type.tp_descr_get(field, self, type);
-  return guarded<PyObject*>(
-      nullptr, [&] { return get_field(self, state.name, state.required).release().ptr(); });
+  return guarded<PyObject*>(nullptr, [&] {
+    nb::object found = get_field(self, state.name, state.required);
+    if (is_container(self) && as_wrapper(self).dict != nullptr)
+      found = guard_view(self, std::move(found), false);
+    return found.release().ptr();
+  });
 }
 
 /// A property that reads its entry without calling `getter`, and so costs no more than `td[key]`.

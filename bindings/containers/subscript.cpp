@@ -53,7 +53,10 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   assign(td, where, as_value_for(few ? few->td : td, value));
 }
 
-void delete_item(nb::handle self, nb::handle key) { del_(as_container(self), as_path(key)); }
+void delete_item(nb::handle self, nb::handle key) {
+  if (as_wrapper(self).dict != nullptr) check_not_lost(self);
+  del_(as_container(self), as_path(key));
+}
 
 bool contains(nb::handle self, nb::handle key) {
   if (find_plain(self, key) != nullptr) return true;
@@ -83,7 +86,7 @@ void restore_slot(const nb::type_object& cls, const std::string& name) {
     type->tp_as_mapping->mp_subscript = [](PyObject* self, PyObject* key) {
       return guarded<PyObject*>(nullptr, [=] {
         nb::object found = get_item(self, key);
-        if (as_wrapper(self).dict != nullptr) found = guard_entry(self, std::move(found));
+        if (as_wrapper(self).dict != nullptr) found = guard_view(self, std::move(found), true);
         return found.release().ptr();
       });
     };

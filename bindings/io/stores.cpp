@@ -1,5 +1,8 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "io/bind.h"
@@ -138,29 +141,63 @@ bool is_temporary_tensor(nb::handle self, const nb::args& args, int view_referen
   return false;
 }
 
-/// The original entry points of the methods that `refuse_lost_writes` has patched.
-auto& unchecked_calls = *new std::unordered_map<PyObject*, vectorcallfunc>;
+/// What a compiled method does with a copy of a store's rows, and its original entry point.
+struct Guard {
+  bool writes;
+  bool gives_view;
+  /// The position of its parameter `out`, if it has one.
+  std::optional<size_t> out;
+  vectorcallfunc call = nullptr;
+};
+
+auto& guards = *new std::unordered_map<PyObject*, Guard>;
+
+void check_out(size_t position, std::span<PyObject* const> by_position, PyObject* keywords) {
+  if (position < by_position.size()) check_out_not_lost(by_position[position]);
+  for (size_t at = 0; keywords != nullptr && at < nb::len(keywords); ++at) {
+    if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, at), "out") == 0)
+      check_out_not_lost(by_position.data()[by_position.size() + at]);
+  }
+}
 
 PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [=] {
-    if (PyVectorcall_NARGS(count) > 0 && is_container(args[0])) check_not_lost(args[0]);
-    return unchecked_calls.at(method)(method, args, count, keywords);
+    const Guard guard = guards.at(method);
+    const std::span<PyObject* const> by_position(args, PyVectorcall_NARGS(count));
+    if (by_position.empty()) return guard.call(method, args, count, keywords);
+    if (guard.writes) check_not_lost(args[0]);
+    if (guard.out) check_out(*guard.out, by_position, keywords);
+    PyObject* result = guard.call(method, args, count, keywords);
+    if (!guard.gives_view || result == nullptr) return result;
+    // The default of `get` is the caller's own.
+    const std::span<PyObject* const> given(
+        args, by_position.size() + (keywords != nullptr ? nb::len(keywords) : 0));
+    if (std::ranges::find(given, result) != given.end()) return result;
+    return guard_view(args[0], nb::steal(result), false).release().ptr();
   });
 }
 
-void refuse_lost_writes(nb::handle method) {
+void guard_method(nb::handle method, Guard guard) {
   if (std::string_view(type_of(method)) != "nanobind.nb_method")
     fail(ErrorKind::Type, "expected a compiled method");
   auto& entry = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(method.ptr()) +
                                                    Py_TYPE(method.ptr())->tp_vectorcall_offset);
-  if (entry != checked_call)
-    unchecked_calls[method.inc_ref().ptr()] = std::exchange(entry, checked_call);
+  if (entry == checked_call) return;
+  guard.call = entry;
+  guards.emplace(method.inc_ref().ptr(), guard);
+  entry = checked_call;
 }
 
 void bind_copies(nb::module_& module) {
   module.def(
-      "refuse_lost_writes", &refuse_lost_writes, "method"_a,
-      "Makes a compiled method raise on a copy of a store's rows that nothing else refers to.");
+      "guard_method",
+      [](nb::handle method, bool writes, bool gives_view, std::optional<size_t> out) {
+        guard_method(method, {.writes = writes, .gives_view = gives_view, .out = out});
+      },
+      "method"_a, nb::kw_only(), "writes"_a = false, "gives_view"_a = false,
+      "out"_a.none() = nb::none(),
+      "Makes a compiled method refuse the writes that would be lost with a copy of a store's "
+      "rows.");
   module.def("make_read_only", &make_read_only, "leaf"_a, "store"_a);
   module.def(
       "is_read_only", [](const Tensor& tensor) { return store_of(tensor) != nullptr; }, "tensor"_a);

@@ -111,11 +111,18 @@ class PythonStore final : public Store {
   bool is_held_;
 };
 
-/// The name of the store, if the container `object` is a temporary copy of its rows.
-nb::handle source_of_temporary(nb::handle object) {
-  PyObject* attributes = as_wrapper(object).dict;
-  if (attributes == nullptr || !is_temporary(object)) return {};
-  return PyDict_GetItemString(attributes, "_rows_of");
+bool is_copy_of_rows(nb::handle object) {
+  static const nb::handle mark = interned("_store_origin");
+  PyObject* attributes = is_container(object) ? as_wrapper(object).dict : nullptr;
+  return attributes != nullptr && PyDict_GetItem(attributes, mark.ptr()) != nullptr;
+}
+
+bool is_temporary_copy(nb::handle object) {
+  return is_copy_of_rows(object) && is_temporary(object);
+}
+
+nb::object python_side(const char* name) {
+  return nb::module_::import_("tensorgrove._stores._copies").attr(name);
 }
 
 }  // namespace
@@ -130,17 +137,16 @@ TensorDict store_node(nb::handle object) {
 nb::object store_object(const TensorDict& td) { return PythonStore::of(td).object(); }
 
 void check_not_lost(nb::handle target) {
-  if (const nb::handle store = source_of_temporary(target)) {
-    fail(ErrorKind::Runtime, "this write would not reach ", as_string(store),
-         ", since its rows come as a copy. Write store[rows] = {key: value}, or keep the copy in a "
-         "variable.");
-  }
+  if (is_temporary_copy(target)) python_side("check_write")(target);
 }
 
-nb::object guard_entry(nb::handle source, nb::object entry) {
-  const nb::handle store = source_of_temporary(source);
-  return store ? nb::module_::import_("tensorgrove._stores._copies").attr("fresh")(entry, store)
-               : std::move(entry);
+void check_out_not_lost(nb::handle out) {
+  if (is_copy_of_rows(out)) python_side("check_out")(out);
+}
+
+nb::object guard_view(nb::handle source, nb::object view, bool is_subscript) {
+  return is_temporary_copy(source) ? python_side("view_of")(source, view, is_subscript)
+                                   : std::move(view);
 }
 
 }  // namespace tensorgrove::python

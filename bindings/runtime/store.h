@@ -22,9 +22,13 @@ inline bool is_temporary(nb::handle object) {
 #endif
 }
 
-/// Throws if `target` is a temporary copy of a store's rows, as in `store[0][key] = x`.
+// A copy of a store's rows refuses the writes that would be lost with it. These take any object.
+
+/// Throws if `target` is such a copy and a temporary, as in `store[0][key] = x`.
 void check_not_lost(nb::handle target);
-/// `entry`, which was read from `source`. If that is such a copy, `entry` refuses writes too.
-nb::object guard_entry(nb::handle source, nb::object entry);
+/// Throws if `out` is such a copy, and the running statement has read it only to write to it.
+void check_out_not_lost(nb::handle out);
+/// `view`, an entry or a view of `source`. If that is a temporary copy, `view` refuses writes too.
+nb::object guard_view(nb::handle source, nb::object view, bool is_subscript);
 
 }  // namespace tensorgrove::python

@@ -21,7 +21,7 @@ _KEEPING_VALUES = (
     *("as_strided_", "detach_", "rename_", "requires_grad_", "resize_", "resize_as_", "set_"),
     *("share_memory_", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"),
 )
-_VIEWS = (
+VIEWS = (
     *("flatten", "movedim", "narrow", "permute", "ravel", "reshape", "select", "squeeze", "t"),
     *("transpose", "unflatten", "unsqueeze", "view", "view_as"),
 )
@@ -56,5 +56,5 @@ def add_checks(cls: type[torch.Tensor]) -> None:
     in_place = [name for name in dir(torch.Tensor) if name[0] != "_" and name[-1] == "_"]
     for name in {*_STORES, *_OPERATORS, *in_place} - {*_KEEPING_VALUES}:
         setattr(cls, name, _checking(name))
-    for name in _VIEWS:
+    for name in VIEWS:
         setattr(cls, name, _keeping_class(name))

@@ -13,7 +13,7 @@ import torch
 import torch.multiprocessing
 
 from tensorgrove import _C
-from tensorgrove._values import _devices, _peer_state
+from tensorgrove._values import _devices, _peer_state, _raw
 
 _VERSION = 1
 # The first protocol that can hand bytes over without copying them into the pickle.
@@ -115,6 +115,12 @@ ForkingPickler.register(_Packed, _send_entries)
 ForkingPickler.register(_Link, _send_link)
 
 
+def _attributes(td: Any) -> dict[str, Any]:
+    if _raw.ORIGIN not in (own := vars(td)):
+        return own
+    return {name: value for name, value in own.items() if name != _raw.ORIGIN}
+
+
 def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
     # Each view of a buffer would be pickled with all of it, so it goes once, with their offsets.
     source, buffer, offsets, mapped, folder = _C.placement_of(td)
@@ -130,7 +136,7 @@ def get_state(td: Any, packs: bool = False) -> dict[str, Any]:
         "listed": source._listed,
         "locked": td._locked,
         "shared": td._shared,
-        "attributes": vars(td),
+        "attributes": _attributes(td),
     }
     if buffer is not None:
         state.update(buffer=buffer, offsets=offsets)
@@ -185,7 +191,7 @@ def reduce(td: Any, protocol: int) -> Any:
 def shallow_copy(td: Any) -> Any:
     """New containers at every level, with the same leaves, lock and attributes."""
     duplicate = td._twin()
-    vars(duplicate).update(vars(td))
+    vars(duplicate).update(_attributes(td))
     return duplicate
 
 

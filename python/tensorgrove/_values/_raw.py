@@ -8,6 +8,9 @@ from typing import Any
 from tensorgrove import _C
 from tensorgrove._base import _late
 
+ORIGIN = "_store_origin"
+"""The attribute that marks a copy which was read from a store. Copies of that copy lack it."""
+
 
 def is_nested(value: Any) -> bool:
     """Whether `value` is a container with keys."""

@@ -13,6 +13,7 @@ from tensorgrove import _C
 from tensorgrove._base._publish import publish
 from tensorgrove._containers._collection import LazyStackedTensorDict, TensorDict
 from tensorgrove._methods._conversions import _finished
+from tensorgrove._stores import _copies
 from tensorgrove._stores._backend import KeyPath, shown_key
 from tensorgrove._stores._rows import Rows
 from tensorgrove._stores._stored import StoredTensorDict, is_key
@@ -198,7 +199,8 @@ class TensorDictStore(RedisTensorDict):
         found = super().__getitem__(key)
         if self._class is None or is_key(key) or found is self:
             return found
-        return self._class.from_tensordict(found)
+        rows = self._class.from_tensordict(found)
+        return _copies.fresh(rows, self._catalog.backend.name, is_direct=False)
 
     if not TYPE_CHECKING:  # a type checker would let any attribute pass
 
