@@ -96,16 +96,26 @@ class Primer final : public BorrowingTransform {
     Ref<Spec> specs = options_.specs;
     const Shape batch = to_shape(env.batch_size());
     if (!starts_with(to_shape(specs->shape()), batch)) {
-      if (!options_.expands) {
-        fail(ErrorKind::Runtime, kName, ": the specs have shape ", c10::IntArrayRef(specs->shape()),
-             ", but the environment has batch size ", ShapeRef(batch),
-             ". Pass expand_specs=True to expand them, or False if their leaves have that size.");
-      }
-      specs = *options_.expands
+      if (!options_.expands) refuse_if_ambiguous(batch);
+      specs = options_.expands.value_or(true)
                   ? expand(specs, concat(batch, to_shape(specs->shape())))
                   : composite(options_.specs->items(), env.batch_size(), specs->device());
     }
     return Ref(as_composite(to(specs, {.device = env.device()})));
+  }
+
+  /// Shapes that all start with the batch size may include it, or be those of one row.
+  void refuse_if_ambiguous(const Shape& batch) const {
+    if (leaves_.empty()) return;
+    for (const SpecItem& leaf : leaves_) {
+      if (!starts_with(to_shape(leaf.spec->shape()), batch)) return;
+    }
+    const SpecItem& first = leaves_.front();
+    const Shape shape = to_shape(first.spec->shape());
+    fail(ErrorKind::Runtime, kName, ": the shape ", ShapeRef(shape), " of ", first.path,
+         " starts with the batch size ", ShapeRef(batch),
+         ". Pass expand_specs=False if it includes that, or True for an entry of shape ",
+         ShapeRef(concat(batch, shape)), ".");
   }
 
   Value checked(const Path& key, const Spec& spec, const Value& value) const {

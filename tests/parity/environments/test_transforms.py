@@ -265,6 +265,14 @@ def run(world, transform, **options):
     return play(world.library.TransformedEnv(world(**options), transform), 2)
 
 
+def test_a_primer_expands_a_spec_that_lacks_the_batch_size():
+    def first(world):
+        primer = world.library.TensorDictPrimer(a=world.library.Unbounded(2))
+        return world.library.TransformedEnv(world(lengths=ROWS), primer).reset()["a"]
+
+    assert torch.equal(first(World), first(PeerWorld))
+
+
 MISTAKES = [
     lambda e, w: e.StepCounter(0),
     lambda e, w: e.StepCounter(step_count_key=("a", "b")),
@@ -318,7 +326,7 @@ MISTAKES = [
     lambda e, w: run(w, e.CatFrames(2, -1, OBS, future=True)),
     lambda e, w: run(w, e.NoopResetEnv(), lengths=ROWS),
     lambda e, w: run(w, e.NoopResetEnv(5, random=False)),
-    lambda e, w: run(w, e.TensorDictPrimer(a=e.Unbounded(2)), lengths=ROWS),
+    lambda e, w: run(w, e.TensorDictPrimer(a=e.Unbounded((3, 2))), lengths=ROWS),
 ]
 
 

@@ -351,8 +351,8 @@ class TensorDictPrimer(Episodic):
         random: sample first values from the specs.
         default_value: else a number or a function of no arguments, or a dict of those by key.
         reset_key: not needed. Entries restart with the rows that are reset.
-        expand_specs: for specs that lack the batch size: whether to expand them, or whether their
-            leaves have it already.
+        expand_specs: true if the specs describe one row of a batched environment, and false if
+            their shapes include the batch size. It is needed only if all of them start with that.
         single_default_value: `default_value(reset=rows)` gives all entries for those rows.
         call_before_env_reset: put the entries in the input of the base's reset.
     """

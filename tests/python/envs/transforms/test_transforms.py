@@ -418,6 +418,30 @@ def test_a_primer_redraws_only_the_rows_that_reset(options):
     assert torch.equal(changed, rollout["next", "done"][:, :-1])
 
 
+@pytest.mark.parametrize(
+    ("shapes", "expands", "expected"),
+    [
+        ([(16,)], None, [(4, 16)]),
+        ([(4, 16), (2,)], None, [(4, 4, 16), (4, 2)]),
+        ([(4, 16)], False, [(4, 16)]),
+        ([(4, 16)], True, [(4, 4, 16)]),
+    ],
+)
+def test_a_primer_gives_its_entries_the_batch_size(shapes, expands, expected):
+    specs = {str(at): envs.Unbounded(shape) for at, shape in enumerate(shapes)}
+    primer = envs.TensorDictPrimer(specs, expand_specs=expands)
+    env = TransformedEnv(envs.NativeEnv("Pendulum-v1", 4), primer)
+    assert [env.reset()[key].shape for key in specs] == expected
+    env.check_env_specs()
+
+
+def test_a_primer_does_not_guess_whether_a_shape_includes_the_batch_size():
+    primer = envs.TensorDictPrimer(hidden=envs.Unbounded((4, 16)))
+    message = r'\[4, 16\] of "hidden" .* expand_specs=False .* shape \[4, 4, 16\]'
+    with pytest.raises(RuntimeError, match=message):
+        TransformedEnv(envs.NativeEnv("Pendulum-v1", 4), primer).reset()
+
+
 def test_a_primer_carries_what_the_policy_writes_until_the_reset():
     def policy(td):
         return td.set("action", torch.zeros(2)).set(("next", "memory"), td["memory"] + 1)
