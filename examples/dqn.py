@@ -5,7 +5,7 @@ import copy
 import torch
 from experiment import Experiment, mlp
 
-from tensorgrove import TensorDict, data, nn
+from tensorgrove import TensorDict, data, envs, nn
 from tensorgrove.collectors import Collector
 
 ENVS, STEPS = 4, 2
@@ -17,6 +17,8 @@ def main() -> None:
     experiment = Experiment("dqn", __doc__, "CartPole-v1")
     env = experiment.make_env(ENVS)
     actions = env.action_spec_unbatched
+    if not isinstance(actions, envs.Categorical):
+        raise SystemExit(f"DQN needs discrete actions. For {experiment.options.env}, try sac.py.")
     network = mlp(env.observation_spec["observation"].shape[-1], actions.n, torch.nn.ReLU)
     target = copy.deepcopy(network).requires_grad_(False)
     explorer = nn.EGreedyModule(actions, eps_end=0.02, annealing_num_steps=10_000)

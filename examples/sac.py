@@ -5,7 +5,7 @@ import copy
 import torch
 from experiment import Experiment, mlp
 
-from tensorgrove import TensorDict, data, nn
+from tensorgrove import TensorDict, data, envs, nn
 from tensorgrove.collectors import Collector
 
 BUFFER, BATCH, RANDOM_FRAMES = 100_000, 128, 1_000
@@ -28,6 +28,8 @@ def main() -> None:
     experiment = Experiment("sac", __doc__, "Pendulum-v1")
     env = experiment.make_env(1)
     actions = env.action_spec_unbatched
+    if isinstance(actions, envs.Categorical):
+        raise SystemExit(f"SAC needs continuous actions. For {experiment.options.env}, try dqn.py.")
     inputs, count = env.observation_spec["observation"].shape[-1], actions.shape[-1]
     actor = mlp(inputs, 2 * count, torch.nn.ReLU).append(nn.NormalParamExtractor())
     policy = nn.ProbabilisticTensorDictSequential(

@@ -295,7 +295,11 @@ class PlainModules {
     if (needs_no_checks(make, arguments, interaction)) arguments[names_.validate_args] = false;
 
     const nb::object with_log_prob = nb::getattr(module, names_.return_log_prob);
-    const nb::object dist = own(PyObject_VectorcallDict(make.ptr(), nullptr, 0, arguments.ptr()));
+    const nb::object dist = explaining_failure(
+        [&] { return own(PyObject_VectorcallDict(make.ptr(), nullptr, 0, arguments.ptr())); },
+        [&](nb::handle failures, nb::handle error) {
+          failures.attr("explain_distribution")(error, module);
+        });
     const nb::object taken =
         take_(dist, interaction, nb::getattr(module, names_.draws), with_log_prob);
     const nb::object sample = taken[0];

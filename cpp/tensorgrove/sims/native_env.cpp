@@ -208,6 +208,12 @@ std::vector<double> NativeEnv::read_actions(const TensorDict& input, const Tenso
   // The index of a discrete action often comes with a trailing dimension of size one.
   const bool has_unit = facts_.choices > 0 && !population_.is_one_hot && !given.is_nested() &&
                         given.sizes() == c10::IntArrayRef(shape_with({1}));
+  if (facts_.choices > 0 && population_.is_one_hot && !given.is_nested() &&
+      !given.is_floating_point() && given.sizes() == c10::IntArrayRef(batch_)) {
+    fail(ErrorKind::Runtime, "NativeEnv: the action must have shape ",
+         c10::IntArrayRef(action_shape_), ", got ", given.sizes(),
+         ". It is one-hot: to give integers, pass categorical_action_encoding=True.");
+  }
   std::vector<double> actions =
       values_of<double>("action", given, has_unit ? given.sizes() : action_shape_);
   const bool* picks = mask.defined() ? mask.const_data_ptr<bool>() : nullptr;

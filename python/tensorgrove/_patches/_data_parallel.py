@@ -1,10 +1,12 @@
 """Lets containers through `DataLoader`, `torch.multiprocessing` and `DistributedDataParallel`."""
 
+import functools
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
+from torch.utils.data import DataLoader
 
 from tensorgrove import _C
 from tensorgrove._base._torch_private import find
@@ -38,6 +40,22 @@ def _default_collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
         raise TypeError(f"cannot collate samples that do not stack: {error}") from error
 
 
+def _check_datasets() -> None:
+    """A loader asks only for the length, which is 0 with no batch size, and would yield nothing."""
+    original = DataLoader.__init__
+
+    @functools.wraps(original)
+    def __init__(self: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(dataset, _C.Container) and dataset.ndim == 0 and len(dataset) == 0:
+            raise TypeError(
+                "DataLoader: the dataset is a tensordict with no batch dimensions, so it has no "
+                "rows. Pass batch_size=[N] when you make it, or call auto_batch_size_()."
+            )
+        original(self, dataset, *args, **kwargs)
+
+    DataLoader.__init__ = __init__  # type: ignore[method-assign]
+
+
 def _open_storage(*place: Any) -> torch.UntypedStorage:
     return _C.reopen(*place, dtype=torch.uint8, shape=()).untyped_storage()
 
@@ -63,5 +81,6 @@ def install() -> None:
         by_class.setdefault(_C.Container, _default_collate)
     else:
         warn_moved(_COLLATORS, "default_collate of tensordicts")
+    _check_datasets()
     ForkingPickler.register(torch.UntypedStorage, _send_storage)
     replace("torch.nn.parallel.distributed", "find_unused_parameters", _find_tensors)

@@ -135,6 +135,8 @@ class Collector:
             raise TypeError(f"Collector: postproc must be callable, got {type(postproc).__name__}")
         if not (replay_buffer is None or hasattr(replay_buffer, "sample")):
             raise TypeError(f"Collector: replay_buffer is a {type(replay_buffer).__name__}")
+        if isinstance(policy, EnvBase):
+            raise TypeError("Collector: the environment comes first, and then the policy")
         self.policy, self.replay_buffer = policy, replay_buffer
         self.env = _environment(create_env_fn, create_env_kwargs)
         self.env.to(device if env_device is None else env_device)

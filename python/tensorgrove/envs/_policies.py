@@ -71,7 +71,7 @@ def adapt_policy(policy: Any, env: _C.Env) -> tuple[Callable[..., Any] | None, R
     if policy is None:
         return None, None
     if not callable(policy):
-        raise TypeError(f"rollout: the policy must be callable, got {type(policy).__name__}")
+        raise TypeError(f"the policy must be callable, got {type(policy).__name__}")
     if hasattr(policy, "in_keys"):
         return policy, routing_of(policy)
     parameters = _parameters(policy)

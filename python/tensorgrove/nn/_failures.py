@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensorgrove import NestedKey
+from tensorgrove import NestedKey, is_tensor_collection, unravel_key_to_tuple
 from tensorgrove._base._calls import add_note
 
 # For each kind of layer, its argument for the width of an input, and the dimension that has it.
@@ -36,12 +36,15 @@ def _describe(value: Any) -> str:
     return f"{_name(value.dtype)} {list(value.shape)}"
 
 
-def _failed_layer(error: BaseException) -> tuple[Any, Tensor] | None:
-    """The layer of a known kind that raised the error, and its input."""
+def _failed_layer(error: BaseException) -> tuple[Any, Any] | None:
+    """The layer of a known kind that raised the error, and the tensor or container that it got."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         layer, given = frame.f_locals.get("self"), frame.f_locals.get("input")
-        if isinstance(layer, (*_WIDTHS, _NORMS)) and isinstance(given, Tensor):
-            return None if given.is_nested else (layer, given)
+        if isinstance(layer, (*_WIDTHS, _NORMS)):
+            if isinstance(given, Tensor):
+                return None if given.is_nested else (layer, given)
+            if is_tensor_collection(given):
+                return layer, given
     return None
 
 
@@ -81,13 +84,35 @@ def _wrong_dtype(layer: nn.Module, given: Tensor) -> str | None:
     )
 
 
+def _problems(layer: nn.Module, given: Any) -> list[str]:
+    if isinstance(given, Tensor):
+        return list(filter(None, (_wrong_width(layer, given), _wrong_dtype(layer, given))))
+    return [
+        "takes a tensor, but got a tensordict. Use TensorDictModule(network, in_keys, out_keys), "
+        "with in_keys that name tensors."
+    ]
+
+
 def explain_layer(error: BaseException) -> None:
-    """If a layer got an input of the wrong width or dtype, says so, and how to mend it."""
+    """If a layer got an input of the wrong type, width or dtype, says so, and how to mend it."""
     # Each module and policy around the layer asks for this.
     if "_is_explained" not in vars(error) and (found := _failed_layer(error)):
         vars(error)["_is_explained"] = True
-        for problem in filter(None, (_wrong_width(*found), _wrong_dtype(*found))):
+        for problem in _problems(*found):
             add_note(error, f"The layer {type(found[0]).__name__} {problem}")
+
+
+def explain_distribution(error: BaseException, module: Any) -> None:
+    """If a distribution has refused one of a probabilistic module's keys, says how to mend that."""
+    make = module.distribution_class
+    name = getattr(make, "__name__", type(make).__name__)
+    for keyword, key in zip(module.dist_keys, module.in_keys, strict=False):
+        if isinstance(error, TypeError) and repr(unravel_key_to_tuple(keyword)[-1]) in str(error):
+            add_note(
+                error,
+                f"The in_keys name the arguments of distribution_class, which is {name}. Choose "
+                f"another class, or give in_keys as {{argument: {key!r}}}.",
+            )
 
 
 def explain_module(

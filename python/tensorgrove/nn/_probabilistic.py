@@ -27,6 +27,7 @@ from tensorgrove.nn._composite import (
 )
 from tensorgrove.nn._dispatch import dispatch
 from tensorgrove.nn._distributions import Delta, IndependentNormal, OneHotCategorical
+from tensorgrove.nn._failures import explain_distribution
 from tensorgrove.nn._interaction import InteractionType, _interaction, interaction_type
 from tensorgrove.nn._keys import as_keys, overlap, plain_key
 from tensorgrove.nn._module import FastPathModule, Keys, members_of, plain_modules
@@ -198,6 +199,8 @@ class ProbabilisticTensorDictModule(FastPathModule):
                     f"{type(self).__name__}(in_keys={self.in_keys}, out_keys={self._out_keys}) "
                     f"lacks the inputs {missing}"
                 ) from error
+            if not torch.compiler.is_dynamo_compiling():
+                explain_distribution(error, self)
             raise
 
     def build_dist_from_params(self, tensordict: TensorDictBase) -> Any:

@@ -13,6 +13,7 @@ from tensorgrove import _C, LazyStackedTensorDict, NestedKey, TensorDictBase
 from tensorgrove._base._calls import add_note
 from tensorgrove.nn._base import TensorDictModuleBase
 from tensorgrove.nn._dispatch import dispatch
+from tensorgrove.nn._failures import explain_layer
 from tensorgrove.nn._module import (
     TensorDictModule,
     check_inplace,
@@ -131,6 +132,7 @@ class TensorDictSequential(TensorDictModule):
         return td
 
     def _add_note(self, error: Any, name: str) -> None:
+        explain_layer(error)
         add_note(error, f"in module {name} of a {type(self).__name__}")
 
     def _deliver(self, run: Callable[[Any], Any], td: Any, out: Any) -> Any:

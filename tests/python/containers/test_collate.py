@@ -1,6 +1,7 @@
 """Containers as the data and as the samples of a DataLoader."""
 
 import collections
+import inspect
 
 import pytest
 import torch
@@ -39,6 +40,16 @@ def test_a_loader_yields_each_row_once(form, collate_fn, workers):
         assert_holds(batch, batch["id"])
     assert [len(batch) for batch in batches] == [3, 3, 1]
     assert sorted(torch.cat([batch["id"] for batch in batches]).tolist()) == list(range(7))
+
+
+def test_a_loader_takes_no_rows_and_a_length_of_a_subclass_s_own():
+    class Counted(TensorDict):
+        def __len__(self):
+            return 4
+
+    assert list(DataLoader(TensorDict(a=torch.zeros(0), batch_size=[0]))) == []
+    assert len(DataLoader(Counted(), batch_size=2)) == 2
+    assert "shuffle" in inspect.signature(DataLoader).parameters
 
 
 def test_a_batch_is_fetched_with_one_index():

@@ -7,13 +7,14 @@ import gymnasium
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from tensorgrove import TensorDict, lazy_stack, pad
 from tensorgrove.collectors import Collector
 from tensorgrove.data import LazyTensorStorage, ReplayBuffer
 from tensorgrove.envs import GymEnv, GymWrapper, NativeEnv, TransformedEnv
 from tensorgrove.envs.transforms import DoubleToFloat, DTypeCastTransform
-from tensorgrove.nn import TensorDictModule, TensorDictSequential
+from tensorgrove.nn import ProbabilisticTensorDictModule, TensorDictModule, TensorDictSequential
 from tensorgrove.specs import Composite, Unbounded
 
 
@@ -39,6 +40,8 @@ def text_of(kind, call, *args):
         lambda td: torch.cat([td, td]),
         lambda td: pad(td, [0, 1]),
         lambda td: ReplayBuffer(storage=LazyTensorStorage(9)).extend(td),
+        lambda td: DataLoader(td, batch_size=2),
+        lambda td: DataLoader(dataset=td, shuffle=True),
     ],
 )
 def test_a_forgotten_batch_size(use):
@@ -221,6 +224,43 @@ def test_a_function_of_a_tensordict_gets_the_advice_too():
 )
 def test_other_layers(network, given, advice):
     assert advice in text_of(RuntimeError, module_of(network), TensorDict(observation=given))
+
+
+@pytest.mark.parametrize(
+    "wrap", [TensorDictSequential, lambda layer: TensorDictModule(layer, ["sensors"], ["y"])]
+)
+def test_a_layer_that_gets_a_tensordict(wrap):
+    text = text_of(TypeError, wrap(nn.Linear(3, 1)), TensorDict(sensors={"air": torch.zeros(3)}))
+    assert text.count("The layer Linear takes a tensor, but got a tensordict") == 1
+
+
+def test_a_key_that_is_no_argument_of_the_distribution():
+    td, categorical = TensorDict(scores=torch.zeros(2)), torch.distributions.Categorical
+    forgotten = ProbabilisticTensorDictModule(["scores"], ["action"])
+    assert "distribution_class, which is Delta" in text_of(TypeError, forgotten, td)
+    misnamed = ProbabilisticTensorDictModule(["scores"], ["action"], distribution_class=categorical)
+    for call in (misnamed, misnamed.get_dist):
+        assert text_of(TypeError, call, td).count("in_keys as {argument: 'scores'}") == 1
+    mended = ProbabilisticTensorDictModule(
+        {"logits": "scores"}, ["action"], distribution_class=categorical
+    )
+    assert mended.get_dist(td).probs.tolist() == [0.5, 0.5]
+
+
+def test_a_collector_whose_arguments_are_swapped():
+    policy, env = module_of(nn.Linear(3, 1)), NativeEnv("Pendulum-v1")
+    text = text_of(TypeError, lambda: Collector(policy, env, frames_per_batch=2))
+    assert "the environment comes first" in text
+
+
+@pytest.mark.parametrize(
+    ("rows", "action", "is_advised"),
+    [(None, torch.tensor(1), True), (2, torch.tensor([1, 0]), True), (None, torch.zeros(3), False)],
+)
+def test_an_integer_for_a_native_one_hot_action(rows, action, is_advised):
+    env = NativeEnv("CartPole-v1", rows)
+    text = text_of(RuntimeError, env.step, env.reset().set("action", action))
+    assert ("categorical_action_encoding=True" in text) == is_advised
 
 
 def test_another_error_keeps_its_class_and_gets_no_advice():

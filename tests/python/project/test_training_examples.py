@@ -32,6 +32,12 @@ def run(tmp_path, monkeypatch, capsys):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.parametrize(("name", "task"), [("dqn", "Pendulum-v1"), ("sac", "CartPole-v1")])
+def test_a_task_with_the_wrong_kind_of_actions(run, name, task):
+    with pytest.raises(SystemExit, match=f"actions. For {task}, try"):
+        run(name, "--env", task)
+
+
 @pytest.mark.parametrize(
     ("name", "task", "start", "goal", "frames"),
     [
