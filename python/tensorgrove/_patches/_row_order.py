@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorgrove import _C
-from tensorgrove._base._torch_private import TorchDispatchMode
+from tensorgrove._base._torch_private import TorchDispatchMode, schema_of
 from tensorgrove._patches._replace import originals, replace
 
 
@@ -89,7 +89,7 @@ class _Watch(TorchDispatchMode):
         find_dims = _MOVES.get(name) or _EXCHANGES.get(name)
         if find_dims is None or not any(id(each) in self._made for each in _tensors_in(args[0])):
             return None
-        given = {each.name: each.default_value for each in func._schema.arguments}
+        given = {each.name: each.default_value for each in schema_of(func).arguments}
         given.update(zip(list(given), args, strict=False), **kwargs)
         source = _tensors_in(result if isinstance(args[0], (list, tuple)) else args[0])[0]
         if source.is_nested or source.ndim == 0:
