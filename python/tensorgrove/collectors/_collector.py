@@ -187,9 +187,7 @@ class Collector:
             raise RuntimeError("the collector has been shut down")
         with set_interaction_type(self.exploration_type, thread_local=True):
             batch: TensorDict | None = self._loop.next(routing_of(self._function))
-        if batch is not None:
-            restore_views(batch, self.env._agent_views)
-        return batch
+        return restore_views(batch, self.env._agent_views)
 
     def __iter__(self) -> Iterator[TensorDict]:
         """Yields the batches that are left. After a `break`, another loop goes on from there."""

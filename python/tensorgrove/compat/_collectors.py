@@ -15,7 +15,7 @@ import torch
 from tensorgrove import _C, TensorDictBase
 from tensorgrove._base._torch_private import private
 from tensorgrove.compat._extending import around
-from tensorgrove.envs._agent_views import AgentViews, restore_views
+from tensorgrove.envs._agent_views import restore_views
 from tensorgrove.envs._policies import routing_of
 from tensorgrove.envs.common import EnvBase
 from tensorgrove.envs.transforms._vec_norm import RunningNorm
@@ -148,13 +148,7 @@ def _iterator(general: Callable[[Any], Iterator[Any]], collector: Any) -> Iterat
     views = collector.env._agent_views if isinstance(collector.env, EnvBase) else None
     if not views or collector.return_same_td:
         return general(collector)
-    return (_with_views(batch, views) for batch in general(collector))
-
-
-def _with_views(batch: Any, views: AgentViews) -> Any:
-    if isinstance(batch, TensorDictBase) and not batch.is_locked:
-        restore_views(batch, views)
-    return batch
+    return (restore_views(batch, views) for batch in general(collector))
 
 
 def _as_unknown(norm: RunningNorm, _: Any, fresh: TensorDictBase) -> TensorDictBase:

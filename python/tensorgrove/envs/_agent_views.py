@@ -1,37 +1,59 @@
-"""Entries under an agent's own name, which are views of its row in its group's entries."""
+"""Entries under an agent's own name, which are views of its row in its group's entries.
+
+Stacking steps or environments copies them like any other entry. A policy or a transform may also
+have changed one on purpose, so a copy becomes a view again only if it still equals its row.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from tensorgrove import LazyStackedTensorDict
+from tensorgrove import LazyStackedTensorDict, TensorDictBase
 
 AgentViews = Mapping[str, Sequence[str]]
 """For each group, its agents in order."""
 
+Batch = TypeVar("Batch")
 
-def with_group_rows(data: Any, views: AgentViews) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
-    """The key and the leaf of each agent's entry, and its group's row. It takes specs too."""
+
+def group_rows(data: Any, views: AgentViews) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each agent's keys of observations and infos, with its rows of those. It takes specs too."""
     for group, agents in views.items():
         whole = data.get(group, None)
         if whole is None or whole.shape != (*data.shape, len(agents)):
             continue
-        for agent, row in zip(agents, whole.unbind(-1), strict=True):
-            own = data.get(agent, None)
-            for key, leaf in () if own is None else list(own.items(True, True)):
-                if (shared := row.get(key, None)) is not None:
-                    yield (agent, key) if isinstance(key, str) else (agent, *key), leaf, shared
+        for agent, rows in zip(agents, whole.unbind(-1), strict=True):
+            for name, row in rows.items(True, True):
+                key = (agent, name) if isinstance(name, str) else (agent, *name)
+                if key[1] in ("observation", "info"):
+                    yield key, row
 
 
-def restore_views(batch: Any, views: AgentViews) -> None:
-    """Each entry of a batch was recorded on its own. Views replace the copies that are equal."""
-    if not views:
-        return
-    for steps in batch.tensordicts if isinstance(batch, LazyStackedTensorDict) else [batch]:
-        for part in (steps, steps["next"]) if "next" in steps else (steps,):
-            for key, leaf, shared in with_group_rows(part, views):
-                if leaf.dtype == shared.dtype and torch.equal(leaf, shared):
-                    part.set(key, shared)
+def equals_row(leaf: Any, row: Any) -> bool:
+    """Whether `row` can take the place of `leaf`. It reads no values if they share memory."""
+    if not (isinstance(leaf, torch.Tensor) and isinstance(row, torch.Tensor)):
+        return type(leaf) is type(row) and bool(leaf == row)
+    traits = ("shape", "dtype", "device", "requires_grad")
+    return all(getattr(leaf, name) == getattr(row, name) for name in traits) and (
+        leaf.is_set_to(row)
+        or torch.equal(leaf, row)
+        or torch.allclose(leaf, row, rtol=0, atol=0, equal_nan=True)
+    )
+
+
+def restore_views(batch: Batch, views: AgentViews) -> Batch:
+    """Puts views in place of the equal copies in `batch`, if it is an unlocked tensordict."""
+    if not views or not isinstance(batch, TensorDictBase) or batch.is_locked:
+        return batch
+    if isinstance(batch, LazyStackedTensorDict):
+        for member in batch.tensordicts:
+            restore_views(member, views)
+        return batch
+    for key, row in group_rows(batch, views):
+        if equals_row(batch.get(key, None), row):
+            batch.set(key, row)
+    restore_views(batch.get("next", None), views)
+    return batch

@@ -17,6 +17,7 @@ from typing_extensions import Self
 from tensorgrove import _C, TensorDictBase
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._agent_views import AgentViews, restore_views
 from tensorgrove.envs._batch import _sub_envs
 from tensorgrove.envs._batch._arguments import (
     for_each,
@@ -56,6 +57,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     _loss: str | None = None
     # The environments' own specs. Any that differs from them was assigned to the batch.
     _member_specs: Specs | None = None
+    _member_views: AgentViews
 
     num_sub_threads = property(lambda env: env._settings.threads, doc="That option's value.")
     daemon = property(lambda env: env._settings.daemon, doc="That option's value.")
@@ -134,6 +136,8 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             try:
                 self._member_specs = specs_of(self)
                 self._assign(assigned)
+                first, *others = self._map_members(operator.attrgetter("_agent_views"))
+                self._member_views = first if all(it == first for it in others) else {}
                 _sub_envs.delegate(
                     self, set().union(*self._map_members(_sub_envs.overridden_methods))
                 )
@@ -223,6 +227,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
             self._members_play_on = any(self._map_members(operator.attrgetter("_plays_on")))
         return self._members_play_on
 
+    @property
+    def _agent_views(self) -> AgentViews:
+        return self._member_views
+
     def _reset_arguments(self, member: int, arguments: dict[str, Any]) -> dict[str, Any] | None:
         shared = dict(arguments)
         own = for_each("list_of_kwargs", shared.pop("list_of_kwargs", None) or {}, self.num_workers)
@@ -275,9 +283,10 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
         }
         if auto_reset:
             self._reopen()
-        return self._call_workers(
+        data = self._call_workers(
             functools.partial(_sub_envs.rollout, options, interaction_type()), tensordict
         )
+        return restore_views(data, self._agent_views)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """That of each environment, under "worker0" and so on."""

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -130,6 +131,64 @@ def test_a_transform_of_an_agents_own_entry_is_kept(change):
     data = navigation().append_transform(change).rollout(3)
     assert torch.equal(data["next", OWN], -data["next", GROUP][..., 1, :])
     assert "agent_1" not in navigation().append_transform(envs.ExcludeTransform("agent_1")).reset()
+
+
+def stored_bytes(data):
+    storages = (leaf.untyped_storage() for leaf in data.values(True, True))
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+@pytest.mark.parametrize("kind", [envs.SerialEnv, partial(envs.ParallelEnv, envs_per_worker=2)])
+def test_a_batch_of_environments_stores_no_more_than_the_groups(kind):
+    env = kind(2, partial(VmasEnv, "navigation", num_envs=3, n_agents=2, max_steps=2))
+    names = ["agent_0", "agent_1", ("next", "agent_0"), ("next", "agent_1")]
+    scaled = envs.TransformedEnv(env, envs.CatFrames(2, -1, [GROUP]))
+    scaled.check_env_specs()
+    for data in (
+        env.rollout(3, break_when_any_done=False),
+        env.rollout_in_workers(3),
+        env[1:].rollout(2),
+        scaled.rollout(3, break_when_any_done=False),
+        Collector(scaled, frames_per_batch=3 * env.numel()).next(),
+    ):
+        assert stored_bytes(data) == stored_bytes(data.exclude(*names))
+        assert torch.equal(data["next", OWN], data["next", GROUP][..., 1, :])
+    env.close()
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_an_outer_transform_keeps_what_an_inner_one_did_to_an_agent(is_batch):
+    def make():
+        return navigation().append_transform(envs.ObservationNorm(0.0, -1.0, [OWN]))
+
+    inner = envs.SerialEnv(2, make) if is_batch else make()
+    data = envs.TransformedEnv(inner, envs.StepCounter(), auto_unwrap=False).rollout(3)["next"]
+    assert torch.equal(data[OWN], -data[GROUP][..., 1, :])
+
+
+def test_entries_that_only_happen_to_be_equal_stay_apart():
+    env = navigation()
+
+    def policy(td):
+        td["agents", "memory"], td["agent_1", "memory"] = torch.zeros(3, 2), torch.zeros(3)
+        return env.rand_action(td)
+
+    data = env.rollout(3, policy)
+    data["agents", "memory"].add_(1)
+    assert not data["agent_1", "memory"].any()
+
+
+def test_an_entry_that_was_detached_stays_so():
+    env = navigation(grad_enabled=True).append_transform(lambda td: td.set(OWN, td[OWN].detach()))
+    push = torch.zeros(3, 2, 2, requires_grad=True)
+    data = env.rollout(2, lambda td: td.set(("agents", "action"), push))["next"]
+    assert data[GROUP].requires_grad
+    assert not data[OWN].requires_grad
+
+
+def test_nan_does_not_part_an_entry_from_its_group():
+    data = navigation().append_transform(envs.ObservationNorm(torch.nan, 1.0, [GROUP])).rollout(2)
+    assert data[OWN].is_set_to(data[GROUP][..., 1, :])
 
 
 @pytest.mark.parametrize("scenario", ["navigation", "simple_speaker_listener"])

@@ -38,7 +38,7 @@ class _View(BatchedEnvBase):
         self._allow_done_after_reset = batch._allow_done_after_reset
         self.num_workers = len(members)
         self._members = members
-        self._settings = batch._settings
+        self._settings, self._member_views = batch._settings, batch._member_views
         # Not a submodule, since moving or closing the view must leave the batch alone.
         vars(self)["_batch"] = batch
         delegate(self, delegated_methods(batch))

@@ -21,7 +21,7 @@ from tensorgrove.envs._adapters._adapter import (
 )
 from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
-from tensorgrove.envs._agent_views import AgentViews
+from tensorgrove.envs._agent_views import AgentViews, group_rows
 from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, split_by_prefix
 from tensorgrove.specs import Composite, MultiCategorical, MultiOneHot, Unbounded
 
@@ -215,10 +215,7 @@ class VmasWrapper(Adapter):
             tensordict.pop((agent, "action"), None)
 
     def _add_views(self, data: TensorDict) -> TensorDict:
-        for group, agents in self._spread.items():
-            for agent, row in zip(agents, data[group].unbind(-1), strict=True):
-                data.update({agent: row.select("observation", "info", strict=False)})
-        return data
+        return data.update(dict(group_rows(data, self._spread)))
 
     @property
     def _agent_views(self) -> AgentViews:

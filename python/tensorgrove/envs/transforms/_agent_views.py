@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorgrove import TensorDictBase
-from tensorgrove.envs._agent_views import AgentViews, with_group_rows
+from tensorgrove.envs._agent_views import AgentViews, equals_row, group_rows
 from tensorgrove.envs._hooks import is_ours
 from tensorgrove.envs.transforms._base import KEY_LISTS, Transform
 from tensorgrove.envs.transforms._compiled import Compiled
@@ -22,7 +22,10 @@ class _Stage(Transform):
 
 
 class _Before(_Stage):
-    """Notes the agents' leaves, or copies of their specs, as the base gives them."""
+    """Notes the agents' leaves, or copies of their specs, that the base gives equal to their rows.
+
+    The others were changed by the base's own transforms.
+    """
 
     def __init__(self, views: AgentViews) -> None:
         super().__init__()
@@ -30,9 +33,12 @@ class _Before(_Stage):
         self.given: dict[tuple[str, ...], Any] = {}
 
     def _call(self, data: Any) -> Any:
-        is_spec = not isinstance(data, TensorDictBase)
-        found = with_group_rows(data.clone() if is_spec else data, self.views)
-        self.given = {key: leaf for key, leaf, _ in found}
+        source = data if isinstance(data, TensorDictBase) else data.clone()
+        self.given = {
+            key: leaf
+            for key, row in group_rows(source, self.views)
+            if equals_row(leaf := source.get(key, None), row)
+        }
         return data
 
 
@@ -46,11 +52,12 @@ class _After(_Stage):
     def _call(self, data: Any) -> Any:
         given, self.before.given = self.before.given, {}
         is_spec = not isinstance(data, TensorDictBase)
-        for key, leaf, shared in with_group_rows(data, self.before.views):
-            is_unchanged = leaf == given.get(key) if is_spec else leaf is given.get(key)
-            is_unnamed = self.named is not None and key[0] not in self.named
-            if key in given and (is_unchanged or is_unnamed):
-                data[key] = shared.clone() if is_spec else shared
+        for key, row in group_rows(data, self.before.views):
+            if key not in given or (leaf := data.get(key, None)) is None:
+                continue
+            is_unchanged = leaf == given[key] if is_spec else leaf is given[key]
+            if is_unchanged or (self.named is not None and key[0] not in self.named):
+                data[key] = row.clone() if is_spec else row
         return data
 
 
