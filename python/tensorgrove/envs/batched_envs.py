@@ -17,6 +17,7 @@ from typing_extensions import Self
 from tensorgrove import _C, TensorDictBase
 from tensorgrove._base import _late
 from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._agent_actions import install_gathering_step, own_attributes
 from tensorgrove.envs._agent_views import AgentViews, restore_views
 from tensorgrove.envs._batch import _sub_envs
 from tensorgrove.envs._batch._arguments import (
@@ -138,6 +139,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
                 self._assign(assigned)
                 first, *others = self._map_members(operator.attrgetter("_agent_views"))
                 self._member_views = first if all(it == first for it in others) else {}
+                install_gathering_step(self)
                 _sub_envs.delegate(
                     self, set().union(*self._map_members(_sub_envs.overridden_methods))
                 )
@@ -339,7 +341,7 @@ class BatchedEnvBase(_C.BatchBase, EnvBase):
     def __getstate__(self) -> dict[str, Any]:
         """The arguments, assigned specs and members' state dicts. A copy has new environments."""
         left_out = ("_envs", "_pool", "_member_specs", *_sub_envs.delegated_methods(self))
-        state = {name: value for name, value in vars(self).items() if name not in left_out}
+        state = {name: it for name, it in own_attributes(self).items() if name not in left_out}
         creators = [maker for maker in self.create_env_fn if shares_statistics(maker.function)]
         # While a process is being spawned, shared memory is passed to it and not copied.
         keeps_shared = get_spawning_popen() is not None

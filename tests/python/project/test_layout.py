@@ -66,7 +66,7 @@ PYTHON_LAYERS = [
     "_stores",
     "store nn specs",
     "data",
-    "envs._agent_views",
+    "envs._agent_actions envs._agent_views",
     "envs._hooks envs._inference envs._libraries envs._marl envs._policies envs._serialization",
     "envs.common",
     "envs.gym_like envs.native envs.transforms",

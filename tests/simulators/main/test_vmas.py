@@ -1,3 +1,4 @@
+import copy
 import sys
 from functools import partial
 
@@ -214,6 +215,39 @@ def test_one_agents_action_overrides_its_groups():
     env.step(td.set(("agent_1", "action"), torch.ones(3, 2)))
     assert td["agents", "action"].tolist() == [[[0, 0], [1, 1]]] * 3
     assert [agent.action.u.mean() for agent in env.agents] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: navigation().append_transform(envs.StepCounter()),
+        lambda: copy.deepcopy(navigation().append_transform(envs.StepCounter())),
+        lambda: envs.SerialEnv(2, navigation),
+        lambda: copy.deepcopy(envs.SerialEnv(2, navigation)),
+        lambda: envs.SerialEnv(2, navigation)[1:],
+    ],
+)
+def test_an_agents_action_is_recorded_in_its_group_and_played_once(make):
+    env = make()
+    pushes = iter([torch.ones(*env.batch_size, 2)])
+
+    def policy(td):
+        td["agents", "action"] = torch.zeros(*env.batch_size, 2, 2)
+        return td if (push := next(pushes, None)) is None else td.set(("agent_1", "action"), push)
+
+    data = env.rollout(2, policy)
+    assert ("agent_1", "action") not in data
+    assert data["agents", "action"].flatten(0, -4).mean((0, -1)).tolist() == [[0, 1], [0, 0]]
+    speeds = data["next", OWN][..., 2:4]
+    assert (speeds[..., 1, :] < speeds[..., 0, :]).all()
+
+
+def test_agents_actions_of_different_shapes_are_refused():
+    env = navigation()
+    td = env.reset().set(("agent_0", "action"), torch.zeros(3, 2))
+    with pytest.raises(RuntimeError, match=r"have the shapes \[\[3, 2\], \[3, 5\]\]"):
+        env.step(td.set(("agent_1", "action"), torch.zeros(3, 5)))
+    assert ("agents", "action") not in td
 
 
 def test_unequal_agents():

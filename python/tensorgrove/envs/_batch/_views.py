@@ -8,6 +8,7 @@ import numpy
 import torch
 
 from tensorgrove import TensorDictBase
+from tensorgrove.envs._agent_actions import install_gathering_step
 from tensorgrove.envs._batch._sub_envs import delegate, delegated_methods
 from tensorgrove.envs.batched_envs import BatchedEnvBase, Calls, ParallelEnv, SerialEnv
 from tensorgrove.envs.common import EnvBase
@@ -42,6 +43,7 @@ class _View(BatchedEnvBase):
         # Not a submodule, since moving or closing the view must leave the batch alone.
         vars(self)["_batch"] = batch
         delegate(self, delegated_methods(batch))
+        install_gathering_step(self)
 
     def _owner(self) -> BatchedEnvBase:
         batch: BatchedEnvBase = vars(self)["_batch"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorgrove import LazyStackedTensorDict, NestedKey, TensorDict, TensorDictBase
+from tensorgrove import NestedKey, TensorDict
 from tensorgrove._base._optional import require
 from tensorgrove._typing import DeviceLike, ShapeLike
 from tensorgrove.envs._adapters._adapter import (
@@ -21,6 +21,7 @@ from tensorgrove.envs._adapters._adapter import (
 )
 from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
+from tensorgrove.envs._agent_actions import gather_actions
 from tensorgrove.envs._agent_views import AgentViews, group_rows
 from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, split_by_prefix
 from tensorgrove.specs import Composite, MultiCategorical, MultiOneHot, Unbounded
@@ -193,26 +194,8 @@ class VmasWrapper(Adapter):
         return self._add_views(super()._reset(tensordict, **kwargs))
 
     def _step(self, tensordict: Any) -> TensorDict:
-        for group, agents in self._spread.items():
-            if any((agent, "action") in tensordict for agent in agents):
-                self._gather_actions(tensordict, group)
+        gather_actions(self, tensordict)
         return self._add_views(super()._step(tensordict))
-
-    def _gather_actions(self, tensordict: TensorDictBase, group: str) -> None:
-        """Moves them to the group: `step_mdp` keeps actions, so one left behind would go stale."""
-        agents, rows = self.group_map[group], []
-        for at, agent in enumerate(agents):
-            is_shared = (agent, "action") not in tensordict and (group, "action") in tensordict
-            action = (
-                tensordict[group][:, at]["action"] if is_shared else tensordict[agent, "action"]
-            )
-            rows.append(TensorDict(action=action, batch_size=self.batch_size))
-        shapes = [list(row["action"].shape) for row in rows]
-        if not self.het_specs_map[group] and shapes.count(shapes[0]) < len(shapes):
-            raise RuntimeError(f"step: the actions of {agents} have the shapes {shapes}")
-        tensordict.update({group: LazyStackedTensorDict.maybe_dense_stack(rows, 1)})
-        for agent in agents:
-            tensordict.pop((agent, "action"), None)
 
     def _add_views(self, data: TensorDict) -> TensorDict:
         return data.update(dict(group_rows(data, self._spread)))

@@ -11,6 +11,7 @@ from typing_extensions import Self
 from tensorgrove import _C, TensorDict
 from tensorgrove._base._settings import environment_flag
 from tensorgrove._typing import DeviceLike
+from tensorgrove.envs._agent_actions import install_gathering_step, own_attributes
 from tensorgrove.envs._agent_views import AgentViews
 from tensorgrove.envs._hooks import is_ours
 from tensorgrove.envs.common import EnvBase
@@ -68,6 +69,7 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         self._finish_specs(self._spec_locked)
         self._set_base(self.base_env)
         self._allow_done_after_reset = self.base_env._allow_done_after_reset
+        install_gathering_step(self)
 
     def _finish_construction(self) -> None:
         """Leaves the specs until they are needed: a transform may not be ready yet."""
@@ -265,7 +267,8 @@ class TransformedEnv(_C.TransformedBase, EnvBase):
         keys = [module.in_keys[0] for module in masking]
         specs = {key: self.full_action_spec.get(key) for key in keys}
         masks = {key: spec.mask for key, spec in specs.items() if hasattr(spec, "mask")}
-        own = {name: it for name, it in vars(self).items() if not isinstance(it, StepAndMaybeReset)}
+        attributes = own_attributes(self).items()
+        own = {name: it for name, it in attributes if not isinstance(it, StepAndMaybeReset)}
         own.pop("_view_stages", None)
         return {**own, "_masks": masks}
 
