@@ -7,7 +7,7 @@
 #include "tensorgrove/specs/stacked.h"
 
 /// Converts between an environment's entries and its simulator's values. An adapter declares its
-/// ports with the classes in `_adapter.py`.
+/// ports with the classes in `_ports.py`.
 namespace tensorgrove::python {
 
 /// An entry that is read from what the simulator returns, here called `raw`. `lead` is the batch

@@ -79,18 +79,18 @@ class Child:
             given.enter_context(theirs)
             file = held.enter_context(tempfile.TemporaryFile()).fileno()
             # The parent keeps a reader too: the kernel signals a hangup only while there is one.
-            lifeline, grip = os.pipe()
-            held.callback(os.close, lifeline)
-            held.callback(os.close, grip)
+            reader, writer = os.pipe()
+            held.callback(os.close, reader)
+            held.callback(os.close, writer)
             self.process = subprocess.Popen(
                 [found, str(_SCRIPT), str(theirs.fileno()), str(file)],
                 stdin=subprocess.DEVNULL,
                 env={name: value for name, value in os.environ.items() if name not in _WITHHELD},
-                pass_fds=(theirs.fileno(), file, lifeline),
+                pass_fds=(theirs.fileno(), file, reader),
                 # So that Ctrl-C reaches only the parent.
                 start_new_session=True,
             )
-            _kill_on_hangup(lifeline, self.process.pid)
+            _kill_on_hangup(reader, self.process.pid)
             self._held = held.pop_all()
         ours.settimeout(_CHECK_SECONDS)
         self._channel = Channel(ours, file)

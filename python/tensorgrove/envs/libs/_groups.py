@@ -78,7 +78,7 @@ def split_by_prefix(names: Sequence[str]) -> tuple[dict[str, list[str]], list[st
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """The leaves of nested dicts or Composites, each with `path` and the way to it."""
+    """The leaves of nested dicts, Dict spaces or Composites, each with its keys after `path`."""
     if not isinstance(tree, Mapping | Composite):
         yield path, tree
         return

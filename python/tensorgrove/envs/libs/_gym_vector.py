@@ -80,7 +80,7 @@ def _has_plain_members(env: Any) -> bool:
 
 
 def _partial_reset_of(env: Any, mode: str) -> Callable[[Any, Rows, dict[str, Any]], Any] | None:
-    """How to reset some rows. One that does not know the mask would silently reset them all."""
+    """How to reset some rows. None if `env` may ignore the mask, and so reset them all."""
     is_known = is_kind(env.unwrapped, "SyncVectorEnv", "AsyncVectorEnv", "AtariVectorEnv")
     if mode == "Disabled" or (is_known and hasattr(env.unwrapped, "autoreset_mode")):
         return _reset_by_mask
@@ -173,7 +173,7 @@ class VectorSimulator:
         self._check_ending = EndingCheck(env.unwrapped) if is_checked else None
         # If false, `step` does no more than the simulator's own, unless it reads infos.
         self.tracks_endings = self._mode != "NextStep" or self._calls_members
-        # With that, the rows that the latest step ended and that wait for a reset.
+        # If it tracks endings, the rows that the latest step ended and that wait for a reset.
         self.ended: Rows = numpy.zeros(env.num_envs, bool)
         # The observations and infos of the latest step, if it began episodes by same-step resets.
         self.beginnings: tuple[Any, Any] | None = None

@@ -14,11 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorgrove._base._optional import require
-from tensorgrove.envs._adapters._adapter import (
-    Adapter,
-    TaskNames,
-    unknown_task,
-)
+from tensorgrove.envs._adapters._adapter import Adapter, TaskNames, unknown_task
 from tensorgrove.envs.libs._child import Child, Remote
 from tensorgrove.envs.libs._subprocess.driver import Driver
 
@@ -90,7 +86,7 @@ def launched(
 
 
 def driver_of(kind: type[Driver], env: Any, *needs: str) -> Any:
-    """The driver of a simulator that has the attributes `needs`. A driver stands for itself."""
+    """A driver for a simulator that has the attributes `needs`, or `env` itself if it is one."""
     if isinstance(env, Driver | RemoteDriver):
         return env
     if missing := [name for name in needs if not hasattr(env, name)]:

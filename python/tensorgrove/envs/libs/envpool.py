@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy
@@ -15,7 +15,8 @@ from tensorgrove import NestedKey
 from tensorgrove._base._optional import require
 from tensorgrove.envs._adapters._adapter import Adapter, TaskNames, flag_specs, unknown_task
 from tensorgrove.envs._adapters._ports import Input, Output, Route
-from tensorgrove.envs._adapters._spaces import Path, kind_of, spec_of
+from tensorgrove.envs._adapters._spaces import kind_of, spec_of
+from tensorgrove.envs.libs._groups import leaves
 from tensorgrove.specs import Composite, TensorSpec, Unbounded
 
 __all__ = ["MultiThreadedEnv", "MultiThreadedEnvWrapper"]
@@ -25,14 +26,6 @@ _WORTH_SHARING = 16384  # numbers in a batch of observations
 
 def _import() -> Any:
     return require("envpool", feature="MultiThreadedEnv", package='"tensorgrove[envpool]"')
-
-
-def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if kind_of(space) != "Dict":
-        yield path, space
-        return
-    for name, child in space.spaces.items():
-        yield from _leaves(child, (*path, name))
 
 
 def _spec_of(space: Any) -> TensorSpec:
@@ -104,7 +97,7 @@ class MultiThreadedEnvWrapper(Adapter):
             "terminated": Output((2,), optional=True),
             "truncated": Output((3,), optional=True),
         }
-        for path, space in _leaves(env.observation_space):
+        for path, space in leaves(env.observation_space):
             key, start = path or "observation", _first_choice(space)
             observations[key] = _spec_of(space)
             shift = [functools.partial(operator.add, -start)] if start else []

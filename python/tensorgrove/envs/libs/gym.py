@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy
 import torch
@@ -43,9 +43,6 @@ from tensorgrove.envs.libs._gym_rendering import resume_rendering, start_renderi
 from tensorgrove.envs.libs._gym_vector import VectorSimulator
 from tensorgrove.envs.libs._mujoco._gymnasium import plan_gymnasium
 from tensorgrove.specs import Bounded, Composite, NonTensor, Unbounded
-
-if TYPE_CHECKING:
-    pass
 
 __all__ = ["GymEnv", "GymWrapper", "gym_backend", "register_gym_spec_conversion", "set_gym_backend"]
 

@@ -29,7 +29,7 @@ _CHECKERS = (
 
 
 def _keeper_of(env: Any) -> Any:
-    """The layer that has an AEC game's flags and rewards, which are slow to get through others."""
+    """An AEC game without the checking wrappers, through which its attributes are slow to read."""
     checkers = [getattr(tasks.library().utils.wrappers, name) for name in _CHECKERS]
     while type(env) in checkers:
         env = env.env
@@ -245,7 +245,7 @@ class PettingZooWrapper(Adapter):
         truncated.update(keeper.truncations)
         rewards, infos, observed = dict(keeper.rewards), dict(keeper.infos), {}
         self._acting.clear()
-        # A finished agent gets one more turn, in which it leaves. That is no step of ours.
+        # A finished agent gets one more turn, in which it leaves. It is taken in this step.
         while agents := keeper.agents:
             agent = keeper.agent_selection
             if not (terminated.get(agent) or truncated.get(agent)):

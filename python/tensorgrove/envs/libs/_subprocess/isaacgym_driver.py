@@ -17,7 +17,7 @@ from .isaac_rows import announcing, preserving
 
 # Configurations that others build on, and that name no task.
 _PARTS = re.compile("(Factory|IndustReal)(Base|Env)")
-# What the tasks have that run the physics of all rows in `reset_idx`.
+# A task with one of these methods runs the physics of all rows in `reset_idx`.
 _SIMULATING_RESETS = ("_randomize_gripper_pose", "simulate_and_refresh")
 
 
@@ -94,7 +94,7 @@ class IsaacGymDriver(Driver):
                 f"{type(env).__name__} moves all rows while it resets, so it cannot reset just "
                 f"{len(ids)} of {env.num_envs}. End the episodes of all rows together."
             )
-        # The hands take the rows twice: those to reset, and those that get a new goal.
+        # The hand tasks take the rows twice: those to reset, and those that get a new goal.
         parameters = inspect.signature(env.reset_idx).parameters.values()
         env.reset_idx(*(ids for parameter in parameters if parameter.default is parameter.empty))
         # Or the next step would reset them again.
