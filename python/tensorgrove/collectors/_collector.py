@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +11,7 @@ import torch
 from typing_extensions import Self
 
 from tensorgrove import _C, TensorDict, TensorDictBase
+from tensorgrove._base._undoing import undone_on_error
 from tensorgrove._typing import DeviceLike
 from tensorgrove.collectors._workers import Workers
 from tensorgrove.envs import EnvBase, StepCounter, TransformedEnv
@@ -278,16 +278,11 @@ class Collector:
         states = [state_dict["env_state_dict"], *state_dict.get("base_state_dicts", ())]
         parts: list[tuple[Any, Any]] = list(zip(self._layers, states, strict=False))
         if "policy_state_dict" in state_dict:
-            parts.append((self._module(), state_dict["policy_state_dict"]))
-        before = [(part, copy.deepcopy(part.state_dict())) for part, _ in parts]
-        try:
+            # First, since statistics that a worker had none of cannot be taken back.
+            parts.insert(0, (self._module(), state_dict["policy_state_dict"]))
+        with undone_on_error([part for part, _ in parts]):
             for part, state in parts:
                 part.load_state_dict(state, strict=strict)
-        except Exception:
-            # A module keeps what it had loaded when it meets an entry that does not fit.
-            for part, state in before:
-                part.load_state_dict(state, strict=False)
-            raise
         self._loop.frames, self._loop.batches = frames, last + 1
         (self._workers or self._loop).next_traj_id = next_id
         self.reset()

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from typing_extensions import Self
 
-from tensorgrove import _C, NestedKey, TensorDict, is_tensor_collection, stack
+from tensorgrove import _C, NestedKey, TensorDict, is_tensor_collection, load, stack
+from tensorgrove._base._staging import current_version
 from tensorgrove.data._pytrees import as_rows, from_rows
 from tensorgrove.data._samplers import (
     PrioritizedSampler,
@@ -39,6 +40,17 @@ def _is_key(index: Any) -> bool:
     while isinstance(index, tuple) and index:
         index = index[0]
     return isinstance(index, str)
+
+
+def _saved_transforms(path: Path, allow_pickle: bool) -> Any:
+    """The state dict of the transforms in a save. TorchRL's has it in a file of its own."""
+    if path.is_dir() and not (current_version(path) / "meta.json").exists():
+        file = path / "transform.t"
+        return torch.load(file, weights_only=not allow_pickle) if file.exists() else {}
+    saved = load(path, mode="r", allow_pickle=allow_pickle).get(("extra", "transforms"), None)
+    if saved is None:
+        return {}
+    return torch.load(io.BytesIO(saved.numpy().tobytes()), weights_only=not allow_pickle)
 
 
 class ReplayBuffer(_C.ReplayBuffer):
@@ -220,8 +232,8 @@ class ReplayBuffer(_C.ReplayBuffer):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes over a `state_dict`. The buffer must be made like the one that gave it."""
-        self._load_state(state_dict["buffer"])
-        self._chain.load_state_dict(state_dict["transforms"])
+        with self._chain.loading(state_dict["transforms"]):
+            self._load_state(state_dict["buffer"])
 
     def dumps(self, path: str | os.PathLike[str]) -> None:
         """Saves the state, all or nothing, to the folder `path`, or an archive if it is ".tdz"."""
@@ -236,14 +248,9 @@ class ReplayBuffer(_C.ReplayBuffer):
 
         `allow_pickle` is needed for objects that are not JSON. Give it only for a trusted save.
         """
-        extra = self._load(path, allow_pickle)
-        file: io.BytesIO | Path = Path(path, "transform.t")
-        if extra is not None and "transforms" in extra:
-            file = io.BytesIO(extra["transforms"].numpy().tobytes())
-        elif extra is not None or not Path(path, "transform.t").exists():
-            return
-        if self._chain.state_dict():
-            self._chain.load_state_dict(torch.load(file, weights_only=not allow_pickle))
+        state = _saved_transforms(Path(path), allow_pickle) if self._chain.state_dict() else {}
+        with self._chain.loading(state):
+            self._load(path, allow_pickle)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The same as `dumps`."""

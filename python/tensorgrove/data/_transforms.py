@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from tensorgrove import NestedKey
+from tensorgrove._base._undoing import undone_on_error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +70,12 @@ class Chain:
             for key, value in module.state_dict().items()
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for prefix, module in self._modules():
-            own = {key[len(prefix) :]: it for key, it in state.items() if key.startswith(prefix)}
-            if own:
-                module.load_state_dict(own)
+    @contextlib.contextmanager
+    def loading(self, state: Mapping[str, Any]) -> Iterator[None]:
+        """Loads `state`, and undoes that if it does not fit or if the block raises."""
+        with undone_on_error([module for _, module in self._modules()]):
+            for prefix, module in self._modules():
+                keys = [key for key in state if key.startswith(prefix)]
+                if keys:
+                    module.load_state_dict({key.removeprefix(prefix): state[key] for key in keys})
+            yield

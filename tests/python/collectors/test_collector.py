@@ -241,6 +241,24 @@ def test_a_state_dict_that_does_not_fit_changes_nothing():
     torch.testing.assert_close(collector.state_dict(), before)
 
 
+@pytest.mark.parametrize("part", ["policy_state_dict", "env_state_dict"])
+def test_a_state_dict_that_does_not_fit_leaves_new_normalisers_empty(part):
+    def make(*constants):
+        norms = envs.VecNorm(["observation"]), envs.ObservationNorm(*constants, in_keys=["reward"])
+        env = envs.TransformedEnv(gym("Pendulum-v1", 9), envs.Compose(*norms))
+        return Collector(env, actor(), frames_per_batch=6)
+
+    trained, new = make(0.0, 1.0), make()
+    trained.next()
+    state, before = trained.state_dict(), copy.deepcopy(new.state_dict())
+    state[part]["unknown"] = torch.zeros(1)
+    with pytest.raises(RuntimeError, match="unknown"):
+        new.load_state_dict(state)
+    torch.testing.assert_close(new.state_dict(), before)
+    new.load_state_dict(trained.state_dict())
+    assert len(new.next()) == 6
+
+
 def test_workers_run_the_policy_and_get_its_weights_on_request():
     makers = [*staggered(lambda steps: gym("Pendulum-v1", steps)), lambda: gym("Pendulum-v1", 99)]
     env = envs.ParallelEnv(4, makers, envs_per_worker=2, mp_start_method="fork")

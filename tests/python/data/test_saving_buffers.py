@@ -142,6 +142,22 @@ def test_settings_and_transforms_are_saved(tmp_path):
         pickle.dumps(buffer.sampler)
 
 
+@pytest.mark.parametrize("through_files", [False, True])
+@pytest.mark.parametrize(("width", "size"), [(3, 9), (2, 2)], ids=["transform", "rows"])
+def test_a_state_that_does_not_fit_changes_nothing(width, size, through_files, tmp_path):
+    def normalised(loc, size, rows):
+        transform = envs.ObservationNorm(loc, 1.0, in_keys=["x"])
+        buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(size), transform=transform)
+        buffer.extend(TensorDict(x=torch.zeros(rows, len(loc)), batch_size=[rows]))
+        return buffer
+
+    saved, target = normalised(torch.ones(2), 9, 5), normalised(torch.zeros(width), size, 1)
+    saved.dumps(tmp_path)
+    with pytest.raises((RuntimeError, ValueError)):
+        target.loads(tmp_path) if through_files else target.load_state_dict(saved.state_dict())
+    assert target[:]["x"].tolist() == [[0] * width]
+
+
 def test_other_objects_need_permission(tmp_path):
     buffer = TensorDictReplayBuffer()
     buffer.add(TensorDict(where=Path("here")))
