@@ -1,5 +1,7 @@
 #include "envs/python_env.h"
 
+#include "tensorgrove/env/done.h"
+#include "tensorgrove/env/rows.h"
 #include "tensorgrove/ops/map.h"
 
 namespace tensorgrove::python {
@@ -15,6 +17,59 @@ nb::dict keywords(const ResetOptions& options) {
   if (options.arguments) given.update(to_python(options.arguments));
   return given;
 }
+
+/// An environment whose `_reset` and `_step` are all Python's. Unless its class says that it skips
+/// the rows that a "_step" mask leaves out, those move too, which only a finished row may do.
+class UserEnv final : public PyEnv<Env> {
+ public:
+  /// Nobody can tell that a finished row has moved, once its outcome is replaced.
+  bool skips_rows() const override { return obeys_masks() || checks_masks(); }
+
+ private:
+  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override {
+    if (const Tensor before = std::exchange(left_out_, {}); before.defined() && input.defined()) {
+      const Tensor rows = reset_rows(*specs().plan(), input, input.dim());
+      if (rows.defined()) left_out_ = without(before, rows);
+    }
+    return PyEnv::on_reset(input, options);
+  }
+
+  TensorDict on_step(const TensorDict& input) override {
+    const Tensor rows = stepped_rows(input);
+    left_out_ = rows.defined() && checks_masks() ? checked_left_out(input, rows) : Tensor();
+    return PyEnv::on_step(input);
+  }
+
+  bool obeys_masks() const {
+    return static_cast<bool>(nb::bool_(hooks().self().attr("_skips_rows")));
+  }
+
+  /// TorchRL's own classes cannot say what they do with a mask, and some obey it.
+  bool checks_masks() const {
+    const nb::str module(nb::getattr(hooks().self().attr("_step"), "__module__", nb::none()));
+    return batch_locked() && !obeys_masks() && !as_view(module).starts_with("torchrl.");
+  }
+
+  Tensor checked_left_out(const TensorDict& input, const Tensor& rows) {
+    Tensor left_out = rows.logical_not();
+    if (any_set(without(without(left_out, done_rows(*specs().plan(), input)), left_out_))) {
+      fail(ErrorKind::Runtime, R"(step: the mask "_step" leaves out a row that is not done, but )",
+           type_of(hooks().self()), " moves all its rows. If its _step leaves the state of such ",
+           "rows alone, give the class `_skips_rows = True`. Or batch it with a SerialEnv.");
+    }
+    return left_out;
+  }
+
+  /// The `rows` that are not among `others`, which may be undefined or from another batch size.
+  static Tensor without(const Tensor& rows, const Tensor& others) {
+    if (!others.defined() || others.sizes() != rows.sizes()) return rows;
+    return rows.logical_and(others.to(rows.device()).logical_not());
+  }
+
+  /// The finished rows that the latest step left out. They have moved on, so their flags may no
+  /// longer be set.
+  Tensor left_out_;
+};
 
 }  // namespace
 
@@ -40,7 +95,7 @@ Ref<Env> as_env(nb::handle object) {
     const auto special = std::ranges::find_if(
         factories, [&](const auto& factory) { return factory.first.holds(object); });
     attach(object,
-           *(special != factories.end() ? special->second() : Ref<Env>(make_ref<PyEnv<Env>>())));
+           *(special != factories.end() ? special->second() : Ref<Env>(make_ref<UserEnv>())));
   }
   return Ref(static_cast<Env*>(as_wrapper(object).target));
 }

@@ -131,11 +131,11 @@ class PyEnv : public Base {
   }
 
  protected:
-  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) final {
+  TensorDict on_reset(const TensorDict& input, const ResetOptions& options) override {
     is_untouched_ = !hooks().overrides(env_methods().on_reset);
     return is_untouched_ ? own_reset(input, options) : hooks().on_reset(input, options);
   }
-  TensorDict on_step(const TensorDict& input) final {
+  TensorDict on_step(const TensorDict& input) override {
     is_untouched_ = !hooks().overrides(env_methods().on_step);
     return is_untouched_ ? own_step(input) : hooks().call(env_methods().on_step, input);
   }

@@ -115,6 +115,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     """A subclass that sets it to false gets no flags and no reward but those that it declares."""
 
     _batch_locked = True
+    # Whether `_step` leaves alone the state of the rows that a "_step" mask leaves out.
+    _skips_rows = False
     _spec_locked = True
     _supports_set_state = False
     # Whether the keyword `num_workers` gives a ParallelEnv of that many.

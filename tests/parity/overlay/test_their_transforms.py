@@ -101,3 +101,16 @@ def test_a_frozen_copy_of_vec_norm_follows_the_original():
         evaluation.set_seed(0)
         torch.testing.assert_close(seen, (evaluation.base_env.reset()["observation"] - loc) / scale)
         assert training.transform.loc["observation"].equal(loc)
+
+
+def test_their_own_batched_environments_are_trusted_with_a_step_mask():
+    class Own(CountingEnv):
+        def _step(self, tensordict):
+            return super()._step(tensordict)
+
+    def step_first_row(env):
+        return env.rand_step(env.reset().set("_step", torch.tensor([True, False])))
+
+    assert step_first_row(CountingEnv(batch_size=[2]))["next"].batch_size == (2,)
+    with pytest.raises(RuntimeError, match="Own moves all its rows"):
+        step_first_row(Own(batch_size=[2]))
