@@ -40,9 +40,15 @@ Episodes::Columns Episodes::columns_of(const Ring& ring) const {
   for (const Path& key : {Path{"collector", "traj_ids"}, Path("episode")}) {
     if (!columns.id.defined()) columns.id = tensor_if_any(data, key);
   }
-  if (const Tensor done = tensor_if_any(data, {"next", "done"});
-      done.defined() && columns.ends.empty())
-    columns.ends.push_back(done);
+  const auto add_end = [&](const Key& name) {
+    const Tensor flag = tensor_if_any(data, {"next", name});
+    if (flag.defined()) columns.ends.push_back(flag);
+  };
+  if (columns.ends.empty()) add_end("done");
+  if (columns.ends.empty()) {
+    add_end("terminated");
+    add_end("truncated");
+  }
   if (!columns.id.defined() && columns.ends.empty()) {
     fail(ErrorKind::Key, R"(sample: the rows have neither ("collector", "traj_ids") nor )",
          R"(("next", "done") to tell episodes apart. Name the entry that does.)");

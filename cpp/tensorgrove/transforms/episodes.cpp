@@ -140,8 +140,14 @@ class StepCounter final : public Episodic {
     if (!options_.max_steps) return;
     const Tensor is_over = count.ge(*options_.max_steps);
     set_flag(next, prefix / options_.truncated_key, is_over);
-    if (options_.updates_done)
-      set_flag(next, prefix / step_keys().done, next.tensor(prefix / options_.truncated_key));
+    if (options_.updates_done) {
+      const Path done = prefix / step_keys().done;
+      // A "done" that starts here must not hide the terminations.
+      if (const Path ended = prefix / step_keys().terminated;
+          !next.contains(done) && next.contains(ended))
+        set(next, done, next.tensor(ended, kName));
+      set_flag(next, done, next.tensor(prefix / options_.truncated_key));
+    }
     if (context.parent == nullptr) return;
     // Truncating a group also truncates the groups nested in it, such as its agents.
     const auto plan = context.parent->specs().plan();

@@ -15,10 +15,18 @@ Timeline::Timeline(const char* name, const TensorDict& rollout, const Path& done
   if (const auto time = std::ranges::find(names, "time"); time != names.end())
     dim_ = time - names.begin();
   const Path key = Path(step_keys().next) / done;
-  if (rollout.contains(key)) {
-    ends_ =
-        row_mask(key, rollout.tensor(key, name), rollout.child(Path(key.parent())).batch_size());
-  } else {
+  const auto add_end = [&](const Path& flag) {
+    if (!rollout.contains(flag)) return;
+    const Tensor ends =
+        row_mask(flag, rollout.tensor(flag, name), rollout.child(Path(flag.parent())).batch_size());
+    ends_ = ends_.defined() ? ends_.logical_or(ends) : ends;
+  };
+  add_end(key);
+  if (!ends_.defined() && key.back() == step_keys().done) {
+    add_end(Path(key.parent()) / step_keys().terminated);
+    add_end(Path(key.parent()) / step_keys().truncated);
+  }
+  if (!ends_.defined()) {
     const Tensor sample = first_tensor(rollout);
     ends_ = leaf::zeros(leaf::Router(), pinned(rollout.batch_size()), at::kBool,
                         sample.defined() ? sample.device() : at::kCPU);

@@ -8,7 +8,8 @@ namespace tensorgrove {
 class Timeline {
  public:
   /// Time is the dimension named "time", or else the last of the batch. Episodes end where the
-  /// flag `done` under "next" is set; with no such entry, they do not.
+  /// flag `done` under "next" is set, or without a "done" where "terminated" or "truncated" is.
+  /// With no such entries, they do not.
   Timeline(const char* name, const TensorDict& rollout, const Path& done = "done");
 
   int64_t dim() const { return dim_; }

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.replay import assert_distributed, numbered, seeded
-from tensorgrove import data
+from tensorgrove import TensorDict, data
 from tensorgrove.data import LazyTensorStorage, PrioritizedSampler, SamplerWithoutReplacement
 
 
@@ -148,3 +148,13 @@ def test_bad_arguments():
         SamplerWithoutReplacement().shuffle = False
     with pytest.raises(TypeError, match="would never run"):
         type("Mine", (data.RandomSampler,), {"sample": print})
+
+
+def test_slices_end_at_terminated_and_truncated_if_the_rows_have_no_done():
+    step = torch.arange(9)
+    flags = {"terminated": (step == 2).unsqueeze(1), "truncated": (step == 5).unsqueeze(1)}
+    buffer = data.TensorDictReplayBuffer(
+        storage=LazyTensorStorage(9), sampler=data.SliceSampler(slice_len=3), generator=seeded()
+    )
+    buffer.extend(TensorDict({"step": step, "next": flags}, [9]))
+    assert buffer.sample(300)["step"][::3].unique().tolist() == [0, 3, 6]

@@ -117,6 +117,15 @@ def test_a_stored_rollout_becomes_what_would_have_been_recorded(name, lengths):
     assert_same(raw, before)
 
 
+def test_stored_episodes_end_at_terminated_and_truncated_if_there_is_no_done():
+    step = torch.arange(6).unsqueeze(1)
+    after = {"reward": torch.ones(6, 1), "terminated": step == 1, "truncated": step == 4}
+    data = envs.Compose(envs.RewardSum(), envs.StepCounter(9))(TensorDict({"next": after}, [6]))
+    assert data["next", "episode_reward"].flatten().tolist() == [1, 2, 1, 2, 3, 1]
+    assert data["step_count"].flatten().tolist() == [0, 1, 0, 1, 2, 0]
+    assert ints(data["next", "done"]) == [0, 1, 0, 0, 1, 0]
+
+
 @pytest.mark.parametrize("name", sorted(RUNNING - {"running v2, stateless"}))
 def test_running_statistics_stand_still_for_a_stored_rollout(name):
     env = CASES[name].env()
