@@ -6,7 +6,7 @@
 
 namespace tensorgrove::python {
 
-/// The cycle collector's slots for a nanobind class with the methods `visit` and `clear`.
+/// The cycle collector's slots for a nanobind class with a method `visit`, and perhaps `clear`.
 template <class T>
 nb::type_slots traversal_of() {
   const traverseproc traverse = [](PyObject* self, visitproc visit, void* arg) {
@@ -18,8 +18,10 @@ nb::type_slots traversal_of() {
     });
     return status;
   };
-  const inquiry clear = [](PyObject* self) {
-    if (nb::inst_ready(self)) nb::inst_ptr<T>(self)->clear();
+  const inquiry clear = []([[maybe_unused]] PyObject* self) {
+    if constexpr (requires(T& own) { own.clear(); }) {
+      if (nb::inst_ready(self)) nb::inst_ptr<T>(self)->clear();
+    }
     return 0;
   };
   static const std::array<PyType_Slot, 3> slots{

@@ -8,6 +8,11 @@ namespace tensorgrove::python {
 
 /// A compiled transform. Its Python class makes a new one whenever a setting changes.
 struct Stage {
+  void visit(Visitor visitor) const {
+    transform->visit(visitor);
+    settings.visit(visitor);
+  }
+
   TransformPtr transform;
   /// The settings that can change in place.
   Snapshot settings;

@@ -1,5 +1,6 @@
 #include "tensorgrove/transforms/transformed_env.h"
 
+#include "capture/traversal.h"
 #include "envs/bind.h"
 #include "envs/stage.h"
 #include "specs/spec_types.h"
@@ -203,19 +204,6 @@ const Kind& as_kind(const Stage& stage) {
   return *kind;
 }
 
-int traverse_stage(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(self));
-  if (!nb::inst_ready(self)) return 0;
-  int status = 0;
-  const auto visitor = [&](void* object) {
-    if (status == 0) status = visit(static_cast<PyObject*>(object), arg);
-  };
-  const Stage& stage = *nb::inst_ptr<Stage>(self);
-  stage.transform->visit(visitor);
-  stage.settings.visit(visitor);
-  return status;
-}
-
 void bind_statistics(nb::class_<Stage>& type) {
   using transforms::VecNorm;
   type.def(
@@ -246,11 +234,9 @@ void bind_statistics(nb::class_<Stage>& type) {
 }
 
 void bind_stage(nb::module_& module) {
-  static const std::array<PyType_Slot, 2> slots{
-      {{Py_tp_traverse, reinterpret_cast<void*>(traverse_stage)}, {}}};
   nb::class_<Stage> type(module, "Stage",
                          "A compiled transform. `transform` is the Transform that made it.",
-                         nb::is_final(), nb::type_slots(slots.data()));
+                         nb::is_final(), traversal_of<Stage>());
   bind_statistics(type);
   using OnData = TensorDict (Transform::*)(const Context&, TensorDict);
   for (const auto& [name, hook] : {std::pair<const char*, OnData>{"call", &Transform::call},

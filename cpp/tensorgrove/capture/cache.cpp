@@ -120,8 +120,7 @@ std::optional<Cache::Outcome> Cache::try_graph(const std::shared_ptr<Graph>& gra
   if (!is_new && graph->checks >= (is_vouched ? 2 : 1)) {
     std::optional<Values> results = graph->replay(arguments, inputs);
     if (!results) return std::nullopt;
-    graph->misses = 0;
-    ++graph->replays;
+    graph->count_replay();
     return Outcome{*std::move(results), graph};
   }
   std::optional<Graph::Checked> checked = graph->check(function, arguments, inputs);

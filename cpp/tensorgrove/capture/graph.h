@@ -49,6 +49,12 @@ class Graph {
   /// for each leaf of the one result. The step is empty if the result has other keys or shapes.
   Step bind(c10::ArrayRef<Tensor> inputs, const TensorDict& targets);
 
+  /// Notes a replay, by `replay` or by a step of `bind`, for the cache's choice of what to keep.
+  void count_replay() {
+    misses = 0;
+    ++replays;
+  }
+
   Tape tape;
   Gradients gradients;
   /// What else must hold for a replay. It may be null.

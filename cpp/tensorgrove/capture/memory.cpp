@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "tensorgrove/leaf/overlap.h"
+
 namespace tensorgrove::capture {
 namespace {
 
@@ -23,10 +25,8 @@ bool same_numbers(const std::byte* one, const std::byte* other, size_t size) {
 
 size_t span_of(const Tensor& tensor) {
   if (tensor.is_contiguous() || tensor.numel() == 0) return tensor.nbytes();
-  int64_t count = 1;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim)
-    count += (tensor.size(dim) - 1) * tensor.stride(dim);
-  return count * tensor.element_size();
+  const leaf::Span span = leaf::span_of(tensor);
+  return span.end - span.begin;
 }
 
 size_t misalignment_of(const Tensor& tensor) {

@@ -54,8 +54,7 @@ bool BufferedCall::replay() {
     if (binding.modes != modes || !graph.tape.is_current() ||
         (graph.guard && !graph.guard->holds()) || !binding.step())
       continue;
-    graph.misses = 0;
-    ++graph.replays;
+    graph.count_replay();
     ++replays;
     if (&binding != &bindings_.front()) std::swap(binding, bindings_.front());
     return true;

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "tensorgrove/leaf/overlap.h"
 #include "tensorgrove/leaf/write_check.h"
 #include "tensorgrove/storage/folder_format.h"
 #include "tensorgrove/storage/json_schema.h"
@@ -84,11 +85,9 @@ bool is_in_its_file(const Tensor& tensor) {
   if (window->region->is_shared() || tensor.numel() == 0) return true;
   const char* begin = window->region->data() + window->offset;
   if (tensor.is_nested()) return has_file_pages(begin, begin + tensor.storage().nbytes());
-  int64_t last = 0;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim)
-    last += (tensor.size(dim) - 1) * tensor.stride(dim);
+  const leaf::Span span = leaf::span_of(tensor);
   begin += tensor.storage_offset() * tensor.element_size();
-  return has_file_pages(begin, begin + ((last + 1) * tensor.element_size()));
+  return has_file_pages(begin, begin + (span.end - span.begin));
 }
 
 bool is_tied_to_file(const Tensor& tensor) {
