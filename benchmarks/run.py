@@ -82,6 +82,8 @@ def run_cpp() -> None:
     print_header("C++, nanoseconds a call, or a step of one environment", "Benchmark", "Time")
     for name, own in times.items():
         print_row(name, f"{min(own):.0f}")
+    sys.stdout.flush()
+    subprocess.run([program.with_name("tensorgrove_sweep")], check=True)
 
 
 def run_simulators() -> None:
