@@ -110,8 +110,32 @@ Selection::Selection(const Router& router, ShapeRef batch, IndexRef index) : vie
   }
   view_.keep(dim, batch.size());
   resolve_batch();
-  if (tensors_.size() == 1 && router.readable(tensors_[0]) && tensors_[0].is_contiguous())
-    rows_ = reinterpret_cast<const int64_t*>(bytes(tensors_[0]));
+  if (!is_basic()) find_rows(router);
+}
+
+void Selection::find_rows(const Router& router) {
+  const auto is_usable = [&](const Tensor& own) {
+    return own.defined() && router.readable(own) && own.is_contiguous();
+  };
+  if (!std::ranges::all_of(tensors_, is_usable) || (tensors_.size() > 1 && !router.can_allocate()))
+    return;
+  rows_ = tensors_[0];
+  for (size_t at = 1; at < tensors_.size(); ++at)
+    rows_ = tensors_[at].add(rows_, view_.dims[at].size).contiguous();
+}
+
+bool Selection::locate(const Tensor& tensor, Layout& layout) const {
+  if (!view_.apply(tensor.sizes(), tensor.strides(), tensor.storage_offset(), layout)) return false;
+  if (!rows_.defined()) return true;
+  for (size_t merged = 1; merged < tensors_.size(); ++merged) {
+    auto& [sizes, strides, offset] = layout;
+    if (sizes[1] == 1) strides[1] = strides[0];
+    if (tensor.numel() == 0 || (sizes[0] > 1 && strides[0] != sizes[1] * strides[1])) return false;
+    sizes[1] *= sizes[0];
+    sizes.erase(sizes.begin());
+    strides.erase(strides.begin());
+  }
+  return true;
 }
 
 void Selection::add_position(size_t dim, const SymInt& position) {

@@ -30,9 +30,12 @@ class Selection {
   c10::ArrayRef<Tensor> tensors() const { return tensors_; }
   /// The same on `device`, to which they are moved once for all leaves.
   c10::ArrayRef<Tensor> tensors_on(at::Device device) const;
-  /// The non-negative positions, if only the view's first dimension is indexed and they are
-  /// readable CPU memory. Otherwise null.
-  const int64_t* rows() const { return rows_; }
+  /// The non-negative positions among the view's leading dimensions, taken as one. Undefined unless
+  /// the tensors index just those, and are readable CPU memory.
+  const Tensor& rows() const { return rows_; }
+  /// Where the view lies in `tensor`. Dimensions that `rows` takes as one are merged. Returns false
+  /// if the tensor does not fit the batch size, or its strides do not allow the merge.
+  bool locate(const Tensor& tensor, Layout& layout) const;
   const Shape& batch() const { return batch_; }
   /// For each dimension of the result, the view's dimension that it runs along, or kNew.
   c10::IntArrayRef origins() const { return origins_; }
@@ -45,13 +48,14 @@ class Selection {
   void add_mask(const Router& router, size_t dim, const Tensor& mask);
   void place_tensor(Tensor positions);
   void resolve_batch();
+  void find_rows(const Router& router);
 
   BatchView view_;
   c10::SmallVector<Tensor, 2> tensors_;
   mutable std::vector<Tensor> moved_;
   Shape batch_;
   c10::SmallVector<int64_t, 5> origins_;
-  const int64_t* rows_ = nullptr;
+  Tensor rows_;
 };
 
 }  // namespace tensorgrove::leaf

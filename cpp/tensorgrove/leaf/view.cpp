@@ -95,8 +95,8 @@ bool layout_through(const BatchView& view, const Tensor& tensor, Layout& layout)
 /// The picked rows of `tensor`, or an undefined tensor if a row is not contiguous.
 Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
   Layout layout;
-  if (!layout_through(selection.view(), tensor, layout) || !layout.is_contiguous(1)) return {};
-  const Tensor& picks = selection.tensors().front();
+  if (!selection.locate(tensor, layout) || !layout.is_contiguous(1)) return {};
+  const Tensor& picks = selection.rows();
   const int64_t item = tensor.element_size();
   const int64_t row = layout.numel(1) * item;
   const bool is_large = !worth_copying_directly(row * picks.numel());
@@ -117,7 +117,7 @@ Tensor gather_directly(const Tensor& tensor, const Selection& selection) {
                .size = row,
                .to_stride = row,
                .from_stride = layout.strides[0] * item},
-              selection.rows());
+              picks.const_data_ptr<int64_t>());
   return result;
 }
 
@@ -191,15 +191,16 @@ Index host_indices(const Selection& selection) {
 Tensor take(const Router& router, const Tensor& tensor, const Selection& selection) {
   if (selection.is_basic()) return view(router, tensor, selection.view());
   const Route route = router.route(tensor);
-  if (route == Route::Direct && selection.rows() != nullptr) {
+  if (route == Route::Direct && selection.rows().defined()) {
     if (Tensor rows = gather_directly(tensor, selection); rows.defined()) return rows;
   }
   const Tensor viewed = view_by_operators({tensor, route == Route::Host}, selection.view());
   // This operator is faster than `index`, backwards too, but knows fewer dtypes and layouts.
-  if (route == Route::ATen && selection.rows() != nullptr && selection.tensors()[0].dim() == 1 &&
-      viewed.requires_grad() && viewed.is_cpu() && viewed.layout() == at::kStrided &&
-      !viewed.is_nested() && viewed.element_size() > 1 && viewed.is_contiguous())
-    return viewed.index_select(0, selection.tensors()[0]);
+  if (route == Route::ATen && selection.rows().defined() && selection.tensors().size() == 1 &&
+      selection.rows().dim() == 1 && viewed.requires_grad() && viewed.is_cpu() &&
+      viewed.layout() == at::kStrided && !viewed.is_nested() && viewed.element_size() > 1 &&
+      viewed.is_contiguous())
+    return viewed.index_select(0, selection.rows());
   if (viewed.is_nested() && selection.tensors().size() == 1 && selection.tensors()[0].dim() == 1)
     return take_rows(viewed, selection.tensors()[0]);
   if (route == Route::Host)

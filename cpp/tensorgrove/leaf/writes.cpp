@@ -176,7 +176,8 @@ void Writes::add_fill(const Trail& trail, const Tensor& target, const at::Scalar
                             !overlaps_itself(target);
   const Tensor source = naming_entry(op_, trail, [&] {
     check_holds(target.scalar_type(), value);
-    if (router_.direct(target) && !value.isSymbolic()) {
+    if (router_.can_allocate() && is_cpu_memory(target) && !value.isSymbolic()) {
+      if (target.scalar_type() == at::kDouble) return tensor_of(value.toDouble());
       if (target.scalar_type() == at::kFloat) return tensor_of(value.toFloat());
       if (target.scalar_type() == at::kLong) return tensor_of(value.toLong());
       if (target.scalar_type() == at::kBool) return tensor_of(value.toBool());
@@ -275,27 +276,27 @@ bool Writes::write_directly(const TensorWrite& write) const {
   Layout layout;
   if (selection == nullptr) {
     layout = layout_of(target);
-  } else if (!selection->view().apply(target.sizes(), target.strides(), target.storage_offset(),
-                                      layout)) {
+  } else if (!selection->locate(target, layout)) {
     return false;
   }
   const auto first_byte = [&] { return written_storage_bytes(target) + (layout.offset * item); };
   const bool basic = selection == nullptr || selection->is_basic();
   if (source.numel() == 1 && layout.numel() > 1 && worth_copying_directly(layout.numel() * item)) {
-    if (basic && layout.is_contiguous()) {
+    if (selection == nullptr ? target.is_non_overlapping_and_dense()
+                             : basic && layout.is_contiguous()) {
       repeat_item(first_byte(), bytes(source), item, layout.numel());
       return true;
     }
-    if (basic || selection->rows() == nullptr || !layout.is_contiguous(1)) return false;
+    if (basic || !selection->rows().defined() || !layout.is_contiguous(1)) return false;
     // One row is filled, and then copied to all that are picked.
     const Tensor row = allocate(layout.numel(1), target.scalar_type());
     repeat_item(mutable_bytes(row), bytes(source), item, row.numel());
     scatter_rows(first_byte(), bytes(row),
-                 {.count = selection->tensors().front().numel(),
+                 {.count = selection->rows().numel(),
                   .size = row.numel() * item,
                   .to_stride = layout.strides[0] * item,
                   .from_stride = 0},
-                 selection->rows());
+                 selection->rows().const_data_ptr<int64_t>());
     return true;
   }
   if (basic && layout.is_contiguous() && layout.numel() == source.numel()) {
@@ -305,9 +306,9 @@ bool Writes::write_directly(const TensorWrite& write) const {
     std::memcpy(first_byte(), bytes(source), source.numel() * item);
     return true;
   }
-  if (layout.sizes.empty() || !layout.is_contiguous(1) || (!basic && selection->rows() == nullptr))
+  if (layout.sizes.empty() || !layout.is_contiguous(1) || (!basic && !selection->rows().defined()))
     return false;
-  const int64_t count = basic ? layout.sizes[0] : selection->tensors().front().numel();
+  const int64_t count = basic ? layout.sizes[0] : selection->rows().numel();
   if (count * layout.numel(1) != source.numel()) return false;
   const int64_t row = layout.numel(1) * item;
   const Rows rows{
@@ -315,7 +316,7 @@ bool Writes::write_directly(const TensorWrite& write) const {
   if (basic) {
     copy_rows(first_byte(), bytes(source), rows);
   } else {
-    scatter_rows(first_byte(), bytes(source), rows, selection->rows());
+    scatter_rows(first_byte(), bytes(source), rows, selection->rows().const_data_ptr<int64_t>());
   }
   return true;
 }

@@ -66,7 +66,11 @@ class Computation {
     if (const auto* number = std::get_if<at::Scalar>(&arguments.back());
         number != nullptr && name_ == "mul_" && !router_.hosted(std::get<Tensor>(arguments[0])))
       arguments.back() = at::native::wrapped_scalar_tensor(*number);
-    if (options_.reversed || !operator_.accepts(arguments, options_.keywords))
+    const auto is_number = [](const HostArg& own) {
+      return std::holds_alternative<at::Scalar>(own);
+    };
+    if (options_.reversed || (std::ranges::any_of(arguments, is_number) &&
+                              !operator_.accepts(arguments, options_.keywords)))
       make_tensors(arguments);
     if (options_.reversed) std::swap(arguments[0], arguments[1]);
     return operator_(router_, arguments, options_.keywords);

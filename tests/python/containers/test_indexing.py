@@ -47,6 +47,39 @@ def test_writing_matches_a_tensor(data, batch, transposed, broadcast):
 
 
 @pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x,
+        lambda x: x[::2],
+        lambda x: x[:, ::2],
+        lambda x: x[:, 1:3],
+        lambda x: x[1:2, 1:],
+        lambda x: x[:, 2:3],
+        lambda x: x[:, :, :0],
+        lambda x: x.transpose(0, 1),
+        lambda x: x.transpose(1, 2),
+    ],
+)
+@pytest.mark.parametrize("dims", [2, 3])
+def test_an_index_over_several_dimensions_follows_the_strides(view, dims):
+    whole = torch.arange(4 * 4 * 3 * 2.0).view(4, 4, 3, 2)
+    expected = whole.clone()
+    td = TensorDict(x=view(whole), batch_size=view(whole).shape[:3])
+    mask = view(whole)[..., 0].sum(-1) % 4 < 3 if dims == 2 else view(whole)[..., 0] % 3 < 2
+    broadcast = (torch.tensor([[-1], [0]]), torch.arange(td.shape[1]).flip(0))
+    for index in (mask, broadcast):
+        assert torch.equal(td[index]["x"], view(expected)[index])
+        view(expected)[index] = -view(expected)[index]
+        td[index] = -td[index]
+        assert torch.equal(whole, expected)
+    td[mask] = view(expected)[mask] = 7
+    assert torch.equal(whole, expected)
+    td.fill_("x", 2.5)
+    view(expected).fill_(2.5)
+    assert torch.equal(whole, expected)
+
+
+@pytest.mark.parametrize(
     ("index", "error", "words"),
     [
         (3, IndexError, r"index 3 is out of bounds for dimension 0 of the batch size \[3, 2\]"),
