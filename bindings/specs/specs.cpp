@@ -193,8 +193,15 @@ void bind_box(const Type& type) {
              Dtype dtype) {
             const Tensor least = exact_tensor(low);
             if (!device && !is_tensor(low)) device = default_device();
-            initialise_spec(self, bounded(least, exact_tensor(high), as_ref(shape),
-                                          {.dtype = dtype, .device = device}));
+            const Tensor most = exact_tensor(high);
+            auto spec = bounded(least, most, as_ref(shape), {.dtype = dtype, .device = device});
+            // Tensors may have no values, and are what a pickle holds, which must still open.
+            const leaf::Router router;
+            if (!is_tensor(low) && !is_tensor(high) && router.readable(least) &&
+                router.readable(most) &&
+                least.to(at::kDouble).gt(most.to(at::kDouble)).any().is_nonzero())
+              fail(ErrorKind::Value, "Bounded: low is above high. The least value comes first.");
+            initialise_spec(self, std::move(spec));
           },
           "low"_a.none(), "high"_a.none(), "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
       .def(

@@ -5,6 +5,7 @@
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/episodes/episodes.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/leaf/narrowing.h"
 #include "tensorgrove/leaf/wide_unsigned.h"
 #include "tensorgrove/ops/detail/rebuild.h"
 #include "tensorgrove/ops/index.h"
@@ -28,6 +29,7 @@ class Padder {
   Tensor pad(const Tensor& flat, const at::Scalar& number) {
     if (flat.is_nested()) fail(ErrorKind::Value, "a jagged entry cannot be padded in time too");
     const at::Scalar value = flat.scalar_type() == at::kBool ? at::Scalar(false) : number;
+    leaf::check_holds(flat.scalar_type(), value);
     const c10::DimVector sizes = padded_sizes(flat.sizes());
     if (router_.direct(flat) && router_.can_allocate())
       return copy_episodes(flat.contiguous(), sizes, value);

@@ -14,8 +14,9 @@ struct PrimerOptions {
   std::function<Value(const Path& key)> value_of;
   /// The first values of all entries, for the rows that a mask picks.
   std::function<TensorDict(const Tensor& rows)> values_for;
-  /// Needed if the shape of `specs` lacks the environment's batch size: true to expand them to it,
-  /// false if their leaves have it already.
+  /// If the shape of `specs` lacks the environment's batch size: true to expand them to it, false
+  /// if their leaves have it already. By default they are expanded, but it is an error if all
+  /// leaves start with it.
   std::optional<bool> expands;
   /// Put the entries in the input of the base's reset, not in its output.
   bool comes_before_reset = false;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import types
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -98,6 +100,18 @@ def declare_uncalled(cls: type) -> None:
     for name in _UNCALLED.get(cls.__name__, "").split() if is_ours(cls) else ():
         if not hasattr(cls, name):
             setattr(cls, name, _Uncalled(name))
+
+
+def reads_step_mask(cls: type) -> bool:
+    """Whether a method that `cls` defines names the key "_step"."""
+
+    def names_it(constant: Any) -> bool:
+        if isinstance(constant, types.CodeType | tuple):
+            return any(map(names_it, getattr(constant, "co_consts", constant)))
+        return isinstance(constant, str) and constant == "_step"
+
+    methods = (own for own in vars(cls).values() if inspect.isfunction(own))
+    return any(names_it(getattr(inspect.unwrap(own), "__code__", None)) for own in methods)
 
 
 def offer_uncalled(cls: type, name: str, member: Any) -> None:

@@ -23,6 +23,8 @@ from tensorgrove.envs._hooks import (
     check_properties,
     declare_uncalled,
     guard_hidden_overrides,
+    is_ours,
+    reads_step_mask,
 )
 from tensorgrove.envs._inference import Keys, infer_specs
 from tensorgrove.envs._policies import adapt_policy, device_of
@@ -39,6 +41,8 @@ class _EnvMeta(abc.ABCMeta):
     def __init__(cls, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         declare_uncalled(cls)
+        if not is_ours(cls) and "_skips_rows" not in vars(cls) and reads_step_mask(cls):
+            cls._skips_rows = True
 
     @property
     def __signature__(cls) -> inspect.Signature:
@@ -115,7 +119,8 @@ class EnvBase(_C.Env, torch.nn.Module, metaclass=_EnvMeta):
     """A subclass that sets it to false gets no flags and no reward but those that it declares."""
 
     _batch_locked = True
-    # Whether `_step` leaves alone the state of the rows that a "_step" mask leaves out.
+    # Whether `_step` leaves alone the state of the rows that a "_step" mask leaves out. It is
+    # set for a class that reads the mask.
     _skips_rows = False
     _spec_locked = True
     _supports_set_state = False

@@ -75,6 +75,13 @@ def test_any_steps_split_as_a_loop_splits_them(rows, time, has_ids, is_time_firs
         assert_same(episodes.merge(form), steps)
 
 
+def test_padding_that_an_entry_cannot_hold_is_refused():
+    steps = TensorDict(pixels=torch.ones(3, dtype=torch.uint8), batch_size=[3])
+    steps["next", "done"] = torch.tensor([[True], [False], [True]])
+    with pytest.raises(RuntimeError, match=r"(?s)uint8 cannot hold -1.*pixels"):
+        split_episodes(steps).padded(-1)
+
+
 def test_every_kind_of_entry_is_padded_and_comes_back():
     episodes = split_episodes(steps := sample())
     assert episodes.steps["image"].data_ptr() == steps["image"].data_ptr()

@@ -15,8 +15,6 @@ from tensorgrove.envs import (
 
 
 class PausingClocks(Clocks):
-    _skips_rows = True
-
     def _step(self, tensordict):
         self.time -= 1 - tensordict.get("_step", torch.tensor(True)).float().unsqueeze(-1)
         return super()._step(tensordict)
@@ -42,6 +40,11 @@ def test_a_running_row_cannot_be_left_out_if_all_rows_move(wrap):
         step_rows(env, env.reset(), 1, 0)
     assert ints(clocks.time) == [0, 0]
     assert ints(step_rows(env, env.reset(), 1, 1)["next", "time"]) == [1, 1]
+
+
+def test_a_class_may_say_that_it_skips_rows():
+    env = type("Forwarding", (Clocks,), {"_skips_rows": True})([5, 5])
+    assert ints(step_rows(env, env.reset(), 1, 0)["next", "reward"]) == [1, 0]
 
 
 def test_nor_within_a_member_of_a_batch():

@@ -148,6 +148,12 @@ def test_converting_between_encodings_keeps_the_mask():
     assert positions.to_one_hot_spec() == SPECS["multi one-hot"]()
 
 
+@pytest.mark.parametrize(("low", "high"), [(1, -1), ([0.0, 2.0], 1.0)])
+def test_swapped_bounds_are_refused(low, high):
+    with pytest.raises(ValueError, match="low is above high"):
+        Bounded(low, high, shape=(2,))
+
+
 def test_bounds_and_masks_can_change():
     box, choice = Bounded(0, 1, 2), Categorical(3)
     box.space.high = 0
