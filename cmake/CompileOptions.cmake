@@ -1,10 +1,13 @@
+# GCC otherwise spends a tenth of its time collecting garbage. The output is the same.
+set(TENSORGROVE_LARGE_HEAP --param=ggc-min-heapsize=524288)
+
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let clones in other folders share the cache; the rest admits precompiled headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
     "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1 CCACHE_PCH_EXTSUM=1
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
-    "${CCACHE_PROGRAM}")
+    "CCACHE_IGNOREOPTIONS=${TENSORGROVE_LARGE_HEAP}" "${CCACHE_PROGRAM}")
 endif()
 
 # The settings of every target of this project. Further arguments are headers to precompile:
@@ -21,7 +24,8 @@ function(tensorgrove_target target)
     $<$<BOOL:${TENSORGROVE_WERROR}>:-Werror>
     # GCC reports these falsely inside inlined standard containers.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds>
-    $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition -fno-plt -fpch-preprocess>)
+    $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition -fno-plt -fpch-preprocess>
+    $<$<CXX_COMPILER_ID:GNU>:${TENSORGROVE_LARGE_HEAP}>)
   if(TENSORGROVE_SANITIZE)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=vptr)
     target_compile_options(${target} PRIVATE ${sanitizers} -O1 -g1 -fno-omit-frame-pointer)
