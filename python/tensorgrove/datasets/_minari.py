@@ -128,7 +128,8 @@ def _states(episodes: Episodes, keys: list[_arrays.KeyPath]) -> tuple[TensorDict
     follows = torch.ones(len(now), dtype=torch.bool, device="cpu").index_fill_(0, starts, False)
     for key, leaf in now.items(True, True):
         before = after[key].roll(1, 0)
-        differs = ((leaf != before) & (leaf == leaf)).reshape(len(now), -1).any(1).cpu() & follows
+        is_same = (leaf == before) | (leaf.isnan() & before.isnan())
+        differs = ~is_same.reshape(len(now), -1).all(1).cpu() & follows
         if differs.any():
             raise ValueError(
                 f"entry {key!r} of step {int(differs.nonzero()[0])} is not the one that the step "

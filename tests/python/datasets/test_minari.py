@@ -166,6 +166,7 @@ def test_a_rollout_of_a_real_task_goes_there_and_back():
     ("change", "options", "words"),
     [
         (lambda steps: steps[::2], {}, "'observation' of step 1 is not the one"),
+        (lambda steps: steps.set_at_("observation", torch.nan, 1), {}, "step 1 is not the one"),
         (lambda steps: steps.set("action", torch.full((10,), 3)), {}, "a choice that is not in"),
         (lambda steps: steps.set("action", torch.ones(10, 2)), {}, r"rows of shape \[2\]"),
         (lambda steps: steps, {"data_format": "tape"}, "tape"),
