@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def version(number):
 def in_child(body):
     child = FORK.Process(target=body)
     child.start()
-    child.join(30)
+    child.join(120)
     child.kill()
     assert child.exitcode == 0
 
@@ -141,11 +142,8 @@ def test_two_threads_save_to_one_path(tmp_path):
         for _ in range(10):
             version(number).memmap(tmp_path / "data")
 
-    threads = [threading.Thread(target=save, args=(number,)) for number in (1, 2)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(save, (1, 2)))
     assert outline(load(tmp_path / "data")) in [outline(version(1)), outline(version(2))]
 
 

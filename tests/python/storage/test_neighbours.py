@@ -151,15 +151,18 @@ def test_concurrent_appends_keep_every_row(tmp_path):
 
 
 def test_ctrl_c_ends_the_wait_for_the_lock_file(tmp_path):
+    def interrupt_once(*_):
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise KeyboardInterrupt
+
     def body():
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, interrupt_once)
         signal.siginterrupt(signal.SIGALRM, False)  # as Polars has it for SIGINT
         with (tmp_path / ".data.tensorgrove-saving.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with pytest.raises(KeyboardInterrupt):  # noqa: PT012
                 signal.setitimer(signal.ITIMER_REAL, 0.1, 1)
                 plain().save(tmp_path / "data")
-            signal.setitimer(signal.ITIMER_REAL, 0)
 
     assert exit_codes(body) == [0]
     assert not (tmp_path / "data").exists()

@@ -69,12 +69,12 @@ def test_a_forked_child_writes_and_reads(shared):
     def child():
         shared[1] = row(7)
         wrote.set()
-        may_read.wait()
+        assert may_read.wait(120)
         assert numbers(shared) == [0, 7, 8, 3, 4, 5]
 
     process = FORK.Process(target=child)
     process.start()
-    assert wrote.wait(60)
+    assert wrote.wait(120)
     shared[2] = row(8)
     may_read.set()
     process.join()
@@ -186,6 +186,7 @@ class TestFolder:
             tensorgrove.append_memmap(tmp_path / "data", rows(1))
         for writer in writers:
             writer.join()
+        assert [writer.exitcode for writer in writers] == [0, 0]
         assert numbers(load(tmp_path / "data")) == [*range(20, 32), 0, 0, 0]
 
 

@@ -177,7 +177,7 @@ def test_a_change_that_reads_keeps_a_write_that_came_between(change, server, mon
 @pytest.mark.parametrize("shares_a_handle", [True, False])
 def test_first_writers_race_to_make_the_entries(shares_a_handle, server):
     store = TensorDictStore(batch_size=[4], td_id="id", **server.options)
-    start = threading.Barrier(4)
+    start = threading.Barrier(4, timeout=120)
 
     def write(at):
         own = store if shares_a_handle else opened(server)
