@@ -182,6 +182,8 @@ class Hdf5(Hierarchy):
             self.root.file.flush()
             if (stream := self._stream()) is not None:
                 stream.commit()
+                with contextlib.suppress(OSError):  # the edit is made, and must not raise
+                    _hierarchy.touch(stream.fileno())
         self._stamp = self._current_stamp()
 
     def close(self) -> None:

@@ -7,7 +7,9 @@ import collections
 import contextlib
 import json
 import math
+import os
 import pickle
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
@@ -402,6 +404,14 @@ def in_memory(entries: Mapping[KeyPath, Group | Data]) -> dict[KeyPath, Group | 
         path: entry if isinstance(entry, (Group, np.ndarray)) else entry[...]
         for path, entry in entries.items()
     }
+
+
+def touch(file: int | os.PathLike[str]) -> None:
+    """Tells readers that a file has changed. The system's own time may be milliseconds coarse."""
+    try:
+        os.utime(file, ns=(now := time.time_ns(), now))
+    except PermissionError:  # only the owner may choose the time
+        os.utime(file)
 
 
 def leading(sizes: int | Sequence[int], shape: Shape) -> Shape:

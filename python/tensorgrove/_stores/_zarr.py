@@ -193,14 +193,15 @@ class Zarr(Hierarchy):
         return not self.is_closed and self._has_changed_since(self._stamp)
 
     def flush(self) -> None:
+        is_restructured = self._is_restructured
         with self._naming("write", ()):
-            if self._is_restructured and self._manifest() is not None:
+            if is_restructured and self._manifest() is not None:
                 self._consolidate()
-            elif self._is_restructured and (file := self._root_file()) and file.exists():
-                file.touch()
+            if is_restructured and (file := self._root_file()) and file.exists():
+                _hierarchy.touch(file)
             if self._journal is not None:
                 self._journal.commit()
-        if self._is_restructured:
+        if is_restructured:
             self._is_restructured, self._stamp = False, self._current_stamp()
 
     def close(self) -> None:

@@ -168,6 +168,16 @@ def test_hdf5_has_one_writer_whose_readers_keep_up(tmp_path):
     assert worker.exitcode == 0
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_readers_can_tell_apart_edits_in_one_tick_of_the_system(backend, tmp_path, monkeypatch):
+    place = Place(backend, tmp_path)
+    stored, watched = place.save(old()), place.path / ("" if backend == "h5" else "zarr.json")
+    for now in (10**18 + 1, 10**18 + 2):
+        monkeypatch.setattr("time.time_ns", lambda now=now: now)
+        stored[str(now)] = torch.ones(4)
+        assert watched.stat().st_mtime_ns == now
+
+
 def test_closing_hdf5_by_any_means_frees_it(tmp_path):
     place = Place("h5", tmp_path)
     first, second = place.save(old()), place.open(mode="r+")
