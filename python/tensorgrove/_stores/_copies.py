@@ -19,8 +19,7 @@ from tensorgrove._stores._bytecode import Site, drops_result, is_operand
 from tensorgrove._stores._catalog import untraced
 from tensorgrove._values import _mapped_writes, _raw
 
-_OPERATORS = ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
-_WRITING = {"__setitem__", "__ilshift__", "__irshift__", *(f"__i{name}__" for name in _OPERATORS)}
+_WRITING = {"__setitem__", "__idiv__", *_mapped_writes.OPERATORS}
 _KEEPING_VALUES = {
     *("auto_batch_size_", "auto_device_", "clear_device_", "detach_", "lock_", "pin_memory_"),
     *("rename_", "requires_grad_", "share_memory_", "squeeze_", "t_", "transpose_", "unlock_"),

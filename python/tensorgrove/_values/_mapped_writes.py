@@ -8,11 +8,11 @@ import torch
 
 from tensorgrove import _C
 
-_STORES = (
+_ASSIGNMENTS = (
     *("__setitem__", "copy_", "fill_", "fill_diagonal_", "index_copy_", "index_fill_"),
     *("index_put_", "masked_fill_", "masked_scatter_", "put_", "scatter_", "zero_"),
 )
-_OPERATORS = (
+OPERATORS = (
     *("__iadd__", "__iand__", "__ifloordiv__", "__ilshift__", "__imod__", "__imul__", "__ior__"),
     *("__ipow__", "__irshift__", "__isub__", "__itruediv__", "__ixor__"),
 )
@@ -28,7 +28,7 @@ VIEWS = (
 
 
 def _checking(name: str) -> Callable[..., Any]:
-    method, is_arithmetic = getattr(torch.Tensor, name), name not in _STORES
+    method, is_arithmetic = getattr(torch.Tensor, name), name not in _ASSIGNMENTS
 
     @functools.wraps(method)
     def checked(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -54,7 +54,7 @@ def _keeping_class(name: str) -> Callable[..., Any]:
 
 def add_checks(cls: type[torch.Tensor]) -> None:
     in_place = [name for name in dir(torch.Tensor) if name[0] != "_" and name[-1] == "_"]
-    for name in {*_STORES, *_OPERATORS, *in_place} - {*_KEEPING_VALUES}:
+    for name in {*_ASSIGNMENTS, *OPERATORS, *in_place} - {*_KEEPING_VALUES}:
         setattr(cls, name, _checking(name))
     for name in VIEWS:
         setattr(cls, name, _keeping_class(name))
