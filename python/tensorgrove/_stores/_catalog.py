@@ -150,11 +150,13 @@ class Catalog:
         stored.update(found)
         return found
 
-    @untraced
     def look_into(self, path: KeyPath, *, deep: bool = False) -> None:
         """Describes what is unread on the way to `path`, and with `deep`, all that is below it."""
-        if not self.unread_count:
-            return
+        if self.unread_count:
+            self._look_into(path, deep)
+
+    @untraced
+    def _look_into(self, path: KeyPath, deep: bool) -> None:
         with self.mutex:
             for end in range(1, len(path) + 1):
                 if self.stored.get(path[:end]) is UNREAD:
@@ -301,7 +303,8 @@ class Catalog:
 
     def is_shared(self, path: KeyPath) -> bool:
         """Whether the leaf is one object for the whole batch."""
-        return isinstance(self.at(path), NonTensorData)
+        self.look_into(path)
+        return self.leaf(path).dtype is None and isinstance(self.at(path), NonTensorData)
 
     def check_rows(self, paths: Iterable[KeyPath], rows: Rows) -> None:
         if rows.source != tuple(self.outline.batch_size[: len(rows.source)]):
@@ -325,13 +328,13 @@ class Catalog:
 
     def copy_of(self, path: KeyPath, rows: Rows, values: Mapping[KeyPath, Data]) -> Any:
         """The entry as `rows` shows it, with `values` as leaves and placeholders for the rest."""
-        entry, data = self.at(path), values.get(path)
+        if isinstance(data := values.get(path), torch.Tensor):
+            return data.to(self.device) if self.device else data
+        entry = self.at(path)
         shape = rows.shape_of(entry.shape)
         if _raw.is_nested(entry):
             children = {key: self.copy_of((*path, key), rows, values) for key in entry._entries}
             return TensorDict(children, shape, self.device, rows.names_of(entry.names))
-        if isinstance(data, torch.Tensor):
-            return data.to(self.device or "cpu")
         if isinstance(entry, NonTensorData):
             value = Unread(path) if data is None else data.item()
             return NonTensorData(value, batch_size=shape, device=self.device)

@@ -29,6 +29,7 @@ class Rows:
         self.source = source
         self.coordinates = TensorDict() if coordinates is None else coordinates
         self.shape = tuple(self.coordinates.batch_size)
+        self.names: list[str | None] = self.coordinates.names
 
     @property
     def is_whole(self) -> bool:
@@ -40,7 +41,7 @@ class Rows:
 
     def names_of(self, stored: list[str | None]) -> list[str | None]:
         """The same for the names of a container's dimensions."""
-        own, rest = self.coordinates.names, stored[len(self.source) :]
+        own, rest = self.names, stored[len(self.source) :]
         return [*own, *(None if name in own else name for name in rest)]
 
     def spanning(self, shown: Any, rank: int, first: torch.Tensor | None = None) -> Rows:
@@ -63,6 +64,8 @@ class Rows:
     def indexed(self, shown: Any, index: Any) -> Rows:
         """The rows of `shown[index]`, where `shown` is a part that these rows show."""
         TensorDict(None, shown.shape)[index]  # only for its errors
+        if type(index) in (int, slice) and self.is_whole and shown.ndim:
+            return _Range(shown, index)
         items = index if isinstance(index, tuple) else (index,)
         items = tuple(map(_on_cpu, items))
         has_ellipsis = any(item is Ellipsis for item in items)
@@ -101,18 +104,19 @@ class Rows:
         return list(_blocks(np.stack(np.unravel_index(self.positions, self.source))))
 
     @functools.cached_property
-    def runs(self) -> NDArray[np.int64]:
+    def runs(self) -> list[int]:
         """`positions` as `runs_of` gives them."""
         positions, count = self.positions, len(self.positions)
         if count and positions[-1] - positions[0] == count - 1:
-            return np.array([positions[0], count])
+            return [int(positions[0]), count]
         return runs_of(positions, 1)
 
     def spread(self, distinct: Any) -> Any:
         """An array with an item for each of `positions`, as these rows show it."""
         order = self._plan[1]
         listed = distinct if order is None else distinct[order]
-        return listed.reshape((*self.shape, *distinct.shape[1:]))
+        is_listed = len(self.shape) == 1
+        return listed if is_listed else listed.reshape((*self.shape, *distinct.shape[1:]))
 
     def distinct(self, shown: Any) -> Any:
         """The inverse of `spread`. Of a row that is selected twice, the later value counts."""
@@ -121,12 +125,32 @@ class Rows:
         return listed if last is None else listed[last]
 
 
-def runs_of(starts: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+class _Range(Rows):
+    """`shown[index]`, for an integer or a slice. Reading and writing it need no coordinates."""
+
+    def __init__(self, shown: Any, index: int | slice) -> None:
+        self.source = (shown.shape[0],)
+        taken = range(*self.source)[index]
+        if isinstance(taken, int):
+            taken, self.shape, self.names = range(taken, taken + 1), (), []
+        else:
+            self.shape = (len(taken),)
+            self.names = [None] if isinstance(shown, torch.Tensor) else shown.names[:1]
+        self._plan = np.arange(len(taken)) * taken.step + taken.start, None, None
+
+    @functools.cached_property
+    def coordinates(self) -> TensorDict:  # type: ignore[override]
+        positions = torch.from_numpy(self.positions).reshape(self.shape)
+        return TensorDict({"0": positions}, self.shape, names=self.names)
+
+
+def runs_of(starts: NDArray[np.int64], size: int) -> list[int]:
     """Pieces of one size, with neighbours joined: a start and a length for each run, in turn."""
     if len(starts) < 2:
-        return np.array([*starts, size][: 2 * len(starts)], np.int64)
+        return [int(starts[0]), size] if len(starts) else []
     firsts = np.flatnonzero(np.concatenate(([True], np.diff(starts) != size, [True])))
-    return np.stack([starts[firsts[:-1]], np.diff(firsts) * size], 1).ravel()
+    runs: list[int] = np.stack([starts[firsts[:-1]], np.diff(firsts) * size], 1).ravel().tolist()
+    return runs
 
 
 def _on_cpu(item: Any) -> Any:

@@ -130,7 +130,7 @@ def test_rows_take_one_round_trip_and_only_their_bytes(server):
     store = td.set("text", [f"row {at}" for at in range(5000)]).to_store(**server.options)
     server.raw.config_resetstat()
     store[[7, 4000]] = store[[4000, 7]]
-    assert server.raw.info("commandstats")["cmdstat_eval"]["calls"] == 2
+    assert server.raw.info("commandstats")["cmdstat_evalsha"]["calls"] == 2
     traffic = server.raw.info("stats")
     assert traffic["total_net_input_bytes"] + traffic["total_net_output_bytes"] < 20_000
     assert plain(store[7]) == plain(td[4000])
@@ -373,3 +373,26 @@ def test_members_must_have_the_same_keys_and_dtypes(other, server):
     with pytest.raises(RuntimeError, match='"x"'):
         lazy_stack([TensorDict(x=torch.ones(1)), TensorDict(other)]).to_store(**server.options)
     assert server.raw.keys() == []
+
+
+@pytest.mark.parametrize("count", [3, 20_000])
+def test_a_change_may_alter_its_own_copy_of_another_leaf(server, count):
+    td = TensorDict(x=torch.ones(count), n={"y": torch.ones(count)}, batch_size=[count])
+    store = td.to_store(**server.options)
+
+    def shifted(leaf):
+        offset = store["x"]
+        return leaf + offset.mul_(2)
+
+    store["n"].apply_(shifted)
+    assert (store["x"].unique().tolist(), store["n", "y"].unique().tolist()) == ([1], [3])
+
+
+@pytest.mark.parametrize("count", [3, 20_000])
+def test_a_server_that_forgot_the_script_gets_it_again(server, count):
+    store = TensorDict(x=torch.arange(count), batch_size=[count]).to_store(**server.options)
+    server.raw.script_flush()
+    assert store["x"].equal(torch.arange(count))
+    server.raw.script_flush()
+    store[0] = {"x": 7}
+    assert store[0]["x"] == 7

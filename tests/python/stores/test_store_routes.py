@@ -549,3 +549,16 @@ def test_a_pickle_names_public_modules_only(save):
     part = save(data()).narrow(0, 1, 2)
     assert b"tensorgrove._" not in (pickled := pickle.dumps(part))
     assert plain(pickle.loads(pickled)) == plain(data()[1:])
+
+
+@pytest.mark.parametrize(
+    "index", [0, -1, slice(1, None), slice(None, None, 2), slice(2, 1)], ids=str
+)
+def test_an_integer_or_a_slice_selects_what_it_does_in_a_tuple(save, index):
+    store = save(data().refine_names("row"))
+    quick, general = store._at(index), store._at((index,))
+    assert type(quick._rows) is not type(general._rows)
+    for use in (lambda part: part, lambda part: part.unsqueeze(0), copy.copy, reloaded):
+        assert plain(use(quick)) == plain(use(general))
+        assert use(quick).names == use(general).names
+    assert plain(quick) == plain(data().refine_names("row")[index])

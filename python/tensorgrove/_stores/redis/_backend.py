@@ -23,7 +23,15 @@ from tensorgrove._stores._backend import Data, Group, KeyPath, Leaf, bits_of, ob
 from tensorgrove._stores._rows import Rows, Shape
 from tensorgrove._stores.redis import _layout as layout
 from tensorgrove._stores.redis._layout import LABELS, REGISTRY, Entries, Header, Value
-from tensorgrove._stores.redis._server import SLAB_BYTES, Check, Refusal, Server, Step, expecting
+from tensorgrove._stores.redis._server import (
+    SLAB_BYTES,
+    Check,
+    Refusal,
+    Server,
+    Step,
+    bytes_in,
+    expecting,
+)
 from tensorgrove._stores.redis._staging import Staging, tagged
 
 ATTEMPTS = 1000
@@ -381,8 +389,7 @@ class Redis:
         if leaf.dtype is not None:
             if not reply:
                 return torch.empty(0, dtype=leaf.dtype, device="cpu")
-            own = reply if isinstance(reply, bytearray) else bytearray(reply)
-            return torch.frombuffer(own, dtype=leaf.dtype)
+            return torch.frombuffer(bytes_in(reply), dtype=leaf.dtype)
         with self._parsing(path):
             if leaf.takes_objects:
                 if not all(reply):

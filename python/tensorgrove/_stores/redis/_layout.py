@@ -80,7 +80,7 @@ class Members:
         inner = math.prod(rows.source[self.dim + 1 :])
         return rows.positions // max(inner, 1) % max(len(self.shapes), 1)
 
-    def runs(self, shape: Shape, rows: Rows | None) -> NDArray[np.int64]:
+    def runs(self, shape: Shape, rows: Rows | None) -> list[int]:
         """Where the rows are, in elements, if their members have `shape` stacked."""
         rank = len(rows.source) if rows else 0
         positions = rows.positions if rows else np.zeros(1, np.int64)
@@ -88,7 +88,7 @@ class Members:
         rank = max(rank, self.dim + 1)
         inner, size = math.prod(shape[self.dim + 1 : rank]), math.prod(shape[rank:])
         if not len(positions):
-            return positions
+            return []
         before, within = np.divmod(positions, inner)
         before, member = np.divmod(before, len(self.shapes))
         return runs_of(self.starts[member] + (before * inner + within) * size, size)
@@ -135,10 +135,10 @@ class Value:
         if self.members is not None:
             runs = self.members.runs(shape, rows)
         elif rows is None:
-            runs = np.array([0, math.prod(shape)])
+            runs = [0, math.prod(shape)]
         else:
             runs, unit = rows.runs, unit * math.prod(shape[len(rows.source) :])
-        spans: list[int] = (runs * unit).tolist()
+        spans = [number * unit for number in runs]
         return spans if any(spans[1:2]) else []
 
     def items(self, rows: Rows | None) -> NDArray[np.int64]:

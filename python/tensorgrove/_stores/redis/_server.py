@@ -14,7 +14,9 @@ from tensorgrove._base._optional import require
 TIMEOUT_SECONDS = 10
 SLAB_BYTES = 1 << 20
 """The most that a server takes in one argument however it is set up."""
-_BULK_BYTES = 1 << 15
+_LONG_WRITE = 1 << 15
+_LONG_READ = 1 << 12
+"""From this many bytes on, the script's copies of a range cost more than another command."""
 
 # The server starts a script only when all of it has arrived, and runs nothing else meanwhile. It
 # does not undo one that fails, so all that could make a step fail is checked before the first.
@@ -73,6 +75,7 @@ for _, step in ipairs(plan.steps) do
 end
 return results
 """
+_DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 
 
 class Step(NamedTuple):
@@ -82,9 +85,14 @@ class Step(NamedTuple):
     payload: bytes | memoryview | None = None
 
 
+def bytes_in(reply: bytes | tuple[bytes, ...]) -> bytearray:
+    """A copy of the reply to "read bytes", which may be in slabs."""
+    return bytearray().join(reply) if isinstance(reply, tuple) else bytearray(reply)
+
+
 def expecting(read: Step, reply: Any) -> list[Step]:
     """Steps that end the script, as an outdated stamp does, unless `read` gives `reply` again."""
-    joined = b"\0".join(reply) if isinstance(reply, list) else reply
+    joined = b"\0".join(reply) if isinstance(reply, list) else bytes_in(reply)
     digest = hashlib.sha1(joined, usedforsecurity=False).hexdigest()
     return [read, Step(("expect", read.words[1], digest))]
 
@@ -144,10 +152,15 @@ class Server:
         `watched` is a set and three strings. An empty stamp matches any.
         """
         if _is_bulk_read(steps):
-            with contextlib.suppress(self._redis.ResponseError):  # a full server takes no MULTI
+            # A full server takes no MULTI, and a new one lacks the script.
+            with contextlib.suppress(self._redis.ResponseError):
                 return self._read_ranges(subject, _call(watched, stamp, checks, ()), steps)
         with self._naming(subject):
-            return _outcome(self._client.eval(*_call(watched, stamp, checks, steps)))
+            call = _call(watched, stamp, checks, steps)
+            try:
+                return _outcome(self._client.evalsha(_DIGEST, *call))
+            except self._redis.exceptions.NoScriptError:
+                return _outcome(self._client.eval(_SCRIPT, *call))
 
     def _read_ranges(
         self, subject: str, checking: Sequence[Any], steps: Sequence[Step]
@@ -158,7 +171,7 @@ class Server:
         """
         counts = []
         with self._naming(subject), self._client.pipeline(transaction=True) as pipeline:
-            pipeline.eval(*checking)
+            pipeline.evalsha(_DIGEST, *checking)
             for _, key, (start, size) in (step.words for step in steps):
                 firsts = range(start, start + size, SLAB_BYTES)
                 counts.append(len(firsts))
@@ -167,7 +180,7 @@ class Server:
             replies = iter(pipeline.execute())
         if isinstance(refusal := _outcome(next(replies)), Refusal):
             return refusal
-        return [bytearray().join(itertools.islice(replies, count)) for count in counts]
+        return [tuple(itertools.islice(replies, count)) for count in counts]
 
     def send(self, subject: str, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Pipelines commands. One that fails gives its error in place of a reply."""
@@ -180,7 +193,7 @@ class Server:
 def _call(
     watched: Sequence[str], stamp: str, checks: Sequence[Check], steps: Sequence[Step]
 ) -> tuple[Any, ...]:
-    """The arguments of EVAL. Every key that the script uses is declared, as some servers demand."""
+    """What EVAL takes after the script. Every key in use is declared, as some servers demand."""
     commands = [step.words for step in steps]
     used = {check[2] for check in checks}
     used.update(key for words in commands for key in words[1 : 3 if words[0] == "move" else 2])
@@ -188,8 +201,8 @@ def _call(
     plan = json.dumps({"stamp": stamp, "checks": checks, "steps": commands})
     given = [step.payload for step in steps if step.payload is not None]
     # redis-py makes two system calls for each memoryview, but joins short bytes into one.
-    payloads = [bytes(each) if len(each) < _BULK_BYTES else each for each in given]
-    return _SCRIPT, len(keys), *keys, plan, *payloads
+    payloads = [bytes(each) if len(each) < _LONG_WRITE else each for each in given]
+    return len(keys), *keys, plan, *payloads
 
 
 def _outcome(reply: list[Any]) -> list[Any] | Refusal:
@@ -200,7 +213,7 @@ def _outcome(reply: list[Any]) -> list[Any] | Refusal:
 def _is_bulk_read(steps: Sequence[Step]) -> bool:
     """Whether each step reads one range of bytes, and they are long."""
     ranges = [words[2] for words, _ in steps if words[0] == "read bytes" and len(words[2]) == 2]
-    return len(ranges) == len(steps) and sum(size for _, size in ranges) > _BULK_BYTES * len(steps)
+    return len(ranges) == len(steps) and sum(size for _, size in ranges) > _LONG_READ * len(steps)
 
 
 def settings_of(client: Any) -> dict[str, Any]:
