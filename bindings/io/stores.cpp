@@ -152,28 +152,24 @@ struct Guard {
 
 auto& guards = *new std::unordered_map<PyObject*, Guard>;
 
-void check_out(size_t position, std::span<PyObject* const> by_position, PyObject* keywords) {
-  if (position < by_position.size()) check_out_not_lost(by_position[position]);
-  for (size_t at = 0; keywords != nullptr && at < nb::len(keywords); ++at) {
-    if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, at), "out") == 0)
-      check_out_not_lost(by_position.data()[by_position.size() + at]);
-  }
-}
+bool is_out(PyObject* keyword) { return PyUnicode_CompareWithASCIIString(keyword, "out") == 0; }
 
 PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [=] {
     const Guard guard = guards.at(method);
-    const std::span<PyObject* const> by_position(args, PyVectorcall_NARGS(count));
-    if (by_position.empty()) return guard.call(method, args, count, keywords);
-    if (guard.writes) check_not_lost(args[0]);
-    if (guard.out) check_out(*guard.out, by_position, keywords);
+    const size_t by_position = PyVectorcall_NARGS(count);
+    if (by_position == 0) return guard.call(method, args, count, keywords);
+    const std::span given(args, by_position + (keywords != nullptr ? nb::len(keywords) : 0));
+    if (guard.writes) check_not_lost(given[0]);
+    for (size_t at = 0; guard.out && at < given.size(); ++at) {
+      if (at < by_position ? at == guard.out : is_out(PyTuple_GET_ITEM(keywords, at - by_position)))
+        check_out_not_lost(given[at]);
+    }
     PyObject* result = guard.call(method, args, count, keywords);
-    if (!guard.gives_view || result == nullptr) return result;
     // The default of `get` is the caller's own.
-    const std::span<PyObject* const> given(
-        args, by_position.size() + (keywords != nullptr ? nb::len(keywords) : 0));
-    if (std::ranges::find(given, result) != given.end()) return result;
-    return guard_view(args[0], nb::steal(result), false).release().ptr();
+    if (!guard.gives_view || result == nullptr || std::ranges::count(given, result) > 0)
+      return result;
+    return guard_view(given[0], nb::steal(result), false).release().ptr();
   });
 }
 

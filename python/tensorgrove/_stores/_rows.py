@@ -29,7 +29,10 @@ class Rows:
         self.source = source
         self.coordinates = TensorDict() if coordinates is None else coordinates
         self.shape = tuple(self.coordinates.batch_size)
-        self.names: list[str | None] = self.coordinates.names
+
+    @functools.cached_property
+    def names(self) -> list[str | None]:
+        return self.coordinates.names
 
     @property
     def is_whole(self) -> bool:

@@ -116,7 +116,8 @@ ForkingPickler.register(_Link, _send_link)
 
 
 def _attributes(td: Any) -> dict[str, Any]:
-    if _raw.ORIGIN not in (own := vars(td)):
+    own: dict[str, Any] = vars(td)
+    if _raw.ORIGIN not in own:
         return own
     return {name: value for name, value in own.items() if name != _raw.ORIGIN}
 
