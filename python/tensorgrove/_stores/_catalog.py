@@ -86,20 +86,20 @@ class Catalog:
         self, backend: Backend, batch_size: Shape | None, device: torch.device | None
     ) -> None:
         self.backend, self.batch_size, self.device = backend, batch_size, device
-        self._mutexes: dict[int, threading.RLock] = {}
         self._load()
 
     @classmethod
     def unloaded(cls, backend: Backend) -> Catalog:
         catalog = object.__new__(cls)
-        catalog.backend, catalog._mutexes = backend, {}
+        catalog.backend = backend
         return catalog
 
     @property
     def mutex(self) -> threading.RLock:
         """Held by the thread that changes the store, or what is known of it."""
         # One for each process, since another thread may have held it at a fork.
-        return self._mutexes.setdefault(os.getpid(), threading.RLock())
+        mutexes: dict[int, threading.RLock] = vars(self).setdefault("_mutexes", {})
+        return mutexes.setdefault(os.getpid(), threading.RLock())
 
     def __reduce__(self) -> tuple[Any, ...]:
         groups = {path: tuple(group) for path, group in groups_of(self.outline).items()}

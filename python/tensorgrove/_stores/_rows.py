@@ -30,6 +30,10 @@ class Rows:
         self.coordinates = TensorDict() if coordinates is None else coordinates
         self.shape = tuple(self.coordinates.batch_size)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of 0.1.0 also have what was cached, in other forms."""
+        vars(self).update({name: state[name] for name in ("source", "coordinates", "shape")})
+
     @functools.cached_property
     def names(self) -> list[str | None]:
         return self.coordinates.names
