@@ -151,6 +151,9 @@ class Conversion:
             self.check_excluded()
             if has_metadata:
                 self.lose("metadata", list(_losses.file_metadata(source)))
+            if source.format == "csv":
+                titles = [f"{line!r:.60}" for line in _parts.title_lines(source)]
+                self.lose("the lines above the table, which --skiprows leaves out", titles)
             td = self._fitted(td, opened)
             self.check()
             if attributes:

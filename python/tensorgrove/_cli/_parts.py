@@ -20,6 +20,7 @@ from tensorgrove._cli._progress import bar
 from tensorgrove._cli._reading import Source, expanded
 from tensorgrove._stores._catalog import ALL
 from tensorgrove._tables import _arrow, _csv, _files, _parquet
+from tensorgrove._tables._csv_dialect import DELIMITER_LINE
 from tensorgrove._tables._options import ReadOptions, reading
 from tensorgrove.datasets import _spool
 
@@ -86,25 +87,40 @@ def _read_chunk(source: Source, text: str, lines_above: int, options: dict[str, 
     return read(lines_above)
 
 
+def _decoded(source: Source, raw: IO[bytes]) -> Iterator[str]:
+    """The text of the open file, in chunks."""
+    opener, encoding = _files._opener(source.path), source.given.get("encoding")
+    binary: Any = raw if opener is open else opener(raw, "rb")  # type: ignore[arg-type]
+    with reading("reading", source.path), _files.decoding(encoding):
+        known = encoding or json.detect_encoding(binary.peek(4)[:4])
+        text = io.TextIOWrapper(binary, known, newline="")
+        chunks = _chunks(text, is_quoted=source.format == "csv")
+        yield next(chunks, "").removeprefix("\ufeff")
+        yield from chunks
+        text.detach()
+
+
+def title_lines(source: Source) -> list[str]:
+    """What a CSV file says above its table, unless --skiprows leaves that out."""
+    options = {**source.text_options(), "header": 0}
+    if "skiprows" in options or _files.needs_pandas(source.path) or not _csv.is_own(options):
+        return []
+    with open(source.path, "rb") as raw:
+        text = next(_decoded(source, raw))
+    dialect = _csv.dialect_of(text, options)
+    above = itertools.islice(io.StringIO(text, newline=""), dialect.start)
+    titles = (line for line in above if not DELIMITER_LINE.fullmatch(line))
+    return list(filter(None, (line.strip(f"{dialect.delimiter} \t\r\n") for line in titles)))
+
+
 def _text_parts(source: Source) -> Iterator[TensorDict]:
     options = source.text_options() | source.options("nulls", "mask_key", "dtype")
-    encoding, is_csv = options.pop("encoding", None), source.format == "csv"
+    options.pop("encoding", None)
     with open(source.path, "rb") as raw, bar("reading", source.path.stat().st_size) as progress:
-        opener = _files._opener(source.path)
-        binary: Any = raw if opener is open else opener(raw, "rb")  # type: ignore[arg-type]
-
-        def decoded() -> Iterator[str]:
-            with reading("reading", source.path), _files.decoding(encoding):
-                known = encoding or json.detect_encoding(binary.peek(4)[:4])
-                yield from _chunks(
-                    text := io.TextIOWrapper(binary, known, newline=""), is_quoted=is_csv
-                )
-                text.detach()
-
-        chunks = decoded()
-        first = io.StringIO(next(chunks, "").removeprefix("\ufeff"), newline="")
+        chunks = _decoded(source, raw)
+        first = io.StringIO(next(chunks), newline="")
         header, above = "", 0
-        if is_csv:
+        if source.format == "csv":
             with reading("from_csv", source.path):
                 dialect = _csv.dialect_of(first.getvalue(), options)
             options.update(sep=dialect.delimiter, header=0 if dialect.has_header else None)

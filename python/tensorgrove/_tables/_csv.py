@@ -68,7 +68,8 @@ def _warn(message: str, depth: int = 4) -> None:
     warnings.warn(f"from_csv: {message}.", stacklevel=depth)
 
 
-def _is_own(options: dict[str, Any]) -> bool:
+def is_own(options: dict[str, Any]) -> bool:
+    """Whether our reader takes these options. pandas takes the others."""
     delimiter = options.get("sep") or options.get("delimiter") or ","
     is_count = isinstance(options.get("skiprows") or 0, int)
     is_count = is_count and options.get("header") in (None, 0)
@@ -101,7 +102,7 @@ def dialect_of(text: str, options: dict[str, Any]) -> Dialect:
 
 
 def read(path: PathOrStream, read_options: ReadOptions, escapes: bool, **options: Any) -> Any:
-    if needs_pandas(path) or not _is_own(options):
+    if needs_pandas(path) or not is_own(options):
         return read_options.to_tensordict(_read_with_pandas(path, escapes, **options))
     text = read_text(path, options.get("encoding"))
     decimal, thousands = options.get("decimal"), options.get("thousands") or ""

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from tensorgrove import _C
 
+# The first line by which a file tells Excel its delimiter.
+DELIMITER_LINE = re.compile(r'"?sep=(.)"?[\r\n]*')
 _RARER_DELIMITERS = ";\t|"
 # How many rows are sampled to detect the delimiter and the header.
 _SAMPLE = 100
@@ -225,7 +227,7 @@ def find_dialect(
     tokenizer, first = _C.CsvTokenizer(text), skiprows or 0
     if first < 0:
         raise ValueError(f"skiprows={skiprows} is negative")
-    if skiprows is None and (told := re.fullmatch(r'"?sep=(.)"?[\r\n]*', tokenizer.read_line())):
+    if skiprows is None and (told := DELIMITER_LINE.fullmatch(tokenizer.read_line())):
         delimiter, first = delimiter or told[1], 1
     with _cells_up_to(len(text)):
         delimiter, sample = _choose_delimiter(tokenizer, first, delimiter or _candidates(text))

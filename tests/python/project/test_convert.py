@@ -93,6 +93,34 @@ def test_an_error_names_the_option_that_mends_it(run, text, words, options, firs
     assert converted(run, f"a.csv {options}")["a"] == first
 
 
+@pytest.mark.parametrize("part_bytes", [64, _spool.PART_BYTES])
+@pytest.mark.parametrize(
+    ("above", "named"),
+    [
+        ("Run 7,\n\n", "'Run 7'"),
+        ('#{"t_start": 1}\n', "t_start"),
+        ("sep=,\n# a\n# b\n", "'# a', '# b'"),
+    ],
+)
+def test_lines_above_a_csv_table_are_not_dropped_unasked(
+    run, monkeypatch, part_bytes, above, named
+):
+    monkeypatch.setattr(_spool, "PART_BYTES", part_bytes * 8)
+    Path("a.csv").write_text(above + "a,b\n" + "1,2\n" * 200, "utf-8-sig")
+    assert named in run("convert a.csv out.tdz", 2)
+    assert not Path("out.tdz").exists()
+    assert named in run("convert a.csv out.tdz --lossy")
+    expected = {"a": [1] * 200, "b": [2] * 200}
+    assert values(tensorgrove.load("out.tdz")) == expected
+    assert converted(run, f"a.csv --skiprows {len(above.splitlines())}") == expected
+
+
+@pytest.mark.parametrize("above", ["sep=;\n", "\n;\n"])
+def test_lines_that_say_nothing_are_no_loss(run, above):
+    Path("a.csv").write_text(above + "a;b\n1;2\n")
+    assert converted(run, "a.csv") == {"a": [1], "b": [2]}
+
+
 def test_a_warning_names_its_option_too(run):
     Path("a.csv").write_text("0.5,1\n2.5,3\n")
     (line,) = run("inspect a.csv").splitlines()
@@ -254,7 +282,8 @@ def test_a_field_that_only_late_rows_have_reaches_parquet(run, small_parts):
 def test_a_column_may_change_its_type_in_a_later_part(run, small_parts):
     rows = "".join(f"{at},{at}\n" for at in range(30))
     Path("a.csv.gz").write_bytes(gzip.compress(f"Run 7\na,b\n{rows}0.5,\n".encode()))
-    assert converted(run, "a.csv.gz") == {"a": [*range(30), 0.5], "b": [*range(30), None]}
+    assert "'Run 7'" in run("convert a.csv.gz b.tdz --lossy")
+    assert values(tensorgrove.load("b.tdz")) == {"a": [*range(30), 0.5], "b": [*range(30), None]}
     small_parts()
     Path("a.csv").write_text(f"a,b\n{rows}" + "1,x\n" * 400)
     assert "read whole, since entry 'b'" in run("convert a.csv b.tdz")
