@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import io
+import os
 import runpy
 import sys
 import time
@@ -24,7 +25,8 @@ from tensorgrove._cli._messages import refuse, say, saying_warnings
 if TYPE_CHECKING:
     from tensorgrove.envs import EnvBase
 
-_INTERRUPTED = 130
+# What a shell reports of a program that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _OUTPUT_CLOSED = 130, 141
 # What a bad file, a missing package or data that does not fit a format raises.
 _FILE_ERRORS = (OSError, ValueError, RuntimeError, TypeError, KeyError, ImportError, BadZipFile)
 _SOURCES = "a saved tensordict, a store, a table, NumPy arrays, or a dataset of episodes"
@@ -242,6 +244,8 @@ def _on_files(command: Callable[[argparse.Namespace], None], options: argparse.N
     except KeyboardInterrupt:
         say("interrupted")
         return _INTERRUPTED
+    except BrokenPipeError:
+        raise
     except _FILE_ERRORS as error:
         return refuse(error)
     return 0
@@ -271,5 +275,13 @@ def _cmake_dir(options: argparse.Namespace) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command line, and returns the exit status."""
     options = _parser().parse_args(arguments)
-    status: int = options.command(options)
+    if options.command is _run:
+        return _run(options)  # its errors are the program's own
+    try:
+        status: int = options.command(options)
+        print(end="", flush=True)
+    except BrokenPipeError:
+        # A reader such as `head` has had enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _OUTPUT_CLOSED
     return status

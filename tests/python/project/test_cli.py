@@ -1,5 +1,7 @@
+import contextlib
 import html
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +42,19 @@ def test_a_narrow_terminal_shows_the_action_and_the_reward():
     with pandas.option_context("display.max_columns", 4):
         heading = _report.steps_table(rollout).splitlines()[0]
     assert heading.split()[1:] == ["observation[1]", "...", "action[1]", "next.reward"]
+
+
+@pytest.mark.parametrize("buffering", [1, -1])
+@pytest.mark.parametrize("command", ["rollout CartPole-v1 --steps 5", "inspect a.csv", "envs"])
+def test_a_reader_that_stops_early_is_no_error(capsys, monkeypatch, tmp_path, command, buffering):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text("a\n1\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    # Closing it flushes, as Python's exit does.
+    with open(writer, "w", buffering) as output, contextlib.redirect_stdout(output):
+        assert main(command.split()) == 141
+    assert capsys.readouterr().err == ""
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch):
