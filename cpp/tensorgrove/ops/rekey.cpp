@@ -194,6 +194,20 @@ void move_entry(Edit& edit, const TensorDict& td, const Path& from, const Path& 
   edit.set(td, to, value);
 }
 
+/// The container of the entry `from`, if `to` is in it too, and it takes any new key.
+TensorDict plain_parent(const TensorDict& td, const Path& from, const Path& to) {
+  if (from.empty() || from.size() != to.size()) return {};
+  TensorDict parent = td;
+  for (size_t at = 0; parent->kind() == Node::Kind::Dense; ++at) {
+    if (at + 1 == from.size())
+      return parent->locked() || tensorclass_of(parent->header.tag) != nullptr ? TensorDict()
+                                                                               : parent;
+    if (from[at] != to[at]) break;
+    parent = parent->find(from[at])->node();
+  }
+  return {};
+}
+
 }  // namespace
 
 TensorDict select(const TensorDict& td, c10::ArrayRef<Path> paths, IfMissing if_missing) {
@@ -257,13 +271,11 @@ TensorDict rename_key_(const TensorDict& td, const Path& from, const Path& to, I
   if (from == to) return td;
   if (if_taken == IfTaken::Throw && !is_locked(td) && td.contains(to))
     fail(ErrorKind::Key, "rename_key_: there is already an entry ", to);
-  if (from.size() == 1 && to.size() == 1 && td->has_entries() && td->find(from[0])->is_tensor()) {
-    // With the checks done first there is nothing to undo, which would need the entry's position.
-    const Trail root;
-    check_mutable("rename_key_", *td, Trail(root, from[0]));
-    Value moved = validate_entry("rename_key_", *td, Trail(root, to[0]), *td->find(from[0]));
+  if (const TensorDict parent = plain_parent(td, from, to); parent.defined()) {
+    // The entry fits there already, so there is nothing to undo, which would need its position.
+    Value moved = *parent->find(from.back());
     del_(td, from);
-    td->put(to[0], std::move(moved));
+    parent->put(to.back(), std::move(moved));
     return td;
   }
   Edit edit("rename_key_");

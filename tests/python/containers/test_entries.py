@@ -50,6 +50,16 @@ def test_a_misspelt_key_suggests_the_nearest(use):
         use(td, ("next", "rewrad"))
 
 
+def test_an_entry_of_any_kind_is_renamed_where_it_is(td):
+    nested = td["n"]
+    td.rename_key_(("n", "b"), ("n", "d")).rename_key_("n", "m").rename_key_("text", "a")
+    assert td["m"] is nested
+    assert (list(td.keys(True)), td["a"]) == (["a", ("m", "c"), ("m", "d"), "m"], "hi")
+    nested.lock_()
+    with pytest.raises(RuntimeError, match=r'\("m", "c"\)'):
+        td.rename_key_(("m", "c"), ("m", "e"))
+
+
 def test_a_key_through_a_leaf_is_refused(td):
     with pytest.raises(ValueError, match='"a" is a tensor'):
         td["a", "b"]
