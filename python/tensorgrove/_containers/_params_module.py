@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import torch
@@ -27,16 +27,31 @@ Slot = tuple[Any, str, torch.Tensor]
 _TRAINABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def _slots(td: Any, prefix: str = "") -> Iterator[tuple[str, Slot]]:
-    """Each tensor, under its dotted name."""
+def _slots(td: Any, prefix: str = "", keys: list[str] | None = None) -> list[tuple[str, Slot]]:
+    """Each tensor of `td`, or of its entries at `keys`, under its dotted name."""
     if td._stack_state is not None:
         place = f' (entry "{prefix[:-1]}")' if prefix else ""
         raise RuntimeError(f"a lazy stack{place} cannot be within a TensorDictParams: stack it")
-    for key, entry in td._entries.items():
+    entries = td._entries if keys is None else {k: _C.Container.get(td, k, None) for k in keys}
+    slots = []
+    for key, entry in entries.items():
         if isinstance(entry, torch.Tensor):
-            yield prefix + key, (td, key, entry)
+            slots.append((prefix + key, (td, key, entry)))
         elif _raw.is_nested(entry):
-            yield from _slots(entry, f"{prefix}{key}.")
+            slots += _slots(entry, f"{prefix}{key}.")
+    return slots
+
+
+def _place_of(td: Any, key: Any) -> tuple[Any, str, str]:
+    """The last container that exists on the way to `key`, its prefix, and the next name."""
+    *above, last = (key,) if isinstance(key := _C.unravel_key(key), str) else key
+    prefix = ""
+    for name in above:
+        child = _C.Container.get(td, name, None)
+        if not _raw.is_nested(child) or child._stack_state is not None:
+            return td, prefix, name
+        td, prefix = child, f"{prefix}{name}."
+    return td, prefix, last
 
 
 def _is_key(key: Any) -> bool:
@@ -201,24 +216,30 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
         return self._own(result)
 
     def _set(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        """`_edit` for setting one tensor, which need not look at the other entries."""
-        is_plain = len(args) == 2 and not kwargs and isinstance(args[1], torch.Tensor)
-        if not is_plain or not _is_key(args[0]) or torch.compiler.is_dynamo_compiling():
+        """`_edit` for a plain `set` or `update`, which need not look at the other entries."""
+        if kwargs or not args or torch.compiler.is_dynamo_compiling():
             return self._edit(method, *args, **kwargs)
-        td, key = self._param_td, _C.unravel_key(args[0])
-        *above, name = (key,) if isinstance(key, str) else key
-        parent = _C.Container.get(td, tuple(above), None) if above else td
-        if not _raw.is_nested(parent) or parent._stack_state is not None:
-            return self._edit(method, *args, **kwargs)
-        old = _C.Container.get(parent, name, None)
+        is_source = method == "update" and isinstance(args[0], (dict, TensorDict))
+        keys = list(args[0].keys()) if is_source else args[:1]
+        if not all(map(_is_key, keys)):
+            return self._edit(method, *args)
+        td = self._param_td
+        places = [_place_of(td, key) for key in keys]
+
+        def slots() -> list[Slot]:
+            found = (_slots(at, prefix, [name]) for at, prefix, name in places)
+            return [slot for some in found for _, slot in some]
+
+        before = [_C.Container.get(parent, name, None) for parent, _, name in places]
+        before = [entry.copy() if _raw.is_nested(entry) else entry for entry in before]
+        known = {id(slot[2]) for slot in slots()}
         with self._unlocked():
             result = getattr(td, method)(*args)
-        if (tensor := _C.Container.get(parent, name)) is not old:
             try:
-                self._register([(parent, name, tensor)])
+                self._register(slot for slot in slots() if id(slot[2]) not in known)
             except RuntimeError:
-                with self._unlocked():
-                    td.del_(key) if old is None else td.set(key, old)
+                for (parent, _, name), old in zip(places, before, strict=True):
+                    parent.pop(name, None) if old is None else parent.set(name, old)
                 raise
         return self._own(result)
 
@@ -385,8 +406,8 @@ class TensorDictParams(Stored, nn.Module):  # type: ignore[misc]
 
 _HANDLERS = {
     "_read": ("get", "get_at", "__getitem__"),
-    "_set": ("set", "__setitem__"),
-    "_edit": ("update", "separates", "_write_outputs"),
+    "_set": ("set", "__setitem__", "update"),
+    "_edit": ("separates", "_write_outputs"),
     "_rearrange": (
         *("set_non_tensor", "create_nested", "pop", "popitem", "del_", "__delitem__"),
         *("clear", "rename_key_", "filter_empty_"),

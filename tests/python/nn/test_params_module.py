@@ -176,6 +176,22 @@ def test_a_lazy_stack_is_refused_and_changes_nothing():
     assert list(params.keys()) == ["x"]
 
 
+@pytest.mark.parametrize("lock", [False, True])
+def test_an_update_makes_parameters_of_all_new_tensors_or_of_none(lock):
+    params = TensorDictParams(TensorDict(x=1.0, n={"y": 2.0, "note": "a"}), lock=lock)
+    before = dict(params.named_parameters())
+    source = {"x": 3.0, "n": {"z": 4.0}, ("m", "k", "w"): 5.0, ("n", "note"): "b"}
+    with pytest.raises(RuntimeError, match='"n.rows"'):
+        params.update({**source, ("n", "rows"): lazy_stack([TensorDict(y=1.0)])})
+    assert (list(params.keys()), params["n", "note"]) == (["x", "n"], "a")
+    assert list(params["n"].keys()) == ["y", "note"]
+    assert all(tensor is before[name] for name, tensor in params.named_parameters())
+    found = dict(params.update(source).named_parameters())
+    assert found == {"x": 3, "n.y": 2, "n.z": 4, "m.k.w": 5}
+    assert found["n.y"] is before["n.y"]
+    assert params._param_td.is_locked == lock
+
+
 @pytest.mark.one_route
 def test_the_owner_compiles():
     module, x = Affine(), torch.randn(2)
