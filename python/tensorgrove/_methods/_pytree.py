@@ -187,29 +187,25 @@ def _common_prefix(shapes: list[Shape], length: int) -> Shape:
     return shapes[0][: max(length, 0)]
 
 
-def _dimensions_gained(children: list[Any], context: _Context) -> int:
-    """The change of rank that all children agree on, or 0."""
+def _dimensions_gained(children: list[Any], found: list[Shape | None], context: _Context) -> int:
+    """The change of rank that all children, whose shapes are `found`, agree on; or 0."""
+    rows = zip(children, found, context.ranks, context.is_tensor, strict=True)
     gains = [
         len(shape) - rank
-        for child, rank, was_tensor in zip(children, context.ranks, context.is_tensor, strict=True)
+        for child, shape, rank, was_tensor in rows
         # A Jacobian has a container in the place of each tensor.
-        if rank is not None and isinstance(child, torch.Tensor) == was_tensor
-        for shape in _shapes_of([child])
+        if shape is not None and rank is not None and isinstance(child, torch.Tensor) == was_tensor
     ]
     return gains[0] if gains and all(gain == gains[0] for gain in gains) else 0
 
 
-def _shapes_of(children: list[Any]) -> list[Shape]:
-    return [shape for shape in [_shape_of(child) for child in children] if shape is not None]
-
-
-def _batch_for(children: list[Any], context: _Context) -> Shape:
+def _batch_for(children: list[Any], found: list[Shape | None], context: _Context) -> Shape:
     """The old batch size if the children still fit it, or else the one that they suggest."""
     old = context.batch
-    shapes = _shapes_of(children)
+    shapes = [shape for shape in found if shape is not None]
     if not shapes:
         return tuple([max(size, 0) for size in old]) if context.exported else old
-    gain = _dimensions_gained(children, context)
+    gain = _dimensions_gained(children, found, context)
     # The old sizes matter only if ranks changed. Comparing pins a symbolic size to its example.
     if gain != 0:
         kept = _common_prefix(shapes, len(old))
@@ -248,13 +244,12 @@ def _refitted(key: str, child: Any, old: Shape, new: Shape) -> Any:
 
 
 def _entry_for(key: str, child: Any, old: Shape, new: Shape) -> Any:
+    """The entry for a child that has no shape."""
     if isinstance(child, torch.Tensor):
         return child
     if not isinstance(child, _C.Container):
         return _as_entry(child, new)
-    if _shape_of(child) is not None or _has_marked_leaves(child):
-        return child
-    return _refitted(key, child, old, new)
+    return child if _has_marked_leaves(child) else _refitted(key, child, old, new)
 
 
 def _has_marked_leaves(td: Any) -> bool:
@@ -301,13 +296,14 @@ def _stack_of(cls: type, members: list[Any], context: _Context, stack_dim: int) 
 def _unflatten(cls: type, children: list[Any], context: _Context) -> Any:
     if context.stack_dim is not None:
         return _stack_of(cls, children, context, context.stack_dim)
-    batch = _batch_for(children, context)
+    shapes = [_shape_of(child) for child in children]
+    batch = _batch_for(children, shapes, context)
     return _raw.make(
         cls,
         batch,
         entries={
-            key: _entry_for(key, child, context.batch, batch)
-            for key, child in zip(context.keys, children, strict=True)
+            key: _entry_for(key, child, context.batch, batch) if shape is None else child
+            for key, child, shape in zip(context.keys, children, shapes, strict=True)
         },
         names=_names_for(batch, context),
         device=_device_for(children, context),

@@ -84,7 +84,9 @@ def from_items(
     """A plain tensordict of the converted values."""
     td = _late.TensorDict(None, batch_size, device)
     for key, value in items.items():
-        if td.ndim and isinstance(value, (numbers.Real, numpy.bool_)):
+        if type(value) is torch.Tensor:
+            td.set(key, value)
+        elif td.ndim and isinstance(value, (numbers.Real, numpy.bool_)):
             # As a tensor it would have no dimensions, and so not fit the batch.
             td.set_non_tensor(key, value)
         else:
