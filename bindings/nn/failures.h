@@ -18,9 +18,10 @@ nb::object explaining_failure(Call call, Explain explain) {
 }
 
 /// `function(*inputs)`, for a module with these keys. An error gets a note that names them.
+/// `callee`, if given, is called in its place.
 inline nb::object call_module(nb::handle function, nb::handle in_keys, nb::handle out_keys,
-                              c10::ArrayRef<nb::object> inputs) {
-  return explaining_failure([&] { return call_with(function, inputs); },
+                              c10::ArrayRef<nb::object> inputs, nb::handle callee = {}) {
+  return explaining_failure([&] { return call_with(callee ? callee : function, inputs); },
                             [&](nb::handle failures, nb::handle error) {
                               nb::list given;
                               for (const nb::object& input : inputs) given.append(input);

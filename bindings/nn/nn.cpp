@@ -41,18 +41,23 @@ bool all_above(const Number* data, c10::IntArrayRef sizes, c10::IntArrayRef stri
 }
 
 /// Whether `object` is a tensor of finite numbers above `limit`, as read from its memory. False
-/// also if that cannot be read or operators would be faster, so the caller must then use those.
+/// also if that cannot be read, so the caller must then use operators.
 bool is_surely_above(nb::handle object, double limit) {
+  // Beyond this many, ATen's vectorised search is faster than our loop.
   constexpr int64_t kMostElements = 2048;
   if (!direct_route() || !is_tensor(object)) return false;
   const Tensor& tensor = as_tensor(object);
   const leaf::Router router;
   if (router.hosted(tensor) || !router.readable(tensor)) return false;
-  if (tensor.numel() == 0 || tensor.numel() > kMostElements) return false;
-  if (tensor.scalar_type() == at::kFloat)
+  const bool is_single = tensor.scalar_type() == at::kFloat;
+  if (tensor.numel() == 0 || (!is_single && tensor.scalar_type() != at::kDouble)) return false;
+  if (tensor.numel() > kMostElements) {
+    const auto [least, most] = tensor.detach().aminmax();
+    return least.item<double>() > limit && std::isfinite(most.item<double>());
+  }
+  if (is_single)
     return all_above(tensor.const_data_ptr<float>(), tensor.sizes(), tensor.strides(), limit);
-  return tensor.scalar_type() == at::kDouble &&
-         all_above(tensor.const_data_ptr<double>(), tensor.sizes(), tensor.strides(), limit);
+  return all_above(tensor.const_data_ptr<double>(), tensor.sizes(), tensor.strides(), limit);
 }
 
 /// The attributes that Python code reads, which the fast paths read in its place.
@@ -68,6 +73,7 @@ struct Names {
   nb::handle distribution_class = interned("distribution_class");
   nb::handle distribution_kwargs = interned("distribution_kwargs");
   nb::handle draws = interned("n_empirical_estimate");
+  nb::handle forward = interned("forward");
   nb::handle generator = interned("_generator");
   nb::handle get_kwargs = interned("_get_kwargs");
   nb::handle in_keys = interned("_in_keys");
@@ -115,6 +121,8 @@ class PlainModules {
   PlainModules(nb::handle members, const nb::list& global_hooks) : function_(as_members(members)) {
     for (const nb::handle hooks : global_hooks) global_hooks_.push_back(nb::borrow(hooks));
   }
+
+  void add_layers(nb::handle members) { layer_ = as_members(members); }
 
   void add_sequence(nb::handle members) { sequence_ = as_members(members); }
 
@@ -217,6 +225,14 @@ class PlainModules {
     return args;
   }
 
+  /// The `forward` of a torch module, if calling the module would only pass on to that. A tracer
+  /// or a profiler must see the whole call.
+  nb::object callee_of(nb::handle function) const {
+    const bool is_plain = state_of(function, layer_).is_valid() && leaf::Router().can_allocate() &&
+                          PyThreadState_Get()->c_profilefunc == nullptr;
+    return is_plain ? nb::getattr(function, names_.forward) : nb::borrow(function);
+  }
+
   bool run_function(nb::handle state, nb::handle input) const {
     const std::optional<Routing> routing = routing_in(state);
     if (!routing) return false;
@@ -224,8 +240,8 @@ class PlainModules {
     const std::optional<Arguments> args = inputs_of(td, routing->in_keys);
     if (!args) return false;
     const auto out_keys = paths_in(nb::borrow<nb::list>(routing->out_keys));
-    const nb::object result =
-        call_module(routing->function, routing->in_keys, routing->out_keys, *args);
+    const nb::object result = call_module(routing->function, routing->in_keys, routing->out_keys,
+                                          *args, callee_of(routing->function));
     nn::write_outputs(td, out_keys, as_outputs(out_keys, result));
     return true;
   }
@@ -376,6 +392,7 @@ class PlainModules {
   Names names_;
   std::vector<nb::object> global_hooks_;
   Members function_;
+  Members layer_;
   Members sampler_;
   Members sequence_;
   Members probabilistic_sequence_;
@@ -450,6 +467,7 @@ void bind_nn(nb::module_& module) {
             new (self) PlainModules(members, nb::cast<nb::list>(global_hooks));
           },
           "members"_a, "global_hooks"_a)
+      .def("add_layers", &PlainModules::add_layers, "members"_a)
       .def("add_sequence", &PlainModules::add_sequence, "members"_a)
       .def("add_probabilistic_module", &PlainModules::add_probabilistic_module, "members"_a,
            "take"_a, "lower_limits"_a, "interaction"_a, "aggregation"_a)

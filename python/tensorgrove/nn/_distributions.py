@@ -8,9 +8,22 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributions
+from torch.distributions.utils import clamp_probs
 from torch.nn.functional import one_hot
 
+from tensorgrove import _C
+
 Shape = Sequence[int] | None
+
+
+def is_surely_above(values: float | Tensor, limit: float) -> bool:
+    """A shortcut for CPU tensors. False also means unknown, as it does under any tracer."""
+    return not torch.compiler.is_dynamo_compiling() and _C.is_surely_above(values, limit)
+
+
+def is_surely_normal(loc: float | Tensor, scale: float | Tensor) -> bool:
+    """Whether torch's slower checks of a normal distribution's parameters are certain to pass."""
+    return is_surely_above(loc, -math.inf) and is_surely_above(scale, 0.0)
 
 
 class Delta(distributions.Distribution):
@@ -78,7 +91,10 @@ class IndependentNormal(distributions.Independent):  # type: ignore[type-arg]
         event_dim: int = 1,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(distributions.Normal(loc, scale, validate_args), event_dim, validate_args)
+        validates = self._validate_args if validate_args is None else validate_args
+        normal = distributions.Normal(loc, scale, validates and not is_surely_normal(loc, scale))
+        normal._validate_args = validates
+        super().__init__(normal, event_dim, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         return super().expand(batch_shape, self._get_checked_instance(IndependentNormal, _instance))
@@ -113,6 +129,8 @@ class OneHotCategorical(distributions.Categorical):
         return one_hot(index, self.param_shape[-1])
 
     def log_prob(self, value: Tensor) -> Tensor:
+        if value.shape == self.param_shape:  # so the index needs no check
+            return self.logits.gather(-1, value.argmax(-1, keepdim=True)).squeeze(-1)
         return super().log_prob(value.argmax(-1))  # type: ignore[no-any-return]
 
     def sample(self, sample_shape: Shape = None) -> Tensor:
@@ -120,8 +138,10 @@ class OneHotCategorical(distributions.Categorical):
 
     def rsample(self, sample_shape: Shape = None) -> Tensor:
         """One-hot floats, with the gradient of a Gumbel-softmax sample."""
-        relaxed = distributions.RelaxedOneHotCategorical(torch.tensor(1.0), logits=self.logits)
-        soft: Tensor = relaxed.rsample(torch.Size(sample_shape or ()))
+        logits = self.logits
+        shape = (*(sample_shape or ()), *logits.shape)
+        uniform = clamp_probs(torch.rand(shape, dtype=logits.dtype, device=logits.device))
+        soft = (logits - (-uniform.log()).log()).softmax(-1)
         return self._encoded(soft.argmax(-1)) + (soft - soft.detach())
 
     @property

@@ -184,6 +184,7 @@ plain_modules = _C.PlainModules(
     [global_hooks(kind, "the fast path") for kind in _HOOKS],
 )
 """The one test of whether compiled code may do a module's work, for sequences and rollouts too."""
+plain_modules.add_layers({it: getattr(Module, it) for it in ("__call__", "_call_impl")})
 
 
 class as_tensordict_module:

@@ -8,22 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_compiling
 from torch.distributions import Distribution, constraints
 from torch.distributions.utils import broadcast_all
 
-from tensorgrove import _C
+from tensorgrove.nn._distributions import is_surely_above, is_surely_normal
 
 Shape = Sequence[int] | None
 
 _SQRT_2, _SQRT_PI = math.sqrt(2), math.sqrt(math.pi)
 _CERTAIN = -6.0
 """`erfc(x) / 2` is 1 from here down, even as a double. Further down, `erfcx` would overflow."""
-
-
-def _is_surely_above(values: Tensor, limit: float) -> bool:
-    """A shortcut for small CPU tensors. False also means unknown, as it does under any tracer."""
-    return not is_dynamo_compiling() and _C.is_surely_above(values, limit)
+_CHEAP = 1e8
+"""From here up `erfcx` is one division, so this stands for the values that are not used."""
 
 
 def _broadcast(loc: float | Tensor, scale: float | Tensor) -> tuple[Tensor, ...]:
@@ -101,9 +98,7 @@ class TanhNormal(Distribution):
                 f"{list(self.loc.shape)}"
             )
         split = self.loc.ndim - dims
-        checks = validates and not (
-            _is_surely_above(self.loc, -math.inf) and _is_surely_above(self.scale, 0.0)
-        )
+        checks = validates and not is_surely_normal(self.loc, self.scale)
         super().__init__(self.loc.shape[:split], self.loc.shape[split:], checks)
         self._validate_args = validates
 
@@ -114,7 +109,7 @@ class TanhNormal(Distribution):
             self._is_stretched = True
             is_valid = (
                 not validates
-                or _is_surely_above(radius, 0.0)
+                or is_surely_above(radius, 0.0)
                 or is_compiling()
                 or ((radius > 0) & (radius < math.inf)).all()
             )
@@ -179,9 +174,19 @@ class TanhNormal(Distribution):
         return value, log_prob.detach() + self._summed(exact - exact.detach())
 
     def log_prob(self, value: Tensor) -> Tensor:
-        if self._validate_args:
+        if self._validate_args and not self._is_surely_a_sample(value):
             self._validate_sample(value)
         return self._log_prob(value)
+
+    def _is_surely_a_sample(self, value: Any) -> bool:
+        """Whether torch's slower check of `value` is certain to pass."""
+        return (
+            isinstance(value, Tensor)
+            and value.shape == self.loc.shape
+            # The first scan fails at once where none is possible, before any operator runs.
+            and is_surely_above(value, -math.inf)
+            and is_surely_above(torch.minimum(value - self.low, self.high - value), -math.ulp(0))
+        )
 
     def _log_prob(self, value: Tensor) -> Tensor:
         margin = torch.finfo(self.loc.dtype).resolution
@@ -191,7 +196,7 @@ class TanhNormal(Distribution):
         if self._is_stretched:
             to_low, to_high = to_low / self._radius, to_high / self._radius
         at_bound = None
-        if not (_is_surely_above(to_low, 2 * margin) and _is_surely_above(to_high, 2 * margin)):
+        if not (is_surely_above(to_low, 2 * margin) and is_surely_above(to_high, 2 * margin)):
             at_bound = torch.minimum(to_low, to_high) <= margin
             to_low, to_high = to_low.clamp_min(margin), to_high.clamp_min(margin)
         normal = (to_low / to_high).log() * 0.5
@@ -202,7 +207,8 @@ class TanhNormal(Distribution):
             # The tail's mass is exp(-z²) * erfcx(z) / 2. The gradient of `log_ndtr` would overflow.
             outward = (z * normal.sign()).clamp_min(_CERTAIN)
             z = outward.where(at_bound, z)
-            width = (2 * margin / _SQRT_PI / torch.special.erfcx(outward)).where(at_bound, width)
+            tail = torch.special.erfcx(outward.where(at_bound, _CHEAP))
+            width = (2 * margin / _SQRT_PI / tail).where(at_bound, width)
         return -self._summed(z * z + (width * (self._radius * _SQRT_PI)).log())
 
     def _summed(self, terms: Tensor) -> Tensor:

@@ -164,6 +164,75 @@ def test_changes_count_from_the_next_call(change):
     assert_same_on_both_paths(module)
 
 
+class Doubling(torch.nn.Identity):
+    def __call__(self, x):
+        return 2 * x
+
+
+LAYER_CHANGES = {
+    "hook": lambda it: it.register_forward_hook(lambda _, __, x: x + 1),
+    "hook before": lambda it: it.register_forward_pre_hook(lambda _, args: args[0] + 1),
+    "forward": lambda it: setattr(it, "forward", torch.neg),
+    "call": lambda it: setattr(it, "__class__", Doubling),
+    "compiled": lambda it: setattr(it, "_compiled_call_impl", torch.neg),
+}
+
+
+@pytest.mark.parametrize("wrap", [lambda it: it, nn.capture], ids=["eager", "captured"])
+@pytest.mark.parametrize("change", LAYER_CHANGES.values(), ids=LAYER_CHANGES)
+def test_a_layer_is_called_as_torch_would(change, wrap):
+    layer = torch.nn.Identity()
+    module = wrap(nn.TensorDictModule(layer, "x", "y"))
+    with torch.no_grad():
+        for _ in range(4):
+            assert torch.equal(module(data())["y"], data()["x"])
+        change(layer)
+        assert torch.equal(module(data())["y"], layer(data()["x"]))
+
+
+def test_a_profiler_sees_the_call_of_a_layer():
+    module, seen, before = nn.TensorDictModule(torch.nn.Identity(), "x", "y"), [], sys.getprofile()
+    sys.setprofile(lambda frame, *_: seen.append(frame.f_code.co_name))
+    try:
+        module(data())
+    finally:
+        sys.setprofile(before)
+    assert "_call_impl" in seen
+
+
+@pytest.mark.parametrize("rows", [2, 1500])
+@pytest.mark.parametrize("make", [nn.IndependentNormal, nn.TanhNormal])
+def test_few_or_many_parameters_and_values_are_checked(make, rows):
+    def spoiled(value):
+        values = torch.full((rows, 6), 0.5)[:, ::2]
+        values[-1, 1] = value
+        return values
+
+    good = spoiled(0.5)
+    for loc, scale in [(math.nan, 1.0), (0.0, math.nan), (0.0, 0.0), (0.0, -1.0)]:
+        with pytest.raises(ValueError, match="Expected parameter"):
+            make(spoiled(loc), spoiled(scale))
+    for value in [math.nan] + [1.0000001, -1.0000001] * (make is nn.TanhNormal):
+        with pytest.raises(ValueError, match="within the support"):
+            make(good, good).log_prob(spoiled(value))
+    assert make(good, good).log_prob(spoiled(-1.0)).isfinite().all()
+
+
+def test_one_hot_draws_and_scores_as_torch_does():
+    logits = torch.linspace(-2, 3, 12).view(4, 3).requires_grad_()
+    dist, weights = nn.OneHotCategorical(logits), torch.arange(3.0)
+    torch.manual_seed(0)
+    value = dist.rsample((2,))
+    torch.manual_seed(0)
+    soft = distributions.RelaxedOneHotCategorical(torch.tensor(1.0), logits=logits).rsample((2,))
+    assert torch.equal(value.argmax(-1), soft.argmax(-1))
+    gradients = [torch.autograd.grad((it @ weights).sum(), logits) for it in (value, soft)]
+    torch.testing.assert_close(*gradients)
+    expected = distributions.Categorical(logits=logits).log_prob(value.argmax(-1))
+    torch.testing.assert_close(dist.log_prob(value), expected)
+    torch.testing.assert_close(dist.log_prob(value[0]), expected[0])
+
+
 def test_settings_count():
     module = policy(return_log_prob=True, default_interaction_type="random")
     with nn.set_composite_lp_aggregate(True):
