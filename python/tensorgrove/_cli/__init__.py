@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import io
 import os
 import runpy
@@ -274,6 +275,9 @@ def _cmake_dir(options: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command line, and returns the exit status."""
+    if arguments is None:
+        # The process is ours. Searching torch's modules for cycles is a fifth of a short run.
+        gc.freeze()
     options = _parser().parse_args(arguments)
     if options.command is _run:
         return _run(options)  # its errors are the program's own
