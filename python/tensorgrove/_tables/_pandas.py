@@ -67,7 +67,7 @@ def _numbers(series: Any) -> Any:
 
 
 def _column(name: str, series: Any) -> Column:
-    nulls = series.isna().to_numpy()
+    nulls = numpy.asarray(series.array.isna())
     valid = torch.from_numpy(~nulls) if nulls.any() else None
     if series.dtype.name == "category":
         known = _column(name, series.cat.categories.to_series()).values
@@ -79,8 +79,10 @@ def _column(name: str, series: Any) -> Column:
         return Column(name, torch.from_numpy(padded[codes]), valid)
     if (numbers := _numbers(series)) is not None:
         return Column(name, torch.from_numpy(numbers), valid)
-    values = zip(series.tolist(), nulls.tolist(), strict=True)
-    return Column(name, [None if is_null else value for value, is_null in values])
+    values = series.tolist()
+    for row in numpy.flatnonzero(nulls).tolist():
+        values[row] = None
+    return Column(name, values)
 
 
 def columns_of(frame: pandas.DataFrame) -> list[Column]:
