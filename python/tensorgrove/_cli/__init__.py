@@ -56,7 +56,6 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--no-envs", action="store_true", help="stand in for tensordict alone")
     run.add_argument("program", metavar="PROGRAM")
     run.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
-    run.set_defaults(command=_run)
 
     rollout = commands.add_parser("rollout", help="play random actions, and show what happened")
     rollout.add_argument("env", metavar="ENV", help="a Gymnasium id, such as CartPole-v1")
@@ -279,7 +278,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The process is ours. Searching torch's modules for cycles is a fifth of a short run.
         gc.freeze()
     options = _parser().parse_args(arguments)
-    if options.command is _run:
+    if "program" in options:
         return _run(options)  # its errors are the program's own
     try:
         status: int = options.command(options)
