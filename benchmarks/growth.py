@@ -4,14 +4,11 @@ It fails if a call grows faster than its work. With an argument, it runs the cal
 """
 
 import contextlib
-import copy
 import ctypes
 import dataclasses
 import gc
 import logging
 import os
-import pickle
-import random
 import shutil
 import statistics
 import sys
@@ -24,11 +21,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
-import tensorgrove
 from growth_calls import AXES, GROUPS, NOT_TIMED, Group, missing, public_operations
-from tensorgrove import TensorDict, specs, utils
+from operands import library, operands
+from tensorgrove import TensorDict
 from timing import print_header, print_row
 
 SIZES = {"keys": 300, "rows": 2_000, "members": 100, "text rows": 2_000}
@@ -66,52 +62,9 @@ def container(axis: str, size: int) -> Any:
     return td.to_lazystack().clone() if axis == "members" else td
 
 
-def jagged(rows: int) -> TensorDict:
-    offsets = (torch.arange(rows + 1) % 3 + 1).cumsum(0) - 1
-    x = torch.nested.nested_tensor_from_jagged(torch.rand(int(offsets[-1]), 2), offsets)
-    return TensorDict(x=x, batch_size=[rows])
-
-
-def composite_of(td: TensorDict) -> specs.Composite:
-    leaves = {key: specs.Bounded(0, 1, leaf.shape) for key, leaf in td.items(True, True)}
-    return specs.Composite(leaves, shape=td.shape)
-
-
-def classes_of(td: TensorDict) -> tuple[Any, ...]:
-    """The top-level tensors as a module, a tensordict, a tensorclass and a dataclass instance."""
-    leaves: Any = dict(td.items(leaves_only=True))
-    plain = dataclasses.make_dataclass("Plain", [(key, torch.Tensor) for key in leaves])
-    declared: Any = type("Fields", (), {"__annotations__": plain.__annotations__})
-    fields: Any = tensorgrove.tensorclass(declared)
-    return torch.nn.ParameterDict(leaves), TensorDict(leaves), fields, plain(**leaves)
-
-
 def variables(axis: str, size: int, folder: Path) -> dict[str, Any]:
-    td = container(axis, size)
-    names = [key for key in td.keys() if key.startswith("leaf")]  # noqa: SIM118
-    few = torch.tensor([2, 0])
-    return {
-        **{
-            name: getattr(module, name)
-            for module in (tensorgrove, utils)
-            for name in module.__all__
-        },
-        **{"torch": torch, "copy": copy, "pickle": pickle, "pytree": pytree},
-        **{function.__name__: function for function in (jagged, composite_of, classes_of)},
-        "__name__": __name__,
-        "other": td,
-        "key": names[len(names) // 2],
-        "half": names[::2],
-        "shuffled": random.Random(0).sample(names, len(names)),
-        "renaming": {name: f"{name}!" for name in names},
-        "leaf": td["x"].clone(),
-        "row": td[0].clone(),
-        "pair": td[few].clone(),
-        "few": few,
-        "order": torch.randperm(len(td)),
-        "mask": torch.rand(td.shape) < 0.5,
-        "folder": folder,
-    }
+    lib = library("tensorgrove", "tensorgrove.utils", "tensorgrove.specs")
+    return {**operands(lib, container(axis, size)), "folder": folder}
 
 
 class Call:

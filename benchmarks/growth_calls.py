@@ -212,16 +212,20 @@ LOOPS = [
 for name in shuffled: td.__delitem__(name)
 for name in shuffled: td.pop(name)
 for name in shuffled: td.rename_key_(name, name + "!")
+for name in shuffled: td.set_non_tensor(name, "a note").rename_key_(name, name + "!")
+for name in shuffled: outer.rename_key_(("td", name), ("td", name + "!"))
 for name in shuffled: td.__setitem__(name + "!", leaf)
 while len(td.keys()): td.popitem()
 for name in shuffled: params.set(name + "!", leaf)
+for name in shuffled: params.update({name: leaf}), params.set("note", name)
 for name in shuffled: params.pop(name)
 for name in shuffled: getattr(params, name)
 for name in shuffled: spec.set(name + "!", spec[name])
 for name in shuffled: spec.pop(name), len(spec)
 """,
         axes=("keys",),
-        setup="params = TensorDictParams(td.clone()); spec = composite_of(td)",
+        setup="params = TensorDictParams(td.clone()); spec = composite_of(td)"
+        "; outer = TensorDict(td=td)",
     ),
     Group(
         """

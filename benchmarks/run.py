@@ -18,6 +18,8 @@ PEERS = {
     "operations": "tensordict",
     "limits": "tensordict",
     "everyday": "tensordict",
+    "sweep": "tensordict",
+    "commands": "torchrl",
     "variations": "tensordict",
     "large": "tensordict",
     "importing": "tensordict",
