@@ -11,12 +11,22 @@ from typing import Any, TypeVar
 
 import torch
 
-from tensorgrove import LazyStackedTensorDict, TensorDictBase
+from tensorgrove import LazyStackedTensorDict, TensorDict, TensorDictBase
 
 AgentViews = Mapping[str, Sequence[str]]
 """For each group, its agents in order."""
 
 Batch = TypeVar("Batch")
+
+_SHARED = ("observation", "info")
+
+
+def add_views(data: TensorDict, views: AgentViews) -> TensorDict:
+    """Gives each agent its entries, in a new output of the simulator."""
+    for group, agents in views.items():
+        rows = data[group].select(*_SHARED, strict=False).unbind(-1)
+        data.update(dict(zip(agents, rows, strict=True)))
+    return data
 
 
 def group_rows(data: Any, views: AgentViews) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -28,7 +38,7 @@ def group_rows(data: Any, views: AgentViews) -> Iterator[tuple[tuple[str, ...], 
         for agent, rows in zip(agents, whole.unbind(-1), strict=True):
             for name, row in rows.items(True, True):
                 key = (agent, name) if isinstance(name, str) else (agent, *name)
-                if key[1] in ("observation", "info"):
+                if key[1] in _SHARED:
                     yield key, row
 
 

@@ -22,7 +22,7 @@ from tensorgrove.envs._adapters._adapter import (
 from tensorgrove.envs._adapters._ports import Input, Output, Route
 from tensorgrove.envs._adapters._spaces import Layout, Path, kind_of
 from tensorgrove.envs._agent_actions import gather_actions
-from tensorgrove.envs._agent_views import AgentViews, group_rows
+from tensorgrove.envs._agent_views import AgentViews, add_views
 from tensorgrove.envs.libs._groups import GroupMap, Groups, leaves, split_by_prefix
 from tensorgrove.specs import Composite, MultiCategorical, MultiOneHot, Unbounded
 
@@ -191,14 +191,11 @@ class VmasWrapper(Adapter):
             return self._env.step(self._groups.by_agent(inputs))
 
     def _reset(self, tensordict: Any = None, **kwargs: Any) -> TensorDict:
-        return self._add_views(super()._reset(tensordict, **kwargs))
+        return add_views(super()._reset(tensordict, **kwargs), self._spread)
 
     def _step(self, tensordict: Any) -> TensorDict:
         gather_actions(self, tensordict)
-        return self._add_views(super()._step(tensordict))
-
-    def _add_views(self, data: TensorDict) -> TensorDict:
-        return data.update(dict(group_rows(data, self._spread)))
+        return add_views(super()._step(tensordict), self._spread)
 
     @property
     def _agent_views(self) -> AgentViews:
