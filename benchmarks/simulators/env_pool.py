@@ -5,15 +5,20 @@ from typing import Any
 
 import numpy
 
+import tensorgrove.envs
 from simulator_timing import report
 from tensorgrove._base._optional import require
 
 
 def compare(name: str, rows: int, steps: int) -> None:
+    # Both loops step one pool. The speed of two like pools differs by more than our share.
+    pool = require("envpool", feature="This benchmark").make_gymnasium(name, num_envs=rows)
+
     def make(envs: Any) -> Any:
+        if envs is tensorgrove.envs:
+            return envs.MultiThreadedEnvWrapper(pool)
         return envs.MultiThreadedEnv(rows, name)
 
-    pool = require("envpool", feature="This benchmark").make_gymnasium(name, num_envs=rows)
     pool.reset()
     space = pool.action_space
     actions = [numpy.stack([space.sample() for _ in range(rows)]) for _ in range(steps)]
