@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,11 +11,11 @@ from torch.distributions import Distribution
 
 from tensorgrove import NestedKey, TensorDict, TensorDictBase, is_tensor_collection
 from tensorgrove._base._settings import environment_flag
+from tensorgrove.nn._distributions import Shape
 from tensorgrove.nn._keys import plain_key
 from tensorgrove.nn._sampling import deterministic_sample, draw, draw_with_log_prob
 from tensorgrove.nn._scopes import Scope, Setting
 
-Shape = Sequence[int] | None
 ByKey = dict[NestedKey, Any]
 
 _aggregation = Setting(bool(environment_flag("COMPOSITE_LP_AGGREGATE")))

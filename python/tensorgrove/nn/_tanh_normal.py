@@ -12,9 +12,7 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution, constraints
 from torch.distributions.utils import broadcast_all
 
-from tensorgrove.nn._distributions import is_surely_above, is_surely_normal
-
-Shape = Sequence[int] | None
+from tensorgrove.nn._distributions import Shape, is_surely_above, is_surely_normal
 
 _SQRT_2, _SQRT_PI = math.sqrt(2), math.sqrt(math.pi)
 _CERTAIN = -6.0
