@@ -271,6 +271,7 @@ TensorDictParams(td); params.clone(); list(params.parameters()); params.state_di
 params.update(other); params.register_get_post_hook(print); td.from_module(module)
 td.from_modules(module, module); td.from_module(module).to_module(module)
 Fields.from_tensordict(flat).clone(); Fields.fields(); td.from_dataclass(plain)
+Fields(**vars(plain))
 tensorclass(type("Made", (), {"__annotations__": dict.fromkeys(half, torch.Tensor)}))
 """,
         axes=("keys",),

@@ -15,6 +15,7 @@ from tensorgrove._tensorclass._body import init_vars, overrides
 # What a constructor takes beside the fields, unless a field has the name.
 _HEADER = ("batch_size", "device", "names")
 _KEYWORDS = (*_HEADER, "lock")
+_MANY_FIELDS = 48
 
 # Helpers start with "__", as no field can: Python mangles such names in a class body.
 _TEMPLATE = """
@@ -155,7 +156,23 @@ def generated_init(cls: Any) -> Callable[..., None]:
     init.__qualname__ = f"{cls.__qualname__}.__init__"
     init.__annotations__ = {**{p.name: p.annotation for p in own}, "return": None}
     init.__signature__ = signature
-    return init  # type: ignore[no-any-return]
+    names = [p.name for p in own if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return _passing_by_position(init, names) if len(names) > _MANY_FIELDS else init
+
+
+def _passing_by_position(init: Callable[..., None], names: list[str]) -> Callable[..., None]:
+    """CPython searches all parameters for each keyword, which is quadratic in the fields."""
+
+    @functools.wraps(init)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        values = list(args)
+        for name in names[len(args) :]:
+            if name not in kwargs:
+                break
+            values.append(kwargs.pop(name))
+        init(self, *values, **kwargs)
+
+    return __init__
 
 
 def noting_none(set_entry: Callable[..., Any]) -> Callable[..., Any]:

@@ -488,3 +488,21 @@ def test_tensor_attrs():
     assert (attrs.tgt_device, attrs.tgt_dtype, attrs.tgt_shape) == (None, torch.float32, (3, 2))
     assert pickle.loads(pickle.dumps(attrs)).tgt_dtype == torch.float32
     assert type(TensorDict(x=X).attrs()["x"]) is TensorAttrs
+
+
+def test_a_class_of_many_fields_takes_its_arguments_as_any_does():
+    values = {f"f{n}": torch.full((2,), n) for n in range(100)}
+    body = {"__annotations__": dict.fromkeys(values, torch.Tensor), "f98": None, "f99": None}
+    wide = tensorclass(type("Wide", (), body))
+    del values["f98"]
+    first, *rest = values
+    others = {name: values[name] for name in reversed(rest)}
+    for made in (wide(**values, batch_size=[2]), wide(values[first], **others, batch_size=[2])):
+        assert (made.batch_size, made.f98) == ((2,), None)
+        assert all(getattr(made, name) is value for name, value in values.items())
+    with pytest.raises(TypeError, match="missing 1 required positional argument: 'f0'"):
+        wide(**others)
+    with pytest.raises(TypeError, match="multiple values for argument 'f0'"):
+        wide(values[first], **values)
+    compiled = torch.compile(lambda it: wide(**it).f99 + 1, fullgraph=True, backend="eager")
+    assert compiled(values).tolist() == [100, 100]
