@@ -10,6 +10,7 @@
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/borrowed.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/overlap.h"
 #include "tensorgrove/ops/buffer.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/replace_contents.h"
@@ -44,12 +45,10 @@ bool is_in_shared_memory(const Tensor& tensor) {
          is_true(to_python(tensor).attr("is_shared")());
 }
 
-/// The number of elements of storage from the first element of `tensor` to its last.
-int64_t span_of(const Tensor& tensor) {
-  int64_t span = 1;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim)
-    span += (tensor.size(dim) - 1) * tensor.stride(dim);
-  return tensor.numel() == 0 ? 0 : span;
+/// The number of bytes of storage from the first element of `tensor` to past its last.
+size_t spanned_bytes(const Tensor& tensor) {
+  const leaf::Span span = leaf::span_of(tensor);
+  return span.end - span.begin;
 }
 
 /// A zero-copy `pickle.PickleBuffer` of the tensor. It is read-only, so that in band it is stored
@@ -65,8 +64,8 @@ nb::object pickle_buffer(const Tensor& tensor, size_t size) {
 /// A tuple of dtype, shape, strides or None, and bytes. torch's own pickling calls `torch.save` for
 /// each tensor, which is slow, and saves the whole storage of a view.
 nb::object packed(const Tensor& given, bool lends) {
-  const Tensor tensor = span_of(given) > given.numel() ? given.contiguous() : given;
-  const size_t size = span_of(tensor) * tensor.element_size();
+  const Tensor tensor = spanned_bytes(given) > given.nbytes() ? given.contiguous() : given;
+  const size_t size = spanned_bytes(tensor);
   return nb::make_tuple(tensor.scalar_type(), tuple_of(tensor.sizes()),
                         tensor.is_contiguous() ? nb::none() : tuple_of(tensor.strides()),
                         lends && size >= kMinOutOfBandBytes

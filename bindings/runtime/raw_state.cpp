@@ -28,8 +28,9 @@ nb::object get_entries(const TensorDict& td) {
 void set_entries(const TensorDict& td, nb::handle dict) {
   Entries entries;
   for (const auto [key, value] : nb::cast<nb::dict>(dict)) {
-    entries.put(as_key(key),
-                is_tensor(value) ? Value(as_tensor(value)) : Value(holdable(as_container(value))));
+    // Converted first, since that can run Python code, which would invalidate `as_key`'s result.
+    Value entry = is_tensor(value) ? Value(as_tensor(value)) : Value(holdable(as_container(value)));
+    entries.put(as_key(key), std::move(entry));
   }
   if (td->kind() == Node::Kind::Dense || td->is_store()) td->replace(std::move(entries));
 }

@@ -3,6 +3,7 @@
 #include "runtime/container.h"
 #include "runtime/errors.h"
 #include "runtime/host.h"
+#include "runtime/store.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/lazy.h"
 
@@ -23,14 +24,6 @@ objobjargproc set_by_methods = nullptr;
 nb::handle stack_attribute() {
   static const nb::handle name = interned("_stack");
   return name;
-}
-
-bool is_temporary(PyObject* list) {
-#if PY_VERSION_HEX >= 0x030E0000
-  return PyUnstable_Object_IsUniqueReferencedTemporary(list) != 0;
-#else
-  return Py_REFCNT(list) == 1;
-#endif
 }
 
 void note_temporary(PyObject* list, PyObject* key) {

@@ -29,9 +29,7 @@ struct Target {
 
   Target below(nb::handle key) const {
     if (!value.is_nested()) return {};
-    return {.value = PyUnicode_Check(key.ptr()) ? target_at(value.node(), as_key(key))
-                                                : target_at(value.node(), as_path(key)),
-            .is_operand = is_operand};
+    return {.value = target_at(value.node(), as_path(key)), .is_operand = is_operand};
   }
 
   /// A complex number is non-tensor data, unless it is written into a tensor.
