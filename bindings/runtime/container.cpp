@@ -159,6 +159,9 @@ nb::object plain_objects(const TensorDict& td) {
 }
 
 nb::object to_lists(const ObjectArray& array) {
+  if (array.layout().sizes.size() > kMaxDepth)
+    fail(ErrorKind::Value, "non-tensor data with more than ", kMaxDepth,
+         " batch dimensions cannot become lists");
   return nested_lists(array.items(), array.layout().sizes);
 }
 

@@ -180,6 +180,7 @@ class Assignment {
     const Lazy lazy(td);
     const LazyIndex resolved(lazy, where);
     const bool is_cut = !resolved.grid.empty() && !is_ragged(td.batch_size());
+    if (!is_cut && !resolved.picks.empty()) check_part_for_each(resolved, source);
     const TensorDict whole =
         is_cut ? broadcast_source(td, leaf::Selection(router_, td.batch_size(), where).batch(),
                                   source, trail)
@@ -187,6 +188,17 @@ class Assignment {
     for (size_t at = 0; at < resolved.picks.size(); ++at) {
       const LazyIndex::Pick& pick = resolved.picks[at];
       write_container(pick.member, pick.where, index(whole, resolved.part(at)), trail);
+    }
+  }
+
+  /// Nothing is broadcast to a ragged batch, so `source` needs exactly one part for each member.
+  static void check_part_for_each(const LazyIndex& resolved, const TensorDict& source) {
+    const ShapeRef given = source.batch_size();
+    if (!starts_with(given.slice(std::min(resolved.place, given.size())),
+                     to_shape(resolved.grid))) {
+      fail(ErrorKind::Runtime, "assign: the index selects ", c10::IntArrayRef(resolved.grid),
+           " members of a ragged stack at dimension ", resolved.place,
+           ", but the value has batch size ", given);
     }
   }
 

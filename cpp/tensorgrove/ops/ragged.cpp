@@ -103,6 +103,7 @@ Tensor mask_of(const Tensor& nested, size_t rank) {
 }
 
 TensorDict pad_nested(const TensorDict& td, double padding, const Trail& trail) {
+  if (!Value(td).is_nested()) return td;
   Header header = td->header;
   Entries entries = td->entries();
   for_each_entry(entries, trail, [&](const Trail& here, Value& value) {

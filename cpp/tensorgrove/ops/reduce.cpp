@@ -99,13 +99,15 @@ std::vector<Tensor> batched_tensors(const char* op, const TensorDict& td) {
 }
 
 /// `td` without the non-tensor data whose values may differ along `dims`.
-TensorDict without_varying_objects(const TensorDict& td, DimSet dims) {
-  return filter(td, [&](const Site&, const Value& value) {
-    if (value.is_tensor()) return true;
+TensorDict without_varying_objects(const char* op, const TensorDict& td, DimSet dims) {
+  const auto varies = [&](const Value& value) {
+    if (!value.is_non_tensor()) return false;
     // `is_stack` comes first, since `array` would specialise a symbolic batch size.
     const NonTensorNode& leaf = as_non_tensor(value.node());
-    return !leaf.is_stack() || !leaf.array().listed().meets(dims);
-  });
+    return leaf.is_stack() && leaf.array().listed().meets(dims);
+  };
+  if (varies(td)) fail(ErrorKind::Type, op, ": a stack of non-tensor values cannot be reduced");
+  return filter(td, [&](const Site&, const Value& value) { return !varies(value); });
 }
 
 /// `td` with each tensor replaced by `reduce_tensor` of it, which reduces the batch dimensions
@@ -125,7 +127,7 @@ TensorDict reduce_along(const char* op, const TensorDict& td, c10::IntArrayRef d
     return array.layout().numel() > 0 ? leaf::copy(first)
                                       : ObjectArray(array.front(), first.layout().sizes);
   };
-  return rebuild(without_varying_objects(dense(td), reduced),
+  return rebuild(without_varying_objects(op, dense(td), reduced),
                  {.op = op,
                   .tensor = reduce_tensor,
                   .objects = first_value,
@@ -200,7 +202,7 @@ TensorDict reduce(const TensorDict& td, const Reduction& reduction) {
     return reducer.along(reducer.flat(tensor, rank), {static_cast<int64_t>(rank)}, false).front();
   };
   if (!is_whole) return apply_op(td, {}, on_leaf, {.op = op});
-  return apply_op(without_varying_objects(dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
+  return apply_op(without_varying_objects(op, dense(td), DimSet::first(SIZE_MAX)), {}, on_leaf,
                   {.op = op, .batch = Shape(reduction.keepdim ? td.dim() : 0, SymInt(1))});
 }
 

@@ -14,6 +14,7 @@ namespace {
 
 /// The entries of `td` at `paths`, which may be missing.
 TensorDict select_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, const Trail& trail) {
+  if (td->kind() == Node::Kind::NonTensor) return copy(td);
   if (td->is_store()) {
     const std::vector<Path> keys(paths.begin(), paths.end());
     return select_below(as_store(td).read(keys, Copy::ReadOnly), paths, trail);
@@ -124,6 +125,7 @@ void flatten_into(Entries& flat, const TensorDict& td, const Key* prefix, const 
 }
 
 TensorDict exclude_below(const TensorDict& td, c10::ArrayRef<PathRef> paths, const Trail& trail) {
+  if (td->kind() == Node::Kind::NonTensor) return copy(td);
   if (td->is_store()) {
     std::vector<Path> kept;
     for (Item& item : leaves(exclude_below(outlined(td), paths, trail)))
@@ -225,6 +227,7 @@ TensorDict exclude(const TensorDict& td, c10::ArrayRef<Path> paths) {
 }
 
 TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const LeafTest& is_leaf) {
+  if (td->kind() == Node::Kind::NonTensor) return copy(td);
   if (td->is_store()) return flatten_keys(loaded(td), separator, is_leaf);
   if (td->is_lazy())
     return map_rekeyed(
@@ -237,6 +240,7 @@ TensorDict flatten_keys(const TensorDict& td, std::string_view separator, const 
 
 TensorDict unflatten_keys(const TensorDict& td, std::string_view separator) {
   if (separator.empty()) fail(ErrorKind::Value, "unflatten_keys: the separator is empty");
+  if (td->kind() == Node::Kind::NonTensor) return copy(td);
   if (td->is_store()) return unflatten_keys(loaded(td), separator);
   if (td->is_lazy())
     return map_rekeyed(td,

@@ -11,6 +11,13 @@ namespace {
 
 constexpr size_t kMaxRank = 64;
 
+/// Writers check this too, so that they leave no file that cannot be read.
+void check_rank(size_t rank) {
+  if (rank > kMaxRank)
+    fail(ErrorKind::Value, "a shape has ", rank, " dimensions, and a file holds at most ",
+         kMaxRank);
+}
+
 std::optional<Json> lists_to_json(c10::ArrayRef<Object> items, c10::IntArrayRef sizes) {
   if (sizes.empty()) return codec().to_json(items.front());
   Json::Array list;
@@ -48,13 +55,15 @@ void check_version(const Json& version, int64_t latest) {
          ", and this release reads up to ", latest, ". Upgrade tensorgrove.");
 }
 
-Json to_json(c10::IntArrayRef sizes) { return Json::Array(sizes.begin(), sizes.end()); }
+Json to_json(c10::IntArrayRef sizes) {
+  check_rank(sizes.size());
+  return Json::Array(sizes.begin(), sizes.end());
+}
 
 Json to_json(ShapeRef shape) { return to_json(c10::IntArrayRef(pinned(shape))); }
 
 c10::DimVector sizes_from(const Json& value) {
-  if (value.items().size() > kMaxRank)
-    fail(ErrorKind::Value, "a shape has ", value.items().size(), " dimensions");
+  check_rank(value.items().size());
   c10::DimVector sizes;
   for (const Json& size : value.items()) sizes.push_back(size.count());
   check_sizes("shape", to_shape(sizes));
@@ -124,6 +133,7 @@ TensorDict as_instance(const TensorDict& td, const std::string& name) {
 std::optional<Json> values_to_json(const TensorDict& non_tensor) {
   const NonTensorNode& leaf = as_non_tensor(non_tensor);
   if (!leaf.is_stack()) return codec().to_json(leaf.front());
+  check_rank(non_tensor.dim());
   const ObjectArray array = leaf.array();
   return lists_to_json(array.items(), array.layout().sizes);
 }

@@ -233,3 +233,23 @@ def test_a_loader_fetches_batches_of_unequal_rows(ragged):
         [[1], [1, 2, 3]],
         [[1, 2]],
     ]
+
+
+@pytest.mark.parametrize("shape", [(2,), (4,), (2, 1)])
+def test_a_mask_must_span_the_members_of_a_ragged_stack(ragged, shape):
+    mask = torch.zeros(shape, dtype=torch.bool)
+    mask[0] = True
+    with pytest.raises(IndexError, match=r"does not match the batch size \[3, -1\]"):
+        ragged[mask]
+    with pytest.raises(IndexError, match="does not match the batch size"):
+        ragged[mask] = 0
+    assert lists(ragged.get("x", as_list=True)) == [[1], [1, 2, 3], [1, 2]]
+
+
+@pytest.mark.parametrize("where", [slice(2), [0, 1], torch.tensor([True, True, False])])
+def test_a_write_to_a_ragged_stack_takes_one_row_for_each_member(ragged, where):
+    for rows in (ragged, ragged[:1]):
+        with pytest.raises(RuntimeError, match=r"selects \[2\] members"):
+            ragged[where] = -rows
+    ragged[where] = -ragged[:2]
+    assert lists(ragged.get("x", as_list=True)) == [[-1], [-1, -2, -3], [1, 2]]

@@ -166,3 +166,17 @@ class TestSwitches:
 def test_a_pickled_stack_gives_each_container_its_one_value_back():
     stack = torch.stack([TensorDict(note=note, batch_size=3) for note in "ab"])
     assert pickle.loads(pickle.dumps(stack))[1]["note"] == stack[1]["note"] == "b"
+
+
+@pytest.mark.parametrize(
+    "method", ["select", "exclude", "flatten_keys", "unflatten_keys", "to_padded_tensor"]
+)
+def test_a_leaf_keeps_its_values_where_there_is_nothing_to_do(td, method):
+    assert getattr(td.get("text"), method)().tolist() == ["a", "b", "c"]
+    assert getattr(NonTensorData("all", batch_size=[2]), method)().data == "all"
+
+
+@pytest.mark.parametrize("dim", [None, 0])
+def test_a_stack_of_values_is_not_reduced_to_its_first(td, dim):
+    with pytest.raises(TypeError, match="sum: a stack of non-tensor values"):
+        td.get("text").sum(dim)

@@ -285,3 +285,22 @@ def test_every_compiled_method_returns_or_raises_on_odd_arguments(make):
         subject = make()
     assert TypeError in outcomes
     assert SystemError not in outcomes
+
+
+def test_very_many_batch_dimensions_do_not_overflow_the_stack(tmp_path):
+    ones = [1] * 100_000
+    text = TensorDict(text=["a", "b"], batch_size=[2]).expand(*ones, 2)
+    lazy = LazyStackedTensorDict(TensorDict(x=1), TensorDict(x=2))
+    for call in (text.to_dict, text.get("text").tolist, lambda: text.save(tmp_path / "text")):
+        with pytest.raises(ValueError, match="dimensions"):
+            call()
+    with pytest.raises(ValueError, match="nest deeper"):
+        lazy.reshape(*ones, 2, 1)
+
+
+@pytest.mark.parametrize("name", ["folder", "a.tdz", "a.consolidated", "a.safetensors"])
+def test_a_shape_too_long_to_load_is_not_saved(tmp_path, name):
+    TensorDict(x=torch.ones([1] * 64)).save(tmp_path / name)
+    with pytest.raises(ValueError, match="65 dimensions"):
+        TensorDict(x=torch.zeros([1] * 65)).save(tmp_path / name)
+    assert TensorDict.load(tmp_path / name)["x"].item() == 1

@@ -15,6 +15,16 @@ bool gives_dim(const IndexItem& item) {
   return std::holds_alternative<Slice>(item) || std::holds_alternative<NewAxis>(item);
 }
 
+/// Throws unless `mask`, which starts at dimension `dim`, has the sizes that are not ragged.
+void check_mask(const Tensor& mask, ShapeRef batch, size_t dim) {
+  const auto fits = [](const SymInt& own, const SymInt& size) {
+    return is_ragged(size) || own == size;
+  };
+  if (!std::ranges::equal(mask.sym_sizes(), batch.slice(dim, mask.dim()), fits))
+    fail(ErrorKind::Index, "a mask of shape ", mask.sym_sizes(), " does not match the batch size ",
+         batch, " at dimension ", dim);
+}
+
 /// `where` with an item of its own for the stack dimension, whose position is stored in `found`.
 /// If a tensor indexes that dimension, all masks become positions.
 Index with_stack_item(const Lazy& lazy, IndexRef where, size_t& found) {
@@ -23,6 +33,9 @@ Index with_stack_item(const Lazy& lazy, IndexRef where, size_t& found) {
   size_t dim = 0;
   for (const IndexItem& item : given) {
     const size_t taken = leaf::dims_taken(item);
+    if (const auto* tensor = std::get_if<Tensor>(&item);
+        tensor != nullptr && leaf::is_mask(*tensor))
+      check_mask(*tensor, lazy.header().batch, dim);
     if (dim <= lazy.dim() && lazy.dim() < dim + taken) picks_members = is_tensor_item(item);
     dim += taken;
   }
@@ -213,6 +226,8 @@ Index LazyIndex::part(size_t at) const {
 TensorDict stack_grid(c10::ArrayRef<TensorDict> cells, c10::IntArrayRef grid, size_t place,
                       const Object& tag, const Name& name) {
   if (grid.empty()) return cells.front();
+  if (grid.size() > kMaxDepth)
+    fail(ErrorKind::Value, "lazy stacks nest deeper than the limit of ", kMaxDepth, " levels");
   const size_t run = cells.size() / grid[0];
   std::vector<TensorDict> members;
   members.reserve(grid[0]);
