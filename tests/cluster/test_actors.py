@@ -28,11 +28,11 @@ from support.batches import (
     Scribe,
     Trail,
     Witness,
+    assert_gone,
     assert_members_get_all_inputs,
     assert_same,
     closed_afterwards,
     in_child,
-    is_running,
     pids,
     play,
     wait_until,
@@ -58,10 +58,6 @@ on_ray = functools.partial(ParallelEnv, backend="ray", envs_per_worker=2, shutdo
 
 def children():
     return set(psutil.Process().children())
-
-
-def assert_end(processes):
-    wait_until(lambda: not any(map(is_running, processes)), seconds=120)
 
 
 def refuse_probe(*_):
@@ -98,7 +94,7 @@ def cluster(settings):
     # No handle may be left for a later fork to collect.
     gc.collect()
     ray.shutdown()
-    assert_end(started)
+    assert_gone(started)
 
 
 @pytest.fixture
@@ -161,7 +157,7 @@ def test_a_cluster_that_fails_to_start_leaves_nothing_and_joins_no_other(monkeyp
         with pytest.raises(BlockingIOError):
             neighbour.accept()
     assert len(attempts) == 3
-    assert_end([child.pid for child in children() - others])
+    assert_gone([child.pid for child in children() - others])
     assert signal.getsignal(signal.SIGTERM) is handler
 
 
@@ -266,10 +262,10 @@ def test_an_interrupted_call_disturbs_no_later_one(scribes, tmp_path):
 
     def dawdle():
         (tmp_path / str(os.getpid())).touch()
-        wait_until(allowed.exists, seconds=120)
+        wait_until(allowed.exists)
 
     def interrupt():
-        wait_until(lambda: len(list(tmp_path.iterdir())) == 2, seconds=120)
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
         _thread.interrupt_main()
 
     thread = threading.Thread(target=interrupt)
@@ -302,7 +298,7 @@ def test_a_dead_actor_is_an_error_while_another_is_stuck(actors):
     workers = pids(env)
     with pytest.raises(WorkerError, match="worker 1, which ran environment 1, was lost"):
         play(env, env.reset(), SPRING, SPRING)
-    assert_end(workers)
+    assert_gone(workers)
     with pytest.raises(RuntimeError, match=r"closed: worker 1.*start\(\)"):
         env.reset()
 
@@ -330,7 +326,7 @@ def test_environments_are_closed_and_actors_freed(cluster, tmp_path, monkeypatch
     else:
         del env
         gc.collect()
-    assert_end(workers)
+    assert_gone(workers)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
 
 
@@ -341,7 +337,7 @@ def test_a_failure_to_start_frees_the_actors(actors, tmp_path):
 
     with pytest.raises(WorkerError, match="environment 1, raised LookupError: no such level"):
         actors(2, [Member, fail])
-    assert_end([int((tmp_path / "pid").read_text())])
+    assert_gone([int((tmp_path / "pid").read_text())])
 
 
 def test_a_cluster_without_room_is_an_error(actors):
@@ -372,7 +368,7 @@ def test_after_a_shutdown_data_lives_on_and_no_cluster_is_started(cluster, scrib
     td = ray.get(ray.put(TensorDict(x=torch.ones(1 << 18))))
     started = cluster()
     ray.shutdown()
-    assert_end(started)
+    assert_gone(started)
     with pytest.raises(WorkerError, match="Ray was shut down"):
         scribes.reset()
     assert not ray.is_initialized()

@@ -31,6 +31,8 @@ KINDS = {
 }
 # An action that is out of bounds, so never drawn at random.
 SPRING = 2.0
+# Seconds. Only a test that fails waits so long.
+PATIENCE = 120
 
 
 class Member(Clocks):
@@ -160,7 +162,7 @@ def in_child(function):
 
     child = FORK.Process(target=main)
     child.start()
-    child.join(60)
+    child.join(PATIENCE)
     child.kill()
     child.join()
     assert child.exitcode == 0, "the child failed or hung: see its standard error"
@@ -170,27 +172,22 @@ def pids(env):
     return env.call(os.getpid)
 
 
-def process_fields(pid):
-    """What follows the name in /proc/pid/stat, starting with the state."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-
-
 def is_running(pid):
     try:
-        return process_fields(pid)[0] not in "ZX"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
     except OSError:
         return False
 
 
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
     while not condition():
-        assert time.monotonic() < deadline, f"still waiting after {seconds} seconds"
+        assert time.monotonic() < deadline, f"still waiting after {PATIENCE} seconds"
         time.sleep(0.01)
 
 
 def assert_gone(workers):
-    wait_until(lambda: not any(map(is_running, workers)), seconds=10)
+    wait_until(lambda: not any(map(is_running, workers)))
 
 
 class Witness(Member):

@@ -1,6 +1,7 @@
 """What the workers of `map` and of a `ParallelEnv` share: their start, their errors, their end."""
 
 import contextlib
+import gc
 import pickle
 import random
 import signal
@@ -15,6 +16,9 @@ import torch
 
 def prepare_process(threads: int, seed: int | None = None) -> None:
     """Seeds every generator, by default at random: forked workers would draw the same numbers."""
+    # A fork must not collect its parent's garbage. That would write the parent's buffers a second
+    # time, and crash or hang in objects whose threads the fork lacks, such as EnvPool's.
+    gc.freeze()
     torch.set_num_threads(threads)
     if seed is None:
         torch.default_generator.seed()

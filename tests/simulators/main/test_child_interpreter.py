@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy
@@ -15,6 +14,7 @@ import pytest
 import torch
 
 from support import stand_ins
+from support.batches import assert_gone, is_running
 from tensorgrove.envs.libs import _subprocess
 from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv
 
@@ -31,20 +31,6 @@ def env(python):
     env = SafetyGymnasiumEnv(TASK, python=python)
     yield env
     env.close()
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def ends(pid):
-    deadline = time.monotonic() + 60
-    while is_running(pid) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return not is_running(pid)
 
 
 def test_the_child_sees_nothing_of_the_parent(python, monkeypatch):
@@ -147,7 +133,7 @@ def test_closing_closes_the_simulator_and_ends_its_processes(python, tmp_path):
     env.close()
     assert (tmp_path / "note").read_text() == "closed"
     assert not is_running(child)
-    assert ends(game)
+    assert_gone([game])
 
 
 def test_a_failed_construction_closes_the_simulator(python, tmp_path):
@@ -189,5 +175,4 @@ def test_a_busy_child_and_its_game_die_with_a_killed_parent_despite_its_fork(pyt
             assert parent.stdout.readline() == "hanging\n"
         finally:
             parent.kill()
-        assert ends(child)
-        assert ends(game)
+        assert_gone([child, game])

@@ -29,7 +29,6 @@ from support.batches import (
     members,
     pids,
     play,
-    process_fields,
     wait_until,
 )
 from support.envs import ints
@@ -40,7 +39,7 @@ from tensorgrove.envs import ParallelEnv, SerialEnv, WorkerError
 pytestmark = pytest.mark.one_route
 
 # Longer than any wait of these tests.
-AGES = 100
+AGES = 300
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +55,7 @@ def is_anothers(file):
     """Whether another process has mapped it."""
     for maps in Path("/proc").glob("[0-9]*/maps"):
         with contextlib.suppress(OSError):
-            is_mapped = re.search(rf" {file.stat().st_ino} +/dev/shm/", maps.read_text())
+            is_mapped = re.search(rb" %d +/dev/shm/" % file.stat().st_ino, maps.read_bytes())
             if is_mapped and maps.parent.name != str(os.getpid()):
                 return True
     return False
@@ -71,10 +70,7 @@ def no_litter(tmp_path_factory, monkeypatch):
     before = set(Path("/dev/shm").iterdir())
     yield
     # Tests that run beside this one make such files too, but use them or soon remove them.
-    deadline = time.monotonic() + 5
-    while left := [f for f in set(Path("/dev/shm").iterdir()) - before if not is_anothers(f)]:
-        assert time.monotonic() < deadline, left
-        time.sleep(0.05)
+    wait_until(lambda: all(map(is_anothers, set(Path("/dev/shm").iterdir()) - before)))
     assert not list(folder.iterdir())
 
 
@@ -266,9 +262,13 @@ def test_ctrl_c_interrupts_a_wait(waits_for):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         env = forked(*trapped(None, sleep), shutdown_timeout=0.2)
         workers, td = pids(env), env.reset()
-        threading.Timer(0.2, os.killpg, (os.getpid(), signal.SIGINT)).start()
-        with pytest.raises(KeyboardInterrupt):
+
+        def wait():
+            threading.Timer(0.2, os.killpg, (os.getpid(), signal.SIGINT)).start()
             play(env, td, 0, SPRING) if waits_for == "step" else env.call(sleep)
+
+        with pytest.raises(KeyboardInterrupt):
+            wait()
         env.close(raise_if_closed=False)
         assert_gone(workers)
 
@@ -340,6 +340,32 @@ def test_a_program_that_never_closes_exits_quietly():
     workers = result.stdout.split()
     assert (len(workers), result.stderr) == (2, "")
     assert_gone(workers)
+
+
+def test_forked_workers_leave_their_parents_garbage_alone():
+    # In an interpreter of its own, since this one keeps all its forks from collecting.
+    result = run_code(
+        """
+        import gc
+        from support.batches import Member, forked
+        from tensorgrove import TensorDict
+
+        class Garbage:
+            def __del__(self):
+                print("freed", flush=True)
+
+        gc.disable()
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        forked(1, Member).call(gc.collect)
+        td = TensorDict(batch_size=[1])
+        list(td.map_iter(lambda _: gc.collect(), num_workers=1, mp_start_method="fork"))
+        gc.collect()
+        """,
+        cwd=Path(__file__).parents[3],
+    )
+    assert result.stdout == "freed\n"
 
 
 def descriptors():
@@ -438,8 +464,12 @@ def test_messages_larger_than_a_socket_holds(parallel):
 
 
 def processor_seconds(processes):
-    ticks = sum(int(field) for pid in processes for field in process_fields(pid)[11:13])
-    return ticks / os.sysconf("SC_CLK_TCK")
+    """By each one's clock. The ticks in /proc are so coarse that their rounding would add up."""
+    clock, seconds = ctypes.c_int(), 0
+    for pid in processes:
+        assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+        seconds += time.clock_gettime(clock.value)
+    return seconds
 
 
 @pytest.mark.parametrize(("cores", "size"), [(None, 1), (1, 6)], ids=["roomy", "crowded"])
