@@ -6,6 +6,7 @@ import numpy
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 settings.register_profile(
     "seeded",
@@ -16,6 +17,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules are imported by then. Its examples
+# would change with the tests that ran before, and with each edit of the package.
+pytest.MonkeyPatch().setattr(providers, "_get_local_constants", providers.Constants)
+
+# An earlier test's garbage may own threads. A fork that collects it would hang or crash.
+os.register_at_fork(after_in_child=gc.freeze)
 
 # Rendering must not need a display.
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -36,10 +43,25 @@ def pytest_collection():
         gc.enable()
 
 
-@pytest.fixture(autouse=True)
-def _seeded(monkeypatch):
+def seed_all():
     seed_torch(0)
     random.seed(0)
     numpy.random.seed(0)
+
+
+def pytest_collectstart():
+    """For what a file draws while it is imported."""
+    seed_all()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """For the fixtures of a module, which come before `_seeded`."""
+    seed_all()
+
+
+@pytest.fixture(autouse=True)
+def _seeded(monkeypatch):
+    seed_all()
     # Simulators that were given no seed draw theirs from here.
     monkeypatch.setattr(numpy.random.bit_generator, "randbits", random.Random(0).getrandbits)

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from support.batches import KINDS, closed_afterwards, forked
@@ -15,6 +17,14 @@ def batch(request):
 @pytest.fixture
 def parallel():
     yield from closed_afterwards(forked)
+
+
+@pytest.fixture
+def no_collector():
+    """Also keeps the finalizers of other tests' garbage out of what a test counts."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(params=["decorator", "keywords", "brackets"])

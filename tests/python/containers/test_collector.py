@@ -101,10 +101,10 @@ def test_a_finaliser_may_keep_its_object():
 
 @pytest.mark.parametrize("moves", [False, True])
 @pytest.mark.parametrize("shape", [text_in_views, unseen_child, attribute])
+@pytest.mark.usefixtures("no_collector")
 def test_owners_may_change_as_a_collection_begins(shape, moves):
     owner, taken = cycle(shape), TensorDict()
     reference = weakref.ref(owner)
-    del owner
 
     def take(phase, _):
         if phase == "start" and taken.is_empty():
@@ -115,6 +115,7 @@ def test_owners_may_change_as_a_collection_begins(shape, moves):
 
     gc.callbacks.append(take)
     try:
+        del owner
         gc.collect()
     finally:
         gc.callbacks.remove(take)

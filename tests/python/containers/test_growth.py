@@ -25,6 +25,7 @@ LONG = 300
 
 
 def peak_bytes(call):
+    gc.collect(0)  # or a pass might fall within the call, and its finalizers would count
     tracemalloc.start()
     try:
         call()

@@ -21,13 +21,6 @@ class Payload:
     pass
 
 
-@pytest.fixture
-def no_collector():
-    gc.disable()
-    yield
-    gc.enable()
-
-
 def exercise(tensor, payload):
     td = TensorDict({"a": tensor, "n": {"b": tensor, "object": payload}}, [4])
     td[0] = td[1]
@@ -42,7 +35,8 @@ def exercise(tensor, payload):
 def test_operations_leave_reference_counts_as_they_were():
     tensor, payload = torch.ones(4), Payload()
     exercise(tensor, payload)
-    gc.collect()
+    for _ in range(3):  # finalizers make some of an earlier test's garbage outlast a pass
+        gc.collect()
     before = (
         sys.getrefcount(tensor),
         tensor._use_count(),

@@ -380,5 +380,5 @@ def test_temporary_files_belong_to_one_process_and_go_with_the_storage():
     folder = buffer.storage.scratch_dir
     assert folder.exists()
     del buffer
-    gc.collect(1)
+    gc.collect()
     assert not folder.exists()

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 import pickle
 import signal
 import threading
@@ -499,13 +498,18 @@ def test_bad_arguments(options, text):
 def test_other_threads_run_during_a_rollout():
     env = seeded("Acrobot-v1", 256)
     out = run(env, 2000)
-    rewards = out["next", "reward"].fill_(math.nan).numpy()
-    thread = threading.Thread(target=run, args=(env, 2000), kwargs={"out": out})
-    thread.start()
-    half_written = False
-    while thread.is_alive():
-        half_written |= not math.isnan(rewards[0, 0, 0]) and math.isnan(rewards[-1, -1, 0])
-    assert half_written
+
+    def is_seen_half_written():
+        rewards = out["next", "reward"].fill_(math.nan).numpy()
+        thread = threading.Thread(target=run, args=(env, 2000), kwargs={"out": out})
+        thread.start()
+        is_seen = False
+        while thread.is_alive():
+            is_seen |= not math.isnan(rewards[0, 0, 0]) and math.isnan(rewards[-1, -1, 0])
+        return is_seen
+
+    # A busy machine may give this thread no turn during one rollout.
+    assert any(is_seen_half_written() for _ in range(50))
 
 
 def test_two_threads_on_one_environment_get_a_result_or_an_error():
@@ -543,12 +547,14 @@ def test_ctrl_c_interrupts_a_rollout():
         out = env.fake_tensordict().unsqueeze(1).expand(1, 2_000_000).clone()
         rewards = out["next", "reward"].numpy()
 
-        def interrupt_once_started():
-            while rewards[0, 0, 0] == 0:
-                pass
-            os.kill(os.getpid(), signal.SIGINT)
+        def interrupt_once_started(*_):
+            if rewards[0, 0, 0]:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+                signal.raise_signal(signal.SIGINT)
 
-        threading.Thread(target=interrupt_once_started, daemon=True).start()
+        # This timer counts the process's own time, so a busy machine cannot make it late.
+        signal.signal(signal.SIGVTALRM, interrupt_once_started)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
         with pytest.raises(KeyboardInterrupt):
             run(env, 2_000_000, out=out)
         assert not rewards[0, -10:].any()

@@ -1,7 +1,6 @@
 import functools
 import os
 import signal
-import threading
 
 import pytest
 import torch
@@ -255,10 +254,15 @@ def interruptible():
 
 @pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
-    env = GymWrapper(Echo(box(1)))
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    def info(step):
+        if step == 1000:
+            signal.raise_signal(signal.SIGINT)
+        return {}
+
+    env = GymWrapper(simulator := Echo(box(1), info=info))
     with pytest.raises(KeyboardInterrupt):
-        env.rollout(5_000_000, break_when_any_done=False)
+        env.rollout(5000, break_when_any_done=False)
+    assert len(simulator.seen) == 1000
     assert len(env.rollout(3)) == 3
 
 
@@ -266,14 +270,19 @@ def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
 def test_a_long_rollout_holds_little_more_than_its_result():
     run_code(
         """
-        import resource
+        from pathlib import Path
         from tensorgrove.envs import GymEnv
+
+        def peak():
+            # The peak that `getrusage` gives starts at that of the parent process.
+            status = Path("/proc/self/status").read_text()
+            return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
         env = GymEnv("FrozenLake-v1")
         env.rollout(100, break_when_any_done=False)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak()
         data = env.rollout(100_000, break_when_any_done=False)
-        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+        grown = peak() - before
         assert grown < 2 * sum(leaf.nbytes for leaf in data.values(True, True)), grown
     """,
         env={**os.environ, "TENSORGROVE_DIRECT": "1"},

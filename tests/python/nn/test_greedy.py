@@ -109,6 +109,7 @@ def test_steps_too_small_for_the_dtype_add_up():
 @pytest.mark.parametrize("categorical", [False, True])
 def test_a_dqn_policy_plays(categorical):
     env = NativeEnv("CartPole-v1", 8, categorical_action_encoding=categorical)
+    env.set_seed(0)
     explore = nn.EGreedyModule(env.action_spec, 1.0, 0.0, 1)
     values = nn.TensorDictModule(torch.nn.Linear(4, 2), "observation", "action_value")
     policy = nn.TensorDictSequential(values, nn.QValueModule(spec=env.action_spec), explore)

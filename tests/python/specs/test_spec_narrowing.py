@@ -1,7 +1,6 @@
 """No number wraps or is cut on its way into a spec's dtype."""
 
 import io
-import itertools
 import math
 import pickle
 
@@ -50,7 +49,8 @@ def edges(dtype):
     return sorted(value for value in near if least <= value <= most)
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(INTEGERS, repeat=2), ids=str)
+@pytest.mark.parametrize("target", INTEGERS, ids=str)
+@pytest.mark.parametrize("source", INTEGERS, ids=str)
 def test_specs_agree_with_pythons_integers(source, target):
     least, most = limits(target)
     values = edges(source)

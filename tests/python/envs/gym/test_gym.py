@@ -379,6 +379,7 @@ def test_a_subclass_can_change_the_specs(duplicate):
 
 @pytest.mark.one_route
 @pytest.mark.parametrize("space", ["double", "offset", "tuple of choices", "dict"])
+@pytest.mark.usefixtures("no_collector")
 def test_no_python_code_of_ours_runs_in_a_step(space):
     def calls_in(steps):
         files = []
