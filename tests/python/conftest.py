@@ -1,6 +1,7 @@
 import gc
 
 import pytest
+from torch import distributions
 
 from support.batches import KINDS, closed_afterwards, forked
 from tensorgrove import TensorClass, tensorclass
@@ -25,6 +26,12 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture
+def validating(monkeypatch):
+    """torch.compile, in another test, turns the default off."""
+    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
 
 
 @pytest.fixture(params=["decorator", "keywords", "brackets"])

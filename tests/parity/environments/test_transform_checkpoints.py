@@ -1,22 +1,14 @@
 """The state dicts of TorchRL's transforms load, and the environment goes on as TorchRL's would."""
 
 import io
-import types
 
 import pytest
-import tensordict
 import torch
-import torchrl.data
-import torchrl.envs
 
-from support.transforms import BOTH, CASES, COLUMN, OBS, Dynamics, World, assert_same, play
+from support.peer_world import PeerWorld
+from support.transforms import BOTH, CASES, COLUMN, OBS, World, assert_same, play
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torchrl")
-
-
-class PeerWorld(Dynamics, torchrl.envs.EnvBase):
-    library = types.SimpleNamespace(**{**vars(torchrl.data), **vars(torchrl.envs)})
-    container_class = tensordict.TensorDict
 
 
 KEYS = [*BOTH, COLUMN]

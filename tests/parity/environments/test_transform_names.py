@@ -1,23 +1,17 @@
 """Every public name and argument of the TorchRL transforms that we have is here, or is listed."""
 
 import inspect
-import types
 
 import pytest
-import tensordict
 import torch
 import torchrl.data
 import torchrl.envs
 
-from support.transforms import CASES, Dynamics, World, play
+from support.peer_world import PeerWorld
+from support.transforms import CASES, World, play
 from tensorgrove.envs import transforms
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torchrl")
-
-
-class PeerWorld(Dynamics, torchrl.envs.EnvBase):
-    library = types.SimpleNamespace(**{**vars(torchrl.data), **vars(torchrl.envs)})
-    container_class = tensordict.TensorDict
 
 
 # docs/differences.md has the reasons.

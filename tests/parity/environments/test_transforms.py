@@ -1,32 +1,23 @@
 """The same transforms on TorchRL 0.15 and on tensorgrove. Run with .peers/torchrl on the path."""
 
 import inspect
-import types
 
 import pytest
-import tensordict
 import torch
-import torchrl.data
-import torchrl.envs
 
+from support.peer_world import PeerWorld
 from support.transforms import (
     BOTH,
     CASES,
     COLUMN,
     OBS,
     RAMP,
-    Dynamics,
     World,
     assert_same,
     play,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torchrl")
-
-
-class PeerWorld(Dynamics, torchrl.envs.EnvBase):
-    library = types.SimpleNamespace(**{**vars(torchrl.data), **vars(torchrl.envs)})
-    container_class = tensordict.TensorDict
 
 
 WORLDS = (World, PeerWorld)

@@ -14,11 +14,7 @@ from tensorgrove.nn import ProbabilisticTensorDictModule as Sampler
 from tensorgrove.nn import ProbabilisticTensorDictSequential as Sequence
 from tensorgrove.nn._module import plain_modules
 
-
-@pytest.fixture(autouse=True)
-def validating(monkeypatch):
-    """torch.compile, in another test, turns the default off."""
-    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
+pytestmark = pytest.mark.usefixtures("validating")
 
 
 def independent(loc, scale):

@@ -25,10 +25,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def validating(monkeypatch):
-    """torch.compile, in another test, turns the default off."""
-    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
+pytestmark = pytest.mark.usefixtures("validating")
 
 
 def reference(loc, scale, low=-1.0, high=1.0):
