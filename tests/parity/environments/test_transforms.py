@@ -315,7 +315,6 @@ MISTAKES = [
     lambda e, w: run(w, e.LineariseRewards(["reward"], weights=[1.0, 2.0]), rewards=3),
     lambda e, w: run(w, e.DoubleToFloat([COLUMN]), keys=[COLUMN]),
     lambda e, w: run(w, e.CatFrames(2, -1, OBS, future=True)),
-    lambda e, w: run(w, e.NoopResetEnv(), lengths=ROWS),
     lambda e, w: run(w, e.NoopResetEnv(5, random=False)),
     lambda e, w: run(w, e.TensorDictPrimer(a=e.Unbounded((3, 2))), lengths=ROWS),
 ]

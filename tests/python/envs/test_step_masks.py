@@ -7,6 +7,7 @@ from support.envs import Clocks, ints
 from tensorgrove.envs import (
     Compose,
     FrameSkipTransform,
+    NoopResetEnv,
     ObservationNorm,
     SerialEnv,
     StepCounter,
@@ -90,3 +91,13 @@ def test_a_reset_of_other_rows_leaves_a_finished_row_finished():
     td = env.reset(td.set("_reset", torch.tensor([[True], [False]])))
     with pytest.raises(RuntimeError, match="moves all its rows"):
         step_rows(env, td, 0, 1)
+
+
+def test_noops_for_some_rows_need_an_environment_that_can_leave_out_the_others():
+    def times(cls):
+        env = TransformedEnv(cls([3, 9]), NoopResetEnv(1, random=False))
+        return ints(env.rollout(4, break_when_any_done=False)["time"])
+
+    assert times(PausingClocks) == [[1, 2, 1, 2], [1, 2, 3, 4]]
+    with pytest.raises(RuntimeError, match="moves all its rows"):
+        times(Clocks)
