@@ -258,7 +258,7 @@ class Container(Dataset[Any]):
         Stores `item` under `key`. With `inplace`, an existing entry is written into.
 
         Args:
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
 
         Example:
             >>> td = TensorDict(obs=torch.zeros(4, 3), reward=torch.ones(4), batch_size=[4])
@@ -271,7 +271,7 @@ class Container(Dataset[Any]):
         Copies `item` into the existing entry under `key`.
 
         Args:
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
         """
 
     def setdefault(self, key: tensorgrove._typing.NestedKey, default: object | None, inplace: builtins.bool = False) -> Any:
@@ -329,7 +329,7 @@ class Container(Dataset[Any]):
 
         Args:
             index: the rows, as for `tensor[index]`: an integer, a slice, a mask or a tuple of those.
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
         """
 
     def update_at_(self, input_dict_or_td: object, idx: object | None, clone: builtins.bool = False, *, non_blocking: object | None = False, keys_to_update: Iterable[tensorgrove._typing.NestedKey] | None = None) -> Self:
@@ -340,7 +340,7 @@ class Container(Dataset[Any]):
             input_dict_or_td: a tensordict or a mapping with the new values.
             idx: the rows, as for `tensor[index]`: an integer, a slice, a mask or a tuple of those.
             clone: copy the values first, so that none is shared with the source.
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
             keys_to_update: take only these keys from the source.
         """
 
@@ -351,7 +351,8 @@ class Container(Dataset[Any]):
         Args:
             tensordict: a tensordict or a mapping with the new values.
             idx: the rows, as for `tensor[index]`: an integer, a slice, a mask or a tuple of those.
-            non_blocking, fast: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
+            fast: accepted for compatibility.
         """
 
     def set_non_tensor(self, key: tensorgrove._typing.NestedKey, value: object | None) -> Self:
@@ -387,7 +388,7 @@ class Container(Dataset[Any]):
             input_dict_or_td: a tensordict or a mapping with the new values.
             clone: copy the values first, so that none is shared with the source.
             inplace: copy into the entries that exist, and do not replace them.
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
             keys_to_update: take only these keys from the source.
             is_leaf: gets an entry's class, and says whether to replace that entry whole, and not merge it.
             update_batch_size: where batch sizes differ, take the source's.
@@ -407,7 +408,7 @@ class Container(Dataset[Any]):
         Args:
             input_dict_or_td: a tensordict or a mapping with the new values.
             clone: copy the values first, so that none is shared with the source.
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
             keys_to_update: take only these keys from the source.
             kwargs: more entries, as keywords.
         """
@@ -418,7 +419,7 @@ class Container(Dataset[Any]):
 
         Args:
             tensordict: a tensordict or a mapping with the new values.
-            non_blocking: accepted for compatibility.
+            non_blocking: return without waiting for the copies to an accelerator.
         """
 
     def replace(self, *source, **kwargs) -> Self:
@@ -2644,9 +2645,9 @@ class JournaledFile:
 
     def roll_back(self) -> None: ...
 
-def refuse_lost_writes(method: object) -> None:
+def guard_method(method: object, *, writes: bool = False, gives_view: bool = False, out: int | None = None) -> None:
     """
-    Makes a compiled method raise on a copy of a store's rows that nothing else refers to.
+    Makes a compiled method refuse the writes that would be lost with a copy of a store's rows.
     """
 
 def make_read_only(leaf: Any, store: str) -> None: ...
@@ -2723,6 +2724,8 @@ def looks_like_formula(text: str) -> bool: ...
 
 class PlainModules:
     def __init__(self, members: object, global_hooks: object) -> None: ...
+
+    def add_layers(self, members: object) -> None: ...
 
     def add_sequence(self, members: object) -> None: ...
 

@@ -106,8 +106,10 @@ def reads_step_mask(cls: type) -> bool:
     """Whether a method that `cls` defines names the key "_step"."""
 
     def names_it(constant: Any) -> bool:
-        if isinstance(constant, types.CodeType | tuple):
-            return any(map(names_it, getattr(constant, "co_consts", constant)))
+        if isinstance(constant, types.CodeType):
+            return names_it(constant.co_consts)
+        if isinstance(constant, tuple):
+            return any(map(names_it, constant))
         return isinstance(constant, str) and constant == "_step"
 
     methods = (own for own in vars(cls).values() if inspect.isfunction(own))
