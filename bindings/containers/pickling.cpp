@@ -9,6 +9,7 @@
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/core/lock.h"
 #include "tensorgrove/leaf/borrowed.h"
+#include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/direct.h"
 #include "tensorgrove/leaf/overlap.h"
 #include "tensorgrove/ops/buffer.h"
@@ -196,6 +197,22 @@ void share_text_for_sending(const TensorDict& td) {
     storage::share_text(td, /*replaces_refusals=*/false);
 }
 
+/// Puts clones in `deepcopy`'s memo, which is far faster than torch's own copy. They are the same
+/// for a plain tensor that is all of a storage which nothing else has.
+void clone_into_memo(const nb::dict& entries, const nb::dict& memo) {
+  const leaf::Router router;
+  for (const nb::handle entry : entries.values()) {
+    if (!is_tensor(entry)) continue;
+    const Tensor& tensor = as_tensor(entry);
+    if (!router.direct(tensor) || tensor.grad().defined() ||
+        !tensor.is_non_overlapping_and_dense() || tensor.storage().use_count() > 1 ||
+        tensor.storage().nbytes() != tensor.nbytes() || !has_no_python_state(tensor))
+      continue;
+    const nb::int_ id(reinterpret_cast<uintptr_t>(entry.ptr()));
+    if (!memo.contains(id)) memo[id] = to_python(leaf::clone(router, tensor));
+  }
+}
+
 }  // namespace
 
 nb::object wrapped_whole(const TensorDict& td) {
@@ -205,6 +222,7 @@ nb::object wrapped_whole(const TensorDict& td) {
 
 void bind_pickling(nb::module_& module, const Type& type) {
   module.def("pack_entries", &pack_entries, "td"_a, "lend"_a.none());
+  module.def("clone_into_memo", &clone_into_memo, "entries"_a, "memo"_a);
   module.def(
       "is_worth_lending",
       [](const Tensor& tensor) { return is_worth_lending(leaf::Router(), tensor); }, "tensor"_a);

@@ -30,6 +30,7 @@ _RAW = (
     "locked",
     "shared",
 )
+_MUTABLE = ("entries", "stack_state", "payload", "attributes", "buffer")
 _UNPLACED = {"buffer": None, "offsets": None, "mapped": False, "folder": None}
 _OPTIONAL = {"stack_state": None, "listed": None, "shared": False, **_UNPLACED}
 
@@ -197,11 +198,20 @@ def shallow_copy(td: Any) -> Any:
 
 
 def deep_copy(td: Any, memo: dict[int, Any]) -> Any:
-    # torch refuses to deep-copy a tensor inside a graph. The memo keeps the original alive.
-    for tensor in td._entries.values():
-        if not getattr(tensor, "is_leaf", True) and id(tensor) not in memo:
+    # The memo goes by addresses, so it must keep the originals alive.
+    memo.setdefault(id(memo), []).append(entries := td._entries)
+    _C.clone_into_memo(entries, memo)
+    for tensor in entries.values():
+        # torch refuses to deep-copy a tensor inside a graph.
+        if id(tensor) not in memo and not getattr(tensor, "is_leaf", True):
             memo[id(tensor)] = tensor.clone()
-            memo.setdefault(id(memo), []).append(tensor)
     duplicate = memo[id(td)] = object.__new__(type(td))
-    duplicate.__setstate__(copy.deepcopy(td.__getstate__(), memo))
+    state = td.__getstate__()
+    if type(td).__getstate__ is get_state:
+        state.update(
+            {it: copy.deepcopy(state[it], memo) for it in _MUTABLE if state.get(it) is not None}
+        )
+    else:
+        state = copy.deepcopy(state, memo)
+    duplicate.__setstate__(state)
     return duplicate

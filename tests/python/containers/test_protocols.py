@@ -89,6 +89,22 @@ def test_a_deep_copy_is_equal_and_apart(kind, duplicate):
     assert as_lists(td) == before
 
 
+def test_a_deep_copy_keeps_what_tensors_share_and_carry():
+    td = TensorDict({key: torch.arange(4.0) for key in ("alone", "base", "noted", "learnt")})
+    td["twice"], td["part"] = td["alone"], td["base"][1:]
+    td["noted"].note, td["learnt"].grad = [1], torch.ones(4)
+    before, again, after = copy.deepcopy((td["alone"], td, td["base"]))
+    assert again["twice"] is again["alone"] is before is not td["alone"]
+    assert again["base"] is after
+    after.zero_()
+    assert (again["part"].tolist(), td["part"].tolist()) == ([0, 0, 0], [1, 2, 3])
+    assert (again["noted"].note, again["learnt"].grad.tolist()) == ([1], [1] * 4)
+    first, later = copy.deepcopy((td, td["alone"]))
+    assert later is first["alone"] is first["twice"]
+    assert later.equal(td["alone"])
+    assert not later.is_set_to(td["alone"])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_shallow_copy_shares_tensors_and_not_keys(kind):
     td = make(kind)
