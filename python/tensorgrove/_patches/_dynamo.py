@@ -10,6 +10,8 @@ from tensorgrove._patches._replace import originals, replace
 from tensorgrove._values._keys_view import KeysView
 
 _VARIABLES = "torch._dynamo.variables"
+# Dynamo's name for the modules of `_compile`, where it has traced into one.
+_TRACED_MODULES = "__import_tensorgrove_dot__compile_dot_"
 
 
 def tp_descr_set_impl(self: Any, tx: Any, owner: Any, value: Any) -> Any:
@@ -65,11 +67,24 @@ def force_apply_to_var_sequence(self: Any, tx: Any, function: Any) -> None:
         function(item)
 
 
+def add(self: Any, guard: Any, *args: Any, **kwargs: Any) -> None:
+    """Leaves out the guards on our own traced helpers, which never change.
+
+    They would be nine in ten of a small graph's guards. Settings are in `_base`, and stay guarded.
+    """
+    source = guard.originating_source
+    while hasattr(source, "base"):
+        source = source.base
+    if not getattr(source, "global_name", "").startswith(_TRACED_MODULES):
+        originals["add"](self, guard, *args, **kwargs)
+
+
 def install() -> None:
     release = tuple(map(int, torch.__version__.split(".")[:2]))
     replace(
         f"{_VARIABLES}.torch_function", "compiling a join of a tuple of tensordicts", _flatten_vts
     )
+    replace("torch._guards:GuardsSet", "compiling with few guards", add, needed=False)
     replace(
         "torch._dynamo.side_effects:SideEffects",
         "compiling once for any text",

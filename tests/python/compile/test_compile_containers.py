@@ -259,6 +259,22 @@ def test_text_that_decides_the_result_is_guarded():
         assert summary(fast(*pair)) == summary(function(*pair))
 
 
+def test_our_own_helpers_are_not_guarded():
+    names = []
+
+    def listed(guards):
+        names.extend(guard.name for guard in guards)
+        return [True] * len(guards)
+
+    options = {"guard_filter_fn": listed}
+    function = torch.compile(
+        lambda td: td.clone(), backend=lambda graph, _, **__: graph, options=options
+    )
+    assert function(TensorDict(a=torch.ones(2)))["a"].tolist() == [1, 1]
+    assert any("_settings" in name for name in names)
+    assert not any("_compile" in name for name in names)
+
+
 def test_a_switch_is_guarded():
     def function(td):
         return torch.stack([td, td + 1])

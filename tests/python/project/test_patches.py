@@ -38,6 +38,7 @@ def test_no_private_name_is_missing_and_each_patch_is_in_place():
         torch.nn.parallel.distributed._find_tensors,
         torch.utils._pytree.TreeSpec.unflatten,
         torch._dynamo.variables.torch_function._flatten_vts,
+        torch._guards.GuardsSet.add,
         torch._dynamo.side_effects.SideEffects.codegen_update_mutated,
         torch._dynamo.side_effects.SideEffects.track_runahead_tensor_and_symvar_side_effects,
         torch._dynamo.variables.higher_order_ops.only_consist_of,
