@@ -33,6 +33,7 @@ SIZES = {"keys": 300, "rows": 2_000, "members": 100, "text rows": 2_000}
 LIMITS = {True: 25.0, False: 3.0}
 # Added to both sizes' figures, so that the noise in a tiny one is not taken for growth.
 LEAST_SECONDS, LEAST_BYTES = 2e-6, 16_384
+MOST_STEPS = 3
 SHOWN = 10
 
 libc = ctypes.CDLL(None)
@@ -126,7 +127,7 @@ class Growth:
     work_grows: bool
     time: float
     memory: float
-    # The time's multiple from the usual size, if that was over the limit and these are the next.
+    # The time's multiple from the usual size, if that was over the limit and these are later.
     first_step: float | None = None
 
     @property
@@ -182,11 +183,15 @@ def measure(group: Group, folder: Path, wanted: str) -> Iterator[Growth]:
                 refused[statement].append(error)  # such as `pack` of text
                 continue
             found = growth_of(statement, group, axis, spaces[:2])
-            if found.share_of_limit > 1:
-                # Outgrowing a cache, such as that of keys, is one step. Real growth goes on.
-                spaces[2:] = spaces[2:] or [variables(axis, 100 * size, folder)]
-                step, found = found.time, growth_of(statement, group, axis, spaces[1:])
-                found.first_step = step
+            first_step = found.time
+            # Outgrowing a cache, such as that of keys, adds a fixed cost. Real growth goes on.
+            for step in range(1, MOST_STEPS):
+                if found.share_of_limit <= 1:
+                    break
+                if len(spaces) == step + 1:
+                    spaces.append(variables(axis, 10 ** (step + 1) * size, folder))
+                found = growth_of(statement, group, axis, spaces[step : step + 2])
+                found.first_step = first_step
             yield found
             gc.collect(1)
     for statement, errors in refused.items():
@@ -208,7 +213,7 @@ def report(found: list[Growth]) -> None:
     for each in ranked[: max(SHOWN, sum(each.share_of_limit > 1 for each in found))]:
         figures = (each.time, each.memory, LIMITS[each.work_grows])
         print_row(f"`{each.statement}`", each.axis, *(f"{figure:.1f}" for figure in figures))
-    print_header("Measured again, from 10 to 100 times the size", "Call", "Axis", "First", "Next")
+    print_header("Measured again, at larger sizes", "Call", "Axis", "First", "Last")
     for each in (each for each in found if each.first_step is not None):
         print_row(f"`{each.statement}`", each.axis, f"{each.first_step:.1f}", f"{each.time:.1f}")
     print(f"\nOf {len(public_operations())} public operations, these are not timed:\n")
