@@ -7,6 +7,7 @@
 
 #include "io/bind.h"
 #include "runtime/errors.h"
+#include "runtime/functions.h"
 #include "runtime/object_codec.h"
 #include "runtime/paths.h"
 #include "runtime/store.h"
@@ -157,7 +158,7 @@ bool is_out(PyObject* keyword) { return PyUnicode_CompareWithASCIIString(keyword
 PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [=] {
     const Guard guard = guards.at(method);
-    const size_t by_position = PyVectorcall_NARGS(count);
+    const size_t by_position = argument_count(count);
     if (by_position == 0) return guard.call(method, args, count, keywords);
     const std::span given(args, by_position + (keywords != nullptr ? nb::len(keywords) : 0));
     if (guard.writes) check_not_lost(given[0]);

@@ -20,7 +20,7 @@ nb::object python_side(const char* name) {
   if (PyErr_Occurred() != PyExc_TypeError) return nullptr;
   nb::python_error error;
   try {
-    const size_t by_position = PyVectorcall_NARGS(count);
+    const size_t by_position = argument_count(count);
     nb::list positional;
     nb::dict named;
     for (size_t at = 0; at < by_position; ++at) positional.append(nb::handle(args[at]));

@@ -7,6 +7,12 @@
 /// that `inspect` can read, and a docstring that can be set. `_base/_calls.py` has the Python side.
 namespace tensorgrove::python {
 
+/// `PyVectorcall_NARGS` for an entry point of nanobind's, which sets one more flag for a
+/// constructor.
+inline size_t argument_count(size_t flags) {
+  return PyVectorcall_NARGS(flags) & ~(PY_VECTORCALL_ARGUMENTS_OFFSET >> 1U);
+}
+
 /// Visits each function, method and property accessor of `module`, with its entry point.
 void for_each_function(nanobind::handle module,
                        c10::function_ref<void(nanobind::handle, vectorcallfunc&)> visit);

@@ -89,7 +89,7 @@ def test_the_view_shows_first_values(tensor, values):
     assert re.findall(r'opacity:\.7">(.*?)</span>', html)[-1] == values
 
 
-def test_the_view_shows_no_placeholder_for_what_is_in_a_store(tmp_path):
+def test_the_view_shows_no_placeholder_for_what_is_in_an_hdf5_store(tmp_path):
     store = TensorDict(x=torch.full((2,), 7)).to_h5(tmp_path / "a.h5")
     html = TensorDict(stored=store)._repr_html_()
     assert "int64" in html

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tensorgrove import TensorDict, lazy_stack, pad
+from tensorgrove import _C, TensorDict, lazy_stack, pad
 from tensorgrove.collectors import Collector
 from tensorgrove.data import LazyTensorStorage, ReplayBuffer
 from tensorgrove.envs import GymEnv, GymWrapper, NativeEnv, TransformedEnv
@@ -291,3 +291,9 @@ def test_only_integers_get_advice_about_their_encoding(counts, action, is_advise
     env = GymWrapper(simulator)
     text = text_of(RuntimeError, env.step, env.reset().set("action", action))
     assert ("categorical_action_encoding" in text) == is_advised
+
+
+def test_a_wrong_call_of_a_compiled_constructor_is_explained():
+    with pytest.raises(TypeError, match="is_reduction") as caught:
+        _C.Buckets("send", TensorDict(), is_redcution=True)
+    assert "incompatible function arguments" not in str(caught.value)
