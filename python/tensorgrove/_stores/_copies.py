@@ -117,6 +117,7 @@ def _marked(result: Any) -> Any:
     return result
 
 
+@untraced
 def make_read_only(copy: Any, store: str) -> None:
     """Makes every write to a leaf of `copy` raise an error that names `store`."""
     if _raw.is_nested(copy):

@@ -100,5 +100,6 @@ def test_results_of_another_structure_are_refused(other):
     x = torch.ones(2)
     with pytest.raises(RuntimeError, match="same pytree structure"):
         torch.cond(torch.tensor(False), usual, other, (x,))
-    with pytest.raises(RuntimeError, match="same keys in the same order"):
+    words = "same keys in the same order" if torch.__version__ >= "2.12" else "ValueError"
+    with pytest.raises(RuntimeError, match=words):
         torch.while_loop(lambda td: td["a"][0] < 9, lambda td: (other(td["a"]),), (usual(x),))
