@@ -42,8 +42,8 @@ PyObject* read_field(PyObject* field, PyObject* self, PyObject* type) {
     return PyProperty_Type.tp_descr_get(field, self, type);
   return guarded<PyObject*>(nullptr, [&] {
     nb::object found = get_field(self, state.name, state.required);
-    if (is_container(self) && as_wrapper(self).dict != nullptr)
-      found = guard_view(self, std::move(found), false);
+    if (is_container(self) && as_wrapper(self).dict != nullptr && is_temporary_copy(self))
+      found = guard_view(self, found, false);
     return found.release().ptr();
   });
 }

@@ -86,7 +86,8 @@ void restore_slot(const nb::type_object& cls, const std::string& name) {
     type->tp_as_mapping->mp_subscript = [](PyObject* self, PyObject* key) {
       return guarded<PyObject*>(nullptr, [=] {
         nb::object found = get_item(self, key);
-        if (as_wrapper(self).dict != nullptr) found = guard_view(self, std::move(found), true);
+        if (as_wrapper(self).dict != nullptr && is_temporary_copy(self))
+          found = guard_view(self, found, true);
         return found.release().ptr();
       });
     };

@@ -166,10 +166,11 @@ PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, Py
       if (at < by_position ? at == guard.out : is_out(PyTuple_GET_ITEM(keywords, at - by_position)))
         check_out_not_lost(given[at]);
     }
+    // Asked first: without the GIL, a weak reference that the call takes hides a temporary.
+    const bool guards_view = guard.gives_view && is_temporary_copy(given[0]);
     PyObject* result = guard.call(method, args, count, keywords);
     // The default of `get` is the caller's own.
-    if (!guard.gives_view || result == nullptr || std::ranges::count(given, result) > 0)
-      return result;
+    if (!guards_view || result == nullptr || std::ranges::count(given, result) > 0) return result;
     return guard_view(given[0], nb::steal(result), false).release().ptr();
   });
 }

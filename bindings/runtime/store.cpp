@@ -117,10 +117,6 @@ bool is_copy_of_rows(nb::handle object) {
   return attributes != nullptr && PyDict_GetItem(attributes, mark.ptr()) != nullptr;
 }
 
-bool is_temporary_copy(nb::handle object) {
-  return is_copy_of_rows(object) && is_temporary(object);
-}
-
 nb::object python_side(const char* name) {
   return nb::module_::import_("tensorgrove._stores._copies").attr(name);
 }
@@ -136,6 +132,10 @@ TensorDict store_node(nb::handle object) {
 
 nb::object store_object(const TensorDict& td) { return PythonStore::of(td).object(); }
 
+bool is_temporary_copy(nb::handle object) {
+  return is_copy_of_rows(object) && is_temporary(object);
+}
+
 void check_not_lost(nb::handle target) {
   if (is_temporary_copy(target)) python_side("check_write")(target);
 }
@@ -144,9 +144,8 @@ void check_out_not_lost(nb::handle out) {
   if (is_copy_of_rows(out)) python_side("check_out")(out);
 }
 
-nb::object guard_view(nb::handle source, nb::object view, bool is_subscript) {
-  return is_temporary_copy(source) ? python_side("view_of")(source, view, is_subscript)
-                                   : std::move(view);
+nb::object guard_view(nb::handle source, nb::handle view, bool is_subscript) {
+  return python_side("view_of")(source, view, is_subscript);
 }
 
 }  // namespace tensorgrove::python

@@ -24,11 +24,12 @@ inline bool is_temporary(nb::handle object) {
 
 // A copy of a store's rows refuses the writes that would be lost with it. These take any object.
 
+bool is_temporary_copy(nb::handle object);
 /// Throws if `target` is such a copy and a temporary, as in `store[0][key] = x`.
 void check_not_lost(nb::handle target);
 /// Throws if `out` is such a copy, and the running statement has read it only to write to it.
 void check_out_not_lost(nb::handle out);
-/// `view`, an entry or a view of `source`. If that is a temporary copy, `view` refuses writes too.
-nb::object guard_view(nb::handle source, nb::object view, bool is_subscript);
+/// `view`, an entry or a view of the temporary copy `source`, made to refuse writes too.
+nb::object guard_view(nb::handle source, nb::handle view, bool is_subscript);
 
 }  // namespace tensorgrove::python

@@ -52,5 +52,6 @@ def saying_warnings() -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)  # they are for programmers
         warnings.showwarning = show
         yield

@@ -167,8 +167,10 @@ def _of_arrays(arrays: dict[str, Any]) -> TensorDict:
 
 
 def _zipped_store(path: Path) -> Any:
-    storage = require("zarr", feature="zarr", package="'tensorgrove[zarr]'").storage
-    return storage.StorePath(storage.ZipStore(path, mode="r"), zarr_root_in(path) or "")
+    zarr = require("zarr", feature="zarr", package="'tensorgrove[zarr]'")
+    # Older releases of zarr do not open a store that comes inside a path.
+    store = zarr.core.sync.sync(zarr.storage.ZipStore.open(path, mode="r"))
+    return zarr.storage.StorePath(store, zarr_root_in(path) or "")
 
 
 def expanded(flat: TensorDict, separator: str | None = None) -> TensorDict:

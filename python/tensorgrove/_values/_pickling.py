@@ -207,7 +207,8 @@ def deep_copy(td: Any, memo: dict[int, Any]) -> Any:
             memo[id(tensor)] = tensor.clone()
     duplicate = memo[id(td)] = object.__new__(type(td))
     state = td.__getstate__()
-    if type(td).__getstate__ is get_state:
+    cls: Any = type(td)
+    if cls.__getstate__ is get_state:
         state.update(
             {it: copy.deepcopy(state[it], memo) for it in _MUTABLE if state.get(it) is not None}
         )

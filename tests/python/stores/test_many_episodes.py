@@ -70,9 +70,10 @@ def test_unread_groups_act_as_read_ones(tmp_path, monkeypatch, backend, is_ours,
             place.save(episodes()).close()
         else:
             root = place.raw("w")
+            create = root.create_dataset if backend == "h5" else root.create_array
             for key, leaf in episodes().flatten_keys("/").items():
-                root[key] = leaf.numpy()
-            del root
+                create(key, data=leaf.numpy())
+            del root, create
         td = place.open(mode="r+")
         assert td._catalog.unread_count == (5 if limit == 2 else 0)
         results.append(USES[use](td))
