@@ -200,7 +200,8 @@ def test_cmake_refuses_another_torch(with_wheel, tmp_path):
     header.parent.mkdir(parents=True)
     parts = {"MAJOR": 2, "MINOR": 99, "PATCH": 0}
     header.write_text("".join(f"#define TORCH_VERSION_{k} {v}\n" for k, v in parts.items()))
-    definitions = (f"-DCMAKE_PREFIX_PATH={with_wheel.packages}", f"-DTORCH_ROOT={tmp_path}/torch")
+    package = run(with_wheel.bin / "tensorgrove", "cmake-dir")
+    definitions = (f"-Dtensorgrove_DIR={package}", f"-DTORCH_ROOT={tmp_path}/torch")
     message = configure_outside(tmp_path / "build", *definitions, check=False)
     assert "holds 2.99.0" in " ".join(message.split())
 
