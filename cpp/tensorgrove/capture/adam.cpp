@@ -98,7 +98,7 @@ void follow_adam(Recording& recording, AdamGroup& group) {
     Call& call = calls[at];
     const bool is_fused = call.name() == "_fused_adam" || call.name() == "_fused_adamw";
     if ((!is_fused && call.name() != "addcdiv") || !call.writes(0)) continue;
-    const c10::IValue& first = is_fused ? call.arguments[0].toListRef()[0] : call.arguments[0];
+    const c10::IValue first = is_fused ? call.arguments[0].toListRef()[0] : call.arguments[0];
     const auto parameter = std::ranges::find_if(
         group.parameters, [&](const Parameter& own) { return is_on(first, own.value); });
     if (parameter == group.parameters.end()) continue;

@@ -212,10 +212,10 @@ std::optional<Values> Graph::replay(const Arguments& arguments, c10::ArrayRef<Te
       outputs.push_back(base.as_strided(view.sizes(), view.strides(),
                                         base.storage_offset() + view.storage_offset()));
     } else if (const Tape::Output* twin = std::find_if(
-                   tape.outputs().begin(), &output,
+                   tape.outputs().data(), &output,
                    [&](const Tape::Output& other) { return other.view.is_alias_of(view); });
                twin != &output) {
-      const Tensor& base = outputs[twin - tape.outputs().begin()];
+      const Tensor& base = outputs[twin - tape.outputs().data()];
       outputs.push_back(placed(view, base.storage(), view.storage_offset()));
     } else {
       const size_t size = view.storage().nbytes();

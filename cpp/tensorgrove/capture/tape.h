@@ -47,8 +47,8 @@ class Tape {
   /// Takes over the calls of a recording that has no refusal.
   explicit Tape(Recording& recording);
 
-  c10::ArrayRef<Input> inputs() const { return inputs_; }
-  c10::ArrayRef<Output> outputs() const { return outputs_; }
+  const std::vector<Input>& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
   /// The external tensors that it reads or writes, and those that it writes, in order.
   c10::ArrayRef<Tensor> externals() const { return externals_; }
   c10::ArrayRef<Tensor> written() const { return written_; }
