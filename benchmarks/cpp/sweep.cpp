@@ -178,7 +178,7 @@ double speed_up(const Work& work, const Input& input) {
 
 }  // namespace
 
-int main(int count, char** /*arguments*/) {
+int main(int count, char** /*arguments*/) try {
   at::set_num_threads(1);
   const std::vector<Input> inputs{
       {"7 rows", 7},           {"150 leaves", 11, 150},   {"333 rows", 333},
@@ -199,4 +199,7 @@ int main(int count, char** /*arguments*/) {
     }
   }
   std::cout << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }
