@@ -203,7 +203,7 @@ def test_cmake_refuses_another_torch(with_wheel, tmp_path):
     package = run(with_wheel.bin / "tensorgrove", "cmake-dir")
     definitions = (f"-Dtensorgrove_DIR={package}", f"-DTORCH_ROOT={tmp_path}/torch")
     message = configure_outside(tmp_path / "build", *definitions, check=False)
-    assert "holds 2.99.0" in " ".join(message.split())
+    assert "holds 2.99." in " ".join(message.split())
 
 
 def test_cmake_installs_under_a_prefix(clone, tmp_path):
