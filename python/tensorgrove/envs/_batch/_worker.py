@@ -129,11 +129,13 @@ def main(
     _C.exit_on_hangup(pipe.fileno())
     # The parent gets Ctrl-C too, and decides whether to stop the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, _stop)
-    prepare_process(threads)
     worker = _Worker(pipe, numbers)
     try:
-        server = worker.start(load_makers, spins)
+        signal.signal(signal.SIGTERM, _stop)
+        prepare_process(threads)
+        if (server := worker.start(load_makers, spins)) is None:
+            # The parent may still be waiting for another worker, and would report our exit instead.
+            pipe.poll(None)
         while server is not None:
             message = worker.answer(server)
             server.notify_message()

@@ -384,6 +384,15 @@ def test_a_dropped_batch_ends_its_workers_and_frees_its_descriptors():
     assert_gone(workers)
 
 
+def test_an_error_at_the_start_is_told_though_an_earlier_worker_is_slower(parallel):
+    def slow():
+        time.sleep(0.5)
+        return Member()
+
+    with pytest.raises(WorkerError, match="worker 1, in environment 1, raised ZeroDivisionError"):
+        parallel(2, [slow, lambda: 1 / 0])
+
+
 def test_workers_outlive_the_thread_that_started_them(parallel):
     made = []
     thread = threading.Thread(target=lambda: made.append((env := parallel(2, Member), env.reset())))
