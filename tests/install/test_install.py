@@ -3,36 +3,18 @@
 import importlib.metadata
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
 
+from support.installing import CMAKE, ROOT, TOOLS, UV, run
+
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
-TOOLS = Path(sys.executable).parent
-UV, CMAKE = TOOLS / "uv", TOOLS / "cmake"
 BUILD_TOOLS = ("scikit-build-core", "nanobind", "cmake", "ninja")
 SHARE_CACHE = f"CMAKE_PROJECT_INCLUDE={HERE / 'share_cache.cmake'}"
 SETTINGS = ("-C", "build-dir=build/install", "-C", f"cmake.define.{SHARE_CACHE}")
-
-
-def run(*command, cwd=None, check=True):
-    """With none of the development environment on the paths, and never in the checkout."""
-    variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VIRTUAL_ENV")}
-    path = [folder for folder in os.get_exec_path() if Path(folder) != TOOLS]
-    result = subprocess.run(
-        list(map(str, command)),
-        cwd=cwd or ROOT.anchor,
-        # Another CMake may order the compiler's flags otherwise, and so miss ccache.
-        env={**variables, "PATH": os.pathsep.join(path), "CMAKE_EXECUTABLE": str(CMAKE)},
-        text=True,
-        capture_output=True,
-    )
-    assert (result.returncode == 0) == check, result.stdout + result.stderr
-    return (result.stdout if check else result.stderr).strip()
 
 
 class Environment:

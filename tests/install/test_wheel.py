@@ -2,32 +2,23 @@
 
 import os
 import re
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from support.installing import ROOT, UV, run
+
 HERE = Path(__file__).parent
-UV = Path(sys.executable).with_name("uv")
 # Oldest patch releases are tried too, since each build is made against the newest.
 MINORS = os.environ.get("TORCH", "").split()
 RELEASES = [f"{minor}.{patch}" for minor in MINORS for patch in ("0", "*")]
 
 
-def run(*command):
-    result = subprocess.run(list(map(str, command)), cwd="/", text=True, capture_output=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout.strip()
-
-
 @pytest.fixture(scope="module")
 def wheel():
-    version = os.environ["PYTHON_VERSION"]
-    (found,) = (HERE.parents[1] / "dist").glob(
-        f"*-cp{version.replace('.', '')}-manylinux_2_28*.whl"
-    )
+    version = os.environ["PYTHON_VERSION"].replace(".", "")
+    (found,) = ROOT.glob(f"dist/*-cp{version}-manylinux_2_28*.whl")
     return found
 
 
@@ -39,13 +30,7 @@ def test_it_holds_a_build_for_each_minor(wheel):
 @pytest.mark.parametrize("release", RELEASES)
 def test_it_leaves_torch_alone_and_does_the_main_job(wheel, release, tmp_path):
     version = os.environ["PYTHON_VERSION"]
-    run(
-        UV,
-        "venv",
-        "--python",
-        HERE.parents[1] / f"build/wheel/python{version}/bin/python",
-        tmp_path,
-    )
+    run(UV, "venv", "--python", ROOT / f"build/wheel/python{version}/bin/python", tmp_path)
     python = tmp_path / "bin/python"
     run(UV, "pip", "install", "--python", python, f"torch=={release}", "numpy")
     (before,) = tmp_path.glob("lib/*/site-packages/torch-*.dist-info")
