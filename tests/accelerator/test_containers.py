@@ -1,13 +1,13 @@
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.containers import assert_holds, numbered, traceable
+from support.dispatch import Recording
 from support.plain import assert_leaves, leaves_of
 from tensorgrove import TensorDict
 
 
-def test_containers(device):
+def test_rows_are_written_and_read_by_an_index_on_the_device(device):
     ids = numbered((4, 2))
     td = traceable(ids).to(device.type)
     order = torch.tensor([3, 0], device=device)
@@ -15,16 +15,6 @@ def test_containers(device):
     ids[order.cpu()] = ids[:2].clone()
     assert td["n", "pair"].device == td.device == device
     assert_holds(torch.cat([td[order], td[1:]]).cpu(), torch.cat([ids[order.cpu()], ids[1:]]))
-
-
-class Recording(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.operators = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.operators.append(func.overloadpacket.__name__)
-        return func(*args, **(kwargs or {}))
 
 
 def many_leaves(*dtypes):
@@ -69,7 +59,8 @@ def test_a_consolidated_batch_moves_in_one_transfer(device):
     td = traceable(ids).consolidate()
     with Recording() as recording:
         moved = td.to(device)
-    assert sum(name in ("_to_copy", "copy_") for name in recording.operators) == 1
+    names = [func.overloadpacket.__name__ for func in recording.operators]
+    assert sum(name in ("_to_copy", "copy_") for name in names) == 1
     assert moved.is_consolidated()
     assert all(leaf.device == device for leaf in moved.values(True, True))
     assert_holds(moved.cpu(), ids)

@@ -1,5 +1,6 @@
 """Containers whose every element can be traced back to where it started."""
 
+import io
 import math
 
 import numpy as np
@@ -43,6 +44,12 @@ def assert_holds(td, ids):
     )
     if "text" in td:
         assert td.get("text").tolist() == texts_for(ids)
+
+
+def through_torch_save(value, *, weights_only=False, map_location=None):
+    torch.save(value, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, map_location=map_location, weights_only=weights_only)
 
 
 def as_lists(td):

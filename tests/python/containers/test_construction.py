@@ -1,6 +1,5 @@
 import collections
 import copy
-import io
 import pickle
 import types
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from support.containers import as_lists, assert_holds, numbered, traceable
+from support.containers import as_lists, assert_holds, numbered, through_torch_save, traceable
 from tensorgrove import NonTensorData, TensorCollection, TensorDict, TensorDictBase
 
 
@@ -196,17 +195,10 @@ def test_overriding_a_special_method_works_with_super():
 
 
 def test_abstract_bases():
-    assert isinstance(TensorDict(), (TensorDictBase))
+    assert isinstance(TensorDict(), TensorDictBase)
     assert isinstance(TensorDict(), collections.abc.MutableMapping)
     assert isinstance(NonTensorData("x"), TensorCollection)
     assert dict(TensorDict(a=1)) == {"a": 1}
-
-
-def saved_and_loaded(td):
-    file = io.BytesIO()
-    torch.save(td, file)
-    file.seek(0)
-    return torch.load(file, weights_only=False)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +206,7 @@ def saved_and_loaded(td):
     [
         copy.copy,
         copy.deepcopy,
-        saved_and_loaded,
+        through_torch_save,
         *(lambda td, p=p: pickle.loads(pickle.dumps(td, p)) for p in (0, 2, 5)),
     ],
 )

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 import torch
 from torch.nn.utils import rnn
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from support.dispatch import Recording
 from tensorgrove import NonTensorStack, TensorDict, TensorDictParams, lazy_stack, pad_sequence
 from tensorgrove.specs import Composite, Unbounded
 
@@ -271,18 +271,10 @@ def test_a_number_is_written_as_torch_writes_it(dtype, index, number):
     assert torch.equal(td["x"].view(torch.uint8), x.view(torch.uint8))
 
 
-class Counting(TorchDispatchMode):
-    calls = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.calls += 1
-        return function(*args, **(kwargs or {}))
-
-
 def operator_calls(call):
-    with Counting() as counting:
+    with Recording() as recording:
         call()
-    return counting.calls
+    return len(recording.operators)
 
 
 @pytest.mark.parametrize("layout", [torch.jagged, torch.strided])

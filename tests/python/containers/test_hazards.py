@@ -2,12 +2,11 @@
 
 import contextlib
 import gc
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
+from support.concurrency import together
 from support.containers import as_lists, assert_holds, numbered, traceable
 from support.kinds import lazily
 from tensorgrove import TensorDict, TensorDictBase, lazy_stack, merge_tensordicts
@@ -18,14 +17,8 @@ TOTAL = THREADS * TURNS
 
 def in_threads(work):
     """Calls `work` with each number below `TOTAL`, from threads that take very short turns."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(THREADS) as pool:
-            shares = pool.map(lambda i: [work(n) for n in range(i, TOTAL, THREADS)], range(THREADS))
-            return [result for share in shares for result in share]
-    finally:
-        sys.setswitchinterval(interval)
+    shares = together(lambda first: [work(n) for n in range(first, TOTAL, THREADS)], THREADS)
+    return [result for share in shares for result in share]
 
 
 def test_threads_fill_the_rows_of_an_empty_container():

@@ -1,10 +1,9 @@
 """What `torch.load` has moved says where it is."""
 
-import io
-
 import pytest
 import torch
 
+from support.containers import through_torch_save
 from tensorgrove import TensorDict, lazy_stack
 from tensorgrove.nn import TensorDictParams
 from tensorgrove.specs import Bounded, Categorical, Composite, Unbounded
@@ -13,9 +12,7 @@ META = torch.device("meta")
 
 
 def reloaded(value, map_location="meta", weights_only=False):
-    torch.save(value, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, map_location=map_location, weights_only=weights_only)
+    return through_torch_save(value, map_location=map_location, weights_only=weights_only)
 
 
 def sample():

@@ -1,14 +1,13 @@
 """Pickling, copying, saving and sending containers of every kind."""
 
 import copy
-import io
 import pickle
 
 import pytest
 import torch
 import torch.multiprocessing
 
-from support.containers import as_lists, assert_holds, numbered, traceable
+from support.containers import as_lists, assert_holds, numbered, through_torch_save, traceable
 from support.kinds import KINDS, Record, Subclass, Typed
 from tensorgrove import (
     LazyStackedTensorDict,
@@ -50,22 +49,16 @@ def make(kind):
     return KINDS[kind](TensorDict(id=ids, x=ids * 0.5, n=nested, batch_size=ids.shape))
 
 
-def saved(td, **options):
-    torch.save(td, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, **options)
-
-
 def saved_as_weights(td):
     with torch.serialization.safe_globals(USER_CLASSES):
-        return saved(td, weights_only=True)
+        return through_torch_save(td, weights_only=True)
 
 
 DEEP_COPIES = {
     "pickle": lambda td: pickle.loads(pickle.dumps(td)),
     "oldest pickle": lambda td: pickle.loads(pickle.dumps(td, protocol=0)),
     "deepcopy": copy.deepcopy,
-    "torch.save": lambda td: saved(td, weights_only=False),
+    "torch.save": through_torch_save,
     "weights only": saved_as_weights,
 }
 deep_copies = pytest.mark.parametrize("duplicate", DEEP_COPIES.values(), ids=DEEP_COPIES)
@@ -170,9 +163,9 @@ def test_what_was_shared_stays_shared(duplicate):
 
 def test_weights_only_knows_our_classes_and_not_the_users():
     td = lazy_stack([traceable(numbered((2,))).set("note", "hi")] * 2)
-    assert as_lists(saved(td, weights_only=True)) == as_lists(td)
+    assert as_lists(through_torch_save(td, weights_only=True)) == as_lists(td)
     with pytest.raises(pickle.UnpicklingError, match="Subclass"):
-        saved(Subclass(), weights_only=True)
+        through_torch_save(Subclass(), weights_only=True)
 
 
 def add_one_to_x(pipe):

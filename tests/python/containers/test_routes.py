@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import tensorgrove
+from support.dispatch import Recording
 from tensorgrove import TensorDict
 
 
@@ -166,17 +166,10 @@ def test_a_subclass_sees_the_operation_and_keeps_its_class(operation):
 
 
 def test_a_dispatch_mode_sees_every_leaf():
-    class Counter(TorchDispatchMode):
-        count = 0
-
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            self.count += func is torch.ops.aten.clone.default
-            return func(*args, **(kwargs or {}))
-
     td = TensorDict(a=torch.ones(2), b=torch.ones(2))
-    with Counter() as counter:
+    with Recording() as recording:
         td.clone()
-    assert counter.count == 2
+    assert recording.operators.count(torch.ops.aten.clone.default) == 2
 
 
 @pytest.mark.parametrize(

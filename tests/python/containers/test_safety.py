@@ -3,7 +3,6 @@
 import gc
 import itertools
 import sys
-import threading
 import weakref
 
 import gymnasium
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from support.concurrency import together
 from support.containers import numbered, traceable
 from support.envs import Clocks, Echo, box
 from tensorgrove import _C, LazyStackedTensorDict, NonTensorData, TensorDict
@@ -172,21 +172,13 @@ def test_a_chain_grown_from_the_bottom_overflows_nothing(make):
 
 
 def test_threads_that_share_a_container_lose_no_write():
-    td, interval = TensorDict(), sys.getswitchinterval()
+    td = TensorDict()
 
-    def write(name):
+    def write(thread):
         for number in range(3000):
-            td[f"group {number}", name] = number
+            td[f"group {number}", "ab"[thread]] = number
 
-    threads = [threading.Thread(target=write, args=(name,)) for name in "ab"]
-    sys.setswitchinterval(1e-6)
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
+    together(write, 2)
     assert len(td.keys(True, True)) == 6000
 
 

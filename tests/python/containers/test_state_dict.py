@@ -1,12 +1,11 @@
 """State dicts hold everything, and load whole or not at all."""
 
 import collections
-import io
 
 import pytest
 import torch
 
-from support.containers import as_lists, assert_holds, numbered, traceable
+from support.containers import as_lists, assert_holds, numbered, through_torch_save, traceable
 from support.kinds import KINDS
 from tensorgrove import MetaData, TensorClass, TensorDict, lazy_stack
 
@@ -18,12 +17,6 @@ class Person(TensorClass):
     height: torch.Tensor
     name: str = None
     friend: "Person" = None
-
-
-def through_a_file(state):
-    torch.save(state, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, weights_only=True)
 
 
 @layouts
@@ -48,7 +41,8 @@ def test_text_comes_along(flatten, assign, lazy):
     source, target = traceable(ids).set("note", "new"), traceable(ids + 10).set("note", "old")
     if lazy:
         source, target = lazy_stack(list(source)), lazy_stack([row.clone() for row in target])
-    target.load_state_dict(through_a_file(source.state_dict(flatten=flatten)), assign=assign)
+    state = through_torch_save(source.state_dict(flatten=flatten), weights_only=True)
+    target.load_state_dict(state, assign=assign)
     assert_holds(target.exclude("note"), ids)
     assert target[1, 2]["note"] == "new"
 

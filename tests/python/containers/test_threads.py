@@ -2,14 +2,12 @@
 
 import gc
 import os
-import sys
 import sysconfig
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
+from support.concurrency import together
 from support.processes import python
 from tensorgrove import TensorClass, TensorDict, lazy_stack
 from tensorgrove.envs import NativeEnv
@@ -18,19 +16,8 @@ from tensorgrove.nn import TensorDictModule
 THREADS = 4
 
 
-@pytest.fixture
-def together():
-    """Runs `work(number)` in several threads at once, which take turns often under a GIL."""
-
-    def run(work):
-        barrier = threading.Barrier(THREADS)
-        with ThreadPoolExecutor(THREADS) as pool:
-            return list(pool.map(lambda number: (barrier.wait(), work(number))[1], range(THREADS)))
-
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    yield run
-    sys.setswitchinterval(interval)
+def in_threads(work):
+    return together(work, THREADS, switch_interval=1e-5)
 
 
 @pytest.mark.one_route
@@ -41,7 +28,7 @@ def test_importing_leaves_the_gil_as_it_was():
     assert python("-c", code, env=variables).stdout.strip() == str(has_gil)
 
 
-def test_no_entry_is_lost_while_others_add_remove_and_copy(together):
+def test_no_entry_is_lost_while_others_add_remove_and_copy():
     td = TensorDict({"nested": {}}, [2])
 
     def work(number):
@@ -54,7 +41,7 @@ def test_no_entry_is_lost_while_others_add_remove_and_copy(together):
             if at % 200 == 0:
                 gc.collect(0)
 
-    together(work)
+    in_threads(work)
     expected = {f"{number} {at}": [at, at] for number in range(THREADS) for at in range(0, 600, 20)}
     assert {key: value.tolist() for key, value in td["nested"].items()} == expected
 
@@ -64,17 +51,17 @@ class Pair(TensorClass):
     inner: TensorDict
 
 
-def test_all_threads_meet_one_object_for_a_child(together):
+def test_all_threads_meet_one_object_for_a_child():
     pairs = Pair(
         torch.arange(2000), TensorDict(a=torch.arange(2000), batch_size=2000), batch_size=2000
     )
     rows = pairs.unbind(0)
-    children = together(lambda _: [row.inner for row in rows])
+    children = in_threads(lambda _: [row.inner for row in rows])
     assert all(len(set(map(id, seen))) == 1 for seen in zip(*children, strict=True))
     assert lazy_stack(children[0])["a"].equal(pairs.value)
 
 
-def test_each_thread_plays_its_own_environment_with_a_shared_policy(together):
+def test_each_thread_plays_its_own_environment_with_a_shared_policy():
     policy = TensorDictModule(
         lambda seen: (seen[:, 2:3] > 0) == torch.arange(2), "observation", "action"
     )
@@ -84,4 +71,4 @@ def test_each_thread_plays_its_own_environment_with_a_shared_policy(together):
         env.set_seed(seed)
         return env.rollout(100, policy, break_when_any_done=False)["observation"].tolist()
 
-    assert together(play) == [play(seed) for seed in range(THREADS)]
+    assert in_threads(play) == [play(seed) for seed in range(THREADS)]

@@ -1,13 +1,13 @@
 """TensorDictParams, and the ensembles that are built on it."""
 
 import copy
-import io
 import pickle
 
 import pytest
 import torch
 from torch import nn
 
+from support.containers import through_torch_save
 from support.modules import network, snapshot, tied
 from tensorgrove import TensorDict, from_module, from_modules, lazy_stack
 from tensorgrove.nn import EnsembleModule, TensorDictModule, TensorDictParams, functional_vmap
@@ -77,12 +77,6 @@ def test_a_cast_in_place_leaves_parameters():
     params = Affine().params
     assert params.to(torch.double, inplace=True) is params
     assert [parameter.dtype for parameter in params.parameters()] == [torch.double] * 2
-
-
-def through_torch_save(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 COPIES = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value)), through_torch_save]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 from torch import distributions
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import tensorgrove
+from support.dispatch import Recording
 from tensorgrove.nn import TanhNormal
 
 BOUNDS = {
@@ -18,11 +18,6 @@ BOUNDS = {
     "mixed": {"low": -2.0, "high": np.array([0.1, 1, 300], dtype=np.float32)},
 }
 with_bounds = pytest.mark.parametrize("bounds", BOUNDS.values(), ids=BOUNDS)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 pytestmark = pytest.mark.usefixtures("validating")
@@ -133,16 +128,11 @@ def test_both_routes_give_the_same_bits(bounds):
 
 
 def test_a_recording_has_the_same_operators_for_all_values():
-    class Recording(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            seen[-1].append(func)
-            return func(*args, **kwargs or {})
-
     seen = []
     for loc in (torch.zeros(3), torch.full((3,), 50.0)):
-        seen.append([])
-        with Recording():
+        with Recording() as recording:
             TanhNormal(loc, 1.0, **BOUNDS["tensors"]).rsample_and_log_prob()
+        seen.append(recording.operators)
     assert seen[0] == seen[1]
     assert torch.ops.aten.special_erfcx.default in seen[0]
 

@@ -1,6 +1,5 @@
 import contextlib
 import html
-import io
 import os
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pandas
 import pytest
 
 import tensorgrove
+from support.terminal import Terminal
 from support.videos import read_video
 from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import _report, main
@@ -58,10 +58,6 @@ def test_a_reader_that_stops_early_is_no_error(capsys, monkeypatch, tmp_path, co
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
     monkeypatch.setattr(sys, "stderr", Terminal())
     assert main(["rollout", "CartPole-v1", "--steps", "50"]) == 0
     assert "0/50" in sys.stderr.getvalue()

@@ -1,7 +1,6 @@
 """`inspect` and `convert` on other tools' files, and on files that are read in parts."""
 
 import gzip
-import io
 import json
 import shutil
 import sys
@@ -19,6 +18,7 @@ import tensorgrove
 from support.datasets import d4rl, lerobot, robomimic
 from support.stores import BACKENDS, Place
 from support.tables import episode, values
+from support.terminal import Terminal
 from tensorgrove import TensorDict
 from tensorgrove._cli import _reading, main
 from tensorgrove.datasets import _spool
@@ -293,10 +293,6 @@ def test_a_column_may_change_its_type_in_a_later_part(run, small_parts):
 
 
 def test_a_terminal_sees_the_progress_of_an_h5_file(run, monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
     h5_of(x=np.ones(3))("a.h5")
     monkeypatch.setattr(sys, "stderr", Terminal())
     run("convert a.h5 b.tdz")
