@@ -17,7 +17,7 @@ import gymnasium
 import numpy
 import torch
 
-from simulator_timing import seeded_rollout
+from simulator_timing import Lap, seeded_rollout
 from tensorgrove.envs import DMControlEnv, GymEnv
 from timing import print_header, print_row
 
@@ -27,9 +27,6 @@ DM_CONTROL = [("cartpole", "swingup"), ("cheetah", "run"), ("hopper", "hop"), ("
 BATCHED = ["HalfCheetah-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"]
 ENVS = 16
 ROUNDS = 7
-
-Lap = Callable[[], float]
-"""Plays, and returns the seconds that it took."""
 
 
 def microseconds(laps: Sequence[Lap], steps: int) -> list[float]:

@@ -12,6 +12,7 @@ from torch import distributions
 
 import tensorgrove
 import tensorgrove.nn
+from support.plain import leaves_of
 from tensorgrove.compat._modules import SOURCES, contents
 
 DEPRECATED = {"device", "get_source", "is_functional"}
@@ -42,10 +43,6 @@ def assert_same(program):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
 
-def leaves(td):
-    return dict(td.items(True, True))
-
-
 @pytest.mark.parametrize("seed", range(30))
 def test_random_sequences(seed):
     def outcome(library):
@@ -66,7 +63,7 @@ def test_random_sequences(seed):
             model.select_out_keys(rng.choice(model.out_keys))
         td = library.TensorDict({key: 10**i for i, key in enumerate(model.in_keys)})
         out = model(td)
-        return model.in_keys, model.out_keys, out is td, leaves(out), leaves(td)
+        return model.in_keys, model.out_keys, out is td, leaves_of(out), leaves_of(td)
 
     assert outcome(tensorgrove) == outcome(tensordict)
 
@@ -89,7 +86,7 @@ def test_composite_policies(interaction, aggregate):
             )
             td = policy(library.TensorDict(x=torch.randn(5, 4), batch_size=[5]))
             scores = [policy.log_prob(td), policy.get_dist(td).entropy()]
-        return [leaves(td), *(scores if aggregate else map(leaves, scores))]
+        return [leaves_of(td), *(scores if aggregate else map(leaves_of, scores))]
 
     assert_same(program)
 

@@ -1,10 +1,10 @@
 """What the container type promises Dynamo, and what that costs eager code."""
 
-import subprocess
 import sys
 
 import pytest
 
+from support.processes import run_code
 from tensorgrove import _C, NonTensorData, TensorDict
 from tensorgrove._compile import registry, traceable
 
@@ -86,4 +86,4 @@ assert same.all() and last == -2
 
 
 def test_classes_made_before_dynamo_was_loaded_can_be_compiled():
-    subprocess.run([sys.executable, "-c", LATE_STUBS], check=True, timeout=300)
+    run_code(LATE_STUBS)

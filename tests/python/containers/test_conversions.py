@@ -9,6 +9,7 @@ import torch
 
 import tensorgrove
 from support.containers import as_lists, assert_holds, leaves_for, numbered, texts_for, traceable
+from support.kinds import Subclass
 from tensorgrove import (
     LazyStackedTensorDict,
     NonTensorStack,
@@ -26,10 +27,6 @@ Pair = collections.namedtuple("Pair", ["a", "b"])
 class Point:
     a: object
     b: object
-
-
-class Subclass(TensorDict):
-    pass
 
 
 class Record(TensorClass):

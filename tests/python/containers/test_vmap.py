@@ -1,9 +1,7 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
+from support.processes import run_code
 from tensorgrove import LazyStackedTensorDict, TensorClass, TensorDict, UnbatchedTensor, lazy_stack
 
 
@@ -122,7 +120,7 @@ torch.vmap(lambda row: row)(TensorDict(x=torch.ones(2), batch_size=[2]))
 
 @pytest.mark.one_route
 def test_a_torch_whose_hooks_have_moved_loses_only_this():
-    run = subprocess.run([sys.executable, "-c", MOVED_HOOKS], capture_output=True, text=True)
+    run = run_code(MOVED_HOOKS, check=False)
     assert run.stdout == "[3.0, 3.0]\n"
     assert "vmap over a tensordict does not work on torch" in run.stderr
 

@@ -15,11 +15,6 @@ SPECS = [OneHot(4), OneHot(4, (7, 4), dtype=torch.float32), Categorical(4, dtype
 with_specs = pytest.mark.parametrize("spec", SPECS, ids=["one-hot", "batched", "categorical"])
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def encoded(spec, index):
     return (one_hot(index, 4) if isinstance(spec, OneHot) else index).to(spec.dtype)
 

@@ -3,13 +3,12 @@
 import copy
 import os
 import pickle
-import subprocess
-import sys
 import threading
 
 import pytest
 import torch
 
+from support.processes import run_code
 from tensorgrove import TensorClass, TensorDict, lazy_stack, nn
 from tensorgrove.envs import ExplorationType, NativeEnv
 from tensorgrove.nn import TensorDictModule as Module
@@ -393,5 +392,4 @@ from tensorgrove import nn
 print(nn.dispatch(source=["a"], dest=["a"])(lambda tensordict: type(tensordict).__name__)(3))
 """
     environment = {**os.environ, "DISPATCH_TDNN_MODULES": "0"}
-    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert printed == "int\n"
+    assert run_code(program, env=environment).stdout == "int\n"

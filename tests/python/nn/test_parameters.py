@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+from support.compiling import compiled
 from support.modules import network, snapshot, tied
 from tensorgrove import _C, TensorDict, from_module, from_modules
 
@@ -286,11 +287,6 @@ def test_func_transforms_reach_the_parameters():
 
 @pytest.mark.one_route
 class TestCompiled:
-    @staticmethod
-    def compiled(function, fullgraph=True):
-        torch._dynamo.reset()
-        return torch.compile(function, fullgraph=fullgraph, backend="aot_eager")
-
     @pytest.mark.parametrize("preserve", [True, False])
     @pytest.mark.parametrize("read", [trainable, from_module, lambda m: from_module(m, True)])
     def test_a_functional_call(self, read, preserve):
@@ -304,7 +300,7 @@ class TestCompiled:
 
         # An older Dynamo cannot delete from a module's `__dict__`, where plain tensors go.
         is_whole = preserve or read is not trainable or torch.__version__ >= "2.14"
-        inside, outside = self.compiled(call, fullgraph=is_whole)(params, x)
+        inside, outside = compiled(call, fullgraph=is_whole)(params, x)
         (inside.sum() + plain(x).sum()).backward()
         torch.testing.assert_close((inside, outside), (plain(x), host(x)))
         torch.testing.assert_close(params["0", "weight"].grad, plain[0].weight.grad)
@@ -320,15 +316,13 @@ class TestCompiled:
                 torch._dynamo.graph_break()
                 return host(x)
 
-        assert self.compiled(call, fullgraph=False)(from_module(plain).data).equal(plain(x))
+        assert compiled(call, fullgraph=False)(from_module(plain).data).equal(plain(x))
         assert snapshot(host) == before
 
     def test_reading_and_writing_for_good(self):
         source, host = nn.Linear(3, 2), nn.Linear(3, 2)
         weight = host.weight
-        old = self.compiled(lambda x: (from_module(source).to_module(host), x + 1))(torch.ones(1))[
-            0
-        ]
+        old, _ = compiled(lambda x: (from_module(source).to_module(host), x + 1))(torch.ones(1))
         assert (host.weight is source.weight, old["weight"] is weight) == (True, True)
 
     def test_a_block_that_raises_and_keeps_state(self):
@@ -344,18 +338,18 @@ class TestCompiled:
             except ValueError:
                 return y
 
-        torch.testing.assert_close(self.compiled(call)(params), plain(x))
+        torch.testing.assert_close(compiled(call)(params), plain(x))
         torch.testing.assert_close(params["running_mean"], plain.running_mean)
         assert snapshot(host) == before
 
     def test_a_compiled_module_sees_what_is_swapped_into_it(self):
         host, x = nn.Linear(3, 2), torch.randn(3)
-        compiled = self.compiled(host)
+        fast = compiled(host)
         for preserve in (False, True, False):
             source = nn.Linear(3, 2)
             with from_module(source).data.to_module(host, preserve_module_state=preserve):
-                assert compiled(x).equal(source(x))
-        assert compiled(x).equal(host(x))
+                assert fast(x).equal(source(x))
+        assert fast(x).equal(host(x))
 
     def test_an_ensemble(self):
         modules, x = [nn.Linear(3, 2) for _ in range(2)], torch.randn(3)
@@ -364,5 +358,5 @@ class TestCompiled:
             with row.to_module(modules[0]):
                 return modules[0](x)
 
-        result = self.compiled(torch.vmap(call))(from_modules(*modules))
+        result = compiled(torch.vmap(call))(from_modules(*modules))
         torch.testing.assert_close(result, torch.stack([module(x) for module in modules]))

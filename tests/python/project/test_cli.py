@@ -1,7 +1,6 @@
 import contextlib
 import html
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pandas
 import pytest
 
 import tensorgrove
+from support.processes import run_code
 from support.terminal import Terminal
 from support.videos import read_video
 from tensorgrove import NonTensorData, TensorDict
@@ -243,14 +243,12 @@ def test_a_simulator_may_be_in_another_interpreter(capsys, monkeypatch, tmp_path
 def test_envs_imports_no_simulator():
     program = """
 import sys
-import tensorgrove
-from tensorgrove import NonTensorData, TensorDict
 from tensorgrove._cli import main
 from tensorgrove.envs._libraries import LIBRARIES
 main(["envs"])
 assert not {library.module or library.key for library in LIBRARIES} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    run_code(program)
 
 
 @pytest.mark.parametrize(
