@@ -108,10 +108,3 @@ class Ranks:
             process.join(PATIENCE)
             process.kill()
         return [process.exitcode for process in processes]
-
-
-def three_ranks(tmp_path_factory):
-    """The body of a fixture."""
-    ranks = Ranks(3, lambda: tmp_path_factory.mktemp("ranks"))
-    yield ranks
-    ranks.close()

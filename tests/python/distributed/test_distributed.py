@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch import nn
 
 from support.kinds import KINDS, Record, lazily
-from support.ranks import Doubling, three_ranks
-from support.shipments import (
+from support.ranks import Doubling
+from support.transfers import (
     LARGE,
     assert_same,
     assert_texts,
@@ -29,11 +29,6 @@ from tensorgrove import (
     is_tensorclass,
     lazy_stack,
 )
-
-
-@pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    yield from three_ranks(tmp_path_factory)
 
 
 def awkward(seed):

@@ -11,17 +11,8 @@ import torch
 import torch.distributed as dist
 
 from support.kinds import lazily
-from support.ranks import three_ranks
-from support.shipments import LARGE, assert_same, jagged, noise, pass_on, sample, wait
-from tensorgrove import (
-    TensorDict,
-)
-
-
-@pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    yield from three_ranks(tmp_path_factory)
-
+from support.transfers import LARGE, assert_same, jagged, noise, pass_on, sample, wait
+from tensorgrove import TensorDict
 
 DISAGREEMENTS = {
     "larger": (lambda: torch.ones(9), "is float32 of shape \\[9\\] on rank 0, but .*\\[2, 3\\]"),

@@ -10,19 +10,11 @@ from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from support.kinds import KINDS, lazily
-from support.ranks import three_ranks
-from support.shipments import assert_same, assert_texts, noise, pass_on, sample, texts
-from tensorgrove import (
-    TensorDict,
-)
+from support.transfers import assert_same, assert_texts, noise, pass_on, sample, texts
+from tensorgrove import TensorDict
 from tensorgrove.nn import TensorDictModule, TensorDictParams, TensorDictSequential
 
 pytestmark = pytest.mark.one_route
-
-
-@pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    yield from three_ranks(tmp_path_factory)
 
 
 class Scaling(nn.Module):

@@ -1,4 +1,4 @@
-"""Seeded containers for ranks to trade, and checks of what arrives."""
+"""Seeded containers for ranks to send, and checks of what arrives."""
 
 import torch
 
