@@ -1,7 +1,7 @@
 """One way to speak to HDF5 files and zarr stores."""
 
 import importlib
-import importlib.util
+import sys
 from pathlib import Path
 
 import torch
@@ -10,7 +10,7 @@ import tensorgrove
 from tensorgrove import TensorDict
 
 # zarr 3 does not install on Python 3.10.
-BACKENDS = ["h5", *(["zarr"] if importlib.util.find_spec("zarr") else [])]
+BACKENDS = ["h5", *(["zarr"] if sys.version_info >= (3, 11) else [])]
 
 
 class Place:

@@ -131,7 +131,8 @@ CALLS = [
     lambda td: setting(td, slice(2), td[2]),
     lambda td: torch.stack([setting(td[0, i], "text", f"t{i}") for i in range(2)])["text"],
     lambda td: td[:, 0].exclude(("n", "pair"), ("n", "odd")).to_pandas(separator=".").to_dict(),
-    # These raise.
+]
+REFUSED_CALLS = [
     lambda td: td["absent"],
     lambda td: td["id", "x"],
     lambda td: td[3],
@@ -158,12 +159,19 @@ CALLS = [
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_the_same_result_or_the_same_kind_of_error(call):
-    def outcome(td):
+def test_the_same_result(call):
+    ours, theirs = (described(call(td)) for td in both((3, 2)))
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("call", REFUSED_CALLS)
+def test_the_same_kind_of_error(call):
+    def kinds(td):
         try:
-            return described(call(td))
+            call(td)
         except Exception as error:
             return [cls for cls in type(error).__mro__ if cls.__module__ == "builtins"]
+        pytest.fail(f"{type(td)} raised nothing")
 
-    ours, theirs = map(outcome, both((3, 2)))
+    ours, theirs = map(kinds, both((3, 2)))
     assert ours == theirs

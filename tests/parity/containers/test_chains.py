@@ -5,7 +5,6 @@ oracle for all that a tensor does not have: classes, names, devices and the orde
 """
 
 import collections
-import operator
 
 import pytest
 import tensordict
@@ -86,13 +85,9 @@ def described(td):
     return is_record, td.device, list(td.keys(True, True))
 
 
-def may_name_otherwise(function, theirs):
-    """The peer drops names at times, and has other rules for lazy stacks and index tensors."""
-    return (
-        not any(theirs.names)
-        or isinstance(theirs, tensordict.LazyStackedTensorDict)
-        or isinstance(function, operator.itemgetter)
-    )
+def may_name_otherwise(theirs):
+    """The peer drops names at times, and has other rules for lazy stacks."""
+    return not any(theirs.names) or isinstance(theirs, tensordict.LazyStackedTensorDict)
 
 
 def attempt(function, td, plain, batch):
@@ -131,7 +126,7 @@ def test_chains(kind):
             if theirs is not None:
                 assert described(ours) == described(theirs)
                 if ours.names != theirs.names:
-                    assert may_name_otherwise(function, theirs)
+                    assert may_name_otherwise(theirs)
                     theirs = None
             if not (0 < ours.ndim <= 4 and ours.numel() <= 48):
                 break

@@ -165,12 +165,14 @@ def test_a_null_struct_makes_its_fields_null():
     }
 
 
-@pytest.mark.parametrize("column", [[[1, None]], [["a", None]]])
-def test_nulls_inside_rows(column):
+@pytest.mark.parametrize(
+    ("column", "filled"), [([[1, None]], [[1, 0]]), ([["a", None]], [["a", None]])]
+)
+def test_nulls_inside_rows(column, filled):
     with pytest.raises(ValueError, match="null value"):
         from_arrow(pa.table({"x": column}))
     read = from_arrow(pa.table({"x": column}), nulls="fill").get("x")
-    assert rows_of(read) in ([[1, 0]], [["a", None]])
+    assert rows_of(read) == filled
 
 
 def test_a_permuted_tensor():
