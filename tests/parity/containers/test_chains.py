@@ -85,9 +85,14 @@ def described(td):
     return is_record, td.device, list(td.keys(True, True))
 
 
-def may_name_otherwise(theirs):
-    """The peer drops names at times, and has other rules for lazy stacks."""
-    return not any(theirs.names) or isinstance(theirs, tensordict.LazyStackedTensorDict)
+def may_name_otherwise(function, ours, theirs):
+    """The peer drops names at times, and has other rules for lazy stacks and index tensors."""
+    if not any(theirs.names) or isinstance(theirs, tensordict.LazyStackedTensorDict):
+        return True
+    # We drop the name of a dimension that a 2-D tensor, or several tensors, index.
+    pairs = zip(ours.names, theirs.names, strict=True)
+    is_index = function.__qualname__.startswith("index.")
+    return is_index and all(own in (None, other) for own, other in pairs)
 
 
 def attempt(function, td, plain, batch):
@@ -126,7 +131,7 @@ def test_chains(kind):
             if theirs is not None:
                 assert described(ours) == described(theirs)
                 if ours.names != theirs.names:
-                    assert may_name_otherwise(theirs)
+                    assert may_name_otherwise(function, ours, theirs)
                     theirs = None
             if not (0 < ours.ndim <= 4 and ours.numel() <= 48):
                 break
