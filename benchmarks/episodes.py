@@ -39,7 +39,7 @@ def compare(name: str, theirs: Call, ours: Call, rounds: int) -> None:
         call()
         return time.process_time() - started
 
-    laps = [(seconds(theirs), min(seconds(ours), seconds(ours))) for _ in range(rounds)]
+    laps = [(seconds(theirs), seconds(ours)) for _ in range(rounds)]
     slow, fast = map(min, zip(*laps, strict=True))
     print_row(name, f"{slow * 1e3:,.1f}", f"{fast * 1e3:,.1f}", f"{slow / fast:,.1f}")
 

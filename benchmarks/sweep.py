@@ -162,8 +162,15 @@ def report(rows: list[Row], shown: int) -> None:
         figures = f"{row.theirs * 1e6:.0f}", f"{row.ours * 1e6:.0f}", f"{row.gain:.2f}"
         print_row(f"`{row.case.statement}`", f"`{row.case.label}`", row.side, *figures)
     alone = sum(row.ours < row.theirs == math.inf for row in rows)
-    refused = len(rows) - len(timed) - alone
-    print(f"\n{alone} more calls have no peer, and {refused} do not apply to their input.")
+    unfit = sum(row.ours == row.theirs == math.inf for row in rows)
+    print(f"\n{alone} more calls have no peer, and {unfit} do not apply to their input.")
+    refused = defaultdict(list)
+    for row in rows:
+        if row.theirs < row.ours == math.inf:
+            refused[row.case.statement, row.side].append(f"`{row.case.label}`")
+    print_header("Calls that only the peer completes", "Statement", "Through", "Inputs")
+    for (statement, side), labels in refused.items():
+        print_row(f"`{statement}`", side, ", ".join(labels))
     code = " ".join({" ".join(row.case[2:]) for row in timed})
     names = public_names()
     others = sorted(names - set(re.findall(r"\w+", code)))

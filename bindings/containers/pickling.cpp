@@ -3,6 +3,8 @@
 #include <nanobind/ndarray.h>
 
 #include <cstring>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "containers/bind.h"
 #include "runtime/paths.h"
@@ -162,6 +164,23 @@ Any placement_of(const TensorDict& td) {
                          folder.empty() ? std::nullopt : std::optional(folder))};
 }
 
+/// Whether leaves of two dtypes lie in one storage, as in the rows of a consolidated container.
+/// A whole consolidated container and a mapped tensor do not count: they pickle in their own way.
+bool mixes_dtypes(const TensorDict& td) {
+  std::unordered_set<const void*> buffers;
+  for (const TensorDict& node : nodes_of(td)) {
+    if (node->is_store()) return false;
+    if (is_consolidated(node)) buffers.insert(leaf::memory_of(node->placement().buffer));
+  }
+  std::unordered_map<const void*, at::ScalarType> dtypes;
+  return std::ranges::any_of(tensors_of(td), [&](const Tensor& tensor) {
+    const void* memory = leaf::memory_of(tensor);
+    return memory != nullptr && !buffers.contains(memory) &&
+           storage::window_of(tensor) == nullptr &&
+           dtypes.emplace(memory, tensor.scalar_type()).first->second != tensor.scalar_type();
+  });
+}
+
 void place(const TensorDict& td, const std::optional<Tensor>& buffer,
            const std::optional<std::vector<int64_t>>& offsets, bool is_mapped,
            const std::optional<std::filesystem::path>& folder) {
@@ -222,6 +241,7 @@ nb::object wrapped_whole(const TensorDict& td) {
 
 void bind_pickling(nb::module_& module, const Type& type) {
   module.def("pack_entries", &pack_entries, "td"_a, "lend"_a.none());
+  module.def("mixes_dtypes", &mixes_dtypes, "td"_a);
   module.def("clone_into_memo", &clone_into_memo, "entries"_a, "memo"_a);
   module.def(
       "is_worth_lending",

@@ -178,8 +178,7 @@ PyObject* checked_call(PyObject* method, PyObject* const* args, size_t count, Py
 void guard_method(nb::handle method, Guard guard) {
   if (std::string_view(type_of(method)) != "nanobind.nb_method")
     fail(ErrorKind::Type, "expected a compiled method");
-  auto& entry = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(method.ptr()) +
-                                                   Py_TYPE(method.ptr())->tp_vectorcall_offset);
+  vectorcallfunc& entry = entry_point_of(method);
   if (entry == checked_call) return;
   guard.call = entry;
   guards.emplace(method.inc_ref().ptr(), guard);

@@ -98,14 +98,12 @@ void add_attributes(PyTypeObject* type, getattrofunc& original) {
 }
 
 void visit_member(nb::handle member, c10::function_ref<void(nb::handle, vectorcallfunc&)> visit) {
-  const Py_ssize_t offset = Py_TYPE(member.ptr())->tp_vectorcall_offset;
   if (PyObject_TypeCheck(member.ptr(), &PyProperty_Type)) {
     visit_member(member.attr("fget"), visit);
     visit_member(member.attr("fset"), visit);
-  } else if (offset > 0 && !PyType_Check(member.ptr()) &&
+  } else if (Py_TYPE(member.ptr())->tp_vectorcall_offset > 0 && !PyType_Check(member.ptr()) &&
              std::string_view(type_of(member)).starts_with("nanobind.nb_")) {
-    visit(member,
-          *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(member.ptr()) + offset));
+    visit(member, entry_point_of(member));
   }
 }
 

@@ -13,6 +13,12 @@ inline size_t argument_count(size_t flags) {
   return PyVectorcall_NARGS(flags) & ~(PY_VECTORCALL_ARGUMENTS_OFFSET >> 1U);
 }
 
+/// The slot that CPython calls `function` through. Its type must have one.
+inline vectorcallfunc& entry_point_of(nanobind::handle function) {
+  return *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<std::byte*>(function.ptr()) +
+                                            Py_TYPE(function.ptr())->tp_vectorcall_offset);
+}
+
 /// Visits each function, method and property accessor of `module`, with its entry point.
 void for_each_function(nanobind::handle module,
                        c10::function_ref<void(nanobind::handle, vectorcallfunc&)> visit);

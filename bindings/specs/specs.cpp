@@ -190,20 +190,19 @@ void bind_box(const Type& type) {
   type.def(
           "_initialise_bounded",
           [](nb::handle self, nb::handle low, nb::handle high, Sizes shape, Device device,
-             Dtype dtype) {
+             Dtype dtype, bool checks_order) {
             const Tensor least = exact_tensor(low);
             if (!device && !is_tensor(low)) device = default_device();
             const Tensor most = exact_tensor(high);
             auto spec = bounded(least, most, as_ref(shape), {.dtype = dtype, .device = device});
-            // Tensors may have no values, and are what a pickle holds, which must still open.
             const leaf::Router router;
-            if (!is_tensor(low) && !is_tensor(high) && router.readable(least) &&
-                router.readable(most) &&
+            if (checks_order && router.readable(least) && router.readable(most) &&
                 least.to(at::kDouble).gt(most.to(at::kDouble)).any().is_nonzero())
               fail(ErrorKind::Value, "Bounded: low is above high. The least value comes first.");
             initialise_spec(self, std::move(spec));
           },
-          "low"_a.none(), "high"_a.none(), "shape"_a.none(), "device"_a.none(), "dtype"_a.none())
+          "low"_a.none(), "high"_a.none(), "shape"_a.none(), "device"_a.none(), "dtype"_a.none(),
+          "checks_order"_a = true)
       .def(
           "_initialise_unbounded",
           [](nb::handle self, const c10::DimVector& shape, Device device, Dtype dtype) {

@@ -40,6 +40,7 @@ from support.batches import (
 from support.envs import ints
 from support.processes import python
 from tensorgrove import NonTensorStack, TensorClass, TensorDict
+from tensorgrove.collectors import Collector
 from tensorgrove.envs import (
     GymEnv,
     ParallelEnv,
@@ -189,6 +190,17 @@ def test_rollouts_on_actors_are_those_of_local_workers(poles, processes):
     assert_same(seeded(poles, policy), seeded(local, policy))
     layer.bias.data = torch.tensor([-1e4, 1e4])
     assert seeded(poles, policy)["action"][..., 1].all()
+
+
+def test_a_collector_runs_its_policy_on_actors(actors):
+    policy = TensorDictModule(layer := torch.nn.Linear(3, 1), ["observation"], ["action"])
+    env = actors(2, lambda: GymEnv("Pendulum-v1"))
+    collector = Collector(env, policy, frames_per_batch=10, policy_in_workers=True)
+    for _ in range(2):
+        batch = collector.next()
+        torch.testing.assert_close(batch["action"], layer(batch["observation"]))
+        layer.reset_parameters()
+        collector.update_policy_weights_()
 
 
 def test_the_local_cluster_listens_on_loopback_and_has_no_server_that_reports(cluster, poles):

@@ -9,6 +9,7 @@
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/devices.h"
 #include "tensorgrove/leaf/direct.h"
+#include "tensorgrove/leaf/wide_unsigned.h"
 
 namespace tensorgrove::leaf {
 namespace {
@@ -166,10 +167,10 @@ void Selection::add_slice(size_t dim, const Slice& slice) {
 void Selection::add_positions(const Router& router, size_t dim, const Tensor& positions) {
   // Always a copy: the caller's tensor may be one of the leaves that a write is about to change.
   if (!router.readable(positions)) {
-    place_tensor(positions.to(at::kLong, /*non_blocking=*/false, /*copy=*/true));
+    place_tensor(as_positions(positions).to(at::kLong, /*non_blocking=*/false, /*copy=*/true));
   } else {
     const bool usable = positions.scalar_type() == at::kLong && positions.is_contiguous();
-    const Tensor given = usable ? positions : positions.to(at::kLong).contiguous();
+    const Tensor given = usable ? positions : as_positions(positions).contiguous();
     Tensor checked = allocate(given.sizes(), at::kLong);
     const int64_t size = view_.source[dim].guard_int(__FILE__, __LINE__);
     const auto* from = given.const_data_ptr<int64_t>();

@@ -165,8 +165,11 @@ class Joiner {
     Header header = first;
     for (size_t at = 1; at < parts.size(); ++at) {
       const Header& own = parts[at]->header;
-      if (!batches_fit(first.batch, own.batch) ||
-          is_non_tensor(parts[at]) != is_non_tensor(parts.front())) {
+      if (is_non_tensor(parts[at]) != is_non_tensor(parts.front())) {
+        fail(ErrorKind::Runtime, op_, ": item 0 is ", Value(parts.front()).description(),
+             ", but item ", at, " is ", Value(parts[at]).description());
+      }
+      if (!batches_fit(first.batch, own.batch)) {
         fail(ErrorKind::Runtime, op_, ": ",
              trail.depth() > 0 ? c10::str("entry ", trail, " of ") : "", "item ", at, " is ",
              Value(parts[at]).description(), " of batch size ", ShapeRef(own.batch),

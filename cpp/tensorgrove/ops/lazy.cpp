@@ -28,7 +28,9 @@ Header stacked_header(std::vector<TensorDict>& members, size_t dim, Object tag, 
   for (size_t at = 0; at < members.size(); ++at) {
     if (members[at]->is_store()) members[at] = holdable(members[at]);
     const Header& own = members[at]->header;
-    if (own.batch.size() != rank || members[at]->kind() == Node::Kind::NonTensor) {
+    if (members[at]->kind() == Node::Kind::NonTensor)
+      fail(ErrorKind::Runtime, "lazy_stack: item ", at, " is non-tensor data, not a tensordict");
+    if (own.batch.size() != rank) {
       fail(ErrorKind::Runtime, "lazy_stack: item ", at, " is ", Value(members[at]).description(),
            " of batch size ", ShapeRef(own.batch), ", but that of item 0 is ",
            ShapeRef(first.batch));

@@ -1,6 +1,7 @@
 #include "tensorgrove/specs/transform.h"
 
 #include "tensorgrove/leaf/selection.h"
+#include "tensorgrove/leaf/wide_unsigned.h"
 #include "tensorgrove/ops/index.h"
 #include "tensorgrove/ops/map.h"
 #include "tensorgrove/ops/rebatch.h"
@@ -168,7 +169,7 @@ Ref<Spec> index_select(const Ref<Spec>& spec, int64_t dim, const Tensor& positio
   if (positions.dim() > 1 || !c10::isIntegralType(positions.scalar_type(), /*includeBool=*/false))
     fail(ErrorKind::Index, "index_select: the index must be a vector of integers");
   std::vector<IndexItem> where(free_dim("index_select", *spec, parameters, dim), Slice());
-  where.emplace_back(positions.reshape({positions.numel()}).to(at::kLong));
+  where.emplace_back(leaf::as_positions(positions.reshape({positions.numel()})));
   return changed(spec, parameters, [&](const TensorDict& td) { return index(td, where); });
 }
 

@@ -79,11 +79,26 @@ def add(self: Any, guard: Any, *args: Any, **kwargs: Any) -> None:
         originals["add"](self, guard, *args, **kwargs)
 
 
+def __torch_dispatch__(self: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Lets a compiled function take a mapped tensor, or any subclass with no dispatch of its own.
+
+    Before torch 2.16, the mode that watches a first call defers to the dispatch of every subclass.
+    """
+    result = originals["__torch_dispatch__"](self, func, types, args, kwargs)
+    return func(*args, **(kwargs or {})) if result is NotImplemented and not types else result
+
+
 def install() -> None:
     release = tuple(map(int, torch.__version__.split(".")[:2]))
     replace(
         f"{_VARIABLES}.torch_function", "compiling a join of a tuple of tensordicts", _flatten_vts
     )
+    if release < (2, 16):
+        replace(
+            "torch._functorch._aot_autograd.runtime_wrappers:_AnalyzeCustomOpInputOutputMode",
+            "compiling a function of mapped tensors",
+            __torch_dispatch__,
+        )
     replace("torch._guards:GuardsSet", "compiling with few guards", add, needed=False)
     replace(
         "torch._dynamo.side_effects:SideEffects",

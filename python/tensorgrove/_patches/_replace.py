@@ -16,7 +16,7 @@ def warn_moved(name: str, feature: str) -> None:
 
 
 def _can_replace(original: Any, wrapper: Callable[..., Any]) -> bool:
-    code = wrapper.__code__
+    code, original = wrapper.__code__, inspect.unwrap(original)
     return inspect.isfunction(original) and bool(
         code.co_flags & inspect.CO_VARARGS or original.__code__.co_argcount == code.co_argcount
     )

@@ -99,7 +99,7 @@ class Catalog:
         """Held by the thread that changes the store, or what is known of it."""
         # One for each process, since another thread may have held it at a fork.
         mutexes: dict[int, threading.RLock] = vars(self).setdefault("_mutexes", {})
-        return mutexes.setdefault(os.getpid(), threading.RLock())
+        return mutexes.get(pid := os.getpid()) or mutexes.setdefault(pid, threading.RLock())
 
     def __reduce__(self) -> tuple[Any, ...]:
         groups = {path: tuple(group) for path, group in groups_of(self.outline).items()}
@@ -179,13 +179,13 @@ class Catalog:
         except (RuntimeError, TypeError, ValueError) as error:
             self.stored[path] = UNREAD
             raise ValueError(f"cannot read {self.backend.name}: {error}") from error
-        if self._guesses_batch() and _raw.is_nested(entry):
+        if self._guesses_batch(self.stored) and _raw.is_nested(entry):
             entry = self._with_guessed_batch(found, entry, path, None)
         parent.set(path[-1], entry)
         self.unread_count += len(_unread_in(found)) - 1
 
-    def _guesses_batch(self) -> bool:
-        root = self.stored[()]
+    def _guesses_batch(self, stored: Mapping[KeyPath, Group | Leaf]) -> bool:
+        root = stored[()]
         return isinstance(root, Group) and root.batch is None and self.batch_size is None
 
     def _load(self) -> None:
@@ -196,7 +196,7 @@ class Catalog:
             outline = self.outline_of({**stored, (): _resized(root, self.batch_size)})
         except (RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"cannot read {self.backend.name}: {error}") from error
-        if root.batch is None and self.batch_size is None:
+        if self._guesses_batch(stored):
             outline = self._with_guessed_batch(stored, outline, (), None)
         # All at once, since other threads read them without the mutex.
         self.stored, self.outline, self.unread_count = stored, outline, len(_unread_in(stored))

@@ -25,11 +25,7 @@ _KEEPING_VALUES = {
     *("rename_", "requires_grad_", "share_memory_", "squeeze_", "t_", "transpose_", "unlock_"),
     *("unsqueeze_", "clear_refs_for_compile_"),
 }
-_LEAF_VIEWS = {
-    *_mapped_writes.VIEWS,
-    *("T", "as_strided", "data", "detach", "diagonal", "expand", "expand_as", "imag", "mT"),
-    *("moveaxis", "real", "reshape_as", "swapaxes", "swapdims", "unfold"),
-}
+_LEAF_VIEWS = {*_mapped_writes.VIEWS, "T", "data", "detach", "imag", "mT", "real"}
 _CONTAINER_VIEWS = {
     *_LEAF_VIEWS,
     *("copy", "exclude", "flatten_keys", "get", "get_at", "unflatten_keys"),
@@ -95,8 +91,8 @@ class ReadOnlyTensor(torch.Tensor):
             return _plainly(func, args, kwargs)
         for target in _written(func, args, kwargs or {}):
             _C.check_not_read_only(target)
-        if func is torch.Tensor.__repr__:
-            return func(args[0].clone(), **(kwargs or {}))
+        if func in (torch.Tensor.__repr__, torch.Tensor.__format__):
+            return func(args[0].clone(), *args[1:], **(kwargs or {}))
         result = _plainly(func, args, kwargs)
         if isinstance(result, np.ndarray):
             result.flags.writeable = False

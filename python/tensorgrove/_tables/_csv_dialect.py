@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import csv
+import importlib.util
 import itertools
 import re
+import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorgrove import _C
 
@@ -17,6 +17,18 @@ DELIMITER_LINE = re.compile(r'"?sep=(.)"?[\r\n]*')
 _RARER_DELIMITERS = ";\t|"
 # How many rows are sampled to detect the delimiter and the header.
 _SAMPLE = 100
+
+
+def _own_csv_module() -> Any:
+    """A second instance of the module. Its limit on a cell's size would otherwise be everyone's."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(sys.maxsize)
+    return module
+
+
+csv = _own_csv_module()
 
 
 class Row(NamedTuple):
@@ -170,15 +182,6 @@ def _names(header: list[str], line: str) -> list[str]:
     return list(names)
 
 
-@contextlib.contextmanager
-def _cells_up_to(size: int) -> Iterator[None]:
-    limit = csv.field_size_limit(max(size, csv.field_size_limit()))
-    try:
-        yield
-    finally:
-        csv.field_size_limit(limit)
-
-
 def _read_rows(tokenizer: _C.CsvTokenizer, dialect: Dialect) -> list[str]:
     """Adds the rows of the table. Returns the column names."""
     delimiter, first, has_header, spaced = dialect
@@ -229,13 +232,12 @@ def find_dialect(
         raise ValueError(f"skiprows={skiprows} is negative")
     if skiprows is None and (told := DELIMITER_LINE.fullmatch(tokenizer.read_line())):
         delimiter, first = delimiter or told[1], 1
-    with _cells_up_to(len(text)):
-        delimiter, sample = _choose_delimiter(tokenizer, first, delimiter or _candidates(text))
-        if skiprows is None and sample:
-            rows = [row for row in sample if delimiter != " " or row.cells[0][:1] != "#"]
-            first = _find_header(rows or sample).line - 1
-        tokenizer.seek(first)
-        line, names = next(_rows(tokenizer, delimiter, False), (0, []))
+    delimiter, sample = _choose_delimiter(tokenizer, first, delimiter or _candidates(text))
+    if skiprows is None and sample:
+        rows = [row for row in sample if delimiter != " " or row.cells[0][:1] != "#"]
+        first = _find_header(rows or sample).line - 1
+    tokenizer.seek(first)
+    line, names = next(_rows(tokenizer, delimiter, False), (0, []))
     if not names:
         raise ValueError("it is empty")
     spelling = _lines(tokenizer, line, line)
@@ -249,5 +251,4 @@ def find_dialect(
 def split_table(text: str, dialect: Dialect) -> tuple[_C.CsvTokenizer, list[str]]:
     """A tokenizer that holds all cells, and the column names."""
     tokenizer = _C.CsvTokenizer(text)
-    with _cells_up_to(len(text)):
-        return tokenizer, _read_rows(tokenizer, dialect)
+    return tokenizer, _read_rows(tokenizer, dialect)

@@ -251,6 +251,16 @@ class MemoryMappedTensor(torch.Tensor):
     def __getitem__(self, index: Any) -> torch.Tensor:
         return self._as_own(super().__getitem__(index))
 
+    @property
+    def T(self) -> torch.Tensor:  # type: ignore[override]
+        """As a tensor's, but it checks writes as other views do."""
+        return self.permute(list(range(self.ndim))[::-1])
+
+    @property
+    def mT(self) -> torch.Tensor:  # type: ignore[override]
+        """As a tensor's, but it checks writes as other views do."""
+        return self.transpose(-2, -1)
+
     def numpy(self, *, force: bool = False) -> Any:
         """As a tensor's, but read-only where writes need a `mode`."""
         array = super().numpy(force=force)
@@ -275,6 +285,12 @@ class MemoryMappedTensor(torch.Tensor):
         if _C.is_mapped_privately(self):
             super().share_memory_()
         return self
+
+    def __format__(self, specification: str) -> str:
+        # torch formats a scalar as its number only if it is a plain tensor.
+        return (
+            super().__format__(specification) if self.ndim else format(self.item(), specification)
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         return self.detach().clone().requires_grad_(self.requires_grad)

@@ -22,8 +22,9 @@ _KEEPING_VALUES = (
     *("share_memory_", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"),
 )
 VIEWS = (
-    *("flatten", "movedim", "narrow", "permute", "ravel", "reshape", "select", "squeeze", "t"),
-    *("transpose", "unflatten", "unsqueeze", "view", "view_as"),
+    *("as_strided", "diagonal", "expand", "expand_as", "flatten", "moveaxis", "movedim", "narrow"),
+    *("permute", "ravel", "reshape", "reshape_as", "select", "squeeze", "swapaxes", "swapdims"),
+    *("t", "transpose", "unflatten", "unfold", "unsqueeze", "view", "view_as"),
 )
 
 

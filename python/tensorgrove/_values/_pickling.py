@@ -174,13 +174,22 @@ def set_state(td: Any, state: dict[str, Any]) -> None:
     vars(td).update(state["attributes"])
 
 
+def _state_for_save(td: Any) -> dict[str, Any]:
+    if _C.mixes_dtypes(td):  # which torch.save refuses
+        separate = _C.Container.clone(td)
+        state = get_state(_C.Container.lock_(separate) if td._locked else separate)
+        return {**state, "attributes": _attributes(td)}
+    if _devices.needs_marker(td):
+        return {**get_state(td), "device_marker": _devices.marker_for(td._device)}
+    return get_state(td)
+
+
 def reduce(td: Any, protocol: int) -> Any:
     """torch.save uses protocol 2, and must see each tensor. Later ones get bytes, or file names."""
     cls: Any = type(td)
     is_plain = cls.__getstate__ is get_state and cls.__reduce__ is object.__reduce__
-    if is_plain and protocol == _devices.SAVE_PROTOCOL and _devices.needs_marker(td):
-        state = {**get_state(td), "device_marker": _devices.marker_for(td._device)}
-        return copyreg.__newobj__, (cls,), state  # type: ignore[attr-defined]
+    if is_plain and protocol == _devices.SAVE_PROTOCOL:
+        return copyreg.__newobj__, (cls,), _state_for_save(td)  # type: ignore[attr-defined]
     if is_plain and protocol > _devices.SAVE_PROTOCOL:
         state = get_state(td, packs=True)
         if protocol >= _OUT_OF_BAND and "buffer" in state and _C.is_worth_lending(state["buffer"]):

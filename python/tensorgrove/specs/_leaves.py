@@ -69,6 +69,11 @@ class Bounded(_Box):
             arguments[side] = bits.view(arguments["dtype"])
         super()._restore({**state, "arguments": arguments})
 
+    def _construct(self, arguments: dict[str, Any]) -> None:
+        # A pickle must open even if its bounds are swapped.
+        self._initialise_bounded(**arguments, checks_order=False)
+        self._specialise(Bounded, BoundedContinuous, BoundedDiscrete)
+
 
 class BoundedContinuous(Bounded):
     """A Bounded spec of real numbers."""

@@ -65,7 +65,10 @@ class Picklable:
         self._restore(state)
 
     def _restore(self, state: dict[str, Any]) -> None:
+        self._construct(_where_loaded(state))
+        vars(self).update(state["attributes"])
+
+    def _construct(self, arguments: dict[str, Any]) -> None:
         # A user's subclass may have a constructor with other arguments.
         own: Any = next(cls for cls in type(self).__mro__ if "_ARGUMENTS" in vars(cls))
-        own.__init__(self, **_where_loaded(state))
-        vars(self).update(state["attributes"])
+        own.__init__(self, **arguments)

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <fstream>
 
 #include "support.h"
@@ -52,7 +54,7 @@ TEST(Tables, AnArrowChildMayOutliveItsParent) {
 TEST(Tables, WriteCsvAndJson) {
   const Table table = to_table(
       "test", make_tensordict({{"x", counting({2})}, {"t", texts({Object("=1"), Object()})}}, {2}));
-  const std::string path = testing::TempDir() + "tensorgrove_tables_test.csv";
+  const std::string path = c10::str(testing::TempDir(), "tables-test-", getpid(), ".csv");
   write_csv(table, path);
   std::stringstream csv;
   csv << std::ifstream(path).rdbuf();

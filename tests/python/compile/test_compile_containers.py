@@ -379,6 +379,14 @@ def test_mapped_leaves_are_read_and_written(tmp_path):
     assert tensorgrove.load_memmap(tmp_path)["a"].equal(plain["a"])
 
 
+def test_loaded_leaves_are_inputs_of_a_lowered_graph(tmp_path):
+    def function(td):
+        return td["a"].T @ td["a"].view(-1, 3)
+
+    numbers().save(tmp_path)
+    assert compiled(function)(tensorgrove.load(tmp_path)).equal(function(numbers().cpu()))
+
+
 def test_a_nested_region_takes_containers():
     @torch.compiler.nested_compile_region
     def double(td):

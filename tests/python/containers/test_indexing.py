@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from support.containers import as_lists, assert_holds, numbered, traceable
 from support.strategies import batches, indices
-from tensorgrove import TensorDict
+from tensorgrove import TensorDict, lazy_stack
 
 
 def picked(ids, index):
@@ -103,6 +103,15 @@ def test_a_bad_index_is_named_and_writes_nothing(index, error, words):
     with pytest.raises(error, match=words):
         td[index] = 0
     assert_holds(td, numbered((3, 2)))
+
+
+def test_a_huge_unsigned_index_does_not_count_from_the_end():
+    ids, index = numbered((3,)), np.array([2**64 - 1], np.uint64)
+    for td in (traceable(ids), lazy_stack(traceable(ids).unbind(0))):
+        for use in (lambda td: td[index], lambda td: td.set_at_("id", 0, index)):
+            with pytest.raises(IndexError, match="out of bounds"):
+                use(td)
+        assert_holds(td[np.array([2], np.uint64)], ids[2:])
 
 
 def test_other_spellings_of_an_index():

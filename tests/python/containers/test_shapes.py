@@ -86,6 +86,7 @@ def test_names_follow_their_dimensions():
             RuntimeError,
             'at entry "id"',
         ),
+        (lambda td: torch.cat([td, td.get("text")]), RuntimeError, "item 1 is non-tensor data$"),
         (lambda td: torch.stack([td, torch.ones(2, 3)]), TypeError, "got Tensor"),
         (lambda td: tensorgrove.stack([]), RuntimeError, "at least one"),
     ],

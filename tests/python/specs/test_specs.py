@@ -148,10 +148,18 @@ def test_converting_between_encodings_keeps_the_mask():
     assert positions.to_one_hot_spec() == SPECS["multi one-hot"]()
 
 
-@pytest.mark.parametrize(("low", "high"), [(1, -1), ([0.0, 2.0], 1.0)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(1, -1), ([0.0, 2.0], 1.0), (torch.tensor([0.0, 2.0]), torch.ones(2))]
+)
 def test_swapped_bounds_are_refused(low, high):
     with pytest.raises(ValueError, match="low is above high"):
         Bounded(low, high, shape=(2,))
+
+
+def test_a_pickle_with_swapped_bounds_opens():
+    box = Bounded(0, 1, 2)
+    box.space.low = 2
+    assert pickle.loads(pickle.dumps(box)) == box
 
 
 def test_bounds_and_masks_can_change():

@@ -31,6 +31,12 @@ STORES = {
     "leaf's row": lambda td: td["obs"].__setitem__(0, 9),
     "leaf's copy_": lambda td: td["obs"][0].copy_(ROW["obs"]),
 }
+THROUGH_VIEWS = {
+    "reshaped leaf": lambda td: td["obs"].view(-1).narrow(0, 0, 2).fill_(9),
+    "diagonal": lambda td: td["obs"].diagonal().fill_(9),
+    "swapped axes": lambda td: td["obs"].swapaxes(0, 1).__setitem__(0, 9),
+    "transposed": lambda td: td["obs"].T.mT.__setitem__(0, 9),
+}
 ARITHMETIC = {
     "container": lambda td: td.select("obs").add_(9),
     "leaf": lambda td: td["obs"].add_(9),
@@ -59,7 +65,7 @@ def folder(tmp_path):
     return tmp_path / "folder"
 
 
-@each({**STORES, "reshaped leaf": lambda td: td["obs"].view(-1).narrow(0, 0, 2).fill_(9)})
+@each({**STORES, **THROUGH_VIEWS})
 def test_a_store_needs_a_mode(path, write):
     td = load(path)
     with pytest.raises(RuntimeError, match=r'mode="r\+".*mode="r"'):

@@ -17,6 +17,13 @@ def sent(value):
     return pickle.loads(ForkingPickler.dumps(value))
 
 
+def test_it_is_formatted_and_transposed_as_a_tensor_is():
+    mapped = MemoryMappedTensor.from_tensor(counted(3, 2))
+    assert f"{mapped[1, 1]:.2f} {mapped[1, 1]}" == "3.00 3.0"
+    assert f"{mapped}" == str(mapped)
+    assert mapped.T.tolist() == mapped.mT.tolist() == counted(3, 2).T.tolist()
+
+
 @pytest.mark.parametrize("is_named", [True, False])
 def test_constructors(tmp_path, is_named):
     names = (tmp_path / str(n) if is_named else None for n in range(99))

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorgrove
+from support.containers import through_torch_save
 from support.saved import CASES, FORMATS, Reading, assert_same, counted, files_in, plain, reading
 from tensorgrove import MemoryMappedTensor, NonTensorData, NonTensorStack, TensorDict, load
 
@@ -272,6 +273,15 @@ def test_a_consolidated_file(tmp_path):
     assert (td.is_consolidated(), loaded.is_consolidated()) == (True, True)
     assert loaded["step"].add_(1).tolist() == [2, 3, 4]
     assert tensorgrove.from_consolidated(tmp_path / "data")["step"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("part", [0, slice(1, None)])
+def test_torch_saves_rows_of_a_consolidated_container(part):
+    rows = plain().consolidate()[part].lock_()
+    loaded = through_torch_save(rows, weights_only=True)
+    assert_same(loaded, plain()[part])
+    assert loaded.is_locked
+    assert all(entry.is_locked for entry in loaded.values() if isinstance(entry, TensorDict))
 
 
 class TestPickles:

@@ -7,17 +7,10 @@ import pytest
 import torch
 
 import tensorgrove
-from support.redis_server import running
 from support.stores import BACKENDS, Place, plain
 from tensorgrove import TensorClass, TensorDict
 
 pytestmark = pytest.mark.one_route
-
-
-@pytest.fixture(scope="module")
-def server():
-    with running() as server:
-        yield server
 
 
 @pytest.fixture(params=[*BACKENDS, "redis"])

@@ -10,24 +10,11 @@ import torch
 
 import tensorgrove
 from support.processes import run_code
-from support.redis_server import running
 from support.stores import plain, sample
 from tensorgrove import LazyStackedTensorDictStore, TensorDict, TensorDictStore, lazy_stack
 from tensorgrove._stores.redis._base import RedisTensorDict
 
 pytestmark = pytest.mark.one_route
-
-
-@pytest.fixture(scope="module")
-def module_server():
-    with running() as server:
-        yield server
-
-
-@pytest.fixture
-def server(module_server):
-    module_server.raw.flushall()
-    return module_server
 
 
 def reopened(store, server, **options):

@@ -25,18 +25,6 @@ pytestmark = [pytest.mark.one_route, pytest.mark.filterwarnings("ignore:.*fork")
 SPACE = "tensordict:{id}:"
 
 
-@pytest.fixture(scope="module")
-def module_server():
-    with running() as server:
-        yield server
-
-
-@pytest.fixture
-def server(module_server):
-    module_server.raw.flushall()
-    return module_server
-
-
 def opened(server, **options):
     return TensorDictStore.from_store(td_id="id", **server.options, **options)
 

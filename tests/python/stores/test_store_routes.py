@@ -9,18 +9,12 @@ import pytest
 import torch
 
 import tensorgrove
-from support.redis_server import running
+from support.compiling import compiled
 from support.stores import BACKENDS, Place, plain
 from tensorgrove import TensorClass, TensorDict, TypedTensorDict, envs, lazy_stack
 from tensorgrove.nn import TensorDictModule, TensorDictSequential
 
 pytestmark = pytest.mark.one_route
-
-
-@pytest.fixture(scope="module")
-def server():
-    with running() as server:
-        yield server
 
 
 @pytest.fixture(params=[*BACKENDS, "redis"])
@@ -533,6 +527,13 @@ def test_our_own_text_is_not_rebuilt_without_its_attributes(place):
     with pytest.raises(TypeError, match="would lose"):
         store[0] = {"text": None}
     assert store.file["text"].attrs["language"] == "en"
+
+
+def test_leaves_can_be_compiled_over_and_formatted(save):
+    store = save(data())
+    for td in (store, set_entry(store)):
+        assert compiled(lambda x: x * 2)(td["x"]).equal(data()["x"] * 2)
+        assert f"{td['x'].flatten()[1]:.1f}" == f"{data()['x'].flatten()[1]:.1f}"
 
 
 def test_a_compiled_function_writes_to_a_store(save):

@@ -1,3 +1,4 @@
+import csv
 import io
 import warnings
 from unittest import mock
@@ -258,8 +259,12 @@ def test_a_leaf_alone_is_no_table():
         written(NonTensorStack("a"))
 
 
-def test_a_long_cell():
+def test_a_long_cell_leaves_the_limit_of_other_readers_alone(monkeypatch):
+    limit = csv.field_size_limit()
+    monkeypatch.setattr(csv, "field_size_limit", pytest.fail)
     assert read("a\n" + "x" * 200_000)["a"] == ["x" * 200_000]
+    monkeypatch.undo()
+    assert csv.field_size_limit() == limit
 
 
 def test_other_options_go_to_pandas(tmp_path):

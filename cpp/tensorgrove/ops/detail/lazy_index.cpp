@@ -4,6 +4,7 @@
 
 #include "tensorgrove/core/aten.h"
 #include "tensorgrove/leaf/selection.h"
+#include "tensorgrove/leaf/wide_unsigned.h"
 #include "tensorgrove/ops/index.h"
 
 namespace tensorgrove {
@@ -127,7 +128,7 @@ void pick_by_tensors(LazyIndex& result, const Lazy& lazy, const Index& items, si
   for (size_t at = 0; at < items.size(); ++at) {
     const auto* tensor = std::get_if<Tensor>(&items[at]);
     if (tensor != nullptr && !is_flag(*tensor))
-      positions[at] = tensor->to(at::kCPU, at::kLong).expand(result.grid).contiguous();
+      positions[at] = leaf::as_positions(tensor->cpu()).expand(result.grid).contiguous();
   }
   for (int64_t cell = 0; cell < positions[own].numel(); ++cell) {
     Index where;
@@ -153,7 +154,7 @@ std::vector<TensorDict> pick_members(const Lazy& lazy, IndexItem& item) {
     positions.push_back(std::get<SymInt>(item).guard_int(__FILE__, __LINE__));
     item = SymInt(0);
   } else if (!leaf::is_mask(tensor) && leaf::Router().readable(tensor)) {
-    const Tensor flat = tensor.to(at::kLong).contiguous();
+    const Tensor flat = leaf::as_positions(tensor).contiguous();
     positions = c10::IntArrayRef(flat.const_data_ptr<int64_t>(), flat.numel());
     item = aten::arange(flat.numel(), at::kLong).view(tensor.sizes());
   }

@@ -19,6 +19,7 @@ class RedisCatalog(Catalog):
 
     @property
     def mutex(self) -> threading.RLock:
+        """The backend's, which it also takes for reads, since a transaction is its state."""
         return self.backend.lock
 
     @untraced

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,9 +50,8 @@ class StepAndMaybeReset:
     """That method with the hooks. Only an environment that needs it has one, as it is slower."""
 
     def __init__(self, env: Any) -> None:
-        self._env = weakref.ref(env)
+        self._env = env
 
     def __call__(self, tensordict: TensorDictBase) -> Any:
-        env: Any = self._env()
-        with running_hooks(env):
-            return type(env).step_and_maybe_reset(env, tensordict)
+        with running_hooks(self._env):
+            return type(self._env).step_and_maybe_reset(self._env, tensordict)

@@ -311,6 +311,12 @@ def test_post_step_hooks_change_the_transition_and_the_next_input(stops):
     assert "time" in env.rand_step(following)["next"]
 
 
+def test_a_method_that_runs_the_hooks_keeps_its_environment():
+    step = Clocks(9).append_transform(Forgetful()).step_and_maybe_reset
+    other = Clocks(9)
+    assert step(other.rand_action(other.reset()))[1]["time"] == -1
+
+
 def with_assigned_hook():
     env = TransformedEnv(Clocks(9), Transform())
     env.transform._post_step_mdp_hooks = Forgetful()._post_step_mdp_hooks
