@@ -1,20 +1,10 @@
 """Plays a MuJoCo task in an adapter and in its own simulator, to compare the two."""
 
-import contextlib
-
 import numpy
 import torch
 
 import tensorgrove
-
-
-@contextlib.contextmanager
-def python_route():
-    before = tensorgrove.set_direct_route(False)
-    try:
-        yield
-    finally:
-        tensorgrove.set_direct_route(before)
+from support.switches import direct_route
 
 
 def seeded_rollout(env, steps, seed=0):
@@ -33,7 +23,7 @@ def assert_same_bits(ours, expected):
 def assert_routes_agree(env, steps):
     """Returns how many steps were compiled, of a rollout that equals one in Python."""
     before = env._compiled_steps
-    with python_route():
+    with direct_route(False):
         expected = seeded_rollout(env, steps)
     assert env._compiled_steps == before
     assert_same_bits(seeded_rollout(env, steps), expected)

@@ -6,7 +6,8 @@ from tensordict import nn
 from torchrl import modules
 
 from support.bits import assert_same_bits
-from tensorgrove import envs, set_capture
+from support.switches import capturing
+from tensorgrove import envs
 
 STEPS = 40
 SAMPLING = {"return_log_prob": True, "default_interaction_type": "random"}
@@ -72,11 +73,8 @@ def play(name, count, captures):
     base = envs.NativeEnv(task, num_envs=count, max_episode_steps=7)
     env = envs.TransformedEnv(base, envs.InitTracker())
     env.set_seed(0)
-    previous = set_capture(captures)
-    try:
+    with capturing(captures):
         return env, (env.rollout(STEPS, make(env), break_when_any_done=False), torch.rand(()))
-    finally:
-        set_capture(previous)
 
 
 @pytest.mark.parametrize("count", [None, 3])

@@ -1,5 +1,6 @@
 """Rollouts capture library code by themselves, and give the bits of the eager loop."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -14,8 +15,9 @@ from hypothesis import strategies as st
 
 from support.bits import assert_same_bits
 from support.fast_envs import ENVS, OBS, STOPS, TRANSFORMS, counted, native, serial, staggered
+from support.switches import direct_route
 from support.transforms import CASES, World
-from tensorgrove import envs, nn, set_direct_route, specs
+from tensorgrove import envs, nn, specs
 
 pytestmark = pytest.mark.one_route
 
@@ -63,17 +65,12 @@ def make_policy(env, widths=(8,), activation=torch.nn.Tanh, variant=0):
 
 
 def play(make, make_actor, seed, stop, direct):
-    previous = set_direct_route(direct)
-    env = make()
-    try:
+    with direct_route(direct), contextlib.closing(make()) as env:
         env.set_seed(seed)
         torch.default_generator.manual_seed(seed)
         policy = make_actor and make_actor(env)
         data = [env.rollout(STEPS, policy, **STOPS[stop]).contiguous() for _ in range(2)]
         return env, (data, torch.get_rng_state())
-    finally:
-        set_direct_route(previous)
-        env.close()
 
 
 def compared(make, make_actor=make_policy, seed=0, stop="never"):
@@ -142,12 +139,11 @@ def test_resets_of_a_large_batch_are_replayed_too():
         return envs.TransformedEnv(native("CartPole-v1", num_envs=40), envs.Compose(*chain))
 
     def long(direct):
-        previous = set_direct_route(direct)
-        env = make()
-        env.set_seed(0)
-        torch.default_generator.manual_seed(0)
-        data = env.rollout(100, break_when_any_done=False)
-        set_direct_route(previous)
+        with direct_route(direct):
+            env = make()
+            env.set_seed(0)
+            torch.default_generator.manual_seed(0)
+            data = env.rollout(100, break_when_any_done=False)
         return env._replayed_passes, data
 
     passes, data = long(True)
@@ -188,18 +184,18 @@ def test_state_that_is_loaded_between_two_steps_of_a_member_counts():
     def make():
         return envs.TransformedEnv(native("Pendulum-v1"), envs.VecNormV2(OBS, decay=0.9))
 
-    def run(direct):
-        previous = set_direct_route(direct)
+    def run():
         torch.default_generator.manual_seed(0)
         batch, other = serial(make), make()
         batch.set_seed(0), other.set_seed(1), other.reset()
         batch.rollout(STEPS, break_when_any_done=False)
         batch._envs[0].transform.load_state_dict(other.transform.state_dict())
-        data = batch.rollout(STEPS, break_when_any_done=False)
-        set_direct_route(previous)
-        return data
+        return batch.rollout(STEPS, break_when_any_done=False)
 
-    assert_same_bits(run(True), run(False))
+    with direct_route(True):
+        fast = run()
+    with direct_route(False):
+        assert_same_bits(fast, run())
 
 
 def pendulum():

@@ -9,9 +9,9 @@ import weakref
 import pytest
 import torch
 
-import tensorgrove
 from support.bits import assert_same_bits
 from support.fast_envs import ENVS, OBS, gym, native, serial, staggered
+from support.switches import capturing
 from support.transforms import World
 from tensorgrove import TensorDict, data, envs, nn
 from tensorgrove.collectors import Collector
@@ -66,12 +66,8 @@ def assert_pieces_of_a_rollout(make, policy, steps, batches):
     collector.shutdown()
 
     other = seeded(make())
-    with torch.no_grad(), nn.set_interaction_type("random"):
-        before = tensorgrove.set_capture(False)
-        try:
-            rollout = other.rollout(steps * batches, policy, break_when_any_done=False)
-        finally:
-            tensorgrove.set_capture(before)
+    with torch.no_grad(), nn.set_interaction_type("random"), capturing(False):
+        rollout = other.rollout(steps * batches, policy, break_when_any_done=False)
     other.close()
     assert_same_bits(collected.exclude("collector"), rollout)
     if "done" in rollout["next"]:

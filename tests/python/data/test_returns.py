@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import tensorgrove
 from support.returns import advantages, lambda_returns, transitions
+from support.switches import direct_route
 from tensorgrove import data
 from tensorgrove.data import generalized_advantage_estimate as gae
 from tensorgrove.nn import capture
@@ -65,15 +65,12 @@ def test_the_loop_has_the_bits_of_the_operators(shape, time_dim, dtype):
     steps = transitions(*shape, dtype=dtype)
     steps["reward"] = steps["reward"].transpose(0, -1).contiguous().transpose(0, -1)
     for factors in [(0.99, 0.95), (torch.rand(shape[-1:]), torch.tensor(0.3, dtype=torch.float64))]:
-        before = tensorgrove.set_direct_route(False)
-        try:
+        with direct_route(False):
             plain = everything(*factors, steps, time_dim)
-            tensorgrove.set_direct_route(True)
+        with direct_route(True):
             direct = everything(*factors, steps, time_dim)
             with torch.inference_mode():
                 inferred = everything(*factors, steps, time_dim)
-        finally:
-            tensorgrove.set_direct_route(before)
         torch.testing.assert_close([direct, inferred], [plain, plain], rtol=0, atol=0)
 
 

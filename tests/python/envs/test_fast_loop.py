@@ -1,5 +1,7 @@
 """Rollouts on an environment's dynamics equal those of the container loop, bit for bit."""
 
+import contextlib
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,8 +9,9 @@ from hypothesis import strategies as st
 
 from support.envs import Clocks
 from support.fast_envs import ENVS, OBS, STOPS, TRANSFORMS, counted, native, serial, staggered
+from support.switches import direct_route
 from support.transforms import CASES, World, assert_same
-from tensorgrove import envs, set_direct_route
+from tensorgrove import envs
 from tensorgrove.nn import TensorDictModule
 
 pytestmark = pytest.mark.one_route
@@ -40,17 +43,12 @@ def make_policy(kind, env):
 
 def play(make, policy_kind=None, steps=12, seed=0, stop="never", *, direct):
     """Two rollouts, the generator's next number, and how many steps were fast."""
-    previous = set_direct_route(direct)
-    env = make()
-    try:
+    with direct_route(direct), contextlib.closing(make()) as env:
         env.set_seed(seed)
         torch.manual_seed(seed)
         policy = make_policy(policy_kind, env) if policy_kind else None
         data = [env.rollout(steps, policy, **STOPS[stop]) for _ in range(2)]
         return data, torch.rand(()), env._fast_steps
-    finally:
-        set_direct_route(previous)
-        env.close()
 
 
 def count_equal_fast_steps(*arguments):
@@ -164,16 +162,13 @@ def test_a_write_of_the_policy_shows_in_an_entry_that_shares_its_memory():
 @pytest.mark.parametrize("starts_with_it", [True, False])
 def test_both_loops_treat_an_outcome_that_no_spec_lists_alike(starts_with_it):
     def play(direct):
-        previous = set_direct_route(direct)
-        try:
+        with direct_route(direct):
             env = envs.GymEnv("Pendulum-v1", max_episode_steps=3)
             torch.manual_seed(env.set_seed(0))
             start = env.reset() if starts_with_it else env.reset().exclude("observation")
             env.observation_spec = envs.Composite()
             data = env.rollout(7, tensordict=start, auto_reset=False, break_when_any_done=False)
             return data.unbind(0), env._fast_steps
-        finally:
-            set_direct_route(previous)
 
     (fast, count), (plain, _) = play(True), play(False)
     assert count == (6 if starts_with_it else 0)

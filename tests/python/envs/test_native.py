@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import torch
 
-import tensorgrove
 from support.batches import assert_same, in_child
 from support.envs import ints
+from support.switches import direct_route
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
     GymEnv,
@@ -258,8 +258,7 @@ def test_results_do_not_depend_on_the_threads(name, has_policy):
 @pytest.mark.parametrize(("num_envs", "steps"), [(None, 40), (1, 1), (3, 26), (67, 131)])
 def test_the_fused_loop_equals_single_steps(name, positions, num_envs, steps):
     def session(direct):
-        before = tensorgrove.set_direct_route(direct)
-        try:
+        with direct_route(direct):
             env = seeded(
                 name, num_envs, categorical_action_encoding=positions, max_episode_steps=13
             )
@@ -268,8 +267,6 @@ def test_the_fused_loop_equals_single_steps(name, positions, num_envs, steps):
             start = step_mdp(env.rand_step(env.fake_tensordict().exclude("next")))
             second = run(env, steps, auto_reset=False, tensordict=env.maybe_reset(start))
             third = run(env, steps, set_truncated=True)
-        finally:
-            tensorgrove.set_direct_route(before)
         return TensorDict(a=first, state=state, b=second, c=third, d=env.reset(), e=torch.rand(3))
 
     assert_same(session(True), session(False))

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import tensorgrove
+from support.switches import direct_route
 from tensorgrove.envs import Categorical, Composite, OneHot, Unbounded
 from tensorgrove.envs._adapters._adapter import Adapter, flag_specs
 from tensorgrove.envs._adapters._ports import Input, Output
@@ -84,12 +85,9 @@ class Echo(Adapter):
 def on_both_routes(work):
     results = []
     for direct in (True, False):
-        before = tensorgrove.set_direct_route(direct)
-        try:
+        with direct_route(direct):
             torch.manual_seed(0)
             results.append(work())
-        finally:
-            tensorgrove.set_direct_route(before)
     return results
 
 

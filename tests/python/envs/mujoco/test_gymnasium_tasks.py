@@ -12,7 +12,8 @@ import pytest
 import torch
 from gymnasium.envs.mujoco import hopper_v5, humanoid_v5
 
-from support.mujoco_tasks import assert_routes_agree, play, python_route, seeded_rollout
+from support.mujoco_tasks import assert_routes_agree, play, seeded_rollout
+from support.switches import direct_route
 from tensorgrove import _C
 from tensorgrove.envs import GymEnv, GymWrapper, default_info_dict_reader
 from tensorgrove.envs.libs._mujoco import _plan
@@ -232,7 +233,7 @@ def test_an_info_reader_gets_the_simulators_infos(hopper):
 
 
 def test_the_route_can_be_turned_off(hopper):
-    with python_route():
+    with direct_route(False):
         assert hopper.step_route == "python: the direct route is off"
     assert GymEnv("CartPole-v1").step_route == "python: its task has no compiled step"
 

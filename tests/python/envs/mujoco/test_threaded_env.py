@@ -9,7 +9,8 @@ import numpy
 import pytest
 import torch
 
-from support.mujoco_tasks import assert_same_bits, play, python_route, seeded_rollout
+from support.mujoco_tasks import assert_same_bits, play, seeded_rollout
+from support.switches import direct_route
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
     GymEnv,
@@ -38,7 +39,7 @@ def test_a_batch_equals_its_environments_one_by_one(threads):
     assert compiled_steps(env) == [40] * 5
     assert data["next", "terminated"].any()
     single, seed = hopper(), 0
-    with python_route():
+    with direct_route(False):
         for row in data.unbind(0):
             seed = single.set_seed(seed)
             state = single.reset()

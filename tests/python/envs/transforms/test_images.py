@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from support.switches import direct_route
 from support.transforms import World, assert_same
-from tensorgrove import TensorDict, envs, set_direct_route
+from tensorgrove import TensorDict, envs
 
 MODES = ["bilinear", "bicubic", "nearest", "nearest-exact"]
 DTYPES = [torch.float32, torch.uint8]
@@ -147,12 +148,9 @@ def test_a_fused_chain_equals_its_members_on_either_route(size, wanted, layout, 
     fused = envs.TransformedEnv(Camera(shown, [2]), chain).reset()["pixels"]
     assert fused.is_contiguous()
     for direct in (False, True):
-        previous = set_direct_route(direct)
-        try:
+        with direct_route(direct):
             assert applied(chain, shown.contiguous()).equal(fused)
             assert applied(chain, shown[1]).equal(fused[1])
-        finally:
-            set_direct_route(previous)
 
 
 def usual_chain(dtype=torch.float32):
