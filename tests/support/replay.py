@@ -15,6 +15,12 @@ def numbered(first, count):
     )
 
 
+def episodes(*lengths):
+    """Numbered rows, with the number of their episode."""
+    rows = numbered(0, sum(lengths))
+    return rows.set("episode", torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)))
+
+
 def assert_whole(rows):
     """Each row is all of one row of `numbered`."""
     assert torch.equal(rows["next", "x"], rows["id"][..., None] + torch.tensor([0.25, 0.5]))

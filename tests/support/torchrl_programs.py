@@ -1,4 +1,4 @@
-"""A DQN and a PPO written for TorchRL, with no word of tensorgrove. Each yields once a batch."""
+"""Environments, a DQN and a PPO written for TorchRL alone. Each program yields once a batch."""
 
 import torch
 from tensordict.nn import TensorDictModule, TensorDictSequential
@@ -10,6 +10,12 @@ def cart_pole():
     return envs.TransformedEnv(
         envs.GymEnv("CartPole-v1"), envs.Compose(envs.RewardSum(), envs.StepCounter())
     )
+
+
+def pendulum(*transforms):
+    env = envs.TransformedEnv(envs.GymEnv("Pendulum-v1"), envs.Compose(*transforms))
+    env.set_seed(0)
+    return env
 
 
 def network(outputs):

@@ -6,17 +6,9 @@ import torchrl.data
 import torchrl.envs
 
 import tensorgrove.envs
+from support.peer_checks import assert_same
 
 LIBRARIES = (tensorgrove.envs, torchrl.envs)
-
-
-def assert_same(ours, theirs):
-    assert (ours.batch_size, ours.names, ours.device) == (
-        theirs.batch_size,
-        theirs.names,
-        theirs.device,
-    )
-    torch.testing.assert_close(ours.to_dict(), theirs.to_dict(), rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize(

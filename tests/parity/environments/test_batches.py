@@ -8,14 +8,9 @@ import torch
 import torchrl.envs
 
 import tensorgrove.envs
+from support.peer_checks import assert_same
 
 LIBRARIES = (tensorgrove.envs, torchrl.envs)
-
-
-def assert_same(ours, theirs):
-    for attribute in ("batch_size", "names", "device"):
-        assert getattr(ours, attribute) == getattr(theirs, attribute)
-    torch.testing.assert_close(ours.to_dict(), theirs.to_dict(), rtol=1e-6, atol=0)
 
 
 def cart_pole(envs):

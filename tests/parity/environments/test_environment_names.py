@@ -8,6 +8,7 @@ import pytest
 import torch
 import torchrl.envs
 
+from support import peer_checks
 from tensorgrove import envs
 from tensorgrove.envs._batch._arguments import _IGNORED
 from tensorgrove.envs._hooks import _Uncalled
@@ -84,7 +85,7 @@ def listed(table, name):
 
 def public(cls):
     """Without the names that are there only to refuse an override."""
-    names = {name for name in dir(cls) if not name.startswith("_")}
+    names = peer_checks.public(cls)
     return {it for it in names if not isinstance(inspect.getattr_static(cls, it), _Uncalled)}
 
 

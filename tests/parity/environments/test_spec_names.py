@@ -7,6 +7,7 @@ import pytest
 import torchrl.data
 
 import tensorgrove.specs
+from support.peer_checks import public
 
 SPECS = {
     "Bounded": lambda lib: lib.Bounded(0, 1, (2,)),
@@ -38,10 +39,6 @@ ABSENT = {
 ABSENT_ARGUMENTS = {"OneHot": {"encode(space)"}}
 # TorchRL's classes disagree on what they call a method's one value.
 THE_VALUE = {"val", "vals", "value", "item", "dict"}
-
-
-def public(value):
-    return {name for name in dir(value) if not name.startswith("_")}
 
 
 def keywords(method):

@@ -7,6 +7,7 @@ import torch
 import torchrl.data
 import torchrl.envs
 
+from support.peer_checks import public
 from support.peer_world import PeerWorld
 from support.transforms import CASES, World, play
 from tensorgrove.envs import transforms
@@ -25,10 +26,6 @@ ABSENT = {
 UNDER_THE_ALIAS = {"collector"}
 ENVIRONMENTS = ("AutoResetEnv", "TransformedEnv")
 TRANSFORMS = sorted(set(transforms.__all__) - set(ENVIRONMENTS))
-
-
-def public(value):
-    return {name for name in dir(value) if not name.startswith("_")}
 
 
 def used(name, world):

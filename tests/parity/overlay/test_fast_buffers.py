@@ -11,7 +11,7 @@ import pytest
 import torch
 from torchrl import data
 
-from support.replay import Environments, assert_distributed, numbered
+from support.replay import Environments, assert_distributed, episodes, numbered
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -119,11 +119,6 @@ def test_the_fast_paths_run_unless_something_is_changed(sampler):
     del buffer.storage.get
     buffer.append_transform(lambda td: td.set("seen", td["id"]))
     assert "seen" in buffer.sample()
-
-
-def episodes(*lengths):
-    rows = numbered(0, sum(lengths))
-    return rows.set("episode", torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)))
 
 
 def starts_of(buffer):

@@ -13,6 +13,7 @@ from torchrl import data, envs
 from torchrl.envs.model_based.dreamer import DreamerEnv
 
 import tensorgrove.envs as ours
+from support.torchrl_programs import pendulum
 from tensorgrove.compat._releases import check_torchrl
 
 
@@ -66,12 +67,6 @@ def test_a_transform_skips_some_rows_of_a_stateless_environment():
     step = env.rand_step(env.reset(env.gen_params(batch_size=[2])))
     assert step["next", "step_count"].flatten().tolist() == [1, 0]
     assert (step["next", "th"] == step["th"]).tolist() == [False, True]
-
-
-def pendulum(*transforms):
-    env = envs.TransformedEnv(envs.GymEnv("Pendulum-v1"), envs.Compose(*transforms))
-    env.set_seed(0)
-    return env
 
 
 def test_a_chunk_of_actions_stops_row_by_row():

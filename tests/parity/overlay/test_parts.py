@@ -15,15 +15,9 @@ from torchrl import collectors, data, envs, modules, objectives
 from torchrl.collectors.utils import split_trajectories
 from torchrl.envs.model_based import ModelBasedEnvBase
 
-from support.torchrl_programs import cart_pole
+from support.torchrl_programs import cart_pole, pendulum
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def pendulum(*transforms):
-    env = envs.TransformedEnv(envs.GymEnv("Pendulum-v1"), envs.Compose(*transforms))
-    env.set_seed(0)
-    return env
 
 
 def gru():

@@ -7,7 +7,7 @@ import random
 import pytest
 import torch
 
-from support.replay import Environments, assert_distributed, numbered, places, seeded
+from support.replay import Environments, assert_distributed, episodes, numbered, places, seeded
 from tensorgrove import TensorDict, data, envs
 from tensorgrove.data import (
     LazyTensorStorage,
@@ -92,11 +92,6 @@ def test_a_restarted_collector_may_reuse_ids():
         buffer.extend(Environments(1, 0, longest=999).collect(3)[0])
     with pytest.raises(RuntimeError, match="the longest has 3"):
         buffer.sample(4)
-
-
-def episodes(*lengths):
-    rows = numbered(0, sum(lengths))
-    return rows.set("episode", torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)))
 
 
 def test_no_slice_crosses_the_write_position():
