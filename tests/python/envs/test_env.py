@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from support.copies import every_copy
 from support.envs import Clocks, ints
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
@@ -251,7 +252,7 @@ def test_check_env_specs_with_a_seed_leaves_the_generator_alone():
     assert torch.get_rng_state().equal(before)
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@every_copy
 def test_copies_have_their_own_state(duplicate):
     env = Clocks([2, 3], device="cpu")
     twin = duplicate(env)

@@ -1,8 +1,6 @@
 """NativeEnv, with Gymnasium as the oracle for its dynamics."""
 
-import copy
 import math
-import pickle
 import signal
 import threading
 
@@ -12,6 +10,7 @@ import pytest
 import torch
 
 from support.batches import assert_same, in_child
+from support.copies import every_copy
 from support.envs import ints
 from support.switches import direct_route
 from tensorgrove import TensorDict
@@ -397,7 +396,7 @@ def test_a_wild_state_stays_in_its_row(name, value):
     assert_same(env.step(td.clone())[1:], calm.step(td)[1:])
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@every_copy
 def test_a_copy_goes_on_as_the_original_does(duplicate):
     env = seeded("Acrobot-v1", num_threads=2, categorical_action_encoding=True, max_episode_steps=9)
     start = step_mdp(env.rollout(4)[:, -1])

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from support.envs import Clocks, Echo, box, ints
 from support.processes import run_code
+from support.signals import interruptible
 from tensorgrove import LazyStackedTensorDict, TensorClass, TensorDict
 from tensorgrove.envs import (
     Composite,
@@ -244,15 +245,6 @@ def test_a_policy_may_pass_on_state_that_the_first_step_lacks():
     assert ["memory" in step for step in data] == [False, True, True]
 
 
-@pytest.fixture
-def interruptible():
-    # A process that a shell starts in the background inherits an ignored SIGINT.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
-@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
     def info(step):
         if step == 1000:
@@ -260,7 +252,7 @@ def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
         return {}
 
     env = GymWrapper(simulator := Echo(box(1), info=info))
-    with pytest.raises(KeyboardInterrupt):
+    with interruptible(), pytest.raises(KeyboardInterrupt):
         env.rollout(5000, break_when_any_done=False)
     assert len(simulator.seen) == 1000
     assert len(env.rollout(3)) == 3

@@ -4,7 +4,6 @@ import ast
 import copy
 import gc
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 
 from support import stand_ins
 from support.batches import assert_gone, is_running
+from support.signals import interruptible
 from tensorgrove.envs.libs import _subprocess
 from tensorgrove.envs.libs.safety_gymnasium import SafetyGymnasiumEnv
 
@@ -115,13 +115,8 @@ def test_what_is_no_interpreter_is_refused(tmp_path):
 
 
 def test_an_interrupted_call_leaves_no_stale_answer(env):
-    # A shell ignores the signal in what it runs in the background.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            env.interrupt(os.getpid())
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with interruptible(), pytest.raises(KeyboardInterrupt):
+        env.interrupt(os.getpid())
     assert env.echo("next") == "next"
     # A terminal sends Ctrl-C to a whole group.
     assert os.getpgid(env.surroundings()["pid"]) != os.getpgid(0)

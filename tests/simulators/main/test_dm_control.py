@@ -1,12 +1,12 @@
 import ctypes.util
 import os
-import subprocess
 import sys
 
 import numpy
 import pytest
 import torch
 
+from support.processes import run_code
 from tensorgrove import TensorDict
 from tensorgrove.envs import OneHot, ParallelEnv
 from tensorgrove.envs.libs.dm_control import DMControlEnv, DMControlWrapper
@@ -151,9 +151,7 @@ print(DMControlWrapper(suite.load("quadruped", "escape")).rollout(2).shape)
 def without_display(code):
     unset = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
     variables = {name: value for name, value in os.environ.items() if name not in unset}
-    return subprocess.run(
-        [sys.executable, "-c", code], env=variables, capture_output=True, text=True, check=True
-    )
+    return run_code(code, env=variables)
 
 
 def test_a_task_that_needs_opengl_to_reset_needs_no_display():

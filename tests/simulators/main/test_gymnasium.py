@@ -2,7 +2,6 @@ import copy
 import ctypes.util
 import gc
 import os
-import subprocess
 import sys
 
 import gymnasium
@@ -10,6 +9,7 @@ import numpy
 import pytest
 import torch
 
+from support.processes import run_code
 from tensorgrove import TensorDict
 from tensorgrove.envs import GymEnv, check_env_specs
 from tensorgrove.envs.testing import check_conformance
@@ -101,9 +101,7 @@ for name in ("CartPole-v1", "HalfCheetah-v5", "PongNoFrameskip-v4"):
 def test_pixels_need_no_display():
     unset = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM", "SDL_VIDEODRIVER")
     variables = {name: value for name, value in os.environ.items() if name not in unset}
-    run = subprocess.run(
-        [sys.executable, "-c", PROGRAM], env=variables, capture_output=True, text=True, check=True
-    )
+    run = run_code(PROGRAM, env=variables)
     assert run.stdout.splitlines() == ["400 600 3 True", "480 480 3 True", "210 160 3 True"]
     assert "Traceback" not in run.stderr
 

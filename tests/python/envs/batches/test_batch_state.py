@@ -1,8 +1,6 @@
 """A batch loses none of its members' inputs or state."""
 
 import contextlib
-import copy
-import pickle
 import sys
 
 import pytest
@@ -18,6 +16,7 @@ from support.batches import (
     forked,
     in_child,
 )
+from support.copies import every_copy
 from tensorgrove import TensorDict
 from tensorgrove.envs import (
     Bounded,
@@ -27,12 +26,6 @@ from tensorgrove.envs import (
     TransformedEnv,
     Unbounded,
     VecNorm,
-)
-
-every_copy = pytest.mark.parametrize(
-    "duplicate",
-    [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))],
-    ids=["deep", "pickle"],
 )
 
 

@@ -1,9 +1,7 @@
 """SerialEnv and ParallelEnv, when all goes well. Most tests run on both."""
 
-import copy
 import functools
 import os
-import pickle
 import random
 import sys
 
@@ -27,6 +25,7 @@ from support.batches import (
     pids,
     play,
 )
+from support.copies import every_copy
 from support.envs import ints
 from tensorgrove import LazyStackedTensorDict, NonTensorStack, TensorDict
 from tensorgrove.envs import (
@@ -451,7 +450,7 @@ def test_the_device_is_the_batch_s_own(batch):
     assert env.reset().device == torch.device("cpu")
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@every_copy
 def test_a_copy_has_members_of_its_own(batch, duplicate):
     env = batch(*members(2, 3))
     td = env.reset()

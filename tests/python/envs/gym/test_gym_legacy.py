@@ -1,6 +1,4 @@
 import functools
-import subprocess
-import sys
 
 import gym
 import gymnasium
@@ -8,6 +6,7 @@ import pytest
 import torch
 
 from support.gym import Countdown, assert_rows_equal_singles
+from support.processes import run_code
 from tensorgrove.envs import GymEnv, GymWrapper, check_env_specs
 from tensorgrove.envs.libs.gym import gym_backend, set_gym_backend
 
@@ -81,4 +80,4 @@ assert get_available_libraries()["gym"] and not {"gym", "gymnasium"} & set(sys.m
 GymEnv("CartPole-v1", num_envs=2, vectorization_mode="sync").rollout(2)
 assert "gym" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    run_code(script)

@@ -1,6 +1,4 @@
-import copy
 import functools
-import pickle
 
 import gymnasium
 import numpy as np
@@ -9,6 +7,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from support.copies import every_copy
 from support.envs import Echo, box, ints
 from support.gym import SPACES, Countdown, assert_rows_equal_singles
 from tensorgrove import TensorDict
@@ -308,7 +307,7 @@ class Penalised(GymWrapper):
         return outcome.set("reward", outcome["reward"] - 3)
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@every_copy
 def test_a_subclass_wraps_the_hooks_and_a_copy_continues(duplicate):
     env = Penalised(countdowns("SameStep", (1, 3)))
     td = env.step_mdp(env.rand_step(env.reset()))

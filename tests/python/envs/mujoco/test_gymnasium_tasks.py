@@ -1,4 +1,3 @@
-import copy
 import ctypes
 import gc
 import pickle
@@ -12,6 +11,7 @@ import pytest
 import torch
 from gymnasium.envs.mujoco import hopper_v5, humanoid_v5
 
+from support.copies import every_copy
 from support.mujoco_tasks import assert_routes_agree, play, seeded_rollout
 from support.switches import direct_route
 from tensorgrove import _C
@@ -243,7 +243,7 @@ def test_skipped_frames_stop_at_the_end_of_an_episode():
     assert 30 < assert_routes_agree(env, 30) < 120
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@every_copy
 def test_a_copy_steps_its_own_simulator(hopper, duplicate):
     positions, other = hopper.data.qpos.copy(), duplicate(hopper)
     assert assert_routes_agree(other, 5) == 5

@@ -1,13 +1,12 @@
 """TransformedEnv and Compose, and transforms written in Python."""
 
-import copy
 import gc
-import pickle
 import weakref
 
 import pytest
 import torch
 
+from support.copies import every_copy
 from support.envs import Clocks, ints
 from support.transforms import CASES, OBS, World, assert_same, play
 from tensorgrove import TensorDict, envs
@@ -469,7 +468,7 @@ def test_python_transforms_act_alike_inside_and_outside_a_batch():
         assert_same(play(inside), play(outside))
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@every_copy
 def test_python_transforms_are_copied_with_their_environment(duplicate):
     env = TransformedEnv(Clocks(3), Compose(Shift(), StepCounter()))
     twin = duplicate(env)

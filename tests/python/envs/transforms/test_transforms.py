@@ -2,11 +2,11 @@
 
 import copy
 import functools
-import pickle
 
 import pytest
 import torch
 
+from support.copies import pickled
 from support.envs import ints
 from support.transforms import (
     AGENTS,
@@ -140,10 +140,6 @@ def test_transforms_that_take_steps_refuse_a_stored_rollout(name):
     transform = CASES[name].make(envs)
     with pytest.raises(RuntimeError, match=type(transform).__name__):
         transform.apply_to_rollout(play(World()))
-
-
-def pickled(value):
-    return pickle.loads(pickle.dumps(value))
 
 
 @pytest.mark.one_route
