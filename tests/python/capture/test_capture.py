@@ -8,9 +8,9 @@ import gc
 import pickle
 import random
 import sys
-import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
@@ -366,18 +366,15 @@ def test_an_error_while_it_is_recorded_leaves_nothing_behind(failing):
 
 def test_threads_share_one():
     layer = torch.nn.Linear(3, 2).requires_grad_(False)
-    captured, wrong = capture(layer), []
+    captured = capture(layer)
 
     def work():
         for x in torch.randn(200, 16)[:, :3]:
-            wrong.extend([x] * (not captured(x).equal(layer(x))))
+            assert captured(x).equal(layer(x))
 
-    threads = [threading.Thread(target=work) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert not wrong
+    with ThreadPoolExecutor(3) as pool:
+        for job in [pool.submit(work) for _ in range(3)]:
+            job.result()
     assert replays(captured, calls=8) > 0
 
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import threading
-import time
 
 import gymnasium
 import numpy
@@ -13,6 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.batches import wait_until
 from support.bits import assert_same_bits
 from support.fast_envs import ENVS, OBS, STOPS, TRANSFORMS, counted, native, serial, staggered
 from support.switches import direct_route
@@ -169,8 +169,7 @@ def test_another_thread_gets_its_turn_and_can_change_the_policy():
     env, policy = pendulum(), linear(None)
 
     def meddle():
-        while env._fast_steps < 1000:
-            time.sleep(0.001)
+        wait_until(lambda: env._fast_steps >= 1000)
         policy.module.register_forward_hook(lambda *_: 1 / 0)
 
     thread = threading.Thread(target=meddle)
@@ -235,7 +234,7 @@ def seeded(env):
         (lambda env: lambda td: env.rand_action(td), "wrap it in tensorgrove.nn.capture"),
         (hooked, "<lambda> ("),
         (counting, "<built-in function next> is not known code"),
-        (seeded, ""),
+        (seeded, "get_rng_state ("),
     ],
 )
 def test_other_code_stays_eager(make_actor, reason):

@@ -9,6 +9,7 @@ import weakref
 import pytest
 import torch
 
+from support.batches import in_child
 from support.replay import assert_whole, numbered, seeded
 from tensorgrove import NonTensorStack, TensorClass, TensorDict, data, envs, lazy_stack, nn
 from tensorgrove.data import (
@@ -370,15 +371,21 @@ def test_a_file_without_room_is_an_error(tmp_path):
 def test_temporary_files_belong_to_one_process_and_go_with_the_storage():
     buffer = buffer_of(4, LazyMemmapStorage)
     buffer.extend(numbered(0, 4))
-    if (child := os.fork()) == 0:
-        try:
-            buffer.extend(numbered(5, 1))
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
+    # A forked child cannot use an accelerator.
+    rows = numbered(5, 1).cpu()
+
+    def write_and_drop():
+        nonlocal buffer
+        with pytest.raises(RuntimeError, match="belong to the process that made the buffer"):
+            buffer.extend(rows)
+        storage = weakref.ref(buffer.storage)
+        buffer = None
+        assert storage() is None
+
+    in_child(write_and_drop)
     assert buffer["id"].tolist() == [0, 1, 2, 3]
     folder = buffer.storage.scratch_dir
     assert folder.exists()
-    del buffer
+    buffer = None
     gc.collect()
     assert not folder.exists()

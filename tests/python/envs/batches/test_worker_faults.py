@@ -398,7 +398,8 @@ def test_workers_outlive_the_thread_that_started_them(parallel):
     thread = threading.Thread(target=lambda: made.append((env := parallel(2, Member), env.reset())))
     thread.start()
     thread.join()
-    time.sleep(0.2)
+    # The kernel ends a thread a little after Python does.
+    wait_until(lambda: not Path(f"/proc/self/task/{thread.native_id}").exists())
     assert_usable(made[0][0])
 
 
@@ -417,7 +418,7 @@ def test_a_forked_child_cannot_disturb_the_workers(parallel):
 
 def test_two_threads_on_one_batch_get_a_result_or_an_error(parallel):
     env = parallel(2, Member)
-    td, answers = env.reset(), []
+    td, answers, finished = env.reset(), [], []
 
     def work(action):
         for _ in range(200):
@@ -425,13 +426,14 @@ def test_two_threads_on_one_batch_get_a_result_or_an_error(parallel):
                 answers.append(
                     ints(play(env, td, action, action)["next", "reward"]) == [action] * 2
                 )
+        finished.append(action)
 
     threads = [threading.Thread(target=work, args=(action,), daemon=True) for action in (0, 1)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert set(answers) == {True}
+    assert (set(answers), sorted(finished)) == ({True}, [0, 1])
     assert_usable(env)
 
 
