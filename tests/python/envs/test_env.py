@@ -141,11 +141,11 @@ def test_a_partial_reset_keeps_the_other_rows_and_their_tensors():
 
 def test_an_outer_reset_mask_overrides_a_nested_one():
     def reset_with(**masks):
-        env = Scripted(first={"crew": TensorDict(x=[0, 0], batch_size=[2])})
+        env = Scripted(first={"team": TensorDict(x=[0, 0], batch_size=[2])})
         flag = Categorical(2, (2, 1), dtype=torch.bool)
-        env.done_spec = Composite(done=flag[0], crew=Composite(done=flag, shape=2))
-        crew = TensorDict(x=[5, 6], _reset=[[F], [T]], batch_size=[2])
-        return env.reset(TensorDict(crew=crew, **masks))["crew", "x"].tolist()
+        env.done_spec = Composite(done=flag[0], team=Composite(done=flag, shape=2))
+        team = TensorDict(x=[5, 6], _reset=[[F], [T]], batch_size=[2])
+        return env.reset(TensorDict(team=team, **masks))["team", "x"].tolist()
 
     assert reset_with() == [5, 0]
     assert reset_with(_reset=[T]) == [0, 0]

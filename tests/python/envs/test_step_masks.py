@@ -48,7 +48,7 @@ def test_a_class_may_say_that_it_skips_rows():
     assert ints(step_rows(env, env.reset(), 1, 0)["next", "reward"]) == [1, 0]
 
 
-def test_nor_within_a_member_of_a_batch():
+def test_a_running_row_cannot_be_left_out_within_a_member_of_a_batch():
     env = SerialEnv(2, lambda: Clocks([5, 5]))
     assert ints(step_rows(env, env.reset(), [1, 1], [0, 0])["next", "time"]) == [[1, 1], [0, 0]]
     with pytest.raises(RuntimeError, match="moves all its rows"):

@@ -39,7 +39,7 @@ class Drop(GenesisWrapper):
         return self._make_obs()[..., 2] < 0.1
 
 
-def test_the_printed_example():
+def test_the_example():
     env = GenesisEnv("FrankaPush-v0", device="cpu")
     td = env.rollout(max_steps=50)
     assert td.shape == (50,)

@@ -22,7 +22,7 @@ def poles(raw):
     return BraxWrapper(raw, batch_size=[3])
 
 
-def test_the_printed_example():
+def test_the_example():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     env = BraxEnv("ant", batch_size=[256], device=device)
     env.set_seed(42)

@@ -22,7 +22,7 @@ def small_connector(**options):
     return JumanjiEnv("Connector-v3", generator=generator, time_limit=3, **options)
 
 
-def test_the_printed_example():
+def test_the_example():
     env = JumanjiEnv("TSP50-v1", batch_size=[64], device="cpu")
     td = env.reset()
     td = env.rollout(max_steps=50)

@@ -26,7 +26,7 @@ def ants(**options):
     return IsaacGymEnv(**{"task": "Ant", "num_envs": 3, "device": "cpu", **options})
 
 
-def test_the_specifications_example_in_a_child_and_here(library, tmp_path, monkeypatch):
+def test_the_example_in_a_child_and_here(library, tmp_path, monkeypatch):
     here = ants(num_envs=2048, seed=4)
     monkeypatch.setenv("TENSORGROVE_ISAACGYM_PYTHON", str(stand_ins.interpreter(tmp_path)))
     env = IsaacGymEnv(task="Ant", num_envs=2048, device="cpu")

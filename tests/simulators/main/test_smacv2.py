@@ -27,7 +27,7 @@ def make(request, library, tmp_path):
     return lambda *args, **options: SMACv2Env(*args, python=python, **options)
 
 
-def test_the_specifications_example(library, tmp_path, monkeypatch):
+def test_the_example(library, tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORGROVE_SMACV2_PYTHON", str(stand_ins.interpreter(tmp_path)))
     env = SMACv2Env(map_name="10gen_terran", device="cpu")
     td = env.reset()

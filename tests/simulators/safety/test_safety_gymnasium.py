@@ -37,7 +37,7 @@ def raw():
     return [torch.tensor(column, dtype=torch.float64) for column in columns]
 
 
-def test_the_specifications_example():
+def test_the_example():
     env = SafetyGymnasiumEnv("SafetyPointGoal1-v0", device="cpu")
     td = env.rollout(max_steps=100)
     assert (td["next", "reward"].shape, td["next", "reward"].dtype) == ((100, 1), torch.float32)

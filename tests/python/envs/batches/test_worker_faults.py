@@ -62,7 +62,7 @@ def is_anothers(file):
 
 
 @pytest.fixture
-def no_litter(tmp_path_factory, monkeypatch):
+def no_files_left(tmp_path_factory, monkeypatch):
     """Fails a test that leaves a file in shared memory or in the temporary folder."""
     folder = tmp_path_factory.mktemp("temporary")
     monkeypatch.setenv("TMPDIR", str(folder))
@@ -186,7 +186,7 @@ def test_a_maker_fails(parallel, maker, text):
     assert set(multiprocessing.active_children()) <= before
 
 
-@pytest.mark.usefixtures("no_litter")
+@pytest.mark.usefixtures("no_files_left")
 @pytest.mark.parametrize(
     ("other", "end", "text"),
     [
@@ -225,14 +225,14 @@ def test_a_death_between_calls_is_reported_by_the_next(parallel, use):
 def test_a_death_is_seen_while_a_child_of_the_worker_lives(parallel):
     reader, writer = os.pipe()
 
-    def leave_an_heir(_):
+    def fork_and_die(_):
         if os.fork() == 0:
             os.close(writer)
             os.read(reader, 1)
             os._exit(0)
         die()
 
-    env = parallel(*trapped(leave_an_heir))
+    env = parallel(*trapped(fork_and_die))
     try:
         with pytest.raises(WorkerError, match="SIGKILL"):
             play(env, env.reset(), SPRING)
@@ -292,7 +292,7 @@ def test_an_interrupted_step_never_answers_a_later_call():
     in_child(main)
 
 
-@pytest.mark.usefixtures("no_litter")
+@pytest.mark.usefixtures("no_files_left")
 @pytest.mark.parametrize(
     ("method", "libraries"),
     [("fork", [ctypes.CDLL, ctypes.PyDLL, None]), ("spawn", [ctypes.PyDLL])],
@@ -322,7 +322,7 @@ def test_no_worker_outlives_a_killed_parent(method, libraries, tmp_path):
     assert_gone(workers)
 
 
-@pytest.mark.usefixtures("no_litter")
+@pytest.mark.usefixtures("no_files_left")
 def test_a_program_that_never_closes_exits_quietly():
     result = run_code(
         """
@@ -373,7 +373,7 @@ def descriptors():
     return set(os.listdir("/proc/self/fd"))
 
 
-@pytest.mark.usefixtures("no_litter")
+@pytest.mark.usefixtures("no_files_left")
 def test_a_dropped_batch_ends_its_workers_and_frees_its_descriptors():
     before = descriptors()
     env = forked(2, Member)
