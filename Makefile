@@ -163,9 +163,10 @@ sanitize: .venv/.ready
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
 
+# The sanitizer holds on to freed memory, so the tests of memory use are left out.
 sanitize-python: .venv/.ready
 	scripts/sanitize_extension.sh --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist loadfile \
-	  $(SANITIZED_SUITES:%=tests/python/%)
+	  -m "not measures_memory" $(SANITIZED_SUITES:%=tests/python/%)
 
 fuzz: setup
 	scripts/fuzz.sh $(SECONDS)

@@ -23,7 +23,7 @@ import ray
 import torch
 
 from support.batches import (
-    SPRING,
+    TRIGGER,
     Member,
     Scribe,
     Trail,
@@ -305,11 +305,11 @@ def test_a_forked_child_leaves_the_actors_alone(scribes):
 
 
 def test_a_dead_actor_is_an_error_while_another_is_stuck(actors):
-    traps = [lambda _: threading.Event().wait(), lambda _: os.kill(os.getpid(), signal.SIGKILL)]
-    env = actors(2, [functools.partial(Member, trap=trap) for trap in traps], envs_per_worker=1)
+    hooks = [lambda _: threading.Event().wait(), lambda _: os.kill(os.getpid(), signal.SIGKILL)]
+    env = actors(2, [functools.partial(Member, hook=hook) for hook in hooks], envs_per_worker=1)
     workers = pids(env)
     with pytest.raises(WorkerError, match="worker 1, which ran environment 1, was lost"):
-        play(env, env.reset(), SPRING, SPRING)
+        play(env, env.reset(), TRIGGER, TRIGGER)
     assert_gone(workers)
     with pytest.raises(RuntimeError, match=r"closed: worker 1.*start\(\)"):
         env.reset()

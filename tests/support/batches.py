@@ -30,23 +30,23 @@ KINDS = {
     "packed": functools.partial(forked, envs_per_worker=2),
 }
 # An action that is out of bounds, so never drawn at random.
-SPRING = 2.0
+TRIGGER = 2.0
 # Seconds. Only a test that fails waits so long.
 PATIENCE = 120
 
 
 class Member(Clocks):
-    """Clocks with methods to forward. The action SPRING passes its outcome to `trap`."""
+    """Clocks with methods to forward. The action TRIGGER passes its outcome to `hook`."""
 
-    def __init__(self, lengths=99, trap=None, **options):
+    def __init__(self, lengths=99, hook=None, **options):
         super().__init__(lengths, **options)
-        self.trap = trap
+        self.hook = hook
         self.register_buffer("weight", torch.zeros(2))
 
     def _step(self, tensordict):
         outcome = super()._step(tensordict)
-        if self.trap and (tensordict["action"] == SPRING).any():
-            self.trap(outcome)
+        if self.hook and (tensordict["action"] == TRIGGER).any():
+            self.hook(outcome)
         return outcome
 
     def call(self, function, *args, **kwargs):

@@ -42,9 +42,11 @@ def preloaded(function, *arguments):
     quick_forks = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "PYTHONMALLOC": "malloc"}
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         del quick_forks["PYTHONMALLOC"]  # such a Python has only its own allocator
+    # A sanitizer's runtime must stay first.
+    libraries = " ".join(filter(None, [os.environ.get("LD_PRELOAD"), str(library())]))
     result = subprocess.run(
         [sys.executable, "-c", source, *names],
-        env={**os.environ, **quick_forks, "LD_PRELOAD": library(), "PYTHONPATH": paths},
+        env={**os.environ, **quick_forks, "LD_PRELOAD": libraries, "PYTHONPATH": paths},
         capture_output=True,
         text=True,
     )

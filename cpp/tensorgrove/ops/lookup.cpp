@@ -4,6 +4,7 @@
 #include "tensorgrove/leaf/jagged.h"
 #include "tensorgrove/leaf/unbatched.h"
 #include "tensorgrove/ops/detail/missing_key.h"
+#include "tensorgrove/ops/detail/stack_entry.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
 
@@ -78,7 +79,7 @@ Value read_members(const TensorDict& td, const Trail& trail, bool outline) {
   }
   if (first.is_tensor()) return stack_tensors(lazy, values, trail);
   auto nodes = c10::fmap(values, [](const Value& value) { return value.node(); });
-  return lazy_stack(std::move(nodes), static_cast<int64_t>(lazy.dim()), {.name = lazy.name()});
+  return stack_entry(lazy, std::move(nodes), trail, {.name = lazy.name()});
 }
 
 /// The entry at `path` in `root`, of which `td` is the part at `above`. A missing key throws if

@@ -5,6 +5,7 @@
 #include "tensorgrove/core/store.h"
 #include "tensorgrove/leaf/compute.h"
 #include "tensorgrove/leaf/jagged.h"
+#include "tensorgrove/ops/detail/stack_entry.h"
 #include "tensorgrove/ops/detail/validate.h"
 #include "tensorgrove/ops/join.h"
 #include "tensorgrove/ops/lazy.h"
@@ -64,7 +65,7 @@ Value densify_entry(const Lazy& lazy, const std::vector<Value>& values, at::Layo
     if (value.defined()) return value.node();
     return model.is_nested() ? make_node(header) : non_tensor(Object(), header);
   });
-  return densify_below(lazy_stack(nodes, static_cast<int64_t>(lazy.dim())), layout, trail);
+  return densify_below(stack_entry(lazy, nodes, trail), layout, trail);
 }
 
 TensorDict densify_below(const TensorDict& td, at::Layout layout, const Trail& trail) {

@@ -8,6 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from tensorgrove import _docs
+from tensorgrove._base._pickled_functions import note_public_name
 
 
 def _is_private(value: Any) -> bool:
@@ -53,4 +54,7 @@ def publish_all(module: str, *helpers: Any) -> None:
             if name[0] != "_" and not isinstance(names.get(name), ModuleType)
             if names.get(name) not in (publish_all, *helpers)
         ]
-    publish(module, *(names[name] for name in names["__all__"] if name in names), *helpers)
+    exports = {name: names[name] for name in names["__all__"] if name in names}
+    for name, value in exports.items():
+        note_public_name(module, name, value)
+    publish(module, *exports.values(), *helpers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import io
 import operator
 import pickle
@@ -14,7 +13,6 @@ from typing import Any, cast
 import cloudpickle
 import torch
 
-from tensorgrove import _C
 from tensorgrove.specs._pickling import SIGNED_TWINS
 
 
@@ -70,11 +68,3 @@ class ByValue:
         return {
             "function": self.function if isinstance(self.function, bytes) else write(self.function)
         }
-
-
-def _reduce_method(method: Any) -> tuple[Any, ...]:
-    return getattr, (method.__self__, method.__name__)
-
-
-# A compiled method such as `env.rand_action` is a common policy, and is sent to workers.
-copyreg.pickle(type(vars(_C.Env)["rand_action"].__get__(object())), _reduce_method)

@@ -96,6 +96,11 @@ class IndependentNormal(distributions.Independent):  # type: ignore[type-arg]
         normal._validate_args = validates
         super().__init__(normal, event_dim, validate_args)
 
+    @property
+    def deterministic_sample(self) -> Tensor:
+        """The mean."""
+        return self.mean
+
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         return super().expand(batch_shape, self._get_checked_instance(IndependentNormal, _instance))
 

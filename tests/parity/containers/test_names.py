@@ -7,6 +7,7 @@ from tensordict._torch_func import LAZY_TD_HANDLED_FUNCTIONS, TD_HANDLED_FUNCTIO
 
 import tensorgrove
 import tensorgrove.utils
+from support.peer_checks import public
 from tensorgrove._methods._torch_functions import TORCH_FUNCTIONS
 
 NOT_YET = {
@@ -23,10 +24,6 @@ CLASSES = [
     *("TensorDict", "LazyStackedTensorDict", "TypedTensorDict", "TensorClass"),
     *("NonTensorData", "NonTensorStack", "MetaData"),
 ]
-
-
-def public(cls):
-    return {name for name in dir(cls) if not name.startswith("_")}
 
 
 def operators(cls):

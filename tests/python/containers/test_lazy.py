@@ -153,6 +153,17 @@ def test_members_of_unequal_batch_sizes(ragged):
         LazyStackedTensorDict(*ragged.tensordicts, strict_shape=True)
 
 
+def test_text_in_a_ragged_batch_is_read_from_the_members(ragged):
+    for member in ragged.tensordicts:
+        member["task"] = "walk"
+    for read in (lambda: ragged["task"], ragged.densify):
+        with pytest.raises(
+            RuntimeError, match='entry "task" is non-tensor data whose shape differs'
+        ):
+            read()
+    assert ragged[1]["task"] == "walk"
+
+
 def test_padding_a_ragged_batch(ragged):
     padded = ragged.densify(layout=torch.jagged).to_padded_tensor(-1.0, mask_key="valid")
     assert padded.batch_size == (3, 3)

@@ -5,8 +5,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 
-import tensorgrove
 from support.dispatch import Recording
+from support.switches import direct_route
 from tensorgrove import TensorDict
 
 
@@ -63,11 +63,8 @@ def test_forward_mode_tangents_match_a_tensor(operation):
 def test_both_routes_give_the_same_tensor(operation):
     results = []
     for direct in (True, False):
-        before = tensorgrove.set_direct_route(direct)
-        try:
+        with direct_route(direct):
             y = through_container(operation, torch.arange(12.0).view(3, 4).clone())
-        finally:
-            tensorgrove.set_direct_route(before)
         strides = [stride for size, stride in zip(y.shape, y.stride(), strict=True) if size > 1]
         results.append((y.tolist(), y.dtype, strides, y.storage_offset(), y._is_view(), y._version))
     assert results[0] == results[1]

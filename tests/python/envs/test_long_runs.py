@@ -109,6 +109,7 @@ def main(kind):
 
 
 @pytest.mark.one_route
+@pytest.mark.measures_memory
 @pytest.mark.parametrize("kind", ENVS)
 def test_a_million_steps(kind):
     python(__file__, kind, env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])})

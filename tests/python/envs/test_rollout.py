@@ -259,6 +259,7 @@ def test_ctrl_c_stops_it_and_leaves_the_environment_usable():
 
 
 @pytest.mark.one_route
+@pytest.mark.measures_memory
 def test_a_long_rollout_holds_little_more_than_its_result():
     run_code(
         """

@@ -120,6 +120,7 @@ def test_independent_normal_is_a_diagonal_multivariate_one():
     joint = torch.distributions.MultivariateNormal(loc, scale_tril=scale.diag()).expand([4, 2])
     torch.testing.assert_close(dist.log_prob(value), joint.log_prob(value))
     torch.testing.assert_close(dist.entropy(), joint.entropy())
+    assert nn.IndependentNormal(loc, scale).deterministic_sample.equal(loc)
     assert nn.IndependentNormal(loc, 1.0, event_dim=2).event_shape == (2, 3)
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import distributions
 
-import tensorgrove
 from support.dispatch import Recording
+from support.switches import direct_route
 from tensorgrove.nn import TanhNormal
 
 BOUNDS = {
@@ -120,10 +120,9 @@ def test_gradients_agree_with_finite_differences():
 def test_both_routes_give_the_same_bits(bounds):
     loc, scale, results = torch.randn(50, 3), torch.rand(50, 3) + 0.1, []
     for direct in (True, False):
-        before = tensorgrove.set_direct_route(direct)
         torch.manual_seed(0)
-        results.append(TanhNormal(loc, scale, **bounds).rsample_and_log_prob())
-        tensorgrove.set_direct_route(before)
+        with direct_route(direct):
+            results.append(TanhNormal(loc, scale, **bounds).rsample_and_log_prob())
     torch.testing.assert_close(*results, atol=0, rtol=0)
 
 

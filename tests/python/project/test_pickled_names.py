@@ -1,6 +1,7 @@
 """New pickles name public modules only, and the private ones that old pickles name still open."""
 
 import contextlib
+import copy
 import inspect
 import io
 import pickle
@@ -51,6 +52,13 @@ def exported():
 
 def test_public_classes_and_functions(exported):
     assert [value for value in exported if private_modules_in(value)] == []
+
+
+def test_compiled_functions_and_methods():
+    functions = [envs.step_mdp, tensorgrove.set_capture, tensorgrove.set_direct_route]
+    assert b"tensorgrove._C" not in pickle.dumps(functions)
+    functions.append(envs.EnvBase.step)
+    assert pickle.loads(pickle.dumps(functions)) == copy.deepcopy(functions) == functions
 
 
 def test_unbound_methods():

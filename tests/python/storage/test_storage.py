@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import tensorgrove
 from support.containers import through_torch_save
 from support.saved import CASES, FORMATS, Reading, assert_same, counted, files_in, plain, reading
+from support.switches import direct_route
 from tensorgrove import MemoryMappedTensor, NonTensorData, NonTensorStack, TensorDict, load
 
 KEPT = Path(__file__).parents[2] / "formats/v1"
@@ -287,11 +288,8 @@ def test_torch_saves_rows_of_a_consolidated_container(part):
 class TestPickles:
     def test_a_row_takes_only_its_own_bytes(self):
         td = TensorDict(x=torch.zeros(1000, 100), batch_size=[1000])
-        was_direct = tensorgrove.set_direct_route(True)
-        try:
+        with direct_route(True):
             assert len(pickle.dumps(td[3])) < 1000
-        finally:
-            tensorgrove.set_direct_route(was_direct)
 
     def test_dtypes_that_torch_cannot_unpickle(self):
         td = CASES["folder"]["dtypes"]()

@@ -278,6 +278,12 @@ class GymWrapper(InfoReading):
             raise
 
     def __getstate__(self) -> dict[str, Any]:
+        # A deep copy would fail halfway, and its copies of the pipes would close the originals.
+        if is_kind(getattr(self._env, "unwrapped", self._env), "AsyncVectorEnv"):
+            raise TypeError(
+                "an AsyncVectorEnv has processes, so it cannot be copied or pickled. "
+                'Use vectorization_mode="sync", or a ParallelEnv.'
+            )
         # `_reconnect` makes the ports and the vector's driver anew.
         state = super().__getstate__()
         del state["_ports"]

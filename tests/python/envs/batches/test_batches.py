@@ -12,7 +12,7 @@ import torch
 from support.batches import (
     FORK,
     KINDS,
-    SPRING,
+    TRIGGER,
     Member,
     Scribe,
     Team,
@@ -347,12 +347,12 @@ def test_outputs_that_no_spec_lists_or_of_another_dtype(batch):
     def embellish(outcome):
         outcome.update({"time": outcome["time"].double(), "note": {"extra": torch.ones(2)}})
 
-    env = batch(3, lambda: Member(trap=embellish))
+    env = batch(3, lambda: Member(hook=embellish))
     td = env.reset()
-    outcome = play(env, td, SPRING, SPRING, SPRING)["next"]
+    outcome = play(env, td, TRIGGER, TRIGGER, TRIGGER)["next"]
     assert (outcome["time"].dtype, ints(outcome["time"])) == (torch.float32, [1, 1, 1])
     assert outcome["note", "extra"].tolist() == [[1, 1]] * 3
-    assert ["note" in own for own in play(env, td, 0, SPRING, 0)["next"]] == [False, True, False]
+    assert ["note" in own for own in play(env, td, 0, TRIGGER, 0)["next"]] == [False, True, False]
     assert "note" not in play(env, td, 0, 0, 0)["next"]
 
 

@@ -18,7 +18,7 @@ import torch
 
 from support.batches import (
     FORK,
-    SPRING,
+    TRIGGER,
     Member,
     Scribe,
     Trail,
@@ -74,8 +74,8 @@ def no_files_left(tmp_path_factory, monkeypatch):
     assert not list(folder.iterdir())
 
 
-def trapped(*traps):
-    return len(traps), [functools.partial(Member, trap=trap) for trap in traps]
+def hooked(*hooks):
+    return len(hooks), [functools.partial(Member, hook=hook) for hook in hooks]
 
 
 def assert_usable(env):
@@ -102,11 +102,11 @@ def sleep(_=None):
 
 @pytest.mark.parametrize(("culprit", "worker"), [(0, 0), (1, 0), (2, 1)])
 def test_an_exception_comes_with_its_text_traceback_and_worker(parallel, culprit, worker):
-    env = parallel(*trapped(*[overheat] * 3), envs_per_worker=2)
+    env = parallel(*hooked(*[overheat] * 3), envs_per_worker=2)
     with pytest.raises(
         WorkerError, match=f"worker {worker}.*environment {culprit}.*too hot"
     ) as caught:
-        play(env, env.reset(), *(SPRING * (i == culprit) for i in range(3)))
+        play(env, env.reset(), *(TRIGGER * (i == culprit) for i in range(3)))
     assert "in overheat" in str(caught.value)
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
     assert_usable(env)
@@ -120,9 +120,9 @@ def test_a_batch_goes_on_after_exceptions_anywhere(batch):
         def _set_seed(self, seed):
             overheat()
 
-    env = batch(3, lambda: Fussy(trap=overheat))
+    env = batch(3, lambda: Fussy(hook=overheat))
     for fault in (
-        lambda: play(env, env.reset(), SPRING, SPRING, SPRING),
+        lambda: play(env, env.reset(), TRIGGER, TRIGGER, TRIGGER),
         lambda: env.rollout(3, lambda time: time + 1, break_when_any_done=False),
         lambda: env.reset(list_of_kwargs=[{}, {"fails": True}, {}]),
         lambda: env.set_seed(0),
@@ -147,9 +147,9 @@ def test_an_exception_that_cannot_travel_still_gives_its_text(parallel, error):
     def fail(_):
         raise error
 
-    env = parallel(*trapped(None, fail))
+    env = parallel(*hooked(None, fail))
     with pytest.raises(WorkerError, match=f"{type(error).__name__}.*too hot"):
-        play(env, env.reset(), 0, SPRING)
+        play(env, env.reset(), 0, TRIGGER)
     assert_usable(env)
 
 
@@ -197,11 +197,11 @@ def test_a_maker_fails(parallel, maker, text):
     ],
 )
 def test_a_death_in_mid_step_is_reported_and_ends_the_others(parallel, other, end, text):
-    env = parallel(*trapped(other, end), shutdown_timeout=AGES)
+    env = parallel(*hooked(other, end), shutdown_timeout=AGES)
     workers, td = pids(env), env.reset()
     started = time.monotonic()
     with pytest.raises(WorkerError, match=f"worker 1.*{text}"):
-        play(env, td, SPRING, SPRING)
+        play(env, td, TRIGGER, TRIGGER)
     assert time.monotonic() - started < AGES / 10
     assert env.is_closed
     assert_gone(workers)
@@ -232,10 +232,10 @@ def test_a_death_is_seen_while_a_child_of_the_worker_lives(parallel):
             os._exit(0)
         die()
 
-    env = parallel(*trapped(fork_and_die))
+    env = parallel(*hooked(fork_and_die))
     try:
         with pytest.raises(WorkerError, match="SIGKILL"):
-            play(env, env.reset(), SPRING)
+            play(env, env.reset(), TRIGGER)
     finally:
         os.close(reader)
         os.close(writer)
@@ -260,12 +260,12 @@ def test_ctrl_c_interrupts_a_wait(waits_for):
         # A terminal signals the whole group, workers included. This child gets a group of its own.
         os.setpgid(0, 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        env = forked(*trapped(None, sleep), shutdown_timeout=0.2)
+        env = forked(*hooked(None, sleep), shutdown_timeout=0.2)
         workers, td = pids(env), env.reset()
 
         def wait():
             threading.Timer(0.2, os.killpg, (os.getpid(), signal.SIGINT)).start()
-            play(env, td, 0, SPRING) if waits_for == "step" else env.call(sleep)
+            play(env, td, 0, TRIGGER) if waits_for == "step" else env.call(sleep)
 
         with pytest.raises(KeyboardInterrupt):
             wait()
@@ -282,10 +282,10 @@ def test_an_interrupted_step_never_answers_a_later_call():
 
     def main():
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        env = forked(*trapped(None, interrupt_the_parent))
+        env = forked(*hooked(None, interrupt_the_parent))
         td = env.reset()
         with pytest.raises(KeyboardInterrupt):
-            play(env, td, 0, SPRING)
+            play(env, td, 0, TRIGGER)
         assert_usable(env)
         env.close()
 
@@ -306,9 +306,9 @@ def test_no_worker_outlives_a_killed_parent(method, libraries, tmp_path):
             library(None).sleep(AGES)
 
     def main():
-        traps = [functools.partial(stall, library) for library in libraries]
-        env = ParallelEnv(*trapped(*traps), mp_start_method=method)
-        play(env, env.reset(), *[SPRING] * len(traps))
+        hooks = [functools.partial(stall, library) for library in libraries]
+        env = ParallelEnv(*hooked(*hooks), mp_start_method=method)
+        play(env, env.reset(), *[TRIGGER] * len(hooks))
 
     parent = FORK.Process(target=main)
     parent.start()
@@ -438,19 +438,19 @@ def test_two_threads_on_one_batch_get_a_result_or_an_error(parallel):
 
 
 @pytest.mark.parametrize("shape", [(), (2,), (1, 1), (0,)])
-@pytest.mark.parametrize("culprits", [(0, SPRING, 0), (SPRING,) * 3], ids=["one", "all"])
+@pytest.mark.parametrize("culprits", [(0, TRIGGER, 0), (TRIGGER,) * 3], ids=["one", "all"])
 def test_an_output_of_the_wrong_shape_is_an_error(batch, shape, culprits):
-    env = batch(3, lambda: Member(trap=lambda outcome: outcome.set("time", torch.ones(shape))))
+    env = batch(3, lambda: Member(hook=lambda outcome: outcome.set("time", torch.ones(shape))))
     with pytest.raises((RuntimeError, ValueError), match=r"time.*shape|shape.*time"):
         play(env, env.reset(), *culprits)
     assert_usable(env)
 
 
 def test_a_missing_output_is_not_filled_from_an_earlier_step(batch):
-    env = batch(*trapped(None, lambda outcome: outcome.pop("time")))
+    env = batch(*hooked(None, lambda outcome: outcome.pop("time")))
     td = env.reset()
     play(env, td, 0, 0)
-    assert ["time" in own for own in play(env, td, 0, SPRING)["next"]] == [True, False]
+    assert ["time" in own for own in play(env, td, 0, TRIGGER)["next"]] == [True, False]
 
 
 @pytest.mark.parametrize("shape", [(2,), (2, 1), (2, 5), (2, 1, 6)])
@@ -487,12 +487,12 @@ def processor_seconds(processes):
 def test_waiting_takes_no_processor_time(cores, size):
     def main():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-        env = forked(*trapped(*[lambda _: time.sleep(0.4)] * size))
+        env = forked(*hooked(*[lambda _: time.sleep(0.4)] * size))
         processes = [os.getpid(), *pids(env)]
         td = env.rollout(50)[:, 0].exclude("next")
         before = processor_seconds(processes)
         time.sleep(0.4)
-        play(env, td, SPRING, *[0] * (size - 1))
+        play(env, td, TRIGGER, *[0] * (size - 1))
         assert processor_seconds(processes) - before < 0.1
         env.close()
 

@@ -308,6 +308,15 @@ class Penalised(GymWrapper):
 
 
 @every_copy
+def test_a_vector_of_processes_refuses_a_copy_and_goes_on(duplicate):
+    env = GymWrapper(countdowns("Disabled", kind=AsyncVectorEnv))
+    with pytest.raises(TypeError, match="AsyncVectorEnv has processes"):
+        duplicate(env)
+    assert env.rollout(2).batch_size == (3, 2)
+    env.close()
+
+
+@every_copy
 def test_a_subclass_wraps_the_hooks_and_a_copy_continues(duplicate):
     env = Penalised(countdowns("SameStep", (1, 3)))
     td = env.step_mdp(env.rand_step(env.reset()))
