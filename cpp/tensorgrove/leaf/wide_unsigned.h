@@ -27,7 +27,7 @@ inline Tensor gather(const Tensor& values, int64_t dim, const Tensor& index) {
 
 /// An index of any integer dtype as int64. A plain cast would make 2^63 or more count from the end.
 inline Tensor as_positions(const Tensor& index) {
-  const Tensor positions = index.to(at::kLong);
+  Tensor positions = index.to(at::kLong);
   if (index.scalar_type() != at::kUInt64) return positions;
   const Tensor is_huge = positions.lt(0);
   if (!Router().readable(positions)) return positions.masked_fill(is_huge, INT64_MAX);
