@@ -59,7 +59,7 @@ def splitting() -> None:
                 (data.split_trajectories, tensorgrove),
             ]
         )
-        compare(name, theirs, ours, rounds=2)
+        compare(name, theirs, ours, rounds=3)
 
 
 def loading() -> None:
