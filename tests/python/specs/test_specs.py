@@ -149,7 +149,7 @@ def test_converting_between_encodings_keeps_the_mask():
 
 
 @pytest.mark.parametrize(
-    ("low", "high"), [(1, -1), ([0.0, 2.0], 1.0), (torch.tensor([0.0, 2.0]), torch.ones(2))]
+    ("low", "high"), [(1, -1), ([0.0, 2.0], 1.0), (torch.tensor([0.0, 2.0], device="cpu"), 1.0)]
 )
 def test_swapped_bounds_are_refused(low, high):
     with pytest.raises(ValueError, match="low is above high"):

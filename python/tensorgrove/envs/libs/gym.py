@@ -282,7 +282,7 @@ class GymWrapper(InfoReading):
         if is_kind(getattr(self._env, "unwrapped", self._env), "AsyncVectorEnv"):
             raise TypeError(
                 "an AsyncVectorEnv has processes, so it cannot be copied or pickled. "
-                'Use vectorization_mode="sync", or a ParallelEnv.'
+                "Use a ParallelEnv, which can."
             )
         # `_reconnect` makes the ports and the vector's driver anew.
         state = super().__getstate__()
