@@ -20,6 +20,21 @@ def parallel():
     yield from closed_afterwards(forked)
 
 
+@pytest.fixture(scope="module")
+def module_server():
+    from support.redis_server import running  # only some suites need the redis package
+
+    with running() as server:
+        yield server
+
+
+@pytest.fixture
+def server(module_server):
+    """An empty Redis server."""
+    module_server.raw.flushall()
+    return module_server
+
+
 @pytest.fixture
 def no_collector():
     """Also keeps the finalizers of other tests' garbage out of what a test counts."""

@@ -31,9 +31,8 @@ Header stacked_header(std::vector<TensorDict>& members, size_t dim, Object tag, 
     if (members[at]->kind() == Node::Kind::NonTensor)
       fail(ErrorKind::Runtime, "lazy_stack: item ", at, " is non-tensor data, not a tensordict");
     if (own.batch.size() != rank) {
-      fail(ErrorKind::Runtime, "lazy_stack: item ", at, " is ", Value(members[at]).description(),
-           " of batch size ", ShapeRef(own.batch), ", but that of item 0 is ",
-           ShapeRef(first.batch));
+      fail(ErrorKind::Runtime, "lazy_stack: item ", at, " is a tensordict of batch size ",
+           ShapeRef(own.batch), ", but that of item 0 is ", ShapeRef(first.batch));
     }
     for (size_t i = 0; i < rank; ++i) {
       if (!same_size(own.batch[i], header.batch[i])) header.batch[i] = kRagged;

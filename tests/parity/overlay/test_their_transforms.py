@@ -11,6 +11,7 @@ from torchrl.testing.mocking_classes import CountingEnv, StateLessCountingEnv
 from torchrl.weight_update.weight_sync_schemes import WeightStrategy
 
 import tensorgrove.envs as ours
+from support.copies import pickled
 
 pytestmark = pytest.mark.skipif(envs.EnvBase is not ours.EnvBase, reason="needs the full alias")
 
@@ -50,7 +51,7 @@ def test_weight_updates_carry_running_statistics():
     assert (target.scale == source.scale).all()
 
 
-@pytest.mark.parametrize("duplicate", [lambda it: it, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize("duplicate", [lambda it: it, pickled])
 def test_the_environments_of_a_creator_count_trajectories_together(duplicate):
     creator = envs.EnvCreator(lambda: envs.TransformedEnv(CountingEnv(), envs.TrajCounter()))
     first, second = creator(), duplicate(creator)()

@@ -3,16 +3,15 @@
 import copy
 import itertools
 import operator
-import pickle
 
 import numpy as np
 import pytest
 import torch
 
 from support.containers import numbered
+from support.copies import pickled
 from support.kinds import INDIRECT_KINDS, KINDS, Record
 from support.plain import aligned, assert_leaves, leaves_of, mapped
-from support.redis_server import running
 from tensorgrove import PersistentTensorDict, TensorDict, TensorDictStore
 
 BATCH = (3, 4, 2)
@@ -29,12 +28,6 @@ LEAVES = {
 @pytest.fixture(params=[*KINDS, *INDIRECT_KINDS])
 def kind(request):
     return request.param
-
-
-@pytest.fixture(scope="module")
-def server():
-    with running() as server:
-        yield server
 
 
 @pytest.fixture
@@ -298,7 +291,7 @@ def test_apply(td, plain):
 @cases(
     clone=lambda td: td.clone(),
     deepcopy=copy.deepcopy,
-    pickle=lambda td: pickle.loads(pickle.dumps(td)),
+    pickle=pickled,
 )
 def test_a_copy_keeps_the_class_and_shares_nothing(td, plain, operation, request):
     duplicate = operation(td)

@@ -1,11 +1,10 @@
 """What only lazy stacks do. test_kinds.py has what they share with other containers."""
 
-import pickle
-
 import pytest
 import torch
 
 from support.containers import as_lists, assert_holds, numbered, traceable
+from support.copies import pickled
 from support.kinds import lazily
 from tensorgrove import LazyStackedTensorDict, TensorDict, lazy_stack, maybe_dense_stack
 
@@ -97,7 +96,7 @@ def test_entries_of_unequal_shapes(stack):
         lambda td: td.split(2)[0],
         lambda td: td.flatten_keys().unflatten_keys(),
         lambda td: td.clone().zero_().update_(td),
-        lambda td: pickle.loads(pickle.dumps(td)),
+        pickled,
     ],
 )
 def test_unequal_members_stay_whole(stack, members, operation):

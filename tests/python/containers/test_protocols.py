@@ -8,6 +8,7 @@ import torch
 import torch.multiprocessing
 
 from support.containers import as_lists, assert_holds, numbered, through_torch_save, traceable
+from support.copies import pickled
 from support.kinds import KINDS, Record, Subclass, Typed
 from tensorgrove import (
     LazyStackedTensorDict,
@@ -55,7 +56,7 @@ def saved_as_weights(td):
 
 
 DEEP_COPIES = {
-    "pickle": lambda td: pickle.loads(pickle.dumps(td)),
+    "pickle": pickled,
     "oldest pickle": lambda td: pickle.loads(pickle.dumps(td, protocol=0)),
     "deepcopy": copy.deepcopy,
     "torch.save": through_torch_save,

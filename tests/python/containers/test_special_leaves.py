@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tensorgrove
+from support.copies import pickled
 from support.kinds import lazily
 from tensorgrove import TensorDict, UnbatchedTensor, lazy_stack
 
@@ -37,7 +38,7 @@ class TestJagged:
             lambda td: torch.cat([td, td]),
             lambda td: td.clone(),
             lambda td: td.consolidate(),
-            lambda td: pickle.loads(pickle.dumps(td)),
+            pickled,
         ],
     )
     def test_rows_keep_their_lengths(self, td, pick):

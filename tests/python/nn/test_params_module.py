@@ -1,13 +1,13 @@
 """TensorDictParams, and the ensembles that are built on it."""
 
 import copy
-import pickle
 
 import pytest
 import torch
 from torch import nn
 
 from support.containers import through_torch_save
+from support.copies import pickled
 from support.modules import network, snapshot, tied
 from tensorgrove import TensorDict, from_module, from_modules, lazy_stack
 from tensorgrove.nn import EnsembleModule, TensorDictModule, TensorDictParams, functional_vmap
@@ -79,7 +79,7 @@ def test_a_cast_in_place_leaves_parameters():
     assert [parameter.dtype for parameter in params.parameters()] == [torch.double] * 2
 
 
-COPIES = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value)), through_torch_save]
+COPIES = [copy.deepcopy, pickled, through_torch_save]
 
 
 @pytest.mark.parametrize("duplicate", [*COPIES, lambda p: p.clone(), lambda p: p.to(torch.double)])

@@ -1,11 +1,10 @@
 """A change to a member of a stack of unlike specs reaches the stack."""
 
-import pickle
-
 import pytest
 import torch
 
 from support.batches import Member
+from support.copies import pickled
 from tensorgrove.envs import Bounded, Categorical, Composite, SerialEnv, StackedComposite, Unbounded
 
 
@@ -49,9 +48,7 @@ def test_a_member_changes_as_a_lone_spec_does(change, take):
     assert expected.is_in(stack.rand()[1])
 
 
-@pytest.mark.parametrize(
-    "duplicate", [lambda s: s, lambda s: s.clone(), lambda s: pickle.loads(pickle.dumps(s))]
-)
+@pytest.mark.parametrize("duplicate", [lambda s: s, lambda s: s.clone(), pickled])
 def test_members_that_have_become_equal_stay_live(duplicate):
     stack = StackedComposite(agent(2), agent(3))
     stack[1]["view"] = Unbounded(2)

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 
+from support.copies import pickled
 from tensorgrove import LazyStackedTensorDict, TensorDict
 from tensorgrove.envs import (
     Binary,
@@ -119,9 +120,7 @@ def test_expanding_adds_dimensions_in_front(members):
     assert spec.unsqueeze(0).squeeze(0) == spec
 
 
-@pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s)), lambda s: s.clone()]
-)
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled, lambda s: s.clone()])
 def test_copies_are_equal(members, duplicate):
     spec = torch.stack(members)
     twin = duplicate(spec)

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import tensorgrove
+from support.copies import pickled
 from support.saved import assert_same, counted, plain, rows
 from tensorgrove import MemoryMappedTensor, TensorDict
 
@@ -73,7 +74,7 @@ def test_a_view_replaces_its_own_file(tmp_path):
     mapped = MemoryMappedTensor.from_tensor(counted(3, 3), filename=tmp_path / "x")
     again = MemoryMappedTensor.from_tensor(mapped.T, filename=tmp_path / "x", existsok=True)
     assert_same(again, counted(3, 3).T)
-    for travel in (sent, lambda value: pickle.loads(pickle.dumps(value))):
+    for travel in (sent, pickled):
         assert_same(travel(mapped), counted(3, 3))
         assert_same(travel(mapped.view(9)), counted(9))
 

@@ -16,6 +16,7 @@ import pytest
 import torch
 from torch import Tensor
 
+from support.copies import pickled
 from support.points import Decorated, Point, X
 from tensorgrove import (
     NonTensorData,
@@ -246,9 +247,7 @@ class TestAsDataclass:
         assert Child(X, X + 1).y[0, 0] == 1
 
     @pytest.mark.parametrize("made", [Point, Decorated, Frozen])
-    @pytest.mark.parametrize(
-        "duplicate", [copy.copy, copy.deepcopy, lambda tc: pickle.loads(pickle.dumps(tc))]
-    )
+    @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickled])
     def test_copies(self, made, duplicate):
         twin = duplicate(made(X, "kept", batch_size=[3]))
         assert (type(twin), twin.batch_size, twin.label) == (made, (3,), "kept")
